@@ -1,0 +1,1 @@
+"""The arraysplit command. Every module here is internal: there is no Python API."""

@@ -1,0 +1,1 @@
+"""Shape logic: pure functions of integers, with no I/O and no knowledge of any format."""

@@ -1,0 +1,171 @@
+"""What a file holds, in terms that every format shares. A lone array is a group of one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from math import prod
+from typing import Any, TypeVar
+
+from arraysplit_cli.plan.box import Shape
+from arraysplit_cli.plan.layout import DType, Layout, Order
+
+T = TypeVar("T")
+Attributes = Mapping[str, Any]
+"""Values are text, NumPy values or JSON values."""
+Warn = Callable[[str], None]
+
+UNLIMITED = -1
+STACK_DIMENSION = "stack"
+LONE_NAME = "data"
+"""What an unnamed array is called in a format that needs a name."""
+
+
+class Role(StrEnum):
+    DATA = "data"
+    SCALE = "scale"
+    """Marked by its format as the coordinate of a dimension."""
+    DIMENSION = "dimension"
+    """Has a length and no values."""
+    NULL = "null"
+    """Has a type and attributes, and neither shape nor values."""
+
+
+@dataclass(frozen=True)
+class Compression:
+    name: str = "none"
+    level: int | None = None
+    shuffle: bool = False
+    checksum: bool = False
+
+    def __str__(self) -> str:
+        name = self.name if self.level is None else f"{self.name}:{self.level}"
+        steps = (
+            ["shuffle"] * self.shuffle + [name] * (name != "none") + ["checksum"] * self.checksum
+        )
+        return "+".join(steps) or "none"
+
+
+@dataclass(frozen=True)
+class Storage:
+    order: Order = "C"
+    chunks: Shape | None = None
+    shards: Shape | None = None
+    compression: Compression = Compression()
+    limits: tuple[int | None, ...] | None = None
+    """How long each axis may grow: a length, UNLIMITED, or None where it is fixed."""
+    lossy: bool = False
+    """Whether encoding the values again could change them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """One array of a file."""
+
+    name: str
+    """Its path, with no leading slash; empty for a lone array."""
+    shape: Shape
+    layout: Layout
+    storage: Storage = Storage()
+    dims: tuple[str | None, ...] = ()
+    """A name or None for each axis; empty if no axis has one."""
+    attributes: Attributes = field(default_factory=dict)
+    fill: bytes | None = None
+    """One element, or a string's UTF-8; None where the file sets no fill value."""
+    role: Role = Role.DATA
+    aliases: tuple[str, ...] = ()
+    native: Mapping[str, Any] = field(default_factory=dict)
+    """JSON that only the format named under "format" reads, to keep its storage exactly."""
+    axes: tuple[int | None, ...] | None = None
+    """If axes were dropped or added since `native` was written: which one each axis was."""
+    problem: str | None = None
+    """Why it cannot be copied. The rest of its file still can."""
+
+    @property
+    def dtype(self) -> DType:
+        return self.layout.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize if self.has_values else 0
+
+    @property
+    def has_values(self) -> bool:
+        return self.role in (Role.DATA, Role.SCALE)
+
+    @property
+    def label(self) -> str:
+        return self.name or "the array"
+
+    def dim(self, axis: int) -> str | None:
+        return self.dims[axis] if self.dims else None
+
+    def native_to(self, format: str) -> Mapping[str, Any]:
+        return self.native if self.native.get("format") == format else {}
+
+    def per_axis(self, native: list[T], new: T) -> list[T]:
+        """A list from `native`, with an entry for each axis that the array has now."""
+        return native if self.axes is None else list(_picked(native, self.axes, new))
+
+    def with_axes(self, axes: tuple[int | None, ...]) -> "Variable":
+        """Keep these axes; None adds one of length 1."""
+        if axes == tuple(range(len(self.shape))):
+            return self
+        storage = replace(
+            self.storage,
+            chunks=self.storage.chunks and (_picked(self.storage.chunks, axes, 1) or None),
+            shards=self.storage.shards and (_picked(self.storage.shards, axes, 1) or None),
+            limits=self.storage.limits and _picked(self.storage.limits, axes, None),
+        )
+        return replace(
+            self,
+            shape=_picked(self.shape, axes, 1),
+            storage=storage,
+            dims=self.dims and _picked(self.dims, axes, None),
+            role=Role.DATA if self.role is Role.SCALE else self.role,
+            axes=axes if self.axes is None else _picked(self.axes, axes, None),
+        )
+
+    def with_dtype(self, dtype: DType) -> "Variable":
+        return replace(self, layout=replace(self.layout, dtype=dtype))
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    format: str
+    variables: tuple[Variable, ...]
+    groups: Mapping[str, Attributes] = field(default_factory=dict)
+    """By path, parents first; the root is ""."""
+    version: int | None = None
+    template: str | None = None
+    """A file of this format that lends what only this format can hold."""
+    extras: tuple[str, ...] = ()
+    """Those things, in words, for a warning where they are lost."""
+    native: Mapping[str, Any] = field(default_factory=dict)
+    depends: tuple[str, ...] = ()
+    """Other files that hold some of the values."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def arrays(self) -> list[Variable]:
+        return [variable for variable in self.variables if variable.has_values]
+
+
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def base_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def child_of(group: str, name: str) -> str:
+    return f"{group}/{name}" if group else name
+
+
+def ancestors(path: str) -> list[str]:
+    """'a/b/c' -> 'a/b', 'a', ''."""
+    return [parent_of(path), *ancestors(parent_of(path))] if path else []
+
+
+def _picked(items: Any, axes: tuple[int | None, ...], new: T) -> tuple[T, ...]:
+    return tuple(new if axis is None else items[axis] for axis in axes)

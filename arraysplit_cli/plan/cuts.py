@@ -1,0 +1,127 @@
+"""The rules that cut one axis. Each gives *edges*: part i is `edges[i]:edges[i + 1]`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import accumulate, pairwise
+from typing import Protocol
+
+from arraysplit_cli.errors import Refusal, UsageError
+
+MAX_PARTS = 1_000_000
+
+
+class Rule(Protocol):
+    def edges(self, length: int) -> list[int]: ...
+
+
+@dataclass(frozen=True)
+class Sections:
+    """`numpy.array_split`: 10 in 3 gives 4, 3, 3. With `exact`, `numpy.split`."""
+
+    count: int
+    exact: bool = False
+
+    def edges(self, length: int) -> list[int]:
+        if self.count < 1:
+            raise UsageError(f"--sections must be at least 1, not {self.count}.")
+        check_part_count(self.count)
+        each, longer = divmod(length, self.count)
+        if longer and self.exact:
+            raise Refusal(
+                f"a length of {length} does not divide into {self.count} equal parts "
+                f"({longer} left over). Drop --exact to make the first parts one longer."
+            )
+        return [i * each + min(i, longer) for i in range(self.count + 1)]
+
+
+@dataclass(frozen=True)
+class Size:
+    """`torch.split`: 5 by 2 gives 2, 2, 1."""
+
+    size: int
+    exact: bool = False
+
+    def edges(self, length: int) -> list[int]:
+        if self.size < 1:
+            raise UsageError(f"--size must be at least 1, not {self.size}.")
+        if length % self.size and self.exact:
+            raise Refusal(
+                f"a length of {length} is no multiple of {self.size} "
+                f"({length % self.size} left over). Drop --exact to allow a shorter last part."
+            )
+        check_part_count(-(-length // self.size))
+        return [0, *range(self.size, length, self.size), length]
+
+
+@dataclass(frozen=True)
+class Indices:
+    """Slice bounds, as NumPy takes them: 2, -1 on 10 gives 2, 7, 1."""
+
+    indices: tuple[int, ...]
+
+    def edges(self, length: int) -> list[int]:
+        cuts = [max(i + length, 0) if i < 0 else min(i, length) for i in self.indices]
+        for number, (first, second) in enumerate(pairwise(cuts)):
+            if second < first:
+                raise Refusal(
+                    f"--indices must not decrease, but on a length of {length}, "
+                    f"{self.indices[number]} (cut at {first}) comes before "
+                    f"{self.indices[number + 1]} (cut at {second}). That would duplicate elements."
+                )
+        return [0, *cuts, length]
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """Each part's length, where one -1 takes the rest: 3, -1, 2 on 10 gives 3, 5, 2."""
+
+    lengths: tuple[int, ...]
+
+    def edges(self, length: int) -> list[int]:
+        if not self.lengths or min(self.lengths) < -1 or self.lengths.count(-1) > 1:
+            raise UsageError("--lengths takes lengths of 0 or more, and at most one -1.")
+        given = sum(n for n in self.lengths if n != -1)
+        if given > length or (given < length and -1 not in self.lengths):
+            hint = " Give -1 for a part that takes the rest." if given < length else ""
+            raise Refusal(f"--lengths add up to {given}, but the length is {length}.{hint}")
+        return [0, *accumulate(length - given if n == -1 else n for n in self.lengths)]
+
+
+@dataclass(frozen=True)
+class Fractions:
+    """Shares, by largest remainder: each part is within one element of its exact share."""
+
+    shares: tuple[Fraction, ...]
+
+    def edges(self, length: int) -> list[int]:
+        total = sum(self.shares, Fraction())
+        # The slack admits thirds that a program printed as 0.3333333.
+        if any(share < 0 for share in self.shares) or abs(total - 1) > Fraction(1, 10**6):
+            raise UsageError(
+                f"--fractions must be 0 or more and add up to 1; these add up to {float(total):g}. "
+                "Write them as 0.8,0.2 or 80%,20% or 1/3,2/3."
+            )
+        exact = [share / total * length for share in self.shares]
+        lengths = [int(share) for share in exact]
+        by_remainder = sorted(range(len(exact)), key=lambda i: lengths[i] - exact[i])
+        for i in by_remainder[: length - sum(lengths)]:
+            lengths[i] += 1
+        return [0, *accumulate(lengths)]
+
+
+def aligned(edges: Sequence[int], chunk: int) -> list[int]:
+    """Move each cut to the nearest chunk edge. The end of the axis counts as one."""
+    length = edges[-1]
+
+    def nearest(cut: int) -> int:
+        below = cut - cut % chunk
+        above = min(below + chunk, length)
+        return below if cut - below < above - cut else above
+
+    return [0, *map(nearest, edges[1:-1]), length]
+
+
+def check_part_count(count: int) -> None:
+    if count > MAX_PARTS:
+        raise Refusal(f"that makes {count:,} parts; the limit is {MAX_PARTS:,}. Use larger parts.")

@@ -1,0 +1,114 @@
+"""How the arrays of a file are divided among parts. A split makes one, and a join undoes it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from math import lcm, prod
+
+from arraysplit_cli.errors import Refusal, count_text
+from arraysplit_cli.plan.box import Box, Shape
+from arraysplit_cli.plan.contents import Contents, Role, Variable
+from arraysplit_cli.plan.cuts import check_part_count
+from arraysplit_cli.plan.groups import Dimension, followers
+from arraysplit_cli.plan.layout import Layout
+from arraysplit_cli.plan.placement import Spans, Tiling, dropped_axes, grid_index
+
+
+@dataclass(frozen=True)
+class Cut:
+    name: str | None
+    edges: Sequence[int]
+    overlap: int = 0
+    padded_core: int | None = None
+    """If parts are padded, the length that every core is brought to."""
+
+    @cached_property
+    def spans(self) -> Spans:
+        return Spans.overlapping(self.edges, self.overlap, self.padded_core)
+
+
+@dataclass(frozen=True)
+class Division:
+    cuts: tuple[Cut, ...]
+    axes: Mapping[str, tuple[int | None, ...]]
+    """For each variable, where each cut falls; None where it is copied."""
+    squeeze: bool = False
+
+    @staticmethod
+    def of(
+        contents: Contents, dimensions: Sequence[Dimension], cuts: Sequence[Cut], squeeze: bool
+    ) -> "Division":
+        places = zip(*(dimension.axes for dimension in dimensions), strict=True)
+        axes = {v.name: place for v, place in zip(contents.variables, places, strict=True)}
+        division = Division(tuple(cuts), axes, squeeze)
+        check_part_count(division.count)
+        return division
+
+    @property
+    def spans(self) -> list[Spans]:
+        return [cut.spans for cut in self.cuts]
+
+    @property
+    def count(self) -> int:
+        return prod(len(cut.edges) - 1 for cut in self.cuts)
+
+    def tiling(self, variable: Variable, layouts: Sequence[Layout]) -> Tiling:
+        return Tiling.grid(
+            variable.shape, self.spans, self.axes[variable.name], layouts, self.squeeze
+        )
+
+    def dropped(self, variable: Variable) -> tuple[int, ...]:
+        return dropped_axes(self.axes[variable.name], self.squeeze)
+
+    def is_in_parts(self, variable: Variable) -> bool:
+        """A bare dimension vanishes with its axis."""
+        return not (variable.role is Role.DIMENSION and self.dropped(variable))
+
+    def bounds(self, part: int) -> tuple[Box, Box]:
+        """What a part holds and what it owns, on the cut axes."""
+        places = list(zip(self.spans, grid_index(part, self.spans), strict=True))
+        start, stop, low, high = zip(
+            *[(s.starts[i], s.stops[i], s.edges[i], s.edges[i + 1]) for s, i in places], strict=True
+        )
+        return Box(start, stop), Box(low, high)
+
+    def count_empty(self) -> int:
+        return self.count - prod(sum(a < b for a, b in pairwise(cut.edges)) for cut in self.cuts)
+
+    def check(self, contents: Contents) -> None:
+        for number, cut in enumerate(self.cuts):
+            if self.squeeze and set(cut.spans.lengths) != {1}:
+                part, length = next((i, n) for i, n in enumerate(cut.spans.lengths) if n != 1)
+                raise Refusal(
+                    f"--squeeze needs parts of length 1, but part {part} has length {length}. "
+                    "Use --size 1."
+                )
+            for variable in contents.arrays if self.squeeze or cut.padded_core is not None else ():
+                check_complete(variable, self.axes[variable.name][number], cut.edges[-1])
+
+
+def check_complete(variable: Variable, axis: int | None, length: int) -> None:
+    if axis is not None and variable.shape[axis] != length:
+        raise Refusal(
+            f"{variable.label} has only {count_text(variable.shape[axis], 'record')} of {length} "
+            f"on its unlimited dimension. Leave it out with --exclude {variable.name}."
+        )
+
+
+def chunk_length(contents: Contents, dimension: Dimension, parts: int) -> int | None:
+    """What --align aligns to: every array's chunks if that leaves room, else the largest's."""
+    silent = followers(contents)
+    lengths = [
+        (variable.name not in silent, variable.nbytes, variable.layout.chunk[axis])
+        for variable, axis in zip(contents.variables, dimension.axes, strict=True)
+        if axis is not None and variable.has_values and variable.layout.chunk
+    ]
+    if not lengths:
+        return None
+    common = lcm(*(length for is_data, _, length in lengths if is_data))
+    return common if 1 < common <= dimension.length // parts else max(lengths)[2]
+
+
+def largest_shape(tiling: Tiling) -> Shape:
+    return tuple(max(axis.lengths) for axis in tiling.spans)

@@ -1,0 +1,136 @@
+"""Elements as opaque bytes, so that byte order, struct padding and NaN payloads survive."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.plan.box import Box, Shape
+from arraysplit_cli.plan.layout import DType, Order, Values
+
+TEXT = np.dtype(object, metadata={"vlen": str})
+"""Variable-length strings, marked as h5py marks them. An element is `str` or UTF-8 `bytes`."""
+BYTE_STRINGS = np.dtype(object, metadata={"vlen": bytes})
+
+_SHORT_ROW_BYTES = 256
+
+
+def marks(dtype: DType) -> Mapping[str, Any]:
+    """What h5py notes on a dtype, such as an enum's names."""
+    return dict(dtype.metadata or ())
+
+
+def is_text(dtype: DType) -> bool:
+    return marks(dtype).get("vlen") is str
+
+
+def is_string(dtype: DType) -> bool:
+    """Of variable length: text or bytes."""
+    return is_text(dtype) or marks(dtype).get("vlen") is bytes
+
+
+def view_of(values: Values, box: Box) -> Values:
+    index: Any = box.slices
+    return values[index]  # type: ignore[no-any-return]
+
+
+@cache
+def _word(nbytes: int) -> DType:
+    return np.dtype(f"u{nbytes}" if nbytes in (1, 2, 4, 8) else f"V{nbytes}")
+
+
+def opaque(values: Values) -> Values:
+    return values if values.dtype.hasobject else values.view(_word(values.itemsize))
+
+
+def is_dense(values: Values, order: Order) -> bool:
+    return values.flags.f_contiguous if order == "F" else values.flags.c_contiguous
+
+
+def raw_bytes(dense: Values) -> Values:
+    """The memory of a contiguous array, in either order, as a vector of bytes."""
+    return opaque(dense).ravel("K").view(np.uint8)
+
+
+def from_bytes(data: Any, dtype: DType, shape: Shape, order: Order = "C") -> Values:
+    return np.ndarray(shape, dtype, buffer=data, order=order)
+
+
+def copy_elements(target: Values, source: Values) -> None:
+    """`target[...] = source`, bit for bit."""
+    target, source = opaque(target), opaque(source)
+    if target.shape == source.shape and not target.dtype.hasobject:
+        if target.ndim > 1 and target.strides[0] < target.strides[-1]:
+            target, source = target.T, source.T
+        # NumPy's inner loop is slow to start, so a short row is moved as one element.
+        while (
+            target.ndim > 1
+            and target.strides[-1] == source.strides[-1] == target.itemsize
+            and 0 < (row := target.shape[-1] * target.itemsize) <= _SHORT_ROW_BYTES
+        ):
+            target, source = target.view(_word(row))[..., 0], source.view(_word(row))[..., 0]
+    target[...] = source
+
+
+def dense(values: Values, order: Order = "C") -> Values:
+    """`values` itself if it is contiguous in `order`, else a copy that is."""
+    if is_dense(values, order):
+        return values
+    copy = np.empty(values.shape, values.dtype, order)
+    copy_elements(copy, values)
+    return copy
+
+
+def string_bytes(element: str | bytes) -> bytes:
+    return element.encode("utf-8", "surrogatepass") if isinstance(element, str) else element
+
+
+def string_text(element: str | bytes) -> str:
+    try:
+        return element if isinstance(element, str) else element.decode()
+    except UnicodeDecodeError:
+        raise Refusal(f"the string {element[:40]!r} is not UTF-8, as the output needs.") from None
+
+
+def map_elements(function: Any, values: Values) -> Values:
+    result = np.empty(values.shape, object)
+    np.frompyfunc(function, 1, 1)(values, out=result)
+    return result
+
+
+def convert(values: Values, dtype: DType) -> Values:
+    """Between the two forms in which formats hold the same values: fixed or variable-length
+    text, and structs with or without padding."""
+    if values.dtype == dtype:
+        return values
+    if values.dtype.hasobject:
+        values = map_elements(string_text, values)
+        longest = max(map(len, values.flat), default=0)
+        if longest > dtype.itemsize // 4:
+            raise Refusal(f"a string of {longest} characters does not fit the dtype {dtype}.")
+    converted = np.zeros_like(values, dtype)
+    converted[...] = values
+    return converted
+
+
+def packed(dtype: DType) -> DType:
+    """`dtype` with no padding between fields."""
+    if dtype.subdtype:
+        return np.dtype((packed(dtype.subdtype[0]), dtype.subdtype[1]))
+    if dtype.names is None:
+        return dtype
+    return np.dtype([(name, packed(dtype[name])) for name in dtype.names])
+
+
+def dtype_text(dtype: DType) -> str:
+    """A name for messages and reports, which NumPy understands where it has the type."""
+    if is_string(dtype):
+        return "string"
+    if dtype.kind == "O":
+        element = marks(dtype).get("vlen")
+        return (
+            "reference" if element is None else f"variable-length {dtype_text(np.dtype(element))}"
+        )
+    return str(dtype)

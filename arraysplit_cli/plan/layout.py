@@ -1,0 +1,57 @@
+"""How an array lies in its file, as far as the planner needs to know."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from arraysplit_cli.plan.box import Shape, with_ones
+
+Order = Literal["C", "F"]
+DType = np.dtype[Any]
+Values = np.ndarray[Any, DType]
+
+
+@dataclass(frozen=True)
+class Layout:
+    dtype: DType
+    order: Order = "C"
+    flat: bool = False
+    """The elements lie in one run of the file, exactly as they do in memory."""
+    chunk: Shape | None = None
+    """What is decoded and encoded as a whole."""
+    shard: Shape | None = None
+    """A block of chunks that one task must write."""
+    encoding: Hashable = None
+    """Where two are equal and not None, a stored chunk of one is a valid chunk of the other."""
+
+    def with_axes(self, axes: tuple[int, ...]) -> "Layout":
+        """The same storage, seen with new axes of length 1."""
+        if not axes or self.chunk is None:
+            return self
+        shard = None if self.shard is None else with_ones(self.shard, axes)
+        return replace(self, chunk=with_ones(self.chunk, axes), shard=shard)
+
+
+def axes_inward_out(ndim: int, order: Order) -> range:
+    """The axes, from the one that varies fastest in memory to the slowest."""
+    return range(ndim) if order == "F" else range(ndim - 1, -1, -1)
+
+
+def has_order(shape: Shape) -> bool:
+    """Whether C and Fortran order differ for this shape."""
+    return 0 not in shape and sum(n > 1 for n in shape) > 1
+
+
+def run_length(part: Shape, whole: Shape, order: Order) -> int:
+    """How many elements of a box lie in a row in a flat array.
+
+    A (2, 3, 4) box of a C-order (9, 5, 4) array has runs of 12.
+    """
+    run = 1
+    for axis in axes_inward_out(len(part), order):
+        run *= part[axis]
+        if part[axis] != whole[axis]:
+            break
+    return run

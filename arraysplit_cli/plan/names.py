@@ -1,0 +1,68 @@
+"""The file names of parts."""
+
+from collections.abc import Sequence
+from itertools import product
+
+from arraysplit_cli.errors import UsageError
+from arraysplit_cli.plan.placement import Spans
+
+DEFAULT_TEMPLATE = "{stem}-{index}"
+_INDEX_DIGITS = 5
+_MAX_NAME_BYTES = 255
+
+
+class _Field:
+    """Numbers that print as `text`, unless the template gives its own format."""
+
+    def __init__(self, numbers: Sequence[int], spec: str = "") -> None:
+        self.numbers, self.spec = numbers, spec
+
+    def __format__(self, spec: str) -> str:
+        return "_".join([format(number, spec or self.spec) for number in self.numbers])
+
+
+def from_template(
+    template: str, stem: str, cuts: Sequence[Spans], periods: Sequence[str] | None = None
+) -> list[str]:
+    """`{period}` exists where parts are cut by time."""
+    starts = list(product(*(cut.starts for cut in cuts)))
+    stops = product(*(cut.stops for cut in cuts))
+    digits = f"0{max(_INDEX_DIGITS, len(str(len(starts) - 1)))}d"
+    fields: dict[str, object] = {"stem": stem, "total": _Field([len(starts)], digits)}
+    names = []
+    try:
+        for index, (start, stop) in enumerate(zip(starts, stops, strict=True)):
+            fields.update(index=_Field([index], digits), start=_Field(start), stop=_Field(stop))
+            if periods:
+                fields["period"] = periods[index]
+            names.append(template.format_map(fields))
+    except (AttributeError, LookupError, TypeError, ValueError):
+        known = ", ".join(f"{{{field}}}" for field in fields)
+        raise UsageError(f"--name {template} is no template. It may use {known}.") from None
+    return names
+
+
+def with_suffix(names: Sequence[str], suffix: str) -> list[str]:
+    """Add the suffix where it is missing, and refuse names that collide or leave the folder."""
+    seen: dict[str, int] = {}
+    files = [name if name.endswith(suffix) else name + suffix for name in names]
+    for number, (name, file) in enumerate(zip(names, files, strict=True)):
+        if not is_plain(name) or not is_plain(file):
+            raise UsageError(
+                f"{name!r} is no plain file name of up to {_MAX_NAME_BYTES} bytes. "
+                "Parts lie in one folder, which -o chooses."
+            )
+        # Folded, because the folder may be on a file system that ignores case.
+        if (first := seen.setdefault(file.casefold(), number)) != number:
+            raise UsageError(
+                f"parts {first} and {number} would both be called {file}. "
+                "Give different --names, or put {index} in --name."
+            )
+    return files
+
+
+def is_plain(name: str) -> bool:
+    """Whether `name` is an entry of the folder that it is joined to."""
+    if name in ("", ".", "..") or "/" in name or "\0" in name:
+        return False
+    return len(name.encode(errors="replace")) <= _MAX_NAME_BYTES

@@ -1,0 +1,213 @@
+"""Where stored arrays lie on the canvas, the one logical array of a job."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, product
+from operator import getitem, mul
+from typing import NamedTuple
+
+from arraysplit_cli.plan.box import Box, Shape, without
+from arraysplit_cli.plan.layout import Layout
+
+
+@dataclass(frozen=True)
+class Spans:
+    """The pieces along one axis. Piece i holds `starts[i]:stops[i]`, and owns its core,
+    `edges[i]:edges[i + 1]`. Cores tile the axis; what is held may overlap and overhang."""
+
+    edges: Sequence[int]
+    starts: Sequence[int]
+    stops: Sequence[int]
+
+    @staticmethod
+    def between(edges: Sequence[int]) -> "Spans":
+        return Spans(edges, edges[:-1], edges[1:])
+
+    @staticmethod
+    def whole(length: int, before: int = 0, after: int = 0) -> "Spans":
+        return Spans([0, length], [-before], [length + after])
+
+    @staticmethod
+    def overlapping(edges: Sequence[int], overlap: int, padded_core: int | None) -> "Spans":
+        """Extend each core on both sides: up to the array's ends, or to one length if padded."""
+        if padded_core is not None:
+            starts = [edge - overlap for edge in edges[:-1]]
+            return Spans(edges, starts, [start + padded_core + 2 * overlap for start in starts])
+        if not overlap:
+            return Spans.between(edges)
+        starts = [max(edge - overlap, 0) for edge in edges[:-1]]
+        return Spans(edges, starts, [min(edge + overlap, edges[-1]) for edge in edges[1:]])
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @cached_property
+    def lengths(self) -> list[int]:
+        return [stop - start for start, stop in zip(self.starts, self.stops, strict=True)]
+
+    def clipped(self, length: int) -> "Spans":
+        """The same cuts, for an array that ends before its dimension does."""
+        if length == self.edges[-1]:
+            return self
+        return Spans(
+            *([min(n, length) for n in ns] for ns in (self.edges, self.starts, self.stops))
+        )
+
+    def holding(self, start: int, stop: int) -> range:
+        return range(bisect_right(self.stops, start), bisect_left(self.starts, stop))
+
+    def owning(self, start: int, stop: int) -> range:
+        first = max(bisect_right(self.edges, start) - 1, 0)
+        return range(first, min(bisect_left(self.edges, stop), len(self)))
+
+
+class Piece(NamedTuple):
+    """One stored array, in the coordinates of the canvas."""
+
+    file: int
+    box: Box
+    core: Box
+    layout: Layout
+    dropped: tuple[int, ...]
+    """Axes of the canvas that the stored array lacks."""
+
+    def local(self, box: Box) -> Box:
+        """`box`, as the stored array counts."""
+        local = box.relative_to(self.box.start)
+        if self.dropped:
+            return Box(without(local.start, self.dropped), without(local.stop, self.dropped))
+        return local
+
+    def units_starting_in(self, box: Box, unit: Shape | None) -> Box:
+        """The whole units of this piece whose first element lies in `box`.
+
+        Boxes that tile the canvas thus share out the units, and no unit has two writers.
+        """
+        box = box.meet(self.box)
+        if unit is None or box.is_empty:
+            return box
+
+        def round_up(point: Shape) -> Shape:
+            grid = zip(point, unit, self.box.start, self.box.stop, strict=True)
+            return tuple([min(i + (origin - i) % n, end) for i, n, origin, end in grid])
+
+        return Box(round_up(box.start), round_up(box.stop))
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """One side of a job: a grid of pieces, solved per axis and never listed."""
+
+    spans: tuple[Spans, ...]
+    strides: Shape
+    """A piece's file is its grid index times these."""
+    layouts: Sequence[Layout]
+    """Of the stored arrays, with the dropped axes put back: one for all, or one a file."""
+    dropped: tuple[int, ...] = ()
+    copies: Sequence[int] = (0,)
+    """Offsets to every file that holds the same piece, because it lacks a cut axis."""
+
+    @staticmethod
+    def single(shape: Shape, layout: Layout) -> "Tiling":
+        return Tiling(tuple(map(Spans.whole, shape)), (0,) * len(shape), [layout])
+
+    @staticmethod
+    def grid(
+        shape: Shape,
+        cuts: Sequence[Spans],
+        axes: Sequence[int | None],
+        layouts: Sequence[Layout],
+        squeeze: bool = False,
+    ) -> "Tiling":
+        """Cut `axes[k]` by `cuts[k]`; None where this array has no such axis."""
+        spans, strides, copies = list(map(Spans.whole, shape)), [0] * len(shape), [0]
+        stride = 1
+        for cut, axis in reversed(list(zip(cuts, axes, strict=True))):
+            if axis is None:
+                copies = [i * stride + offset for i in range(len(cut)) for offset in copies]
+            else:
+                spans[axis], strides[axis] = cut.clipped(shape[axis]), stride
+            stride *= len(cut)
+        dropped = dropped_axes(axes, squeeze)
+        distinct = {id(layout): layout for layout in layouts}
+        lifted = {key: layout.with_axes(dropped) for key, layout in distinct.items()}
+        each = [lifted[id(layout)] for layout in layouts] if len(lifted) > 1 else [*lifted.values()]
+        return Tiling(tuple(spans), tuple(strides), each, dropped, copies)
+
+    @cached_property
+    def extent(self) -> Box:
+        return Box(
+            tuple(axis.starts[0] for axis in self.spans),
+            tuple(axis.stops[-1] for axis in self.spans),
+        )
+
+    @cached_property
+    def distinct_layouts(self) -> list[Layout]:
+        return list({id(layout): layout for layout in self.layouts}.values())
+
+    @cached_property
+    def _columns(self) -> tuple[list[Sequence[int]], ...]:
+        return (
+            [axis.starts for axis in self.spans],
+            [axis.stops for axis in self.spans],
+            [axis.edges for axis in self.spans],
+            [axis.edges[1:] for axis in self.spans],
+        )
+
+    def piece(self, index: Shape, copy: int = 0) -> Piece:
+        start, stop, low, high = [tuple(map(getitem, column, index)) for column in self._columns]
+        file = sum(map(mul, index, self.strides)) + copy
+        layout = self.layouts[file if len(self.layouts) > 1 else 0]
+        return Piece(file, Box(start, stop), Box(low, high), layout, self.dropped)
+
+    def holding(self, box: Box) -> Iterator[Piece]:
+        """The pieces that hold some of `box`, in every copy."""
+        for index in product(*map(Spans.holding, self.spans, box.start, box.stop)):
+            for copy in self.copies:
+                yield self.piece(index, copy)
+
+    def owning(self, box: Box) -> Iterator[Piece]:
+        """The pieces whose cores meet `box`, in the first copy."""
+        for index in product(*map(Spans.owning, self.spans, box.start, box.stop)):
+            yield self.piece(index, self.copies[0])
+
+    def side_by_side(self) -> "Tiling":
+        """The pieces on a canvas of their own, on which each owns all that it holds."""
+        return replace(
+            self, spans=tuple(Spans.between([0, *accumulate(s.lengths)]) for s in self.spans)
+        )
+
+    def files(self) -> Iterator[int]:
+        """Those of one copy, before its offset is added."""
+        for index in product(*(range(len(axis)) for axis in self.spans)):
+            yield sum(map(mul, index, self.strides))
+
+    def stored_shape(self, file: int) -> Shape:
+        grid = zip(self.spans, self.strides, strict=True)
+        shape = tuple(
+            [axis.lengths[file // step % len(axis) if step else 0] for axis, step in grid]
+        )
+        return without(shape, self.dropped) if self.dropped else shape
+
+    @cached_property
+    def size(self) -> int:
+        """The elements that all pieces hold together."""
+        size = len(self.copies)
+        for axis in self.spans:
+            size *= sum(axis.lengths)
+        return size
+
+
+def dropped_axes(axes: Sequence[int | None], squeeze: bool) -> tuple[int, ...]:
+    return tuple(sorted(axis for axis in axes if axis is not None)) if squeeze else ()
+
+
+def grid_index(file: int, cuts: Sequence[Spans]) -> Shape:
+    """A file's place in the row-major grid of parts."""
+    index = []
+    for cut in reversed(cuts):
+        file, place = divmod(file, len(cut))
+        index.append(place)
+    return tuple(reversed(index))

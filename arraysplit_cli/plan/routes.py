@@ -1,0 +1,126 @@
+"""Which elements can pass from a source to an output without being decoded."""
+
+from collections import Counter
+from collections.abc import Iterator
+from enum import StrEnum
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+from arraysplit_cli.plan.box import Box
+from arraysplit_cli.plan.layout import run_length
+from arraysplit_cli.plan.placement import Piece, Spans
+from arraysplit_cli.plan.plan import Plan
+
+LONG_RUN_BYTES = 256 * 1024
+"""Below this, one system call a run costs more than a trip through memory."""
+
+
+class Route(StrEnum):
+    BYTES = "bytes"
+    UNITS = "units"
+    VALUES = "values"
+
+
+class Move(NamedTuple):
+    route: Route
+    source: Piece
+    box: Box
+
+
+def direct_move(source: Piece, output: Piece) -> Move | None:
+    """The largest box that `output` can take from `source` as it is stored."""
+    ours, theirs = source.layout, output.layout
+    common = source.core.meet(output.box)
+    if common.is_empty:
+        return None
+    if ours.flat and theirs.flat and ours.dtype == theirs.dtype and ours.order == theirs.order:
+        shape = common.shape
+        run = min(run_length(shape, piece.box.shape, ours.order) for piece in (source, output))
+        long = run == prod(shape) or run * ours.dtype.itemsize >= LONG_RUN_BYTES
+        return Move(Route.BYTES, source, common) if long else None
+    if ours.chunk is None or ours.encoding is None:
+        return None
+    if (ours.encoding, ours.chunk) != (theirs.encoding, theirs.chunk):
+        return None
+    start, stop = [], []
+    for axis, chunk in enumerate(ours.chunk):
+        origin, low, high = output.box.start[axis], common.start[axis], common.stop[axis]
+        if (source.box.start[axis] - origin) % chunk:
+            return None
+        # A ragged last chunk moves only if both arrays end in it: else it holds a neighbour's data.
+        both_end = high == source.box.stop[axis] == output.box.stop[axis]
+        start.append(low + (origin - low) % chunk)
+        stop.append(high if both_end else high - (high - origin) % chunk)
+    box = Box(tuple(start), tuple(stop))
+    return None if box.is_empty else Move(Route.UNITS, source, box)
+
+
+def may_move(plan: Plan) -> bool:
+    """A quick no, for plans in which no pair of layouts has a direct route."""
+    return plan.direct and any(
+        (ours.flat and theirs.flat)
+        or (ours.encoding is not None and ours.encoding == theirs.encoding)
+        for ours in plan.sources.distinct_layouts
+        for theirs in plan.outputs.distinct_layouts
+    )
+
+
+def divide(plan: Plan, output: Piece, box: Box) -> tuple[list[Move], list[Box]]:
+    """Share `box`, whole chunks of `output`, between direct moves and boxes of values."""
+    moves, rest = [], []
+    sources = list(plan.sources.owning(box))
+    for source in sources:
+        share = box
+        if len(sources) > 1:
+            share = output.units_starting_in(source.core, output.layout.chunk).meet(box)
+        move = direct_move(source, output)
+        if move and not (moved := move.box.meet(share)).is_empty:
+            moves.append(Move(move.route, source, moved))
+            if moved != share:
+                rest += [part for _, part in share.outside(moved)]
+        elif not share.is_empty:
+            rest.append(share)
+    return (moves, rest) if moves else ([], [box])
+
+
+def survey(plan: Plan) -> Counter[Route]:
+    """The bytes that will take each route. Pieces that are alike are judged once."""
+    routes: Counter[Route] = Counter()
+    if may_move(plan):
+        for kinds in product(*(_alike(plan, axis) for axis in range(len(plan.shape)))):
+            source = plan.sources.piece(tuple(kind[0] for kind in kinds))
+            output = plan.outputs.piece(tuple(kind[1] for kind in kinds))
+            if move := direct_move(source, output):
+                count = prod(kind[2] for kind in kinds) * len(plan.outputs.copies)
+                routes[move.route] += count * move.box.size * plan.dtype.itemsize
+    routes[Route.VALUES] = plan.nbytes - routes.total()
+    return routes
+
+
+def _alike(plan: Plan, axis: int) -> list[list[int]]:
+    """Per kind of meeting along `axis`: one such source, one such output, and their number."""
+    sources, outputs = plan.sources.spans[axis], plan.outputs.spans[axis]
+    uniform = len(plan.sources.layouts) == 1
+    chunk = plan.outputs.layouts[0].chunk
+    step = chunk[axis] if chunk else 1
+    kinds: dict[object, list[int]] = {}
+    for i, o in _meetings(sources, outputs):
+        low, high = (
+            max(sources.edges[i], outputs.starts[o]),
+            min(sources.edges[i + 1], outputs.stops[o]),
+        )
+        kind = (
+            (uniform or i, high - low, sources.lengths[i], outputs.lengths[o]),
+            ((low - sources.starts[i]) % step, (low - outputs.starts[o]) % step),
+            high == sources.stops[i] == outputs.stops[o],
+        )
+        kinds.setdefault(kind, [i, o, 0])[2] += 1
+    return list(kinds.values())
+
+
+def _meetings(sources: Spans, outputs: Spans) -> Iterator[tuple[int, int]]:
+    if len(sources) == 1:
+        return ((0, o) for o in range(len(outputs)))
+    spans = enumerate(zip(outputs.starts, outputs.stops, strict=True))
+    return ((i, o) for o, (start, stop) in spans for i in sources.owning(start, stop))

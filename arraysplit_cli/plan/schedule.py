@@ -1,0 +1,193 @@
+"""The shape of the slabs in which a plan is carried out, and the memory that they take."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+from arraysplit_cli.plan.box import Box, Shape, cell, replaced
+from arraysplit_cli.plan.layout import Layout, Order, axes_inward_out
+from arraysplit_cli.plan.placement import Spans, Tiling
+from arraysplit_cli.plan.plan import Plan
+
+MIB = 2**20
+SLAB_BYTES = 4 * MIB
+"""Fits the cache. A larger slab must earn its size."""
+LARGE_SLAB_BYTES = 16 * MIB
+"""Beyond this, only decoding the same chunks again and again earns more."""
+MAX_OBJECTS = 2048
+"""Chunks or pieces in a slab: each is a Python object, and time in which nothing is reported."""
+CALL_BYTES = 16 * 1024
+"""A system call from Python costs as much as copying this."""
+DECODE_COST = 4
+"""Decoding a byte, in copies of it."""
+BORDER_BYTES = 24 * MIB
+"""What a worker needs to compute a border, besides a median's line."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A regular grid of tasks. A task is one slab, or several where it must own a whole shard."""
+
+    extent: Box
+    slab: Shape
+    task: Shape
+
+    @cached_property
+    def _origin(self) -> Shape:
+        # The grid starts at 0, as the source's chunks do, unless one cell spans the axis.
+        spans = zip(self.extent.start, self.extent.shape, self.task, strict=True)
+        return tuple(start if step >= length else 0 for start, length, step in spans)
+
+    @cached_property
+    def _ranges(self) -> list[range]:
+        return self.extent.relative_to(self._origin).cell_ranges(self.task)
+
+    @property
+    def count(self) -> int:
+        return 0 if self.extent.is_empty else prod(map(len, self._ranges))
+
+    def box(self, number: int, order: Order) -> Box:
+        """Task `number`, counted in memory order so that a flat file is swept once."""
+        index = [0] * len(self.task)
+        for axis in axes_inward_out(len(index), order):
+            number, place = divmod(number, len(self._ranges[axis]))
+            index[axis] = self._ranges[axis][place]
+        return cell(tuple(index), self.task).moved_by(self._origin).meet(self.extent)
+
+    def slabs(self, box: Box) -> Iterator[Box]:
+        tiles = box.relative_to(self._origin).tiles(self.slab)
+        return (tile.moved_by(self._origin) for tile in tiles)
+
+
+class SlabModel:
+    """Estimates the time and the memory that a plan takes with slabs of a given shape."""
+
+    def __init__(self, plan: Plan, extra_copies: int = 0) -> None:
+        """`extra_copies` are the slab-sized buffers that the backend adds."""
+        self.plan, self.extra_copies = plan, extra_copies
+        self.lengths = tuple(max(n, 1) for n in plan.outputs.extent.shape)
+        self.itemsize = max(plan.dtype.itemsize + plan.element_bytes, 1)
+        self.source_chunk = _largest(plan.sources, "chunk")
+        self.output_chunk = _largest(plan.outputs, "chunk")
+        self._sources_on_grid = _on_grid(plan.sources, self.source_chunk)
+        self._outputs_on_source_grid = _on_grid(plan.outputs, self.source_chunk)
+        self._outputs_on_grid = _on_grid(plan.outputs, self.output_chunk)
+
+    def smallest(self) -> Shape:
+        """Whole source chunks that cover one output chunk."""
+        return self._covering(self.output_chunk, self.source_chunk)
+
+    def schedule(self, memory: int) -> Schedule:
+        """Double the axis that saves most, while it pays and one worker fits in `memory`."""
+        slab = self.smallest()
+        while True:
+            axes = axes_inward_out(len(slab), self.plan.order)
+            grown = [replaced(slab, a, min(2 * slab[a], self.lengths[a])) for a in axes]
+            grown = [g for g in grown if g != slab and self._allowed(g, memory)]
+            if not grown or not self._pays(slab, best := min(grown, key=self._cost)):
+                break
+            slab = best
+        task = self._covering(_largest(self.plan.outputs, "shard"), slab)
+        return Schedule(self.plan.outputs.extent, slab, task)
+
+    def memory(self, slab: Shape) -> int:
+        """The peak of one worker, in bytes."""
+        plan = self.plan
+        # Where the grids differ, a slab's last output chunk reaches beyond the slab.
+        reach = zip(slab, self.output_chunk, self._outputs_on_grid, self.lengths, strict=True)
+        region = prod(min(n + (0 if on and n % c == 0 else c - 1), end) for n, c, on, end in reach)
+        layouts = (*plan.sources.distinct_layouts, *plan.outputs.distinct_layouts)
+        converts = any((x.order, x.dtype) != (plan.order, plan.dtype) for x in layouts)
+        copies = 2 + (plan.boundary is not None) + converts + self.extra_copies
+        # A chunk is alive stored, half decoded and decoded; one is read while none is written.
+        coding = 3 * max(prod(self.source_chunk), prod(self.output_chunk))
+        return (copies * region + coding) * self.itemsize + self._border_memory() + 2 * MIB
+
+    def _border_memory(self) -> int:
+        boundary = self.plan.boundary
+        if boundary is None or boundary.folds or boundary.mode == "constant":
+            return 0
+        return BORDER_BYTES + median_line_bytes(self.plan)
+
+    def _covering(self, shape: Shape, step: Shape) -> Shape:
+        spans = zip(shape, step, self.lengths, strict=True)
+        return tuple(min(-(-n // unit) * unit, length) for n, unit, length in spans)
+
+    def _allowed(self, slab: Shape, memory: int) -> bool:
+        for side, chunk in (
+            (self.plan.sources, self.source_chunk),
+            (self.plan.outputs, self.output_chunk),
+        ):
+            pieces = prod(max(n / _mean_core(s), 1) for n, s in zip(slab, side.spans, strict=True))
+            chunks = prod(slab) / prod(chunk) if side.layouts[0].chunk else 0
+            if max(pieces, chunks) > MAX_OBJECTS:
+                return False
+        return self.memory(slab) <= memory
+
+    def _pays(self, slab: Shape, grown: Shape) -> bool:
+        nbytes = prod(grown) * self.itemsize
+        if nbytes <= SLAB_BYTES:
+            return True
+        if nbytes <= LARGE_SLAB_BYTES and self._cost(grown) < 0.95 * self._cost(slab):
+            return True
+        return self._redecoding(grown) < 0.85 * self._redecoding(slab)
+
+    def _cost(self, slab: Shape) -> float:
+        """Per byte, in copies of it."""
+        calls = sum(self._calls(side, slab) for side in (self.plan.sources, self.plan.outputs))
+        decoding = DECODE_COST * self._redecoding(slab) if self.plan.sources.layouts[0].chunk else 0
+        return 1 + decoding + calls * CALL_BYTES / (prod(slab) * self.itemsize)
+
+    def _redecoding(self, slab: Shape) -> float:
+        """How often a source chunk is decoded, because slabs end inside it."""
+        times = 1.0
+        for axis, n in enumerate(slab):
+            ours, theirs = self.source_chunk[axis], self.output_chunk[axis]
+            ends_on_edge = theirs == 1 or (
+                self._outputs_on_source_grid[axis] and (n % theirs == 0 or theirs % ours == 0)
+            )
+            if n < self.lengths[axis] and not (self._sources_on_grid[axis] and ends_on_edge):
+                times *= (n + ours - 1) / n
+        return times
+
+    def _calls(self, side: Tiling, slab: Shape) -> float:
+        """The runs in which one slab meets the unchunked pieces of a side."""
+        layout = side.layouts[0]
+        if layout.chunk is not None:
+            return 0
+        whole, broken = 1.0, 0.0
+        for axis in axes_inward_out(len(slab), layout.order):
+            n, core = slab[axis], _mean_core(side.spans[axis])
+            if n >= self.lengths[axis]:
+                inside, cut = float(len(side.spans[axis])), 0
+            else:
+                inside, cut = n // core, 0 if n % core == 0 else 1 + (n > core)
+            whole, broken = whole * inside, broken * n + whole * cut
+        return whole + broken
+
+
+def median_line_bytes(plan: Plan) -> int:
+    """A median needs a whole line at once, and NumPy a mask of it to find NaNs."""
+    boundary = plan.boundary
+    if boundary is None or boundary.mode != "median":
+        return 0
+    sides = zip(boundary.stat_lengths, boundary.widths, strict=True)
+    lines = [n for pair, widths in sides for n, width in zip(pair, widths, strict=True) if width]
+    return max(lines, default=0) * (plan.dtype.itemsize + 1)
+
+
+def _mean_core(spans: Spans) -> float:
+    return max(spans.edges[-1] / len(spans), 1)
+
+
+def _largest(side: Tiling, unit: str) -> Shape:
+    def shape(layout: Layout) -> Shape:
+        return getattr(layout, unit) or (1,) * len(side.spans)
+
+    return tuple(map(max, zip(*map(shape, side.distinct_layouts), strict=True)))
+
+
+def _on_grid(side: Tiling, step: Shape) -> list[bool]:
+    spans = zip(side.spans, step, strict=True)
+    return [n == 1 or all(start % n == 0 for start in axis.starts) for axis, n in spans]
