@@ -1,0 +1,122 @@
+"""What a format must offer. A new format is one module and one row of `formats.FORMATS`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from enum import Enum, auto
+from typing import Any, Self
+
+from arraysplit_cli.errors import list_text
+from arraysplit_cli.plan.box import Box, Shape
+from arraysplit_cli.plan.contents import LONE_NAME, Contents, Role, Variable, Warn
+from arraysplit_cli.plan.layout import Layout, Values
+
+MAX_DEPTH = 100
+"""Of groups within groups."""
+MAX_HEADER_BYTES = 16 * 2**20
+SMALL_FOOTPRINT = 4096
+
+
+class Access(Enum):
+    READ = auto()
+    SHARED_WRITE = auto()
+    """Other processes may be writing other boxes."""
+    SOLE_WRITE = auto()
+
+
+class Array:
+    """An open array. Threads may call it at once, for writes on different chunks and shards."""
+
+    shape: Shape
+    layout: Layout
+
+    def read(self, box: Box, out: Values) -> None:
+        raise NotImplementedError
+
+    def write(self, box: Box, values: Values) -> None:
+        """`box` is made of whole chunks."""
+        raise NotImplementedError
+
+    def move(self, box: Box, source: Any, source_box: Box) -> None:
+        """Copy without decoding, from an array for which `plan.routes` found a direct route."""
+        raise NotImplementedError
+
+
+class Store(ABC):
+    """An open file."""
+
+    @property
+    def footprint(self) -> int:
+        """The memory that it holds while it stays open."""
+        return SMALL_FOOTPRINT
+
+    @abstractmethod
+    def describe(self) -> Contents:
+        """Reads metadata only."""
+
+    @abstractmethod
+    def array(self, name: str) -> Array: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+class Format(ABC):
+    footprint = SMALL_FOOTPRINT
+    """The most that `Store.footprint` can be."""
+
+    @abstractmethod
+    def open(self, path: str, access: Access = Access.READ) -> Store: ...
+
+    @abstractmethod
+    def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
+        """The nearest thing to `wanted` that this format can store, with its true layouts.
+
+        Variables keep their order, and only those without values may be left out. Refuses what
+        would change a value, and warns of lost metadata. Shapes are those of the largest output.
+        """
+
+    @abstractmethod
+    def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
+        """Make a file of adapted `contents`, complete but for the values."""
+
+    def needs_sole_writer(self, contents: Contents) -> bool:
+        """If so, one process writes a file, and a half-written one is begun again."""
+        return False
+
+    def finish(self, path: str, contents: Contents) -> None:
+        """Called once all values of a file with a sole writer are written and it is closed."""
+        return
+
+    def inventory(self, path: str) -> Any:
+        """JSON that lets `losses` tell lost data from data that was never stored."""
+        return None
+
+    def losses(self, path: str, inventory: Any) -> Iterator[str]:
+        return iter(())
+
+
+def named(variable: Variable) -> Variable:
+    return variable if variable.name else replace(variable, name=LONE_NAME)
+
+
+def warn_of_losses(wanted: Contents, format: str, warn: Warn, bare: bool) -> None:
+    """Name what `format` cannot hold. A `bare` one holds nothing but values."""
+    lost = list(wanted.extras) if wanted.format != format else []
+    lost += [f"the empty dataset {v.name}" for v in wanted.variables if v.role is Role.NULL]
+    if bare:
+        holders = [*wanted.groups.values(), *(v.attributes for v in wanted.variables)]
+        if keys := list(dict.fromkeys(key for attributes in holders for key in attributes)):
+            lost.append(f"attributes ({list_text(keys)})")
+        if dims := list(dict.fromkeys(d for v in wanted.variables for d in v.dims if d)):
+            lost.append(f"dimension names ({list_text(dims)})")
+        if any(any(variable.fill or b"") for variable in wanted.variables):
+            lost.append("the fill value")
+    if lost:
+        warn(f"{format} cannot hold {list_text(lost)}.")

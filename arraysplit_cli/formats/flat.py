@@ -1,0 +1,111 @@
+"""Arrays that lie in one run of bytes: .npy, members of .npz, and contiguous HDF5."""
+
+from collections.abc import Iterable
+from math import prod
+
+import numpy as np
+
+from arraysplit_cli.formats.base import Array
+from arraysplit_cli.formats.file import File, Readable
+from arraysplit_cli.plan.box import Box, Shape, grid_points
+from arraysplit_cli.plan.elements import copy_elements, dense, is_dense, raw_bytes, view_of
+from arraysplit_cli.plan.layout import Layout, Values, axes_inward_out, run_length
+
+_GAP_BYTES = 4096
+"""Reading through a gap this small is cheaper than a system call, and the disk reads it anyway."""
+_SIEVE_BYTES = 2**20
+
+
+class SerialArray(Array):
+    """A flat array that can only be read, because its bytes may have to be inflated first."""
+
+    def __init__(self, data: Readable, offset: int, shape: Shape, layout: Layout) -> None:
+        self.data, self.offset, self.shape, self.layout = data, offset, shape, layout
+        self._axes = axes_inward_out(len(shape), layout.order)
+        self._strides = [0] * len(shape)
+        stride = layout.dtype.itemsize
+        for axis in self._axes:
+            self._strides[axis], stride = stride, stride * shape[axis]
+
+    def read(self, box: Box, out: Values) -> None:
+        wide = self._without_small_gaps(box)
+        if wide == box and is_dense(out, self.layout.order):
+            return self._read_runs(box, out)
+        for tile in wide.tiles(self._sieve_shape(wide)):
+            if not (wanted := tile.meet(box)).is_empty:
+                sieve = np.empty(tile.shape, out.dtype, self.layout.order)
+                self._read_runs(tile, sieve)
+                copy_elements(
+                    view_of(out, wanted.relative_to(box.start)),
+                    view_of(sieve, wanted.relative_to(tile.start)),
+                )
+        return None
+
+    def _read_runs(self, box: Box, out: Values) -> None:
+        run = self._run(box)
+        buffer, step = raw_bytes(out).data, run * out.itemsize
+        for number, offset in enumerate(self._offsets(box, run)):
+            self.data.read_into(buffer[number * step : (number + 1) * step], offset)
+
+    def _run(self, box: Box) -> int:
+        return run_length(box.shape, self.shape, self.layout.order)
+
+    def _offsets(self, box: Box, run: int) -> Iterable[int]:
+        """Where each stretch of `run` elements of `box` begins, in the order of the file."""
+        first = self.offset + sum([i * n for i, n in zip(box.start, self._strides, strict=True)])
+        steps, covered = [], 1
+        for axis in self._axes:
+            length, stride = box.stop[axis] - box.start[axis], self._strides[axis]
+            if (covered := covered * length) > run and length > 1:
+                steps.append(range(0, length * stride, stride))
+        if not steps:
+            return (first,)
+        inner, *outer = steps
+        rows = (first + sum(point) for point in grid_points(outer[::-1]))
+        return (row + step for row in rows for step in inner)
+
+    def _without_small_gaps(self, box: Box) -> Box:
+        runs = box.size // self._run(box)
+        gap = 0
+        for axis in self._axes[:-1]:
+            length = box.stop[axis] - box.start[axis]
+            gap += (self.shape[axis] - length) * self._strides[axis]
+            if gap > _GAP_BYTES or runs == 1:
+                break
+            box = box.with_range(axis, 0, self.shape[axis])
+        return box
+
+    def _sieve_shape(self, box: Box) -> Shape:
+        shape, room = list(self.shape), _SIEVE_BYTES // self.layout.dtype.itemsize
+        for axis in self._axes:
+            if room < box.shape[axis]:
+                shape[axis] = max(room, 1)
+            room //= box.shape[axis]
+        return tuple(shape)
+
+
+class FlatArray(SerialArray):
+    def __init__(self, file: File, offset: int, shape: Shape, layout: Layout) -> None:
+        super().__init__(file, offset, shape, layout)
+        self.file = file
+
+    def write(self, box: Box, values: Values) -> None:
+        data = raw_bytes(dense(values, self.layout.order))
+        if self.file.is_sparse and not (data[:256].any() or data.any()):
+            return  # The file holds zeros already.
+        run = self._run(box)
+        buffer, step = data.data, run * values.itemsize
+        for number, offset in enumerate(self._offsets(box, run)):
+            self.file.write(buffer[number * step : (number + 1) * step], offset)
+
+    def move(self, box: Box, source: "FlatArray", source_box: Box) -> None:
+        run = min(self._run(box), source._run(source_box))
+        nbytes = run * self.layout.dtype.itemsize
+        for ours, theirs in zip(
+            self._offsets(box, run), source._offsets(source_box, run), strict=True
+        ):
+            self.file.copy(ours, source.file, theirs, nbytes)
+
+
+def flat_bytes(shape: Shape, layout: Layout) -> int:
+    return prod(shape) * layout.dtype.itemsize

@@ -1,0 +1,142 @@
+"""Reading and writing datasets that are not flat."""
+
+from collections.abc import Callable
+from functools import cached_property
+from operator import mul
+
+import numpy as np
+from h5py import h5s, h5t
+
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.formats.base import Array
+from arraysplit_cli.formats.chunked import ChunkedArray, CodedArray, Stored
+from arraysplit_cli.formats.codecs import Pipeline
+from arraysplit_cli.formats.hdf5 import filters, references, types
+from arraysplit_cli.formats.hdf5.dataset import Dataset
+from arraysplit_cli.formats.hdf5.library import H5, translated
+from arraysplit_cli.formats.hdf5.tree import Tree
+from arraysplit_cli.plan.box import Box, Shape
+from arraysplit_cli.plan.elements import (
+    copy_elements,
+    dense,
+    from_bytes,
+    is_string,
+    map_elements,
+    opaque,
+    string_bytes,
+)
+from arraysplit_cli.plan.layout import Values
+
+
+def open_array(dataset: Dataset, where: str, file: H5, tree: Callable[[], Tree]) -> Array:
+    layout = dataset.layout
+    steps = filters.steps_for(dataset.filters, dataset.dtype.itemsize)
+    if dataset.chunk and layout.encoding and dataset.is_plain and steps is not None:
+        codec = Pipeline(dataset.dtype, dataset.chunk, steps)
+        blank = from_bytes(dataset.blank, dataset.dtype, ())
+        return CodedArray(
+            dataset.shape, layout, RawChunks(dataset, where), codec, blank, dataset.is_filled
+        )
+    array = LibraryArray(dataset, where, file, tree)
+    return array if layout.encoding is None else _MovableLibraryArray(array)
+
+
+class RawChunks:
+    """Found by coordinate: the library's listings of chunks are wrong for some files."""
+
+    def __init__(self, dataset: Dataset, where: str) -> None:
+        self.id, self.chunk, self.where = dataset.id, dataset.chunk or (), where
+
+    def name(self, index: Shape) -> str:
+        return f"the chunk at {self._origin(index)} of {self.where}"
+
+    def _origin(self, index: Shape) -> Shape:
+        return tuple(map(mul, index, self.chunk))
+
+    @cached_property
+    def _has_index(self) -> bool:
+        # Without one, the library reports a junk size for every chunk.
+        return bool(self.id.get_num_chunks())
+
+    def get(self, index: Shape) -> Stored | None:
+        try:
+            if not self._has_index:
+                return None
+            skipped, data = self.id.read_direct_chunk(self._origin(index))
+        except Exception as error:
+            if "not allocated" in str(error):
+                return None
+            with translated(f"cannot read {self.name(index)}"):
+                raise
+        return Stored(data, skipped)
+
+    def put(self, index: Shape, stored: Stored | None) -> None:
+        if stored is not None:
+            with translated("cannot write a chunk"):
+                self.id.write_direct_chunk(self._origin(index), stored.data, stored.skipped)
+
+
+class LibraryArray(Array):
+    """Whatever h5py can read and write, one call at a time."""
+
+    def __init__(self, dataset: Dataset, where: str, file: H5, tree: Callable[[], Tree]) -> None:
+        self.dataset, self.where, self.file, self.tree = dataset, where, file, tree
+        self.shape, self.layout = dataset.shape, dataset.layout
+        self.missing = [f.id for f in dataset.filters if not filters.is_available(f.id)]
+
+    def read(self, box: Box, out: Values) -> None:
+        self._check_filters()
+        # Zeros, because the library may leave the place of an absent chunk untouched.
+        values = np.zeros(box.shape, self.layout.dtype)
+        with translated(f"cannot read {box.start} to {box.stop} of {self.where}"):
+            self.dataset.id.read(*self._spaces(box), opaque(values), self._memory_type(False))
+            if references.has_references(values.dtype):
+                values = references.to_paths(values, self.tree())
+        copy_elements(out, values)
+
+    def write(self, box: Box, values: Values) -> None:
+        self._check_filters()
+        self._check_precision(values)
+        dtype, name = self.layout.dtype, self.where.rpartition(" in ")[0]
+        if is_string(dtype):
+            values = map_elements(string_bytes, values)
+        with translated(f"cannot write {name}"):
+            values = references.from_paths(dense(values), self.file, name)
+            self.dataset.id.write(*self._spaces(box), opaque(values), self._memory_type(True))
+
+    def _memory_type(self, writing: bool) -> H5:
+        return types.memory_type(self.dataset.type, self.dataset.id.dtype, writing)
+
+    def _spaces(self, box: Box) -> tuple[H5, H5]:
+        if not self.shape:
+            return h5s.ALL, h5s.ALL
+        space = self.dataset.id.get_space()
+        space.select_hyperslab(box.start, box.shape)
+        return h5s.create_simple(box.shape), space
+
+    def _check_filters(self) -> None:
+        if self.missing:
+            raise Refusal(
+                f"{self.where} needs HDF5 filter {self.missing[0]}, which is not installed. Point "
+                "HDF5_PLUGIN_PATH at it, or use --align, which moves chunks without decoding them."
+            )
+
+    def _check_precision(self, values: Values) -> None:
+        """The library would clip without a word."""
+        stored = self.dataset.type
+        if stored.get_class() == h5t.INTEGER and not self.dataset.is_plain:
+            bits = stored.get_precision() - (stored.get_sign() != h5t.SGN_NONE)
+            if not -(2**bits) <= int(values.min()) <= int(values.max()) < 2**bits:
+                raise Refusal(f"a value does not fit a {stored.get_precision()}-bit integer.")
+
+
+class _MovableLibraryArray(ChunkedArray):
+    def __init__(self, array: LibraryArray) -> None:
+        super().__init__(array.shape, array.layout, RawChunks(array.dataset, array.where))
+        self.array = array
+
+    def read(self, box: Box, out: Values) -> None:
+        self.array.read(box, out)
+
+    def write(self, box: Box, values: Values) -> None:
+        self.array.write(box, values)

@@ -1,0 +1,229 @@
+"""Making a file: everything of the template that survives, around datasets of new shapes."""
+
+from collections.abc import Sequence
+
+import h5py
+import numpy as np
+from h5py import h5d, h5ds, h5g, h5p, h5s, h5t
+
+from arraysplit_cli.formats.hdf5 import attributes, filters, scales, types
+from arraysplit_cli.formats.hdf5.library import H5, decoded, encoded, node_at
+from arraysplit_cli.formats.hdf5.tree import Kind, Link, Tree
+from arraysplit_cli.plan.box import Shape
+from arraysplit_cli.plan.contents import (
+    STACK_DIMENSION,
+    UNLIMITED,
+    Contents,
+    Role,
+    Variable,
+    child_of,
+    parent_of,
+)
+from arraysplit_cli.plan.elements import from_bytes
+from arraysplit_cli.plan.layout import Layout
+
+_OBJECTS = (Kind.GROUP, Kind.DATASET, Kind.TYPE)
+_ORDERED = h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED
+"""netCDF refuses to append to a file that does not track the order of creation."""
+
+
+def file_creation(template: Tree | None) -> H5:
+    creation = h5p.create(h5p.FILE_CREATE)
+    _order_like(creation, template and node_at(template.file, ""))
+    if template:
+        creation.set_userblock(template.file.userblock_size)
+    return creation
+
+
+def create_dataset(
+    file: H5, name: str, variable: Variable, shape: Shape, type: H5, like: H5 = None
+) -> H5:
+    """`variable` is adapted: its `native` and `layout` say how to store it."""
+    creation = h5p.create(h5p.DATASET_CREATE)
+    creation.set_obj_track_times(False)
+    creation.set_attr_creation_order(
+        like.id.get_create_plist().get_attr_creation_order() if like else _ORDERED
+    )
+    if variable.fill is not None:
+        creation.set_fill_value(_fill_element(variable, variable.fill))
+    most, fill_time = shape, variable.native.get("fill_time", h5d.FILL_TIME_IFSET)
+    if chunks := variable.storage.chunks:
+        creation.set_chunk(chunks)
+        filters.set_filters(
+            creation, [filters.Filter(i, f, tuple(v)) for i, f, v in variable.native["filters"]]
+        )
+        # A chunk may not be longer than its axis can become.
+        limits = variable.storage.limits or (None,) * len(shape)
+        most = tuple(
+            h5s.UNLIMITED if limit == UNLIMITED else max(n, chunk, limit or 0)
+            for n, chunk, limit in zip(shape, chunks, limits, strict=True)
+        )
+    elif variable.native.get("compact"):
+        creation.set_layout(h5d.COMPACT)
+    elif variable.layout.flat and 0 not in shape:
+        # The space is set aside now and written later, past the library.
+        creation.set_alloc_time(h5d.ALLOC_TIME_EARLY)
+        fill_time = h5d.FILL_TIME_NEVER
+    if not variable.dtype.hasobject:
+        creation.set_fill_time(fill_time)
+    space = h5s.create(h5s.NULL) if variable.role is Role.NULL else h5s.create_simple(shape, most)
+    return h5d.create(file.id, encoded(f"/{name}"), type, space, creation, _link_creation(name))
+
+
+def stored_type(variable: Variable, like: H5) -> H5:
+    """The template's own type if it still fits: h5py's dtype does not tell all of it."""
+    if like is not None and types.same_dtype(types.element_dtype(like.dtype), variable.dtype):
+        return like.id.get_type()
+    return types.new_type(variable.dtype)
+
+
+def counterpart(template: Tree | None, path: str, kind: Kind) -> H5:
+    if template is None or template.links.get(path, Link(Kind.SOFT)).kind is not kind:
+        return None
+    return node_at(template.file, path)
+
+
+class Builder:
+    def __init__(
+        self, file: H5, contents: Contents, shapes: Sequence[Shape], template: Tree | None
+    ) -> None:
+        self.file, self.contents, self.template = file, contents, template
+        self.variables = {
+            v.name: (v, shape) for v, shape in zip(contents.variables, shapes, strict=True)
+        }
+        self.links = {path: Link(Kind.GROUP) for path in contents.groups}
+        self.links |= {path: Link(Kind.DATASET) for path in self.variables}
+        if template:
+            kept = {p: link for p, link in template.links.items() if self._survives(template, p)}
+            self.links = kept | self.links
+        self.made = {""}
+
+    def build(self) -> None:
+        for path in self.links:
+            self._make(path)
+        # Attributes come last, as they may refer to anything.
+        for path, link in self.links.items():
+            if link.kind in _OBJECTS:
+                self._add_attributes(path, link.kind)
+        for variable, shape in self.variables.values():
+            self._attach_scales(variable, shape)
+
+    def _survives(self, template: Tree, path: str) -> bool:
+        kind, target = template.links[path]
+        if kind in (Kind.GROUP, Kind.DATASET):
+            return path in self.links or not path
+        if kind is Kind.SOFT:
+            text = decoded(target)
+            target = text.strip("/") if text.startswith("/") else child_of(parent_of(path), text)
+        leads_to = template.links.get(target) if kind in (Kind.SOFT, Kind.ALIAS) else None
+        is_left_out = (
+            leads_to and leads_to.kind in (Kind.GROUP, Kind.DATASET) and target not in self.links
+        )
+        return parent_of(path) in self.links and not is_left_out
+
+    def _make(self, path: str) -> None:
+        if path in self.made:
+            return
+        self.made.add(path)
+        self._make(parent_of(path))
+        kind, target = self.links[path]
+        like: H5 = counterpart(self.template, path, kind) if kind in _OBJECTS else None
+        name, links, naming = encoded(f"/{path}"), self.file.id.links, _link_creation(path)
+        match kind:
+            case Kind.GROUP:
+                creation = h5p.create(h5p.GROUP_CREATE)
+                _order_like(creation, like)
+                h5g.create(self.file.id, name, lcpl=naming, gcpl=creation)
+            case Kind.DATASET:
+                variable, shape = self.variables[path]
+                create_dataset(
+                    self.file,
+                    path,
+                    variable,
+                    shape,
+                    self._own_type(stored_type(variable, like)),
+                    like,
+                )
+            case Kind.TYPE:
+                like.id.copy().commit(self.file.id, name, lcpl=naming)
+            case Kind.ALIAS:
+                self._make(target)
+                links.create_hard(name, self.file.id, encoded(f"/{target}"), lcpl=naming)
+            case Kind.SOFT:
+                links.create_soft(name, target, lcpl=naming)
+            case Kind.EXTERNAL:
+                links.create_external(name, *target, lcpl=naming)
+
+    def _own_type(self, type: H5) -> H5:
+        path = self.template.path_of(type) if self.template and type.committed() else None
+        if path is None or path not in self.links:
+            return type.copy()
+        self._make(path)
+        return node_at(self.file, path).id
+
+    def _add_attributes(self, path: str, kind: Kind) -> None:
+        node, like = node_at(self.file, path), counterpart(self.template, path, kind)
+        variable = self.variables[path][0] if kind is Kind.DATASET else None
+        reshaped = variable is not None and (like is None or like.ndim != node.ndim)
+        if variable and reshaped:
+            scales.write_marks(node, variable)
+        if like is None or self.template is None:
+            attributes.write_attributes(
+                node, variable.attributes if variable else self.contents.groups[path]
+            )
+            return
+        skipped: tuple[str, ...] = attributes.LINKING
+        if variable and reshaped:
+            skipped += attributes.PER_SHAPE + attributes.OF_SCALES * ("scale" in variable.native)
+        attributes.copy_attributes(like, node, skipped, self.template, self._own_type)
+        if (
+            variable
+            and node.shape
+            and "NROWS" in node.attrs
+            and like.shape[:1] == (like.attrs["NROWS"],)
+        ):
+            node.attrs.modify("NROWS", node.shape[0])  # PyTables trusts it.
+
+    def _attach_scales(self, variable: Variable, shape: Shape) -> None:
+        if "scales" not in variable.native:
+            return
+        node = node_at(self.file, variable.name)
+        for axis, paths in enumerate(variable.per_axis(variable.native["scales"], None)):
+            # netCDF cannot read a variable unless all its axes have a dimension, a new one too.
+            invented = paths is None or variable.native.get("invented")
+            for path in [variable.dim(axis) or STACK_DIMENSION] if paths is None else paths:
+                if path not in self.made and invented:
+                    self._make_placeholder(path, shape[axis])
+                if path in self.made and h5ds.is_scale((scale := node_at(self.file, path)).id):
+                    h5ds.attach_scale(node.id, scale.id, axis)
+
+    def _make_placeholder(self, path: str, length: int) -> None:
+        self.made.add(path)
+        native = {"scale": f"{scales.PLACEHOLDER}{length:10d}"}
+        dimension = Variable(
+            path, (length,), Layout(np.dtype(">f4")), role=Role.DIMENSION, native=native
+        )
+        create_dataset(self.file, path, dimension, (length,), h5t.IEEE_F32BE)
+        scales.write_marks(node_at(self.file, path), dimension)
+
+
+def _fill_element(variable: Variable, fill: bytes) -> H5:
+    if (
+        variable.dtype.kind in "OS"
+    ):  # h5py passes any string's fill value as one of variable length.
+        encoding = getattr(h5py.check_string_dtype(variable.dtype), "encoding", "ascii")
+        return np.array(fill.rstrip(b"\0"), h5py.string_dtype(encoding))
+    return from_bytes(bytearray(fill), variable.dtype, ())
+
+
+def _order_like(creation: H5, group: H5) -> None:
+    like = group.id.get_create_plist() if group else None
+    creation.set_link_creation_order(like.get_link_creation_order() if like else _ORDERED)
+    creation.set_attr_creation_order(like.get_attr_creation_order() if like else _ORDERED)
+    creation.set_obj_track_times(False)
+
+
+def _link_creation(name: str) -> H5:
+    creation = h5p.create(h5p.LINK_CREATE)
+    creation.set_char_encoding(h5t.CSET_ASCII if name.isascii() else h5t.CSET_UTF8)
+    return creation

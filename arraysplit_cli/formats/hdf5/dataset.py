@@ -1,0 +1,95 @@
+"""How one dataset is stored."""
+
+import ctypes
+from functools import cache, cached_property
+
+import h5py
+import numpy as np
+from h5py import h5d
+from h5py._objects import phil
+
+from arraysplit_cli.formats.hdf5 import filters, types
+from arraysplit_cli.formats.hdf5.library import H5
+from arraysplit_cli.plan.box import Shape
+from arraysplit_cli.plan.contents import UNLIMITED, Storage
+from arraysplit_cli.plan.elements import is_string, raw_bytes, string_bytes
+from arraysplit_cli.plan.layout import Layout
+
+
+class Dataset:
+    def __init__(self, identifier: H5) -> None:
+        self.id = identifier
+        self.shape: Shape = identifier.shape or ()
+        self.type, self.creation = identifier.get_type(), identifier.get_create_plist()
+        self.dtype = types.element_dtype(identifier.dtype)
+        self.is_plain = types.is_plain(self.type, identifier.dtype)
+        self.kind: int = self.creation.get_layout()
+        self.chunk: Shape | None = self.creation.get_chunk() if self.kind == h5d.CHUNKED else None
+        self.filters = filters.read_filters(self.creation)
+
+    @cached_property
+    def fill(self) -> bytes | None:
+        if self.creation.fill_value_defined() != h5d.FILL_VALUE_USER_DEFINED:
+            return None
+        if is_string(self.dtype):
+            return string_bytes(h5py.Dataset(self.id).fillvalue)
+        if self.dtype.hasobject or self.id.dtype.subdtype:
+            return None
+        element = np.zeros((), self.dtype)
+        element[...] = h5py.Dataset(self.id).fillvalue
+        return raw_bytes(element).tobytes()
+
+    @property
+    def is_filled(self) -> bool:
+        """Whether absent chunks read as the fill value. If not, h5py shows zeros."""
+        return bool(self.creation.get_fill_time() != h5d.FILL_TIME_NEVER)
+
+    @property
+    def blank(self) -> bytes:
+        return (self.is_filled and self.fill) or bytes(self.dtype.itemsize)
+
+    @property
+    def is_flat(self) -> bool:
+        # The offset is junk until storage is allocated.
+        return (
+            self.kind == h5d.CONTIGUOUS
+            and self.is_plain
+            and not self.creation.get_external_count()
+            and self.id.get_storage_size() > 0
+        )
+
+    @property
+    def layout(self) -> Layout:
+        encoding = None
+        # The stored form of a variable-length element is an address in its file.
+        if self.chunk and not self.dtype.hasobject and not self._has_unfiltered_edges():
+            stored_type = self.dtype if self.is_plain else self.type.copy().encode()
+            encoding = ("hdf5", stored_type, tuple(f.identity for f in self.filters), self.blank)
+        return Layout(self.dtype, "C", self.is_flat, self.chunk, None, encoding)
+
+    def _has_unfiltered_edges(self) -> bool:
+        """An option that h5py does not wrap. With it, only the library reads edge chunks right."""
+        options = ctypes.c_uint()
+        with phil:
+            _library().H5Pget_chunk_opts(ctypes.c_int64(self.creation.id), ctypes.byref(options))
+        return bool(options.value)
+
+    @property
+    def storage(self) -> Storage:
+        most = self.id.get_space().get_simple_extent_dims(True) or ()
+        limits = tuple(
+            UNLIMITED if limit == h5py.h5s.UNLIMITED else None if limit == n else limit
+            for n, limit in zip(self.shape, most, strict=True)
+        )
+        return Storage(
+            chunks=self.chunk,
+            compression=filters.compression_of(self.filters),
+            limits=limits if any(limits) else None,
+            lossy=any(filter.is_lossy for filter in self.filters),
+        )
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    # Symbols are also looked up in what a module is linked to, which is h5py's own libhdf5.
+    return ctypes.CDLL(h5d.__file__)

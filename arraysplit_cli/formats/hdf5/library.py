@@ -1,0 +1,75 @@
+"""Opening files with h5py, and making sense of its errors."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import h5py
+from h5py import h5f, h5p
+
+from arraysplit_cli.errors import Refusal
+
+H5 = Any
+"""Any object of h5py, which has no type annotations."""
+
+METADATA_CACHE_BYTES = 2**20
+
+
+@contextmanager
+def translated(problem: str) -> Iterator[None]:
+    """The system's errors become OSError again; the rest are refusals that begin with `problem`."""
+    try:
+        yield
+    except (KeyError, NotImplementedError, OSError, RuntimeError, TypeError, ValueError) as error:
+        text = f"{error} {error.__context__ or ''}"
+        if "unable to lock" in text:
+            raise Refusal(f"{problem}: another program has it open for writing.") from error
+        if number := re.search(r"errno = ([1-9]\d*)", text):
+            raise OSError(int(number[1]), os.strerror(int(number[1]))) from error
+        cause = re.fullmatch(r"[^(]*\((.*)\)'?", str(error), re.DOTALL)
+        raise Refusal(f"{problem}: {cause[1] if cause else error}") from error
+
+
+def open_file(path: str, write: bool = False, lock: bool = True) -> H5:
+    flags = h5f.ACC_RDWR if write else h5f.ACC_RDONLY
+    return h5py.File(h5f.open(os.fsencode(path), flags, fapl=_access(lock, write)))
+
+
+def create_file(path: str, creation: H5) -> H5:
+    fapl = _access(lock=False, write=True)
+    return h5py.File(h5f.create(os.fsencode(path), h5f.ACC_EXCL, fapl=fapl, fcpl=creation))
+
+
+def memory_file() -> H5:
+    return h5py.File.in_memory(libver=("v108", "latest"))
+
+
+def _access(lock: bool, write: bool) -> H5:
+    fapl = h5p.create(h5p.FILE_ACCESS)
+    fapl.set_file_locking(lock, ignore_when_disabled=True)
+    # Chunks pass whole, so a cache gains nothing; and a cached write that meets a full disk
+    # crashes the library.
+    fapl.set_cache(0, 0, 0, 0.75)
+    if write:
+        fapl.set_sieve_buf_size(0)
+        # 1.8 is the oldest version that holds attributes over 64 KiB.
+        fapl.set_libver_bounds(h5f.LIBVER_V18, h5f.LIBVER_LATEST)
+    cache = fapl.get_mdc_config()
+    cache.set_initial_size = True
+    cache.initial_size = cache.min_size = cache.max_size = METADATA_CACHE_BYTES
+    fapl.set_mdc_config(cache)
+    return fapl
+
+
+def encoded(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")
+
+
+def decoded(name: bytes | str) -> str:
+    return name if isinstance(name, str) else name.decode("utf-8", "surrogateescape")
+
+
+def node_at(file: H5, path: str) -> H5:
+    return file[encoded(f"/{path}")]

@@ -1,0 +1,78 @@
+"""Between HDF5's types and NumPy's."""
+
+import h5py
+import numpy as np
+from h5py import h5t
+
+from arraysplit_cli.formats.hdf5.library import H5
+from arraysplit_cli.plan.elements import TEXT, is_string, marks
+from arraysplit_cli.plan.layout import DType
+
+_ARRAY_FIELD = "values"
+
+
+def element_dtype(dtype: DType) -> DType:
+    """An array type becomes a struct of one field, as NumPy would turn it into further axes."""
+    if dtype.subdtype is None:
+        return dtype
+    return np.dtype([(_ARRAY_FIELD, dtype)], metadata={"array": True})
+
+
+def stored_dtype(dtype: DType) -> DType:
+    """The nearest dtype that HDF5 holds: text becomes UTF-8, and times become tagged bytes."""
+    return TEXT if dtype.kind == "U" else _tagged(dtype)
+
+
+def _tagged(dtype: DType) -> DType:
+    if dtype.subdtype:
+        return np.dtype((_tagged(dtype.subdtype[0]), dtype.subdtype[1]))
+    if dtype.names is None or dtype.fields is None:
+        return h5py.opaque_dtype(dtype) if dtype.kind in "MmU" else dtype
+    if marks(dtype).get("array"):
+        return dtype
+    fields = dtype.fields
+    return np.dtype(
+        {
+            "names": list(dtype.names),
+            "formats": [_tagged(fields[name][0]) for name in dtype.names],
+            "offsets": [fields[name][1] for name in dtype.names],
+            "itemsize": dtype.itemsize,
+        }
+    )
+
+
+def new_type(dtype: DType) -> H5:
+    is_array = marks(dtype).get("array")
+    return h5t.py_create(dtype[_ARRAY_FIELD] if is_array else dtype, logical=True)
+
+
+def same_dtype(first: DType, second: DType) -> bool:
+    return first == second and is_string(first) == is_string(second)
+
+
+def memory_type(file_type: H5, dtype: DType, writing: bool = False) -> H5:
+    """What h5py would use, but with no conversion wherever one would fail or lose something."""
+    kind = file_type.get_class()
+    if kind in (h5t.OPAQUE, h5t.BITFIELD, h5t.ENUM) and file_type.get_size() == dtype.itemsize:
+        return file_type
+    if kind == h5t.STRING and dtype.kind == "S":
+        # To make room for a terminator, the library would cut off the last character.
+        terminated = file_type.get_strpad() == h5t.STR_NULLTERM
+        return (
+            file_type if terminated and (writing or dtype.itemsize == 1) else h5t.py_create(dtype)
+        )
+    if kind == h5t.ARRAY and dtype.subdtype:
+        base, shape = dtype.subdtype
+        return h5t.array_create(memory_type(file_type.get_super(), base, writing), shape)
+    if kind == h5t.COMPOUND and dtype.names and dtype.fields:
+        compound = h5t.create(h5t.COMPOUND, dtype.itemsize)
+        for number, name in enumerate(dtype.names):
+            member = memory_type(file_type.get_member_type(number), dtype[name], writing)
+            compound.insert(file_type.get_member_name(number), dtype.fields[name][1], member)
+        return compound
+    return h5t.py_create(dtype)
+
+
+def is_plain(file_type: H5, dtype: DType) -> bool:
+    """Whether the stored bytes are NumPy's. Those of a 12-bit integer, say, are not."""
+    return not dtype.hasobject and bool(memory_type(file_type, dtype) == file_type)

@@ -1,0 +1,122 @@
+""".npy files."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from arraysplit_cli.errors import Refusal, list_text
+from arraysplit_cli.formats.base import Access, Array, Format, Store, warn_of_losses
+from arraysplit_cli.formats.file import File
+from arraysplit_cli.formats.flat import FlatArray, flat_bytes
+from arraysplit_cli.formats.npy_header import (
+    Header,
+    descr_of,
+    header_bytes,
+    parse_header,
+    read_header,
+)
+from arraysplit_cli.plan.box import Shape
+from arraysplit_cli.plan.contents import Contents, Storage, Variable, Warn
+from arraysplit_cli.plan.elements import dtype_text, marks, packed
+from arraysplit_cli.plan.layout import Layout, has_order
+
+
+class NpyStore(Store):
+    def __init__(self, path: str, access: Access) -> None:
+        self.file = File(path, os.O_RDONLY if access is Access.READ else os.O_RDWR)
+        try:
+            self.header = read_header(self.file, 0, self.file.size, path)
+        except BaseException:
+            self.close()
+            raise
+
+    def describe(self) -> Contents:
+        variable = describe_npy("", self.header, self.file.size, self.file.path)
+        extra = self.file.size - len(self.header.raw) - variable.nbytes
+        warnings = (
+            f"{self.file.path} has {extra:,} bytes after its array, which are left out. "
+            "If several arrays were saved to it, only the first is read.",
+        )
+        return Contents(
+            "npy", (variable,), warnings=warnings * (extra > 0 and not variable.problem)
+        )
+
+    def array(self, name: str) -> Array:
+        header = self.header
+        layout = Layout(header.dtype, header.order, flat=True)
+        return FlatArray(self.file, len(header.raw), header.shape, layout)
+
+    def close(self) -> None:
+        self.file.close()
+
+
+class Npy(Format):
+    def open(self, path: str, access: Access = Access.READ) -> Store:
+        return NpyStore(path, access)
+
+    def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
+        if len(arrays := wanted.arrays) != 1:
+            raise Refusal(
+                f"a .npy file holds one array, not {list_text([a.name for a in arrays])}. "
+                "Choose one with --dataset and --exclude, or use --format npz."
+            )
+        variable = replace(adapt_npy(arrays[0], warn), name="")
+        warn_of_losses(wanted, "npy", warn, bare=True)
+        return Contents("npy", (variable,))
+
+    def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
+        create_npy(path, contents.variables[0], shapes[0], sparse)
+
+
+def describe_npy(name: str, header: Header, size: int, where: str) -> Variable:
+    layout = Layout(header.dtype, header.order, flat=True)
+    problem = None
+    if header.dtype.hasobject:
+        problem = "holds pickled Python objects, which are never loaded. Save plain values instead."
+    elif size < (needed := len(header.raw) + flat_bytes(header.shape, layout)):
+        raise Refusal(
+            f"{where} is truncated: the shape {header.shape} needs {needed:,} bytes, "
+            f"and there are {size:,}."
+        )
+    native = {"format": "npy", "header": header.raw.decode("latin1")}
+    return Variable(
+        name, header.shape, layout, Storage(header.order), native=native, problem=problem
+    )
+
+
+def adapt_npy(variable: Variable, warn: Warn) -> Variable:
+    dtype = variable.dtype
+    if dtype.hasobject:
+        raise Refusal(
+            f"{variable.label} holds {dtype_text(dtype)} elements of no fixed size, which NumPy's "
+            "files can only pickle. Use --format hdf5 or zarr."
+        )
+    if marks(dtype).get("enum"):
+        warn(f"NumPy's files cannot hold the names of the enum of {variable.label}.")
+    try:
+        descr = descr_of(dtype)
+    except ValueError:  # The fields are out of order.
+        descr = descr_of(dtype := packed(dtype))
+    order = variable.storage.order
+    native = {"format": "npy", "descr": descr}
+    if raw := variable.native_to("npy").get("header"):
+        header = parse_header(raw.encode("latin1"))
+        if header.dtype == dtype:
+            native |= {"descr": header.descr, "header": raw}
+    layout = Layout(dtype, order if has_order(variable.shape) else "C", flat=True)
+    return Variable(variable.name, variable.shape, layout, Storage(order), native=native)
+
+
+def create_npy(path: str, variable: Variable, shape: Shape, sparse: bool) -> None:
+    raw = header_bytes(variable.native["descr"], shape, variable.layout.order)
+    if "header" in variable.native:
+        # The same array gets the same header, whichever NumPy wrote it.
+        earlier = parse_header(variable.native["header"].encode("latin1"))
+        if (earlier.shape, earlier.order) == (shape, variable.layout.order):
+            raw = earlier.raw
+    with File(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as file:
+        file.grow(len(raw) + flat_bytes(shape, variable.layout), sparse)
+        file.write(raw, 0)
+
+
+FORMAT = Npy()

@@ -1,0 +1,147 @@
+""".npz archives. One is written as a folder of .npy files, and packed when they are complete."""
+
+import hashlib
+import os
+import shutil
+import zipfile
+from collections.abc import Sequence
+from dataclasses import replace
+
+from arraysplit_cli.formats.archive import Archive
+from arraysplit_cli.formats.base import Access, Array, Format, Store, named, warn_of_losses
+from arraysplit_cli.formats.flat import FlatArray, SerialArray
+from arraysplit_cli.formats.npy import NpyStore, adapt_npy, create_npy, describe_npy
+from arraysplit_cli.formats.npy_header import read_header
+from arraysplit_cli.plan.box import Box, Shape
+from arraysplit_cli.plan.contents import Compression, Contents, Variable, Warn
+from arraysplit_cli.plan.layout import Values
+
+_COPY_BYTES = 2**20
+
+
+class NpzStore(Store):
+    def __init__(self, path: str) -> None:
+        self.path, self.archive = path, Archive(path)
+
+    def describe(self) -> Contents:
+        members = self.archive.members
+        variables = [self._open(name[:-4])[0] for name in members if name.endswith(".npy")]
+        extras = tuple(f"the member {name}" for name in members if not name.endswith(".npy"))
+        return Contents("npz", tuple(variables), template=self.path, extras=extras)
+
+    def array(self, name: str) -> Array:
+        if self.archive.is_stored(f"{name}.npy"):
+            self.archive.check(f"{name}.npy")
+        return self._open(name)[1]
+
+    def _open(self, name: str) -> tuple[Variable, Array]:
+        member = f"{name}.npy"
+        size, where = self.archive.members[member].file_size, self.archive.where(member)
+        data, offset = self.archive.open(member)
+        header = read_header(data, offset, size, where)
+        variable = describe_npy(name, header, size, where)
+        offset += len(header.raw)
+        if self.archive.is_stored(member):
+            return variable, FlatArray(self.archive.file, offset, header.shape, variable.layout)
+        layout = replace(variable.layout, flat=False)
+        storage = replace(variable.storage, compression=Compression("gzip"))
+        array = SerialArray(data, offset, header.shape, layout)
+        return replace(variable, layout=layout, storage=storage), array
+
+    def close(self) -> None:
+        self.archive.close()
+
+
+class _Unpacked(Store):
+    """Holds one member open at a time for each writer, however many there are."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def describe(self) -> Contents:
+        raise NotImplementedError
+
+    def array(self, name: str) -> Array:
+        return _UnpackedArray(_member_path(self.path, name))
+
+    def close(self) -> None:
+        return
+
+
+class _UnpackedArray(Array):
+    def __init__(self, path: str) -> None:
+        self.path = path
+        with NpyStore(path, Access.READ) as store:
+            self.shape, self.layout = store.header.shape, store.array("").layout
+
+    def write(self, box: Box, values: Values) -> None:
+        with NpyStore(self.path, Access.SOLE_WRITE) as store:
+            store.array("").write(box, values)
+
+    def move(self, box: Box, source: Array, source_box: Box) -> None:
+        with NpyStore(self.path, Access.SOLE_WRITE) as store:
+            store.array("").move(box, source, source_box)
+
+
+class Npz(Format):
+    def open(self, path: str, access: Access = Access.READ) -> Store:
+        return NpzStore(path) if access is Access.READ else _Unpacked(path)
+
+    def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
+        variables = []
+        for array in wanted.arrays:
+            compression = array.storage.compression
+            if compression.name != "none":
+                level = compression.level if compression.name == "gzip" else None
+                compression = Compression("gzip", level)
+            variable = adapt_npy(named(array), warn)
+            variables.append(
+                replace(variable, storage=replace(variable.storage, compression=compression))
+            )
+        warn_of_losses(wanted, "npz", warn, bare=True)
+        template = wanted.template if wanted.format == "npz" and wanted.extras else None
+        return Contents("npz", tuple(variables), template=template)
+
+    def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
+        os.mkdir(path)
+        for variable, shape in zip(contents.variables, shapes, strict=True):
+            create_npy(_member_path(path, variable.name), variable, shape, sparse)
+
+    def needs_sole_writer(self, contents: Contents) -> bool:
+        return True
+
+    def finish(self, path: str, contents: Contents) -> None:
+        packed = os.path.join(path, "packed")
+        with zipfile.ZipFile(packed, "x", strict_timestamps=False) as archive:
+            for variable in contents.variables:
+                compression = variable.storage.compression
+                method = zipfile.ZIP_STORED if compression.name == "none" else zipfile.ZIP_DEFLATED
+                archive.compression, archive.compresslevel = method, compression.level
+                member = _member_path(path, variable.name)
+                with (
+                    open(member, "rb") as source,
+                    archive.open(f"{variable.name}.npy", "w", force_zip64=True) as target,
+                ):
+                    shutil.copyfileobj(source, target, _COPY_BYTES)
+                os.unlink(member)
+            if contents.template:
+                _copy_other_members(contents.template, archive)
+        os.replace(packed, beside := f"{path}.packed")
+        os.rmdir(path)
+        os.replace(beside, path)
+
+
+def _copy_other_members(template: str, archive: zipfile.ZipFile) -> None:
+    with zipfile.ZipFile(template) as original:
+        for info in original.infolist():
+            if not info.filename.endswith(".npy"):
+                with original.open(info) as source, archive.open(info, "w") as target:
+                    shutil.copyfileobj(source, target, _COPY_BYTES)
+
+
+def _member_path(folder: str, name: str) -> str:
+    """A member's name may be no valid file name."""
+    return os.path.join(folder, hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest())
+
+
+FORMAT = Npz()

@@ -1,0 +1,137 @@
+"""Where an array's stored chunks lie: each in an object, or many in a shard."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+
+import google_crc32c
+import numpy as np
+
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.formats.chunked import Stored
+from arraysplit_cli.formats.codecs import MAX_STRING_CHUNK_BYTES
+from arraysplit_cli.formats.zarr.metadata import Metadata
+from arraysplit_cli.formats.zarr.objects import Folder, Objects
+from arraysplit_cli.plan.box import Box, Shape, cell
+from arraysplit_cli.plan.contents import child_of
+from arraysplit_cli.plan.elements import from_bytes
+from arraysplit_cli.plan.layout import Values
+
+_ABSENT = 2**64 - 1
+_MAX_INDEX_BYTES = 2**26
+
+
+class LooseChunks:
+    def __init__(self, objects: Objects, path: str, metadata: Metadata) -> None:
+        self.objects, self.path, self.metadata = objects, path, metadata
+        nbytes = prod(metadata.chunk) * metadata.dtype.itemsize
+        # Some filters widen elements, and a nested shard adds 16 bytes to each of its chunks.
+        self.most = MAX_STRING_CHUNK_BYTES if metadata.dtype.hasobject else 32 * nbytes + 2**16
+
+    def key(self, index: Shape) -> str:
+        return child_of(self.path, self.metadata.key(index))
+
+    def name(self, index: Shape) -> str:
+        return f"the chunk {self.objects.where(self.key(index))}"
+
+    def get(self, index: Shape) -> Stored | None:
+        data = self.objects.read(self.key(index), self.most)
+        if data is not None and not data:
+            raise Refusal(f"{self.name(index)} is corrupt: it is empty.")
+        return None if data is None else Stored(data)
+
+    def put(self, index: Shape, stored: Stored | None) -> None:
+        assert isinstance(self.objects, Folder)
+        if stored is not None:
+            self.objects.write(self.key(index), stored.data)
+
+
+@dataclass
+class _GrowingShard:
+    index: Values
+    awaited: int
+    end: int
+
+
+class ShardedChunks(LooseChunks):
+    """Shards are read and written a chunk at a time, so their size costs no memory.
+
+    One thread puts all chunks of a shard; the last one writes the index.
+    """
+
+    def __init__(self, objects: Objects, path: str, metadata: Metadata) -> None:
+        super().__init__(objects, path, metadata)
+        assert metadata.sharding is not None
+        self.counts = tuple(s // c for s, c in zip(metadata.grid, metadata.chunk, strict=True))
+        self.checked = len(metadata.sharding["index_codecs"]) > 1
+        self.index_first = metadata.sharding.get("index_location") == "start"
+        self.index_bytes = 16 * prod(self.counts) + 4 * self.checked
+        if self.index_bytes > _MAX_INDEX_BYTES:
+            raise Refusal(
+                f"a shard of {prod(self.counts):,} chunks is past the limit of "
+                f"{_MAX_INDEX_BYTES // 16:,}."
+            )
+        cached = max(min(256, 2**22 // self.index_bytes), 2)
+        self._index = lru_cache(maxsize=cached)(self._read_index)
+        self._growing: dict[Shape, _GrowingShard] = {}
+
+    def _locate(self, index: Shape) -> tuple[Shape, Shape]:
+        pairs = list(map(divmod, index, self.counts))
+        return tuple([pair[0] for pair in pairs]), tuple([pair[1] for pair in pairs])
+
+    def name(self, index: Shape) -> str:
+        shard, place = self._locate(index)
+        return f"chunk {place} of the shard {self.objects.where(self.key(shard))}"
+
+    def get(self, index: Shape) -> Stored | None:
+        shard, place = self._locate(index)
+        if (table := self._index(shard)) is None:
+            return None
+        start, count = table[place].tolist()
+        if start == count == _ABSENT:
+            return None
+        if not 0 < count <= self.most or start >= 2**62:
+            raise Refusal(f"{self.name(index)} is corrupt: it claims {count:,} bytes at {start:,}.")
+        return Stored(self.objects.read_range(self.key(shard), start, count))
+
+    def _read_index(self, shard: Shape) -> Values | None:
+        key = self.key(shard)
+        if (size := self.objects.size(key)) is None:
+            return None
+        if size < self.index_bytes:
+            raise Refusal(f"the shard {self.objects.where(key)} is truncated: it has {size} bytes.")
+        start = 0 if self.index_first else size - self.index_bytes
+        data = bytes(self.objects.read_range(key, start, self.index_bytes))
+        if self.checked and _with_checksum(data[:-4]) != data:
+            raise Refusal(f"the shard {self.objects.where(key)} is corrupt: its index is damaged.")
+        return from_bytes(data, np.dtype("<u8"), (*self.counts, 2))
+
+    def put(self, index: Shape, stored: Stored | None) -> None:
+        assert isinstance(self.objects, Folder)
+        shard, place = self._locate(index)
+        growing = self._growing.get(shard) or self._begin(shard)
+        if stored is not None:
+            self.objects.write(self.key(shard), stored.data, growing.end, last=False)
+            growing.index[place] = growing.end, len(stored.data)
+            growing.end += len(stored.data)
+        growing.awaited -= 1
+        if not growing.awaited:
+            del self._growing[shard]
+            if (growing.index != _ABSENT).any():
+                data = growing.index.tobytes()
+                data = _with_checksum(data) if self.checked else data
+                offset = 0 if self.index_first else growing.end
+                self.objects.write(self.key(shard), data, offset, last=not self.index_first)
+
+    def _begin(self, shard: Shape) -> _GrowingShard:
+        box = cell(shard, self.metadata.grid).meet(Box.of(self.metadata.shape))
+        growing = self._growing[shard] = _GrowingShard(
+            np.full((*self.counts, 2), _ABSENT, "<u8"),
+            awaited=prod(map(len, box.cell_ranges(self.metadata.chunk))),
+            end=self.index_bytes if self.index_first else 0,
+        )
+        return growing
+
+
+def _with_checksum(data: bytes) -> bytes:
+    return data + int(google_crc32c.value(data)).to_bytes(4, "little")

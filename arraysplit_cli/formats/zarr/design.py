@@ -1,0 +1,192 @@
+"""The metadata of a new array: the source's own where it still fits, else the nearest."""
+
+from dataclasses import replace
+from typing import Any
+
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.formats.zarr import types
+from arraysplit_cli.formats.zarr.attributes import (
+    DIMENSIONS,
+    FILL,
+    encoded_fill,
+    fill_attribute,
+    to_json,
+)
+from arraysplit_cli.formats.zarr.metadata import (
+    BLOSC_SHUFFLES,
+    Document,
+    Metadata,
+    codec_entry,
+    is_lossy,
+)
+from arraysplit_cli.plan.contents import Compression, Variable, Warn, base_of
+from arraysplit_cli.plan.elements import TEXT, dtype_text, is_string, is_text, marks, packed
+from arraysplit_cli.plan.layout import DType
+
+_LITTLE = {"name": "bytes", "configuration": {"endian": "little"}}
+
+
+def design(variable: Variable, version: int, in_group: bool, warn: Warn) -> Variable:
+    native = variable.native_to("zarr")
+    earlier = Metadata(native["document"]) if native else None
+    if earlier and (earlier.version != version or earlier.dtype != variable.dtype):
+        earlier = None
+    dtype = earlier.dtype if earlier else _stored_dtype(variable, version, warn)
+    document = dict(earlier.document) if earlier else _new_document(variable, dtype, version)
+    _set_storage(document, variable, dtype, earlier)
+
+    dims = [dim and base_of(dim) for dim in variable.dims]
+    attributes = dict(variable.attributes)
+    conventions = dict(native["conventions"]) if earlier else {}
+    if earlier:
+        attributes.pop(FILL, None)
+    elif any(dims) or (in_group and not variable.shape):
+        fill = fill_attribute(attributes, dtype)
+        if version == 2:
+            # xarray masks whatever equals a Zarr 2 fill value, so only `_FillValue` may be one.
+            conventions[DIMENSIONS] = dims
+            document["fill_value"] = None
+        if fill is not None:
+            del attributes[FILL]
+            if version == 2:
+                document["fill_value"] = types.fill_to_json(fill.tobytes(), dtype)
+            else:
+                conventions[FILL] = encoded_fill(fill)
+    if DIMENSIONS in conventions:
+        conventions[DIMENSIONS] = [
+            (variable.dim(axis) and dims[axis]) or f"dim_{axis}"
+            for axis in range(len(variable.shape))
+        ]
+    if version == 3 and (any(dims) or document.get("dimension_names")):
+        document["dimension_names"] = dims or [None] * len(variable.shape)
+
+    metadata = Metadata(document)
+    return replace(
+        variable,
+        layout=metadata.layout,
+        storage=metadata.storage,
+        attributes=to_json(attributes, variable.label, warn) | conventions,
+        native={"format": "zarr", "document": document},
+    )
+
+
+def _stored_dtype(variable: Variable, version: int, warn: Warn) -> DType:
+    dtype = variable.dtype
+    if is_string(dtype):
+        return dtype if variable.native_to("zarr") else TEXT
+    reason = (
+        "only strings can vary in length" if dtype.kind == "O" else types.obstacle(dtype, version)
+    )
+    if reason:
+        raise Refusal(f"{variable.label} of type {dtype_text(dtype)} cannot be stored: {reason}.")
+    if marks(dtype).get("enum"):
+        warn(f"Zarr cannot hold the names of the enum of {variable.label}.")
+    if packed(dtype).itemsize != dtype.itemsize:
+        warn(f"Zarr cannot hold the padding between the fields of {variable.label}.")
+    return packed(dtype)
+
+
+def _new_document(variable: Variable, dtype: DType, version: int) -> Document:
+    fill = variable.fill if dtype == variable.dtype else None
+    if version == 2:
+        return {
+            "zarr_format": 2,
+            "dtype": types.dtype_to_v2(dtype),
+            "fill_value": None if fill is None else types.fill_to_json(fill, dtype),
+            "dimension_separator": ".",
+        }
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "data_type": types.dtype_to_v3(dtype),
+        "fill_value": types.fill_to_json(fill, dtype),
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+    }
+
+
+def _set_storage(
+    document: Document, variable: Variable, dtype: DType, earlier: Metadata | None
+) -> None:
+    storage, version = variable.storage, document["zarr_format"]
+    chunks = list(storage.chunks or ())
+    document["shape"] = list(variable.shape)
+    codecs = _kept_codecs(variable, earlier) if earlier else None
+    if codecs is None:
+        codecs = _layout_codecs(variable, dtype, version)
+        codecs += _compressors(storage.compression, dtype, version)
+    if version == 2:
+        if not earlier or codecs != earlier.codecs:
+            compressed = storage.compression.name != "none"
+            document["filters"] = codecs[: len(codecs) - compressed] or None
+            document["compressor"] = codecs[-1] if compressed else None
+        return document.update(chunks=chunks, order=storage.order)
+    if storage.shards:
+        sharding = (earlier and earlier.sharding) or {
+            "index_codecs": [_LITTLE, {"name": "crc32c"}],
+            "index_location": "end",
+        }
+        sharding = sharding | {"chunk_shape": chunks, "codecs": codecs}
+        codecs = [{"name": "sharding_indexed", "configuration": sharding}]
+    grid = {"name": "regular", "configuration": {"chunk_shape": list(storage.shards or chunks)}}
+    return document.update(chunk_grid=grid, codecs=codecs)
+
+
+def _kept_codecs(variable: Variable, earlier: Metadata) -> list[Any] | None:
+    storage = variable.storage
+    if (storage.compression, storage.order) != (earlier.storage.compression, earlier.storage.order):
+        return None
+    names = [name for name, _ in earlier.entries]
+    if variable.axes is not None and "transpose" in names:
+        return None
+    if "sharding_indexed" in names and (storage.chunks != earlier.chunk or variable.axes):
+        return None
+    if not storage.lossy and any(is_lossy(codec_entry(c), earlier.dtype) for c in earlier.codecs):
+        return None
+    return list(earlier.codecs)
+
+
+def _layout_codecs(variable: Variable, dtype: DType, version: int) -> list[Any]:
+    strings = "vlen-utf8" if is_text(dtype) else "vlen-bytes"
+    if version == 2:
+        return [{"id": strings}] if dtype.hasobject else []
+    codecs: list[Any] = []
+    if variable.storage.order == "F" and len(variable.shape) > 1:
+        order = list(reversed(range(len(variable.shape))))
+        codecs.append({"name": "transpose", "configuration": {"order": order}})
+    if dtype.hasobject:
+        return [*codecs, {"name": strings, "configuration": {}}]
+    endian = "big" if dtype.str[0] == ">" else "little"
+    return [*codecs, {"name": "bytes", "configuration": {"endian": endian}}]
+
+
+def _compressors(compression: Compression, dtype: DType, version: int) -> list[Any]:
+    """Only codecs that other implementations read too: so no shuffle outside Blosc."""
+    name, _, inner = compression.name.partition("-")
+    level = compression.level
+    settings: dict[str, Any]
+    if name in ("lz4", "lzf", "bitshuffle", "blosc2") and (name, version) != ("lz4", 2):
+        name, inner, level = "blosc", "lz4", None
+    if name == "none":
+        settings = {}
+    elif name == "blosc":
+        shuffle = int(compression.shuffle)
+        settings = {
+            "cname": inner if inner in ("blosclz", "lz4hc", "zlib", "zstd") else "lz4",
+            "clevel": 5 if level is None else level,
+            "shuffle": shuffle if version == 2 else BLOSC_SHUFFLES[shuffle],
+            "blocksize": 0,
+        } | ({"typesize": 1 if dtype.hasobject else dtype.itemsize} if version == 3 else {})
+    elif name == "gzip":
+        settings = {"level": 4 if level is None else level}
+    elif name == "lz4":
+        settings = {"acceleration": 1}
+    elif name == "bzip2":
+        name, settings = "bz2" if version == 2 else "numcodecs.bz2", {"level": level or 9}
+    else:
+        name, settings = "zstd", {"level": (name == "zstd" and level) or 0}
+        settings |= {"checksum": False} if version == 3 else {}
+    if version == 2:
+        codecs = [{"id": name, **settings}] * (name != "none")
+        return [{"id": "fletcher32"}] * compression.checksum + codecs
+    codecs = [{"name": name, "configuration": settings}] * (name != "none")
+    return codecs + [{"name": "crc32c"}] * compression.checksum

@@ -1,0 +1,136 @@
+"""Making Zarr stores, and telling a lost chunk from one that was never stored."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import Any
+
+from arraysplit_cli.errors import UsageError
+from arraysplit_cli.formats.base import Access, Format, Store, warn_of_losses
+from arraysplit_cli.formats.zarr.attributes import to_json
+from arraysplit_cli.formats.zarr.design import design
+from arraysplit_cli.formats.zarr.metadata import Document, Metadata
+from arraysplit_cli.formats.zarr.objects import Folder, Objects
+from arraysplit_cli.formats.zarr.store import ZarrStore
+from arraysplit_cli.plan.box import Box, Shape
+from arraysplit_cli.plan.contents import Attributes, Contents, Warn, ancestors, child_of
+from arraysplit_cli.plan.ranges import Ranges
+
+
+class Zarr(Format):
+    def open(self, path: str, access: Access = Access.READ) -> Store:
+        return ZarrStore(path)
+
+    def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
+        version = wanted.version or 3
+        arrays = wanted.arrays
+        if version == 2 and any(array.storage.shards for array in arrays):
+            raise UsageError("Zarr 2 has no shards. Use --zarr-format 3, or --shards none.")
+        groups: dict[str, Attributes] = {g: {} for a in arrays for g in reversed(ancestors(a.name))}
+        if groups:
+            groups |= {g: to_json(a, f"the group /{g}", warn) for g, a in wanted.groups.items()}
+        for name in (*groups, *(array.name for array in arrays)):
+            if name and {"", ".", "..", "zarr.json"} & set(name.split("/")):
+                raise UsageError(f"Zarr cannot hold the name {name}. Leave it out with --exclude.")
+        for_xarray = any(any(array.dims) for array in arrays)
+        variables = tuple(design(a, version, for_xarray and bool(groups), warn) for a in arrays)
+        warn_of_losses(wanted, "zarr", warn, bare=False)
+        consolidated = wanted.native["consolidated"] if wanted.format == "zarr" else for_xarray
+        return Contents("zarr", variables, groups, version, native={"consolidated": consolidated})
+
+    def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
+        nodes: dict[str, tuple[Document, Attributes]] = {}
+        for name, attributes in contents.groups.items():
+            kind = {"node_type": "group"} if contents.version == 3 else {}
+            nodes[name] = {"zarr_format": contents.version} | kind, attributes
+        for variable, shape in zip(contents.variables, shapes, strict=True):
+            nodes[variable.name] = (
+                variable.native["document"] | {"shape": shape},
+                variable.attributes,
+            )
+        consolidate = bool(contents.groups) and contents.native["consolidated"]
+        os.mkdir(path)
+        for key, document in (_v3 if contents.version == 3 else _v2)(nodes, consolidate).items():
+            Folder(path).write(key, (json.dumps(document, indent=2) + "\n").encode())
+
+    def inventory(self, path: str) -> Any:
+        with ZarrStore(path) as store:
+            return {
+                name: {
+                    "metadata": _stamp(store.objects, name, metadata),
+                    "objects": Ranges.of(_present(store.objects, name, metadata)).to_json(),
+                }
+                for name, metadata in _arrays(store)
+            }
+
+    def losses(self, path: str, inventory: Any) -> Iterator[str]:
+        with ZarrStore(path) as store:
+            for name, metadata in _arrays(store):
+                record = inventory.get(name)
+                # An array that another program has rewritten leaves out chunks of its own choice.
+                if record and record["metadata"] == _stamp(store.objects, name, metadata):
+                    present = Ranges.of(_present(store.objects, name, metadata))
+                    for number in Ranges(record["objects"]):
+                        if number not in present:
+                            yield child_of(name, metadata.key(_index(number, metadata)))
+
+
+def _v2(nodes: dict[str, tuple[Document, Attributes]], consolidate: bool) -> dict[str, Any]:
+    documents: dict[str, Any] = {}
+    for name, (document, attributes) in nodes.items():
+        documents[child_of(name, ".zarray" if "shape" in document else ".zgroup")] = document
+        documents[child_of(name, ".zattrs")] = attributes
+    if consolidate:
+        documents[".zmetadata"] = {"metadata": dict(documents), "zarr_consolidated_format": 1}
+    return documents
+
+
+def _v3(nodes: dict[str, tuple[Document, Attributes]], consolidate: bool) -> dict[str, Any]:
+    documents = {
+        name: node | {"attributes": attributes} for name, (node, attributes) in nodes.items()
+    }
+    if consolidate:
+        members = {name: document for name, document in documents.items() if name}
+        inline = {"kind": "inline", "must_understand": False, "metadata": members}
+        documents[""]["consolidated_metadata"] = inline
+    return {child_of(name, "zarr.json"): document for name, document in documents.items()}
+
+
+def _arrays(store: ZarrStore) -> Iterator[tuple[str, Metadata]]:
+    for name, document in store.nodes():
+        if document and "shape" in document:
+            yield name, store.metadata(name, document)
+
+
+def _stamp(objects: Objects, name: str, metadata: Metadata) -> int:
+    key = child_of(name, "zarr.json" if metadata.version == 3 else ".zarray")
+    return zlib.crc32(objects.read(key, 2**63) or b"")
+
+
+def _counts(metadata: Metadata) -> list[int]:
+    return list(map(len, Box.of(metadata.shape).cell_ranges(metadata.grid)))
+
+
+def _index(number: int, metadata: Metadata) -> Shape:
+    counts = _counts(metadata)
+    return tuple(number // prod(counts[axis + 1 :]) % max(n, 1) for axis, n in enumerate(counts))
+
+
+def _present(objects: Objects, name: str, metadata: Metadata) -> Iterator[int]:
+    """The row-major numbers of the array's stored objects."""
+    counts = _counts(metadata)
+    pending = [""]
+    while pending:
+        folder = pending.pop()
+        for entry, is_folder in objects.children(child_of(name, folder).rstrip("/")):
+            key = child_of(folder, entry)
+            steps = key.split(metadata.separator)[bool(metadata.prefix) :][: len(counts)]
+            if is_folder:
+                pending.append(key)
+            elif (
+                all(map(str.isdecimal, steps))
+                and metadata.key(index := tuple(map(int, steps))) == key
+            ):
+                yield sum(i * prod(counts[axis + 1 :]) for axis, i in enumerate(index))

@@ -1,0 +1,212 @@
+"""An array's metadata document, of either version, and how its chunks are encoded."""
+
+import json
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from arraysplit_cli.formats import codecs
+from arraysplit_cli.formats.chunked import Codec
+from arraysplit_cli.formats.zarr import types
+from arraysplit_cli.plan.box import Shape
+from arraysplit_cli.plan.contents import Compression, Storage
+from arraysplit_cli.plan.elements import BYTE_STRINGS, TEXT
+from arraysplit_cli.plan.layout import DType, Layout, Order
+
+Document = dict[str, Any]
+Entry = tuple[str, dict[str, Any]]
+"""A codec's name, without the prefix "numcodecs.", and its settings."""
+
+BLOSC_SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
+_COMPRESSORS = {"gzip": "gzip", "zlib": "gzip", "bz2": "bzip2"} | {
+    name: name for name in ("zstd", "blosc", "lz4", "lzma", "zfpy", "pcodec")
+}
+_CHECKSUMS = ("crc32c", "crc32", "adler32", "fletcher32", "jenkins_lookup3")
+_STRING_CODECS = {"vlen-utf8": TEXT, "vlen-bytes": BYTE_STRINGS}
+_LOSSLESS = {*_COMPRESSORS, *_CHECKSUMS, *_STRING_CODECS} - {"zfpy"} | {
+    "bytes", "transpose", "shuffle", "packbits", "base64", "sharding_indexed",
+}  # fmt: skip
+
+
+class Metadata:
+    """Raises LookupError, TypeError or ValueError if the document is damaged or unsupported."""
+
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.version: int = document["zarr_format"]
+        self.shape = _lengths(document["shape"], 0)
+        self.sharding: dict[str, Any] | None = None
+        if self.version == 2:
+            self.grid = self.chunk = self._grid(document["chunks"])
+            self.codecs = [
+                *(document.get("filters") or []),
+                *filter(None, [document["compressor"]]),
+            ]
+            self.prefix, self.separator = "", document.get("dimension_separator") or "."
+        else:
+            self._read_v3(document)
+        self.entries = [codec_entry(codec) for codec in self.codecs]
+        if "pickle" in _all_names(self.entries):
+            raise ValueError("it holds pickled Python objects, which are never loaded")
+        self.dtype = self._dtype()
+        self.fill = types.fill_from_json(document.get("fill_value"), self.dtype)
+
+    def _read_v3(self, document: Document) -> None:
+        kind, grid = types.named_entry(document["chunk_grid"])
+        if kind != "regular" or document.get("storage_transformers"):
+            raise ValueError("only regular chunk grids without storage transformers are supported")
+        self.grid = self.chunk = self._grid(grid["chunk_shape"])
+        keys, settings = types.named_entry(document["chunk_key_encoding"])
+        self.prefix = {"default": "c", "v2": ""}[keys]
+        self.separator = settings.get("separator", "/" if self.prefix else ".")
+        self.codecs = document["codecs"]
+        name, sharding = codec_entry(self.codecs[0])
+        if name == "sharding_indexed" and len(self.codecs) == 1 and _has_plain_index(sharding):
+            self.sharding, self.codecs = sharding, sharding["codecs"]
+            self.chunk = self._grid(sharding["chunk_shape"])
+            if any(shard % chunk for shard, chunk in zip(self.grid, self.chunk, strict=True)):
+                raise ValueError(f"shards of {self.grid} are no multiple of chunks of {self.chunk}")
+
+    def _grid(self, lengths: Any) -> Shape:
+        # zarr 3.1 gives an empty axis chunks of length 0.
+        grid = zip(_lengths(lengths, 0), self.shape, strict=True)
+        return _lengths([n or int(not length) for n, length in grid], 1)
+
+    def _dtype(self) -> DType:
+        settings = dict(self.entries)
+        if self.version == 3:
+            dtype = types.dtype_from_v3(self.document["data_type"])
+            return (
+                dtype.newbyteorder(">")
+                if settings.get("bytes", {}).get("endian") == "big"
+                else dtype
+            )
+        dtype = types.dtype_from_v2(self.document["dtype"])
+        if not dtype.hasobject:
+            return dtype
+        if strings := _STRING_CODECS.keys() & settings:
+            return _STRING_CODECS[strings.pop()]
+        raise ValueError("it holds Python objects that are not strings")
+
+    def key(self, index: Shape) -> str:
+        steps = [self.prefix] * bool(self.prefix) + [str(i) for i in index]
+        return str(self.separator.join(steps)) or "0"
+
+    @cached_property
+    def axes(self) -> Shape:
+        """The order in which a chunk's axes are laid out."""
+        axes = tuple(range(len(self.shape)))
+        if self.document.get("order") == "F":
+            return axes[::-1]
+        for name, settings in self.entries:
+            if name == "transpose":
+                order = {"C": range(len(axes)), "F": range(len(axes))[::-1]}.get(
+                    str(settings["order"])
+                )
+                axes = tuple(axes[axis] for axis in order or settings["order"])
+        return axes
+
+    @cached_property
+    def storage(self) -> Storage:
+        names = [name for name, _ in self.entries]
+        name, settings = next((e for e in self.entries if e[0] in _COMPRESSORS), ("none", {}))
+        shuffle = "shuffle" in names or settings.get("shuffle", 0) not in (0, "noshuffle")
+        compression = Compression(
+            f"blosc-{settings.get('cname', 'lz4')}"
+            if name == "blosc"
+            else _COMPRESSORS.get(name, name),
+            settings.get("level", settings.get("clevel")),
+            shuffle,
+            checksum=any(name in _CHECKSUMS for name in names) or bool(settings.get("checksum")),
+        )
+        reversed_axes = tuple(range(len(self.shape)))[::-1]
+        order: Order = "F" if len(self.shape) > 1 and self.axes == reversed_axes else "C"
+        lossy = any(is_lossy(entry, self.dtype) for entry in self.entries)
+        shards = self.grid if self.sharding else None
+        return Storage(order, self.chunk, shards, compression, lossy=lossy)
+
+    @cached_property
+    def layout(self) -> Layout:
+        turned = self.axes if self.axes != tuple(sorted(self.axes)) else None
+        blank = self.fill if any(self.fill or b"") else None
+        encoding = (
+            self.version,
+            self.dtype,
+            json.dumps(self.entries, sort_keys=True),
+            turned,
+            blank,
+        )
+        return Layout(self.dtype, "C", False, self.chunk, self.storage.shards, encoding)
+
+    @cached_property
+    def _steps(self) -> list[codecs.Step] | None:
+        """None if some codec is not among the common ones."""
+        layouts = ("bytes", "transpose", *_STRING_CODECS)
+        steps = [_step(*entry, self.dtype) for entry in self.entries if entry[0] not in layouts]
+        return None if None in steps else [step for step in steps if step]
+
+    def codec(self) -> Codec:
+        if self._steps is None:
+            from arraysplit_cli.formats.zarr.library import LibraryCodec
+
+            return LibraryCodec(self)
+        pipeline = codecs.StringPipeline if self.dtype.hasobject else codecs.Pipeline
+        return pipeline(self.dtype, self.chunk, self._steps, self.axes)
+
+
+def codec_entry(codec: Any) -> Entry:
+    if isinstance(codec, dict) and "id" in codec:
+        return codec["id"], codec
+    name, settings = types.named_entry(codec)
+    return name.removeprefix("numcodecs."), settings
+
+
+def is_lossy(entry: Entry, dtype: DType) -> bool:
+    """Unknown codecs count as lossy."""
+    name, settings = entry
+    if name == "sharding_indexed":
+        return any(is_lossy(codec_entry(codec), dtype) for codec in settings["codecs"])
+    if name == "delta" and dtype.kind in "iu":
+        return np.dtype(settings.get("astype") or dtype).itemsize < dtype.itemsize
+    return name not in _LOSSLESS
+
+
+def _step(name: str, settings: dict[str, Any], dtype: DType) -> codecs.Step | None:
+    match name:
+        case "gzip" | "zlib":
+            return codecs.Deflate(settings.get("level", 1), gzip=name == "gzip")
+        case "zstd":
+            return codecs.Zstd(settings.get("level", 0), bool(settings.get("checksum")))
+        case "blosc":
+            shuffle = settings.get("shuffle", 1)
+            size = settings.get("typesize") or (1 if dtype.hasobject else dtype.itemsize)
+            return codecs.Blosc(
+                settings.get("cname", "lz4"),
+                settings.get("clevel", 5),
+                BLOSC_SHUFFLES.index(shuffle) if isinstance(shuffle, str) else shuffle,
+                size,
+                settings.get("blocksize", 0),
+            )
+        case "shuffle" if settings.get("elementsize", 4) > 0:
+            return codecs.Shuffle(settings.get("elementsize", 4))
+        case "crc32c" | "fletcher32" if settings.get("location") in (None, "end"):
+            return codecs.Checksum(name)
+    return None
+
+
+def _all_names(entries: list[Entry]) -> set[str]:
+    nested = [codec_entry(codec) for _, settings in entries for codec in settings.get("codecs", ())]
+    return {name for name, _ in entries} | (_all_names(nested) if nested else set())
+
+
+def _has_plain_index(sharding: dict[str, Any]) -> bool:
+    first, *rest = map(codec_entry, sharding["index_codecs"])
+    little = first[0] == "bytes" and first[1].get("endian", "little") == "little"
+    return little and [name for name, _ in rest] in ([], ["crc32c"])
+
+
+def _lengths(numbers: Any, least: int) -> Shape:
+    if not all(type(n) is int and least <= n < 2**63 for n in numbers):
+        raise ValueError(f"{numbers} is no shape")
+    return tuple(numbers)

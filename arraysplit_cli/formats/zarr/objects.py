@@ -1,0 +1,145 @@
+"""The two places in which a store's objects are found by key."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from arraysplit_cli.errors import Refusal, system_refusal
+from arraysplit_cli.formats import ZARR_MARKERS
+from arraysplit_cli.formats.file import File, read_bytes
+
+
+class Objects:
+    path: str
+
+    def size(self, key: str) -> int | None:
+        raise NotImplementedError
+
+    def read(self, key: str, most: int) -> bytearray | None:
+        """A whole object, or None if there is none."""
+        raise NotImplementedError
+
+    def read_range(self, key: str, start: int, count: int) -> bytearray:
+        raise NotImplementedError
+
+    def children(self, key: str) -> Iterator[tuple[str, bool]]:
+        """The names below `key`, and whether each has names below it."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        return
+
+    def where(self, key: str) -> str:
+        return f"{self.path}/{key}"
+
+    def _check_size(self, key: str, size: int, most: int) -> None:
+        if size > most:
+            raise Refusal(f"{self.where(key)} has {size:,} bytes, where {most:,} is the most.")
+
+
+class Folder(Objects):
+    def __init__(self, path: str) -> None:
+        self.path = path.rstrip("/")
+
+    def size(self, key: str) -> int | None:
+        file = self._open(key)
+        if file is None:
+            return None
+        with file:
+            return file.size
+
+    def read(self, key: str, most: int) -> bytearray | None:
+        file = self._open(key)
+        if file is None:
+            return None
+        with file:
+            self._check_size(key, file.size, most)
+            return read_bytes(file, 0, file.size)
+
+    def read_range(self, key: str, start: int, count: int) -> bytearray:
+        with File(self.where(key)) as file:
+            return read_bytes(file, start, count)
+
+    def _open(self, key: str) -> File | None:
+        try:
+            return File(self.where(key))
+        except OSError as error:
+            # A dangling link, as git-annex leaves, is data that is elsewhere: not fill.
+            if isinstance(error, FileNotFoundError) and not os.path.islink(self.where(key)):
+                return None
+            raise system_refusal(error, self.where(key), "read") from error
+
+    def children(self, key: str) -> Iterator[tuple[str, bool]]:
+        with os.scandir(self.where(key)) as entries:
+            yield from ((entry.name, entry.is_dir()) for entry in entries)
+
+    def write(self, key: str, data: Any, offset: int = 0, last: bool = True) -> None:
+        """The file is cut to size afterwards, not emptied first, so that a task which runs twice
+        at once writes the same bytes and does no harm."""
+        try:
+            file = File(self.where(key), os.O_WRONLY | os.O_CREAT)
+        except FileNotFoundError:
+            self._make_parents(key)
+            file = File(self.where(key), os.O_WRONLY | os.O_CREAT)
+        with file:
+            file.write(data, offset)
+            if last and file.size > offset + len(data):
+                os.ftruncate(file.fd, offset + len(data))
+
+    def _make_parents(self, key: str) -> None:
+        path = self.path
+        for name in key.split("/")[:-1]:
+            with suppress(FileExistsError):
+                os.mkdir(path := f"{path}/{name}")
+
+
+class Zipped(Objects):
+    def __init__(self, path: str) -> None:
+        from arraysplit_cli.formats.archive import Archive
+
+        self.path, self.archive = path, Archive(path)
+        self._member = lru_cache(maxsize=8)(self.archive.open)
+        markers = [n for n in self.archive.members if os.path.basename(n) in ZARR_MARKERS]
+        depth = min(name.count("/") for name in markers)
+        # Zipping a store's folder puts its name in front of every key.
+        roots = {name[: name.rfind("/") + 1] for name in markers if name.count("/") == depth}
+        if len(roots) > 1:
+            raise Refusal(f"{path} holds {len(roots)} Zarr stores. Unpack it and choose one.")
+        self.root = roots.pop()
+        self.tree: dict[str, dict[str, bool]] = {}
+        for name in self.archive.members:
+            if name.startswith(self.root):
+                steps = name.removeprefix(self.root).split("/")
+                for level, step in enumerate(steps):
+                    self.tree.setdefault("/".join(steps[:level]), {})[step] = level + 1 < len(steps)
+
+    def size(self, key: str) -> int | None:
+        info = self.archive.members.get(self.root + key)
+        return None if info is None else info.file_size
+
+    def read(self, key: str, most: int) -> bytearray | None:
+        import deflate
+
+        if (size := self.size(key)) is None:
+            return None
+        self._check_size(key, size, most)
+        data = self.read_range(key, 0, size)
+        self.archive.compare(self.root + key, deflate.crc32(data))
+        return data
+
+    def read_range(self, key: str, start: int, count: int) -> bytearray:
+        data, offset = self._member(self.root + key)
+        return read_bytes(data, offset + start, count)
+
+    def children(self, key: str) -> Iterator[tuple[str, bool]]:
+        names = self.tree.get(key, {}).items()
+        return (entry for entry in names if entry[0] not in ("", ".", ".."))
+
+    def close(self) -> None:
+        self.archive.close()
+
+
+def open_objects(path: str) -> Objects:
+    return Folder(path) if os.path.isdir(path) else Zipped(path)

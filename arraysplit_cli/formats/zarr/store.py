@@ -1,0 +1,129 @@
+"""An open Zarr store. Consolidated metadata may be stale, so it is never read."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from arraysplit_cli.errors import Refusal, list_text
+from arraysplit_cli.formats import ZARR_MARKERS
+from arraysplit_cli.formats.base import MAX_DEPTH, MAX_HEADER_BYTES, Array, Store
+from arraysplit_cli.formats.chunked import CodedArray
+from arraysplit_cli.formats.zarr.attributes import DIMENSIONS, FILL, read_conventions
+from arraysplit_cli.formats.zarr.chunks import LooseChunks, ShardedChunks
+from arraysplit_cli.formats.zarr.metadata import Document, Metadata
+from arraysplit_cli.formats.zarr.objects import open_objects
+from arraysplit_cli.formats.zarr.types import blank_element
+from arraysplit_cli.plan.contents import Attributes, Contents, Variable, child_of
+from arraysplit_cli.plan.layout import Layout
+
+METADATA_NAMES = (*ZARR_MARKERS, ".zattrs", ".zmetadata")
+_DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+class ZarrStore(Store):
+    def __init__(self, path: str) -> None:
+        self.objects = open_objects(path)
+
+    def close(self) -> None:
+        self.objects.close()
+
+    def describe(self) -> Contents:
+        variables, groups, strays = [], {}, []
+        nodes = list(self.nodes())
+        for path, document in nodes:
+            if document is None:
+                strays.append(path)
+            elif _is_array(document):
+                variables.append(self._variable(path, document))
+            else:
+                groups[path] = self._attributes(path, document)
+        root = nodes[0][1] or {}
+        consolidated = root.get("consolidated_metadata") or self.objects.size(".zmetadata")
+        warning = f"{self.objects.path} has files that are not Zarr's: {list_text(strays)}."
+        return Contents(
+            "zarr",
+            tuple(variables),
+            groups,
+            version=root.get("zarr_format"),
+            native={"consolidated": bool(consolidated)},
+            warnings=(f"{warning} They are left out.",) if strays else (),
+        )
+
+    def nodes(self, path: str = "") -> Iterator[tuple[str, Document | None]]:
+        """Every array and group, parents first; with None, whatever else a group holds."""
+        if path.count("/") >= MAX_DEPTH:
+            raise Refusal(f"{self.objects.path} nests groups deeper than the limit, {MAX_DEPTH}.")
+        document = self._document(path)
+        yield path, document
+        if document is not None and not _is_array(document):
+            for name, is_folder in sorted(self.objects.children(path)):
+                if is_folder:
+                    yield from self.nodes(child_of(path, name))
+                elif not name.startswith(".") and name not in METADATA_NAMES:
+                    yield child_of(path, name), None
+
+    def array(self, name: str) -> Array:
+        try:
+            metadata = self.metadata(name, self._document(name) or {})
+            codec = metadata.codec()
+        except (*_DAMAGE, Refusal) as error:
+            raise Refusal(f"{self.objects.where(name)} cannot be used: {error}") from error
+        chunks = (ShardedChunks if metadata.sharding else LooseChunks)(self.objects, name, metadata)
+        blank = blank_element(metadata.fill, metadata.dtype)
+        # With no fill value, other readers may make anything of an absent chunk.
+        elide = metadata.fill is not None
+        return CodedArray(metadata.shape, metadata.layout, chunks, codec, blank, elide)
+
+    def metadata(self, path: str, document: Document) -> Metadata:
+        undeclared = "chunks" in document and not document.get("dimension_separator")
+        if undeclared and len(document["shape"]) > 1:
+            # Old nested stores do not say so, and the zarr library reads them as all fill.
+            entries = (entry for entry in self.objects.children(path) if entry[0][0].isdigit())
+            if next(entries, ("", False))[1]:
+                document = document | {"dimension_separator": "/"}
+        return Metadata(document)
+
+    def _variable(self, path: str, document: Document) -> Variable:
+        stored = self._attributes(path, document)
+        try:
+            metadata = self.metadata(path, document)
+            dims, attributes = read_conventions(metadata, stored)
+            layout, storage = metadata.layout, metadata.storage
+            metadata.codec()
+        except (*_DAMAGE, Refusal) as error:
+            reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+            return Variable(path, (), Layout(np.dtype("V1")), problem=f"cannot be read: {reason}.")
+        native = {
+            "format": "zarr",
+            "document": {k: v for k, v in metadata.document.items() if k != "attributes"},
+            "conventions": {key: stored[key] for key in (DIMENSIONS, FILL) if key in stored},
+        }
+        return Variable(
+            path, metadata.shape, layout, storage, dims, attributes, metadata.fill, native=native
+        )
+
+    def _document(self, path: str) -> Document | None:
+        documents = (self._json(child_of(path, marker)) for marker in ZARR_MARKERS)
+        return next((document for document in documents if document is not None), None)
+
+    def _attributes(self, path: str, document: Document) -> Attributes:
+        if document.get("zarr_format") == 2:
+            return self._json(child_of(path, ".zattrs")) or {}
+        return dict(document.get("attributes") or {})
+
+    def _json(self, key: str) -> Document | None:
+        if (data := self.objects.read(key, 4 * MAX_HEADER_BYTES)) is None:
+            return None
+        try:
+            document: Any = json.loads(data)
+        except (RecursionError, ValueError) as error:
+            raise Refusal(f"{self.objects.where(key)} is damaged: {error}") from error
+        if not isinstance(document, dict):
+            raise Refusal(f"{self.objects.where(key)} is damaged: it is no JSON object.")
+        return document
+
+
+def _is_array(document: Document) -> bool:
+    return document.get("node_type") == "array" or "shape" in document or "dtype" in document
