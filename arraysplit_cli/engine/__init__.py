@@ -1,0 +1,1 @@
+"""The one copy engine, and what makes it safe to kill."""

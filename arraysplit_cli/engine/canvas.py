@@ -1,0 +1,80 @@
+"""Reading any box of the canvas, or of the pad around it, as the inputs of a slab."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from arraysplit_cli.backends.base import Input, Slab
+from arraysplit_cli.engine.border import Border
+from arraysplit_cli.engine.files import Arrays
+from arraysplit_cli.plan.boundary import Fold
+from arraysplit_cli.plan.box import Box, Shape
+from arraysplit_cli.plan.elements import convert, copy_elements, view_of
+from arraysplit_cli.plan.layout import Values
+from arraysplit_cli.plan.placement import Piece
+from arraysplit_cli.plan.plan import Plan
+
+
+class Canvas:
+    """Shared by all workers of a plan."""
+
+    def __init__(self, plan: Plan, sources: Arrays, scratch: str | None) -> None:
+        self.plan, self.sources, self.box = plan, sources, Box.of(plan.shape)
+        computed = plan.boundary and not plan.boundary.folds
+        self.border = Border(plan, self.read, scratch) if computed else None
+
+    def slab(self, region: Box, outputs: Sequence[Box]) -> Slab:
+        plan, folds, shape = self.plan, None, region.shape
+        if self.border or region.meet(self.box) == region:
+            inputs = list(self._inputs(region, (0,) * len(shape)))
+        else:
+            assert plan.boundary is not None
+            folds = [
+                Fold(plan.boundary.mode, *axis) for axis in zip(plan.shape, *region, strict=True)
+            ]
+            shape = tuple(sum(stop - start for start, stop in fold.ranges) for fold in folds)
+            inputs = list(self._folded_inputs(folds))
+        local = [box.relative_to(region.start) for box in outputs]
+        return Slab(plan.dtype, plan.order, shape, inputs, folds, local)
+
+    def read(self, box: Box, out: Values) -> None:
+        for place, fill in self._inputs(box, (0,) * out.ndim):
+            fill(view_of(out, place))
+
+    def close(self) -> None:
+        if self.border:
+            self.border.close()
+
+    def _inputs(self, box: Box, offset: Shape) -> Iterator[Input]:
+        """What fills `box`, for a block in which it lies at `offset`."""
+
+        def placed(part: Box) -> Box:
+            return part.relative_to(box.start).moved_by(offset)
+
+        if not box.meet(self.box).is_empty:
+            for piece in self.plan.sources.owning(box):
+                if not (part := piece.core.meet(box)).is_empty:
+                    yield Input(placed(part), partial(self._read_piece, piece, part))
+        if self.border:
+            for axis, part in box.outside(self.box):
+                yield Input(placed(part), partial(self.border.fill, axis, part))
+
+    def _folded_inputs(self, folds: Sequence[Fold]) -> Iterator[Input]:
+        def laid_out(fold: Fold) -> list[tuple[int, int, int]]:
+            (start, stop), *rest = fold.ranges
+            return [(start, stop, 0), *((low, high, stop - start) for low, high in rest)]
+
+        for ranges in product(*map(laid_out, folds)):
+            start, stop, offset = zip(*ranges, strict=True)
+            yield from self._inputs(Box(start, stop), offset)
+
+    def _read_piece(self, piece: Piece, box: Box, out: Values) -> None:
+        out = out.squeeze(piece.dropped)
+        same = piece.layout.dtype == out.dtype
+        stored = out if same else np.empty(out.shape, piece.layout.dtype)
+        with self.sources.lease(self.plan.array, piece) as array:
+            array.read(piece.local(box), stored)
+        if not same:
+            copy_elements(out, convert(stored, out.dtype))

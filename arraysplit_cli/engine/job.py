@@ -1,0 +1,87 @@
+"""A job that writes files: its plans, what it reads and what it makes."""
+
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+
+from arraysplit_cli import formats
+from arraysplit_cli.engine.files import FileSet, Kind
+from arraysplit_cli.plan.box import Shape
+from arraysplit_cli.plan.contents import Contents
+from arraysplit_cli.plan.plan import Plan
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    plans: Sequence[Plan]
+    """One for each variable of `contents`."""
+    sources: FileSet
+    contents: Contents
+    """Of every output, but for the shapes."""
+    folder: str
+    names: Sequence[str]
+    manifest: str | None = None
+    """The name of one more file, which is published last."""
+    depends: Sequence[str] = ()
+    """Files besides the sources that must be neither changed nor replaced."""
+    salt: str = ""
+    """Whatever else sets this job apart from one with the same plans."""
+
+    @cached_property
+    def work(self) -> list[Plan]:
+        pairs = zip(self.plans, self.contents.variables, strict=True)
+        return [plan for plan, variable in pairs if variable.has_values and plan.nbytes]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(plan.nbytes for plan in self.work)
+
+    @cached_property
+    def has_sole_writers(self) -> bool:
+        return formats.load(self.contents.format).needs_sole_writer(self.contents)
+
+    @property
+    def all_names(self) -> list[str]:
+        return [*self.names, *filter(None, [self.manifest])]
+
+    def path(self, file: int) -> str:
+        return os.path.join(self.folder, self.names[file])
+
+    def shapes(self, file: int) -> list[Shape]:
+        return [plan.outputs.stored_shape(file) for plan in self.plans]
+
+    def file_bytes(self, file: int) -> int:
+        return sum(prod(p.outputs.stored_shape(file)) * p.dtype.itemsize for p in self.work)
+
+    def outputs(self, paths: Sequence[str]) -> FileSet:
+        names = tuple(variable.name for variable in self.contents.variables)
+        return FileSet(paths, [Kind(self.contents.format, names)])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two jobs that make the same files from the same sources."""
+        facts: list[object] = [self.names, self.contents.format, self.salt, self.sources.fills]
+        for plan, variable in zip(self.plans, self.contents.variables, strict=True):
+            facts += [variable.name, variable.storage, variable.native, plan.boundary, plan.direct]
+            facts += [(t.spans, t.strides, t.dropped) for t in (plan.sources, plan.outputs)]
+        digest = hashlib.blake2b(digest_size=16)
+        for fact in facts:
+            digest.update(ascii(fact).encode())
+        return digest.hexdigest()
+
+
+class Lazily(Sequence[str]):
+    """A million paths, made as they are asked for."""
+
+    def __init__(self, count: int, path: Callable[[int], str]) -> None:
+        self.size, self.path = count, path
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.path(range(self.size)[index])

@@ -1,0 +1,118 @@
+"""What an unfinished job has safely done. Progress is never inferred from the data.
+
+The journal is lines of JSON: a header, then records. A line that was cut short is ignored.
+"""
+
+import errno
+import json
+import os
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from arraysplit_cli.engine.flush import BackgroundSync
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.plan.box import Shape
+from arraysplit_cli.plan.ranges import Ranges
+
+VERSION = 1
+CHECKPOINT_SECONDS = 3.0
+
+
+@dataclass
+class Journal:
+    path: str
+    plan: str
+    sources: str
+    force: bool
+    grids: Sequence[tuple[Shape, Shape]]
+    """The shapes of each plan's slabs and tasks, which give task numbers their meaning."""
+    tasks: Ranges = field(default_factory=Ranges)
+    """Finished. If there are any, every output has been created."""
+    files: Ranges = field(default_factory=Ranges)
+    """Finished, of those that have a sole writer."""
+    complete: bool = False
+    """Only publishing is left."""
+
+    @property
+    def has_progress(self) -> bool:
+        return bool(self.complete or self.tasks or self.files)
+
+    @staticmethod
+    def read(path: str) -> "Journal | None":
+        if not os.path.exists(path):
+            return None
+        with open(path, "rb") as file:
+            entries = [entry for line in file if (entry := _parsed(line))]
+        if not entries:
+            return None
+        try:
+            header = entries[0]
+            if header["version"] != VERSION:
+                raise Refusal(f"{path} is from a newer arraysplit. Use that, or --force.")
+            grids = [(tuple(slab), tuple(task)) for slab, task in header["grids"]]
+            journal = Journal(path, header["plan"], header["sources"], header["force"], grids)
+            for record in entries[1:]:
+                journal._apply(record)
+        except (LookupError, TypeError, ValueError):
+            raise Refusal(f"{path} is damaged. Start again with --force.") from None
+        return journal
+
+    def begin(self) -> None:
+        header = {"version": VERSION, "plan": self.plan, "sources": self.sources}
+        self._append(header | {"force": self.force, "grids": self.grids})
+
+    def record(self, **record: Any) -> None:
+        self._append(record)
+        self._apply(record)
+
+    def _append(self, entry: dict[str, Any]) -> None:
+        with open(self.path, "a") as file:
+            file.write(f"\n{json.dumps(entry)}")
+
+    def _apply(self, record: dict[str, Any]) -> None:
+        self.complete |= bool(record.get("complete"))
+        for key, done in (("tasks", self.tasks), ("files", self.files)):
+            for start, stop in record.get(key, ()):
+                done.add(start, stop)
+
+
+def _parsed(line: bytes) -> Any:
+    try:
+        entry = json.loads(line)
+    except ValueError:
+        return None
+    return entry if isinstance(entry, dict) else None
+
+
+class Checkpoints:
+    """Every few seconds, syncs the data and then journals what had finished before the sync."""
+
+    def __init__(self, journal: Journal, key: str) -> None:
+        """`key` is what is counted: "tasks" or "files"."""
+        self.journal, self.key = journal, key
+        self._lock = threading.Lock()
+        self._finished, self._syncing = Ranges(), Ranges()
+        self._sync: BackgroundSync | None = None
+        self._last = time.monotonic()
+
+    def finished(self, number: int) -> None:
+        with self._lock:
+            self._finished.add(number, number + 1)
+
+    def tick(self) -> None:
+        if self._sync and (synced := self._sync.outcome()) is not None:
+            if not synced:
+                raise OSError(errno.EIO, os.strerror(errno.EIO))
+            self.journal.record(**{self.key: self._syncing.to_json()})
+            self._sync, self._last = None, time.monotonic()
+        if (
+            not self._sync
+            and self._finished
+            and time.monotonic() - self._last >= CHECKPOINT_SECONDS
+        ):
+            with self._lock:
+                self._syncing, self._finished = self._finished, Ranges()
+            self._sync = BackgroundSync(self.journal.path)

@@ -1,0 +1,98 @@
+"""Fitting slabs and workers under the cap on the whole process's memory."""
+
+import os
+import resource
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from math import prod
+
+from arraysplit_cli.backends.base import Backend
+from arraysplit_cli.engine.threads import usable_cores
+from arraysplit_cli.errors import Refusal, size_text
+from arraysplit_cli.plan.plan import Plan
+from arraysplit_cli.plan.schedule import MIB, Schedule, SlabModel, median_line_bytes
+
+DEFAULT_CAP = 512 * MIB
+_HEADROOM = 8 * MIB
+"""For the progress bar, the allocator's slack and the lists of a slab's pieces."""
+_CODEC_LIBRARIES = 12 * MIB
+
+
+@dataclass(frozen=True)
+class Resources:
+    jobs: int | None = None
+    max_memory: int | None = None
+    backend: str = "cpu"
+    device: int = 0
+
+
+@dataclass(frozen=True)
+class Budget:
+    schedules: Sequence[Schedule]
+    workers: int
+    peak: int
+    """An upper bound for the whole process."""
+    cap: int
+    note: str | None = None
+
+
+def fit(
+    plans: Sequence[Plan],
+    resources: Resources,
+    backend: Backend,
+    held: int,
+    schedules: Sequence[Schedule] | None = None,
+) -> Budget:
+    """`held` is what open files will take. A resumed job brings its `schedules`."""
+    models = [SlabModel(plan, backend.copies) for plan in plans]
+    layouts = (
+        x for plan in plans for side in (plan.sources, plan.outputs) for x in side.distinct_layouts
+    )
+    base = resident() + held + _HEADROOM + _CODEC_LIBRARIES * any(x.chunk for x in layouts)
+    slabs = [s.slab for s in schedules] if schedules else [model.smallest() for model in models]
+    needs = [model.memory(slab) for model, slab in zip(models, slabs, strict=True)]
+    least = max(needs, default=1)
+
+    cap, note = resources.max_memory or DEFAULT_CAP, None
+    if base + least > cap:
+        why = _largest_need(models[needs.index(least)]) if plans else "the program"
+        need = f"{why} needs {size_text(base + least)} of memory"
+        if resources.max_memory:
+            raise Refusal(f"{need}, and --max-memory is {size_text(cap)}. Raise it.")
+        if base + least > (available := _available()):
+            raise Refusal(f"{need}, and this process can have {size_text(available)}.")
+        cap, note = base + least, f"{need}, so that much is used."
+
+    wanted = resources.jobs or max(usable_cores(), backend.workers)
+    workers = max(min(wanted, (cap - base) // least), 1)
+    schedules = schedules or [model.schedule((cap - base) // workers) for model in models]
+    each = max(
+        (model.memory(s.slab) for model, s in zip(models, schedules, strict=True)), default=0
+    )
+    busy = min(workers, sum(schedule.count for schedule in schedules))
+    return Budget(schedules, workers, base + busy * each, cap, note)
+
+
+def _largest_need(model: SlabModel) -> str:
+    chunk = max(model.source_chunk, model.output_chunk, key=prod)
+    if (line := median_line_bytes(model.plan)) > prod(chunk) * model.itemsize:
+        return f"a median of lines of {size_text(line)} (see --stat-length)"
+    return f"working on chunks of {chunk}" if prod(chunk) > 1 else "this job"
+
+
+def resident() -> int:
+    if sys.platform == "linux":
+        # Not getrusage, whose peak starts at the parent's.
+        with open("/proc/self/statm") as file:
+            return int(file.read().split()[1]) * resource.getpagesize()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _available() -> int:
+    limits = [os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()]
+    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as file:
+        limits.append(int(file.read()))
+    return min(limit for limit in limits if limit > 0)

@@ -1,0 +1,68 @@
+"""Knowing the sources by their files: so that a change is noticed, and none is ever replaced."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.formats.file import has_holes
+
+
+class SourceState:
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.paths = paths
+        self.sparse = False
+        self._inodes: dict[tuple[int, int], str] = {}
+        digest = hashlib.blake2b(digest_size=16)
+        for path in paths:
+            with naming(path, "read"):
+                status = os.stat(path)
+                self._inodes[status.st_dev, status.st_ino] = path
+                self.sparse |= has_holes(status)
+                digest.update(os.fsencode(os.path.basename(os.path.abspath(path))))
+                for facts in _facts(path, "", status):
+                    digest.update(ascii(facts).encode())
+        self.stamp = digest.hexdigest()
+        """Of the names, sizes and modification times of all their files."""
+
+    def check_unchanged(self) -> None:
+        if SourceState(self.paths).stamp != self.stamp:
+            source = self.paths[0] if len(self.paths) == 1 else "a source"
+            raise Refusal(f"{source} changed while it was read, so nothing was published.")
+
+    def check_outside(self, folder: str) -> None:
+        if source := self._holding(folder):
+            raise Refusal(f"{folder} lies within the source {source}. Choose another output.")
+
+    def endangered_by(self, path: str) -> str | None:
+        """The source that the existing `path` is, lies within or contains."""
+        if source := self._holding(path):
+            return source
+        if not os.path.isdir(path):
+            return None
+        folder = os.path.join(os.path.realpath(path), "")
+        for source in self.paths:
+            parent, name = os.path.split(os.path.abspath(source))
+            places = os.path.realpath(source), os.path.join(os.path.realpath(parent), name)
+            if any(place.startswith(folder) for place in places):
+                return source
+        return None
+
+    def _holding(self, path: str) -> str | None:
+        real = Path(os.path.realpath(path))
+        for place in filter(os.path.exists, (real, *real.parents)):
+            status = place.stat()
+            if source := self._inodes.get((status.st_dev, status.st_ino)):
+                return source
+        return None
+
+
+def _facts(path: str, name: str, status: os.stat_result) -> Iterator[tuple[object, ...]]:
+    if not stat.S_ISDIR(status.st_mode):
+        yield name, status.st_size, status.st_mtime_ns
+        return
+    for entry in sorted(os.listdir(path)):
+        below = f"{path}/{entry}"
+        yield from _facts(below, f"{name}/{entry}", os.lstat(below))

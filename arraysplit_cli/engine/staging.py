@@ -1,0 +1,132 @@
+"""The hidden folder in which outputs are made, and the renames that publish them."""
+
+import errno
+import fcntl
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from arraysplit_cli.engine.flush import sync_entry
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.plan.names import is_plain
+
+PREFIX = ".arraysplit-"
+_NO_LOCKS = (errno.EBADF, errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+"""How some network file systems answer."""
+
+
+class Staging:
+    """Nothing in it has an output's name or suffix, so no pattern finds a half-written file."""
+
+    def __init__(self, folder: str, key: str) -> None:
+        """Jobs with the same `key`, the name that they publish last, exclude each other."""
+        self.folder, self.shown = folder or ".", os.path.join(folder, key)
+        self.path = os.path.join(self.folder, f"{PREFIX}{zlib.crc32(os.fsencode(key)):08x}")
+        self.journal = os.path.join(self.path, "journal")
+        self._made: list[Path] = []
+
+    def staged(self, number: int) -> str:
+        return f"{self.path}/{number}.partial"
+
+    def exists(self) -> bool:
+        return os.path.isdir(self.path)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The lock dies with its process, so a killed job leaves none behind."""
+        folder = Path(self.folder).absolute()
+        self._made = [place for place in (folder, *folder.parents) if not place.exists()]
+        os.makedirs(self.path, exist_ok=True)
+        with open(lock := os.path.join(self.path, "lock"), "a") as file:
+            # If the file is no longer there, its last holder has just finished.
+            if not _lock(file.fileno(), fcntl.LOCK_NB) or not _is_at(file.fileno(), lock):
+                raise Refusal(f"another arraysplit is writing {self.shown}. Let it finish first.")
+            yield
+
+    def clear(self) -> None:
+        """The journal goes first, so that it never speaks of files that are gone."""
+        remove(self.journal)
+        for name in set(os.listdir(self.path)) - {"lock", "claims"}:
+            remove(os.path.join(self.path, name))
+
+    def discard(self) -> None:
+        """After a failure: leave things as they were, but remember what is ours."""
+        self.clear()
+        if not self.claims():
+            self.remove()
+            with suppress(OSError):
+                for place in self._made:
+                    place.rmdir()
+
+    def remove(self) -> None:
+        self.clear()
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def claims(self) -> set[str]:
+        """The names that an interrupted publication was giving or taking."""
+        path = Path(self.path, "claims")
+        return set(filter(is_plain, json.loads(path.read_bytes()))) if path.exists() else set()
+
+    def claim(self, names: Collection[str]) -> None:
+        Path(draft := os.path.join(self.path, "claims.draft")).write_text(json.dumps(list(names)))
+        os.replace(draft, os.path.join(self.path, "claims"))
+
+    @contextmanager
+    def publishing(self) -> Iterator[None]:
+        """Excludes every other job that publishes into the folder."""
+        fd = os.open(self.folder, os.O_RDONLY)
+        try:
+            _lock(fd)
+            yield
+        finally:
+            os.close(fd)
+
+    def publish(self, names: Sequence[str], surplus: Collection[str]) -> None:
+        """May be repeated after a kill. The last name is gone first and given last, so a manifest
+        never stands beside parts that it does not describe."""
+        staged, present = set(os.listdir(self.path)), set(os.listdir(self.folder))
+        pending = [(n, name) for n, name in enumerate(names) if f"{n}.partial" in staged]
+        if len(names) > 1 and pending and names[-1] in present:
+            self._retire(names[-1])
+            present.remove(names[-1])
+        for name in present.intersection(surplus):
+            self._retire(name)
+        for number, name in pending:
+            final = os.path.join(self.folder, name)
+            if name in present and (os.path.isdir(final) or os.path.isdir(self.staged(number))):
+                self._retire(name)  # Only a file can replace a file in one step.
+            os.rename(self.staged(number), final)
+
+    def sync(self) -> None:
+        for folder in (self.folder, *(str(place.parent) for place in self._made)):
+            sync_entry(folder)
+
+    def _retire(self, name: str) -> None:
+        os.rename(os.path.join(self.folder, name), f"{self.path}/{os.urandom(8).hex()}.old")
+
+
+def remove(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    else:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+
+
+def _lock(fd: int, flags: int = 0) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | flags)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+    return True
+
+
+def _is_at(fd: int, path: str) -> bool:
+    return os.path.exists(path) and os.path.samestat(os.fstat(fd), os.stat(path))

@@ -1,0 +1,67 @@
+"""Running the tasks of some plans on this machine's threads."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Container, Sequence
+from contextlib import ExitStack, closing
+from itertools import accumulate
+
+from arraysplit_cli.backends.base import Backend
+from arraysplit_cli.engine.canvas import Canvas
+from arraysplit_cli.engine.files import Arrays
+from arraysplit_cli.engine.threads import Crew, Work
+from arraysplit_cli.engine.transfer import Outputs, Transfer
+from arraysplit_cli.plan.plan import Plan
+from arraysplit_cli.plan.routes import Route
+from arraysplit_cli.plan.schedule import Schedule
+
+
+class Sweep:
+    """Tasks are numbered through all plans, one plan after another."""
+
+    def __init__(
+        self, plans: Sequence[Plan], schedules: Sequence[Schedule], backend: Backend
+    ) -> None:
+        self.plans, self.schedules, self.backend = plans, schedules, backend
+        self._firsts = [0, *accumulate(schedule.count for schedule in schedules)]
+        self._workers: list[Transfer] = []
+
+    @property
+    def tasks(self) -> range:
+        return range(self._firsts[-1])
+
+    @property
+    def routes(self) -> Counter[Route]:
+        """The bytes that have taken each route so far."""
+        return sum((worker.routes for worker in list(self._workers)), Counter())
+
+    @property
+    def device_bytes(self) -> int:
+        return sum(worker.rearranger.device_bytes for worker in self._workers)
+
+    def run(
+        self,
+        crew: Crew,
+        sources: Arrays,
+        outputs: Outputs,
+        scratch: str | None = None,
+        skipped: Container[int] = (),
+        finished: Callable[[int], None] = lambda task: None,
+    ) -> None:
+        def make_worker() -> Work:
+            transfer = Transfer(outputs, self.backend.rearranger(), crew.check)
+            self._workers.append(transfer)
+
+            def work(task: int) -> None:
+                if task not in skipped:
+                    index = bisect_right(self._firsts, task) - 1
+                    transfer.run(canvases[index], self.schedules[index], task - self._firsts[index])
+                    finished(task)
+
+            return work
+
+        with ExitStack() as stack:
+            canvases = [
+                stack.enter_context(closing(Canvas(p, sources, scratch))) for p in self.plans
+            ]
+            crew.run(self.tasks, make_worker)

@@ -1,0 +1,120 @@
+"""One task: fill the outputs' share of a slab, by the fastest route that is exact."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from itertools import islice
+
+from arraysplit_cli.backends.base import Rearranger
+from arraysplit_cli.engine.canvas import Canvas
+from arraysplit_cli.engine.files import Arrays
+from arraysplit_cli.errors import SystemRefusal, system_refusal
+from arraysplit_cli.plan.box import Box
+from arraysplit_cli.plan.elements import convert
+from arraysplit_cli.plan.placement import Piece
+from arraysplit_cli.plan.plan import Plan
+from arraysplit_cli.plan.routes import Route, divide, may_move
+from arraysplit_cli.plan.schedule import MAX_OBJECTS, Schedule
+
+Share = tuple[Piece, Box]
+
+
+class Outputs(Arrays):
+    """Where a job's values go."""
+
+    def path(self, file: int) -> str:
+        raise NotImplementedError
+
+    def wants(self, file: int) -> bool:
+        return True
+
+    def received(self, file: int, nbytes: int) -> None:
+        """Called after each write, once its lease has ended."""
+
+
+class Transfer:
+    """One worker. Tasks are idempotent, and may run in any order."""
+
+    def __init__(self, outputs: Outputs, rearranger: Rearranger, check: Callable[[], None]) -> None:
+        """`check` raises if the work is to stop."""
+        self.outputs, self.rearranger, self.check = outputs, rearranger, check
+        self.routes = Counter(dict.fromkeys(Route, 0))
+
+    def run(self, canvas: Canvas, schedule: Schedule, number: int) -> None:
+        plan = canvas.plan
+        task = schedule.box(number, plan.order)
+        pieces = (piece for piece in plan.outputs.holding(task) if self.outputs.wants(piece.file))
+        while batch := list(islice(pieces, MAX_OBJECTS)):
+            shares = [
+                (p, p.units_starting_in(task, p.layout.shard or p.layout.chunk)) for p in batch
+            ]
+            shares = _filled(shares)
+            if any(piece.layout.shard for piece, _ in shares):
+                self._fill_shards(canvas, schedule, shares)
+            else:
+                self._fill(canvas, shares)
+
+    def _fill_shards(self, canvas: Canvas, schedule: Schedule, shares: Sequence[Share]) -> None:
+        with ExitStack() as held:  # A shard grows over several slabs, so its array must stay open.
+            for piece, _ in shares:
+                held.enter_context(self.outputs.lease(canvas.plan.array, piece))
+            for slab in schedule.slabs(Box.around(box for _, box in shares)):
+                parts = [
+                    (p, p.units_starting_in(slab, p.layout.chunk).meet(box)) for p, box in shares
+                ]
+                self._fill(canvas, _filled(parts))
+
+    def _fill(self, canvas: Canvas, shares: Sequence[Share]) -> None:
+        self.check()
+        if may_move(canvas.plan):
+            shares = [
+                (piece, rest) for piece, box in shares for rest in self._move(canvas, piece, box)
+            ]
+        if not shares:
+            return
+        # What was moved may leave far less than the box around the rest.
+        if Box.around(box for _, box in shares).size <= 2 * sum(box.size for _, box in shares):
+            self._copy_values(canvas, shares)
+        else:
+            for share in shares:
+                self._copy_values(canvas, [share])
+
+    def _move(self, canvas: Canvas, piece: Piece, box: Box) -> list[Box]:
+        """Move what can be moved, and return the rest."""
+        plan = canvas.plan
+        moves, rest = divide(plan, piece, box)
+        for route, source, moved in moves:
+            try:
+                with (
+                    canvas.sources.lease(plan.array, source) as stored,
+                    self.outputs.lease(plan.array, piece) as array,
+                ):
+                    array.move(piece.local(moved), stored, source.local(moved))
+            except OSError as error:
+                raise self._failure(piece, error) from error
+            self._count(plan, route, piece, moved)
+        return rest
+
+    def _copy_values(self, canvas: Canvas, shares: Sequence[Share]) -> None:
+        plan, boxes = canvas.plan, [box for _, box in shares]
+        parts = self.rearranger.rearrange(canvas.slab(Box.around(boxes), boxes))
+        for (piece, box), values in zip(shares, parts, strict=True):
+            values = convert(values.squeeze(piece.dropped), piece.layout.dtype)
+            try:
+                with self.outputs.lease(plan.array, piece) as array:
+                    array.write(piece.local(box), values)
+            except OSError as error:
+                raise self._failure(piece, error) from error
+            self._count(plan, Route.VALUES, piece, box)
+
+    def _count(self, plan: Plan, route: Route, piece: Piece, box: Box) -> None:
+        nbytes = box.size * plan.dtype.itemsize
+        self.routes[route] += nbytes
+        self.outputs.received(piece.file, nbytes)
+
+    def _failure(self, piece: Piece, error: OSError) -> SystemRefusal:
+        return system_refusal(error, self.outputs.path(piece.file), "write")
+
+
+def _filled(shares: Sequence[Share]) -> list[Share]:
+    return [share for share in shares if not share[1].is_empty]

@@ -1,0 +1,128 @@
+"""Filling a job's staged files on this machine's threads, keeping what the journal vouches for."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from arraysplit_cli import formats
+from arraysplit_cli.backends.base import Backend
+from arraysplit_cli.engine.files import Pool
+from arraysplit_cli.engine.job import Job, Lazily
+from arraysplit_cli.engine.journal import Checkpoints, Journal
+from arraysplit_cli.engine.memory import Budget
+from arraysplit_cli.engine.observer import Observer
+from arraysplit_cli.engine.staging import Staging, remove
+from arraysplit_cli.engine.sweep import Sweep
+from arraysplit_cli.engine.threads import Crew
+from arraysplit_cli.engine.transfer import Outputs
+from arraysplit_cli.errors import naming
+from arraysplit_cli.formats.base import Access, Array
+from arraysplit_cli.plan.placement import Piece
+from arraysplit_cli.plan.ranges import Ranges
+from arraysplit_cli.plan.routes import Route
+
+
+class Tally(NamedTuple):
+    routes: Counter[Route]
+    device_bytes: int = 0
+
+
+class StagedFiles(Outputs):
+    """Files that any number of writers may share. Progress is counted in tasks."""
+
+    access = Access.SHARED_WRITE
+
+    def __init__(self, job: Job, path: Callable[[int], str]) -> None:
+        self.job, self.staged, self.format = job, path, formats.load(job.contents.format)
+        count = len(job.names)
+        self.pool = Pool(job.outputs(Lazily(count, path)), self.access, Lazily(count, job.path))
+
+    def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
+        return self.pool.lease(array, piece)
+
+    def path(self, file: int) -> str:
+        return self.job.path(file)
+
+    def create(self, file: int, sparse: bool) -> None:
+        with naming(self.path(file), "write"):
+            self.format.create(self.staged(file), self.job.contents, self.job.shapes(file), sparse)
+
+
+class SoleFiles(StagedFiles):
+    """Files with a sole writer. Each is finished as its last value arrives, and counts whole."""
+
+    access = Access.SOLE_WRITE
+
+    def __init__(
+        self,
+        job: Job,
+        path: Callable[[int], str],
+        wants: Callable[[int], bool],
+        finished: Callable[[int], None],
+    ) -> None:
+        super().__init__(job, path)
+        self._wants, self._finished = wants, finished
+        self._awaited: dict[int, int] = {}
+        self._lock = threading.Lock()
+
+    def wants(self, file: int) -> bool:
+        return self._wants(file)
+
+    def create(self, file: int, sparse: bool) -> None:
+        if self.wants(file):
+            remove(self.staged(file))
+            super().create(file, sparse)
+            self._awaited[file] = self.job.file_bytes(file)
+            self.received(file, 0)
+
+    def received(self, file: int, nbytes: int) -> None:
+        with self._lock:
+            self._awaited[file] -= nbytes
+            if self._awaited[file]:
+                return
+            del self._awaited[file]
+        self.pool.close_file(file)
+        with naming(self.path(file), "write"):
+            self.format.finish(self.staged(file), self.job.contents)
+        self._finished(file)
+
+
+def write_staged(
+    job: Job,
+    staging: Staging,
+    journal: Journal,
+    budget: Budget,
+    backend: Backend,
+    sparse: bool,
+    observer: Observer,
+) -> Tally:
+    sweep = Sweep(job.work, budget.schedules, backend)
+    checkpoints = Checkpoints(journal, "files" if job.has_sole_writers else "tasks")
+    # Copies, because the journal grows while the workers read these.
+    tasks, files = Ranges(journal.tasks.to_json()), Ranges(journal.files.to_json())
+    kept = sum(map(job.file_bytes, files)) + job.nbytes * len(tasks) // max(len(sweep.tasks), 1)
+    if job.has_sole_writers:
+        outputs: StagedFiles = SoleFiles(
+            job, staging.staged, lambda n: n not in files, checkpoints.finished
+        )
+    else:
+        outputs = StagedFiles(job, staging.staged)
+
+    with (
+        observer.progress("Writing", job.nbytes) as show,
+        Pool(job.sources) as sources,
+        outputs.pool,
+    ):
+
+        def tick() -> None:
+            show(kept + sweep.routes.total())
+            checkpoints.tick()
+
+        crew = Crew(budget.workers, tick)
+        if not tasks:
+            crew.each(len(job.names), lambda file: outputs.create(file, sparse))
+        finished = (lambda task: None) if job.has_sole_writers else checkpoints.finished
+        sweep.run(crew, sources, outputs, staging.path, tasks, finished)
+    return Tally(sweep.routes, sweep.device_bytes)
