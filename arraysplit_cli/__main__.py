@@ -1,0 +1,3 @@
+from arraysplit_cli.cli.main import run
+
+run()

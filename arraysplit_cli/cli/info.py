@@ -1,0 +1,46 @@
+"""arraysplit info"""
+
+from typing import Any
+
+import click
+
+from arraysplit_cli.cli import options, terminal
+from arraysplit_cli.cli.command import Command
+from arraysplit_cli.errors import Refusal, about
+
+_EXAMPLES = """\b
+Examples:
+  arraysplit info climate.nc
+  arraysplit info train-parts/*.npy --json"""
+
+
+@click.command("info", cls=Command, epilog=_EXAMPLES, short_help="Show what a file holds.")
+@click.argument("paths", nargs=-1, required=True, metavar="SOURCE...", type=options.PATH)
+@options.dataset
+@options.reporting
+def command(paths: tuple[str, ...], dataset: tuple[str, ...], **given: Any) -> int:
+    """Show the arrays of each SOURCE, and how they are stored. Reads metadata only."""
+    from arraysplit_cli.cli import listing
+    from arraysplit_cli.jobs.inspect import describe
+    from arraysplit_cli.plan.groups import Selection, select
+
+    observer, described, status = terminal.Terminal(given["quiet"]), [], 0
+    for path in paths:
+        try:
+            contents = describe(path)
+            with about(path):
+                contents = select(contents, Selection(dataset))
+        except Refusal as refusal:
+            terminal.error(str(refusal))
+            status = max(status, refusal.exit_code)
+            continue
+        for warning in contents.warnings:
+            observer.warn(warning)
+        for variable in contents.variables:
+            if variable.problem:
+                terminal.error(f"{path}: {variable.label} {variable.problem}")
+                status = max(status, 1)
+        described.append((path, contents))
+    if described:
+        (listing.show_json if given["json"] else listing.show_trees)(described)
+    return status

@@ -1,0 +1,84 @@
+"""The entry point: commands, signals, errors and exit codes."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+import click
+
+from arraysplit_cli.cli import info, join, pad, split, terminal, verify
+from arraysplit_cli.cli.command import Program
+from arraysplit_cli.errors import Refusal
+
+INTERRUPTED = 130
+
+
+@click.group(
+    cls=Program,
+    commands=[info.command, split.command, join.command, pad.command, verify.command],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="""\b
+Examples:
+  arraysplit info climate.nc
+  arraysplit split train.npy --sections 8
+  arraysplit verify train-parts
+  arraysplit join train-parts -o train-again.npy
+
+Exit codes: 0 done, 1 the data or the system said no, 2 a wrong call, 130 interrupted.""",
+)
+@click.version_option(package_name="arraysplit", message="%(prog)s %(version)s")
+@click.option("--debug", is_flag=True, expose_value=False, help="Show a traceback with an error.")
+def arraysplit() -> None:
+    """Split, join and pad .npy, .npz, HDF5, netCDF-4 and Zarr arrays that are too large for
+    memory, by NumPy's rules."""
+
+
+def main(arguments: Sequence[str]) -> int:
+    try:
+        return arraysplit.main(arguments, "arraysplit", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        hint = f" See '{context.command_path} --help'." if context else ""
+        terminal.error(error.format_message() + hint)
+        return error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        writes = any(name in arguments for name in ("split", "join", "pad"))
+        terminal.error("interrupted." + " Run the same command with --resume to finish." * writes)
+        return INTERRUPTED
+    except Exception as error:
+        if "--debug" in arguments:
+            import traceback
+
+            traceback.print_exc()
+        terminal.error(_explained(error))
+        for note in getattr(error, "__notes__", ()):
+            terminal.say(note)
+        return error.exit_code if isinstance(error, Refusal) else 1
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, Refusal | OSError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory. Try a lower --max-memory, or fewer --jobs."
+    return (
+        f"unexpected {type(error).__name__}: {error}. Please report it, with the output of --debug."
+    )
+
+
+def run() -> NoReturn:
+    # NumPy's BLAS would start a thread for each core, and is never used.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = main(sys.argv[1:])
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, AttributeError):
+            stream.flush()
+    # No teardown: it takes time, and HDF5's can crash after a failed write.
+    os._exit(status)

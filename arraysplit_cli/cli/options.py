@@ -1,0 +1,210 @@
+"""The options that commands share."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from arraysplit_cli.cli import completion, values
+from arraysplit_cli.cli.command import Option
+from arraysplit_cli.cli.values import Parsed
+
+if TYPE_CHECKING:
+    from arraysplit_cli.engine.memory import Resources
+    from arraysplit_cli.jobs.request import Settings
+    from arraysplit_cli.plan.padding import Padding
+
+F = TypeVar("F", bound=Callable[..., Any])
+Given = Mapping[str, Any]
+Decorator = Callable[[Any], Any]
+
+PATH = click.Path(readable=False)
+"""Only for completion: a file that cannot be read is the system's no, not a wrong call."""
+AXES = Parsed("axis", values.axes)
+PAD_MODES = values.choice(
+    "constant",
+    "edge",
+    "wrap",
+    "reflect",
+    "symmetric",
+    "minimum",
+    "maximum",
+    "mean",
+    "median",
+    "linear_ramp",
+    "empty",
+)
+
+
+def under(heading: str) -> Callable[..., Decorator]:
+    return partial(click.option, cls=Option, heading=heading)
+
+
+def together(*decorators: Decorator) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def numbers(least: int | None = None, empty: bool = False) -> Parsed:
+    return Parsed("list", partial(values.integers, least=least, empty=empty))
+
+
+def exactly_one(given: Given, *names: str) -> str:
+    """The one of these options that was given."""
+    chosen = [name for name in names if given[name] is not None]
+    if len(chosen) != 1:
+        flags = [f"--{name.replace('_', '-')}" for name in chosen or names]
+        message = (
+            f"{' and '.join(flags)} exclude each other."
+            if chosen
+            else f"Give one of {', '.join(flags)}."
+        )
+        raise click.UsageError(message)
+    return chosen[0]
+
+
+_arrays = partial(
+    under("Files with several arrays"),
+    multiple=True,
+    metavar="PATTERN",
+    shell_complete=completion.datasets,
+)
+dataset = _arrays("-d", "--dataset", help="Keep only these arrays, with their coordinates.")
+selection = together(
+    dataset,
+    _arrays("--exclude", help="Leave these arrays out."),
+    _arrays("--copy", help="Keep these arrays whole. Each of the three takes globs, and repeats."),
+)
+
+_storage = under("Storage of the output (default: as the source)")
+storage = together(
+    _storage(
+        "-f",
+        "--format",
+        type=values.choice("npy", "npz", "hdf5", "zarr"),
+        metavar="FORMAT",
+        help="npy, npz, hdf5 or zarr. The output's suffix chooses too.",
+    ),
+    _storage("--zarr-format", type=values.choice("2", "3"), help="The version of Zarr."),
+    _storage(
+        "--chunks",
+        type=Parsed("shape", values.grid),
+        help="Such as 64,64 or time=1,lat=90; -1 is a whole axis. Or auto, or none.",
+    ),
+    _storage("--shards", type=Parsed("shape", values.grid), help="The same, for Zarr 3's shards."),
+    _storage(
+        "--compression",
+        type=Parsed("name[:level]", values.compression),
+        help="none, gzip, zstd, lz4, lzf, bzip2, blosc or blosc-zstd, as in gzip:4.",
+    ),
+)
+
+_running = under("Running")
+limits = together(
+    _running(
+        "--max-memory",
+        type=Parsed("size", values.size),
+        help="Cap on the whole process. Default: 512MiB, or what one chunk needs.",
+    ),
+    _running(
+        "-j",
+        "--jobs",
+        type=Parsed("n", partial(values.integer, least=1)),
+        help="Worker threads. Default: one for each usable core.",
+    ),
+)
+running = together(
+    _running("--dry-run", is_flag=True, help="Show the plan and write nothing."),
+    _running("--force", is_flag=True, help="Replace earlier output."),
+    _running("--resume", is_flag=True, help="Finish an interrupted job. Safe to pass always."),
+    _running("--fsync", is_flag=True, help="Have everything on disk before exiting."),
+    limits,
+    _running(
+        "--backend",
+        type=values.choice("cpu", "gpu"),
+        default="cpu",
+        help="Where slabs are rearranged. Default: cpu.",
+    ),
+    _running(
+        "--device",
+        type=Parsed("n", partial(values.integer, least=0)),
+        help="Which GPU. Default: 0.",
+    ),
+)
+
+reporting = together(
+    click.option("--json", is_flag=True, help="Print the report as JSON."),
+    click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings."),
+    click.option(
+        "--debug", is_flag=True, expose_value=False, help="Show a traceback with an error."
+    ),
+)
+writing = together(selection, storage, running, reporting)
+
+_pad = under("Padding")
+pad_details = together(
+    _pad(
+        "--value",
+        metavar="VALUE",
+        help="The constant: 0 by default. Numbers also as BEFORE:AFTER, and for each axis.",
+    ),
+    _pad(
+        "--stat-length", metavar="N", help="How many elements at an edge a statistic is taken of."
+    ),
+    _pad("--end-values", metavar="VALUE", help="Where a linear_ramp ends: 0 by default."),
+    _pad(
+        "--reflect-type",
+        type=values.choice("even", "odd"),
+        help="odd subtracts the reflection from twice the edge.",
+    ),
+)
+
+
+def padding(mode: str | None, given: Given) -> "Padding | None":
+    from arraysplit_cli.plan.boundary import STATISTIC_MODES
+    from arraysplit_cli.plan.padding import Padding
+
+    for name, modes in (
+        ("value", ("constant",)),
+        ("stat_length", STATISTIC_MODES),
+        ("end_values", ("linear_ramp",)),
+        ("reflect_type", ("reflect", "symmetric")),
+    ):
+        if given[name] is not None and mode not in modes:
+            raise click.UsageError(
+                f"--{name.replace('_', '-')} needs the pad mode {' or '.join(modes)}."
+            )
+    if mode is None:
+        return None
+    value = given["end_values"] if mode == "linear_ramp" else given["value"]
+    return Padding(mode, value, given["stat_length"], given["reflect_type"] == "odd")
+
+
+def resources(given: Given) -> "Resources":
+    from arraysplit_cli.engine.memory import Resources
+
+    backend, device = given.get("backend", "cpu"), given.get("device")
+    if device is not None and backend != "gpu":
+        raise click.UsageError("--device goes with --backend gpu.")
+    return Resources(given["jobs"], given["max_memory"], backend, device or 0)
+
+
+def settings(given: Given) -> "Settings":
+    from arraysplit_cli.engine.delivery import Policy
+    from arraysplit_cli.jobs.request import Settings
+    from arraysplit_cli.jobs.storage import Target
+    from arraysplit_cli.plan.groups import Selection
+
+    version = given["zarr_format"] and int(given["zarr_format"])
+    return Settings(
+        Selection(given["dataset"], given["exclude"], given["copy"]),
+        Target(given["format"], version, given["chunks"], given["shards"], given["compression"]),
+        resources(given),
+        Policy(given["force"], given["resume"], given["fsync"]),
+        given["dry_run"],
+    )

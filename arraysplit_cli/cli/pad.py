@@ -1,0 +1,78 @@
+"""arraysplit pad"""
+
+from typing import Any
+
+import click
+
+from arraysplit_cli.cli import completion, options, values
+from arraysplit_cli.cli.command import Command
+from arraysplit_cli.cli.options import numbers, under
+from arraysplit_cli.cli.terminal import Terminal
+from arraysplit_cli.cli.values import Parsed
+
+_amount = under("How much (exactly one)")
+
+_EXAMPLES = """\b
+Examples:
+  arraysplit pad image.npy --width 16 --mode reflect -o padded.npy
+  arraysplit pad image.npy --width 1:2,0:3 --value -1 -o padded.npy
+  arraysplit pad scan.zarr --multiple-of 64 --axis 1,2 -o padded.zarr"""
+
+_OPTIONS = options.together(
+    click.argument("source", type=options.PATH),
+    under("Output")(
+        "-o",
+        "--output",
+        required=True,
+        type=options.PATH,
+        metavar="FILE",
+        help="The file to write.",
+    ),
+    _amount(
+        "--width",
+        type=Parsed("widths", values.widths),
+        help="2 all round, 1:2 before and after, or 1:2,0:3 for each axis.",
+    ),
+    _amount(
+        "--to",
+        type=numbers(-1),
+        metavar="SHAPE",
+        help="Pad at the end to this shape; -1 keeps a length.",
+    ),
+    _amount(
+        "--multiple-of", type=numbers(1), metavar="N", help="Pad at the end to a multiple of N."
+    ),
+    under("Padding")(
+        "-a",
+        "--axis",
+        type=options.AXES,
+        shell_complete=completion.dimensions,
+        help="Pad only these axes, by number or name. Default: all.",
+    ),
+    under("Padding")(
+        "--mode",
+        type=options.PAD_MODES,
+        default="constant",
+        metavar="MODE",
+        help=f"{', '.join(options.PAD_MODES.choices)}. Default: constant.",
+    ),
+    options.pad_details,
+    options.writing,
+)
+
+
+@click.command("pad", cls=Command, epilog=_EXAMPLES, short_help="Pad a file, as numpy.pad does.")
+@_OPTIONS
+def command(source: str, output: str, **given: Any) -> None:
+    """Pad SOURCE as numpy.pad would, from file to file."""
+    options.exactly_one(given, "width", "to", "multiple_of")
+    observer = Terminal(given["quiet"])
+
+    from arraysplit_cli.cli import report
+    from arraysplit_cli.jobs.pad import Amount, pad
+
+    amount = Amount(given["width"] or (), given["to"] or (), given["multiple_of"] or ())
+    padding = options.padding(given["mode"], given)
+    assert padding is not None
+    result = pad(source, output, given["axis"], amount, padding, options.settings(given), observer)
+    report.show("pad", result, given["json"], observer)

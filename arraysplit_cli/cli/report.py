@@ -1,0 +1,96 @@
+"""A job's report: as JSON, as the table of a dry run, or as the closing line."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+from arraysplit_cli.cli import terminal
+from arraysplit_cli.cli.terminal import Terminal
+from arraysplit_cli.errors import count_text, size_text
+from arraysplit_cli.jobs.request import Report
+from arraysplit_cli.plan.elements import dtype_text
+from arraysplit_cli.plan.routes import Route
+
+ROUTE_WORDS = {
+    Route.BYTES: "copied directly",
+    Route.UNITS: "moved as stored chunks",
+    Route.VALUES: "decoded or rearranged",
+}
+_VERBS = {"split": "Split", "join": "Joined", "pad": "Padded"}
+
+
+def show(command: str, report: Report, as_json: bool, observer: Terminal) -> None:
+    seconds = time.monotonic() - observer.started
+    if as_json:
+        terminal.emit(_json(command, report, seconds, list(observer.warnings)))
+    elif report.dry_run:
+        from arraysplit_cli.cli.tables import show_plan
+
+        show_plan(report)
+    if not report.dry_run:
+        observer.conclude(_summary(command, report, seconds))
+
+
+def sources_text(report: Report) -> str:
+    paths = report.job.sources.paths
+    return paths[0] if len(paths) == 1 else count_text(len(paths), "file")
+
+
+def outputs_text(report: Report) -> str:
+    job = report.job
+    return (
+        f"{count_text(len(job.names), 'part')} in {job.folder}" if report.division else job.path(0)
+    )
+
+
+def _summary(command: str, report: Report, seconds: float) -> str:
+    outcome = report.outcome
+    if outcome.already_done:
+        return f"Nothing to do: {outputs_text(report)} already complete."
+    details = [f"{size_text(report.job.nbytes)} in {seconds:.1f} s"]
+    details += ["resumed"] * outcome.resumed
+    details += [f"{size_text(n)} through the GPU" for n in [outcome.tally.device_bytes] if n]
+    done = f"{_VERBS[command]} {sources_text(report)} into {outputs_text(report)}"
+    return f"{done} ({', '.join(details)})."
+
+
+def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> Iterator[str]:
+    """A line for each part, so that a million of them need no memory."""
+    job, outcome, division = report.job, report.outcome, report.division
+    status = "planned" if report.dry_run else "already complete" if outcome.already_done else "done"
+    head: dict[str, Any] = {"command": command, "status": status, "dry_run": report.dry_run}
+    head |= {"sources": list(job.sources.paths), "format": job.contents.format, "bytes": job.nbytes}
+    head["routes"] = {route.value: outcome.tally.routes[route] for route in Route}
+    head["device_bytes"] = outcome.tally.device_bytes
+    head["memory"] = {"estimate": outcome.budget.peak, "cap": outcome.budget.cap}
+    head |= {"jobs": outcome.budget.workers, "resumed": outcome.resumed}
+    head |= {"seconds": round(seconds, 3), "warnings": warnings}
+    arrays = [
+        (i, v, dtype_text(v.dtype)) for i, v in enumerate(job.contents.variables) if v.has_values
+    ]
+
+    def contents(file: int) -> dict[str, Any]:
+        shapes = job.shapes(file)
+        return {
+            "bytes": sum(prod(shapes[i]) * variable.dtype.itemsize for i, variable, _ in arrays),
+            "arrays": [
+                {"name": v.name, "shape": shapes[i], "dtype": dtype} for i, v, dtype in arrays
+            ],
+        }
+
+    if division is None:
+        yield json.dumps(head | {"output": job.path(0)} | contents(0), indent=2) + "\n"
+        return
+    head |= {"output": job.folder, "manifest": os.path.join(job.folder, job.manifest or "")}
+    yield "{\n"
+    yield from (f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items())
+    yield '  "parts": ['
+    for file in range(len(job.names)):
+        held, core = division.bounds(file)
+        part = {"path": job.path(file), "start": held.start, "stop": held.stop}
+        part |= {"core_start": core.start, "core_stop": core.stop}
+        yield f"{',' * bool(file)}\n    {json.dumps(part | contents(file))}"
+    yield "\n  ]\n}\n"

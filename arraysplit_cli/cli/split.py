@@ -1,0 +1,143 @@
+"""arraysplit split"""
+
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from arraysplit_cli.cli import completion, options, values
+from arraysplit_cli.cli.command import Command
+from arraysplit_cli.cli.options import Given, numbers, under
+from arraysplit_cli.cli.terminal import Terminal
+from arraysplit_cli.cli.values import Parsed
+
+if TYPE_CHECKING:
+    from arraysplit_cli.jobs.split import Cutting
+    from arraysplit_cli.plan.cuts import Rule
+
+T = TypeVar("T")
+_RULES = ("sections", "size", "indices", "lengths", "fractions")
+_rule, _cut, _part = under("Rule (exactly one)"), under("Cutting"), under("Parts")
+
+_EXAMPLES = """\b
+Examples:
+  arraysplit split train.npy -n 8
+  arraysplit split set.h5 --fractions 80%,10%,10% --names train,val,test
+  arraysplit split scan.zarr -a 0,1 --size 256 --overlap 16 --pad reflect
+  arraysplit split --shape 1000,3 --indices 100,-100"""
+
+_OPTIONS = options.together(
+    click.argument("source", required=False, type=options.PATH),
+    _rule(
+        "-n",
+        "--sections",
+        type=numbers(1),
+        metavar="N",
+        help="N parts; the first ones are one longer if need be.",
+    ),
+    _rule("--size", type=numbers(1), metavar="K", help="K elements each; the last may be shorter."),
+    _rule(
+        "--indices", type=numbers(empty=True), help="Cut before these: 2,5 gives :2, 2:5 and 5:."
+    ),
+    _rule("--lengths", type=numbers(), help="These lengths; one -1 takes the rest."),
+    _rule(
+        "--fractions",
+        type=Parsed("list", values.fractions),
+        help="Shares that add up to 1: 0.8,0.2 or 80%,20%.",
+    ),
+    _cut(
+        "-a",
+        "--axis",
+        type=options.AXES,
+        shell_complete=completion.dimensions,
+        help="A number or a dimension's name. Default: 0. Several cut a grid.",
+    ),
+    _cut("--exact", is_flag=True, help="Refuse --sections or --size that leaves unequal parts."),
+    _cut("--no-empty", is_flag=True, help="Refuse a rule that makes empty parts."),
+    _cut("--align", is_flag=True, help="Move cuts to chunk edges, so nothing is recompressed."),
+    _cut("--squeeze", is_flag=True, help="Drop the cut axis, on which parts have length 1."),
+    _cut("--overlap", type=numbers(0), metavar="K", help="Extend parts by K on both sides."),
+    under("Padding")(
+        "--pad",
+        type=options.PAD_MODES,
+        metavar="MODE",
+        help="Give all parts one shape, by any mode of 'arraysplit pad'.",
+    ),
+    options.pad_details,
+    _part("-o", "--output", type=options.PATH, metavar="DIR", help="Default: <stem>-parts."),
+    _part(
+        "--name",
+        metavar="TEMPLATE",
+        help="Default: {stem}-{index}. Also {total}, {start} and {stop}.",
+    ),
+    _part("--names", type=Parsed("list", values.words), help="One name for each part."),
+    _part("--checksum", is_flag=True, help="Record hashes, so that verify needs no source."),
+    _part("--shape", type=numbers(0, empty=True), help="In place of SOURCE: a dry run on a shape."),
+    _part("--dtype", type=Parsed("dtype", values.dtype), help="For --shape. Default: float64."),
+    options.writing,
+)
+
+
+@click.command("split", cls=Command, epilog=_EXAMPLES, short_help="Cut a file into parts.")
+@_OPTIONS
+def command(source: str | None, **given: Any) -> None:
+    """Cut SOURCE into one file for each sub-array, and write a manifest beside them."""
+    if (source is None) == (given["shape"] is None):
+        raise click.UsageError("Give a SOURCE or a --shape" + (", not both." if source else "."))
+    if source is not None and given["dtype"] is not None:
+        raise click.UsageError("--dtype goes with --shape. A source's values are never cast.")
+    if given["name"] is not None and given["names"] is not None:
+        raise click.UsageError("--name and --names exclude each other.")
+    if given["output"] == "" or "://" in (given["output"] or ""):
+        raise click.UsageError("-o must name a local folder. URLs are not supported.")
+    observer = Terminal(given["quiet"])
+    cutting = _cutting(given)
+
+    from arraysplit_cli.cli import report
+    from arraysplit_cli.jobs.inspect import Source
+    from arraysplit_cli.jobs.split import Naming, split
+
+    settings = options.settings(given | {"dry_run": given["dry_run"] or source is None})
+    if source is None:
+        described = Source.of_shape(given["shape"], given["dtype"] or values.dtype("f8"))
+    else:
+        described = Source.of_file(source, settings.selection, observer.warn)
+    naming = Naming(given["output"], given["name"], given["names"])
+    result = split(described, cutting, naming, given["checksum"], settings, observer)
+    report.show("split", result, given["json"], observer)
+
+
+def _cutting(given: Given) -> "Cutting":
+    name = options.exactly_one(given, *_RULES)
+    axes = given["axis"] or (0,)
+    if given["exact"] and name not in ("sections", "size"):
+        raise click.UsageError("--exact goes with --sections or --size.")
+    if len(axes) > 1 and name not in ("sections", "size"):
+        raise click.UsageError("A grid is cut by --sections or --size.")
+
+    from arraysplit_cli.jobs.split import Cutting
+    from arraysplit_cli.plan import cuts
+
+    rules: list[Rule]
+    if name in ("sections", "size"):
+        kind = cuts.Sections if name == "sections" else cuts.Size
+        rules = [kind(number, given["exact"]) for number in _per_axis(name, given[name], len(axes))]
+    else:
+        rules = [
+            {"indices": cuts.Indices, "lengths": cuts.Lengths, "fractions": cuts.Fractions}[name](
+                given[name]
+            )
+        ]
+    overlaps = _per_axis("overlap", given["overlap"] or (0,), len(axes))
+    padding = options.padding(given["pad"], given)
+    return Cutting(
+        axes, rules, overlaps, padding, given["squeeze"], given["align"], given["no_empty"]
+    )
+
+
+def _per_axis(name: str, listed: tuple[T, ...], count: int) -> tuple[T, ...]:
+    if len(listed) not in (1, count):
+        raise click.UsageError(
+            f"--{name} has {len(listed)} numbers, and --axis has {count}. "
+            "For a grid, name its axes, as in --axis 0,1."
+        )
+    return listed * (count // len(listed))

@@ -1,0 +1,139 @@
+"""The tables of a dry run."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import groupby
+
+from rich.table import Table
+from rich.text import Text
+
+from arraysplit_cli.cli import terminal
+from arraysplit_cli.cli.report import ROUTE_WORDS, outputs_text, sources_text
+from arraysplit_cli.cli.terminal import plain
+from arraysplit_cli.errors import count_text, size_text
+from arraysplit_cli.jobs.request import Report
+from arraysplit_cli.plan.contents import Storage
+from arraysplit_cli.plan.division import Cut, Division
+from arraysplit_cli.plan.elements import dtype_text
+
+_HEAD_ROWS, _TAIL_ROWS = 12, 4
+_BAR_CELLS = 48
+
+
+def new_table(*headings: str, right: Sequence[str] = ()) -> Table:
+    table = Table(box=None, header_style="bold", pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, justify="right" if heading in right else "left", overflow="fold")
+    return table
+
+
+def storage_text(storage: Storage) -> str:
+    facts = [
+        f"{unit} {shape}"
+        for unit, shape in (("chunks", storage.chunks), ("shards", storage.shards))
+        if shape
+    ]
+    facts += [str(storage.compression)] * (str(storage.compression) != "none")
+    facts += ["lossy"] * storage.lossy + ["Fortran order"] * (storage.order == "F")
+    return ", ".join(facts) or "contiguous"
+
+
+def show_plan(report: Report) -> None:
+    job, outcome, division = report.job, report.outcome, report.division
+    title = f"{sources_text(report)} -> {outputs_text(report)} ({job.contents.format})"
+    blocks: list[Text | Table] = [Text(plain(title), "bold"), Text(), _arrays_table(report)]
+    if division:
+        main = max(job.plans, key=lambda plan: plan.nbytes)
+        axes = division.axes[(job.sources.kinds[0] or ("", [""]))[1][main.array]]
+        blocks += [
+            Text(),
+            *map(_bar, division.cuts, axes),
+            Text(),
+            _parts_table(report, division, main.array),
+        ]
+    routes = [
+        f"{size_text(n)} {words}"
+        for route, words in ROUTE_WORDS.items()
+        if (n := outcome.tally.routes[route])
+    ]
+    budget = outcome.budget
+    threads = count_text(budget.workers, "thread")
+    blocks += [
+        Text(),
+        Text(f"Data: {'; '.join(routes) or 'none'}."),
+        Text(f"Memory: up to {size_text(budget.peak)} of {size_text(budget.cap)}, on {threads}."),
+        Text("Dry run: nothing was written.", "dim"),
+    ]
+    terminal.render(*blocks)
+
+
+def _shown(count: int) -> list[int | None]:
+    """The first and last rows, with None for those between."""
+    if count <= _HEAD_ROWS + _TAIL_ROWS + 1:
+        return list(range(count))
+    return [*range(_HEAD_ROWS), None, *range(count - _TAIL_ROWS, count)]
+
+
+def _elision(count: int) -> str:
+    return f"... {count - _HEAD_ROWS - _TAIL_ROWS:,} more"
+
+
+def _arrays_table(report: Report) -> Table:
+    table = new_table("Array", "Shape", "Dtype", "Stored as")
+    pairs = [
+        pair
+        for pair in zip(report.job.plans, report.job.contents.variables, strict=True)
+        if pair[1].has_values
+    ]
+    for row in _shown(len(pairs)):
+        if row is None:
+            table.add_row(_elision(len(pairs)), style="dim")
+            continue
+        plan, variable = pairs[row]
+        shape = str(plan.shape)
+        if not report.division and plan.shape != variable.shape:
+            shape += f" -> {variable.shape}"
+        if report.division and not any(plan.outputs.strides):
+            shape += " copied"
+        table.add_row(
+            plain(variable.name or "-"),
+            shape,
+            plain(dtype_text(variable.dtype))[:60],
+            storage_text(variable.storage),
+        )
+    return table
+
+
+def _bar(cut: Cut, axis: int | None) -> Text:
+    """Neighbouring parts alternate between two shades."""
+    length, count = cut.edges[-1], len(cut.edges) - 1
+    cells = (
+        _BAR_CELLS // count * count
+        if 0 < count <= _BAR_CELLS and length % count == 0
+        else _BAR_CELLS
+    )
+    owners = [bisect_right(cut.edges, (2 * i + 1) * length // (2 * cells)) for i in range(cells)]
+    bar = Text(f"{plain(cut.name or f'axis {axis}')}  0 ")
+    for number, (_, run) in enumerate(groupby(owners)):
+        bar.append("█░"[number % 2] * len(list(run)), "cyan")
+    overlap = f", overlap {cut.overlap}" * bool(cut.overlap)
+    return bar.append(f" {length}, in {count:,}{overlap}")
+
+
+def _parts_table(report: Report, division: Division, main: int) -> Table:
+    job = report.job
+    margins = any(cut.overlap or cut.padded_core is not None for cut in division.cuts)
+    table = new_table("Part", "Range", *["Overlap"] * margins, "Shape", "Size", right=["Size"])
+    for file in _shown(division.count):
+        if file is None:
+            table.add_row(_elision(division.count), style="dim")
+            continue
+        held, core = division.bounds(file)
+        ranges = ", ".join(f"{start}:{stop}" for start, stop in zip(*core, strict=True))
+        extra = ", ".join(
+            f"-{low - start} +{stop - high}"
+            for start, stop, low, high in zip(*held, *core, strict=True)
+        )
+        shape, size = str(job.shapes(file)[main]), size_text(job.file_bytes(file))
+        table.add_row(plain(job.names[file]), ranges, *[extra] * margins, shape, size)
+    return table

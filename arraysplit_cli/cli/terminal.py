@@ -1,0 +1,118 @@
+"""Everything that is printed passes here: stdout for what was asked for, stderr for the rest."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, TextIO
+
+import click
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_BAR_DELAY_SECONDS = 0.4
+"""A quicker job is spared the bar, and the import of rich."""
+_PIPE_COLUMNS = 1000
+
+
+def plain(text: object) -> str:
+    """Users' text, with escape codes, newlines and stray bytes spelled out."""
+    text = str(text)
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    )
+
+
+def emit(pieces: Iterable[str], stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    try:
+        for piece in pieces:
+            stream.write(piece)
+        stream.flush()
+    except BrokenPipeError:  # The reader has seen enough, which changes nothing for the job.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def render(*renderables: "RenderableType") -> None:
+    from rich.console import Console
+
+    width = None if sys.stdout.isatty() or "COLUMNS" in os.environ else _PIPE_COLUMNS
+    console = Console(markup=False, emoji=False, highlight=False, width=width)
+    with console.capture() as captured:
+        for renderable in renderables:
+            console.print(renderable)
+    text = captured.get().encode(console.encoding, "backslashreplace").decode(console.encoding)
+    emit(f"{line.rstrip()}\n" for line in text.splitlines())
+
+
+def error(message: str) -> None:
+    _say("Error: ", "red", message)
+
+
+def say(message: str) -> None:
+    _say("", None, message)
+
+
+def _say(label: str, colour: str | None, message: str) -> None:
+    if colour and sys.stderr.isatty() and not os.environ.get("NO_COLOR"):
+        label = click.style(label, fg=colour, bold=True)
+    emit([f"{label}{plain(message)}\n"], sys.stderr)
+
+
+class Terminal:
+    """A job's observer."""
+
+    def __init__(self, quiet: bool) -> None:
+        self.quiet = quiet
+        self.warnings: dict[str, None] = {}
+        self.started = time.monotonic()
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings[message] = None
+            _say("Warning: ", "yellow", message)
+
+    def note(self, message: str) -> None:
+        if not self.quiet:
+            _say("Note: ", "cyan", message)
+
+    def conclude(self, message: str) -> None:
+        if not self.quiet:
+            say(message)
+
+    @contextmanager
+    def progress(self, label: str, total: int) -> Iterator[Callable[[int], None]]:
+        shown = sys.stderr.isatty() and not self.quiet
+        update: Callable[[int], None] | None = None
+
+        def show(done: int) -> None:
+            nonlocal update
+            if shown and time.monotonic() - self.started > _BAR_DELAY_SECONDS:
+                update = update or stack.enter_context(_bar(label, total, done))
+                update(done)
+
+        with ExitStack() as stack:
+            yield show
+
+
+@contextmanager
+def _bar(label: str, total: int, done: int) -> Iterator[Callable[[int], None]]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn(label),
+        progress.BarColumn(bar_width=None),
+        progress.DownloadColumn(binary_units=True),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(
+        *columns, console=Console(stderr=True), transient=True, auto_refresh=False
+    ) as bar:
+        task = bar.add_task(label, total=total, completed=done)
+        yield lambda done: bar.update(task, completed=done, refresh=True)

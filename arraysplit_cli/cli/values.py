@@ -1,0 +1,153 @@
+"""Options' values, in the forms in which people type them."""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal, InvalidOperation
+from fractions import Fraction
+from typing import Any
+
+import click
+
+_PREFIXES = "kmgtp"
+_LEVELS = {
+    "none": range(0),
+    "gzip": range(10),
+    "zstd": range(-7, 23),
+    "lz4": range(0),
+    "lzf": range(0),
+    "bzip2": range(1, 10),
+    "blosc": range(10),
+} | {f"blosc-{name}": range(10) for name in ("lz4", "lz4hc", "zstd", "zlib", "blosclz")}
+_SYNONYMS = {"zlib": "gzip", "deflate": "gzip", "bz2": "bzip2", "blosc": "blosc-lz4"}
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    """Reads a value with a function that raises ValueError to say what is wrong."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self.parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self.parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(f"{error}.", param, ctx)
+
+
+def items(text: str, separator: str = r"\s*,\s*|\s+") -> list[str]:
+    """`2,5`, `2, 5`, `[2,5]`, `(2,)` and `2 5` are lists."""
+    text = text.strip()
+    if text[:1] + text[-1:] in ("[]", "()"):
+        text = text[1:-1].strip()
+    return re.split(separator, text.removesuffix(",").strip()) if text else []
+
+
+def integer(text: str, least: int | None = None) -> int:
+    try:
+        number = Decimal(text.strip())
+    except InvalidOperation:
+        number = Decimal("NaN")
+    if not number.is_finite() or abs(number) >= 2**63 or number != int(number):
+        if (
+            re.fullmatch(rf"\s*[\d.]+\s*([{_PREFIXES}]i?)?b?\s*", text, re.IGNORECASE)
+            and not text[-1].isdigit()
+        ):
+            raise ValueError(
+                f"{text} is no count of elements. To cap a part's bytes, use --max-bytes"
+            )
+        raise ValueError(f"{text!r} is no whole number of at most 64 bits")
+    if least is not None and number < least:
+        raise ValueError(f"{text} is less than {least}")
+    return int(number)
+
+
+def integers(text: str, least: int | None = None, empty: bool = False) -> tuple[int, ...]:
+    if re.search(r"\d,0\d\d(?!\d)", text):
+        raise ValueError(
+            f"a comma separates numbers, so {text} is ambiguous. Write a thousand as 1_000"
+        )
+    numbers = tuple(integer(item, least) for item in items(text, r"\s*[,x]\s*|\s+"))
+    if not numbers and not empty:
+        raise ValueError("the list is empty")
+    return numbers
+
+
+def size(text: str) -> int:
+    match = re.fullmatch(
+        rf"([\d_]*\.?\d+(?:e\d\d?)?)\s*(?:([{_PREFIXES}])(i?))?b?", text.strip().lower()
+    )
+    if match is None:
+        raise ValueError(f"{text!r} is no size, such as 500MB or 1.5GiB")
+    power = _PREFIXES.index(match[2]) + 1 if match[2] else 0
+    if (nbytes := int(Decimal(match[1]) * (1024 if match[3] else 1000) ** power)) < 1:
+        raise ValueError("the size must be at least one byte")
+    return nbytes
+
+
+def fractions(text: str) -> tuple[Fraction, ...]:
+    try:
+        shares = items(re.sub(r"\s+%", "%", text))
+        return tuple(
+            Fraction(share.removesuffix("%")) / (100 if "%" in share else 1) for share in shares
+        )
+    except (ValueError, ZeroDivisionError):
+        raise ValueError(f"{text!r} is no list of shares, such as 0.8,0.2 or 80%,20%") from None
+
+
+def words(text: str) -> tuple[str, ...]:
+    return tuple(item.strip("'\"") for item in items(text, r"\s*,\s*"))
+
+
+def axes(text: str) -> tuple[int | str, ...]:
+    listed = items(text) if re.fullmatch(r"[-+\d\s,()\[\]]*", text) else words(text)
+    if not listed or "" in listed:
+        raise ValueError("an axis is a number or a name")
+    return tuple(int(word) if re.fullmatch(r"[-+]?\d+", word) else word for word in listed)
+
+
+def widths(text: str) -> tuple[tuple[int, int], ...]:
+    """`2`, `1:2` or `1:2,0:3`; also NumPy's `((1,2),(0,3))`."""
+    nested = re.fullmatch(r"\s*[(\[]\s*([(\[].*[)\]])\s*,?\s*[)\]]\s*", text)
+    if nested:
+        pairs = [items(pair) for pair in re.findall(r"[(\[].*?[)\]]", nested[1])]
+    else:
+        pairs = [item.split(":") for item in items(re.sub(r"\s*:\s*", ":", text))]
+    if not pairs or any(len(pair) not in (1, 2) for pair in pairs):
+        raise ValueError(f"{text!r} is no width, such as 2, 1:2 or 1:2,0:3")
+    return tuple((integer(pair[0], 0), integer(pair[-1], 0)) for pair in pairs)
+
+
+def grid(text: str) -> Any:
+    if text.strip().lower() in ("auto", "none"):
+        return text.strip().lower()
+    pairs = [word.rpartition("=") for word in words(text)] if "=" in text else []
+    named = {name.strip(): integer(length, -1) for name, _, length in pairs}
+    lengths = tuple(named.values()) or integers(text, -1)
+    if 0 in lengths:
+        raise ValueError("a length must be at least 1, or -1 for the whole axis")
+    return named or lengths
+
+
+def compression(text: str) -> tuple[str, int | None]:
+    name, _, level = (part.strip() for part in text.lower().partition(":"))
+    name = _SYNONYMS.get(name.replace("_", "-"), name.replace("_", "-"))
+    if name not in _LEVELS:
+        raise ValueError(f"{text!r} is none of {', '.join(_LEVELS)}")
+    if level and integer(level) not in (levels := _LEVELS[name]):
+        raise ValueError(
+            f"{name} has " + (f"levels {levels[0]} to {levels[-1]}" if levels else "no levels")
+        )
+    return name, integer(level) if level else None
+
+
+def dtype(text: str) -> Any:
+    import numpy as np
+
+    try:
+        return np.dtype(text.strip())
+    except (TypeError, SyntaxError):
+        raise ValueError(f"{text!r} is no NumPy dtype, such as f4 or uint8") from None
+
+
+def choice(*names: str) -> click.Choice[str]:
+    return click.Choice(names, case_sensitive=False)

@@ -1,0 +1,1 @@
+"""One module a command: describe the sources, plan, and hand the plans to the engine."""

@@ -1,0 +1,93 @@
+"""A hash of each part's values that does not depend on how they are read.
+
+A part is cut into blocks by its shape and dtype alone. Each block is hashed with its number as the
+seed, and the hashes are added, so they may come in any order. docs/manifest.md has the definition.
+"""
+
+import threading
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+
+from arraysplit_cli.engine.files import Pool
+from arraysplit_cli.engine.job import Job
+from arraysplit_cli.engine.memory import Resources
+from arraysplit_cli.engine.observer import Observer
+from arraysplit_cli.engine.transfer import Outputs
+from arraysplit_cli.formats.base import Array
+from arraysplit_cli.jobs.looking import canonical, look
+from arraysplit_cli.plan.box import Box, Shape, cell, halved_to, with_ones
+from arraysplit_cli.plan.elements import view_of
+from arraysplit_cli.plan.layout import DType, Layout, Values
+from arraysplit_cli.plan.placement import Piece, Tiling
+
+_BLOCK_BYTES = 2**17
+_OBJECT_BYTES = 128
+"""What an element of variable length counts as."""
+
+
+def block_shape(shape: Shape, dtype: DType) -> Shape:
+    return halved_to(shape, _BLOCK_BYTES // (_OBJECT_BYTES if dtype.hasobject else dtype.itemsize))
+
+
+def in_blocks(tiling: Tiling, dtype: DType, files: int) -> Tiling:
+    """The same pieces, with the hash's blocks as their chunks."""
+
+    @cache
+    def layout(shape: Shape) -> Layout:
+        return Layout(dtype, chunk=with_ones(block_shape(shape, dtype), tiling.dropped))
+
+    return replace(tiling, layouts=[layout(tiling.stored_shape(file)) for file in range(files)])
+
+
+class Checksums(Outputs):
+    def __init__(self, skipped: Container[int] = ()) -> None:
+        self.skipped = skipped
+        self._sums: dict[tuple[int, int], int] = {}
+        self._lock = threading.Lock()
+
+    def wants(self, file: int) -> bool:
+        return file not in self.skipped
+
+    @contextmanager
+    def lease(self, array: int, piece: Piece) -> Iterator[Array]:
+        yield (hasher := _Hasher(piece.local(piece.box).shape))
+        with self._lock:
+            self._sums[array, piece.file] = self._sums.get((array, piece.file), 0) + hasher.total
+
+    def digest(self, array: int, file: int) -> str:
+        return f"{self._sums.get((array, file), 0) % 2**128:032x}"
+
+
+class _Hasher(Array):
+    def __init__(self, shape: Shape) -> None:
+        self.shape, self.total = shape, 0
+
+    def write(self, box: Box, values: Values) -> None:
+        from xxhash import xxh3_128_intdigest
+
+        block = block_shape(self.shape, values.dtype)
+        counts = list(map(len, Box.of(self.shape).cell_ranges(block)))
+        for index in box.cells(block):
+            number = 0
+            for place, count in zip(index, counts, strict=True):
+                number = number * count + place
+            part = view_of(values, cell(index, block).meet(box).relative_to(box.start))
+            self.total += xxh3_128_intdigest(canonical(part), number)
+
+
+def checksums_of_outputs(job: Job, resources: Resources, observer: Observer) -> Checksums:
+    """Taken from the source, so that they also vouch for the copy."""
+    plans = [replace(p, outputs=in_blocks(p.outputs, p.dtype, len(job.names))) for p in job.work]
+    with Pool(job.sources) as sources:
+        look(
+            "Hashing",
+            plans,
+            sources,
+            sums := Checksums(),
+            job.sources.footprint,
+            resources,
+            observer,
+        )
+    return sums

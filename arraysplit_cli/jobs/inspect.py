@@ -1,0 +1,97 @@
+"""Describing a source, and refusing those that a cut would corrupt."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from arraysplit_cli import formats
+from arraysplit_cli.errors import Refusal, UsageError, about, naming
+from arraysplit_cli.plan.box import Shape
+from arraysplit_cli.plan.contents import Contents, Variable, Warn, base_of, parent_of
+from arraysplit_cli.plan.groups import Selection, select
+from arraysplit_cli.plan.layout import DType, Layout
+
+_SPARSE_MEMBERS = ({"data", "indices", "indptr"}, {"data", "format", "shape"}, {"data", "ir", "jc"})
+_RAGGED_MARKS = {"sample_dimension", "instance_dimension"}
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str | None
+    """None for a shape alone."""
+    contents: Contents
+
+    @staticmethod
+    def of_file(path: str, selection: Selection, warn: Warn) -> "Source":
+        contents = choose(path, describe(path), selection, warn)
+        with about(path):
+            check_independent(contents)
+        return Source(path, contents)
+
+    @staticmethod
+    def of_shape(shape: Shape, dtype: DType) -> "Source":
+        return Source(None, Contents("npy", (Variable("", shape, Layout(dtype, flat=True)),)))
+
+    @property
+    def label(self) -> str:
+        return self.path or "--shape"
+
+
+def describe(path: str) -> Contents:
+    if "://" in path and not os.path.exists(path):
+        raise UsageError(f"{path}: URLs are not supported. Download the file, or mount its store.")
+    format = formats.load(formats.detect(path))
+    with naming(path, "read"), format.open(path) as store:
+        return store.describe()
+
+
+def choose(path: str, contents: Contents, selection: Selection, warn: Warn) -> Contents:
+    """The selected arrays, all of which can be copied."""
+    with about(path):
+        contents = select(contents, selection)
+        for variable in contents.variables:
+            if variable.problem:
+                way_out = f" Leave it out with --exclude {variable.name}." * bool(variable.name)
+                raise Refusal(f"{variable.label} {variable.problem}{way_out}")
+        if not contents.arrays:
+            raise Refusal("there is nothing to cut: it has no arrays with values.")
+    for warning in contents.warnings:
+        warn(warning)
+    return contents
+
+
+def check_independent(contents: Contents) -> None:
+    """Refuse files in which one array's values or metadata are positions in another."""
+    if len(contents.arrays) > 1 and (tie := next(_ties(contents), None)):
+        raise Refusal(
+            f"{tie}, so it cannot be cut or joined as a whole. Choose one array with --dataset."
+        )
+
+
+def _ties(contents: Contents) -> Iterator[str]:
+    members: dict[str, set[str]] = {}
+    for variable in contents.arrays:
+        members.setdefault(parent_of(variable.name), set()).add(base_of(variable.name))
+    root = contents.groups.get("", {})
+    if root.get("encoding-type") == "anndata" or {"obs", "var"} <= contents.groups.keys():
+        yield "it is AnnData, whose tables, matrices and graphs index each other"
+    for path, attributes in contents.groups.items():
+        ome = attributes.get("ome")
+        if "multiscales" in attributes or (isinstance(ome, dict) and "multiscales" in ome):
+            yield f"/{path} is an OME-Zarr pyramid, whose levels have different resolutions"
+    for path, names in members.items():
+        if any(names >= sparse for sparse in _SPARSE_MEMBERS):
+            yield f"/{path} is a sparse matrix, whose arrays index each other"
+    for variable in contents.arrays:
+        if _RAGGED_MARKS & variable.attributes.keys():
+            yield f"{variable.name} indexes a CF ragged array"
+
+
+def split_name(path: str, format: str) -> tuple[str, str]:
+    """A source's stem, and the suffix that its parts keep."""
+    name = os.path.basename(os.path.abspath(path))
+    usual = formats.FORMATS[format].suffixes[0]
+    if format == "zarr":
+        return name.removesuffix(".zip").removesuffix(usual) or name, usual
+    stem, suffix = os.path.splitext(name)
+    return stem, suffix or usual

@@ -1,0 +1,95 @@
+"""`join`: many sources and one output. `assembly` finds out how the sources lie."""
+
+import os
+from collections.abc import Mapping, Set
+from dataclasses import replace
+
+from arraysplit_cli import backends
+from arraysplit_cli.engine.job import Job
+from arraysplit_cli.engine.observer import Observer
+from arraysplit_cli.errors import Refusal, about
+from arraysplit_cli.jobs import storage
+from arraysplit_cli.jobs.assembly import Assembly
+from arraysplit_cli.jobs.compare import compare
+from arraysplit_cli.jobs.probe import with_element_sizes
+from arraysplit_cli.jobs.request import Report, Settings, deliver
+from arraysplit_cli.jobs.single import SingleDelivery, output_place
+from arraysplit_cli.plan.contents import Variable
+from arraysplit_cli.plan.layout import Values
+from arraysplit_cli.plan.padding import element
+from arraysplit_cli.plan.placement import Tiling
+from arraysplit_cli.plan.plan import Plan
+
+
+def join(
+    assembly: Assembly, output: str, fill: str | None, settings: Settings, observer: Observer
+) -> Report:
+    folder, name = output_place(output)
+    contents, inputs = assembly.contents, assembly.inputs
+    missing = {number for number, kind in enumerate(inputs.kinds) if kind is None}
+
+    def make_plan(variable: Variable, stored: Variable) -> Plan:
+        layouts = inputs.layouts_of(variable) if variable.has_values else [variable.layout]
+        sources = _present_first(assembly.division.tiling(variable, layouts), missing)
+        outputs = Tiling.single(variable.shape, stored.layout)
+        direct = backends.may_be_bypassed(settings.resources.backend)
+        return Plan(0, variable.shape, variable.dtype, sources, outputs, None, direct)
+
+    format = settings.target.format_for(name, contents.format)
+    with about(output):
+        adapted, plans, taken = storage.plan_outputs(
+            contents, settings.target, format, os.path.splitext(name)[1], make_plan, observer.warn
+        )
+        fills: Mapping[int, Values] = {
+            plan.array: element(fill, plan.dtype)
+            for plan, variable in zip(plans, adapted.variables, strict=True)
+            if fill is not None and variable.has_values and _lacking(plan.sources, missing)
+        }
+    files = replace(inputs.files(taken), fills=fills)
+    plans = plans if settings.dry_run else with_element_sizes(plans, files)
+    job = Job(plans, files, adapted, folder, [name], depends=assembly.depends)
+    return deliver(
+        _JoinDelivery(job, settings.resources, settings.policy, observer), settings.dry_run
+    )
+
+
+def _lacking(tiling: Tiling, missing: Set[int], copy: int | None = None) -> int:
+    """How many pieces of one copy, by default the first, lie in missing files."""
+    first = tiling.copies[0] if copy is None else copy
+    return sum(file + first in missing for file in tiling.files()) if missing else 0
+
+
+def _present_first(tiling: Tiling, missing: Set[int]) -> Tiling:
+    """An array that was copied into several files is read from those that are there."""
+    if not missing:
+        return tiling
+    return replace(
+        tiling, copies=sorted(tiling.copies, key=lambda copy: _lacking(tiling, missing, copy))
+    )
+
+
+class _JoinDelivery(SingleDelivery):
+    def before_writing(self) -> None:
+        """What is kept once must be the same in every input."""
+        job, files = self.job, self.job.sources
+        plans = []
+        for plan in job.work:
+            if len(plan.sources.copies) > 1:
+                whole = plan.sources.side_by_side()
+                others = replace(whole, copies=whole.copies[1:])
+                plans.append(replace(plan, shape=whole.extent.shape, sources=whole, outputs=others))
+        missing = {number for number in range(len(files.paths)) if files.kind(number) is None}
+        faults = (
+            compare(plans, files, files, self.resources, self.observer, missing) if plans else {}
+        )
+        for file, fault in sorted(faults.items())[:1]:
+            if fault.error:
+                raise Refusal(fault.error)
+            sources, name = job.plans[fault.array].sources, job.contents.variables[fault.array].name
+            first = sources.copies[0] + max(
+                f for f in sources.files() if file - f in sources.copies
+            )
+            raise Refusal(
+                f"{files.paths[first]} and {files.paths[file]} differ in {name} at "
+                f"{fault.position}. It is kept once, so they must agree. See --exclude and --axis."
+            )

@@ -1,0 +1,132 @@
+"""`pad`: one source, and one output that overhangs it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from arraysplit_cli import backends
+from arraysplit_cli.engine.files import FileSet, Kind
+from arraysplit_cli.engine.job import Job
+from arraysplit_cli.engine.observer import Observer
+from arraysplit_cli.errors import Refusal, UsageError, about
+from arraysplit_cli.jobs import storage
+from arraysplit_cli.jobs.boundaries import Boundaries
+from arraysplit_cli.jobs.inspect import Source
+from arraysplit_cli.jobs.probe import with_element_sizes
+from arraysplit_cli.jobs.request import Report, Settings, deliver
+from arraysplit_cli.jobs.single import SingleDelivery, output_place
+from arraysplit_cli.plan.boundary import Pair
+from arraysplit_cli.plan.contents import Contents, Variable
+from arraysplit_cli.plan.division import check_complete
+from arraysplit_cli.plan.groups import Axis, find_dimensions, followers, matching
+from arraysplit_cli.plan.layout import Layout
+from arraysplit_cli.plan.padding import Padding
+from arraysplit_cli.plan.placement import Spans, Tiling
+from arraysplit_cli.plan.plan import Plan
+
+_MAX_BYTES = 2**63 - 2**32
+
+
+@dataclass(frozen=True)
+class Amount:
+    """Exactly one is given, with one entry for all axes or one for each."""
+
+    widths: Sequence[Pair] = ()
+    to: Sequence[int] = ()
+    multiple_of: Sequence[int] = ()
+
+    def for_lengths(self, lengths: Sequence[int]) -> list[Pair]:
+        given = len(self.widths or self.to or self.multiple_of)
+        if given not in (1, len(lengths)):
+            raise UsageError(
+                f"{given} amounts were given for the {len(lengths)} axes {tuple(lengths)}. "
+                "Give one, or one for each, or choose axes with --axis."
+            )
+        times = len(lengths) // given
+        if self.widths:
+            return list(self.widths) * times
+        if self.multiple_of:
+            return [
+                (0, -n % step)
+                for n, step in zip(lengths, list(self.multiple_of) * times, strict=True)
+            ]
+        targets = [
+            n if to == -1 else to for n, to in zip(lengths, list(self.to) * times, strict=True)
+        ]
+        if any(to < n for n, to in zip(lengths, targets, strict=True)):
+            raise Refusal(
+                f"--to {tuple(targets)} is smaller than {tuple(lengths)}, and pad never crops."
+            )
+        return [(0, to - n) for n, to in zip(lengths, targets, strict=True)]
+
+
+def pad(
+    path: str,
+    output: str,
+    axes: Sequence[Axis] | None,
+    amount: Amount,
+    padding: Padding,
+    settings: Settings,
+    observer: Observer,
+) -> Report:
+    folder, name = output_place(output)
+    contents = Source.of_file(path, settings.selection, observer.warn).contents
+    with about(path):
+        copies = settings.selection.copies
+        axes = _all_axes(contents, copies) if axes is None else axes
+        dimensions = find_dimensions(contents, axes, copies) if axes else []
+        widths = amount.for_lengths([d.length for d in dimensions]) if dimensions else []
+        places = {v.name: [d.axes[i] for d in dimensions] for i, v in enumerate(contents.variables)}
+        originals = {variable.name: variable for variable in contents.variables}
+        boundaries = Boundaries(path, contents, padding, observer.warn)
+
+        def padded(variable: Variable, layout: Layout) -> Tiling:
+            spans = list(map(Spans.whole, variable.shape))
+            for axis, width, dimension in zip(
+                places[variable.name], widths, dimensions, strict=True
+            ):
+                if axis is not None and any(width):
+                    if variable.has_values:
+                        check_complete(variable, axis, dimension.length)
+                    spans[axis] = Spans.whole(variable.shape[axis], *width)
+            tiling = Tiling(tuple(spans), (0,) * len(spans), [layout])
+            if max(tiling.size * layout.dtype.itemsize, *tiling.extent.shape, 0) > _MAX_BYTES:
+                raise Refusal(f"the shape {tiling.extent.shape} is past the limit of 2^63 bytes.")
+            return tiling
+
+        def make_plan(wanted: Variable, stored: Variable) -> Plan:
+            variable = originals[wanted.name]
+            sources, outputs = (
+                Tiling.single(variable.shape, variable.layout),
+                padded(variable, stored.layout),
+            )
+            boundary = boundaries.around(variable, outputs, places[variable.name])
+            direct = backends.may_be_bypassed(settings.resources.backend)
+            return Plan(0, variable.shape, variable.dtype, sources, outputs, boundary, direct)
+
+        variables = tuple(
+            replace(v, shape=padded(v, v.layout).extent.shape) for v in contents.variables
+        )
+        format = settings.target.format_for(name, contents.format)
+        adapted, plans, taken = storage.plan_outputs(
+            replace(contents, variables=variables),
+            settings.target,
+            format,
+            os.path.splitext(name)[1],
+            make_plan,
+            observer.warn,
+        )
+    files = FileSet([path], [Kind(contents.format, taken)])
+    plans = plans if settings.dry_run else with_element_sizes(plans, files)
+    job = Job(plans, files, adapted, folder, [name], depends=contents.depends)
+    return deliver(
+        SingleDelivery(job, settings.resources, settings.policy, observer), settings.dry_run
+    )
+
+
+def _all_axes(contents: Contents, copies: Sequence[str]) -> list[Axis]:
+    silent = followers(contents) | matching(contents, copies, "--copy")
+    voters = [
+        variable for variable in contents.arrays if variable.name not in silent
+    ] or contents.arrays
+    return list(range(max(len(variable.shape) for variable in voters)))

@@ -1,0 +1,61 @@
+"""The few values that planning has to look at."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from arraysplit_cli import formats
+from arraysplit_cli.engine.files import FileSet, Pool
+from arraysplit_cli.errors import naming
+from arraysplit_cli.plan.box import Box, Shape, halved_to
+from arraysplit_cli.plan.contents import Contents, Variable
+from arraysplit_cli.plan.layout import Values
+from arraysplit_cli.plan.plan import Plan
+
+_SAMPLES = 8
+_OBJECT_BYTES = 100
+"""What Python and the format's library add to each variable-length element."""
+
+
+def read_blocks(
+    path: str, contents: Contents, variable: Variable, block: Shape
+) -> Iterator[Values]:
+    with naming(path, "read"), formats.load(contents.format).open(path) as store:
+        array = store.array(variable.name)
+        for box in Box.of(variable.shape).tiles(block):
+            array.read(box, values := np.empty(box.shape, variable.dtype))
+            yield values
+
+
+def with_element_sizes(plans: list[Plan], files: FileSet) -> list[Plan]:
+    """Metadata does not tell how long variable-length elements are, so a few are measured."""
+    with Pool(files) as pool:
+        return [
+            replace(p, element_bytes=_element_bytes(p, pool)) if p.dtype.hasobject else p
+            for p in plans
+        ]
+
+
+def _element_bytes(plan: Plan, pool: Pool) -> int:
+    sizes = [0]
+    window = halved_to(plan.shape, 16)
+    for sample in range(_SAMPLES if plan.nbytes and 0 not in plan.shape else 0):
+        start = tuple(n * sample // _SAMPLES for n in plan.shape)
+        box = Box.of(window).moved_by(start)
+        for piece in islice(
+            (p for p in plan.sources.owning(box) if not p.core.meet(box).is_empty), 1
+        ):
+            local = piece.local(piece.core.meet(box))
+            with pool.lease(plan.array, piece) as array:
+                array.read(local, values := np.empty(local.shape, piece.layout.dtype))
+            sizes.append(sum(map(_size, values.flat)) // values.size)
+    return 2 * max(sizes) + _OBJECT_BYTES
+
+
+def _size(element: object) -> int:
+    if isinstance(element, np.ndarray | np.void) and element.dtype.hasobject:
+        return sum(map(_size, element.flat if isinstance(element, np.ndarray) else element.item()))
+    return element.nbytes if isinstance(element, np.ndarray) else sys.getsizeof(element)

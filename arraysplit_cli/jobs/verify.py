@@ -1,0 +1,194 @@
+"""`verify`: are the parts of a split complete and right?"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from arraysplit_cli.engine.files import Arrays, FileSet, Kind, Pool
+from arraysplit_cli.engine.memory import Resources
+from arraysplit_cli.engine.observer import Observer
+from arraysplit_cli.engine.sources import SourceState
+from arraysplit_cli.errors import Refusal, UsageError
+from arraysplit_cli.formats.base import Array
+from arraysplit_cli.jobs import inspect
+from arraysplit_cli.jobs.boundaries import Boundaries
+from arraysplit_cli.jobs.checksums import Checksums, in_blocks
+from arraysplit_cli.jobs.compare import compare
+from arraysplit_cli.jobs.looking import look
+from arraysplit_cli.jobs.parts import Inputs, Parts, find_manifest
+from arraysplit_cli.jobs.probe import with_element_sizes
+from arraysplit_cli.plan.box import Box
+from arraysplit_cli.plan.elements import dtype_text
+from arraysplit_cli.plan.layout import Values
+from arraysplit_cli.plan.placement import Piece, Tiling
+from arraysplit_cli.plan.plan import Plan
+
+
+@dataclass(frozen=True)
+class Verdict:
+    manifest: str
+    parts: int
+    source: str
+    against: str | None
+    """"source" or "checksums"; None if values went unchecked."""
+    problems: dict[str, str]
+    """By the path of each bad part."""
+
+
+def verify(
+    path: str, source: str | None, structure_only: bool, resources: Resources, observer: Observer
+) -> Verdict:
+    found = find_manifest(path)
+    if found is None and os.path.exists(path):
+        raise UsageError(f"{path} is no manifest. Give the manifest of a split, or its folder.")
+    check = _Check(Parts(found or path), resources, observer)
+    manifest = check.parts.manifest
+    recorded = os.path.normpath(os.path.join(os.path.realpath(check.parts.folder), manifest.source))
+    has_checksums = all(part.checksums is not None for part in manifest.parts)
+    against = None
+    if not structure_only:
+        use_source = source is not None or os.path.exists(recorded)
+        if source is None and use_source and check.has_changed(recorded):
+            observer.warn(f"{recorded} was modified or copied after the split.")
+            use_source = not has_checksums
+        if use_source:
+            against = "source"
+            check.compare_with(source or recorded)
+        elif has_checksums:
+            against = "checksums"
+            check.compare_checksums()
+    problems = {
+        check.parts.path_of(number): text for number, text in sorted(check.problems.items())
+    }
+    return Verdict(check.parts.path, len(check.parts), source or recorded, against, problems)
+
+
+class _Check:
+    """Checks the parts' structure as it is made. A part with a problem is looked at no further."""
+
+    def __init__(self, parts: Parts, resources: Resources, observer: Observer) -> None:
+        self.parts, self.resources, self.observer = parts, resources, observer
+        self.manifest = parts.manifest
+        self.arrays = [variable for variable in parts.variables if variable.has_values]
+        self.inputs = Inputs([variable.name for variable in self.arrays])
+        self.problems: dict[int, str] = {}
+        for number in range(len(parts)):
+            try:
+                self._add(number)
+            except Refusal as refusal:
+                self.problems[number] = str(refusal)
+                self.inputs.add_missing(parts.path_of(number))
+        self.files = self.inputs.files(self.inputs.names)
+
+    def _add(self, number: int) -> None:
+        path = self.parts.path_of(number)
+        if not os.path.exists(path):
+            raise Refusal(f"{path} is missing.")
+        contents, found = self.parts.describe(number, self.arrays)
+        for variable, theirs in zip(self.arrays, found, strict=True):
+            dtype = self.manifest.stored[variable.name].dtype
+            if theirs.dtype != dtype:
+                raise Refusal(
+                    f"{path}: {theirs.label} has the dtype {dtype_text(theirs.dtype)}, "
+                    f"not {dtype_text(dtype)}."
+                )
+        if loss := self.parts.lost_chunks(number, contents):
+            raise Refusal(loss)
+        self.inputs.add(path, contents.format, found)
+
+    def has_changed(self, source: str) -> bool:
+        try:
+            depends = inspect.describe(source).depends
+        except Refusal:
+            return True
+        return SourceState([source, *depends]).stamp != self.manifest.stamp
+
+    def compare_with(self, source: str) -> None:
+        contents, division = inspect.describe(source), self.manifest.division
+        by_name = {variable.name: variable for variable in contents.variables}
+        lone = len(self.arrays) == len(contents.arrays) == 1
+        boundaries = Boundaries(source, contents, self.manifest.padding, lambda message: None)
+        plans, names = [], []
+        for number, variable in enumerate(self.arrays):
+            theirs = contents.arrays[0] if lone else by_name.get(variable.name)
+            if (
+                theirs is None
+                or theirs.problem
+                or (theirs.shape, theirs.dtype) != (variable.shape, variable.dtype)
+            ):
+                raise Refusal(
+                    f"{source} is not the source of these parts, in which {variable.label} had the "
+                    f"shape {variable.shape} and the dtype {dtype_text(variable.dtype)}."
+                )
+            outputs = division.tiling(variable, self.inputs.layouts_of(variable))
+            boundary = boundaries.around(theirs, outputs, division.axes[variable.name])
+            sources = Tiling.single(theirs.shape, theirs.layout)
+            plans.append(Plan(number, theirs.shape, theirs.dtype, sources, outputs, boundary))
+            names.append(theirs.name)
+        files = FileSet([source], [Kind(contents.format, tuple(names))])
+        plans = with_element_sizes(plans, files)
+        faults = compare(
+            plans, files, self.files, self.resources, self.observer, set(self.problems)
+        )
+        for number, fault in faults.items():
+            differs = (
+                f"{self.arrays[fault.array].label} differs from the source at {fault.position}."
+            )
+            self.problems[number] = fault.error or f"{self.parts.path_of(number)}: {differs}"
+
+    def compare_checksums(self) -> None:
+        plans = []
+        for number, variable in enumerate(self.arrays):
+            if not variable.dtype.itemsize:
+                continue
+            whole = self.manifest.division.tiling(
+                variable, self.inputs.layouts_of(variable)
+            ).side_by_side()
+            blocks = in_blocks(whole, variable.dtype, len(self.parts))
+            for copy in whole.copies:
+                sides = replace(whole, copies=[copy]), replace(blocks, copies=[copy])
+                plans.append(Plan(number, whole.extent.shape, variable.dtype, *sides))
+        sums = Checksums(set(self.problems))
+        with Pool(self.files) as pool:
+            sources = _Forgiving(pool, self.problems)
+            look(
+                "Hashing", plans, sources, sums, self.files.footprint, self.resources, self.observer
+            )
+        for file, part in enumerate(self.manifest.parts):
+            for number, variable in enumerate(self.arrays):
+                if (part.checksums or {}).get(variable.name, f"{0:032x}") != sums.digest(
+                    number, file
+                ):
+                    text = (
+                        f"{self.parts.path_of(file)}: {variable.label} does not match its checksum."
+                    )
+                    self.problems.setdefault(file, text)
+
+
+class _Forgiving(Arrays):
+    """Notes a part that cannot be read, so that the others are still checked."""
+
+    def __init__(self, pool: Pool, problems: dict[int, str]) -> None:
+        self.pool, self.problems = pool, problems
+
+    @contextmanager
+    def lease(self, array: int, piece: Piece) -> Iterator[Array]:
+        yield _ForgivingArray(self, array, piece)
+
+
+class _ForgivingArray(Array):
+    def __init__(self, owner: _Forgiving, array: int, piece: Piece) -> None:
+        self.owner, self.array, self.piece = owner, array, piece
+
+    def read(self, box: Box, out: Values) -> None:
+        try:
+            if self.piece.file not in self.owner.problems:
+                with self.owner.pool.lease(self.array, self.piece) as array:
+                    return array.read(box, out)
+        except Refusal as refusal:
+            self.owner.problems.setdefault(self.piece.file, str(refusal))
+        out[...] = "" if out.dtype.kind == "O" else np.zeros((), out.dtype)
+        return None

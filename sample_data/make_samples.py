@@ -1,0 +1,63 @@
+"""Makes the sample files beside this script. The data is synthetic and seeded."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+import zarr
+
+HERE = Path(__file__).parent
+
+
+def make_readings(random: np.random.Generator) -> None:
+    """1,000 readings of a three-axis accelerometer."""
+    seconds = np.linspace(0, 10, 1000)[:, None]
+    signal = np.sin(seconds * [1, 2, 3]) + random.normal(0, 0.05, (1000, 3))
+    np.save(HERE / "readings.npy", signal.astype("f4"))
+
+
+def make_shapes(random: np.random.Generator) -> None:
+    """A training set: 200 small images of discs and squares, with their labels."""
+    labels = random.integers(0, 2, 200, dtype="u1")
+    y, x = np.abs(np.mgrid[-7.5:8, -7.5:8])
+    distances = np.stack([np.hypot(x, y), np.maximum(x, y)])[labels]
+    images = (distances < random.uniform(3, 7, (200, 1, 1))).astype("u1") * 255
+    with h5py.File(HERE / "shapes.h5", "w") as file:
+        file.create_dataset("images", data=images, chunks=(20, 16, 16), compression="gzip")
+        file["labels"] = labels
+        file["labels"].attrs["classes"] = ["disc", "square"]
+
+
+def make_volume(random: np.random.Generator) -> None:
+    """A scan of a ball, denser towards its centre."""
+    radius = np.linalg.norm(np.mgrid[-1:1:16j, -1:1:64j, -1:1:64j], axis=0)
+    density = np.clip(1000 * (1 - radius), 0, None).astype("u2")
+    zarr.create_array(
+        HERE / "volume.zarr",
+        data=density,
+        chunks=(16, 32, 32),
+        dimension_names=["z", "y", "x"],
+        attributes={"voxel_size_mm": [2.0, 0.5, 0.5]},
+        overwrite=True,
+    )
+
+
+def make_climate(random: np.random.Generator) -> None:
+    """Three years of monthly temperatures on a coarse grid, as netCDF-4."""
+    import xarray
+
+    time = xarray.date_range("2021-01-01", periods=36, freq="MS", calendar="noleap")
+    lat, lon = np.arange(-75.0, 76, 30), np.arange(0.0, 360, 30)
+    season = np.cos(np.arange(36) / 6 * np.pi)[:, None, None] * lat[:, None] / -8
+    kelvin = 300 - np.abs(lat)[:, None] / 2 + season + random.normal(0, 1, (36, 6, 12))
+    climate = xarray.Dataset(
+        {"tas": (("time", "lat", "lon"), kelvin.astype("f4"), {"units": "K"})},
+        {"time": time, "lat": lat, "lon": lon},
+    )
+    encoding = {"tas": {"zlib": True, "chunksizes": (12, 6, 12)}}
+    climate.to_netcdf(HERE / "climate.nc", encoding=encoding, unlimited_dims=["time"])
+
+
+if __name__ == "__main__":
+    for make in (make_readings, make_shapes, make_volume, make_climate):
+        make(np.random.default_rng(0))

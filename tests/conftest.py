@@ -1,0 +1,39 @@
+import os
+import warnings
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import slabs_of
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=int(os.environ.get("ARRAYSPLIT_EXAMPLES", 60)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="zarr|numcodecs")
+        yield
+
+
+@pytest.fixture
+def tiny_slabs():
+    with slabs_of(64):
+        yield
+
+
+@pytest.fixture
+def corpus():
+    if not (folder := os.environ.get("ARRAYSPLIT_CORPUS")):
+        pytest.skip("ARRAYSPLIT_CORPUS is not set")
+    return Path(folder)

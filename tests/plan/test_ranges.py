@@ -1,0 +1,12 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from arraysplit_cli.plan.ranges import Ranges
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30))))
+def test_ranges_are_a_set_in_the_fewest_runs(pairs):
+    ranges, expected = Ranges(pairs), {n for start, stop in pairs for n in range(start, stop)}
+    assert list(ranges) == [n for n in range(32) if n in ranges] == sorted(expected)
+    assert len(ranges) == len(expected)
+    assert len(ranges.to_json()) == sum(n - 1 not in expected for n in expected)
