@@ -95,7 +95,7 @@ def string_text(element: str | bytes) -> str:
 
 
 def map_elements(function: Any, values: Values) -> Values:
-    result = np.empty(values.shape, object)
+    result = np.empty(values.shape, values.dtype)
     np.frompyfunc(function, 1, 1)(values, out=result)
     return result
 

@@ -1,0 +1,70 @@
+"""The command, with small slabs and constant checkpoints, sending itself a signal at its n-th step.
+
+Usage: victim.py SIGNAL N ARGUMENTS...  A step is a call that changes a file. With N = 0 it runs to
+the end and prints how many steps it took.
+"""
+
+import itertools
+import os
+import signal
+import sys
+import time
+
+from arraysplit_cli.cli import main
+from arraysplit_cli.engine import journal, threads
+from arraysplit_cli.engine.transfer import Transfer
+from arraysplit_cli.plan import schedule
+
+
+class InstantSync:
+    """A killed process loses nothing that is in the page cache."""
+
+    def __init__(self, path):
+        pass
+
+    def outcome(self):
+        return True
+
+
+def counted(function):
+    def step(*arguments, **keywords):
+        if next(steps) == fatal:
+            os.kill(os.getpid(), signal.Signals[name])
+            time.sleep(60)
+        return function(*arguments, **keywords)
+
+    return step
+
+
+def slowed(function):
+    def task(*arguments):
+        time.sleep(0.001)  # Lets the main thread write its checkpoints.
+        return function(*arguments)
+
+    return task
+
+
+def leave(status):
+    print(next(steps) - 1, flush=True)
+    exit_now(status)
+
+
+if __name__ == "__main__":
+    name, fatal, steps, exit_now = (
+        sys.argv.pop(1),
+        int(sys.argv.pop(1)),
+        itertools.count(1),
+        os._exit,
+    )
+    schedule.SLAB_BYTES = schedule.LARGE_SLAB_BYTES = 512
+    journal.CHECKPOINT_SECONDS, journal.BackgroundSync, threads._TICK_SECONDS = (
+        0,
+        InstantSync,
+        0.001,
+    )
+    for call in ("pwrite", "copy_file_range", "rename", "replace", "unlink", "rmdir", "mkdir"):
+        if hasattr(os, call):
+            setattr(os, call, counted(getattr(os, call)))
+    Transfer.run = counted(slowed(Transfer.run))
+    os._exit = leave
+    main.run()
