@@ -135,6 +135,11 @@ running = together(
         type=Parsed("n", partial(values.integer, least=0)),
         help="Which GPU. Default: 0.",
     ),
+    _running(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Run on Dask: a scheduler's address or file, or local.",
+    ),
 )
 
 reporting = together(
@@ -191,7 +196,9 @@ def resources(given: Given) -> "Resources":
     backend, device = given.get("backend", "cpu"), given.get("device")
     if device is not None and backend != "gpu":
         raise click.UsageError("--device goes with --backend gpu.")
-    return Resources(given["jobs"], given["max_memory"], backend, device or 0)
+    return Resources(
+        given["jobs"], given["max_memory"], backend, device or 0, given.get("scheduler")
+    )
 
 
 def settings(given: Given) -> "Settings":
@@ -205,6 +212,6 @@ def settings(given: Given) -> "Settings":
         Selection(given["dataset"], given["exclude"], given["copy"]),
         Target(given["format"], version, given["chunks"], given["shards"], given["compression"]),
         resources(given),
-        Policy(given["force"], given["resume"], given["fsync"]),
+        Policy(given["force"], given["resume"], given["fsync"], given.get("task")),
         given["dry_run"],
     )

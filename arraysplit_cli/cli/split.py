@@ -74,6 +74,11 @@ _OPTIONS = options.together(
     _part("--shape", type=numbers(0, empty=True), help="In place of SOURCE: a dry run on a shape."),
     _part("--dtype", type=Parsed("dtype", values.dtype), help="For --shape. Default: float64."),
     options.writing,
+    under("Running")(
+        "--task",
+        type=Parsed("k/n", values.share),
+        help="Do the K-th of N shares, K from 0: for job arrays.",
+    ),
 )
 
 
@@ -87,6 +92,8 @@ def command(source: str | None, **given: Any) -> None:
         raise click.UsageError("--dtype goes with --shape. A source's values are never cast.")
     if given["name"] is not None and given["names"] is not None:
         raise click.UsageError("--name and --names exclude each other.")
+    if given["task"] and given["scheduler"]:
+        raise click.UsageError("--task and --scheduler exclude each other.")
     if given["output"] == "" or "://" in (given["output"] or ""):
         raise click.UsageError("-o must name a local folder. URLs are not supported.")
     observer = Terminal(given["quiet"])

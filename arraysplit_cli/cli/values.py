@@ -94,6 +94,13 @@ def fractions(text: str) -> tuple[Fraction, ...]:
         raise ValueError(f"{text!r} is no list of shares, such as 0.8,0.2 or 80%,20%") from None
 
 
+def share(text: str) -> tuple[int, int]:
+    number, _, count = text.partition("/")
+    if not count or not 0 <= integer(number) < integer(count):
+        raise ValueError(f"{text!r} is not K/N with K from 0 to N - 1, such as 0/8")
+    return integer(number), integer(count)
+
+
 def words(text: str) -> tuple[str, ...]:
     return tuple(item.strip("'\"") for item in items(text, r"\s*,\s*"))
 

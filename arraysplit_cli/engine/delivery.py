@@ -26,6 +26,8 @@ class Policy:
     force: bool = False
     resume: bool = False
     fsync: bool = False
+    share: tuple[int, int] | None = None
+    """(K, N): do only the K-th of N shares."""
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ class Resources:
     max_memory: int | None = None
     backend: str = "cpu"
     device: int = 0
+    scheduler: str | None = None
+    """Of a Dask cluster: an address, a scheduler file, or "local"."""
 
 
 @dataclass(frozen=True)
