@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from arraysplit_cli.cli import terminal
 from arraysplit_cli.cli.terminal import plain
 from arraysplit_cli.errors import count_text, size_text
+from arraysplit_cli.jobs.probe import disk_bytes
 from arraysplit_cli.plan.contents import Attributes, Contents, Variable, base_of, parent_of
 from arraysplit_cli.plan.elements import dtype_text, from_bytes
 
@@ -24,7 +24,7 @@ def show_json(described: Sequence[tuple[str, Contents]]) -> None:
             "format": contents.format,
             "version": contents.version,
             "bytes": sum(variable.nbytes for variable in contents.arrays),
-            "bytes_on_disk": _disk_bytes(path),
+            "bytes_on_disk": disk_bytes(path),
             "groups": [{"name": n, "attributes": _json(a)} for n, a in contents.groups.items()],
             "arrays": list(map(_array_json, contents.arrays)),
         }
@@ -107,7 +107,7 @@ def show_trees(described: Sequence[tuple[str, Contents]]) -> None:
             count_text(len(arrays), "array"),
         ]
         facts += [
-            f"{size_text(sum(v.nbytes for v in arrays))} in {size_text(_disk_bytes(path))}",
+            f"{size_text(sum(v.nbytes for v in arrays))} in {size_text(disk_bytes(path))}",
             *contents.extras,
         ]
         title = Text.assemble((plain(path), "bold"), "  ", plain(", ".join(facts)))
@@ -132,11 +132,3 @@ def _attribute_lines(attributes: Attributes) -> Iterator[str]:
     for key, value in attributes.items():
         text = str(value if isinstance(value, np.generic) else _json(value))
         yield f"@{key} = {text[:_VALUE_CHARACTERS]}{'...' * (len(text) > _VALUE_CHARACTERS)}"
-
-
-def _disk_bytes(path: str) -> int:
-    if not os.path.isdir(path):
-        return os.path.getsize(path)
-    return sum(
-        os.lstat(os.path.join(f, name)).st_size for f, _, names in os.walk(path) for name in names
-    )

@@ -54,11 +54,15 @@ def numbers(least: int | None = None, empty: bool = False) -> Parsed:
     return Parsed("list", partial(values.integers, least=least, empty=empty))
 
 
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
 def exactly_one(given: Given, *names: str) -> str:
     """The one of these options that was given."""
     chosen = [name for name in names if given[name] is not None]
     if len(chosen) != 1:
-        flags = [f"--{name.replace('_', '-')}" for name in chosen or names]
+        flags = list(map(flag, chosen or names))
         message = (
             f"{' and '.join(flags)} exclude each other."
             if chosen
@@ -181,9 +185,7 @@ def padding(mode: str | None, given: Given) -> "Padding | None":
         ("reflect_type", ("reflect", "symmetric")),
     ):
         if given[name] is not None and mode not in modes:
-            raise click.UsageError(
-                f"--{name.replace('_', '-')} needs the pad mode {' or '.join(modes)}."
-            )
+            raise click.UsageError(f"{flag(name)} needs the pad mode {' or '.join(modes)}.")
     if mode is None:
         return None
     value = given["end_values"] if mode == "linear_ramp" else given["value"]

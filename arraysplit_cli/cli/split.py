@@ -11,11 +11,19 @@ from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.cli.values import Parsed
 
 if TYPE_CHECKING:
-    from arraysplit_cli.jobs.split import Cutting
+    from arraysplit_cli.jobs.split_plan import SplitRequest
     from arraysplit_cli.plan.cuts import Rule
 
 T = TypeVar("T")
-_RULES = ("sections", "size", "indices", "lengths", "fractions")
+_RULES = ("sections", "size", "indices", "lengths", "fractions", "max_bytes", "by")
+_EXCLUSIVE = (
+    ("name", "names"),
+    ("task", "scheduler"),
+    ("by", "align"),
+    ("by", "shape"),
+    ("max_bytes", "names"),
+    ("max_bytes", "squeeze"),
+)
 _rule, _cut, _part = under("Rule (exactly one)"), under("Cutting"), under("Parts")
 
 _EXAMPLES = """\b
@@ -23,6 +31,7 @@ Examples:
   arraysplit split train.npy -n 8
   arraysplit split set.h5 --fractions 80%,10%,10% --names train,val,test
   arraysplit split scan.zarr -a 0,1 --size 256 --overlap 16 --pad reflect
+  arraysplit split climate.nc --by year
   arraysplit split --shape 1000,3 --indices 100,-100"""
 
 _OPTIONS = options.together(
@@ -44,12 +53,23 @@ _OPTIONS = options.together(
         type=Parsed("list", values.fractions),
         help="Shares that add up to 1: 0.8,0.2 or 80%,20%.",
     ),
+    _rule(
+        "--max-bytes",
+        type=Parsed("size", values.size),
+        help="Few parts, none larger on disk than this: 2GB, 500MiB.",
+    ),
+    _rule(
+        "--by",
+        type=values.choice("year", "month", "day", "hour"),
+        metavar="PERIOD",
+        help="year, month, day or hour, by the time coordinate.",
+    ),
     _cut(
         "-a",
         "--axis",
         type=options.AXES,
         shell_complete=completion.dimensions,
-        help="A number or a dimension's name. Default: 0. Several cut a grid.",
+        help="A number or a dimension's name. Default: 0, or time under --by. Several cut a grid.",
     ),
     _cut("--exact", is_flag=True, help="Refuse --sections or --size that leaves unequal parts."),
     _cut("--no-empty", is_flag=True, help="Refuse a rule that makes empty parts."),
@@ -67,7 +87,7 @@ _OPTIONS = options.together(
     _part(
         "--name",
         metavar="TEMPLATE",
-        help="Default: {stem}-{index}. Also {total}, {start} and {stop}.",
+        help="Default: {stem}-{index}. Also {total}, {start}, {stop} and {period}.",
     ),
     _part("--names", type=Parsed("list", values.words), help="One name for each part."),
     _part("--checksum", is_flag=True, help="Record hashes, so that verify needs no source."),
@@ -90,55 +110,67 @@ def command(source: str | None, **given: Any) -> None:
         raise click.UsageError("Give a SOURCE or a --shape" + (", not both." if source else "."))
     if source is not None and given["dtype"] is not None:
         raise click.UsageError("--dtype goes with --shape. A source's values are never cast.")
-    if given["name"] is not None and given["names"] is not None:
-        raise click.UsageError("--name and --names exclude each other.")
-    if given["task"] and given["scheduler"]:
-        raise click.UsageError("--task and --scheduler exclude each other.")
+    for first, second in _EXCLUSIVE:
+        if given[first] not in (None, False) and given[second] not in (None, False):
+            raise click.UsageError(
+                f"{options.flag(first)} and {options.flag(second)} exclude each other."
+            )
     if given["output"] == "" or "://" in (given["output"] or ""):
         raise click.UsageError("-o must name a local folder. URLs are not supported.")
     observer = Terminal(given["quiet"])
-    cutting = _cutting(given)
-
-    from arraysplit_cli.cli import report
-    from arraysplit_cli.jobs.inspect import Source
-    from arraysplit_cli.jobs.split import Naming, split
-
-    settings = options.settings(given | {"dry_run": given["dry_run"] or source is None})
-    if source is None:
-        described = Source.of_shape(given["shape"], given["dtype"] or values.dtype("f8"))
-    else:
-        described = Source.of_file(source, settings.selection, observer.warn)
-    naming = Naming(given["output"], given["name"], given["names"])
-    result = split(described, cutting, naming, given["checksum"], settings, observer)
-    report.show("split", result, given["json"], observer)
-
-
-def _cutting(given: Given) -> "Cutting":
-    name = options.exactly_one(given, *_RULES)
-    axes = given["axis"] or (0,)
+    name, axes = options.exactly_one(given, *_RULES), given["axis"] or (0,)
     if given["exact"] and name not in ("sections", "size"):
         raise click.UsageError("--exact goes with --sections or --size.")
     if len(axes) > 1 and name not in ("sections", "size"):
         raise click.UsageError("A grid is cut by --sections or --size.")
 
-    from arraysplit_cli.jobs.split import Cutting
+    from arraysplit_cli.cli import report
+    from arraysplit_cli.jobs import split
+
+    rules = _rules(name, given, len(axes))
+    request = _request(source, axes, given, observer)
+    if name == "by":
+        result = split.by_period(request, given["by"], given["axis"] and axes[0], observer)
+    elif name == "max_bytes":
+        result = split.by_bytes(request, given["max_bytes"], observer)
+    else:
+        result = split.by_rules(request, rules, observer)
+    report.show("split", result, given["json"], observer)
+
+
+def _rules(name: str, given: Given, axes: int) -> "list[Rule]":
+    """None for the two that have to look at the data."""
     from arraysplit_cli.plan import cuts
 
-    rules: list[Rule]
-    if name in ("sections", "size"):
-        kind = cuts.Sections if name == "sections" else cuts.Size
-        rules = [kind(number, given["exact"]) for number in _per_axis(name, given[name], len(axes))]
-    else:
-        rules = [
-            {"indices": cuts.Indices, "lengths": cuts.Lengths, "fractions": cuts.Fractions}[name](
-                given[name]
-            )
-        ]
+    match name:
+        case "sections" | "size":
+            kind = cuts.Sections if name == "sections" else cuts.Size
+            return [kind(number, given["exact"]) for number in _per_axis(name, given[name], axes)]
+        case "indices":
+            return [cuts.Indices(given[name])]
+        case "lengths":
+            return [cuts.Lengths(given[name])]
+        case "fractions":
+            return [cuts.Fractions(given[name])]
+    return []
+
+
+def _request(
+    source: str | None, axes: tuple[int | str, ...], given: Given, observer: Terminal
+) -> "SplitRequest":
+    from arraysplit_cli.jobs.inspect import Source
+    from arraysplit_cli.jobs.split_plan import Cutting, Naming, SplitRequest
+
     overlaps = _per_axis("overlap", given["overlap"] or (0,), len(axes))
     padding = options.padding(given["pad"], given)
-    return Cutting(
-        axes, rules, overlaps, padding, given["squeeze"], given["align"], given["no_empty"]
-    )
+    cutting = Cutting(axes, overlaps, padding, given["squeeze"], given["align"], given["no_empty"])
+    settings = options.settings({**given, "dry_run": given["dry_run"] or source is None})
+    if source is None:
+        described = Source.of_shape(given["shape"], given["dtype"] or values.dtype("f8"))
+    else:
+        described = Source.of_file(source, settings.selection, observer.warn)
+    naming = Naming(given["output"], given["name"], given["names"])
+    return SplitRequest(described, cutting, naming, given["checksum"], settings)
 
 
 def _per_axis(name: str, listed: tuple[T, ...], count: int) -> tuple[T, ...]:

@@ -1,5 +1,6 @@
-"""The few values that planning has to look at."""
+"""What planning has to know that metadata does not tell."""
 
+import os
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -28,6 +29,14 @@ def read_blocks(
         for box in Box.of(variable.shape).tiles(block):
             array.read(box, values := np.empty(box.shape, variable.dtype))
             yield values
+
+
+def disk_bytes(path: str) -> int:
+    if not os.path.isdir(path):
+        return os.path.getsize(path)
+    return sum(
+        os.lstat(os.path.join(f, name)).st_size for f, _, names in os.walk(path) for name in names
+    )
 
 
 def with_element_sizes(plans: list[Plan], files: FileSet) -> list[Plan]:

@@ -7,6 +7,7 @@ from arraysplit_cli.errors import UsageError
 from arraysplit_cli.plan.placement import Spans
 
 DEFAULT_TEMPLATE = "{stem}-{index}"
+PERIOD_TEMPLATE = "{stem}-{period}"
 _INDEX_DIGITS = 5
 _MAX_NAME_BYTES = 255
 

@@ -1,0 +1,148 @@
+"""`split --max-bytes`: guess the cuts, write the parts, and weigh them before they are published.
+
+The guess is exact for flat files, and close where the source's stored chunks tell the sizes.
+Otherwise the staged parts tell them, and the split is made again.
+"""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+from arraysplit_cli import manifest
+from arraysplit_cli.engine.observer import Observer
+from arraysplit_cli.errors import Refusal, UsageError, about
+from arraysplit_cli.jobs import weighing
+from arraysplit_cli.jobs.probe import disk_bytes
+from arraysplit_cli.jobs.request import Report, deliver
+from arraysplit_cli.jobs.split_delivery import SplitDelivery
+from arraysplit_cli.jobs.split_plan import Split, SplitRequest
+from arraysplit_cli.plan.cuts import Indices
+from arraysplit_cli.plan.division import chunk_length
+from arraysplit_cli.plan.packing import Packing, Weights
+
+_WORTH_REPEATING = 0.85
+"""Parts that all fit are made again only if their number falls to this share."""
+
+
+class _Misjudged(Exception):
+    def __init__(self, edges: list[int]) -> None:
+        self.edges = edges
+
+
+class CappedSplit:
+    def __init__(self, request: SplitRequest, cap: int, observer: Observer) -> None:
+        self.cap, self.observer, self.attempt = cap, observer, 0
+        (self.dimension,) = request.dimensions()
+        self.aligned = request.cutting.align
+        self.request = replace(request, cutting=replace(request.cutting, align=False))
+        self.whole = self._plan([0, self.dimension.length], quietly=True)
+        variables = self.whole.job.contents.variables
+        self.is_exact = all(
+            weighing.has_known_size(variables[p.array]) for p in self.whole.job.work
+        )
+        self.guess, copied = weighing.guess(self.whole)
+        smallest = self._plan([0, 1, self.dimension.length], quietly=True)
+        self.overhead = weighing.metadata_bytes(smallest.job) + copied
+        """What every part takes, however short."""
+
+    def run(self) -> Report:
+        settings = self.request.settings
+        if settings.policy.share and not self.is_exact:
+            raise UsageError("--task cannot go with --max-bytes for chunked parts. Use --size.")
+        if settings.dry_run and not self.is_exact:
+            self.observer.note(
+                "these cuts are an estimate: a real run weighs the compressed parts."
+            )
+        edges = self._earlier_edges() or self._first_edges()
+        while True:
+            planned = self._plan(edges)
+            try:
+                return deliver(_WeighedDelivery(planned, self), settings.dry_run, planned.division)
+            except _Misjudged as better:
+                edges = better.edges
+                self.attempt += 1
+
+    def _plan(self, edges: Sequence[int], quietly: bool = False) -> Split:
+        warn = (lambda message: None) if quietly else self.observer.warn
+        return self.request.plan([Indices(tuple(edges[1:-1]))], warn, f"max-bytes={self.cap},")
+
+    def _earlier_edges(self) -> list[int] | None:
+        """Those of the job to resume, if that was this job."""
+        staging = SplitDelivery(self.whole, self.observer).staging
+        edges: list[int]
+        if self.request.settings.policy.resume:
+            with suppress(OSError, Refusal, ValueError):
+                if staging.exists():
+                    job, edges = json.loads(Path(staging.path, "edges").read_bytes())
+                else:
+                    earlier = manifest.read(staging.shown)
+                    job, edges = earlier.job, list(earlier.division.cuts[0].edges)
+                return edges if self._plan(edges, quietly=True).job.fingerprint == job else None
+        return None
+
+    def _packing(self, weights: Weights) -> Packing:
+        # The margin grows, so that every further attempt is more likely to be the last.
+        margin = 0 if self.is_exact and not self.attempt else min(2**self.attempt / 100, 0.5)
+        contents = self.request.source.contents
+        chunk = (
+            chunk_length(contents, self.dimension, 1) if self.aligned or not self.is_exact else 1
+        )
+        # An uncompressed chunk takes its full size, however little of it is used.
+        aligned = self.aligned or not any(
+            map(weighing.is_compressed, self.whole.job.contents.arrays)
+        )
+        room = (self.cap - self.overhead) * (1 - margin)
+        return Packing(weights, room, self.request.cutting.overlaps[0], chunk or 1, aligned)
+
+    def _first_edges(self) -> list[int]:
+        if self.is_exact and (least := self.overhead + int(self.guess.between(0, 1))) > self.cap:
+            raise self._too_small(least)
+        with about(self.request.source.label):
+            return self._packing(self.guess).edges(0, self.dimension.length)
+
+    def judge(self, planned: Split, paths: Sequence[str]) -> list[int] | None:
+        """Better edges, or None if these staged parts may be published."""
+        sizes, edges = list(map(disk_bytes, paths)), planned.division.cuts[0].edges
+        heavy = [size > self.cap for size in sizes]
+        too_many = sum(sizes) < _WORTH_REPEATING * self.cap * (len(sizes) - 1)
+        may_merge = not self.attempt and not self.is_exact
+        if not any(heavy) and not (may_merge and too_many):
+            return None
+        for size, (start, stop) in zip(sizes, pairwise(edges), strict=True):
+            if size > self.cap and stop - start <= 1:
+                raise self._too_small(size)
+        own = [max(size - self.overhead, 1) for size in sizes]
+        packing = self._packing(weighing.weigh(planned, paths, own))
+        if not may_merge:  # From now on parts only shrink, so the attempts come to an end.
+            return packing.refined(edges, heavy)
+        better = packing.edges(0, edges[-1])
+        return better if any(heavy) or len(better) - 1 <= _WORTH_REPEATING * len(sizes) else None
+
+    def _too_small(self, size: int) -> Refusal:
+        return Refusal(
+            f"{self.request.source.label}: a part of length 1 takes {size:,} bytes, and --max-bytes "
+            f"is {self.cap:,}. Raise it, cut another --axis, or give smaller --chunks."
+        )
+
+
+class _WeighedDelivery(SplitDelivery):
+    def __init__(self, planned: Split, owner: CappedSplit) -> None:
+        super().__init__(planned, owner.observer)
+        self.owner = owner
+
+    def before_writing(self) -> None:
+        noted = [self.job.fingerprint, self.division.cuts[0].edges]
+        Path(self.staging.path, "edges").write_text(json.dumps(noted))
+
+    def seal(self, path: str) -> None:
+        try:
+            staged = [self.staging.staged(number) for number in range(len(self.job.names))]
+            if better := self.owner.judge(self.planned, staged):
+                raise _Misjudged(better)
+        except (_Misjudged, Refusal):
+            self.staging.clear()  # These parts are not worth resuming.
+            raise
+        super().seal(path)

@@ -1,0 +1,82 @@
+"""What a split adds to a job's life: the manifest."""
+
+import os
+from collections.abc import Iterator
+
+from arraysplit_cli import formats, manifest
+from arraysplit_cli.engine.delivery import Delivery
+from arraysplit_cli.engine.observer import Observer
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.jobs.checksums import checksums_of_outputs
+from arraysplit_cli.jobs.split_plan import Split
+from arraysplit_cli.manifest import Manifest, Part, Stored
+
+
+class SplitDelivery(Delivery):
+    def __init__(self, planned: Split, observer: Observer) -> None:
+        settings = planned.request.settings
+        super().__init__(planned.job, settings.resources, settings.policy, observer)
+        self.planned, self.request, self.division = planned, planned.request, planned.division
+
+    def is_finished(self) -> bool:
+        earlier = manifest.read(self.staging.shown)
+        return (earlier.job, earlier.stamp) == (self.job.fingerprint, self.sources.stamp)
+
+    def earlier_outputs(self) -> set[str]:
+        return _listed(self.staging.shown)
+
+    def check_unclaimed(self, names: list[str]) -> None:
+        folder = self.staging.folder
+        others = {name for name in os.listdir(folder) if name.endswith(manifest.SUFFIX)}
+        for other in others - {self.job.manifest or ""}:
+            if taken := _listed(os.path.join(folder, other)).intersection(names):
+                raise Refusal(
+                    f"{os.path.join(folder, min(taken))} is a part of another split ({other}). "
+                    "Choose other names, or another folder."
+                )
+
+    def seal(self, path: str) -> None:
+        job = self.job
+        pairs = zip(self.planned.names, job.contents.variables, strict=True)
+        described = Manifest(
+            os.path.relpath(
+                _resolved(self.request.source.label), os.path.realpath(self.staging.folder)
+            ),
+            self.sources.stamp,
+            job.fingerprint,
+            self.request.source.contents,
+            self.division,
+            self.request.cutting.padding,
+            job.contents.format,
+            {name: Stored(variable.name, variable.dtype) for name, variable in pairs},
+        )
+        manifest.write(path, described, self._parts())
+
+    def _parts(self) -> Iterator[Part]:
+        job, format = self.job, formats.load(self.job.contents.format)
+        sums = (
+            checksums_of_outputs(job, self.resources, self.observer)
+            if self.request.checksum
+            else None
+        )
+        for number, name in enumerate(job.names):
+            checksums = (
+                {self.planned.names[p.array]: sums.digest(p.array, number) for p in job.work}
+                if sums
+                else None
+            )
+            yield Part(name, checksums, format.inventory(self.staging.staged(number)))
+
+
+def _listed(path: str) -> set[str]:
+    """A manifest that cannot be read names nothing that may be deleted."""
+    try:
+        return {part.path for part in manifest.read(path).parts}
+    except Refusal:
+        return set()
+
+
+def _resolved(path: str) -> str:
+    """With the links of its folder resolved, and its own name kept."""
+    folder, name = os.path.split(os.path.abspath(path))
+    return os.path.join(os.path.realpath(folder), name)

@@ -1,0 +1,164 @@
+"""From what was asked of a split to its job: one source and many outputs."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from arraysplit_cli import backends, formats, manifest
+from arraysplit_cli.engine.files import FileSet, Kind
+from arraysplit_cli.engine.job import Job
+from arraysplit_cli.errors import Refusal, UsageError, about, count_text
+from arraysplit_cli.jobs import inspect, storage
+from arraysplit_cli.jobs.boundaries import Boundaries
+from arraysplit_cli.jobs.inspect import Source
+from arraysplit_cli.jobs.probe import with_element_sizes
+from arraysplit_cli.jobs.request import Settings
+from arraysplit_cli.plan import cuts, names
+from arraysplit_cli.plan.box import without
+from arraysplit_cli.plan.contents import Contents, Variable, Warn
+from arraysplit_cli.plan.division import Cut, Division, chunk_length, largest_shape
+from arraysplit_cli.plan.groups import Axis, Dimension, find_dimensions
+from arraysplit_cli.plan.padding import Padding
+from arraysplit_cli.plan.placement import Tiling
+from arraysplit_cli.plan.plan import Plan
+
+
+@dataclass(frozen=True)
+class Cutting:
+    axes: Sequence[Axis]
+    overlaps: Sequence[int]
+    """One for each axis."""
+    padding: Padding | None = None
+    squeeze: bool = False
+    align: bool = False
+    no_empty: bool = False
+
+
+@dataclass(frozen=True)
+class Naming:
+    folder: str | None = None
+    template: str | None = None
+    names: Sequence[str] | None = None
+    periods: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class SplitRequest:
+    """All but the rules."""
+
+    source: Source
+    cutting: Cutting
+    naming: Naming
+    checksum: bool
+    settings: Settings
+
+    def dimensions(self) -> list[Dimension]:
+        with about(self.source.label):
+            return find_dimensions(
+                self.source.contents, self.cutting.axes, self.settings.selection.copies
+            )
+
+    def plan(self, rules: Sequence[cuts.Rule], warn: Warn, salt: str = "") -> "Split":
+        """There is a rule for each axis."""
+        dimensions = self.dimensions()
+        with about(self.source.label):
+            division = _divide(self.source.contents, self.cutting, dimensions, rules, warn)
+        job = replace(_job(self, division, warn), salt=f"{salt}checksum={self.checksum}")
+        return Split(self, division, job)
+
+
+@dataclass(frozen=True)
+class Split:
+    request: SplitRequest
+    division: Division
+    job: Job
+
+    @property
+    def names(self) -> Sequence[str]:
+        """What the source calls the array of each plan."""
+        kind = self.job.sources.kind(0)
+        assert kind is not None
+        return kind.names
+
+
+def _divide(
+    contents: Contents,
+    cutting: Cutting,
+    dimensions: Sequence[Dimension],
+    rules: Sequence[cuts.Rule],
+    warn: Warn,
+) -> Division:
+    def cut(dimension: Dimension, rule: cuts.Rule, overlap: int) -> Cut:
+        edges = rule.edges(dimension.length)
+        if cutting.align:
+            if chunk := chunk_length(contents, dimension, len(edges) - 1):
+                edges = cuts.aligned(edges, chunk)
+            else:
+                warn("--align does nothing here: the source has no chunks.")
+        longest = max(stop - start for start, stop in pairwise(edges))
+        core = max(longest, rule.size if isinstance(rule, cuts.Size) and not cutting.align else 0)
+        return Cut(dimension.name, edges, overlap, core if cutting.padding else None)
+
+    each = list(map(cut, dimensions, rules, cutting.overlaps))
+    division = Division.of(contents, dimensions, each, cutting.squeeze)
+    division.check(contents)
+    if empty := division.count_empty():
+        lengths = " x ".join(str(dimension.length) for dimension in dimensions)
+        aligned = ", after --align" * cutting.align
+        share, why = f"{empty:,} of {division.count:,} parts", f"(length {lengths}{aligned})"
+        if cutting.no_empty:
+            raise Refusal(f"{share} would be empty {why}, and --no-empty refuses that.")
+        warn(f"{share} will be empty {why}.")
+    return division
+
+
+def _job(request: SplitRequest, division: Division, warn: Warn) -> Job:
+    source, naming, settings = request.source, request.naming, request.settings
+    contents, target = source.contents, settings.target
+    stem, suffix = inspect.split_name(source.path or "array", contents.format)
+    bare = _bare_names(naming, stem, division)
+    format = target.format_for(bare[0] if naming.names or naming.template else "", contents.format)
+    if (naming.names or naming.template) and formats.by_suffix(bare[0]) == format:
+        suffix = os.path.splitext(bare[0])[1]
+    elif format != contents.format:
+        suffix = formats.FORMATS[format].suffixes[0]
+    originals = {variable.name: variable for variable in contents.variables}
+    boundaries = Boundaries(source.path, contents, request.cutting.padding, warn)
+
+    def as_part(variable: Variable) -> Variable:
+        part = storage.resized(
+            variable, largest_shape(division.tiling(variable, [variable.layout]))
+        )
+        return part.with_axes(without(tuple(range(len(part.shape))), division.dropped(variable)))
+
+    def make_plan(part: Variable, stored: Variable) -> Plan:
+        variable = originals[part.name]
+        outputs = division.tiling(variable, [stored.layout])
+        boundary = boundaries.around(variable, outputs, division.axes[variable.name])
+        sources = Tiling.single(variable.shape, variable.layout)
+        direct = backends.may_be_bypassed(settings.resources.backend)
+        return Plan(0, variable.shape, variable.dtype, sources, outputs, boundary, direct)
+
+    wanted = replace(
+        contents, variables=tuple(map(as_part, filter(division.is_in_parts, contents.variables)))
+    )
+    with about(source.label):
+        adapted, plans, taken = storage.plan_outputs(
+            wanted, target, format, suffix, make_plan, warn
+        )
+    files = FileSet([source.label], [Kind(contents.format, taken)])
+    plans = plans if settings.dry_run else with_element_sizes(plans, files)
+    folder = f"{stem}-parts" if naming.folder is None else naming.folder
+    parts = names.with_suffix(bare, suffix)
+    return Job(plans, files, adapted, folder, parts, stem + manifest.SUFFIX, contents.depends)
+
+
+def _bare_names(naming: Naming, stem: str, division: Division) -> Sequence[str]:
+    if naming.names is None:
+        default = names.PERIOD_TEMPLATE if naming.periods else names.DEFAULT_TEMPLATE
+        return names.from_template(naming.template or default, stem, division.spans, naming.periods)
+    if len(naming.names) != division.count:
+        given, needed = count_text(len(naming.names), "name"), count_text(division.count, "part")
+        raise UsageError(f"--names has {given}, and the rule makes {needed}.")
+    return naming.names
