@@ -123,8 +123,8 @@ class CappedSplit:
 
     def _too_small(self, size: int) -> Refusal:
         return Refusal(
-            f"{self.request.source.label}: a part of length 1 takes {size:,} bytes, and --max-bytes "
-            f"is {self.cap:,}. Raise it, cut another --axis, or give smaller --chunks."
+            f"{self.request.source.label}: a part of length 1 takes {size:,} bytes, and "
+            f"--max-bytes is {self.cap:,}. Raise it, cut another --axis, or give smaller --chunks."
         )
 
 

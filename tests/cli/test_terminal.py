@@ -1,0 +1,97 @@
+import os
+import pty
+import subprocess
+import sys
+
+import h5py
+import pytest
+
+from tests.support import COMMAND, ROOT, numbered, refused, run, save, spawn
+
+HOSTILE = "[red]a\x1b[31m\nb:smile:"
+SPELLED = r"[red]a\x1b[31m\nb:smile:"
+
+
+def test_users_text_stays_text():
+    path = save(f"{HOSTILE}.h5", numbered(4))
+    with h5py.File(path, "r+") as file:
+        file["data"].attrs[HOSTILE] = HOSTILE
+    assert run("info", path).out.count(SPELLED) == 3
+    assert f"{SPELLED}-00001.h5" in run("split -n 2 --dry-run", path).out
+    assert run("split -n 2", path).err.startswith(f"Split {SPELLED}.h5 into")
+    assert SPELLED in refused("split -n 2", path)
+    (described,) = run("info --json", path).json["files"]
+    assert (described["path"], described["arrays"][0]["attributes"]) == (path, {HOSTILE: HOSTILE})
+    run("join -o out.npy", f"{HOSTILE}-parts")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf8():
+    path = save(os.fsdecode(b"caf\xe9.npy"), numbered(4))
+    assert spawn("split -n 2 -f hdf5 -o out", path).status == 0
+    assert spawn("verify out").status == spawn("info", path).status == 0
+
+
+def test_info_shows_the_storage_and_goes_on_past_a_bad_file():
+    result = spawn("info missing.npy", ROOT / "sample_data/climate.nc")
+    assert result.status == 1
+    assert "tas  (time=36, lat=6, lon=12)  float32  10.1 KiB" in result.out
+    assert "chunks (12, 6, 12), shuffle+gzip:4" in result.out
+
+
+def test_a_closed_pipe_is_no_error():
+    command = [*COMMAND, "split", "--shape", "20000", "--size", "1", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def on_a_terminal(line, **environment):
+    code = (
+        "from arraysplit_cli.cli import main, terminal; terminal._BAR_DELAY_SECONDS = 0; main.run()"
+    )
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "NO_COLOR": ""} | environment
+    subprocess.run([sys.executable, "-c", code, *line.split()], stderr=theirs, env=environment)
+    text = os.read(ours, 2**16).decode()
+    os.close(ours), os.close(theirs)
+    return text
+
+
+def test_the_bar_and_colour_show_only_on_a_terminal():
+    save("in.npy", numbered(1000, 1000))
+    assert "/3.8 MiB" in on_a_terminal("split in.npy -n 2")
+    assert "\x1b[" in on_a_terminal("split in.npy -n 2")
+    assert "\x1b[" not in on_a_terminal("split in.npy -n 2", NO_COLOR="1")
+    assert "\x1b" not in spawn("split in.npy -n 2 --force").err
+
+
+def test_mistyped_names_get_a_suggestion():
+    climate = ROOT / "sample_data/climate.nc"
+    assert "Did you mean 'split'" in refused("slpit", status=2)
+    assert "Did you mean time?" in refused("split -n 2 -a tiem", climate, status=2)
+    assert "Did you mean tas?" in refused("split -n 2 -d tass", climate, status=2)
+
+
+@pytest.mark.parametrize(("option", "expected"), [("--axis l", "lat lon"), ("-d t", "tas time")])
+def test_completion_looks_into_the_file(option, expected):
+    words = f"arraysplit split {ROOT / 'sample_data/climate.nc'} {option}"
+    environment = {"_ARRAYSPLIT_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": "4"}
+    done = subprocess.run(COMMAND, env=os.environ | environment, capture_output=True, text=True)
+    assert done.stdout.split() == [f"plain,{name}" for name in expected.split()]
+
+
+@pytest.mark.parametrize(
+    ("line", "unwanted"),
+    [("split --help", {"numpy", "rich"}), ("split in.npy -n 2", {"h5py", "zarr", "rich", "dask"})],
+)
+def test_only_what_a_job_needs_is_imported(line, unwanted):
+    save("in.npy", numbered(4))
+    imports = spawn(line, command=[sys.executable, "-X", "importtime", *COMMAND[1:]]).err
+    imported = {text.rpartition("|")[2].strip() for text in imports.splitlines()}
+    assert "click" in imported
+    assert not imported & unwanted
+
+
+def test_version():
+    assert run("--version").out.startswith("arraysplit 0.")

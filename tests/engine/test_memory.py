@@ -1,0 +1,102 @@
+"""Measured peaks of real processes, against the cap and the formula."""
+
+import resource
+import sys
+
+import h5py
+import numpy as np
+import pytest
+import zarr
+
+from tests.strategies import noise
+from tests.support import (
+    assert_all_same,
+    assert_same,
+    load,
+    numbered,
+    parts_of,
+    refused,
+    run,
+    save,
+    spawn,
+)
+
+MIB = 2**20
+# A child's peak starts at its parent's size, so a small process stands between.
+MEASURED = [
+    sys.executable,
+    "-c",
+    "import resource, subprocess, sys;"
+    "status = subprocess.call([sys.executable, '-m', 'arraysplit_cli', *sys.argv[1:]]);"
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr);"
+    "sys.exit(status)",
+]
+
+
+def measured(line, **keywords):
+    result = spawn(line, command=MEASURED, **keywords)
+    assert result.status == 0, result.err
+    return result, int(result.err.split()[-1]) * (1 if sys.platform == "darwin" else 1024)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "split rows.npy -a 1 -n 1500",
+        "split rows.npy -a 2 -n 3 -j 16",
+        "split rows.npy -a 1,2 --size 900,100 --overlap 8 --pad reflect --checksum",
+        "join rows.npy -o out.zarr --chunks 2,500,100 --shards 2,5000,1000 --compression blosc",
+        "join columns.npy -o out.h5",
+        "pad rows.npy -o out.npy --width 1 --mode mean",
+    ],
+)
+def test_the_peak_stays_under_the_estimate_and_the_cap_with_rows_larger_than_that(line):
+    name, fortran = line.split()[1], "columns" in line
+    np.lib.format.open_memmap(name, "w+", "f4", (2, 30_000, 1000), fortran)[...] = 1
+    result, peak = measured(f"{line} --max-memory 100MiB --json")
+    assert peak <= result.json["memory"]["estimate"] <= 100 * MIB
+
+
+def test_long_strings_count_against_the_cap():
+    save("in.h5", np.array(["x" * 20_000] * 8000, h5py.string_dtype()))
+    assert measured("split in.h5 -n 2 --max-memory 110MiB")[1] <= 110 * MIB
+
+
+def test_a_cap_below_one_chunk_is_refused_and_the_default_is_raised():
+    zarr.create_array("in.zarr", shape=(2**28,), chunks=(2**28,), dtype="u1")
+    assert "chunks of (268435456,)" in refused("split in.zarr -n 2 --max-memory 500MB")
+    assert "Note: " in run("split in.zarr -n 2 --dry-run").err
+
+
+def test_a_chunk_larger_than_memory_is_refused_at_once():
+    zarr.create_array("in.zarr", shape=(2**45,), chunks=(2**44,), dtype="u1")
+    result = spawn("split in.zarr -n 3", limits={resource.RLIMIT_AS: 2**31})
+    assert (result.status, result.err.count("\n")) == (1, 1)
+    assert "this process can have 2.0 GiB" in result.err
+
+
+@pytest.mark.parametrize("options", ["", "-f hdf5 --compression gzip", "-f npz"])
+def test_more_parts_than_open_files(options):
+    values = noise((9000, 150), "f8")
+    limits = {resource.RLIMIT_NOFILE: 32}
+    result = spawn(f"split {save('in.npy', values)} -a 1 -n 75 {options} --json", limits=limits)
+    assert_all_same(parts_of(result), np.split(values, 75, 1))
+    assert spawn("verify in-parts -j 64", limits=limits).status == 0
+    assert spawn("join in-parts -o out.npy -j 64", limits=limits).status == 0
+    assert_same(load("out.npy"), values)
+
+
+@pytest.mark.heavy
+def test_a_hundred_thousand_inputs():
+    values = numbered(50, 100_000)
+    limits = {resource.RLIMIT_NOFILE: 64}
+    save("in.npy", values)
+    with open("list", "w") as file:
+        file.writelines(f"in-parts/in-{n:05}.npy\n" for n in range(100_000))
+    for line in (
+        "split in.npy -a 1 --size 1",
+        "join in-parts -o first.npy",
+        "join --files-from list -a 1 -o second.npy",
+    ):
+        assert measured(f"{line} --max-memory 128MiB", limits=limits)[1] <= 128 * MIB
+    assert_all_same([load("first.npy"), load("second.npy")], [values, values])

@@ -1,0 +1,102 @@
+import io
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import assert_same, load, numbered, refused, run, save
+
+VALUES = numbered(6, 4)
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".h5", ".zarr"])
+def test_missing_parts_are_refused_or_filled(suffix):
+    run(f"split {save('in' + suffix, VALUES)} -n 3,2 -a 0,1 --overlap 1")
+    shutil.move(f"in-parts/in-00003{suffix}", "gone")
+    assert f"in-00003{suffix}" in refused("join in-parts -o out.npy")
+    assert "cannot hold" in refused("join in-parts -o out.npy --fill-missing nan")
+    assert "1 part of 6 missing" in run("join in-parts -o out.npy --fill-missing -1").err
+    expected = VALUES.copy()
+    expected[2:4, 2:] = -1
+    assert_same(load("out.npy"), expected)
+
+
+@pytest.mark.parametrize(
+    ("other", "difference"),
+    [
+        (VALUES[:, 1:], "shape: (6, 4) against (6, 3)"),
+        (VALUES[0], "shape: (6, 4) against (4,)"),
+        (VALUES.astype("i8"), "dtype: int32 against int64"),
+        (VALUES.astype(">i4"), "dtype: int32 against >i4"),
+    ],
+)
+def test_inputs_that_disagree_are_refused(other, difference):
+    message = refused(f"join {save('a.npy', VALUES)} a.npy {save('b.npy', other)} -o out.npy")
+    assert f"a.npy and b.npy differ in the {difference}" in message
+
+
+def test_a_part_of_the_wrong_shape_or_a_lone_changed_dtype_is_refused():
+    run(f"split {save('in.npy', VALUES)} -n 2")
+    save("in-parts/in-00001.npy", VALUES[:2])
+    assert "(2, 4), not (3, 4)" in refused("join in-parts -o out.npy")
+    save("in-parts/in-00001.npy", VALUES[3:].astype("f4"))
+    assert "int32 against float32" in refused("join in-parts -o out.npy")
+
+
+def test_byte_order_and_memory_order_are_kept():
+    values = np.asfortranarray(VALUES.astype(">f4"))
+    run(f"join {save('a.npy', values[:1])} {save('b.npy', np.asfortranarray(values[1:]))} -o c.npy")
+    assert Path("c.npy").read_bytes() == Path(save("expected.npy", values)).read_bytes()
+
+
+def test_the_order_of_a_shell_draws_a_warning_and_sort_mends_it():
+    names = sorted(save(f"p{n}.npy", np.array([n])) for n in (1, 2, 10))
+    assert "--sort" in run("join -o out.npy", *names).err
+    assert load("out.npy").tolist() == [1, 10, 2]
+    assert "Warning" not in run("join -o out.npy --sort --force", *names).err
+    assert load("out.npy").tolist() == [1, 2, 10]
+    assert "Warning" not in run("join p10.npy p1.npy -o out.npy --force").err
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a.npy\né b.npy",
+        "\ufeffa.npy\r\né b.npy\r\n",
+        "\n a.npy \n\n\t\né b.npy\n\n",
+        '"a.npy"\r"é b.npy"\r',
+    ],
+)
+def test_lists_as_people_save_them(text):
+    save("a.npy", VALUES[:2])
+    save("é b.npy", VALUES[2:])
+    Path("list.txt").write_bytes(text.encode())
+    run("join --files-from list.txt -o out.npy")
+    assert_same(load("out.npy"), VALUES)
+
+
+def test_a_list_on_stdin(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"a.npy\r\na.npy\n")))
+    save("a.npy", VALUES)
+    run("join --files-from - --stack -o out.npy")
+    assert_same(load("out.npy"), np.stack([VALUES, VALUES]))
+
+
+def test_lists_that_cannot_be_used():
+    Path("wide.txt").write_text("a.npy\n", "utf-16")
+    Path("empty.txt").write_text("\n")
+    assert "not UTF-8" in refused("join --files-from wide.txt -o out.npy")
+    assert "lists no files" in refused("join --files-from empty.txt -o out.npy")
+
+
+def test_folders_and_globs():
+    run(f"split {save('a.npy', VALUES)} -n 2 -o parts")
+    run("join -o out.npy", *Path("parts").iterdir())
+    assert_same(load("out.npy"), VALUES)
+    assert "drop --axis" in refused("join parts -a 1 -o new.npy", status=2)
+    run(f"split {save('b.npy', VALUES)} -n 2 -o parts")
+    assert "a.manifest.json, b.manifest.json" in refused("join parts -o new.npy", status=2)
+    os.mkdir("bare")
+    assert "no manifest" in refused("join bare -o new.npy")
