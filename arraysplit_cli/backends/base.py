@@ -44,6 +44,8 @@ class Backend(Protocol):
     """The fewest threads that keep it busy, if the user names no number."""
     copies: int
     """How many buffers of a slab's size a worker holds beyond those of the CPU backend."""
+    room: int
+    """The memory to leave for slabs, beyond what is resident, if the user names no cap."""
 
     def notes(self, plans: Sequence[Plan]) -> Iterator[str]:
         """What the user should know about how these plans will run."""

@@ -20,7 +20,7 @@ _MAX_INDICES = 2**15
 
 
 class CpuBackend:
-    workers, copies = 1, 0
+    workers, copies, room = 1, 0, 0
 
     def notes(self, plans: Sequence[Plan]) -> Iterator[str]:
         return iter(())

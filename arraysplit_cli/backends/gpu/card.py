@@ -1,0 +1,112 @@
+"""One CUDA device: its kernels, its memory and its errors. Every call to a device is here."""
+
+import ctypes
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+from arraysplit_cli.backends.gpu.launches import KERNELS, THREADS, Launch
+from arraysplit_cli.backends.gpu.requirements import find_cupy, gist
+from arraysplit_cli.errors import Refusal, SystemRefusal
+from arraysplit_cli.plan.layout import Values
+
+_OUT_OF_MEMORY = 2
+
+
+def kernel_source() -> str:
+    return files(__package__).joinpath("kernels.cu").read_text("ascii")
+
+
+class DeviceMemory:
+    """Freed when the last reference goes."""
+
+    def __init__(self, address: int) -> None:
+        self.address = address
+
+
+class Card:
+    """Shared by all workers. Its methods are for use inside `selected`, and act on the calling
+    thread's own stream: copies and launches only queue work, which `wait` completes."""
+
+    def __init__(self, number: int) -> None:
+        cupy = find_cupy(number)
+        self.number, self._cuda, self._runtime = number, cupy.cuda, cupy.cuda.runtime
+        self._errors = (self._runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
+        # CUDA's per-thread stream: unlike a stream of our own, it has no destructor that would
+        # raise again once the context has failed.
+        self._stream = cupy.cuda.Stream.ptds
+        with self.selected():
+            self._kernels = self._compiled(cupy)
+
+    @contextmanager
+    def selected(self) -> Iterator[None]:
+        """CUDA's current device and stream belong to the thread, and a new one has device 0."""
+        try:
+            # Not `with Device`, whose way back to device 0 would make a context there too.
+            self._runtime.setDevice(self.number)
+            with self._stream:
+                yield
+        except self._errors as error:
+            if error.status == _OUT_OF_MEMORY:
+                raise SystemRefusal(
+                    f"GPU {self.number} is out of device or pinned memory ({gist(error)}). "
+                    "Lower --jobs or --max-memory, or choose another --device."
+                ) from error
+            raise SystemRefusal(
+                f"GPU {self.number} failed: {gist(error)}. "
+                "Check the card with nvidia-smi, or use --backend cpu."
+            ) from error
+
+    def _compiled(self, cupy: Any) -> dict[str, Any]:
+        source = kernel_source()
+        try:
+            module = cupy.RawModule(code=source, options=("--std=c++17",))
+            return {name: module.get_function(name) for name in KERNELS}
+        except self._errors:
+            raise
+        except Exception as error:  # Each CuPy release has its own class for a missing NVRTC.
+            raise Refusal(
+                f"CuPy cannot compile the kernels: {gist(error)}. It needs NVRTC and the CUDA "
+                "headers: install the CUDA Toolkit, or CuPy's own extra, as in 'cupy-cuda13x[ctk]'."
+            ) from error
+
+    def pinned(self, nbytes: int) -> Values:
+        """Page-locked bytes, freed with their last view. Not from CuPy's pool, which rounds up to
+        a power of two and keeps what is freed, both unseen by the memory budget."""
+        address = self._runtime.hostAlloc(nbytes, self._runtime.hostAllocPortable)
+        memory = (ctypes.c_uint8 * nbytes).from_address(address)
+        self._free_with(memory, self._runtime.freeHost, address)
+        return np.frombuffer(memoryview(memory), np.uint8)
+
+    def allocate(self, nbytes: int) -> DeviceMemory:
+        memory = DeviceMemory(self._runtime.malloc(nbytes))
+        self._free_with(memory, self._runtime.free, memory.address)
+        return memory
+
+    def _free_with(self, owner: object, free: Callable[[int], None], address: int) -> None:
+        def release() -> None:
+            with suppress(*self._errors):  # A failed context repeats its error at every call.
+                self._runtime.setDevice(self.number)
+                free(address)
+
+        weakref.finalize(owner, release).atexit = False
+
+    def upload(self, target: int, pinned: Values) -> None:
+        kind = self._runtime.memcpyHostToDevice
+        self._runtime.memcpyAsync(target, pinned.ctypes.data, pinned.nbytes, kind, self._stream.ptr)
+
+    def download(self, pinned: Values, source: int) -> None:
+        kind = self._runtime.memcpyDeviceToHost
+        self._runtime.memcpyAsync(pinned.ctypes.data, source, pinned.nbytes, kind, self._stream.ptr)
+
+    def launch(self, launch: Launch, source: int, target: int, table: int) -> None:
+        # CuPy passes each scalar's bytes unchecked. Every parameter, pointers too, takes eight.
+        arguments = tuple(map(np.uint64, (source, target, table, *launch.scalars)))
+        self._kernels[launch.kernel]((launch.blocks,), (THREADS,), arguments)
+
+    def wait(self) -> None:
+        self._stream.synchronize()
