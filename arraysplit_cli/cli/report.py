@@ -9,6 +9,7 @@ from typing import Any
 
 from arraysplit_cli.cli import terminal
 from arraysplit_cli.cli.terminal import Terminal
+from arraysplit_cli.engine.roster import ShareState, shares_text
 from arraysplit_cli.errors import count_text, size_text
 from arraysplit_cli.jobs.request import Report
 from arraysplit_cli.plan.elements import dtype_text
@@ -50,23 +51,52 @@ def _summary(command: str, report: Report, seconds: float) -> str:
     outcome = report.outcome
     if outcome.already_done:
         return f"Nothing to do: {outputs_text(report)} already complete."
-    details = [f"{size_text(report.job.nbytes)} in {seconds:.1f} s"]
+    nbytes = outcome.share.nbytes if outcome.share else report.job.nbytes
+    details = [f"{size_text(nbytes)} in {seconds:.1f} s"]
+    details += [f"on {count_text(n, 'worker')}" for n in [outcome.cluster_workers] if n]
     details += ["resumed"] * outcome.resumed
     details += [f"{size_text(n)} through the GPU" for n in [outcome.tally.device_bytes] if n]
+    if outcome.share:
+        return _share_summary(report, outcome.share, ", ".join(details))
     done = f"{_VERBS[command]} {sources_text(report)} into {outputs_text(report)}"
     return f"{done} ({', '.join(details)})."
+
+
+def _share_summary(report: Report, share: ShareState, details: str) -> str:
+    name = f"Share {share.number}/{share.count} of {sources_text(report)}"
+    done = f"{name} is done ({details})." if share.written else f"{name} was done already."
+    if share.published:
+        return f"{done} It published {outputs_text(report)}."
+    if share.missing:
+        return f"{done} Still missing: {shares_text(share.missing)}."
+    return f"{done} Another is publishing {outputs_text(report)}."
+
+
+def _status(report: Report) -> str:
+    share = report.outcome.share
+    if report.dry_run:
+        return "planned"
+    if report.outcome.already_done:
+        return "already complete"
+    return "share done" if share and not share.published else "done"
 
 
 def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> Iterator[str]:
     """A line for each part, so that a million of them need no memory."""
     job, outcome, division = report.job, report.outcome, report.division
-    status = "planned" if report.dry_run else "already complete" if outcome.already_done else "done"
+    status = _status(report)
     head: dict[str, Any] = {"command": command, "status": status, "dry_run": report.dry_run}
     head |= {"sources": list(job.sources.paths), "format": job.contents.format, "bytes": job.nbytes}
     head["routes"] = {route.value: outcome.tally.routes[route] for route in Route}
     head["device_bytes"] = outcome.tally.device_bytes
     head["memory"] = {"estimate": outcome.budget.peak, "cap": outcome.budget.cap}
     head |= {"jobs": outcome.budget.workers, "resumed": outcome.resumed}
+    if outcome.cluster_workers:
+        head["workers"] = outcome.cluster_workers
+    if share := outcome.share:
+        head["share"] = {"number": share.number, "count": share.count, "bytes": share.nbytes}
+        head["share"] |= {"written": share.written, "published": share.published}
+        head["share"]["missing"] = share.missing
     head |= {"seconds": round(seconds, 3), "warnings": warnings}
     arrays = [
         (i, v, dtype_text(v.dtype)) for i, v in enumerate(job.contents.variables) if v.has_values

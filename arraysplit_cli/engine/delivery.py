@@ -3,8 +3,9 @@
 import os
 import shutil
 from collections import Counter
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from arraysplit_cli import backends, formats
@@ -13,8 +14,9 @@ from arraysplit_cli.engine.job import Job, Lazily
 from arraysplit_cli.engine.journal import Journal
 from arraysplit_cli.engine.memory import Budget, Resources, fit
 from arraysplit_cli.engine.observer import Observer
+from arraysplit_cli.engine.roster import Roster, ShareState
 from arraysplit_cli.engine.sources import SourceState
-from arraysplit_cli.engine.staging import Staging
+from arraysplit_cli.engine.staging import Staging, unique_name
 from arraysplit_cli.engine.threads import Crew
 from arraysplit_cli.engine.writing import Tally, write_staged
 from arraysplit_cli.errors import Refusal, SystemRefusal, about, count_text, naming, size_text
@@ -36,6 +38,8 @@ class Outcome:
     tally: Tally
     resumed: bool = False
     already_done: bool = False
+    share: ShareState | None = None
+    cluster_workers: int = 0
 
 
 class Delivery:
@@ -88,12 +92,16 @@ class Delivery:
         present = set(os.listdir(folder)) if os.path.exists(folder) else set()
         return [name for name in self.job.all_names if name in present]
 
-    def run(self) -> Outcome:
-        self.backend = backends.load(self.resources.backend, self.resources.device)
+    def prepare(self) -> None:
+        if not self.resources.scheduler:  # Else the workers have the device.
+            self.backend = backends.load(self.resources.backend, self.resources.device)
         for note in self.backend.notes(self.job.work):
             self.observer.note(note)
         self.sources.check_outside(self.staging.folder)
-        with naming(self.staging.folder, "write to"):
+
+    def run(self) -> Outcome:
+        self.prepare()
+        with self._connected(), naming(self.staging.folder, "write to"):
             if not self.staging.exists() and (outcome := self._if_finished()):
                 return outcome
             with self.staging.locked():
@@ -105,12 +113,27 @@ class Delivery:
                     self._abandon(error)
                     raise
 
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        """To the cluster, if there is one: for the writing, and for the passes of the hooks."""
+        if not (resources := self.resources).scheduler:
+            yield
+            return
+        from arraysplit_cli.engine.cluster import connected
+
+        with connected(resources, self.job, self.observer) as cluster:
+            self.resources = replace(resources, cluster=cluster)
+            try:
+                yield
+            finally:
+                self.resources = resources
+
     def _if_finished(self) -> Outcome | None:
         """Also refuses existing output that may not be replaced."""
         existing = self.existing()
         if self.policy.resume and len(existing) == len(self.job.all_names) and self.is_finished():
             return Outcome(self.budget(), Tally(Counter()), already_done=True)
-        self._check_replaceable(existing, self.policy.force)
+        self.check_replaceable(existing, self.policy.force)
         return None
 
     def _resumable(self) -> Journal | None:
@@ -118,6 +141,8 @@ class Delivery:
         policy, output = self.policy, self.staging.shown
         if policy.force and not policy.resume:
             return None
+        if not policy.force and (roster := Roster.read(self.staging.path)):
+            roster.check_published(output, ", or start again with --force")
         journal = Journal.read(self.staging.journal)
         if journal is None:
             return None
@@ -132,7 +157,7 @@ class Delivery:
         raise Refusal(f"cannot resume {output}: the {changed} changed. Start again with --force.")
 
     def _run_locked(self, journal: Journal | None) -> Outcome:
-        job, staging = self.job, self.staging
+        staging = self.staging
         force = self.policy.force or bool(journal and journal.force)
         resumed = bool(journal and journal.has_progress)
         if journal is None and (outcome := self._if_finished()):
@@ -141,24 +166,44 @@ class Delivery:
         budget = self.budget(journal if resumed else None)
         if journal is None or not resumed:
             staging.clear()
-            self._check_space()
-            self.before_writing()
-            grids = [(schedule.slab, schedule.task) for schedule in budget.schedules]
-            journal = Journal(staging.journal, job.fingerprint, self.sources.stamp, force, grids)
+            journal = self.new_run(budget, force)
             journal.begin()
+        staging.enter(journal.run)
 
-        tally = Tally(Counter())
-        if not journal.complete:
-            tally = write_staged(
-                job, staging, journal, budget, self.backend, self.sources.sparse, self.observer
-            )
-            self.seal(staging.staged(len(job.names)))
-            self.sources.check_unchanged()
-        self._publish(journal, force, budget.workers)
-        return Outcome(budget, tally, resumed)
+        tally = Tally(Counter()) if journal.complete else self._write(journal, budget)
+        self.publish(journal, force, budget.workers)
+        staging.remove()
+        if self.policy.fsync:
+            staging.sync()
+        cluster = self.resources.cluster
+        return Outcome(budget, tally, resumed, cluster_workers=len(cluster.used) if cluster else 0)
 
-    def _publish(self, journal: Journal, force: bool, workers: int) -> None:
+    def new_run(self, budget: Budget, force: bool) -> Journal:
+        """Makes the run's folder. Its journal is not yet on the disk."""
+        self._check_space()
+        self.before_writing()
+        os.mkdir(os.path.join(self.staging.path, run := unique_name()))
+        grids = [(schedule.slab, schedule.task) for schedule in budget.schedules]
+        plan, sources = self.job.fingerprint, self.sources.stamp
+        return Journal(self.staging.journal, plan, sources, force, grids, run)
+
+    def _write(self, journal: Journal, budget: Budget) -> Tally:
+        job, staging = self.job, self.staging
+        staging.drop_attempts()
+        if self.resources.cluster:
+            from arraysplit_cli.engine.dispatch import write_on_cluster
+
+            return write_on_cluster(job, staging, journal, budget, self.resources, self.observer)
+        return write_staged(
+            job, staging, journal, budget, self.backend, self.sources.sparse, self.observer
+        )
+
+    def publish(self, journal: Journal, force: bool, workers: int) -> None:
+        """Seal the staged files and give them their names, or go on with that after a kill."""
         staging, names = self.staging, self.job.all_names
+        if not journal.complete:
+            self.seal(staging.staged(len(self.job.names)))
+            self.sources.check_unchanged()
 
         def sync(number: int) -> None:
             if os.path.exists(staging.staged(number)):
@@ -169,17 +214,14 @@ class Delivery:
         with staging.publishing():
             # Once more, as another job may have taken the names meanwhile.
             claims = staging.claims()
-            self._check_replaceable([n for n in self.existing() if n not in claims], force)
+            self.check_replaceable([n for n in self.existing() if n not in claims], force)
             claims |= self.earlier_outputs() if force else set()
             surplus = [name for name in claims.difference(names) if not self._obstacle(name)]
             staging.claim([*names, *surplus])
             journal.record(complete=True)
             staging.publish(names, surplus)
-        staging.remove()
-        if self.policy.fsync:
-            staging.sync()
 
-    def _check_replaceable(self, existing: list[str], force: bool) -> None:
+    def check_replaceable(self, existing: list[str], force: bool) -> None:
         for name in existing:
             if obstacle := self._obstacle(name):
                 raise Refusal(

@@ -1,5 +1,6 @@
 """Getting data onto the disk."""
 
+import errno
 import fcntl
 import os
 import sys
@@ -28,6 +29,15 @@ class BackgroundSync:
         """None while it runs."""
         status = self._child.poll()
         return None if status is None else status == 0
+
+    def wait(self) -> bool:
+        return self._child.wait() == 0
+
+
+def sync_file_system(path: str) -> None:
+    """All that this machine has written to the file system of `path`."""
+    if not BackgroundSync(path).wait():
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
 
 
 def sync_entry(path: str) -> None:

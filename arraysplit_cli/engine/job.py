@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -61,6 +61,16 @@ class Job:
         names = tuple(variable.name for variable in self.contents.variables)
         return FileSet(paths, [Kind(self.contents.format, names)])
 
+    def anchored(self) -> "Job":
+        """The same job, for a process with another working directory."""
+        template = self.contents.template
+        return replace(
+            self,
+            sources=anchored_files(self.sources),
+            contents=replace(self.contents, template=template and anchored(template)),
+            folder=anchored(self.folder),
+        )
+
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two jobs that make the same files from the same sources."""
@@ -72,6 +82,15 @@ class Job:
         for fact in facts:
             digest.update(ascii(fact).encode())
         return digest.hexdigest()
+
+
+def anchored(path: str) -> str:
+    """Not `abspath`, which would take `link/..` for nothing."""
+    return os.path.join(os.getcwd(), path)
+
+
+def anchored_files(files: FileSet) -> FileSet:
+    return replace(files, paths=list(map(anchored, files.paths)))
 
 
 class Lazily(Sequence[str]):

@@ -15,6 +15,7 @@ from typing import Any
 from arraysplit_cli.engine.flush import BackgroundSync
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.plan.box import Shape
+from arraysplit_cli.plan.names import is_plain
 from arraysplit_cli.plan.ranges import Ranges
 
 VERSION = 1
@@ -29,6 +30,10 @@ class Journal:
     force: bool
     grids: Sequence[tuple[Shape, Shape]]
     """The shapes of each plan's slabs and tasks, which give task numbers their meaning."""
+    run: str = ""
+    """The name of the folder that holds the staged files."""
+    shares: int = 0
+    """How many do the job, if it is done in shares."""
     tasks: Ranges = field(default_factory=Ranges)
     """Finished. If there are any, every output has been created."""
     files: Ranges = field(default_factory=Ranges)
@@ -54,6 +59,9 @@ class Journal:
                 raise Refusal(f"{path} is from a newer arraysplit. Use that, or --force.")
             grids = [(tuple(slab), tuple(task)) for slab, task in header["grids"]]
             journal = Journal(path, header["plan"], header["sources"], header["force"], grids)
+            journal.run, journal.shares = header["run"], int(header["shares"])
+            if journal.run and not is_plain(journal.run):
+                raise ValueError(journal.run)
             for record in entries[1:]:
                 journal._apply(record)
         except (LookupError, TypeError, ValueError):
@@ -62,7 +70,8 @@ class Journal:
 
     def begin(self) -> None:
         header = {"version": VERSION, "plan": self.plan, "sources": self.sources}
-        self._append(header | {"force": self.force, "grids": self.grids})
+        header |= {"force": self.force, "grids": self.grids}
+        self._append(header | {"run": self.run, "shares": self.shares})
 
     def record(self, **record: Any) -> None:
         self._append(record)
@@ -98,9 +107,9 @@ class Checkpoints:
         self._sync: BackgroundSync | None = None
         self._last = time.monotonic()
 
-    def finished(self, number: int) -> None:
+    def finished(self, number: int, count: int = 1) -> None:
         with self._lock:
-            self._finished.add(number, number + 1)
+            self._finished.add(number, number + count)
 
     def tick(self) -> None:
         if self._sync and (synced := self._sync.outcome()) is not None:

@@ -7,12 +7,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
+from typing import TYPE_CHECKING
 
 from arraysplit_cli.backends.base import Backend
 from arraysplit_cli.engine.threads import usable_cores
 from arraysplit_cli.errors import Refusal, size_text
 from arraysplit_cli.plan.plan import Plan
 from arraysplit_cli.plan.schedule import MIB, Schedule, SlabModel, median_line_bytes
+
+if TYPE_CHECKING:
+    from arraysplit_cli.engine.cluster import Cluster
 
 DEFAULT_CAP = 512 * MIB
 _HEADROOM = 8 * MIB
@@ -28,6 +32,8 @@ class Resources:
     device: int = 0
     scheduler: str | None = None
     """Of a Dask cluster: an address, a scheduler file, or "local"."""
+    cluster: "Cluster | None" = None
+    """That cluster, while a job is connected to it."""
 
 
 @dataclass(frozen=True)
@@ -47,27 +53,36 @@ def fit(
     held: int,
     schedules: Sequence[Schedule] | None = None,
 ) -> Budget:
-    """`held` is what open files will take. A resumed job brings its `schedules`."""
+    """`held` is what open files will take. A resumed job brings its `schedules`.
+
+    On a cluster, the budget is that of each worker process.
+    """
+    cluster = resources.cluster
     models = [SlabModel(plan, backend.copies) for plan in plans]
     layouts = (
         x for plan in plans for side in (plan.sources, plan.outputs) for x in side.distinct_layouts
     )
-    base = resident() + held + _HEADROOM + _CODEC_LIBRARIES * any(x.chunk for x in layouts)
+    base = cluster.resident if cluster else resident()
+    base += held + _HEADROOM + _CODEC_LIBRARIES * any(x.chunk for x in layouts)
     slabs = [s.slab for s in schedules] if schedules else [model.smallest() for model in models]
     needs = [model.memory(slab) for model, slab in zip(models, slabs, strict=True)]
     least = max(needs, default=1)
 
     cap, note = resources.max_memory or DEFAULT_CAP, None
+    if cluster and not resources.max_memory:  # A worker may hold much that is not ours.
+        cap = max(cap, cluster.resident + DEFAULT_CAP // 2)
     if base + least > cap:
         why = _largest_need(models[needs.index(least)]) if plans else "the program"
-        need = f"{why} needs {size_text(base + least)} of memory"
+        need = f"{why} needs {size_text(base + least)} of memory{' on each worker' * bool(cluster)}"
         if resources.max_memory:
             raise Refusal(f"{need}, and --max-memory is {size_text(cap)}. Raise it.")
-        if base + least > (available := _available()):
+        if not cluster and base + least > (available := _available()):
             raise Refusal(f"{need}, and this process can have {size_text(available)}.")
         cap, note = base + least, f"{need}, so that much is used."
 
     wanted = resources.jobs or max(usable_cores(), backend.workers)
+    if cluster:
+        wanted = min(resources.jobs or cluster.threads, cluster.threads)
     workers = max(min(wanted, (cap - base) // least), 1)
     schedules = schedules or [model.schedule((cap - base) // workers) for model in models]
     each = max(

@@ -15,6 +15,9 @@ from arraysplit_cli.errors import Refusal
 from arraysplit_cli.plan.names import is_plain
 
 PREFIX = ".arraysplit-"
+STAGED = ".partial"
+SHARES = "shares"
+_ATTEMPT = ".attempt"
 _NO_LOCKS = (errno.EBADF, errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 """How some network file systems answer."""
 
@@ -27,31 +30,47 @@ class Staging:
         self.folder, self.shown = folder or ".", os.path.join(folder, key)
         self.path = os.path.join(self.folder, f"{PREFIX}{zlib.crc32(os.fsencode(key)):08x}")
         self.journal = os.path.join(self.path, "journal")
+        self.shares = os.path.join(self.path, SHARES)
+        self.work = self.path
+        """Where the staged files lie."""
         self._made: list[Path] = []
 
+    def enter(self, run: str) -> None:
+        """Each run stages in a folder with a name of its own. So a writer on another machine that
+        outlives its run, and that no lock may hold off, finds none of a later run's files."""
+        self.work = os.path.join(self.path, run)
+
     def staged(self, number: int) -> str:
-        return f"{self.path}/{number}.partial"
+        return staged_in(self.work, number)
+
+    def drop_attempts(self, owner: str = "") -> None:
+        for name in os.listdir(self.work):
+            if name.startswith(owner) and name.endswith(_ATTEMPT):
+                revoke(os.path.join(self.work, name))
 
     def exists(self) -> bool:
         return os.path.isdir(self.path)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, shared: bool = False) -> Iterator[None]:
         """The lock dies with its process, so a killed job leaves none behind."""
         folder = Path(self.folder).absolute()
         self._made = [place for place in (folder, *folder.parents) if not place.exists()]
         os.makedirs(self.path, exist_ok=True)
-        with open(lock := os.path.join(self.path, "lock"), "a") as file:
+        with open(lock := os.path.join(self.path, "lock"), "a+") as file:
+            kind = fcntl.LOCK_NB | (fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
             # If the file is no longer there, its last holder has just finished.
-            if not _lock(file.fileno(), fcntl.LOCK_NB) or not _is_at(file.fileno(), lock):
+            if not _lock(file.fileno(), kind) or not _is_at(file.fileno(), lock):
                 raise Refusal(f"another arraysplit is writing {self.shown}. Let it finish first.")
             yield
 
     def clear(self) -> None:
         """The journal goes first, so that it never speaks of files that are gone."""
         remove(self.journal)
+        remove(self.shares)
         for name in set(os.listdir(self.path)) - {"lock", "claims"}:
-            remove(os.path.join(self.path, name))
+            revoke(os.path.join(self.path, name))
+        self.work = self.path
 
     def discard(self) -> None:
         """After a failure: leave things as they were, but remember what is ours."""
@@ -72,7 +91,7 @@ class Staging:
         return set(filter(is_plain, json.loads(path.read_bytes()))) if path.exists() else set()
 
     def claim(self, names: Collection[str]) -> None:
-        Path(draft := os.path.join(self.path, "claims.draft")).write_text(json.dumps(list(names)))
+        Path(draft := os.path.join(self.work, "claims.draft")).write_text(json.dumps(list(names)))
         os.replace(draft, os.path.join(self.path, "claims"))
 
     @contextmanager
@@ -80,7 +99,7 @@ class Staging:
         """Excludes every other job that publishes into the folder."""
         fd = os.open(self.folder, os.O_RDONLY)
         try:
-            _lock(fd)
+            _lock(fd, fcntl.LOCK_EX)
             yield
         finally:
             os.close(fd)
@@ -88,8 +107,8 @@ class Staging:
     def publish(self, names: Sequence[str], surplus: Collection[str]) -> None:
         """May be repeated after a kill. The last name is gone first and given last, so a manifest
         never stands beside parts that it does not describe."""
-        staged, present = set(os.listdir(self.path)), set(os.listdir(self.folder))
-        pending = [(n, name) for n, name in enumerate(names) if f"{n}.partial" in staged]
+        staged, present = set(os.listdir(self.work)), set(os.listdir(self.folder))
+        pending = [(n, name) for n, name in enumerate(names) if f"{n}{STAGED}" in staged]
         if len(names) > 1 and pending and names[-1] in present:
             self._retire(names[-1])
             present.remove(names[-1])
@@ -106,7 +125,45 @@ class Staging:
             sync_entry(folder)
 
     def _retire(self, name: str) -> None:
-        os.rename(os.path.join(self.folder, name), f"{self.path}/{os.urandom(8).hex()}.old")
+        os.rename(os.path.join(self.folder, name), f"{self.work}/{unique_name()}.old")
+
+
+def unique_name() -> str:
+    return os.urandom(8).hex()
+
+
+def staged_in(folder: str, number: int) -> str:
+    return f"{folder}/{number}{STAGED}"
+
+
+def new_attempt(work: str, owner: str = "") -> str:
+    """A folder for files that one process must have to itself. It never makes `work` again."""
+    os.mkdir(path := os.path.join(work, f"{owner}{unique_name()}{_ATTEMPT}"))
+    return path
+
+
+def revoke(path: str) -> None:
+    """Remove what others may still be writing in, or removing. They lose all of it at once."""
+    with suppress(FileNotFoundError):
+        if os.path.isdir(path) and not os.path.islink(path):
+            os.rename(path, old := os.path.join(os.path.dirname(path), f"{unique_name()}.old"))
+            shutil.rmtree(old, ignore_errors=True)
+        else:
+            os.unlink(path)
+
+
+def install(draft: str, path: str) -> bool:
+    """Give a file, or a folder that is not empty, a name that nothing has yet. Of all who try at
+    once, on whichever machines, one succeeds. The draft is gone either way."""
+    try:
+        (os.rename if os.path.isdir(draft) else os.link)(draft, path)
+    except OSError as error:
+        if error.errno not in (errno.EEXIST, errno.ENOTEMPTY):
+            raise
+        return False
+    finally:
+        remove(draft)
+    return True
 
 
 def remove(path: str) -> None:
@@ -117,9 +174,9 @@ def remove(path: str) -> None:
             os.unlink(path)
 
 
-def _lock(fd: int, flags: int = 0) -> bool:
+def _lock(fd: int, flags: int) -> bool:
     try:
-        fcntl.flock(fd, fcntl.LOCK_EX | flags)
+        fcntl.flock(fd, flags)
     except BlockingIOError:
         return False
     except OSError as error:

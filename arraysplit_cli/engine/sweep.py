@@ -47,6 +47,7 @@ class Sweep:
         scratch: str | None = None,
         skipped: Container[int] = (),
         finished: Callable[[int], None] = lambda task: None,
+        only: range | None = None,
     ) -> None:
         def make_worker() -> Work:
             transfer = Transfer(outputs, self.backend.rearranger(), crew.check)
@@ -64,4 +65,4 @@ class Sweep:
             canvases = [
                 stack.enter_context(closing(Canvas(p, sources, scratch))) for p in self.plans
             ]
-            crew.run(self.tasks, make_worker)
+            crew.run(self.tasks if only is None else only, make_worker)

@@ -124,5 +124,5 @@ def write_staged(
         if not tasks:
             crew.each(len(job.names), lambda file: outputs.create(file, sparse))
         finished = (lambda task: None) if job.has_sole_writers else checkpoints.finished
-        sweep.run(crew, sources, outputs, staging.path, tasks, finished)
+        sweep.run(crew, sources, outputs, staging.work, tasks, finished)
     return Tally(sweep.routes, sweep.device_bytes)

@@ -5,18 +5,18 @@ seed, and the hashes are added, so they may come in any order. docs/manifest.md 
 """
 
 import threading
+from collections import Counter
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
-from arraysplit_cli.engine.files import Pool
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.engine.memory import Resources
 from arraysplit_cli.engine.observer import Observer
 from arraysplit_cli.engine.transfer import Outputs
 from arraysplit_cli.formats.base import Array
-from arraysplit_cli.jobs.looking import canonical, look
+from arraysplit_cli.jobs.looking import Feed, canonical, findings
 from arraysplit_cli.plan.box import Box, Shape, cell, halved_to, with_ones
 from arraysplit_cli.plan.elements import view_of
 from arraysplit_cli.plan.layout import DType, Layout, Values
@@ -44,7 +44,7 @@ def in_blocks(tiling: Tiling, dtype: DType, files: int) -> Tiling:
 class Checksums(Outputs):
     def __init__(self, skipped: Container[int] = ()) -> None:
         self.skipped = skipped
-        self._sums: dict[tuple[int, int], int] = {}
+        self.sums: Counter[tuple[int, int]] = Counter()
         self._lock = threading.Lock()
 
     def wants(self, file: int) -> bool:
@@ -54,10 +54,10 @@ class Checksums(Outputs):
     def lease(self, array: int, piece: Piece) -> Iterator[Array]:
         yield (hasher := _Hasher(piece.local(piece.box).shape))
         with self._lock:
-            self._sums[array, piece.file] = self._sums.get((array, piece.file), 0) + hasher.total
+            self.sums[array, piece.file] += hasher.total
 
     def digest(self, array: int, file: int) -> str:
-        return f"{self._sums.get((array, file), 0) % 2**128:032x}"
+        return f"{self.sums[array, file] % 2**128:032x}"
 
 
 class _Hasher(Array):
@@ -80,14 +80,12 @@ class _Hasher(Array):
 def checksums_of_outputs(job: Job, resources: Resources, observer: Observer) -> Checksums:
     """Taken from the source, so that they also vouch for the copy."""
     plans = [replace(p, outputs=in_blocks(p.outputs, p.dtype, len(job.names))) for p in job.work]
-    with Pool(job.sources) as sources:
-        look(
-            "Hashing",
-            plans,
-            sources,
-            sums := Checksums(),
-            job.sources.footprint,
-            resources,
-            observer,
-        )
-    return sums
+    checksums, held = Checksums(), job.sources.footprint
+    for sums in findings("Hashing", plans, job.sources, _sums, held, resources, observer):
+        checksums.sums.update(sums)
+    return checksums
+
+
+def _sums(feed: Feed) -> Counter[tuple[int, int]]:
+    feed(checksums := Checksums())
+    return checksums.sums

@@ -2,17 +2,19 @@
 
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from arraysplit_cli.engine.files import FileSet, Pool
+from arraysplit_cli.engine.job import anchored_files
 from arraysplit_cli.engine.memory import Resources
 from arraysplit_cli.engine.observer import Observer
 from arraysplit_cli.engine.transfer import Outputs
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Array
-from arraysplit_cli.jobs.looking import canonical, canonical_element, look
+from arraysplit_cli.jobs.looking import Feed, canonical, canonical_element, findings
 from arraysplit_cli.plan.box import Box, Shape
 from arraysplit_cli.plan.elements import dense, is_dense, raw_bytes
 from arraysplit_cli.plan.layout import Order, Values
@@ -37,17 +39,17 @@ def compare(
     skipped: Container[int] = (),
 ) -> dict[int, Fault]:
     """A fault for each file that has one."""
-    with Pool(sources) as expected, Pool(stored) as found:
-        comparison = _Comparison(found, skipped)
-        look(
-            "Comparing",
-            plans,
-            expected,
-            comparison,
-            sources.footprint + stored.footprint,
-            resources,
-            observer,
-        )
+    held = sources.footprint + stored.footprint
+    examine = partial(_faults, anchored_files(stored) if resources.cluster else stored, skipped)
+    faults: dict[int, Fault] = {}
+    for found in findings("Comparing", plans, sources, examine, held, resources, observer):
+        faults = found | faults
+    return faults
+
+
+def _faults(stored: FileSet, skipped: Container[int], feed: Feed) -> dict[int, Fault]:
+    with Pool(stored) as found:
+        feed(comparison := _Comparison(found, skipped))
     return comparison.faults
 
 

@@ -1,20 +1,28 @@
 """Passes that only look at values: the engine runs as ever, into outputs that store nothing."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from arraysplit_cli import backends
-from arraysplit_cli.engine.files import Arrays
+from arraysplit_cli.engine.files import Arrays, FileSet, Pool
+from arraysplit_cli.engine.job import anchored_files
 from arraysplit_cli.engine.memory import Resources, fit
 from arraysplit_cli.engine.observer import Observer
 from arraysplit_cli.engine.sweep import Sweep
 from arraysplit_cli.engine.threads import Crew
 from arraysplit_cli.engine.transfer import Outputs
+from arraysplit_cli.engine.workload import Workload
 from arraysplit_cli.plan.elements import convert, dense, packed, raw_bytes, string_bytes
 from arraysplit_cli.plan.layout import Values
 from arraysplit_cli.plan.plan import Plan
+from arraysplit_cli.plan.schedule import Schedule
+
+T = TypeVar("T")
+Feed = Callable[[Outputs], None]
+"""Sends values to the outputs that it is given."""
 
 
 def look(
@@ -27,12 +35,55 @@ def look(
     observer: Observer,
 ) -> None:
     """`held` is the memory that the open files will take."""
-    plans = [replace(plan, direct=False) for plan in plans if plan.nbytes]
+    plans = _by_values(plans)
     backend = backends.load("cpu")
     budget = fit(plans, resources, backend, held)
     sweep = Sweep(plans, budget.schedules, backend)
     with observer.progress(label, sum(plan.nbytes for plan in plans)) as show:
         sweep.run(Crew(budget.workers, lambda: show(sweep.routes.total())), sources, outputs)
+
+
+def findings(
+    label: str,
+    plans: Sequence[Plan],
+    sources: FileSet,
+    examine: Callable[[Feed], T],
+    held: int,
+    resources: Resources,
+    observer: Observer,
+) -> Iterator[T]:
+    """What `examine` finds in the values: in all at once, or on a cluster in each batch."""
+    if not (cluster := resources.cluster):
+        with Pool(sources) as pool:
+            yield examine(
+                lambda outputs: look(label, plans, pool, outputs, held, resources, observer)
+            )
+        return
+    plans = _by_values(plans)
+    budget = fit(plans, resources, backends.load("cpu"), held)
+    order = _LookOrder(plans, budget.schedules, anchored_files(sources), examine)
+    workload = Workload.of_tasks(plans, budget.schedules)
+    with observer.progress(label, workload.nbytes) as show:
+        for _, found in cluster.carry_out(order, order.sources, workload, budget.workers, show):
+            yield found
+
+
+@dataclass(frozen=True)
+class _LookOrder(Generic[T]):
+    plans: Sequence[Plan]
+    schedules: Sequence[Schedule]
+    sources: FileSet
+    examine: Callable[[Feed], T]
+
+    def __call__(self, tasks: range, threads: int, show: Callable[[int], None]) -> T:
+        sweep = Sweep(self.plans, self.schedules, backends.load("cpu"))
+        crew = Crew(threads, lambda: show(sweep.routes.total()))
+        with Pool(self.sources) as pool:
+            return self.examine(lambda outputs: sweep.run(crew, pool, outputs, only=tasks))
+
+
+def _by_values(plans: Sequence[Plan]) -> list[Plan]:
+    return [replace(plan, direct=False) for plan in plans if plan.nbytes]
 
 
 def canonical(values: Values) -> memoryview:

@@ -1,0 +1,116 @@
+"""What the shares of a job know of each other. docs/clusters.md describes these files.
+
+Every agreement rests on a link or a rename, which one process wins on any shared file system.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from arraysplit_cli.engine.flush import sync_entry
+from arraysplit_cli.engine.journal import Journal
+from arraysplit_cli.engine.staging import SHARES, STAGED, install, revoke, unique_name
+from arraysplit_cli.errors import Refusal, list_text
+from arraysplit_cli.plan.ranges import Ranges
+
+
+@dataclass(frozen=True)
+class ShareState:
+    number: int
+    count: int
+    nbytes: int = 0
+    written: bool = False
+    """By this process, and not by an earlier one."""
+    published: bool = False
+    """By this process."""
+    missing: Sequence[int] = ()
+
+
+class Roster:
+    def __init__(self, staging: str, terms: Journal) -> None:
+        """`terms` are the plan, sources and grids that the first share set for all."""
+        self.staging, self.terms = staging, terms
+        self.work = os.path.join(staging, terms.run)
+
+    @staticmethod
+    def read(staging: str) -> "Roster | None":
+        with suppress(FileNotFoundError):
+            if terms := Journal.read(os.path.join(staging, SHARES)):
+                return Roster(staging, terms)
+        return None
+
+    @staticmethod
+    def propose(staging: str, terms: Journal) -> bool:
+        """Whether these terms came first."""
+        work = os.path.join(staging, terms.run)
+        (draft := replace(terms, path=os.path.join(work, SHARES))).begin()
+        sync_entry(draft.path)
+        if not (first := install(draft.path, os.path.join(staging, SHARES))):
+            revoke(work)
+        return first
+
+    def journal(self, path: str) -> Journal:
+        """The one at `path`, begun if need be."""
+        if not (journal := Journal.read(path)):
+            (journal := replace(self.terms, path=path, tasks=Ranges(), files=Ranges())).begin()
+        return journal
+
+    def mark_done(self, share: int) -> None:
+        Path(self.work, f"{share}.done").touch()
+
+    def missing(self) -> list[int]:
+        try:
+            names = set(os.listdir(self.work))
+        except FileNotFoundError:  # It was taken, which needs all shares.
+            return []
+        return [share for share in range(self.terms.shares) if f"{share}.done" not in names]
+
+    def folder(self) -> str | None:
+        """Where the staged files are now."""
+        with suppress(FileNotFoundError):
+            for name in os.listdir(self.staging):
+                if name.startswith(self.terms.run):
+                    return os.path.join(self.staging, name)
+        return None
+
+    def take(self, folder: str) -> str | None:
+        """Become the publisher, by renaming the folder of staged files. Each step of publishing
+        names that folder, so one from whom it is taken can do no more, dead or alive."""
+        name = f"{self.terms.run}.{unique_name()}"
+        try:
+            os.rename(folder, os.path.join(self.staging, name))
+        except FileNotFoundError:
+            return None
+        return name
+
+    def check_published(self, shown: str, other_remedy: str) -> None:
+        unfinished, count = f"the split into {shown} is not finished", self.terms.shares
+        if missing := self.missing():
+            verb, them = ("is", "it") if len(missing) == 1 else ("are", "each")
+            raise Refusal(
+                f"{unfinished}: {shares_text(missing)} of {count:,} {verb} missing. "
+                f"Run {them}, as in --task {missing[0]}/{count}{other_remedy}."
+            )
+        with suppress(FileNotFoundError):
+            if (folder := self.folder()) and any(n.endswith(STAGED) for n in os.listdir(folder)):
+                raise Refusal(
+                    f"{unfinished}: all shares are done, but not yet published. If none is "
+                    f"running, run any again, as in --task 0/{count}{other_remedy}."
+                )
+
+    def dissolve(self) -> None:
+        """The terms go last, so that a share which runs after a kill knows what to clear away."""
+        with suppress(FileNotFoundError):
+            for name in sorted(os.listdir(self.staging), key=SHARES.__eq__):
+                revoke(os.path.join(self.staging, name))
+        with suppress(OSError):
+            os.rmdir(self.staging)
+
+
+def shares_text(shares: Sequence[int]) -> str:
+    """'shares 1, 4-7', as job arrays list them."""
+    pairs = Ranges.of(shares).to_json()
+    runs = [f"{start}-{stop - 1}" if stop - start > 1 else str(start) for start, stop in pairs]
+    return f"share{'s' * (len(shares) > 1)} {list_text(runs, 40)}"
