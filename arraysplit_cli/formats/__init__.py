@@ -17,10 +17,12 @@ class Row(NamedTuple):
     chunked: bool = False
     sharded: bool = False
     compressed: bool = False
+    lone: bool = False
+    """A file holds one array."""
 
 
 FORMATS = {
-    "npy": Row((".npy",)),
+    "npy": Row((".npy",), lone=True),
     "npz": Row((".npz",), compressed=True),
     "hdf5": Row(
         (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".h5ad", ".nxs", ".mat"),

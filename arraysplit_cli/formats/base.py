@@ -8,13 +8,24 @@ from typing import Any, Self
 
 from arraysplit_cli.errors import list_text
 from arraysplit_cli.plan.box import Box, Shape
-from arraysplit_cli.plan.contents import LONE_NAME, Contents, Role, Variable, Warn
+from arraysplit_cli.plan.contents import (
+    LONE_NAME,
+    Contents,
+    Role,
+    Variable,
+    Warn,
+    base_of,
+    child_of,
+    parent_of,
+)
 from arraysplit_cli.plan.layout import Layout, Values
 
 MAX_DEPTH = 100
 """Of groups within groups."""
 MAX_HEADER_BYTES = 16 * 2**20
 SMALL_FOOTPRINT = 4096
+NOT_A_COORDINATE = "_nc4_non_coord_"
+"""Begins the HDF5 name of a netCDF variable that is called like a dimension."""
 
 
 class Access(Enum):
@@ -104,6 +115,18 @@ class Format(ABC):
 
 def named(variable: Variable) -> Variable:
     return variable if variable.name else replace(variable, name=LONE_NAME)
+
+
+def plainly_named(variables: Sequence[Variable]) -> list[Variable]:
+    """Without the prefix that netCDF hides, for formats that do not need it."""
+    taken = {variable.name for variable in variables}
+
+    def renamed(variable: Variable) -> Variable:
+        base = base_of(variable.name).removeprefix(NOT_A_COORDINATE)
+        name = child_of(parent_of(variable.name), base)
+        return variable if name in taken or not base else replace(variable, name=name)
+
+    return list(map(renamed, variables))
 
 
 def warn_of_losses(wanted: Contents, format: str, warn: Warn, bare: bool) -> None:

@@ -8,7 +8,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from arraysplit_cli.formats.archive import Archive
-from arraysplit_cli.formats.base import Access, Array, Format, Store, named, warn_of_losses
+from arraysplit_cli.formats.base import (
+    Access,
+    Array,
+    Format,
+    Store,
+    named,
+    plainly_named,
+    warn_of_losses,
+)
 from arraysplit_cli.formats.flat import FlatArray, SerialArray
 from arraysplit_cli.formats.npy import NpyStore, adapt_npy, create_npy, describe_npy
 from arraysplit_cli.formats.npy_header import read_header
@@ -89,7 +97,7 @@ class Npz(Format):
 
     def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
         variables = []
-        for array in wanted.arrays:
+        for array in wanted.arrays if wanted.format == "npz" else plainly_named(wanted.arrays):
             compression = array.storage.compression
             if compression.name != "none":
                 level = compression.level if compression.name == "gzip" else None

@@ -47,5 +47,6 @@ def _comparable(value: Any) -> Any:
     """The same for a number however a format stores it."""
     if value is None or isinstance(value, str):
         return value
-    items = ["NaN" if item != item else item for item in np.ravel(value).tolist()]
+    listed = value if isinstance(value, list) else np.ravel(value).tolist()
+    items = ["NaN" if item != item else item for item in listed]
     return items[0] if len(items) == 1 else items

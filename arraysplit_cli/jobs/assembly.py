@@ -11,11 +11,18 @@ from arraysplit_cli.jobs import inspect
 from arraysplit_cli.jobs.agreement import Agreement, disagreement
 from arraysplit_cli.jobs.parts import Inputs, Parts
 from arraysplit_cli.plan.box import replaced
-from arraysplit_cli.plan.contents import STACK_DIMENSION, Contents, Variable, Warn
+from arraysplit_cli.plan.contents import (
+    COORDINATES,
+    STACK_DIMENSION,
+    Attributes,
+    Contents,
+    Variable,
+    Warn,
+)
 from arraysplit_cli.plan.cuts import check_part_count
 from arraysplit_cli.plan.division import Cut, Division
 from arraysplit_cli.plan.elements import dtype_text
-from arraysplit_cli.plan.groups import Axis, Selection, find_dimensions, followers, matching, select
+from arraysplit_cli.plan.groups import Axis, Selection, find_dimensions, matching, select, unstacked
 from arraysplit_cli.plan.layout import has_order
 
 
@@ -33,12 +40,19 @@ def from_manifest(
 ) -> Assembly:
     """With `fill`, parts may be missing; with `sparse`, chunks may."""
     parts = Parts(path)
+    stored = parts.manifest.stored
     with about(path):
         original = select(parts.manifest.original, selection)
-    wanted = [variable for variable in original.variables if variable.name in parts.manifest.stored]
-    inputs = Inputs([variable.name for variable in wanted])
+    # Parts may lack what has no values, and then the manifest alone brings it back.
+    wanted = [variable for variable in original.variables if variable.name in stored]
+    valueless = [v for v in original.variables if v.name not in stored and not v.has_values]
+    if not any(variable.has_values for variable in wanted):
+        raise Refusal(f"{path}: the parts hold none of the chosen arrays.")
+    inputs = Inputs([variable.name for variable in (*wanted, *valueless)])
+    names = set(inputs.names)
+    original = replace(original, variables=tuple(v for v in original.variables if v.name in names))
     agreements = [Agreement() for _ in wanted]
-    first: tuple[Contents, list[Variable]] | None = None
+    first: tuple[Contents, dict[str, Variable]] | None = None
     missing = []
     for number in range(len(parts)):
         part = parts.path_of(number)
@@ -51,8 +65,8 @@ def from_manifest(
             raise Refusal(f"{loss} If it was rewritten in place, use --allow-missing-chunks.")
         for agreement, variable in zip(agreements, found, strict=True):
             agreement.add(part, variable)
-        inputs.add(part, contents.format, found)
-        first = first or (contents, found)
+        inputs.add(part, contents.format, [*found, *valueless])
+        first = first or (contents, dict(zip(inputs.names, found, strict=False)))
     if missing:
         fact = (
             f"{count_text(len(missing), 'part')} of {len(parts):,} missing: {list_text(missing, 4)}"
@@ -63,8 +77,7 @@ def from_manifest(
             )
         warn(f"{fact}; filled in.")
     assert first is not None
-    restored = _restored(original, parts, first[0], dict(zip(inputs.names, first[1], strict=True)))
-    return Assembly(restored, parts.manifest.division, inputs, [path])
+    return Assembly(_restored(original, parts, *first), parts.manifest.division, inputs, [path])
 
 
 def _restored(
@@ -77,6 +90,9 @@ def _restored(
         if (theirs := found.get(variable.name)) is None:
             return variable
         stored = parts.manifest.stored[variable.name].dtype
+        attributes = theirs.attributes
+        if parts.manifest.division.squeeze:
+            attributes = _with_coordinates_of(variable.attributes, attributes)
         if (
             theirs.dtype != stored
             and dtype_text(theirs.dtype) != dtype_text(stored)
@@ -84,12 +100,10 @@ def _restored(
         ):
             # Processed into another dtype: the source's fill value and packing mean nothing now.
             storage = replace(variable.storage, lossy=False)
-            changed = replace(
-                variable, attributes=theirs.attributes, fill=theirs.fill, storage=storage
-            )
+            changed = replace(variable, attributes=attributes, fill=theirs.fill, storage=storage)
             return changed.with_dtype(theirs.dtype)
         if same_format:
-            return replace(variable, attributes=theirs.attributes).with_dtype(theirs.dtype)
+            return replace(variable, attributes=attributes).with_dtype(theirs.dtype)
         return variable
 
     variables = tuple(map(restore, original.variables))
@@ -101,6 +115,13 @@ def _restored(
     )
 
 
+def _with_coordinates_of(source: Attributes, part: Attributes) -> Attributes:
+    """A squeeze adds its coordinate to the list, and the join takes it out again."""
+    if COORDINATES in source:
+        return {**part, COORDINATES: source[COORDINATES]}
+    return {key: value for key, value in part.items() if key != COORDINATES}
+
+
 def from_files(
     paths: Sequence[str], axis: Axis, stack: bool, selection: Selection, warn: Warn
 ) -> Assembly:
@@ -108,7 +129,7 @@ def from_files(
     first = _describe(paths[0], selection, warn)
     with about(paths[0]):
         if len(paths) > 1 or stack:
-            inspect.check_independent(first)
+            inspect.check_independent(first, selection)
         places, name = _joining_axes(first, axis, stack, len(paths), selection.copies)
     inputs = Inputs([variable.name for variable in first.variables])
     agreements = [Agreement() for _ in first.variables]
@@ -177,16 +198,15 @@ def _joining_axes(
             return [None] * len(first.variables), None
         (dimension,) = find_dimensions(first, [axis], copies)
         return dimension.axes, dimension.name
-    silent, copied = followers(first), matching(first, copies, "--copy")
+    taken = {dim for v in first.variables for dim in (*v.dims, v.shape and v.name) if dim}
+    if isinstance(axis, str) and axis in taken:
+        raise UsageError(f"--stack needs a new name, and it has {axis} already. Choose another.")
+    kept_once = unstacked(first) | matching(first, copies, "--copy")
     number = 0 if isinstance(axis, str) else axis
     places: list[int | None] = []
     for variable in first.variables:
         rank = len(variable.shape) + 1
-        if (
-            not variable.has_values
-            or variable.name in copied
-            or (variable.name in silent and variable.shape)
-        ):
+        if not variable.has_values or variable.name in kept_once:
             places.append(None)
         elif -rank <= number < rank or rank == 1 < len(first.arrays):
             places.append(number % rank)

@@ -9,7 +9,7 @@ from arraysplit_cli import formats
 from arraysplit_cli.errors import UsageError, list_text
 from arraysplit_cli.plan.box import Shape, halved_to
 from arraysplit_cli.plan.contents import Compression, Contents, Storage, Variable, Warn, base_of
-from arraysplit_cli.plan.groups import followers
+from arraysplit_cli.plan.groups import followers, principals, with_scalar_coordinates
 from arraysplit_cli.plan.plan import Plan
 from arraysplit_cli.plan.routes import Route, survey
 
@@ -44,6 +44,9 @@ def plan_outputs(
 ) -> tuple[Contents, list[Plan], tuple[str, ...]]:
     """`wanted` has the shapes of the largest output. `make_plan` is given each wanted variable
     with what the format made of it. Also returns the wanted name of each plan's variable."""
+    wanted = (
+        _lone(wanted, warn) if formats.FORMATS[format].lone else with_scalar_coordinates(wanted)
+    )
     _check_options(wanted, target, format)
     silent = followers(wanted)
     variables = [
@@ -95,6 +98,16 @@ def resized(variable: Variable, shape: Shape) -> Variable:
         shards = storage.shards and _refitted(storage.shards, chunks, storage.chunks, shape)
         storage = replace(storage, chunks=chunks, shards=shards)
     return replace(variable, shape=shape, storage=storage)
+
+
+def _lone(wanted: Contents, warn: Warn) -> Contents:
+    """For a file of one array, the coordinates that came with it are left behind."""
+    chosen = principals(wanted)
+    if len(chosen) != 1 or len(wanted.arrays) == 1:
+        return wanted
+    left = [array.name for array in wanted.arrays if array not in chosen]
+    warn(f"the output holds only {chosen[0].name}, without its coordinates: {list_text(left)}.")
+    return replace(wanted, variables=tuple(chosen))
 
 
 def _check_options(wanted: Contents, target: Target, format: str) -> None:

@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.plan.contents import Attributes, Compression, Contents, Role, Storage, Variable
+from arraysplit_cli.plan.contents import (
+    COORDINATES,
+    Attributes,
+    Compression,
+    Contents,
+    Role,
+    Storage,
+    Variable,
+)
 from arraysplit_cli.plan.elements import (
     BYTE_STRINGS,
     TEXT,
@@ -24,7 +32,9 @@ _MARKS = ("enum", "h5py_encoding", "h5py_opaque", "array")
 
 def to_json(contents: Contents, with_attributes: bool) -> dict[str, Any]:
     def attributes(plain: Attributes) -> Any:
-        return _attributes_to_json(plain) if with_attributes else []
+        # A squeeze changes the list of coordinates, so the parts cannot be asked for that.
+        kept = {key: v for key, v in plain.items() if with_attributes or key == COORDINATES}
+        return _attributes_to_json(kept)
 
     arrays = [
         {

@@ -16,6 +16,8 @@ Warn = Callable[[str], None]
 
 UNLIMITED = -1
 STACK_DIMENSION = "stack"
+COORDINATES = "coordinates"
+"""The attribute in which CF lists coordinates that are no dimension's own."""
 LONE_NAME = "data"
 """What an unnamed array is called in a format that needs a name."""
 
@@ -77,6 +79,8 @@ class Variable:
     """JSON that only the format named under "format" reads, to keep its storage exactly."""
     axes: tuple[int | None, ...] | None = None
     """If axes were dropped or added since `native` was written: which one each axis was."""
+    dropped_dims: tuple[str, ...] = ()
+    """The names of the axes that were dropped."""
     problem: str | None = None
     """Why it cannot be copied. The rest of its file still can."""
 
@@ -116,12 +120,14 @@ class Variable:
             shards=self.storage.shards and (_picked(self.storage.shards, axes, 1) or None),
             limits=self.storage.limits and _picked(self.storage.limits, axes, None),
         )
+        dropped = [dim for axis, dim in enumerate(self.dims) if dim and axis not in axes]
         return replace(
             self,
             shape=_picked(self.shape, axes, 1),
             storage=storage,
             dims=self.dims and _picked(self.dims, axes, None),
-            role=Role.DATA if self.role is Role.SCALE else self.role,
+            role=Role.DATA if self.role is Role.SCALE and axes[:1] != (0,) else self.role,
+            dropped_dims=(*self.dropped_dims, *dropped),
             axes=axes if self.axes is None else _picked(self.axes, axes, None),
         )
 

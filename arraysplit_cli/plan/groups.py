@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from arraysplit_cli.errors import Refusal, UsageError, list_text, suggestion
 from arraysplit_cli.plan.contents import (
+    COORDINATES,
     UNLIMITED,
     Contents,
     Role,
@@ -13,12 +14,13 @@ from arraysplit_cli.plan.contents import (
     ancestors,
     base_of,
     child_of,
+    parent_of,
 )
 
 Axis = int | str
 
 _BOUNDS = ("bounds", "climatology")
-_COMPANIONS = (*_BOUNDS, "coordinates", "grid_mapping")
+_COMPANIONS = (*_BOUNDS, COORDINATES, "grid_mapping")
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,8 @@ def select(contents: Contents, selection: Selection) -> Contents:
         return contents
     names = {variable.name for variable in contents.variables}
     if selection.datasets:
-        names = _with_coordinates(contents, matching(contents, selection.datasets, "--dataset"))
+        chosen = matching(contents, selection.datasets, "--dataset")
+        names = _with_coordinates(contents, chosen | matching(contents, selection.copies, "--copy"))
     names -= matching(contents, selection.excludes, "--exclude")
     kept = tuple(variable for variable in contents.variables if variable.name in names)
 
@@ -90,17 +93,55 @@ def is_coordinate(variable: Variable) -> bool:
 
 def followers(contents: Contents) -> set[str]:
     """Coordinates and bounds: they follow their dimension, and have no say in what an axis is."""
-    names = {variable.name for variable in contents.variables}
-    found = {variable.name for variable in contents.variables if is_coordinate(variable)}
-    for variable in contents.variables:
-        found.update(_named_by(variable, _COMPANIONS, names))
-    return found
+    coordinates = {variable.name for variable in contents.variables if is_coordinate(variable)}
+    # With no names on its axes, an array has no dimension to follow.
+    nameless = {v.name for v in contents.variables if v.shape and not v.dims}
+    return coordinates | (named_by(contents, contents.variables, _COMPANIONS) - nameless)
 
 
 def coordinates_and_bounds(contents: Contents) -> set[str]:
-    names = {variable.name for variable in contents.variables}
     coordinates = [variable for variable in contents.arrays if is_coordinate(variable)]
-    return {name for c in coordinates for name in (c.name, *_named_by(c, _BOUNDS, names))}
+    return {c.name for c in coordinates} | named_by(contents, coordinates, _BOUNDS)
+
+
+def principals(contents: Contents) -> list[Variable]:
+    """The arrays that are not there for the sake of another."""
+    silent, named = followers(contents), named_by(contents, contents.variables, _COMPANIONS)
+    data = [variable for variable in contents.arrays if variable.name not in silent]
+    return data or [v for v in contents.arrays if v.name not in named] or contents.arrays
+
+
+def unstacked(contents: Contents) -> set[str]:
+    """What a stack keeps once. Scalar coordinates and their bounds vary along the new axis."""
+    scalars = [variable for variable in contents.arrays if not variable.shape]
+    varying = {scalar.name for scalar in scalars} | named_by(contents, scalars, _BOUNDS)
+    return followers(contents) - varying | named_by(contents, contents.arrays, ["grid_mapping"])
+
+
+def with_scalar_coordinates(contents: Contents) -> Contents:
+    """A coordinate that lost its axis stays one only if the arrays that had the axis name it."""
+    scalars = {
+        v.dropped_dims[0]
+        for v in contents.arrays
+        if not v.shape and list(map(base_of, v.dropped_dims)) == [base_of(v.name)]
+    }
+    silent = followers(contents) if scalars else set()
+
+    def naming_them(variable: Variable) -> Variable:
+        text = variable.attributes.get(COORDINATES, "")
+        if variable.name in silent or not isinstance(text, str):
+            return variable
+        lost = [base_of(dim) for dim in variable.dropped_dims if dim in scalars]
+        new = [name for name in lost if name not in (*text.split(), base_of(variable.name))]
+        listed = {COORDINATES: " ".join([*text.split(), *new])}
+        return replace(variable, attributes={**variable.attributes, **listed}) if new else variable
+
+    return replace(contents, variables=tuple(map(naming_them, contents.variables)))
+
+
+def named_by(contents: Contents, variables: Sequence[Variable], keys: Sequence[str]) -> set[str]:
+    names = {variable.name for variable in contents.variables}
+    return {name for variable in variables for name in _named_by(variable, keys, names)}
 
 
 def _named_by(variable: Variable, keys: Sequence[str], names: set[str]) -> Iterator[str]:
@@ -121,16 +162,24 @@ def _with_coordinates(contents: Contents, chosen: set[str]) -> set[str]:
     while pending:
         variable = variables[pending.pop()]
         found = set(_named_by(variable, _COMPANIONS, names))
-        found.update(c.name for c in coordinates if c.dim(0) and c.dim(0) in variable.dims)
+        found.update(c.name for c in coordinates if _is_coordinate_of(c, variable))
         pending += found - kept
         kept |= found
     return kept
 
 
+def _is_coordinate_of(coordinate: Variable, variable: Variable) -> bool:
+    """One that is known by its name alone serves its own group and those below."""
+    reaches = coordinate.role is not Role.DATA or parent_of(coordinate.name) in ancestors(
+        variable.name
+    )
+    return reaches and coordinate.dim(0) is not None and coordinate.dim(0) in variable.dims
+
+
 def find_dimensions(
     contents: Contents, axes: Sequence[Axis], copies: Sequence[str]
 ) -> list[Dimension]:
-    copied = matching(contents, copies, "--copy")
+    copied = matching(contents, copies, "--copy") & {array.name for array in contents.arrays}
     dimensions = [_find_dimension(contents, axis, copied) for axis in axes]
     for variable, *places in zip(contents.variables, *(d.axes for d in dimensions), strict=True):
         taken = [place for place in places if place is not None]
@@ -155,15 +204,28 @@ def _find_dimension(contents: Contents, axis: Axis, copied: set[str]) -> Dimensi
         if len(named) > 1:
             raise Refusal(
                 f"{variable.label} has the dimension {variable.dims[named[0]]} twice, so a cut "
-                f"would lose some of it. Use --copy or --exclude {variable.name}."
+                f"would lose some of it. Use --exclude {variable.name}."
             )
         if named and places.setdefault(variable, named[0]) != named[0]:
             raise _disagreement(f"where the dimension {min(dims)} lies", places)
     length = max(v.shape[place] for v, place in places.items() if v.has_values or len(places) == 1)
     if any(v.shape[p] != length and not _may_be_short(v, p) for v, p in places.items()):
         raise _disagreement(f"the length of axis {axis}", places)
+    _check_copies([v for v in contents.variables if v.name in copied], dims, length)
     name = base_of(min(dims)) if dims else None
     return Dimension(name, length, tuple(places.get(v) for v in contents.variables))
+
+
+def _check_copies(copies: Sequence[Variable], dims: set[str], length: int) -> None:
+    """Readers trust a dimension to have one length, and fill in or fail where it has two."""
+    for variable in copies:
+        for axis, dim in enumerate(variable.dims):
+            if dim in dims and (variable.shape[axis] == length or _may_be_short(variable, axis)):
+                raise Refusal(
+                    f"{variable.name} has the dimension {dim}, whose length changes, so a whole "
+                    f"copy would not fit beside the other arrays. Drop --copy for it, or use "
+                    f"--exclude {variable.name}."
+                )
 
 
 def _votes(axis: int, free: Sequence[Variable], silent: set[str]) -> dict[Variable, int]:
@@ -181,9 +243,11 @@ def _votes(axis: int, free: Sequence[Variable], silent: set[str]) -> dict[Variab
 
 def _dims_called(name: str, free: Sequence[Variable]) -> set[str]:
     """Groups may each have a dimension of this name. They count as one if their lengths agree."""
-    lengths = {
-        d: n for v in free if v.has_values for d, n in zip(v.dims, v.shape, strict=False) if d
-    }
+    lengths: dict[str, int] = {}
+    for variable in free:
+        for dim, length in zip(variable.dims, variable.shape, strict=False):
+            if dim and variable.has_values:
+                lengths[dim] = max(length, lengths.get(dim, 0))
     exact = {name.strip("/")} & lengths.keys()
     alike = {dim for dim in lengths if base_of(dim) == name}
     if not exact and not alike:

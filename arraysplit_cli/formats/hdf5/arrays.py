@@ -97,12 +97,14 @@ class LibraryArray(Array):
     def write(self, box: Box, values: Values) -> None:
         self._check_filters()
         self._check_precision(values)
-        dtype, name = self.layout.dtype, self.where.rpartition(" in ")[0]
-        if is_string(dtype):
-            values = map_elements(string_bytes, values)
+        dtype, name = self.layout.dtype, self.where.partition(" in ")[0]
         with translated(f"cannot write {name}"):
-            values = references.from_paths(dense(values), self.file, name)
-            self.dataset.id.write(*self._spaces(box), opaque(values), self._memory_type(True))
+            if is_string(dtype):
+                values = map_elements(string_bytes, values)
+            elif references.has_references(dtype):
+                values = references.from_paths(values, self.file, name)
+            values = opaque(dense(values))
+            self.dataset.id.write(*self._spaces(box), values, self._memory_type(True))
 
     def _memory_type(self, writing: bool) -> H5:
         return types.memory_type(self.dataset.type, self.dataset.id.dtype, writing)

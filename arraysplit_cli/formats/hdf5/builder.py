@@ -1,6 +1,7 @@
 """Making a file: everything of the template that survives, around datasets of new shapes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import h5py
 import numpy as np
@@ -11,10 +12,11 @@ from arraysplit_cli.formats.hdf5.library import H5, decoded, encoded, node_at
 from arraysplit_cli.formats.hdf5.tree import Kind, Link, Tree
 from arraysplit_cli.plan.box import Shape
 from arraysplit_cli.plan.contents import (
-    STACK_DIMENSION,
+    COORDINATES,
     UNLIMITED,
     Contents,
     Role,
+    Storage,
     Variable,
     child_of,
     parent_of,
@@ -74,6 +76,9 @@ def stored_type(variable: Variable, like: H5) -> H5:
     """The template's own type if it still fits: h5py's dtype does not tell all of it."""
     if like is not None and types.same_dtype(types.element_dtype(like.dtype), variable.dtype):
         return like.id.get_type()
+    form = variable.native.get("text")
+    if form and variable.dtype.kind == "S" and form[0] == variable.dtype.itemsize:
+        return types.text_type(form, 0)
     return types.new_type(variable.dtype)
 
 
@@ -97,6 +102,12 @@ class Builder:
             kept = {p: link for p, link in template.links.items() if self._survives(template, p)}
             self.links = kept | self.links
         self.made = {""}
+        self.dimension_ids: set[int] = {
+            number
+            for v in contents.variables
+            for number in (*v.native.get("dimension_ids", ()), v.native.get("dimension_id"))
+            if number is not None
+        }
 
     def build(self) -> None:
         for path in self.links:
@@ -164,47 +175,67 @@ class Builder:
     def _add_attributes(self, path: str, kind: Kind) -> None:
         node, like = node_at(self.file, path), counterpart(self.template, path, kind)
         variable = self.variables[path][0] if kind is Kind.DATASET else None
-        reshaped = variable is not None and (like is None or like.ndim != node.ndim)
-        if variable and reshaped:
-            scales.write_marks(node, variable)
+        remarked = variable is not None and (like is None or like.ndim != node.ndim)
+        if variable and remarked:
+            self._write_marks(node, variable.native)
+        plain = variable.attributes if variable else self.contents.groups.get(path, {})
         if like is None or self.template is None:
-            attributes.write_attributes(
-                node, variable.attributes if variable else self.contents.groups[path]
-            )
+            forms = (variable or self.contents).native.get("text_attributes", {})
+            attributes.write_attributes(node, plain, forms if variable else forms.get(path, {}))
             return
         skipped: tuple[str, ...] = attributes.LINKING
-        if variable and reshaped:
-            skipped += attributes.PER_SHAPE + attributes.OF_SCALES * ("scale" in variable.native)
-        attributes.copy_attributes(like, node, skipped, self.template, self._own_type)
-        if (
-            variable
-            and node.shape
-            and "NROWS" in node.attrs
-            and like.shape[:1] == (like.attrs["NROWS"],)
-        ):
-            node.attrs.modify("NROWS", node.shape[0])  # PyTables trusts it.
+        if variable and remarked:
+            is_or_was_scale = "scale" in variable.native or h5ds.is_scale(like.id)
+            skipped += attributes.PER_SHAPE + attributes.OF_SCALES * is_or_was_scale
+        changed = _new_lengths(like, node) if variable else {}
+        listed = plain.get(COORDINATES)
+        if remarked and listed is None:
+            skipped += (COORDINATES,)
+        elif remarked and isinstance(listed, str):
+            changed[COORDINATES] = listed
+        attributes.copy_attributes(like, node, skipped, changed, self.template, self._own_type)
+        if COORDINATES in changed and COORDINATES not in node.attrs:
+            node.attrs[COORDINATES] = np.array(encoded(changed[COORDINATES]))
+
+    def _write_marks(self, node: H5, native: Mapping[str, Any]) -> None:
+        """Where netCDF finds some dimensions numbered, it may give another one a taken number."""
+        if "scale" in native and "dimension_id" not in native and self.dimension_ids:
+            native = {**native, "dimension_id": max(self.dimension_ids) + 1}
+            self.dimension_ids.add(native["dimension_id"])
+        scales.write_marks(node, native)
 
     def _attach_scales(self, variable: Variable, shape: Shape) -> None:
-        if "scales" not in variable.native:
-            return
-        node = node_at(self.file, variable.name)
-        for axis, paths in enumerate(variable.per_axis(variable.native["scales"], None)):
-            # netCDF cannot read a variable unless all its axes have a dimension, a new one too.
-            invented = paths is None or variable.native.get("invented")
-            for path in [variable.dim(axis) or STACK_DIMENSION] if paths is None else paths:
-                if path not in self.made and invented:
-                    self._make_placeholder(path, shape[axis])
+        for axis, paths in enumerate(variable.native.get("scales", ())):
+            for path in paths:
+                if path not in self.made and scales.needs_placeholder(variable, path):
+                    self._make_placeholder(path, variable, axis, shape[axis])
                 if path in self.made and h5ds.is_scale((scale := node_at(self.file, path)).id):
-                    h5ds.attach_scale(node.id, scale.id, axis)
+                    h5ds.attach_scale(node_at(self.file, variable.name).id, scale.id, axis)
 
-    def _make_placeholder(self, path: str, length: int) -> None:
+    def _make_placeholder(self, path: str, user: Variable, axis: int, length: int) -> None:
+        """For a dimension of `user` that is new, or whose coordinate is left out."""
         self.made.add(path)
-        native = {"scale": f"{scales.PLACEHOLDER}{length:10d}"}
-        dimension = Variable(
-            path, (length,), Layout(np.dtype(">f4")), role=Role.DIMENSION, native=native
-        )
+        native: dict[str, Any] = {"scale": scales.placeholder_name(length), "filters": []}
+        if "dimension_ids" in user.native:
+            native["dimension_id"] = user.native["dimension_ids"][axis]
+        grows = user.storage.limits and user.storage.limits[axis] == UNLIMITED
+        storage = Storage(chunks=(1,), limits=(UNLIMITED,)) if grows else Storage()
+        layout = Layout(np.dtype(">f4"))
+        dimension = Variable(path, (length,), layout, storage, role=Role.DIMENSION, native=native)
         create_dataset(self.file, path, dimension, (length,), h5t.IEEE_F32BE)
-        scales.write_marks(node_at(self.file, path), dimension)
+        self._write_marks(node_at(self.file, path), native)
+
+
+def _new_lengths(like: H5, node: H5) -> dict[str, Any]:
+    """The attributes that are known to repeat the length of the first axis."""
+    if not like.shape or not node.shape or like.shape[0] == node.shape[0]:
+        return {}
+    changed: dict[str, Any] = {}
+    if np.array_equal(like.attrs.get("NROWS", ()), like.shape[0]):  # PyTables trusts it.
+        changed["NROWS"] = node.shape[0]
+    if attributes.text_of(like, "NAME") == scales.placeholder_name(like.shape[0]):
+        changed["NAME"] = scales.placeholder_name(node.shape[0])
+    return changed
 
 
 def _fill_element(variable: Variable, fill: bytes) -> H5:

@@ -33,6 +33,11 @@ class Filter(NamedTuple):
 
     @property
     def identity(self) -> tuple[int, ...]:
+        if self.id == SCALEOFFSET and len(self.values) > 8:
+            # Old releases left junk in a float's sign, and after the fill value.
+            *head, kind, size, sign, order, has_fill = self.values[:8]
+            fill = self.values[8 : 8 + has_fill * -(-size // 4)]
+            return (self.id, *head, kind, size, 0 if kind else sign, order, *fill)
         return (self.id, *self.values[_VERSION_FIELDS.get(self.id, 0) :])
 
     @property

@@ -54,7 +54,7 @@ def from_paths(values: Values, file: H5, owner: str) -> Values:
         if name not in file:
             raise Refusal(
                 f"{owner} refers to /{referent.path}, which is left out. "
-                "Include that too, or leave out what refers to it."
+                f"Keep it with --copy {referent.path}, or leave out what refers to it."
             )
         if not referent.is_region:
             return h5r.create(file.id, name, h5r.OBJECT)

@@ -7,9 +7,18 @@ from typing import Any
 import numpy as np
 from h5py import h5ds
 
+from arraysplit_cli.formats.base import NOT_A_COORDINATE
 from arraysplit_cli.formats.hdf5.library import H5, decoded, encoded
 from arraysplit_cli.formats.hdf5.tree import Tree
-from arraysplit_cli.plan.contents import Role, Variable, ancestors, base_of, child_of
+from arraysplit_cli.plan.contents import (
+    STACK_DIMENSION,
+    Role,
+    Variable,
+    ancestors,
+    base_of,
+    child_of,
+    parent_of,
+)
 
 PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable."
 
@@ -63,42 +72,84 @@ def with_dimension_names(variables: list[Variable]) -> list[Variable]:
     return [replace(v, dims=dims[v]) if any(dims[v]) else v for v in variables]
 
 
-def invent_scales(variables: list[Variable], netcdf: bool) -> list[dict[str, Any]]:
-    """For arrays from another format, the entries that `read_scales` would give."""
-    names = {variable.name for variable in variables}
-    coordinates = {v.name for v in variables if len(v.shape) == 1 and v.dim(0) == base_of(v.name)}
+def invent_scales(variables: list[Variable], netcdf: bool) -> list[Variable]:
+    """Give arrays from another format the entries that `read_scales` would."""
+    coordinates = {v.name: v.shape[0] for v in variables if v.dims == (base_of(v.name),)}
+    with_scales = netcdf or bool(coordinates)
 
-    def scale_for(variable: Variable, dim: str | None) -> list[str]:
-        """A path that is not among the variables is made as a placeholder."""
-        paths = [child_of(group, base_of(dim)) for group in ancestors(variable.name) if dim]
-        return [path for path in paths if path in coordinates][:1] or [
-            p for p in paths[:1] if p not in names
-        ]
+    def scale_for(variable: Variable, dim: str, length: int) -> str:
+        """A path that is no coordinate's is made as a placeholder."""
+        paths = [child_of(group, base_of(dim)) for group in ancestors(variable.name)]
+        return next((path for path in paths if coordinates.get(path) == length), paths[0])
 
-    entries: list[dict[str, Any]] = []
-    for variable in variables:
-        scales = [scale_for(variable, dim) for dim in variable.dims]
+    def entries(variable: Variable) -> dict[str, Any]:
         if variable.name in coordinates:
-            entries.append({"scale": base_of(variable.name)})
-        elif (netcdf or coordinates) and scales and all(scales):
-            entries.append({"scales": scales})
-        else:
-            entries.append(
-                {"labels": [dim or "" for dim in variable.dims]} if variable.dims else {}
-            )
-    return entries
+            return {"scale": base_of(variable.name)}
+        if not any(variable.dims):
+            return {}
+        dims = [dim or "" for dim in variable.dims]
+        if not with_scales or not all(dims):
+            return {"labels": dims}
+        axes = zip(dims, variable.shape, strict=True)
+        return {"scales": [[scale_for(variable, dim, length)] for dim, length in axes]}
+
+    found = list(map(entries, variables))
+    placeholders = {p for e in found for (p,) in e.get("scales", ())} - coordinates.keys()
+
+    def tied(variable: Variable, entries: dict[str, Any]) -> Variable:
+        name = variable.name
+        if name in placeholders:
+            name = child_of(parent_of(name), NOT_A_COORDINATE + base_of(name))
+        native = {"format": "hdf5", "invented": True, "netcdf": netcdf} | entries
+        role = Role.SCALE if "scale" in entries else Role.DATA
+        return replace(variable, name=name, native=native, axes=None, role=role)
+
+    return list(map(tied, variables, found))
 
 
-def write_marks(node: H5, variable: Variable) -> None:
-    """The attributes that `read_scales` read, for the axes that the dataset has now."""
-    native = variable.native
-    if "scale" in native and variable.role in (Role.SCALE, Role.DIMENSION):
-        h5ds.set_scale(node.id, encoded(native["scale"]))
-        if "dimension_id" in native:
-            node.attrs["_Netcdf4Dimid"] = np.int32(native["dimension_id"])
-    if "dimension_ids" in native and variable.axes is None:
-        node.attrs["_Netcdf4Coordinates"] = np.array(native["dimension_ids"], np.int32)
+def refitted(variable: Variable) -> Variable:
+    """With the entries of `read_scales` for the axes that it has now."""
+    if variable.axes is None:
+        return variable
+    native, role = dict(variable.native), variable.role
+    added = [axis for axis, earlier in enumerate(variable.axes) if earlier is None]
+    new = (variable.dim(added[0]) if added else None) or STACK_DIMENSION
+    if role is Role.DATA:
+        native.pop("scale", None)
+        native.pop("dimension_id", None)
+    if (ids := native.pop("dimension_ids", None)) and variable.shape and not added:
+        native["dimension_ids"] = variable.per_axis(ids, None)
     if "labels" in native:
-        for axis, label in enumerate(variable.per_axis(native["labels"], "")):
-            if label:
-                h5ds.set_label(node.id, axis, encoded(label))
+        native["labels"] = variable.per_axis(native["labels"], "")
+    if "scales" in native:
+        native["scales"] = variable.per_axis(native["scales"], [new])
+    elif variable.axes == (None,) and variable.name == new:
+        native["scale"], role = new, Role.SCALE
+    elif variable.axes == (None,) and native.get("netcdf"):
+        native["scales"] = [[new]]
+    elif added and variable.dims:
+        native["labels"] = [dim or "" for dim in variable.dims]
+    return replace(variable, native=native, role=role, axes=None)
+
+
+def needs_placeholder(variable: Variable, path: str) -> bool:
+    """netCDF cannot read a variable unless all its axes have a dimension."""
+    is_new = variable.native.get("invented") or path == STACK_DIMENSION
+    return bool(is_new or variable.native.get("netcdf"))
+
+
+def placeholder_name(length: int) -> str:
+    return f"{PLACEHOLDER}{length:10d}"
+
+
+def write_marks(node: H5, native: Mapping[str, Any]) -> None:
+    """The attributes that `read_scales` read."""
+    if "dimension_ids" in native:
+        node.attrs["_Netcdf4Coordinates"] = np.array(native["dimension_ids"], np.int32)
+    if "scale" in native:
+        h5ds.set_scale(node.id, encoded(native["scale"]))
+    if "dimension_id" in native:
+        node.attrs["_Netcdf4Dimid"] = np.int32(native["dimension_id"])
+    for axis, label in enumerate(native.get("labels", ())):
+        if label:
+            h5ds.set_label(node.id, axis, encoded(label))

@@ -11,8 +11,9 @@ from arraysplit_cli.errors import Refusal, count_text
 from arraysplit_cli.formats.base import Access, Array, Store
 from arraysplit_cli.formats.file import File
 from arraysplit_cli.formats.flat import FlatArray
+from arraysplit_cli.formats.hdf5 import types
 from arraysplit_cli.formats.hdf5.arrays import open_array
-from arraysplit_cli.formats.hdf5.attributes import read_attributes
+from arraysplit_cli.formats.hdf5.attributes import read_attributes, text_forms
 from arraysplit_cli.formats.hdf5.borrowed import lenders
 from arraysplit_cli.formats.hdf5.dataset import Dataset
 from arraysplit_cli.formats.hdf5.library import (
@@ -109,6 +110,7 @@ class Hdf5Store(Store):
                 path: read_attributes(node_at(self.file, path), False, netcdf)
                 for path in tree.paths(Kind.GROUP)
             }
+            forms = {path: text_forms(node_at(self.file, path)) for path in groups}
             extras = [
                 count_text(n, noun) for k, noun in _EXTRAS.items() if (n := len(tree.paths(k)))
             ]
@@ -125,6 +127,7 @@ class Hdf5Store(Store):
             groups,
             template=self.path,
             extras=tuple(extras),
+            native={"text_attributes": forms},
             depends=tuple(dict.fromkeys(depends)),
         )
 
@@ -137,6 +140,9 @@ class Hdf5Store(Store):
             return Variable(path, (), Layout(np.dtype("V1")), problem=problem), []
         native = read_scales(node, self.tree) | {
             "format": "hdf5",
+            "netcdf": netcdf,
+            "text": types.text_form(dataset.type),
+            "text_attributes": text_forms(node),
             "filters": [list(filter) for filter in dataset.filters],
             "compact": dataset.kind == h5d.COMPACT,
             "fill_time": dataset.creation.get_fill_time(),

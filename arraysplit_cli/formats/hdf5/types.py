@@ -1,5 +1,7 @@
 """Between HDF5's types and NumPy's."""
 
+from collections.abc import Sequence
+
 import h5py
 import numpy as np
 from h5py import h5t
@@ -41,9 +43,29 @@ def _tagged(dtype: DType) -> DType:
     )
 
 
+def is_netcdf(dtype: DType) -> bool:
+    return dtype.kind in "iuSUO" or (dtype.kind == "f" and dtype.itemsize in (4, 8))
+
+
 def new_type(dtype: DType) -> H5:
     is_array = marks(dtype).get("array")
     return h5t.py_create(dtype[_ARRAY_FIELD] if is_array else dtype, logical=True)
+
+
+def text_form(kind: H5) -> list[int] | None:
+    """A string type as JSON: its size (0 if that varies), charset and padding."""
+    if kind.get_class() != h5t.STRING:
+        return None
+    return [0 if kind.is_variable_str() else kind.get_size(), kind.get_cset(), kind.get_strpad()]
+
+
+def text_type(form: Sequence[int], least_size: int) -> H5:
+    size, charset, padding = form
+    kind = h5t.C_S1.copy()
+    kind.set_size(max(size, least_size) if size else h5t.VARIABLE)
+    kind.set_cset(charset)
+    kind.set_strpad(padding)
+    return kind
 
 
 def same_dtype(first: DType, second: DType) -> bool:

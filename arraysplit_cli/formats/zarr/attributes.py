@@ -2,6 +2,7 @@
 
 import base64
 import struct
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,30 +21,33 @@ def read_conventions(
 ) -> tuple[tuple[str | None, ...], dict[str, Any]]:
     """The dimension names, and the attributes as netCDF would have them."""
     attributes, dtype = dict(stored), metadata.dtype
-    dims = metadata.document.get("dimension_names") or attributes.get(DIMENSIONS) or ()
+    dims = metadata.document.get("dimension_names") or attributes.get(DIMENSIONS)
     if not isinstance(dims, list) or len(dims) != len(metadata.shape):
         return (), attributes
     for_xarray = attributes.pop(DIMENSIONS, None) is not None
     if metadata.version == 2 and for_xarray and metadata.fill is not None:
         if dtype.kind in "iuf":
             attributes.setdefault(FILL, blank_element(metadata.fill, dtype)[()])
-    elif dtype.kind == "f" and isinstance(text := attributes.get(FILL), str) and len(text) == 12:
-        attributes[FILL] = dtype.type(struct.unpack("<d", base64.b64decode(text))[0])
+        elif dtype == "S1":
+            attributes.setdefault(FILL, metadata.fill.decode(errors="surrogateescape"))
+    elif dtype.kind == "f" and isinstance(text := attributes.get(FILL), str):
+        with suppress(ValueError, struct.error):  # Then it is not xarray's.
+            data = base64.b64decode(text, validate=True)
+            attributes[FILL] = dtype.type(struct.unpack("<d", data)[0])
     return tuple(dim if isinstance(dim, str) else None for dim in dims), attributes
 
 
 def fill_attribute(attributes: Attributes, dtype: DType) -> Any:
-    """`_FillValue` as a 0-d array of `dtype`, if it is one such number."""
+    """`_FillValue` as a 0-d array of `dtype`, if it is one such element."""
     value = np.asarray(attributes.get(FILL, ()), object)
-    if (
-        dtype.kind in "iuf"
-        and value.size == 1
-        and isinstance(value.item(), int | float | np.number)
-    ):
-        with np.errstate(all="ignore"):
-            element = np.array(value.item()).astype(dtype)
-        return element if dtype.kind == "f" or element == value.item() else None
-    return None
+    item = value.item() if value.size == 1 else None
+    if dtype == "S1" and isinstance(item, str) and len(item) < 2:
+        return np.array(item.encode(errors="surrogateescape"), dtype)
+    if dtype.kind not in "iuf" or not isinstance(item, int | float | np.number):
+        return None
+    with np.errstate(all="ignore"):
+        element = np.array(item).astype(dtype)
+    return element if dtype.kind == "f" or element == item else None
 
 
 def encoded_fill(element: Any) -> Any:
@@ -62,7 +66,13 @@ def to_json(attributes: Attributes, owner: str, warn: Warn) -> dict[str, Any]:
             warn(f"Zarr cannot hold the attribute {key} of {owner}.")
             continue
         numbers = np.asarray(value) if isinstance(value, np.ndarray | np.generic) else None
-        if numbers is not None and numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
+        if numbers is None or numbers.dtype.kind != "f" or np.isfinite(numbers).all():
+            continue
+        if key == "missing_value" and np.isnan(numbers).all():
+            # As text it would be taken for a second marker, and NaN is missing without it.
+            del converted[key]
+            warn(f"JSON has no NaN: the attribute {key} of {owner} is left out.")
+        else:
             warn(f"JSON has no NaN or infinity: the attribute {key} of {owner} becomes text.")
     return converted
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.chunked import Stored
-from arraysplit_cli.formats.codecs import MAX_STRING_CHUNK_BYTES
 from arraysplit_cli.formats.zarr.metadata import Metadata
 from arraysplit_cli.formats.zarr.objects import Folder, Objects
 from arraysplit_cli.plan.box import Box, Shape, cell
@@ -24,9 +23,7 @@ _MAX_INDEX_BYTES = 2**26
 class LooseChunks:
     def __init__(self, objects: Objects, path: str, metadata: Metadata) -> None:
         self.objects, self.path, self.metadata = objects, path, metadata
-        nbytes = prod(metadata.chunk) * metadata.dtype.itemsize
-        # Some filters widen elements, and a nested shard adds 16 bytes to each of its chunks.
-        self.most = MAX_STRING_CHUNK_BYTES if metadata.dtype.hasobject else 32 * nbytes + 2**16
+        self.most = metadata.most_chunk_bytes
 
     def key(self, index: Shape) -> str:
         return child_of(self.path, self.metadata.key(index))

@@ -13,12 +13,12 @@ from arraysplit_cli.formats.zarr.attributes import (
     to_json,
 )
 from arraysplit_cli.formats.zarr.metadata import (
-    BLOSC_SHUFFLES,
     Document,
     Metadata,
     codec_entry,
     is_lossy,
 )
+from arraysplit_cli.formats.zarr.steps import BLOSC_SHUFFLES
 from arraysplit_cli.plan.contents import Compression, Variable, Warn, base_of
 from arraysplit_cli.plan.elements import TEXT, dtype_text, is_string, is_text, marks, packed
 from arraysplit_cli.plan.layout import DType
@@ -46,12 +46,14 @@ def design(variable: Variable, version: int, in_group: bool, warn: Warn) -> Vari
             # xarray masks whatever equals a Zarr 2 fill value, so only `_FillValue` may be one.
             conventions[DIMENSIONS] = dims
             document["fill_value"] = None
-        if fill is not None:
-            del attributes[FILL]
-            if version == 2:
+            if fill is not None:
+                del attributes[FILL]
                 document["fill_value"] = types.fill_to_json(fill.tobytes(), dtype)
-            else:
+        elif attributes.pop(FILL, None) is not None:
+            if fill is not None and dtype.kind in "iuf":
                 conventions[FILL] = encoded_fill(fill)
+            else:
+                warn(f"xarray could not read the {FILL} of {variable.label}, so it is left out.")
     if DIMENSIONS in conventions:
         conventions[DIMENSIONS] = [
             (variable.dim(axis) and dims[axis]) or f"dim_{axis}"

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any
 
-from arraysplit_cli.errors import UsageError
-from arraysplit_cli.formats.base import Access, Format, Store, warn_of_losses
+from arraysplit_cli.errors import UsageError, list_text
+from arraysplit_cli.formats.base import Access, Format, Store, plainly_named, warn_of_losses
 from arraysplit_cli.formats.zarr.attributes import to_json
 from arraysplit_cli.formats.zarr.design import design
 from arraysplit_cli.formats.zarr.metadata import Document, Metadata
 from arraysplit_cli.formats.zarr.objects import Folder, Objects
-from arraysplit_cli.formats.zarr.store import ZarrStore
+from arraysplit_cli.formats.zarr.store import METADATA_NAMES, ZarrStore
 from arraysplit_cli.plan.box import Box, Shape
-from arraysplit_cli.plan.contents import Attributes, Contents, Warn, ancestors, child_of
+from arraysplit_cli.plan.contents import Attributes, Contents, Variable, Warn, ancestors, child_of
 from arraysplit_cli.plan.ranges import Ranges
 
 
@@ -25,17 +25,19 @@ class Zarr(Format):
 
     def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
         version = wanted.version or 3
-        arrays = wanted.arrays
+        arrays = wanted.arrays if wanted.format == "zarr" else plainly_named(wanted.arrays)
         if version == 2 and any(array.storage.shards for array in arrays):
             raise UsageError("Zarr 2 has no shards. Use --zarr-format 3, or --shards none.")
         groups: dict[str, Attributes] = {g: {} for a in arrays for g in reversed(ancestors(a.name))}
         if groups:
             groups |= {g: to_json(a, f"the group /{g}", warn) for g, a in wanted.groups.items()}
         for name in (*groups, *(array.name for array in arrays)):
-            if name and {"", ".", "..", "zarr.json"} & set(name.split("/")):
+            if name and {"", ".", "..", *METADATA_NAMES} & set(name.split("/")):
                 raise UsageError(f"Zarr cannot hold the name {name}. Leave it out with --exclude.")
         for_xarray = any(any(array.dims) for array in arrays)
         variables = tuple(design(a, version, for_xarray and bool(groups), warn) for a in arrays)
+        if wanted.format != "zarr":
+            _warn_of_short_arrays(arrays, warn)
         warn_of_losses(wanted, "zarr", warn, bare=False)
         consolidated = wanted.native["consolidated"] if wanted.format == "zarr" else for_xarray
         return Contents("zarr", variables, groups, version, native={"consolidated": consolidated})
@@ -75,6 +77,16 @@ class Zarr(Format):
                     for number in Ranges(record["objects"]):
                         if number not in present:
                             yield child_of(name, metadata.key(_index(number, metadata)))
+
+
+def _warn_of_short_arrays(arrays: Sequence[Variable], warn: Warn) -> None:
+    """netCDF fills in the records that an array lacks on an unlimited dimension. Zarr does not."""
+    axes = [
+        (a.name, dim, n) for a in arrays for dim, n in zip(a.dims, a.shape, strict=False) if dim
+    ]
+    longest = {dim: length for _, dim, length in sorted(axes, key=lambda axis: axis[2])}
+    if short := [f"{name} on {dim}" for name, dim, length in axes if length < longest[dim]]:
+        warn(f"xarray cannot open arrays that end before their dimension: {list_text(short)}.")
 
 
 def _v2(nodes: dict[str, tuple[Document, Attributes]], consolidate: bool) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from zarr.storage import MemoryStore
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.chunked import Stored
+from arraysplit_cli.formats.codecs import Step
 from arraysplit_cli.plan.elements import is_text, map_elements, string_bytes, string_text
 from arraysplit_cli.plan.layout import Values
 
@@ -24,14 +26,17 @@ zarr.config.set({"array.write_empty_chunks": True})
 
 
 class LibraryCodec:
-    def __init__(self, metadata: "Metadata") -> None:
-        self.dtype = metadata.dtype
+    def __init__(self, metadata: "Metadata", inner: list[Any], outer: Sequence[Step]) -> None:
+        """The library runs the codecs `inner`. The steps `outer` follow them."""
+        self.dtype, self.outer, self.most = metadata.dtype, outer, metadata.most_chunk_bytes
         document = metadata.document | {"shape": metadata.chunk}
         if metadata.version == 3:
             grid = {"name": "regular", "configuration": {"chunk_shape": metadata.chunk}}
-            document |= {"chunk_grid": grid, "codecs": metadata.codecs, "attributes": {}}
+            document |= {"chunk_grid": grid, "codecs": inner, "attributes": {}}
         else:
             document |= {"dimension_separator": metadata.separator}
+            if outer:
+                document |= {"filters": inner, "compressor": None}
         self.version: Any = metadata.version
         self.buffer = default_buffer_prototype().buffer.from_bytes
         name = "zarr.json" if metadata.version == 3 else ".zarray"
@@ -46,7 +51,10 @@ class LibraryCodec:
         return zarr.open_array(MemoryStore(objects), zarr_format=self.version, mode="r+")
 
     def decode(self, stored: Stored) -> Values:
-        array = self._open(self.objects | {self.key: self.buffer(bytes(stored.data))})
+        data = stored.data
+        for step in reversed(self.outer):
+            data = step.decode(data, self.most)
+        array = self._open(self.objects | {self.key: self.buffer(bytes(data))})
         return np.asarray(array[...], self.dtype)
 
     def encode(self, values: Values) -> Stored:
@@ -55,4 +63,7 @@ class LibraryCodec:
             values = map_elements(string_text if text else string_bytes, values)
         objects = dict(self.objects)
         self._open(objects)[...] = values
-        return Stored(objects[self.key].to_bytes())
+        data = objects[self.key].to_bytes()
+        for step in self.outer:
+            data = step.encode(data)
+        return Stored(data)

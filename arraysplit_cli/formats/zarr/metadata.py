@@ -2,6 +2,7 @@
 
 import json
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from arraysplit_cli.formats import codecs
 from arraysplit_cli.formats.chunked import Codec
 from arraysplit_cli.formats.zarr import types
+from arraysplit_cli.formats.zarr.steps import step_for
 from arraysplit_cli.plan.box import Shape
 from arraysplit_cli.plan.contents import Compression, Storage
 from arraysplit_cli.plan.elements import BYTE_STRINGS, TEXT
@@ -18,7 +20,6 @@ Document = dict[str, Any]
 Entry = tuple[str, dict[str, Any]]
 """A codec's name, without the prefix "numcodecs.", and its settings."""
 
-BLOSC_SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
 _COMPRESSORS = {"gzip": "gzip", "zlib": "gzip", "bz2": "bzip2"} | {
     name: name for name in ("zstd", "blosc", "lz4", "lzma", "zfpy", "pcodec")
 }
@@ -47,7 +48,7 @@ class Metadata:
         else:
             self._read_v3(document)
         self.entries = [codec_entry(codec) for codec in self.codecs]
-        if "pickle" in _all_names(self.entries):
+        if _names_pickle(self.codecs):
             raise ValueError("it holds pickled Python objects, which are never loaded")
         self.dtype = self._dtype()
         self.fill = types.fill_from_json(document.get("fill_value"), self.dtype)
@@ -139,20 +140,24 @@ class Metadata:
         )
         return Layout(self.dtype, "C", False, self.chunk, self.storage.shards, encoding)
 
-    @cached_property
-    def _steps(self) -> list[codecs.Step] | None:
-        """None if some codec is not among the common ones."""
-        layouts = ("bytes", "transpose", *_STRING_CODECS)
-        steps = [_step(*entry, self.dtype) for entry in self.entries if entry[0] not in layouts]
-        return None if None in steps else [step for step in steps if step]
-
     def codec(self) -> Codec:
-        if self._steps is None:
-            from arraysplit_cli.formats.zarr.library import LibraryCodec
+        """The zarr library runs the codecs up to the last that is not a common one."""
+        steps = [step_for(*entry, self.dtype) for entry in self.entries]
+        count = max((i + 1 for i, step in enumerate(steps) if step is None), default=0)
+        outer = [step for step in steps[count:] if step]
+        if all(name in ("bytes", "transpose", *_STRING_CODECS) for name, _ in self.entries[:count]):
+            pipeline = codecs.StringPipeline if self.dtype.hasobject else codecs.Pipeline
+            return pipeline(self.dtype, self.chunk, outer, self.axes)
+        from arraysplit_cli.formats.zarr.library import LibraryCodec
 
-            return LibraryCodec(self)
-        pipeline = codecs.StringPipeline if self.dtype.hasobject else codecs.Pipeline
-        return pipeline(self.dtype, self.chunk, self._steps, self.axes)
+        return LibraryCodec(self, self.codecs[:count], outer)
+
+    @property
+    def most_chunk_bytes(self) -> int:
+        """Some filters widen elements, and a nested shard adds 16 bytes to each of its chunks."""
+        if self.dtype.hasobject:
+            return codecs.MAX_STRING_CHUNK_BYTES
+        return 32 * prod(self.chunk) * self.dtype.itemsize + 2**16
 
 
 def codec_entry(codec: Any) -> Entry:
@@ -172,32 +177,11 @@ def is_lossy(entry: Entry, dtype: DType) -> bool:
     return name not in _LOSSLESS
 
 
-def _step(name: str, settings: dict[str, Any], dtype: DType) -> codecs.Step | None:
-    match name:
-        case "gzip" | "zlib":
-            return codecs.Deflate(settings.get("level", 1), gzip=name == "gzip")
-        case "zstd":
-            return codecs.Zstd(settings.get("level", 0), bool(settings.get("checksum")))
-        case "blosc":
-            shuffle = settings.get("shuffle", 1)
-            size = settings.get("typesize") or (1 if dtype.hasobject else dtype.itemsize)
-            return codecs.Blosc(
-                settings.get("cname", "lz4"),
-                settings.get("clevel", 5),
-                BLOSC_SHUFFLES.index(shuffle) if isinstance(shuffle, str) else shuffle,
-                size,
-                settings.get("blocksize", 0),
-            )
-        case "shuffle" if settings.get("elementsize", 4) > 0:
-            return codecs.Shuffle(settings.get("elementsize", 4))
-        case "crc32c" | "fletcher32" if settings.get("location") in (None, "end"):
-            return codecs.Checksum(name)
-    return None
-
-
-def _all_names(entries: list[Entry]) -> set[str]:
-    nested = [codec_entry(codec) for _, settings in entries for codec in settings.get("codecs", ())]
-    return {name for name, _ in entries} | (_all_names(nested) if nested else set())
+def _names_pickle(setting: Any) -> bool:
+    """Anywhere, since codecs can hold codecs."""
+    if isinstance(setting, dict | list):
+        return any(map(_names_pickle, setting.values() if isinstance(setting, dict) else setting))
+    return isinstance(setting, str) and setting.rpartition(".")[2].lower() == "pickle"
 
 
 def _has_plain_index(sharding: dict[str, Any]) -> bool:

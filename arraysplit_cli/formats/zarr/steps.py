@@ -1,0 +1,74 @@
+"""The codecs from bytes to bytes that run without the zarr library, and so within a known size."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from arraysplit_cli.errors import size_text
+from arraysplit_cli.formats import codecs
+from arraysplit_cli.plan.layout import DType
+
+BLOSC_SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
+
+
+def step_for(name: str, settings: dict[str, Any], dtype: DType) -> codecs.Step | None:
+    match name:
+        case "gzip" | "zlib":
+            return codecs.Deflate(settings.get("level", 1), gzip=name == "gzip")
+        case "zstd":
+            return codecs.Zstd(settings.get("level", 0), bool(settings.get("checksum")))
+        case "blosc":
+            shuffle = settings.get("shuffle", 1)
+            size = settings.get("typesize") or (1 if dtype.hasobject else dtype.itemsize)
+            return codecs.Blosc(
+                settings.get("cname", "lz4"),
+                settings.get("clevel", 5),
+                BLOSC_SHUFFLES.index(shuffle) if isinstance(shuffle, str) else shuffle,
+                size,
+                settings.get("blocksize", 0),
+            )
+        case "shuffle" if settings.get("elementsize", 4) > 0:
+            return codecs.Shuffle(settings.get("elementsize", 4))
+        case "crc32c" | "fletcher32" if settings.get("location") in (None, "end"):
+            return codecs.Checksum(name)
+        case "bz2" | "lzma" | "lz4":
+            return _Bounded(settings | {"id": name})
+    return None
+
+
+@dataclass(frozen=True)
+class _Bounded(codecs.Step):
+    """A compressor of numcodecs, which on its own would inflate a chunk to any size."""
+
+    settings: dict[str, Any]
+
+    def encode(self, data: Any) -> Any:
+        return self._codec().encode(data)
+
+    def decode(self, data: Any, most: int) -> Any:
+        if self.settings["id"] == "lz4":
+            fits = int.from_bytes(data[:4], "little") <= most
+            result = self._codec().decode(data) if fits else None
+        else:
+            inflater = self._inflater()
+            result = inflater.decompress(data, most + 1)
+            fits = len(result) <= most
+            if fits and not inflater.eof:
+                raise ValueError("it ends early")
+        if not fits:
+            raise ValueError(f"it would inflate past {size_text(most)}")
+        return result
+
+    def _codec(self) -> Any:
+        import numcodecs
+
+        return numcodecs.get_codec(self.settings)
+
+    def _inflater(self) -> Any:
+        import bz2
+        import lzma
+
+        if self.settings["id"] == "bz2":
+            return bz2.BZ2Decompressor()
+        format = self.settings.get("format", lzma.FORMAT_XZ)
+        filters = self.settings.get("filters") if format == lzma.FORMAT_RAW else None
+        return lzma.LZMADecompressor(format, filters=filters)
