@@ -1,0 +1,108 @@
+""".npz archives, as NumPy and zipfile see them."""
+
+import tracemalloc
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.formats.reading import assert_same_file
+from tests.support import (
+    assert_all_same,
+    assert_same,
+    load,
+    numbered,
+    parts_of,
+    refused,
+    run,
+    save,
+    slabs_of,
+)
+
+SAVERS = pytest.mark.parametrize("savez", [np.savez, np.savez_compressed])
+MEMBERS = {
+    "images": np.asfortranarray(numbered(5, 3, 2, dtype=">f4")),
+    "in/labels": numbered(5, dtype="U2"),
+    "version": np.array(3),
+}
+
+
+@SAVERS
+@pytest.mark.parametrize(
+    "options", ["-n 2", "-n 7", "--size 1 --squeeze", "-n 2 -f hdf5", "-n 2 -f zarr"]
+)
+def test_members_come_back_byte_for_byte(savez, options):
+    savez("in.npz", **MEMBERS)
+    run(f"split in.npz {options}")
+    run("verify in-parts")
+    run("join in-parts -o out.npz")
+    assert_same_file("out.npz", "in.npz")
+
+
+@SAVERS
+def test_an_inner_axis_is_cut_and_the_rest_copied(savez, tiny_slabs):
+    savez("in.npz", **MEMBERS)
+    result = run("split in.npz -a 1 -n 2 --json")
+    assert_all_same(parts_of(result, "images"), np.array_split(MEMBERS["images"], 2, 1))
+    assert_all_same(parts_of(result, "in/labels"), [MEMBERS["in/labels"]] * 2)
+
+
+def test_members_that_are_no_arrays_are_copied_or_named():
+    with zipfile.ZipFile(save("in.npz", numbered(4)), "a") as archive:
+        archive.writestr("README", "hello")
+    run("split in.npz -n 2")
+    run("join in-parts -o out.npz")
+    assert_same_file("out.npz", "in.npz")
+    assert "the member README" in run("join in.npz -o out.h5").err
+
+
+@pytest.mark.parametrize(
+    ("compressed", "option", "method"),
+    [(False, "gzip:9", zipfile.ZIP_DEFLATED), (True, "none", zipfile.ZIP_STORED)],
+)
+def test_compression_can_be_chosen(compressed, option, method):
+    save("in.npz", numbered(4), compressed=compressed)
+    run(f"join in.npz -o out.npz --compression {option}")
+    with zipfile.ZipFile("out.npz") as archive:
+        assert archive.getinfo("data.npy").compress_type == method
+    assert_same(load("out.npz"), numbered(4))
+    assert "only --compression gzip" in refused(
+        "join in.npz -o no.npz --compression zstd", status=2
+    )
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_no_member_is_held_in_memory(compressed):
+    values = np.repeat(numbered(32, 1, dtype="u1"), 2**20, 1)
+    save("in.npz", values, compressed=compressed)
+    run("split in.npz -n 2 --dry-run")
+    tracemalloc.start()
+    try:
+        with slabs_of(2**20):
+            result = run("split in.npz -n 2 -j 1 --json")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < values.nbytes / 4
+    assert_all_same(parts_of(result), np.split(values, 2))
+
+
+def test_a_pickled_member_is_refused_and_can_be_left_out():
+    np.savez("in.npz", data=numbered(4), extra=np.array([{}], object))
+    assert "--exclude extra" in refused("split in.npz -n 2")
+    assert_all_same(
+        parts_of(run("split in.npz -n 2 --exclude extra --json")),
+        [np.int32([1, 2]), np.int32([3, 4])],
+    )
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_a_damaged_member_is_named(compressed):
+    noise = np.random.default_rng(0).integers(0, 256, 4000, "u1")
+    data = bytearray((path := Path(save("in.npz", noise, compressed=compressed))).read_bytes())
+    data[2000] ^= 1
+    path.write_bytes(data)
+    assert "data.npy in in.npz is damaged" in refused("split in.npz -n 2")
+    path.write_bytes(data[:2000])
+    assert "truncated" in refused("split in.npz -n 2")

@@ -1,0 +1,156 @@
+"""Zarr groups, types and conventions, as the zarr library sees them."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import zarr
+
+from tests.formats.reading import assert_same_file, facts_of
+from tests.support import assert_all_same, assert_same, load, numbered, parts_of, refused, run, save
+
+VERSIONS = pytest.mark.parametrize("version", [2, 3])
+WORDS = np.array(["a", "", "é€", "long " * 99, "e"], object)
+
+
+def nested_group(version):
+    root = zarr.open_group("in.zarr", mode="w", zarr_format=version, attributes={"a": {"b": [1]}})
+    inner = root.create_group("inner", attributes={"none": None})
+    root.create_group("empty")
+    named = {"dimension_names": ["row", None]} if version == 3 else {"order": "F"}
+    array = inner.create_array(
+        "data", shape=(5, 3), dtype="i2", chunks=(2, 2), fill_value=7, **named
+    )
+    array[:2], array.attrs["units"] = numbered(2, 3), "m"
+    root.create_array("scalar", shape=(), dtype="f8")[...] = 2.5
+    root.create_array("labels", shape=(5,), dtype="u1", compressors=None)[...] = numbered(5)
+    zarr.consolidate_metadata("in.zarr")
+
+
+@VERSIONS
+@pytest.mark.parametrize(
+    "options",
+    ["-n 2", "-n 2 -f hdf5", "-n 2 -f npz", "-n 2 --zarr-format 2", "--size 1 --squeeze"],
+)
+def test_join_restores_a_group_whatever_the_parts_were(version, options):
+    nested_group(version)
+    run(f"split in.zarr {options}")
+    run("verify in-parts")
+    run("join in-parts -o out.zarr")
+    assert_same_file("out.zarr", "in.zarr")
+
+
+@VERSIONS
+def test_consolidated_metadata_is_written_afresh_and_never_trusted(version):
+    nested_group(version)
+    for name, shape in (("labels", (4,)), ("inner/data", (4, 3))):
+        zarr.open_array(f"in.zarr/{name}").resize(shape)
+    run("split in.zarr -n 2")
+    part = zarr.open_consolidated("in-parts/in-00001.zarr", mode="r")
+    assert (part["labels"][...].tolist(), part["inner"]["data"].shape) == ([3, 4], (2, 3))
+
+
+@VERSIONS
+@pytest.mark.parametrize("prefix", [".", "in.zarr"])
+def test_a_zipped_store_is_a_source(version, prefix):
+    nested_group(version)
+    shutil.make_archive("packed.zarr", "zip", "in.zarr" if prefix == "." else ".", prefix)
+    run("split packed.zarr.zip -n 2")
+    run("join packed-parts -o out.zarr")
+    assert_same_file("out.zarr", "in.zarr")
+
+
+@VERSIONS
+def test_strings_pass_between_hdf5_and_zarr(version):
+    save("in.h5", WORDS.astype(h5py.string_dtype()), chunks=(2,), compression="gzip")
+    result = run(f"split in.h5 -n 2 --zarr-format {version} --json")
+    assert_all_same(parts_of(result), np.array_split(WORDS, 2))
+    run("join -o out.h5", *(part["path"] for part in result.json["parts"]))
+    with h5py.File("out.h5") as file:
+        assert file["data"].asstr()[...].tolist() == WORDS.tolist()
+
+
+def test_strings_that_the_other_format_cannot_hold_are_refused():
+    save("in.h5", np.array([b"\xff"], h5py.string_dtype("ascii")))
+    assert "not UTF-8" in refused("join in.h5 -o out.zarr")
+    save("in.zarr", np.array(["a\0b"], object), dtype=str)
+    assert "NULL" in refused("join in.zarr -o out.h5")
+
+
+@VERSIONS
+@pytest.mark.parametrize("dtype", ["?", ">i4", "f2", "c16", "S3", "U3", "M8[ms]", "m8[D]", "i2,f4"])
+def test_types_are_written_as_the_library_reads_them(dtype, version):
+    values = numbered(5, dtype=dtype)
+    result = run(f"split {save('in.npy', values)} -n 2 --zarr-format {version} --json")
+    assert_all_same(parts_of(result), np.array_split(values, 2))
+
+
+def test_a_big_endian_field_is_kept_out_of_zarr_3():
+    values = numbered(3, dtype=">i4,<f4")
+    assert "--zarr-format 2" in refused(f"join {save('in.npy', values)} -o out.zarr")
+    run("join in.npy -o out.zarr --zarr-format 2")
+    assert_same(load("out.zarr"), values)
+
+
+def test_values_that_only_resemble_the_fill_value_are_stored():
+    payloads = np.array([0x7FC00001, 0x7FC00002, 0xFFC00000, 0x7FC00000], "u4").view("f4")
+    zeros = np.full(4, complex(-0.0, -0.0))
+    for name, values, fill in (("nan", payloads, np.nan), ("zero", zeros, 0)):
+        save(f"{name}.zarr", values, chunks=(2,), fill_value=fill)
+        parts = parts_of(run(f"split {name}.zarr --indices 1 --json"))
+        assert_all_same(parts, np.split(values, [1]))
+
+
+def test_a_part_hides_none_of_its_neighbours_data():
+    run(f"split {save('in.zarr', numbered(8), chunks=(4,))} --indices 2")
+    part = zarr.open_array("in-parts/in-00000.zarr")
+    part.resize((4,))
+    assert part[...].tolist() == [1, 2, 0, 0]
+
+
+def test_absent_chunks_stay_absent_and_read_as_the_fill_value():
+    zarr.create_array("in.zarr", shape=(8,), chunks=(2,), dtype="i4", fill_value=7)[:2] = 1
+    parts = parts_of(run("split in.zarr --indices 5 --json"))
+    assert [part.tolist() for part in parts] == [[1, 1, 7, 7, 7], [7, 7, 7]]
+    assert os.listdir("in-parts/in-00001.zarr") == ["zarr.json"]
+
+
+def test_a_nested_store_that_does_not_say_so_is_not_read_as_fill():
+    encoding = {"name": "v2", "separator": "/"}
+    path = Path(
+        save("in.zarr", numbered(2, 2), zarr_format=2, chunk_key_encoding=encoding), ".zarray"
+    )
+    document = json.loads(path.read_text())
+    del document["dimension_separator"]
+    path.write_text(json.dumps(document))
+    run("join in.zarr -o out.npy")
+    assert_same(load("out.npy"), numbered(2, 2))
+
+
+def test_attributes_that_json_cannot_hold_are_named():
+    with h5py.File(save("in.h5", numbered(2)), "a") as file:
+        file["data"].attrs.update(top=np.inf, phase=1j, pair=np.array([1, 2], "f4"))
+    warnings = run("join in.h5 -o out.zarr").err
+    assert "top of data becomes text" in warnings and "cannot hold the attribute phase" in warnings
+    assert json.loads(facts_of("out.zarr")["data", "attributes"]) == {
+        "top": "Infinity",
+        "pair": [1, 2],
+    }
+
+
+def test_a_mistyped_source_is_not_created_and_a_strangers_folder_not_replaced():
+    assert "No such file" in refused("split typo.zarr -n 2")
+    os.mkdir("out.zarr")
+    Path("out.zarr/thesis.tex").write_text("mine")
+    assert "out.zarr" in refused(f"join {save('in.npy', numbered(2))} -o out.zarr --force")
+
+
+def test_groups_past_the_depth_limit_are_refused():
+    for depth in range(120):
+        (folder := Path("in.zarr", *"g" * depth)).mkdir()
+        (folder / ".zgroup").write_text('{"zarr_format": 2}')
+    assert "deeper than the limit, 100" in refused("split in.zarr -n 2")

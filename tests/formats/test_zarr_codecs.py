@@ -1,0 +1,205 @@
+"""Zarr's codecs and shards: moved as they are, or encoded again without changing a value."""
+
+import json
+import pickle
+import tracemalloc
+from pathlib import Path
+
+import numcodecs
+import numpy as np
+import pytest
+import zarr
+from zarr import codecs
+
+from tests.formats.reading import assert_same_file, facts_of
+from tests.support import assert_all_same, assert_same, load, numbered, parts_of, refused, run, save
+
+wrapped = pytest.importorskip("zarr.codecs.numcodecs")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+VALUES = numbered(12, 6, dtype="i4") ** 2
+COMPRESSORS = ["Blosc", "BZ2", "GZip", "LZ4", "LZMA", "Zlib", "Zstd"]
+CHECKSUMS = ["Adler32", "CRC32", "CRC32C", "Fletcher32", "JenkinsLookup3"]
+LOSSY = {
+    "BitRound": {"keepbits": 4},
+    "Quantize": {"digits": 1, "dtype": "<f8"},
+    "FixedScaleOffset": {"offset": 1, "scale": 3, "dtype": "<f8", "astype": "<i2"},
+    "AsType": {"encode_dtype": "<f4", "decode_dtype": "<f8"},
+    "Delta": {"dtype": "<f8"},
+}
+
+
+def sharded(chunk, inner=None, **settings):
+    inner = inner or [codecs.BytesCodec(), codecs.GzipCodec()]
+    return codecs.ShardingCodec(chunk_shape=chunk, codecs=inner, **settings)
+
+
+def shards(serializer, **storage):
+    return {"serializer": serializer, "compressors": None} | storage
+
+
+LOSSLESS = {
+    "raw": {"compressors": None},
+    "zstd": {"compressors": codecs.ZstdCodec(level=5, checksum=True)},
+    "gzip and crc32c": {"compressors": [codecs.GzipCodec(), codecs.Crc32cCodec()]},
+    "blosc": {"compressors": codecs.BloscCodec(cname="zstd", shuffle="bitshuffle")},
+    "big-endian": {"serializer": codecs.BytesCodec(endian="big")},
+    "transpose": {"filters": codecs.TransposeCodec(order=(1, 0))},
+    "v2 keys": {"chunk_key_encoding": {"name": "v2", "separator": "."}},
+    "delta": {"filters": wrapped.Delta(dtype="<i4")},
+    "shuffle": {"compressors": [wrapped.Shuffle(elementsize=4), wrapped.Zlib()]},
+    "shards": {"chunks": (2, 2), "shards": (4, 4)},
+    "index first": shards(sharded((2, 2), index_location="start")),
+    "unchecked index": shards(sharded((2, 2), index_codecs=[codecs.BytesCodec()])),
+    "nested shards": shards(sharded((2, 4), [sharded((1, 2))])),
+    "transposed shards": shards(sharded((2, 2)), filters=codecs.TransposeCodec(order=(1, 0))),
+    "compressed shards": shards(sharded((2, 2)), compressors=codecs.GzipCodec()),
+    "v2 Fortran": {"zarr_format": 2, "order": "F"},
+    "v2 delta": {"zarr_format": 2, "filters": [numcodecs.Delta("<i4"), numcodecs.Shuffle(4)]},
+    "v2 base64": {"zarr_format": 2, "compressors": numcodecs.Base64()},
+}
+for name in COMPRESSORS + CHECKSUMS:
+    LOSSLESS[f"v2 {name}"] = {"zarr_format": 2, "compressors": getattr(numcodecs, name)()}
+    LOSSLESS[f"v3 {name}"] = {"compressors": getattr(wrapped, name)()}
+
+
+def split_and_join(cut):
+    values, result = load("in.zarr"), run(f"split in.zarr --indices {cut} -o {cut} --json")
+    assert_all_same(parts_of(result), np.split(values, [cut]))
+    run(f"join {cut} -o {cut}.zarr")
+    assert_same(load(f"{cut}.zarr"), values)
+    return result
+
+
+def assert_kept():
+    for cut in (4, 5):
+        assert (split_and_join(cut).json["routes"]["values"] == 0) == (cut == 4)
+        assert_same_file(f"{cut}.zarr", "in.zarr")
+
+
+def assert_not_applied_again():
+    split_and_join(4)
+    assert_same_file("4.zarr", "in.zarr")
+    assert "lossy filter" in split_and_join(5).err
+
+
+@pytest.mark.parametrize("name", LOSSLESS)
+def test_lossless_codecs_are_kept(name):
+    save("in.zarr", VALUES, **{"chunks": (4, 4), "fill_value": 3} | LOSSLESS[name])
+    assert_kept()
+
+
+def test_packed_bits_are_kept():
+    save("in.zarr", VALUES % 3 == 0, chunks=(4, 4), zarr_format=2, filters=numcodecs.PackBits())
+    assert_kept()
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("name", LOSSY)
+def test_lossy_codecs_are_never_applied_again(name, version):
+    codec = getattr(numcodecs if version == 2 else wrapped, name)(**LOSSY[name])
+    save("in.zarr", VALUES / 7, chunks=(4, 4), zarr_format=version, filters=codec)
+    assert_not_applied_again()
+
+
+def test_pcodec_is_kept():
+    pytest.importorskip("pcodec")
+    save("in.zarr", VALUES, chunks=(4, 4), serializer=wrapped.PCodec(), compressors=None)
+    assert_kept()
+
+
+def test_zfp_is_never_applied_again():
+    pytest.importorskip("zfpy")
+    save("in.zarr", VALUES / 7, chunks=(4, 4), serializer=wrapped.ZFPY(mode=4, tolerance=0.1))
+    assert_not_applied_again()
+
+
+@pytest.mark.skipif(not hasattr(codecs, "CastValue"), reason="this zarr has no such codecs")
+def test_scaling_and_casting_are_never_applied_again():
+    pytest.importorskip("cast_value_rs")
+    filters = [codecs.ScaleOffset(offset=0, scale=3), codecs.CastValue(data_type="int16")]
+    save("in.zarr", VALUES / 7, chunks=(4, 4), filters=filters)
+    assert_not_applied_again()
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--compression none", "bytes"),
+        ("--compression gzip:9 --chunks 3,2", '"level": 9'),
+        ("--compression zstd --chunks 3,2 --shards 6,-1", "sharding_indexed"),
+        ("--compression blosc --shards none", "blosc"),
+        ("--compression lz4", "lz4"),
+        ("--compression zstd:7 --zarr-format 2", '"level": 7'),
+        ("--compression gzip --zarr-format 2 --chunks none", "gzip"),
+        ("--compression blosc-zstd --zarr-format 2", "zstd"),
+    ],
+)
+def test_options_override_the_storage_and_other_readers_agree(options, expected):
+    run(f"join {save('in.zarr', VALUES, chunks=(2, 2), shards=(4, 4))} -o out.zarr {options}")
+    facts, array = facts_of("out.zarr"), zarr.open_array("out.zarr", mode="r")
+    assert expected in (facts.get(("", "codecs")) or facts["", "compressor"])
+    assert array.chunks == (
+        (3, 2) if "3,2" in options else (12, 6) if "chunks" in options else (2, 2)
+    )
+    assert_same(array[...], VALUES)
+    tensorstore = pytest.importorskip("tensorstore")
+    driver = "zarr" if "format 2" in options else "zarr3"
+    store = tensorstore.open({"driver": driver, "kvstore": {"driver": "file", "path": "out.zarr"}})
+    assert_same(store.result().read().result(), VALUES)
+
+
+class Trap:
+    def __reduce__(self):
+        return Path("sprung").touch, ()
+
+
+@pytest.mark.parametrize(
+    ("version", "change"),
+    [
+        (2, {"dtype": "|O", "fill_value": None, "filters": [{"id": "pickle"}]}),
+        (2, {"compressor": {"id": "pickle"}}),
+        (3, {"codecs": [{"name": "bytes"}, {"name": "numcodecs.pickle", "configuration": {}}]}),
+    ],
+)
+def test_a_pickle_is_never_loaded(version, change):
+    save("in.zarr", numbered(2), zarr_format=version, compressors=None)
+    path = Path("in.zarr", ".zarray" if version == 2 else "zarr.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    Path("in.zarr", "0" if version == 2 else "c/0").write_bytes(pickle.dumps(Trap()))
+    assert "never loaded" in refused("split in.zarr -n 2")
+
+
+@pytest.mark.parametrize("filters", [None, numcodecs.Delta("<i4")], ids=["alone", "filtered"])
+@pytest.mark.parametrize("name", COMPRESSORS)
+def test_a_chunk_is_not_inflated_past_its_size(name, filters):
+    codec = getattr(numcodecs, name)(**{"preset": 0} if name == "LZMA" else {})
+    save("in.zarr", numbered(8), chunks=(4,), zarr_format=2, compressors=codec, filters=filters)
+    run("join in.zarr -o fine.npy")
+    Path("in.zarr/1").write_bytes(codec.encode(bytes(8 * 2**20)))
+    tracemalloc.start()
+    try:
+        message = refused("join in.zarr -o out.npy")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert "in.zarr/1" in message
+    assert peak < 2**22
+
+
+@pytest.mark.parametrize("damage", ["flip", "empty", "cut"])
+@pytest.mark.parametrize("name", ["zstd", "gzip and crc32c", "shards"])
+def test_a_corrupt_chunk_is_named(name, damage):
+    save("in.zarr", VALUES, **{"chunks": (4, 4)} | LOSSLESS[name])
+    data = bytearray((chunk := Path("in.zarr/c/1/0")).read_bytes())
+    data[-6] ^= 1
+    chunk.write_bytes({"flip": data, "empty": b"", "cut": data[:9]}[damage])
+    assert "in.zarr/c/1/0 is" in refused("join in.zarr -o out.npy")
+
+
+def test_verify_finds_a_flipped_bit_that_no_codec_checks():
+    noise = np.random.default_rng(0).integers(0, 256, 64, "u1")
+    run(f"split {save('in.zarr', noise, chunks=(32,))} -n 2")
+    data = bytearray((chunk := Path("in-parts/in-00001.zarr/c/0")).read_bytes())
+    data[-3] ^= 1
+    chunk.write_bytes(data)
+    assert "in-00001.zarr" in refused("verify in-parts")
