@@ -66,6 +66,8 @@ class Cluster:
         """Of the largest worker."""
         self.resident = 0
         """The most memory that a worker takes before it begins."""
+        self.copies = 0
+        """Those of the workers' backend, which the client does not load."""
         self.used: set[str] = set()
         """The workers that have finished a batch."""
         self._call = _caller(metadata.version("arraysplit"))
@@ -86,7 +88,8 @@ class Cluster:
             answers += self.client.run(self._call, *greeting, on_error="ignore").values()
             self.threads = max(self.client.nthreads().values(), default=1)
         files = len(job.names) + len(job.sources.paths)
-        self.resident = max(_opened(answer)[1] for answer in answers) + files * _BYTES_PER_FILE
+        resident, self.copies = max(_opened(answer)[1] for answer in answers)
+        self.resident = resident + files * _BYTES_PER_FILE
 
     def carry_out(
         self,

@@ -58,7 +58,7 @@ def fit(
     On a cluster, the budget is that of each worker process.
     """
     cluster = resources.cluster
-    models = [SlabModel(plan, backend.copies) for plan in plans]
+    models = [SlabModel(plan, (cluster or backend).copies) for plan in plans]
     layouts = (
         x for plan in plans for side in (plan.sources, plan.outputs) for x in side.distinct_layouts
     )
@@ -68,9 +68,9 @@ def fit(
     needs = [model.memory(slab) for model, slab in zip(models, slabs, strict=True)]
     least = max(needs, default=1)
 
-    cap, note = resources.max_memory or DEFAULT_CAP, None
-    if cluster and not resources.max_memory:  # A worker may hold much that is not ours.
-        cap = max(cap, cluster.resident + DEFAULT_CAP // 2)
+    # A device's libraries, or a worker's other data, may alone take more than the default.
+    room = DEFAULT_CAP // 2 if cluster else backend.room
+    cap, note = resources.max_memory or max(DEFAULT_CAP, base + room if room else 0), None
     if base + least > cap:
         why = _largest_need(models[needs.index(least)]) if plans else "the program"
         need = f"{why} needs {size_text(base + least)} of memory{' on each worker' * bool(cluster)}"

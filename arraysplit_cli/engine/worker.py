@@ -37,12 +37,12 @@ def pack(order: Order[T], paths: Iterable[str]) -> bytes:
     return zlib.compress(pickle.dumps((order, {path: landmark(path) for path in paths})), 1)
 
 
-def greet(format_names: Iterable[str], backend: str, device: int) -> int:
-    """The worker's memory, once it has loaded the job's libraries."""
+def greet(format_names: Iterable[str], backend: str, device: int) -> tuple[int, int]:
+    """The worker's memory once it has loaded the job's libraries, and its backend's `copies`."""
     for name in format_names:
         formats.load(name)
-    backends.load(backend, device)
-    return resident()
+    copies = backends.load(backend, device).copies
+    return resident(), copies
 
 
 def perform(packed: bytes, topic: str, start: int, stop: int, threads: int) -> bytes:
