@@ -116,8 +116,9 @@ class Share:
         tally, resumed = Tally(Counter()), False
         if due := self.number in roster.missing():
             try:
-                tally, resumed = self._write(roster, budget, workload)
-            except (OSError, Refusal) as error:
+                with naming(self.staging.shown, "write"):
+                    tally, resumed = self._write(roster, budget, workload)
+            except Refusal as error:
                 if self.number in roster.missing():
                     error.add_note("Finished work is kept. Run this share again to go on.")
                     raise
