@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.plan.contents import Variable, base_of
+from arraysplit_cli.plan.contents import Attributes, Variable, base_of
 from arraysplit_cli.plan.elements import dtype_text, marks
 
 _PACKING = ("scale_factor", "add_offset")
@@ -33,6 +33,18 @@ class Agreement:
             first, theirs = self._first.setdefault(key, (path, value))
             if isinstance(theirs, str) != isinstance(value, str) or theirs != value:
                 raise disagreement(first, path, variable, key, theirs, value)
+
+
+def with_meaning_of(part: Attributes, source: Attributes) -> Attributes:
+    """The source's attributes, but for packing and units that were changed in the parts."""
+    changed = {
+        key: part[key]
+        for key in (*_PACKING, "units", "calendar")
+        if key in part
+        and not isinstance(source.get(key), dict | list)  # A format may have made text of it.
+        and _comparable(part[key]) != _comparable(source.get(key))
+    }
+    return {**source, **changed}
 
 
 def disagreement(

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text, list_text
 from arraysplit_cli.jobs import inspect
-from arraysplit_cli.jobs.agreement import Agreement, disagreement
+from arraysplit_cli.jobs.agreement import Agreement, disagreement, with_meaning_of
 from arraysplit_cli.jobs.parts import Inputs, Parts
 from arraysplit_cli.plan.box import replaced
 from arraysplit_cli.plan.contents import (
@@ -104,7 +104,7 @@ def _restored(
             return changed.with_dtype(theirs.dtype)
         if same_format:
             return replace(variable, attributes=attributes).with_dtype(theirs.dtype)
-        return variable
+        return replace(variable, attributes=with_meaning_of(attributes, variable.attributes))
 
     variables = tuple(map(restore, original.variables))
     if not same_format:

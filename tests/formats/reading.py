@@ -26,6 +26,10 @@ def format_of(path):
     return {".npy": "npy", ".npz": "npz"}.get(Path(path).suffix, "hdf5")
 
 
+def _is_bare_dimension(dataset):
+    return b"not a netCDF variable" in np.asarray(dataset.attrs.get("NAME", b"")).tobytes()
+
+
 def arrays_of(path):
     """The values of every array, by path. A lone array is called ''."""
     match format_of(path):
@@ -33,7 +37,7 @@ def arrays_of(path):
             return {"": np.load(path, max_header_size=_HEADER_BYTES)}
         case "npz":
             with np.load(path, max_header_size=_HEADER_BYTES) as members:
-                return {name: members[name] for name in members if name in _npy_members(path)}
+                return dict(members)
         case "zarr":
             nodes = zarr_nodes(path).items()
             return {n: np.asarray(a[...]) for n, a in nodes if isinstance(a, zarr.Array)}
@@ -41,13 +45,10 @@ def arrays_of(path):
         return {
             name: _dereferenced(node[...], file)
             for name, node in _hdf5_nodes(file).items()
-            if isinstance(node, h5py.Dataset) and node.shape is not None
+            if isinstance(node, h5py.Dataset)
+            and node.shape is not None
+            and not _is_bare_dimension(node)
         }
-
-
-def _npy_members(path):
-    with zipfile.ZipFile(path) as archive:
-        return {name[:-4] for name in archive.namelist() if name.endswith(".npy")}
 
 
 def facts_of(path, only=None):

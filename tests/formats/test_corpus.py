@@ -122,19 +122,12 @@ def test_a_whole_file_survives_or_is_refused_for_a_known_reason(source, record_p
     return None
 
 
-def unlike(arrays):
-    """One of each type and storage, unless ARRAYSPLIT_EVERY_ARRAY is set: that takes minutes."""
-    if os.environ.get("ARRAYSPLIT_EVERY_ARRAY"):
-        return arrays
-    kinds = {(a["dtype"], a["compression"], bool(a["shards"])): a for a in arrays}
-    return list(kinds.values())[:4]
-
-
-def test_single_arrays_survive(source):
+@pytest.mark.parametrize("every", [False, pytest.param(True, marks=pytest.mark.heavy)])
+def test_single_arrays_survive(source, every):
     if is_unusable(source) or len(arrays := described(source)) < 2:
         pytest.skip("it has no arrays to choose from")
-    expected = facts_of(source)
-    for array in unlike([array for array in arrays if array["shape"]]):
+    expected, cuttable = facts_of(source), [array for array in arrays if array["shape"]]
+    for array in cuttable if every else [max(cuttable, key=lambda array: len(array["shape"]))]:
         name, dims = array["name"], array["dimensions"] or [None] * len(array["shape"])
         axes = {dims[axis] or str(axis): None for axis in (0, len(dims) - 1)}
         options = [f"--dataset={name}", "--axis", ",".join(axes), "-n", 2]
@@ -143,18 +136,24 @@ def test_single_arrays_survive(source):
         assert refusal is None or "nothing to cut" in refusal, (name, refusal)
 
 
-@pytest.mark.parametrize("format", SUFFIXES)
-def test_a_conversion_has_the_right_values_or_is_refused(source, format):
+def test_conversions_have_the_right_values_or_are_refused(source, record_property):
+    expected = {} if is_unusable(source) else arrays_of(as_its_library_needs(source))
+    for format in SUFFIXES.keys() - {format_of(source)}:
+        with new_folder():
+            record_property("converted", converts(source, format, expected))
+
+
+def converts(source, format, expected):
     output = "out" + SUFFIXES[format]
     result = attempt("join -o", output, source)
     if result.status:
         assert (result.status, os.listdir()) == (1, []), result.err
         assert any(reason in result.err for reason in (*UNUSABLE, *NO_SUCH_TYPE)), result.err
-        return
-    found, expected = arrays_of(output), arrays_of(as_its_library_needs(source))
-    names = [array["name"] for array in described(source)]
+        return False
+    found, names = arrays_of(output), list(expected)
     if format == "npy" and len(names) > 1:
         names = [result.err.split("holds only ")[1].split(",")[0]]
     for name in names:
         candidates = (name, name.replace("_nc4_non_coord_", ""), "data", "")
         assert_same(next(found[n] for n in candidates if n in found), expected[name])
+    return True

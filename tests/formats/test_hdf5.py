@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from h5py import h5a, h5d, h5p, h5s, h5t
 
+from arraysplit_cli.formats.hdf5.library import call
 from tests.formats.reading import assert_same_facts, assert_same_file, facts_of, h5diff, plain
 from tests.support import assert_all_same, assert_same, load, numbered, parts_of, refused, run
 
@@ -71,6 +72,16 @@ def test_array_types_and_null_dataspaces_keep_their_shapes():
     run("join other -o back.h5")
     with h5py.File("back.h5") as file:
         assert (file["nothing"].shape, file["data"].dtype.shape) == (None, (3,))
+
+
+def test_absent_chunks_of_an_array_type_read_as_its_fill_value():
+    kind, creation = h5t.py_create(np.dtype(("i4", (2,)))), h5p.create(h5p.DATASET_CREATE)
+    creation.set_chunk((2,))
+    call("H5Pset_fill_value", creation, kind, numbered(2).tobytes())  # h5py cannot set it.
+    with h5py.File("in.h5", "w") as file:
+        h5d.create(file.id, b"data", kind, h5s.create_simple((4,)), creation)
+    parts = parts_of(run("split in.h5 --indices 1 --json"))
+    assert [part.tolist() for part in parts] == [[[1, 2]], [[1, 2]] * 3]
 
 
 @pytest.mark.parametrize("chunks", [None, (2,)])

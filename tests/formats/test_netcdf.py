@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import zarr
 
 from tests.formats.reading import assert_same_file, facts_of, h5diff
 from tests.support import numbered, refused, run
@@ -239,6 +240,29 @@ def test_join_refuses_parts_that_disagree(name, key, value, listed):
             file[name][1, 2] = value
     message = refused("join -o out.nc", *(["-a", "time", *parts] if listed else ["in-parts"]))
     assert all(word in message for word in (*parts, name, key or "(1, 2)"))
+
+
+def test_packing_that_was_changed_in_every_part_is_kept():
+    for part in paths(run("split in.nc -n 2 -d tas -f zarr --json")):
+        zarr.open_array(f"{part}/tas").attrs["add_offset"] = 0.0
+    run("join in-parts -o out.nc")
+    np.testing.assert_array_equal(opened("out.nc").tas, opened("in.nc").tas - 270)
+
+
+def test_user_types_and_a_coordinate_of_two_dimensions_survive():
+    with netCDF4.Dataset("types.nc", "w") as file:
+        file.createDimension("t", 4), file.createDimension("n", 2)
+        pair = file.createCompoundType(np.dtype([("a", "i4"), ("b", "f8")]), "pair")
+        switch = file.createEnumType("u1", "switch", {"off": 0, "on": 1})
+        file.createVariable("pairs", pair, ["t"])[:] = np.ones(4, pair.dtype)
+        file.createVariable("switches", switch, ["t"], fill_value=0)[:] = np.uint8([0, 1, 1, 0])
+        file.createVariable("words", str, ["t"], fill_value="-")[1] = "x"
+        create(file, "t", numbered(4, 2), ["t", "n"])
+    with netCDF4.Dataset(paths(run("split types.nc -a t -n 2 --json"))[0]) as part:
+        assert part["words"][:].tolist() == ["-", "x"]
+        assert (part["switches"].datatype.name, part["t"].dimensions) == ("switch", ("t", "n"))
+    run("join types-parts -o out.nc")
+    assert_same_file("out.nc", "types.nc")
 
 
 def test_a_dimensions_name_repeats_its_true_length():

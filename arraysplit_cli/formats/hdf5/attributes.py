@@ -40,7 +40,8 @@ def _value(node: H5, key: str, netcdf: bool) -> Any:
         return Foreign()
     if isinstance(value, h5py.Empty):
         return "" if value.dtype.kind == "S" else Foreign()
-    if isinstance(value, h5py.Reference) or references.has_references(node.attrs.get_id(key).dtype):
+    may_refer = isinstance(value, np.ndarray | np.void) and references.has_references(value.dtype)
+    if may_refer or isinstance(value, h5py.Reference):
         return Foreign()
     if netcdf and np.shape(value) == (1,):  # netCDF has no scalar attributes.
         value = value[0]
@@ -53,6 +54,9 @@ def storable(
     """Plain values, as h5py can write them."""
     converted = {}
     for key, value in attributes.items():
+        if key in ("", *LINKING, *PER_SHAPE):
+            warn(f"HDF5 cannot hold the attribute {key!r} of {owner}: the name is reserved.")
+            continue
         stored = _storable(value)
         if stored is None or (netcdf and np.ndim(stored) > 1):
             warn(f"HDF5 has no type for the attribute {key} of {owner}: it becomes JSON text.")

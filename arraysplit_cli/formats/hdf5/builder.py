@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import h5py
 import numpy as np
 from h5py import h5d, h5ds, h5g, h5p, h5s, h5t
 
 from arraysplit_cli.formats.hdf5 import attributes, filters, scales, types
-from arraysplit_cli.formats.hdf5.library import H5, decoded, encoded, node_at
+from arraysplit_cli.formats.hdf5.library import H5, call, decoded, encoded, node_at
 from arraysplit_cli.formats.hdf5.tree import Kind, Link, Tree
 from arraysplit_cli.plan.box import Shape
 from arraysplit_cli.plan.contents import (
@@ -21,7 +20,6 @@ from arraysplit_cli.plan.contents import (
     child_of,
     parent_of,
 )
-from arraysplit_cli.plan.elements import from_bytes
 from arraysplit_cli.plan.layout import Layout
 
 _OBJECTS = (Kind.GROUP, Kind.DATASET, Kind.TYPE)
@@ -47,7 +45,7 @@ def create_dataset(
         like.id.get_create_plist().get_attr_creation_order() if like else _ORDERED
     )
     if variable.fill is not None:
-        creation.set_fill_value(_fill_element(variable, variable.fill))
+        _set_fill(creation, type, variable.fill)
     most, fill_time = shape, variable.native.get("fill_time", h5d.FILL_TIME_IFSET)
     if chunks := variable.storage.chunks:
         creation.set_chunk(chunks)
@@ -238,13 +236,11 @@ def _new_lengths(like: H5, node: H5) -> dict[str, Any]:
     return changed
 
 
-def _fill_element(variable: Variable, fill: bytes) -> H5:
-    if (
-        variable.dtype.kind in "OS"
-    ):  # h5py passes any string's fill value as one of variable length.
-        encoding = getattr(h5py.check_string_dtype(variable.dtype), "encoding", "ascii")
-        return np.array(fill.rstrip(b"\0"), h5py.string_dtype(encoding))
-    return from_bytes(bytearray(fill), variable.dtype, ())
+def _set_fill(creation: H5, type: H5, fill: bytes) -> None:
+    if type.dtype.hasobject:
+        creation.set_fill_value(np.array(fill, type.dtype))
+    else:
+        call("H5Pset_fill_value", creation, types.memory_type(type, type.dtype, writing=True), fill)
 
 
 def _order_like(creation: H5, group: H5) -> None:

@@ -1,18 +1,16 @@
 """How one dataset is stored."""
 
 import ctypes
-from functools import cache, cached_property
+from functools import cached_property
 
 import h5py
-import numpy as np
 from h5py import h5d
-from h5py._objects import phil
 
 from arraysplit_cli.formats.hdf5 import filters, types
-from arraysplit_cli.formats.hdf5.library import H5
+from arraysplit_cli.formats.hdf5.library import H5, call
 from arraysplit_cli.plan.box import Shape
 from arraysplit_cli.plan.contents import UNLIMITED, Storage
-from arraysplit_cli.plan.elements import is_string, raw_bytes, string_bytes
+from arraysplit_cli.plan.elements import is_string, string_bytes
 from arraysplit_cli.plan.layout import Layout
 
 
@@ -33,11 +31,14 @@ class Dataset:
             return None
         if is_string(self.dtype):
             return string_bytes(h5py.Dataset(self.id).fillvalue)
-        if self.dtype.hasobject or self.id.dtype.subdtype:
+        if self.dtype.hasobject:
             return None
-        element = np.zeros((), self.dtype)
-        element[...] = h5py.Dataset(self.id).fillvalue
-        return raw_bytes(element).tobytes()
+        # h5py's own call fails for array and opaque types.
+        element = ctypes.create_string_buffer(self.dtype.itemsize)
+        call(
+            "H5Pget_fill_value", self.creation, types.memory_type(self.type, self.id.dtype), element
+        )
+        return element.raw
 
     @property
     def is_filled(self) -> bool:
@@ -70,8 +71,7 @@ class Dataset:
     def _has_unfiltered_edges(self) -> bool:
         """An option that h5py does not wrap. With it, only the library reads edge chunks right."""
         options = ctypes.c_uint()
-        with phil:
-            _library().H5Pget_chunk_opts(ctypes.c_int64(self.creation.id), ctypes.byref(options))
+        call("H5Pget_chunk_opts", self.creation, ctypes.byref(options))
         return bool(options.value)
 
     @property
@@ -87,9 +87,3 @@ class Dataset:
             limits=limits if any(limits) else None,
             lossy=any(filter.is_lossy for filter in self.filters),
         )
-
-
-@cache
-def _library() -> ctypes.CDLL:
-    # Symbols are also looked up in what a module is linked to, which is h5py's own libhdf5.
-    return ctypes.CDLL(h5d.__file__)

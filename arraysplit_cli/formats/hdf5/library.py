@@ -1,13 +1,16 @@
 """Opening files with h5py, and making sense of its errors."""
 
+import ctypes
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import h5py
 from h5py import h5f, h5p
+from h5py._objects import ObjectID, phil
 
 from arraysplit_cli.errors import Refusal
 
@@ -56,11 +59,25 @@ def _access(lock: bool, write: bool) -> H5:
         fapl.set_sieve_buf_size(0)
         # 1.8 is the oldest version that holds attributes over 64 KiB.
         fapl.set_libver_bounds(h5f.LIBVER_V18, h5f.LIBVER_LATEST)
-    cache = fapl.get_mdc_config()
-    cache.set_initial_size = True
-    cache.initial_size = cache.min_size = cache.max_size = METADATA_CACHE_BYTES
-    fapl.set_mdc_config(cache)
+    sizes = fapl.get_mdc_config()
+    sizes.set_initial_size = True
+    sizes.initial_size = sizes.min_size = sizes.max_size = METADATA_CACHE_BYTES
+    fapl.set_mdc_config(sizes)
     return fapl
+
+
+def call(function: str, *arguments: Any) -> None:
+    """One of the C library's functions, with h5py's identifiers and ctypes' values."""
+    raw = [ctypes.c_int64(a.id) if isinstance(a, ObjectID) else a for a in arguments]
+    with phil:
+        if getattr(_c_library(), function)(*raw) < 0:
+            raise RuntimeError(f"{function} failed")
+
+
+@cache
+def _c_library() -> ctypes.CDLL:
+    # Symbols are also looked up in what a module is linked to, which is h5py's own libhdf5.
+    return ctypes.CDLL(h5f.__file__)
 
 
 def encoded(name: str) -> bytes:
