@@ -1,0 +1,95 @@
+"""Makes one of the benchmark's inputs: python data.py NAME..., in the folder that holds them."""
+
+import os
+import sys
+
+import h5py
+import hdf5plugin
+import numpy as np
+import zarr
+
+SIDE = 16384
+CHUNKS = (16, 128, 128)
+GZIP = {"chunks": CHUNKS, "compression": "gzip", "compression_opts": 4, "shuffle": True}
+
+
+def noise(path, shape, dtype="f4", fortran=False):
+    """Written in pieces, since one of these is larger than memory."""
+    header = {"descr": np.dtype(dtype).str, "fortran_order": fortran, "shape": shape}
+    block = np.random.default_rng(0).random(2**24 + 13, "f4").view("u1")
+    left = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    with open(path, "wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        while left:
+            left -= file.write(block[:left])
+
+
+def field(depth=512):
+    """A smooth surface plus unit noise, rounded to 1/16."""
+    z, y, x = (axis.astype("f4") for axis in np.ogrid[:depth, :512, :512])
+    values = np.random.default_rng(0).standard_normal((depth, 512, 512), "f4")
+    values += 280 + 10 * np.sin(x / 80) * np.cos(y / 60) + 5 * np.sin(z / 40)
+    return np.round(values * 16) / 16
+
+
+def hdf5(path, values, **storage):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("data", data=values, **storage)
+
+
+def columns(path):
+    os.mkdir(path)
+    for number, part in enumerate(np.array_split(np.load("wide.npy", "r"), 8, 1)):
+        np.save(f"{path}/{number}.npy", part)
+
+
+def many(path):
+    with h5py.File(path, "w") as file:
+        for number, values in enumerate(
+            field(25).reshape(-1)[: 1000 * 6400].reshape(1000, 64, 100)
+        ):
+            file.create_dataset(f"d{number}", data=values, chunks=(16, 100), compression="gzip")
+
+
+def strings(path):
+    words = [f"record {n} " * (1 + n % 7) for n in range(10**6)]
+    hdf5(path, np.array(words, h5py.string_dtype()))
+
+
+def tiny(count):
+    return field(4).reshape(-1)[: count * 10].reshape(count, 10)
+
+
+MAKERS = {
+    "wide.npy": lambda path: noise(path, (SIDE, SIDE)),
+    "wide10.npy": lambda path: noise(path, (10 * SIDE, SIDE)),
+    "wide28.npy": lambda path: noise(path, (28 * SIDE, SIDE)),
+    "rows10.npy": lambda path: noise(path, (10, SIDE * SIDE)),
+    "narrow.npy": lambda path: noise(path, (2**26, 4)),
+    "fortran.npy": lambda path: noise(path, (SIDE, SIDE), fortran=True),
+    "bytes3.npy": lambda path: noise(path, (2**27, 3), "u1"),
+    "bytes64.npy": lambda path: noise(path, (2**22, 64), "u1"),
+    "columns": columns,
+    "field.h5": lambda path: hdf5(path, field(), **GZIP),
+    "field.zarr": lambda path: zarr.create_array(path, data=field(), chunks=CHUNKS),
+    "sharded.zarr": lambda path: zarr.create_array(
+        path, data=field(), chunks=CHUNKS, shards=(64, 512, 512)
+    ),
+    "blosc.h5": lambda path: hdf5(path, field(), chunks=CHUNKS, **hdf5plugin.Blosc()),
+    "zstd.h5": lambda path: hdf5(path, field(), chunks=CHUNKS, **hdf5plugin.Zstd()),
+    "lzf.h5": lambda path: hdf5(path, field(128), chunks=CHUNKS, compression="lzf"),
+    "planes.h5": lambda path: hdf5(path, field(128), **GZIP | {"chunks": (1, 512, 512)}),
+    "pencils.h5": lambda path: hdf5(path, field(128), **GZIP | {"chunks": (128, 16, 16)}),
+    "huge.h5": lambda path: hdf5(path, field(128), **GZIP | {"chunks": (128, 512, 512)}),
+    "tiny.h5": lambda path: hdf5(path, tiny(10**5), **GZIP | {"chunks": (1, 10)}),
+    "tiny-tenth.h5": lambda path: hdf5(path, tiny(10**4), **GZIP | {"chunks": (1, 10)}),
+    "tiny.zarr": lambda path: zarr.create_array(path, data=tiny(10**5), chunks=(1, 10)),
+    "many.h5": many,
+    "strings.h5": strings,
+}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        if not os.path.exists(name):
+            MAKERS[name](f"making-{name}")
+            os.rename(f"making-{name}", name)

@@ -1,0 +1,112 @@
+"""The jobs: ten with targets, those that look for cliffs, and those that measure growth."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    inputs: tuple[str, ...]
+    ours: str
+    check: str | None
+    peers: dict[str, str] = field(default_factory=dict)
+    """By name: the arguments of peers.py, or a `cp`, which is the floor and no peer."""
+    target: float | None = None
+    cold: bool = False
+    setup: str | None = None
+
+
+def split(title, source, axis, count, peers="", target=None, options="", cold=False):
+    commands = {name: f"{name}_split {source} {axis} {count}" for name in peers.split()}
+    ours = f"split {source} -a {axis} -n {count} -o out {options}"
+    return Job(title, (source,), ours, f"split {source} {axis} {count}", commands, target, cold)
+
+
+def with_peers(job, **peers):
+    job.peers.update(peers)
+    return job
+
+
+def pad(mode):
+    ours = f"pad wide.npy --width 16 --mode {mode} -o out/whole.npy"
+    arguments = f"wide.npy 16 {mode}"
+    peers = {"numpy": f"numpy_pad {arguments}"}
+    return Job(f"pad wide, {mode}", ("wide.npy",), ours, f"pad {arguments}", peers)
+
+
+ZARR_PEERS = "tensorstore zarrs zarr dask"
+TARGETS = [
+    with_peers(split("wide, axis 0, 8 parts", "wide.npy", 0, 8, "numpy", 2), cp="cp wide.npy out"),
+    split("wide, axis 1, 8 parts", "wide.npy", 1, 8, "numpy", 1.3),
+    split("narrow, axis 1, 4 parts", "narrow.npy", 1, 4, "numpy", 1.8),
+    split("wide, axis 0, 8,192 parts", "wide.npy", 0, 8192, "numpy", 1),
+    Job(
+        "join 8 column parts of wide",
+        ("wide.npy", "columns"),
+        f"join {' '.join(f'columns/{n}.npy' for n in range(8))} -a 1 -o out/whole.npy",
+        "whole wide.npy",
+        {"numpy": "numpy_join columns 1"},
+        1.3,
+    ),
+    split("field HDF5, 8 parts", "field.h5", 0, 8, "ncks h5py", 20),
+    split("field HDF5, 7 parts", "field.h5", 0, 7, "ncks h5py", 2),
+    with_peers(
+        split("field HDF5 to 8 .npy", "field.h5", 0, 8, target=2.5, options="-f npy"),
+        h5py="h5py_to_npy field.h5 0 8",
+    ),
+    split("field Zarr, 8 parts", "field.zarr", 0, 8, ZARR_PEERS, 6),
+    split("field Zarr, 7 parts", "field.zarr", 0, 7, ZARR_PEERS, 1.3),
+]
+
+CLIFFS = [
+    split("Fortran order, axis 0", "fortran.npy", 0, 8, "numpy"),
+    split("Fortran order, axis 1", "fortran.npy", 1, 8, "numpy"),
+    split("3 columns of bytes", "bytes3.npy", 1, 3, "numpy"),
+    split("64 columns of bytes", "bytes64.npy", 1, 64, "numpy"),
+    split("wide, axis 1, 1,000 parts", "wide.npy", 1, 1000, "numpy"),
+    split("100,000 tiny chunks, HDF5", "tiny.h5", 0, 7, "h5py"),
+    split("100,000 tiny chunks, Zarr", "tiny.zarr", 0, 7, "zarr"),
+    split("one huge chunk", "huge.h5", 0, 7, "h5py"),
+    split("sharded Zarr, 7 parts", "sharded.zarr", 0, 7, "tensorstore zarr"),
+    split("Blosc in HDF5, 7 parts", "blosc.h5", 0, 7, "h5py"),
+    split("zstd in HDF5, 7 parts", "zstd.h5", 0, 7, "h5py"),
+    split("LZF in HDF5, 7 parts", "lzf.h5", 0, 7, "h5py"),
+    split("chunks across the cut", "pencils.h5", 0, 8, "h5py"),
+    Job(
+        "chunks across the new --chunks",
+        ("planes.h5",),
+        "join planes.h5 --chunks 128,16,16 -o out/whole.h5",
+        "whole planes.h5",
+        {"h5py": "h5py_rechunk planes.h5 128 16 16"},
+    ),
+    split("1,000 small datasets", "many.h5", 0, 4, "h5py"),
+    split("variable-length strings", "strings.h5", 0, 7, "h5py"),
+    *map(pad, ("constant", "reflect", "mean")),
+    Job(
+        "verify 8 column parts of wide",
+        ("wide.npy",),
+        "verify checked",
+        None,
+        {"numpy": "numpy_verify wide.npy checked 1"},
+        setup="split wide.npy -a 1 -n 8 -o checked --force",
+    ),
+    split("cold cache, wide, axis 0", "wide.npy", 0, 8, "numpy", cold=True),
+    split("cold cache, wide, axis 1", "wide.npy", 1, 8, "numpy", cold=True),
+]
+
+GROWTH = [
+    split("1 GiB, axis 0", "wide.npy", 0, 8),
+    with_peers(split("10 GiB, axis 0", "wide10.npy", 0, 8), cp="cp wide10.npy out"),
+    split("1 GiB, axis 1", "wide.npy", 1, 8),
+    split("10 GiB, axis 1", "wide10.npy", 1, 8),
+    split("10 GiB in rows of 1 GiB, axis 1", "rows10.npy", 1, 8),
+    split("8,192 parts", "wide.npy", 0, 8192),
+    split("81,920 parts", "narrow.npy", 0, 81920),
+    split("10,000 chunks", "tiny-tenth.h5", 0, 7),
+    split("100,000 chunks", "tiny.h5", 0, 7),
+    Job("dry run of a million parts", (), "split --shape 1e9,3 -n 1e6", None),
+]
+
+BEYOND_MEMORY = [with_peers(split("28 GiB, axis 1", "wide28.npy", 1, 8), cp="cp wide28.npy out")]
+
+SUITES = {"targets": TARGETS, "cliffs": CLIFFS, "growth": GROWTH, "beyond-memory": BEYOND_MEMORY}

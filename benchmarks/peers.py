@@ -1,0 +1,160 @@
+"""What an expert would write instead: python peers.py PEER SOURCE ARGUMENTS...
+
+Each writes into the folder `out`, and imports only what it needs.
+"""
+
+import os
+import sys
+
+
+def slices(length, count):
+    each, longer = divmod(length, count)
+    edges = [i * each + min(i, longer) for i in range(count + 1)]
+    return [slice(edges[i], edges[i + 1]) for i in range(count)]
+
+
+def parts(shape, axis, count, suffix):
+    """The path, the index and the shape of each part."""
+    for number, cut in enumerate(slices(shape[axis], count)):
+        part = (*shape[:axis], cut.stop - cut.start, *shape[axis + 1 :])
+        yield f"out/{number:05}{suffix}", (slice(None),) * axis + (cut,), part
+
+
+def numpy_split(source, axis, count):
+    import numpy as np
+
+    array = np.load(source, "r")
+    contiguous = np.asfortranarray if np.isfortran(array) else np.ascontiguousarray
+    for path, index, _ in parts(array.shape, axis, count, ".npy"):
+        # np.save of a strided view is many times slower than a copy and a save.
+        np.save(path, contiguous(array[index]))
+
+
+def numpy_join(folder, axis):
+    import numpy as np
+
+    arrays = [np.load(f"{folder}/{name}", "r") for name in sorted(os.listdir(folder))]
+    np.save("out/whole.npy", np.concatenate(arrays, axis))
+
+
+def numpy_pad(source, width, mode):
+    import numpy as np
+
+    np.save("out/whole.npy", np.pad(np.load(source), width, mode))
+
+
+def numpy_verify(source, folder, axis):
+    import numpy as np
+
+    names = sorted(name for name in os.listdir(folder) if name.endswith(".npy"))
+    expected = np.array_split(np.load(source, "r").view("u4"), len(names), axis)
+    for name, part in zip(names, expected, strict=True):
+        assert np.array_equal(np.load(f"{folder}/{name}", "r").view("u4"), part)
+
+
+def _open_hdf5(source):
+    import h5py
+
+    if source.startswith(("blosc", "zstd")):
+        import hdf5plugin  # noqa: F401
+    return h5py, h5py.File(source, rdcc_nbytes=2**28)
+
+
+def _like(dataset, shape, chunks=None):
+    if dataset.chunks is None:
+        return {"dtype": dataset.dtype}
+    storage = {"chunks": chunks or tuple(map(min, dataset.chunks, shape))}
+    if dataset.compression in ("gzip", "lzf"):
+        names = ("compression", "compression_opts", "shuffle")
+        return storage | {name: getattr(dataset, name) for name in names}
+    number, _, values, _ = dataset.id.get_create_plist().get_filter(0)
+    return storage | {"compression": number, "compression_opts": values}
+
+
+def h5py_split(source, axis, count):
+    h5py, file = _open_hdf5(source)
+    datasets = dict(file)
+    for path, index, shape in parts(next(iter(datasets.values())).shape, axis, count, ".h5"):
+        with h5py.File(path, "w") as part:
+            for name, dataset in datasets.items():
+                part.create_dataset(name, data=dataset[index], **_like(dataset, shape))
+
+
+def h5py_rechunk(source, *chunks):
+    h5py, file = _open_hdf5(source)
+    with h5py.File("out/whole.h5", "w") as whole:
+        whole.create_dataset("data", data=file["data"][...], **_like(file["data"], None, chunks))
+
+
+def h5py_to_npy(source, axis, count):
+    import h5py
+    import numpy as np
+
+    dataset = h5py.File(source)["data"]
+    for path, index, _ in parts(dataset.shape, axis, count, ".npy"):
+        np.save(path, dataset[index])
+
+
+def ncks_split(source, axis, count, length=512):
+    import subprocess
+    from concurrent.futures import ThreadPoolExecutor
+
+    def cut(part):
+        path, (*_, cut), _ = part
+        hyperslab = f"phony_dim_{axis},{cut.start},{cut.stop - 1}"
+        subprocess.run(["ncks", "-O", "-h", "-d", hyperslab, source, path], check=True)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(cut, parts((length,) * 3, axis, count, ".h5")))
+
+
+def _zarr_parts(source, axis, count):
+    import zarr
+
+    array = zarr.open_array(source, mode="r")
+    like = {name: getattr(array, name) for name in ("dtype", "chunks", "shards", "compressors")}
+    cuts = parts(array.shape, axis, count, ".zarr")
+    return array, [(zarr.create_array(path, shape=shape, **like), i) for path, i, shape in cuts]
+
+
+def zarr_split(source, axis, count):
+    array, targets = _zarr_parts(source, axis, count)
+    for target, index in targets:
+        target[...] = array[index]
+
+
+def zarrs_split(source, axis, count):
+    import zarr
+
+    zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"})
+    zarr_split(source, axis, count)
+
+
+def dask_split(source, axis, count):
+    import dask.array
+
+    array, targets = _zarr_parts(source, axis, count)
+    whole = dask.array.from_zarr(array, chunks=(64, -1, -1))
+    pieces = [whole[index].rechunk({0: -1, 1: 128}) for _, index in targets]
+    dask.array.store(pieces, [target for target, _ in targets], lock=False)
+
+
+def tensorstore_split(source, axis, count):
+    import tensorstore
+
+    context = tensorstore.Context({"file_io_sync": False})
+
+    def open_at(path, **options):
+        spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": path}}
+        return tensorstore.open(spec, context=context, **options).result()
+
+    array = open_at(source)
+    like = {"dtype": array.dtype, "codec": array.codec, "chunk_layout": array.chunk_layout}
+    for path, index, shape in parts(array.shape, axis, count, ".zarr"):
+        open_at(path, create=True, shape=shape, **like).write(array[index].translate_to[0]).result()
+
+
+if __name__ == "__main__":
+    peer, *arguments = sys.argv[1:]
+    os.mkdir("out")
+    globals()[peer](*(int(text) if text.isdigit() else text for text in arguments))

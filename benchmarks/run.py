@@ -1,0 +1,167 @@
+"""Times the installed command against its peers, as whole processes, and checks every output.
+
+This process imports nothing large while it measures, because a child's peak memory starts at its
+parent's size.
+"""
+
+import argparse
+import compileall
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from jobs import SUITES
+
+HERE = Path(__file__).resolve().parent
+OURS = "arraysplit"
+COMMAND = str(Path(sys.executable).with_name(OURS))
+SLOW_SECONDS = 5
+"""A contestant that takes longer is run at most three times."""
+
+
+@dataclass
+class Best:
+    seconds: float = float("inf")
+    peak_mib: float = 0
+    output_mb: float = 0
+
+
+def script(name, arguments):
+    return [sys.executable, str(HERE / name), *arguments.split()]
+
+
+def is_installed(peer):
+    return shutil.which(peer) if peer in ("cp", "ncks") else importlib.util.find_spec(peer)
+
+
+def files(path):
+    if os.path.isfile(path):
+        yield path
+    for folder, _, names in os.walk(path):
+        yield from (os.path.join(folder, name) for name in names)
+
+
+def clear_output():
+    if os.path.isfile("out"):
+        os.remove("out")
+    shutil.rmtree("out", ignore_errors=True)
+    os.sync()
+
+
+def prepare_cache(job):
+    for path in (file for name in job.inputs for file in files(name)):
+        with open(path, "rb", buffering=0) as file:
+            if job.cold:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            while not job.cold and file.read(2**20):
+                pass
+
+
+def measure(command):
+    started = time.perf_counter()
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    seconds = time.perf_counter() - started
+    if status:
+        sys.exit(f"failed: {' '.join(command)}")
+    return seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def race(job, runs):
+    subprocess.run(script("data.py", " ".join(job.inputs)), check=True)
+    if job.setup:
+        subprocess.run([COMMAND, *job.setup.split(), "-q"], check=True)
+    commands = {OURS: [COMMAND, *job.ours.split(), "-q"]}
+    for name, line in job.peers.items():
+        if is_installed(name):
+            commands[name] = line.split() if name == "cp" else script("peers.py", line)
+    results = {name: Best() for name in commands}
+    for run in range(runs):
+        for name, command in commands.items():
+            best = results[name]
+            if run >= 3 and best.seconds > SLOW_SECONDS:
+                continue
+            clear_output()
+            prepare_cache(job)
+            seconds, peak = measure(command)
+            best.seconds, best.peak_mib = min(best.seconds, seconds), max(best.peak_mib, peak)
+            if run == 0 and job.check and name != "cp":
+                subprocess.run(script("check.py", job.check), check=True)
+                best.output_mb = sum(map(os.path.getsize, files("out"))) / 1e6
+    clear_output()
+    return results
+
+
+def fastest_peer(results):
+    peers = {name: best for name, best in results.items() if name not in (OURS, "cp")}
+    return min(peers, key=lambda name: peers[name].seconds, default=None)
+
+
+def row(job, results):
+    ours, name = results[OURS], fastest_peer(results)
+    cells = [job.title, f"{ours.seconds:.2f}", f"{ours.peak_mib:.0f}"]
+    if name:
+        peer = results[name]
+        target = f" ({job.target:g})" if job.target else ""
+        size = f"{ours.output_mb:.0f} / {peer.output_mb:.0f}" if job.check else ""
+        cells += [name, f"{peer.seconds:.2f}", f"{peer.peak_mib:.0f}"]
+        cells += [f"**{peer.seconds / ours.seconds:.1f}**{target}", size]
+    others = (f"{n} {best.seconds:.2f}" for n, best in results.items() if n not in (OURS, name))
+    return cells + [""] * (8 - len(cells)) + [", ".join(others)]
+
+
+def draw(raced, path):
+    from matplotlib import pyplot
+
+    ratios = {
+        f"{job.title}\nagainst {name}": (results[name].seconds / results[OURS].seconds, job.target)
+        for job, results in reversed(raced)
+        if (name := fastest_peer(results))
+    }
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": OURS, "font.size": 9})
+    figure, axes = pyplot.subplots(figsize=(8, 0.45 * len(ratios) + 1), layout="constrained")
+    measured, targets = zip(*ratios.values(), strict=True)
+    bars = axes.barh(list(ratios), [ratio - 1 for ratio in measured], 0.6, left=1, color="#4c9fd6")
+    axes.bar_label(bars, [f"{ratio:.1f}x" for ratio in measured], padding=14)
+    axes.plot(targets, list(ratios), "|", color="black", markersize=16, label="target")
+    axes.set(xscale="log", xlabel="The fastest peer's time, divided by ours", xlim=(0.7, 60))
+    axes.set_xticks([1, 2, 5, 10, 20, 50], ["1", "2", "5", "10", "20", "50"])
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(
+        path, metadata={"Date": None, "Creator": None} if path.suffix == ".svg" else None
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", help="for the data, which is kept for the next run")
+    parser.add_argument("--suite", choices=SUITES, default="targets")
+    parser.add_argument("--only", default="", help="only the jobs whose title has this text")
+    parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--chart", type=lambda path: Path(path).resolve(), help="an .svg to draw")
+    options = parser.parse_args()
+    # pip compiles what it installs, but not an editable install.
+    compileall.compile_dir(Path(importlib.util.find_spec("arraysplit_cli").origin).parent, quiet=1)
+    os.makedirs(options.folder, exist_ok=True)
+    os.chdir(options.folder)
+    print(
+        "| Job | Ours, s | Peak, MiB | Fastest peer | Its s | Its peak | Ratio (target) "
+        "| Output, MB: ours / its | Others, s |\n" + "|---" * 9 + "|"
+    )
+    raced = []
+    for job in SUITES[options.suite]:
+        if options.only in job.title:
+            raced.append((job, race(job, options.runs)))
+            print(f"| {' | '.join(row(*raced[-1]))} |", flush=True)
+    if options.chart:
+        draw(raced, options.chart)
+
+
+if __name__ == "__main__":
+    main()
