@@ -1,5 +1,6 @@
 """The entry point: commands, signals, errors and exit codes."""
 
+import gc
 import os
 import signal
 import sys
@@ -75,6 +76,7 @@ def _explained(error: Exception) -> str:
 def run() -> NoReturn:
     # NumPy's BLAS would start a thread for each core, and is never used.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(50_000)  # Boxes and pieces come by the million, and make no cycles.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = main(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):

@@ -1,13 +1,12 @@
 """Reading any box of the canvas, or of the pad around it, as the inputs of a slab."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
 
 from arraysplit_cli.backends.base import Input, Slab
-from arraysplit_cli.engine.border import Border
 from arraysplit_cli.engine.files import Arrays
 from arraysplit_cli.plan.boundary import Fold
 from arraysplit_cli.plan.box import Box, Shape
@@ -15,6 +14,7 @@ from arraysplit_cli.plan.elements import convert, copy_elements, view_of
 from arraysplit_cli.plan.layout import Values
 from arraysplit_cli.plan.placement import Piece
 from arraysplit_cli.plan.plan import Plan
+from arraysplit_cli.plan.routes import Route, survey
 
 
 class Canvas:
@@ -22,8 +22,15 @@ class Canvas:
 
     def __init__(self, plan: Plan, sources: Arrays, scratch: str | None) -> None:
         self.plan, self.sources, self.box = plan, sources, Box.of(plan.shape)
-        computed = plan.boundary and not plan.boundary.folds
-        self.border = Border(plan, self.read, scratch) if computed else None
+        self.border = None
+        if plan.boundary and not plan.boundary.folds:
+            from arraysplit_cli.engine.border import Border
+
+            self.border = Border(plan, self.read, scratch)
+
+    @cached_property
+    def has_moves(self) -> bool:
+        return survey(self.plan)[Route.VALUES] < self.plan.nbytes
 
     def slab(self, region: Box, outputs: Sequence[Box]) -> Slab:
         plan, folds, shape = self.plan, None, region.shape

@@ -5,8 +5,9 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 from arraysplit_cli import backends, formats
 from arraysplit_cli.engine.flush import sync_tree
@@ -23,8 +24,7 @@ from arraysplit_cli.errors import Refusal, SystemRefusal, about, count_text, nam
 from arraysplit_cli.plan.schedule import Schedule
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(NamedTuple):
     force: bool = False
     resume: bool = False
     fsync: bool = False
@@ -32,8 +32,7 @@ class Policy:
     """(K, N): do only the K-th of N shares."""
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     budget: Budget
     tally: Tally
     resumed: bool = False
@@ -183,7 +182,7 @@ class Delivery:
         self._check_space()
         self.before_writing()
         os.mkdir(os.path.join(self.staging.path, run := unique_name()))
-        grids = [(schedule.slab, schedule.task) for schedule in budget.schedules]
+        grids = [schedule.grids for schedule in budget.schedules]
         plan, sources = self.job.fingerprint, self.sources.stamp
         return Journal(self.staging.journal, plan, sources, force, grids, run)
 

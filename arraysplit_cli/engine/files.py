@@ -2,17 +2,15 @@
 
 import resource
 import threading
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
-from weakref import WeakValueDictionary
 
 from arraysplit_cli import formats
-from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.errors import Refusal, system_refusal
 from arraysplit_cli.formats.base import Access, Array, Store
-from arraysplit_cli.plan.box import Box
+from arraysplit_cli.plan.box import Box, without
 from arraysplit_cli.plan.elements import copy_elements
 from arraysplit_cli.plan.layout import Values
 from arraysplit_cli.plan.placement import Piece
@@ -58,9 +56,15 @@ class Pool:
     more files than fit would never find the one used first still open."""
 
     def __init__(
-        self, files: FileSet, access: Access = Access.READ, shown: Sequence[str] = ()
+        self,
+        files: FileSet,
+        access: Access = Access.READ,
+        shown: Sequence[str] = (),
+        opener: Callable[[int], Store | None] = lambda file: None,
     ) -> None:
-        """`shown` are the names for messages, if `files` are staged under others."""
+        """`shown` are the names for messages, if `files` are staged under others. `opener` may
+        open a file in its own way."""
+        self._opener = opener
         self.files, self.access, self.shown = files, access, shown or files.paths
         # Two pools share the limit, and a file may take two descriptors.
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
@@ -76,65 +80,73 @@ class Pool:
             return nullcontext(_Constant(self.files.fills[array]))
         return _Lease(self, piece, kind.format, kind.names[array])
 
-    def acquire(self, file: int) -> "_OpenFile":
+    def open_store(self, file: int, format: str) -> Store:
+        return self._opener(file) or formats.load(format).open(self.files.paths[file], self.access)
+
+    def acquire(self, file: int, name: str) -> "_OpenFile":
+        evicted = []
         with self._lock:
-            if file not in self._open:
+            if (entry := self._open.get(file)) is None:
                 while self._idle and (
                     len(self._open) >= self._most or self._bytes >= _MAX_OPEN_BYTES
                 ):
-                    self._close(next(reversed(self._idle)))
-                self._open[file] = _OpenFile()
+                    evicted.append(self._detach(next(reversed(self._idle))))
+                    if self.access is Access.SOLE_WRITE:  # Before anyone can open it again.
+                        self._close(evicted.pop())
+                entry = self._open[file] = _OpenFile(file)
             self._idle.pop(file, None)
-            entry = self._open[file]
-            entry.users += 1
-            return entry
+            entry.leased.append(name)
+        for old in evicted:
+            self._close(old)
+        return entry
 
-    def release(self, file: int, entry: "_OpenFile") -> None:
+    def release(self, entry: "_OpenFile", name: str) -> None:
+        footprint = entry.store.footprint if entry.store else 0
         with self._lock:
-            footprint = entry.store.footprint if entry.store else 0
             self._bytes += footprint - entry.footprint
             entry.footprint = footprint
-            entry.users -= 1
-            if not entry.users:
-                self._idle[file] = None
+            entry.leased.remove(name)
+            if not entry.leased:
+                self._idle[entry.file] = None
 
     def close_file(self, file: int) -> None:
         with self._lock:
             if file in self._idle:
-                self._close(file)
-
-    def close(self) -> None:
-        for file in list(self._idle):
-            self.close_file(file)
+                self._close(self._detach(file))
 
     def __enter__(self) -> "Pool":
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None:
-            self.close()
-        elif isinstance(error, Exception):  # After an interrupt, workers may still be in a library.
+        if error is None or isinstance(
+            error, Exception
+        ):  # Interrupted, a worker may be in a library.
             for file in list(self._idle):
-                with suppress(Refusal):
+                with suppress(Refusal) if error else nullcontext():
                     self.close_file(file)
 
-    def _close(self, file: int) -> None:
+    def _detach(self, file: int) -> "_OpenFile":
         del self._idle[file]
         entry = self._open.pop(file)
         self._bytes -= entry.footprint
-        if entry.store:
-            with naming(self.shown[file], "close" if self.access is Access.READ else "write"):
+        return entry
+
+    def _close(self, entry: "_OpenFile") -> None:
+        try:
+            if entry.store:
                 entry.store.close()
+        except OSError as error:
+            action = "close" if self.access is Access.READ else "write"
+            raise system_refusal(error, self.shown[entry.file], action) from error
 
 
 class _OpenFile:
-    def __init__(self) -> None:
+    def __init__(self, file: int) -> None:
+        self.file, self.footprint, self.lock = file, 0, threading.Lock()
         self.store: Store | None = None
-        self.users = self.footprint = 0
-        self.lock = threading.Lock()
-        # An array is the same object for as long as anyone has it leased.
-        self.arrays: WeakValueDictionary[str, Array] = WeakValueDictionary()
-        self.kept: deque[Array] = deque(maxlen=_KEPT_ARRAYS)
+        self.arrays: dict[str, Array] = {}
+        self.leased: list[str] = []
+        """An array stays the same object for as long as anyone has it."""
 
 
 class _Lease:
@@ -142,32 +154,38 @@ class _Lease:
         self.pool, self.piece, self.format, self.name = pool, piece, format, name
 
     def __enter__(self) -> Array:
-        entry = self.entry = self.pool.acquire(self.piece.file)
+        entry = self.entry = self.pool.acquire(self.piece.file, self.name)
         try:
             with entry.lock:
-                self.array = entry.arrays.get(self.name) or self._open(entry)
+                return entry.arrays.get(self.name) or self._open(entry)
         except BaseException:
             self.__exit__()
             raise
-        return self.array
 
     def __exit__(self, *error: object) -> None:
-        self.pool.release(self.piece.file, self.entry)
+        self.pool.release(self.entry, self.name)
 
     def _open(self, entry: _OpenFile) -> Array:
         pool, piece = self.pool, self.piece
-        with naming(pool.shown[piece.file], "open"):
-            entry.store = entry.store or formats.load(self.format).open(
-                pool.files.paths[piece.file], pool.access
-            )
+        try:
+            entry.store = entry.store or pool.open_store(piece.file, self.format)
             array = entry.store.array(self.name)
+        except OSError as error:
+            action = "read" if pool.access is Access.READ else "write"
+            raise system_refusal(error, pool.shown[piece.file], action) from error
         found, planned = array.layout, piece.layout
-        if (array.shape, found.dtype, found.flat, found.encoding) != (
-            piece.local(piece.box).shape, planned.dtype, planned.flat, planned.encoding,
-        ):  # fmt: skip
+        alike = (found.dtype, found.flat, found.encoding) == (
+            planned.dtype,
+            planned.flat,
+            planned.encoding,
+        )
+        if not alike or array.shape != without(piece.box.shape, piece.dropped):
             raise Refusal(f"{pool.shown[piece.file]} changed while it was in use.")
+        if len(entry.arrays) >= _KEPT_ARRAYS:
+            entry.arrays = {
+                name: kept for name, kept in entry.arrays.items() if name in entry.leased
+            }
         entry.arrays[self.name] = array
-        entry.kept.append(array)
         return array
 
 

@@ -1,12 +1,13 @@
 """A job that writes files: its plans, what it reads and what it makes."""
 
-import hashlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import Any
+
+import xxhash
 
 from arraysplit_cli import formats
 from arraysplit_cli.engine.files import FileSet, Kind
@@ -78,7 +79,7 @@ class Job:
         for plan, variable in zip(self.plans, self.contents.variables, strict=True):
             facts += [variable.name, variable.storage, variable.native, plan.boundary, plan.direct]
             facts += [(t.spans, t.strides, t.dropped) for t in (plan.sources, plan.outputs)]
-        digest = hashlib.blake2b(digest_size=16)
+        digest = xxhash.xxh3_128()
         for fact in facts:
             digest.update(ascii(fact).encode())
         return digest.hexdigest()

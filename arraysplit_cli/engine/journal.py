@@ -8,7 +8,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,8 +28,8 @@ class Journal:
     plan: str
     sources: str
     force: bool
-    grids: Sequence[tuple[Shape, Shape]]
-    """The shapes of each plan's slabs and tasks, which give task numbers their meaning."""
+    grids: Sequence[tuple[Shape, ...]]
+    """Of each plan's schedule."""
     run: str = ""
     """The name of the folder that holds the staged files."""
     shares: int = 0
@@ -57,7 +57,9 @@ class Journal:
             header = entries[0]
             if header["version"] != VERSION:
                 raise Refusal(f"{path} is from a newer arraysplit. Use that, or --force.")
-            grids = [(tuple(slab), tuple(task)) for slab, task in header["grids"]]
+            grids = [
+                (tuple(slab), tuple(task), tuple(grain)) for slab, task, grain in header["grids"]
+            ]
             journal = Journal(path, header["plan"], header["sources"], header["force"], grids)
             journal.run, journal.shares = header["run"], int(header["shares"])
             if journal.run and not is_plain(journal.run):
@@ -102,6 +104,8 @@ class Checkpoints:
     def __init__(self, journal: Journal, key: str) -> None:
         """`key` is what is counted: "tasks" or "files"."""
         self.journal, self.key = journal, key
+        self.is_ready: Callable[[], bool] = lambda: True
+        """Asked when a checkpoint is due. It may do a little of what must come first."""
         self._lock = threading.Lock()
         self._finished, self._syncing = Ranges(), Ranges()
         self._sync: BackgroundSync | None = None
@@ -117,11 +121,8 @@ class Checkpoints:
                 raise OSError(errno.EIO, os.strerror(errno.EIO))
             self.journal.record(**{self.key: self._syncing.to_json()})
             self._sync, self._last = None, time.monotonic()
-        if (
-            not self._sync
-            and self._finished
-            and time.monotonic() - self._last >= CHECKPOINT_SECONDS
-        ):
+        is_due = time.monotonic() - self._last >= CHECKPOINT_SECONDS
+        if is_due and not self._sync and self._finished and self.is_ready():
             with self._lock:
                 self._syncing, self._finished = self._finished, Ranges()
             self._sync = BackgroundSync(self.journal.path)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli.backends.base import Backend
 from arraysplit_cli.engine.threads import usable_cores
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 DEFAULT_CAP = 512 * MIB
 _HEADROOM = 8 * MIB
 """For the progress bar, the allocator's slack and the lists of a slab's pieces."""
+_LEAST_SLABS = MIB
+"""With less for each worker, a job would crawl."""
 _CODEC_LIBRARIES = 12 * MIB
 
 
@@ -36,8 +38,7 @@ class Resources:
     """That cluster, while a job is connected to it."""
 
 
-@dataclass(frozen=True)
-class Budget:
+class Budget(NamedTuple):
     schedules: Sequence[Schedule]
     workers: int
     peak: int
@@ -66,13 +67,15 @@ def fit(
     base += held + _HEADROOM + _CODEC_LIBRARIES * any(x.chunk for x in layouts)
     slabs = [s.slab for s in schedules] if schedules else [model.smallest() for model in models]
     needs = [model.memory(slab) for model, slab in zip(models, slabs, strict=True)]
-    least = max(needs, default=1)
+    least = max(needs, default=0) + _LEAST_SLABS * (not schedules)
 
-    # A device's libraries, or a worker's other data, may alone take more than the default.
-    room = DEFAULT_CAP // 2 if cluster else backend.room
-    cap, note = resources.max_memory or max(DEFAULT_CAP, base + room if room else 0), None
+    # A device's libraries, a worker's other data or a million inputs may alone fill the default.
+    room = DEFAULT_CAP // 2 if cluster else max(backend.room, DEFAULT_CAP // 8)
+    cap, note = resources.max_memory or max(DEFAULT_CAP, base + room), None
+    if not resources.max_memory and cap > DEFAULT_CAP and not cluster:
+        note = f"{size_text(base)} is in use already, so the memory cap is {size_text(cap)}."
     if base + least > cap:
-        why = _largest_need(models[needs.index(least)]) if plans else "the program"
+        why = _largest_need(models[needs.index(max(needs))]) if plans else "the program"
         need = f"{why} needs {size_text(base + least)} of memory{' on each worker' * bool(cluster)}"
         if resources.max_memory:
             raise Refusal(f"{need}, and --max-memory is {size_text(cap)}. Raise it.")
@@ -83,7 +86,7 @@ def fit(
     wanted = resources.jobs or max(usable_cores(), backend.workers)
     if cluster:
         wanted = min(resources.jobs or cluster.threads, cluster.threads)
-    workers = max(min(wanted, (cap - base) // least), 1)
+    workers = max(min(wanted, (cap - base) // max(least, 1)), 1)
     schedules = schedules or [model.schedule((cap - base) // workers) for model in models]
     each = max(
         (model.memory(s.slab) for model, s in zip(models, schedules, strict=True)), default=0

@@ -1,10 +1,11 @@
 """Knowing the sources by their files: so that a change is noticed, and none is ever replaced."""
 
-import hashlib
 import os
 import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+import xxhash
 
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.formats.file import has_holes
@@ -15,7 +16,7 @@ class SourceState:
         self.paths = paths
         self.sparse = False
         self._inodes: dict[tuple[int, int], str] = {}
-        digest = hashlib.blake2b(digest_size=16)
+        digest = xxhash.xxh3_128()
         for path in paths:
             with naming(path, "read"):
                 status = os.stat(path)

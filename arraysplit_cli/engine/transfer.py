@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from itertools import islice
+from math import prod
 
 from arraysplit_cli.backends.base import Rearranger
 from arraysplit_cli.engine.canvas import Canvas
@@ -12,8 +13,7 @@ from arraysplit_cli.errors import SystemRefusal, system_refusal
 from arraysplit_cli.plan.box import Box
 from arraysplit_cli.plan.elements import convert
 from arraysplit_cli.plan.placement import Piece
-from arraysplit_cli.plan.plan import Plan
-from arraysplit_cli.plan.routes import Route, divide, may_move
+from arraysplit_cli.plan.routes import Route, divide
 from arraysplit_cli.plan.schedule import MAX_OBJECTS, Schedule
 
 Share = tuple[Piece, Box]
@@ -44,11 +44,12 @@ class Transfer:
         plan = canvas.plan
         task = schedule.box(number, plan.order)
         pieces = (piece for piece in plan.outputs.holding(task) if self.outputs.wants(piece.file))
+        grain = schedule.grain if max(schedule.grain, default=1) > 1 else None
         while batch := list(islice(pieces, MAX_OBJECTS)):
-            shares = [
-                (p, p.units_starting_in(task, p.layout.shard or p.layout.chunk)) for p in batch
-            ]
-            shares = _filled(shares)
+            units = [piece.layout.shard or piece.layout.chunk or grain for piece in batch]
+            shares = _filled(
+                [(p, p.units_starting_in(task, unit)) for p, unit in zip(batch, units, strict=True)]
+            )
             if any(piece.layout.shard for piece, _ in shares):
                 self._fill_shards(canvas, schedule, shares)
             else:
@@ -66,18 +67,19 @@ class Transfer:
 
     def _fill(self, canvas: Canvas, shares: Sequence[Share]) -> None:
         self.check()
-        if may_move(canvas.plan):
+        if canvas.has_moves:
             shares = [
                 (piece, rest) for piece, box in shares for rest in self._move(canvas, piece, box)
             ]
         if not shares:
             return
         # What was moved may leave far less than the box around the rest.
-        if Box.around(box for _, box in shares).size <= 2 * sum(box.size for _, box in shares):
-            self._copy_values(canvas, shares)
+        region = Box.around(box for _, box in shares)
+        if region.size <= 2 * sum([prod(box.shape) for _, box in shares]):
+            self._copy_values(canvas, region, shares)
         else:
             for share in shares:
-                self._copy_values(canvas, [share])
+                self._copy_values(canvas, share[1], [share])
 
     def _move(self, canvas: Canvas, piece: Piece, box: Box) -> list[Box]:
         """Move what can be moved, and return the rest."""
@@ -92,12 +94,12 @@ class Transfer:
                     array.move(piece.local(moved), stored, source.local(moved))
             except OSError as error:
                 raise self._failure(piece, error) from error
-            self._count(plan, route, piece, moved)
+            self._count(route, piece, prod(moved.shape) * plan.dtype.itemsize)
         return rest
 
-    def _copy_values(self, canvas: Canvas, shares: Sequence[Share]) -> None:
+    def _copy_values(self, canvas: Canvas, region: Box, shares: Sequence[Share]) -> None:
         plan, boxes = canvas.plan, [box for _, box in shares]
-        parts = self.rearranger.rearrange(canvas.slab(Box.around(boxes), boxes))
+        parts = self.rearranger.rearrange(canvas.slab(region, boxes))
         for (piece, box), values in zip(shares, parts, strict=True):
             values = convert(values.squeeze(piece.dropped), piece.layout.dtype)
             try:
@@ -105,10 +107,9 @@ class Transfer:
                     array.write(piece.local(box), values)
             except OSError as error:
                 raise self._failure(piece, error) from error
-            self._count(plan, Route.VALUES, piece, box)
+            self._count(Route.VALUES, piece, values.size * plan.dtype.itemsize)
 
-    def _count(self, plan: Plan, route: Route, piece: Piece, box: Box) -> None:
-        nbytes = box.size * plan.dtype.itemsize
+    def _count(self, route: Route, piece: Piece, nbytes: int) -> None:
         self.routes[route] += nbytes
         self.outputs.received(piece.file, nbytes)
 

@@ -18,10 +18,12 @@ from arraysplit_cli.engine.sweep import Sweep
 from arraysplit_cli.engine.threads import Crew
 from arraysplit_cli.engine.transfer import Outputs
 from arraysplit_cli.errors import naming
-from arraysplit_cli.formats.base import Access, Array
+from arraysplit_cli.formats.base import Access, Array, Store
 from arraysplit_cli.plan.placement import Piece
 from arraysplit_cli.plan.ranges import Ranges
 from arraysplit_cli.plan.routes import Route
+
+_FILES_A_TICK = 5000
 
 
 class Tally(NamedTuple):
@@ -37,7 +39,11 @@ class StagedFiles(Outputs):
     def __init__(self, job: Job, path: Callable[[int], str]) -> None:
         self.job, self.staged, self.format = job, path, formats.load(job.contents.format)
         count = len(job.names)
-        self.pool = Pool(job.outputs(Lazily(count, path)), self.access, Lazily(count, job.path))
+        files, shown = job.outputs(Lazily(count, path)), Lazily(count, job.path)
+        self.pool = Pool(files, self.access, shown, self._open_new)
+
+    def _open_new(self, file: int) -> Store | None:
+        return None
 
     def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
         return self.pool.lease(array, piece)
@@ -48,6 +54,32 @@ class StagedFiles(Outputs):
     def create(self, file: int, sparse: bool) -> None:
         with naming(self.path(file), "write"):
             self.format.create(self.staged(file), self.job.contents, self.job.shapes(file), sparse)
+
+
+class LateFiles(StagedFiles):
+    """Each is created as it is first written, which halves the system calls of a small one."""
+
+    def __init__(self, job: Job, path: Callable[[int], str], sparse: bool) -> None:
+        super().__init__(job, path)
+        self._sparse, self._exists, self._next = sparse, bytearray(len(job.names)), 0
+
+    def _open_new(self, file: int) -> Store | None:
+        if self._exists[file]:
+            return None
+        store = self.format.create_open(
+            self.staged(file), self.job.contents, self.job.shapes(file), self._sparse
+        )
+        self._exists[file] = True
+        return store
+
+    def create_some(self, most: int) -> bool:
+        """Of those that no task has reached. Whether all exist now."""
+        for _ in range(most):
+            if (file := self._exists.find(False, self._next)) < 0:
+                break
+            self.create(file, self._sparse)
+            self._exists[file], self._next = True, file
+        return False not in self._exists
 
 
 class SoleFiles(StagedFiles):
@@ -107,6 +139,10 @@ def write_staged(
         outputs: StagedFiles = SoleFiles(
             job, staging.staged, lambda n: n not in files, checkpoints.finished
         )
+    elif formats.load(job.contents.format).creates_on_open and not tasks:
+        outputs = late = LateFiles(job, staging.staged, sparse)
+        # A resumed job creates nothing, so that a staged file which was lost cannot pass as new.
+        checkpoints.is_ready = lambda: late.create_some(_FILES_A_TICK)
     else:
         outputs = StagedFiles(job, staging.staged)
 
@@ -121,8 +157,10 @@ def write_staged(
             checkpoints.tick()
 
         crew = Crew(budget.workers, tick)
-        if not tasks:
+        if not tasks and not isinstance(outputs, LateFiles):
             crew.each(len(job.names), lambda file: outputs.create(file, sparse))
         finished = (lambda task: None) if job.has_sole_writers else checkpoints.finished
         sweep.run(crew, sources, outputs, staging.work, tasks, finished)
+        if isinstance(outputs, LateFiles):
+            outputs.create_some(len(job.names))
     return Tally(sweep.routes, sweep.device_bytes)

@@ -81,6 +81,8 @@ class Store(ABC):
 class Format(ABC):
     footprint = SMALL_FOOTPRINT
     """The most that `Store.footprint` can be."""
+    creates_on_open = False
+    """Whether creating a file again does no harm to the values that are in it."""
 
     @abstractmethod
     def open(self, path: str, access: Access = Access.READ) -> Store: ...
@@ -96,6 +98,12 @@ class Format(ABC):
     @abstractmethod
     def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
         """Make a file of adapted `contents`, complete but for the values."""
+
+    def create_open(
+        self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool
+    ) -> Store:
+        """`create` and `open` in one step, in a format that `creates_on_open`."""
+        raise NotImplementedError
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         """If so, one process writes a file, and a half-written one is begun again."""

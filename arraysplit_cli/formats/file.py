@@ -3,7 +3,6 @@
 import errno
 import os
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, Protocol
 
 from arraysplit_cli.errors import Refusal, system_refusal
@@ -26,6 +25,8 @@ class File:
     def __init__(self, path: str, flags: int = os.O_RDONLY) -> None:
         self.path = path
         self.fd = os.open(path, flags, 0o666)
+        self._known: os.stat_result | None = None
+        self._sparse: bool | None = None
 
     def __enter__(self) -> "File":
         return self
@@ -36,27 +37,28 @@ class File:
     def close(self) -> None:
         os.close(self.fd)
 
-    @cached_property
-    def _status(self) -> os.stat_result:
-        return os.fstat(self.fd)
-
     @property
     def size(self) -> int:
-        return self._status.st_size
+        return self._status().st_size
 
     @property
     def is_sparse(self) -> bool:
-        return has_holes(self._status)
+        if self._sparse is None:
+            self._sparse = has_holes(self._status())
+        return self._sparse
+
+    def _status(self) -> os.stat_result:
+        self._known = self._known or os.fstat(self.fd)
+        return self._known
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
-        while len(buffer):
-            try:
-                count = os.preadv(self.fd, (buffer,), offset)
-            except OSError as error:
-                raise system_refusal(error, self.path, "read") from error
-            if not count:
-                raise self._ended(offset)
-            buffer, offset = buffer[count:], offset + count
+        try:
+            while (count := os.preadv(self.fd, (buffer,), offset)) < len(buffer):
+                if not count:
+                    raise self._ended(offset)
+                buffer, offset = buffer[count:], offset + count
+        except OSError as error:
+            raise system_refusal(error, self.path, "read") from error
 
     def write(self, data: Any, offset: int) -> None:
         """`data` is any buffer of single bytes."""
@@ -65,6 +67,7 @@ class File:
 
     def grow(self, size: int, sparse: bool) -> None:
         """Reserving the space makes writes faster, and finds a full disk before any."""
+        self._sparse = sparse
         if not sparse and size and hasattr(os, "posix_fallocate"):
             try:
                 return os.posix_fallocate(self.fd, 0, size)

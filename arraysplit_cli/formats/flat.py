@@ -1,7 +1,9 @@
 """Arrays that lie in one run of bytes: .npy, members of .npz, and contiguous HDF5."""
 
 from collections.abc import Iterable
+from itertools import chain, count
 from math import prod
+from operator import mul
 
 import numpy as np
 
@@ -42,35 +44,34 @@ class SerialArray(Array):
         return None
 
     def _read_runs(self, box: Box, out: Values) -> None:
-        run = self._run(box)
-        buffer, step = raw_bytes(out).data, run * out.itemsize
-        for number, offset in enumerate(self._offsets(box, run)):
-            self.data.read_into(buffer[number * step : (number + 1) * step], offset)
+        run = self._run(out.shape)
+        buffer, step, read = raw_bytes(out).data, run * out.itemsize, self.data.read_into
+        for start, offset in zip(count(0, step), self._offsets(box, run)):
+            read(buffer[start : start + step], offset)
 
-    def _run(self, box: Box) -> int:
-        return run_length(box.shape, self.shape, self.layout.order)
+    def _run(self, shape: Shape) -> int:
+        return run_length(shape, self.shape, self.layout.order)
 
     def _offsets(self, box: Box, run: int) -> Iterable[int]:
         """Where each stretch of `run` elements of `box` begins, in the order of the file."""
-        first = self.offset + sum([i * n for i, n in zip(box.start, self._strides, strict=True)])
+        first, shape = self.offset + sum(map(mul, box.start, self._strides)), box.shape
+        if prod(shape) == run:
+            return (first,)
         steps, covered = [], 1
         for axis in self._axes:
-            length, stride = box.stop[axis] - box.start[axis], self._strides[axis]
-            if (covered := covered * length) > run and length > 1:
-                steps.append(range(0, length * stride, stride))
-        if not steps:
-            return (first,)
+            if (covered := covered * shape[axis]) > run and shape[axis] > 1:
+                steps.append(range(0, shape[axis] * self._strides[axis], self._strides[axis]))
         inner, *outer = steps
         rows = (first + sum(point) for point in grid_points(outer[::-1]))
-        return (row + step for row in rows for step in inner)
+        return chain.from_iterable(range(row, row + inner.stop, inner.step) for row in rows)
 
     def _without_small_gaps(self, box: Box) -> Box:
-        runs = box.size // self._run(box)
+        if self._run(shape := box.shape) == prod(shape):
+            return box
         gap = 0
         for axis in self._axes[:-1]:
-            length = box.stop[axis] - box.start[axis]
-            gap += (self.shape[axis] - length) * self._strides[axis]
-            if gap > _GAP_BYTES or runs == 1:
+            gap += (self.shape[axis] - shape[axis]) * self._strides[axis]
+            if gap > _GAP_BYTES:
                 break
             box = box.with_range(axis, 0, self.shape[axis])
         return box
@@ -93,13 +94,13 @@ class FlatArray(SerialArray):
         data = raw_bytes(dense(values, self.layout.order))
         if self.file.is_sparse and not (data[:256].any() or data.any()):
             return  # The file holds zeros already.
-        run = self._run(box)
+        run = self._run(values.shape)
         buffer, step = data.data, run * values.itemsize
-        for number, offset in enumerate(self._offsets(box, run)):
-            self.file.write(buffer[number * step : (number + 1) * step], offset)
+        for start, offset in zip(count(0, step), self._offsets(box, run)):
+            self.file.write(buffer[start : start + step], offset)
 
     def move(self, box: Box, source: "FlatArray", source_box: Box) -> None:
-        run = min(self._run(box), source._run(source_box))
+        run = min(self._run(box.shape), source._run(source_box.shape))
         nbytes = run * self.layout.dtype.itemsize
         for ours, theirs in zip(
             self._offsets(box, run), source._offsets(source_box, run), strict=True

@@ -22,10 +22,10 @@ from arraysplit_cli.plan.layout import Layout, has_order
 
 
 class NpyStore(Store):
-    def __init__(self, path: str, access: Access) -> None:
-        self.file = File(path, os.O_RDONLY if access is Access.READ else os.O_RDWR)
+    def __init__(self, file: File, header: Header | None = None) -> None:
+        self.file = file
         try:
-            self.header = read_header(self.file, 0, self.file.size, path)
+            self.header = header or read_header(file, 0, file.size, file.path)
         except BaseException:
             self.close()
             raise
@@ -43,16 +43,17 @@ class NpyStore(Store):
 
     def array(self, name: str) -> Array:
         header = self.header
-        layout = Layout(header.dtype, header.order, flat=True)
-        return FlatArray(self.file, len(header.raw), header.shape, layout)
+        return FlatArray(self.file, len(header.raw), header.shape, header.layout)
 
     def close(self) -> None:
         self.file.close()
 
 
 class Npy(Format):
+    creates_on_open = True
+
     def open(self, path: str, access: Access = Access.READ) -> Store:
-        return NpyStore(path, access)
+        return open_npy(path, access)
 
     def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
         if len(arrays := wanted.arrays) != 1:
@@ -65,13 +66,21 @@ class Npy(Format):
         return Contents("npy", (variable,))
 
     def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
-        create_npy(path, contents.variables[0], shapes[0], sparse)
+        create_npy(path, contents.variables[0], shapes[0], sparse).close()
+
+    def create_open(
+        self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool
+    ) -> Store:
+        return create_npy(path, contents.variables[0], shapes[0], sparse)
+
+
+def open_npy(path: str, access: Access) -> Store:
+    return NpyStore(File(path, os.O_RDONLY if access is Access.READ else os.O_RDWR))
 
 
 def describe_npy(name: str, header: Header, size: int, where: str) -> Variable:
-    layout = Layout(header.dtype, header.order, flat=True)
-    problem = None
-    if header.dtype.hasobject:
+    layout, problem = header.layout, None
+    if header.layout.dtype.hasobject:
         problem = "holds pickled Python objects, which are never loaded. Save plain values instead."
     elif size < (needed := len(header.raw) + flat_bytes(header.shape, layout)):
         raise Refusal(
@@ -80,7 +89,7 @@ def describe_npy(name: str, header: Header, size: int, where: str) -> Variable:
         )
     native = {"format": "npy", "header": header.raw.decode("latin1")}
     return Variable(
-        name, header.shape, layout, Storage(header.order), native=native, problem=problem
+        name, header.shape, layout, Storage(header.layout.order), native=native, problem=problem
     )
 
 
@@ -101,22 +110,27 @@ def adapt_npy(variable: Variable, warn: Warn) -> Variable:
     native = {"format": "npy", "descr": descr}
     if raw := variable.native_to("npy").get("header"):
         header = parse_header(raw.encode("latin1"))
-        if header.dtype == dtype:
+        if header.layout.dtype == dtype:
             native |= {"descr": header.descr, "header": raw}
     layout = Layout(dtype, order if has_order(variable.shape) else "C", flat=True)
     return Variable(variable.name, variable.shape, layout, Storage(order), native=native)
 
 
-def create_npy(path: str, variable: Variable, shape: Shape, sparse: bool) -> None:
-    raw = header_bytes(variable.native["descr"], shape, variable.layout.order)
+def create_npy(path: str, variable: Variable, shape: Shape, sparse: bool) -> Store:
+    header = parse_header(header_bytes(variable.native["descr"], shape, variable.layout.order))
     if "header" in variable.native:
         # The same array gets the same header, whichever NumPy wrote it.
         earlier = parse_header(variable.native["header"].encode("latin1"))
-        if (earlier.shape, earlier.order) == (shape, variable.layout.order):
-            raw = earlier.raw
-    with File(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as file:
-        file.grow(len(raw) + flat_bytes(shape, variable.layout), sparse)
-        file.write(raw, 0)
+        if (earlier.shape, earlier.layout.order) == (shape, variable.layout.order):
+            header = earlier
+    file = File(path, os.O_RDWR | os.O_CREAT)
+    try:
+        file.grow(len(header.raw) + flat_bytes(shape, variable.layout), sparse)
+        file.write(header.raw, 0)
+    except BaseException:
+        file.close()
+        raise
+    return NpyStore(file, header)
 
 
 FORMAT = Npy()

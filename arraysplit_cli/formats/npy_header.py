@@ -11,12 +11,13 @@ from arraysplit_cli.errors import Refusal, size_text
 from arraysplit_cli.formats.base import MAX_HEADER_BYTES
 from arraysplit_cli.formats.file import Readable, read_bytes
 from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.layout import DType, Order, has_order
+from arraysplit_cli.plan.layout import DType, Layout, Order, has_order
 
 _MAGIC = b"\x93NUMPY"
 _ALIGNMENT = 64
 _GROWTH_DIGITS = 21
 _MAX_AXES = 64
+_USUAL_BYTES = 128
 _MAX_TEXT_BYTES = MAX_HEADER_BYTES // 16
 """Parsing takes some hundred bytes of memory for each byte of text."""
 _VERSIONS = {1: (2, "latin1"), 2: (4, "latin1"), 3: (4, "utf8")}
@@ -27,14 +28,13 @@ class Header(NamedTuple):
     raw: bytes
     descr: str
     """As written, because NumPy respells types that it does not know, such as bfloat16."""
-    dtype: DType
     shape: Shape
-    order: Order
+    layout: Layout
 
 
 def read_header(data: Readable, offset: int, size: int, where: str) -> Header:
     """The header of the `size` bytes at `offset`, checked against that size."""
-    head = bytes(read_bytes(data, offset, min(size, 12)))
+    head = bytes(read_bytes(data, offset, min(size, _USUAL_BYTES)))
     if len(head) < 12 or not head.startswith(_MAGIC):
         raise Refusal(f"{where} is truncated or damaged: it has no .npy header.")
     if head[6] not in _VERSIONS:
@@ -49,7 +49,9 @@ def read_header(data: Readable, offset: int, size: int, where: str) -> Header:
             f"the limit is {size_text(_MAX_TEXT_BYTES)}."
         )
     try:
-        return parse_header(bytes(read_bytes(data, offset, length)))
+        return parse_header(
+            head[:length] if length <= len(head) else bytes(read_bytes(data, offset, length))
+        )
     except (ArithmeticError, LookupError, RecursionError, SyntaxError, TypeError, ValueError) as e:
         raise Refusal(f"{where} has a damaged .npy header: {str(e)[:200]}") from e
 
@@ -74,7 +76,9 @@ def parse_header(raw: bytes) -> Header:
     if type(fortran) is not bool:
         raise ValueError(f"fortran_order is {fortran!r}")
     order: Order = "F" if fortran and has_order(shape) else "C"
-    return Header(raw, repr(fields["descr"]), _dtype(fields["descr"]), shape, order)
+    return Header(
+        raw, repr(fields["descr"]), shape, Layout(_dtype(fields["descr"]), order, flat=True)
+    )
 
 
 def _dtype(descr: Any) -> DType:

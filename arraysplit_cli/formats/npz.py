@@ -18,7 +18,7 @@ from arraysplit_cli.formats.base import (
     warn_of_losses,
 )
 from arraysplit_cli.formats.flat import FlatArray, SerialArray
-from arraysplit_cli.formats.npy import NpyStore, adapt_npy, create_npy, describe_npy
+from arraysplit_cli.formats.npy import adapt_npy, create_npy, describe_npy, open_npy
 from arraysplit_cli.formats.npy_header import read_header
 from arraysplit_cli.plan.box import Box, Shape
 from arraysplit_cli.plan.contents import Compression, Contents, Variable, Warn
@@ -79,15 +79,16 @@ class _Unpacked(Store):
 class _UnpackedArray(Array):
     def __init__(self, path: str) -> None:
         self.path = path
-        with NpyStore(path, Access.READ) as store:
-            self.shape, self.layout = store.header.shape, store.array("").layout
+        with open_npy(path, Access.READ) as store:
+            array = store.array("")
+        self.shape, self.layout = array.shape, array.layout
 
     def write(self, box: Box, values: Values) -> None:
-        with NpyStore(self.path, Access.SOLE_WRITE) as store:
+        with open_npy(self.path, Access.SOLE_WRITE) as store:
             store.array("").write(box, values)
 
     def move(self, box: Box, source: Array, source_box: Box) -> None:
-        with NpyStore(self.path, Access.SOLE_WRITE) as store:
+        with open_npy(self.path, Access.SOLE_WRITE) as store:
             store.array("").move(box, source, source_box)
 
 
@@ -113,7 +114,7 @@ class Npz(Format):
     def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
         os.mkdir(path)
         for variable, shape in zip(contents.variables, shapes, strict=True):
-            create_npy(_member_path(path, variable.name), variable, shape, sparse)
+            create_npy(_member_path(path, variable.name), variable, shape, sparse).close()
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         return True

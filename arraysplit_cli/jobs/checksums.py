@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
+from xxhash import xxh3_128_intdigest
+
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.engine.memory import Resources
 from arraysplit_cli.engine.observer import Observer
@@ -65,8 +67,6 @@ class _Hasher(Array):
         self.shape, self.total = shape, 0
 
     def write(self, box: Box, values: Values) -> None:
-        from xxhash import xxh3_128_intdigest
-
         block = block_shape(self.shape, values.dtype)
         counts = list(map(len, Box.of(self.shape).cell_ranges(block)))
         for index in box.cells(block):

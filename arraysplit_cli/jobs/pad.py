@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from arraysplit_cli import backends
 from arraysplit_cli.engine.files import FileSet, Kind
@@ -27,8 +28,7 @@ from arraysplit_cli.plan.plan import Plan
 _MAX_BYTES = 2**63 - 2**32
 
 
-@dataclass(frozen=True)
-class Amount:
+class Amount(NamedTuple):
     """Exactly one is given, with one entry for all axes or one for each."""
 
     widths: Sequence[Pair] = ()

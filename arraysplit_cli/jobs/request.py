@@ -1,7 +1,7 @@
 """What every command that writes is told, and what it answers."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from arraysplit_cli.engine.delivery import Delivery, Outcome, Policy
 from arraysplit_cli.engine.job import Job
@@ -14,17 +14,15 @@ from arraysplit_cli.plan.groups import Selection
 from arraysplit_cli.plan.routes import survey
 
 
-@dataclass(frozen=True)
-class Settings:
-    selection: Selection = field(default_factory=Selection)
-    target: Target = field(default_factory=Target)
-    resources: Resources = field(default_factory=Resources)
-    policy: Policy = field(default_factory=Policy)
+class Settings(NamedTuple):
+    selection: Selection
+    target: Target
+    resources: Resources
+    policy: Policy
     dry_run: bool = False
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(NamedTuple):
     job: Job
     outcome: Outcome
     dry_run: bool

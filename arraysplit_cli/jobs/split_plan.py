@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 from arraysplit_cli import backends, formats, manifest
 from arraysplit_cli.engine.files import FileSet, Kind
@@ -68,8 +69,7 @@ class SplitRequest:
         return Split(self, division, job)
 
 
-@dataclass(frozen=True)
-class Split:
+class Split(NamedTuple):
     request: SplitRequest
     division: Division
     job: Job

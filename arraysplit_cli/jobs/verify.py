@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,8 +28,7 @@ from arraysplit_cli.plan.placement import Piece, Tiling
 from arraysplit_cli.plan.plan import Plan
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     manifest: str
     parts: int
     source: str

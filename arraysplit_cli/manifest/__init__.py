@@ -4,7 +4,7 @@ import json
 import os
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -37,8 +37,7 @@ class Stored(NamedTuple):
     dtype: DType
 
 
-@dataclass(frozen=True)
-class Manifest:
+class Manifest(NamedTuple):
     source: str
     """Relative to the manifest's folder."""
     stamp: str
@@ -59,13 +58,12 @@ def write(path: str, manifest: Manifest, parts: Iterable[Part]) -> None:
         head |= {"split": split, "split_crc32": _checksum(split)}
         lines = (f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items())
         file.write(f'{{\n{"".join(lines)}  "parts": [')
-        for number, part in enumerate(parts):
-            held = manifest.division.bounds(number)[0]
-            entry = {"path": part.path, "start": held.start, "stop": held.stop}
-            entry |= {
-                k: v for k in ("checksums", "inventory") if (v := getattr(part, k)) is not None
-            }
-            file.write(f"{',' * bool(number)}\n    {json.dumps(entry)}")
+        held = zip(*manifest.division.held(), strict=True)
+        for number, (part, (start, stop)) in enumerate(zip(parts, held, strict=True)):
+            entry = f'"path": {json.dumps(part.path)}, "start": {list(start)}, "stop": {list(stop)}'
+            for key, value in (("checksums", part.checksums), ("inventory", part.inventory)):
+                entry += "" if value is None else f', "{key}": {json.dumps(value)}'
+            file.write(f"{',' * bool(number)}\n    {{{entry}}}")
         file.write("\n  ]\n}\n")
 
 
@@ -163,8 +161,8 @@ def _from_json(document: Any, path: str) -> Manifest:
 def _parts(entries: list[Any], division: Division, path: str) -> list[Part]:
     if not len(entries) == division.count <= MAX_PARTS:
         raise ValueError(f"it lists {len(entries):,} parts, and its cuts make {division.count:,}")
-    for number, entry in enumerate(entries):
-        if not isinstance(entry, _Entry) or entry.bounds != hash(division.bounds(number)[0]):
+    for number, (entry, *bounds) in enumerate(zip(entries, *division.held(), strict=True)):
+        if not isinstance(entry, _Entry) or entry.bounds != hash(tuple(bounds)):
             raise ValueError(f"part {number} does not lie where its cuts say")
         if not is_plain(entry.path):
             raise Refusal(f"{path} lists the part {entry.path!r}, which would leave its folder.")

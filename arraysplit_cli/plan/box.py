@@ -104,7 +104,7 @@ def replaced(shape: Shape, axis: int, value: int) -> Shape:
 
 
 def without(shape: Shape, axes: tuple[int, ...]) -> Shape:
-    return tuple([n for axis, n in enumerate(shape) if axis not in axes])
+    return tuple([n for axis, n in enumerate(shape) if axis not in axes]) if axes else shape
 
 
 def with_ones(shape: Shape, axes: tuple[int, ...]) -> Shape:

@@ -1,10 +1,9 @@
 """The rules that cut one axis. Each gives *edges*: part i is `edges[i]:edges[i + 1]`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 from itertools import accumulate, pairwise
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from arraysplit_cli.errors import Refusal, UsageError
 
@@ -15,28 +14,26 @@ class Rule(Protocol):
     def edges(self, length: int) -> list[int]: ...
 
 
-@dataclass(frozen=True)
-class Sections:
+class Sections(NamedTuple):
     """`numpy.array_split`: 10 in 3 gives 4, 3, 3. With `exact`, `numpy.split`."""
 
-    count: int
+    parts: int
     exact: bool = False
 
     def edges(self, length: int) -> list[int]:
-        if self.count < 1:
-            raise UsageError(f"--sections must be at least 1, not {self.count}.")
-        check_part_count(self.count)
-        each, longer = divmod(length, self.count)
+        if self.parts < 1:
+            raise UsageError(f"--sections must be at least 1, not {self.parts}.")
+        check_part_count(self.parts)
+        each, longer = divmod(length, self.parts)
         if longer and self.exact:
             raise Refusal(
-                f"a length of {length} does not divide into {self.count} equal parts "
+                f"a length of {length} does not divide into {self.parts} equal parts "
                 f"({longer} left over). Drop --exact to make the first parts one longer."
             )
-        return [i * each + min(i, longer) for i in range(self.count + 1)]
+        return [i * each + min(i, longer) for i in range(self.parts + 1)]
 
 
-@dataclass(frozen=True)
-class Size:
+class Size(NamedTuple):
     """`torch.split`: 5 by 2 gives 2, 2, 1."""
 
     size: int
@@ -54,8 +51,7 @@ class Size:
         return [0, *range(self.size, length, self.size), length]
 
 
-@dataclass(frozen=True)
-class Indices:
+class Indices(NamedTuple):
     """Slice bounds, as NumPy takes them: 2, -1 on 10 gives 2, 7, 1."""
 
     indices: tuple[int, ...]
@@ -72,8 +68,7 @@ class Indices:
         return [0, *cuts, length]
 
 
-@dataclass(frozen=True)
-class Lengths:
+class Lengths(NamedTuple):
     """Each part's length, where one -1 takes the rest: 3, -1, 2 on 10 gives 3, 5, 2."""
 
     lengths: tuple[int, ...]
@@ -88,8 +83,7 @@ class Lengths:
         return [0, *accumulate(length - given if n == -1 else n for n in self.lengths)]
 
 
-@dataclass(frozen=True)
-class Fractions:
+class Fractions(NamedTuple):
     """Shares, by largest remainder: each part is within one element of its exact share."""
 
     shares: tuple[Fraction, ...]

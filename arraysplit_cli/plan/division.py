@@ -1,9 +1,9 @@
 """How the arrays of a file are divided among parts. A split makes one, and a join undoes it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 from math import lcm, prod
 
 from arraysplit_cli.errors import Refusal, count_text
@@ -64,6 +64,10 @@ class Division:
     def is_in_parts(self, variable: Variable) -> bool:
         """A bare dimension vanishes with its axis."""
         return not (variable.role is Role.DIMENSION and self.dropped(variable))
+
+    def held(self) -> tuple[Iterator[Shape], Iterator[Shape]]:
+        """The start of each part on the cut axes, and its stop."""
+        return product(*(s.starts for s in self.spans)), product(*(s.stops for s in self.spans))
 
     def bounds(self, part: int) -> tuple[Box, Box]:
         """What a part holds and what it owns, on the cut axes."""

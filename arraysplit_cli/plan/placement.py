@@ -1,11 +1,11 @@
 """Where stored arrays lie on the canvas, the one logical array of a job."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, product
-from operator import getitem, mul
+from operator import mul
 from typing import NamedTuple
 
 from arraysplit_cli.plan.box import Box, Shape, without
@@ -86,14 +86,13 @@ class Piece(NamedTuple):
         Boxes that tile the canvas thus share out the units, and no unit has two writers.
         """
         box = box.meet(self.box)
-        if unit is None or box.is_empty:
+        if unit is None or box == self.box or box.is_empty:
             return box
-
-        def round_up(point: Shape) -> Shape:
-            grid = zip(point, unit, self.box.start, self.box.stop, strict=True)
-            return tuple([min(i + (origin - i) % n, end) for i, n, origin, end in grid])
-
-        return Box(round_up(box.start), round_up(box.stop))
+        start, stop = [], []
+        for low, high, n, origin, end in zip(*box, unit, *self.box, strict=True):
+            start.append(min(low + (origin - low) % n, end))
+            stop.append(min(high + (origin - high) % n, end))
+        return Box(tuple(start), tuple(stop))
 
 
 @dataclass(frozen=True)
@@ -147,31 +146,35 @@ class Tiling:
     def distinct_layouts(self) -> list[Layout]:
         return list({id(layout): layout for layout in self.layouts}.values())
 
-    @cached_property
-    def _columns(self) -> tuple[list[Sequence[int]], ...]:
-        return (
-            [axis.starts for axis in self.spans],
-            [axis.stops for axis in self.spans],
-            [axis.edges for axis in self.spans],
-            [axis.edges[1:] for axis in self.spans],
-        )
-
-    def piece(self, index: Shape, copy: int = 0) -> Piece:
-        start, stop, low, high = [tuple(map(getitem, column, index)) for column in self._columns]
-        file = sum(map(mul, index, self.strides)) + copy
-        layout = self.layouts[file if len(self.layouts) > 1 else 0]
-        return Piece(file, Box(start, stop), Box(low, high), layout, self.dropped)
+    def piece(self, index: Shape) -> Piece:
+        return next(self._pieces([range(i, i + 1) for i in index], (0,)))
 
     def holding(self, box: Box) -> Iterator[Piece]:
         """The pieces that hold some of `box`, in every copy."""
-        for index in product(*map(Spans.holding, self.spans, box.start, box.stop)):
-            for copy in self.copies:
-                yield self.piece(index, copy)
+        return self._pieces(map(Spans.holding, self.spans, box.start, box.stop), self.copies)
 
-    def owning(self, box: Box) -> Iterator[Piece]:
-        """The pieces whose cores meet `box`, in the first copy."""
-        for index in product(*map(Spans.owning, self.spans, box.start, box.stop)):
-            yield self.piece(index, self.copies[0])
+    def owning(self, box: Box) -> Iterable[Piece]:
+        """The pieces whose cores meet `box`, in the first copy. A lone piece is always given."""
+        ranges = map(Spans.owning, self.spans, box.start, box.stop)
+        return self._lone or self._pieces(ranges, self.copies[:1])
+
+    @cached_property
+    def _lone(self) -> list[Piece]:
+        if any(len(axis) > 1 for axis in self.spans):
+            return []
+        return list(self._pieces([range(1)] * len(self.spans), self.copies[:1]))
+
+    def _pieces(self, ranges: Iterable[range], copies: Sequence[int]) -> Iterator[Piece]:
+        per_axis = [
+            [(s.starts[i], s.stops[i], s.edges[i], s.edges[i + 1], i * stride) for i in places]
+            for s, stride, places in zip(self.spans, self.strides, ranges, strict=True)
+        ]
+        for bounds in product(*per_axis):
+            start, stop, low, high, offsets = zip(*bounds, strict=True) if bounds else [()] * 5
+            box, core, first = Box(start, stop), Box(low, high), sum(offsets)
+            for copy in copies:
+                layout = self.layouts[first + copy if len(self.layouts) > 1 else 0]
+                yield Piece(first + copy, box, core, layout, self.dropped)
 
     def side_by_side(self) -> "Tiling":
         """The pieces on a canvas of their own, on which each owns all that it holds."""
@@ -189,7 +192,7 @@ class Tiling:
         shape = tuple(
             [axis.lengths[file // step % len(axis) if step else 0] for axis, step in grid]
         )
-        return without(shape, self.dropped) if self.dropped else shape
+        return without(shape, self.dropped)
 
     @cached_property
     def size(self) -> int:

@@ -36,7 +36,9 @@ def direct_move(source: Piece, output: Piece) -> Move | None:
         return None
     if ours.flat and theirs.flat and ours.dtype == theirs.dtype and ours.order == theirs.order:
         shape = common.shape
-        run = min(run_length(shape, piece.box.shape, ours.order) for piece in (source, output))
+        run = run_length(shape, source.box.shape, ours.order)
+        if common != output.box:
+            run = min(run, run_length(shape, output.box.shape, ours.order))
         long = run == prod(shape) or run * ours.dtype.itemsize >= LONG_RUN_BYTES
         return Move(Route.BYTES, source, common) if long else None
     if ours.chunk is None or ours.encoding is None:
@@ -56,7 +58,7 @@ def direct_move(source: Piece, output: Piece) -> Move | None:
     return None if box.is_empty else Move(Route.UNITS, source, box)
 
 
-def may_move(plan: Plan) -> bool:
+def _may_move(plan: Plan) -> bool:
     """A quick no, for plans in which no pair of layouts has a direct route."""
     return plan.direct and any(
         (ours.flat and theirs.flat)
@@ -75,7 +77,9 @@ def divide(plan: Plan, output: Piece, box: Box) -> tuple[list[Move], list[Box]]:
         if len(sources) > 1:
             share = output.units_starting_in(source.core, output.layout.chunk).meet(box)
         move = direct_move(source, output)
-        if move and not (moved := move.box.meet(share)).is_empty:
+        if move and move.box == share:
+            moves.append(move)
+        elif move and not (moved := move.box.meet(share)).is_empty:
             moves.append(Move(move.route, source, moved))
             if moved != share:
                 rest += [part for _, part in share.outside(moved)]
@@ -87,7 +91,7 @@ def divide(plan: Plan, output: Piece, box: Box) -> tuple[list[Move], list[Box]]:
 def survey(plan: Plan) -> Counter[Route]:
     """The bytes that will take each route. Pieces that are alike are judged once."""
     routes: Counter[Route] = Counter()
-    if may_move(plan):
+    if _may_move(plan):
         for kinds in product(*(_alike(plan, axis) for axis in range(len(plan.shape)))):
             source = plan.sources.piece(tuple(kind[0] for kind in kinds))
             output = plan.outputs.piece(tuple(kind[1] for kind in kinds))

@@ -19,6 +19,8 @@ MAX_OBJECTS = 2048
 """Chunks or pieces in a slab: each is a Python object, and time in which nothing is reported."""
 CALL_BYTES = 16 * 1024
 """A system call from Python costs as much as copying this."""
+PIECE_CALLS = 8
+"""Finding a piece and opening it costs as much as this many calls."""
 DECODE_COST = 4
 """Decoding a byte, in copies of it."""
 BORDER_BYTES = 24 * MIB
@@ -32,6 +34,14 @@ class Schedule:
     extent: Box
     slab: Shape
     task: Shape
+    grain: Shape
+    """Unchunked outputs are shared out as if these were their chunks, so that a slab's edge does
+    not leave a narrow piece to be written row by row."""
+
+    @property
+    def grids(self) -> tuple[Shape, ...]:
+        """All that gives task numbers their meaning."""
+        return self.slab, self.task, self.grain
 
     @cached_property
     def _origin(self) -> Shape:
@@ -70,6 +80,7 @@ class SlabModel:
         self.itemsize = max(plan.dtype.itemsize + plan.element_bytes, 1)
         self.source_chunk = _largest(plan.sources, "chunk")
         self.output_chunk = _largest(plan.outputs, "chunk")
+        self._longest = [max(axis.lengths) for axis in plan.outputs.spans]
         self._sources_on_grid = _on_grid(plan.sources, self.source_chunk)
         self._outputs_on_source_grid = _on_grid(plan.outputs, self.source_chunk)
         self._outputs_on_grid = _on_grid(plan.outputs, self.output_chunk)
@@ -80,29 +91,43 @@ class SlabModel:
 
     def schedule(self, memory: int) -> Schedule:
         """Double the axis that saves most, while it pays and one worker fits in `memory`."""
+        slab = self.lengths
+        if prod(slab) * self.itemsize > SLAB_BYTES or not self._allowed(slab, memory):
+            # Growing by the best step can miss the gain of whole rows, so those are tried too.
+            slab = min(self._grown(memory, True), self._grown(memory, False), key=self._cost)
+        task = self._covering(_largest(self.plan.outputs, "shard"), slab)
+        return Schedule(self.plan.outputs.extent, slab, task, self._grain(slab))
+
+    def _grown(self, memory: int, rows_first: bool) -> Shape:
         slab = self.smallest()
         while True:
             axes = axes_inward_out(len(slab), self.plan.order)
             grown = [replaced(slab, a, min(2 * slab[a], self.lengths[a])) for a in axes]
             grown = [g for g in grown if g != slab and self._allowed(g, memory)]
-            if not grown or not self._pays(slab, best := min(grown, key=self._cost)):
-                break
+            best = min(grown[:1] if rows_first else grown, key=self._cost, default=None)
+            if best is None or not self._pays(slab, best):
+                return slab
             slab = best
-        task = self._covering(_largest(self.plan.outputs, "shard"), slab)
-        return Schedule(self.plan.outputs.extent, slab, task)
 
     def memory(self, slab: Shape) -> int:
         """The peak of one worker, in bytes."""
         plan = self.plan
         # Where the grids differ, a slab's last output chunk reaches beyond the slab.
-        reach = zip(slab, self.output_chunk, self._outputs_on_grid, self.lengths, strict=True)
-        region = prod(min(n + (0 if on and n % c == 0 else c - 1), end) for n, c, on, end in reach)
+        grid = zip(slab, self.output_chunk, self._outputs_on_grid, self._grain(slab), strict=True)
+        reach = (n + grain - 1 + (0 if on and n % c == 0 else c - 1) for n, c, on, grain in grid)
+        region = prod(map(min, reach, self.lengths))
         layouts = (*plan.sources.distinct_layouts, *plan.outputs.distinct_layouts)
         converts = any((x.order, x.dtype) != (plan.order, plan.dtype) for x in layouts)
         copies = 2 + (plan.boundary is not None) + converts + self.extra_copies
         # A chunk is alive stored, half decoded and decoded; one is read while none is written.
         coding = 3 * max(prod(self.source_chunk), prod(self.output_chunk))
         return (copies * region + coding) * self.itemsize + self._border_memory() + 2 * MIB
+
+    def _grain(self, slab: Shape) -> Shape:
+        if self.plan.sources.layouts[0].chunk or self.plan.outputs.layouts[0].chunk:
+            return (1,) * len(slab)
+        sizes = zip(self._longest, slab, self.lengths, strict=True)
+        return tuple(piece if 1 < piece <= n // 8 and n < end else 1 for piece, n, end in sizes)
 
     def _border_memory(self) -> int:
         boundary = self.plan.boundary
@@ -156,15 +181,22 @@ class SlabModel:
         layout = side.layouts[0]
         if layout.chunk is not None:
             return 0
-        whole, broken = 1.0, 0.0
+        grain = self._grain(slab) if side is self.plan.outputs else (1,) * len(slab)
+        whole, broken, pieces = 1.0, 0.0, 1.0
         for axis in axes_inward_out(len(slab), layout.order):
             n, core = slab[axis], _mean_core(side.spans[axis])
             if n >= self.lengths[axis]:
                 inside, cut = float(len(side.spans[axis])), 0
+            elif grain[axis] > 1:
+                inside, cut = n / core, 0
             else:
                 inside, cut = n // core, 0 if n % core == 0 else 1 + (n > core)
-            whole, broken = whole * inside, broken * n + whole * cut
-        return whole + broken
+            whole, broken, pieces = (
+                whole * inside,
+                broken * n + whole * cut,
+                pieces * (inside + cut),
+            )
+        return whole + broken + PIECE_CALLS * pieces
 
 
 def median_line_bytes(plan: Plan) -> int:
