@@ -1,0 +1,55 @@
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+
+from tests.support import ROOT, assert_same, load
+
+
+def run_examples(text):
+    """Lines that install or test are left to `.ci/run`."""
+    blocks = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
+    script = "".join(block for block in blocks if "pip install" not in block)
+    assert "arraysplit" in script
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    done = subprocess.run(
+        ["bash", "-eo", "pipefail", "-c", script],
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_recipes_run():
+    shutil.copytree(ROOT / "sample_data", ".", dirs_exist_ok=True)
+    run_examples((ROOT / "docs/recipes.md").read_text())
+    assert_same(load("mask.zarr"), load("volume.zarr") > 500)
+    assert_same(load("images.npy"), load("shapes.h5", "images"))
+    assert_same(load("readings.npy"), np.load(ROOT / "sample_data/readings.npy"))
+
+
+def test_the_examples_of_the_readme_run():
+    shutil.copytree(ROOT / "sample_data", "sample_data")
+    run_examples((ROOT / "README.md").read_text())
+    assert_same(load("climate.zarr", "tas"), load("sample_data/climate.nc", "tas"))
+
+
+def test_ci_runs_the_test_command_of_the_readme():
+    (command,) = re.findall(r"^python3 .*pytest.*$", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert command in (ROOT / ".ci/run").read_text()
+
+
+def test_the_reference_is_what_help_prints():
+    reference = runpy.run_path(str(ROOT / "docs/generate.py"))["reference"]()
+    assert (ROOT / "docs/commands.md").read_text() == reference, "run docs/generate.py"
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"
