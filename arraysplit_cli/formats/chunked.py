@@ -1,15 +1,22 @@
 """Arrays that are stored as encoded chunks on a regular grid: chunked HDF5, and Zarr."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from itertools import product
+from math import prod
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Array
-from arraysplit_cli.plan.box import Box, Shape, cell
-from arraysplit_cli.plan.elements import copy_elements, dense, raw_bytes, view_of
+from arraysplit_cli.plan.box import Box, Shape
+from arraysplit_cli.plan.elements import copy_elements, dense, raw_bytes
 from arraysplit_cli.plan.layout import Layout, Values
+
+_TINY_BYTES = 4096
+"""Coding such a chunk takes less time than handing a lock to another thread."""
 
 
 class Stored(NamedTuple):
@@ -19,6 +26,9 @@ class Stored(NamedTuple):
 
 
 class Chunks(Protocol):
+    lock: AbstractContextManager[Any]
+    """What each call takes anyway. Held over many short ones, it spares threads the handovers."""
+
     def get(self, index: Shape) -> Stored | None: ...
 
     def put(self, index: Shape, stored: Stored | None) -> None:
@@ -41,8 +51,10 @@ class ChunkedArray(Array):
         self.shape, self.layout, self.chunk, self.chunks = shape, layout, layout.chunk, chunks
 
     def move(self, box: Box, source: "ChunkedArray", source_box: Box) -> None:
-        for ours, theirs in zip(box.cells(self.chunk), source_box.cells(source.chunk), strict=True):
-            self.chunks.put(ours, source.chunks.get(theirs))
+        cells = zip(box.cells(self.chunk), source_box.cells(source.chunk), strict=True)
+        with self.chunks.lock:
+            for ours, theirs in cells:
+                self.chunks.put(ours, source.chunks.get(theirs))
 
 
 class CodedArray(ChunkedArray):
@@ -55,18 +67,27 @@ class CodedArray(ChunkedArray):
         super().__init__(shape, layout, chunks)
         self.codec, self.blank = codec, blank
         self.elide = elide and not layout.dtype.hasobject
+        is_tiny = prod(self.chunk) * layout.dtype.itemsize <= _TINY_BYTES
+        self._lock = chunks.lock if is_tiny else nullcontext()
+
+    def _places(self, box: Box) -> Iterator[tuple[Shape, Any, Any]]:
+        """Each chunk that `box` meets, and where that lies in the box and in the chunk."""
+        per_axis = []
+        for low, high, n, cells in zip(*box, self.chunk, box.cell_ranges(self.chunk), strict=True):
+            ends = [(i, max(i * n, low), min(i * n + n, high)) for i in cells]
+            per_axis.append(
+                [(i, slice(a - low, b - low), slice(a - i * n, b - i * n)) for i, a, b in ends]
+            )
+        for places in product(*per_axis):
+            index, in_box, in_chunk = zip(*places, strict=True) if places else [()] * 3
+            yield index, (*in_box, ...), (*in_chunk, ...)
 
     def read(self, box: Box, out: Values) -> None:
-        for index in box.cells(self.chunk):
-            whole = cell(index, self.chunk)
-            part = whole.meet(box)
-            target = view_of(out, part.relative_to(box.start))
-            if (stored := self.chunks.get(index)) is None:
-                copy_elements(target, self.blank)
-            else:
-                copy_elements(
-                    target, view_of(self._decode(index, stored), part.relative_to(whole.start))
-                )
+        with self._lock:
+            for index, in_box, in_chunk in self._places(box):
+                stored = self.chunks.get(index)
+                values = self.blank if stored is None else self._decode(index, stored)[in_chunk]
+                copy_elements(out[in_box], values)
 
     def _decode(self, index: Shape, stored: Stored) -> Values:
         try:
@@ -76,15 +97,15 @@ class CodedArray(ChunkedArray):
             raise Refusal(f"{self.chunks.name(index)} is corrupt: {reason}") from error
 
     def write(self, box: Box, values: Values) -> None:
-        for index in box.cells(self.chunk):
-            part = view_of(values, cell(index, self.chunk).meet(box).relative_to(box.start))
-            if part.shape == self.chunk:
-                whole = dense(part)
-            else:
-                whole = np.empty(self.chunk, self.layout.dtype)
-                copy_elements(whole, self.blank)
-                copy_elements(view_of(whole, Box.of(part.shape)), part)
-            self.chunks.put(index, None if self._is_blank(whole) else self.codec.encode(whole))
+        with self._lock:
+            for index, in_box, in_chunk in self._places(box):
+                if (part := values[in_box]).shape == self.chunk:
+                    whole = dense(part)
+                else:
+                    whole = np.empty(self.chunk, self.layout.dtype)
+                    copy_elements(whole, self.blank)
+                    copy_elements(whole[in_chunk], part)
+                self.chunks.put(index, None if self._is_blank(whole) else self.codec.encode(whole))
 
     @cached_property
     def _blank_bytes(self) -> bytes:

@@ -63,9 +63,14 @@ class Zstd(Step):
         from numcodecs import zstd
 
         size = self._declared_size(bytes(data[:18]))
-        if size is None:  # Written as a stream.
-            return zstd.decompress(data)
-        return zstd.decompress(data, _buffer(size, most))
+        if size is not None:
+            return zstd.decompress(data, _buffer(size, most))
+        try:  # Written as a stream. Only an attempt tells whether it fits.
+            return zstd.decompress(data, np.empty(most, np.uint8))
+        except RuntimeError as error:
+            if "expected to decompress" not in str(error):
+                raise
+        return zstd.decompress(data)
 
     @staticmethod
     def _declared_size(head: bytes) -> int | None:

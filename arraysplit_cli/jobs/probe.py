@@ -1,7 +1,6 @@
 """What planning has to know that metadata does not tell."""
 
 import os
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -13,6 +12,7 @@ from arraysplit_cli.engine.files import FileSet, Pool
 from arraysplit_cli.errors import naming
 from arraysplit_cli.plan.box import Box, Shape, halved_to
 from arraysplit_cli.plan.contents import Contents, Variable
+from arraysplit_cli.plan.elements import object_bytes
 from arraysplit_cli.plan.layout import Values
 from arraysplit_cli.plan.plan import Plan
 
@@ -60,11 +60,5 @@ def _element_bytes(plan: Plan, pool: Pool) -> int:
             local = piece.local(piece.core.meet(box))
             with pool.lease(plan.array, piece) as array:
                 array.read(local, values := np.empty(local.shape, piece.layout.dtype))
-            sizes.append(sum(map(_size, values.flat)) // values.size)
+            sizes.append(object_bytes(values) // values.size)
     return 2 * max(sizes) + _OBJECT_BYTES
-
-
-def _size(element: object) -> int:
-    if isinstance(element, np.ndarray | np.void) and element.dtype.hasobject:
-        return sum(map(_size, element.flat if isinstance(element, np.ndarray) else element.item()))
-    return element.nbytes if isinstance(element, np.ndarray) else sys.getsizeof(element)

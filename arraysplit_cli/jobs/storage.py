@@ -88,12 +88,14 @@ def plan_outputs(
 
 
 def resized(variable: Variable, shape: Shape) -> Variable:
-    """A large chunk that this shape would leave at least half empty is cut down to it."""
+    """A chunk that this shape would leave mostly empty is cut down to it, unless all is small."""
     storage = variable.storage
-    if storage.chunks and prod(storage.chunks) * variable.dtype.itemsize > _TRIM_BYTES:
+    chunk_bytes = prod(storage.chunks or ()) * variable.dtype.itemsize
+    if storage.chunks and max(chunk_bytes, variable.nbytes // 4) > _TRIM_BYTES:
+        waste = 2 if storage.compression.name == "none" else 4
         sizes = zip(storage.chunks, shape, variable.shape, strict=True)
         chunks = tuple(
-            max(n, 1) if 2 * n <= chunk and n < whole else chunk for chunk, n, whole in sizes
+            max(n, 1) if waste * n <= chunk and n < whole else chunk for chunk, n, whole in sizes
         )
         shards = storage.shards and _refitted(storage.shards, chunks, storage.chunks, shape)
         storage = replace(storage, chunks=chunks, shards=shards)

@@ -1,11 +1,13 @@
 """Half-open boxes of array indices."""
 
 from collections.abc import Iterable, Iterator
+from itertools import product
 from math import prod
 from operator import add, ge, sub
 from typing import NamedTuple
 
 Shape = tuple[int, ...]
+_SHORT_RANGE = 4096
 
 
 class Box(NamedTuple):
@@ -89,8 +91,8 @@ class Box(NamedTuple):
 
 def grid_points(ranges: list[range]) -> Iterator[Shape]:
     """`itertools.product`, without its copy of each range: a range may be billions long."""
-    if not ranges:
-        return iter([()])
+    if not ranges or max(map(len, ranges)) <= _SHORT_RANGE:
+        return product(*ranges)
     return ((*outer, last) for outer in grid_points(ranges[:-1]) for last in ranges[-1])
 
 

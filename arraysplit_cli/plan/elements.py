@@ -1,5 +1,6 @@
 """Elements as opaque bytes, so that byte order, struct padding and NaN payloads survive."""
 
+import sys
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -15,6 +16,7 @@ TEXT = np.dtype(object, metadata={"vlen": str})
 BYTE_STRINGS = np.dtype(object, metadata={"vlen": bytes})
 
 _SHORT_ROW_BYTES = 256
+_STRING_OVERHEAD = 48
 
 
 def marks(dtype: DType) -> Mapping[str, Any]:
@@ -98,6 +100,19 @@ def map_elements(function: Any, values: Values) -> Values:
     result = np.empty(values.shape, values.dtype)
     np.frompyfunc(function, 1, 1)(values, out=result)
     return result
+
+
+def object_bytes(element: object) -> int:
+    """The memory of variable-length values, which is more than a file needs for them."""
+    if not isinstance(element, np.ndarray | np.void):
+        return sys.getsizeof(element)
+    if is_string(element.dtype):
+        return sum(map(len, np.ravel(element).tolist())) + _STRING_OVERHEAD * element.size
+    if not element.dtype.hasobject:
+        return _STRING_OVERHEAD + element.nbytes
+    return sum(
+        map(object_bytes, element.flat if isinstance(element, np.ndarray) else element.item())
+    )
 
 
 def convert(values: Values, dtype: DType) -> Values:

@@ -1,8 +1,8 @@
 """Reading and writing datasets that are not flat."""
 
-from collections.abc import Callable
 from functools import cached_property
 from operator import mul
+from typing import Protocol
 
 import numpy as np
 from h5py import h5s, h5t
@@ -13,7 +13,7 @@ from arraysplit_cli.formats.chunked import ChunkedArray, CodedArray, Stored
 from arraysplit_cli.formats.codecs import Pipeline
 from arraysplit_cli.formats.hdf5 import filters, references, types
 from arraysplit_cli.formats.hdf5.dataset import Dataset
-from arraysplit_cli.formats.hdf5.library import H5, translated
+from arraysplit_cli.formats.hdf5.library import H5, LOCK, translated
 from arraysplit_cli.formats.hdf5.tree import Tree
 from arraysplit_cli.plan.box import Box, Shape
 from arraysplit_cli.plan.elements import (
@@ -22,13 +22,26 @@ from arraysplit_cli.plan.elements import (
     from_bytes,
     is_string,
     map_elements,
+    object_bytes,
     opaque,
     string_bytes,
 )
 from arraysplit_cli.plan.layout import Values
 
 
-def open_array(dataset: Dataset, where: str, file: H5, tree: Callable[[], Tree]) -> Array:
+class Home(Protocol):
+    """The file that a dataset lies in."""
+
+    @property
+    def file(self) -> H5: ...
+
+    @property
+    def tree(self) -> Tree: ...
+
+    def reserve(self, nbytes: int) -> None: ...
+
+
+def open_array(dataset: Dataset, where: str, home: Home) -> Array:
     layout = dataset.layout
     steps = filters.steps_for(dataset.filters, dataset.dtype.itemsize)
     if dataset.chunk and layout.encoding and dataset.is_plain and steps is not None:
@@ -37,12 +50,14 @@ def open_array(dataset: Dataset, where: str, file: H5, tree: Callable[[], Tree])
         return CodedArray(
             dataset.shape, layout, RawChunks(dataset, where), codec, blank, dataset.is_filled
         )
-    array = LibraryArray(dataset, where, file, tree)
+    array = LibraryArray(dataset, where, home)
     return array if layout.encoding is None else _MovableLibraryArray(array)
 
 
 class RawChunks:
     """Found by coordinate: the library's listings of chunks are wrong for some files."""
+
+    lock = LOCK
 
     def __init__(self, dataset: Dataset, where: str) -> None:
         self.id, self.chunk, self.where = dataset.id, dataset.chunk or (), where
@@ -71,16 +86,19 @@ class RawChunks:
         return Stored(data, skipped)
 
     def put(self, index: Shape, stored: Stored | None) -> None:
-        if stored is not None:
-            with translated("cannot write a chunk"):
+        try:
+            if stored is not None:
                 self.id.write_direct_chunk(self._origin(index), stored.data, stored.skipped)
+        except Exception:
+            with translated("cannot write a chunk"):
+                raise
 
 
 class LibraryArray(Array):
     """Whatever h5py can read and write, one call at a time."""
 
-    def __init__(self, dataset: Dataset, where: str, file: H5, tree: Callable[[], Tree]) -> None:
-        self.dataset, self.where, self.file, self.tree = dataset, where, file, tree
+    def __init__(self, dataset: Dataset, where: str, home: Home) -> None:
+        self.dataset, self.where, self.home = dataset, where, home
         self.shape, self.layout = dataset.shape, dataset.layout
         self.missing = [f.id for f in dataset.filters if not filters.is_available(f.id)]
 
@@ -88,21 +106,23 @@ class LibraryArray(Array):
         self._check_filters()
         # Zeros, because the library may leave the place of an absent chunk untouched.
         values = np.zeros(box.shape, self.layout.dtype)
-        with translated(f"cannot read {box.start} to {box.stop} of {self.where}"):
+        with LOCK, translated(f"cannot read {box.start} to {box.stop} of {self.where}"):
             self.dataset.id.read(*self._spaces(box), opaque(values), self._memory_type(False))
             if references.has_references(values.dtype):
-                values = references.to_paths(values, self.tree())
+                values = references.to_paths(values, self.home.tree)
         copy_elements(out, values)
 
     def write(self, box: Box, values: Values) -> None:
         self._check_filters()
         self._check_precision(values)
         dtype, name = self.layout.dtype, self.where.partition(" in ")[0]
-        with translated(f"cannot write {name}"):
-            if is_string(dtype):
+        with LOCK, translated(f"cannot write {name}"):
+            if is_string(dtype) and str in set(map(type, values.flat)):
                 values = map_elements(string_bytes, values)
             elif references.has_references(dtype):
-                values = references.from_paths(values, self.file, name)
+                values = references.from_paths(values, self.home.file, name)
+            if dtype.hasobject:
+                self.home.reserve(2 * (values.nbytes + object_bytes(values)))
             values = opaque(dense(values))
             self.dataset.id.write(*self._spaces(box), values, self._memory_type(True))
 

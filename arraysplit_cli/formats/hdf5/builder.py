@@ -42,7 +42,7 @@ def create_dataset(
     creation = h5p.create(h5p.DATASET_CREATE)
     creation.set_obj_track_times(False)
     creation.set_attr_creation_order(
-        like.id.get_create_plist().get_attr_creation_order() if like else _ORDERED
+        like.id.get_create_plist().get_attr_creation_order() if like is not None else _ORDERED
     )
     if variable.fill is not None:
         _set_fill(creation, type, variable.fill)
@@ -100,6 +100,8 @@ class Builder:
             kept = {p: link for p, link in template.links.items() if self._survives(template, p)}
             self.links = kept | self.links
         self.made = {""}
+        self.bare: set[str] = set()
+        """Datasets that get no attributes, and so are not opened again."""
         self.dimension_ids: set[int] = {
             number
             for v in contents.variables
@@ -112,7 +114,7 @@ class Builder:
             self._make(path)
         # Attributes come last, as they may refer to anything.
         for path, link in self.links.items():
-            if link.kind in _OBJECTS:
+            if link.kind in _OBJECTS and path not in self.bare:
                 self._add_attributes(path, link.kind)
         for variable, shape in self.variables.values():
             self._attach_scales(variable, shape)
@@ -145,14 +147,10 @@ class Builder:
                 h5g.create(self.file.id, name, lcpl=naming, gcpl=creation)
             case Kind.DATASET:
                 variable, shape = self.variables[path]
-                create_dataset(
-                    self.file,
-                    path,
-                    variable,
-                    shape,
-                    self._own_type(stored_type(variable, like)),
-                    like,
-                )
+                type = self._own_type(stored_type(variable, like))
+                create_dataset(self.file, path, variable, shape, type, like)
+                if like is not None and like.id.rank == len(shape) and not len(like.attrs):
+                    self.bare.add(path)
             case Kind.TYPE:
                 like.id.copy().commit(self.file.id, name, lcpl=naming)
             case Kind.ALIAS:

@@ -19,8 +19,8 @@ class Dataset:
         self.id = identifier
         self.shape: Shape = identifier.shape or ()
         self.type, self.creation = identifier.get_type(), identifier.get_create_plist()
-        self.dtype = types.element_dtype(identifier.dtype)
-        self.is_plain = types.is_plain(self.type, identifier.dtype)
+        dtype = self.type.dtype
+        self.dtype, self.is_plain = types.element_dtype(dtype), types.is_plain(self.type, dtype)
         self.kind: int = self.creation.get_layout()
         self.chunk: Shape | None = self.creation.get_chunk() if self.kind == h5d.CHUNKED else None
         self.filters = filters.read_filters(self.creation)
@@ -40,7 +40,7 @@ class Dataset:
         )
         return element.raw
 
-    @property
+    @cached_property
     def is_filled(self) -> bool:
         """Whether absent chunks read as the fill value. If not, h5py shows zeros."""
         return bool(self.creation.get_fill_time() != h5d.FILL_TIME_NEVER)
@@ -49,7 +49,7 @@ class Dataset:
     def blank(self) -> bytes:
         return (self.is_filled and self.fill) or bytes(self.dtype.itemsize)
 
-    @property
+    @cached_property
     def is_flat(self) -> bool:
         # The offset is junk until storage is allocated.
         return (
@@ -59,7 +59,7 @@ class Dataset:
             and self.id.get_storage_size() > 0
         )
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
         encoding = None
         # The stored form of a variable-length element is an address in its file.

@@ -16,6 +16,7 @@ from arraysplit_cli.formats.hdf5.attributes import storable
 from arraysplit_cli.formats.hdf5.dataset import Dataset
 from arraysplit_cli.formats.hdf5.library import (
     H5,
+    LOCK,
     METADATA_CACHE_BYTES,
     create_file,
     memory_file,
@@ -74,7 +75,7 @@ class Hdf5(Format):
         return Contents("hdf5", tuple(adapted), groups, template=template, native=native)
 
     def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
-        with _template(contents.template) as tree, translated("cannot create an HDF5 file"):
+        with LOCK, _template(contents.template) as tree, translated("cannot create an HDF5 file"):
             with create_file(path, builder.file_creation(tree)) as file:
                 builder.Builder(file, contents, shapes, tree).build()
             block_bytes = tree.file.userblock_size if tree else 0

@@ -4,12 +4,12 @@ import ctypes
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
 import h5py
-from h5py import h5f, h5p
+from h5py import h5d, h5f, h5g, h5o, h5p
 from h5py._objects import ObjectID, phil
 
 from arraysplit_cli.errors import Refusal
@@ -17,6 +17,8 @@ from arraysplit_cli.errors import Refusal
 H5 = Any
 """Any object of h5py, which has no type annotations."""
 
+LOCK: AbstractContextManager[Any] = phil
+"""Every call of h5py takes it. It is reentrant."""
 METADATA_CACHE_BYTES = 2**20
 
 
@@ -69,7 +71,7 @@ def _access(lock: bool, write: bool) -> H5:
 def call(function: str, *arguments: Any) -> None:
     """One of the C library's functions, with h5py's identifiers and ctypes' values."""
     raw = [ctypes.c_int64(a.id) if isinstance(a, ObjectID) else a for a in arguments]
-    with phil:
+    with LOCK:
         if getattr(_c_library(), function)(*raw) < 0:
             raise RuntimeError(f"{function} failed")
 
@@ -89,4 +91,8 @@ def decoded(name: bytes | str) -> str:
 
 
 def node_at(file: H5, path: str) -> H5:
-    return file[encoded(f"/{path}")]
+    """`file[path]`, in a fifth of the time."""
+    identifier = h5o.open(file.id, encoded(f"/{path}"))
+    if isinstance(identifier, h5d.DatasetID):
+        return h5py.Dataset(identifier)
+    return (h5py.Group if isinstance(identifier, h5g.GroupID) else h5py.Datatype)(identifier)

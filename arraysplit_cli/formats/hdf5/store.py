@@ -18,6 +18,7 @@ from arraysplit_cli.formats.hdf5.borrowed import lenders
 from arraysplit_cli.formats.hdf5.dataset import Dataset
 from arraysplit_cli.formats.hdf5.library import (
     H5,
+    LOCK,
     METADATA_CACHE_BYTES,
     encoded,
     node_at,
@@ -44,6 +45,7 @@ class Hdf5Store(Store):
         self._raw = File(path, os.O_RDONLY if access is Access.READ else os.O_RDWR)
         self._file: H5 = None
         self._in_use = access is Access.SOLE_WRITE
+        self._reserved = False
 
     @property
     def file(self) -> H5:
@@ -60,9 +62,21 @@ class Hdf5Store(Store):
     def footprint(self) -> int:
         return super().footprint if self._file is None else METADATA_CACHE_BYTES
 
+    def reserve(self, nbytes: int) -> None:
+        """The library crashes if the disk fills up while it writes variable-length elements."""
+        self._reserved = True
+        self._raw.grow(self.file.id.get_filesize() + nbytes + METADATA_CACHE_BYTES, sparse=False)
+
     def close(self) -> None:
-        self._raw.close()
-        self._close_library()
+        with self._raw:
+            used = None
+            if self._reserved:
+                with translated(f"cannot close {self.path}"):
+                    self.file.flush()
+                    used = self.file.id.get_filesize()
+            self._close_library()
+            if used is not None and os.fstat(self._raw.fd).st_size > used:
+                os.ftruncate(self._raw.fd, used)
 
     def _close_library(self) -> None:
         if self._file is not None:
@@ -71,11 +85,11 @@ class Hdf5Store(Store):
             self._file = None
 
     def array(self, name: str) -> Array:
-        with translated(f"cannot open {self.path}"):
+        with LOCK, translated(f"cannot open {self.path}"):
             dataset = self._dataset(name)
             if not dataset.is_flat:
                 self._in_use = True
-                return open_array(dataset, f"/{name} in {self.path}", self.file, lambda: self.tree)
+                return open_array(dataset, f"/{name} in {self.path}", self)
             array = FlatArray(self._raw, dataset.id.get_offset(), dataset.shape, dataset.layout)
         if not self._in_use:
             self._close_library()

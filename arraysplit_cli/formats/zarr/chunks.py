@@ -1,8 +1,10 @@
 """Where an array's stored chunks lie: each in an object, or many in a shard."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
+from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -21,6 +23,8 @@ _MAX_INDEX_BYTES = 2**26
 
 
 class LooseChunks:
+    lock: AbstractContextManager[Any] = nullcontext()
+
     def __init__(self, objects: Objects, path: str, metadata: Metadata) -> None:
         self.objects, self.path, self.metadata = objects, path, metadata
         self.most = metadata.most_chunk_bytes
