@@ -20,8 +20,8 @@ from jobs import SUITES
 HERE = Path(__file__).resolve().parent
 OURS = "arraysplit"
 COMMAND = str(Path(sys.executable).with_name(OURS))
-SLOW_SECONDS = 5
-"""A contestant that takes longer is run at most three times."""
+PATIENCE_SECONDS = 15
+"""A contestant is run no more once it has used this much time."""
 
 
 @dataclass
@@ -84,7 +84,7 @@ def race(job, runs):
     for run in range(runs):
         for name, command in commands.items():
             best = results[name]
-            if run >= 3 and best.seconds > SLOW_SECONDS:
+            if run and run * best.seconds > PATIENCE_SECONDS:
                 continue
             clear_output()
             prepare_cache(job)

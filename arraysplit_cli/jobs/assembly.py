@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text, list_text
 from arraysplit_cli.jobs import inspect
@@ -26,8 +27,7 @@ from arraysplit_cli.plan.groups import Axis, Selection, find_dimensions, matchin
 from arraysplit_cli.plan.layout import has_order
 
 
-@dataclass(frozen=True)
-class Assembly:
+class Assembly(NamedTuple):
     contents: Contents
     """Of the joined file."""
     division: Division

@@ -7,7 +7,6 @@ Otherwise the staged parts tell them, and the split is made again.
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -37,7 +36,7 @@ class CappedSplit:
         self.cap, self.observer, self.attempt = cap, observer, 0
         (self.dimension,) = request.dimensions()
         self.aligned = request.cutting.align
-        self.request = replace(request, cutting=replace(request.cutting, align=False))
+        self.request = request._replace(cutting=request.cutting._replace(align=False))
         self.whole = self._plan([0, self.dimension.length], quietly=True)
         variables = self.whole.job.contents.variables
         self.is_exact = all(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from arraysplit_cli import formats
 from arraysplit_cli.errors import Refusal, UsageError, about, naming
@@ -15,8 +15,7 @@ _SPARSE_MEMBERS = ({"data", "indices", "indptr"}, {"data", "format", "shape"}, {
 _CF_INDEX_MARKS = {"sample_dimension", "instance_dimension"}
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     path: str | None
     """None for a shape alone."""
     contents: Contents

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from arraysplit_cli.engine.delivery import Delivery, Outcome, Policy
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.engine.memory import Resources
-from arraysplit_cli.engine.share import Share
 from arraysplit_cli.engine.writing import Tally
 from arraysplit_cli.jobs.storage import Target
 from arraysplit_cli.plan.division import Division
@@ -31,10 +30,12 @@ class Report(NamedTuple):
 
 def deliver(delivery: Delivery, dry_run: bool, division: Division | None = None) -> Report:
     job = delivery.job
+    if not dry_run and (share := delivery.policy.share):
+        from arraysplit_cli.engine.share import Share
+
+        return Report(job, Share(delivery, *share).run(), dry_run, division)
     if not dry_run:
-        share = delivery.policy.share
-        outcome = Share(delivery, *share).run() if share else delivery.run()
-        return Report(job, outcome, dry_run, division)
+        return Report(job, delivery.run(), dry_run, division)
     if not (delivery.policy.force or delivery.policy.resume) and (existing := delivery.existing()):
         delivery.observer.warn(f"{existing[-1]} exists, so a real run needs --force or --resume.")
     routes = sum(map(survey, job.work), Counter())

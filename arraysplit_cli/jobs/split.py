@@ -1,7 +1,6 @@
 """`split`, by a rule on the shape, by the calendar, or by the size of the files."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from arraysplit_cli.engine.observer import Observer
 from arraysplit_cli.errors import about
@@ -24,11 +23,11 @@ def by_period(request: SplitRequest, period: str, axis: Axis | None, observer: O
     if axis is None:
         with about(source.label):
             axis = periods.time_dimension(source.contents)
-    request = replace(request, cutting=replace(request.cutting, axes=[axis]))
+    request = request._replace(cutting=request.cutting._replace(axes=[axis]))
     (dimension,) = request.dimensions()
     with about(source.label):
         starts = periods.find(source, dimension, period)
-    request = replace(request, naming=replace(request.naming, periods=list(starts)))
+    request = request._replace(naming=request.naming._replace(periods=list(starts)))
     return by_rules(request, [Indices(tuple(starts.values())[1:])], observer)
 
 

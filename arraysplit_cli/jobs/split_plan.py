@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -25,8 +25,7 @@ from arraysplit_cli.plan.placement import Tiling
 from arraysplit_cli.plan.plan import Plan
 
 
-@dataclass(frozen=True)
-class Cutting:
+class Cutting(NamedTuple):
     axes: Sequence[Axis]
     overlaps: Sequence[int]
     """One for each axis."""
@@ -36,16 +35,14 @@ class Cutting:
     no_empty: bool = False
 
 
-@dataclass(frozen=True)
-class Naming:
+class Naming(NamedTuple):
     folder: str | None = None
     template: str | None = None
     names: Sequence[str] | None = None
     periods: Sequence[str] | None = None
 
 
-@dataclass(frozen=True)
-class SplitRequest:
+class SplitRequest(NamedTuple):
     """All but the rules."""
 
     source: Source

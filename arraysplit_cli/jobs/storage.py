@@ -1,9 +1,9 @@
 """How outputs are stored: as the source is, unless an option or their shape says otherwise."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from arraysplit_cli import formats
 from arraysplit_cli.errors import UsageError, list_text
@@ -21,8 +21,7 @@ _TRIM_BYTES = 256 * 1024
 """A smaller chunk is kept even where outputs fill little of it."""
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     format: str | None = None
     zarr_format: int | None = None
     chunks: Grid | None = None

@@ -112,7 +112,7 @@ def _split_to_json(manifest: Manifest) -> Any:
     return {
         "cuts": [asdict(cut) for cut in division.cuts],
         "squeeze": division.squeeze,
-        "padding": manifest.padding and asdict(manifest.padding),
+        "padding": manifest.padding and manifest.padding._asdict(),
         "parts_format": manifest.parts_format,
         "source": source,
         "source_stamp": manifest.stamp,

@@ -1,8 +1,9 @@
 """Which arrays of a file a job takes, and on which of their axes a dimension lies."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from arraysplit_cli.errors import Refusal, UsageError, list_text, suggestion
 from arraysplit_cli.plan.contents import (
@@ -23,15 +24,13 @@ _BOUNDS = ("bounds", "climatology")
 _COMPANIONS = (*_BOUNDS, COORDINATES, "grid_mapping")
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     datasets: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
     copies: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Dimension:
+class Dimension(NamedTuple):
     name: str | None
     length: int
     axes: tuple[int | None, ...]

@@ -2,9 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,8 +16,7 @@ from arraysplit_cli.plan.layout import DType, Values
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Padding:
+class Padding(NamedTuple):
     """Values stay text until an array's dtype says how to read them."""
 
     mode: str = "constant"

@@ -21,8 +21,8 @@ CALL_BYTES = 16 * 1024
 """A system call from Python costs as much as copying this."""
 PIECE_CALLS = 8
 """Finding a piece and opening it costs as much as this many calls."""
-DECODE_COST = 4
-"""Decoding a byte, in copies of it."""
+MOVE_COST, DECODE_COST = 4, 12
+"""Bringing a byte from file to file, and decoding it, in copies of it."""
 BORDER_BYTES = 24 * MIB
 """What a worker needs to compute a border, besides a median's line."""
 
@@ -162,7 +162,7 @@ class SlabModel:
         """Per byte, in copies of it."""
         calls = sum(self._calls(side, slab) for side in (self.plan.sources, self.plan.outputs))
         decoding = DECODE_COST * self._redecoding(slab) if self.plan.sources.layouts[0].chunk else 0
-        return 1 + decoding + calls * CALL_BYTES / (prod(slab) * self.itemsize)
+        return MOVE_COST + decoding + calls * CALL_BYTES / (prod(slab) * self.itemsize)
 
     def _redecoding(self, slab: Shape) -> float:
         """How often a source chunk is decoded, because slabs end inside it."""
