@@ -82,9 +82,8 @@ def show_trees(described: Sequence[tuple[str, Contents]]) -> None:
             f"{base_of(d)}={n}" if (d := variable.dim(i)) else str(n)
             for i, n in enumerate(variable.shape)
         ]
-        facts = (
-            f"({', '.join(dims)})  {dtype_text(variable.dtype)[:200]}  {size_text(variable.nbytes)}"
-        )
+        shape = f"({', '.join(dims)})" if variable.dims else variable.shape
+        facts = f"{shape}  {dtype_text(variable.dtype)[:200]}  {size_text(variable.nbytes)}"
         text = Text.assemble(
             (plain(base_of(variable.name) or "array"), "bold cyan"), "  ", plain(facts)
         )

@@ -36,8 +36,8 @@ def show(command: str, report: Report, as_json: bool, observer: Terminal) -> Non
 
 
 def sources_text(report: Report) -> str:
-    paths = report.job.sources.paths
-    return paths[0] if len(paths) == 1 else count_text(len(paths), "file")
+    paths, kinds = report.job.sources.paths, report.job.sources.kinds
+    return paths[0] if len(paths) == 1 else count_text(len(paths) - kinds.count(None), "file")
 
 
 def outputs_text(report: Report) -> str:

@@ -23,6 +23,7 @@ _OPTIONS = options.together(
         metavar="FILE",
         help="Compare with this file. Default: the manifest's source.",
     ),
+    under("Checking")("--checksums", is_flag=True, help="Use them even if the source is there."),
     under("Checking")("--structure-only", is_flag=True, help="Check all but the values."),
     options.limits,
     options.reporting,
@@ -31,18 +32,22 @@ _OPTIONS = options.together(
 
 @click.command("verify", cls=Command, epilog=_EXAMPLES, short_help="Check the parts of a split.")
 @_OPTIONS
-def command(parts: str, source: str | None, structure_only: bool, **given: Any) -> None:
+def command(
+    parts: str, source: str | None, checksums: bool, structure_only: bool, **given: Any
+) -> None:
     """Check that PARTS, a manifest or its folder, is complete and right.
 
-    Values are compared bit for bit with the source, or with the checksums of 'split --checksum'.
+    Values are compared bit for bit with the source. If that is gone, they are compared with the
+    checksums of 'split --checksum'.
     """
-    if source and structure_only:
-        raise click.UsageError("--source and --structure-only exclude each other.")
+    if sum(map(bool, (source, checksums, structure_only))) > 1:
+        raise click.UsageError("--source, --checksums and --structure-only exclude each other.")
     observer = terminal.Terminal(given["quiet"])
 
     from arraysplit_cli.jobs.verify import verify
 
-    verdict = verify(parts, source, structure_only, options.resources(given), observer)
+    against = None if structure_only else "checksums" if checksums else "any"
+    verdict = verify(parts, source, against, options.resources(given), observer)
     checked = verdict.against is not None or structure_only
     if given["json"]:
         report = {"command": "verify", "ok": checked and not verdict.problems}

@@ -228,7 +228,7 @@ class Delivery:
                 )
         if existing and not force:
             more = f", with {count_text(len(existing) - 1, 'other output')}" * (len(existing) > 1)
-            stale = ", and is not what this job makes" * self.policy.resume
+            stale = ", but is incomplete or not what this job makes" * self.policy.resume
             path = os.path.join(self.job.folder, existing[-1])
             raise Refusal(f"{path} already exists{more}{stale}. Use --force to replace it.")
         if existing:

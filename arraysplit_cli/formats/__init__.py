@@ -33,6 +33,7 @@ FORMATS = {
 }
 
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+_FOR_PARTS = " The parts of a split go to join or verify."
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
@@ -66,7 +67,7 @@ def detect(path: str) -> str:
         if stat.S_ISDIR(mode):
             if is_store_folder(path):
                 return "zarr"
-            raise Refusal(f"{path} is a folder, but no Zarr store: it has no zarr.json or .zarray.")
+            raise Refusal(f"{path} is no Zarr store: it has no zarr.json or .zarray.{_FOR_PARTS}")
         if not stat.S_ISREG(mode):
             raise Refusal(f"{path} is a pipe or a device. Save the array to a file first.")
         with open(path, "rb", buffering=0) as file:
@@ -87,6 +88,8 @@ def _detect_file(path: str, file: BinaryIO) -> str:
         signature = file.read(8)
     if not head:
         raise Refusal(f"{path} is empty (0 bytes).")
+    if path.endswith(".manifest.json"):
+        raise Refusal(f"{path} is a manifest, not an array.{_FOR_PARTS}")
     if head.startswith(b"CDF"):
         raise Refusal(f"{path} is netCDF-3. Convert it first: nccopy -k nc4 {path} NEW.nc")
     if head.startswith(b"\x1f\x8b"):

@@ -10,6 +10,7 @@ from arraysplit_cli.plan.elements import dtype_text, marks
 
 _PACKING = ("scale_factor", "add_offset")
 _MEANING = (*_PACKING, "_FillValue", "missing_value", "_Unsigned", "units", "calendar")
+_RANGES = ("valid_min", "valid_max", "valid_range", "actual_range")
 
 
 class Agreement:
@@ -35,16 +36,24 @@ class Agreement:
                 raise disagreement(first, path, variable, key, theirs, value)
 
 
-def with_meaning_of(part: Attributes, source: Attributes) -> Attributes:
-    """The source's attributes, but for packing and units that were changed in the parts."""
-    changed = {
+def changed_meaning(part: Attributes, source: Attributes) -> Attributes:
+    """The packing and units that a part has, and that are not the source's."""
+    return {
         key: part[key]
         for key in (*_PACKING, "units", "calendar")
         if key in part
         and not isinstance(source.get(key), dict | list)  # A format may have made text of it.
         and _comparable(part[key]) != _comparable(source.get(key))
     }
-    return {**source, **changed}
+
+
+def lost_packing(part: Attributes, source: Attributes) -> list[str]:
+    return [key for key in _PACKING if key in source and key not in part]
+
+
+def without_meaning(attributes: Attributes) -> Attributes:
+    """What still holds when the values have become something else."""
+    return {key: v for key, v in attributes.items() if key not in (*_MEANING, *_RANGES)}
 
 
 def disagreement(

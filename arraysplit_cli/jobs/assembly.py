@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text, list_text
 from arraysplit_cli.jobs import inspect
-from arraysplit_cli.jobs.agreement import Agreement, disagreement, with_meaning_of
+from arraysplit_cli.jobs.agreement import Agreement, changed_meaning, disagreement, without_meaning
 from arraysplit_cli.jobs.parts import Inputs, Parts
 from arraysplit_cli.plan.box import replaced
 from arraysplit_cli.plan.contents import (
     COORDINATES,
+    LONE_NAME,
     STACK_DIMENSION,
     Attributes,
     Contents,
@@ -61,6 +62,12 @@ def from_manifest(
             inputs.add_missing(part)
             continue
         contents, found = parts.describe(number, wanted)
+        added = sorted(variable.name for variable in set(contents.arrays).difference(found))
+        if added and selection == Selection():
+            raise Refusal(
+                f"{part} has gained {list_text(added)}, which the manifest does not know. "
+                "List the parts in its place to join that too, or choose arrays with --dataset."
+            )
         if not sparse and (loss := parts.lost_chunks(number, contents)):
             raise Refusal(f"{loss} If it was rewritten in place, use --allow-missing-chunks.")
         for agreement, variable in zip(agreements, found, strict=True):
@@ -77,14 +84,18 @@ def from_manifest(
             )
         warn(f"{fact}; filled in.")
     assert first is not None
-    return Assembly(_restored(original, parts, *first), parts.manifest.division, inputs, [path])
+    return Assembly(
+        _restored(original, parts, *first, warn), parts.manifest.division, inputs, [path]
+    )
 
 
 def _restored(
-    original: Contents, parts: Parts, part: Contents, found: dict[str, Variable]
+    original: Contents, parts: Parts, part: Contents, found: dict[str, Variable], warn: Warn
 ) -> Contents:
     """The source as it was, but for what the parts know better."""
     same_format = part.format == original.format == parts.manifest.parts_format
+    # A program that saves a processed tile seldom copies its attributes.
+    same_format &= not any(v.attributes and not found[v.name].attributes for v in original.arrays)
 
     def restore(variable: Variable) -> Variable:
         if (theirs := found.get(variable.name)) is None:
@@ -99,12 +110,19 @@ def _restored(
             and variable.has_values
         ):
             # Processed into another dtype: the source's fill value and packing mean nothing now.
+            if not same_format:
+                attributes = {**without_meaning(variable.attributes), **attributes}
+            if dropped := [key for key in variable.attributes if key not in attributes]:
+                warn(f"{variable.label} has another dtype now, and loses {list_text(dropped)}.")
             storage = replace(variable.storage, lossy=False)
             changed = replace(variable, attributes=attributes, fill=theirs.fill, storage=storage)
             return changed.with_dtype(theirs.dtype)
         if same_format:
             return replace(variable, attributes=attributes).with_dtype(theirs.dtype)
-        return replace(variable, attributes=with_meaning_of(attributes, variable.attributes))
+        return replace(
+            variable,
+            attributes={**variable.attributes, **changed_meaning(attributes, variable.attributes)},
+        )
 
     variables = tuple(map(restore, original.variables))
     if not same_format:
@@ -138,7 +156,7 @@ def from_files(
     depends: list[str] = []
     for number, path in enumerate(paths):
         contents = _describe(path, selection, warn) if number else first
-        found = _counterparts(paths[0], first, path, contents)
+        found = _counterparts(paths[0], first, path, contents, warn)
         lengths = {1} if stack else set()
         for index, (ours, theirs, place) in enumerate(
             zip(first.variables, found, places, strict=True)
@@ -216,10 +234,13 @@ def _joining_axes(
 
 
 def _counterparts(
-    first_path: str, first: Contents, path: str, contents: Contents
+    first_path: str, first: Contents, path: str, contents: Contents, warn: Warn
 ) -> list[Variable]:
     """Lone arrays match whatever their names; others must have the same."""
     if len(first.variables) == len(contents.variables) == 1:
+        ours, theirs = first.variables[0].name, contents.variables[0].name
+        if ours != theirs and {ours, theirs}.isdisjoint(("", LONE_NAME)):
+            warn(f"an array called {theirs} is joined to {ours} of {first_path}, under that name.")
         return list(contents.variables)
     by_name = {variable.name: variable for variable in contents.variables}
     if odd := {v.name for v in first.arrays} ^ {v.name for v in contents.arrays}:

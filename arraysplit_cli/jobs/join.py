@@ -1,7 +1,7 @@
 """`join`: many sources and one output. `assembly` finds out how the sources lie."""
 
 import os
-from collections.abc import Mapping, Set
+from collections.abc import Set
 from dataclasses import replace
 
 from arraysplit_cli import backends
@@ -14,9 +14,10 @@ from arraysplit_cli.jobs.compare import compare
 from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.request import Report, Settings, deliver
 from arraysplit_cli.jobs.single import SingleDelivery, output_place
-from arraysplit_cli.plan.contents import Variable
-from arraysplit_cli.plan.layout import Values
-from arraysplit_cli.plan.padding import element
+from arraysplit_cli.plan.contents import Variable, Warn
+from arraysplit_cli.plan.groups import followers
+from arraysplit_cli.plan.layout import DType, Values
+from arraysplit_cli.plan.padding import element, zero
 from arraysplit_cli.plan.placement import Tiling
 from arraysplit_cli.plan.plan import Plan
 
@@ -40,17 +41,31 @@ def join(
         adapted, plans, taken = storage.plan_outputs(
             contents, settings.target, format, os.path.splitext(name)[1], make_plan, observer.warn
         )
-        fills: Mapping[int, Values] = {
-            plan.array: element(fill, plan.dtype)
-            for plan, variable in zip(plans, adapted.variables, strict=True)
-            if fill is not None and variable.has_values and _lacking(plan.sources, missing)
-        }
+        silent, fills = followers(contents), {}
+        for plan, variable, source_name in zip(plans, adapted.variables, taken, strict=True):
+            if fill is not None and variable.has_values and _lacking(plan.sources, missing):
+                fills[plan.array] = _stand_in(
+                    fill, plan.dtype, source_name, source_name in silent, observer.warn
+                )
     files = replace(inputs.files(taken), fills=fills)
     plans = plans if settings.dry_run else with_element_sizes(plans, files)
     job = Job(plans, files, adapted, folder, [name], depends=assembly.depends)
     return deliver(
         _JoinDelivery(job, settings.resources, settings.policy, observer), settings.dry_run
     )
+
+
+def _stand_in(text: str, dtype: DType, name: str, is_coordinate: bool, warn: Warn) -> Values:
+    """The value is meant for the data, so a coordinate that cannot hold it gets zeros."""
+    try:
+        value = element(text, dtype, name)
+    except Refusal:
+        if not is_coordinate:
+            raise
+        value = zero(dtype)
+    if is_coordinate:
+        warn(f"the coordinate {name} is unknown where parts are missing, and holds {value} there.")
+    return value
 
 
 def _lacking(tiling: Tiling, missing: Set[int], copy: int | None = None) -> int:

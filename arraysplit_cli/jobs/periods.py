@@ -60,7 +60,7 @@ def _best(variables: list[Variable]) -> list[Variable]:
     if not times:
         raise Refusal(
             "--by needs a time coordinate, with units such as 'days since 2000-01-01', "
-            "and there is none. See 'arraysplit info'."
+            "and the chosen arrays and axis have none. See 'arraysplit info'."
         )
     times = [variable for variable in times if is_coordinate(variable)] or times
     marked = [v for v in times if _text(v, "axis") == "T" or _text(v, "standard_name") == "time"]

@@ -19,14 +19,30 @@ class SplitDelivery(Delivery):
         self.planned, self.request, self.division = planned, planned.request, planned.division
 
     def is_finished(self) -> bool:
-        earlier = manifest.read(self.staging.shown)
-        return (earlier.job, earlier.stamp) == (self.job.fingerprint, self.sources.stamp)
+        from arraysplit_cli.jobs.verify import is_whole
+
+        earlier = _readable(self.staging.shown)
+        same = earlier and (earlier.job, earlier.stamp) == (
+            self.job.fingerprint,
+            self.sources.stamp,
+        )
+        return bool(same) and is_whole(self.staging.shown, self.resources, self.observer)
 
     def earlier_outputs(self) -> set[str]:
         return _listed(self.staging.shown)
 
     def check_unclaimed(self, names: list[str]) -> None:
-        folder = self.staging.folder
+        folder, earlier = self.staging.folder, _readable(self.staging.shown)
+        # With neither its source nor a name in common, it only happens to have the same stem.
+        if (
+            earlier
+            and earlier.source != self._source()
+            and _listed(self.staging.shown).isdisjoint(names)
+        ):
+            raise Refusal(
+                f"{self.staging.shown} is the manifest of another source, {earlier.source}, whose "
+                "parts would be deleted. Choose another folder, or delete that split yourself."
+            )
         others = {name for name in os.listdir(folder) if name.endswith(manifest.SUFFIX)}
         for other in others - {self.job.manifest or ""}:
             if taken := _listed(os.path.join(folder, other)).intersection(names):
@@ -39,9 +55,7 @@ class SplitDelivery(Delivery):
         job = self.job
         pairs = zip(self.planned.names, job.contents.variables, strict=True)
         described = Manifest(
-            os.path.relpath(
-                _resolved(self.request.source.label), os.path.realpath(self.staging.folder)
-            ),
+            self._source(),
             self.sources.stamp,
             job.fingerprint,
             self.request.source.contents,
@@ -51,6 +65,12 @@ class SplitDelivery(Delivery):
             {name: Stored(variable.name, variable.dtype) for name, variable in pairs},
         )
         manifest.write(path, described, self._parts())
+
+    def _source(self) -> str:
+        """Its path from the manifest, with the links of both folders resolved."""
+        folder, name = os.path.split(os.path.abspath(self.request.source.label))
+        source = os.path.join(os.path.realpath(folder), name)
+        return os.path.relpath(source, os.path.realpath(self.staging.folder))
 
     def _parts(self) -> Iterator[Part]:
         job, format = self.job, formats.load(self.job.contents.format)
@@ -68,15 +88,14 @@ class SplitDelivery(Delivery):
             yield Part(name, checksums, format.inventory(self.staging.staged(number)))
 
 
+def _readable(path: str) -> Manifest | None:
+    try:
+        return manifest.read(path)
+    except Refusal:
+        return None
+
+
 def _listed(path: str) -> set[str]:
     """A manifest that cannot be read names nothing that may be deleted."""
-    try:
-        return {part.path for part in manifest.read(path).parts}
-    except Refusal:
-        return set()
-
-
-def _resolved(path: str) -> str:
-    """With the links of its folder resolved, and its own name kept."""
-    folder, name = os.path.split(os.path.abspath(path))
-    return os.path.join(os.path.realpath(folder), name)
+    earlier = _readable(path)
+    return {part.path for part in earlier.parts} if earlier else set()

@@ -103,7 +103,10 @@ def _divide(
     if empty := division.count_empty():
         lengths = " x ".join(str(dimension.length) for dimension in dimensions)
         aligned = ", after --align" * cutting.align
-        share, why = f"{empty:,} of {division.count:,} parts", f"(length {lengths}{aligned})"
+        share, why = (
+            f"{empty:,} of {division.count:,} parts",
+            f"(the length to cut is {lengths}{aligned})",
+        )
         if cutting.no_empty:
             raise Refusal(f"{share} would be empty {why}, and --no-empty refuses that.")
         warn(f"{share} will be empty {why}.")

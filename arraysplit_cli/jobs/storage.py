@@ -47,6 +47,8 @@ def plan_outputs(
         _lone(wanted, warn) if formats.FORMATS[format].lone else with_scalar_coordinates(wanted)
     )
     _check_options(wanted, target, format)
+    if target.format and formats.by_suffix(suffix) not in (None, format):
+        warn(f"the output is {format}, though its name ends in {suffix}.")
     silent = followers(wanted)
     variables = [
         replace(v, storage=_storage(v, target, format, v.name in silent)) if v.has_values else v

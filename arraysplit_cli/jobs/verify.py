@@ -15,6 +15,7 @@ from arraysplit_cli.engine.sources import SourceState
 from arraysplit_cli.errors import Refusal, UsageError
 from arraysplit_cli.formats.base import Array
 from arraysplit_cli.jobs import inspect
+from arraysplit_cli.jobs.agreement import changed_meaning, lost_packing
 from arraysplit_cli.jobs.boundaries import Boundaries
 from arraysplit_cli.jobs.checksums import Checksums, in_blocks
 from arraysplit_cli.jobs.compare import compare
@@ -39,8 +40,9 @@ class Verdict(NamedTuple):
 
 
 def verify(
-    path: str, source: str | None, structure_only: bool, resources: Resources, observer: Observer
+    path: str, source: str | None, against: str | None, resources: Resources, observer: Observer
 ) -> Verdict:
+    """`against` is "any", "checksums", or None to leave the values unchecked."""
     found = find_manifest(path)
     if found is None and os.path.exists(path):
         raise UsageError(f"{path} is no manifest. Give the manifest of a split, or its folder.")
@@ -48,22 +50,28 @@ def verify(
     manifest = check.parts.manifest
     recorded = os.path.normpath(os.path.join(os.path.realpath(check.parts.folder), manifest.source))
     has_checksums = all(part.checksums is not None for part in manifest.parts)
-    against = None
-    if not structure_only:
-        use_source = source is not None or os.path.exists(recorded)
-        if source is None and use_source and check.has_changed(recorded):
-            observer.warn(f"{recorded} was modified or copied after the split.")
-            use_source = not has_checksums
-        if use_source:
-            against = "source"
-            check.compare_with(source or recorded)
-        elif has_checksums:
-            against = "checksums"
-            check.compare_checksums()
+    has_source = source is not None or os.path.exists(recorded)
+    if against == "checksums" and not has_checksums:
+        raise Refusal(
+            f"{check.parts.path} has no checksums: the split was made without --checksum."
+        )
+    if against == "any":
+        against = "source" if has_source else "checksums" if has_checksums else None
+    if against == "source":
+        if source is None and check.has_changed(recorded):
+            hint = " To check the parts alone, use --checksums." * has_checksums
+            observer.warn(f"{recorded} was modified or copied after the split.{hint}")
+        check.compare_with(source or recorded)
+    elif against == "checksums":
+        check.compare_checksums()
     problems = {
         check.parts.path_of(number): text for number, text in sorted(check.problems.items())
     }
     return Verdict(check.parts.path, len(check.parts), source or recorded, against, problems)
+
+
+def is_whole(manifest: str, resources: Resources, observer: Observer) -> bool:
+    return not _Check(Parts(manifest), resources, observer).problems
 
 
 class _Check:
@@ -95,6 +103,11 @@ class _Check:
                     f"{path}: {theirs.label} has the dtype {dtype_text(theirs.dtype)}, "
                     f"not {dtype_text(dtype)}."
                 )
+            changed = list(changed_meaning(theirs.attributes, variable.attributes))
+            if contents.format == self.manifest.original.format:
+                changed += lost_packing(theirs.attributes, variable.attributes)
+            if changed:
+                raise Refusal(f"{path}: the {changed[0]} of {theirs.label} is not the source's.")
         if loss := self.parts.lost_chunks(number, contents):
             raise Refusal(loss)
         self.inputs.add(path, contents.format, found)

@@ -100,8 +100,7 @@ def _checksum(split: Any) -> int:
 
 def _split_to_json(manifest: Manifest) -> Any:
     division, stored = manifest.division, manifest.stored
-    # Parts of the source's own format hold its attributes, and more exactly.
-    source = described.to_json(manifest.original, manifest.original.format != manifest.parts_format)
+    source = described.to_json(manifest.original)
     for array in source["arrays"]:
         array["cut_axes"] = division.axes[name := array["name"]]
         if name in stored:

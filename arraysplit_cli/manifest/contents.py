@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli.plan.contents import (
-    COORDINATES,
     Attributes,
     Compression,
     Contents,
@@ -30,12 +29,7 @@ _MARKS = ("enum", "h5py_encoding", "h5py_opaque", "array")
 """The entries of a dtype's metadata that are kept."""
 
 
-def to_json(contents: Contents, with_attributes: bool) -> dict[str, Any]:
-    def attributes(plain: Attributes) -> Any:
-        # A squeeze changes the list of coordinates, so the parts cannot be asked for that.
-        kept = {key: v for key, v in plain.items() if with_attributes or key == COORDINATES}
-        return _attributes_to_json(kept)
-
+def to_json(contents: Contents) -> dict[str, Any]:
     arrays = [
         {
             "name": variable.name,
@@ -45,12 +39,12 @@ def to_json(contents: Contents, with_attributes: bool) -> dict[str, Any]:
             "dims": variable.dims,
             "fill": None if variable.fill is None else variable.fill.hex(),
             "storage": asdict(variable.storage),
-            "attributes": attributes(variable.attributes),
+            "attributes": _attributes_to_json(variable.attributes),
             "native": variable.native,
         }
         for variable in contents.variables
     ]
-    groups = [[path, attributes(plain)] for path, plain in contents.groups.items()]
+    groups = [[path, _attributes_to_json(plain)] for path, plain in contents.groups.items()]
     head = {"format": contents.format, "version": contents.version, "native": contents.native}
     return head | {"groups": groups, "arrays": arrays}
 

@@ -86,7 +86,7 @@ class Division:
                 part, length = next((i, n) for i, n in enumerate(cut.spans.lengths) if n != 1)
                 raise Refusal(
                     f"--squeeze needs parts of length 1, but part {part} has length {length}. "
-                    "Use --size 1."
+                    + ("Use --size 1." if cut.edges[-1] else "The axis is empty.")
                 )
             for variable in contents.arrays if self.squeeze or cut.padded_core is not None else ():
                 check_complete(variable, self.axes[variable.name][number], cut.edges[-1])

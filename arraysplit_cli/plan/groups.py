@@ -190,7 +190,10 @@ def find_dimensions(
 def _find_dimension(contents: Contents, axis: Axis, copied: set[str]) -> Dimension:
     free = [v for v in contents.variables if v.name not in copied and v.role is not Role.NULL]
     if not any(variable.shape for variable in free if variable.has_values):
-        raise Refusal("there is nothing to cut: no array has an axis.")
+        but = " but those of --copy" * bool(copied)
+        raise Refusal(
+            f"there is nothing to cut: no array{but} has an axis. To join such, use --stack."
+        )
     if isinstance(axis, str):
         places, dims = {}, _dims_called(axis, free)
     else:

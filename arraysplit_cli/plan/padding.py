@@ -52,11 +52,13 @@ class Padding(NamedTuple):
 
         values: list[tuple[Values, Values]] = []
         if mode == "constant" and dtype.kind in "OSUM":  # Such values may hold colons and commas.
-            value = zero(dtype) if self.value is None else element(self.value, dtype)
+            value = zero(dtype) if self.value is None else element(self.value, dtype, variable.name)
             values = [(value, value)] * len(widths)
         elif mode in ("constant", "linear_ramp"):
             read = _ramp_end if mode == "linear_ramp" else element
-            values = per_axis(self.value, "--value", lambda text: read(text, dtype), zero(dtype))
+            values = per_axis(
+                self.value, "--value", lambda text: read(text, dtype, variable.name), zero(dtype)
+            )
         lengths = per_axis(
             self.stat_length, "--stat-length", _stat_length, max(variable.shape, default=0)
         )
@@ -69,7 +71,7 @@ class Padding(NamedTuple):
 def _kinds(mode: str) -> str:
     if mode in ("minimum", "maximum"):
         return "biufcMm"
-    return "biufcm" if mode in STATISTIC_MODES else "biufc"
+    return "biufc" if mode == "linear_ramp" else "biufcm"
 
 
 def _pairs(text: str | None, count: int, option: str) -> list[tuple[str, str]]:
@@ -90,10 +92,10 @@ def _stat_length(text: str) -> int:
     return int(text)
 
 
-def _ramp_end(text: str, dtype: DType) -> Values:
+def _ramp_end(text: str, dtype: DType, name: str) -> Values:
     """NumPy keeps the end's full precision until the ramp is cast."""
-    end = element(text, dtype)
-    return element(text, np.result_type(dtype, np.float64)) if dtype.kind in "fc" else end
+    end = element(text, dtype, name)
+    return element(text, np.result_type(dtype, np.float64), name) if dtype.kind in "fc" else end
 
 
 def zero(dtype: DType) -> Values:
@@ -104,14 +106,17 @@ def zero(dtype: DType) -> Values:
     return np.zeros((), dtype)
 
 
-def element(text: str, dtype: DType) -> Values:
+def element(text: str, dtype: DType, name: str) -> Values:
     """`text` as a 0-d array. Unlike NumPy, refuses a value that `dtype` would change."""
     value = zero(dtype)
     try:
         with warnings.catch_warnings(action="error"):
             _assign(value, text)
     except (ArithmeticError, TypeError, ValueError, Warning):
-        raise Refusal(f"the dtype {dtype_text(dtype)} cannot hold the value {text}.") from None
+        of, way_out = (f" of {name}", " See --dataset and --exclude.") if name else ("", "")
+        raise Refusal(
+            f"the dtype {dtype_text(dtype)}{of} cannot hold the value {text}.{way_out}"
+        ) from None
     return value
 
 

@@ -79,7 +79,7 @@ def test_strings_stay_on_the_cpu_with_a_note(gpu):
 
 
 def test_every_worker_uses_the_chosen_device(runtime, tiny_slabs):
-    run(f"split {save('in.npy', VALUES)} -n 3 -a 2 --backend gpu --device 1 -j 3")
+    run(f"split {save('in.npy', VALUES)} -n 3 -a 2 --overlap 1 --backend gpu --device 1 -j 3")
     assert len(runtime.launches) > 50
     assert {launch.device for launch in runtime.launches} == {1}
     assert set(runtime.peaks) == {PINNED, 1}
@@ -107,5 +107,6 @@ def test_an_array_may_be_larger_than_the_memory_that_is_used(runtime):
 )
 def test_a_cuda_error_publishes_nothing(runtime, tiny_slabs, call, after, error, words):
     runtime.fail(call, error, after)
-    assert words in refused(f"split {save('in.npy', VALUES)} -n 3 -a 2 --backend gpu -j 2")
+    save("in.npy", VALUES)
+    assert words in refused("split in.npy -n 3 -a 2 --overlap 1 --backend gpu -j 2")
     gc.collect()  # Freeing a failed context's memory must not raise again.

@@ -142,7 +142,10 @@ def test_json_has_the_keys_of_the_contract():
 
 def test_stdout_is_silent_and_warnings_survive_quiet():
     result = run("split in.npy -n 11 -q")
-    assert (result.out, result.err) == ("", "Warning: 1 of 11 parts will be empty (length 10).\n")
+    assert (result.out, result.err) == (
+        "",
+        "Warning: 1 of 11 parts will be empty (the length to cut is 10).\n",
+    )
     assert run("split in.npy -n 2 --force").err.startswith("Split in.npy into 2 parts in in-parts")
 
 

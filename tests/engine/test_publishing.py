@@ -98,8 +98,8 @@ def test_no_output_may_be_contain_or_lie_in_a_source():
 
 
 def test_force_does_not_delete_a_source_that_an_earlier_split_made():
-    run(f"split {save('in.npy', OLD)} --lengths 2,10 --names x,in -o out")
-    run("split out/in.npy -n 2 -o out --force")
+    run(f"split {save('in.npy', OLD)} --lengths 1,1,10 --names x,y,in -o out")
+    run("split out/in.npy -n 2 --names y,z -o out --force")
     assert_same(load("out/in.npy"), OLD[2:])
     assert not Path("out/x.npy").exists()
 
@@ -167,3 +167,16 @@ def test_fsync_reaches_every_file_and_folder():
         assert not synced
         run("split in.npy -n 2 -f zarr -o newer/out --fsync")
     assert synced >= {os.stat(path).st_ino for path in (".", "newer", *snapshot("newer"))}
+
+
+def test_force_spares_the_split_of_another_source_with_the_same_stem():
+    run(f"split {save('in.npy', OLD)} -n 2")
+    assert "another source" in refused(f"split {save('in.h5', NEW)} -n 2 --force")
+
+
+def test_resume_does_not_call_a_damaged_split_complete():
+    run(f"split {save('in.npy', OLD)} -n 2")
+    os.truncate("in-parts/in-00001.npy", 130)
+    assert "incomplete" in refused("split in.npy -n 2 --resume")
+    run("split in.npy -n 2 --resume --force")
+    run("verify in-parts")

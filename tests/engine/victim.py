@@ -36,12 +36,11 @@ def counted(function):
     return step
 
 
-def slowed(function):
-    def task(*arguments):
-        time.sleep(0.001)  # Lets the main thread write its checkpoints.
-        return function(*arguments)
-
-    return task
+def finished(checkpoints, number, count=1, note=journal.Checkpoints.finished):
+    """Waits for the main thread's checkpoint, so that no test depends on the threads' timing."""
+    note(checkpoints, number, count)
+    while number not in getattr(checkpoints.journal, checkpoints.key):
+        time.sleep(0.001)
 
 
 def leave(status):
@@ -65,6 +64,7 @@ if __name__ == "__main__":
     for call in ("pwrite", "copy_file_range", "rename", "replace", "unlink", "rmdir", "mkdir"):
         if hasattr(os, call):
             setattr(os, call, counted(getattr(os, call)))
-    Transfer.run = counted(slowed(Transfer.run))
+    Transfer.run = counted(Transfer.run)
+    journal.Checkpoints.finished = finished
     os._exit = leave
     main.run()

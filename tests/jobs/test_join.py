@@ -3,10 +3,11 @@ import os
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
-from tests.support import assert_same, load, numbered, refused, run, save
+from tests.support import ROOT, assert_same, load, numbered, refused, run, save, zarr_array
 
 VALUES = numbered(6, 4)
 
@@ -100,3 +101,43 @@ def test_folders_and_globs():
     assert "a.manifest.json, b.manifest.json" in refused("join parts -o new.npy", status=2)
     os.mkdir("bare")
     assert "no manifest" in refused("join bare -o new.npy")
+
+
+@pytest.mark.parametrize("dtype", ["?", "U3", "f2"])
+@pytest.mark.parametrize("storage", [{"scaleoffset": 0}, {"fletcher32": True}])
+def test_filters_of_the_source_never_spoil_tiles_of_another_dtype(dtype, storage):
+    source = save("in.h5", VALUES, chunks=(2, 4), **storage)
+    for part in run(f"split {source} -n 2 -f npy --json").json["parts"]:
+        save(part["path"], load(part["path"]).astype(dtype))
+    run("join in-parts -o out.h5")
+    assert_same(load("out.h5"), VALUES.astype(dtype))
+
+
+@pytest.mark.parametrize("format", ["npy", "zarr"])
+def test_processed_tiles_keep_the_attributes_that_still_hold(format):
+    source = save("in.zarr", VALUES, attributes={"voxel": 0.5, "scale_factor": 2})
+    for part in run(f"split {source} -n 2 -f {format} --json").json["parts"]:
+        save(part["path"], load(part["path"]) > 3, overwrite=True)
+    assert "loses scale_factor" in run("join in-parts -o out.zarr").err
+    assert dict(zarr_array("out.zarr").attrs) == {"voxel": 0.5}
+
+
+def test_an_array_that_was_added_to_the_parts_is_not_dropped():
+    parts = [
+        part["path"] for part in run(f"split {save('in.h5', VALUES)} -n 2 --json").json["parts"]
+    ]
+    for path in parts:
+        with h5py.File(path, "r+") as file:
+            file["prediction"] = np.ones(3)
+    assert "has gained prediction" in refused("join in-parts -o out.h5")
+    run("join -o out.h5", *parts)
+    assert_same(load("out.h5", "prediction"), np.ones(6))
+
+
+def test_a_coordinate_of_missing_parts_draws_a_warning():
+    run("split --by year", ROOT / "sample_data/climate.nc")
+    os.remove("climate-parts/climate-2022.nc")
+    assert "coordinate time" in run("join climate-parts --fill-missing nan -o out.nc").err
+    assert (
+        np.isnan(load("out.nc", "tas")).all(axis=(1, 2)).tolist() == [0] * 12 + [1] * 12 + [0] * 12
+    )

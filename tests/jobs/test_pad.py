@@ -81,7 +81,7 @@ def test_statistics(data, values, mode, slab, block):
 
 
 @MANY
-@given(st.data(), numbers(), st.sampled_from(["reflect", "symmetric"]), SLABS)
+@given(st.data(), numbers() | numbers(["m8[s]"]), st.sampled_from(["reflect", "symmetric"]), SLABS)
 def test_odd_reflection_is_exact_however_wide(data, values, mode, slab):
     widths = pairs(data, values, most=[40, 12, 3][values.ndim - 1])
     found = padded(data, values, widths, f"--mode {mode} --reflect-type odd", slab)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xxhash
+import zarr
 
 from tests.strategies import noise
 from tests.support import attempt, load, numbered, refused, run, save, slabs_of
@@ -99,10 +100,19 @@ def test_without_source_or_checksums_values_go_unchecked():
     assert "not the source" in refused(f"verify in-parts --source {save('other.npy', VALUES[1:])}")
 
 
-def test_checksums_outrank_a_source_that_has_changed():
+def test_parts_do_not_pass_for_a_source_that_has_changed_since():
     run(f"split {save('in.npy', VALUES)} -n 2 --checksum")
-    save("in.npy", VALUES[:3])
-    assert "modified" in run("verify in-parts").err
+    save("in.npy", VALUES[::-1])
+    assert "--checksums" in refused("verify in-parts")
+    run("verify in-parts --checksums")
+
+
+@pytest.mark.parametrize("change", [{"scale_factor": 5}, {"units": "C"}, {}])
+def test_changed_packing_or_units_are_caught(change):
+    packing = {"scale_factor": 0.1, "units": "K"}
+    run(f"split {save('in.zarr', VALUES, attributes=packing)} -n 2")
+    zarr.open_array("in-parts/in-00001.zarr").attrs.put(change and packing | change)
+    assert bad_parts() == [1]
 
 
 def checksums(line):

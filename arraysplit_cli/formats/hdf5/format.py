@@ -133,7 +133,9 @@ def _filters(variable: Variable) -> list[filters.Filter]:
     storage = variable.storage
     listed = variable.native_to("hdf5").get("filters", [])
     earlier = [filters.Filter(id, flags, tuple(values)) for id, flags, values in listed]
-    if filters.compression_of(earlier) != storage.compression:
+    # A filter may be set up for one type alone, and corrupt another.
+    same_type = variable.native.get("filtered") == variable.dtype.str
+    if not same_type or filters.compression_of(earlier) != storage.compression:
         varies = types.stored_dtype(variable.dtype).hasobject
         return filters.filters_for(
             _for_addresses(storage.compression) if varies else storage.compression

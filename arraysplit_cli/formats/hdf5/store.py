@@ -158,6 +158,7 @@ class Hdf5Store(Store):
             "text": types.text_form(dataset.type),
             "text_attributes": text_forms(node),
             "filters": [list(filter) for filter in dataset.filters],
+            "filtered": dataset.dtype.str,
             "compact": dataset.kind == h5d.COMPACT,
             "fill_time": dataset.creation.get_fill_time(),
         }
