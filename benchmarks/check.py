@@ -1,4 +1,4 @@
-"""Holds the folder `out` against its source, with the formats' own libraries.
+"""Holds the folder `out` against its source, with NumPy, h5py and tensorstore.
 
 python check.py split SOURCE AXIS COUNT, or whole SOURCE, or pad SOURCE WIDTH MODE.
 """
@@ -9,7 +9,7 @@ from pathlib import Path
 import h5py
 import hdf5plugin  # noqa: F401
 import numpy as np
-import zarr
+import tensorstore
 from peers import parts
 
 _STEP_BYTES = 2**28
@@ -19,7 +19,8 @@ def arrays(path):
     if str(path).endswith(".npy"):
         return [np.load(path, "r")]
     if str(path).endswith(".zarr"):
-        return [zarr.open_array(path, mode="r")]
+        spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(path)}}
+        return [tensorstore.open(spec).result().read().result()]
     file = h5py.File(path)
     return [file[name] for name in sorted(file) if not file[name].is_scale]
 

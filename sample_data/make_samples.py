@@ -16,6 +16,14 @@ def make_readings(random: np.random.Generator) -> None:
     np.save(HERE / "readings.npy", signal.astype("f4"))
 
 
+def make_spirals(random: np.random.Generator) -> None:
+    """300 points on three spirals, each with its spiral's number."""
+    arms, radius = random.integers(0, 3, 300, dtype="u1"), random.random(300)
+    angle = 4 * radius + arms * 2 * np.pi / 3
+    points = np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=1)
+    np.savez_compressed(HERE / "spirals.npz", points=points.astype("f4"), arms=arms)
+
+
 def make_shapes(random: np.random.Generator) -> None:
     """A training set: 200 small images of discs and squares, with their labels."""
     labels = random.integers(0, 2, 200, dtype="u1")
@@ -59,5 +67,5 @@ def make_climate(random: np.random.Generator) -> None:
 
 
 if __name__ == "__main__":
-    for make in (make_readings, make_shapes, make_volume, make_climate):
+    for make in (make_readings, make_spirals, make_shapes, make_volume, make_climate):
         make(np.random.default_rng(0))

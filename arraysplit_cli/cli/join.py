@@ -27,14 +27,7 @@ Examples:
 
 _OPTIONS = options.together(
     click.argument("paths", nargs=-1, metavar="PARTS...", type=options.PATH),
-    under("Output")(
-        "-o",
-        "--output",
-        required=True,
-        type=options.PATH,
-        metavar="FILE",
-        help="The file to write.",
-    ),
+    options.output_file,
     _parts("--fill-missing", metavar="VALUE", help="Fill the place of missing parts with VALUE."),
     _parts(
         "--allow-missing-chunks",

@@ -85,6 +85,10 @@ selection = together(
     _arrays("--copy", help="Keep these arrays whole. Each of the three takes globs, and repeats."),
 )
 
+output_file = under("Output")(
+    "-o", "--output", required=True, type=PATH, metavar="FILE", help="The file to write."
+)
+
 _storage = under("Storage of the output (default: as the source)")
 storage = together(
     _storage(

@@ -20,14 +20,7 @@ Examples:
 
 _OPTIONS = options.together(
     click.argument("source", type=options.PATH),
-    under("Output")(
-        "-o",
-        "--output",
-        required=True,
-        type=options.PATH,
-        metavar="FILE",
-        help="The file to write.",
-    ),
+    options.output_file,
     _amount(
         "--width",
         type=Parsed("widths", values.widths),

@@ -46,7 +46,7 @@ _CENSUS_SECONDS = 1.0
 @contextmanager
 def connected(resources: Resources, job: Job, observer: Observer) -> Iterator["Cluster"]:
     if not util.find_spec("distributed"):
-        raise Refusal("--scheduler needs Dask. Install it: pip install 'arraysplit[dask]'")
+        raise Refusal("--scheduler needs Dask. Install it: pip install distributed")
     assert resources.scheduler is not None
     with ExitStack() as stack:
         stack.enter_context(_quiet())

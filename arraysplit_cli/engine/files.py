@@ -51,6 +51,13 @@ class Arrays(Protocol):
     def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]: ...
 
 
+def most_open_files() -> int:
+    """In one pool, and so also the most workers. Two pools share the system's limit, and a file
+    may take two descriptors."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return _MAX_OPEN_FILES if limit < 0 else min((limit - 16) // 6, _MAX_OPEN_FILES)
+
+
 class Pool:
     """Opens files on demand. When it is full it closes the one used last, because a sweep over
     more files than fit would never find the one used first still open."""
@@ -66,9 +73,7 @@ class Pool:
         open a file in its own way."""
         self._opener = opener
         self.files, self.access, self.shown = files, access, shown or files.paths
-        # Two pools share the limit, and a file may take two descriptors.
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._most = _MAX_OPEN_FILES if limit < 0 else min((limit - 16) // 6, _MAX_OPEN_FILES)
+        self._most = most_open_files()
         self._lock = threading.Lock()
         self._open: dict[int, _OpenFile] = {}
         self._idle: dict[int, None] = {}

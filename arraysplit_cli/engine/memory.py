@@ -10,6 +10,7 @@ from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli.backends.base import Backend
+from arraysplit_cli.engine.files import most_open_files
 from arraysplit_cli.engine.threads import usable_cores
 from arraysplit_cli.errors import Refusal, size_text
 from arraysplit_cli.plan.plan import Plan
@@ -86,7 +87,7 @@ def fit(
     wanted = resources.jobs or max(usable_cores(), backend.workers)
     if cluster:
         wanted = min(resources.jobs or cluster.threads, cluster.threads)
-    workers = max(min(wanted, (cap - base) // max(least, 1)), 1)
+    workers = max(min(wanted, most_open_files(), (cap - base) // max(least, 1)), 1)
     schedules = schedules or [model.schedule((cap - base) // workers) for model in models]
     each = max(
         (model.memory(s.slab) for model, s in zip(models, schedules, strict=True)), default=0

@@ -23,7 +23,7 @@ def source(in_own_folder):
 def test_no_cupy(monkeypatch, line):
     monkeypatch.setitem(sys.modules, "cupy", None)
     message = refused(f"{line} --backend gpu")
-    assert "CuPy, which is not installed" in message and "arraysplit[cuda13]" in message
+    assert "CuPy, which is not installed" in message and "cupy-cuda13x" in message
 
 
 def test_a_cupy_that_does_not_load(monkeypatch):

@@ -41,7 +41,7 @@ def _imported() -> Any:
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
             raise Refusal(
                 "--backend gpu needs CuPy, which is not installed. Install it with "
-                "pip install 'arraysplit[cuda13]', or [cuda12] if nvidia-smi shows CUDA 12."
+                "pip install cupy-cuda13x, or cupy-cuda12x if nvidia-smi shows CUDA 12."
             ) from error
         raise Refusal(
             f"CuPy is installed, but does not load: {gist(error)}. "
