@@ -190,7 +190,9 @@ class SlabModel:
             elif grain[axis] > 1:
                 inside, cut = n / core, 0
             else:
-                inside, cut = n // core, 0 if n % core == 0 else 1 + (n > core)
+                # Overlap and padding make a piece longer than its core, and move its ends.
+                is_whole = n % core == 0 and side.spans[axis].lengths[0] == core
+                inside, cut = n // core, 0 if is_whole else 1 + (n >= core)
             whole, broken, pieces = (
                 whole * inside,
                 broken * n + whole * cut,

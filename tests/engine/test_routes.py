@@ -110,3 +110,10 @@ def test_absent_chunks_stay_absent(cut):
     result = run(f"split in.zarr --indices {cut} --json")
     assert_all_same(parts_of(result), np.split(values, [cut]))
     assert zarr_array("in-parts/in-00001.zarr").nchunks_initialized == 0
+
+
+def test_a_pad_writes_whole_rows_at_a_time():
+    save("in.npy", numbered(600, 4096))
+    with mock.patch("os.pwrite", wraps=os.pwrite) as pwrite:
+        run("pad in.npy --width 16 --mode reflect -o out.npy")
+    assert pwrite.call_count < 10

@@ -180,3 +180,19 @@ def test_a_missing_filter_allows_moving_chunks_only():
     run("split in.h5 -n 2")
     with h5py.File("in-parts/in-00001.h5") as file:
         assert file["data"].id.read_direct_chunk((0,)) == (0, b"opaque")
+
+
+def test_neighbours_that_differ_in_one_property_keep_their_own():
+    usual = {"chunks": (2, 4), "compression": "gzip", "fillvalue": 1, "dtype": "<i4"}
+    changes = [{"fillvalue": 2}, {"chunks": (4, 2)}, {"compression_opts": 9}, {"dtype": ">i4"}]
+    storages = [storage for change in changes for storage in (usual, usual, usual | change)]
+    with h5py.File("in.h5", "w", track_order=True) as file:
+        for number, storage in enumerate(storages):
+            file.create_dataset(str(number), (12, 4), **storage)[:2] = number
+    run("split in.h5 -n 3")
+    run("join in-parts -o out.h5")
+    with h5py.File("in.h5") as source, h5py.File("out.h5") as joined:
+        for name, dataset in source.items():
+            for key in ("chunks", "compression_opts", "fillvalue", "dtype"):
+                assert getattr(joined[name], key) == getattr(dataset, key)
+            np.testing.assert_array_equal(joined[name], dataset)

@@ -1,6 +1,7 @@
 """Making a file: everything of the template that survives, around datasets of new shapes."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -249,6 +250,11 @@ def _order_like(creation: H5, group: H5) -> None:
 
 
 def _link_creation(name: str) -> H5:
+    return _link_creation_in(h5t.CSET_ASCII if name.isascii() else h5t.CSET_UTF8)
+
+
+@cache
+def _link_creation_in(encoding: int) -> H5:
     creation = h5p.create(h5p.LINK_CREATE)
-    creation.set_char_encoding(h5t.CSET_ASCII if name.isascii() else h5t.CSET_UTF8)
+    creation.set_char_encoding(encoding)
     return creation

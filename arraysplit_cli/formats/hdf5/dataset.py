@@ -15,15 +15,28 @@ from arraysplit_cli.plan.layout import Layout
 
 
 class Dataset:
-    def __init__(self, identifier: H5) -> None:
-        self.id = identifier
+    def __init__(self, identifier: H5, neighbour: "Dataset | None" = None) -> None:
+        """Datasets are often stored as their `neighbour` is, and asking that is quicker."""
+        type, creation = identifier.get_type(), identifier.get_create_plist()
+        if neighbour and neighbour._lends_to(type, creation):
+            vars(self).update(vars(neighbour))
+        else:
+            dtype = type.dtype
+            self.dtype, self.is_plain = types.element_dtype(dtype), types.is_plain(type, dtype)
+            self.kind: int = creation.get_layout()
+            self.chunk: Shape | None = creation.get_chunk() if self.kind == h5d.CHUNKED else None
+            self.filters = filters.read_filters(creation)
+        self.id, self.type, self.creation = identifier, type, creation
         self.shape: Shape = identifier.shape or ()
-        self.type, self.creation = identifier.get_type(), identifier.get_create_plist()
-        dtype = self.type.dtype
-        self.dtype, self.is_plain = types.element_dtype(dtype), types.is_plain(self.type, dtype)
-        self.kind: int = self.creation.get_layout()
-        self.chunk: Shape | None = self.creation.get_chunk() if self.kind == h5d.CHUNKED else None
-        self.filters = filters.read_filters(self.creation)
+
+    def _lends_to(self, type: H5, creation: H5) -> bool:
+        """Only a chunked dataset's storage is all in its properties. The library's comparisons
+        overlook the character set of variable-length text, and the option for edge chunks."""
+        if self.chunk is None or self.layout.encoding is None:
+            return False
+        return bool(
+            type == self.type and creation.equal(self.creation)
+        ) and not _has_unfiltered_edges(creation)
 
     @cached_property
     def fill(self) -> bytes | None:
@@ -63,16 +76,10 @@ class Dataset:
     def layout(self) -> Layout:
         encoding = None
         # The stored form of a variable-length element is an address in its file.
-        if self.chunk and not self.dtype.hasobject and not self._has_unfiltered_edges():
+        if self.chunk and not self.dtype.hasobject and not _has_unfiltered_edges(self.creation):
             stored_type = self.dtype if self.is_plain else self.type.copy().encode()
             encoding = ("hdf5", stored_type, tuple(f.identity for f in self.filters), self.blank)
         return Layout(self.dtype, "C", self.is_flat, self.chunk, None, encoding)
-
-    def _has_unfiltered_edges(self) -> bool:
-        """An option that h5py does not wrap. With it, only the library reads edge chunks right."""
-        options = ctypes.c_uint()
-        call("H5Pget_chunk_opts", self.creation, ctypes.byref(options))
-        return bool(options.value)
 
     @property
     def storage(self) -> Storage:
@@ -87,3 +94,10 @@ class Dataset:
             limits=limits if any(limits) else None,
             lossy=any(filter.is_lossy for filter in self.filters),
         )
+
+
+def _has_unfiltered_edges(creation: H5) -> bool:
+    """An option that h5py does not wrap. With it, only the library reads edge chunks right."""
+    options = ctypes.c_uint()
+    call("H5Pget_chunk_opts", creation, ctypes.byref(options))
+    return bool(options.value)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from h5py import h5d
@@ -38,6 +39,8 @@ from arraysplit_cli.plan.contents import (
 from arraysplit_cli.plan.layout import Layout
 
 _MAX_COMPACT_BYTES = 60_000
+_MAX_SKELETONS, _MAX_SKELETON_BYTES = 3, 2**20
+_SKELETONS: WeakKeyDictionary[Contents, dict[tuple[Shape, ...], bytearray]] = WeakKeyDictionary()
 
 
 class Hdf5(Format):
@@ -75,18 +78,31 @@ class Hdf5(Format):
         return Contents("hdf5", tuple(adapted), groups, template=template, native=native)
 
     def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
-        with LOCK, _template(contents.template) as tree, translated("cannot create an HDF5 file"):
-            with create_file(path, builder.file_creation(tree)) as file:
-                builder.Builder(file, contents, shapes, tree).build()
-            block_bytes = tree.file.userblock_size if tree else 0
-        with File(path, os.O_WRONLY) as raw:
-            raw.grow(raw.size, sparse)
-            if block_bytes and contents.template:
-                with File(contents.template) as original:
-                    raw.write(read_bytes(original, 0, block_bytes), 0)
+        # Before their values, parts of one shape are the same file, and copying beats building.
+        with LOCK:
+            skeletons = _SKELETONS.setdefault(contents, {})
+            if (skeleton := skeletons.get(key := tuple(shapes))) is None:
+                _build(path, contents, shapes)
+            with File(path, os.O_RDWR | os.O_CREAT) as raw:
+                if skeleton is not None:
+                    return raw.write(skeleton, 0)
+                raw.grow(raw.size, sparse)
+                if raw.size <= _MAX_SKELETON_BYTES and len(skeletons) < _MAX_SKELETONS:
+                    skeletons[key] = read_bytes(raw, 0, raw.size)
+        return None
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         return any(array.nbytes and not array.layout.flat for array in contents.arrays)
+
+
+def _build(path: str, contents: Contents, shapes: Sequence[Shape]) -> None:
+    with _template(contents.template) as tree, translated("cannot create an HDF5 file"):
+        with create_file(path, builder.file_creation(tree)) as file:
+            builder.Builder(file, contents, shapes, tree).build()
+        block_bytes = tree.file.userblock_size if tree else 0
+    if block_bytes and contents.template:
+        with File(path, os.O_WRONLY) as raw, File(contents.template) as original:
+            raw.write(read_bytes(original, 0, block_bytes), 0)
 
 
 @contextmanager

@@ -46,6 +46,7 @@ class Hdf5Store(Store):
         self._file: H5 = None
         self._in_use = access is Access.SOLE_WRITE
         self._reserved = False
+        self._last: Dataset | None = None
 
     @property
     def file(self) -> H5:
@@ -82,7 +83,7 @@ class Hdf5Store(Store):
         if self._file is not None:
             with translated(f"cannot close {self.path}"):
                 self._file.close()
-            self._file = None
+            self._file = self._last = None
 
     def array(self, name: str) -> Array:
         with LOCK, translated(f"cannot open {self.path}"):
@@ -96,8 +97,10 @@ class Hdf5Store(Store):
         return array
 
     def _dataset(self, name: str) -> Dataset:
-        dataset = Dataset(h5d.open(self.file.id, encoded(f"/{name}")))
-        if dataset.kind != h5d.VIRTUAL and not dataset.creation.get_external_count():
+        dataset = self._last = Dataset(h5d.open(self.file.id, encoded(f"/{name}")), self._last)
+        if dataset.chunk or (
+            dataset.kind != h5d.VIRTUAL and not dataset.creation.get_external_count()
+        ):
             return dataset
         dataset.id.close()
         access = h5p.create(h5p.DATASET_ACCESS)
@@ -148,7 +151,7 @@ class Hdf5Store(Store):
     def _variable(self, path: str, netcdf: bool) -> tuple[Variable, list[str]]:
         node = node_at(self.file, path)
         try:
-            dataset = Dataset(node.id)
+            dataset = self._last = Dataset(node.id, self._last)
         except TypeError as error:
             problem = f"has a type that NumPy lacks: {error}."
             return Variable(path, (), Layout(np.dtype("V1")), problem=problem), []

@@ -89,10 +89,14 @@ class Folder(Objects):
                 os.ftruncate(file.fd, offset + len(data))
 
     def _make_parents(self, key: str) -> None:
-        path = self.path
-        for name in key.split("/")[:-1]:
+        """Never the store's own folder, which a writer that is late must not bring back."""
+        if parent := key.rpartition("/")[0]:
             with suppress(FileExistsError):
-                os.mkdir(path := f"{path}/{name}")
+                try:
+                    os.mkdir(self.where(parent))
+                except FileNotFoundError:
+                    self._make_parents(parent)
+                    os.mkdir(self.where(parent))
 
 
 class Zipped(Objects):
