@@ -126,8 +126,9 @@ def draw(raced, path):
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": OURS, "font.size": 9})
     figure, axes = pyplot.subplots(figsize=(8, 0.45 * len(ratios) + 1), layout="constrained")
     measured, targets = zip(*ratios.values(), strict=True)
-    bars = axes.barh(list(ratios), [ratio - 1 for ratio in measured], 0.6, left=1, color="#4c9fd6")
-    axes.bar_label(bars, [f"{ratio:.1f}x" for ratio in measured], padding=14)
+    axes.barh(list(ratios), [ratio - 1 for ratio in measured], 0.6, left=1, color="#4c9fd6")
+    for label, (ratio, target) in ratios.items():
+        axes.text(1.06 * max(ratio, target or 1), label, f"{ratio:.1f}x", va="center")
     axes.plot(targets, list(ratios), "|", color="black", markersize=16, label="target")
     axes.set(xscale="log", xlabel="The fastest peer's time, divided by ours", xlim=(0.7, 60))
     axes.set_xticks([1, 2, 5, 10, 20, 50], ["1", "2", "5", "10", "20", "50"])

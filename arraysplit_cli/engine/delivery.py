@@ -249,7 +249,7 @@ class Delivery:
         free = shutil.disk_usage(self.staging.path).free
         if flat > free and not self.sources.sparse:
             raise SystemRefusal(
-                f"no space for {self.staging.shown}: it needs {size_text(flat)}, "
+                f"no space in {self.staging.folder}: the output needs {size_text(flat)}, "
                 f"and the disk has {size_text(free)} free."
             )
 

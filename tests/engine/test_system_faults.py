@@ -33,7 +33,7 @@ def test_a_file_size_limit_stands_in_for_a_full_disk(line):
     save("text.h5", np.array(["x" * 500] * 9000, h5py.string_dtype()))
     result = spawn(line, limits={resource.RLIMIT_FSIZE: 200_000})
     assert (result.status, result.err.count("\n")) == (1, 1), result.err
-    assert "File too large" in result.err
+    assert "File too large" in result.err and "Errno" not in result.err
     assert sorted(os.listdir()) == ["in.npy", "text.h5"]
 
 

@@ -33,6 +33,8 @@ def translated(problem: str) -> Iterator[None]:
             raise Refusal(f"{problem}: another program has it open for writing.") from error
         if number := re.search(r"errno = ([1-9]\d*)", text):
             raise OSError(int(number[1]), os.strerror(int(number[1]))) from error
+        if isinstance(error, OSError) and error.errno:
+            raise
         cause = re.fullmatch(r"[^(]*\((.*)\)'?", str(error), re.DOTALL)
         raise Refusal(f"{problem}: {cause[1] if cause else error}") from error
 
