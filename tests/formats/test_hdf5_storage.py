@@ -185,6 +185,7 @@ def test_a_missing_filter_allows_moving_chunks_only():
 def test_neighbours_that_differ_in_one_property_keep_their_own():
     usual = {"chunks": (2, 4), "compression": "gzip", "fillvalue": 1, "dtype": "<i4"}
     changes = [{"fillvalue": 2}, {"chunks": (4, 2)}, {"compression_opts": 9}, {"dtype": ">i4"}]
+    changes += [{"chunks": (2, 3)}, {"shuffle": True}, {"fletcher32": True}, {"dtype": "<u4"}]
     storages = [storage for change in changes for storage in (usual, usual, usual | change)]
     with h5py.File("in.h5", "w", track_order=True) as file:
         for number, storage in enumerate(storages):
@@ -193,6 +194,6 @@ def test_neighbours_that_differ_in_one_property_keep_their_own():
     run("join in-parts -o out.h5")
     with h5py.File("in.h5") as source, h5py.File("out.h5") as joined:
         for name, dataset in source.items():
-            for key in ("chunks", "compression_opts", "fillvalue", "dtype"):
+            for key in {key for change in changes for key in change}:
                 assert getattr(joined[name], key) == getattr(dataset, key)
             np.testing.assert_array_equal(joined[name], dataset)

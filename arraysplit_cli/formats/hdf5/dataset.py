@@ -31,12 +31,14 @@ class Dataset:
 
     def _lends_to(self, type: H5, creation: H5) -> bool:
         """Only a chunked dataset's storage is all in its properties. The library's comparisons
-        overlook the character set of variable-length text, and the option for edge chunks."""
-        if self.chunk is None or self.layout.encoding is None:
-            return False
-        return bool(
-            type == self.type and creation.equal(self.creation)
-        ) and not _has_unfiltered_edges(creation)
+        overlook a chunk's last length, the option for edge chunks, and the character set of
+        variable-length text, which has no encoding."""
+        return (
+            self.layout.encoding is not None
+            and bool(type == self.type and creation.equal(self.creation))
+            and creation.get_chunk() == self.chunk
+            and not _has_unfiltered_edges(creation)
+        )
 
     @cached_property
     def fill(self) -> bytes | None:
