@@ -137,7 +137,7 @@ def _assign(target: Values, text: str) -> None:
         _require(bool((target != 0).all()) == (number != 0))
         _require(bool(np.isinf(target).all()) == ("inf" in word))
     elif dtype.kind in "Mm" and word == "nat":
-        target[...] = dtype.type("NaT")
+        target[...] = np.array("NaT", dtype)
     elif dtype.kind == "M" and word != "0":
         target[...] = moment = np.datetime64(text.strip())
         _require(bool((target == moment).all()))

@@ -151,7 +151,7 @@ def test_amounts(options, widths):
         ("?", "true", True),
         ("U3", "a:b", "a:b"),
         ("M8[s]", "2020-01-02T03:04:05", np.datetime64("2020-01-02T03:04:05")),
-        ("M8[D]", "NaT", np.datetime64("NaT")),
+        ("M8[D]", "NaT", np.datetime64("NaT", "D")),
         ("m8[s]", "7", np.timedelta64(7, "s")),
         ("i2,f4", "3", (3, 3.0)),
     ],
