@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple, Protocol
@@ -67,6 +66,7 @@ class CodedArray(ChunkedArray):
         super().__init__(shape, layout, chunks)
         self.codec, self.blank = codec, blank
         self.elide = elide and not layout.dtype.hasobject
+        self._blank_bytes = raw_bytes(blank).tobytes() if self.elide else b""
         is_tiny = prod(self.chunk) * layout.dtype.itemsize <= _TINY_BYTES
         self._lock = chunks.lock if is_tiny else nullcontext()
 
@@ -106,10 +106,6 @@ class CodedArray(ChunkedArray):
                     copy_elements(whole, self.blank)
                     copy_elements(whole[in_chunk], part)
                 self.chunks.put(index, None if self._is_blank(whole) else self.codec.encode(whole))
-
-    @cached_property
-    def _blank_bytes(self) -> bytes:
-        return raw_bytes(self.blank).tobytes()
 
     def _is_blank(self, whole: Values) -> bool:
         """Bit for bit: a NaN with another payload, or -0, is not the fill value."""

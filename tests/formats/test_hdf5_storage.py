@@ -1,5 +1,6 @@
 """HDF5's chunks and filters: moved as they are, or encoded again without changing a value."""
 
+import threading
 import zlib
 
 import h5py
@@ -7,6 +8,7 @@ import hdf5plugin
 import numpy as np
 import pytest
 
+from arraysplit_cli import formats
 from tests.formats.reading import assert_same_file, facts_of
 from tests.support import assert_all_same, assert_same, load, numbered, parts_of, refused, run, save
 
@@ -197,3 +199,22 @@ def test_neighbours_that_differ_in_one_property_keep_their_own():
             for key in {key for change in changes for key in change}:
                 assert getattr(joined[name], key) == getattr(dataset, key)
             np.testing.assert_array_equal(joined[name], dataset)
+
+
+def test_a_thread_that_holds_the_library_never_waits_for_one_that_wants_it():
+    save("in.h5", np.ones((4, 4)), chunks=(2, 2))
+    with formats.load("hdf5").open("in.h5") as store:
+        ours, theirs = store.array("data").chunks, store.array("data").chunks
+        waiter = threading.Thread(target=theirs.get, args=[(0, 0)], daemon=True)
+
+        def hold():
+            with ours.lock:
+                waiter.start()
+                waiter.join(0.1)
+                ours.get((0, 0))
+
+        holder = threading.Thread(target=hold, daemon=True)
+        holder.start()
+        holder.join(60)
+        assert not holder.is_alive()
+        waiter.join()

@@ -1,6 +1,5 @@
 """Reading and writing datasets that are not flat."""
 
-from functools import cached_property
 from operator import mul
 from typing import Protocol
 
@@ -13,7 +12,7 @@ from arraysplit_cli.formats.chunked import ChunkedArray, CodedArray, Stored
 from arraysplit_cli.formats.codecs import Pipeline
 from arraysplit_cli.formats.hdf5 import filters, references, types
 from arraysplit_cli.formats.hdf5.dataset import Dataset
-from arraysplit_cli.formats.hdf5.library import H5, LOCK, translated
+from arraysplit_cli.formats.hdf5.library import H5, LOCK, cached_under_lock, translated
 from arraysplit_cli.formats.hdf5.tree import Tree
 from arraysplit_cli.plan.box import Box, Shape
 from arraysplit_cli.plan.elements import (
@@ -68,7 +67,7 @@ class RawChunks:
     def _origin(self, index: Shape) -> Shape:
         return tuple(map(mul, index, self.chunk))
 
-    @cached_property
+    @cached_under_lock
     def _has_index(self) -> bool:
         # Without one, the library reports a junk size for every chunk.
         return bool(self.id.get_num_chunks())

@@ -1,13 +1,12 @@
 """How one dataset is stored."""
 
 import ctypes
-from functools import cached_property
 
 import h5py
 from h5py import h5d
 
 from arraysplit_cli.formats.hdf5 import filters, types
-from arraysplit_cli.formats.hdf5.library import H5, call
+from arraysplit_cli.formats.hdf5.library import H5, cached_under_lock, call
 from arraysplit_cli.plan.box import Shape
 from arraysplit_cli.plan.contents import UNLIMITED, Storage
 from arraysplit_cli.plan.elements import is_string, string_bytes
@@ -40,7 +39,7 @@ class Dataset:
             and not _has_unfiltered_edges(creation)
         )
 
-    @cached_property
+    @cached_under_lock
     def fill(self) -> bytes | None:
         if self.creation.fill_value_defined() != h5d.FILL_VALUE_USER_DEFINED:
             return None
@@ -55,7 +54,7 @@ class Dataset:
         )
         return element.raw
 
-    @cached_property
+    @cached_under_lock
     def is_filled(self) -> bool:
         """Whether absent chunks read as the fill value. If not, h5py shows zeros."""
         return bool(self.creation.get_fill_time() != h5d.FILL_TIME_NEVER)
@@ -64,7 +63,7 @@ class Dataset:
     def blank(self) -> bytes:
         return (self.is_filled and self.fill) or bytes(self.dtype.itemsize)
 
-    @cached_property
+    @cached_under_lock
     def is_flat(self) -> bool:
         # The offset is junk until storage is allocated.
         return (
@@ -74,7 +73,7 @@ class Dataset:
             and self.id.get_storage_size() > 0
         )
 
-    @cached_property
+    @cached_under_lock
     def layout(self) -> Layout:
         encoding = None
         # The stored form of a variable-length element is an address in its file.

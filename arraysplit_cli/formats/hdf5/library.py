@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import h5py
 from h5py import h5d, h5f, h5g, h5o, h5p
@@ -14,12 +14,24 @@ from h5py._objects import ObjectID, phil
 
 from arraysplit_cli.errors import Refusal
 
+T = TypeVar("T")
 H5 = Any
 """Any object of h5py, which has no type annotations."""
 
 LOCK: AbstractContextManager[Any] = phil
 """Every call of h5py takes it. It is reentrant."""
 METADATA_CACHE_BYTES = 2**20
+
+
+class cached_under_lock(cached_property[T]):
+    """Python 3.11's `cached_property` holds a lock of its own while it computes. Taken before
+    `LOCK` by one thread and after it by another, the two would wait for each other for ever."""
+
+    if not TYPE_CHECKING:  # The types are those of the base class.
+
+        def __get__(self, instance, owner=None):
+            with LOCK:
+                return super().__get__(instance, owner)
 
 
 @contextmanager

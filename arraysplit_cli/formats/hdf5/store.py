@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 from h5py import h5d, h5p
@@ -20,6 +19,7 @@ from arraysplit_cli.formats.hdf5.library import (
     H5,
     LOCK,
     METADATA_CACHE_BYTES,
+    cached_under_lock,
     encoded,
     node_at,
     open_file,
@@ -55,7 +55,7 @@ class Hdf5Store(Store):
             self._file = open_file(self.path, write, lock)
         return self._file
 
-    @cached_property
+    @cached_under_lock
     def tree(self) -> Tree:
         return Tree(self.file)
 
