@@ -57,6 +57,7 @@ class Crew:
         # Daemons: an interrupted process ends without waiting for a slow chunk.
         threads = [threading.Thread(target=serve, args=(i,), daemon=True) for i in range(count)]
         try:
+            self.tick()
             for thread in threads:
                 thread.start()
             for thread in threads:
