@@ -11,7 +11,14 @@ import numpy as np
 from arraysplit_cli.backends.base import Backend, Rearranger, Slab
 from arraysplit_cli.plan.boundary import Fold
 from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.elements import copy_elements, from_bytes, is_dense, opaque, view_of
+from arraysplit_cli.plan.elements import (
+    copy_elements,
+    from_bytes,
+    is_dense,
+    new_array,
+    opaque,
+    view_of,
+)
 from arraysplit_cli.plan.layout import Values
 from arraysplit_cli.plan.plan import Plan
 
@@ -65,7 +72,7 @@ class CpuRearranger:
         nbytes = prod(shape) * slab.dtype.itemsize
         if len(self._buffers.get(purpose, ())) < nbytes:
             self._buffers.pop(purpose, None)  # Free it before its successor is made.
-            self._buffers[purpose] = np.empty(nbytes, np.uint8)
+            self._buffers[purpose] = new_array((nbytes,), np.dtype(np.uint8))
         return from_bytes(self._buffers[purpose], slab.dtype, shape, slab.order)
 
 

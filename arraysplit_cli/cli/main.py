@@ -15,6 +15,7 @@ from arraysplit_cli.cli.command import Program
 from arraysplit_cli.errors import Refusal
 
 INTERRUPTED = 130
+_RECYCLED_BYTES = 4 * 2**20
 
 
 @click.group(
@@ -77,6 +78,9 @@ def run() -> NoReturn:
     # NumPy's BLAS would start a thread for each core, and is never used.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(50_000)  # Boxes and pieces come by the million, and make no cycles.
+    # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise every
+    # chunk's buffers would go back to the system, and be faulted in again.
+    bytes(_RECYCLED_BYTES)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = main(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):

@@ -14,7 +14,7 @@ import numpy as np
 
 from arraysplit_cli.plan.boundary import STATISTIC_MODES, Fold, reflections
 from arraysplit_cli.plan.box import Box, Shape, cell, halved_to, replaced
-from arraysplit_cli.plan.elements import copy_elements, from_bytes, raw_bytes, view_of
+from arraysplit_cli.plan.elements import copy_elements, from_bytes, new_array, raw_bytes, view_of
 from arraysplit_cli.plan.layout import DType, Values, axes_inward_out
 from arraysplit_cli.plan.plan import Plan
 
@@ -53,7 +53,7 @@ class Border:
         return None
 
     def _read(self, box: Box) -> Values:
-        values = np.empty(box.shape, self.plan.dtype, self.plan.order)
+        values = new_array(box.shape, self.plan.dtype, self.plan.order)
         self._read_into(box, values)
         return values
 

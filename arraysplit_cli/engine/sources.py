@@ -23,8 +23,9 @@ class SourceState:
                 self._inodes[status.st_dev, status.st_ino] = path
                 self.sparse |= has_holes(status)
                 digest.update(os.fsencode(os.path.basename(os.path.abspath(path))))
-                for facts in _facts(path, "", status):
-                    digest.update(ascii(facts).encode())
+                files = _files_in(path, "") if stat.S_ISDIR(status.st_mode) else [("", status)]
+                for name, found in files:
+                    digest.update(ascii((name, found.st_size, found.st_mtime_ns)).encode())
         self.stamp = digest.hexdigest()
         """Of the names, sizes and modification times of all their files."""
 
@@ -60,10 +61,12 @@ class SourceState:
         return None
 
 
-def _facts(path: str, name: str, status: os.stat_result) -> Iterator[tuple[object, ...]]:
-    if not stat.S_ISDIR(status.st_mode):
-        yield name, status.st_size, status.st_mtime_ns
-        return
-    for entry in sorted(os.listdir(path)):
-        below = f"{path}/{entry}"
-        yield from _facts(below, f"{name}/{entry}", os.lstat(below))
+def _files_in(root: str, folder: str) -> Iterator[tuple[str, os.stat_result]]:
+    """Only names are held while they are sorted, as a folder may have millions."""
+    with os.scandir(root + folder) as entries:
+        listed = sorted([(entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries])
+    for name, is_folder in listed:
+        if is_folder:
+            yield from _files_in(root, f"{folder}/{name}")
+        else:
+            yield f"{folder}/{name}", os.lstat(f"{root}{folder}/{name}")

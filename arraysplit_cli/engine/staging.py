@@ -115,7 +115,7 @@ class Staging:
         for name in present.intersection(surplus):
             self._retire(name)
         for number, name in pending:
-            final = os.path.join(self.folder, name)
+            final = f"{self.folder}/{name}"
             if name in present and (os.path.isdir(final) or os.path.isdir(self.staged(number))):
                 self._retire(name)  # Only a file can replace a file in one step.
             os.rename(self.staged(number), final)

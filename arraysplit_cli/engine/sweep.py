@@ -1,9 +1,10 @@
 """Running the tasks of some plans on this machine's threads."""
 
+import threading
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from itertools import accumulate
 
 from arraysplit_cli.backends.base import Backend
@@ -49,6 +50,8 @@ class Sweep:
         finished: Callable[[int], None] = lambda task: None,
         only: range | None = None,
     ) -> None:
+        turn = threading.Lock()
+
         def make_worker() -> Work:
             transfer = Transfer(outputs, self.backend.rearranger(), crew.check)
             self._workers.append(transfer)
@@ -56,7 +59,9 @@ class Sweep:
             def work(task: int) -> None:
                 if task not in skipped:
                     index = bisect_right(self._firsts, task) - 1
-                    transfer.run(canvases[index], self.schedules[index], task - self._firsts[index])
+                    number = task - self._firsts[index]
+                    with turn if self.plans[index].is_serial else nullcontext():
+                        transfer.run(canvases[index], self.schedules[index], number)
                     finished(task)
 
             return work

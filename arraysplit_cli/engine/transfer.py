@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from itertools import islice
 from math import prod
 
@@ -10,6 +10,7 @@ from arraysplit_cli.backends.base import Rearranger
 from arraysplit_cli.engine.canvas import Canvas
 from arraysplit_cli.engine.files import Arrays
 from arraysplit_cli.errors import SystemRefusal, system_refusal
+from arraysplit_cli.formats.base import Array
 from arraysplit_cli.plan.box import Box
 from arraysplit_cli.plan.elements import convert
 from arraysplit_cli.plan.placement import Piece
@@ -17,6 +18,8 @@ from arraysplit_cli.plan.routes import Route, divide
 from arraysplit_cli.plan.schedule import MAX_OBJECTS, Schedule
 
 Share = tuple[Piece, Box]
+_GOLDEN_RATIO = 1.618033988749895
+"""Its multiples spread evenly, whatever the step between them."""
 
 
 class Outputs(Arrays):
@@ -24,6 +27,10 @@ class Outputs(Arrays):
 
     def path(self, file: int) -> str:
         raise NotImplementedError
+
+    def lease_once(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
+        """For the one write that fills a whole piece."""
+        return self.lease(array, piece)
 
     def wants(self, file: int) -> bool:
         return True
@@ -50,6 +57,9 @@ class Transfer:
             shares = _filled(
                 [(p, p.units_starting_in(task, unit)) for p, unit in zip(batch, units, strict=True)]
             )
+            # Threads that went through the files in one order would queue for each file's lock.
+            first = int(number * _GOLDEN_RATIO % 1 * len(shares))
+            shares = shares[first:] + shares[:first]
             if any(piece.layout.shard for piece, _ in shares):
                 self._fill_shards(canvas, schedule, shares)
             else:
@@ -89,7 +99,7 @@ class Transfer:
             try:
                 with (
                     canvas.sources.lease(plan.array, source) as stored,
-                    self.outputs.lease(plan.array, piece) as array,
+                    self._lease(plan.array, piece, moved) as array,
                 ):
                     array.move(piece.local(moved), stored, source.local(moved))
             except OSError as error:
@@ -103,11 +113,14 @@ class Transfer:
         for (piece, box), values in zip(shares, parts, strict=True):
             values = convert(values.squeeze(piece.dropped), piece.layout.dtype)
             try:
-                with self.outputs.lease(plan.array, piece) as array:
+                with self._lease(plan.array, piece, box) as array:
                     array.write(piece.local(box), values)
             except OSError as error:
                 raise self._failure(piece, error) from error
             self._count(Route.VALUES, piece, values.size * plan.dtype.itemsize)
+
+    def _lease(self, array: int, piece: Piece, box: Box) -> AbstractContextManager[Array]:
+        return (self.outputs.lease_once if box == piece.box else self.outputs.lease)(array, piece)
 
     def _count(self, route: Route, piece: Piece, nbytes: int) -> None:
         self.routes[route] += nbytes

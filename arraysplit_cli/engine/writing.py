@@ -2,8 +2,8 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from arraysplit_cli import formats
@@ -64,13 +64,20 @@ class LateFiles(StagedFiles):
         self._sparse, self._exists, self._next = sparse, bytearray(len(job.names)), 0
 
     def _open_new(self, file: int) -> Store | None:
-        if self._exists[file]:
-            return None
+        return None if self._exists[file] else self._create_open(file)
+
+    def _create_open(self, file: int) -> Store:
         store = self.format.create_open(
             self.staged(file), self.job.contents, self.job.shapes(file), self._sparse
         )
         self._exists[file] = True
         return store
+
+    @contextmanager
+    def lease_once(self, array: int, piece: Piece) -> Iterator[Array]:
+        """Past the pool, whose bookkeeping would take longer than a small part's bytes."""
+        with self._create_open(piece.file) as store:
+            yield store.array(self.job.contents.variables[array].name)
 
     def create_some(self, most: int) -> bool:
         """Of those that no task has reached. Whether all exist now."""

@@ -62,10 +62,6 @@ class Store(ABC):
         return SMALL_FOOTPRINT
 
     @abstractmethod
-    def describe(self) -> Contents:
-        """Reads metadata only."""
-
-    @abstractmethod
     def array(self, name: str) -> Array: ...
 
     @abstractmethod
@@ -83,6 +79,10 @@ class Format(ABC):
     """The most that `Store.footprint` can be."""
     creates_on_open = False
     """Whether creating a file again does no harm to the values that are in it."""
+
+    @abstractmethod
+    def describe(self, path: str) -> Contents:
+        """Reads metadata only."""
 
     @abstractmethod
     def open(self, path: str, access: Access = Access.READ) -> Store: ...
@@ -117,7 +117,7 @@ class Format(ABC):
         """JSON that lets `losses` tell lost data from data that was never stored."""
         return None
 
-    def losses(self, path: str, inventory: Any) -> Iterator[str]:
+    def losses(self, path: str, taken: Any) -> Iterator[str]:
         return iter(())
 
 

@@ -8,6 +8,8 @@ from typing import Any, Protocol
 from arraysplit_cli.errors import Refusal, system_refusal
 
 _BOUNCE_BYTES = 2**20
+_RESERVED_BYTES = 2**18
+"""A smaller file is written faster without."""
 _NO_KERNEL_COPY = (errno.EXDEV, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL, errno.EPERM)
 
 
@@ -66,9 +68,9 @@ class File:
             data, offset = memoryview(data)[count:], offset + count
 
     def grow(self, size: int, sparse: bool) -> None:
-        """Reserving the space makes writes faster, and finds a full disk before any."""
+        """Reserving the space makes long writes faster, and finds a full disk before any."""
         self._sparse = sparse
-        if not sparse and size and hasattr(os, "posix_fallocate"):
+        if not sparse and size >= _RESERVED_BYTES and hasattr(os, "posix_fallocate"):
             try:
                 return os.posix_fallocate(self.fd, 0, size)
             except OSError as error:

@@ -1,16 +1,21 @@
 """Arrays that lie in one run of bytes: .npy, members of .npz, and contiguous HDF5."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain, count
 from math import prod
 from operator import mul
 
-import numpy as np
-
 from arraysplit_cli.formats.base import Array
 from arraysplit_cli.formats.file import File, Readable
 from arraysplit_cli.plan.box import Box, Shape, grid_points
-from arraysplit_cli.plan.elements import copy_elements, dense, is_dense, raw_bytes, view_of
+from arraysplit_cli.plan.elements import (
+    copy_elements,
+    dense,
+    is_dense,
+    new_array,
+    raw_bytes,
+    view_of,
+)
 from arraysplit_cli.plan.layout import Layout, Values, axes_inward_out, run_length
 
 _GAP_BYTES = 4096
@@ -32,29 +37,30 @@ class SerialArray(Array):
     def read(self, box: Box, out: Values) -> None:
         wide = self._without_small_gaps(box)
         if wide == box and is_dense(out, self.layout.order):
-            return self._read_runs(box, out)
+            return self._each_run(self.data.read_into, box, raw_bytes(out))
         for tile in wide.tiles(self._sieve_shape(wide)):
             if not (wanted := tile.meet(box)).is_empty:
-                sieve = np.empty(tile.shape, out.dtype, self.layout.order)
-                self._read_runs(tile, sieve)
+                sieve = new_array(tile.shape, out.dtype, self.layout.order)
+                self._each_run(self.data.read_into, tile, raw_bytes(sieve))
                 copy_elements(
                     view_of(out, wanted.relative_to(box.start)),
                     view_of(sieve, wanted.relative_to(tile.start)),
                 )
         return None
 
-    def _read_runs(self, box: Box, out: Values) -> None:
-        run = self._run(out.shape)
-        buffer, step, read = raw_bytes(out).data, run * out.itemsize, self.data.read_into
-        for start, offset in zip(count(0, step), self._offsets(box, run)):
-            read(buffer[start : start + step], offset)
+    def _each_run(self, call: Callable[[memoryview, int], None], box: Box, data: Values) -> None:
+        """`call` is given each stretch of `data`, the bytes of `box`, and its place in the file."""
+        run = self._run(shape := box.shape)
+        buffer, step = data.data, run * self.layout.dtype.itemsize
+        for start, offset in zip(count(0, step), self._offsets(box.start, shape, run)):
+            call(buffer[start : start + step], offset)
 
     def _run(self, shape: Shape) -> int:
         return run_length(shape, self.shape, self.layout.order)
 
-    def _offsets(self, box: Box, run: int) -> Iterable[int]:
-        """Where each stretch of `run` elements of `box` begins, in the order of the file."""
-        first, shape = self.offset + sum(map(mul, box.start, self._strides)), box.shape
+    def _offsets(self, start: Shape, shape: Shape, run: int) -> Iterable[int]:
+        """Where each stretch of `run` elements of a box begins, in the order of the file."""
+        first = self.offset + sum(map(mul, start, self._strides))
         if prod(shape) == run:
             return (first,)
         steps, covered = [], 1
@@ -92,20 +98,17 @@ class FlatArray(SerialArray):
 
     def write(self, box: Box, values: Values) -> None:
         data = raw_bytes(dense(values, self.layout.order))
-        if self.file.is_sparse and not (data[:256].any() or data.any()):
-            return  # The file holds zeros already.
-        run = self._run(values.shape)
-        buffer, step = data.data, run * values.itemsize
-        for start, offset in zip(count(0, step), self._offsets(box, run)):
-            self.file.write(buffer[start : start + step], offset)
+        # A sparse file holds zeros already.
+        if not self.file.is_sparse or data[:256].any() or data.any():
+            self._each_run(self.file.write, box, data)
 
     def move(self, box: Box, source: "FlatArray", source_box: Box) -> None:
-        run = min(self._run(box.shape), source._run(source_box.shape))
-        nbytes = run * self.layout.dtype.itemsize
-        for ours, theirs in zip(
-            self._offsets(box, run), source._offsets(source_box, run), strict=True
-        ):
-            self.file.copy(ours, source.file, theirs, nbytes)
+        shape, their_shape = box.shape, source_box.shape
+        run = min(self._run(shape), source._run(their_shape))
+        targets = self._offsets(box.start, shape, run)
+        origins = source._offsets(source_box.start, their_shape, run)
+        for target, origin in zip(targets, origins, strict=True):
+            self.file.copy(target, source.file, origin, run * self.layout.dtype.itemsize)
 
 
 def flat_bytes(shape: Shape, layout: Layout) -> int:

@@ -30,17 +30,6 @@ class NpyStore(Store):
             self.close()
             raise
 
-    def describe(self) -> Contents:
-        variable = describe_npy("", self.header, self.file.size, self.file.path)
-        extra = self.file.size - len(self.header.raw) - variable.nbytes
-        warnings = (
-            f"{self.file.path} has {extra:,} bytes after its array, which are left out. "
-            "If several arrays were saved to it, only the first is read.",
-        )
-        return Contents(
-            "npy", (variable,), warnings=warnings * (extra > 0 and not variable.problem)
-        )
-
     def array(self, name: str) -> Array:
         header = self.header
         return FlatArray(self.file, len(header.raw), header.shape, header.layout)
@@ -51,6 +40,19 @@ class NpyStore(Store):
 
 class Npy(Format):
     creates_on_open = True
+
+    def describe(self, path: str) -> Contents:
+        with File(path) as file:
+            header, size = read_header(file, 0, file.size, path), file.size
+        variable = describe_npy("", header, size, path)
+        extra = size - len(header.raw) - variable.nbytes
+        warnings = (
+            f"{path} has {extra:,} bytes after its array, which are left out. "
+            "If several arrays were saved to it, only the first is read.",
+        )
+        return Contents(
+            "npy", (variable,), warnings=warnings * (extra > 0 and not variable.problem)
+        )
 
     def open(self, path: str, access: Access = Access.READ) -> Store:
         return open_npy(path, access)

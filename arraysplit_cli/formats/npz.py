@@ -66,9 +66,6 @@ class _Unpacked(Store):
     def __init__(self, path: str) -> None:
         self.path = path
 
-    def describe(self) -> Contents:
-        raise NotImplementedError
-
     def array(self, name: str) -> Array:
         return _UnpackedArray(_member_path(self.path, name))
 
@@ -93,6 +90,10 @@ class _UnpackedArray(Array):
 
 
 class Npz(Format):
+    def describe(self, path: str) -> Contents:
+        with NpzStore(path) as store:
+            return store.describe()
+
     def open(self, path: str, access: Access = Access.READ) -> Store:
         return NpzStore(path) if access is Access.READ else _Unpacked(path)
 

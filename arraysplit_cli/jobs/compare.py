@@ -16,7 +16,7 @@ from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Array
 from arraysplit_cli.jobs.looking import Feed, canonical, canonical_element, findings
 from arraysplit_cli.plan.box import Box, Shape
-from arraysplit_cli.plan.elements import dense, is_dense, raw_bytes
+from arraysplit_cli.plan.elements import dense, is_dense, new_array, raw_bytes
 from arraysplit_cli.plan.layout import Order, Values
 from arraysplit_cli.plan.placement import Piece
 from arraysplit_cli.plan.plan import Plan
@@ -75,7 +75,7 @@ class _Comparer(Array):
 
     def write(self, box: Box, values: Values) -> None:
         faults, order = self.comparison.faults, _order_of(values)
-        found = np.empty(values.shape, values.dtype, order)
+        found = new_array(values.shape, values.dtype, order)
         try:
             with self.comparison.pool.lease(self.array, self.piece) as array:
                 array.read(box, found)

@@ -40,8 +40,8 @@ def describe(path: str) -> Contents:
     if "://" in path and not os.path.exists(path):
         raise UsageError(f"{path}: URLs are not supported. Download the file, or mount its store.")
     format = formats.load(formats.detect(path))
-    with naming(path, "read"), format.open(path) as store:
-        return store.describe()
+    with naming(path, "read"):
+        return format.describe(path)
 
 
 def choose(path: str, contents: Contents, selection: Selection, warn: Warn) -> Contents:

@@ -4,7 +4,6 @@ import json
 import os
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ FORMAT = "arraysplit-manifest"
 VERSION = 1
 SUFFIX = ".manifest.json"
 _MAX_BYTES = 2**30
+_CUT_KEYS = ("name", "edges", "overlap", "padded_core")
 
 
 class Part(NamedTuple):
@@ -109,7 +109,7 @@ def _split_to_json(manifest: Manifest) -> Any:
                 "dtype": described.dtype_to_json(stored[name].dtype),
             }
     return {
-        "cuts": [asdict(cut) for cut in division.cuts],
+        "cuts": [{key: getattr(cut, key) for key in _CUT_KEYS} for cut in division.cuts],
         "squeeze": division.squeeze,
         "padding": manifest.padding and manifest.padding._asdict(),
         "parts_format": manifest.parts_format,

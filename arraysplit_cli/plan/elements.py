@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ BYTE_STRINGS = np.dtype(object, metadata={"vlen": bytes})
 
 _SHORT_ROW_BYTES = 256
 _STRING_OVERHEAD = 48
+_LINE_BYTES, _PAGE_BYTES = 64, 4096
 
 
 def marks(dtype: DType) -> Mapping[str, Any]:
@@ -60,6 +62,16 @@ def from_bytes(data: Any, dtype: DType, shape: Shape, order: Order = "C") -> Val
     return np.ndarray(shape, dtype, buffer=data, order=order)
 
 
+def new_array(shape: Shape, dtype: DType, order: Order = "C") -> Values:
+    """`numpy.empty`, but starting on a cache line, as values do in a .npy file. AMD's processors
+    copy ten times more slowly to a place that lies 1 to 31 bytes further into its page."""
+    nbytes = prod(shape) * dtype.itemsize
+    if dtype.hasobject or nbytes < _PAGE_BYTES:
+        return np.empty(shape, dtype, order)
+    memory = np.empty(nbytes + _LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _LINE_BYTES, order=order)
+
+
 def copy_elements(target: Values, source: Values) -> None:
     """`target[...] = source`, bit for bit."""
     target, source = opaque(target), opaque(source)
@@ -80,7 +92,7 @@ def dense(values: Values, order: Order = "C") -> Values:
     """`values` itself if it is contiguous in `order`, else a copy that is."""
     if is_dense(values, order):
         return values
-    copy = np.empty(values.shape, values.dtype, order)
+    copy = new_array(values.shape, values.dtype, order)
     copy_elements(copy, values)
     return copy
 

@@ -25,6 +25,8 @@ class Layout:
     """A block of chunks that one task must write."""
     encoding: Hashable = None
     """Where two are equal and not None, a stored chunk of one is a valid chunk of the other."""
+    serial: Literal["opened", "coded"] | None = None
+    """What a library does under its one lock: only open the array, or pass every value too."""
 
     def with_axes(self, axes: tuple[int, ...]) -> "Layout":
         """The same storage, seen with new axes of length 1."""

@@ -7,6 +7,9 @@ from arraysplit_cli.plan.box import Shape
 from arraysplit_cli.plan.layout import DType, Order
 from arraysplit_cli.plan.placement import Tiling
 
+_SLIGHT_BYTES = 2**17
+"""Such an array takes longer to open than to decode."""
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -28,6 +31,14 @@ class Plan:
     @property
     def nbytes(self) -> int:
         return self.outputs.size * self.dtype.itemsize
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether nearly all the work holds one lock, so that a second thread would only add the
+        cost of handing it over."""
+        sides = [self.sources.layouts[0].serial, self.outputs.layouts[0].serial]
+        is_slight = self.dtype.hasobject or self.nbytes <= _SLIGHT_BYTES
+        return any(sides) if is_slight else sides == ["coded", "coded"]
 
     @property
     def order(self) -> Order:

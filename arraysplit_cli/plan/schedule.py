@@ -19,7 +19,7 @@ MAX_OBJECTS = 2048
 """Chunks or pieces in a slab: each is a Python object, and time in which nothing is reported."""
 CALL_BYTES = 16 * 1024
 """A system call from Python costs as much as copying this."""
-PIECE_CALLS = 8
+PIECE_CALLS = 16
 """Finding a piece and opening it costs as much as this many calls."""
 MOVE_COST, DECODE_COST = 4, 12
 """Bringing a byte from file to file, and decoding it, in copies of it."""

@@ -42,9 +42,8 @@ class Home(Protocol):
 
 def open_array(dataset: Dataset, where: str, home: Home) -> Array:
     layout = dataset.layout
-    steps = filters.steps_for(dataset.filters, dataset.dtype.itemsize)
-    if dataset.chunk and layout.encoding and dataset.is_plain and steps is not None:
-        codec = Pipeline(dataset.dtype, dataset.chunk, steps)
+    if dataset.chunk and layout.encoding and dataset.steps is not None:
+        codec = Pipeline(dataset.dtype, dataset.chunk, dataset.steps)
         blank = from_bytes(dataset.blank, dataset.dtype, ())
         return CodedArray(
             dataset.shape, layout, RawChunks(dataset, where), codec, blank, dataset.is_filled

@@ -23,6 +23,8 @@ from arraysplit_cli.plan.contents import (
 )
 from arraysplit_cli.plan.layout import Layout
 
+STORAGE_KEYS = ("filters", "compact", "fill_time")
+"""The entries of `Variable.native` that `create_dataset` reads."""
 _OBJECTS = (Kind.GROUP, Kind.DATASET, Kind.TYPE)
 _ORDERED = h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED
 """netCDF refuses to append to a file that does not track the order of creation."""
@@ -73,8 +75,9 @@ def create_dataset(
 
 def stored_type(variable: Variable, like: H5) -> H5:
     """The template's own type if it still fits: h5py's dtype does not tell all of it."""
-    if like is not None and types.same_dtype(types.element_dtype(like.dtype), variable.dtype):
-        return like.id.get_type()
+    own = None if like is None else like.id.get_type()
+    if own is not None and types.same_dtype(types.element_dtype(own.dtype), variable.dtype):
+        return own
     form = variable.native.get("text")
     if form and variable.dtype.kind == "S" and form[0] == variable.dtype.itemsize:
         return types.text_type(form, 0)

@@ -1,6 +1,7 @@
 """How one dataset is stored."""
 
 import ctypes
+from typing import Any
 
 import h5py
 from h5py import h5d
@@ -25,6 +26,8 @@ class Dataset:
             self.kind: int = creation.get_layout()
             self.chunk: Shape | None = creation.get_chunk() if self.kind == h5d.CHUNKED else None
             self.filters = filters.read_filters(creation)
+            self.steps = filters.steps_for(self.filters, dtype.itemsize) if self.is_plain else None
+            """None unless its chunks can be coded outside the library."""
         self.id, self.type, self.creation = identifier, type, creation
         self.shape: Shape = identifier.shape or ()
 
@@ -80,7 +83,9 @@ class Dataset:
         if self.chunk and not self.dtype.hasobject and not _has_unfiltered_edges(self.creation):
             stored_type = self.dtype if self.is_plain else self.type.copy().encode()
             encoding = ("hdf5", stored_type, tuple(f.identity for f in self.filters), self.blank)
-        return Layout(self.dtype, "C", self.is_flat, self.chunk, None, encoding)
+        is_ours = self.is_flat or (encoding and self.steps is not None)
+        serial: Any = "opened" if is_ours else "coded"
+        return Layout(self.dtype, "C", self.is_flat, self.chunk, None, encoding, serial)
 
     @property
     def storage(self) -> Storage:

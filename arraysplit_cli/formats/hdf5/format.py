@@ -6,17 +6,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-import numpy as np
-from h5py import h5d
-
 from arraysplit_cli.errors import list_text
 from arraysplit_cli.formats.base import Access, Format, Store, named, warn_of_losses
 from arraysplit_cli.formats.file import File, read_bytes
-from arraysplit_cli.formats.hdf5 import builder, filters, types
+from arraysplit_cli.formats.hdf5 import builder, types
 from arraysplit_cli.formats.hdf5.attributes import storable
-from arraysplit_cli.formats.hdf5.dataset import Dataset
+from arraysplit_cli.formats.hdf5.description import describe
 from arraysplit_cli.formats.hdf5.library import (
-    H5,
     LOCK,
     METADATA_CACHE_BYTES,
     create_file,
@@ -26,19 +22,17 @@ from arraysplit_cli.formats.hdf5.library import (
 )
 from arraysplit_cli.formats.hdf5.scales import invent_scales, refitted
 from arraysplit_cli.formats.hdf5.store import Hdf5Store
-from arraysplit_cli.formats.hdf5.tree import Kind, Tree
+from arraysplit_cli.formats.hdf5.tree import Tree
+from arraysplit_cli.formats.hdf5.trials import Trials
 from arraysplit_cli.plan.box import Shape
 from arraysplit_cli.plan.contents import (
     Attributes,
-    Compression,
     Contents,
     Variable,
     Warn,
     ancestors,
 )
-from arraysplit_cli.plan.layout import Layout
 
-_MAX_COMPACT_BYTES = 60_000
 _MAX_SKELETONS, _MAX_SKELETON_BYTES = 3, 2**20
 _SKELETONS: WeakKeyDictionary[Contents, dict[tuple[Shape, ...], bytearray]] = WeakKeyDictionary()
 
@@ -48,6 +42,10 @@ class Hdf5(Format):
 
     def open(self, path: str, access: Access = Access.READ) -> Store:
         return Hdf5Store(path, access)
+
+    def describe(self, path: str) -> Contents:
+        with translated(f"cannot read {path}"), open_file(path) as file:
+            return describe(path, file)
 
     def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
         template = wanted.template if wanted.format == "hdf5" else None
@@ -73,7 +71,7 @@ class Hdf5(Format):
             ]
             warn_of_losses(replace(wanted, variables=()), "hdf5", warn, bare=False)
         with _template(template) as tree, memory_file() as scratch:
-            adapted = [_tried_out(v, tree, scratch, str(i)) for i, v in enumerate(variables)]
+            adapted = list(map(Trials(tree, scratch).adapted, variables))
         native = wanted.native if wanted.format == "hdf5" else {}
         return Contents("hdf5", tuple(adapted), groups, template=template, native=native)
 
@@ -119,55 +117,3 @@ def _template(path: str | None) -> Iterator[Tree | None]:
 def _warn_of_foreign_types(variables: Sequence[Variable], warn: Warn) -> None:
     if foreign := [f"{v.name} ({v.dtype})" for v in variables if not types.is_netcdf(v.dtype)]:
         warn(f"netCDF has no type for {list_text(foreign)}: only HDF5's own readers may show it.")
-
-
-def _tried_out(variable: Variable, template: Tree | None, scratch: H5, name: str) -> Variable:
-    """Create the dataset in memory: only the library knows what its filters make of it."""
-    dtype = types.stored_dtype(variable.dtype)
-    native = dict(variable.native_to("hdf5"), format="hdf5")
-    native["filters"] = _filters(variable) if variable.storage.chunks else []
-    native["compact"] = native.get("compact") and variable.nbytes <= _MAX_COMPACT_BYTES
-    if native.get("fill_time") == h5d.FILL_TIME_NEVER and variable.layout.chunk is None:
-        del native["fill_time"]  # It was only a way to skip filling a contiguous dataset.
-    fill = variable.fill if dtype == variable.dtype and dtype.kind not in "Mm" else None
-    if variable.native.get("invented"):
-        # netCDF fills appended records with the dataset's fill value, and masks the attribute's.
-        marked = variable.attributes.get("_FillValue")
-        is_element = isinstance(marked, np.ndarray) and (marked.dtype, marked.size) == (dtype, 1)
-        fill = np.asarray(marked).tobytes() if is_element else fill if any(fill or b"") else None
-    variable = replace(variable, layout=Layout(dtype), native=native, fill=fill)
-    like = builder.counterpart(template, variable.name, Kind.DATASET)
-    with translated(f"HDF5 cannot store {variable.name}, of type {str(dtype)[:80]}"):
-        type = builder.stored_type(variable, like).copy()
-        dataset = Dataset(builder.create_dataset(scratch, name, variable, variable.shape, type))
-        flat = variable.has_values and dataset.kind == h5d.CONTIGUOUS and dataset.is_plain
-        storage = replace(dataset.storage, limits=variable.storage.limits)
-        return replace(variable, layout=replace(dataset.layout, flat=flat), storage=storage)
-
-
-def _filters(variable: Variable) -> list[filters.Filter]:
-    storage = variable.storage
-    listed = variable.native_to("hdf5").get("filters", [])
-    earlier = [filters.Filter(id, flags, tuple(values)) for id, flags, values in listed]
-    # A filter may be set up for one type alone, and corrupt another.
-    same_type = variable.native.get("filtered") == variable.dtype.str
-    if not same_type or filters.compression_of(earlier) != storage.compression:
-        varies = types.stored_dtype(variable.dtype).hasobject
-        return filters.filters_for(
-            _for_addresses(storage.compression) if varies else storage.compression
-        )
-    same_chunks = storage.chunks == variable.layout.chunk
-    kept = [
-        f for f in earlier if not f.is_lossy or (storage.lossy and same_chunks and f.can_be_set)
-    ]
-    if kept != earlier and filters.compression_of(kept).name == "none":
-        return filters.filters_for(replace(storage.compression, name="gzip", shuffle=True))
-    return kept
-
-
-def _for_addresses(compression: Compression) -> Compression:
-    """Chunks of variable-length elements hold only addresses. The library does not set filters up
-    for them, so it refuses a checksum, and some plugins crash."""
-    if compression.name in ("none", "gzip", "lzf"):
-        return Compression(compression.name, compression.level)
-    return Compression("gzip")

@@ -1,19 +1,13 @@
 """An open HDF5 file."""
 
 import os
-from dataclasses import replace
 
-import numpy as np
 from h5py import h5d, h5p
 
-from arraysplit_cli.errors import Refusal, count_text
 from arraysplit_cli.formats.base import Access, Array, Store
 from arraysplit_cli.formats.file import File
 from arraysplit_cli.formats.flat import FlatArray
-from arraysplit_cli.formats.hdf5 import types
 from arraysplit_cli.formats.hdf5.arrays import open_array
-from arraysplit_cli.formats.hdf5.attributes import read_attributes, text_forms
-from arraysplit_cli.formats.hdf5.borrowed import lenders
 from arraysplit_cli.formats.hdf5.dataset import Dataset
 from arraysplit_cli.formats.hdf5.library import (
     H5,
@@ -21,21 +15,11 @@ from arraysplit_cli.formats.hdf5.library import (
     METADATA_CACHE_BYTES,
     cached_under_lock,
     encoded,
-    node_at,
     open_file,
     translated,
 )
-from arraysplit_cli.formats.hdf5.scales import read_scales, role_of, with_dimension_names
-from arraysplit_cli.formats.hdf5.tree import Kind, Tree
-from arraysplit_cli.plan.contents import Contents, Role, Variable
-from arraysplit_cli.plan.layout import Layout
+from arraysplit_cli.formats.hdf5.tree import Tree
 
-_EXTRAS = {
-    Kind.SOFT: "soft link",
-    Kind.EXTERNAL: "external link",
-    Kind.ALIAS: "second hard link",
-    Kind.TYPE: "named type",
-}
 _VIRTUAL_CACHE_BYTES = 8 * 2**20
 
 
@@ -109,75 +93,3 @@ class Hdf5Store(Store):
         # The chunks of a virtual dataset's sources are not known, so slabs cut through them.
         access.set_chunk_cache(521, _VIRTUAL_CACHE_BYTES, 0.75)
         return Dataset(h5d.open(self.file.id, encoded(f"/{name}"), access))
-
-    def describe(self) -> Contents:
-        self._in_use = True
-        with translated(f"cannot read {self.path}"):
-            tree, depends = self.tree, []
-            netcdf = "_NCProperties" in self.file.attrs or any(
-                "_Netcdf4Dimid" in node_at(self.file, path).attrs
-                for path in tree.paths(Kind.DATASET)
-            )
-            variables = []
-            for path in tree.paths(Kind.DATASET):
-                variable, files = self._variable(path, netcdf)
-                variables.append(variable)
-                depends += files
-            groups = {
-                path: read_attributes(node_at(self.file, path), False, netcdf)
-                for path in tree.paths(Kind.GROUP)
-            }
-            forms = {path: text_forms(node_at(self.file, path)) for path in groups}
-            extras = [
-                count_text(n, noun) for k, noun in _EXTRAS.items() if (n := len(tree.paths(k)))
-            ]
-            extras += ["the user block"] * bool(self.file.userblock_size)
-        aliases: dict[str, tuple[str, ...]] = {}
-        for path in tree.paths(Kind.ALIAS):
-            aliases[tree.links[path].target] = (*aliases.get(tree.links[path].target, ()), path)
-        variables = [
-            replace(v, aliases=aliases[v.name]) if v.name in aliases else v for v in variables
-        ]
-        return Contents(
-            "hdf5",
-            tuple(with_dimension_names(variables)),
-            groups,
-            template=self.path,
-            extras=tuple(extras),
-            native={"text_attributes": forms},
-            depends=tuple(dict.fromkeys(depends)),
-        )
-
-    def _variable(self, path: str, netcdf: bool) -> tuple[Variable, list[str]]:
-        node = node_at(self.file, path)
-        try:
-            dataset = self._last = Dataset(node.id, self._last)
-        except TypeError as error:
-            problem = f"has a type that NumPy lacks: {error}."
-            return Variable(path, (), Layout(np.dtype("V1")), problem=problem), []
-        native = read_scales(node, self.tree) | {
-            "format": "hdf5",
-            "netcdf": netcdf,
-            "text": types.text_form(dataset.type),
-            "text_attributes": text_forms(node),
-            "filters": [list(filter) for filter in dataset.filters],
-            "filtered": dataset.dtype.str,
-            "compact": dataset.kind == h5d.COMPACT,
-            "fill_time": dataset.creation.get_fill_time(),
-        }
-        try:
-            files, trouble = lenders(dataset, self.path), None
-        except Refusal as refusal:
-            files, trouble = [], str(refusal)
-        variable = Variable(
-            path,
-            dataset.shape,
-            dataset.layout,
-            dataset.storage,
-            attributes=read_attributes(node, "scale" in native, netcdf),
-            fill=dataset.fill,
-            role=Role.NULL if dataset.id.shape is None else role_of(native),
-            native=native,
-            problem=trouble,
-        )
-        return variable, files

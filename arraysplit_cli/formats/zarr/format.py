@@ -1,25 +1,27 @@
-"""Making Zarr stores, and telling a lost chunk from one that was never stored."""
+"""Adapting arrays to Zarr, and creating stores of them."""
 
 import json
 import os
-import zlib
 from collections.abc import Iterator, Sequence
-from math import prod
 from typing import Any
 
 from arraysplit_cli.errors import UsageError, list_text
 from arraysplit_cli.formats.base import Access, Format, Store, plainly_named, warn_of_losses
+from arraysplit_cli.formats.zarr import inventory
 from arraysplit_cli.formats.zarr.attributes import to_json
 from arraysplit_cli.formats.zarr.design import design
-from arraysplit_cli.formats.zarr.metadata import Document, Metadata
-from arraysplit_cli.formats.zarr.objects import Folder, Objects
+from arraysplit_cli.formats.zarr.metadata import Document
+from arraysplit_cli.formats.zarr.objects import Folder
 from arraysplit_cli.formats.zarr.store import METADATA_NAMES, ZarrStore
-from arraysplit_cli.plan.box import Box, Shape
+from arraysplit_cli.plan.box import Shape
 from arraysplit_cli.plan.contents import Attributes, Contents, Variable, Warn, ancestors, child_of
-from arraysplit_cli.plan.ranges import Ranges
 
 
 class Zarr(Format):
+    def describe(self, path: str) -> Contents:
+        with ZarrStore(path) as store:
+            return store.describe()
+
     def open(self, path: str, access: Access = Access.READ) -> Store:
         return ZarrStore(path)
 
@@ -58,25 +60,10 @@ class Zarr(Format):
             Folder(path).write(key, (json.dumps(document, indent=2) + "\n").encode())
 
     def inventory(self, path: str) -> Any:
-        with ZarrStore(path) as store:
-            return {
-                name: {
-                    "metadata": _stamp(store.objects, name, metadata),
-                    "objects": Ranges.of(_present(store.objects, name, metadata)).to_json(),
-                }
-                for name, metadata in _arrays(store)
-            }
+        return inventory.take(path)
 
-    def losses(self, path: str, inventory: Any) -> Iterator[str]:
-        with ZarrStore(path) as store:
-            for name, metadata in _arrays(store):
-                record = inventory.get(name)
-                # An array that another program has rewritten leaves out chunks of its own choice.
-                if record and record["metadata"] == _stamp(store.objects, name, metadata):
-                    present = Ranges.of(_present(store.objects, name, metadata))
-                    for number in Ranges(record["objects"]):
-                        if number not in present:
-                            yield child_of(name, metadata.key(_index(number, metadata)))
+    def losses(self, path: str, taken: Any) -> Iterator[str]:
+        return inventory.losses(path, taken)
 
 
 def _warn_of_short_arrays(arrays: Sequence[Variable], warn: Warn) -> None:
@@ -108,41 +95,3 @@ def _v3(nodes: dict[str, tuple[Document, Attributes]], consolidate: bool) -> dic
         inline = {"kind": "inline", "must_understand": False, "metadata": members}
         documents[""]["consolidated_metadata"] = inline
     return {child_of(name, "zarr.json"): document for name, document in documents.items()}
-
-
-def _arrays(store: ZarrStore) -> Iterator[tuple[str, Metadata]]:
-    for name, document in store.nodes():
-        if document and "shape" in document:
-            yield name, store.metadata(name, document)
-
-
-def _stamp(objects: Objects, name: str, metadata: Metadata) -> int:
-    key = child_of(name, "zarr.json" if metadata.version == 3 else ".zarray")
-    return zlib.crc32(objects.read(key, 2**63) or b"")
-
-
-def _counts(metadata: Metadata) -> list[int]:
-    return list(map(len, Box.of(metadata.shape).cell_ranges(metadata.grid)))
-
-
-def _index(number: int, metadata: Metadata) -> Shape:
-    counts = _counts(metadata)
-    return tuple(number // prod(counts[axis + 1 :]) % max(n, 1) for axis, n in enumerate(counts))
-
-
-def _present(objects: Objects, name: str, metadata: Metadata) -> Iterator[int]:
-    """The row-major numbers of the array's stored objects."""
-    counts = _counts(metadata)
-    pending = [""]
-    while pending:
-        folder = pending.pop()
-        for entry, is_folder in objects.children(child_of(name, folder).rstrip("/")):
-            key = child_of(folder, entry)
-            steps = key.split(metadata.separator)[bool(metadata.prefix) :][: len(counts)]
-            if is_folder:
-                pending.append(key)
-            elif (
-                all(map(str.isdecimal, steps))
-                and metadata.key(index := tuple(map(int, steps))) == key
-            ):
-                yield sum(i * prod(counts[axis + 1 :]) for axis, i in enumerate(index))

@@ -1,6 +1,7 @@
 """An array's metadata document, of either version, and how its chunks are encoded."""
 
 import json
+import re
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -47,6 +48,8 @@ class Metadata:
             self.prefix, self.separator = "", document.get("dimension_separator") or "."
         else:
             self._read_v3(document)
+        if self.separator not in (".", "/"):
+            raise ValueError(f"{self.separator!r} is no separator of keys")
         self.entries = [codec_entry(codec) for codec in self.codecs]
         if _names_pickle(self.codecs):
             raise ValueError("it holds pickled Python objects, which are never loaded")
@@ -91,7 +94,16 @@ class Metadata:
         raise ValueError("it holds Python objects that are not strings")
 
     def key(self, index: Shape) -> str:
-        steps = [self.prefix] * bool(self.prefix) + [str(i) for i in index]
+        return self._key_template % index
+
+    @property
+    def key_pattern(self) -> str:
+        """Matches every `key`, with a group for each axis."""
+        return re.escape(self._key_template).replace("%d", "(0|[1-9][0-9]*)")
+
+    @cached_property
+    def _key_template(self) -> str:
+        steps = [self.prefix] * bool(self.prefix) + ["%d"] * len(self.shape)
         return str(self.separator.join(steps)) or "0"
 
     @cached_property

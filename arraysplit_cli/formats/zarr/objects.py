@@ -1,6 +1,7 @@
 """The two places in which a store's objects are found by key."""
 
 import os
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -9,6 +10,9 @@ from typing import Any
 from arraysplit_cli.errors import Refusal, system_refusal
 from arraysplit_cli.formats import ZARR_MARKERS
 from arraysplit_cli.formats.file import File, read_bytes
+from arraysplit_cli.plan.contents import parent_of
+
+_KNOWN_FOLDERS = 16
 
 
 class Objects:
@@ -42,6 +46,8 @@ class Objects:
 class Folder(Objects):
     def __init__(self, path: str) -> None:
         self.path = path.rstrip("/")
+        self._folders: deque[str] = deque(maxlen=_KNOWN_FOLDERS)
+        """The last few that are known to exist."""
 
     def size(self, key: str) -> int | None:
         file = self._open(key)
@@ -55,8 +61,8 @@ class Folder(Objects):
         if file is None:
             return None
         with file:
-            self._check_size(key, file.size, most)
-            return read_bytes(file, 0, file.size)
+            self._check_size(key, size := file.size, most)
+            return read_bytes(file, 0, size)
 
     def read_range(self, key: str, start: int, count: int) -> bytearray:
         with File(self.where(key)) as file:
@@ -78,25 +84,23 @@ class Folder(Objects):
     def write(self, key: str, data: Any, offset: int = 0, last: bool = True) -> None:
         """The file is cut to size afterwards, not emptied first, so that a task which runs twice
         at once writes the same bytes and does no harm."""
-        try:
-            file = File(self.where(key), os.O_WRONLY | os.O_CREAT)
-        except FileNotFoundError:
-            self._make_parents(key)
-            file = File(self.where(key), os.O_WRONLY | os.O_CREAT)
-        with file:
+        if (parent := parent_of(key)) not in self._folders:
+            self._make_folder(parent)
+        with File(self.where(key), os.O_WRONLY | os.O_CREAT) as file:
             file.write(data, offset)
             if last and file.size > offset + len(data):
                 os.ftruncate(file.fd, offset + len(data))
 
-    def _make_parents(self, key: str) -> None:
+    def _make_folder(self, key: str) -> None:
         """Never the store's own folder, which a writer that is late must not bring back."""
-        if parent := key.rpartition("/")[0]:
+        if key:
             with suppress(FileExistsError):
                 try:
-                    os.mkdir(self.where(parent))
+                    os.mkdir(self.where(key))
                 except FileNotFoundError:
-                    self._make_parents(parent)
-                    os.mkdir(self.where(parent))
+                    self._make_folder(parent_of(key))
+                    os.mkdir(self.where(key))
+        self._folders.append(key)
 
 
 class Zipped(Objects):

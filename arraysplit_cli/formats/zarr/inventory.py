@@ -1,0 +1,73 @@
+"""Which objects a store has, so that a lost chunk can be told from one that was never stored."""
+
+import re
+import zlib
+from collections.abc import Iterator
+from math import prod
+from operator import mul
+from typing import Any
+
+from arraysplit_cli.formats.zarr.metadata import Metadata
+from arraysplit_cli.formats.zarr.objects import Objects
+from arraysplit_cli.formats.zarr.store import ZarrStore
+from arraysplit_cli.plan.box import Box, Shape
+from arraysplit_cli.plan.contents import child_of
+from arraysplit_cli.plan.ranges import Ranges
+
+
+def take(path: str) -> Any:
+    with ZarrStore(path) as store:
+        return {
+            name: {
+                "metadata": _stamp(store.objects, name, metadata),
+                "objects": Ranges.of(_present(store.objects, name, metadata)).to_json(),
+            }
+            for name, metadata in _arrays(store)
+        }
+
+
+def losses(path: str, taken: Any) -> Iterator[str]:
+    with ZarrStore(path) as store:
+        for name, metadata in _arrays(store):
+            record = taken.get(name)
+            # An array that another program has rewritten leaves out chunks of its own choice.
+            if record and record["metadata"] == _stamp(store.objects, name, metadata):
+                present = Ranges.of(_present(store.objects, name, metadata))
+                for number in Ranges(record["objects"]):
+                    if number not in present:
+                        yield child_of(name, metadata.key(_index(number, metadata)))
+
+
+def _arrays(store: ZarrStore) -> Iterator[tuple[str, Metadata]]:
+    for name, document in store.nodes():
+        if document and "shape" in document:
+            yield name, store.metadata(name, document)
+
+
+def _stamp(objects: Objects, name: str, metadata: Metadata) -> int:
+    key = child_of(name, "zarr.json" if metadata.version == 3 else ".zarray")
+    return zlib.crc32(objects.read(key, 2**63) or b"")
+
+
+def _counts(metadata: Metadata) -> list[int]:
+    return list(map(len, Box.of(metadata.shape).cell_ranges(metadata.grid)))
+
+
+def _index(number: int, metadata: Metadata) -> Shape:
+    counts = _counts(metadata)
+    return tuple(number // prod(counts[axis + 1 :]) % max(n, 1) for axis, n in enumerate(counts))
+
+
+def _present(objects: Objects, name: str, metadata: Metadata) -> Iterator[int]:
+    """The row-major numbers of the array's stored objects."""
+    counts = _counts(metadata)
+    strides = [prod(counts[axis + 1 :]) for axis in range(len(counts))]
+    pattern = re.compile(metadata.key_pattern)
+    pending = [""]
+    while pending:
+        folder = pending.pop()
+        for entry, is_folder in objects.children(child_of(name, folder).rstrip("/")):
+            if is_folder:
+                pending.append(child_of(folder, entry))
+            elif found := pattern.fullmatch(child_of(folder, entry)):
+                yield sum(map(mul, map(int, found.groups()), strides))
