@@ -77,7 +77,7 @@ def _explained(error: Exception) -> str:
 def run() -> NoReturn:
     # NumPy's BLAS would start a thread for each core, and is never used.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(50_000)  # Boxes and pieces come by the million, and make no cycles.
+    gc.set_threshold(200_000)  # Boxes and pieces come by the million, and make no cycles.
     # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise every
     # chunk's buffers would go back to the system, and be faulted in again.
     bytes(_RECYCLED_BYTES)

@@ -5,7 +5,6 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -121,7 +120,7 @@ class Delivery:
         from arraysplit_cli.engine.cluster import connected
 
         with connected(resources, self.job, self.observer) as cluster:
-            self.resources = replace(resources, cluster=cluster)
+            self.resources = resources._replace(cluster=cluster)
             try:
                 yield
             finally:

@@ -4,7 +4,6 @@ import resource
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from arraysplit_cli import formats
@@ -26,12 +25,11 @@ class Kind(NamedTuple):
     """What such a file calls each array of the job."""
 
 
-@dataclass(frozen=True)
-class FileSet:
+class FileSet(NamedTuple):
     paths: Sequence[str]
     kinds: Sequence[Kind | None]
     """One for all, or one a file; None for a file that is missing."""
-    fills: Mapping[int, Values] = field(default_factory=dict)
+    fills: Mapping[int, Values] = {}
     """By array, what missing files read as."""
 
     def kind(self, file: int) -> Kind | None:

@@ -91,7 +91,7 @@ def anchored(path: str) -> str:
 
 
 def anchored_files(files: FileSet) -> FileSet:
-    return replace(files, paths=list(map(anchored, files.paths)))
+    return files._replace(paths=list(map(anchored, files.paths)))
 
 
 class Lazily(Sequence[str]):

@@ -5,7 +5,6 @@ import resource
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -27,8 +26,7 @@ _LEAST_SLABS = MIB
 _CODEC_LIBRARIES = 12 * MIB
 
 
-@dataclass(frozen=True)
-class Resources:
+class Resources(NamedTuple):
     jobs: int | None = None
     max_memory: int | None = None
     backend: str = "cpu"

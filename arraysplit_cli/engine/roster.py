@@ -7,7 +7,6 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from arraysplit_cli.engine.flush import sync_entry
 from arraysplit_cli.engine.journal import Journal
@@ -58,7 +57,7 @@ class Roster:
         return journal
 
     def mark_done(self, share: int) -> None:
-        Path(self.work, f"{share}.done").touch()
+        open(os.path.join(self.work, f"{share}.done"), "a").close()
 
     def missing(self) -> list[int]:
         try:

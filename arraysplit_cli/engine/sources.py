@@ -3,10 +3,10 @@
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import xxhash
 
+from arraysplit_cli.engine.staging import upwards
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.formats.file import has_holes
 
@@ -53,9 +53,7 @@ class SourceState:
         return None
 
     def _holding(self, path: str) -> str | None:
-        real = Path(os.path.realpath(path))
-        for place in filter(os.path.exists, (real, *real.parents)):
-            status = place.stat()
+        for status in map(os.stat, filter(os.path.exists, upwards(path))):
             if source := self._inodes.get((status.st_dev, status.st_ino)):
                 return source
         return None

@@ -8,7 +8,7 @@ import shutil
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from itertools import filterfalse
 
 from arraysplit_cli.engine.flush import sync_entry
 from arraysplit_cli.errors import Refusal
@@ -33,7 +33,7 @@ class Staging:
         self.shares = os.path.join(self.path, SHARES)
         self.work = self.path
         """Where the staged files lie."""
-        self._made: list[Path] = []
+        self._made: list[str] = []
 
     def enter(self, run: str) -> None:
         """Each run stages in a folder with a name of its own. So a writer on another machine that
@@ -54,8 +54,7 @@ class Staging:
     @contextmanager
     def locked(self, shared: bool = False) -> Iterator[None]:
         """The lock dies with its process, so a killed job leaves none behind."""
-        folder = Path(self.folder).absolute()
-        self._made = [place for place in (folder, *folder.parents) if not place.exists()]
+        self._made = list(filterfalse(os.path.exists, upwards(self.folder)))
         os.makedirs(self.path, exist_ok=True)
         with open(lock := os.path.join(self.path, "lock"), "a+") as file:
             kind = fcntl.LOCK_NB | (fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
@@ -79,7 +78,7 @@ class Staging:
             self.remove()
             with suppress(OSError):
                 for place in self._made:
-                    place.rmdir()
+                    os.rmdir(place)
 
     def remove(self) -> None:
         self.clear()
@@ -87,11 +86,13 @@ class Staging:
 
     def claims(self) -> set[str]:
         """The names that an interrupted publication was giving or taking."""
-        path = Path(self.path, "claims")
-        return set(filter(is_plain, json.loads(path.read_bytes()))) if path.exists() else set()
+        with suppress(FileNotFoundError), open(os.path.join(self.path, "claims")) as file:
+            return set(filter(is_plain, json.load(file)))
+        return set()
 
     def claim(self, names: Collection[str]) -> None:
-        Path(draft := os.path.join(self.work, "claims.draft")).write_text(json.dumps(list(names)))
+        with open(draft := os.path.join(self.work, "claims.draft"), "w") as file:
+            file.write(json.dumps(list(names)))
         os.replace(draft, os.path.join(self.path, "claims"))
 
     @contextmanager
@@ -121,11 +122,19 @@ class Staging:
             os.rename(self.staged(number), final)
 
     def sync(self) -> None:
-        for folder in (self.folder, *(str(place.parent) for place in self._made)):
+        for folder in (self.folder, *map(os.path.dirname, self._made)):
             sync_entry(folder)
 
     def _retire(self, name: str) -> None:
         os.rename(os.path.join(self.folder, name), f"{self.work}/{unique_name()}.old")
+
+
+def upwards(path: str) -> Iterator[str]:
+    """Where `path` really is or would be, and each folder above that."""
+    below, path = "", os.path.realpath(path)
+    while path != below:
+        yield path
+        below, path = path, os.path.dirname(path)
 
 
 def unique_name() -> str:

@@ -51,8 +51,8 @@ class NpzStore(Store):
         offset += len(header.raw)
         if self.archive.is_stored(member):
             return variable, FlatArray(self.archive.file, offset, header.shape, variable.layout)
-        layout = replace(variable.layout, flat=False)
-        storage = replace(variable.storage, compression=Compression("gzip"))
+        layout = variable.layout._replace(flat=False)
+        storage = variable.storage._replace(compression=Compression("gzip"))
         array = SerialArray(data, offset, header.shape, layout)
         return replace(variable, layout=layout, storage=storage), array
 
@@ -106,7 +106,7 @@ class Npz(Format):
                 compression = Compression("gzip", level)
             variable = adapt_npy(named(array), warn)
             variables.append(
-                replace(variable, storage=replace(variable.storage, compression=compression))
+                replace(variable, storage=variable.storage._replace(compression=compression))
             )
         warn_of_losses(wanted, "npz", warn, bare=True)
         template = wanted.template if wanted.format == "npz" and wanted.extras else None

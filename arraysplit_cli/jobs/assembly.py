@@ -114,7 +114,7 @@ def _restored(
                 attributes = {**without_meaning(variable.attributes), **attributes}
             if dropped := [key for key in variable.attributes if key not in attributes]:
                 warn(f"{variable.label} has another dtype now, and loses {list_text(dropped)}.")
-            storage = replace(variable.storage, lossy=False)
+            storage = variable.storage._replace(lossy=False)
             changed = replace(variable, attributes=attributes, fill=theirs.fill, storage=storage)
             return changed.with_dtype(theirs.dtype)
         if same_format:
@@ -182,7 +182,7 @@ def from_files(
 
     def joined(index: int, variable: Variable, place: int | None) -> Variable:
         order = orders.get(index, variable).storage.order
-        variable = replace(variable, storage=replace(variable.storage, order=order))
+        variable = replace(variable, storage=variable.storage._replace(order=order))
         if place is None:
             return variable
         if stack:

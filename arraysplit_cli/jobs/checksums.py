@@ -79,7 +79,7 @@ class _Hasher(Array):
 
 def checksums_of_outputs(job: Job, resources: Resources, observer: Observer) -> Checksums:
     """Taken from the source, so that they also vouch for the copy."""
-    plans = [replace(p, outputs=in_blocks(p.outputs, p.dtype, len(job.names))) for p in job.work]
+    plans = [p._replace(outputs=in_blocks(p.outputs, p.dtype, len(job.names))) for p in job.work]
     checksums, held = Checksums(), job.sources.footprint
     for sums in findings("Hashing", plans, job.sources, _sums, held, resources, observer):
         checksums.sums.update(sums)

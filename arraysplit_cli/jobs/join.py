@@ -47,7 +47,7 @@ def join(
                 fills[plan.array] = _stand_in(
                     fill, plan.dtype, source_name, source_name in silent, observer.warn
                 )
-    files = replace(inputs.files(taken), fills=fills)
+    files = inputs.files(taken)._replace(fills=fills)
     plans = plans if settings.dry_run else with_element_sizes(plans, files)
     job = Job(plans, files, adapted, folder, [name], depends=assembly.depends)
     return deliver(
@@ -92,7 +92,7 @@ class _JoinDelivery(SingleDelivery):
             if len(plan.sources.copies) > 1:
                 whole = plan.sources.side_by_side()
                 others = replace(whole, copies=whole.copies[1:])
-                plans.append(replace(plan, shape=whole.extent.shape, sources=whole, outputs=others))
+                plans.append(plan._replace(shape=whole.extent.shape, sources=whole, outputs=others))
         missing = {number for number in range(len(files.paths)) if files.kind(number) is None}
         faults = (
             compare(plans, files, files, self.resources, self.observer, missing) if plans else {}

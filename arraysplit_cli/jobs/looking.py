@@ -1,7 +1,7 @@
 """Passes that only look at values: the engine runs as ever, into outputs that store nothing."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -83,7 +83,7 @@ class _LookOrder(Generic[T]):
 
 
 def _by_values(plans: Sequence[Plan]) -> list[Plan]:
-    return [replace(plan, direct=False) for plan in plans if plan.nbytes]
+    return [plan._replace(direct=False) for plan in plans if plan.nbytes]
 
 
 def canonical(values: Values) -> memoryview:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -43,7 +42,7 @@ def with_element_sizes(plans: list[Plan], files: FileSet) -> list[Plan]:
     """Metadata does not tell how long variable-length elements are, so a few are measured."""
     with Pool(files) as pool:
         return [
-            replace(p, element_bytes=_element_bytes(p, pool)) if p.dtype.hasobject else p
+            p._replace(element_bytes=_element_bytes(p, pool)) if p.dtype.hasobject else p
             for p in plans
         ]
 

@@ -7,7 +7,6 @@ from arraysplit_cli import formats, manifest
 from arraysplit_cli.engine.delivery import Delivery
 from arraysplit_cli.engine.observer import Observer
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.jobs.checksums import checksums_of_outputs
 from arraysplit_cli.jobs.split_plan import Split
 from arraysplit_cli.manifest import Manifest, Part, Stored
 
@@ -74,17 +73,14 @@ class SplitDelivery(Delivery):
 
     def _parts(self) -> Iterator[Part]:
         job, format = self.job, formats.load(self.job.contents.format)
-        sums = (
-            checksums_of_outputs(job, self.resources, self.observer)
-            if self.request.checksum
-            else None
-        )
+        sums = None
+        if self.request.checksum:
+            from arraysplit_cli.jobs.checksums import checksums_of_outputs
+
+            sums = checksums_of_outputs(job, self.resources, self.observer)
+        arrays = {self.planned.names[plan.array]: plan.array for plan in job.work}
         for number, name in enumerate(job.names):
-            checksums = (
-                {self.planned.names[p.array]: sums.digest(p.array, number) for p in job.work}
-                if sums
-                else None
-            )
+            checksums = {key: sums.digest(n, number) for key, n in arrays.items()} if sums else None
             yield Part(name, checksums, format.inventory(self.staging.staged(number)))
 
 

@@ -61,7 +61,7 @@ def plan_outputs(
         adapted = formats.load(format).adapt(contents, suffix, warn)
         kept = variables if len(variables) == len(adapted.variables) else contents.arrays
         plans = [make_plan(*pair) for pair in zip(kept, adapted.variables, strict=True)]
-        return kept, adapted, [replace(plan, array=number) for number, plan in enumerate(plans)]
+        return kept, adapted, [plan._replace(array=number) for number, plan in enumerate(plans)]
 
     kept, adapted, plans = attempt()
     spoiled = [
@@ -71,7 +71,7 @@ def plan_outputs(
     ]
     if spoiled:
         variables = [
-            replace(v, storage=replace(v.storage, lossy=False)) if v in spoiled else v
+            replace(v, storage=v.storage._replace(lossy=False)) if v in spoiled else v
             for v in variables
         ]
         _, adapted, plans = attempt()
@@ -99,7 +99,7 @@ def resized(variable: Variable, shape: Shape) -> Variable:
             max(n, 1) if waste * n <= chunk and n < whole else chunk for chunk, n, whole in sizes
         )
         shards = storage.shards and _refitted(storage.shards, chunks, storage.chunks, shape)
-        storage = replace(storage, chunks=chunks, shards=shards)
+        storage = storage._replace(chunks=chunks, shards=shards)
     return replace(variable, shape=shape, storage=storage)
 
 
@@ -143,11 +143,11 @@ def _storage(variable: Variable, target: Target, format: str, is_follower: bool)
         earlier = storage.compression
         shuffle = name.startswith("blosc") or (earlier.shuffle and name != "none")
         checksum = earlier.checksum and name != "none"
-        storage = replace(
-            storage, compression=Compression(name, level, shuffle, checksum), lossy=False
+        storage = storage._replace(
+            compression=Compression(name, level, shuffle, checksum), lossy=False
         )
     if not row.chunked or not shape:
-        return replace(storage, chunks=None, shards=None)
+        return storage._replace(chunks=None, shards=None)
 
     def asked(grid: Grid | None, earlier: Shape | None) -> Shape | None:
         if isinstance(grid, tuple) and (len(grid) != len(shape) or (is_follower and len(grid) > 1)):
@@ -182,7 +182,7 @@ def _storage(variable: Variable, target: Target, format: str, is_follower: bool)
         and target.zarr_format != 2
     ):
         shards = _refitted(storage.shards, chunks, storage.chunks or chunks, shape)
-    return replace(storage, chunks=chunks, shards=shards if row.sharded else None)
+    return storage._replace(chunks=chunks, shards=shards if row.sharded else None)
 
 
 def _lengths(grid: Grid | None, variable: Variable, earlier: Shape | None) -> Shape | None:

@@ -1,7 +1,6 @@
 """A file's description as JSON: what a join needs to bring its storage back."""
 
 import json
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -38,7 +37,7 @@ def to_json(contents: Contents) -> dict[str, Any]:
             "role": variable.role,
             "dims": variable.dims,
             "fill": None if variable.fill is None else variable.fill.hex(),
-            "storage": asdict(variable.storage),
+            "storage": _storage_to_json(variable.storage),
             "attributes": _attributes_to_json(variable.attributes),
             "native": variable.native,
         }
@@ -47,6 +46,10 @@ def to_json(contents: Contents) -> dict[str, Any]:
     groups = [[path, _attributes_to_json(plain)] for path, plain in contents.groups.items()]
     head = {"format": contents.format, "version": contents.version, "native": contents.native}
     return head | {"groups": groups, "arrays": arrays}
+
+
+def _storage_to_json(storage: Storage) -> dict[str, Any]:
+    return storage._asdict() | {"compression": storage.compression._asdict()}
 
 
 def from_json(document: dict[str, Any]) -> Contents:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,7 @@ STATISTIC_MODES = ("minimum", "maximum", "mean", "median")
 Pair = tuple[int, int]
 
 
-@dataclass(frozen=True, eq=False)
-class Boundary:
+class Boundary(NamedTuple):
     """A pad of one array. Every tuple has a (before, after) pair for each axis."""
 
     mode: str

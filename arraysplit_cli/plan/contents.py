@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from math import prod
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from arraysplit_cli.plan.box import Shape
 from arraysplit_cli.plan.layout import DType, Layout, Order
@@ -32,8 +32,7 @@ class Role(StrEnum):
     """Has a type and attributes, and neither shape nor values."""
 
 
-@dataclass(frozen=True)
-class Compression:
+class Compression(NamedTuple):
     name: str = "none"
     level: int | None = None
     shuffle: bool = False
@@ -47,8 +46,7 @@ class Compression:
         return "+".join(steps) or "none"
 
 
-@dataclass(frozen=True)
-class Storage:
+class Storage(NamedTuple):
     order: Order = "C"
     chunks: Shape | None = None
     shards: Shape | None = None
@@ -114,8 +112,7 @@ class Variable:
         """Keep these axes; None adds one of length 1."""
         if axes == tuple(range(len(self.shape))):
             return self
-        storage = replace(
-            self.storage,
+        storage = self.storage._replace(
             chunks=self.storage.chunks and (_picked(self.storage.chunks, axes, 1) or None),
             shards=self.storage.shards and (_picked(self.storage.shards, axes, 1) or None),
             limits=self.storage.limits and _picked(self.storage.limits, axes, None),
@@ -132,7 +129,7 @@ class Variable:
         )
 
     def with_dtype(self, dtype: DType) -> "Variable":
-        return replace(self, layout=replace(self.layout, dtype=dtype))
+        return replace(self, layout=self.layout._replace(dtype=dtype))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,7 @@
 """How an array lies in its file, as far as the planner needs to know."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,8 +12,7 @@ DType = np.dtype[Any]
 Values = np.ndarray[Any, DType]
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     dtype: DType
     order: Order = "C"
     flat: bool = False
@@ -33,7 +31,7 @@ class Layout:
         if not axes or self.chunk is None:
             return self
         shard = None if self.shard is None else with_ones(self.shard, axes)
-        return replace(self, chunk=with_ones(self.chunk, axes), shard=shard)
+        return self._replace(chunk=with_ones(self.chunk, axes), shard=shard)
 
 
 def axes_inward_out(ndim: int, order: Order) -> range:

@@ -1,6 +1,6 @@
 """The one operation: fill these pieces from those pieces."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from arraysplit_cli.plan.boundary import Boundary
 from arraysplit_cli.plan.box import Shape
@@ -11,8 +11,7 @@ _SLIGHT_BYTES = 2**17
 """Such an array takes longer to open than to decode."""
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """The work on one array. A job on files with several arrays has a plan for each."""
 
     array: int

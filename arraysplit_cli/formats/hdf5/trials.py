@@ -39,8 +39,8 @@ class Trials:
         layout = dataset.layout
         # This one has no space set aside, as the real one will.
         if variable.has_values and dataset.kind == h5d.CONTIGUOUS and dataset.is_plain:
-            layout = replace(layout, flat=True, serial="opened")
-        return layout, replace(dataset.storage, limits=variable.storage.limits)
+            layout = layout._replace(flat=True, serial="opened")
+        return layout, dataset.storage._replace(limits=variable.storage.limits)
 
 
 def _as_asked(variable: Variable) -> Variable:
@@ -76,7 +76,7 @@ def _filters(variable: Variable) -> list[filters.Filter]:
         f for f in earlier if not f.is_lossy or (storage.lossy and same_chunks and f.can_be_set)
     ]
     if kept != earlier and filters.compression_of(kept).name == "none":
-        return filters.filters_for(replace(storage.compression, name="gzip", shuffle=True))
+        return filters.filters_for(storage.compression._replace(name="gzip", shuffle=True))
     return kept
 
 
