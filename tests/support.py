@@ -19,7 +19,7 @@ import numpy as np
 import zarr
 
 from arraysplit_cli.cli.main import main
-from arraysplit_cli.plan import schedule
+from arraysplit_cli.plan import slabs
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "arraysplit_cli"]
@@ -105,7 +105,7 @@ def new_folder():
 
 @contextmanager
 def slabs_of(nbytes):
-    with mock.patch.multiple(schedule, SLAB_BYTES=nbytes, LARGE_SLAB_BYTES=nbytes):
+    with mock.patch.multiple(slabs, SLAB_BYTES=nbytes, LARGE_SLAB_BYTES=nbytes):
         yield
 
 

@@ -91,3 +91,14 @@ def test_a_mutated_manifest_gives_the_array_or_a_refusal(document):
         if result.status == 0:
             np.testing.assert_array_equal(load("out.npy"), VALUES)
     assert outcomes == {0, 1}
+
+
+def test_a_job_and_its_source_are_known_by_the_hashes_that_a_release_gave_them():
+    """Else --resume would refuse the work of that release."""
+    shutil.copytree(KEPT / "manifest-1/columns/source-00000.zarr", "in.zarr")
+    for path in Path("in.zarr").rglob("*"):
+        os.utime(path, (10**9, 10**9))
+    run("split in.zarr -n 2 --overlap 1 --pad constant --value 7")
+    split = json.loads(MANIFEST.read_text())["split"]
+    assert split["source_stamp"] == "9613a05d226cd673987e086654df3d9a"
+    assert split["job"] == "c061e2924765c0182752b8f907169b50"

@@ -22,7 +22,7 @@ def command(paths: tuple[str, ...], dataset: tuple[str, ...], **given: Any) -> i
     """Show the arrays of each SOURCE, and how they are stored. Reads metadata only."""
     from arraysplit_cli.cli import listing
     from arraysplit_cli.jobs.inspect import describe
-    from arraysplit_cli.plan.groups import Selection, select
+    from arraysplit_cli.plan.selection import Selection, select
 
     observer, described, status = terminal.Terminal(given["quiet"]), [], 0
     for path in paths:

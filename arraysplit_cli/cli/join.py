@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from arraysplit_cli.cli import completion, options
+from arraysplit_cli.cli import options
 from arraysplit_cli.cli.command import Command
 from arraysplit_cli.cli.options import Given, under
 from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.errors import Refusal, naming
 
 if TYPE_CHECKING:
-    from arraysplit_cli.jobs.assembly import Assembly
+    from arraysplit_cli.jobs.join.assembly import Assembly
     from arraysplit_cli.plan.contents import Warn
-    from arraysplit_cli.plan.groups import Selection
+    from arraysplit_cli.plan.selection import Selection
 
 _listed, _parts = under("Without a manifest"), under("With a manifest")
 
@@ -34,13 +34,7 @@ _OPTIONS = options.together(
         is_flag=True,
         help="Read Zarr chunks that vanished since the split as fill.",
     ),
-    _listed(
-        "-a",
-        "--axis",
-        type=options.AXES,
-        shell_complete=completion.dimensions,
-        help="A number or a dimension's name. Default: 0.",
-    ),
+    options.axis(_listed, "A number or a dimension's name. Default: 0."),
     _listed("--stack", is_flag=True, help="Join along a new axis, which --axis places or names."),
     _listed("--sort", is_flag=True, help="Order the files by the numbers in their names."),
     _listed(
@@ -69,17 +63,18 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
     observer = Terminal(given["quiet"])
 
     from arraysplit_cli.cli import report
+    from arraysplit_cli.cli.settings import settings_of
     from arraysplit_cli.jobs.join import join
 
-    settings = options.settings(given)
+    settings = settings_of(given)
     assembly = _assembly(listed, given, settings.selection, observer.warn)
     result = join(assembly, output, given["fill_missing"], settings, observer)
     report.show("join", result, given["json"], observer)
 
 
 def _assembly(paths: list[str], given: Given, selection: "Selection", warn: "Warn") -> "Assembly":
-    from arraysplit_cli.jobs import assembly
-    from arraysplit_cli.jobs.parts import manifest_among
+    from arraysplit_cli.jobs.join import listed, order, restoring
+    from arraysplit_cli.jobs.locating import manifest_among
 
     fill = given["fill_missing"] is not None
     if manifest := manifest_among(paths):
@@ -87,7 +82,7 @@ def _assembly(paths: list[str], given: Given, selection: "Selection", warn: "War
             raise click.UsageError(
                 "A manifest says how its parts lie: drop --axis, --stack and --copy."
             )
-        return assembly.from_manifest(
+        return restoring.from_manifest(
             manifest, selection, fill, given["allow_missing_chunks"], warn
         )
     if fill:
@@ -95,10 +90,13 @@ def _assembly(paths: list[str], given: Given, selection: "Selection", warn: "War
             "--fill-missing needs a manifest, which knows a missing part's shape."
         )
     if given["sort"]:
-        paths.sort(key=assembly.by_number)
+        paths.sort(key=order.by_number)
     else:
-        assembly.check_order(paths, warn)
-    return assembly.from_files(paths, (given["axis"] or (0,))[0], given["stack"], selection, warn)
+        order.check_order(paths, warn)
+    assembly = listed.from_files(paths, (given["axis"] or (0,))[0], given["stack"], selection, warn)
+    if not given["dry_run"]:
+        order.check_times(assembly, warn)
+    return assembly
 
 
 def _read_list(path: str) -> list[str]:

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import click
 
-from arraysplit_cli.cli import info, join, pad, split, terminal, verify
+from arraysplit_cli.cli import info, join, options, pad, split, terminal, verify
 from arraysplit_cli.cli.command import Program
 from arraysplit_cli.errors import Refusal
 
@@ -32,7 +32,7 @@ Examples:
 Exit codes: 0 done, 1 the data or the system said no, 2 a wrong call, 130 interrupted.""",
 )
 @click.version_option(package_name="arraysplit", message="%(prog)s %(version)s")
-@click.option("--debug", is_flag=True, expose_value=False, help="Show a traceback with an error.")
+@options.debug
 def arraysplit() -> None:
     """Split, join and pad .npy, .npz, HDF5, netCDF-4 and Zarr arrays that are too large for
     memory, by NumPy's rules."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
@@ -10,18 +10,12 @@ from arraysplit_cli.cli import completion, values
 from arraysplit_cli.cli.command import Option
 from arraysplit_cli.cli.values import Parsed
 
-if TYPE_CHECKING:
-    from arraysplit_cli.engine.memory import Resources
-    from arraysplit_cli.jobs.request import Settings
-    from arraysplit_cli.plan.padding import Padding
-
 F = TypeVar("F", bound=Callable[..., Any])
 Given = Mapping[str, Any]
 Decorator = Callable[[Any], Any]
 
 PATH = click.Path(readable=False)
 """Only for completion: a file that cannot be read is the system's no, not a wrong call."""
-AXES = Parsed("axis", values.axes)
 PAD_MODES = values.choice(
     "constant",
     "edge",
@@ -52,6 +46,12 @@ def together(*decorators: Decorator) -> Callable[[F], F]:
 
 def numbers(least: int | None = None, empty: bool = False) -> Parsed:
     return Parsed("list", partial(values.integers, least=least, empty=empty))
+
+
+def axis(option: Callable[..., Decorator], help: str) -> Decorator:
+    """`option` is what `under` gave."""
+    axes = Parsed("axis", values.axes)
+    return option("-a", "--axis", type=axes, shell_complete=completion.dimensions, help=help)
 
 
 def flag(name: str) -> str:
@@ -150,12 +150,13 @@ running = together(
     ),
 )
 
+debug = click.option(
+    "--debug", is_flag=True, expose_value=False, help="Show a traceback with an error."
+)
 reporting = together(
     click.option("--json", is_flag=True, help="Print the report as JSON."),
     click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings."),
-    click.option(
-        "--debug", is_flag=True, expose_value=False, help="Show a traceback with an error."
-    ),
+    debug,
 )
 writing = together(selection, storage, running, reporting)
 
@@ -176,48 +177,3 @@ pad_details = together(
         help="odd subtracts the reflection from twice the edge.",
     ),
 )
-
-
-def padding(mode: str | None, given: Given) -> "Padding | None":
-    from arraysplit_cli.plan.boundary import STATISTIC_MODES
-    from arraysplit_cli.plan.padding import Padding
-
-    for name, modes in (
-        ("value", ("constant",)),
-        ("stat_length", STATISTIC_MODES),
-        ("end_values", ("linear_ramp",)),
-        ("reflect_type", ("reflect", "symmetric")),
-    ):
-        if given[name] is not None and mode not in modes:
-            raise click.UsageError(f"{flag(name)} needs the pad mode {' or '.join(modes)}.")
-    if mode is None:
-        return None
-    value = given["end_values"] if mode == "linear_ramp" else given["value"]
-    return Padding(mode, value, given["stat_length"], given["reflect_type"] == "odd")
-
-
-def resources(given: Given) -> "Resources":
-    from arraysplit_cli.engine.memory import Resources
-
-    backend, device = given.get("backend", "cpu"), given.get("device")
-    if device is not None and backend != "gpu":
-        raise click.UsageError("--device goes with --backend gpu.")
-    return Resources(
-        given["jobs"], given["max_memory"], backend, device or 0, given.get("scheduler")
-    )
-
-
-def settings(given: Given) -> "Settings":
-    from arraysplit_cli.engine.delivery import Policy
-    from arraysplit_cli.jobs.request import Settings
-    from arraysplit_cli.jobs.storage import Target
-    from arraysplit_cli.plan.groups import Selection
-
-    version = given["zarr_format"] and int(given["zarr_format"])
-    return Settings(
-        Selection(given["dataset"], given["exclude"], given["copy"]),
-        Target(given["format"], version, given["chunks"], given["shards"], given["compression"]),
-        resources(given),
-        Policy(given["force"], given["resume"], given["fsync"], given.get("task")),
-        given["dry_run"],
-    )

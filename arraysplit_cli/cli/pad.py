@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from arraysplit_cli.cli import completion, options, values
+from arraysplit_cli.cli import options, values
 from arraysplit_cli.cli.command import Command
 from arraysplit_cli.cli.options import numbers, under
 from arraysplit_cli.cli.terminal import Terminal
@@ -35,13 +35,7 @@ _OPTIONS = options.together(
     _amount(
         "--multiple-of", type=numbers(1), metavar="N", help="Pad at the end to a multiple of N."
     ),
-    under("Padding")(
-        "-a",
-        "--axis",
-        type=options.AXES,
-        shell_complete=completion.dimensions,
-        help="Pad only these axes, by number or name. Default: all.",
-    ),
+    options.axis(under("Padding"), "Pad only these axes, by number or name. Default: all."),
     under("Padding")(
         "--mode",
         type=options.PAD_MODES,
@@ -62,10 +56,11 @@ def command(source: str, output: str, **given: Any) -> None:
     observer = Terminal(given["quiet"])
 
     from arraysplit_cli.cli import report
+    from arraysplit_cli.cli.settings import padding_of, settings_of
     from arraysplit_cli.jobs.pad import Amount, pad
 
     amount = Amount(given["width"] or (), given["to"] or (), given["multiple_of"] or ())
-    padding = options.padding(given["mode"], given)
+    padding = padding_of(given["mode"], given)
     assert padding is not None
-    result = pad(source, output, given["axis"], amount, padding, options.settings(given), observer)
+    result = pad(source, output, given["axis"], amount, padding, settings_of(given), observer)
     report.show("pad", result, given["json"], observer)

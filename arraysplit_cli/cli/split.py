@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from arraysplit_cli.cli import completion, options, values
+from arraysplit_cli.cli import options, values
 from arraysplit_cli.cli.command import Command
 from arraysplit_cli.cli.options import Given, numbers, under
 from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.cli.values import Parsed
 
 if TYPE_CHECKING:
-    from arraysplit_cli.jobs.split_plan import SplitRequest
+    from arraysplit_cli.jobs.split.planning import SplitRequest
     from arraysplit_cli.plan.cuts import Rule
 
 T = TypeVar("T")
@@ -64,12 +64,8 @@ _OPTIONS = options.together(
         metavar="PERIOD",
         help="year, month, day or hour, by the time coordinate.",
     ),
-    _cut(
-        "-a",
-        "--axis",
-        type=options.AXES,
-        shell_complete=completion.dimensions,
-        help="A number or a dimension's name. Default: 0, or time under --by. Several cut a grid.",
+    options.axis(
+        _cut, "A number or a dimension's name. Default: 0, or time under --by. Several cut a grid."
     ),
     _cut("--exact", is_flag=True, help="Refuse --sections or --size that leaves unequal parts."),
     _cut("--no-empty", is_flag=True, help="Refuse a rule that makes empty parts."),
@@ -158,13 +154,14 @@ def _rules(name: str, given: Given, axes: int) -> "list[Rule]":
 def _request(
     source: str | None, axes: tuple[int | str, ...], given: Given, observer: Terminal
 ) -> "SplitRequest":
+    from arraysplit_cli.cli.settings import padding_of, settings_of
     from arraysplit_cli.jobs.inspect import Source
-    from arraysplit_cli.jobs.split_plan import Cutting, Naming, SplitRequest
+    from arraysplit_cli.jobs.split.planning import Cutting, Naming, SplitRequest
 
     overlaps = _per_axis("overlap", given["overlap"] or (0,), len(axes))
-    padding = options.padding(given["pad"], given)
+    padding = padding_of(given["pad"], given)
     cutting = Cutting(axes, overlaps, padding, given["squeeze"], given["align"], given["no_empty"])
-    settings = options.settings({**given, "dry_run": given["dry_run"] or source is None})
+    settings = settings_of({**given, "dry_run": given["dry_run"] or source is None})
     if source is None:
         described = Source.of_shape(given["shape"], given["dtype"] or values.dtype("f8"))
     else:

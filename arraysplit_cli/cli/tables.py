@@ -44,7 +44,7 @@ def show_plan(report: Report) -> None:
     blocks: list[Text | Table] = [Text(plain(title), "bold"), Text(), _arrays_table(report)]
     if division:
         main = max(job.plans, key=lambda plan: plan.nbytes)
-        axes = division.axes[(job.sources.kinds[0] or ("", [""]))[1][main.array]]
+        axes = division.axes[job.source_names[main.array]]
         blocks += [
             Text(),
             *map(_bar, division.cuts, axes),
@@ -123,7 +123,8 @@ def _bar(cut: Cut, axis: int | None) -> Text:
 def _parts_table(report: Report, division: Division, main: int) -> Table:
     job = report.job
     margins = any(cut.overlap or cut.padded_core is not None for cut in division.cuts)
-    table = new_table("Part", "Range", *["Overlap"] * margins, "Shape", "Size", right=["Size"])
+    of = f" of {plain(job.contents.variables[main].name)}" * (len(job.contents.arrays) > 1)
+    table = new_table("Part", "Range", *["Overlap"] * margins, f"Shape{of}", "Size", right=["Size"])
     for file in _shown(division.count):
         if file is None:
             table.add_row(_elision(division.count), style="dim")

@@ -44,10 +44,11 @@ def command(
         raise click.UsageError("--source, --checksums and --structure-only exclude each other.")
     observer = terminal.Terminal(given["quiet"])
 
+    from arraysplit_cli.cli.settings import resources_of
     from arraysplit_cli.jobs.verify import verify
 
     against = None if structure_only else "checksums" if checksums else "any"
-    verdict = verify(parts, source, against, options.resources(given), observer)
+    verdict = verify(parts, source, against, resources_of(given), observer)
     checked = verdict.against is not None or structure_only
     if given["json"]:
         report = {"command": "verify", "ok": checked and not verdict.problems}

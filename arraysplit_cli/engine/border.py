@@ -68,10 +68,8 @@ class Border:
     def _ramp(self, axis: int, after: bool, box: Box) -> Values:
         """`numpy.linspace` from the end value to the edge."""
         wide = np.result_type(self.dtype, np.float64)
-        width, end = (
-            self.boundary.widths[axis][after],
-            self.boundary.values[axis][after].astype(wide),
-        )
+        width = self.boundary.widths[axis][after]
+        end = self.boundary.values[axis][after].astype(wide)
         indices = self._indices(axis, box)
         steps = self.plan.shape[axis] + width - 1 - indices if after else indices + width
         ramp: Values = steps * ((self._end(axis, after, box).astype(wide) - end) / width) + end

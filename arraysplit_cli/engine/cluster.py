@@ -22,7 +22,7 @@ from arraysplit_cli.engine.job import Job
 from arraysplit_cli.engine.local_cluster import local_cluster
 from arraysplit_cli.engine.memory import Resources
 from arraysplit_cli.engine.observer import Observer
-from arraysplit_cli.engine.staging import unique_name
+from arraysplit_cli.engine.paths import unique_name
 from arraysplit_cli.engine.threads import usable_cores
 from arraysplit_cli.engine.workload import Workload
 from arraysplit_cli.errors import Refusal, SystemRefusal, naming

@@ -8,18 +8,23 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from arraysplit_cli import backends, formats
+from arraysplit_cli import backends
+from arraysplit_cli.engine.files import Lazily
 from arraysplit_cli.engine.flush import sync_tree
-from arraysplit_cli.engine.job import Job, Lazily
+from arraysplit_cli.engine.job import Job
 from arraysplit_cli.engine.journal import Journal
 from arraysplit_cli.engine.memory import Budget, Resources, fit
 from arraysplit_cli.engine.observer import Observer
+from arraysplit_cli.engine.paths import unique_name
+from arraysplit_cli.engine.pool import footprint
 from arraysplit_cli.engine.roster import Roster, ShareState
 from arraysplit_cli.engine.sources import SourceState
-from arraysplit_cli.engine.staging import Staging, unique_name
+from arraysplit_cli.engine.staging import Staging
+from arraysplit_cli.engine.sweep import Tally
 from arraysplit_cli.engine.threads import Crew
-from arraysplit_cli.engine.writing import Tally, write_staged
+from arraysplit_cli.engine.writing import write_staged
 from arraysplit_cli.errors import Refusal, SystemRefusal, about, count_text, naming, size_text
+from arraysplit_cli.formats.detection import is_only_a_store
 from arraysplit_cli.plan.schedule import Schedule
 
 
@@ -74,7 +79,7 @@ class Delivery:
 
     def budget(self, journal: Journal | None = None) -> Budget:
         job = self.job
-        held = job.sources.footprint + job.outputs(Lazily(len(job.names), job.path)).footprint
+        held = footprint(job.sources, job.outputs(Lazily(len(job.names), job.path)))
         schedules = None
         if journal:
             grids = zip(job.work, journal.grids, strict=True)
@@ -240,7 +245,7 @@ class Delivery:
         if source := self.sources.endangered_by(path):
             return f"would replace the source {source}"
         if os.path.isdir(path):
-            return None if formats.is_only_a_store(path) else "is a folder that holds other files"
+            return None if is_only_a_store(path) else "is a folder that holds other files"
         return None if os.path.isfile(path) else "is a pipe or a device"
 
     def _check_space(self) -> None:

@@ -7,18 +7,21 @@ from dataclasses import dataclass
 from functools import partial
 
 from arraysplit_cli import backends
+from arraysplit_cli.engine.checkpoints import Checkpoints
+from arraysplit_cli.engine.files import anchored
 from arraysplit_cli.engine.flush import sync_file_system
-from arraysplit_cli.engine.job import Job, anchored
-from arraysplit_cli.engine.journal import Checkpoints, Journal
+from arraysplit_cli.engine.job import Job
+from arraysplit_cli.engine.journal import Journal
 from arraysplit_cli.engine.memory import Budget, Resources
 from arraysplit_cli.engine.observer import Observer
+from arraysplit_cli.engine.paths import remove
 from arraysplit_cli.engine.portion import Portion
-from arraysplit_cli.engine.staging import Staging, new_attempt, remove, staged_in
+from arraysplit_cli.engine.staged import StagedFiles
+from arraysplit_cli.engine.staging import Staging, new_attempt, staged_in
+from arraysplit_cli.engine.sweep import Tally
 from arraysplit_cli.engine.threads import Crew, usable_cores
 from arraysplit_cli.engine.workload import Workload
-from arraysplit_cli.engine.writing import StagedFiles, Tally
 from arraysplit_cli.errors import naming
-from arraysplit_cli.plan.ranges import Ranges
 from arraysplit_cli.plan.schedule import Schedule
 
 
@@ -59,8 +62,8 @@ def write_on_cluster(
     observer: Observer,
 ) -> Tally:
     assert resources.cluster is not None
-    checkpoints = Checkpoints(journal, "files" if job.has_sole_writers else "tasks")
-    skipped = Ranges((journal.files if job.has_sole_writers else journal.tasks).to_json())
+    checkpoints = Checkpoints(journal, job)
+    skipped = checkpoints.kept
     order = WriteOrder(
         job.anchored(),
         budget.schedules,

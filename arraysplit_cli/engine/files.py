@@ -1,22 +1,13 @@
-"""The files of one side of a job, and how few of them are open at once."""
+"""The files of one side of a job, and how the engine asks them for pieces."""
 
-import resource
-import threading
+import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import NamedTuple, Protocol
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
 
-from arraysplit_cli import formats
-from arraysplit_cli.errors import Refusal, system_refusal
-from arraysplit_cli.formats.base import Access, Array, Store
-from arraysplit_cli.plan.box import Box, without
-from arraysplit_cli.plan.elements import copy_elements
+from arraysplit_cli.formats.base import Array
 from arraysplit_cli.plan.layout import Values
 from arraysplit_cli.plan.placement import Piece
-
-_MAX_OPEN_BYTES = 16 * 2**20
-_MAX_OPEN_FILES = 2048
-_KEPT_ARRAYS = 4
 
 
 class Kind(NamedTuple):
@@ -36,11 +27,8 @@ class FileSet(NamedTuple):
         return self.kinds[file if len(self.kinds) > 1 else 0]
 
     @property
-    def footprint(self) -> int:
-        """The most memory that a pool of these holds."""
-        names = {kind.format for kind in self.kinds if kind}
-        each = max((formats.load(name).footprint for name in names), default=0)
-        return min(each * len(self.paths), each * _MAX_OPEN_FILES, _MAX_OPEN_BYTES)
+    def missing(self) -> set[int]:
+        return {file for file, kind in enumerate(self.kinds) if kind is None}
 
 
 class Arrays(Protocol):
@@ -49,152 +37,40 @@ class Arrays(Protocol):
     def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]: ...
 
 
-def most_open_files() -> int:
-    """In one pool, and so also the most workers. Two pools share the system's limit, and a file
-    may take two descriptors."""
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return _MAX_OPEN_FILES if limit < 0 else min((limit - 16) // 6, _MAX_OPEN_FILES)
+class Outputs(Arrays):
+    """Where a job's values go."""
+
+    def path(self, file: int) -> str:
+        raise NotImplementedError
+
+    def lease_once(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
+        """For the one write that fills a whole piece."""
+        return self.lease(array, piece)
+
+    def wants(self, file: int) -> bool:
+        return True
+
+    def received(self, file: int, nbytes: int) -> None:
+        """Called after each write, once its lease has ended."""
 
 
-class Pool:
-    """Opens files on demand. When it is full it closes the one used last, because a sweep over
-    more files than fit would never find the one used first still open."""
-
-    def __init__(
-        self,
-        files: FileSet,
-        access: Access = Access.READ,
-        shown: Sequence[str] = (),
-        opener: Callable[[int], Store | None] = lambda file: None,
-    ) -> None:
-        """`shown` are the names for messages, if `files` are staged under others. `opener` may
-        open a file in its own way."""
-        self._opener = opener
-        self.files, self.access, self.shown = files, access, shown or files.paths
-        self._most = most_open_files()
-        self._lock = threading.Lock()
-        self._open: dict[int, _OpenFile] = {}
-        self._idle: dict[int, None] = {}
-        self._bytes = 0
-
-    def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
-        kind = self.files.kind(piece.file)
-        if kind is None:
-            return nullcontext(_Constant(self.files.fills[array]))
-        return _Lease(self, piece, kind.format, kind.names[array])
-
-    def open_store(self, file: int, format: str) -> Store:
-        return self._opener(file) or formats.load(format).open(self.files.paths[file], self.access)
-
-    def acquire(self, file: int, name: str) -> "_OpenFile":
-        evicted = []
-        with self._lock:
-            if (entry := self._open.get(file)) is None:
-                while self._idle and (
-                    len(self._open) >= self._most or self._bytes >= _MAX_OPEN_BYTES
-                ):
-                    evicted.append(self._detach(next(reversed(self._idle))))
-                    if self.access is Access.SOLE_WRITE:  # Before anyone can open it again.
-                        self._close(evicted.pop())
-                entry = self._open[file] = _OpenFile(file)
-            self._idle.pop(file, None)
-            entry.leased.append(name)
-        for old in evicted:
-            self._close(old)
-        return entry
-
-    def release(self, entry: "_OpenFile", name: str) -> None:
-        footprint = entry.store.footprint if entry.store else 0
-        with self._lock:
-            self._bytes += footprint - entry.footprint
-            entry.footprint = footprint
-            entry.leased.remove(name)
-            if not entry.leased:
-                self._idle[entry.file] = None
-
-    def close_file(self, file: int) -> None:
-        with self._lock:
-            if file in self._idle:
-                self._close(self._detach(file))
-
-    def __enter__(self) -> "Pool":
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None or isinstance(
-            error, Exception
-        ):  # Interrupted, a worker may be in a library.
-            for file in list(self._idle):
-                with suppress(Refusal) if error else nullcontext():
-                    self.close_file(file)
-
-    def _detach(self, file: int) -> "_OpenFile":
-        del self._idle[file]
-        entry = self._open.pop(file)
-        self._bytes -= entry.footprint
-        return entry
-
-    def _close(self, entry: "_OpenFile") -> None:
-        try:
-            if entry.store:
-                entry.store.close()
-        except OSError as error:
-            action = "close" if self.access is Access.READ else "write"
-            raise system_refusal(error, self.shown[entry.file], action) from error
+def anchored(path: str) -> str:
+    """Not `abspath`, which would take `link/..` for nothing."""
+    return os.path.join(os.getcwd(), path)
 
 
-class _OpenFile:
-    def __init__(self, file: int) -> None:
-        self.file, self.footprint, self.lock = file, 0, threading.Lock()
-        self.store: Store | None = None
-        self.arrays: dict[str, Array] = {}
-        self.leased: list[str] = []
-        """An array stays the same object for as long as anyone has it."""
+def anchored_files(files: FileSet) -> FileSet:
+    return files._replace(paths=list(map(anchored, files.paths)))
 
 
-class _Lease:
-    def __init__(self, pool: Pool, piece: Piece, format: str, name: str) -> None:
-        self.pool, self.piece, self.format, self.name = pool, piece, format, name
+class Lazily(Sequence[str]):
+    """A million paths, made as they are asked for."""
 
-    def __enter__(self) -> Array:
-        entry = self.entry = self.pool.acquire(self.piece.file, self.name)
-        try:
-            with entry.lock:
-                return entry.arrays.get(self.name) or self._open(entry)
-        except BaseException:
-            self.__exit__()
-            raise
+    def __init__(self, count: int, path: Callable[[int], str]) -> None:
+        self.size, self.path = count, path
 
-    def __exit__(self, *error: object) -> None:
-        self.pool.release(self.entry, self.name)
+    def __len__(self) -> int:
+        return self.size
 
-    def _open(self, entry: _OpenFile) -> Array:
-        pool, piece = self.pool, self.piece
-        try:
-            entry.store = entry.store or pool.open_store(piece.file, self.format)
-            array = entry.store.array(self.name)
-        except OSError as error:
-            action = "read" if pool.access is Access.READ else "write"
-            raise system_refusal(error, pool.shown[piece.file], action) from error
-        found, planned = array.layout, piece.layout
-        alike = (found.dtype, found.flat, found.encoding) == (
-            planned.dtype,
-            planned.flat,
-            planned.encoding,
-        )
-        if not alike or array.shape != without(piece.box.shape, piece.dropped):
-            raise Refusal(f"{pool.shown[piece.file]} changed while it was in use.")
-        if len(entry.arrays) >= _KEPT_ARRAYS:
-            entry.arrays = {
-                name: kept for name, kept in entry.arrays.items() if name in entry.leased
-            }
-        entry.arrays[self.name] = array
-        return array
-
-
-class _Constant(Array):
-    def __init__(self, element: Values) -> None:
-        self.element = element
-
-    def read(self, box: Box, out: Values) -> None:
-        copy_elements(out, self.element)
+    def __getitem__(self, index: Any) -> Any:
+        return self.path(range(self.size)[index])

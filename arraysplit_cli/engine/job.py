@@ -1,16 +1,15 @@
 """A job that writes files: its plans, what it reads and what it makes."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from typing import Any
 
 import xxhash
 
 from arraysplit_cli import formats
-from arraysplit_cli.engine.files import FileSet, Kind
+from arraysplit_cli.engine.files import FileSet, Kind, anchored, anchored_files
 from arraysplit_cli.plan.box import Shape
 from arraysplit_cli.plan.contents import Contents
 from arraysplit_cli.plan.plan import Plan
@@ -49,6 +48,11 @@ class Job:
     def all_names(self) -> list[str]:
         return [*self.names, *filter(None, [self.manifest])]
 
+    @property
+    def source_names(self) -> Sequence[str]:
+        """What the first source that is there calls the array of each plan."""
+        return next(filter(None, self.sources.kinds)).names
+
     def path(self, file: int) -> str:
         return os.path.join(self.folder, self.names[file])
 
@@ -83,25 +87,3 @@ class Job:
         for fact in facts:
             digest.update(ascii(fact).encode())
         return digest.hexdigest()
-
-
-def anchored(path: str) -> str:
-    """Not `abspath`, which would take `link/..` for nothing."""
-    return os.path.join(os.getcwd(), path)
-
-
-def anchored_files(files: FileSet) -> FileSet:
-    return files._replace(paths=list(map(anchored, files.paths)))
-
-
-class Lazily(Sequence[str]):
-    """A million paths, made as they are asked for."""
-
-    def __init__(self, count: int, path: Callable[[int], str]) -> None:
-        self.size, self.path = count, path
-
-    def __len__(self) -> int:
-        return self.size
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.path(range(self.size)[index])

@@ -3,23 +3,18 @@
 The journal is lines of JSON: a header, then records. A line that was cut short is ignored.
 """
 
-import errno
 import json
 import os
-import threading
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from arraysplit_cli.engine.flush import BackgroundSync
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.plan.box import Shape
 from arraysplit_cli.plan.names import is_plain
 from arraysplit_cli.plan.ranges import Ranges
 
 VERSION = 1
-CHECKPOINT_SECONDS = 3.0
 
 
 @dataclass
@@ -96,33 +91,3 @@ def _parsed(line: bytes) -> Any:
     except ValueError:
         return None
     return entry if isinstance(entry, dict) else None
-
-
-class Checkpoints:
-    """Every few seconds, syncs the data and then journals what had finished before the sync."""
-
-    def __init__(self, journal: Journal, key: str) -> None:
-        """`key` is what is counted: "tasks" or "files"."""
-        self.journal, self.key = journal, key
-        self.is_ready: Callable[[], bool] = lambda: True
-        """Asked when a checkpoint is due. It may do a little of what must come first."""
-        self._lock = threading.Lock()
-        self._finished, self._syncing = Ranges(), Ranges()
-        self._sync: BackgroundSync | None = None
-        self._last = time.monotonic()
-
-    def finished(self, number: int, count: int = 1) -> None:
-        with self._lock:
-            self._finished.add(number, number + count)
-
-    def tick(self) -> None:
-        if self._sync and (synced := self._sync.outcome()) is not None:
-            if not synced:
-                raise OSError(errno.EIO, os.strerror(errno.EIO))
-            self.journal.record(**{self.key: self._syncing.to_json()})
-            self._sync, self._last = None, time.monotonic()
-        is_due = time.monotonic() - self._last >= CHECKPOINT_SECONDS
-        if is_due and not self._sync and self._finished and self.is_ready():
-            with self._lock:
-                self._syncing, self._finished = self._finished, Ranges()
-            self._sync = BackgroundSync(self.journal.path)

@@ -9,11 +9,12 @@ from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli.backends.base import Backend
-from arraysplit_cli.engine.files import most_open_files
+from arraysplit_cli.engine.pool import most_open_files
 from arraysplit_cli.engine.threads import usable_cores
 from arraysplit_cli.errors import Refusal, size_text
 from arraysplit_cli.plan.plan import Plan
-from arraysplit_cli.plan.schedule import MIB, Schedule, SlabModel, median_line_bytes
+from arraysplit_cli.plan.schedule import Schedule
+from arraysplit_cli.plan.slabs import MIB, SlabModel, median_line_bytes
 
 if TYPE_CHECKING:
     from arraysplit_cli.engine.cluster import Cluster

@@ -1,23 +1,18 @@
 """Writing some of a job, while processes on any machine write the rest or the very same."""
 
-import os
-import threading
 from collections.abc import Callable, Container, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 
 from arraysplit_cli.backends.base import Backend
-from arraysplit_cli.engine.files import Pool
 from arraysplit_cli.engine.job import Job
-from arraysplit_cli.engine.staging import install, staged_in
-from arraysplit_cli.engine.sweep import Sweep
+from arraysplit_cli.engine.pool import Pool
+from arraysplit_cli.engine.staged import SoleFiles, StagedFiles
+from arraysplit_cli.engine.staging import staged_in
+from arraysplit_cli.engine.sweep import Sweep, Tally
 from arraysplit_cli.engine.threads import Crew
-from arraysplit_cli.engine.writing import SoleFiles, StagedFiles, Tally
-from arraysplit_cli.errors import naming
-from arraysplit_cli.formats.base import Array
 from arraysplit_cli.plan.box import Box
-from arraysplit_cli.plan.placement import Piece, Tiling
+from arraysplit_cli.plan.placement import Tiling
 from arraysplit_cli.plan.ranges import Ranges
 from arraysplit_cli.plan.schedule import Schedule
 
@@ -43,7 +38,7 @@ class Portion:
         with Pool(self.job.sources) as sources, outputs.pool:
             crew = self._crew(sweep)
             sweep.run(crew, sources, outputs, scratch, self.skipped, self.finished, self.units)
-        return Tally(sweep.routes, sweep.device_bytes)
+        return sweep.tally
 
     def write_files(self, attempt: str) -> Tally:
         """Into the folder `attempt`, visiting only the slabs that meet them."""
@@ -57,7 +52,7 @@ class Portion:
             crew = self._crew(sweep)
             crew.each(len(files), lambda index: outputs.create(files[index], sparse=True))
             sweep.run(crew, sources, outputs, attempt)
-        return Tally(sweep.routes, sweep.device_bytes)
+        return sweep.tally
 
     def _crew(self, sweep: Sweep) -> Crew:
         return Crew(self.threads, lambda: self.tick(sweep.routes.total()))
@@ -70,25 +65,3 @@ def _around(tiling: Tiling, files: Sequence[int]) -> Box:
         start.append(spans.starts[min(places)])
         stop.append(spans.stops[max(places)])
     return Box(tuple(start), tuple(stop))
-
-
-class FilesOnDemand(StagedFiles):
-    """Shared files that nobody has created beforehand. The first process to need one does."""
-
-    def __init__(self, job: Job, path: Callable[[int], str], attempt: str) -> None:
-        super().__init__(job, path)
-        self._drafts = StagedFiles(job, partial(staged_in, attempt))
-        self._known, self._lock = Ranges(), threading.Lock()
-
-    def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
-        self.ensure(piece.file)
-        return super().lease(array, piece)
-
-    def ensure(self, file: int) -> None:
-        with self._lock:
-            if file not in self._known and not os.path.exists(self.staged(file)):
-                # Sparse, as every rival would reserve the whole file's space.
-                self._drafts.create(file, sparse=True)
-                with naming(self.path(file), "write"):
-                    install(self._drafts.staged(file), self.staged(file))
-            self._known.add(file, file + 1)

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 
 from arraysplit_cli.engine.flush import sync_entry
 from arraysplit_cli.engine.journal import Journal
-from arraysplit_cli.engine.staging import SHARES, STAGED, install, revoke, unique_name
+from arraysplit_cli.engine.paths import install, revoke, unique_name
+from arraysplit_cli.engine.staging import SHARES, STAGED
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.plan.ranges import Ranges
 

@@ -5,18 +5,20 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
+from arraysplit_cli.engine.checkpoints import Checkpoints
 from arraysplit_cli.engine.delivery import Delivery, Outcome
 from arraysplit_cli.engine.flush import sync_entry, sync_file_system
-from arraysplit_cli.engine.journal import Checkpoints, Journal
+from arraysplit_cli.engine.journal import Journal
 from arraysplit_cli.engine.memory import Budget
-from arraysplit_cli.engine.portion import FilesOnDemand, Portion
+from arraysplit_cli.engine.paths import remove, revoke
+from arraysplit_cli.engine.portion import Portion
 from arraysplit_cli.engine.roster import Roster, ShareState
-from arraysplit_cli.engine.staging import new_attempt, remove, revoke, staged_in
+from arraysplit_cli.engine.staged import FilesOnDemand
+from arraysplit_cli.engine.staging import new_attempt, staged_in
+from arraysplit_cli.engine.sweep import Tally
 from arraysplit_cli.engine.threads import Crew
 from arraysplit_cli.engine.workload import Workload
-from arraysplit_cli.engine.writing import Tally
 from arraysplit_cli.errors import Refusal, naming
-from arraysplit_cli.plan.ranges import Ranges
 
 
 class Share:
@@ -137,8 +139,8 @@ class Share:
         staging.drop_attempts(owner := f"{self.number}-")
         attempt = new_attempt(staging.work, owner)
         journal = roster.journal(os.path.join(staging.work, f"{self.number}.journal"))
-        checkpoints = Checkpoints(journal, "files" if job.has_sole_writers else "tasks")
-        skipped = Ranges((journal.files if job.has_sole_writers else journal.tasks).to_json())
+        checkpoints = Checkpoints(journal, job)
+        skipped = checkpoints.kept
         units, kept = workload.stretch(self.number, self.count), workload.bytes_among(skipped)
 
         def finished(unit: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import xxhash
 
-from arraysplit_cli.engine.staging import upwards
+from arraysplit_cli.engine.paths import upwards
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.formats.file import has_holes
 

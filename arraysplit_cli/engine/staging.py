@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from itertools import filterfalse
 
 from arraysplit_cli.engine.flush import sync_entry
+from arraysplit_cli.engine.paths import remove, revoke, unique_name, upwards
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.plan.names import is_plain
 
@@ -129,18 +130,6 @@ class Staging:
         os.rename(os.path.join(self.folder, name), f"{self.work}/{unique_name()}.old")
 
 
-def upwards(path: str) -> Iterator[str]:
-    """Where `path` really is or would be, and each folder above that."""
-    below, path = "", os.path.realpath(path)
-    while path != below:
-        yield path
-        below, path = path, os.path.dirname(path)
-
-
-def unique_name() -> str:
-    return os.urandom(8).hex()
-
-
 def staged_in(folder: str, number: int) -> str:
     return f"{folder}/{number}{STAGED}"
 
@@ -149,38 +138,6 @@ def new_attempt(work: str, owner: str = "") -> str:
     """A folder for files that one process must have to itself. It never makes `work` again."""
     os.mkdir(path := os.path.join(work, f"{owner}{unique_name()}{_ATTEMPT}"))
     return path
-
-
-def revoke(path: str) -> None:
-    """Remove what others may still be writing in, or removing. They lose all of it at once."""
-    with suppress(FileNotFoundError):
-        if os.path.isdir(path) and not os.path.islink(path):
-            os.rename(path, old := os.path.join(os.path.dirname(path), f"{unique_name()}.old"))
-            shutil.rmtree(old, ignore_errors=True)
-        else:
-            os.unlink(path)
-
-
-def install(draft: str, path: str) -> bool:
-    """Give a file, or a folder that is not empty, a name that nothing has yet. Of all who try at
-    once, on whichever machines, one succeeds. The draft is gone either way."""
-    try:
-        (os.rename if os.path.isdir(draft) else os.link)(draft, path)
-    except OSError as error:
-        if error.errno not in (errno.EEXIST, errno.ENOTEMPTY):
-            raise
-        return False
-    finally:
-        remove(draft)
-    return True
-
-
-def remove(path: str) -> None:
-    if os.path.isdir(path) and not os.path.islink(path):
-        shutil.rmtree(path)
-    else:
-        with suppress(FileNotFoundError):
-            os.unlink(path)
 
 
 def _lock(fd: int, flags: int) -> bool:

@@ -6,15 +6,21 @@ from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from contextlib import ExitStack, closing, nullcontext
 from itertools import accumulate
+from typing import NamedTuple
 
 from arraysplit_cli.backends.base import Backend
 from arraysplit_cli.engine.canvas import Canvas
-from arraysplit_cli.engine.files import Arrays
+from arraysplit_cli.engine.files import Arrays, Outputs
 from arraysplit_cli.engine.threads import Crew, Work
-from arraysplit_cli.engine.transfer import Outputs, Transfer
+from arraysplit_cli.engine.transfer import Transfer
 from arraysplit_cli.plan.plan import Plan
 from arraysplit_cli.plan.routes import Route
 from arraysplit_cli.plan.schedule import Schedule
+
+
+class Tally(NamedTuple):
+    routes: Counter[Route]
+    device_bytes: int = 0
 
 
 class Sweep:
@@ -37,8 +43,8 @@ class Sweep:
         return sum((worker.routes for worker in list(self._workers)), Counter())
 
     @property
-    def device_bytes(self) -> int:
-        return sum(worker.rearranger.device_bytes for worker in self._workers)
+    def tally(self) -> Tally:
+        return Tally(self.routes, sum(worker.rearranger.device_bytes for worker in self._workers))
 
     def run(
         self,

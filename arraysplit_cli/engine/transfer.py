@@ -8,35 +8,19 @@ from math import prod
 
 from arraysplit_cli.backends.base import Rearranger
 from arraysplit_cli.engine.canvas import Canvas
-from arraysplit_cli.engine.files import Arrays
+from arraysplit_cli.engine.files import Outputs
 from arraysplit_cli.errors import SystemRefusal, system_refusal
 from arraysplit_cli.formats.base import Array
 from arraysplit_cli.plan.box import Box
 from arraysplit_cli.plan.elements import convert
 from arraysplit_cli.plan.placement import Piece
 from arraysplit_cli.plan.routes import Route, divide
-from arraysplit_cli.plan.schedule import MAX_OBJECTS, Schedule
+from arraysplit_cli.plan.schedule import Schedule
+from arraysplit_cli.plan.slabs import MAX_OBJECTS
 
 Share = tuple[Piece, Box]
 _GOLDEN_RATIO = 1.618033988749895
 """Its multiples spread evenly, whatever the step between them."""
-
-
-class Outputs(Arrays):
-    """Where a job's values go."""
-
-    def path(self, file: int) -> str:
-        raise NotImplementedError
-
-    def lease_once(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
-        """For the one write that fills a whole piece."""
-        return self.lease(array, piece)
-
-    def wants(self, file: int) -> bool:
-        return True
-
-    def received(self, file: int, nbytes: int) -> None:
-        """Called after each write, once its lease has ended."""
 
 
 class Transfer:

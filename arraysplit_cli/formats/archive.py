@@ -13,6 +13,7 @@ import deflate
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.file import File, Readable, read_bytes
 
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _STEP_BYTES = 2**18
 _BOOKMARKS = 128
 """Each holds an inflater's state, some 40 KiB."""
@@ -43,10 +44,7 @@ class Archive:
     def open(self, name: str) -> tuple[Readable, int]:
         """Something that holds the member, and the offset at which it does."""
         info = self.members[name]
-        if info.flag_bits & 1 or info.compress_type not in (
-            zipfile.ZIP_STORED,
-            zipfile.ZIP_DEFLATED,
-        ):
+        if info.flag_bits & 1 or info.compress_type not in _METHODS:
             raise Refusal(f"{self.where(name)} is encrypted, or not packed by deflate. Unpack it.")
         if self.is_stored(name):
             return self.file, self.offset(name)
@@ -92,9 +90,8 @@ class _Inflater:
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         with self.lock:
-            mark = self.bookmarks[
-                bisect_right(self.bookmarks, offset, key=lambda c: c.position) - 1
-            ]
+            after = bisect_right(self.bookmarks, offset, key=lambda mark: mark.position)
+            mark = self.bookmarks[after - 1]
             cursor = self.cursors.get(threading.get_ident())
             if cursor is None or not mark.position <= cursor.position <= offset:
                 cursor = self.cursors[threading.get_ident()] = mark.copy()

@@ -2,21 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from enum import Enum, auto
 from typing import Any, Self
 
-from arraysplit_cli.errors import list_text
 from arraysplit_cli.plan.box import Box, Shape
 from arraysplit_cli.plan.contents import (
-    LONE_NAME,
     Contents,
-    Role,
-    Variable,
     Warn,
-    base_of,
-    child_of,
-    parent_of,
 )
 from arraysplit_cli.plan.layout import Layout, Values
 
@@ -24,8 +16,6 @@ MAX_DEPTH = 100
 """Of groups within groups."""
 MAX_HEADER_BYTES = 16 * 2**20
 SMALL_FOOTPRINT = 4096
-NOT_A_COORDINATE = "_nc4_non_coord_"
-"""Begins the HDF5 name of a netCDF variable that is called like a dimension."""
 
 
 class Access(Enum):
@@ -119,35 +109,3 @@ class Format(ABC):
 
     def losses(self, path: str, taken: Any) -> Iterator[str]:
         return iter(())
-
-
-def named(variable: Variable) -> Variable:
-    return variable if variable.name else replace(variable, name=LONE_NAME)
-
-
-def plainly_named(variables: Sequence[Variable]) -> list[Variable]:
-    """Without the prefix that netCDF hides, for formats that do not need it."""
-    taken = {variable.name for variable in variables}
-
-    def renamed(variable: Variable) -> Variable:
-        base = base_of(variable.name).removeprefix(NOT_A_COORDINATE)
-        name = child_of(parent_of(variable.name), base)
-        return variable if name in taken or not base else replace(variable, name=name)
-
-    return list(map(renamed, variables))
-
-
-def warn_of_losses(wanted: Contents, format: str, warn: Warn, bare: bool) -> None:
-    """Name what `format` cannot hold. A `bare` one holds nothing but values."""
-    lost = list(wanted.extras) if wanted.format != format else []
-    lost += [f"the empty dataset {v.name}" for v in wanted.variables if v.role is Role.NULL]
-    if bare:
-        holders = [*wanted.groups.values(), *(v.attributes for v in wanted.variables)]
-        if keys := list(dict.fromkeys(key for attributes in holders for key in attributes)):
-            lost.append(f"attributes ({list_text(keys)})")
-        if dims := list(dict.fromkeys(d for v in wanted.variables for d in v.dims if d)):
-            lost.append(f"dimension names ({list_text(dims)})")
-        if any(any(variable.fill or b"") for variable in wanted.variables):
-            lost.append("the fill value")
-    if lost:
-        warn(f"{format} cannot hold {list_text(lost)}.")

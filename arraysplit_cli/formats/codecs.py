@@ -125,10 +125,8 @@ class Shuffle(Step):
         count = len(source) // self.itemsize
         end = count * self.itemsize
         for byte in range(self.itemsize):
-            plane, strided = (
-                slice(byte * count, (byte + 1) * count),
-                slice(byte, end, self.itemsize),
-            )
+            plane = slice(byte * count, (byte + 1) * count)
+            strided = slice(byte, end, self.itemsize)
             target[plane if shuffle else strided] = source[strided if shuffle else plane]
         target[end:] = source[end:]
         return target

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from arraysplit_cli.errors import Refusal, list_text
-from arraysplit_cli.formats.base import Access, Array, Format, Store, warn_of_losses
+from arraysplit_cli.formats.adapting import warn_of_losses
+from arraysplit_cli.formats.base import Access, Array, Format, Store
 from arraysplit_cli.formats.file import File
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.formats.npy_header import (

@@ -7,16 +7,9 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 
+from arraysplit_cli.formats.adapting import named, plainly_named, warn_of_losses
 from arraysplit_cli.formats.archive import Archive
-from arraysplit_cli.formats.base import (
-    Access,
-    Array,
-    Format,
-    Store,
-    named,
-    plainly_named,
-    warn_of_losses,
-)
+from arraysplit_cli.formats.base import Access, Array, Format, Store
 from arraysplit_cli.formats.flat import FlatArray, SerialArray
 from arraysplit_cli.formats.npy import adapt_npy, create_npy, describe_npy, open_npy
 from arraysplit_cli.formats.npy_header import read_header

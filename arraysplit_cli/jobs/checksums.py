@@ -13,10 +13,11 @@ from functools import cache
 
 from xxhash import xxh3_128_intdigest
 
+from arraysplit_cli.engine.files import Outputs
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.engine.memory import Resources
 from arraysplit_cli.engine.observer import Observer
-from arraysplit_cli.engine.transfer import Outputs
+from arraysplit_cli.engine.pool import footprint
 from arraysplit_cli.formats.base import Array
 from arraysplit_cli.jobs.looking import Feed, canonical, findings
 from arraysplit_cli.plan.box import Box, Shape, cell, halved_to, with_ones
@@ -80,7 +81,7 @@ class _Hasher(Array):
 def checksums_of_outputs(job: Job, resources: Resources, observer: Observer) -> Checksums:
     """Taken from the source, so that they also vouch for the copy."""
     plans = [p._replace(outputs=in_blocks(p.outputs, p.dtype, len(job.names))) for p in job.work]
-    checksums, held = Checksums(), job.sources.footprint
+    checksums, held = Checksums(), footprint(job.sources)
     for sums in findings("Hashing", plans, job.sources, _sums, held, resources, observer):
         checksums.sums.update(sums)
     return checksums

@@ -1,17 +1,16 @@
 """Comparing stored pieces, bit for bit, with what some plans would put in them."""
 
-from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from arraysplit_cli.engine.files import FileSet, Pool
-from arraysplit_cli.engine.job import anchored_files
+from arraysplit_cli.engine.files import FileSet, Outputs, anchored_files
 from arraysplit_cli.engine.memory import Resources
 from arraysplit_cli.engine.observer import Observer
-from arraysplit_cli.engine.transfer import Outputs
+from arraysplit_cli.engine.pool import Pool, footprint
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Array
 from arraysplit_cli.jobs.looking import Feed, canonical, canonical_element, findings
@@ -39,7 +38,7 @@ def compare(
     skipped: Container[int] = (),
 ) -> dict[int, Fault]:
     """A fault for each file that has one."""
-    held = sources.footprint + stored.footprint
+    held = footprint(sources, stored)
     examine = partial(_faults, anchored_files(stored) if resources.cluster else stored, skipped)
     faults: dict[int, Fault] = {}
     for found in findings("Comparing", plans, sources, examine, held, resources, observer):
@@ -64,9 +63,8 @@ class _Comparison(Outputs):
     def wants(self, file: int) -> bool:
         return file not in self.skipped and file not in self.faults
 
-    @contextmanager
-    def lease(self, array: int, piece: Piece) -> Iterator[Array]:
-        yield _Comparer(self, array, piece)
+    def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
+        return nullcontext(_Comparer(self, array, piece))
 
 
 class _Comparer(Array):
@@ -110,6 +108,5 @@ def _first_difference(expected: Values, found: Values, order: Order) -> int | No
 
 def _equal(first: Values, second: Values) -> bool:
     words = len(first) // 8 * 8
-    return np.array_equal(first[:words].view("u8"), second[:words].view("u8")) and np.array_equal(
-        first[words:], second[words:]
-    )
+    same = (first[:words].view("u8") == second[:words].view("u8")).all()
+    return bool(same) and first[words:].tobytes() == second[words:].tobytes()

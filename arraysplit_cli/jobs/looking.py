@@ -7,13 +7,12 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from arraysplit_cli import backends
-from arraysplit_cli.engine.files import Arrays, FileSet, Pool
-from arraysplit_cli.engine.job import anchored_files
+from arraysplit_cli.engine.files import Arrays, FileSet, Outputs, anchored_files
 from arraysplit_cli.engine.memory import Resources, fit
 from arraysplit_cli.engine.observer import Observer
+from arraysplit_cli.engine.pool import Pool
 from arraysplit_cli.engine.sweep import Sweep
 from arraysplit_cli.engine.threads import Crew
-from arraysplit_cli.engine.transfer import Outputs
 from arraysplit_cli.engine.workload import Workload
 from arraysplit_cli.plan.elements import convert, dense, packed, raw_bytes, string_bytes
 from arraysplit_cli.plan.layout import Values

@@ -1,29 +1,29 @@
 """`pad`: one source, and one output that overhangs it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from arraysplit_cli import backends
-from arraysplit_cli.engine.files import FileSet, Kind
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.engine.observer import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
-from arraysplit_cli.jobs import storage
-from arraysplit_cli.jobs.boundaries import Boundaries
 from arraysplit_cli.jobs.inspect import Source
+from arraysplit_cli.jobs.outputs import plan_outputs
+from arraysplit_cli.jobs.planner import Planner
 from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.request import Report, Settings, deliver
 from arraysplit_cli.jobs.single import SingleDelivery, output_place
 from arraysplit_cli.plan.boundary import Pair
 from arraysplit_cli.plan.contents import Contents, Variable
+from arraysplit_cli.plan.coordinates import followers
+from arraysplit_cli.plan.dimensions import Axis, Dimension, find_dimensions
 from arraysplit_cli.plan.division import check_complete
-from arraysplit_cli.plan.groups import Axis, find_dimensions, followers, matching
 from arraysplit_cli.plan.layout import Layout
 from arraysplit_cli.plan.padding import Padding
 from arraysplit_cli.plan.placement import Spans, Tiling
 from arraysplit_cli.plan.plan import Plan
+from arraysplit_cli.plan.selection import matching
 
 _MAX_BYTES = 2**63 - 2**32
 
@@ -70,53 +70,33 @@ def pad(
     observer: Observer,
 ) -> Report:
     folder, name = output_place(output)
-    contents = Source.of_file(path, settings.selection, observer.warn).contents
+    source = Source.of_file(path, settings.selection, observer.warn)
+    contents, planner = source.contents, Planner(source, padding, observer.warn)
     with about(path):
         copies = settings.selection.copies
         axes = _all_axes(contents, copies) if axes is None else axes
         dimensions = find_dimensions(contents, axes, copies) if axes else []
         widths = amount.for_lengths([d.length for d in dimensions]) if dimensions else []
         places = {v.name: [d.axes[i] for d in dimensions] for i, v in enumerate(contents.variables)}
-        originals = {variable.name: variable for variable in contents.variables}
-        boundaries = Boundaries(path, contents, padding, observer.warn)
 
-        def padded(variable: Variable, layout: Layout) -> Tiling:
-            spans = list(map(Spans.whole, variable.shape))
-            for axis, width, dimension in zip(
-                places[variable.name], widths, dimensions, strict=True
-            ):
-                if axis is not None and any(width):
-                    if variable.has_values:
-                        check_complete(variable, axis, dimension.length)
-                    spans[axis] = Spans.whole(variable.shape[axis], *width)
-            tiling = Tiling(tuple(spans), (0,) * len(spans), [layout])
-            if max(tiling.size * layout.dtype.itemsize, *tiling.extent.shape, 0) > _MAX_BYTES:
-                raise Refusal(f"the shape {tiling.extent.shape} is past the limit of 2^63 bytes.")
-            return tiling
+        def padded(name: str, layout: Layout) -> Tiling:
+            pads = zip(places[name], widths, dimensions, strict=True)
+            return _padded(planner.variables[name], layout, pads)
 
         def make_plan(wanted: Variable, stored: Variable) -> Plan:
-            variable = originals[wanted.name]
-            sources, outputs = (
-                Tiling.single(variable.shape, variable.layout),
-                padded(variable, stored.layout),
-            )
-            boundary = boundaries.around(variable, outputs, places[variable.name])
-            direct = backends.may_be_bypassed(settings.resources.backend)
-            return Plan(0, variable.shape, variable.dtype, sources, outputs, boundary, direct)
+            outputs = padded(wanted.name, stored.layout)
+            return planner.plan(wanted.name, outputs, places[wanted.name])
 
-        variables = tuple(
-            replace(v, shape=padded(v, v.layout).extent.shape) for v in contents.variables
-        )
+        def grown(variable: Variable) -> Variable:
+            return replace(variable, shape=padded(variable.name, variable.layout).extent.shape)
+
+        wanted = replace(contents, variables=tuple(map(grown, contents.variables)))
+        suffix = os.path.splitext(name)[1]
         format = settings.target.format_for(name, contents.format)
-        adapted, plans, taken = storage.plan_outputs(
-            replace(contents, variables=variables),
-            settings.target,
-            format,
-            os.path.splitext(name)[1],
-            make_plan,
-            observer.warn,
+        adapted, plans, taken = plan_outputs(
+            wanted, settings, format, suffix, make_plan, observer.warn
         )
-    files = FileSet([path], [Kind(contents.format, taken)])
+    files = planner.files(taken)
     plans = plans if settings.dry_run else with_element_sizes(plans, files)
     job = Job(plans, files, adapted, folder, [name], depends=contents.depends)
     return deliver(
@@ -124,9 +104,22 @@ def pad(
     )
 
 
+def _padded(
+    variable: Variable, layout: Layout, pads: Iterable[tuple[int | None, Pair, Dimension]]
+) -> Tiling:
+    spans = list(map(Spans.whole, variable.shape))
+    for axis, width, dimension in pads:
+        if axis is not None and any(width):
+            if variable.has_values:
+                check_complete(variable, axis, dimension.length)
+            spans[axis] = Spans.whole(variable.shape[axis], *width)
+    tiling = Tiling(tuple(spans), (0,) * len(spans), [layout])
+    if max(tiling.size * layout.dtype.itemsize, *tiling.extent.shape, 0) > _MAX_BYTES:
+        raise Refusal(f"the shape {tiling.extent.shape} is past the limit of 2^63 bytes.")
+    return tiling
+
+
 def _all_axes(contents: Contents, copies: Sequence[str]) -> list[Axis]:
     silent = followers(contents) | matching(contents, copies, "--copy")
-    voters = [
-        variable for variable in contents.arrays if variable.name not in silent
-    ] or contents.arrays
+    voters = [array for array in contents.arrays if array.name not in silent] or contents.arrays
     return list(range(max(len(variable.shape) for variable in voters)))

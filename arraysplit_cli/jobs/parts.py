@@ -1,114 +1,14 @@
-"""Finding a manifest, and holding its parts' metadata against it."""
+"""Holding the metadata of a split's parts against its manifest."""
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import islice
-from typing import TypeVar, cast
 
 from arraysplit_cli import formats, manifest
-from arraysplit_cli.engine.files import FileSet, Kind
-from arraysplit_cli.engine.roster import Roster
-from arraysplit_cli.engine.staging import PREFIX, Staging
-from arraysplit_cli.errors import Refusal, UsageError, list_text, naming
+from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.jobs import inspect
 from arraysplit_cli.manifest import Manifest
 from arraysplit_cli.plan.contents import Contents, Variable
-from arraysplit_cli.plan.layout import Layout
-
-T = TypeVar("T")
-
-
-def find_manifest(path: str) -> str | None:
-    """The manifest that `path` is or holds. None if it is an array file, or nothing."""
-    if not os.path.isdir(path):
-        if path.lower().endswith(manifest.SUFFIX):
-            return _published(path)
-        if not os.path.isfile(path) or os.path.basename(path) in formats.ZARR_MARKERS:
-            return None
-        with naming(path, "read"), open(path, "rb") as file:
-            return path if manifest.FORMAT.encode() in file.read(64) else None
-    if formats.is_store_folder(path):
-        return None
-    with naming(path, "read"):
-        entries = sorted(os.listdir(path))
-    found = [
-        name for name in entries if name.endswith(manifest.SUFFIX) and not name.startswith("._")
-    ]
-    if len(found) > 1:
-        raise UsageError(f"{path} has several manifests: {list_text(found)}. Name one.")
-    if not found and (hidden := [name for name in entries if name.startswith(PREFIX)]):
-        for name in hidden:
-            _check_shares(os.path.join(path, name), path)
-        raise Refusal(f"the split into {path} is not finished. Run it again with --resume.")
-    if not found:
-        raise Refusal(f"{path} has no manifest. To join files that have none, list them.")
-    return _published(os.path.join(path, found[0]))
-
-
-def _published(path: str) -> str:
-    """While shares are at work, a manifest at `path` is that of the split which they replace."""
-    _check_shares(Staging(*os.path.split(path)).path, path)
-    return path
-
-
-def _check_shares(staging: str, shown: str) -> None:
-    with suppress(PermissionError):  # Another user's staging folder says nothing.
-        if roster := Roster.read(staging):
-            roster.check_published(shown, f", or give it up by deleting {staging}")
-
-
-def manifest_among(paths: Sequence[str]) -> str | None:
-    """A shell's `parts/*` lists the manifest with its parts, and means the manifest."""
-    if len(paths) == 1:
-        return find_manifest(paths[0])
-    if (found := next((path for path in paths if path.endswith(manifest.SUFFIX)), None)) is None:
-        return None
-    folder = os.path.dirname(found)
-    own = {os.path.join(folder, part.path) for part in manifest.read(_published(found)).parts}
-    if set(paths) - {found} != {path for path in own if os.path.exists(path)}:
-        raise UsageError(f"give the manifest {found} alone, or only array files.")
-    return found
-
-
-@dataclass
-class Inputs:
-    """What is kept of each input: a few references, since there may be a million."""
-
-    names: Sequence[str]
-    """Of the variables, in the source's terms."""
-    paths: list[str] = field(default_factory=list)
-    kinds: list[Kind | None] = field(default_factory=list)
-    layouts: list[tuple[Layout, ...] | None] = field(default_factory=list)
-    _shared: dict[object, object] = field(default_factory=dict)
-
-    def add(self, path: str, format: str, variables: Sequence[Variable]) -> None:
-        kind = Kind(format, tuple(variable.name for variable in variables))
-        self.paths.append(path)
-        self.kinds.append(self._share(kind))
-        self.layouts.append(self._share(tuple(self._share(v.layout) for v in variables)))
-
-    def add_missing(self, path: str) -> None:
-        self.paths.append(path)
-        self.kinds.append(None)
-        self.layouts.append(None)
-
-    def layouts_of(self, variable: Variable) -> list[Layout]:
-        """A missing file gets a layout that has no direct route."""
-        index, stand_in = self.names.index(variable.name), Layout(variable.dtype)
-        return [layouts[index] if layouts else stand_in for layouts in self.layouts]
-
-    def files(self, names: Sequence[str]) -> FileSet:
-        """For a job whose plans are for these variables."""
-        indices = [self.names.index(name) for name in names]
-        renamed = {
-            k: Kind(k.format, tuple(k.names[i] for i in indices)) for k in set(self.kinds) if k
-        }
-        return FileSet(self.paths, [kind and renamed[kind] for kind in self.kinds])
-
-    def _share(self, value: T) -> T:
-        return cast(T, self._shared.setdefault(value, value))
 
 
 class Parts:

@@ -7,10 +7,10 @@ from itertools import islice
 import numpy as np
 
 from arraysplit_cli import formats
-from arraysplit_cli.engine.files import FileSet, Pool
+from arraysplit_cli.engine.files import FileSet
+from arraysplit_cli.engine.pool import Pool
 from arraysplit_cli.errors import naming
 from arraysplit_cli.plan.box import Box, Shape, halved_to
-from arraysplit_cli.plan.contents import Contents, Variable
 from arraysplit_cli.plan.elements import object_bytes
 from arraysplit_cli.plan.layout import Values
 from arraysplit_cli.plan.plan import Plan
@@ -20,13 +20,11 @@ _OBJECT_BYTES = 100
 """What Python and the format's library add to each variable-length element."""
 
 
-def read_blocks(
-    path: str, contents: Contents, variable: Variable, block: Shape
-) -> Iterator[Values]:
-    with naming(path, "read"), formats.load(contents.format).open(path) as store:
-        array = store.array(variable.name)
-        for box in Box.of(variable.shape).tiles(block):
-            array.read(box, values := np.empty(box.shape, variable.dtype))
+def read_blocks(path: str, format: str, name: str, block: Shape) -> Iterator[Values]:
+    with naming(path, "read"), formats.load(format).open(path) as store:
+        array = store.array(name)
+        for box in Box.of(array.shape).tiles(block):
+            array.read(box, values := np.empty(box.shape, array.layout.dtype))
             yield values
 
 
@@ -53,9 +51,8 @@ def _element_bytes(plan: Plan, pool: Pool) -> int:
     for sample in range(_SAMPLES if plan.nbytes and 0 not in plan.shape else 0):
         start = tuple(n * sample // _SAMPLES for n in plan.shape)
         box = Box.of(window).moved_by(start)
-        for piece in islice(
-            (p for p in plan.sources.owning(box) if not p.core.meet(box).is_empty), 1
-        ):
+        pieces = (piece for piece in plan.sources.owning(box) if not piece.core.meet(box).is_empty)
+        for piece in islice(pieces, 1):
             local = piece.local(piece.core.meet(box))
             with pool.lease(plan.array, piece) as array:
                 array.read(local, values := np.empty(local.shape, piece.layout.dtype))

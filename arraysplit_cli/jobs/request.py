@@ -6,11 +6,11 @@ from typing import NamedTuple
 from arraysplit_cli.engine.delivery import Delivery, Outcome, Policy
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.engine.memory import Resources
-from arraysplit_cli.engine.writing import Tally
+from arraysplit_cli.engine.sweep import Tally
 from arraysplit_cli.jobs.storage import Target
 from arraysplit_cli.plan.division import Division
-from arraysplit_cli.plan.groups import Selection
 from arraysplit_cli.plan.routes import survey
+from arraysplit_cli.plan.selection import Selection
 
 
 class Settings(NamedTuple):

@@ -27,11 +27,10 @@ class SingleDelivery(Delivery):
         except Refusal:
             return False
         found = {variable.name: variable for variable in contents.variables}
-        if contents.format != job.contents.format or len(contents.arrays) != len(
-            job.contents.arrays
-        ):
+        wanted = job.contents
+        if contents.format != wanted.format or len(contents.arrays) != len(wanted.arrays):
             return False
-        for variable, shape in zip(job.contents.variables, job.shapes(0), strict=True):
+        for variable, shape in zip(wanted.variables, job.shapes(0), strict=True):
             theirs = found.get(variable.name)
             if theirs is None or (theirs.shape, theirs.dtype) != (shape, variable.dtype):
                 return False

@@ -1,17 +1,14 @@
 """How outputs are stored: as the source is, unless an option or their shape says otherwise."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Literal, NamedTuple
 
 from arraysplit_cli import formats
-from arraysplit_cli.errors import UsageError, list_text
+from arraysplit_cli.errors import UsageError
 from arraysplit_cli.plan.box import Shape, halved_to
-from arraysplit_cli.plan.contents import Compression, Contents, Storage, Variable, Warn, base_of
-from arraysplit_cli.plan.groups import followers, principals, with_scalar_coordinates
-from arraysplit_cli.plan.plan import Plan
-from arraysplit_cli.plan.routes import Route, survey
+from arraysplit_cli.plan.contents import Compression, Contents, Storage, Variable, base_of
 
 Grid = Shape | Mapping[str, int] | Literal["auto", "none"]
 """Lengths by position or by dimension; -1 is the whole axis."""
@@ -33,61 +30,6 @@ class Target(NamedTuple):
         return self.format or formats.by_suffix(name) or implied
 
 
-def plan_outputs(
-    wanted: Contents,
-    target: Target,
-    format: str,
-    suffix: str,
-    make_plan: Callable[[Variable, Variable], Plan],
-    warn: Warn,
-) -> tuple[Contents, list[Plan], tuple[str, ...]]:
-    """`wanted` has the shapes of the largest output. `make_plan` is given each wanted variable
-    with what the format made of it. Also returns the wanted name of each plan's variable."""
-    wanted = (
-        _lone(wanted, warn) if formats.FORMATS[format].lone else with_scalar_coordinates(wanted)
-    )
-    _check_options(wanted, target, format)
-    if target.format and formats.by_suffix(suffix) not in (None, format):
-        warn(f"the output is {format}, though its name ends in {suffix}.")
-    silent = followers(wanted)
-    variables = [
-        replace(v, storage=_storage(v, target, format, v.name in silent)) if v.has_values else v
-        for v in wanted.variables
-    ]
-    version = target.zarr_format or (3 if target.shards not in (None, "none") else wanted.version)
-
-    def attempt() -> tuple[list[Variable], Contents, list[Plan]]:
-        contents = replace(wanted, variables=tuple(variables), version=version)
-        adapted = formats.load(format).adapt(contents, suffix, warn)
-        kept = variables if len(variables) == len(adapted.variables) else contents.arrays
-        plans = [make_plan(*pair) for pair in zip(kept, adapted.variables, strict=True)]
-        return kept, adapted, [plan._replace(array=number) for number, plan in enumerate(plans)]
-
-    kept, adapted, plans = attempt()
-    spoiled = [
-        variable
-        for variable, stored, plan in zip(kept, adapted.variables, plans, strict=True)
-        if stored.storage.lossy and survey(plan)[Route.VALUES]
-    ]
-    if spoiled:
-        variables = [
-            replace(v, storage=v.storage._replace(lossy=False)) if v in spoiled else v
-            for v in variables
-        ]
-        _, adapted, plans = attempt()
-    lossy = [
-        v.label
-        for v, new in zip(kept, adapted.variables, strict=True)
-        if v.storage.lossy > new.storage.lossy
-    ]
-    if lossy and formats.FORMATS[format].chunked:
-        warn(
-            f"the lossy filter of {list_text(lossy)} is dropped, "
-            "as applying it again could change values."
-        )
-    return adapted, plans, tuple(variable.name for variable in kept)
-
-
 def resized(variable: Variable, shape: Shape) -> Variable:
     """A chunk that this shape would leave mostly empty is cut down to it, unless all is small."""
     storage = variable.storage
@@ -103,17 +45,7 @@ def resized(variable: Variable, shape: Shape) -> Variable:
     return replace(variable, shape=shape, storage=storage)
 
 
-def _lone(wanted: Contents, warn: Warn) -> Contents:
-    """For a file of one array, the coordinates that came with it are left behind."""
-    chosen = principals(wanted)
-    if len(chosen) != 1 or len(wanted.arrays) == 1:
-        return wanted
-    left = [array.name for array in wanted.arrays if array not in chosen]
-    warn(f"the output holds only {chosen[0].name}, without its coordinates: {list_text(left)}.")
-    return replace(wanted, variables=tuple(chosen))
-
-
-def _check_options(wanted: Contents, target: Target, format: str) -> None:
+def check_options(wanted: Contents, target: Target, format: str) -> None:
     row = formats.FORMATS[format]
     for option, given, possible in (
         ("--chunks", target.chunks not in (None, "none"), row.chunked),
@@ -136,7 +68,7 @@ def _check_options(wanted: Contents, target: Target, format: str) -> None:
             raise UsageError(f"{option} names {unknown[0]}, and the dimensions are {sorted(dims)}.")
 
 
-def _storage(variable: Variable, target: Target, format: str, is_follower: bool) -> Storage:
+def storage_for(variable: Variable, target: Target, format: str, is_follower: bool) -> Storage:
     row, storage, shape = formats.FORMATS[format], variable.storage, variable.shape
     if target.compression:
         name, level = target.compression

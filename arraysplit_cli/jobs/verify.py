@@ -1,31 +1,34 @@
 """`verify`: are the parts of a split complete and right?"""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from arraysplit_cli.engine.files import Arrays, FileSet, Kind, Pool
+from arraysplit_cli.engine.files import Arrays
 from arraysplit_cli.engine.memory import Resources
 from arraysplit_cli.engine.observer import Observer
+from arraysplit_cli.engine.pool import Pool, footprint
 from arraysplit_cli.engine.sources import SourceState
 from arraysplit_cli.errors import Refusal, UsageError
 from arraysplit_cli.formats.base import Array
 from arraysplit_cli.jobs import inspect
 from arraysplit_cli.jobs.agreement import changed_meaning, lost_packing
-from arraysplit_cli.jobs.boundaries import Boundaries
 from arraysplit_cli.jobs.checksums import Checksums, in_blocks
 from arraysplit_cli.jobs.compare import compare
+from arraysplit_cli.jobs.inputs import Inputs
+from arraysplit_cli.jobs.inspect import Source
+from arraysplit_cli.jobs.locating import find_manifest
 from arraysplit_cli.jobs.looking import look
-from arraysplit_cli.jobs.parts import Inputs, Parts, find_manifest
+from arraysplit_cli.jobs.parts import Parts
+from arraysplit_cli.jobs.planner import Planner
 from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.plan.box import Box
 from arraysplit_cli.plan.elements import dtype_text
 from arraysplit_cli.plan.layout import Values
-from arraysplit_cli.plan.placement import Piece, Tiling
+from arraysplit_cli.plan.placement import Piece
 from arraysplit_cli.plan.plan import Plan
 
 
@@ -121,12 +124,11 @@ class _Check:
 
     def compare_with(self, source: str) -> None:
         contents, division = inspect.describe(source), self.manifest.division
-        by_name = {variable.name: variable for variable in contents.variables}
+        planner = Planner(Source(source, contents), self.manifest.padding, lambda message: None)
         lone = len(self.arrays) == len(contents.arrays) == 1
-        boundaries = Boundaries(source, contents, self.manifest.padding, lambda message: None)
         plans, names = [], []
         for number, variable in enumerate(self.arrays):
-            theirs = contents.arrays[0] if lone else by_name.get(variable.name)
+            theirs = contents.arrays[0] if lone else planner.variables.get(variable.name)
             if (
                 theirs is None
                 or theirs.problem
@@ -137,20 +139,18 @@ class _Check:
                     f"shape {variable.shape} and the dtype {dtype_text(variable.dtype)}."
                 )
             outputs = division.tiling(variable, self.inputs.layouts_of(variable))
-            boundary = boundaries.around(theirs, outputs, division.axes[variable.name])
-            sources = Tiling.single(theirs.shape, theirs.layout)
-            plans.append(Plan(number, theirs.shape, theirs.dtype, sources, outputs, boundary))
+            plan = planner.plan(theirs.name, outputs, division.axes[variable.name])
+            plans.append(plan._replace(array=number))
             names.append(theirs.name)
-        files = FileSet([source], [Kind(contents.format, tuple(names))])
+        files = planner.files(names)
         plans = with_element_sizes(plans, files)
         faults = compare(
             plans, files, self.files, self.resources, self.observer, set(self.problems)
         )
         for number, fault in faults.items():
-            differs = (
-                f"{self.arrays[fault.array].label} differs from the source at {fault.position}."
-            )
-            self.problems[number] = fault.error or f"{self.parts.path_of(number)}: {differs}"
+            path, label = self.parts.path_of(number), self.arrays[fault.array].label
+            differs = f"{path}: {label} differs from the source at {fault.position}."
+            self.problems[number] = fault.error or differs
 
     def compare_checksums(self) -> None:
         plans = []
@@ -163,21 +163,25 @@ class _Check:
             blocks = in_blocks(whole, variable.dtype, len(self.parts))
             for copy in whole.copies:
                 sides = replace(whole, copies=[copy]), replace(blocks, copies=[copy])
-                plans.append(Plan(number, whole.extent.shape, variable.dtype, *sides))
+                plans.append(Plan(whole.extent.shape, variable.dtype, *sides, array=number))
         sums = Checksums(set(self.problems))
         with Pool(self.files) as pool:
             sources = _Forgiving(pool, self.problems)
             look(
-                "Hashing", plans, sources, sums, self.files.footprint, self.resources, self.observer
+                "Hashing",
+                plans,
+                sources,
+                sums,
+                footprint(self.files),
+                self.resources,
+                self.observer,
             )
         for file, part in enumerate(self.manifest.parts):
             for number, variable in enumerate(self.arrays):
-                if (part.checksums or {}).get(variable.name, f"{0:032x}") != sums.digest(
-                    number, file
-                ):
-                    text = (
-                        f"{self.parts.path_of(file)}: {variable.label} does not match its checksum."
-                    )
+                recorded = (part.checksums or {}).get(variable.name, f"{0:032x}")
+                if recorded != sums.digest(number, file):
+                    path = self.parts.path_of(file)
+                    text = f"{path}: {variable.label} does not match its checksum."
                     self.problems.setdefault(file, text)
 
 
@@ -187,9 +191,8 @@ class _Forgiving(Arrays):
     def __init__(self, pool: Pool, problems: dict[int, str]) -> None:
         self.pool, self.problems = pool, problems
 
-    @contextmanager
-    def lease(self, array: int, piece: Piece) -> Iterator[Array]:
-        yield _ForgivingArray(self, array, piece)
+    def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
+        return nullcontext(_ForgivingArray(self, array, piece))
 
 
 class _ForgivingArray(Array):

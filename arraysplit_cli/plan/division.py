@@ -9,8 +9,9 @@ from math import lcm, prod
 from arraysplit_cli.errors import Refusal, count_text
 from arraysplit_cli.plan.box import Box, Shape
 from arraysplit_cli.plan.contents import Contents, Role, Variable
+from arraysplit_cli.plan.coordinates import followers
 from arraysplit_cli.plan.cuts import check_part_count
-from arraysplit_cli.plan.groups import Dimension, followers
+from arraysplit_cli.plan.dimensions import Dimension
 from arraysplit_cli.plan.layout import Layout
 from arraysplit_cli.plan.placement import Spans, Tiling, dropped_axes, grid_index
 

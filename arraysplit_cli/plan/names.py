@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
+from math import prod
 
 from arraysplit_cli.errors import UsageError
 from arraysplit_cli.plan.placement import Spans
@@ -26,10 +27,10 @@ def from_template(
     template: str, stem: str, cuts: Sequence[Spans], periods: Sequence[str] | None = None
 ) -> list[str]:
     """`{period}` exists where parts are cut by time."""
-    starts = list(product(*(cut.starts for cut in cuts)))
-    stops = product(*(cut.stops for cut in cuts))
-    digits = f"0{max(_INDEX_DIGITS, len(str(len(starts) - 1)))}d"
-    fields: dict[str, object] = {"stem": stem, "total": _Field([len(starts)], digits)}
+    starts, stops = product(*(cut.starts for cut in cuts)), product(*(cut.stops for cut in cuts))
+    total = prod(map(len, cuts))
+    digits = f"0{max(_INDEX_DIGITS, len(str(total - 1)))}d"
+    fields: dict[str, object] = {"stem": stem, "total": _Field([total], digits)}
     names = []
     try:
         for index, (start, stop) in enumerate(zip(starts, stops, strict=True)):
@@ -45,20 +46,22 @@ def from_template(
 
 def with_suffix(names: Sequence[str], suffix: str) -> list[str]:
     """Add the suffix where it is missing, and refuse names that collide or leave the folder."""
-    seen: dict[str, int] = {}
     files = [name if name.endswith(suffix) else name + suffix for name in names]
+    # Folded, because the folder may be on a file system that ignores case.
+    seen: set[str] = set()
     for number, (name, file) in enumerate(zip(names, files, strict=True)):
         if not is_plain(name) or not is_plain(file):
             raise UsageError(
                 f"{name!r} is no plain file name of up to {_MAX_NAME_BYTES} bytes. "
                 "Parts lie in one folder, which -o chooses."
             )
-        # Folded, because the folder may be on a file system that ignores case.
-        if (first := seen.setdefault(file.casefold(), number)) != number:
+        if (folded := file.casefold()) in seen:
+            first = [other.casefold() for other in files].index(folded)
             raise UsageError(
                 f"parts {first} and {number} would both be called {file}. "
                 "Give different --names, or put {index} in --name."
             )
+        seen.add(file if file == folded else folded)  # A million copies would take 70 MiB.
     return files
 
 

@@ -1,16 +1,15 @@
 """From the pad that a user typed to the boundary of one array."""
 
-import warnings
 from collections.abc import Callable, Sequence
-from decimal import Decimal
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from arraysplit_cli.errors import Refusal, UsageError
 from arraysplit_cli.plan.boundary import STATISTIC_MODES, Boundary, Pair
+from arraysplit_cli.plan.constants import element, zero
 from arraysplit_cli.plan.contents import Variable
-from arraysplit_cli.plan.elements import dtype_text, is_string
+from arraysplit_cli.plan.elements import dtype_text
 from arraysplit_cli.plan.layout import DType, Values
 
 T = TypeVar("T")
@@ -35,9 +34,8 @@ class Padding(NamedTuple):
                 raise Refusal(
                     f"axis {axis} of {variable.label} is empty, so only a constant can pad it."
                 )
-        if (mode in (*STATISTIC_MODES, "linear_ramp") or self.odd) and dtype.kind not in _kinds(
-            mode
-        ):
+        computes = mode in (*STATISTIC_MODES, "linear_ramp") or self.odd
+        if computes and dtype.kind not in _kinds(mode):
             name = "odd reflection" if self.odd else mode
             raise Refusal(f"{name} needs numbers, and {variable.label} has {dtype_text(dtype)}.")
 
@@ -96,61 +94,3 @@ def _ramp_end(text: str, dtype: DType, name: str) -> Values:
     """NumPy keeps the end's full precision until the ramp is cast."""
     end = element(text, dtype, name)
     return element(text, np.result_type(dtype, np.float64), name) if dtype.kind in "fc" else end
-
-
-def zero(dtype: DType) -> Values:
-    if dtype.kind == "O" and is_string(dtype):
-        return np.array("", dtype)
-    if dtype.hasobject:
-        raise Refusal(f"no constant can be given for {dtype_text(dtype)}. Use a mode that copies.")
-    return np.zeros((), dtype)
-
-
-def element(text: str, dtype: DType, name: str) -> Values:
-    """`text` as a 0-d array. Unlike NumPy, refuses a value that `dtype` would change."""
-    value = zero(dtype)
-    try:
-        with warnings.catch_warnings(action="error"):
-            _assign(value, text)
-    except (ArithmeticError, TypeError, ValueError, Warning):
-        of, way_out = (f" of {name}", " See --dataset and --exclude.") if name else ("", "")
-        raise Refusal(
-            f"the dtype {dtype_text(dtype)}{of} cannot hold the value {text}.{way_out}"
-        ) from None
-    return value
-
-
-def _assign(target: Values, text: str) -> None:
-    dtype, word = target.dtype, text.strip().lower()
-    if dtype.names is not None:
-        for name in dtype.names:
-            _assign(target[name], text)
-    elif dtype.kind in "OUS":
-        value = text.encode() if dtype.kind == "S" else text
-        target[...] = value
-        _require(bool((target == value).all()))
-    elif dtype.kind in "fc":
-        # Rounding to the nearest float is what 0.1 means; turning into 0 or infinity is not.
-        number: Any = complex(word) if dtype.kind == "c" else Decimal(word)
-        extended = dtype.kind == "f" and dtype.itemsize > 8
-        target[...] = np.longdouble(str(number)) if extended else dtype.type(number)
-        _require(bool((target != 0).all()) == (number != 0))
-        _require(bool(np.isinf(target).all()) == ("inf" in word))
-    elif dtype.kind in "Mm" and word == "nat":
-        target[...] = np.array("NaT", dtype)
-    elif dtype.kind == "M" and word != "0":
-        target[...] = moment = np.datetime64(text.strip())
-        _require(bool((target == moment).all()))
-    else:
-        whole = Decimal({"true": "1", "false": "0"}.get(word, word))
-        _require(abs(whole) < 2**64 and whole == int(whole))
-        if dtype.kind == "V":
-            _require(whole == 0)
-        else:
-            target[...] = np.array(int(whole), np.int64 if dtype.kind in "Mm" else dtype)
-            _require(dtype.kind != "b" or whole in (0, 1))
-
-
-def _require(condition: bool) -> None:
-    if not condition:
-        raise ValueError

@@ -14,14 +14,14 @@ _SLIGHT_BYTES = 2**17
 class Plan(NamedTuple):
     """The work on one array. A job on files with several arrays has a plan for each."""
 
-    array: int
-    """Which array of the files this is."""
     shape: Shape
     dtype: DType
     sources: Tiling
     outputs: Tiling
     boundary: Boundary | None = None
     """Fills the outputs where they overhang the canvas."""
+    array: int = 0
+    """Which array of the files this is."""
     direct: bool = True
     """Whether the routes that bypass the backend may be taken."""
     element_bytes: int = 0

@@ -110,10 +110,8 @@ def _alike(plan: Plan, axis: int) -> list[list[int]]:
     step = chunk[axis] if chunk else 1
     kinds: dict[object, list[int]] = {}
     for i, o in _meetings(sources, outputs):
-        low, high = (
-            max(sources.edges[i], outputs.starts[o]),
-            min(sources.edges[i + 1], outputs.stops[o]),
-        )
+        low = max(sources.edges[i], outputs.starts[o])
+        high = min(sources.edges[i + 1], outputs.stops[o])
         kind = (
             (uniform or i, high - low, sources.lengths[i], outputs.lengths[o]),
             ((low - sources.starts[i]) % step, (low - outputs.starts[o]) % step),

@@ -15,7 +15,7 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 
-from arraysplit_cli.engine import cluster, journal
+from arraysplit_cli.engine import checkpoints, cluster, journal
 from arraysplit_cli.engine.cluster import Cluster
 from arraysplit_cli.engine.transfer import Transfer
 from arraysplit_cli.errors import Refusal
@@ -181,7 +181,7 @@ def test_an_interrupted_job_resumes_on_the_cluster_or_off_it(on, job, here):
         raise KeyboardInterrupt
 
     with (
-        mock.patch.multiple(journal, CHECKPOINT_SECONDS=0, BackgroundSync=InstantSync),
+        mock.patch.multiple(checkpoints, CHECKPOINT_SECONDS=0, BackgroundSync=InstantSync),
         mock.patch.object(journal.Journal, "record", record),
     ):
         assert attempt(f"{SPLITS[job]} -o out {on}").status == 130

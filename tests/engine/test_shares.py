@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from arraysplit_cli.engine import journal, share
+from arraysplit_cli.engine import checkpoints, share
 from arraysplit_cli.engine.delivery import Delivery
 from arraysplit_cli.engine.roster import Roster
 from arraysplit_cli.engine.workload import Workload
@@ -158,7 +158,7 @@ def test_a_killed_share_is_run_again(job, step):
 
 @pytest.mark.parametrize("job", ["npy", "chunked hdf5"])
 def test_a_share_that_failed_keeps_its_journalled_work(job):
-    real = journal.Checkpoints.finished
+    real = checkpoints.Checkpoints.finished
 
     def finished(checkpoints, unit):
         real(checkpoints, unit)
@@ -166,8 +166,8 @@ def test_a_share_that_failed_keeps_its_journalled_work(job):
         raise OSError(errno.EIO, "injected")
 
     with (
-        mock.patch.multiple(journal, CHECKPOINT_SECONDS=0, BackgroundSync=InstantSync),
-        mock.patch.object(journal.Checkpoints, "finished", finished),
+        mock.patch.multiple(checkpoints, CHECKPOINT_SECONDS=0, BackgroundSync=InstantSync),
+        mock.patch.object(checkpoints.Checkpoints, "finished", finished),
     ):
         assert "Run this share again" in attempt(f"{SPLITS[job]} -o out --task 0/1 -j 1").err
     report = task(SPLITS[job], 0, 1)

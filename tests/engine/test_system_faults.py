@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import pytest
 
-from arraysplit_cli.engine import journal
+from arraysplit_cli.engine import checkpoints, journal
 from arraysplit_cli.engine.flush import BackgroundSync
 from tests.strategies import noise
 from tests.support import assert_all_same, numbered, parts_of, refused, run, save, spawn
@@ -86,19 +86,19 @@ def test_copying_without_the_kernel(lack, monkeypatch):
 def test_work_is_journalled_only_after_it_was_synced():
     log = journal.Journal("journal", "plan", "sources", False, [])
     log.begin()
-    checkpoints = journal.Checkpoints(log, "tasks")
+    keeper = checkpoints.Checkpoints(log, mock.Mock(has_sole_writers=False))
     with (
-        mock.patch.object(journal, "CHECKPOINT_SECONDS", 0),
-        mock.patch.object(journal, "BackgroundSync") as sync,
+        mock.patch.object(checkpoints, "CHECKPOINT_SECONDS", 0),
+        mock.patch.object(checkpoints, "BackgroundSync") as sync,
     ):
         sync().outcome.return_value = None
-        checkpoints.finished(0)
-        checkpoints.tick()
-        checkpoints.finished(1)
-        checkpoints.tick()
+        keeper.finished(0)
+        keeper.tick()
+        keeper.finished(1)
+        keeper.tick()
         assert not journal.Journal.read("journal").tasks
         sync().outcome.return_value = True
-        checkpoints.tick()
+        keeper.tick()
     assert list(journal.Journal.read("journal").tasks) == [0]
 
 

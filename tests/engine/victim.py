@@ -11,9 +11,9 @@ import sys
 import time
 
 from arraysplit_cli.cli import main
-from arraysplit_cli.engine import journal, threads
+from arraysplit_cli.engine import checkpoints, threads
 from arraysplit_cli.engine.transfer import Transfer
-from arraysplit_cli.plan import schedule
+from arraysplit_cli.plan import slabs
 
 
 class InstantSync:
@@ -36,10 +36,10 @@ def counted(function):
     return step
 
 
-def finished(checkpoints, number, count=1, note=journal.Checkpoints.finished):
+def finished(self, number, count=1, note=checkpoints.Checkpoints.finished):
     """Waits for the main thread's checkpoint, so that no test depends on the threads' timing."""
-    note(checkpoints, number, count)
-    while number not in getattr(checkpoints.journal, checkpoints.key):
+    note(self, number, count)
+    while number not in getattr(self.journal, self.key):
         time.sleep(0.001)
 
 
@@ -49,22 +49,15 @@ def leave(status):
 
 
 if __name__ == "__main__":
-    name, fatal, steps, exit_now = (
-        sys.argv.pop(1),
-        int(sys.argv.pop(1)),
-        itertools.count(1),
-        os._exit,
-    )
-    schedule.SLAB_BYTES = schedule.LARGE_SLAB_BYTES = 512
-    journal.CHECKPOINT_SECONDS, journal.BackgroundSync, threads._TICK_SECONDS = (
-        0,
-        InstantSync,
-        0.001,
-    )
+    name, fatal = sys.argv.pop(1), int(sys.argv.pop(1))
+    steps, exit_now = itertools.count(1), os._exit
+    slabs.SLAB_BYTES = slabs.LARGE_SLAB_BYTES = 512
+    checkpoints.CHECKPOINT_SECONDS, checkpoints.BackgroundSync = 0, InstantSync
+    threads._TICK_SECONDS = 0.001
     for call in ("pwrite", "copy_file_range", "rename", "replace", "unlink", "rmdir", "mkdir"):
         if hasattr(os, call):
             setattr(os, call, counted(getattr(os, call)))
     Transfer.run = counted(Transfer.run)
-    journal.Checkpoints.finished = finished
+    checkpoints.Checkpoints.finished = finished
     os._exit = leave
     main.run()

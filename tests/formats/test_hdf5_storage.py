@@ -2,6 +2,7 @@
 
 import threading
 import zlib
+from unittest import mock
 
 import h5py
 import hdf5plugin
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from arraysplit_cli import formats
+from arraysplit_cli.formats.hdf5 import builder
 from tests.formats.reading import assert_same_file, facts_of
 from tests.support import assert_all_same, assert_same, load, numbered, parts_of, refused, run, save
 
@@ -218,3 +220,12 @@ def test_a_thread_that_holds_the_library_never_waits_for_one_that_wants_it():
         holder.join(60)
         assert not holder.is_alive()
         waiter.join()
+
+
+def test_datasets_of_one_kind_are_tried_out_once():
+    with h5py.File("in.h5", "w") as file:
+        for width in range(4, 10):
+            file.create_dataset(str(width), data=numbered(4, width), chunks=(2, 4), compression=1)
+    with mock.patch.object(builder, "create_dataset", wraps=builder.create_dataset) as create:
+        run("split in.h5 -n 2 --dry-run")
+    assert create.call_count == 1

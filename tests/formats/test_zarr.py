@@ -154,3 +154,10 @@ def test_groups_past_the_depth_limit_are_refused():
         (folder := Path("in.zarr", *"g" * depth)).mkdir()
         (folder / ".zgroup").write_text('{"zarr_format": 2}')
     assert "deeper than the limit, 100" in refused("split in.zarr -n 2")
+
+
+def test_a_separator_that_zarr_does_not_have_is_refused():
+    save("in.zarr", numbered(4, 4), chunks=(2, 2), zarr_format=2)
+    path = Path("in.zarr/.zarray")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"dimension_separator": "%"}))
+    assert "'%' is no separator" in refused("split in.zarr -n 2")

@@ -6,6 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import xarray
 
 from tests.support import ROOT, assert_same, load, numbered, refused, run, save, zarr_array
 
@@ -141,3 +142,23 @@ def test_a_coordinate_of_missing_parts_draws_a_warning():
     assert (
         np.isnan(load("out.nc", "tas")).all(axis=(1, 2)).tolist() == [0] * 12 + [1] * 12 + [0] * 12
     )
+
+
+@pytest.mark.parametrize(
+    ("times", "step"),
+    [
+        ([[0, 1], [2, 3], [], [4]], None),
+        ([[5, 4], [3], [2, 1]], None),
+        ([[2, 3], [0, 1]], "from 3 in 0.nc to 0 in 1.nc"),
+        ([[0, 1], [2], [], [2, 3]], "from 2 in 1.nc to 2 in 3.nc"),
+    ],
+)
+def test_a_time_that_steps_back_between_files_draws_a_warning(times, step):
+    for number, days in enumerate(times):
+        time = ("time", np.array(days, "i4"), {"units": "days since 2000-01-01"})
+        dataset = xarray.Dataset({"tas": ("time", np.ones(len(days)))}, {"time": time})
+        dataset.to_netcdf(f"{number}.nc", unlimited_dims=["time"])
+    files = [f"{number}.nc" for number in range(len(times))]
+    warnings = run("join --axis time -o out.nc --json", *files).json["warnings"]
+    assert [step in warning for warning in warnings] == [True] * bool(step)
+    assert load("out.nc", "time").tolist() == [day for days in times for day in days]

@@ -34,7 +34,7 @@ class Card:
 
     def __init__(self, number: int) -> None:
         cupy = find_cupy(number)
-        self.number, self._cuda, self._runtime = number, cupy.cuda, cupy.cuda.runtime
+        self.number, self._runtime = number, cupy.cuda.runtime
         self._errors = (self._runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
         # CUDA's per-thread stream: unlike a stream of our own, it has no destructor that would
         # raise again once the context has failed.

@@ -7,7 +7,8 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from arraysplit_cli.errors import list_text
-from arraysplit_cli.formats.base import Access, Format, Store, named, warn_of_losses
+from arraysplit_cli.formats.adapting import groups_above, named, warn_of_losses
+from arraysplit_cli.formats.base import Access, Format, Store
 from arraysplit_cli.formats.file import File, read_bytes
 from arraysplit_cli.formats.hdf5 import builder, types
 from arraysplit_cli.formats.hdf5.attributes import storable
@@ -26,11 +27,9 @@ from arraysplit_cli.formats.hdf5.tree import Tree
 from arraysplit_cli.formats.hdf5.trials import Trials
 from arraysplit_cli.plan.box import Shape
 from arraysplit_cli.plan.contents import (
-    Attributes,
     Contents,
     Variable,
     Warn,
-    ancestors,
 )
 
 _MAX_SKELETONS, _MAX_SKELETON_BYTES = 3, 2**20
@@ -57,10 +56,7 @@ class Hdf5(Format):
             variables = invent_scales(variables, netcdf)
             if netcdf:
                 _warn_of_foreign_types(variables, warn)
-        groups: dict[str, Attributes] = {
-            g: {} for v in variables for g in reversed(ancestors(v.name))
-        }
-        groups |= wanted.groups
+        groups = groups_above(variables) | dict(wanted.groups)
         if template is None:
             groups = {
                 g: storable(a, None, netcdf, f"the group /{g}", warn) for g, a in groups.items()

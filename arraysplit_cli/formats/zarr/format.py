@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from arraysplit_cli.errors import UsageError, list_text
-from arraysplit_cli.formats.base import Access, Format, Store, plainly_named, warn_of_losses
+from arraysplit_cli.formats.adapting import groups_above, plainly_named, warn_of_losses
+from arraysplit_cli.formats.base import Access, Format, Store
 from arraysplit_cli.formats.zarr import inventory
 from arraysplit_cli.formats.zarr.attributes import to_json
 from arraysplit_cli.formats.zarr.design import design
@@ -14,7 +15,7 @@ from arraysplit_cli.formats.zarr.metadata import Document
 from arraysplit_cli.formats.zarr.objects import Folder
 from arraysplit_cli.formats.zarr.store import METADATA_NAMES, ZarrStore
 from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.contents import Attributes, Contents, Variable, Warn, ancestors, child_of
+from arraysplit_cli.plan.contents import Attributes, Contents, Variable, Warn, child_of
 
 
 class Zarr(Format):
@@ -30,7 +31,7 @@ class Zarr(Format):
         arrays = wanted.arrays if wanted.format == "zarr" else plainly_named(wanted.arrays)
         if version == 2 and any(array.storage.shards for array in arrays):
             raise UsageError("Zarr 2 has no shards. Use --zarr-format 3, or --shards none.")
-        groups: dict[str, Attributes] = {g: {} for a in arrays for g in reversed(ancestors(a.name))}
+        groups = groups_above(arrays)
         if groups:
             groups |= {g: to_json(a, f"the group /{g}", warn) for g, a in wanted.groups.items()}
         for name in (*groups, *(array.name for array in arrays)):

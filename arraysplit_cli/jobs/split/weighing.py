@@ -10,7 +10,7 @@ from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import naming
 from arraysplit_cli.formats.chunked import ChunkedArray
 from arraysplit_cli.jobs.probe import disk_bytes
-from arraysplit_cli.jobs.split_plan import Split
+from arraysplit_cli.jobs.split.planning import Split
 from arraysplit_cli.plan.box import Box
 from arraysplit_cli.plan.contents import Variable
 from arraysplit_cli.plan.packing import Weights
@@ -46,7 +46,7 @@ def guess(planned: Split) -> tuple[Weights, int]:
     total = sum(variable.nbytes for variable in source.contents.arrays)
     ratio = disk_bytes(source.path) / max(total, 1) if source.path else 1
     for plan in job.work:
-        variable = originals[planned.names[plan.array]]
+        variable = originals[job.source_names[plan.array]]
         (axis,) = planned.division.axes[variable.name]
         nbytes = variable.nbytes + prod(plan.shape) * plan.element_bytes / 2
         sizes = None
@@ -76,9 +76,8 @@ def weigh(planned: Split, paths: Sequence[str], sizes: Sequence[int]) -> Weights
         if cut and held == stop - start:
             plan, axis = max(cut, key=lambda pair: pair[0].nbytes)
             name = job.contents.variables[plan.array].name
-            if (found := _chunk_sizes(path, job.contents.format, name, axis)) and found[0][
-                -1
-            ] == held:
+            found = _chunk_sizes(path, job.contents.format, name, axis)
+            if found and found[0][-1] == held:
                 steps, shares = found
         per_share = size * (stop - start) / max(held, 1) / sum(shares)
         edges += [start + step for step in steps[1:]]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from arraysplit_cli.engine.observer import Observer
 from arraysplit_cli.errors import about
 from arraysplit_cli.jobs.request import Report, deliver
-from arraysplit_cli.jobs.split_delivery import SplitDelivery
-from arraysplit_cli.jobs.split_plan import SplitRequest
+from arraysplit_cli.jobs.split.delivery import SplitDelivery
+from arraysplit_cli.jobs.split.planning import SplitRequest
 from arraysplit_cli.plan.cuts import Indices, Rule
-from arraysplit_cli.plan.groups import Axis
+from arraysplit_cli.plan.dimensions import Axis
 
 
 def by_rules(request: SplitRequest, rules: Sequence[Rule], observer: Observer) -> Report:
@@ -17,7 +17,7 @@ def by_rules(request: SplitRequest, rules: Sequence[Rule], observer: Observer) -
 
 
 def by_period(request: SplitRequest, period: str, axis: Axis | None, observer: Observer) -> Report:
-    from arraysplit_cli.jobs import periods
+    from arraysplit_cli.jobs.split import periods
 
     source = request.source
     if axis is None:
@@ -32,6 +32,6 @@ def by_period(request: SplitRequest, period: str, axis: Axis | None, observer: O
 
 
 def by_bytes(request: SplitRequest, cap: int, observer: Observer) -> Report:
-    from arraysplit_cli.jobs.capped import CappedSplit
+    from arraysplit_cli.jobs.split.capped import CappedSplit
 
     return CappedSplit(request, cap, observer).run()

@@ -12,8 +12,9 @@ from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.jobs.inspect import Source
 from arraysplit_cli.jobs.probe import read_blocks
 from arraysplit_cli.plan.contents import Contents, Variable
+from arraysplit_cli.plan.coordinates import is_coordinate, is_time, text_attribute
 from arraysplit_cli.plan.cuts import check_part_count
-from arraysplit_cli.plan.groups import Axis, Dimension, is_coordinate
+from arraysplit_cli.plan.dimensions import Axis, Dimension
 from arraysplit_cli.plan.layout import Values
 
 _BLOCK = 2**18
@@ -44,7 +45,7 @@ def find(source: Source, dimension: Dimension, period: str) -> dict[str, int]:
     name_of = _namer(time, period)
     starts: dict[str, int] = {}
     offset, last = 0, None
-    for block in read_blocks(source.label, source.contents, time, (_BLOCK,)):
+    for block in read_blocks(source.label, source.contents.format, time.name, (_BLOCK,)):
         values = _unpacked(time, block, offset)
         _check_order(time, values, last, offset)
         for index, name in _changes(values, name_of):
@@ -56,25 +57,19 @@ def find(source: Source, dimension: Dimension, period: str) -> dict[str, int]:
 
 def _best(variables: list[Variable]) -> list[Variable]:
     """The times among them; of those, the coordinates; of those, the ones marked as time."""
-    times = [variable for variable in variables if _is_time(variable)]
+    times = [variable for variable in variables if is_time(variable)]
     if not times:
         raise Refusal(
             "--by needs a time coordinate, with units such as 'days since 2000-01-01', "
             "and the chosen arrays and axis have none. See 'arraysplit info'."
         )
     times = [variable for variable in times if is_coordinate(variable)] or times
-    marked = [v for v in times if _text(v, "axis") == "T" or _text(v, "standard_name") == "time"]
+    marked = [
+        v
+        for v in times
+        if text_attribute(v, "axis") == "T" or text_attribute(v, "standard_name") == "time"
+    ]
     return marked or times
-
-
-def _text(variable: Variable, key: str) -> str:
-    value = variable.attributes.get(key)
-    return value.strip() if isinstance(value, str) else ""
-
-
-def _is_time(variable: Variable) -> bool:
-    counts = variable.dtype.kind in "iuf" and " since " in _text(variable, "units").lower()
-    return len(variable.shape) == 1 and (counts or variable.dtype.kind == "M")
 
 
 def _unpacked(time: Variable, block: Values, offset: int) -> Values:
@@ -105,9 +100,9 @@ def _namer(time: Variable, period: str) -> Callable[[Any], str]:
     if time.dtype.kind == "M":
         unit = {"year": "Y", "month": "M", "day": "D", "hour": "h"}[period]
         return lambda value: str(value.astype(f"M8[{unit}]"))
-    calendar = _text(time, "calendar").lower() or "standard"
+    calendar = text_attribute(time, "calendar").lower() or "standard"
     # xarray writes nanoseconds, which cftime lacks.
-    units, nano = re.subn(r"^nanoseconds?", "microseconds", _text(time, "units"))
+    units, nano = re.subn(r"^nanoseconds?", "microseconds", text_attribute(time, "units"))
 
     def name_of(value: Any) -> str:
         try:

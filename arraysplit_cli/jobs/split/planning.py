@@ -6,22 +6,21 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from arraysplit_cli import backends, formats, manifest
-from arraysplit_cli.engine.files import FileSet, Kind
+from arraysplit_cli import formats, manifest
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text
 from arraysplit_cli.jobs import inspect, storage
-from arraysplit_cli.jobs.boundaries import Boundaries
 from arraysplit_cli.jobs.inspect import Source
+from arraysplit_cli.jobs.outputs import plan_outputs
+from arraysplit_cli.jobs.planner import Planner
 from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.request import Settings
 from arraysplit_cli.plan import cuts, names
 from arraysplit_cli.plan.box import without
 from arraysplit_cli.plan.contents import Contents, Variable, Warn
+from arraysplit_cli.plan.dimensions import Axis, Dimension, find_dimensions
 from arraysplit_cli.plan.division import Cut, Division, chunk_length, largest_shape
-from arraysplit_cli.plan.groups import Axis, Dimension, find_dimensions
 from arraysplit_cli.plan.padding import Padding
-from arraysplit_cli.plan.placement import Tiling
 from arraysplit_cli.plan.plan import Plan
 
 
@@ -71,13 +70,6 @@ class Split(NamedTuple):
     division: Division
     job: Job
 
-    @property
-    def names(self) -> Sequence[str]:
-        """What the source calls the array of each plan."""
-        kind = self.job.sources.kind(0)
-        assert kind is not None
-        return kind.names
-
 
 def _divide(
     contents: Contents,
@@ -103,10 +95,8 @@ def _divide(
     if empty := division.count_empty():
         lengths = " x ".join(str(dimension.length) for dimension in dimensions)
         aligned = ", after --align" * cutting.align
-        share, why = (
-            f"{empty:,} of {division.count:,} parts",
-            f"(the length to cut is {lengths}{aligned})",
-        )
+        share = f"{empty:,} of {division.count:,} parts"
+        why = f"(the length to cut is {lengths}{aligned})"
         if cutting.no_empty:
             raise Refusal(f"{share} would be empty {why}, and --no-empty refuses that.")
         warn(f"{share} will be empty {why}.")
@@ -123,8 +113,7 @@ def _job(request: SplitRequest, division: Division, warn: Warn) -> Job:
         suffix = os.path.splitext(bare[0])[1]
     elif format != contents.format:
         suffix = formats.FORMATS[format].suffixes[0]
-    originals = {variable.name: variable for variable in contents.variables}
-    boundaries = Boundaries(source.path, contents, request.cutting.padding, warn)
+    planner = Planner(source, request.cutting.padding, warn)
 
     def as_part(variable: Variable) -> Variable:
         part = storage.resized(
@@ -133,21 +122,15 @@ def _job(request: SplitRequest, division: Division, warn: Warn) -> Job:
         return part.with_axes(without(tuple(range(len(part.shape))), division.dropped(variable)))
 
     def make_plan(part: Variable, stored: Variable) -> Plan:
-        variable = originals[part.name]
-        outputs = division.tiling(variable, [stored.layout])
-        boundary = boundaries.around(variable, outputs, division.axes[variable.name])
-        sources = Tiling.single(variable.shape, variable.layout)
-        direct = backends.may_be_bypassed(settings.resources.backend)
-        return Plan(0, variable.shape, variable.dtype, sources, outputs, boundary, direct)
+        outputs = division.tiling(planner.variables[part.name], [stored.layout])
+        return planner.plan(part.name, outputs, division.axes[part.name])
 
     wanted = replace(
         contents, variables=tuple(map(as_part, filter(division.is_in_parts, contents.variables)))
     )
     with about(source.label):
-        adapted, plans, taken = storage.plan_outputs(
-            wanted, target, format, suffix, make_plan, warn
-        )
-    files = FileSet([source.label], [Kind(contents.format, taken)])
+        adapted, plans, taken = plan_outputs(wanted, settings, format, suffix, make_plan, warn)
+    files = planner.files(taken)
     plans = plans if settings.dry_run else with_element_sizes(plans, files)
     folder = f"{stem}-parts" if naming.folder is None else naming.folder
     parts = names.with_suffix(bare, suffix)

@@ -7,7 +7,7 @@ from arraysplit_cli import formats, manifest
 from arraysplit_cli.engine.delivery import Delivery
 from arraysplit_cli.engine.observer import Observer
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.jobs.split_plan import Split
+from arraysplit_cli.jobs.split.planning import Split
 from arraysplit_cli.manifest import Manifest, Part, Stored
 
 
@@ -20,12 +20,10 @@ class SplitDelivery(Delivery):
     def is_finished(self) -> bool:
         from arraysplit_cli.jobs.verify import is_whole
 
-        earlier = _readable(self.staging.shown)
-        same = earlier and (earlier.job, earlier.stamp) == (
-            self.job.fingerprint,
-            self.sources.stamp,
-        )
-        return bool(same) and is_whole(self.staging.shown, self.resources, self.observer)
+        earlier, ours = _readable(self.staging.shown), (self.job.fingerprint, self.sources.stamp)
+        if earlier is None or (earlier.job, earlier.stamp) != ours:
+            return False
+        return is_whole(self.staging.shown, self.resources, self.observer)
 
     def earlier_outputs(self) -> set[str]:
         return _listed(self.staging.shown)
@@ -52,7 +50,7 @@ class SplitDelivery(Delivery):
 
     def seal(self, path: str) -> None:
         job = self.job
-        pairs = zip(self.planned.names, job.contents.variables, strict=True)
+        pairs = zip(job.source_names, job.contents.variables, strict=True)
         described = Manifest(
             self._source(),
             self.sources.stamp,
@@ -78,7 +76,7 @@ class SplitDelivery(Delivery):
             from arraysplit_cli.jobs.checksums import checksums_of_outputs
 
             sums = checksums_of_outputs(job, self.resources, self.observer)
-        arrays = {self.planned.names[plan.array]: plan.array for plan in job.work}
+        arrays = {job.source_names[plan.array]: plan.array for plan in job.work}
         for number, name in enumerate(job.names):
             checksums = {key: sums.digest(n, number) for key, n in arrays.items()} if sums else None
             yield Part(name, checksums, format.inventory(self.staging.staged(number)))

@@ -13,11 +13,11 @@ from pathlib import Path
 from arraysplit_cli import manifest
 from arraysplit_cli.engine.observer import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
-from arraysplit_cli.jobs import weighing
 from arraysplit_cli.jobs.probe import disk_bytes
 from arraysplit_cli.jobs.request import Report, deliver
-from arraysplit_cli.jobs.split_delivery import SplitDelivery
-from arraysplit_cli.jobs.split_plan import Split, SplitRequest
+from arraysplit_cli.jobs.split import weighing
+from arraysplit_cli.jobs.split.delivery import SplitDelivery
+from arraysplit_cli.jobs.split.planning import Split, SplitRequest
 from arraysplit_cli.plan.cuts import Indices
 from arraysplit_cli.plan.division import chunk_length
 from arraysplit_cli.plan.packing import Packing, Weights

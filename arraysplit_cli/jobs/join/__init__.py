@@ -1,23 +1,22 @@
-"""`join`: many sources and one output. `assembly` finds out how the sources lie."""
+"""`join`: many sources and one output. `restoring` or `listed` finds how the sources lie."""
 
 import os
 from collections.abc import Set
 from dataclasses import replace
 
-from arraysplit_cli import backends
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.engine.observer import Observer
 from arraysplit_cli.errors import Refusal, about
-from arraysplit_cli.jobs import storage
-from arraysplit_cli.jobs.assembly import Assembly
 from arraysplit_cli.jobs.compare import compare
+from arraysplit_cli.jobs.join.assembly import Assembly
+from arraysplit_cli.jobs.outputs import plan_outputs
 from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.request import Report, Settings, deliver
 from arraysplit_cli.jobs.single import SingleDelivery, output_place
+from arraysplit_cli.plan.constants import element, zero
 from arraysplit_cli.plan.contents import Variable, Warn
-from arraysplit_cli.plan.groups import followers
+from arraysplit_cli.plan.coordinates import followers
 from arraysplit_cli.plan.layout import DType, Values
-from arraysplit_cli.plan.padding import element, zero
 from arraysplit_cli.plan.placement import Tiling
 from arraysplit_cli.plan.plan import Plan
 
@@ -27,19 +26,18 @@ def join(
 ) -> Report:
     folder, name = output_place(output)
     contents, inputs = assembly.contents, assembly.inputs
-    missing = {number for number, kind in enumerate(inputs.kinds) if kind is None}
+    missing = inputs.files(()).missing
 
     def make_plan(variable: Variable, stored: Variable) -> Plan:
         layouts = inputs.layouts_of(variable) if variable.has_values else [variable.layout]
         sources = _present_first(assembly.division.tiling(variable, layouts), missing)
         outputs = Tiling.single(variable.shape, stored.layout)
-        direct = backends.may_be_bypassed(settings.resources.backend)
-        return Plan(0, variable.shape, variable.dtype, sources, outputs, None, direct)
+        return Plan(variable.shape, variable.dtype, sources, outputs)
 
     format = settings.target.format_for(name, contents.format)
     with about(output):
-        adapted, plans, taken = storage.plan_outputs(
-            contents, settings.target, format, os.path.splitext(name)[1], make_plan, observer.warn
+        adapted, plans, taken = plan_outputs(
+            contents, settings, format, os.path.splitext(name)[1], make_plan, observer.warn
         )
         silent, fills = followers(contents), {}
         for plan, variable, source_name in zip(plans, adapted.variables, taken, strict=True):
@@ -93,10 +91,9 @@ class _JoinDelivery(SingleDelivery):
                 whole = plan.sources.side_by_side()
                 others = replace(whole, copies=whole.copies[1:])
                 plans.append(plan._replace(shape=whole.extent.shape, sources=whole, outputs=others))
-        missing = {number for number in range(len(files.paths)) if files.kind(number) is None}
-        faults = (
-            compare(plans, files, files, self.resources, self.observer, missing) if plans else {}
-        )
+        if not plans:
+            return
+        faults = compare(plans, files, files, self.resources, self.observer, files.missing)
         for file, fault in sorted(faults.items())[:1]:
             if fault.error:
                 raise Refusal(fault.error)

@@ -1,0 +1,58 @@
+"""What the formats share when they adapt arrays that came from another."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from arraysplit_cli.errors import list_text
+from arraysplit_cli.plan.contents import (
+    LONE_NAME,
+    Attributes,
+    Contents,
+    Role,
+    Variable,
+    Warn,
+    ancestors,
+    base_of,
+    child_of,
+    parent_of,
+)
+
+NOT_A_COORDINATE = "_nc4_non_coord_"
+"""Begins the HDF5 name of a netCDF variable that is called like a dimension."""
+
+
+def named(variable: Variable) -> Variable:
+    return variable if variable.name else replace(variable, name=LONE_NAME)
+
+
+def plainly_named(variables: Sequence[Variable]) -> list[Variable]:
+    """Without the prefix that netCDF hides, for formats that do not need it."""
+    taken = {variable.name for variable in variables}
+
+    def renamed(variable: Variable) -> Variable:
+        base = base_of(variable.name).removeprefix(NOT_A_COORDINATE)
+        name = child_of(parent_of(variable.name), base)
+        return variable if name in taken or not base else replace(variable, name=name)
+
+    return list(map(renamed, variables))
+
+
+def groups_above(variables: Sequence[Variable]) -> dict[str, Attributes]:
+    """Those that their paths imply, parents first."""
+    return {group: {} for variable in variables for group in reversed(ancestors(variable.name))}
+
+
+def warn_of_losses(wanted: Contents, format: str, warn: Warn, bare: bool) -> None:
+    """Name what `format` cannot hold. A `bare` one holds nothing but values."""
+    lost = list(wanted.extras) if wanted.format != format else []
+    lost += [f"the empty dataset {v.name}" for v in wanted.variables if v.role is Role.NULL]
+    if bare:
+        holders = [*wanted.groups.values(), *(v.attributes for v in wanted.variables)]
+        if keys := list(dict.fromkeys(key for attributes in holders for key in attributes)):
+            lost.append(f"attributes ({list_text(keys)})")
+        if dims := list(dict.fromkeys(d for v in wanted.variables for d in v.dims if d)):
+            lost.append(f"dimension names ({list_text(dims)})")
+        if any(any(variable.fill or b"") for variable in wanted.variables):
+            lost.append("the fill value")
+    if lost:
+        warn(f"{format} cannot hold {list_text(lost)}.")

@@ -1,0 +1,61 @@
+"""The order of listed files, and the signs that it is not the one that the user means."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from arraysplit_cli.jobs.join.assembly import Assembly
+from arraysplit_cli.jobs.probe import read_blocks
+from arraysplit_cli.plan.contents import (
+    Variable,
+    Warn,
+)
+from arraysplit_cli.plan.coordinates import is_coordinate, is_time
+
+_BLOCK = 2**16
+
+
+def by_number(path: str) -> list[tuple[int, str]]:
+    """A sort key that puts part-2 before part-10."""
+    return [(int(t), "") if t.isdecimal() else (-1, t) for t in re.split(r"(\d+)", path)]
+
+
+def check_order(paths: Sequence[str], warn: Warn) -> None:
+    """A shell sorts 1, 10, 2. Locales differ on what comes between, so only that step is sought."""
+    for first, second in pairwise(paths):
+        ours, theirs = by_number(first), by_number(second)
+        if ours > theirs and first < second and [t for _, t in ours] == [t for _, t in theirs]:
+            warn(f"{first} comes before {second}, as a shell sorts names. --sort orders by number.")
+            return
+
+
+def check_times(assembly: Assembly, warn: Warn) -> None:
+    """Warn where an input begins no later than the one before it ends."""
+    for time in assembly.contents.arrays:
+        is_joined = assembly.division.axes[time.name] == (0,) and not assembly.division.squeeze
+        if is_joined and is_time(time) and is_coordinate(time):
+            for before, after in pairwise(_ends(assembly, time)):
+                # A time axis may run backwards throughout, as those of ice cores do.
+                rises = before.first <= before.last and after.first <= after.last
+                if rises and after.first <= before.last:
+                    warn(
+                        f"{time.name} steps from {before.last} in {before.path} to {after.first} "
+                        f"in {after.path}. Check the files' order, and whether they overlap."
+                    )
+                    break
+
+
+class _Ends(NamedTuple):
+    path: str
+    first: Any
+    last: Any
+
+
+def _ends(assembly: Assembly, time: Variable) -> Iterator[_Ends]:
+    files = assembly.inputs.files([time.name])
+    for path, kind in zip(files.paths, files.kinds, strict=True):
+        assert kind is not None
+        blocks = read_blocks(path, kind.format, kind.names[0], (_BLOCK,))
+        if ends := [(block[0], block[-1]) for block in blocks]:
+            yield _Ends(path, ends[0][0], ends[-1][1])

@@ -1,0 +1,123 @@
+"""A join with a manifest: the source as it was, but for what its parts know better."""
+
+import os
+from dataclasses import replace
+
+from arraysplit_cli.errors import Refusal, about, count_text, list_text
+from arraysplit_cli.jobs.agreement import Agreement, changed_meaning, without_meaning
+from arraysplit_cli.jobs.inputs import Inputs
+from arraysplit_cli.jobs.join.assembly import Assembly
+from arraysplit_cli.jobs.parts import Parts
+from arraysplit_cli.plan.contents import (
+    COORDINATES,
+    Attributes,
+    Contents,
+    Variable,
+    Warn,
+)
+from arraysplit_cli.plan.elements import dtype_text
+from arraysplit_cli.plan.selection import Selection, select
+
+
+def from_manifest(
+    path: str, selection: Selection, fill: bool, sparse: bool, warn: Warn
+) -> Assembly:
+    """With `fill`, parts may be missing; with `sparse`, chunks may."""
+    parts = Parts(path)
+    stored = parts.manifest.stored
+    with about(path):
+        original = select(parts.manifest.original, selection)
+    # Parts may lack what has no values, and then the manifest alone brings it back.
+    wanted = [variable for variable in original.variables if variable.name in stored]
+    valueless = [v for v in original.variables if v.name not in stored and not v.has_values]
+    if not any(variable.has_values for variable in wanted):
+        raise Refusal(f"{path}: the parts hold none of the chosen arrays.")
+    inputs = Inputs([variable.name for variable in (*wanted, *valueless)])
+    names = set(inputs.names)
+    original = replace(original, variables=tuple(v for v in original.variables if v.name in names))
+    agreements = [Agreement() for _ in wanted]
+    first: tuple[Contents, dict[str, Variable]] | None = None
+    missing = []
+    for number in range(len(parts)):
+        part = parts.path_of(number)
+        if not os.path.exists(part):
+            missing.append(part)
+            inputs.add_missing(part)
+            continue
+        contents, found = parts.describe(number, wanted)
+        added = sorted(variable.name for variable in set(contents.arrays).difference(found))
+        if added and selection == Selection():
+            raise Refusal(
+                f"{part} has gained {list_text(added)}, which the manifest does not know. "
+                "List the parts in its place to join that too, or choose arrays with --dataset."
+            )
+        if not sparse and (loss := parts.lost_chunks(number, contents)):
+            raise Refusal(f"{loss} If it was rewritten in place, use --allow-missing-chunks.")
+        for agreement, variable in zip(agreements, found, strict=True):
+            agreement.add(part, variable)
+        inputs.add(part, contents.format, [*found, *valueless])
+        first = first or (contents, dict(zip(inputs.names, found, strict=False)))
+    if missing:
+        fact = (
+            f"{count_text(len(missing), 'part')} of {len(parts):,} missing: {list_text(missing, 4)}"
+        )
+        if not fill or first is None:
+            raise Refusal(
+                f"{path}: {fact}." + " Use --fill-missing VALUE to join anyway." * bool(first)
+            )
+        warn(f"{fact}; filled in.")
+    assert first is not None
+    return Assembly(
+        _restored(original, parts, *first, warn), parts.manifest.division, inputs, [path]
+    )
+
+
+def _restored(
+    original: Contents, parts: Parts, part: Contents, found: dict[str, Variable], warn: Warn
+) -> Contents:
+    """The source as it was, but for what the parts know better."""
+    same_format = part.format == original.format == parts.manifest.parts_format
+    # A program that saves a processed tile seldom copies its attributes.
+    same_format &= not any(v.attributes and not found[v.name].attributes for v in original.arrays)
+
+    def restore(variable: Variable) -> Variable:
+        if (theirs := found.get(variable.name)) is None:
+            return variable
+        stored = parts.manifest.stored[variable.name].dtype
+        attributes = theirs.attributes
+        if parts.manifest.division.squeeze:
+            attributes = _with_coordinates_of(variable.attributes, attributes)
+        if (
+            theirs.dtype != stored
+            and dtype_text(theirs.dtype) != dtype_text(stored)
+            and variable.has_values
+        ):
+            # Processed into another dtype: the source's fill value and packing mean nothing now.
+            if not same_format:
+                attributes = {**without_meaning(variable.attributes), **attributes}
+            if dropped := [key for key in variable.attributes if key not in attributes]:
+                warn(f"{variable.label} has another dtype now, and loses {list_text(dropped)}.")
+            storage = variable.storage._replace(lossy=False)
+            changed = replace(variable, attributes=attributes, fill=theirs.fill, storage=storage)
+            return changed.with_dtype(theirs.dtype)
+        if same_format:
+            return replace(variable, attributes=attributes).with_dtype(theirs.dtype)
+        return replace(
+            variable,
+            attributes={**variable.attributes, **changed_meaning(attributes, variable.attributes)},
+        )
+
+    variables = tuple(map(restore, original.variables))
+    if not same_format:
+        return replace(original, variables=variables)
+    groups = {path: part.groups.get(path, {}) for path in original.groups}
+    return replace(
+        original, variables=variables, groups=groups, template=part.template, extras=part.extras
+    )
+
+
+def _with_coordinates_of(source: Attributes, part: Attributes) -> Attributes:
+    """A squeeze adds its coordinate to the list, and the join takes it out again."""
+    if COORDINATES in source:
+        return {**part, COORDINATES: source[COORDINATES]}
+    return {key: value for key, value in part.items() if key != COORDINATES}

@@ -1,0 +1,80 @@
+"""From the arrays that outputs should hold to what their format makes of them, and the plans."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from arraysplit_cli import backends, formats
+from arraysplit_cli.errors import list_text
+from arraysplit_cli.jobs.request import Settings
+from arraysplit_cli.jobs.storage import check_options, storage_for
+from arraysplit_cli.plan.contents import Contents, Variable, Warn
+from arraysplit_cli.plan.coordinates import followers, principals, with_scalar_coordinates
+from arraysplit_cli.plan.plan import Plan
+from arraysplit_cli.plan.routes import Route, survey
+
+
+def plan_outputs(
+    wanted: Contents,
+    settings: Settings,
+    format: str,
+    suffix: str,
+    make_plan: Callable[[Variable, Variable], Plan],
+    warn: Warn,
+) -> tuple[Contents, list[Plan], tuple[str, ...]]:
+    """`wanted` has the shapes of the largest output. `make_plan` is given each wanted variable
+    with what the format made of it. Also returns the wanted name of each plan's variable."""
+    target, direct = settings.target, backends.may_be_bypassed(settings.resources.backend)
+    wanted = (
+        _lone(wanted, warn) if formats.FORMATS[format].lone else with_scalar_coordinates(wanted)
+    )
+    check_options(wanted, target, format)
+    if target.format and formats.by_suffix(suffix) not in (None, format):
+        warn(f"the output is {format}, though its name ends in {suffix}.")
+    silent = followers(wanted)
+    variables = [
+        replace(v, storage=storage_for(v, target, format, v.name in silent)) if v.has_values else v
+        for v in wanted.variables
+    ]
+    version = target.zarr_format or (3 if target.shards not in (None, "none") else wanted.version)
+
+    def attempt() -> tuple[list[Variable], Contents, list[Plan]]:
+        contents = replace(wanted, variables=tuple(variables), version=version)
+        adapted = formats.load(format).adapt(contents, suffix, warn)
+        kept = variables if len(variables) == len(adapted.variables) else contents.arrays
+        plans = [make_plan(*pair) for pair in zip(kept, adapted.variables, strict=True)]
+        plans = [plan._replace(array=number, direct=direct) for number, plan in enumerate(plans)]
+        return kept, adapted, plans
+
+    kept, adapted, plans = attempt()
+    spoiled = [
+        variable
+        for variable, stored, plan in zip(kept, adapted.variables, plans, strict=True)
+        if stored.storage.lossy and survey(plan)[Route.VALUES]
+    ]
+    if spoiled:
+        variables = [
+            replace(v, storage=v.storage._replace(lossy=False)) if v in spoiled else v
+            for v in variables
+        ]
+        _, adapted, plans = attempt()
+    lossy = [
+        v.label
+        for v, new in zip(kept, adapted.variables, strict=True)
+        if v.storage.lossy > new.storage.lossy
+    ]
+    if lossy and formats.FORMATS[format].chunked:
+        warn(
+            f"the lossy filter of {list_text(lossy)} is dropped, "
+            "as applying it again could change values."
+        )
+    return adapted, plans, tuple(variable.name for variable in kept)
+
+
+def _lone(wanted: Contents, warn: Warn) -> Contents:
+    """For a file of one array, the coordinates that came with it are left behind."""
+    chosen = principals(wanted)
+    if len(chosen) != 1 or len(wanted.arrays) == 1:
+        return wanted
+    left = [array.name for array in wanted.arrays if array not in chosen]
+    warn(f"the output holds only {chosen[0].name}, without its coordinates: {list_text(left)}.")
+    return replace(wanted, variables=tuple(chosen))

@@ -1,0 +1,127 @@
+"""On which axis of each array of a file a dimension lies."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from arraysplit_cli.errors import Refusal, UsageError, list_text, suggestion
+from arraysplit_cli.plan.contents import (
+    UNLIMITED,
+    Contents,
+    Role,
+    Variable,
+    base_of,
+)
+from arraysplit_cli.plan.coordinates import followers
+from arraysplit_cli.plan.selection import matching
+
+Axis = int | str
+
+
+class Dimension(NamedTuple):
+    name: str | None
+    length: int
+    axes: tuple[int | None, ...]
+    """Where each variable has it; None for those that are copied whole."""
+
+
+def find_dimensions(
+    contents: Contents, axes: Sequence[Axis], copies: Sequence[str]
+) -> list[Dimension]:
+    copied = matching(contents, copies, "--copy") & {array.name for array in contents.arrays}
+    dimensions = [_find_dimension(contents, axis, copied) for axis in axes]
+    for variable, *places in zip(contents.variables, *(d.axes for d in dimensions), strict=True):
+        taken = [place for place in places if place is not None]
+        if len(set(taken)) < len(taken):
+            raise UsageError(f"--axis names the same axis of {variable.label} twice.")
+    return dimensions
+
+
+def _find_dimension(contents: Contents, axis: Axis, copied: set[str]) -> Dimension:
+    free = [v for v in contents.variables if v.name not in copied and v.role is not Role.NULL]
+    if not any(variable.shape for variable in free if variable.has_values):
+        but = " but those of --copy" * bool(copied)
+        raise Refusal(
+            f"there is nothing to cut: no array{but} has an axis. To join such, use --stack."
+        )
+    if isinstance(axis, str):
+        places, dims = {}, _dims_called(axis, free)
+    else:
+        places = _votes(axis, free, followers(contents))
+        dims = {dim for variable, place in places.items() if (dim := variable.dim(place))}
+        if len({base_of(dim) for dim in dims}) > 1:
+            raise _disagreement(f"the name of axis {axis}", places)
+    for variable in free:
+        named = [place for place, dim in enumerate(variable.dims) if dim in dims]
+        if len(named) > 1:
+            raise Refusal(
+                f"{variable.label} has the dimension {variable.dims[named[0]]} twice, so a cut "
+                f"would lose some of it. Use --exclude {variable.name}."
+            )
+        if named and places.setdefault(variable, named[0]) != named[0]:
+            raise _disagreement(f"where the dimension {min(dims)} lies", places)
+    length = max(v.shape[place] for v, place in places.items() if v.has_values or len(places) == 1)
+    if any(v.shape[p] != length and not _may_be_short(v, p) for v, p in places.items()):
+        raise _disagreement(f"the length of axis {axis}", places)
+    _check_copies([v for v in contents.variables if v.name in copied], dims, length)
+    name = base_of(min(dims)) if dims else None
+    return Dimension(name, length, tuple(places.get(v) for v in contents.variables))
+
+
+def _check_copies(copies: Sequence[Variable], dims: set[str], length: int) -> None:
+    """Readers trust a dimension to have one length, and fill in or fail where it has two."""
+    for variable in copies:
+        for axis, dim in enumerate(variable.dims):
+            if dim in dims and (variable.shape[axis] == length or _may_be_short(variable, axis)):
+                raise Refusal(
+                    f"{variable.name} has the dimension {dim}, whose length changes, so a whole "
+                    f"copy would not fit beside the other arrays. Drop --copy for it, or use "
+                    f"--exclude {variable.name}."
+                )
+
+
+def _votes(axis: int, free: Sequence[Variable], silent: set[str]) -> dict[Variable, int]:
+    arrays = [variable for variable in free if variable.has_values]
+    voters = [v for v in arrays if v.name not in silent and v.shape] or arrays
+    places = {v: axis % len(v.shape) for v in voters if -len(v.shape) <= axis < len(v.shape)}
+    if not places:
+        widest = max((variable.shape for variable in voters), key=len)
+        raise UsageError(
+            f"there is no axis {axis}: the shape {widest} has axes 0 to {len(widest) - 1}, "
+            f"or {-len(widest)} to -1."
+        )
+    return places
+
+
+def _dims_called(name: str, free: Sequence[Variable]) -> set[str]:
+    """Groups may each have a dimension of this name. They count as one if their lengths agree."""
+    lengths: dict[str, int] = {}
+    for variable in free:
+        for dim, length in zip(variable.dims, variable.shape, strict=False):
+            if dim and variable.has_values:
+                lengths[dim] = max(length, lengths.get(dim, 0))
+    exact = {name.strip("/")} & lengths.keys()
+    alike = {dim for dim in lengths if base_of(dim) == name}
+    if not exact and not alike:
+        known = sorted(lengths)
+        has = f"It has {list_text(known)}." if known else "Its axes have no names; give a number."
+        raise UsageError(f"there is no dimension {name}.{suggestion(name, known)} {has}")
+    return alike if len({lengths[dim] for dim in alike}) == 1 or not exact else exact
+
+
+def _may_be_short(variable: Variable, axis: int) -> bool:
+    """On an unlimited dimension, an array ends where its last record was written."""
+    limits = variable.storage.limits
+    return bool(limits and limits[axis] == UNLIMITED and variable.dim(axis))
+
+
+def _disagreement(about: str, places: dict[Variable, int]) -> Refusal:
+    kinds: dict[str, list[str]] = {}
+    for variable, place in places.items():
+        if variable.has_values:
+            kind = f"{variable.dim(place)}=" if variable.dim(place) else ""
+            kinds.setdefault(f"{kind}{variable.shape[place]}", []).append(variable.label)
+    listing = [f"{kind} ({list_text(names, 3)})" for kind, names in kinds.items()]
+    return Refusal(
+        f"the arrays disagree on {about}: {list_text(listing, 6)}. "
+        "Settle it with --axis NAME, --dataset, --exclude or --copy."
+    )

@@ -1,0 +1,65 @@
+"""Which arrays of a file a job takes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from arraysplit_cli.errors import UsageError, list_text, suggestion
+from arraysplit_cli.plan.contents import (
+    Contents,
+    Variable,
+    ancestors,
+)
+from arraysplit_cli.plan.coordinates import with_coordinates
+
+
+class Selection(NamedTuple):
+    datasets: tuple[str, ...] = ()
+    excludes: tuple[str, ...] = ()
+    copies: tuple[str, ...] = ()
+
+
+def select(contents: Contents, selection: Selection) -> Contents:
+    """Keep the chosen arrays with their coordinates, and the groups that are not left bare."""
+    if not selection.datasets and not selection.excludes:
+        return contents
+    names = {variable.name for variable in contents.variables}
+    if selection.datasets:
+        chosen = matching(contents, selection.datasets, "--dataset")
+        names = with_coordinates(contents, chosen | matching(contents, selection.copies, "--copy"))
+    names -= matching(contents, selection.excludes, "--exclude")
+    kept = tuple(variable for variable in contents.variables if variable.name in names)
+
+    def holders(variables: Sequence[Variable]) -> set[str]:
+        return {g for v in variables for name in (v.name, *v.aliases) for g in ancestors(name)}
+
+    bare = holders(contents.variables) - holders(kept) - {""}
+    groups = {
+        path: attributes
+        for path, attributes in contents.groups.items()
+        if bare.isdisjoint((path, *ancestors(path)))
+    }
+    return replace(contents, variables=kept, groups=groups)
+
+
+def matching(contents: Contents, patterns: Sequence[str], option: str) -> set[str]:
+    """The arrays that the patterns name: exactly, by glob, or as members of a group."""
+    paths = {p: v.name for v in contents.variables for p in (v.name, *v.aliases)}
+    found = set()
+    for typed in patterns:
+        pattern = typed.strip("/")
+        matches = {paths[pattern]} if pattern in paths else set()
+        matches = matches or {
+            name
+            for path, name in paths.items()
+            if any(p == pattern or fnmatchcase(p, pattern) for p in (path, *ancestors(path)))
+        }
+        if not matches:
+            known = [variable.name for variable in contents.arrays if variable.name]
+            has = f"It has {list_text(known)}." if known else "It holds one unnamed array."
+            raise UsageError(
+                f"{option} {typed} matches no array.{suggestion(pattern, known)} {has}"
+            )
+        found |= matches
+    return found

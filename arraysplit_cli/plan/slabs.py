@@ -1,0 +1,179 @@
+"""Choosing the shape of a plan's slabs, by the time and the memory that they take."""
+
+from math import prod
+
+from arraysplit_cli.plan.box import Shape, replaced
+from arraysplit_cli.plan.layout import Layout, axes_inward_out
+from arraysplit_cli.plan.placement import Spans, Tiling
+from arraysplit_cli.plan.plan import Plan
+from arraysplit_cli.plan.schedule import Schedule
+
+MIB = 2**20
+SLAB_BYTES = 4 * MIB
+"""Fits the cache. A larger slab must earn its size."""
+LARGE_SLAB_BYTES = 16 * MIB
+"""Beyond this, only decoding the same chunks again and again earns more."""
+MAX_OBJECTS = 2048
+"""Chunks or pieces in a slab: each is a Python object, and time in which nothing is reported."""
+CALL_BYTES = 16 * 1024
+"""A system call from Python costs as much as copying this."""
+PIECE_CALLS = 16
+"""Finding a piece and opening it costs as much as this many calls."""
+MOVE_COST, DECODE_COST = 4, 12
+"""Bringing a byte from file to file, and decoding it, in copies of it."""
+BORDER_BYTES = 24 * MIB
+"""What a worker needs to compute a border, besides a median's line."""
+
+
+class SlabModel:
+    """Estimates the time and the memory that a plan takes with slabs of a given shape."""
+
+    def __init__(self, plan: Plan, extra_copies: int = 0) -> None:
+        """`extra_copies` are the slab-sized buffers that the backend adds."""
+        self.plan, self.extra_copies = plan, extra_copies
+        self.lengths = tuple(max(n, 1) for n in plan.outputs.extent.shape)
+        self.itemsize = max(plan.dtype.itemsize + plan.element_bytes, 1)
+        self.source_chunk = _largest(plan.sources, "chunk")
+        self.output_chunk = _largest(plan.outputs, "chunk")
+        self._longest = [max(axis.lengths) for axis in plan.outputs.spans]
+        self._sources_on_grid = _on_grid(plan.sources, self.source_chunk)
+        self._outputs_on_source_grid = _on_grid(plan.outputs, self.source_chunk)
+        self._outputs_on_grid = _on_grid(plan.outputs, self.output_chunk)
+
+    def smallest(self) -> Shape:
+        """Whole source chunks that cover one output chunk."""
+        return self._covering(self.output_chunk, self.source_chunk)
+
+    def schedule(self, memory: int) -> Schedule:
+        """Double the axis that saves most, while it pays and one worker fits in `memory`."""
+        slab = self.lengths
+        if prod(slab) * self.itemsize > SLAB_BYTES or not self._allowed(slab, memory):
+            # Growing by the best step can miss the gain of whole rows, so those are tried too.
+            slab = min(self._grown(memory, True), self._grown(memory, False), key=self._cost)
+        task = self._covering(_largest(self.plan.outputs, "shard"), slab)
+        return Schedule(self.plan.outputs.extent, slab, task, self._grain(slab))
+
+    def _grown(self, memory: int, rows_first: bool) -> Shape:
+        slab = self.smallest()
+        while True:
+            axes = axes_inward_out(len(slab), self.plan.order)
+            grown = [replaced(slab, a, min(2 * slab[a], self.lengths[a])) for a in axes]
+            grown = [g for g in grown if g != slab and self._allowed(g, memory)]
+            best = min(grown[:1] if rows_first else grown, key=self._cost, default=None)
+            if best is None or not self._pays(slab, best):
+                return slab
+            slab = best
+
+    def memory(self, slab: Shape) -> int:
+        """The peak of one worker, in bytes."""
+        plan = self.plan
+        # Where the grids differ, a slab's last output chunk reaches beyond the slab.
+        grid = zip(slab, self.output_chunk, self._outputs_on_grid, self._grain(slab), strict=True)
+        reach = (n + grain - 1 + (0 if on and n % c == 0 else c - 1) for n, c, on, grain in grid)
+        region = prod(map(min, reach, self.lengths))
+        layouts = (*plan.sources.distinct_layouts, *plan.outputs.distinct_layouts)
+        converts = any((x.order, x.dtype) != (plan.order, plan.dtype) for x in layouts)
+        copies = 2 + (plan.boundary is not None) + converts + self.extra_copies
+        # A chunk is alive stored, half decoded and decoded; one is read while none is written.
+        coding = 3 * max(prod(self.source_chunk), prod(self.output_chunk))
+        return (copies * region + coding) * self.itemsize + self._border_memory() + 2 * MIB
+
+    def _grain(self, slab: Shape) -> Shape:
+        if self.plan.sources.layouts[0].chunk or self.plan.outputs.layouts[0].chunk:
+            return (1,) * len(slab)
+        sizes = zip(self._longest, slab, self.lengths, strict=True)
+        return tuple(piece if 1 < piece <= n // 8 and n < end else 1 for piece, n, end in sizes)
+
+    def _border_memory(self) -> int:
+        boundary = self.plan.boundary
+        if boundary is None or boundary.folds or boundary.mode == "constant":
+            return 0
+        return BORDER_BYTES + median_line_bytes(self.plan)
+
+    def _covering(self, shape: Shape, step: Shape) -> Shape:
+        spans = zip(shape, step, self.lengths, strict=True)
+        return tuple(min(-(-n // unit) * unit, length) for n, unit, length in spans)
+
+    def _allowed(self, slab: Shape, memory: int) -> bool:
+        for side, chunk in (
+            (self.plan.sources, self.source_chunk),
+            (self.plan.outputs, self.output_chunk),
+        ):
+            pieces = prod(max(n / _mean_core(s), 1) for n, s in zip(slab, side.spans, strict=True))
+            chunks = prod(slab) / prod(chunk) if side.layouts[0].chunk else 0
+            if max(pieces, chunks) > MAX_OBJECTS:
+                return False
+        return self.memory(slab) <= memory
+
+    def _pays(self, slab: Shape, grown: Shape) -> bool:
+        nbytes = prod(grown) * self.itemsize
+        if nbytes <= SLAB_BYTES:
+            return True
+        if nbytes <= LARGE_SLAB_BYTES and self._cost(grown) < 0.95 * self._cost(slab):
+            return True
+        return self._redecoding(grown) < 0.85 * self._redecoding(slab)
+
+    def _cost(self, slab: Shape) -> float:
+        """Per byte, in copies of it."""
+        calls = sum(self._calls(side, slab) for side in (self.plan.sources, self.plan.outputs))
+        decoding = DECODE_COST * self._redecoding(slab) if self.plan.sources.layouts[0].chunk else 0
+        return MOVE_COST + decoding + calls * CALL_BYTES / (prod(slab) * self.itemsize)
+
+    def _redecoding(self, slab: Shape) -> float:
+        """How often a source chunk is decoded, because slabs end inside it."""
+        times = 1.0
+        for axis, n in enumerate(slab):
+            ours, theirs = self.source_chunk[axis], self.output_chunk[axis]
+            ends_on_edge = theirs == 1 or (
+                self._outputs_on_source_grid[axis] and (n % theirs == 0 or theirs % ours == 0)
+            )
+            if n < self.lengths[axis] and not (self._sources_on_grid[axis] and ends_on_edge):
+                times *= (n + ours - 1) / n
+        return times
+
+    def _calls(self, side: Tiling, slab: Shape) -> float:
+        """The runs in which one slab meets the unchunked pieces of a side."""
+        layout = side.layouts[0]
+        if layout.chunk is not None:
+            return 0
+        grain = self._grain(slab) if side is self.plan.outputs else (1,) * len(slab)
+        whole, broken, pieces = 1.0, 0.0, 1.0
+        for axis in axes_inward_out(len(slab), layout.order):
+            n, core = slab[axis], _mean_core(side.spans[axis])
+            if n >= self.lengths[axis]:
+                inside, cut = float(len(side.spans[axis])), 0
+            elif grain[axis] > 1:
+                inside, cut = n / core, 0
+            else:
+                # Overlap and padding make a piece longer than its core, and move its ends.
+                is_whole = n % core == 0 and side.spans[axis].lengths[0] == core
+                inside, cut = n // core, 0 if is_whole else 1 + (n >= core)
+            whole, broken = whole * inside, broken * n + whole * cut
+            pieces *= inside + cut
+        return whole + broken + PIECE_CALLS * pieces
+
+
+def median_line_bytes(plan: Plan) -> int:
+    """A median needs a whole line at once, and NumPy a mask of it to find NaNs."""
+    boundary = plan.boundary
+    if boundary is None or boundary.mode != "median":
+        return 0
+    sides = zip(boundary.stat_lengths, boundary.widths, strict=True)
+    lines = [n for pair, widths in sides for n, width in zip(pair, widths, strict=True) if width]
+    return max(lines, default=0) * (plan.dtype.itemsize + 1)
+
+
+def _mean_core(spans: Spans) -> float:
+    return max(spans.edges[-1] / len(spans), 1)
+
+
+def _largest(side: Tiling, unit: str) -> Shape:
+    def shape(layout: Layout) -> Shape:
+        return getattr(layout, unit) or (1,) * len(side.spans)
+
+    return tuple(map(max, zip(*map(shape, side.distinct_layouts), strict=True)))
+
+
+def _on_grid(side: Tiling, step: Shape) -> list[bool]:
+    spans = zip(side.spans, step, strict=True)
+    return [n == 1 or all(start % n == 0 for start in axis.starts) for axis, n in spans]
