@@ -65,7 +65,7 @@ CLIFFS = [
     split("64 columns of bytes", "bytes64.npy", 1, 64, "numpy"),
     split("wide, axis 1, 1,000 parts", "wide.npy", 1, 1000, "numpy"),
     split("100,000 tiny chunks, HDF5", "tiny.h5", 0, 7, "h5py"),
-    split("100,000 tiny chunks, Zarr", "tiny.zarr", 0, 7, "tensorstore"),
+    split("100,000 tiny chunks, Zarr", "tiny.zarr", 0, 7, "tensorstore zarr"),
     split("one huge chunk", "huge.h5", 0, 7, "h5py"),
     split("sharded Zarr, 7 parts", "sharded.zarr", 0, 7, "tensorstore zarr"),
     split("Blosc in HDF5, 7 parts", "blosc.h5", 0, 7, "h5py"),
