@@ -10,7 +10,7 @@ import numpy as np
 from arraysplit_cli.cli import terminal
 from arraysplit_cli.cli.terminal import plain
 from arraysplit_cli.errors import count_text, size_text
-from arraysplit_cli.jobs.probe import disk_bytes
+from arraysplit_cli.formats.file import disk_bytes
 from arraysplit_cli.plan.contents import Attributes, Contents, Variable, base_of, parent_of
 from arraysplit_cli.plan.elements import dtype_text, from_bytes
 
@@ -87,7 +87,9 @@ def show_trees(described: Sequence[tuple[str, Contents]]) -> None:
         text = Text.assemble(
             (plain(base_of(variable.name) or "array"), "bold cyan"), "  ", plain(facts)
         )
-        fill = [f"fill {_json(_fill(variable))!r}"] * (variable.fill is not None)
+        value = _json(_fill(variable))
+        shown = value if variable.dtype.kind in "fc" else repr(value)
+        fill = [f"fill {shown}"] * (variable.fill is not None)
         details = [
             ", ".join([storage_text(variable.storage), *fill]),
             *_attribute_lines(variable.attributes),

@@ -47,7 +47,8 @@ def main(arguments: Sequence[str]) -> int:
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         hint = f" See '{context.command_path} --help'." if context else ""
-        terminal.error(error.format_message() + hint)
+        message = error.format_message()
+        terminal.error(message + "." * (not message.endswith((".", "?", "?)"))) + hint)
         return error.exit_code
     except (click.Abort, KeyboardInterrupt):
         writes = any(name in arguments for name in ("split", "join", "pad"))

@@ -96,7 +96,7 @@ storage = together(
         "--format",
         type=values.choice("npy", "npz", "hdf5", "zarr"),
         metavar="FORMAT",
-        help="npy, npz, hdf5 or zarr. The output's suffix chooses too.",
+        help="npy, npz, hdf5 or zarr. An output file's suffix chooses too.",
     ),
     _storage("--zarr-format", type=values.choice("2", "3"), help="The version of Zarr."),
     _storage(

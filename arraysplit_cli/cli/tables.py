@@ -17,7 +17,7 @@ from arraysplit_cli.plan.division import Cut, Division
 from arraysplit_cli.plan.elements import dtype_text
 
 _HEAD_ROWS, _TAIL_ROWS = 12, 4
-_BAR_CELLS = 48
+_BAR_CELLS = 40
 
 
 def new_table(*headings: str, right: Sequence[str] = ()) -> Table:
@@ -96,7 +96,7 @@ def _arrays_table(report: Report) -> Table:
         if report.division and not any(plan.outputs.strides):
             shape += " copied"
         table.add_row(
-            plain(variable.name or "-"),
+            plain(variable.name or "array"),
             shape,
             plain(dtype_text(variable.dtype))[:60],
             storage_text(variable.storage),
@@ -117,7 +117,7 @@ def _bar(cut: Cut, axis: int | None) -> Text:
     for number, (_, run) in enumerate(groupby(owners)):
         bar.append("█░"[number % 2] * len(list(run)), "cyan")
     overlap = f", overlap {cut.overlap}" * bool(cut.overlap)
-    return bar.append(f" {length}, in {count:,}{overlap}")
+    return bar.append(f" {length}, in {count_text(count, 'part')}{overlap}")
 
 
 def _parts_table(report: Report, division: Division, main: int) -> Table:

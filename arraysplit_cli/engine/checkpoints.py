@@ -20,7 +20,7 @@ class Checkpoints:
     def __init__(self, journal: Journal, job: Job) -> None:
         self.journal = journal
         self.key = "files" if job.has_sole_writers else "tasks"
-        self.kept = Ranges(getattr(journal, self.key).to_json())
+        self.kept = Ranges((journal.files if job.has_sole_writers else journal.tasks).to_json())
         """What earlier runs finished: a copy, as the journal grows while the workers read this."""
         self.is_ready: Callable[[], bool] = lambda: True
         """Asked when a checkpoint is due. It may do a little of what must come first."""

@@ -15,11 +15,13 @@ class Row(NamedTuple):
     compressed: bool = False
     lone: bool = False
     """A file holds one array."""
+    bare: bool = False
+    """It has no attributes, dimension names or fill values."""
 
 
 FORMATS = {
-    "npy": Row((".npy",), lone=True),
-    "npz": Row((".npz",), compressed=True),
+    "npy": Row((".npy",), lone=True, bare=True),
+    "npz": Row((".npz",), compressed=True, bare=True),
     "hdf5": Row(
         (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".h5ad", ".nxs", ".mat"),
         chunked=True,

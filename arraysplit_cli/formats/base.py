@@ -1,4 +1,4 @@
-"""What a format must offer. A new format is one module and one row of `formats.FORMATS`."""
+"""What a format must offer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -6,10 +6,7 @@ from enum import Enum, auto
 from typing import Any, Self
 
 from arraysplit_cli.plan.box import Box, Shape
-from arraysplit_cli.plan.contents import (
-    Contents,
-    Warn,
-)
+from arraysplit_cli.plan.contents import Contents, Warn
 from arraysplit_cli.plan.layout import Layout, Values
 
 MAX_DEPTH = 100

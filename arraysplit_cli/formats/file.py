@@ -119,3 +119,11 @@ class File:
 def has_holes(status: os.stat_result) -> bool:
     """Whether most of a file is holes."""
     return status.st_size - _BOUNCE_BYTES > 2 * 512 * status.st_blocks
+
+
+def disk_bytes(path: str) -> int:
+    if not os.path.isdir(path):
+        return os.path.getsize(path)
+    return sum(
+        os.lstat(os.path.join(f, name)).st_size for f, _, names in os.walk(path) for name in names
+    )

@@ -1,16 +1,39 @@
 """From the arrays that outputs should hold to what their format makes of them, and the plans."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 from arraysplit_cli import backends, formats
+from arraysplit_cli.engine.files import FileSet
+from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import list_text
+from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.request import Settings
 from arraysplit_cli.jobs.storage import check_options, storage_for
 from arraysplit_cli.plan.contents import Contents, Variable, Warn
 from arraysplit_cli.plan.coordinates import followers, principals, with_scalar_coordinates
 from arraysplit_cli.plan.plan import Plan
 from arraysplit_cli.plan.routes import Route, survey
+
+_NOT_WRITTEN = (".csv", ".json", ".nii", ".parquet", ".pkl", ".png", ".pt", ".tif", ".tiff", ".txt")
+"""Suffixes with which a user may hope for a conversion."""
+
+
+class Design(NamedTuple):
+    contents: Contents
+    plans: list[Plan]
+    names: tuple[str, ...]
+    """The wanted name of each plan's variable."""
+    dry_run: bool
+
+    def job(self, sources: FileSet, folder: str, names: Sequence[str], **more: Any) -> Job:
+        """`more` are the further fields of a job."""
+        job = Job(self.plans, sources, self.contents, folder, names, **more)
+        if self.dry_run:  # It reads no values.
+            return job
+        measured = {plan.array: plan for plan in with_element_sizes(job.work, sources)}
+        return replace(job, plans=[measured.get(plan.array, plan) for plan in self.plans])
 
 
 def plan_outputs(
@@ -20,15 +43,16 @@ def plan_outputs(
     suffix: str,
     make_plan: Callable[[Variable, Variable], Plan],
     warn: Warn,
-) -> tuple[Contents, list[Plan], tuple[str, ...]]:
+) -> Design:
     """`wanted` has the shapes of the largest output. `make_plan` is given each wanted variable
-    with what the format made of it. Also returns the wanted name of each plan's variable."""
+    with what the format made of it."""
     target, direct = settings.target, backends.may_be_bypassed(settings.resources.backend)
     wanted = (
         _lone(wanted, warn) if formats.FORMATS[format].lone else with_scalar_coordinates(wanted)
     )
     check_options(wanted, target, format)
-    if target.format and formats.by_suffix(suffix) not in (None, format):
+    is_other = target.format and formats.by_suffix(suffix) not in (None, format)
+    if is_other or suffix.lower() in _NOT_WRITTEN:
         warn(f"the output is {format}, though its name ends in {suffix}.")
     silent = followers(wanted)
     variables = [
@@ -67,7 +91,7 @@ def plan_outputs(
             f"the lossy filter of {list_text(lossy)} is dropped, "
             "as applying it again could change values."
         )
-    return adapted, plans, tuple(variable.name for variable in kept)
+    return Design(adapted, plans, tuple(variable.name for variable in kept), settings.dry_run)
 
 
 def _lone(wanted: Contents, warn: Warn) -> Contents:

@@ -5,13 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from arraysplit_cli.engine.job import Job
 from arraysplit_cli.engine.observer import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.jobs.inspect import Source
 from arraysplit_cli.jobs.outputs import plan_outputs
 from arraysplit_cli.jobs.planner import Planner
-from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.request import Report, Settings, deliver
 from arraysplit_cli.jobs.single import SingleDelivery, output_place
 from arraysplit_cli.plan.boundary import Pair
@@ -93,12 +91,8 @@ def pad(
         wanted = replace(contents, variables=tuple(map(grown, contents.variables)))
         suffix = os.path.splitext(name)[1]
         format = settings.target.format_for(name, contents.format)
-        adapted, plans, taken = plan_outputs(
-            wanted, settings, format, suffix, make_plan, observer.warn
-        )
-    files = planner.files(taken)
-    plans = plans if settings.dry_run else with_element_sizes(plans, files)
-    job = Job(plans, files, adapted, folder, [name], depends=contents.depends)
+        design = plan_outputs(wanted, settings, format, suffix, make_plan, observer.warn)
+    job = design.job(planner.files(design.names), folder, [name], depends=contents.depends)
     return deliver(
         SingleDelivery(job, settings.resources, settings.policy, observer), settings.dry_run
     )

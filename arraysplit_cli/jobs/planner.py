@@ -6,6 +6,7 @@ from arraysplit_cli.engine.files import FileSet, Kind
 from arraysplit_cli.jobs.continuation import can_continue
 from arraysplit_cli.jobs.inspect import Source
 from arraysplit_cli.plan.boundary import Boundary
+from arraysplit_cli.plan.constants import UnfitValue
 from arraysplit_cli.plan.contents import Variable, Warn
 from arraysplit_cli.plan.coordinates import coordinates_and_bounds
 from arraysplit_cli.plan.padding import Padding
@@ -37,10 +38,15 @@ class Planner:
         widths = tuple((-start, stop - length) for length, start, stop in extent)
         if self.padding is None or not variable.has_values or not any(map(any, widths)):
             return None
-        if variable.name in self._coordinates:
-            if can_continue(self.source, variable, widths):
-                return Boundary("continue", widths)
-            self.warn(
-                f"the coordinate {variable.name} is not evenly spaced, so it is padded like data."
-            )
-        return self.padding.boundary(variable, widths, axes)
+        if variable.name not in self._coordinates:
+            return self.padding.boundary(variable, widths, axes)
+        if can_continue(self.source, variable, widths):
+            return Boundary("continue", widths)
+        uneven = f"the coordinate {variable.name} is not evenly spaced"
+        try:
+            boundary = self.padding.boundary(variable, widths, axes)
+        except UnfitValue:  # It was meant for the data.
+            self.warn(f"{uneven}, and cannot hold {self.padding.value}, so it is padded with 0.")
+            return self.padding._replace(value=None).boundary(variable, widths, axes)
+        self.warn(f"{uneven}, so it is padded like data.")
+        return boundary

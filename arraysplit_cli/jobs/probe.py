@@ -1,13 +1,16 @@
 """What planning has to know that metadata does not tell."""
 
 import os
+import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 import numpy as np
 
 from arraysplit_cli import formats
 from arraysplit_cli.engine.files import FileSet
+from arraysplit_cli.engine.job import Job
 from arraysplit_cli.engine.pool import Pool
 from arraysplit_cli.errors import naming
 from arraysplit_cli.plan.box import Box, Shape, halved_to
@@ -28,12 +31,16 @@ def read_blocks(path: str, format: str, name: str, block: Shape) -> Iterator[Val
             yield values
 
 
-def disk_bytes(path: str) -> int:
-    if not os.path.isdir(path):
-        return os.path.getsize(path)
-    return sum(
-        os.lstat(os.path.join(f, name)).st_size for f, _, names in os.walk(path) for name in names
-    )
+@contextmanager
+def skeleton(job: Job) -> Iterator[str]:
+    """The path of a scratch copy of the job's first output, with no values in it."""
+    format = formats.load(job.contents.format)
+    with naming(tempfile.gettempdir(), "write to"), tempfile.TemporaryDirectory() as folder:
+        format.create(
+            path := os.path.join(folder, "part"), job.contents, job.shapes(0), sparse=True
+        )
+        format.finish(path, job.contents)
+        yield path
 
 
 def with_element_sizes(plans: list[Plan], files: FileSet) -> list[Plan]:

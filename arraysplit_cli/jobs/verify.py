@@ -48,7 +48,10 @@ def verify(
     """`against` is "any", "checksums", or None to leave the values unchecked."""
     found = find_manifest(path)
     if found is None and os.path.exists(path):
-        raise UsageError(f"{path} is no manifest. Give the manifest of a split, or its folder.")
+        raise UsageError(
+            f"{path} is no manifest. Give the manifest of a split, or its folder. "
+            "To check a join or a pad, run it again with --resume."
+        )
     check = _Check(Parts(found or path), resources, observer)
     manifest = check.parts.manifest
     recorded = os.path.normpath(os.path.join(os.path.realpath(check.parts.folder), manifest.source))

@@ -5,14 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.plan.contents import (
-    Attributes,
-    Compression,
-    Contents,
-    Role,
-    Storage,
-    Variable,
-)
+from arraysplit_cli.plan.contents import Attributes, Compression, Contents, Role, Storage, Variable
 from arraysplit_cli.plan.elements import (
     BYTE_STRINGS,
     TEXT,

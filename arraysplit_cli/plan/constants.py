@@ -11,6 +11,10 @@ from arraysplit_cli.plan.elements import dtype_text, is_string
 from arraysplit_cli.plan.layout import DType, Values
 
 
+class UnfitValue(Refusal):
+    pass
+
+
 def zero(dtype: DType) -> Values:
     if dtype.kind == "O" and is_string(dtype):
         return np.array("", dtype)
@@ -27,7 +31,7 @@ def element(text: str, dtype: DType, name: str) -> Values:
             _assign(value, text)
     except (ArithmeticError, TypeError, ValueError, Warning):
         of, way_out = (f" of {name}", " See --dataset and --exclude.") if name else ("", "")
-        raise Refusal(
+        raise UnfitValue(
             f"the dtype {dtype_text(dtype)}{of} cannot hold the value {text}.{way_out}"
         ) from None
     return value

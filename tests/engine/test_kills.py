@@ -9,16 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import (
-    ROOT,
-    assert_same,
-    load,
-    numbered,
-    refused,
-    run,
-    save,
-    spawn,
-)
+from tests.support import ROOT, assert_same, load, numbered, refused, run, save, spawn
 
 VICTIM = [sys.executable, str(Path(__file__).with_name("victim.py"))]
 VALUES = numbered(60, 48)

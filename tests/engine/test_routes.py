@@ -11,15 +11,7 @@ import pytest
 
 from arraysplit_cli.formats.codecs import Pipeline
 from tests.strategies import noise
-from tests.support import (
-    assert_all_same,
-    numbered,
-    parts_of,
-    run,
-    save,
-    slow_route,
-    zarr_array,
-)
+from tests.support import assert_all_same, numbered, parts_of, run, save, slow_route, zarr_array
 
 GZIP = {"chunks": (4, 5), "compression": "gzip", "shuffle": True}
 

@@ -258,3 +258,14 @@ def test_a_truncated_file_is_refused():
         file["data"] = numbered(4000)
     os.truncate("in.h5", 9000)
     assert "truncated" in refused("split in.h5 -n 2")
+
+
+def test_a_dataset_of_strings_with_no_dataspace_is_kept():
+    with h5py.File("in.h5", "w") as file:
+        file["data"] = numbered(4)
+        file["nothing"] = h5py.Empty(h5py.string_dtype())
+    run("split in.h5 -n 2")
+    run("join in-parts -o out.h5")
+    with h5py.File("out.h5") as file:
+        assert file["nothing"].shape is None
+        assert h5py.check_string_dtype(file["nothing"].dtype)

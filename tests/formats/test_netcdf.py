@@ -7,7 +7,7 @@ import pytest
 import zarr
 
 from tests.formats.reading import assert_same_file, facts_of, h5diff
-from tests.support import numbered, refused, run
+from tests.support import ROOT, numbered, refused, run
 
 netCDF4 = pytest.importorskip("netCDF4")
 xarray = pytest.importorskip("xarray")
@@ -279,3 +279,15 @@ def test_info_shows_the_tree():
     shutil.copy("in.nc", "any.bin")
     shown = run("info any.bin").out
     assert all(text in shown for text in ("tas", "time=6, lat=4, lon=4", "int16", "gzip", "192 B"))
+
+
+def test_a_value_that_only_the_data_can_hold_pads_an_uneven_coordinate_with_zero():
+    run("pad --width 1 -a time --value nan -o out.nc", ROOT / "sample_data/climate.nc")
+    found = opened("out.nc", decode_times=False)
+    assert found.time.values[[0, -1]].tolist() == [0, 0]
+    assert found.tas[[0, -1]].isnull().all() and found.tas[1:-1].notnull().all()
+
+
+@pytest.mark.parametrize(("name", "warns"), [("lzf", True), ("lz4", True), ("gzip", False)])
+def test_a_filter_that_netcdf_lacks_draws_a_warning(name, warns):
+    assert ("cannot read" in run(f"join in.nc -o out.nc --compression {name}").err) == warns

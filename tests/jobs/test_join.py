@@ -149,6 +149,8 @@ def test_a_coordinate_of_missing_parts_draws_a_warning():
     [
         ([[0, 1], [2, 3], [], [4]], None),
         ([[5, 4], [3], [2, 1]], None),
+        ([[5], [4], [3]], None),
+        ([[2, 1, 0], [5, 4, 3]], "from 0 in 0.nc to 5 in 1.nc"),
         ([[2, 3], [0, 1]], "from 3 in 0.nc to 0 in 1.nc"),
         ([[0, 1], [2], [], [2, 3]], "from 2 in 1.nc to 2 in 3.nc"),
     ],
@@ -162,3 +164,16 @@ def test_a_time_that_steps_back_between_files_draws_a_warning(times, step):
     warnings = run("join --axis time -o out.nc --json", *files).json["warnings"]
     assert [step in warning for warning in warnings] == [True] * bool(step)
     assert load("out.nc", "time").tolist() == [day for days in times for day in days]
+
+
+def test_times_that_cannot_be_decoded_are_still_joined():
+    for name in ("a.h5", "b.h5"):
+        with h5py.File(name, "w") as file:
+            unknown = {"compression": 305, "allow_unknown_filter": True}
+            time = file.create_dataset("time", (2,), "i4", chunks=(2,), **unknown)
+            time.id.write_direct_chunk((0,), name.encode())
+            time.make_scale()
+            time.attrs["units"] = "days since 2000-01-01"
+    run("join a.h5 b.h5 -o out.h5")
+    with h5py.File("out.h5") as file:
+        assert [file["time"].id.read_direct_chunk((i,))[1] for i in (0, 2)] == [b"a.h5", b"b.h5"]

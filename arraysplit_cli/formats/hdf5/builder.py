@@ -52,9 +52,7 @@ def create_dataset(
     most, fill_time = shape, variable.native.get("fill_time", h5d.FILL_TIME_IFSET)
     if chunks := variable.storage.chunks:
         creation.set_chunk(chunks)
-        filters.set_filters(
-            creation, [filters.Filter(i, f, tuple(v)) for i, f, v in variable.native["filters"]]
-        )
+        filters.set_filters(creation, filters.recorded(variable))
         # A chunk may not be longer than its axis can become.
         limits = variable.storage.limits or (None,) * len(shape)
         most = tuple(

@@ -1,7 +1,6 @@
 """How one dataset is stored."""
 
 import ctypes
-from typing import Any
 
 import h5py
 from h5py import h5d
@@ -84,8 +83,8 @@ class Dataset:
             stored_type = self.dtype if self.is_plain else self.type.copy().encode()
             encoding = ("hdf5", stored_type, tuple(f.identity for f in self.filters), self.blank)
         is_ours = self.is_flat or (encoding and self.steps is not None)
-        serial: Any = "opened" if is_ours else "coded"
-        return Layout(self.dtype, "C", self.is_flat, self.chunk, None, encoding, serial)
+        layout = Layout(self.dtype, "C", self.is_flat, self.chunk, None, encoding)
+        return layout._replace(serial="opened" if is_ours else "coded")
 
     @property
     def storage(self) -> Storage:

@@ -6,7 +6,7 @@ from h5py import h5z
 
 from arraysplit_cli.formats import codecs
 from arraysplit_cli.formats.hdf5.library import H5
-from arraysplit_cli.plan.contents import Compression
+from arraysplit_cli.plan.contents import Compression, Variable
 
 GZIP, SHUFFLE, FLETCHER32, SZIP, NBIT, SCALEOFFSET = range(1, 7)
 BZIP2, LZF, BLOSC, LZ4, BITSHUFFLE, ZFP, ZSTD, BLOSC2 = (
@@ -55,6 +55,11 @@ class Filter(NamedTuple):
 
 def read_filters(creation: H5) -> list[Filter]:
     return [Filter(*creation.get_filter(i)[:3]) for i in range(creation.get_nfilters())]
+
+
+def recorded(variable: Variable) -> list[Filter]:
+    listed = variable.native_to("hdf5").get("filters", ())
+    return [Filter(id, flags, tuple(values)) for id, flags, values in listed]
 
 
 def set_filters(creation: H5, filters: list[Filter]) -> None:

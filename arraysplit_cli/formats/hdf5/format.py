@@ -10,7 +10,7 @@ from arraysplit_cli.errors import list_text
 from arraysplit_cli.formats.adapting import groups_above, named, warn_of_losses
 from arraysplit_cli.formats.base import Access, Format, Store
 from arraysplit_cli.formats.file import File, read_bytes
-from arraysplit_cli.formats.hdf5 import builder, types
+from arraysplit_cli.formats.hdf5 import builder, filters, types
 from arraysplit_cli.formats.hdf5.attributes import storable
 from arraysplit_cli.formats.hdf5.description import describe
 from arraysplit_cli.formats.hdf5.library import (
@@ -26,11 +26,7 @@ from arraysplit_cli.formats.hdf5.store import Hdf5Store
 from arraysplit_cli.formats.hdf5.tree import Tree
 from arraysplit_cli.formats.hdf5.trials import Trials
 from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.contents import (
-    Contents,
-    Variable,
-    Warn,
-)
+from arraysplit_cli.plan.contents import Contents, Variable, Warn
 
 _MAX_SKELETONS, _MAX_SKELETON_BYTES = 3, 2**20
 _SKELETONS: WeakKeyDictionary[Contents, dict[tuple[Shape, ...], bytearray]] = WeakKeyDictionary()
@@ -56,6 +52,8 @@ class Hdf5(Format):
             variables = invent_scales(variables, netcdf)
             if netcdf:
                 _warn_of_foreign_types(variables, warn)
+        if netcdf:
+            _warn_of_foreign_filters(variables, warn)
         groups = groups_above(variables) | dict(wanted.groups)
         if template is None:
             groups = {
@@ -113,3 +111,11 @@ def _template(path: str | None) -> Iterator[Tree | None]:
 def _warn_of_foreign_types(variables: Sequence[Variable], warn: Warn) -> None:
     if foreign := [f"{v.name} ({v.dtype})" for v in variables if not types.is_netcdf(v.dtype)]:
         warn(f"netCDF has no type for {list_text(foreign)}: only HDF5's own readers may show it.")
+
+
+def _warn_of_foreign_filters(variables: Sequence[Variable], warn: Warn) -> None:
+    for variable in variables:
+        name = variable.storage.compression.name
+        is_new = filters.compression_of(filters.recorded(variable)).name != name
+        if name in ("lzf", "lz4") and variable.storage.chunks and is_new:
+            warn(f"netCDF's own library cannot read {name}. Every netCDF-4 reader has gzip.")

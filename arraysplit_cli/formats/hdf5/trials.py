@@ -61,9 +61,7 @@ def _as_asked(variable: Variable) -> Variable:
 
 
 def _filters(variable: Variable) -> list[filters.Filter]:
-    storage = variable.storage
-    listed = variable.native_to("hdf5").get("filters", [])
-    earlier = [filters.Filter(id, flags, tuple(values)) for id, flags, values in listed]
+    storage, earlier = variable.storage, filters.recorded(variable)
     # A filter may be set up for one type alone, and corrupt another.
     same_type = variable.native.get("filtered") == variable.dtype.str
     if not same_type or filters.compression_of(earlier) != storage.compression:

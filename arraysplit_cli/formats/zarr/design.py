@@ -12,12 +12,7 @@ from arraysplit_cli.formats.zarr.attributes import (
     fill_attribute,
     to_json,
 )
-from arraysplit_cli.formats.zarr.metadata import (
-    Document,
-    Metadata,
-    codec_entry,
-    is_lossy,
-)
+from arraysplit_cli.formats.zarr.metadata import Document, Metadata, codec_entry, is_lossy
 from arraysplit_cli.formats.zarr.steps import BLOSC_SHUFFLES
 from arraysplit_cli.plan.contents import Compression, Variable, Warn, base_of
 from arraysplit_cli.plan.elements import TEXT, dtype_text, is_string, is_text, marks, packed

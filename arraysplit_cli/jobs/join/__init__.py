@@ -4,16 +4,14 @@ import os
 from collections.abc import Set
 from dataclasses import replace
 
-from arraysplit_cli.engine.job import Job
 from arraysplit_cli.engine.observer import Observer
 from arraysplit_cli.errors import Refusal, about
 from arraysplit_cli.jobs.compare import compare
 from arraysplit_cli.jobs.join.assembly import Assembly
 from arraysplit_cli.jobs.outputs import plan_outputs
-from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.request import Report, Settings, deliver
 from arraysplit_cli.jobs.single import SingleDelivery, output_place
-from arraysplit_cli.plan.constants import element, zero
+from arraysplit_cli.plan.constants import UnfitValue, element, zero
 from arraysplit_cli.plan.contents import Variable, Warn
 from arraysplit_cli.plan.coordinates import followers
 from arraysplit_cli.plan.layout import DType, Values
@@ -36,18 +34,17 @@ def join(
 
     format = settings.target.format_for(name, contents.format)
     with about(output):
-        adapted, plans, taken = plan_outputs(
-            contents, settings, format, os.path.splitext(name)[1], make_plan, observer.warn
-        )
+        suffix = os.path.splitext(name)[1]
+        design = plan_outputs(contents, settings, format, suffix, make_plan, observer.warn)
         silent, fills = followers(contents), {}
-        for plan, variable, source_name in zip(plans, adapted.variables, taken, strict=True):
+        arrays = zip(design.plans, design.contents.variables, design.names, strict=True)
+        for plan, variable, source_name in arrays:
             if fill is not None and variable.has_values and _lacking(plan.sources, missing):
                 fills[plan.array] = _stand_in(
                     fill, plan.dtype, source_name, source_name in silent, observer.warn
                 )
-    files = inputs.files(taken)._replace(fills=fills)
-    plans = plans if settings.dry_run else with_element_sizes(plans, files)
-    job = Job(plans, files, adapted, folder, [name], depends=assembly.depends)
+    files = inputs.files(design.names)._replace(fills=fills)
+    job = design.job(files, folder, [name], depends=assembly.depends)
     return deliver(
         _JoinDelivery(job, settings.resources, settings.policy, observer), settings.dry_run
     )
@@ -57,7 +54,7 @@ def _stand_in(text: str, dtype: DType, name: str, is_coordinate: bool, warn: War
     """The value is meant for the data, so a coordinate that cannot hold it gets zeros."""
     try:
         value = element(text, dtype, name)
-    except Refusal:
+    except UnfitValue:
         if not is_coordinate:
             raise
         value = zero(dtype)

@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from arraysplit_cli.errors import Refusal
 from arraysplit_cli.jobs.join.assembly import Assembly
 from arraysplit_cli.jobs.probe import read_blocks
-from arraysplit_cli.plan.contents import (
-    Variable,
-    Warn,
-)
-from arraysplit_cli.plan.coordinates import is_coordinate, is_time
+from arraysplit_cli.plan.contents import Variable, Warn
+from arraysplit_cli.plan.coordinates import is_coordinate, is_time, text_attribute
 
 _BLOCK = 2**16
 
@@ -31,25 +30,35 @@ def check_order(paths: Sequence[str], warn: Warn) -> None:
 
 
 def check_times(assembly: Assembly, warn: Warn) -> None:
-    """Warn where an input begins no later than the one before it ends."""
+    """Warn where a time coordinate repeats or turns round between two inputs."""
     for time in assembly.contents.arrays:
         is_joined = assembly.division.axes[time.name] == (0,) and not assembly.division.squeeze
         if is_joined and is_time(time) and is_coordinate(time):
-            for before, after in pairwise(_ends(assembly, time)):
-                # A time axis may run backwards throughout, as those of ice cores do.
-                rises = before.first <= before.last and after.first <= after.last
-                if rises and after.first <= before.last:
+            # This is only advice, and chunks that cannot be decoded can still be moved.
+            with suppress(Refusal):
+                if step := _odd_step(list(_ends(assembly, time))):
+                    units = text_attribute(time, "units")
                     warn(
-                        f"{time.name} steps from {before.last} in {before.path} to {after.first} "
-                        f"in {after.path}. Check the files' order, and whether they overlap."
+                        f"{time.name}{f' ({units})' * bool(units)} goes {step}. "
+                        "Check the files' order, and whether they overlap."
                     )
-                    break
 
 
 class _Ends(NamedTuple):
     path: str
     first: Any
     last: Any
+
+
+def _odd_step(ends: Sequence[_Ends]) -> str | None:
+    """A time axis may run backwards throughout, as those of ice cores do."""
+    seams = list(pairwise(ends))
+    steps = [(file.first, file.last) for file in ends] + [(a.last, b.first) for a, b in seams]
+    rises = next((first < last for first, last in steps if first != last), True)
+    for before, after in seams:
+        if not (before.last < after.first if rises else before.last > after.first):
+            return f"from {before.last} in {before.path} to {after.first} in {after.path}"
+    return None
 
 
 def _ends(assembly: Assembly, time: Variable) -> Iterator[_Ends]:

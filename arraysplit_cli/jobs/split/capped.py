@@ -13,7 +13,7 @@ from pathlib import Path
 from arraysplit_cli import manifest
 from arraysplit_cli.engine.observer import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
-from arraysplit_cli.jobs.probe import disk_bytes
+from arraysplit_cli.formats.file import disk_bytes
 from arraysplit_cli.jobs.request import Report, deliver
 from arraysplit_cli.jobs.split import weighing
 from arraysplit_cli.jobs.split.delivery import SplitDelivery
@@ -121,9 +121,11 @@ class CappedSplit:
         return better if any(heavy) or len(better) - 1 <= _WORTH_REPEATING * len(sizes) else None
 
     def _too_small(self, size: int) -> Refusal:
+        arrays = self.whole.job.contents.arrays
+        or_chunks = ", or give smaller --chunks" * any(v.layout.chunk for v in arrays)
         return Refusal(
             f"{self.request.source.label}: a part of length 1 takes {size:,} bytes, and "
-            f"--max-bytes is {self.cap:,}. Raise it, cut another --axis, or give smaller --chunks."
+            f"--max-bytes is {self.cap:,}. Raise it, or cut another --axis{or_chunks}."
         )
 
 

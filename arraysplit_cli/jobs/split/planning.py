@@ -13,7 +13,6 @@ from arraysplit_cli.jobs import inspect, storage
 from arraysplit_cli.jobs.inspect import Source
 from arraysplit_cli.jobs.outputs import plan_outputs
 from arraysplit_cli.jobs.planner import Planner
-from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.request import Settings
 from arraysplit_cli.plan import cuts, names
 from arraysplit_cli.plan.box import without
@@ -129,12 +128,14 @@ def _job(request: SplitRequest, division: Division, warn: Warn) -> Job:
         contents, variables=tuple(map(as_part, filter(division.is_in_parts, contents.variables)))
     )
     with about(source.label):
-        adapted, plans, taken = plan_outputs(wanted, settings, format, suffix, make_plan, warn)
-    files = planner.files(taken)
-    plans = plans if settings.dry_run else with_element_sizes(plans, files)
+        design = plan_outputs(wanted, settings, format, suffix, make_plan, warn)
     folder = f"{stem}-parts" if naming.folder is None else naming.folder
-    parts = names.with_suffix(bare, suffix)
-    return Job(plans, files, adapted, folder, parts, stem + manifest.SUFFIX, contents.depends)
+    if (hoped := formats.by_suffix(folder.rstrip("/"))) not in (None, format) and not target.format:
+        warn(f"-o names a folder, and the parts in it are {format}. See --format {hoped}.")
+    files, parts = planner.files(design.names), names.with_suffix(bare, suffix)
+    return design.job(
+        files, folder, parts, manifest=stem + manifest.SUFFIX, depends=contents.depends
+    )
 
 
 def _bare_names(naming: Naming, stem: str, division: Division) -> Sequence[str]:

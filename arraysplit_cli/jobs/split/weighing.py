@@ -1,7 +1,5 @@
 """How the bytes on disk are spread along the axis of a split."""
 
-import os
-import tempfile
 from collections.abc import Sequence
 from math import prod
 
@@ -9,7 +7,8 @@ from arraysplit_cli import formats
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import naming
 from arraysplit_cli.formats.chunked import ChunkedArray
-from arraysplit_cli.jobs.probe import disk_bytes
+from arraysplit_cli.formats.file import disk_bytes
+from arraysplit_cli.jobs.probe import skeleton
 from arraysplit_cli.jobs.split.planning import Split
 from arraysplit_cli.plan.box import Box
 from arraysplit_cli.plan.contents import Variable
@@ -29,12 +28,9 @@ def has_known_size(variable: Variable) -> bool:
 
 def metadata_bytes(job: Job) -> int:
     """What the first part takes besides its values, found by making it with none."""
-    format, shapes = formats.load(job.contents.format), job.shapes(0)
-    with naming(tempfile.gettempdir(), "write to"), tempfile.TemporaryDirectory() as folder:
-        format.create(path := os.path.join(folder, "part"), job.contents, shapes, sparse=True)
-        format.finish(path, job.contents)
+    with skeleton(job) as path:
         size = disk_bytes(path)
-    pairs = zip(job.contents.variables, shapes, strict=True)
+    pairs = zip(job.contents.variables, job.shapes(0), strict=True)
     return size - sum(prod(shape) * v.dtype.itemsize for v, shape in pairs if has_known_size(v))
 
 
