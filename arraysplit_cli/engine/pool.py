@@ -1,5 +1,7 @@
 """Opening the files of one side of a job on demand, and only so many at once."""
 
+import fcntl
+import os
 import resource
 import threading
 from collections.abc import Callable, Sequence
@@ -38,6 +40,12 @@ def footprint(*sides: FileSet) -> int:
     return total
 
 
+def _make_room_for(descriptors: int) -> None:
+    """Once there are threads, Linux stalls for 10 ms whenever their table has to double."""
+    with suppress(OSError), open(os.devnull, "rb", buffering=0) as null:
+        os.close(fcntl.fcntl(null, fcntl.F_DUPFD, null.fileno() + descriptors))
+
+
 class Pool:
     """Opens files on demand. When it is full it closes the one used last, because a sweep over
     more files than fit would never find the one used first still open."""
@@ -54,6 +62,7 @@ class Pool:
         self._opener = opener
         self.files, self.access, self.shown = files, access, shown or files.paths
         self._most = most_open_files()
+        _make_room_for(min(len(files.paths), self._most))
         self._lock = threading.Lock()
         self._open: dict[int, _OpenFile] = {}
         self._idle: dict[int, None] = {}

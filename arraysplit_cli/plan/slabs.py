@@ -11,7 +11,7 @@ from arraysplit_cli.plan.schedule import Schedule
 MIB = 2**20
 SLAB_BYTES = 4 * MIB
 """Fits the cache. A larger slab must earn its size."""
-LARGE_SLAB_BYTES = 16 * MIB
+LARGE_SLAB_BYTES = 32 * MIB
 """Beyond this, only decoding the same chunks again and again earns more."""
 MAX_OBJECTS = 2048
 """Chunks or pieces in a slab: each is a Python object, and time in which nothing is reported."""
@@ -109,7 +109,8 @@ class SlabModel:
         nbytes = prod(grown) * self.itemsize
         if nbytes <= SLAB_BYTES:
             return True
-        if nbytes <= LARGE_SLAB_BYTES and self._cost(grown) < 0.95 * self._cost(slab):
+        due = 0.95 if nbytes <= LARGE_SLAB_BYTES // 2 else 0.88
+        if nbytes <= LARGE_SLAB_BYTES and self._cost(grown) < due * self._cost(slab):
             return True
         return self._redecoding(grown) < 0.85 * self._redecoding(slab)
 
