@@ -43,12 +43,11 @@ def columns(path):
         np.save(f"{path}/{number}.npy", part)
 
 
-def many(path):
+def many(path, **storage):
+    arrays = field(25).reshape(-1)[: 1000 * 6400].reshape(1000, 64, 100)
     with h5py.File(path, "w") as file:
-        for number, values in enumerate(
-            field(25).reshape(-1)[: 1000 * 6400].reshape(1000, 64, 100)
-        ):
-            file.create_dataset(f"d{number}", data=values, chunks=(16, 100), compression="gzip")
+        for number, values in enumerate(arrays):
+            file.create_dataset(f"d{number}", data=values, **storage)
 
 
 def strings(path):
@@ -84,7 +83,8 @@ MAKERS = {
     "tiny.h5": lambda path: hdf5(path, tiny(10**5), **GZIP | {"chunks": (1, 10)}),
     "tiny-tenth.h5": lambda path: hdf5(path, tiny(10**4), **GZIP | {"chunks": (1, 10)}),
     "tiny.zarr": lambda path: zarr.create_array(path, data=tiny(10**5), chunks=(1, 10)),
-    "many.h5": many,
+    "many.h5": lambda path: many(path, chunks=(16, 100), compression="gzip"),
+    "many-flat.h5": many,
     "strings.h5": strings,
 }
 

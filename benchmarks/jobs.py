@@ -80,6 +80,7 @@ CLIFFS = [
         {"h5py": "h5py_rechunk planes.h5 128 16 16"},
     ),
     split("1,000 small datasets", "many.h5", 0, 4, "h5py"),
+    split("1,000 small contiguous datasets", "many-flat.h5", 0, 4, "h5py"),
     split("variable-length strings", "strings.h5", 0, 7, "h5py"),
     *map(pad, ("constant", "reflect", "mean")),
     Job(

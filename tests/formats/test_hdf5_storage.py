@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from arraysplit_cli import formats
-from arraysplit_cli.formats.hdf5 import builder
+from arraysplit_cli.formats.hdf5 import builder, store
 from tests.formats.reading import assert_same_file, facts_of
 from tests.support import assert_all_same, assert_same, load, numbered, parts_of, refused, run, save
 
@@ -229,3 +229,30 @@ def test_datasets_of_one_kind_are_tried_out_once():
     with mock.patch.object(builder, "create_dataset", wraps=builder.create_dataset) as create:
         run("split in.h5 -n 2 --dry-run")
     assert create.call_count == 1
+
+
+def test_many_contiguous_datasets_are_not_paid_for_in_every_part():
+    arrays = {str(number): numbered(8, 4000) + number for number in range(20)}
+    with h5py.File("in.h5", "w") as file:
+        file.update(arrays)
+    with (
+        mock.patch.object(builder, "create_dataset", wraps=builder.create_dataset) as create,
+        mock.patch.object(store, "open_file", wraps=store.open_file) as open_file,
+    ):
+        result = run("split in.h5 -n 2 --json")
+    assert create.call_count == 1 + len(arrays)
+    assert open_file.call_count <= 2 * 3
+    for name, values in arrays.items():
+        assert_all_same(parts_of(result, name), np.split(values, 2))
+
+
+@pytest.mark.parametrize("chunks", [None, (2,)])
+def test_neighbours_whose_fields_differ_in_order_alone_keep_their_own(chunks):
+    with h5py.File("in.h5", "w") as file:
+        for names, offsets in (("ab", [0, 4]), ("ba", [4, 0])):
+            dtype = np.dtype({"names": list(names), "formats": ["i4"] * 2, "offsets": offsets})
+            file.create_dataset(names, data=numbered(8).view(dtype), chunks=chunks)
+    run("join in.h5 -o out.h5")
+    with h5py.File("in.h5") as source:
+        for name, dataset in source.items():
+            assert_same(load("out.h5", name), dataset[...])

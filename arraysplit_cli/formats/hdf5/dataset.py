@@ -10,33 +10,41 @@ from arraysplit_cli.formats.hdf5.library import H5, cached_under_lock, call
 from arraysplit_cli.plan.box import Shape
 from arraysplit_cli.plan.contents import UNLIMITED, Storage
 from arraysplit_cli.plan.elements import is_string, string_bytes
-from arraysplit_cli.plan.layout import Layout
+from arraysplit_cli.plan.layout import DType, Layout
 
 
 class Dataset:
     def __init__(self, identifier: H5, neighbour: "Dataset | None" = None) -> None:
         """Datasets are often stored as their `neighbour` is, and asking that is quicker."""
         type, creation = identifier.get_type(), identifier.get_create_plist()
-        if neighbour and neighbour._lends_to(type, creation):
+        # The library's comparison overlooks the order of fields, and the character set of
+        # variable-length text.
+        if neighbour and (neighbour.dtype.kind in "OV" or type != neighbour.type):
+            neighbour = None
+        if neighbour and neighbour._has_storage(creation):
             vars(self).update(vars(neighbour))
         else:
-            dtype = type.dtype
-            self.dtype, self.is_plain = types.element_dtype(dtype), types.is_plain(type, dtype)
+            self.dtype: DType = neighbour.dtype if neighbour else types.element_dtype(type.dtype)
+            self.is_plain: bool = (
+                neighbour.is_plain if neighbour else types.is_plain(type, type.dtype)
+            )
             self.kind: int = creation.get_layout()
             self.chunk: Shape | None = creation.get_chunk() if self.kind == h5d.CHUNKED else None
             self.filters = filters.read_filters(creation)
-            self.steps = filters.steps_for(self.filters, dtype.itemsize) if self.is_plain else None
+            size = self.dtype.itemsize
+            self.steps = filters.steps_for(self.filters, size) if self.is_plain else None
             """None unless its chunks can be coded outside the library."""
-        self.id, self.type, self.creation = identifier, type, creation
+        self.id: H5 = identifier
+        self.type: H5 = type
+        self.creation: H5 = creation
         self.shape: Shape = identifier.shape or ()
 
-    def _lends_to(self, type: H5, creation: H5) -> bool:
-        """Only a chunked dataset's storage is all in its properties. The library's comparisons
-        overlook a chunk's last length, the option for edge chunks, and the character set of
-        variable-length text, which has no encoding."""
+    def _has_storage(self, creation: H5) -> bool:
+        """Only a chunked dataset's storage is all in its properties. The library's comparison
+        overlooks a chunk's last length, and the option for edge chunks."""
         return (
             self.layout.encoding is not None
-            and bool(type == self.type and creation.equal(self.creation))
+            and bool(creation.equal(self.creation))
             and creation.get_chunk() == self.chunk
             and not _has_unfiltered_edges(creation)
         )

@@ -4,13 +4,12 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 from arraysplit_cli.errors import list_text
 from arraysplit_cli.formats.adapting import groups_above, named, warn_of_losses
 from arraysplit_cli.formats.base import Access, Format, Store
 from arraysplit_cli.formats.file import File, read_bytes
-from arraysplit_cli.formats.hdf5 import builder, filters, types
+from arraysplit_cli.formats.hdf5 import builder, filters, skeletons, types
 from arraysplit_cli.formats.hdf5.attributes import storable
 from arraysplit_cli.formats.hdf5.description import describe
 from arraysplit_cli.formats.hdf5.library import (
@@ -27,9 +26,6 @@ from arraysplit_cli.formats.hdf5.tree import Tree
 from arraysplit_cli.formats.hdf5.trials import Trials
 from arraysplit_cli.plan.box import Shape
 from arraysplit_cli.plan.contents import Contents, Variable, Warn
-
-_MAX_SKELETONS, _MAX_SKELETON_BYTES = 3, 2**20
-_SKELETONS: WeakKeyDictionary[Contents, dict[tuple[Shape, ...], bytearray]] = WeakKeyDictionary()
 
 
 class Hdf5(Format):
@@ -70,18 +66,8 @@ class Hdf5(Format):
         return Contents("hdf5", tuple(adapted), groups, template=template, native=native)
 
     def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
-        # Before their values, parts of one shape are the same file, and copying beats building.
         with LOCK:
-            skeletons = _SKELETONS.setdefault(contents, {})
-            if (skeleton := skeletons.get(key := tuple(shapes))) is None:
-                _build(path, contents, shapes)
-            with File(path, os.O_RDWR | os.O_CREAT) as raw:
-                if skeleton is not None:
-                    return raw.write(skeleton, 0)
-                raw.grow(raw.size, sparse)
-                if raw.size <= _MAX_SKELETON_BYTES and len(skeletons) < _MAX_SKELETONS:
-                    skeletons[key] = read_bytes(raw, 0, raw.size)
-        return None
+            skeletons.create(path, contents, shapes, sparse, _build)
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         return any(array.nbytes and not array.layout.flat for array in contents.arrays)

@@ -6,7 +6,7 @@ from h5py import h5d, h5p
 
 from arraysplit_cli.formats.base import Access, Array, Store
 from arraysplit_cli.formats.file import File
-from arraysplit_cli.formats.flat import FlatArray
+from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.formats.hdf5.arrays import open_array
 from arraysplit_cli.formats.hdf5.dataset import Dataset
 from arraysplit_cli.formats.hdf5.library import (
@@ -21,6 +21,7 @@ from arraysplit_cli.formats.hdf5.library import (
 from arraysplit_cli.formats.hdf5.tree import Tree
 
 _VIRTUAL_CACHE_BYTES = 8 * 2**20
+_SMALL_BYTES = 2**18
 
 
 class Hdf5Store(Store):
@@ -29,7 +30,7 @@ class Hdf5Store(Store):
         self._raw = File(path, os.O_RDONLY if access is Access.READ else os.O_RDWR)
         self._file: H5 = None
         self._in_use = access is Access.SOLE_WRITE
-        self._reserved = False
+        self._reserved = self._has_served = False
         self._last: Dataset | None = None
 
     @property
@@ -76,7 +77,11 @@ class Hdf5Store(Store):
                 self._in_use = True
                 return open_array(dataset, f"/{name} in {self.path}", self)
             array = FlatArray(self._raw, dataset.id.get_offset(), dataset.shape, dataset.layout)
-        if not self._in_use:
+        # A flat array needs the library no more, and closing it lets far more files stay open.
+        # But among many small arrays, the next is soon asked for.
+        is_one_of_many = self._has_served and flat_bytes(array.shape, array.layout) <= _SMALL_BYTES
+        self._has_served = True
+        if not self._in_use and not is_one_of_many:
             self._close_library()
         return array
 
