@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from arraysplit_cli.errors import list_text
+from arraysplit_cli.formats import FORMATS
 from arraysplit_cli.plan.contents import (
     LONE_NAME,
     Attributes,
@@ -42,11 +43,11 @@ def groups_above(variables: Sequence[Variable]) -> dict[str, Attributes]:
     return {group: {} for variable in variables for group in reversed(ancestors(variable.name))}
 
 
-def warn_of_losses(wanted: Contents, format: str, warn: Warn, bare: bool) -> None:
-    """Name what `format` cannot hold. A `bare` one holds nothing but values."""
+def warn_of_losses(wanted: Contents, format: str, warn: Warn) -> None:
+    """Name what `format` cannot hold."""
     lost = list(wanted.extras) if wanted.format != format else []
     lost += [f"the empty dataset {v.name}" for v in wanted.variables if v.role is Role.NULL]
-    if bare:
+    if FORMATS[format].bare:
         holders = [*wanted.groups.values(), *(v.attributes for v in wanted.variables)]
         if keys := list(dict.fromkeys(key for attributes in holders for key in attributes)):
             lost.append(f"attributes ({list_text(keys)})")

@@ -65,7 +65,7 @@ class Npy(Format):
                 "Choose one with --dataset and --exclude, or use --format npz."
             )
         variable = replace(adapt_npy(arrays[0], warn), name="")
-        warn_of_losses(wanted, "npy", warn, bare=True)
+        warn_of_losses(wanted, "npy", warn)
         return Contents("npy", (variable,))
 
     def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:

@@ -101,7 +101,7 @@ class Npz(Format):
             variables.append(
                 replace(variable, storage=variable.storage._replace(compression=compression))
             )
-        warn_of_losses(wanted, "npz", warn, bare=True)
+        warn_of_losses(wanted, "npz", warn)
         template = wanted.template if wanted.format == "npz" and wanted.extras else None
         return Contents("npz", tuple(variables), template=template)
 

@@ -82,8 +82,7 @@ def named_by(contents: Contents, variables: Sequence[Variable], keys: Sequence[s
 def _named_by(variable: Variable, keys: Sequence[str], names: set[str]) -> Iterator[str]:
     """The arrays that CF attributes name, looked for from the variable's own group upwards."""
     for key in keys:
-        text = variable.attributes.get(key)
-        for word in text.split() if isinstance(text, str) else ():
+        for word in text_attribute(variable, key).split():
             paths = (child_of(group, word.strip("/:")) for group in ancestors(variable.name))
             if found := next((path for path in paths if path in names), None):
                 yield found

@@ -14,6 +14,9 @@ from arraysplit_cli.plan.layout import DType, Layout
 
 
 class Dataset:
+    dtype: DType
+    is_plain: bool
+
     def __init__(self, identifier: H5, neighbour: "Dataset | None" = None) -> None:
         """Datasets are often stored as their `neighbour` is, and asking that is quicker."""
         type, creation = identifier.get_type(), identifier.get_create_plist()
@@ -24,9 +27,8 @@ class Dataset:
         if neighbour and neighbour._has_storage(creation):
             vars(self).update(vars(neighbour))
         else:
-            self.dtype: DType = neighbour.dtype if neighbour else types.element_dtype(type.dtype)
-            self.is_plain: bool = (
-                neighbour.is_plain if neighbour else types.is_plain(type, type.dtype)
+            self.dtype, self.is_plain = (
+                (neighbour.dtype, neighbour.is_plain) if neighbour else _element_of(type)
             )
             self.kind: int = creation.get_layout()
             self.chunk: Shape | None = creation.get_chunk() if self.kind == h5d.CHUNKED else None
@@ -107,6 +109,11 @@ class Dataset:
             limits=limits if any(limits) else None,
             lossy=any(filter.is_lossy for filter in self.filters),
         )
+
+
+def _element_of(type: H5) -> tuple[DType, bool]:
+    dtype = type.dtype
+    return types.element_dtype(dtype), types.is_plain(type, dtype)
 
 
 def _has_unfiltered_edges(creation: H5) -> bool:

@@ -59,7 +59,7 @@ class Hdf5(Format):
                 replace(v, attributes=storable(v.attributes, v.dtype, netcdf, v.name, warn))
                 for v in variables
             ]
-            warn_of_losses(replace(wanted, variables=()), "hdf5", warn, bare=False)
+            warn_of_losses(replace(wanted, variables=()), "hdf5", warn)
         with _template(template) as tree, memory_file() as scratch:
             adapted = list(map(Trials(tree, scratch).adapted, variables))
         native = wanted.native if wanted.format == "hdf5" else {}

@@ -41,7 +41,7 @@ class Zarr(Format):
         variables = tuple(design(a, version, for_xarray and bool(groups), warn) for a in arrays)
         if wanted.format != "zarr":
             _warn_of_short_arrays(arrays, warn)
-        warn_of_losses(wanted, "zarr", warn, bare=False)
+        warn_of_losses(wanted, "zarr", warn)
         consolidated = wanted.native["consolidated"] if wanted.format == "zarr" else for_xarray
         return Contents("zarr", variables, groups, version, native={"consolidated": consolidated})
 
