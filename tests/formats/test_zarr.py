@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import stat
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -161,3 +163,54 @@ def test_a_separator_that_zarr_does_not_have_is_refused():
     path = Path("in.zarr/.zarray")
     path.write_text(json.dumps(json.loads(path.read_text()) | {"dimension_separator": "%"}))
     assert "'%' is no separator" in refused("split in.zarr -n 2")
+
+
+def edit(path, **changes):
+    Path(path).write_text(json.dumps(json.loads(Path(path).read_text()) | changes))
+
+
+def move_behind_a_link(path):
+    os.rename(path, "elsewhere")
+    os.symlink(os.path.abspath("elsewhere"), path)
+
+
+@pytest.mark.parametrize("storage", [{}, {"shards": (2, 2, 2)}], ids=["chunks", "shards"])
+@pytest.mark.parametrize("key", ["c", "c/1", "c/1/0", "c/1/0/0"])
+def test_a_dangling_link_among_the_chunks_is_not_read_as_fill(key, storage):
+    save("in.zarr", numbered(4, 2, 2), chunks=(2, 2, 2), **storage)
+    move_behind_a_link(f"in.zarr/{key}")
+    run("join in.zarr -o linked.npy")
+    assert_same(load("linked.npy"), numbered(4, 2, 2))
+    os.rename("elsewhere", "gone")
+    for command in ("split in.zarr -n 2", "join in.zarr -o out.npy"):
+        assert f"in.zarr/{key}: it is a link" in refused(command)
+
+
+def test_a_dangling_link_shows_that_a_store_is_nested():
+    encoding = {"name": "v2", "separator": "/"}
+    save("in.zarr", numbered(2, 2), zarr_format=2, chunk_key_encoding=encoding)
+    edit("in.zarr/.zarray", dimension_separator=None)
+    move_behind_a_link("in.zarr/0")
+    os.rename("elsewhere", "gone")
+    assert "in.zarr/0: it is a link" in refused("join in.zarr -o out.npy")
+
+
+@VERSIONS
+@pytest.mark.parametrize("member", ["labels", "inner", "inner/data"])
+def test_a_dangling_member_of_a_group_is_refused_and_can_be_left_out(version, member):
+    nested_group(version)
+    move_behind_a_link(f"in.zarr/{member}")
+    os.rename("elsewhere", "gone")
+    message = refused("split in.zarr -n 2")
+    assert "in.zarr" in message and member in message and "target is missing" in message
+    run(f"split in.zarr -n 2 --exclude {member}")
+
+
+def test_a_link_in_a_zipped_store_is_not_read_as_fill():
+    save("in.zarr", numbered(2, 2))
+    link = zipfile.ZipInfo("c")
+    link.external_attr = (stat.S_IFLNK | 0o777) << 16
+    with zipfile.ZipFile("in.zip", "w") as archive:
+        archive.write("in.zarr/zarr.json", "zarr.json")
+        archive.writestr(link, "../elsewhere")
+    assert "c in in.zip is a link" in refused("join in.zip -o out.npy")

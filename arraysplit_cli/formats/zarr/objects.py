@@ -1,18 +1,20 @@
 """The two places in which a store's objects are found by key."""
 
 import os
+import stat
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from arraysplit_cli.errors import Refusal, system_refusal
+from arraysplit_cli.errors import Refusal, SystemRefusal, system_refusal
 from arraysplit_cli.formats import ZARR_MARKERS
 from arraysplit_cli.formats.file import File, read_bytes
 from arraysplit_cli.plan.contents import parent_of
 
 _KNOWN_FOLDERS = 16
+_CHECKED_FOLDERS = 1024
 
 
 class Objects:
@@ -32,6 +34,10 @@ class Objects:
         """The names below `key`, and whether each has names below it."""
         raise NotImplementedError
 
+    def is_dangling(self, key: str) -> bool:
+        """Whether `key` is a link to something that is not there."""
+        return False
+
     def close(self) -> None:
         return
 
@@ -48,6 +54,8 @@ class Folder(Objects):
         self.path = path.rstrip("/")
         self._folders: deque[str] = deque(maxlen=_KNOWN_FOLDERS)
         """The last few that are known to exist."""
+        self._checked: dict[str, bool] = {}
+        """Whether each folder above a recent absent object exists. None of them dangles."""
 
     def size(self, key: str) -> int | None:
         file = self._open(key)
@@ -71,11 +79,36 @@ class Folder(Objects):
     def _open(self, key: str) -> File | None:
         try:
             return File(self.where(key))
+        except FileNotFoundError:
+            if self._has_folder(parent_of(key)):
+                self._refuse_dangling(key)
+            return None
         except OSError as error:
-            # A dangling link, as git-annex leaves, is data that is elsewhere: not fill.
-            if isinstance(error, FileNotFoundError) and not os.path.islink(self.where(key)):
-                return None
             raise system_refusal(error, self.where(key), "read") from error
+
+    def _has_folder(self, key: str) -> bool:
+        """The answers are kept, so that an absent chunk costs no system call for its folders."""
+        if not key:
+            return True
+        if (exists := self._checked.get(key)) is None:
+            exists = os.path.isdir(self.where(key))
+            if not exists and self._has_folder(parent_of(key)):
+                self._refuse_dangling(key)
+            if len(self._checked) >= _CHECKED_FOLDERS:
+                self._checked.clear()
+            self._checked[key] = exists
+        return exists
+
+    def _refuse_dangling(self, key: str) -> None:
+        """A dangling link, as git-annex leaves, stands for data that is elsewhere, not for fill."""
+        if self.is_dangling(key):
+            raise SystemRefusal(
+                f"cannot read {self.where(key)}: it is a link to {os.readlink(self.where(key))}, "
+                "which is missing. Fetch or mount that first."
+            )
+
+    def is_dangling(self, key: str) -> bool:
+        return os.path.islink(self.where(key)) and not os.path.exists(self.where(key))
 
     def children(self, key: str) -> Iterator[tuple[str, bool]]:
         with os.scandir(self.where(key)) as entries:
@@ -117,8 +150,13 @@ class Zipped(Objects):
             raise Refusal(f"{path} holds {len(roots)} Zarr stores. Unpack it and choose one.")
         self.root = roots.pop()
         self.tree: dict[str, dict[str, bool]] = {}
-        for name in self.archive.members:
+        for name, info in self.archive.members.items():
             if name.startswith(self.root):
+                if stat.S_ISLNK(info.external_attr >> 16):
+                    raise Refusal(
+                        f"{self.archive.where(name)} is a link, whose data the archive may lack. "
+                        "Unpack the archive, or zip the store without --symlinks."
+                    )
                 steps = name.removeprefix(self.root).split("/")
                 for level, step in enumerate(steps):
                     self.tree.setdefault("/".join(steps[:level]), {})[step] = level + 1 < len(steps)

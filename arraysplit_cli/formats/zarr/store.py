@@ -33,7 +33,9 @@ class ZarrStore(Store):
         variables, groups, strays = [], {}, []
         nodes = list(self.nodes())
         for path, document in nodes:
-            if document is None:
+            if document is None and self.objects.is_dangling(path):
+                variables.append(_unreadable(path, "it is a link whose target is missing"))
+            elif document is None:
                 strays.append(path)
             elif _is_array(document):
                 variables.append(self._variable(path, document))
@@ -81,7 +83,8 @@ class ZarrStore(Store):
         if undeclared and len(document["shape"]) > 1:
             # Old nested stores do not say so, and the zarr library reads them as all fill.
             entries = (entry for entry in self.objects.children(path) if entry[0][0].isdigit())
-            if next(entries, ("", False))[1]:
+            name, is_folder = next(entries, ("", False))
+            if is_folder or (name.isdigit() and self.objects.is_dangling(child_of(path, name))):
                 document = document | {"dimension_separator": "/"}
         return Metadata(document)
 
@@ -93,8 +96,7 @@ class ZarrStore(Store):
             layout, storage = metadata.layout, metadata.storage
             metadata.codec()
         except (*_DAMAGE, Refusal) as error:
-            reason = f"it lacks {error}" if isinstance(error, KeyError) else error
-            return Variable(path, (), Layout(np.dtype("V1")), problem=f"cannot be read: {reason}.")
+            return _unreadable(path, f"it lacks {error}" if isinstance(error, KeyError) else error)
         native = {
             "format": "zarr",
             "document": {k: v for k, v in metadata.document.items() if k != "attributes"},
@@ -123,6 +125,11 @@ class ZarrStore(Store):
         if not isinstance(document, dict):
             raise Refusal(f"{self.objects.where(key)} is damaged: it is no JSON object.")
         return document
+
+
+def _unreadable(path: str, reason: object) -> Variable:
+    """The rest of the store can still be used, if this member is left out."""
+    return Variable(path, (), Layout(np.dtype("V1")), problem=f"cannot be read: {reason}.")
 
 
 def _is_array(document: Document) -> bool:
