@@ -137,7 +137,8 @@ def convert(values: Values, dtype: DType) -> Values:
         longest = max(map(len, values.flat), default=0)
         if longest > dtype.itemsize // 4:
             raise Refusal(f"a string of {longest} characters does not fit the dtype {dtype}.")
-    converted = np.zeros_like(values, dtype)
+    # `numpy.zeros_like` clears only the fields of a struct, and leaves stray memory between them.
+    converted = np.zeros(values.shape, dtype, "F" if values.flags.fnc else "C")
     converted[...] = values
     return converted
 

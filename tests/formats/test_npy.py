@@ -134,3 +134,13 @@ def test_the_corpus(corpus):
             run("split in.npy -n 2 -a -1 --force")
             run("join in-parts -o out.npy --force")
             assert Path("out.npy").read_bytes() == path.read_bytes()
+
+
+@pytest.mark.parametrize("format", ["npy", "npz", "hdf5", "zarr"])
+@pytest.mark.parametrize("rows", [6, 3000])
+def test_no_stray_memory_comes_between_the_fields_of_a_struct(format, rows):
+    values = np.zeros((rows, 3), np.dtype("u1,f8,i2", align=True))
+    values["f0"], values["f1"], values["f2"] = 255, np.pi, -1
+    run(f"split {save('in.npy', values)} -n 2 -a 1 -f {format}")
+    run("join in-parts -o out.npy")
+    assert Path("out.npy").read_bytes() == Path("in.npy").read_bytes()
