@@ -92,6 +92,11 @@ class CodedArray(ChunkedArray):
     def _decode(self, index: Shape, stored: Stored) -> Values:
         try:
             return self.codec.decode(stored)
+        except NotImplementedError as error:
+            raise Refusal(
+                f"{self.chunks.name(index)} uses {error}, which is not supported. "
+                "Only split --align to the same format can move such chunks, undecoded."
+            ) from error
         except Exception as error:  # Every codec has its own.
             reason = str(error) or type(error).__name__
             raise Refusal(f"{self.chunks.name(index)} is corrupt: {reason}") from error

@@ -1,6 +1,7 @@
 """The common codecs of HDF5 and Zarr. They release the GIL, and never inflate past a known size."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -24,6 +25,9 @@ from arraysplit_cli.plan.layout import DType, Values
 
 MAX_STRING_CHUNK_BYTES = 2**30
 """The size of a chunk of variable-length strings is not known until it is decoded."""
+_ZSTD_FRAME = 0xFD2FB528
+_ZSTD_SKIPPABLE_FRAMES = range(0x184D2A50, 0x184D2A60)
+_BLOSC_SNAPPY = 2
 
 
 class Step:
@@ -42,11 +46,20 @@ class Deflate(Step):
     gzip: bool = False
 
     def encode(self, data: Any) -> Any:
-        level = 6 if self.level < 0 else self.level
+        level = 6 if self.level < 0 else min(self.level, 12)
         return (deflate.gzip_compress if self.gzip else deflate.zlib_compress)(data, level)
 
     def decode(self, data: Any, most: int) -> Any:
-        return (deflate.gzip_decompress if self.gzip else deflate.zlib_decompress)(data, most)
+        if not self.gzip:
+            return deflate.zlib_decompress(data, most)
+        # libdeflate stops after the first member, which nearly always fills the chunk.
+        first = deflate.gzip_decompress(data, most)
+        if _with_slack(len(first)) >= most:
+            return first
+        # A member ends with its size, and the next one begins with gzip's signature.
+        if (len(first) % 2**32).to_bytes(4, "little") + b"\x1f\x8b" not in bytes(data):
+            return first
+        return inflate_streams(lambda: zlib.decompressobj(16 + zlib.MAX_WBITS), data, most)
 
 
 @dataclass(frozen=True)
@@ -62,7 +75,7 @@ class Zstd(Step):
     def decode(self, data: Any, most: int) -> Any:
         from numcodecs import zstd
 
-        size = self._declared_size(bytes(data[:18]))
+        size = _declared_zstd_size(memoryview(data))
         if size is not None:
             return zstd.decompress(data, _buffer(size, most))
         try:  # Written as a stream. Only an attempt tells whether it fits.
@@ -72,16 +85,36 @@ class Zstd(Step):
                 raise
         return zstd.decompress(data)
 
-    @staticmethod
-    def _declared_size(head: bytes) -> int | None:
-        """Frame_Content_Size, of RFC 8878."""
-        if head[:4] != b"\x28\xb5\x2f\xfd":
+
+def _declared_zstd_size(data: memoryview) -> int | None:
+    """The sum of the sizes that the frames state, or None if one states none. See RFC 8878."""
+
+    def number(start: int, width: int) -> int:
+        if start + width > len(data):
+            raise ValueError("it ends early")
+        return int.from_bytes(data[start : start + width], "little")
+
+    total = position = 0
+    while position < len(data):
+        if (magic := number(position, 4)) in _ZSTD_SKIPPABLE_FRAMES:
+            position += 8 + number(position + 4, 4)
+            continue
+        if magic != _ZSTD_FRAME:
             raise ValueError("it is no zstd frame")
-        single = head[4] >> 5 & 1
-        width = (single, 2, 4, 8)[head[4] >> 6]
-        start = 6 - single + (0, 1, 2, 4)[head[4] & 3]
-        size = int.from_bytes(head[start : start + width], "little")
-        return size + 256 * (width == 2) if width else None
+        flags = number(position + 4, 1)
+        single_segment = flags >> 5 & 1
+        if not (width := (single_segment, 2, 4, 8)[flags >> 6]):
+            return None
+        position += 6 - single_segment + (0, 1, 2, 4)[flags & 3]
+        total += number(position, width) + (256 if width == 2 else 0)
+        position += width
+        is_last = False
+        while not is_last:
+            block = number(position, 3)
+            is_last, is_run = bool(block & 1), block >> 1 & 3 == 1
+            position += 3 + (1 if is_run else block >> 3)
+        position += 4 if flags & 4 else 0  # The frame may end with a checksum.
+    return total
 
 
 @dataclass(frozen=True)
@@ -104,7 +137,12 @@ class Blosc(Step):
         size, _, stored = np.frombuffer(data, "<u4", 3, 4).tolist()
         if stored > len(data):  # Blosc trusts this, and would read past the end.
             raise ValueError(f"it has {len(data)} of its {stored} bytes")
-        return blosc.decompress(data, _buffer(size, most))
+        try:
+            return blosc.decompress(data, _buffer(size, most))
+        except RuntimeError:
+            if data[2] >> 5 == _BLOSC_SNAPPY and "snappy" not in blosc.list_compressors():
+                raise NotImplementedError("Blosc with snappy") from None
+            raise
 
 
 @dataclass(frozen=True)
@@ -134,22 +172,61 @@ class Shuffle(Step):
 
 @dataclass(frozen=True)
 class Checksum(Step):
-    """Four bytes after the data, by the numcodecs codec of this name."""
+    """Appends four bytes to the data. `name` is "crc32c" or "fletcher32"."""
 
     name: str
 
     def encode(self, data: Any) -> Any:
-        return self._codec().encode(bytes(data))
+        if self.name == "crc32c":
+            import google_crc32c
+
+            data = bytes(data)
+            return data + int(google_crc32c.value(data)).to_bytes(4, "little")
+        from numcodecs import Fletcher32
+
+        return Fletcher32().encode(bytes(data))
 
     def decode(self, data: Any, most: int) -> Any:
         if len(data) <= 4:
             raise ValueError("it is too short for its checksum")
-        return self._codec().decode(bytes(data))
+        body, stored = bytes(memoryview(data)[:-4]), bytes(data[-4:])
+        right = bytes(self.encode(body)[-4:])
+        # HDF5 before 1.6.3 swapped the bytes in each half, and HDF5 still accepts that.
+        swapped = right[1::-1] + right[:1:-1]
+        if stored != right and (self.name, stored) != ("fletcher32", swapped):
+            raise ValueError(f"its {self.name} checksum is wrong")
+        return body
 
-    def _codec(self) -> Any:
-        import numcodecs
 
-        return numcodecs.get_codec({"id": self.name})
+def inflate_streams(new_inflater: Callable[[], Any], data: Any, most: int) -> bytes:
+    """Decode streams that follow one another, as gzip, bzip2 and xz allow.
+
+    Bytes after them that are no stream are ignored, as those formats' own tools ignore them.
+    """
+    pieces: list[bytes] = []
+    room = most
+    while len(data):
+        inflater = new_inflater()
+        try:
+            piece = inflater.decompress(data, room + 1)
+        except Exception:  # Each library has its own error.
+            if pieces:
+                break
+            raise
+        if (room := room - len(piece)) < 0:
+            raise ValueError(f"it would inflate past {size_text(most)}")
+        if not inflater.eof:
+            if pieces and not piece:
+                break
+            raise ValueError("it ends early")
+        pieces.append(piece)
+        data = inflater.unused_data.lstrip(b"\0")  # Zeros may pad a stream.
+    return b"".join(pieces)
+
+
+def _with_slack(nbytes: int) -> int:
+    """A chunk needs room for checksums, and for a first compressor that made it larger."""
+    return nbytes + nbytes // 64 + 1024
 
 
 def _buffer(size: int, most: int) -> Values:
@@ -173,8 +250,7 @@ class Pipeline:
         self.inverse = tuple(map(self.axes.index, range(len(chunk))))
         self.shape = tuple(chunk[axis] for axis in self.axes)
         self.nbytes = prod(chunk) * dtype.itemsize
-        # Room for checksums, and for a first compressor that made the chunk larger.
-        self.most = self.nbytes + self.nbytes // 64 + 1024
+        self.most = _with_slack(self.nbytes)
 
     def encode(self, values: Values) -> Stored:
         data = self._to_bytes(dense(values.transpose(self.axes)))

@@ -203,3 +203,35 @@ def test_verify_finds_a_flipped_bit_that_no_codec_checks():
     data[-3] ^= 1
     chunk.write_bytes(data)
     assert "in-00001.zarr" in refused("verify in-parts")
+
+
+@pytest.mark.parametrize("filters", [None, numcodecs.Delta("<i4")], ids=["alone", "filtered"])
+@pytest.mark.parametrize("cuts", [[16], [0, 5, 31]], ids=["twins", "uneven"])
+@pytest.mark.parametrize("name", ["GZip", "Zstd", "BZ2", "LZMA"])
+def test_a_chunk_may_be_several_streams(name, cuts, filters):
+    codec = getattr(numcodecs, name)(**{"preset": 0} if name == "LZMA" else {})
+    values = np.tile(numbered(4), 2)
+    save("in.zarr", values, zarr_format=2, compressors=codec, filters=filters)
+    data = np.frombuffer(codec.decode(Path("in.zarr/0").read_bytes()), "u1")
+    Path("in.zarr/0").write_bytes(b"".join(codec.encode(p.tobytes()) for p in np.split(data, cuts)))
+    run("join in.zarr -o out.npy")
+    assert_same(load("out.npy"), values)
+    Path("in.zarr/0").write_bytes(codec.encode(data[:5]) + 100 * codec.encode(bytes(1000)))
+    assert "in.zarr/0 is corrupt" in refused("join in.zarr -o more.npy")
+
+
+def in_tensorstore(path, version, **options):
+    tensorstore = pytest.importorskip("tensorstore")
+    kvstore = {"driver": "file", "path": path}
+    spec = {"driver": "zarr" if version == 2 else "zarr3", "kvstore": kvstore} | options
+    return tensorstore.open(spec).result()
+
+
+def test_blosc_with_snappy_is_unsupported_and_can_be_moved():
+    values, compressor = numbered(4000) // 100, {"id": "blosc", "cname": "snappy"}
+    metadata = {"shape": [4000], "chunks": [2000], "dtype": "<i4", "compressor": compressor}
+    in_tensorstore("in.zarr", 2, metadata=metadata, create=True).write(values).result()
+    message = refused("join in.zarr -o out.npy")
+    assert "snappy, which is not supported" in message and "corrupt" not in message
+    run("split in.zarr -n 2 --align")
+    assert_same(in_tensorstore("in-parts/in-00001.zarr", 2).read().result(), values[2000:])

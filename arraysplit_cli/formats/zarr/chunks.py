@@ -6,11 +6,11 @@ from functools import lru_cache
 from math import prod
 from typing import Any
 
-import google_crc32c
 import numpy as np
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.chunked import Stored
+from arraysplit_cli.formats.codecs import Checksum
 from arraysplit_cli.formats.zarr.metadata import Metadata
 from arraysplit_cli.formats.zarr.objects import Folder, Objects
 from arraysplit_cli.plan.box import Box, Shape, cell
@@ -20,6 +20,7 @@ from arraysplit_cli.plan.layout import Values
 
 _ABSENT = 2**64 - 1
 _MAX_INDEX_BYTES = 2**26
+_CRC32C = Checksum("crc32c")
 
 
 class LooseChunks:
@@ -103,7 +104,7 @@ class ShardedChunks(LooseChunks):
             raise Refusal(f"the shard {self.objects.where(key)} is truncated: it has {size} bytes.")
         start = 0 if self.index_first else size - self.index_bytes
         data = bytes(self.objects.read_range(key, start, self.index_bytes))
-        if self.checked and _with_checksum(data[:-4]) != data:
+        if self.checked and _CRC32C.encode(data[:-4]) != data:
             raise Refusal(f"the shard {self.objects.where(key)} is corrupt: its index is damaged.")
         return from_bytes(data, np.dtype("<u8"), (*self.counts, 2))
 
@@ -120,7 +121,7 @@ class ShardedChunks(LooseChunks):
             del self._growing[shard]
             if (growing.index != _ABSENT).any():
                 data = growing.index.tobytes()
-                data = _with_checksum(data) if self.checked else data
+                data = _CRC32C.encode(data) if self.checked else data
                 offset = 0 if self.index_first else growing.end
                 self.objects.write(self.key(shard), data, offset, last=not self.index_first)
 
@@ -132,7 +133,3 @@ class ShardedChunks(LooseChunks):
             end=self.index_bytes if self.index_first else 0,
         )
         return growing
-
-
-def _with_checksum(data: bytes) -> bytes:
-    return data + int(google_crc32c.value(data)).to_bytes(4, "little")

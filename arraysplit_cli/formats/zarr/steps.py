@@ -45,18 +45,11 @@ class _Bounded(codecs.Step):
         return self._codec().encode(data)
 
     def decode(self, data: Any, most: int) -> Any:
-        if self.settings["id"] == "lz4":
-            fits = int.from_bytes(data[:4], "little") <= most
-            result = self._codec().decode(data) if fits else None
-        else:
-            inflater = self._inflater()
-            result = inflater.decompress(data, most + 1)
-            fits = len(result) <= most
-            if fits and not inflater.eof:
-                raise ValueError("it ends early")
-        if not fits:
+        if self.settings["id"] != "lz4":
+            return codecs.inflate_streams(self._inflater, data, most)
+        if int.from_bytes(data[:4], "little") > most:
             raise ValueError(f"it would inflate past {size_text(most)}")
-        return result
+        return self._codec().decode(data)
 
     def _codec(self) -> Any:
         import numcodecs
