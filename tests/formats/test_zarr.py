@@ -214,3 +214,28 @@ def test_a_link_in_a_zipped_store_is_not_read_as_fill():
         archive.write("in.zarr/zarr.json", "zarr.json")
         archive.writestr(link, "../elsewhere")
     assert "c in in.zip is a link" in refused("join in.zip -o out.npy")
+
+
+@pytest.mark.parametrize("node", [".", "inner", "inner/data"])
+@pytest.mark.parametrize("value", [1, {"name": "x"}, {"must_understand": True}])
+def test_an_unknown_key_is_refused_unless_it_says_that_it_may_be_ignored(node, value):
+    nested_group(3)
+    edit(f"in.zarr/{node}/zarr.json", offset=value)
+    message = refused("split in.zarr -n 2")
+    assert "in.zarr" in message and "unknown key 'offset'" in message
+    edit(f"in.zarr/{node}/zarr.json", offset={"must_understand": False})
+    run("split in.zarr -n 2")
+
+
+@pytest.mark.parametrize(
+    ("version", "change", "reason"),
+    [
+        (3, {"zarr_format": 4}, "zarr_format is 4"),
+        (3, {"codecs": [{"name": "bytes", "configuration": {"endian": "BIG"}}]}, "endian 'BIG'"),
+        (2, {"order": "f"}, "'f' is no order"),
+    ],
+)
+def test_a_setting_that_is_not_understood_is_not_taken_for_the_default(version, change, reason):
+    save("in.zarr", numbered(2, 2), zarr_format=version, compressors=None)
+    edit("in.zarr/zarr.json" if version == 3 else "in.zarr/.zarray", **change)
+    assert reason in refused("join in.zarr -o out.npy")

@@ -235,3 +235,42 @@ def test_blosc_with_snappy_is_unsupported_and_can_be_moved():
     assert "snappy, which is not supported" in message and "corrupt" not in message
     run("split in.zarr -n 2 --align")
     assert_same(in_tensorstore("in-parts/in-00001.zarr", 2).read().result(), values[2000:])
+
+
+def set_v2_codecs(**changes):
+    path = Path("in.zarr/.zarray")
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize("cut", [4, 5])
+@pytest.mark.parametrize(("size", "level"), [(0, 4), ("0", "4"), ("4", "4")])
+def test_settings_are_read_as_netcdf_means_them_and_written_for_every_reader(size, level, cut):
+    storage = {"filters": numcodecs.Shuffle(4), "compressors": numcodecs.Zlib(4)}
+    save("in.zarr", VALUES, chunks=(4, 4), zarr_format=2, **storage)
+    set_v2_codecs(
+        filters=[{"id": "shuffle", "elementsize": size}], compressor={"id": "zlib", "level": level}
+    )
+    parts = parts_of(run(f"split in.zarr --indices {cut} --json"))
+    assert_all_same(parts, np.split(VALUES, [cut]))
+    run("join in.zarr -o out.h5")
+    assert_same(load("out.h5"), VALUES)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("GZip", "level", 32),
+        ("Zlib", "level", "high"),
+        ("Zstd", "level", 2**40),
+        ("BZ2", "level", 0),
+        ("Blosc", "clevel", 55),
+        ("Blosc", "shuffle", [1]),
+        ("Blosc", "cname", "lz5"),
+    ],
+)
+def test_an_impossible_setting_is_named(name, key, value):
+    codec = getattr(numcodecs, name)()
+    save("in.zarr", VALUES, chunks=(4, 4), zarr_format=2, compressors=codec)
+    set_v2_codecs(compressor=codec.get_config() | {key: value})
+    message = refused("split in.zarr --indices 5")
+    assert "in.zarr" in message and f"impossible {key}" in message

@@ -11,7 +11,7 @@ import numpy as np
 from arraysplit_cli.formats import codecs
 from arraysplit_cli.formats.chunked import Codec
 from arraysplit_cli.formats.zarr import types
-from arraysplit_cli.formats.zarr.steps import step_for
+from arraysplit_cli.formats.zarr.steps import repaired_settings, step_for
 from arraysplit_cli.plan.box import Shape
 from arraysplit_cli.plan.contents import Compression, Storage
 from arraysplit_cli.plan.elements import BYTE_STRINGS, TEXT
@@ -28,6 +28,13 @@ _CHECKSUMS = ("crc32c", "crc32", "adler32", "fletcher32", "jenkins_lookup3")
 _STRING_CODECS = {"vlen-utf8": TEXT, "vlen-bytes": BYTE_STRINGS}
 _LOSSLESS = {*_COMPRESSORS, *_CHECKSUMS, *_STRING_CODECS} - {"zfpy"} | {
     "bytes", "transpose", "shuffle", "packbits", "base64", "sharding_indexed",
+}  # fmt: skip
+_KNOWN_KEYS = {
+    "group": {"zarr_format", "node_type", "attributes", "consolidated_metadata"},
+    "array": {
+        "zarr_format", "node_type", "attributes", "shape", "data_type", "chunk_grid",
+        "chunk_key_encoding", "fill_value", "codecs", "storage_transformers", "dimension_names",
+    },
 }  # fmt: skip
 
 
@@ -46,6 +53,8 @@ class Metadata:
                 *filter(None, [document["compressor"]]),
             ]
             self.prefix, self.separator = "", document.get("dimension_separator") or "."
+            if document.get("order", "C") not in ("C", "F"):
+                raise ValueError(f"{document['order']!r} is no order")
         else:
             self._read_v3(document)
         if self.separator not in (".", "/"):
@@ -55,6 +64,23 @@ class Metadata:
             raise ValueError("it holds pickled Python objects, which are never loaded")
         self.dtype = self._dtype()
         self.fill = types.fill_from_json(document.get("fill_value"), self.dtype)
+        self._repair_codecs()
+
+    def _repair_codecs(self) -> None:
+        """The document is repaired too, since outputs inherit it."""
+        repaired = [_repaired(codec, self.dtype) for codec in self.codecs]
+        if repaired == self.codecs:
+            return
+        self.codecs, self.entries = repaired, list(map(codec_entry, repaired))
+        changes: Document = {"codecs": repaired}
+        if self.version == 2:
+            count = len(self.document.get("filters") or [])
+            compressor = repaired[count] if self.document["compressor"] else None
+            changes = {"filters": repaired[:count] or None, "compressor": compressor}
+        elif self.sharding:
+            self.sharding = self.sharding | changes
+            changes = {"codecs": [{"name": "sharding_indexed", "configuration": self.sharding}]}
+        self.document = self.document | changes
 
     def _read_v3(self, document: Document) -> None:
         kind, grid = types.named_entry(document["chunk_grid"])
@@ -172,11 +198,39 @@ class Metadata:
         return 32 * prod(self.chunk) * self.dtype.itemsize + 2**16
 
 
+def check_node(document: Document) -> None:
+    """Raises ValueError unless the document is of a known version, and all of it is understood."""
+    version = document.get("zarr_format")
+    if type(version) is not int or version not in (2, 3):
+        raise ValueError(f"its zarr_format is {version!r}, and only 2 and 3 are known")
+    if version == 2:  # That version tells readers to ignore keys that they do not know.
+        return
+    if (kind := document.get("node_type")) not in ("array", "group"):
+        raise ValueError(f"its node_type is {kind!r}, and only array and group are known")
+    for key, value in document.items():
+        is_optional = isinstance(value, dict) and value.get("must_understand") is False
+        if key not in _KNOWN_KEYS[kind] and not is_optional:
+            raise ValueError(
+                f"its metadata has the unknown key {key!r}, which may change what the data means. "
+                'If it does not, remove it or give it "must_understand": false'
+            )
+    if not isinstance(document.get("attributes") or {}, dict):
+        raise ValueError("its attributes are no JSON object")
+
+
 def codec_entry(codec: Any) -> Entry:
     if isinstance(codec, dict) and "id" in codec:
         return codec["id"], codec
     name, settings = types.named_entry(codec)
     return name.removeprefix("numcodecs."), settings
+
+
+def _repaired(codec: Any, dtype: DType) -> Any:
+    name, settings = codec_entry(codec)
+    repaired = repaired_settings(name, settings, dtype)
+    if settings is codec:
+        return repaired
+    return codec | {"configuration": repaired} if settings else codec
 
 
 def is_lossy(entry: Entry, dtype: DType) -> bool:

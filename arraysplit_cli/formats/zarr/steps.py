@@ -1,5 +1,7 @@
 """The codecs from bytes to bytes that run without the zarr library, and so within a known size."""
 
+import re
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +10,50 @@ from arraysplit_cli.formats import codecs
 from arraysplit_cli.plan.layout import DType
 
 BLOSC_SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
+_INTEGER = range(-(2**31), 2**31)
+_BLOSC_NAMES = ("blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd")
+_VALID_SETTINGS: dict[str, dict[str, Container[Any]]] = {
+    "bytes": {"endian": ("little", "big")},
+    "gzip": {"level": range(-1, 13)},
+    "zlib": {"level": range(-1, 13)},
+    "bz2": {"level": range(1, 10)},
+    "zstd": {"level": _INTEGER},
+    "lz4": {"acceleration": _INTEGER},
+    "shuffle": {"elementsize": range(2**31)},
+    "blosc": {
+        "cname": _BLOSC_NAMES,
+        "clevel": range(10),
+        "shuffle": (-1, 0, 1, 2, *BLOSC_SHUFFLES),
+        "typesize": range(2**31),
+        "blocksize": range(2**31),
+    },
+}
+
+
+def repaired_settings(name: str, settings: dict[str, Any], dtype: DType) -> dict[str, Any]:
+    """A codec's settings as every reader understands them. Raises ValueError for impossible ones.
+
+    netCDF-C writes numbers as text, and 0 for "the size of an element", which numcodecs takes
+    for "do not shuffle".
+    """
+    settings = dict(settings)
+    for key, valid in _VALID_SETTINGS.get(name, {}).items():
+        if (value := settings.get(key)) is None:
+            continue
+        if re.fullmatch(r"-?[0-9]+(\.0)?", str(value)):
+            value = settings[key] = int(float(value))
+        if (
+            not isinstance(value, int if isinstance(valid, range) else int | str)
+            or value not in valid
+        ):
+            raise ValueError(f"its {name} codec has the impossible {key} {value!r}")
+    if name == "shuffle" and settings.get("elementsize") == 0 and not dtype.hasobject:
+        settings["elementsize"] = dtype.itemsize
+    return settings
 
 
 def step_for(name: str, settings: dict[str, Any], dtype: DType) -> codecs.Step | None:
+    settings = {key: value for key, value in settings.items() if value is not None}
     match name:
         case "gzip" | "zlib":
             return codecs.Deflate(settings.get("level", 1), gzip=name == "gzip")

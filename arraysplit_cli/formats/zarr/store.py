@@ -12,7 +12,7 @@ from arraysplit_cli.formats.base import MAX_DEPTH, MAX_HEADER_BYTES, Array, Stor
 from arraysplit_cli.formats.chunked import CodedArray
 from arraysplit_cli.formats.zarr.attributes import DIMENSIONS, FILL, read_conventions
 from arraysplit_cli.formats.zarr.chunks import LooseChunks, ShardedChunks
-from arraysplit_cli.formats.zarr.metadata import Document, Metadata
+from arraysplit_cli.formats.zarr.metadata import Document, Metadata, check_node
 from arraysplit_cli.formats.zarr.objects import open_objects
 from arraysplit_cli.formats.zarr.types import blank_element
 from arraysplit_cli.plan.contents import Attributes, Contents, Variable, child_of
@@ -40,7 +40,7 @@ class ZarrStore(Store):
             elif _is_array(document):
                 variables.append(self._variable(path, document))
             else:
-                groups[path] = self._attributes(path, document)
+                groups[path] = self._group_attributes(path, document)
         root = nodes[0][1] or {}
         consolidated = root.get("consolidated_metadata") or self.objects.size(".zmetadata")
         warning = f"{self.objects.path} has files that are not Zarr's: {list_text(strays)}."
@@ -89,6 +89,10 @@ class ZarrStore(Store):
         return Metadata(document)
 
     def _variable(self, path: str, document: Document) -> Variable:
+        try:
+            check_node(document)
+        except ValueError as error:
+            return _unreadable(path, error)
         stored = self._attributes(path, document)
         try:
             metadata = self.metadata(path, document)
@@ -109,6 +113,14 @@ class ZarrStore(Store):
     def _document(self, path: str) -> Document | None:
         documents = (self._json(child_of(path, marker)) for marker in ZARR_MARKERS)
         return next((document for document in documents if document is not None), None)
+
+    def _group_attributes(self, path: str, document: Document) -> Attributes:
+        try:
+            check_node(document)
+        except ValueError as error:
+            where = self.objects.where(path).rstrip("/")
+            raise Refusal(f"the group {where} cannot be read: {error}.") from error
+        return self._attributes(path, document)
 
     def _attributes(self, path: str, document: Document) -> Attributes:
         if document.get("zarr_format") == 2:
