@@ -96,7 +96,7 @@ class Npz(Format):
             compression = array.storage.compression
             if compression.name != "none":
                 level = compression.level if compression.name == "gzip" else None
-                compression = Compression("gzip", level)
+                compression = Compression("gzip", level and min(int(level), 9))
             variable = adapt_npy(named(array), warn)
             variables.append(
                 replace(variable, storage=variable.storage._replace(compression=compression))

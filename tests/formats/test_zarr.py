@@ -239,3 +239,14 @@ def test_a_setting_that_is_not_understood_is_not_taken_for_the_default(version, 
     save("in.zarr", numbered(2, 2), zarr_format=version, compressors=None)
     edit("in.zarr/zarr.json" if version == 3 else "in.zarr/.zarray", **change)
     assert reason in refused("join in.zarr -o out.npy")
+
+
+@VERSIONS
+def test_zarr_opens_the_consolidated_metadata_of_nested_groups(version):
+    names = ["a/u", "b/v", "b/y/q", "a/x/p", "a.b/w", "b/z"]
+    with h5py.File("in.h5", "w") as file:
+        for name in names:
+            file.create_dataset(name, data=numbered(2)).dims[0].label = "row"
+    run(f"join in.h5 -o out.zarr --zarr-format {version}")
+    root = zarr.open_consolidated("out.zarr", mode="r")
+    assert [root[name][...].tolist() for name in names] == [[1, 2]] * len(names)

@@ -274,3 +274,27 @@ def test_an_impossible_setting_is_named(name, key, value):
     set_v2_codecs(compressor=codec.get_config() | {key: value})
     message = refused("split in.zarr --indices 5")
     assert "in.zarr" in message and f"impossible {key}" in message
+
+
+CONVERTED = {
+    "zlib -1": (3, "in.zarr", {"zarr_format": 2, "compressors": numcodecs.Zlib(-1)}),
+    "zstd 30": (3, "in.zarr", {"zarr_format": 2, "compressors": numcodecs.Zstd(30)}),
+    "lzma": (3, "in.zarr", {"zarr_format": 2, "compressors": numcodecs.LZMA(preset=0)}),
+    "autoshuffle": (3, "in.zarr", {"zarr_format": 2, "compressors": numcodecs.Blosc(shuffle=-1)}),
+    "crc32c": (2, "in.zarr", LOSSLESS["gzip and crc32c"]),
+    "checked zstd": (2, "in.zarr", LOSSLESS["zstd"]),
+    "Fletcher-32": (2, "in.h5", {"fletcher32": True}),
+    "Fletcher-32 and gzip": (2, "in.h5", {"fletcher32": True, "compression": "gzip"}),
+    "Fletcher-32 to 3": (3, "in.h5", {"fletcher32": True}),
+    "HDF5's lzf": (2, "in.h5", {"compression": "lzf"}),
+}
+
+
+@pytest.mark.parametrize("name", CONVERTED)
+def test_conversions_open_in_zarr_and_tensorstore(name):
+    version, path, storage = CONVERTED[name]
+    result = run(f"join {save(path, VALUES, **storage)} -o out.zarr --zarr-format {version}")
+    assert ("checksums" in result.err) == (name in ("checked zstd", "Fletcher-32"))
+    assert_same(load("out.zarr"), VALUES)
+    array = "out.zarr/data" if path == "in.h5" else "out.zarr"
+    assert_same(in_tensorstore(array, version).read().result(), VALUES)

@@ -28,6 +28,8 @@ def design(variable: Variable, version: int, in_group: bool, warn: Warn) -> Vari
         earlier = None
     dtype = earlier.dtype if earlier else _stored_dtype(variable, version, warn)
     document = dict(earlier.document) if earlier else _new_document(variable, dtype, version)
+    if version == 2 and not earlier:
+        variable = _without_checksum(variable, warn)
     _set_storage(document, variable, dtype, earlier)
 
     dims = [dim and base_of(dim) for dim in variable.dims]
@@ -81,6 +83,20 @@ def _stored_dtype(variable: Variable, version: int, warn: Warn) -> DType:
     if packed(dtype).itemsize != dtype.itemsize:
         warn(f"Zarr cannot hold the padding between the fields of {variable.label}.")
     return packed(dtype)
+
+
+def _without_checksum(variable: Variable, warn: Warn) -> Variable:
+    """A checksum would be a filter in Zarr 2, and tensorstore opens no array that has filters."""
+    compression = variable.storage.compression
+    if not compression.checksum:
+        return variable
+    if compression.name not in ("gzip", "bzip2"):  # These have a checksum of their own.
+        warn(
+            f"not every reader of Zarr 2 has checksums, so those of {variable.label} are left out. "
+            "Use --compression gzip or --zarr-format 3 to have some."
+        )
+    storage = variable.storage._replace(compression=compression._replace(checksum=False))
+    return replace(variable, storage=storage)
 
 
 def _new_document(variable: Variable, dtype: DType, version: int) -> Document:
@@ -156,10 +172,21 @@ def _layout_codecs(variable: Variable, dtype: DType, version: int) -> list[Any]:
     return [*codecs, {"name": "bytes", "configuration": {"endian": endian}}]
 
 
+def _portable_level(compression: Compression) -> int | None:
+    """The nearest level that both zarr and tensorstore accept."""
+    if compression.level is None:
+        return None
+    level = int(compression.level)  # A manifest may hold it as text, as netCDF-C wrote it.
+    if compression.name == "gzip" and level < 0:
+        return 6  # This is zlib's default, which -1 stands for.
+    lowest, highest = (-(2**17), 22) if compression.name == "zstd" else (0, 9)
+    return min(max(level, lowest), highest)
+
+
 def _compressors(compression: Compression, dtype: DType, version: int) -> list[Any]:
     """Only codecs that other implementations read too: so no shuffle outside Blosc."""
     name, _, inner = compression.name.partition("-")
-    level = compression.level
+    level = _portable_level(compression)
     settings: dict[str, Any]
     if name in ("lz4", "lzf", "bitshuffle", "blosc2") and (name, version) != ("lz4", 2):
         name, inner, level = "blosc", "lz4", None

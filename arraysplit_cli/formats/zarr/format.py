@@ -15,7 +15,7 @@ from arraysplit_cli.formats.zarr.metadata import Document
 from arraysplit_cli.formats.zarr.objects import Folder
 from arraysplit_cli.formats.zarr.store import METADATA_NAMES, ZarrStore
 from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.contents import Attributes, Contents, Variable, Warn, child_of
+from arraysplit_cli.plan.contents import Attributes, Contents, Variable, Warn, child_of, parent_of
 
 
 class Zarr(Format):
@@ -55,6 +55,8 @@ class Zarr(Format):
                 variable.native["document"] | {"shape": shape},
                 variable.attributes,
             )
+        # zarr 3.1 opens consolidated metadata only if the members of each group are together.
+        nodes = {name: nodes[name] for name in sorted(nodes, key=parent_of)}
         consolidate = bool(contents.groups) and contents.native["consolidated"]
         os.mkdir(path)
         for key, document in (_v3 if contents.version == 3 else _v2)(nodes, consolidate).items():
