@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -12,7 +13,17 @@ import zarr
 from zarr import codecs
 
 from tests.formats.reading import assert_same_file, facts_of
-from tests.support import assert_all_same, assert_same, load, numbered, parts_of, refused, run, save
+from tests.support import (
+    assert_all_same,
+    assert_same,
+    load,
+    numbered,
+    parts_of,
+    refused,
+    run,
+    save,
+    spawn,
+)
 
 wrapped = pytest.importorskip("zarr.codecs.numcodecs")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -298,3 +309,25 @@ def test_conversions_open_in_zarr_and_tensorstore(name):
     assert_same(load("out.zarr"), VALUES)
     array = "out.zarr/data" if path == "in.h5" else "out.zarr"
     assert_same(in_tensorstore(array, version).read().result(), VALUES)
+
+
+SETTINGS_CHECK = """
+import copy, sys, warnings, zarr
+from arraysplit_cli.cli.main import main
+before = copy.deepcopy(zarr.config.config), list(warnings.filters)
+assert main(sys.argv[1:]) == 0 and "arraysplit_cli.formats.zarr.library" in sys.modules
+assert (zarr.config.config, warnings.filters) == before
+"""
+
+
+def test_the_librarys_codecs_run_quietly_and_leave_global_settings_alone():
+    save("in.zarr", VALUES, chunks=(4, 4), **LOSSLESS["delta"])
+    result = spawn("split in.zarr --indices 5", command=[sys.executable, "-c", SETTINGS_CHECK])
+    assert result.status == 0 and "Warning" not in result.err, result.err
+
+
+@pytest.mark.parametrize("name", ["nested shards", "v2 base64"])
+def test_the_library_stores_values_that_only_resemble_the_fill_value(name):
+    payloads = (0x7FC00000 + numbered(12, 6, dtype="u4")).view("f4")
+    save("in.zarr", payloads, chunks=(4, 4), fill_value=np.nan, **LOSSLESS[name])
+    split_and_join(5)

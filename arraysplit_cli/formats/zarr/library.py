@@ -1,6 +1,7 @@
 """Any codec that the zarr library has, by way of an array of one chunk in memory."""
 
 import json
+import threading
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import zarr
 from zarr.core.buffer import default_buffer_prototype
-from zarr.storage import MemoryStore
+from zarr.storage import MemoryStore, StorePath
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.chunked import Stored
@@ -19,10 +20,8 @@ from arraysplit_cli.plan.layout import Values
 if TYPE_CHECKING:
     from arraysplit_cli.formats.zarr.metadata import Metadata
 
-# They tell whoever chooses a codec that it is not in the specification. Here the source chose.
-warnings.filterwarnings("ignore", module="zarr|numcodecs")
-# The library's own test for an empty chunk takes every NaN for the same.
-zarr.config.set({"array.write_empty_chunks": True})
+_CHANGING_WARNINGS = threading.Lock()
+"""`warnings.catch_warnings` leaves its filter behind if two threads overlap in it."""
 
 
 class LibraryCodec:
@@ -37,33 +36,46 @@ class LibraryCodec:
             document |= {"dimension_separator": metadata.separator}
             if outer:
                 document |= {"filters": inner, "compressor": None}
-        self.version: Any = metadata.version
+        self.document = json.dumps(document)
         self.buffer = default_buffer_prototype().buffer.from_bytes
-        name = "zarr.json" if metadata.version == 3 else ".zarray"
-        self.objects = {name: self.buffer(json.dumps(document).encode())}
+        self._of_thread = threading.local()
         self.key = metadata.key((0,) * len(metadata.chunk))
         try:
-            self._open(dict(self.objects))
+            self._array()
         except Exception as error:
             raise Refusal(f"the zarr library cannot set up its codecs: {error}") from error
 
-    def _open(self, objects: Any) -> Any:
-        return zarr.open_array(MemoryStore(objects), zarr_format=self.version, mode="r+")
+    def _array(self) -> tuple[Any, dict[str, Any]]:
+        """The calling thread's own array, and the objects that it is stored in."""
+        if not hasattr(self._of_thread, "array"):
+            objects: dict[str, Any] = {}
+            path = StorePath(MemoryStore(objects))
+            # The library's own test for an empty chunk takes every NaN for the same.
+            config: Any = {"write_empty_chunks": True}
+            # It warns whoever chooses a codec outside the specification, but the source chose.
+            with _CHANGING_WARNINGS, warnings.catch_warnings(action="ignore"):
+                array = zarr.Array(zarr.AsyncArray(json.loads(self.document), path, config))
+            self._of_thread.array, self._of_thread.objects = array, objects
+        return self._of_thread.array, self._of_thread.objects
 
     def decode(self, stored: Stored) -> Values:
         data = stored.data
         for step in reversed(self.outer):
             data = step.decode(data, self.most)
-        array = self._open(self.objects | {self.key: self.buffer(bytes(data))})
-        return np.asarray(array[...], self.dtype)
+        array, objects = self._array()
+        objects[self.key] = self.buffer(bytes(data))
+        try:
+            return np.asarray(array[...], self.dtype)
+        finally:
+            objects.clear()
 
     def encode(self, values: Values) -> Stored:
         if self.dtype.hasobject:
             text = is_text(self.dtype)
             values = map_elements(string_text if text else string_bytes, values)
-        objects = dict(self.objects)
-        self._open(objects)[...] = values
-        data = objects[self.key].to_bytes()
+        array, objects = self._array()
+        array[...] = values
+        data = objects.pop(self.key).to_bytes()
         for step in self.outer:
             data = step.encode(data)
         return Stored(data)
