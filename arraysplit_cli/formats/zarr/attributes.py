@@ -14,6 +14,8 @@ from arraysplit_cli.plan.layout import DType
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"
 FILL = "_FillValue"
+SCALAR_DIMENSION = "_scalar_"
+"""netCDF-C stores a scalar with one axis of this name."""
 
 
 def read_conventions(
@@ -22,6 +24,8 @@ def read_conventions(
     """The dimension names, and the attributes as netCDF would have them."""
     attributes, dtype = dict(stored), metadata.dtype
     dims = metadata.document.get("dimension_names") or attributes.get(DIMENSIONS)
+    if dims == [SCALAR_DIMENSION] and not metadata.shape:
+        dims = []
     if not isinstance(dims, list) or len(dims) != len(metadata.shape):
         return (), attributes
     for_xarray = attributes.pop(DIMENSIONS, None) is not None

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.formats.zarr import types
+from arraysplit_cli.formats.zarr import nczarr, types
 from arraysplit_cli.formats.zarr.attributes import (
     DIMENSIONS,
     FILL,
@@ -28,6 +28,7 @@ def design(variable: Variable, version: int, in_group: bool, warn: Warn) -> Vari
         earlier = None
     dtype = earlier.dtype if earlier else _stored_dtype(variable, version, warn)
     document = dict(earlier.document) if earlier else _new_document(variable, dtype, version)
+    document.pop(nczarr.PLANNED_CHUNKS, None)
     if version == 2 and not earlier:
         variable = _without_checksum(variable, warn)
     _set_storage(document, variable, dtype, earlier)
@@ -62,7 +63,7 @@ def design(variable: Variable, version: int, in_group: bool, warn: Warn) -> Vari
     metadata = Metadata(document)
     return replace(
         variable,
-        layout=metadata.layout,
+        layout=nczarr.planned_layout(metadata),
         storage=metadata.storage,
         attributes=to_json(attributes, variable.label, warn) | conventions,
         native={"format": "zarr", "document": document},

@@ -8,14 +8,14 @@ from typing import Any
 from arraysplit_cli.errors import UsageError, list_text
 from arraysplit_cli.formats.adapting import groups_above, plainly_named, warn_of_losses
 from arraysplit_cli.formats.base import Access, Format, Store
-from arraysplit_cli.formats.zarr import inventory
+from arraysplit_cli.formats.zarr import inventory, nczarr
 from arraysplit_cli.formats.zarr.attributes import to_json
 from arraysplit_cli.formats.zarr.design import design
-from arraysplit_cli.formats.zarr.metadata import Document
+from arraysplit_cli.formats.zarr.metadata import Node
 from arraysplit_cli.formats.zarr.objects import Folder
 from arraysplit_cli.formats.zarr.store import METADATA_NAMES, ZarrStore
 from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.contents import Attributes, Contents, Variable, Warn, child_of, parent_of
+from arraysplit_cli.plan.contents import Contents, Variable, Warn, child_of, parent_of
 
 
 class Zarr(Format):
@@ -42,21 +42,13 @@ class Zarr(Format):
         if wanted.format != "zarr":
             _warn_of_short_arrays(arrays, warn)
         warn_of_losses(wanted, "zarr", warn)
-        consolidated = wanted.native["consolidated"] if wanted.format == "zarr" else for_xarray
-        return Contents("zarr", variables, groups, version, native={"consolidated": consolidated})
+        native = dict(wanted.native) if wanted.format == "zarr" else {"consolidated": for_xarray}
+        if version == 3:  # netCDF-C reads only Zarr 2.
+            native.pop("nczarr", None)
+        return Contents("zarr", variables, groups, version, native=native)
 
     def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
-        nodes: dict[str, tuple[Document, Attributes]] = {}
-        for name, attributes in contents.groups.items():
-            kind = {"node_type": "group"} if contents.version == 3 else {}
-            nodes[name] = {"zarr_format": contents.version} | kind, attributes
-        for variable, shape in zip(contents.variables, shapes, strict=True):
-            nodes[variable.name] = (
-                variable.native["document"] | {"shape": shape},
-                variable.attributes,
-            )
-        # zarr 3.1 opens consolidated metadata only if the members of each group are together.
-        nodes = {name: nodes[name] for name in sorted(nodes, key=parent_of)}
+        nodes = _nodes(contents, shapes)
         consolidate = bool(contents.groups) and contents.native["consolidated"]
         os.mkdir(path)
         for key, document in (_v3 if contents.version == 3 else _v2)(nodes, consolidate).items():
@@ -79,7 +71,25 @@ def _warn_of_short_arrays(arrays: Sequence[Variable], warn: Warn) -> None:
         warn(f"xarray cannot open arrays that end before their dimension: {list_text(short)}.")
 
 
-def _v2(nodes: dict[str, tuple[Document, Attributes]], consolidate: bool) -> dict[str, Any]:
+def _nodes(contents: Contents, shapes: Sequence[Shape]) -> dict[str, Node]:
+    """Every group and array of a new store, by path."""
+    nodes = {}
+    group: dict[str, Any] = {"zarr_format": contents.version}
+    if contents.version == 3:
+        group["node_type"] = "group"
+    for name, attributes in contents.groups.items():
+        in_document, in_attributes = contents.native.get("nczarr", {}).get(name, ({}, {}))
+        nodes[name] = Node(group | in_document, {**attributes, **in_attributes})
+    for variable, shape in zip(contents.variables, shapes, strict=True):
+        document = variable.native["document"] | {"shape": shape}
+        nodes[variable.name] = Node(document, dict(variable.attributes))
+    if contents.version == 2:
+        nczarr.update_records(nodes, contents.variables)
+    # zarr 3.1 opens consolidated metadata only if the members of each group are together.
+    return {name: nodes[name] for name in sorted(nodes, key=parent_of)}
+
+
+def _v2(nodes: dict[str, Node], consolidate: bool) -> dict[str, Any]:
     documents: dict[str, Any] = {}
     for name, (document, attributes) in nodes.items():
         documents[child_of(name, ".zarray" if "shape" in document else ".zgroup")] = document
@@ -89,7 +99,7 @@ def _v2(nodes: dict[str, tuple[Document, Attributes]], consolidate: bool) -> dic
     return documents
 
 
-def _v3(nodes: dict[str, tuple[Document, Attributes]], consolidate: bool) -> dict[str, Any]:
+def _v3(nodes: dict[str, Node], consolidate: bool) -> dict[str, Any]:
     documents = {
         name: node | {"attributes": attributes} for name, (node, attributes) in nodes.items()
     }

@@ -4,7 +4,7 @@ import json
 import re
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,13 @@ _KNOWN_KEYS = {
         "chunk_key_encoding", "fill_value", "codecs", "storage_transformers", "dimension_names",
     },
 }  # fmt: skip
+
+
+class Node(NamedTuple):
+    """An array or a group, as it is stored."""
+
+    document: Document
+    attributes: dict[str, Any]
 
 
 class Metadata:
@@ -113,6 +120,8 @@ class Metadata:
                 else dtype
             )
         dtype = types.dtype_from_v2(self.document["dtype"])
+        if dtype == "<U1" and "_NCZARR_ARRAY" in self.document:
+            return np.dtype("S1")  # Up to 4.9.0, netCDF-C gave that type to its one-byte char.
         if not dtype.hasobject:
             return dtype
         if strings := _STRING_CODECS.keys() & settings:

@@ -10,9 +10,10 @@ from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.formats import ZARR_MARKERS
 from arraysplit_cli.formats.base import MAX_DEPTH, MAX_HEADER_BYTES, Array, Store
 from arraysplit_cli.formats.chunked import CodedArray
+from arraysplit_cli.formats.zarr import nczarr
 from arraysplit_cli.formats.zarr.attributes import DIMENSIONS, FILL, read_conventions
 from arraysplit_cli.formats.zarr.chunks import LooseChunks, ShardedChunks
-from arraysplit_cli.formats.zarr.metadata import Document, Metadata, check_node
+from arraysplit_cli.formats.zarr.metadata import Document, Metadata, Node, check_node
 from arraysplit_cli.formats.zarr.objects import open_objects
 from arraysplit_cli.formats.zarr.types import blank_element
 from arraysplit_cli.plan.contents import Attributes, Contents, Variable, child_of
@@ -31,6 +32,7 @@ class ZarrStore(Store):
 
     def describe(self) -> Contents:
         variables, groups, strays = [], {}, []
+        records: dict[str, Any] = {}
         nodes = list(self.nodes())
         for path, document in nodes:
             if document is None and self.objects.is_dangling(path):
@@ -40,16 +42,22 @@ class ZarrStore(Store):
             elif _is_array(document):
                 variables.append(self._variable(path, document))
             else:
-                groups[path] = self._group_attributes(path, document)
+                stored = self._group_attributes(path, document)
+                groups[path] = nczarr.without_own_keys(stored)
+                if any(record := [nczarr.own_keys(document), nczarr.own_keys(stored)]):
+                    records[path] = record
         root = nodes[0][1] or {}
         consolidated = root.get("consolidated_metadata") or self.objects.size(".zmetadata")
+        native: dict[str, Any] = {"consolidated": bool(consolidated)}
+        if records:
+            native["nczarr"] = records
         warning = f"{self.objects.path} has files that are not Zarr's: {list_text(strays)}."
         return Contents(
             "zarr",
             tuple(variables),
             groups,
             version=root.get("zarr_format"),
-            native={"consolidated": bool(consolidated)},
+            native=native,
             warnings=(f"{warning} They are left out.",) if strays else (),
         )
 
@@ -69,14 +77,16 @@ class ZarrStore(Store):
     def array(self, name: str) -> Array:
         try:
             metadata = self.metadata(name, self._document(name) or {})
-            codec = metadata.codec()
+            codec, layout = metadata.codec(), nczarr.planned_layout(metadata)
         except (*_DAMAGE, Refusal) as error:
             raise Refusal(f"{self.objects.where(name)} cannot be used: {error}") from error
         chunks = (ShardedChunks if metadata.sharding else LooseChunks)(self.objects, name, metadata)
         blank = blank_element(metadata.fill, metadata.dtype)
         # With no fill value, other readers may make anything of an absent chunk.
         elide = metadata.fill is not None
-        return CodedArray(metadata.shape, metadata.layout, chunks, codec, blank, elide)
+        array = CodedArray(metadata.shape, metadata.layout, chunks, codec, blank, elide)
+        array.layout = layout  # The engine compares this one with its plan.
+        return array
 
     def metadata(self, path: str, document: Document) -> Metadata:
         undeclared = "chunks" in document and not document.get("dimension_separator")
@@ -86,7 +96,7 @@ class ZarrStore(Store):
             name, is_folder = next(entries, ("", False))
             if is_folder or (name.isdigit() and self.objects.is_dangling(child_of(path, name))):
                 document = document | {"dimension_separator": "/"}
-        return Metadata(document)
+        return Metadata(nczarr.with_true_shape(document))
 
     def _variable(self, path: str, document: Document) -> Variable:
         try:
@@ -96,15 +106,17 @@ class ZarrStore(Store):
         stored = self._attributes(path, document)
         try:
             metadata = self.metadata(path, document)
-            dims, attributes = read_conventions(metadata, stored)
-            layout, storage = metadata.layout, metadata.storage
+            dims, attributes = read_conventions(metadata, nczarr.without_own_keys(stored))
+            dims = nczarr.dimension_paths(Node(document, dict(stored))) or dims
+            layout, storage = nczarr.planned_layout(metadata), metadata.storage
             metadata.codec()
         except (*_DAMAGE, Refusal) as error:
             return _unreadable(path, f"it lacks {error}" if isinstance(error, KeyError) else error)
+        conventions = {key: stored[key] for key in (DIMENSIONS, FILL) if key in stored}
         native = {
             "format": "zarr",
             "document": {k: v for k, v in metadata.document.items() if k != "attributes"},
-            "conventions": {key: stored[key] for key in (DIMENSIONS, FILL) if key in stored},
+            "conventions": conventions | nczarr.own_keys(stored),
         }
         return Variable(
             path, metadata.shape, layout, storage, dims, attributes, metadata.fill, native=native
