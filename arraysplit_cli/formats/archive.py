@@ -51,10 +51,11 @@ class Archive:
         return _Inflater(self, name), 0
 
     def check(self, name: str) -> None:
-        """A stored member's checksum. A deflated one's is checked as its end is read."""
-        start, size, crc = self.offset(name), self.members[name].file_size, 0
+        """Read a whole member, and compare it with its checksum."""
+        source, start = self.open(name)
+        size, crc = self.members[name].file_size, 0
         for offset in range(0, size, _STEP_BYTES):
-            data = read_bytes(self.file, start + offset, min(_STEP_BYTES, size - offset))
+            data = read_bytes(source, start + offset, min(_STEP_BYTES, size - offset))
             crc = deflate.crc32(data, crc)
         self.compare(name, crc)
 

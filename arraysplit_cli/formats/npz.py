@@ -35,7 +35,17 @@ class NpzStore(Store):
             self.archive.check(f"{name}.npy")
         return self._open(name)[1]
 
-    def _open(self, name: str) -> tuple[Variable, Array]:
+    def check(self, name: str) -> None:
+        """Compare a member with its checksum, unless reading its array does that anyway."""
+        member = f"{name}.npy"
+        if self.archive.is_stored(member) or self._has_bytes_after_its_array(name):
+            self.archive.check(member)
+
+    def _has_bytes_after_its_array(self, name: str) -> bool:
+        variable, array = self._open(name)
+        return array.offset + variable.nbytes < self.archive.members[f"{name}.npy"].file_size
+
+    def _open(self, name: str) -> tuple[Variable, SerialArray]:
         member = f"{name}.npy"
         size, where = self.archive.members[member].file_size, self.archive.where(member)
         data, offset = self.archive.open(member)
@@ -89,6 +99,12 @@ class Npz(Format):
 
     def open(self, path: str, access: Access = Access.READ) -> Store:
         return NpzStore(path) if access is Access.READ else _Unpacked(path)
+
+    def check_whole(self, path: str, names: Sequence[str]) -> None:
+        """A checksum covers a whole member, so the reads of a single task cannot check it."""
+        with NpzStore(path) as store:
+            for name in names:
+                store.check(name)
 
     def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
         variables = []

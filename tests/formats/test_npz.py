@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from arraysplit_cli import formats
+from arraysplit_cli.errors import Refusal
 from tests.formats.reading import assert_same_file
 from tests.support import (
     assert_all_same,
@@ -106,3 +108,16 @@ def test_a_damaged_member_is_named(compressed):
     assert "data.npy in in.npz is damaged" in refused("split in.npz -n 2")
     path.write_bytes(data[:2000])
     assert "truncated" in refused("split in.npz -n 2")
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_check_whole_finds_the_damage_that_reading_an_array_would_miss(method):
+    member = Path(save("one.npy", numbered(4))).read_bytes()
+    with zipfile.ZipFile("in.npz", "w", method, compresslevel=0) as archive:
+        archive.writestr("bad.npy", member + b"more")
+        archive.writestr("good.npy", member)
+    path = Path("in.npz")
+    path.write_bytes(path.read_bytes().replace(numbered(4).tobytes(), bytes(16), 1))
+    formats.load("npz").check_whole("in.npz", ["good"])
+    with pytest.raises(Refusal, match=r"bad\.npy in in\.npz is damaged"):
+        formats.load("npz").check_whole("in.npz", ["good", "bad"])
