@@ -14,6 +14,10 @@ from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.file import File, Readable, read_bytes
 
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_END_RECORD = struct.Struct("<4s6xH10x")
+_COUNT_IS_IN_ZIP64 = 0xFFFF
+_NAME_IS_UTF8 = 0x800
 _STEP_BYTES = 2**18
 _BOOKMARKS = 128
 """Each holds an inflater's state, some 40 KiB."""
@@ -23,23 +27,55 @@ class Archive:
     def __init__(self, path: str) -> None:
         try:
             with zipfile.ZipFile(path) as archive:
-                # Of entries with one name the last counts, as it does for zipfile.
-                self.members = {i.filename: i for i in archive.infolist() if not i.is_dir()}
+                self._entries, self._comment = archive.infolist(), archive.comment
         except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
             raise Refusal(f"{path} is a truncated or damaged zip archive: {error}") from error
+        # Of entries with one name the last counts, as it does for zipfile.
+        self.members = {i.filename: i for i in self._entries if not i.filename.endswith("/")}
         self.file = File(path)
 
     def close(self) -> None:
         self.file.close()
+
+    def check_directory(self) -> None:
+        """No checksum covers the directory, where damage would rename or hide a member."""
+        end_start = max(self.file.size - len(self._comment) - _END_RECORD.size, 0)
+        signature, count = _END_RECORD.unpack(read_bytes(self.file, end_start, _END_RECORD.size))
+        found = len(self._entries)
+        if signature == b"PK\5\6" and count not in (found % 2**16, _COUNT_IS_IN_ZIP64):
+            raise Refusal(
+                f"{self.file.path} is a damaged zip archive: "
+                f"its directory lists {found:,} of {count:,} members."
+            )
+        for info in self._entries:
+            name_start, length, _ = self._local_header(info)
+            name = read_bytes(self.file, name_start, length)
+            encoding = "utf-8" if info.flag_bits & _NAME_IS_UTF8 else "cp437"
+            if (local := name.decode(encoding, "replace")) != info.orig_filename:
+                raise Refusal(
+                    f"{self.file.path} is a damaged zip archive: its directory says "
+                    f"{info.orig_filename[:100]!r} where the member says {local[:100]!r}."
+                )
+
+    def _local_header(self, info: zipfile.ZipInfo) -> tuple[int, int, int]:
+        """Where the name in front of a member begins, its length, and that of the extra field."""
+        start = info.header_offset
+        if 0 <= start <= self.file.size - _LOCAL_HEADER.size:
+            data = read_bytes(self.file, start, _LOCAL_HEADER.size)
+            signature, name_length, extra_length = _LOCAL_HEADER.unpack(data)
+            if signature == b"PK\3\4":
+                return start + _LOCAL_HEADER.size, name_length, extra_length
+        raise Refusal(
+            f"{self.file.path} is a damaged zip archive: "
+            f"{info.filename[:100]!r} is not where its directory says."
+        )
 
     def is_stored(self, name: str) -> bool:
         return self.members[name].compress_type == zipfile.ZIP_STORED
 
     def offset(self, name: str) -> int:
         """Where the data begins. Only the local header tells: its extra field is its own."""
-        start = self.members[name].header_offset
-        lengths: tuple[int, int] = struct.unpack("<HH", read_bytes(self.file, start + 26, 4))
-        return start + 30 + sum(lengths)
+        return sum(self._local_header(self.members[name]))
 
     def open(self, name: str) -> tuple[Readable, int]:
         """Something that holds the member, and the offset at which it does."""

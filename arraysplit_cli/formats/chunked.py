@@ -110,7 +110,20 @@ class CodedArray(ChunkedArray):
                     whole = np.empty(self.chunk, self.layout.dtype)
                     copy_elements(whole, self.blank)
                     copy_elements(whole[in_chunk], part)
-                self.chunks.put(index, None if self._is_blank(whole) else self.codec.encode(whole))
+                self.chunks.put(
+                    index, None if self._is_blank(whole) else self._encode(index, whole)
+                )
+
+    def _encode(self, index: Shape, whole: Values) -> Stored:
+        try:
+            return self.codec.encode(whole)
+        except (MemoryError, Refusal):
+            raise
+        except Exception as error:  # A codec may check its settings only now.
+            raise Refusal(
+                f"{self.chunks.name(index)} cannot be encoded as its source was: {error}. "
+                "Choose another --compression."
+            ) from error
 
     def _is_blank(self, whole: Values) -> bool:
         """Bit for bit: a NaN with another payload, or -0, is not the fill value."""

@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 
+from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.adapting import named, plainly_named, warn_of_losses
 from arraysplit_cli.formats.archive import Archive
 from arraysplit_cli.formats.base import Access, Array, Format, Store
@@ -25,6 +26,7 @@ class NpzStore(Store):
         self.path, self.archive = path, Archive(path)
 
     def describe(self) -> Contents:
+        self.archive.check_directory()
         members = self.archive.members
         variables = [self._open(name[:-4])[0] for name in members if name.endswith(".npy")]
         extras = tuple(f"the member {name}" for name in members if not name.endswith(".npy"))
@@ -153,9 +155,16 @@ class Npz(Format):
 def _copy_other_members(template: str, archive: zipfile.ZipFile) -> None:
     with zipfile.ZipFile(template) as original:
         for info in original.infolist():
-            if not info.filename.endswith(".npy"):
+            if info.filename.endswith(".npy"):
+                continue
+            try:
                 with original.open(info) as source, archive.open(info, "w") as target:
                     shutil.copyfileobj(source, target, _COPY_BYTES)
+            except Exception as error:  # Each method of packing has its own.
+                if isinstance(error, OSError) and error.errno:
+                    raise
+                reason = str(error) or "it ends early"
+                raise Refusal(f"{info.filename} in {template} is damaged: {reason}") from error
 
 
 def _member_path(folder: str, name: str) -> str:

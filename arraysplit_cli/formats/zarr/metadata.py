@@ -71,6 +71,12 @@ class Metadata:
             raise ValueError("it holds pickled Python objects, which are never loaded")
         self.dtype = self._dtype()
         self.fill = types.fill_from_json(document.get("fill_value"), self.dtype)
+        if (
+            self.fill is not None
+            and not self.dtype.hasobject
+            and len(self.fill) != self.dtype.itemsize
+        ):
+            raise ValueError(f"its fill value {document['fill_value']!r} is not one element")
         self._repair_codecs()
 
     def _repair_codecs(self) -> None:

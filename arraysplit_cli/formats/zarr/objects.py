@@ -34,6 +34,10 @@ class Objects:
         """The names below `key`, and whether each has names below it."""
         raise NotImplementedError
 
+    def check_keys(self) -> None:
+        """Refuse damage that would make an object seem absent."""
+        return
+
     def is_dangling(self, key: str) -> bool:
         """Whether `key` is a link to something that is not there."""
         return False
@@ -176,12 +180,17 @@ class Zipped(Objects):
         return data
 
     def read_range(self, key: str, start: int, count: int) -> bytearray:
+        if start + count > (size := self.size(key) or 0):
+            raise Refusal(f"{self.where(key)} is truncated: it has {size:,} bytes.")
         data, offset = self._member(self.root + key)
         return read_bytes(data, offset + start, count)
 
     def children(self, key: str) -> Iterator[tuple[str, bool]]:
         names = self.tree.get(key, {}).items()
         return (entry for entry in names if entry[0] not in ("", ".", ".."))
+
+    def check_keys(self) -> None:
+        self.archive.check_directory()
 
     def close(self) -> None:
         self.archive.close()

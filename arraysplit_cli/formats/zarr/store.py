@@ -31,6 +31,7 @@ class ZarrStore(Store):
         self.objects.close()
 
     def describe(self) -> Contents:
+        self.objects.check_keys()
         variables, groups, strays = [], {}, []
         records: dict[str, Any] = {}
         nodes = list(self.nodes())
