@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
+from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.layout import DType, Order, Values
 from arraysplit_cli.plan.boundary import Fold
-from arraysplit_cli.plan.box import Box, Shape
-from arraysplit_cli.plan.layout import DType, Order, Values
 from arraysplit_cli.plan.plan import Plan
 
 

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli.backends.base import Backend, Rearranger, Slab
-from arraysplit_cli.plan.boundary import Fold
-from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.elements import (
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.elements import (
     copy_elements,
     from_bytes,
     is_dense,
@@ -19,7 +18,8 @@ from arraysplit_cli.plan.elements import (
     opaque,
     view_of,
 )
-from arraysplit_cli.plan.layout import Values
+from arraysplit_cli.model.layout import Values
+from arraysplit_cli.plan.boundary import Fold
 from arraysplit_cli.plan.plan import Plan
 
 _MAX_INDICES = 2**15

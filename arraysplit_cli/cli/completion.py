@@ -7,7 +7,7 @@ import click
 from arraysplit_cli.errors import Refusal
 
 if TYPE_CHECKING:
-    from arraysplit_cli.plan.contents import Variable
+    from arraysplit_cli.model.contents import Variable
 
 
 def datasets(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:

@@ -13,7 +13,7 @@ from arraysplit_cli.errors import Refusal, naming
 
 if TYPE_CHECKING:
     from arraysplit_cli.jobs.join.assembly import Assembly
-    from arraysplit_cli.plan.contents import Warn
+    from arraysplit_cli.model.contents import Warn
     from arraysplit_cli.plan.selection import Selection
 
 _listed, _parts = under("Without a manifest"), under("With a manifest")

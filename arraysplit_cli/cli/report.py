@@ -12,7 +12,7 @@ from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.engine.roster import ShareState, shares_text
 from arraysplit_cli.errors import count_text, size_text
 from arraysplit_cli.jobs.request import Report
-from arraysplit_cli.plan.elements import dtype_text
+from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.plan.routes import Route
 
 ROUTE_WORDS = {

@@ -12,9 +12,9 @@ from arraysplit_cli.cli.report import ROUTE_WORDS, outputs_text, sources_text
 from arraysplit_cli.cli.terminal import plain
 from arraysplit_cli.errors import count_text, size_text
 from arraysplit_cli.jobs.request import Report
-from arraysplit_cli.plan.contents import Storage
+from arraysplit_cli.model.contents import Storage
+from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.plan.division import Cut, Division
-from arraysplit_cli.plan.elements import dtype_text
 
 _HEAD_ROWS, _TAIL_ROWS = 12, 4
 _BAR_CELLS = 40

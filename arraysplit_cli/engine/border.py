@@ -12,10 +12,10 @@ from math import prod
 
 import numpy as np
 
+from arraysplit_cli.model.box import Box, Shape, cell, halved_to, replaced
+from arraysplit_cli.model.elements import copy_elements, from_bytes, new_array, raw_bytes, view_of
+from arraysplit_cli.model.layout import DType, Values, axes_inward_out
 from arraysplit_cli.plan.boundary import STATISTIC_MODES, Fold, reflections
-from arraysplit_cli.plan.box import Box, Shape, cell, halved_to, replaced
-from arraysplit_cli.plan.elements import copy_elements, from_bytes, new_array, raw_bytes, view_of
-from arraysplit_cli.plan.layout import DType, Values, axes_inward_out
 from arraysplit_cli.plan.plan import Plan
 
 _BLOCK_ELEMENTS = 2**18

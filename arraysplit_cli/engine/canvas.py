@@ -8,10 +8,10 @@ import numpy as np
 
 from arraysplit_cli.backends.base import Input, Slab
 from arraysplit_cli.engine.files import Arrays
+from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.elements import convert, copy_elements, view_of
+from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan.boundary import Fold
-from arraysplit_cli.plan.box import Box, Shape
-from arraysplit_cli.plan.elements import convert, copy_elements, view_of
-from arraysplit_cli.plan.layout import Values
 from arraysplit_cli.plan.placement import Piece
 from arraysplit_cli.plan.plan import Plan
 from arraysplit_cli.plan.routes import Route, survey

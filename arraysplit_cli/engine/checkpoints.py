@@ -9,7 +9,7 @@ from collections.abc import Callable
 from arraysplit_cli.engine.flush import BackgroundSync
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.engine.journal import Journal
-from arraysplit_cli.plan.ranges import Ranges
+from arraysplit_cli.model.ranges import Ranges
 
 CHECKPOINT_SECONDS = 3.0
 

@@ -26,7 +26,7 @@ from arraysplit_cli.engine.paths import unique_name
 from arraysplit_cli.engine.threads import usable_cores
 from arraysplit_cli.engine.workload import Workload
 from arraysplit_cli.errors import Refusal, SystemRefusal, naming
-from arraysplit_cli.plan.ranges import Ranges
+from arraysplit_cli.model.ranges import Ranges
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from arraysplit_cli.formats.base import Array
-from arraysplit_cli.plan.layout import Values
+from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan.placement import Piece
 
 

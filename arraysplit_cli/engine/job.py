@@ -10,8 +10,8 @@ import xxhash
 
 from arraysplit_cli import formats
 from arraysplit_cli.engine.files import FileSet, Kind, anchored, anchored_files
-from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.contents import Contents
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.contents import Contents
 from arraysplit_cli.plan.plan import Plan
 
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.plan.box import Shape
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.names import is_plain
-from arraysplit_cli.plan.ranges import Ranges
 
 VERSION = 1
 

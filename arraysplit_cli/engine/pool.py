@@ -12,9 +12,9 @@ from arraysplit_cli import formats
 from arraysplit_cli.engine.files import FileSet
 from arraysplit_cli.errors import Refusal, system_refusal
 from arraysplit_cli.formats.base import Access, Array, Store
-from arraysplit_cli.plan.box import Box, without
-from arraysplit_cli.plan.elements import copy_elements
-from arraysplit_cli.plan.layout import Values
+from arraysplit_cli.model.box import Box, without
+from arraysplit_cli.model.elements import copy_elements
+from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan.placement import Piece
 
 _MAX_OPEN_BYTES = 16 * 2**20

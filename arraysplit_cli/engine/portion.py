@@ -11,9 +11,9 @@ from arraysplit_cli.engine.staged import SoleFiles, StagedFiles
 from arraysplit_cli.engine.staging import staged_in
 from arraysplit_cli.engine.sweep import Sweep, Tally
 from arraysplit_cli.engine.threads import Crew
-from arraysplit_cli.plan.box import Box
+from arraysplit_cli.model.box import Box
+from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.placement import Tiling
-from arraysplit_cli.plan.ranges import Ranges
 from arraysplit_cli.plan.schedule import Schedule
 
 

@@ -13,7 +13,7 @@ from arraysplit_cli.engine.journal import Journal
 from arraysplit_cli.engine.paths import install, revoke, unique_name
 from arraysplit_cli.engine.staging import SHARES, STAGED
 from arraysplit_cli.errors import Refusal, list_text
-from arraysplit_cli.plan.ranges import Ranges
+from arraysplit_cli.model.ranges import Ranges
 
 
 @dataclass(frozen=True)

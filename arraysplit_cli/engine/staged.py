@@ -14,8 +14,8 @@ from arraysplit_cli.engine.pool import Pool
 from arraysplit_cli.engine.staging import staged_in
 from arraysplit_cli.errors import naming
 from arraysplit_cli.formats.base import Access, Array, Store
+from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.placement import Piece
-from arraysplit_cli.plan.ranges import Ranges
 
 
 class StagedFiles(Outputs):

@@ -11,8 +11,8 @@ from arraysplit_cli.engine.canvas import Canvas
 from arraysplit_cli.engine.files import Outputs
 from arraysplit_cli.errors import SystemRefusal, system_refusal
 from arraysplit_cli.formats.base import Array
-from arraysplit_cli.plan.box import Box
-from arraysplit_cli.plan.elements import convert
+from arraysplit_cli.model.box import Box
+from arraysplit_cli.model.elements import convert
 from arraysplit_cli.plan.placement import Piece
 from arraysplit_cli.plan.routes import Route, divide
 from arraysplit_cli.plan.schedule import Schedule

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
 
 from arraysplit_cli.engine.job import Job
+from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.plan import Plan
-from arraysplit_cli.plan.ranges import Ranges
 from arraysplit_cli.plan.schedule import Schedule
 
 

@@ -13,7 +13,7 @@ from arraysplit_cli.engine.staging import Staging
 from arraysplit_cli.engine.sweep import Sweep, Tally
 from arraysplit_cli.engine.threads import Crew
 from arraysplit_cli.engine.workload import Workload
-from arraysplit_cli.plan.ranges import Ranges
+from arraysplit_cli.model.ranges import Ranges
 
 _FILES_A_TICK = 5000
 

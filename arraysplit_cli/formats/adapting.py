@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from arraysplit_cli.errors import list_text
 from arraysplit_cli.formats import FORMATS
-from arraysplit_cli.plan.contents import (
+from arraysplit_cli.model.contents import (
     LONE_NAME,
     Attributes,
     Contents,

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import Any, Self
 
-from arraysplit_cli.plan.box import Box, Shape
-from arraysplit_cli.plan.contents import Contents, Warn
-from arraysplit_cli.plan.layout import Layout, Values
+from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.contents import Contents, Warn
+from arraysplit_cli.model.layout import Layout, Values
 
 MAX_DEPTH = 100
 """Of groups within groups."""

@@ -10,9 +10,9 @@ import numpy as np
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Array
-from arraysplit_cli.plan.box import Box, Shape
-from arraysplit_cli.plan.elements import copy_elements, dense, raw_bytes
-from arraysplit_cli.plan.layout import Layout, Values
+from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.elements import copy_elements, dense, raw_bytes
+from arraysplit_cli.model.layout import Layout, Values
 
 _TINY_BYTES = 4096
 """Coding such a chunk takes less time than handing a lock to another thread."""

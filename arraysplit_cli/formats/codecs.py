@@ -11,8 +11,8 @@ import numpy as np
 
 from arraysplit_cli.errors import size_text
 from arraysplit_cli.formats.chunked import Stored
-from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.elements import (
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.elements import (
     dense,
     from_bytes,
     is_text,
@@ -21,7 +21,7 @@ from arraysplit_cli.plan.elements import (
     string_bytes,
     string_text,
 )
-from arraysplit_cli.plan.layout import DType, Values
+from arraysplit_cli.model.layout import DType, Values
 
 MAX_STRING_CHUNK_BYTES = 2**30
 """The size of a chunk of variable-length strings is not known until it is decoded."""

@@ -7,8 +7,8 @@ from operator import mul
 
 from arraysplit_cli.formats.base import Array
 from arraysplit_cli.formats.file import File, Readable
-from arraysplit_cli.plan.box import Box, Shape, grid_points
-from arraysplit_cli.plan.elements import (
+from arraysplit_cli.model.box import Box, Shape, grid_points
+from arraysplit_cli.model.elements import (
     copy_elements,
     dense,
     is_dense,
@@ -16,7 +16,7 @@ from arraysplit_cli.plan.elements import (
     raw_bytes,
     view_of,
 )
-from arraysplit_cli.plan.layout import Layout, Values, axes_inward_out, run_length
+from arraysplit_cli.model.layout import Layout, Values, axes_inward_out, run_length
 
 _GAP_BYTES = 4096
 """Reading through a gap this small is cheaper than a system call, and the disk reads it anyway."""

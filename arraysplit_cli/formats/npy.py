@@ -16,10 +16,10 @@ from arraysplit_cli.formats.npy_header import (
     parse_header,
     read_header,
 )
-from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.contents import Contents, Storage, Variable, Warn
-from arraysplit_cli.plan.elements import dtype_text, marks, packed
-from arraysplit_cli.plan.layout import Layout, has_order
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.contents import Contents, Storage, Variable, Warn
+from arraysplit_cli.model.elements import dtype_text, marks, packed
+from arraysplit_cli.model.layout import Layout, has_order
 
 
 class NpyStore(Store):

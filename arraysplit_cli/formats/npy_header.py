@@ -10,8 +10,8 @@ import numpy as np
 from arraysplit_cli.errors import Refusal, size_text
 from arraysplit_cli.formats.base import MAX_HEADER_BYTES
 from arraysplit_cli.formats.file import Readable, read_bytes
-from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.layout import DType, Layout, Order, has_order
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.layout import DType, Layout, Order, has_order
 
 _MAGIC = b"\x93NUMPY"
 _ALIGNMENT = 64

@@ -14,9 +14,9 @@ from arraysplit_cli.formats.base import Access, Array, Format, Store
 from arraysplit_cli.formats.flat import FlatArray, SerialArray
 from arraysplit_cli.formats.npy import adapt_npy, create_npy, describe_npy, open_npy
 from arraysplit_cli.formats.npy_header import read_header
-from arraysplit_cli.plan.box import Box, Shape
-from arraysplit_cli.plan.contents import Compression, Contents, Variable, Warn
-from arraysplit_cli.plan.layout import Values
+from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.contents import Compression, Contents, Variable, Warn
+from arraysplit_cli.model.layout import Values
 
 _COPY_BYTES = 2**20
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.plan.contents import Attributes, Variable, base_of
-from arraysplit_cli.plan.elements import dtype_text, marks
+from arraysplit_cli.model.contents import Attributes, Variable, base_of
+from arraysplit_cli.model.elements import dtype_text, marks
 
 _PACKING = ("scale_factor", "add_offset")
 _MEANING = (*_PACKING, "_FillValue", "missing_value", "_Unsigned", "units", "calendar")

@@ -20,9 +20,9 @@ from arraysplit_cli.engine.observer import Observer
 from arraysplit_cli.engine.pool import footprint
 from arraysplit_cli.formats.base import Array
 from arraysplit_cli.jobs.looking import Feed, canonical, findings
-from arraysplit_cli.plan.box import Box, Shape, cell, halved_to, with_ones
-from arraysplit_cli.plan.elements import view_of
-from arraysplit_cli.plan.layout import DType, Layout, Values
+from arraysplit_cli.model.box import Box, Shape, cell, halved_to, with_ones
+from arraysplit_cli.model.elements import view_of
+from arraysplit_cli.model.layout import DType, Layout, Values
 from arraysplit_cli.plan.placement import Piece, Tiling
 
 _BLOCK_BYTES = 2**17

@@ -14,9 +14,9 @@ from arraysplit_cli.engine.pool import Pool, footprint
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Array
 from arraysplit_cli.jobs.looking import Feed, canonical, canonical_element, findings
-from arraysplit_cli.plan.box import Box, Shape
-from arraysplit_cli.plan.elements import dense, is_dense, new_array, raw_bytes
-from arraysplit_cli.plan.layout import Order, Values
+from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.elements import dense, is_dense, new_array, raw_bytes
+from arraysplit_cli.model.layout import Order, Values
 from arraysplit_cli.plan.placement import Piece
 from arraysplit_cli.plan.plan import Plan
 

@@ -7,9 +7,9 @@ import numpy as np
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.jobs.inspect import Source
 from arraysplit_cli.jobs.probe import read_blocks
+from arraysplit_cli.model.box import replaced
+from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.plan.boundary import Pair
-from arraysplit_cli.plan.box import replaced
-from arraysplit_cli.plan.contents import Variable
 
 _BLOCK = 2**16
 

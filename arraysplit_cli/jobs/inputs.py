@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
 from arraysplit_cli.engine.files import FileSet, Kind
-from arraysplit_cli.plan.contents import Variable
-from arraysplit_cli.plan.layout import Layout
+from arraysplit_cli.model.contents import Variable
+from arraysplit_cli.model.layout import Layout
 
 T = TypeVar("T")
 

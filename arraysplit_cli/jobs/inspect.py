@@ -7,9 +7,9 @@ from arraysplit_cli import formats
 from arraysplit_cli.errors import Refusal, UsageError, about, naming
 from arraysplit_cli.formats.detection import detect
 from arraysplit_cli.jobs.ties import check_independent
-from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.contents import Contents, Variable, Warn
-from arraysplit_cli.plan.layout import DType, Layout
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.layout import DType, Layout
 from arraysplit_cli.plan.selection import Selection, select
 
 

@@ -14,8 +14,8 @@ from arraysplit_cli.engine.pool import Pool
 from arraysplit_cli.engine.sweep import Sweep
 from arraysplit_cli.engine.threads import Crew
 from arraysplit_cli.engine.workload import Workload
-from arraysplit_cli.plan.elements import convert, dense, packed, raw_bytes, string_bytes
-from arraysplit_cli.plan.layout import Values
+from arraysplit_cli.model.elements import convert, dense, packed, raw_bytes, string_bytes
+from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan.plan import Plan
 from arraysplit_cli.plan.schedule import Schedule
 

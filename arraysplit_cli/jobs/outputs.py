@@ -11,7 +11,7 @@ from arraysplit_cli.errors import list_text
 from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.request import Settings
 from arraysplit_cli.jobs.storage import check_options, storage_for
-from arraysplit_cli.plan.contents import Contents, Variable, Warn
+from arraysplit_cli.model.contents import Contents, Variable, Warn
 from arraysplit_cli.plan.coordinates import followers, principals, with_scalar_coordinates
 from arraysplit_cli.plan.plan import Plan
 from arraysplit_cli.plan.routes import Route, survey

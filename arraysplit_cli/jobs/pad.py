@@ -12,12 +12,12 @@ from arraysplit_cli.jobs.outputs import plan_outputs
 from arraysplit_cli.jobs.planner import Planner
 from arraysplit_cli.jobs.request import Report, Settings, deliver
 from arraysplit_cli.jobs.single import SingleDelivery, output_place
+from arraysplit_cli.model.contents import Contents, Variable
+from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.plan.boundary import Pair
-from arraysplit_cli.plan.contents import Contents, Variable
 from arraysplit_cli.plan.coordinates import followers
 from arraysplit_cli.plan.dimensions import Axis, Dimension, find_dimensions
 from arraysplit_cli.plan.division import check_complete
-from arraysplit_cli.plan.layout import Layout
 from arraysplit_cli.plan.padding import Padding
 from arraysplit_cli.plan.placement import Spans, Tiling
 from arraysplit_cli.plan.plan import Plan

@@ -8,7 +8,7 @@ from arraysplit_cli import formats, manifest
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.jobs import inspect
 from arraysplit_cli.manifest import Manifest
-from arraysplit_cli.plan.contents import Contents, Variable
+from arraysplit_cli.model.contents import Contents, Variable
 
 
 class Parts:

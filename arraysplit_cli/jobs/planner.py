@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from arraysplit_cli.engine.files import FileSet, Kind
 from arraysplit_cli.jobs.continuation import can_continue
 from arraysplit_cli.jobs.inspect import Source
+from arraysplit_cli.model.constants import UnfitValue
+from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.plan.boundary import Boundary
-from arraysplit_cli.plan.constants import UnfitValue
-from arraysplit_cli.plan.contents import Variable, Warn
 from arraysplit_cli.plan.coordinates import coordinates_and_bounds
 from arraysplit_cli.plan.padding import Padding
 from arraysplit_cli.plan.placement import Tiling

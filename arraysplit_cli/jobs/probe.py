@@ -13,9 +13,9 @@ from arraysplit_cli.engine.files import FileSet
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.engine.pool import Pool
 from arraysplit_cli.errors import naming
-from arraysplit_cli.plan.box import Box, Shape, halved_to
-from arraysplit_cli.plan.elements import object_bytes
-from arraysplit_cli.plan.layout import Values
+from arraysplit_cli.model.box import Box, Shape, halved_to
+from arraysplit_cli.model.elements import object_bytes
+from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan.plan import Plan
 
 _SAMPLES = 8

@@ -13,7 +13,7 @@ from arraysplit_cli.jobs import inspect
 from arraysplit_cli.jobs.compare import compare
 from arraysplit_cli.jobs.probe import skeleton
 from arraysplit_cli.manifest.contents import to_json
-from arraysplit_cli.plan.contents import Contents
+from arraysplit_cli.model.contents import Contents
 
 _stored_form = attrgetter(
     "layout.order", "layout.chunk", "layout.shard", "layout.encoding", "storage.compression.name"

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 from arraysplit_cli import formats
 from arraysplit_cli.errors import UsageError
-from arraysplit_cli.plan.box import Shape, halved_to
-from arraysplit_cli.plan.contents import Compression, Contents, Storage, Variable, base_of
+from arraysplit_cli.model.box import Shape, halved_to
+from arraysplit_cli.model.contents import Compression, Contents, Storage, Variable, base_of
 
 Grid = Shape | Mapping[str, int] | Literal["auto", "none"]
 """Lengths by position or by dimension; -1 is the whole axis."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.plan.contents import Attributes, Contents, base_of, parent_of
+from arraysplit_cli.model.contents import Attributes, Contents, base_of, parent_of
 from arraysplit_cli.plan.coordinates import followers
 from arraysplit_cli.plan.selection import Selection, matching
 

@@ -25,9 +25,9 @@ from arraysplit_cli.jobs.looking import look
 from arraysplit_cli.jobs.parts import Parts
 from arraysplit_cli.jobs.planner import Planner
 from arraysplit_cli.jobs.probe import with_element_sizes
-from arraysplit_cli.plan.box import Box
-from arraysplit_cli.plan.elements import dtype_text
-from arraysplit_cli.plan.layout import Values
+from arraysplit_cli.model.box import Box
+from arraysplit_cli.model.elements import dtype_text
+from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan.placement import Piece
 from arraysplit_cli.plan.plan import Plan
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from arraysplit_cli.errors import Refusal, naming, size_text
 from arraysplit_cli.manifest import contents as described
-from arraysplit_cli.plan.contents import Contents
+from arraysplit_cli.model.contents import Contents
+from arraysplit_cli.model.layout import DType
 from arraysplit_cli.plan.cuts import MAX_PARTS
 from arraysplit_cli.plan.division import Cut, Division
-from arraysplit_cli.plan.layout import DType
 from arraysplit_cli.plan.names import is_plain
 from arraysplit_cli.plan.padding import Padding
 

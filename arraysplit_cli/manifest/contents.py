@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.plan.contents import Attributes, Compression, Contents, Role, Storage, Variable
-from arraysplit_cli.plan.elements import (
+from arraysplit_cli.model.contents import Attributes, Compression, Contents, Role, Storage, Variable
+from arraysplit_cli.model.elements import (
     BYTE_STRINGS,
     TEXT,
     from_bytes,
@@ -15,7 +15,7 @@ from arraysplit_cli.plan.elements import (
     marks,
     string_text,
 )
-from arraysplit_cli.plan.layout import DType, Layout
+from arraysplit_cli.model.layout import DType, Layout
 
 _MARKS = ("enum", "h5py_encoding", "h5py_opaque", "array")
 """The entries of a dtype's metadata that are kept."""

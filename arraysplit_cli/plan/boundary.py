@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arraysplit_cli.plan.layout import Values
+from arraysplit_cli.model.layout import Values
 
 FOLDING_MODES = ("edge", "wrap", "reflect", "symmetric")
 STATISTIC_MODES = ("minimum", "maximum", "mean", "median")

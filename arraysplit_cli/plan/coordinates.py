@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from arraysplit_cli.plan.contents import (
+from arraysplit_cli.model.contents import (
     COORDINATES,
     Contents,
     Role,

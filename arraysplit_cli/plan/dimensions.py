@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from arraysplit_cli.errors import Refusal, UsageError, list_text, suggestion
-from arraysplit_cli.plan.contents import UNLIMITED, Contents, Role, Variable, base_of
+from arraysplit_cli.model.contents import UNLIMITED, Contents, Role, Variable, base_of
 from arraysplit_cli.plan.coordinates import followers
 from arraysplit_cli.plan.selection import matching
 

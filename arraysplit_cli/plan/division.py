@@ -7,12 +7,12 @@ from itertools import pairwise, product
 from math import lcm, prod
 
 from arraysplit_cli.errors import Refusal, count_text
-from arraysplit_cli.plan.box import Box, Shape
-from arraysplit_cli.plan.contents import Contents, Role, Variable
+from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.contents import Contents, Role, Variable
+from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.plan.coordinates import followers
 from arraysplit_cli.plan.cuts import check_part_count
 from arraysplit_cli.plan.dimensions import Dimension
-from arraysplit_cli.plan.layout import Layout
 from arraysplit_cli.plan.placement import Spans, Tiling, dropped_axes, grid_index
 
 

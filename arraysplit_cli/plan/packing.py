@@ -6,8 +6,8 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
+from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan.cuts import check_part_count
-from arraysplit_cli.plan.layout import Values
 
 _FULL_ENOUGH = 0.75
 """A cut moves back to a chunk edge only if that leaves this much of the part."""

@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from arraysplit_cli.errors import Refusal, UsageError
+from arraysplit_cli.model.constants import element, zero
+from arraysplit_cli.model.contents import Variable
+from arraysplit_cli.model.elements import dtype_text
+from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.plan.boundary import STATISTIC_MODES, Boundary, Pair
-from arraysplit_cli.plan.constants import element, zero
-from arraysplit_cli.plan.contents import Variable
-from arraysplit_cli.plan.elements import dtype_text
-from arraysplit_cli.plan.layout import DType, Values
 
 T = TypeVar("T")
 

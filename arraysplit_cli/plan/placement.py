@@ -8,8 +8,8 @@ from itertools import accumulate, product
 from operator import mul
 from typing import NamedTuple
 
-from arraysplit_cli.plan.box import Box, Shape, without
-from arraysplit_cli.plan.layout import Layout
+from arraysplit_cli.model.box import Box, Shape, without
+from arraysplit_cli.model.layout import Layout
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.layout import DType, Order
 from arraysplit_cli.plan.boundary import Boundary
-from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.layout import DType, Order
 from arraysplit_cli.plan.placement import Tiling
 
 _SLIGHT_BYTES = 2**17

@@ -7,8 +7,8 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from arraysplit_cli.plan.box import Box
-from arraysplit_cli.plan.layout import run_length
+from arraysplit_cli.model.box import Box
+from arraysplit_cli.model.layout import run_length
 from arraysplit_cli.plan.placement import Piece, Spans
 from arraysplit_cli.plan.plan import Plan
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-from arraysplit_cli.plan.box import Box, Shape, cell
-from arraysplit_cli.plan.layout import Order, axes_inward_out
+from arraysplit_cli.model.box import Box, Shape, cell
+from arraysplit_cli.model.layout import Order, axes_inward_out
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from arraysplit_cli.errors import UsageError, list_text, suggestion
-from arraysplit_cli.plan.contents import Contents, Variable, ancestors
+from arraysplit_cli.model.contents import Contents, Variable, ancestors
 from arraysplit_cli.plan.coordinates import with_coordinates
 
 

@@ -2,8 +2,8 @@
 
 from math import prod
 
-from arraysplit_cli.plan.box import Shape, replaced
-from arraysplit_cli.plan.layout import Layout, axes_inward_out
+from arraysplit_cli.model.box import Shape, replaced
+from arraysplit_cli.model.layout import Layout, axes_inward_out
 from arraysplit_cli.plan.placement import Spans, Tiling
 from arraysplit_cli.plan.plan import Plan
 from arraysplit_cli.plan.schedule import Schedule

@@ -11,8 +11,8 @@ import numpy as np
 
 from arraysplit_cli.backends.gpu import launches
 from arraysplit_cli.backends.gpu.card import Card
+from arraysplit_cli.model.box import Box
 from arraysplit_cli.plan.boundary import Fold
-from arraysplit_cli.plan.box import Box
 from benchmarks.gpu import cuts
 
 SHARE_OF_COPY = 0.7

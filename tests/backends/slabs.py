@@ -6,8 +6,8 @@ from itertools import pairwise, product
 import numpy as np
 
 from arraysplit_cli.backends.base import Input, Slab
+from arraysplit_cli.model.box import Box
 from arraysplit_cli.plan.boundary import Fold
-from arraysplit_cli.plan.box import Box
 
 
 def grid(*edges):

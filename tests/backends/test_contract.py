@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from arraysplit_cli.backends.base import Input, Slab
 from arraysplit_cli.backends.gpu import launches
+from arraysplit_cli.model.box import Box
+from arraysplit_cli.model.elements import TEXT
 from arraysplit_cli.plan.boundary import FOLDING_MODES
-from arraysplit_cli.plan.box import Box
-from arraysplit_cli.plan.elements import TEXT
 from tests.backends.slabs import check, folded, grid, slab_of
 from tests.strategies import DTYPES, noise, shapes
 

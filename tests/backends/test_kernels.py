@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from arraysplit_cli.backends.gpu import launches
 from arraysplit_cli.backends.gpu.card import kernel_source
+from arraysplit_cli.model.box import Box
 from arraysplit_cli.plan.boundary import Fold
-from arraysplit_cli.plan.box import Box
 from tests.backends.host import HostKernel
 from tests.backends.slabs import grid
 from tests.strategies import noise

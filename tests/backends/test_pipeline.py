@@ -6,7 +6,7 @@ import pytest
 from arraysplit_cli import backends
 from arraysplit_cli.backends.gpu.card import Card
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.plan.box import Box
+from arraysplit_cli.model.box import Box
 from tests.backends.slabs import check, folded, grid, slab_of
 from tests.backends.stand_in import PINNED
 from tests.strategies import noise

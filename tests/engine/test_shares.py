@@ -19,7 +19,7 @@ from arraysplit_cli.engine import checkpoints, share
 from arraysplit_cli.engine.delivery import Delivery
 from arraysplit_cli.engine.roster import Roster
 from arraysplit_cli.engine.workload import Workload
-from arraysplit_cli.plan.ranges import Ranges
+from arraysplit_cli.model.ranges import Ranges
 from tests.engine.spread import SPLITS, VALUES, assert_as_local, make_sources, until
 from tests.engine.victim import InstantSync
 from tests.support import attempt, refused, run, save, slabs_of, snapshot, spawn

@@ -10,9 +10,9 @@ from arraysplit_cli.backends.cpu import CpuRearranger
 from arraysplit_cli.backends.gpu.card import Card
 from arraysplit_cli.backends.gpu.rearranger import GpuRearranger
 from arraysplit_cli.errors import Refusal, count_text
+from arraysplit_cli.model.box import Box
+from arraysplit_cli.model.elements import copy_elements, view_of
 from arraysplit_cli.plan.boundary import Fold
-from arraysplit_cli.plan.box import Box
-from arraysplit_cli.plan.elements import copy_elements, view_of
 from arraysplit_cli.plan.plan import Plan
 
 

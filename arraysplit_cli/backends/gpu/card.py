@@ -12,7 +12,7 @@ import numpy as np
 from arraysplit_cli.backends.gpu.launches import KERNELS, THREADS, Launch
 from arraysplit_cli.backends.gpu.requirements import find_cupy, gist
 from arraysplit_cli.errors import Refusal, SystemRefusal
-from arraysplit_cli.plan.layout import Values
+from arraysplit_cli.model.layout import Values
 
 _OUT_OF_MEMORY = 2
 

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.layout import Order, Values
 from arraysplit_cli.plan.boundary import Fold
-from arraysplit_cli.plan.box import Box, Shape
-from arraysplit_cli.plan.layout import Order, Values
 
 WORDS = (1, 2, 4, 8, 16)
 KERNELS = tuple(f"{kind}_{word}" for kind in ("scatter", "gather", "pad") for word in WORDS)

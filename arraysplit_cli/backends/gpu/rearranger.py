@@ -9,9 +9,9 @@ from arraysplit_cli.backends.cpu import CpuRearranger
 from arraysplit_cli.backends.gpu import launches
 from arraysplit_cli.backends.gpu.card import Card
 from arraysplit_cli.backends.gpu.launches import ALIGNMENT, Launch
-from arraysplit_cli.plan.box import Box, Shape
-from arraysplit_cli.plan.elements import from_bytes
-from arraysplit_cli.plan.layout import DType, Values
+from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.elements import from_bytes
+from arraysplit_cli.model.layout import DType, Values
 
 
 def stays_on_cpu(dtype: DType) -> bool:

@@ -14,8 +14,8 @@ from arraysplit_cli.formats.hdf5 import filters, references, types
 from arraysplit_cli.formats.hdf5.dataset import Dataset
 from arraysplit_cli.formats.hdf5.library import H5, LOCK, cached_under_lock, translated
 from arraysplit_cli.formats.hdf5.tree import Tree
-from arraysplit_cli.plan.box import Box, Shape
-from arraysplit_cli.plan.elements import (
+from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.elements import (
     copy_elements,
     dense,
     from_bytes,
@@ -25,7 +25,7 @@ from arraysplit_cli.plan.elements import (
     opaque,
     string_bytes,
 )
-from arraysplit_cli.plan.layout import Values
+from arraysplit_cli.model.layout import Values
 
 
 class Home(Protocol):

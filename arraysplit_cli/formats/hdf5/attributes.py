@@ -11,8 +11,8 @@ from h5py import h5a, h5s, h5t
 from arraysplit_cli.formats.hdf5 import references, types
 from arraysplit_cli.formats.hdf5.library import H5, decoded, encoded
 from arraysplit_cli.formats.hdf5.tree import Tree
-from arraysplit_cli.plan.contents import Attributes, Warn
-from arraysplit_cli.plan.layout import DType
+from arraysplit_cli.model.contents import Attributes, Warn
+from arraysplit_cli.model.layout import DType
 
 LINKING = ("DIMENSION_LIST", "REFERENCE_LIST")
 """Hold addresses, and are made anew by attaching the scales."""

@@ -10,8 +10,8 @@ from h5py import h5d, h5ds, h5g, h5p, h5s, h5t
 from arraysplit_cli.formats.hdf5 import attributes, filters, scales, types
 from arraysplit_cli.formats.hdf5.library import H5, call, decoded, encoded, node_at
 from arraysplit_cli.formats.hdf5.tree import Kind, Link, Tree
-from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.contents import (
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.contents import (
     COORDINATES,
     UNLIMITED,
     Contents,
@@ -21,7 +21,7 @@ from arraysplit_cli.plan.contents import (
     child_of,
     parent_of,
 )
-from arraysplit_cli.plan.layout import Layout
+from arraysplit_cli.model.layout import Layout
 
 STORAGE_KEYS = ("filters", "compact", "fill_time")
 """The entries of `Variable.native` that `create_dataset` reads."""

@@ -7,10 +7,10 @@ from h5py import h5d
 
 from arraysplit_cli.formats.hdf5 import filters, types
 from arraysplit_cli.formats.hdf5.library import H5, cached_under_lock, call
-from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.contents import UNLIMITED, Storage
-from arraysplit_cli.plan.elements import is_string, string_bytes
-from arraysplit_cli.plan.layout import DType, Layout
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.contents import UNLIMITED, Storage
+from arraysplit_cli.model.elements import is_string, string_bytes
+from arraysplit_cli.model.layout import DType, Layout
 
 
 class Dataset:

@@ -13,8 +13,8 @@ from arraysplit_cli.formats.hdf5.dataset import Dataset
 from arraysplit_cli.formats.hdf5.library import H5, encoded, node_at
 from arraysplit_cli.formats.hdf5.scales import read_scales, role_of, with_dimension_names
 from arraysplit_cli.formats.hdf5.tree import Kind, Tree
-from arraysplit_cli.plan.contents import Contents, Role, Variable
-from arraysplit_cli.plan.layout import Layout
+from arraysplit_cli.model.contents import Contents, Role, Variable
+from arraysplit_cli.model.layout import Layout
 
 _EXTRAS = {
     Kind.SOFT: "soft link",

@@ -6,7 +6,7 @@ from h5py import h5z
 
 from arraysplit_cli.formats import codecs
 from arraysplit_cli.formats.hdf5.library import H5
-from arraysplit_cli.plan.contents import Compression, Variable
+from arraysplit_cli.model.contents import Compression, Variable
 
 GZIP, SHUFFLE, FLETCHER32, SZIP, NBIT, SCALEOFFSET = range(1, 7)
 BZIP2, LZF, BLOSC, LZ4, BITSHUFFLE, ZFP, ZSTD, BLOSC2 = (

@@ -24,8 +24,8 @@ from arraysplit_cli.formats.hdf5.scales import invent_scales, refitted
 from arraysplit_cli.formats.hdf5.store import Hdf5Store
 from arraysplit_cli.formats.hdf5.tree import Tree
 from arraysplit_cli.formats.hdf5.trials import Trials
-from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.contents import Contents, Variable, Warn
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.contents import Contents, Variable, Warn
 
 
 class Hdf5(Format):

@@ -11,8 +11,8 @@ from h5py import h5r, h5s
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.hdf5.library import H5, encoded, node_at
 from arraysplit_cli.formats.hdf5.tree import Tree
-from arraysplit_cli.plan.elements import is_string
-from arraysplit_cli.plan.layout import DType, Values
+from arraysplit_cli.model.elements import is_string
+from arraysplit_cli.model.layout import DType, Values
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from h5py import h5ds
 from arraysplit_cli.formats.adapting import NOT_A_COORDINATE
 from arraysplit_cli.formats.hdf5.library import H5, decoded, encoded
 from arraysplit_cli.formats.hdf5.tree import Tree
-from arraysplit_cli.plan.contents import (
+from arraysplit_cli.model.contents import (
     STACK_DIMENSION,
     Role,
     Variable,

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from arraysplit_cli.formats.file import File, read_bytes
-from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.contents import Contents
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.contents import Contents
 
 _MAX_SHAPES = 3
 _MAX_FILE_BYTES, _MAX_KEPT_BYTES = 2**24, 2**20

@@ -8,7 +8,7 @@ from h5py import h5g, h5l, h5r
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import MAX_DEPTH
 from arraysplit_cli.formats.hdf5.library import H5, decoded, encoded, node_at
-from arraysplit_cli.plan.contents import child_of
+from arraysplit_cli.model.contents import child_of
 
 
 class Kind(Enum):

@@ -10,8 +10,8 @@ from arraysplit_cli.formats.hdf5 import builder, filters, types
 from arraysplit_cli.formats.hdf5.dataset import Dataset
 from arraysplit_cli.formats.hdf5.library import H5, translated
 from arraysplit_cli.formats.hdf5.tree import Kind, Tree
-from arraysplit_cli.plan.contents import Compression, Storage, Variable
-from arraysplit_cli.plan.layout import Layout
+from arraysplit_cli.model.contents import Compression, Storage, Variable
+from arraysplit_cli.model.layout import Layout
 
 _MAX_COMPACT_BYTES = 60_000
 

@@ -7,8 +7,8 @@ import numpy as np
 from h5py import h5t
 
 from arraysplit_cli.formats.hdf5.library import H5
-from arraysplit_cli.plan.elements import TEXT, is_string, marks
-from arraysplit_cli.plan.layout import DType
+from arraysplit_cli.model.elements import TEXT, is_string, marks
+from arraysplit_cli.model.layout import DType
 
 _ARRAY_FIELD = "values"
 

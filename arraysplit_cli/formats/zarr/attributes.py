@@ -9,8 +9,8 @@ import numpy as np
 
 from arraysplit_cli.formats.zarr.metadata import Metadata
 from arraysplit_cli.formats.zarr.types import blank_element, float_to_json
-from arraysplit_cli.plan.contents import Attributes, Warn
-from arraysplit_cli.plan.layout import DType
+from arraysplit_cli.model.contents import Attributes, Warn
+from arraysplit_cli.model.layout import DType
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"
 FILL = "_FillValue"

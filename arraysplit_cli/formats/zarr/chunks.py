@@ -13,10 +13,10 @@ from arraysplit_cli.formats.chunked import Stored
 from arraysplit_cli.formats.codecs import Checksum
 from arraysplit_cli.formats.zarr.metadata import Metadata
 from arraysplit_cli.formats.zarr.objects import Folder, Objects
-from arraysplit_cli.plan.box import Box, Shape, cell
-from arraysplit_cli.plan.contents import child_of
-from arraysplit_cli.plan.elements import from_bytes
-from arraysplit_cli.plan.layout import Values
+from arraysplit_cli.model.box import Box, Shape, cell
+from arraysplit_cli.model.contents import child_of
+from arraysplit_cli.model.elements import from_bytes
+from arraysplit_cli.model.layout import Values
 
 _ABSENT = 2**64 - 1
 _MAX_INDEX_BYTES = 2**26

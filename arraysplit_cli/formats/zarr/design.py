@@ -14,9 +14,9 @@ from arraysplit_cli.formats.zarr.attributes import (
 )
 from arraysplit_cli.formats.zarr.metadata import Document, Metadata, codec_entry, is_lossy
 from arraysplit_cli.formats.zarr.steps import BLOSC_SHUFFLES
-from arraysplit_cli.plan.contents import Compression, Variable, Warn, base_of
-from arraysplit_cli.plan.elements import TEXT, dtype_text, is_string, is_text, marks, packed
-from arraysplit_cli.plan.layout import DType
+from arraysplit_cli.model.contents import Compression, Variable, Warn, base_of
+from arraysplit_cli.model.elements import TEXT, dtype_text, is_string, is_text, marks, packed
+from arraysplit_cli.model.layout import DType
 
 _LITTLE = {"name": "bytes", "configuration": {"endian": "little"}}
 

@@ -14,8 +14,8 @@ from arraysplit_cli.formats.zarr.design import design
 from arraysplit_cli.formats.zarr.metadata import Node
 from arraysplit_cli.formats.zarr.objects import Folder
 from arraysplit_cli.formats.zarr.store import METADATA_NAMES, ZarrStore
-from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.contents import Contents, Variable, Warn, child_of, parent_of
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.contents import Contents, Variable, Warn, child_of, parent_of
 
 
 class Zarr(Format):

@@ -10,9 +10,9 @@ from typing import Any
 from arraysplit_cli.formats.zarr.metadata import Metadata
 from arraysplit_cli.formats.zarr.objects import Objects
 from arraysplit_cli.formats.zarr.store import ZarrStore
-from arraysplit_cli.plan.box import Box, Shape
-from arraysplit_cli.plan.contents import child_of
-from arraysplit_cli.plan.ranges import Ranges
+from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.contents import child_of
+from arraysplit_cli.model.ranges import Ranges
 
 
 def take(path: str) -> Any:

@@ -14,8 +14,8 @@ from zarr.storage import MemoryStore, StorePath
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.chunked import Stored
 from arraysplit_cli.formats.codecs import Step
-from arraysplit_cli.plan.elements import is_text, map_elements, string_bytes, string_text
-from arraysplit_cli.plan.layout import Values
+from arraysplit_cli.model.elements import is_text, map_elements, string_bytes, string_text
+from arraysplit_cli.model.layout import Values
 
 if TYPE_CHECKING:
     from arraysplit_cli.formats.zarr.metadata import Metadata

@@ -12,10 +12,10 @@ from arraysplit_cli.formats import codecs
 from arraysplit_cli.formats.chunked import Codec
 from arraysplit_cli.formats.zarr import types
 from arraysplit_cli.formats.zarr.steps import repaired_settings, step_for
-from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.contents import Compression, Storage
-from arraysplit_cli.plan.elements import BYTE_STRINGS, TEXT
-from arraysplit_cli.plan.layout import DType, Layout, Order
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.contents import Compression, Storage
+from arraysplit_cli.model.elements import BYTE_STRINGS, TEXT
+from arraysplit_cli.model.layout import DType, Layout, Order
 
 Document = dict[str, Any]
 Entry = tuple[str, dict[str, Any]]

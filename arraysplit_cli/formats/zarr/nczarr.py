@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from arraysplit_cli.formats.zarr.attributes import DIMENSIONS, SCALAR_DIMENSION
 from arraysplit_cli.formats.zarr.metadata import Document, Metadata, Node
-from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.contents import Attributes, Variable, ancestors, base_of, parent_of
-from arraysplit_cli.plan.layout import Layout
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.contents import Attributes, Variable, ancestors, base_of, parent_of
+from arraysplit_cli.model.layout import Layout
 
 PLANNED_CHUNKS = "arraysplit_chunks"
 """Holds the chunk shape that an array would have if netCDF-C did not need a shorter one."""

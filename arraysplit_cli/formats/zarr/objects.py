@@ -11,7 +11,7 @@ from typing import Any
 from arraysplit_cli.errors import Refusal, SystemRefusal, system_refusal
 from arraysplit_cli.formats import ZARR_MARKERS
 from arraysplit_cli.formats.file import File, read_bytes
-from arraysplit_cli.plan.contents import parent_of
+from arraysplit_cli.model.contents import parent_of
 
 _KNOWN_FOLDERS = 16
 _CHECKED_FOLDERS = 1024

@@ -7,7 +7,7 @@ from typing import Any
 
 from arraysplit_cli.errors import size_text
 from arraysplit_cli.formats import codecs
-from arraysplit_cli.plan.layout import DType
+from arraysplit_cli.model.layout import DType
 
 BLOSC_SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
 _INTEGER = range(-(2**31), 2**31)

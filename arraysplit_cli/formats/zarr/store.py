@@ -16,8 +16,8 @@ from arraysplit_cli.formats.zarr.chunks import LooseChunks, ShardedChunks
 from arraysplit_cli.formats.zarr.metadata import Document, Metadata, Node, check_node
 from arraysplit_cli.formats.zarr.objects import open_objects
 from arraysplit_cli.formats.zarr.types import blank_element
-from arraysplit_cli.plan.contents import Attributes, Contents, Variable, child_of
-from arraysplit_cli.plan.layout import Layout
+from arraysplit_cli.model.contents import Attributes, Contents, Variable, child_of
+from arraysplit_cli.model.layout import Layout
 
 METADATA_NAMES = (*ZARR_MARKERS, ".zattrs", ".zmetadata")
 _DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)

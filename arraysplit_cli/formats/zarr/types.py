@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.plan.elements import BYTE_STRINGS, TEXT, from_bytes, is_text, raw_bytes
-from arraysplit_cli.plan.layout import DType, Values
+from arraysplit_cli.model.elements import BYTE_STRINGS, TEXT, from_bytes, is_text, raw_bytes
+from arraysplit_cli.model.layout import DType, Values
 
 _NUMBERS = {
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",

@@ -11,10 +11,10 @@ from arraysplit_cli.jobs.join.assembly import Assembly
 from arraysplit_cli.jobs.outputs import plan_outputs
 from arraysplit_cli.jobs.request import Report, Settings, deliver
 from arraysplit_cli.jobs.single import SingleDelivery, output_place
-from arraysplit_cli.plan.constants import UnfitValue, element, zero
-from arraysplit_cli.plan.contents import Variable, Warn
+from arraysplit_cli.model.constants import UnfitValue, element, zero
+from arraysplit_cli.model.contents import Variable, Warn
+from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.plan.coordinates import followers
-from arraysplit_cli.plan.layout import DType, Values
 from arraysplit_cli.plan.placement import Tiling
 from arraysplit_cli.plan.plan import Plan
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from arraysplit_cli.jobs.inputs import Inputs
-from arraysplit_cli.plan.contents import Contents
+from arraysplit_cli.model.contents import Contents
 from arraysplit_cli.plan.division import Division
 
 

@@ -9,13 +9,13 @@ from arraysplit_cli.jobs.agreement import Agreement, disagreement
 from arraysplit_cli.jobs.inputs import Inputs
 from arraysplit_cli.jobs.join.assembly import Assembly
 from arraysplit_cli.jobs.ties import check_independent
-from arraysplit_cli.plan.box import replaced
-from arraysplit_cli.plan.contents import LONE_NAME, STACK_DIMENSION, Contents, Variable, Warn
+from arraysplit_cli.model.box import replaced
+from arraysplit_cli.model.contents import LONE_NAME, STACK_DIMENSION, Contents, Variable, Warn
+from arraysplit_cli.model.layout import has_order
 from arraysplit_cli.plan.coordinates import unstacked
 from arraysplit_cli.plan.cuts import check_part_count
 from arraysplit_cli.plan.dimensions import Axis, find_dimensions
 from arraysplit_cli.plan.division import Cut, Division
-from arraysplit_cli.plan.layout import has_order
 from arraysplit_cli.plan.selection import Selection, matching
 
 

@@ -8,8 +8,8 @@ from arraysplit_cli.jobs.agreement import Agreement, changed_meaning, without_me
 from arraysplit_cli.jobs.inputs import Inputs
 from arraysplit_cli.jobs.join.assembly import Assembly
 from arraysplit_cli.jobs.parts import Parts
-from arraysplit_cli.plan.contents import COORDINATES, Attributes, Contents, Variable, Warn
-from arraysplit_cli.plan.elements import dtype_text
+from arraysplit_cli.model.contents import COORDINATES, Attributes, Contents, Variable, Warn
+from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.plan.selection import Selection, select
 
 

@@ -11,11 +11,11 @@ import numpy as np
 from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.jobs.inspect import Source
 from arraysplit_cli.jobs.probe import read_blocks
-from arraysplit_cli.plan.contents import Contents, Variable
+from arraysplit_cli.model.contents import Contents, Variable
+from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan.coordinates import is_coordinate, is_time, text_attribute
 from arraysplit_cli.plan.cuts import check_part_count
 from arraysplit_cli.plan.dimensions import Axis, Dimension
-from arraysplit_cli.plan.layout import Values
 
 _BLOCK = 2**18
 _NAMES = {

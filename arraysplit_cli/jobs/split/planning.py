@@ -14,9 +14,9 @@ from arraysplit_cli.jobs.inspect import Source
 from arraysplit_cli.jobs.outputs import plan_outputs
 from arraysplit_cli.jobs.planner import Planner
 from arraysplit_cli.jobs.request import Settings
+from arraysplit_cli.model.box import without
+from arraysplit_cli.model.contents import Contents, Variable, Warn
 from arraysplit_cli.plan import cuts, names
-from arraysplit_cli.plan.box import without
-from arraysplit_cli.plan.contents import Contents, Variable, Warn
 from arraysplit_cli.plan.dimensions import Axis, Dimension, find_dimensions
 from arraysplit_cli.plan.division import Cut, Division, chunk_length, largest_shape
 from arraysplit_cli.plan.padding import Padding

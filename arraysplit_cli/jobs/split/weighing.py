@@ -10,8 +10,8 @@ from arraysplit_cli.formats.chunked import ChunkedArray
 from arraysplit_cli.formats.file import disk_bytes
 from arraysplit_cli.jobs.probe import skeleton
 from arraysplit_cli.jobs.split.planning import Split
-from arraysplit_cli.plan.box import Box
-from arraysplit_cli.plan.contents import Variable
+from arraysplit_cli.model.box import Box
+from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.plan.packing import Weights
 
 _INDEX_BYTES = 64

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from arraysplit_cli.plan.box import Shape, with_ones
+from arraysplit_cli.model.box import Shape, with_ones
 
 Order = Literal["C", "F"]
 DType = np.dtype[Any]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.plan.elements import dtype_text, is_string
-from arraysplit_cli.plan.layout import DType, Values
+from arraysplit_cli.model.elements import dtype_text, is_string
+from arraysplit_cli.model.layout import DType, Values
 
 
 class UnfitValue(Refusal):

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.plan.box import Box, Shape
-from arraysplit_cli.plan.layout import DType, Order, Values
+from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.layout import DType, Order, Values
 
 TEXT = np.dtype(object, metadata={"vlen": str})
 """Variable-length strings, marked as h5py marks them. An element is `str` or UTF-8 `bytes`."""

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from arraysplit_cli.plan.elements import convert, new_array, packed
+from arraysplit_cli.model.elements import convert, new_array, packed
 
 
 @pytest.mark.parametrize("order", "CF")

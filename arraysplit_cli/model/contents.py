@@ -6,8 +6,8 @@ from enum import StrEnum
 from math import prod
 from typing import Any, NamedTuple, TypeVar
 
-from arraysplit_cli.plan.box import Shape
-from arraysplit_cli.plan.layout import DType, Layout, Order
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.layout import DType, Layout, Order
 
 T = TypeVar("T")
 Attributes = Mapping[str, Any]

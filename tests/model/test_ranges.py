@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from arraysplit_cli.plan.ranges import Ranges
+from arraysplit_cli.model.ranges import Ranges
 
 
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30))))
