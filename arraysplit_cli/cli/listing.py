@@ -10,9 +10,9 @@ import numpy as np
 from arraysplit_cli.cli import terminal
 from arraysplit_cli.cli.terminal import plain
 from arraysplit_cli.errors import count_text, size_text
-from arraysplit_cli.formats.file import disk_bytes
 from arraysplit_cli.model.contents import Attributes, Contents, Variable, base_of, parent_of
 from arraysplit_cli.model.elements import dtype_text, from_bytes
+from arraysplit_cli.storage.local import disk_bytes
 
 _VALUE_CHARACTERS = 60
 

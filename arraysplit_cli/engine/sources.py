@@ -8,7 +8,7 @@ import xxhash
 
 from arraysplit_cli.engine.paths import upwards
 from arraysplit_cli.errors import Refusal, naming
-from arraysplit_cli.formats.file import has_holes
+from arraysplit_cli.storage.local import has_holes
 
 
 class SourceState:

@@ -8,6 +8,7 @@ from typing import Any, Self
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Contents, Warn
 from arraysplit_cli.model.layout import Layout, Values
+from arraysplit_cli.storage import AnyPath
 
 MAX_DEPTH = 100
 """Of groups within groups."""
@@ -68,11 +69,11 @@ class Format(ABC):
     """Whether creating a file again does no harm to the values that are in it."""
 
     @abstractmethod
-    def describe(self, path: str) -> Contents:
+    def describe(self, path: AnyPath) -> Contents:
         """Reads metadata only."""
 
     @abstractmethod
-    def open(self, path: str, access: Access = Access.READ) -> Store: ...
+    def open(self, path: AnyPath, access: Access = Access.READ) -> Store: ...
 
     @abstractmethod
     def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
@@ -83,26 +84,32 @@ class Format(ABC):
         """
 
     @abstractmethod
-    def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
+    def create(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
+    ) -> None:
         """Make a file of adapted `contents`, complete but for the values."""
 
     def create_open(
-        self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
     ) -> Store:
         """`create` and `open` in one step, in a format that `creates_on_open`."""
         raise NotImplementedError
+
+    def check_whole(self, path: AnyPath, names: Sequence[str]) -> None:
+        """Check what no single task can check of these arrays. A job calls it once for a source."""
+        return
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         """If so, one process writes a file, and a half-written one is begun again."""
         return False
 
-    def finish(self, path: str, contents: Contents) -> None:
+    def finish(self, path: AnyPath, contents: Contents) -> None:
         """Called once all values of a file with a sole writer are written and it is closed."""
         return
 
-    def inventory(self, path: str) -> Any:
+    def inventory(self, path: AnyPath) -> Any:
         """JSON that lets `losses` tell lost data from data that was never stored."""
         return None
 
-    def losses(self, path: str, taken: Any) -> Iterator[str]:
+    def losses(self, path: AnyPath, taken: Any) -> Iterator[str]:
         return iter(())

@@ -6,7 +6,6 @@ from math import prod
 from operator import mul
 
 from arraysplit_cli.formats.base import Array
-from arraysplit_cli.formats.file import File, Readable
 from arraysplit_cli.model.box import Box, Shape, grid_points
 from arraysplit_cli.model.elements import (
     copy_elements,
@@ -17,6 +16,7 @@ from arraysplit_cli.model.elements import (
     view_of,
 )
 from arraysplit_cli.model.layout import Layout, Values, axes_inward_out, run_length
+from arraysplit_cli.storage import File
 
 _GAP_BYTES = 4096
 """Reading through a gap this small is cheaper than a system call, and the disk reads it anyway."""
@@ -26,7 +26,7 @@ _SIEVE_BYTES = 2**20
 class SerialArray(Array):
     """A flat array that can only be read, because its bytes may have to be inflated first."""
 
-    def __init__(self, data: Readable, offset: int, shape: Shape, layout: Layout) -> None:
+    def __init__(self, data: File, offset: int, shape: Shape, layout: Layout) -> None:
         self.data, self.offset, self.shape, self.layout = data, offset, shape, layout
         self._axes = axes_inward_out(len(shape), layout.order)
         self._strides = [0] * len(shape)

@@ -1,13 +1,11 @@
 """.npy files."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.formats.adapting import warn_of_losses
 from arraysplit_cli.formats.base import Access, Array, Format, Store
-from arraysplit_cli.formats.file import File
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.formats.npy_header import (
     Header,
@@ -20,6 +18,7 @@ from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, Storage, Variable, Warn
 from arraysplit_cli.model.elements import dtype_text, marks, packed
 from arraysplit_cli.model.layout import Layout, has_order
+from arraysplit_cli.storage import AnyPath, File, locate
 
 
 class NpyStore(Store):
@@ -42,10 +41,10 @@ class NpyStore(Store):
 class Npy(Format):
     creates_on_open = True
 
-    def describe(self, path: str) -> Contents:
-        with File(path) as file:
-            header, size = read_header(file, 0, file.size, path), file.size
-        variable = describe_npy("", header, size, path)
+    def describe(self, path: AnyPath) -> Contents:
+        with locate(path).open() as file:
+            header = read_header(file, 0, size := file.size, file.path)
+        variable = describe_npy("", header, size, file.path)
         extra = size - len(header.raw) - variable.nbytes
         warnings = (
             f"{path} has {extra:,} bytes after its array, which are left out. "
@@ -55,7 +54,7 @@ class Npy(Format):
             "npy", (variable,), warnings=warnings * (extra > 0 and not variable.problem)
         )
 
-    def open(self, path: str, access: Access = Access.READ) -> Store:
+    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
         return open_npy(path, access)
 
     def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
@@ -68,17 +67,19 @@ class Npy(Format):
         warn_of_losses(wanted, "npy", warn)
         return Contents("npy", (variable,))
 
-    def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
+    def create(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
+    ) -> None:
         create_npy(path, contents.variables[0], shapes[0], sparse).close()
 
     def create_open(
-        self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
     ) -> Store:
         return create_npy(path, contents.variables[0], shapes[0], sparse)
 
 
-def open_npy(path: str, access: Access) -> Store:
-    return NpyStore(File(path, os.O_RDONLY if access is Access.READ else os.O_RDWR))
+def open_npy(path: AnyPath, access: Access) -> Store:
+    return NpyStore(locate(path).open("read" if access is Access.READ else "update"))
 
 
 def describe_npy(name: str, header: Header, size: int, where: str) -> Variable:
@@ -119,14 +120,14 @@ def adapt_npy(variable: Variable, warn: Warn) -> Variable:
     return Variable(variable.name, variable.shape, layout, Storage(order), native=native)
 
 
-def create_npy(path: str, variable: Variable, shape: Shape, sparse: bool) -> Store:
+def create_npy(path: AnyPath, variable: Variable, shape: Shape, sparse: bool) -> Store:
     header = parse_header(header_bytes(variable.native["descr"], shape, variable.layout.order))
     if "header" in variable.native:
         # The same array gets the same header, whichever NumPy wrote it.
         earlier = parse_header(variable.native["header"].encode("latin1"))
         if (earlier.shape, earlier.layout.order) == (shape, variable.layout.order):
             header = earlier
-    file = File(path, os.O_RDWR | os.O_CREAT)
+    file = locate(path).open("create")
     try:
         file.grow(len(header.raw) + flat_bytes(shape, variable.layout), sparse)
         file.write(header.raw, 0)

@@ -9,9 +9,9 @@ import numpy as np
 
 from arraysplit_cli.errors import Refusal, size_text
 from arraysplit_cli.formats.base import MAX_HEADER_BYTES
-from arraysplit_cli.formats.file import Readable, read_bytes
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.layout import DType, Layout, Order, has_order
+from arraysplit_cli.storage import File
 
 _MAGIC = b"\x93NUMPY"
 _ALIGNMENT = 64
@@ -32,9 +32,9 @@ class Header(NamedTuple):
     layout: Layout
 
 
-def read_header(data: Readable, offset: int, size: int, where: str) -> Header:
+def read_header(data: File, offset: int, size: int, where: str) -> Header:
     """The header of the `size` bytes at `offset`, checked against that size."""
-    head = bytes(read_bytes(data, offset, min(size, _USUAL_BYTES)))
+    head = bytes(data.read(offset, min(size, _USUAL_BYTES)))
     if len(head) < 12 or not head.startswith(_MAGIC):
         raise Refusal(f"{where} is truncated or damaged: it has no .npy header.")
     if head[6] not in _VERSIONS:
@@ -50,7 +50,7 @@ def read_header(data: Readable, offset: int, size: int, where: str) -> Header:
         )
     try:
         return parse_header(
-            head[:length] if length <= len(head) else bytes(read_bytes(data, offset, length))
+            head[:length] if length <= len(head) else bytes(data.read(offset, length))
         )
     except (ArithmeticError, LookupError, RecursionError, SyntaxError, TypeError, ValueError) as e:
         raise Refusal(f"{where} has a damaged .npy header: {str(e)[:200]}") from e

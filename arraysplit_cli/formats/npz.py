@@ -1,15 +1,10 @@
 """.npz archives. One is written as a folder of .npy files, and packed when they are complete."""
 
 import hashlib
-import os
-import shutil
-import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 
-from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.adapting import named, plainly_named, warn_of_losses
-from arraysplit_cli.formats.archive import Archive
 from arraysplit_cli.formats.base import Access, Array, Format, Store
 from arraysplit_cli.formats.flat import FlatArray, SerialArray
 from arraysplit_cli.formats.npy import adapt_npy, create_npy, describe_npy, open_npy
@@ -17,12 +12,13 @@ from arraysplit_cli.formats.npy_header import read_header
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Compression, Contents, Variable, Warn
 from arraysplit_cli.model.layout import Values
-
-_COPY_BYTES = 2**20
+from arraysplit_cli.storage import AnyPath, Location, locate
+from arraysplit_cli.storage.local import replace_folder
+from arraysplit_cli.storage.zip import Archive, NewMember, pack
 
 
 class NpzStore(Store):
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: Location) -> None:
         self.path, self.archive = path, Archive(path)
 
     def describe(self) -> Contents:
@@ -30,7 +26,7 @@ class NpzStore(Store):
         members = self.archive.members
         variables = [self._open(name[:-4])[0] for name in members if name.endswith(".npy")]
         extras = tuple(f"the member {name}" for name in members if not name.endswith(".npy"))
-        return Contents("npz", tuple(variables), template=self.path, extras=extras)
+        return Contents("npz", tuple(variables), template=str(self.path), extras=extras)
 
     def array(self, name: str) -> Array:
         if self.archive.is_stored(f"{name}.npy"):
@@ -50,11 +46,12 @@ class NpzStore(Store):
     def _open(self, name: str) -> tuple[Variable, SerialArray]:
         member = f"{name}.npy"
         size, where = self.archive.members[member].file_size, self.archive.where(member)
-        data, offset = self.archive.open(member)
-        header = read_header(data, offset, size, where)
+        data = self.archive.open(member)
+        header = read_header(data, 0, size, where)
         variable = describe_npy(name, header, size, where)
-        offset += len(header.raw)
-        if self.archive.is_stored(member):
+        offset = len(header.raw)
+        if self.archive.is_stored(member):  # The kernel can copy it from the archive's own file.
+            offset += self.archive.offset(member)
             return variable, FlatArray(self.archive.file, offset, header.shape, variable.layout)
         layout = variable.layout._replace(flat=False)
         storage = variable.storage._replace(compression=Compression("gzip"))
@@ -68,7 +65,7 @@ class NpzStore(Store):
 class _Unpacked(Store):
     """Holds one member open at a time for each writer, however many there are."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: Location) -> None:
         self.path = path
 
     def array(self, name: str) -> Array:
@@ -79,7 +76,7 @@ class _Unpacked(Store):
 
 
 class _UnpackedArray(Array):
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: Location) -> None:
         self.path = path
         with open_npy(path, Access.READ) as store:
             array = store.array("")
@@ -95,16 +92,16 @@ class _UnpackedArray(Array):
 
 
 class Npz(Format):
-    def describe(self, path: str) -> Contents:
-        with NpzStore(path) as store:
+    def describe(self, path: AnyPath) -> Contents:
+        with NpzStore(locate(path)) as store:
             return store.describe()
 
-    def open(self, path: str, access: Access = Access.READ) -> Store:
-        return NpzStore(path) if access is Access.READ else _Unpacked(path)
+    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
+        return NpzStore(locate(path)) if access is Access.READ else _Unpacked(locate(path))
 
-    def check_whole(self, path: str, names: Sequence[str]) -> None:
+    def check_whole(self, path: AnyPath, names: Sequence[str]) -> None:
         """A checksum covers a whole member, so the reads of a single task cannot check it."""
-        with NpzStore(path) as store:
+        with NpzStore(locate(path)) as store:
             for name in names:
                 store.check(name)
 
@@ -123,53 +120,30 @@ class Npz(Format):
         template = wanted.template if wanted.format == "npz" and wanted.extras else None
         return Contents("npz", tuple(variables), template=template)
 
-    def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
-        os.mkdir(path)
+    def create(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
+    ) -> None:
+        locate(path).make_folder()
         for variable, shape in zip(contents.variables, shapes, strict=True):
             create_npy(_member_path(path, variable.name), variable, shape, sparse).close()
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         return True
 
-    def finish(self, path: str, contents: Contents) -> None:
-        packed = os.path.join(path, "packed")
-        with zipfile.ZipFile(packed, "x", strict_timestamps=False) as archive:
-            for variable in contents.variables:
-                compression = variable.storage.compression
-                method = zipfile.ZIP_STORED if compression.name == "none" else zipfile.ZIP_DEFLATED
-                archive.compression, archive.compresslevel = method, compression.level
-                member = _member_path(path, variable.name)
-                with (
-                    open(member, "rb") as source,
-                    archive.open(f"{variable.name}.npy", "w", force_zip64=True) as target,
-                ):
-                    shutil.copyfileobj(source, target, _COPY_BYTES)
-                os.unlink(member)
-            if contents.template:
-                _copy_other_members(contents.template, archive)
-        os.replace(packed, beside := f"{path}.packed")
-        os.rmdir(path)
-        os.replace(beside, path)
+    def finish(self, path: AnyPath, contents: Contents) -> None:
+        members = []
+        for variable in contents.variables:
+            name, level = variable.storage.compression[:2]
+            source = _member_path(path, variable.name)
+            members.append(NewMember(f"{variable.name}.npy", source, name != "none", level))
+        template = locate(contents.template) if contents.template else None
+        pack(locate(path) / "packed", members, template, own_suffix=".npy")
+        replace_folder(locate(path), "packed")
 
 
-def _copy_other_members(template: str, archive: zipfile.ZipFile) -> None:
-    with zipfile.ZipFile(template) as original:
-        for info in original.infolist():
-            if info.filename.endswith(".npy"):
-                continue
-            try:
-                with original.open(info) as source, archive.open(info, "w") as target:
-                    shutil.copyfileobj(source, target, _COPY_BYTES)
-            except Exception as error:  # Each method of packing has its own.
-                if isinstance(error, OSError) and error.errno:
-                    raise
-                reason = str(error) or "it ends early"
-                raise Refusal(f"{info.filename} in {template} is damaged: {reason}") from error
-
-
-def _member_path(folder: str, name: str) -> str:
-    """A member's name may be no valid file name."""
-    return os.path.join(folder, hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest())
+def _member_path(folder: AnyPath, name: str) -> Location:
+    """A member's name may be no valid file name, so its file is named by a hash."""
+    return locate(folder) / hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()
 
 
 FORMAT = Npz()

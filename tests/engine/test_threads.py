@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from arraysplit_cli.engine.sweep import Sweep
-from arraysplit_cli.formats.file import File
+from arraysplit_cli.storage.local import LocalFile as File
 from tests.support import assert_all_same, numbered, parts_of, run, save, slabs_of
 
 LARGE = numbered(256, 256)

@@ -1,6 +1,5 @@
 """Adapting arrays to HDF5, and creating files of them."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,7 +7,6 @@ from dataclasses import replace
 from arraysplit_cli.errors import list_text
 from arraysplit_cli.formats.adapting import groups_above, named, warn_of_losses
 from arraysplit_cli.formats.base import Access, Format, Store
-from arraysplit_cli.formats.file import File, read_bytes
 from arraysplit_cli.formats.hdf5 import builder, filters, skeletons, types
 from arraysplit_cli.formats.hdf5.attributes import storable
 from arraysplit_cli.formats.hdf5.description import describe
@@ -26,15 +24,17 @@ from arraysplit_cli.formats.hdf5.tree import Tree
 from arraysplit_cli.formats.hdf5.trials import Trials
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.storage import AnyPath, locate
 
 
 class Hdf5(Format):
     footprint = METADATA_CACHE_BYTES
 
-    def open(self, path: str, access: Access = Access.READ) -> Store:
-        return Hdf5Store(path, access)
+    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
+        return Hdf5Store(locate(path).path, access)
 
-    def describe(self, path: str) -> Contents:
+    def describe(self, path: AnyPath) -> Contents:
+        path = locate(path).path
         with translated(f"cannot read {path}"), open_file(path) as file:
             return describe(path, file)
 
@@ -65,9 +65,11 @@ class Hdf5(Format):
         native = wanted.native if wanted.format == "hdf5" else {}
         return Contents("hdf5", tuple(adapted), groups, template=template, native=native)
 
-    def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
+    def create(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
+    ) -> None:
         with LOCK:
-            skeletons.create(path, contents, shapes, sparse, _build)
+            skeletons.create(locate(path).path, contents, shapes, sparse, _build)
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         return any(array.nbytes and not array.layout.flat for array in contents.arrays)
@@ -79,8 +81,8 @@ def _build(path: str, contents: Contents, shapes: Sequence[Shape]) -> None:
             builder.Builder(file, contents, shapes, tree).build()
         block_bytes = tree.file.userblock_size if tree else 0
     if block_bytes and contents.template:
-        with File(path, os.O_WRONLY) as raw, File(contents.template) as original:
-            raw.write(read_bytes(original, 0, block_bytes), 0)
+        with locate(path).open("update") as raw, locate(contents.template).open() as original:
+            raw.write(original.read(0, block_bytes), 0)
 
 
 @contextmanager

@@ -1,13 +1,12 @@
 """Before their values, parts of one shape are the same file, and copying beats building."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from arraysplit_cli.formats.file import File, read_bytes
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents
+from arraysplit_cli.storage import File, locate
 
 _MAX_SHAPES = 3
 _MAX_FILE_BYTES, _MAX_KEPT_BYTES = 2**24, 2**20
@@ -33,7 +32,7 @@ def create(
     known, key = _KNOWN.setdefault(contents, {}), tuple(shapes)
     if (skeleton := known.get(key)) is None:
         build(path, contents, shapes)
-    with File(path, os.O_RDWR | os.O_CREAT) as file:
+    with locate(path).open("create") as file:
         if key not in known and len(known) < _MAX_SHAPES:
             known[key] = _read(file)
         file.grow(skeleton.size if skeleton else file.size, sparse)
@@ -46,7 +45,7 @@ def _read(file: File) -> _Skeleton | None:
         return None
     blocks = {}
     for offset in range(0, file.size, _BLOCK_BYTES):
-        block = read_bytes(file, offset, min(_BLOCK_BYTES, file.size - offset))
+        block = file.read(offset, min(_BLOCK_BYTES, file.size - offset))
         if block != bytes(len(block)):
             blocks[offset] = block
         if len(blocks) * _BLOCK_BYTES > _MAX_KEPT_BYTES:

@@ -1,11 +1,8 @@
 """An open HDF5 file."""
 
-import os
-
 from h5py import h5d, h5p
 
 from arraysplit_cli.formats.base import Access, Array, Store
-from arraysplit_cli.formats.file import File
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.formats.hdf5.arrays import open_array
 from arraysplit_cli.formats.hdf5.dataset import Dataset
@@ -19,6 +16,7 @@ from arraysplit_cli.formats.hdf5.library import (
     translated,
 )
 from arraysplit_cli.formats.hdf5.tree import Tree
+from arraysplit_cli.storage import locate
 
 _VIRTUAL_CACHE_BYTES = 8 * 2**20
 _SMALL_BYTES = 2**18
@@ -27,7 +25,7 @@ _SMALL_BYTES = 2**18
 class Hdf5Store(Store):
     def __init__(self, path: str, access: Access) -> None:
         self.path, self.access = path, access
-        self._raw = File(path, os.O_RDONLY if access is Access.READ else os.O_RDWR)
+        self._raw = locate(path).open("read" if access is Access.READ else "update")
         self._file: H5 = None
         self._in_use = access is Access.SOLE_WRITE
         self._reserved = self._has_served = False
@@ -61,8 +59,8 @@ class Hdf5Store(Store):
                     self.file.flush()
                     used = self.file.id.get_filesize()
             self._close_library()
-            if used is not None and os.fstat(self._raw.fd).st_size > used:
-                os.ftruncate(self._raw.fd, used)
+            if used is not None and self._raw.size > used:
+                self._raw.resize(used)
 
     def _close_library(self) -> None:
         if self._file is not None:

@@ -1,6 +1,6 @@
 """Where an array's stored chunks lie: each in an object, or many in a shard."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
@@ -8,44 +8,70 @@ from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.errors import Refusal
+from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.formats.chunked import Stored
 from arraysplit_cli.formats.codecs import Checksum
 from arraysplit_cli.formats.zarr.metadata import Metadata
-from arraysplit_cli.formats.zarr.objects import Folder, Objects
 from arraysplit_cli.model.box import Box, Shape, cell
-from arraysplit_cli.model.contents import child_of
+from arraysplit_cli.model.contents import child_of, parent_of
 from arraysplit_cli.model.elements import from_bytes
 from arraysplit_cli.model.layout import Values
+from arraysplit_cli.storage import Location
 
 _ABSENT = 2**64 - 1
 _MAX_INDEX_BYTES = 2**26
 _CRC32C = Checksum("crc32c")
 
 
+def write_object(root: Location, key: str, data: Any, offset: int = 0, last: bool = True) -> None:
+    """Write `data` into an object of a store. If it is the `last` data, the object ends there.
+
+    The object is not emptied first, so a task that runs twice at once does no harm.
+    """
+    try:
+        file = (root / key).open("create")
+    except FileNotFoundError:
+        _make_folders(root, parent_of(key))
+        file = (root / key).open("create")
+    with file:
+        file.write(data, offset)
+        if last and file.size > offset + len(data):
+            file.resize(offset + len(data))
+
+
+def _make_folders(root: Location, key: str) -> None:
+    """The store's own folder is never made, so that a late writer cannot bring it back."""
+    if key:
+        with suppress(FileExistsError):
+            try:
+                (root / key).make_folder()
+            except FileNotFoundError:
+                _make_folders(root, parent_of(key))
+                (root / key).make_folder()
+
+
 class LooseChunks:
     lock: AbstractContextManager[Any] = nullcontext()
 
-    def __init__(self, objects: Objects, path: str, metadata: Metadata) -> None:
-        self.objects, self.path, self.metadata = objects, path, metadata
+    def __init__(self, root: Location, path: str, metadata: Metadata) -> None:
+        self.root, self.path, self.metadata = root, path, metadata
         self.most = metadata.most_chunk_bytes
 
     def key(self, index: Shape) -> str:
         return child_of(self.path, self.metadata.key(index))
 
     def name(self, index: Shape) -> str:
-        return f"the chunk {self.objects.where(self.key(index))}"
+        return f"the chunk {self.root / self.key(index)}"
 
     def get(self, index: Shape) -> Stored | None:
-        data = self.objects.read(self.key(index), self.most)
+        data = (self.root / self.key(index)).read(self.most)
         if data is not None and not data:
             raise Refusal(f"{self.name(index)} is corrupt: it is empty.")
         return None if data is None else Stored(data)
 
     def put(self, index: Shape, stored: Stored | None) -> None:
-        assert isinstance(self.objects, Folder)
         if stored is not None:
-            self.objects.write(self.key(index), stored.data)
+            write_object(self.root, self.key(index), stored.data)
 
 
 @dataclass
@@ -61,8 +87,8 @@ class ShardedChunks(LooseChunks):
     One thread puts all chunks of a shard; the last one writes the index.
     """
 
-    def __init__(self, objects: Objects, path: str, metadata: Metadata) -> None:
-        super().__init__(objects, path, metadata)
+    def __init__(self, root: Location, path: str, metadata: Metadata) -> None:
+        super().__init__(root, path, metadata)
         assert metadata.sharding is not None
         self.counts = tuple(s // c for s, c in zip(metadata.grid, metadata.chunk, strict=True))
         self.checked = len(metadata.sharding["index_codecs"]) > 1
@@ -83,7 +109,7 @@ class ShardedChunks(LooseChunks):
 
     def name(self, index: Shape) -> str:
         shard, place = self._locate(index)
-        return f"chunk {place} of the shard {self.objects.where(self.key(shard))}"
+        return f"chunk {place} of the shard {self.root / self.key(shard)}"
 
     def get(self, index: Shape) -> Stored | None:
         shard, place = self._locate(index)
@@ -94,26 +120,27 @@ class ShardedChunks(LooseChunks):
             return None
         if not 0 < count <= self.most or start >= 2**62:
             raise Refusal(f"{self.name(index)} is corrupt: it claims {count:,} bytes at {start:,}.")
-        return Stored(self.objects.read_range(self.key(shard), start, count))
+        with (self.root / self.key(shard)).open() as file:
+            return Stored(file.read(start, count))
 
     def _read_index(self, shard: Shape) -> Values | None:
-        key = self.key(shard)
-        if (size := self.objects.size(key)) is None:
+        location = self.root / self.key(shard)
+        if (status := location.status()) is None:
             return None
-        if size < self.index_bytes:
-            raise Refusal(f"the shard {self.objects.where(key)} is truncated: it has {size} bytes.")
+        if (size := status.size) < self.index_bytes:
+            raise Refusal(f"the shard {location} is truncated: it has {size} bytes.")
         start = 0 if self.index_first else size - self.index_bytes
-        data = bytes(self.objects.read_range(key, start, self.index_bytes))
+        with naming(str(location), "read"), location.open() as file:
+            data = bytes(file.read(start, self.index_bytes))
         if self.checked and _CRC32C.encode(data[:-4]) != data:
-            raise Refusal(f"the shard {self.objects.where(key)} is corrupt: its index is damaged.")
+            raise Refusal(f"the shard {location} is corrupt: its index is damaged.")
         return from_bytes(data, np.dtype("<u8"), (*self.counts, 2))
 
     def put(self, index: Shape, stored: Stored | None) -> None:
-        assert isinstance(self.objects, Folder)
         shard, place = self._locate(index)
         growing = self._growing.get(shard) or self._begin(shard)
         if stored is not None:
-            self.objects.write(self.key(shard), stored.data, growing.end, last=False)
+            write_object(self.root, self.key(shard), stored.data, growing.end, last=False)
             growing.index[place] = growing.end, len(stored.data)
             growing.end += len(stored.data)
         growing.awaited -= 1
@@ -123,7 +150,7 @@ class ShardedChunks(LooseChunks):
                 data = growing.index.tobytes()
                 data = _CRC32C.encode(data) if self.checked else data
                 offset = 0 if self.index_first else growing.end
-                self.objects.write(self.key(shard), data, offset, last=not self.index_first)
+                write_object(self.root, self.key(shard), data, offset, last=not self.index_first)
 
     def _begin(self, shard: Shape) -> _GrowingShard:
         box = cell(shard, self.metadata.grid).meet(Box.of(self.metadata.shape))

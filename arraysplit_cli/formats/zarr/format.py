@@ -1,7 +1,6 @@
 """Adapting arrays to Zarr, and creating stores of them."""
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,21 +9,22 @@ from arraysplit_cli.formats.adapting import groups_above, plainly_named, warn_of
 from arraysplit_cli.formats.base import Access, Format, Store
 from arraysplit_cli.formats.zarr import inventory, nczarr
 from arraysplit_cli.formats.zarr.attributes import to_json
+from arraysplit_cli.formats.zarr.chunks import write_object
 from arraysplit_cli.formats.zarr.design import design
 from arraysplit_cli.formats.zarr.metadata import Node
-from arraysplit_cli.formats.zarr.objects import Folder
 from arraysplit_cli.formats.zarr.store import METADATA_NAMES, ZarrStore
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, Variable, Warn, child_of, parent_of
+from arraysplit_cli.storage import AnyPath, locate
 
 
 class Zarr(Format):
-    def describe(self, path: str) -> Contents:
-        with ZarrStore(path) as store:
+    def describe(self, path: AnyPath) -> Contents:
+        with ZarrStore(locate(path)) as store:
             return store.describe()
 
-    def open(self, path: str, access: Access = Access.READ) -> Store:
-        return ZarrStore(path)
+    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
+        return ZarrStore(locate(path))
 
     def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
         version = wanted.version or 3
@@ -47,18 +47,20 @@ class Zarr(Format):
             native.pop("nczarr", None)
         return Contents("zarr", variables, groups, version, native=native)
 
-    def create(self, path: str, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
+    def create(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
+    ) -> None:
         nodes = _nodes(contents, shapes)
         consolidate = bool(contents.groups) and contents.native["consolidated"]
-        os.mkdir(path)
+        (root := locate(path)).make_folder()
         for key, document in (_v3 if contents.version == 3 else _v2)(nodes, consolidate).items():
-            Folder(path).write(key, (json.dumps(document, indent=2) + "\n").encode())
+            write_object(root, key, (json.dumps(document, indent=2) + "\n").encode())
 
-    def inventory(self, path: str) -> Any:
-        return inventory.take(path)
+    def inventory(self, path: AnyPath) -> Any:
+        return inventory.take(locate(path))
 
-    def losses(self, path: str, taken: Any) -> Iterator[str]:
-        return inventory.losses(path, taken)
+    def losses(self, path: AnyPath, taken: Any) -> Iterator[str]:
+        return inventory.losses(locate(path), taken)
 
 
 def _warn_of_short_arrays(arrays: Sequence[Variable], warn: Warn) -> None:

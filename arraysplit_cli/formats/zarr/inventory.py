@@ -8,31 +8,31 @@ from operator import mul
 from typing import Any
 
 from arraysplit_cli.formats.zarr.metadata import Metadata
-from arraysplit_cli.formats.zarr.objects import Objects
 from arraysplit_cli.formats.zarr.store import ZarrStore
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import child_of
 from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.storage import Location
 
 
-def take(path: str) -> Any:
+def take(path: Location) -> Any:
     with ZarrStore(path) as store:
         return {
             name: {
-                "metadata": _stamp(store.objects, name, metadata),
-                "objects": Ranges.of(_present(store.objects, name, metadata)).to_json(),
+                "metadata": _stamp(store.root, name, metadata),
+                "objects": Ranges.of(_present(store.root, name, metadata)).to_json(),
             }
             for name, metadata in _arrays(store)
         }
 
 
-def losses(path: str, taken: Any) -> Iterator[str]:
+def losses(path: Location, taken: Any) -> Iterator[str]:
     with ZarrStore(path) as store:
         for name, metadata in _arrays(store):
             record = taken.get(name)
             # An array that another program has rewritten leaves out chunks of its own choice.
-            if record and record["metadata"] == _stamp(store.objects, name, metadata):
-                present = Ranges.of(_present(store.objects, name, metadata))
+            if record and record["metadata"] == _stamp(store.root, name, metadata):
+                present = Ranges.of(_present(store.root, name, metadata))
                 for number in Ranges(record["objects"]):
                     if number not in present:
                         yield child_of(name, metadata.key(_index(number, metadata)))
@@ -44,9 +44,9 @@ def _arrays(store: ZarrStore) -> Iterator[tuple[str, Metadata]]:
             yield name, store.metadata(name, document)
 
 
-def _stamp(objects: Objects, name: str, metadata: Metadata) -> int:
+def _stamp(root: Location, name: str, metadata: Metadata) -> int:
     key = child_of(name, "zarr.json" if metadata.version == 3 else ".zarray")
-    return zlib.crc32(objects.read(key, 2**63) or b"")
+    return zlib.crc32((root / key).read(2**63) or b"")
 
 
 def _counts(metadata: Metadata) -> list[int]:
@@ -58,7 +58,7 @@ def _index(number: int, metadata: Metadata) -> Shape:
     return tuple(number // prod(counts[axis + 1 :]) % max(n, 1) for axis, n in enumerate(counts))
 
 
-def _present(objects: Objects, name: str, metadata: Metadata) -> Iterator[int]:
+def _present(root: Location, name: str, metadata: Metadata) -> Iterator[int]:
     """The row-major numbers of the array's stored objects."""
     counts = _counts(metadata)
     strides = [prod(counts[axis + 1 :]) for axis in range(len(counts))]
@@ -66,7 +66,7 @@ def _present(objects: Objects, name: str, metadata: Metadata) -> Iterator[int]:
     pending = [""]
     while pending:
         folder = pending.pop()
-        for entry, is_folder in objects.children(child_of(name, folder).rstrip("/")):
+        for entry, is_folder, _ in (root / name / folder).children():
             if is_folder:
                 pending.append(child_of(folder, entry))
             elif found := pattern.fullmatch(child_of(folder, entry)):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,29 +14,48 @@ from arraysplit_cli.formats.zarr import nczarr
 from arraysplit_cli.formats.zarr.attributes import DIMENSIONS, FILL, read_conventions
 from arraysplit_cli.formats.zarr.chunks import LooseChunks, ShardedChunks
 from arraysplit_cli.formats.zarr.metadata import Document, Metadata, Node, check_node
-from arraysplit_cli.formats.zarr.objects import open_objects
 from arraysplit_cli.formats.zarr.types import blank_element
-from arraysplit_cli.model.contents import Attributes, Contents, Variable, child_of
+from arraysplit_cli.model.contents import (
+    Attributes,
+    Contents,
+    Variable,
+    base_of,
+    child_of,
+    parent_of,
+)
 from arraysplit_cli.model.layout import Layout
+from arraysplit_cli.storage import Location
+from arraysplit_cli.storage.base import BrokenLink
+
+if TYPE_CHECKING:
+    from arraysplit_cli.storage.zip import Archive
 
 METADATA_NAMES = (*ZARR_MARKERS, ".zattrs", ".zmetadata")
 _DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class ZarrStore(Store):
-    def __init__(self, path: str) -> None:
-        self.objects = open_objects(path)
+    def __init__(self, location: Location) -> None:
+        self.location = self.root = location
+        self.archive = None
+        if (status := location.status()) is None or status.kind != "folder":
+            from arraysplit_cli.storage.zip import Archive
+
+            self.archive = Archive(location)
+            self.root = _root_in(self.archive)
 
     def close(self) -> None:
-        self.objects.close()
+        if self.archive:
+            self.archive.close()
 
     def describe(self) -> Contents:
-        self.objects.check_keys()
+        if self.archive:
+            self.archive.check_directory()
         variables, groups, strays = [], {}, []
         records: dict[str, Any] = {}
         nodes = list(self.nodes())
         for path, document in nodes:
-            if document is None and self.objects.is_dangling(path):
+            if document is None and _is_broken_link(self.root / path):
                 variables.append(_unreadable(path, "it is a link whose target is missing"))
             elif document is None:
                 strays.append(path)
@@ -48,11 +67,11 @@ class ZarrStore(Store):
                 if any(record := [nczarr.own_keys(document), nczarr.own_keys(stored)]):
                     records[path] = record
         root = nodes[0][1] or {}
-        consolidated = root.get("consolidated_metadata") or self.objects.size(".zmetadata")
+        consolidated = root.get("consolidated_metadata") or _size(self.root / ".zmetadata")
         native: dict[str, Any] = {"consolidated": bool(consolidated)}
         if records:
             native["nczarr"] = records
-        warning = f"{self.objects.path} has files that are not Zarr's: {list_text(strays)}."
+        warning = f"{self.location} has files that are not Zarr's: {list_text(strays)}."
         return Contents(
             "zarr",
             tuple(variables),
@@ -65,11 +84,11 @@ class ZarrStore(Store):
     def nodes(self, path: str = "") -> Iterator[tuple[str, Document | None]]:
         """Every array and group, parents first; with None, whatever else a group holds."""
         if path.count("/") >= MAX_DEPTH:
-            raise Refusal(f"{self.objects.path} nests groups deeper than the limit, {MAX_DEPTH}.")
+            raise Refusal(f"{self.location} nests groups deeper than the limit, {MAX_DEPTH}.")
         document = self._document(path)
         yield path, document
         if document is not None and not _is_array(document):
-            for name, is_folder in sorted(self.objects.children(path)):
+            for name, is_folder, _ in sorted((self.root / path).children()):
                 if is_folder:
                     yield from self.nodes(child_of(path, name))
                 elif not name.startswith(".") and name not in METADATA_NAMES:
@@ -80,8 +99,8 @@ class ZarrStore(Store):
             metadata = self.metadata(name, self._document(name) or {})
             codec, layout = metadata.codec(), nczarr.planned_layout(metadata)
         except (*_DAMAGE, Refusal) as error:
-            raise Refusal(f"{self.objects.where(name)} cannot be used: {error}") from error
-        chunks = (ShardedChunks if metadata.sharding else LooseChunks)(self.objects, name, metadata)
+            raise Refusal(f"{self.root / name} cannot be used: {error}") from error
+        chunks = (ShardedChunks if metadata.sharding else LooseChunks)(self.root, name, metadata)
         blank = blank_element(metadata.fill, metadata.dtype)
         # With no fill value, other readers may make anything of an absent chunk.
         elide = metadata.fill is not None
@@ -93,9 +112,9 @@ class ZarrStore(Store):
         undeclared = "chunks" in document and not document.get("dimension_separator")
         if undeclared and len(document["shape"]) > 1:
             # Old nested stores do not say so, and the zarr library reads them as all fill.
-            entries = (entry for entry in self.objects.children(path) if entry[0][0].isdigit())
-            name, is_folder = next(entries, ("", False))
-            if is_folder or (name.isdigit() and self.objects.is_dangling(child_of(path, name))):
+            entries = (entry for entry in (self.root / path).children() if entry[0][0].isdigit())
+            name, is_folder, _ = next(entries, ("", False, False))
+            if is_folder or (name.isdigit() and _is_broken_link(self.root / path / name)):
                 document = document | {"dimension_separator": "/"}
         return Metadata(nczarr.with_true_shape(document))
 
@@ -131,8 +150,7 @@ class ZarrStore(Store):
         try:
             check_node(document)
         except ValueError as error:
-            where = self.objects.where(path).rstrip("/")
-            raise Refusal(f"the group {where} cannot be read: {error}.") from error
+            raise Refusal(f"the group {self.root / path} cannot be read: {error}.") from error
         return self._attributes(path, document)
 
     def _attributes(self, path: str, document: Document) -> Attributes:
@@ -141,15 +159,47 @@ class ZarrStore(Store):
         return dict(document.get("attributes") or {})
 
     def _json(self, key: str) -> Document | None:
-        if (data := self.objects.read(key, 4 * MAX_HEADER_BYTES)) is None:
+        if (data := (self.root / key).read(4 * MAX_HEADER_BYTES)) is None:
             return None
         try:
             document: Any = json.loads(data)
         except (RecursionError, ValueError) as error:
-            raise Refusal(f"{self.objects.where(key)} is damaged: {error}") from error
+            raise Refusal(f"{self.root / key} is damaged: {error}") from error
         if not isinstance(document, dict):
-            raise Refusal(f"{self.objects.where(key)} is damaged: it is no JSON object.")
+            raise Refusal(f"{self.root / key} is damaged: it is no JSON object.")
         return document
+
+
+def _root_in(archive: "Archive") -> Location:
+    """Find the store in an archive. Zipping a store's folder puts its name in front of each key."""
+    markers = [name for name in archive.members if base_of(name) in ZARR_MARKERS]
+    depth = min(name.count("/") for name in markers)
+    roots = {parent_of(name) for name in markers if name.count("/") == depth}
+    if len(roots) > 1:
+        raise Refusal(
+            f"{archive.location} holds {len(roots)} Zarr stores. Unpack it and choose one."
+        )
+    root = roots.pop()
+    for name in archive.members:
+        if archive.is_link(name) and name.startswith(child_of(root, "")):
+            raise Refusal(
+                f"{archive.where(name)} is a link, whose data the archive may lack. "
+                "Unpack the archive, or zip the store without --symlinks."
+            )
+    return archive.root / root
+
+
+def _size(location: Location) -> int:
+    status = location.status()
+    return status.size if status else 0
+
+
+def _is_broken_link(location: Location) -> bool:
+    try:
+        location.status()
+    except BrokenLink:
+        return True
+    return False
 
 
 def _unreadable(path: str, reason: object) -> Variable:

@@ -13,7 +13,6 @@ from pathlib import Path
 from arraysplit_cli import manifest
 from arraysplit_cli.engine.observer import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
-from arraysplit_cli.formats.file import disk_bytes
 from arraysplit_cli.jobs.request import Report, deliver
 from arraysplit_cli.jobs.split import weighing
 from arraysplit_cli.jobs.split.delivery import SplitDelivery
@@ -21,6 +20,7 @@ from arraysplit_cli.jobs.split.planning import Split, SplitRequest
 from arraysplit_cli.plan.cuts import Indices
 from arraysplit_cli.plan.division import chunk_length
 from arraysplit_cli.plan.packing import Packing, Weights
+from arraysplit_cli.storage.local import disk_bytes
 
 _WORTH_REPEATING = 0.85
 """Parts that all fit are made again only if their number falls to this share."""

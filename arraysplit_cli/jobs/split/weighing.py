@@ -7,12 +7,12 @@ from arraysplit_cli import formats
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import naming
 from arraysplit_cli.formats.chunked import ChunkedArray
-from arraysplit_cli.formats.file import disk_bytes
 from arraysplit_cli.jobs.probe import skeleton
 from arraysplit_cli.jobs.split.planning import Split
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.plan.packing import Weights
+from arraysplit_cli.storage.local import disk_bytes
 
 _INDEX_BYTES = 64
 """What a file may spend on finding one chunk."""

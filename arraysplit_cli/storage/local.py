@@ -1,0 +1,213 @@
+"""Files and folders on this machine.
+
+A fast system call is an offer, not a need. Where one is missing or fails, the plain call does the
+work, and reports the error if there is a real one.
+"""
+
+import ctypes
+import errno
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from arraysplit_cli.errors import system_refusal
+from arraysplit_cli.storage.base import BLOCK_BYTES, BrokenLink, Child, File, Location, Mode, Status
+
+_FLAGS = {"read": os.O_RDONLY, "update": os.O_RDWR, "create": os.O_RDWR | os.O_CREAT}
+_LEAST_RESERVED_BYTES = 2**18
+"""A smaller file is written faster if its space is not reserved."""
+
+
+@dataclass(frozen=True)
+class LocalPath(Location):
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __truediv__(self, key: str) -> "LocalPath":
+        return LocalPath(f"{self.text.rstrip('/')}/{key}" if self.text else key) if key else self
+
+    @property
+    def path(self) -> str:
+        return self.text
+
+    def status(self) -> Status | None:
+        try:
+            found = os.stat(self.text)
+        except FileNotFoundError:
+            self._refuse_broken_link()
+            return None
+        except OSError as error:
+            raise system_refusal(error, self.text, "read") from error
+        if stat.S_ISREG(found.st_mode):
+            return Status("file", found.st_size, found.st_mtime_ns, has_holes(found))
+        return Status("folder" if stat.S_ISDIR(found.st_mode) else "other", 0, found.st_mtime_ns)
+
+    def children(self) -> Iterator[Child]:
+        with os.scandir(self.text) as entries:
+            yield from (Child(entry.name, entry.is_dir(), entry.is_symlink()) for entry in entries)
+
+    def open(self, mode: Mode = "read") -> File:
+        try:
+            return LocalFile(self.text, mode)
+        except FileNotFoundError:
+            if mode == "read":
+                self._refuse_broken_link()
+            raise
+
+    def _refuse_broken_link(self) -> None:
+        """Refuse a path that seems absent only because it, or a folder above it, is such a link."""
+        path = self.text.rstrip("/")
+        while path and not os.access(path, os.F_OK):
+            if os.path.islink(path) and not os.path.exists(path):
+                raise BrokenLink(
+                    f"cannot read {path}: it is a link to {os.readlink(path)}, which is missing. "
+                    "Fetch or mount that first."
+                )
+            path = path.rpartition("/")[0]
+
+    def make_folder(self) -> None:
+        os.mkdir(self.text)
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            if stat.S_ISDIR(os.lstat(self.text).st_mode):
+                import shutil
+
+                shutil.rmtree(self.text)
+            else:
+                os.unlink(self.text)
+
+    def total_bytes(self) -> int:
+        return disk_bytes(self.text)
+
+
+locate = LocalPath
+
+
+class LocalFile(File):
+    def __init__(self, path: str, mode: Mode = "read") -> None:
+        self.path = path
+        self.fd = os.open(path, _FLAGS[mode], 0o666)
+        self._sparse: bool | None = None
+
+    def close(self) -> None:
+        os.close(self.fd)
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self.fd).st_size
+
+    @property
+    def is_sparse(self) -> bool:
+        if self._sparse is None:
+            self._sparse = has_holes(os.fstat(self.fd))
+        return self._sparse
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        while True:
+            try:
+                count = os.preadv(self.fd, (buffer,), offset)
+            except (AttributeError, OSError):  # Older releases of macOS lack the call.
+                count = self._read_plainly(buffer, offset)
+            if count == len(buffer):
+                return
+            if not count:
+                raise self._truncated(offset)
+            buffer, offset = buffer[count:], offset + count
+
+    def _read_plainly(self, buffer: memoryview, offset: int) -> int:
+        try:
+            data = os.pread(self.fd, min(len(buffer), BLOCK_BYTES), offset)
+        except OSError as error:
+            raise system_refusal(error, self.path, "read") from error
+        buffer[: len(data)] = data
+        return len(data)
+
+    def write(self, data: Any, offset: int) -> None:
+        while (count := os.pwrite(self.fd, data, offset)) < len(data):
+            data, offset = memoryview(data)[count:], offset + count
+
+    def resize(self, size: int) -> None:
+        os.ftruncate(self.fd, size)
+
+    def grow(self, size: int, sparse: bool) -> None:
+        """Reserving the space makes long writes faster, and finds a full disk before them."""
+        self._sparse = sparse
+        if not sparse and size >= _LEAST_RESERVED_BYTES and (fallocate := _fallocate()):
+            if fallocate(self.fd, 0, 0, size) == 0:
+                return
+            if (code := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT):
+                raise OSError(code, os.strerror(code))
+        self.resize(size)
+
+    def copy(self, offset: int, source: File, start: int, count: int) -> None:
+        if not isinstance(source, LocalFile):
+            return super().copy(offset, source, start, count)
+        shift = offset - start
+        for low, high in source._data_ranges(start, start + count):
+            with suppress(AttributeError, OSError):  # Only Linux has the call.
+                while low < high and (
+                    copied := os.copy_file_range(source.fd, self.fd, high - low, low, low + shift)
+                ):
+                    low += copied
+            if low < high:
+                super().copy(low + shift, source, low, high - low)
+        return None
+
+    def _data_ranges(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Yield the parts of a range that are not known to be holes."""
+        while start < stop and self.is_sparse:
+            try:
+                start = os.lseek(self.fd, start, os.SEEK_DATA)
+                hole = os.lseek(self.fd, start, os.SEEK_HOLE)
+            except OSError as error:
+                if error.errno == errno.ENXIO and self.size >= stop:
+                    return  # Only a hole follows.
+                break
+            if hole <= start:  # The file system took the request for an ordinary seek.
+                break
+            yield start, min(hole, stop)
+            start = hole
+        yield start, stop
+
+
+@cache
+def _fallocate() -> Any:
+    """Return Linux's fallocate, or None.
+
+    `os.posix_fallocate` is no substitute. Where the file system lacks the call, glibc rewrites
+    a byte of each block, which undoes what other threads write meanwhile.
+    """
+    if sys.platform != "linux":
+        return None
+    libc = ctypes.CDLL(None, use_errno=True)
+    if call := getattr(libc, "fallocate64", None) or getattr(libc, "fallocate", None):
+        call.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64
+    return call
+
+
+def has_holes(status: os.stat_result) -> bool:
+    """Whether most of a file is holes."""
+    return status.st_size - BLOCK_BYTES > 2 * 512 * status.st_blocks
+
+
+def disk_bytes(path: str) -> int:
+    if not os.path.isdir(path):
+        return os.path.getsize(path)
+    return sum(
+        os.lstat(os.path.join(f, name)).st_size for f, _, names in os.walk(path) for name in names
+    )
+
+
+def replace_folder(folder: Location, name: str) -> None:
+    """Put the file `name`, which is all that `folder` holds, in the folder's place."""
+    os.replace((folder / name).path, beside := f"{folder.path}.{name}")
+    os.rmdir(folder.path)
+    os.replace(beside, folder.path)

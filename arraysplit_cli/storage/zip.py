@@ -1,0 +1,319 @@
+"""Zip archives as a place to read from: any range of a member, without holding it in memory."""
+
+import errno
+import io
+import os
+import shutil
+import stat
+import struct
+import threading
+import weakref
+import zipfile
+import zlib
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import IO, Any, NamedTuple
+
+import deflate
+
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.storage.base import BLOCK_BYTES, Child, File, Location, Mode, Status
+
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_END_RECORD = struct.Struct("<4s6xH10x")
+_COUNT_IS_IN_ZIP64 = 0xFFFF
+_NAME_IS_UTF8 = 0x800
+_STEP_BYTES = 2**18
+_BOOKMARKS = 128
+"""Each holds an inflater's state, some 40 KiB."""
+
+
+class Archive:
+    """An open zip archive. It pickles as its location, and is opened again on the other side."""
+
+    def __init__(self, location: Location) -> None:
+        self.location, self.file = location, location.open()
+        self.close = weakref.finalize(self, self.file.close)
+        try:
+            with zipfile.ZipFile(_stream(self.file)) as archive:
+                self._entries, self._comment = archive.infolist(), archive.comment
+        except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+            self.close()
+            raise Refusal(f"{location} is a truncated or damaged zip archive: {error}") from error
+        # Of entries with one name the last counts, as it does for zipfile.
+        self.members = {i.filename: i for i in self._entries if not i.filename.endswith("/")}
+        self.open_recent = lru_cache(maxsize=8)(self.open)
+        """Like `open`, but a member that is opened again keeps its inflater's place."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Archive, (self.location,)
+
+    @property
+    def root(self) -> "ZipPath":
+        return ZipPath(self.location, "", self)
+
+    @cached_property
+    def mtime_ns(self) -> int:
+        status = self.location.status()
+        return status.mtime_ns if status else 0
+
+    @cached_property
+    def folders(self) -> dict[str, dict[str, Child]]:
+        """The children of each folder that the names of the members imply."""
+        folders: dict[str, dict[str, Child]] = {"": {}}
+        for name in self.members:
+            steps = name.split("/")
+            for level, step in enumerate(steps):
+                if step not in ("", ".", ".."):
+                    is_folder = level + 1 < len(steps)
+                    is_link = not is_folder and self.is_link(name)
+                    children = folders.setdefault("/".join(steps[:level]), {})
+                    children[step] = Child(step, is_folder, is_link)
+        return folders
+
+    def check_directory(self) -> None:
+        """No checksum covers the directory, where damage would rename or hide a member."""
+        end_start = max(self.file.size - len(self._comment) - _END_RECORD.size, 0)
+        signature, count = _END_RECORD.unpack(self.file.read(end_start, _END_RECORD.size))
+        found = len(self._entries)
+        if signature == b"PK\5\6" and count not in (found % 2**16, _COUNT_IS_IN_ZIP64):
+            raise Refusal(
+                f"{self.file.path} is a damaged zip archive: "
+                f"its directory lists {found:,} of {count:,} members."
+            )
+        for info in self._entries:
+            name_start, length, _ = self._local_header(info)
+            name = self.file.read(name_start, length)
+            encoding = "utf-8" if info.flag_bits & _NAME_IS_UTF8 else "cp437"
+            if (local := name.decode(encoding, "replace")) != info.orig_filename:
+                raise Refusal(
+                    f"{self.file.path} is a damaged zip archive: its directory says "
+                    f"{info.orig_filename[:100]!r} where the member says {local[:100]!r}."
+                )
+
+    def _local_header(self, info: zipfile.ZipInfo) -> tuple[int, int, int]:
+        """Where the name in front of a member begins, its length, and that of the extra field."""
+        start = info.header_offset
+        if 0 <= start <= self.file.size - _LOCAL_HEADER.size:
+            data = self.file.read(start, _LOCAL_HEADER.size)
+            signature, name_length, extra_length = _LOCAL_HEADER.unpack(data)
+            if signature == b"PK\3\4":
+                return start + _LOCAL_HEADER.size, name_length, extra_length
+        raise Refusal(
+            f"{self.file.path} is a damaged zip archive: "
+            f"{info.filename[:100]!r} is not where its directory says."
+        )
+
+    def is_link(self, name: str) -> bool:
+        return stat.S_ISLNK(self.members[name].external_attr >> 16)
+
+    def is_stored(self, name: str) -> bool:
+        return self.members[name].compress_type == zipfile.ZIP_STORED
+
+    def offset(self, name: str) -> int:
+        """Where the data begins. Only the local header tells: its extra field is its own."""
+        return sum(self._local_header(self.members[name]))
+
+    def open(self, name: str) -> File:
+        info = self.members[name]
+        if info.flag_bits & 1 or info.compress_type not in _METHODS:
+            raise Refusal(f"{self.where(name)} is encrypted, or not packed by deflate. Unpack it.")
+        return (_Member if self.is_stored(name) else _DeflatedMember)(self, name)
+
+    def check(self, name: str) -> None:
+        """Read a whole member, and compare it with its checksum."""
+        member, crc = self.open(name), 0
+        for offset in range(0, member.size, _STEP_BYTES):
+            crc = deflate.crc32(member.read(offset, min(_STEP_BYTES, member.size - offset)), crc)
+        self.compare(name, crc)
+
+    def compare(self, name: str, crc: int) -> None:
+        if crc != self.members[name].CRC:
+            raise Refusal(f"{self.where(name)} is damaged: its checksum is wrong.")
+
+    def where(self, name: str) -> str:
+        return f"{name} in {self.file.path}"
+
+
+@dataclass(frozen=True)
+class ZipPath(Location):
+    """A member of an archive, or a folder that the names of its members imply."""
+
+    home: Location
+    key: str
+    archive: Archive = field(compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return str(self.home / self.key)
+
+    def __truediv__(self, key: str) -> "ZipPath":
+        joined = f"{self.key}/{key}" if self.key and key else self.key or key
+        return ZipPath(self.home, joined, self.archive)
+
+    def status(self) -> Status | None:
+        info = self.archive.members.get(self.key)
+        if info is None and self.key not in self.archive.folders:
+            return None
+        # A member's own time has steps of two seconds, and so could hide a change.
+        mtime = self.archive.mtime_ns
+        return Status("file", info.file_size, mtime) if info else Status("folder", 0, mtime)
+
+    def children(self) -> Iterator[Child]:
+        if self.key not in self.archive.folders:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+        return iter(self.archive.folders[self.key].values())
+
+    def open(self, mode: Mode = "read") -> File:
+        if mode != "read":
+            raise Refusal(f"{self} can only be read.")
+        if self.key not in self.archive.members:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+        return self.archive.open_recent(self.key)
+
+    def read(self, most: int) -> bytearray | None:
+        if (data := super().read(most)) is not None:
+            self.archive.compare(self.key, deflate.crc32(data))
+        return data
+
+
+class _Member(File):
+    """A member that lies in the archive as it is."""
+
+    def __init__(self, archive: Archive, name: str) -> None:
+        self.archive, self.name, self.path = archive, name, archive.where(name)
+        self.start, self.info = archive.offset(name), archive.members[name]
+
+    @property
+    def size(self) -> int:
+        return self.info.file_size
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        if offset + len(buffer) > self.size:
+            raise self._truncated(self.size)
+        self._fill(buffer, offset)
+
+    def _fill(self, buffer: memoryview, offset: int) -> None:
+        self.archive.file.read_into(buffer, self.start + offset)
+
+
+@dataclass
+class _Cursor:
+    state: Any
+    consumed: int = 0
+    position: int = 0
+    crc: int = 0
+
+    def copy(self) -> "_Cursor":
+        return replace(self, state=self.state.copy())
+
+
+class _DeflatedMember(_Member):
+    """Each thread reads forward from where it stopped, or from the last bookmark before."""
+
+    def __init__(self, archive: Archive, name: str) -> None:
+        super().__init__(archive, name)
+        self.spacing = max(self.info.file_size // _BOOKMARKS, 4 * _STEP_BYTES)
+        self.bookmarks = [_Cursor(zlib.decompressobj(-zlib.MAX_WBITS))]
+        self.lock = threading.Lock()
+        self.cursors: dict[int, _Cursor] = {}
+
+    def _fill(self, buffer: memoryview, offset: int) -> None:
+        with self.lock:
+            after = bisect_right(self.bookmarks, offset, key=lambda mark: mark.position)
+            mark = self.bookmarks[after - 1]
+            cursor = self.cursors.get(threading.get_ident())
+            if cursor is None or not mark.position <= cursor.position <= offset:
+                cursor = self.cursors[threading.get_ident()] = mark.copy()
+        while cursor.position < offset:
+            self._advance(cursor, offset - cursor.position)
+        while len(buffer):
+            data = self._advance(cursor, len(buffer))
+            buffer[: len(data)] = data
+            buffer = buffer[len(data) :]
+
+    def _advance(self, cursor: _Cursor, most: int) -> bytes:
+        most = min(most, _STEP_BYTES)
+        count = min(most + 1024, self.info.compress_size - cursor.consumed)
+        packed = self.archive.file.read(self.start + cursor.consumed, count)
+        try:
+            data: bytes = cursor.state.decompress(packed, most)
+        except zlib.error as error:
+            raise Refusal(f"{self.path} is damaged: {error}") from error
+        if not data and (not count or cursor.state.eof):
+            raise Refusal(f"{self.path} ends after {cursor.position:,} bytes.")
+        cursor.consumed += count - len(cursor.state.unconsumed_tail)
+        cursor.position += len(data)
+        cursor.crc = deflate.crc32(data, cursor.crc)
+        if cursor.position == self.info.file_size:
+            self.archive.compare(self.name, cursor.crc)
+        with self.lock:
+            if cursor.position >= self.bookmarks[-1].position + self.spacing:
+                self.bookmarks.append(cursor.copy())
+        return data
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, file: File) -> None:
+        self.file, self.size, self.position = file, file.size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (position := offset + (0, self.position, self.size)[whence]) < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+        self.position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        if count := max(min(len(buffer), self.size - self.position), 0):
+            self.file.read_into(memoryview(buffer)[:count], self.position)
+        self.position += count
+        return count
+
+
+def _stream(file: File) -> IO[bytes]:
+    """Wrap a file in the interface that zipfile reads."""
+    return io.BufferedReader(_Reader(file))
+
+
+class NewMember(NamedTuple):
+    name: str
+    source: Location
+    is_deflated: bool
+    level: int | None
+
+
+def pack(
+    target: Location, members: Iterable[NewMember], template: Location | None, own_suffix: str
+) -> None:
+    """Move files into a new archive. Members of `template` without `own_suffix` are copied in."""
+    with zipfile.ZipFile(target.path, "x", strict_timestamps=False) as archive:
+        for name, source, is_deflated, level in members:
+            archive.compression = zipfile.ZIP_DEFLATED if is_deflated else zipfile.ZIP_STORED
+            archive.compresslevel = level
+            with source.open() as file, archive.open(name, "w", force_zip64=True) as member:
+                shutil.copyfileobj(_stream(file), member, BLOCK_BYTES)
+            source.remove()
+        if template is not None:
+            _copy_other_members(template, archive, own_suffix)
+
+
+def _copy_other_members(template: Location, archive: zipfile.ZipFile, own_suffix: str) -> None:
+    with template.open() as file, zipfile.ZipFile(_stream(file)) as original:
+        for info in original.infolist():
+            if info.filename.endswith(own_suffix):
+                continue
+            try:
+                with original.open(info) as source, archive.open(info, "w") as target:
+                    shutil.copyfileobj(source, target, BLOCK_BYTES)
+            except Exception as error:  # Each method of packing has its own error.
+                if isinstance(error, OSError) and error.errno:
+                    raise
+                reason = str(error) or "it ends early"
+                raise Refusal(f"{info.filename} in {template} is damaged: {reason}") from error
