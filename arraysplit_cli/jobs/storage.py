@@ -78,6 +78,8 @@ def storage_for(variable: Variable, target: Target, format: str, is_follower: bo
         storage = storage._replace(
             compression=Compression(name, level, shuffle, checksum), lossy=False
         )
+    elif format == "hdf5" and not variable.native_to(format):
+        storage = storage._replace(compression=_without_plugins(storage.compression))
     if not row.chunked or not shape:
         return storage._replace(chunks=None, shards=None)
 
@@ -115,6 +117,13 @@ def storage_for(variable: Variable, target: Target, format: str, is_follower: bo
     ):
         shards = _refitted(storage.shards, chunks, storage.chunks or chunks, shape)
     return storage._replace(chunks=chunks, shards=shards if row.sharded else None)
+
+
+def _without_plugins(compression: Compression) -> Compression:
+    """gzip is the only compressor that ncdump, h5py and every other HDF5 reader have."""
+    if compression.name in ("none", "gzip"):
+        return compression
+    return compression._replace(name="gzip", level=None)
 
 
 def _lengths(grid: Grid | None, variable: Variable, earlier: Shape | None) -> Shape | None:
