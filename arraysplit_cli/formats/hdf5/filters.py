@@ -1,11 +1,13 @@
 """A dataset's filters: what they mean, which can run outside h5py, and how to set them again."""
 
+import ctypes
+from functools import cache
 from typing import NamedTuple
 
 from h5py import h5z
 
 from arraysplit_cli.formats import codecs
-from arraysplit_cli.formats.hdf5.library import H5
+from arraysplit_cli.formats.hdf5.library import H5, LOCK, call
 from arraysplit_cli.model.contents import Compression, Variable
 
 GZIP, SHUFFLE, FLETCHER32, SZIP, NBIT, SCALEOFFSET = range(1, 7)
@@ -76,8 +78,21 @@ def is_available(filter_id: int) -> bool:
     return bool(h5z.filter_avail(filter_id))
 
 
+@cache
 def load_plugins() -> None:
-    import hdf5plugin  # noqa: F401
+    """Register hdf5plugin's filters, in preference to those on HDF5_PLUGIN_PATH.
+
+    hdf5plugin skips each filter that HDF5 finds on that path. But `import netCDF4` points the path
+    at plugins that are linked to another copy of HDF5, and those cannot create a dataset in ours.
+    """
+    earlier = ctypes.c_uint()
+    with LOCK:
+        call("H5PLget_loading_state", ctypes.byref(earlier))
+        call("H5PLset_loading_state", 0)
+        try:
+            import hdf5plugin  # noqa: F401
+        finally:
+            call("H5PLset_loading_state", earlier)
 
 
 def compression_of(filters: list[Filter]) -> Compression:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, cached_property
+from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import h5py
@@ -21,6 +22,7 @@ H5 = Any
 LOCK: AbstractContextManager[Any] = phil
 """Every call of h5py takes it. It is reentrant."""
 METADATA_CACHE_BYTES = 2**20
+_scratch_numbers = count()
 
 
 class cached_under_lock(cached_property[T]):
@@ -62,7 +64,9 @@ def create_file(path: str, creation: H5) -> H5:
 
 
 def memory_file() -> H5:
-    return h5py.File.in_memory(libver=("v108", "latest"))
+    """Create a file that exists in memory only."""
+    name = os.path.join(os.devnull, str(next(_scratch_numbers)))  # No real file has this name.
+    return h5py.File(name, "x", driver="core", backing_store=False, libver=("v108", "latest"))
 
 
 def _access(lock: bool, write: bool) -> H5:
