@@ -12,7 +12,9 @@ from arraysplit_cli.backends.base import Backend
 from arraysplit_cli.engine.pool import most_open_files
 from arraysplit_cli.engine.threads import usable_cores
 from arraysplit_cli.errors import Refusal, size_text
+from arraysplit_cli.model.box import Shape
 from arraysplit_cli.plan.plan import Plan
+from arraysplit_cli.plan.routes import Route, survey
 from arraysplit_cli.plan.schedule import Schedule
 from arraysplit_cli.plan.slabs import MIB, SlabModel, median_line_bytes
 
@@ -25,6 +27,8 @@ _HEADROOM = 8 * MIB
 _LEAST_SLABS = MIB
 """With less for each worker, a job would crawl."""
 _CODEC_LIBRARIES = 12 * MIB
+_SMALL_CODEC_BYTES = 2 * MIB
+"""`SlabModel.memory` leaves this much for a codec already."""
 
 
 class Resources(NamedTuple):
@@ -47,6 +51,19 @@ class Budget(NamedTuple):
     note: str | None = None
 
 
+class _ModelWithCodecs(SlabModel):
+    """Adds what the codecs of both sides take, unless every chunk moves undecoded."""
+
+    def __init__(self, plan: Plan, extra_copies: int) -> None:
+        super().__init__(plan, extra_copies)
+        sides = plan.sources.distinct_layouts, plan.outputs.distinct_layouts
+        extra = sum(max(0, *(x.codec_bytes - _SMALL_CODEC_BYTES for x in side)) for side in sides)
+        self.codec_bytes = extra if extra and survey(plan)[Route.VALUES] else 0
+
+    def memory(self, slab: Shape) -> int:
+        return super().memory(slab) + self.codec_bytes
+
+
 def fit(
     plans: Sequence[Plan],
     resources: Resources,
@@ -59,7 +76,7 @@ def fit(
     On a cluster, the budget is that of each worker process.
     """
     cluster = resources.cluster
-    models = [SlabModel(plan, (cluster or backend).copies) for plan in plans]
+    models = [_ModelWithCodecs(plan, (cluster or backend).copies) for plan in plans]
     layouts = (
         x for plan in plans for side in (plan.sources, plan.outputs) for x in side.distinct_layouts
     )
@@ -95,10 +112,12 @@ def fit(
     return Budget(schedules, workers, base + busy * each, cap, note)
 
 
-def _largest_need(model: SlabModel) -> str:
+def _largest_need(model: _ModelWithCodecs) -> str:
     chunk = max(model.source_chunk, model.output_chunk, key=prod)
     if (line := median_line_bytes(model.plan)) > prod(chunk) * model.itemsize:
         return f"a median of lines of {size_text(line)} (see --stat-length)"
+    if model.codec_bytes > prod(chunk) * model.itemsize:
+        return f"the compression of chunks of {chunk}"
     return f"working on chunks of {chunk}" if prod(chunk) > 1 else "this job"
 
 

@@ -1,7 +1,7 @@
 """The common codecs of HDF5 and Zarr. They release the GIL, and never inflate past a known size."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -28,6 +28,13 @@ MAX_STRING_CHUNK_BYTES = 2**30
 _ZSTD_FRAME = 0xFD2FB528
 _ZSTD_SKIPPABLE_FRAMES = range(0x184D2A50, 0x184D2A60)
 _BLOSC_SNAPPY = 2
+MIB = 2**20
+_ZSTD_TABLES_MIB = (
+    1, 1, 1, 1, 2, 3, 3, 5, 5, 10, 20, 20, 40, 32, 48, 64, 32, 48, 48, 80, 160, 320, 720,
+)  # fmt: skip
+"""The most that zstd's match tables take at each level, from `clevels.h` in its source."""
+_STRING_BYTES = 256
+"""A variable-length string counts as this long where a codec's memory is estimated."""
 
 
 class Step:
@@ -38,6 +45,16 @@ class Step:
 
     def decode(self, data: Any, most: int) -> Any:
         raise NotImplementedError
+
+    def working_bytes(self, nbytes: int, encoding: bool) -> int:
+        """The memory that coding a chunk of `nbytes` takes, besides the input and the result."""
+        return 0
+
+
+def working_bytes(steps: Iterable[Step], chunk: Shape, dtype: DType, encoding: bool) -> int:
+    """Return `Layout.codec_bytes` for chunks that pass through these steps, one after another."""
+    nbytes = prod(chunk) * (_STRING_BYTES if dtype.hasobject else dtype.itemsize)
+    return max((step.working_bytes(nbytes, encoding) for step in steps), default=0)
 
 
 @dataclass(frozen=True)
@@ -60,6 +77,9 @@ class Deflate(Step):
         if (len(first) % 2**32).to_bytes(4, "little") + b"\x1f\x8b" not in bytes(data):
             return first
         return inflate_streams(lambda: zlib.decompressobj(16 + zlib.MAX_WBITS), data, most)
+
+    def working_bytes(self, nbytes: int, encoding: bool) -> int:
+        return 9 * MIB if encoding and self.level > 9 else MIB
 
 
 @dataclass(frozen=True)
@@ -84,6 +104,12 @@ class Zstd(Step):
             if "expected to decompress" not in str(error):
                 raise
         return zstd.decompress(data)
+
+    def working_bytes(self, nbytes: int, encoding: bool) -> int:
+        """zstd shrinks its tables to 16 bytes for each byte of a window that holds the chunk."""
+        window = 2 ** (nbytes - 1).bit_length()
+        tables = min(_ZSTD_TABLES_MIB[min(max(self.level, 0), 22)] * MIB, 17 * window)
+        return MIB + tables if encoding else MIB
 
 
 def _declared_zstd_size(data: memoryview) -> int | None:
@@ -143,6 +169,14 @@ class Blosc(Step):
             if data[2] >> 5 == _BLOSC_SNAPPY and "snappy" not in blosc.list_compressors():
                 raise NotImplementedError("Blosc with snappy") from None
             raise
+
+    def working_bytes(self, nbytes: int, encoding: bool) -> int:
+        """Blosc codes one block at a time. Left to itself, it chooses blocks of at most 1 MiB."""
+        block = min(self.block or MIB, nbytes)
+        if encoding and self.name == "zstd":
+            level = 2 * self.level - 1 if self.level < 8 else 22
+            return 2 * block + Zstd(level).working_bytes(block, encoding)
+        return 2 * block
 
 
 @dataclass(frozen=True)

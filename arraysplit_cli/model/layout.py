@@ -25,6 +25,9 @@ class Layout(NamedTuple):
     """Where two are equal and not None, a stored chunk of one is a valid chunk of the other."""
     serial: Literal["opened", "coded"] | None = None
     """What a library does under its one lock: only open the array, or pass every value too."""
+    codec_bytes: int = 0
+    """The memory that the codecs take for one chunk, besides the chunk itself. It is what they need
+    to decode an existing array, and to encode one that is yet to be written."""
 
     def with_axes(self, axes: tuple[int, ...]) -> "Layout":
         """The same storage, seen with new axes of length 1."""

@@ -61,9 +61,10 @@ def design(variable: Variable, version: int, in_group: bool, warn: Warn) -> Vari
         document["dimension_names"] = dims or [None] * len(variable.shape)
 
     metadata = Metadata(document)
+    codec_bytes = metadata.codec_bytes(encoding=True)
     return replace(
         variable,
-        layout=nczarr.planned_layout(metadata),
+        layout=nczarr.planned_layout(metadata)._replace(codec_bytes=codec_bytes),
         storage=metadata.storage,
         attributes=to_json(attributes, variable.label, warn) | conventions,
         native={"format": "zarr", "document": document},

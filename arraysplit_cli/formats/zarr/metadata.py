@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
@@ -191,7 +192,12 @@ class Metadata:
             turned,
             blank,
         )
-        return Layout(self.dtype, "C", False, self.chunk, self.storage.shards, encoding)
+        layout = Layout(self.dtype, "C", False, self.chunk, self.storage.shards, encoding)
+        return layout._replace(codec_bytes=self.codec_bytes(encoding=False))
+
+    def codec_bytes(self, encoding: bool) -> int:
+        steps = filter(None, (step_for(*entry, self.dtype) for entry in _innermost(self.entries)))
+        return codecs.working_bytes(steps, self.chunk, self.dtype, encoding)
 
     def codec(self) -> Codec:
         """The zarr library runs the codecs up to the last that is not a common one."""
@@ -238,6 +244,15 @@ def codec_entry(codec: Any) -> Entry:
         return codec["id"], codec
     name, settings = types.named_entry(codec)
     return name.removeprefix("numcodecs."), settings
+
+
+def _innermost(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Yield the codecs, with those inside a shard in place of the sharding codec."""
+    for name, settings in entries:
+        if name == "sharding_indexed":
+            yield from _innermost(map(codec_entry, settings["codecs"]))
+        else:
+            yield name, settings
 
 
 def _repaired(codec: Any, dtype: DType) -> Any:

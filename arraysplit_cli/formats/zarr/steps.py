@@ -10,6 +10,8 @@ from arraysplit_cli.formats import codecs
 from arraysplit_cli.model.layout import DType
 
 BLOSC_SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
+_LZMA_DICTIONARIES_MIB = (1, 1, 2, 4, 4, 8, 8, 16, 32, 64)
+"""The size of the dictionary for each preset."""
 _INTEGER = range(-(2**31), 2**31)
 _BLOSC_NAMES = ("blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd")
 _VALID_SETTINGS: dict[str, dict[str, Container[Any]]] = {
@@ -94,6 +96,16 @@ class _Bounded(codecs.Step):
             raise ValueError(f"it would inflate past {size_text(most)}")
         return self._codec().decode(data)
 
+    def working_bytes(self, nbytes: int, encoding: bool) -> int:
+        """Python's bz2 and lzma collect their result in pieces, so it is there twice."""
+        if self.settings["id"] == "bz2":
+            return nbytes + (8 if encoding else 4) * codecs.MIB
+        if self.settings["id"] == "lz4":
+            return 0
+        dictionary = _lzma_dictionary_bytes(self.settings)
+        used = min(nbytes, dictionary)
+        return nbytes + 2 * codecs.MIB + (2 * dictionary + 10 * used if encoding else used)
+
     def _codec(self) -> Any:
         import numcodecs
 
@@ -108,3 +120,10 @@ class _Bounded(codecs.Step):
         format = self.settings.get("format", lzma.FORMAT_XZ)
         filters = self.settings.get("filters") if format == lzma.FORMAT_RAW else None
         return lzma.LZMADecompressor(format, filters=filters)
+
+
+def _lzma_dictionary_bytes(settings: dict[str, Any]) -> int:
+    """The last filter compresses, if there are filters. A preset's high bits are flags."""
+    settings = (settings.get("filters") or [settings])[-1]
+    preset = min(int(settings.get("preset", 6)) % 32, 9)
+    return int(settings.get("dict_size") or _LZMA_DICTIONARIES_MIB[preset] * codecs.MIB)
