@@ -1,57 +1,154 @@
-"""Datasets whose values lie in other files. Where those are missing, the library reads fill."""
+"""Values that lie in other files: virtual datasets and external storage.
+
+Where such a file is missing or short, HDF5 reads fill values without a word. So this module looks
+for each file in the places where HDF5 will look, and checks it first.
+"""
 
 import os
+from contextlib import suppress
+from typing import NamedTuple
 
-from h5py import h5d, h5s
+from h5py import h5d, h5f, h5i, h5s
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.formats.hdf5.dataset import Dataset
 from arraysplit_cli.formats.hdf5.filters import load_plugins
-from arraysplit_cli.formats.hdf5.library import H5, node_at, open_file, translated
+from arraysplit_cli.formats.hdf5.library import H5, ORIGIN, file_name, open_object, translated
+from arraysplit_cli.storage import locate
 
 
-def lenders(dataset: Dataset, path: str, seen: frozenset[str] = frozenset()) -> list[str]:
-    """The files that a dataset of the file at `path` reads. Refuses if any falls short."""
-    if dataset.kind == h5d.VIRTUAL:
-        load_plugins()
-        count = dataset.creation.get_virtual_count()
-        return [file for i in range(count) for file in _virtual(dataset.creation, i, path, seen)]
-    files, left = [], dataset.id.get_space().get_simple_extent_npoints() * dataset.type.get_size()
-    for number in range(dataset.creation.get_external_count()):
-        name, offset, size = dataset.creation.get_external(number)
-        file, size = os.path.join(os.path.dirname(path), os.fsdecode(name)), min(size, left)
-        if size and (not os.path.isfile(file) or os.path.getsize(file) < offset + size):
-            raise Refusal(f"keeps values in {file}, which is missing or too short.")
-        files += [file] * bool(size)
-        left -= size
-    return files
+class ValueFiles(NamedTuple):
+    paths: list[str]
+    prefix: str
+    """The prefix with which HDF5 must open the dataset to find its external storage."""
 
 
-def _virtual(creation: H5, number: int, path: str, seen: frozenset[str]) -> list[str]:
-    name, member = creation.get_virtual_filename(number), creation.get_virtual_dsetname(number)
-    if "%b" in name + member:
-        raise Refusal(
-            "is virtual, with a pattern for its sources, so a missing one cannot be told."
-        )
-    folder = os.path.dirname(path)
-    places = [os.path.join(folder, name), os.path.join(folder, os.path.basename(name))]
-    places = places[: 1 + os.path.isabs(name)]
-    file = path if name == "." else next(filter(os.path.isfile, places), None)
-    if file is None:
-        raise Refusal(f"is virtual, and its source {places[0]} is missing.")
-    if (key := f"{os.path.realpath(file)}:{member}") in seen:
-        raise Refusal("is virtual, and is its own source.")
-    with translated(f"is virtual, and its source {member} in {file} cannot be read"):
-        source = open_file(file)
-        dataset = Dataset(node_at(source, member.lstrip("/")).id)
-        mapped = creation.get_virtual_vspace(number)
-        if _points(mapped) > dataset.id.get_space().get_simple_extent_npoints():
-            raise Refusal(f"is virtual, and its source {member} in {file} is too small.")
-        return [file, *lenders(dataset, file, seen | {key})]
+class _Segment(NamedTuple):
+    """A run of external storage, which needs the file `name` to have `stop` bytes."""
+
+    holder: str
+    name: str
+    stop: int
 
 
-def _points(space: H5) -> int:
-    regular = space.get_select_type() == h5s.SEL_HYPERSLABS and space.is_regular_hyperslab()
-    if regular and any(h5s.UNLIMITED in numbers for numbers in space.get_regular_hyperslab()):
-        return 0
-    return int(space.get_select_npoints())
+def find_file(name: str, holder: str, variable: str) -> str | None:
+    """Find the file that a link or a virtual dataset in the file `holder` calls `name`.
+
+    `variable` is the environment variable in which HDF5 finds further folders to search.
+    """
+    folder, prefix = os.path.dirname(holder), os.environ.get(variable, "")
+    folders = list(filter(None, prefix.split(":")))
+    if variable == "HDF5_VDS_PREFIX" and prefix.startswith(ORIGIN):
+        folders.append(_expanded(prefix, holder))
+    folders += [folder, "", os.path.dirname(os.path.realpath(holder))]
+    places = [os.path.join(folder, name) for folder in folders]
+    if os.path.isabs(name):
+        places = [name, *(os.path.join(folder, os.path.basename(name)) for folder in folders)]
+    return next((place for place in places if _size(place) is not None), None)
+
+
+def has_other_files(creation: H5) -> bool:
+    return bool(creation.get_layout() == h5d.VIRTUAL or creation.get_external_count())
+
+
+def value_files(dataset: H5) -> ValueFiles:
+    """Find the other files that hold a dataset's values. Refuses if any is missing or short."""
+    sources: list[str] = []
+    segments: list[_Segment] = []
+    _collect(dataset, sources, segments, frozenset())
+    # HDF5 looks for external storage only in the working folder, unless it is given a prefix.
+    # A virtual dataset does not pass its prefix on to its sources.
+    prefixes = [""] if sources else [ORIGIN, ""]
+    if imposed := os.environ.get("HDF5_EXTFILE_PREFIX"):
+        prefixes = [imposed]
+    short: list[str] = []
+    for prefix in prefixes:
+        paths = [os.path.join(_expanded(prefix, holder), name) for holder, name, _ in segments]
+        pairs = zip(paths, segments, strict=True)
+        if not (lacking := [path for path, segment in pairs if (_size(path) or 0) < segment.stop]):
+            return ValueFiles([*sources, *paths], prefix)
+        short += lacking
+    raise Refusal(f"keeps values in {short[0]}, which is missing or too short.")
+
+
+def _collect(
+    dataset: H5, sources: list[str], segments: list[_Segment], above: frozenset[tuple[str, str]]
+) -> None:
+    """Add a dataset's virtual sources and external storage, and those of its sources, to the lists.
+
+    `above` holds the virtual sources through which this dataset was reached.
+    """
+    creation, holder = dataset.get_create_plist(), file_name(dataset)
+    if creation.get_layout() != h5d.VIRTUAL:
+        left = dataset.get_space().get_simple_extent_npoints() * dataset.get_type().get_size()
+        for name, offset, size in map(creation.get_external, range(creation.get_external_count())):
+            if size := min(size, left):
+                segments.append(_Segment(holder, os.fsdecode(name), offset + size))
+                left -= size
+        return
+    load_plugins()
+    # HDF5 opens a source with the holder's properties, which say whether to lock it.
+    access = h5i.get_file_id(dataset).get_access_plist()
+    for (name, member), numbers in _mappings(creation).items():
+        file = holder if name == "." else find_file(name, holder, "HDF5_VDS_PREFIX")
+        if file is None:
+            beside = os.path.join(os.path.dirname(holder), name)
+            raise Refusal(f"is virtual, and its source {beside} is missing.")
+        if (key := (os.path.realpath(file), member)) in above:
+            raise Refusal("is virtual, and is its own source.")
+        problem = f"is virtual, and its source {member} in {file}"
+        with translated(f"{problem} cannot be read"):
+            opened = h5f.open(os.fsencode(file), h5f.ACC_RDONLY, access)
+            source = open_object(opened, member, h5d.open)
+            if not all(_covers(source, creation, number) for number in numbers):
+                raise Refusal(f"{problem} is too small: it has the shape {source.shape}.")
+            sources.append(file)
+            if source.fileno != opened.fileno:  # An external link led on to a third file.
+                sources.append(file_name(source))
+            _collect(source, sources, segments, above | {key})
+
+
+def _mappings(creation: H5) -> dict[tuple[str, str], list[int]]:
+    """Return the numbers of a virtual dataset's mappings, by their source's file and dataset."""
+    found: dict[tuple[str, str], list[int]] = {}
+    for number in range(creation.get_virtual_count()):
+        name, member = creation.get_virtual_filename(number), creation.get_virtual_dsetname(number)
+        if "%b" in f"{name} {member}".replace("%%", ""):
+            raise Refusal(
+                "is virtual, with a pattern for its sources, so a missing one cannot be told."
+            )
+        found.setdefault((name.replace("%%", "%"), member.replace("%%", "%")), []).append(number)
+    return found
+
+
+def _covers(source: H5, creation: H5, number: int) -> bool:
+    """Whether `source` has every element that one mapping of a virtual dataset takes from it."""
+    target = creation.get_virtual_vspace(number)
+    if target.get_select_type() == h5s.SEL_NONE:
+        return True
+    taken, extent = creation.get_virtual_srcspace(number), source.get_space()
+    if taken.get_select_type() == h5s.SEL_ALL:
+        return bool(target.get_select_npoints() <= extent.get_simple_extent_npoints())
+    if taken.is_regular_hyperslab():
+        # An unlimited selection takes as much as its source has.
+        stops = [
+            0 if h5s.UNLIMITED in (count, block) else start + (count - 1) * stride + block
+            for start, stride, count, block in zip(*taken.get_regular_hyperslab(), strict=True)
+        ]
+    else:
+        stops = [last + 1 for last in taken.get_select_bounds()[1]]
+    shape = source.shape or ()
+    return len(stops) == len(shape) and all(map(int.__le__, stops, shape))
+
+
+def _expanded(prefix: str, holder: str) -> str:
+    if not prefix.startswith(ORIGIN):
+        return prefix
+    return os.path.join(os.path.dirname(holder), "") + prefix[len(ORIGIN) :].lstrip("/")
+
+
+def _size(path: str) -> int | None:
+    """Return the size of a file, or None if there is no file that HDF5 could open."""
+    with suppress(Refusal):
+        if (status := locate(path).status()) and status.kind == "file":
+            return status.size
+    return None

@@ -8,7 +8,7 @@ from h5py import h5a, h5d
 from arraysplit_cli.errors import Refusal, count_text
 from arraysplit_cli.formats.hdf5 import types
 from arraysplit_cli.formats.hdf5.attributes import read_attributes, text_forms
-from arraysplit_cli.formats.hdf5.borrowed import lenders
+from arraysplit_cli.formats.hdf5.borrowed import has_other_files, value_files
 from arraysplit_cli.formats.hdf5.dataset import Dataset
 from arraysplit_cli.formats.hdf5.library import H5, encoded, node_at
 from arraysplit_cli.formats.hdf5.scales import read_scales, role_of, with_dimension_names
@@ -84,7 +84,8 @@ class _Reader:
     def _note_lenders(self, dataset: Dataset) -> str | None:
         """Returns what is wrong with them."""
         try:
-            self.depends += lenders(dataset, self.path)
+            if has_other_files(dataset.creation):
+                self.depends += value_files(dataset.id).paths
         except Refusal as refusal:
             return str(refusal)
         return None

@@ -1,9 +1,10 @@
 """Opening files with h5py, and making sense of its errors."""
 
 import ctypes
+import errno
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, cached_property
 from itertools import count
@@ -22,6 +23,9 @@ H5 = Any
 LOCK: AbstractContextManager[Any] = phil
 """Every call of h5py takes it. It is reentrant."""
 METADATA_CACHE_BYTES = 2**20
+ORIGIN = "${ORIGIN}"
+"""In a prefix for file names, this stands for the folder of the file that holds the dataset."""
+_VIRTUAL_CACHE_BYTES = 8 * 2**20
 _scratch_numbers = count()
 
 
@@ -44,7 +48,11 @@ def translated(problem: str) -> Iterator[None]:
     except (KeyError, NotImplementedError, OSError, RuntimeError, TypeError, ValueError) as error:
         text = f"{error} {error.__context__ or ''}"
         if "unable to lock" in text:
-            raise Refusal(f"{problem}: another program has it open for writing.") from error
+            if _is_locked(text):
+                raise Refusal(f"{problem}: another program has it open for writing.") from error
+            raise Refusal(
+                f"{problem}: its file system has no locks. Set HDF5_USE_FILE_LOCKING=FALSE."
+            ) from error
         if number := re.search(r"errno = ([1-9]\d*)", text):
             raise OSError(int(number[1]), os.strerror(int(number[1]))) from error
         if isinstance(error, OSError) and error.errno:
@@ -53,9 +61,20 @@ def translated(problem: str) -> Iterator[None]:
         raise Refusal(f"{problem}: {cause[1] if cause else error}") from error
 
 
+def _is_locked(message: str) -> bool:
+    """Whether HDF5 failed to lock a file because another program holds the lock."""
+    return f"errno = {errno.EWOULDBLOCK}," in message
+
+
 def open_file(path: str, write: bool = False, lock: bool = True) -> H5:
+    """Open an HDF5 file. Where the file system has no locks, it is opened without one."""
     flags = h5f.ACC_RDWR if write else h5f.ACC_RDONLY
-    return h5py.File(h5f.open(os.fsencode(path), flags, fapl=_access(lock, write)))
+    try:
+        return h5py.File(h5f.open(os.fsencode(path), flags, fapl=_access(lock, write)))
+    except OSError as error:
+        if not lock or "unable to lock" not in str(error) or _is_locked(str(error)):
+            raise
+    return open_file(path, write, lock=False)
 
 
 def create_file(path: str, creation: H5) -> H5:
@@ -108,9 +127,34 @@ def decoded(name: bytes | str) -> str:
     return name if isinstance(name, str) else name.decode("utf-8", "surrogateescape")
 
 
+def file_name(identifier: H5) -> str:
+    """Return the path of the file that holds an object, as that file was opened."""
+    return os.fsdecode(h5f.get_name(identifier))
+
+
+def dataset_access(prefix: str) -> H5:
+    """Return the properties for reading a dataset whose values lie in other files."""
+    access = h5p.create(h5p.DATASET_ACCESS)
+    access.set_efile_prefix(os.fsencode(prefix))
+    # The chunks of a virtual dataset's sources are not known, so slabs cut through them.
+    access.set_chunk_cache(521, _VIRTUAL_CACHE_BYTES, 0.75)
+    return access
+
+
+def open_object(file: H5, path: str, opener: Callable[..., H5] = h5o.open) -> H5:
+    """Return the identifier of an object in the file that has the identifier `file`."""
+    try:
+        return opener(file, encoded(f"/{path}"))
+    except KeyError as error:
+        if "prefix does not match" not in str(error):
+            raise
+    # A dataset that is open already can only be opened again with the same prefix.
+    return h5d.open(file, encoded(f"/{path}"), dataset_access(ORIGIN))
+
+
 def node_at(file: H5, path: str) -> H5:
     """`file[path]`, in a fifth of the time."""
-    identifier = h5o.open(file.id, encoded(f"/{path}"))
+    identifier = open_object(file.id, path)
     if isinstance(identifier, h5d.DatasetID):
         return h5py.Dataset(identifier)
     return (h5py.Group if isinstance(identifier, h5g.GroupID) else h5py.Datatype)(identifier)

@@ -1,24 +1,27 @@
 """An open HDF5 file."""
 
-from h5py import h5d, h5p
+from h5py import h5d
 
+from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Access, Array, Store
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.formats.hdf5.arrays import open_array
+from arraysplit_cli.formats.hdf5.borrowed import has_other_files, value_files
 from arraysplit_cli.formats.hdf5.dataset import Dataset
 from arraysplit_cli.formats.hdf5.library import (
     H5,
     LOCK,
     METADATA_CACHE_BYTES,
     cached_under_lock,
+    dataset_access,
     encoded,
     open_file,
+    open_object,
     translated,
 )
 from arraysplit_cli.formats.hdf5.tree import Tree
 from arraysplit_cli.storage import locate
 
-_VIRTUAL_CACHE_BYTES = 8 * 2**20
 _SMALL_BYTES = 2**18
 
 
@@ -84,15 +87,12 @@ class Hdf5Store(Store):
         return array
 
     def _dataset(self, name: str) -> Dataset:
-        dataset = self._last = Dataset(h5d.open(self.file.id, encoded(f"/{name}")), self._last)
-        if dataset.chunk or (
-            dataset.kind != h5d.VIRTUAL and not dataset.creation.get_external_count()
-        ):
+        dataset = self._last = Dataset(open_object(self.file.id, name, h5d.open), self._last)
+        if dataset.chunk or not has_other_files(dataset.creation):
             return dataset
+        try:  # A worker of a cluster may have another working folder or environment.
+            access = dataset_access(value_files(dataset.id).prefix)
+        except Refusal as refusal:
+            raise Refusal(f"{self.path}: {name} {refusal}") from refusal
         dataset.id.close()
-        access = h5p.create(h5p.DATASET_ACCESS)
-        # By default, external storage is looked for in the working directory.
-        access.set_efile_prefix(b"${ORIGIN}")
-        # The chunks of a virtual dataset's sources are not known, so slabs cut through them.
-        access.set_chunk_cache(521, _VIRTUAL_CACHE_BYTES, 0.75)
         return Dataset(h5d.open(self.file.id, encoded(f"/{name}"), access))
