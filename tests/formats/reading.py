@@ -140,9 +140,19 @@ def _zarr_facts(path):
     return facts
 
 
+def _is_linked(group, key):
+    """An array behind an external link counts as one of the file's own."""
+    is_external = isinstance(group.get(key, getlink=True), h5py.ExternalLink)
+    return is_external and isinstance(group.get(key), h5py.Dataset)
+
+
 def _hdf5_nodes(file):
     nodes = {"": file["/"]}
     file.visititems(nodes.__setitem__)
+    for name, group in [item for item in nodes.items() if isinstance(item[1], h5py.Group)]:
+        nodes |= {
+            f"{name}/{key}".lstrip("/"): group[key] for key in group if _is_linked(group, key)
+        }
     return nodes
 
 
@@ -171,7 +181,7 @@ def _hdf5_facts(path):
 
 def _link(group, key, names):
     link = group.get(key, getlink=True)
-    if isinstance(link, h5py.HardLink):
+    if isinstance(link, h5py.HardLink) or _is_linked(group, key):
         return names[group[key].id]
     return type(link).__name__, link.path, getattr(link, "filename", None)
 

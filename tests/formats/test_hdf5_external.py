@@ -1,8 +1,10 @@
 """Arrays whose values lie in other files: virtual datasets, external storage and external links."""
 
 import os
+import shutil
 import subprocess
 import sys
+from contextlib import chdir
 
 import h5py
 import numpy as np
@@ -10,8 +12,10 @@ import pytest
 from h5py import h5d, h5p, h5s, h5t
 
 from tests.support import (
+    ROOT,
     assert_all_same,
     assert_same,
+    attempt,
     load,
     numbered,
     parts_of,
@@ -20,6 +24,9 @@ from tests.support import (
     save,
     spawn,
 )
+
+FRAMES = numbered(4, 3)
+TAKEN_FOR_NEW = pytest.mark.xfail(reason="join takes an array behind a part's link for a new one")
 
 
 def virtual(path, source, shape, taken=..., member="data"):
@@ -175,3 +182,136 @@ def test_external_storage_behind_a_virtual_dataset_is_checked_where_hdf5_reads_i
     (-numbered(6)).tofile("values.bin")
     run("join in.h5 -o out.npy")
     assert_same(load("out.npy"), load("in.h5"))
+
+
+def master(path, frames, target="frames.h5", **storage):
+    """Write four angles, and a link to their frames in another file."""
+    with h5py.File(os.path.join(os.path.dirname(path), target), "w") as file:
+        file.create_dataset("entry/data", data=frames, **storage).attrs["units"] = "counts"
+    with h5py.File(path, "w") as file:
+        file["omega"] = numbered(4, dtype="f4")
+        file["frames"] = h5py.ExternalLink(target, "/entry/data")
+        file["alias"] = h5py.SoftLink("/frames")
+
+
+@pytest.mark.parametrize("storage", [{}, {"chunks": (1, 3), "compression": "gzip"}])
+def test_an_array_behind_a_link_is_cut_and_joined(storage):
+    os.mkdir("data")
+    master("data/in.h5", FRAMES, **storage)
+    result = run("split data/in.h5 -n 2 --json")
+    assert result.json["routes"]["values"] == 0 or not storage
+    run("verify in-parts")
+    shutil.rmtree("data")
+    assert_all_same(parts_of(result, "alias"), np.split(FRAMES, 2))
+    run("join in-parts -o out.h5")
+    with h5py.File("out.h5") as file:
+        assert_same(file["frames"], FRAMES)
+        assert file["frames"].attrs["units"] == "counts"
+        assert file["frames"].compression == storage.get("compression")
+
+
+def test_two_files_with_links_are_joined_and_converted():
+    master("a.h5", FRAMES, "first.h5")
+    master("b.h5", -FRAMES, "second.h5")
+    for output in ("out.h5", "out.zarr"):
+        run(f"join a.h5 b.h5 -o {output}")
+        assert_same(load(output, "frames"), np.concatenate([FRAMES, -FRAMES]))
+        assert len(load(output, "omega")) == 8
+
+
+def test_the_file_behind_a_link_is_a_source():
+    master("in.h5", FRAMES)
+    with h5py.File("outer.h5", "w") as file:
+        file["frames"] = h5py.ExternalLink("in.h5", "/frames")
+    for name in ("frames.h5", "in.h5"):
+        assert name in refused(f"pad outer.h5 --width 1 -o {name} --force")
+    run("split in.h5 -n 2")
+    with h5py.File("frames.h5", "a") as file:
+        file["entry/data"][3] = 0
+    assert "differs from the source" in attempt("verify in-parts").err
+    refused("split in.h5 -n 2 --resume")
+
+
+def test_an_array_behind_a_link_can_be_left_out():
+    master("in.h5", FRAMES)
+    run("split in.h5 -n 2 --exclude frames")
+    with h5py.File("in-parts/in-00000.h5") as file:
+        assert list(file) == ["omega"]
+
+
+def test_a_group_behind_a_link_keeps_its_own_links_scales_and_references():
+    with h5py.File("other.h5", "w") as file:
+        group = file.create_group("detector")
+        group.attrs["model"] = "x"
+        group["frames"], group["time"], file["dark"] = FRAMES, numbered(4), -FRAMES
+        group["time"].make_scale("time")
+        group["frames"].dims[0].attach_scale(group["time"])
+        group["frames"].attrs["clock"] = group["time"].ref
+        group["same"], group["dark"] = h5py.SoftLink("/detector/frames"), h5py.SoftLink("/dark")
+        group["back"] = h5py.ExternalLink("in.h5", "/")
+    with h5py.File("in.h5", "w") as file:
+        file["camera"] = h5py.ExternalLink("other.h5", "/detector")
+        file["omega"] = numbered(4)
+    run("split in.h5 -n 2")
+    os.remove("other.h5")
+    with h5py.File("in-parts/in-00001.h5") as file:
+        group = file["camera"]
+        assert group.attrs["model"] == "x" and group["same"] == group["frames"]
+        assert group["frames"].dims[0][0] == file[group["frames"].attrs["clock"]] == group["time"]
+        assert_all_same([group["frames"], group["dark"]], [FRAMES[2:], -FRAMES[2:]])
+        assert group["back/omega"] == file["omega"]
+
+
+def test_a_reference_that_leaves_what_a_link_leads_to_is_refused():
+    master("in.h5", FRAMES)
+    with h5py.File("frames.h5", "a") as file:
+        file["entry/data"].attrs["parent"] = file["entry"].ref
+    assert "frames.h5 refers to an object" in refused("split in.h5 -n 2")
+
+
+def test_a_netcdf_variable_behind_a_link_brings_no_dimension_numbers():
+    netCDF4 = pytest.importorskip("netCDF4")
+    for path, name, dims in (("in.nc", "own", "xy"), ("other.nc", "far", "yx")):
+        with netCDF4.Dataset(path, "w") as file:
+            for dim in dims:
+                file.createDimension(dim, {"x": 4, "y": 3}[dim])
+            file.createVariable(name, "i4", ("x", "y"))[:] = FRAMES
+    with h5py.File("in.nc", "a") as file:
+        file["far"] = h5py.ExternalLink("other.nc", "/far")
+    run("split in.nc -n 2")
+    with netCDF4.Dataset("in-parts/in-00001.nc") as file:
+        assert_all_same([file["own"][:], file["far"][:]], [FRAMES[2:]] * 2)
+
+
+def test_a_link_to_a_missing_file_is_kept_with_a_warning_and_one_to_a_damaged_file_is_refused():
+    master("in.h5", FRAMES)
+    os.truncate("frames.h5", 1000)
+    assert "frames.h5: truncated" in refused("split in.h5 -n 2")
+    run("split in.h5 -n 2 --exclude frames -o rest")
+    os.remove("frames.h5")
+    assert "/entry/data in frames.h5, which is missing" in run("split in.h5 -n 2").err
+    with h5py.File("in-parts/in-00000.h5") as file:
+        assert file.get("frames", getlink=True).filename == "frames.h5"
+
+
+@pytest.fixture
+def released_parts():
+    """Version 0.1 kept a link in each part, and its manifest lists only the angles."""
+    shutil.copytree(ROOT / "tests/kept/links-0.1", "data")
+
+
+def test_released_parts_with_a_link_verify_and_join(released_parts):
+    assert run("verify data/parts --json").json["compared_with"] == "source"
+    run("verify data/parts --checksums")
+    run("join data/parts -o data/out.h5")
+    assert_same(load("data/out.h5", "omega"), numbered(4, dtype="f4"))
+    assert_same(load("data/out.h5", "frames"), FRAMES)
+
+
+@pytest.mark.parametrize("options", ["-d omega", pytest.param("", marks=TAKEN_FOR_NEW)])
+def test_a_link_that_is_kept_resolves_from_the_output(released_parts, options):
+    os.mkdir("elsewhere")
+    with chdir("data"):  # The parts' links resolve from this folder only.
+        run("verify parts")
+        run(f"join parts -o ../elsewhere/out.h5 {options}")
+    assert_same(load("elsewhere/out.h5", "frames"), FRAMES)

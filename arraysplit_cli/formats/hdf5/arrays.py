@@ -107,7 +107,7 @@ class LibraryArray(Array):
         with LOCK, translated(f"cannot read {box.start} to {box.stop} of {self.where}"):
             self.dataset.id.read(*self._spaces(box), opaque(values), self._memory_type(False))
             if references.has_references(values.dtype):
-                values = references.to_paths(values, self.home.tree)
+                values = references.to_paths(values, self.home.tree, self.dataset.id)
         copy_elements(out, values)
 
     def write(self, box: Box, values: Values) -> None:

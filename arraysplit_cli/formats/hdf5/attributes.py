@@ -168,7 +168,8 @@ def copy_attributes(
         values = np.zeros(old.shape, types.element_dtype(old.dtype))
         old.read(values, mtype=types.memory_type(file_type, old.dtype))
         owner = f"the attribute {key} of {source.name}"
-        values = references.from_paths(references.to_paths(values, tree), target.file, owner)
+        values = references.to_paths(values, tree, source.id)
+        values = references.from_paths(values, target.file, owner)
         new.write(values, mtype=types.memory_type(file_type, old.dtype, writing=True))
 
 

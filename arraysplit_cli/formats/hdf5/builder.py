@@ -1,5 +1,6 @@
 """Making a file: everything of the template that survives, around datasets of new shapes."""
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -161,7 +162,10 @@ class Builder:
             case Kind.SOFT:
                 links.create_soft(name, target, lcpl=naming)
             case Kind.EXTERNAL:
-                links.create_external(name, *target, lcpl=naming)
+                # The output may lie anywhere, so a file that exists is named by its whole path.
+                found = self.template and self.template.linked_files.get(path)
+                other = os.fsencode(os.path.realpath(found)) if found else target[0]
+                links.create_external(name, other, target[1], lcpl=naming)
 
     def _own_type(self, type: H5) -> H5:
         path = self.template.path_of(type) if self.template and type.committed() else None
@@ -173,7 +177,8 @@ class Builder:
     def _add_attributes(self, path: str, kind: Kind) -> None:
         node, like = node_at(self.file, path), counterpart(self.template, path, kind)
         variable = self.variables[path][0] if kind is Kind.DATASET else None
-        remarked = variable is not None and (like is None or like.ndim != node.ndim)
+        is_linked = self.template is not None and path in self.template.holders
+        remarked = variable is not None and (like is None or is_linked or like.ndim != node.ndim)
         if variable and remarked:
             self._write_marks(node, variable.native)
         plain = variable.attributes if variable else self.contents.groups.get(path, {})

@@ -17,7 +17,9 @@ class Dataset:
     dtype: DType
     is_plain: bool
 
-    def __init__(self, identifier: H5, neighbour: "Dataset | None" = None) -> None:
+    def __init__(
+        self, identifier: H5, neighbour: "Dataset | None" = None, is_linked: bool = False
+    ) -> None:
         """Datasets are often stored as their `neighbour` is, and asking that is quicker."""
         type, creation = identifier.get_type(), identifier.get_create_plist()
         # The library's comparison overlooks the order of fields, and the character set of
@@ -37,6 +39,8 @@ class Dataset:
             self.steps = filters.steps_for(self.filters, size) if self.is_plain else None
             """None unless its chunks can be coded outside the library."""
         self.id: H5 = identifier
+        self.is_linked = is_linked
+        """Whether it lies in another file than the one that it was opened from."""
         self.type: H5 = type
         self.creation: H5 = creation
         self.shape: Shape = identifier.shape or ()
@@ -81,6 +85,7 @@ class Dataset:
         return (
             self.kind == h5d.CONTIGUOUS
             and self.is_plain
+            and not self.is_linked
             and not self.creation.get_external_count()
             and self.id.get_storage_size() > 0
         )

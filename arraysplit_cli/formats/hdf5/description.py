@@ -1,21 +1,23 @@
 """What an HDF5 file holds, from its metadata alone."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
-from h5py import h5a, h5d
+from h5py import h5a, h5d, h5f
 
 from arraysplit_cli.errors import Refusal, count_text
 from arraysplit_cli.formats.hdf5 import types
 from arraysplit_cli.formats.hdf5.attributes import read_attributes, text_forms
 from arraysplit_cli.formats.hdf5.borrowed import has_other_files, value_files
 from arraysplit_cli.formats.hdf5.dataset import Dataset
-from arraysplit_cli.formats.hdf5.library import H5, encoded, node_at
+from arraysplit_cli.formats.hdf5.library import H5, decoded, encoded, node_at, translated
 from arraysplit_cli.formats.hdf5.scales import read_scales, role_of, with_dimension_names
 from arraysplit_cli.formats.hdf5.tree import Kind, Tree
 from arraysplit_cli.model.contents import Contents, Role, Variable
 from arraysplit_cli.model.layout import Layout
 
+_NO_TYPE = np.dtype("V1")
 _EXTRAS = {
     Kind.SOFT: "soft link",
     Kind.EXTERNAL: "external link",
@@ -28,17 +30,49 @@ def describe(path: str, file: H5) -> Contents:
     tree = Tree(file)
     reader = _Reader(path, tree)
     variables = _with_aliases(list(map(reader.variable, tree.paths(Kind.DATASET))), tree)
-    groups = {name: node_at(file, name) for name in tree.paths(Kind.GROUP)}
+    warnings = []
+    for name in tree.paths(Kind.EXTERNAL):
+        if problem := _unreadable(tree, name):
+            native = {"format": "hdf5", "linked": True}
+            variables.append(Variable(name, (), Layout(_NO_TYPE), native=native, problem=problem))
+        else:
+            other, member = map(decoded, tree.links[name].target)
+            warnings.append(
+                f"the link {name} in {path} leads to {member} in {other}, which is missing."
+            )
+    attributes, forms = {}, {}
+    for name in tree.paths(Kind.GROUP):
+        group = node_at(file, name)
+        attributes[name], forms[name] = (
+            read_attributes(group, False, reader.netcdf),
+            text_forms(group),
+        )
     extras = [count_text(n, noun) for kind, noun in _EXTRAS.items() if (n := len(tree.paths(kind)))]
+    # The file that a link names may hold only a further link.
+    named = (tree.linked_files[name] for name in tree.followed if name in tree.linked_files)
+    linked = [*map(os.path.realpath, named), *tree.holders.values()]
     return Contents(
         "hdf5",
         tuple(with_dimension_names(variables)),
-        {name: read_attributes(group, False, reader.netcdf) for name, group in groups.items()},
+        attributes,
         template=path,
         extras=(*extras, *["the user block"] * bool(file.userblock_size)),
-        native={"text_attributes": {name: text_forms(group) for name, group in groups.items()}},
-        depends=tuple(dict.fromkeys(reader.depends)),
+        native={"text_attributes": forms} | ({"followed": tree.followed} if tree.followed else {}),
+        depends=tuple(dict.fromkeys([*reader.depends, *linked])),
+        warnings=tuple(warnings),
     )
+
+
+def _unreadable(tree: Tree, link: str) -> str | None:
+    """Say what is wrong with the file that an external link names, if that file exists."""
+    if (other := tree.linked_files.get(link)) is None:
+        return None
+    try:
+        with translated(f"cannot read {other}"):
+            h5f.open(os.fsencode(other), h5f.ACC_RDONLY, tree.file.id.get_access_plist())
+    except (OSError, Refusal) as error:
+        return f"lies behind a link: {error}".rstrip(".") + "."
+    return None
 
 
 class _Reader:
@@ -54,10 +88,10 @@ class _Reader:
     def variable(self, name: str) -> Variable:
         node = node_at(self.tree.file, name)
         try:
-            dataset = self._last = Dataset(node.id, self._last)
+            dataset = self._last = Dataset(node.id, self._last, name in self.tree.holders)
         except TypeError as error:
             problem = f"has a type that NumPy lacks: {error}."
-            return Variable(name, (), Layout(np.dtype("V1")), problem=problem)
+            return Variable(name, (), Layout(_NO_TYPE), problem=problem)
         bare = not h5a.get_num_attrs(node.id)
         native = ({} if bare else read_scales(node, self.tree)) | {
             "format": "hdf5",
@@ -69,6 +103,8 @@ class _Reader:
             "compact": dataset.kind == h5d.COMPACT,
             "fill_time": dataset.creation.get_fill_time(),
         }
+        if dataset.is_linked:
+            native["linked"] = True
         return Variable(
             name,
             dataset.shape,

@@ -1,8 +1,9 @@
 """Adapting arrays to HDF5, and creating files of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from arraysplit_cli.errors import list_text
 from arraysplit_cli.formats.adapting import groups_above, named, warn_of_losses
@@ -60,9 +61,9 @@ class Hdf5(Format):
                 for v in variables
             ]
             warn_of_losses(replace(wanted, variables=()), "hdf5", warn)
-        with _template(template) as tree, memory_file() as scratch:
-            adapted = list(map(Trials(tree, scratch).adapted, variables))
         native = wanted.native if wanted.format == "hdf5" else {}
+        with _template(template, native) as tree, memory_file() as scratch:
+            adapted = list(map(Trials(tree, scratch).adapted, variables))
         return Contents("hdf5", tuple(adapted), groups, template=template, native=native)
 
     def create(
@@ -76,7 +77,10 @@ class Hdf5(Format):
 
 
 def _build(path: str, contents: Contents, shapes: Sequence[Shape]) -> None:
-    with _template(contents.template) as tree, translated("cannot create an HDF5 file"):
+    with (
+        _template(contents.template, contents.native) as tree,
+        translated("cannot create an HDF5 file"),
+    ):
         with create_file(path, builder.file_creation(tree)) as file:
             builder.Builder(file, contents, shapes, tree).build()
         block_bytes = tree.file.userblock_size if tree else 0
@@ -86,12 +90,13 @@ def _build(path: str, contents: Contents, shapes: Sequence[Shape]) -> None:
 
 
 @contextmanager
-def _template(path: str | None) -> Iterator[Tree | None]:
+def _template(path: str | None, native: Mapping[str, Any]) -> Iterator[Tree | None]:
+    """Open the file that outputs are modelled on. Links that the job did not follow stay links."""
     if path is None:
         yield None
         return
     with translated(f"cannot read {path}"):
-        tree = Tree(open_file(path))
+        tree = Tree(open_file(path), set(native.get("followed", ())))
     with tree.file:
         yield tree
 

@@ -10,7 +10,7 @@ from h5py import h5r, h5s
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.hdf5.library import H5, encoded, node_at
-from arraysplit_cli.formats.hdf5.tree import Tree
+from arraysplit_cli.formats.hdf5.tree import Tree, dereferenced
 from arraysplit_cli.model.elements import is_string
 from arraysplit_cli.model.layout import DType, Values
 
@@ -33,13 +33,21 @@ def has_references(dtype: DType) -> bool:
     return has_references(element) if isinstance(element, np.dtype) else element is None
 
 
-def to_paths(values: Values, tree: Tree) -> Values:
+def to_paths(values: Values, tree: Tree, owner: H5) -> Values:
+    """`owner` is the identifier of the object from which the values were read."""
+
     def to_path(reference: H5) -> Referent:
         is_region = isinstance(reference, h5py.RegionReference)
-        path = tree.referent(reference)
+        target = dereferenced(reference, owner)
+        path = None if target is None else tree.path_of(target)
+        if path is None and target is not None and (holder := tree.holder_of(target)):
+            raise Refusal(
+                f"an array in {holder} refers to an object there that no link of "
+                f"{tree.file.filename} leads to. Leave that array out with --exclude."
+            )
         if path is None or not is_region:
             return Referent(path, is_region)
-        space = h5r.get_region(reference, tree.file.id)
+        space = h5r.get_region(reference, owner)
         bounds = space.get_select_bounds(), space.get_select_npoints()
         return Referent(path, True, (space.shape, *bounds), space.encode())
 

@@ -9,7 +9,7 @@ from h5py import h5ds
 
 from arraysplit_cli.formats.adapting import NOT_A_COORDINATE
 from arraysplit_cli.formats.hdf5.library import H5, decoded, encoded
-from arraysplit_cli.formats.hdf5.tree import Tree
+from arraysplit_cli.formats.hdf5.tree import Tree, dereferenced
 from arraysplit_cli.model.contents import (
     STACK_DIMENSION,
     Role,
@@ -30,13 +30,17 @@ def read_scales(node: H5, tree: Tree) -> dict[str, Any]:
         native["scale"] = decoded(h5ds.get_scale_name(node.id) or b"")
     per_axis: dict[str, Any] = {}
     if "DIMENSION_LIST" in attributes:
-        listed = (map(tree.referent, axis) for axis in attributes["DIMENSION_LIST"])
-        per_axis["scales"] = [[path for path in paths if path] for paths in listed]
+        listed = ([dereferenced(r, node.id) for r in axis] for axis in attributes["DIMENSION_LIST"])
+        per_axis["scales"] = [
+            [path for scale in scales if scale is not None and (path := tree.path_of(scale))]
+            for scales in listed
+        ]
     if "DIMENSION_LABELS" in attributes:
         per_axis["labels"] = [decoded(label) for label in attributes["DIMENSION_LABELS"]]
-    if "_Netcdf4Coordinates" in attributes:
+    is_here = not tree.holder_of(node.id)  # Each file numbers its dimensions in its own way.
+    if is_here and "_Netcdf4Coordinates" in attributes:
         per_axis["dimension_ids"] = np.ravel(attributes["_Netcdf4Coordinates"]).tolist()
-    if "_Netcdf4Dimid" in attributes:
+    if is_here and "_Netcdf4Dimid" in attributes:
         native["dimension_id"] = np.asarray(attributes["_Netcdf4Dimid"]).item()
     return native | {key: items for key, items in per_axis.items() if len(items) == node.ndim}
 

@@ -87,7 +87,9 @@ class Hdf5Store(Store):
         return array
 
     def _dataset(self, name: str) -> Dataset:
-        dataset = self._last = Dataset(open_object(self.file.id, name, h5d.open), self._last)
+        identifier = open_object(self.file.id, name, h5d.open)
+        is_linked = identifier.fileno != self.file.id.fileno
+        dataset = self._last = Dataset(identifier, self._last, is_linked)
         if dataset.chunk or not has_other_files(dataset.creation):
             return dataset
         try:  # A worker of a cluster may have another working folder or environment.
