@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.layout import DType, Order, Values
+from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.boundary import Fold
-from arraysplit_cli.plan.plan import Plan
 
 
 class Input(NamedTuple):

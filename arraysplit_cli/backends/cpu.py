@@ -19,8 +19,8 @@ from arraysplit_cli.model.elements import (
     view_of,
 )
 from arraysplit_cli.model.layout import Values
+from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.boundary import Fold
-from arraysplit_cli.plan.plan import Plan
 
 _MAX_INDICES = 2**15
 """An index takes 8 bytes, which may be far more than its element."""

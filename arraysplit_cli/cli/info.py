@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from arraysplit_cli.cli import options, terminal
-from arraysplit_cli.cli.command import Command
+from arraysplit_cli.cli.options import Command
 from arraysplit_cli.errors import Refusal, about
 
 _EXAMPLES = """\b
@@ -21,7 +21,7 @@ Examples:
 def command(paths: tuple[str, ...], dataset: tuple[str, ...], **given: Any) -> int:
     """Show the arrays of each SOURCE, and how they are stored. Reads metadata only."""
     from arraysplit_cli.cli import listing
-    from arraysplit_cli.jobs.inspect import describe
+    from arraysplit_cli.jobs.sources import describe
     from arraysplit_cli.plan.selection import Selection, select
 
     observer, described, status = terminal.Terminal(given["quiet"]), [], 0

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from arraysplit_cli.cli import options
-from arraysplit_cli.cli.command import Command
-from arraysplit_cli.cli.options import Given, under
+from arraysplit_cli.cli.options import Command, Given, under
 from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.errors import Refusal, naming
 
 if TYPE_CHECKING:
-    from arraysplit_cli.jobs.join.assembly import Assembly
+    from arraysplit_cli.jobs.sources import Assembly
     from arraysplit_cli.model.contents import Warn
     from arraysplit_cli.plan.selection import Selection
 
@@ -74,7 +73,7 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
 
 def _assembly(paths: list[str], given: Given, selection: "Selection", warn: "Warn") -> "Assembly":
     from arraysplit_cli.jobs.join import listed, order, restoring
-    from arraysplit_cli.jobs.locating import manifest_among
+    from arraysplit_cli.jobs.parts import manifest_among
 
     fill = given["fill_missing"] is not None
     if manifest := manifest_among(paths):

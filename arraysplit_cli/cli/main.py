@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from arraysplit_cli.cli import info, join, options, pad, split, terminal, verify
-from arraysplit_cli.cli.command import Program
+from arraysplit_cli.cli.options import Program
 from arraysplit_cli.errors import Refusal
 
 INTERRUPTED = 130

@@ -1,14 +1,66 @@
-"""The options that commands share."""
+"""The options that commands share, their headings in the help, and their shell completion."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from arraysplit_cli.cli import completion, values
-from arraysplit_cli.cli.command import Option
+from arraysplit_cli.cli import values
 from arraysplit_cli.cli.values import Parsed
+from arraysplit_cli.errors import Refusal
+
+
+class Option(click.Option):
+    def __init__(self, *arguments: Any, heading: str, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.heading = heading
+
+
+class Command(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                sections.setdefault(getattr(parameter, "heading", "Reporting"), []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records, col_max=26)
+
+
+class Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+if TYPE_CHECKING:
+    from arraysplit_cli.model.contents import Variable
+
+
+def _complete_datasets(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    return [
+        v.name
+        for v in _arrays_named_so_far(context)
+        if v.name and v.name.startswith(typed.lstrip("/"))
+    ]
+
+
+def _complete_dimensions(
+    context: click.Context, parameter: click.Parameter, typed: str
+) -> list[str]:
+    dims = {dim for variable in _arrays_named_so_far(context) for dim in variable.dims if dim}
+    return sorted(dim for dim in dims if dim.startswith(typed))
+
+
+def _arrays_named_so_far(context: click.Context) -> "list[Variable]":
+    from arraysplit_cli.jobs.sources import describe
+
+    given = [context.params.get("source"), *(context.params.get("paths") or ()), *context.args]
+    try:
+        return next((describe(path).arrays for path in given if isinstance(path, str)), [])
+    except Refusal:
+        return []
+
 
 F = TypeVar("F", bound=Callable[..., Any])
 Given = Mapping[str, Any]
@@ -51,7 +103,7 @@ def numbers(least: int | None = None, empty: bool = False) -> Parsed:
 def axis(option: Callable[..., Decorator], help: str) -> Decorator:
     """`option` is what `under` gave."""
     axes = Parsed("axis", values.axes)
-    return option("-a", "--axis", type=axes, shell_complete=completion.dimensions, help=help)
+    return option("-a", "--axis", type=axes, shell_complete=_complete_dimensions, help=help)
 
 
 def flag(name: str) -> str:
@@ -76,7 +128,7 @@ _arrays = partial(
     under("Files with several arrays"),
     multiple=True,
     metavar="PATTERN",
-    shell_complete=completion.datasets,
+    shell_complete=_complete_datasets,
 )
 dataset = _arrays("-d", "--dataset", help="Keep only these arrays, with their coordinates.")
 selection = together(

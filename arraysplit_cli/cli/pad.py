@@ -5,8 +5,7 @@ from typing import Any
 import click
 
 from arraysplit_cli.cli import options, values
-from arraysplit_cli.cli.command import Command
-from arraysplit_cli.cli.options import numbers, under
+from arraysplit_cli.cli.options import Command, numbers, under
 from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.cli.values import Parsed
 

@@ -9,15 +9,16 @@ from typing import Any
 
 from arraysplit_cli.cli import terminal
 from arraysplit_cli.cli.terminal import Terminal
-from arraysplit_cli.engine.roster import ShareState, shares_text
+from arraysplit_cli.engine.commit.share_records import shares_text
+from arraysplit_cli.engine.run import ShareState
 from arraysplit_cli.errors import count_text, size_text
-from arraysplit_cli.jobs.request import Report
+from arraysplit_cli.jobs.settings import Report
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.plan.routes import Route
 
 ROUTE_WORDS = {
     Route.BYTES: "copied directly",
-    Route.UNITS: "moved as stored chunks",
+    Route.CHUNKS: "moved as stored chunks",
     Route.VALUES: "decoded or rearranged",
 }
 _VERBS = {"split": "Split", "join": "Joined", "pad": "Padded"}
@@ -55,7 +56,7 @@ def _summary(command: str, report: Report, seconds: float) -> str:
     details = [f"{size_text(nbytes)} in {seconds:.1f} s"]
     details += [f"on {count_text(n, 'worker')}" for n in [outcome.cluster_workers] if n]
     details += ["resumed"] * outcome.resumed
-    details += [f"{size_text(n)} through the GPU" for n in [outcome.tally.device_bytes] if n]
+    details += [f"{size_text(n)} through the GPU" for n in [outcome.device_bytes] if n]
     if outcome.share:
         return _share_summary(report, outcome.share, ", ".join(details))
     done = f"{_VERBS[command]} {sources_text(report)} into {outputs_text(report)}"
@@ -87,8 +88,8 @@ def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> 
     status = _status(report)
     head: dict[str, Any] = {"command": command, "status": status, "dry_run": report.dry_run}
     head |= {"sources": list(job.sources.paths), "format": job.contents.format, "bytes": job.nbytes}
-    head["routes"] = {route.value: outcome.tally.routes[route] for route in Route}
-    head["device_bytes"] = outcome.tally.device_bytes
+    head["routes"] = {route.value: outcome.routes[route] for route in Route}
+    head["device_bytes"] = outcome.device_bytes
     head["memory"] = {"estimate": outcome.budget.peak, "cap": outcome.budget.cap}
     head |= {"jobs": outcome.budget.workers, "resumed": outcome.resumed}
     if outcome.cluster_workers:

@@ -3,9 +3,8 @@
 import click
 
 from arraysplit_cli.cli.options import Given, flag
-from arraysplit_cli.engine.delivery import Policy
-from arraysplit_cli.engine.memory import Resources
-from arraysplit_cli.jobs.request import Settings
+from arraysplit_cli.engine.job import Policy, Resources
+from arraysplit_cli.jobs.settings import Settings
 from arraysplit_cli.jobs.storage import Target
 from arraysplit_cli.plan.boundary import STATISTIC_MODES
 from arraysplit_cli.plan.padding import Padding

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from arraysplit_cli.cli import options, values
-from arraysplit_cli.cli.command import Command
-from arraysplit_cli.cli.options import Given, numbers, under
+from arraysplit_cli.cli.options import Command, Given, numbers, under
 from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.cli.values import Parsed
 
@@ -155,7 +154,7 @@ def _request(
     source: str | None, axes: tuple[int | str, ...], given: Given, observer: Terminal
 ) -> "SplitRequest":
     from arraysplit_cli.cli.settings import padding_of, settings_of
-    from arraysplit_cli.jobs.inspect import Source
+    from arraysplit_cli.jobs.sources import Source
     from arraysplit_cli.jobs.split.planning import Cutting, Naming, SplitRequest
 
     overlaps = _per_axis("overlap", given["overlap"] or (0,), len(axes))

@@ -11,7 +11,7 @@ from arraysplit_cli.cli import terminal
 from arraysplit_cli.cli.report import ROUTE_WORDS, outputs_text, sources_text
 from arraysplit_cli.cli.terminal import plain
 from arraysplit_cli.errors import count_text, size_text
-from arraysplit_cli.jobs.request import Report
+from arraysplit_cli.jobs.settings import Report
 from arraysplit_cli.model.contents import Storage
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.plan.division import Cut, Division
@@ -54,7 +54,7 @@ def show_plan(report: Report) -> None:
     routes = [
         f"{size_text(n)} {words}"
         for route, words in ROUTE_WORDS.items()
-        if (n := outcome.tally.routes[route])
+        if (n := outcome.routes[route])
     ]
     budget = outcome.budget
     threads = count_text(budget.workers, "thread")

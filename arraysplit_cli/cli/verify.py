@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from arraysplit_cli.cli import options, terminal
-from arraysplit_cli.cli.command import Command
-from arraysplit_cli.cli.options import under
+from arraysplit_cli.cli.options import Command, under
 from arraysplit_cli.errors import Refusal, count_text
 
 _EXAMPLES = """\b

@@ -1,38 +1,123 @@
-"""A job that writes files: its plans, what it reads and what it makes."""
+"""The values that a command hands to the engine."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-
-import xxhash
+from typing import Any, NamedTuple, Protocol
 
 from arraysplit_cli import formats
-from arraysplit_cli.engine.files import FileSet, Kind, anchored, anchored_files
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents
-from arraysplit_cli.plan.plan import Plan
+from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.plan import Plan
+
+
+class Observer(Protocol):
+    """A job speaks through this, as nothing below the command line prints."""
+
+    def warn(self, message: str) -> None: ...
+
+    def note(self, message: str) -> None: ...
+
+    def progress(self, label: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
+        """Give a function that is told how many bytes are done."""
+
+
+class Resources(NamedTuple):
+    jobs: int | None = None
+    max_memory: int | None = None
+    backend: str = "cpu"
+    device: int = 0
+    scheduler: str | None = None
+    """This names a Dask cluster by its address, by a scheduler file, or as "local"."""
+
+
+class Policy(NamedTuple):
+    force: bool = False
+    resume: bool = False
+    fsync: bool = False
+    share: tuple[int, int] | None = None
+    """With (K, N), this process does only the K-th of N shares."""
+
+
+class Hooks(NamedTuple):
+    """What only the command knows about its outputs."""
+
+    find_missing: Callable[[], Ranges | None]
+    """If this very job made the existing outputs, it returns those that are gone; else None."""
+    check_replacing: Callable[[list[str]], set[str]] = lambda names: set()
+    """It refuses to replace another job's files, and returns all names of the replaced job."""
+    before_writing: Callable[[], None] = lambda: None
+    """It runs once for a new run, and may read the sources to check them."""
+    review: Callable[[Sequence[str]], list[int] | None] = lambda paths: None
+    """It sees the finished outputs, and may reject them by returning better cuts."""
+    write_manifest: Callable[[str, Sequence[str]], None] = lambda path, outputs: None
+
+
+class FileKind(NamedTuple):
+    format: str
+    names: tuple[str, ...]
+    """Such a file calls the arrays of the job by these names."""
+
+
+class FileSet(NamedTuple):
+    """The files on one side of a job."""
+
+    paths: Sequence[str]
+    kinds: Sequence[FileKind | None]
+    """There is one kind for all files, or one for each. A missing file has None."""
+    fills: Mapping[int, Values] = {}
+    """Missing files read as these values, by the number of the array."""
+
+    def kind(self, file: int) -> FileKind | None:
+        return self.kinds[file if len(self.kinds) > 1 else 0]
+
+    @property
+    def missing(self) -> set[int]:
+        return {file for file, kind in enumerate(self.kinds) if kind is None}
+
+    def anchored(self) -> "FileSet":
+        return self._replace(paths=list(map(anchored, self.paths)))
+
+
+class LazyPaths(Sequence[str]):
+    """A list of paths that are made as they are asked for, since there may be a million."""
+
+    def __init__(self, count: int, path: Callable[[int], str]) -> None:
+        self.size, self.path = count, path
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.path(range(self.size)[index])
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """A job that writes files: its plans, what it reads and what it makes."""
+
     plans: Sequence[Plan]
-    """One for each variable of `contents`."""
+    """There is one plan for each variable of `contents`."""
     sources: FileSet
     contents: Contents
-    """Of every output, but for the shapes."""
+    """Every output holds this, apart from the shapes."""
     folder: str
     names: Sequence[str]
     manifest: str | None = None
-    """The name of one more file, which is published last."""
+    """This is the name of one more file, which is published last."""
     depends: Sequence[str] = ()
-    """Files besides the sources that must be neither changed nor replaced."""
+    """Like the sources, these files must be neither changed nor replaced."""
     salt: str = ""
-    """Whatever else sets this job apart from one with the same plans."""
+    """This text holds whatever else sets the job apart from one with the same plans."""
 
     @cached_property
     def work(self) -> list[Plan]:
+        """The plans that have values to write."""
         pairs = zip(self.plans, self.contents.variables, strict=True)
         return [plan for plan, variable in pairs if variable.has_values and plan.nbytes]
 
@@ -40,9 +125,9 @@ class Job:
     def nbytes(self) -> int:
         return sum(plan.nbytes for plan in self.work)
 
-    @cached_property
-    def has_sole_writers(self) -> bool:
-        return formats.load(self.contents.format).needs_sole_writer(self.contents)
+    @property
+    def files(self) -> Ranges:
+        return Ranges([(0, len(self.names))])
 
     @property
     def all_names(self) -> list[str]:
@@ -50,8 +135,12 @@ class Job:
 
     @property
     def source_names(self) -> Sequence[str]:
-        """What the first source that is there calls the array of each plan."""
+        """The name of each plan's array, in the first source that is present."""
         return next(filter(None, self.sources.kinds)).names
+
+    @property
+    def has_sole_writers(self) -> bool:
+        return formats.load(self.contents.format).needs_sole_writer(self.contents)
 
     def path(self, file: int) -> str:
         return os.path.join(self.folder, self.names[file])
@@ -62,28 +151,19 @@ class Job:
     def file_bytes(self, file: int) -> int:
         return sum(prod(p.outputs.stored_shape(file)) * p.dtype.itemsize for p in self.work)
 
-    def outputs(self, paths: Sequence[str]) -> FileSet:
+    def outputs(self, path: Callable[[int], str]) -> FileSet:
+        """Return the outputs as a set of files, each of which lies where `path` says."""
         names = tuple(variable.name for variable in self.contents.variables)
-        return FileSet(paths, [Kind(self.contents.format, names)])
+        return FileSet(LazyPaths(len(self.names), path), [FileKind(self.contents.format, names)])
 
     def anchored(self) -> "Job":
-        """The same job, for a process with another working directory."""
         template = self.contents.template
+        contents = replace(self.contents, template=template and anchored(template))
         return replace(
-            self,
-            sources=anchored_files(self.sources),
-            contents=replace(self.contents, template=template and anchored(template)),
-            folder=anchored(self.folder),
+            self, sources=self.sources.anchored(), contents=contents, folder=anchored(self.folder)
         )
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """Equal for two jobs that make the same files from the same sources."""
-        facts: list[object] = [self.names, self.contents.format, self.salt, self.sources.fills]
-        for plan, variable in zip(self.plans, self.contents.variables, strict=True):
-            facts += [variable.name, variable.storage, variable.native, plan.boundary, plan.direct]
-            facts += [(t.spans, t.strides, t.dropped) for t in (plan.sources, plan.outputs)]
-        digest = xxhash.xxh3_128()
-        for fact in facts:
-            digest.update(ascii(fact).encode())
-        return digest.hexdigest()
+
+def anchored(path: str) -> str:
+    """Return a path that is right in a process with another working folder."""
+    return os.path.join(os.getcwd(), path)  # abspath would wrongly cancel `link/..`.

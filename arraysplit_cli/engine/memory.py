@@ -1,29 +1,22 @@
 """Fitting slabs and workers under the cap on the whole process's memory."""
 
-import os
-import resource
-import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from arraysplit_cli.backends.base import Backend
-from arraysplit_cli.engine.pool import most_open_files
-from arraysplit_cli.engine.threads import usable_cores
+from arraysplit_cli.engine.copy.open_files import most_open_files
+from arraysplit_cli.engine.executors import Capacity
+from arraysplit_cli.engine.job import Resources
+from arraysplit_cli.engine.limits import available_memory, group_memory
 from arraysplit_cli.errors import Refusal, size_text
 from arraysplit_cli.model.box import Shape
-from arraysplit_cli.plan.plan import Plan
+from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.routes import Route, survey
-from arraysplit_cli.plan.schedule import Schedule
-from arraysplit_cli.plan.slabs import MIB, SlabModel, median_line_bytes
-
-if TYPE_CHECKING:
-    from arraysplit_cli.engine.cluster import Cluster
+from arraysplit_cli.plan.slabs import MIB, Schedule, SlabModel, median_line_bytes
 
 DEFAULT_CAP = 512 * MIB
 _HEADROOM = 8 * MIB
-"""For the progress bar, the allocator's slack and the lists of a slab's pieces."""
+"""This is left for the progress bar, the allocator's slack and the lists of a slab's pieces."""
 _LEAST_SLABS = MIB
 """With less for each worker, a job would crawl."""
 _CODEC_LIBRARIES = 12 * MIB
@@ -31,24 +24,17 @@ _SMALL_CODEC_BYTES = 2 * MIB
 """`SlabModel.memory` leaves this much for a codec already."""
 
 
-class Resources(NamedTuple):
-    jobs: int | None = None
-    max_memory: int | None = None
-    backend: str = "cpu"
-    device: int = 0
-    scheduler: str | None = None
-    """Of a Dask cluster: an address, a scheduler file, or "local"."""
-    cluster: "Cluster | None" = None
-    """That cluster, while a job is connected to it."""
-
-
 class Budget(NamedTuple):
     schedules: Sequence[Schedule]
     workers: int
     peak: int
-    """An upper bound for the whole process."""
+    """The whole process stays below this."""
     cap: int
     note: str | None = None
+
+    @property
+    def grids(self) -> list[tuple[Shape, ...]]:
+        return [schedule.grids for schedule in self.schedules]
 
 
 class _ModelWithCodecs(SlabModel):
@@ -67,7 +53,7 @@ class _ModelWithCodecs(SlabModel):
 def fit(
     plans: Sequence[Plan],
     resources: Resources,
-    backend: Backend,
+    capacity: Capacity,
     held: int,
     schedules: Sequence[Schedule] | None = None,
 ) -> Budget:
@@ -75,34 +61,32 @@ def fit(
 
     On a cluster, the budget is that of each worker process.
     """
-    cluster = resources.cluster
-    models = [_ModelWithCodecs(plan, (cluster or backend).copies) for plan in plans]
+    models = [_ModelWithCodecs(plan, capacity.copies) for plan in plans]
     layouts = (
         x for plan in plans for side in (plan.sources, plan.outputs) for x in side.distinct_layouts
     )
-    base = cluster.resident if cluster else resident()
-    base += held + _HEADROOM + _CODEC_LIBRARIES * any(x.chunk for x in layouts)
+    base = capacity.resident + held + _HEADROOM
+    if any(layout.chunk for layout in layouts):
+        base += _CODEC_LIBRARIES
     slabs = [s.slab for s in schedules] if schedules else [model.smallest() for model in models]
     needs = [model.memory(slab) for model, slab in zip(models, slabs, strict=True)]
-    least = max(needs, default=0) + _LEAST_SLABS * (not schedules)
+    least = max(needs, default=0) + (0 if schedules else _LEAST_SLABS)
 
-    # A device's libraries, a worker's other data or a million inputs may alone fill the default.
-    room = DEFAULT_CAP // 2 if cluster else max(backend.room, DEFAULT_CAP // 8)
-    cap, note = resources.max_memory or max(DEFAULT_CAP, base + room), None
-    if not resources.max_memory and cap > DEFAULT_CAP and not cluster:
-        note = f"{size_text(base)} is in use already, so the memory cap is {size_text(cap)}."
+    cap, note = (resources.max_memory, None) if resources.max_memory else _default(base, capacity)
     if base + least > cap:
         why = _largest_need(models[needs.index(max(needs))]) if plans else "the program"
-        need = f"{why} needs {size_text(base + least)} of memory{' on each worker' * bool(cluster)}"
+        need = f"{why} needs {size_text(base + least)} of memory"
+        if capacity.is_remote:
+            need += " on each worker"
         if resources.max_memory:
             raise Refusal(f"{need}, and --max-memory is {size_text(cap)}. Raise it.")
-        if not cluster and base + least > (available := _available()):
+        if not capacity.is_remote and base + least > (available := available_memory()):
             raise Refusal(f"{need}, and this process can have {size_text(available)}.")
         cap, note = base + least, f"{need}, so that much is used."
 
-    wanted = resources.jobs or max(usable_cores(), backend.workers)
-    if cluster:
-        wanted = min(resources.jobs or cluster.threads, cluster.threads)
+    wanted = resources.jobs or capacity.threads
+    if capacity.is_remote:
+        wanted = min(wanted, capacity.threads)
     workers = max(min(wanted, most_open_files(), (cap - base) // max(least, 1)), 1)
     schedules = schedules or [model.schedule((cap - base) // workers) for model in models]
     each = max(
@@ -112,6 +96,23 @@ def fit(
     return Budget(schedules, workers, base + busy * each, cap, note)
 
 
+def _default(base: int, capacity: Capacity) -> tuple[int, str | None]:
+    """Return the cap for a user who names none, and a note if it is not the usual one."""
+    if capacity.is_remote:
+        return max(DEFAULT_CAP, base + DEFAULT_CAP // 2), None
+    # A device's libraries or a million inputs may alone fill the usual cap.
+    cap = max(DEFAULT_CAP, base + max(capacity.room, DEFAULT_CAP // 8))
+    limit = group_memory()
+    if (allowed := limit * 3 // 4) < cap:  # The rest is for the page cache, which counts too.
+        return (
+            allowed,
+            f"memory is limited to {size_text(limit)}, so the cap is {size_text(allowed)}.",
+        )
+    if cap > DEFAULT_CAP:
+        return cap, f"{size_text(base)} is in use already, so the memory cap is {size_text(cap)}."
+    return cap, None
+
+
 def _largest_need(model: _ModelWithCodecs) -> str:
     chunk = max(model.source_chunk, model.output_chunk, key=prod)
     if (line := median_line_bytes(model.plan)) > prod(chunk) * model.itemsize:
@@ -119,19 +120,3 @@ def _largest_need(model: _ModelWithCodecs) -> str:
     if model.codec_bytes > prod(chunk) * model.itemsize:
         return f"the compression of chunks of {chunk}"
     return f"working on chunks of {chunk}" if prod(chunk) > 1 else "this job"
-
-
-def resident() -> int:
-    if sys.platform == "linux":
-        # Not getrusage, whose peak starts at the parent's.
-        with open("/proc/self/statm") as file:
-            return int(file.read().split()[1]) * resource.getpagesize()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-
-def _available() -> int:
-    limits = [os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()]
-    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    with suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as file:
-        limits.append(int(file.read()))
-    return min(limit for limit in limits if limit > 0)

@@ -40,6 +40,10 @@ class Array:
         """Copy without decoding, from an array for which `plan.routes` found a direct route."""
         raise NotImplementedError
 
+    def stored_bytes(self, box: Box) -> int:
+        """Return the size of the files that hold only chunks of `box`, to notice their loss."""
+        return 0
+
 
 class Store(ABC):
     """An open file."""

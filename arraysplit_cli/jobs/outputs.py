@@ -5,15 +5,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from arraysplit_cli import backends, formats
-from arraysplit_cli.engine.files import FileSet
-from arraysplit_cli.engine.job import Job
+from arraysplit_cli.engine.job import FileSet, Job
 from arraysplit_cli.errors import list_text
 from arraysplit_cli.jobs.probe import with_element_sizes
-from arraysplit_cli.jobs.request import Settings
+from arraysplit_cli.jobs.settings import Settings
 from arraysplit_cli.jobs.storage import check_options, storage_for
 from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.coordinates import followers, principals, with_scalar_coordinates
-from arraysplit_cli.plan.plan import Plan
 from arraysplit_cli.plan.routes import Route, survey
 
 _NOT_WRITTEN = (".csv", ".json", ".nii", ".parquet", ".pkl", ".png", ".pt", ".tif", ".tiff", ".txt")

@@ -5,22 +5,23 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from arraysplit_cli.engine.observer import Observer
+from arraysplit_cli.engine.driver import Driver
+from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
-from arraysplit_cli.jobs.inspect import Source
 from arraysplit_cli.jobs.outputs import plan_outputs
-from arraysplit_cli.jobs.planner import Planner
-from arraysplit_cli.jobs.request import Report, Settings, deliver
-from arraysplit_cli.jobs.single import SingleDelivery, output_place
+from arraysplit_cli.jobs.settings import Report, Settings
+from arraysplit_cli.jobs.single_output import output_place, write_single_output
+from arraysplit_cli.jobs.source_plans import SourcePlanner
+from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.layout import Layout
+from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.boundary import Pair
 from arraysplit_cli.plan.coordinates import followers
 from arraysplit_cli.plan.dimensions import Axis, Dimension, find_dimensions
 from arraysplit_cli.plan.division import check_complete
 from arraysplit_cli.plan.padding import Padding
 from arraysplit_cli.plan.placement import Spans, Tiling
-from arraysplit_cli.plan.plan import Plan
 from arraysplit_cli.plan.selection import matching
 
 _MAX_BYTES = 2**63 - 2**32
@@ -69,7 +70,7 @@ def pad(
 ) -> Report:
     folder, name = output_place(output)
     source = Source.of_file(path, settings.selection, observer.warn)
-    contents, planner = source.contents, Planner(source, padding, observer.warn)
+    contents, planner = source.contents, SourcePlanner(source, padding, observer.warn)
     with about(path):
         copies = settings.selection.copies
         axes = _all_axes(contents, copies) if axes is None else axes
@@ -93,9 +94,7 @@ def pad(
         format = settings.target.format_for(name, contents.format)
         design = plan_outputs(wanted, settings, format, suffix, make_plan, observer.warn)
     job = design.job(planner.files(design.names), folder, [name], depends=contents.depends)
-    return deliver(
-        SingleDelivery(job, settings.resources, settings.policy, observer), settings.dry_run
-    )
+    return write_single_output(job, settings, Driver(settings.resources, observer))
 
 
 def _padded(

@@ -9,14 +9,13 @@ from itertools import islice
 import numpy as np
 
 from arraysplit_cli import formats
-from arraysplit_cli.engine.files import FileSet
-from arraysplit_cli.engine.job import Job
-from arraysplit_cli.engine.pool import Pool
+from arraysplit_cli.engine.copy.open_files import OpenFiles
+from arraysplit_cli.engine.job import FileSet, Job
 from arraysplit_cli.errors import naming
 from arraysplit_cli.model.box import Box, Shape, halved_to
 from arraysplit_cli.model.elements import object_bytes
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.plan.plan import Plan
+from arraysplit_cli.plan import Plan
 
 _SAMPLES = 8
 _OBJECT_BYTES = 100
@@ -45,14 +44,14 @@ def skeleton(job: Job) -> Iterator[str]:
 
 def with_element_sizes(plans: list[Plan], files: FileSet) -> list[Plan]:
     """Metadata does not tell how long variable-length elements are, so a few are measured."""
-    with Pool(files) as pool:
+    with OpenFiles(files) as pool:
         return [
             p._replace(element_bytes=_element_bytes(p, pool)) if p.dtype.hasobject else p
             for p in plans
         ]
 
 
-def _element_bytes(plan: Plan, pool: Pool) -> int:
+def _element_bytes(plan: Plan, pool: OpenFiles) -> int:
     sizes = [0]
     window = halved_to(plan.shape, 16)
     for sample in range(_SAMPLES if plan.nbytes and 0 not in plan.shape else 0):

@@ -1,35 +1,22 @@
 """`verify`: are the parts of a split complete and right?"""
 
 import os
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from arraysplit_cli.engine.files import Arrays
-from arraysplit_cli.engine.memory import Resources
-from arraysplit_cli.engine.observer import Observer
-from arraysplit_cli.engine.pool import Pool, footprint
-from arraysplit_cli.engine.sources import SourceState
+from arraysplit_cli.engine.commit.source_state import SourceState
+from arraysplit_cli.engine.copy.checksums import digest, in_blocks
+from arraysplit_cli.engine.driver import Driver
+from arraysplit_cli.engine.job import Observer, Resources
 from arraysplit_cli.errors import Refusal, UsageError
-from arraysplit_cli.formats.base import Array
-from arraysplit_cli.jobs import inspect
+from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.agreement import changed_meaning, lost_packing
-from arraysplit_cli.jobs.checksums import Checksums, in_blocks
-from arraysplit_cli.jobs.compare import compare
-from arraysplit_cli.jobs.inputs import Inputs
-from arraysplit_cli.jobs.inspect import Source
-from arraysplit_cli.jobs.locating import find_manifest
-from arraysplit_cli.jobs.looking import look
-from arraysplit_cli.jobs.parts import Parts
-from arraysplit_cli.jobs.planner import Planner
+from arraysplit_cli.jobs.parts import Parts, find_manifest
 from arraysplit_cli.jobs.probe import with_element_sizes
-from arraysplit_cli.model.box import Box
+from arraysplit_cli.jobs.source_plans import SourcePlanner
+from arraysplit_cli.jobs.sources import Inputs, Source
 from arraysplit_cli.model.elements import dtype_text
-from arraysplit_cli.model.layout import Values
-from arraysplit_cli.plan.placement import Piece
-from arraysplit_cli.plan.plan import Plan
+from arraysplit_cli.plan import Plan
 
 
 class Verdict(NamedTuple):
@@ -52,7 +39,7 @@ def verify(
             f"{path} is no manifest. Give the manifest of a split, or its folder. "
             "To check a join or a pad, run it again with --resume."
         )
-    check = _Check(Parts(found or path), resources, observer)
+    check = _Check(Parts(found or path), Driver(resources, observer))
     manifest = check.parts.manifest
     recorded = os.path.normpath(os.path.join(os.path.realpath(check.parts.folder), manifest.source))
     has_checksums = all(part.checksums is not None for part in manifest.parts)
@@ -76,15 +63,16 @@ def verify(
     return Verdict(check.parts.path, len(check.parts), source or recorded, against, problems)
 
 
-def is_whole(manifest: str, resources: Resources, observer: Observer) -> bool:
-    return not _Check(Parts(manifest), resources, observer).problems
+def find_problems(manifest: str, driver: Driver) -> dict[int, str]:
+    """Return what is wrong with the structure of each bad part."""
+    return _Check(Parts(manifest), driver).problems
 
 
 class _Check:
     """Checks the parts' structure as it is made. A part with a problem is looked at no further."""
 
-    def __init__(self, parts: Parts, resources: Resources, observer: Observer) -> None:
-        self.parts, self.resources, self.observer = parts, resources, observer
+    def __init__(self, parts: Parts, driver: Driver) -> None:
+        self.parts, self.driver = parts, driver
         self.manifest = parts.manifest
         self.arrays = [variable for variable in parts.variables if variable.has_values]
         self.inputs = Inputs([variable.name for variable in self.arrays])
@@ -120,14 +108,16 @@ class _Check:
 
     def has_changed(self, source: str) -> bool:
         try:
-            depends = inspect.describe(source).depends
+            depends = sources.describe(source).depends
         except Refusal:
             return True
-        return SourceState([source, *depends]).stamp != self.manifest.stamp
+        return not SourceState([source, *depends]).has_stamp(self.manifest.stamp)
 
     def compare_with(self, source: str) -> None:
-        contents, division = inspect.describe(source), self.manifest.division
-        planner = Planner(Source(source, contents), self.manifest.padding, lambda message: None)
+        contents, division = sources.describe(source), self.manifest.division
+        planner = SourcePlanner(
+            Source(source, contents), self.manifest.padding, lambda message: None
+        )
         lone = len(self.arrays) == len(contents.arrays) == 1
         plans, names = [], []
         for number, variable in enumerate(self.arrays):
@@ -147,9 +137,7 @@ class _Check:
             names.append(theirs.name)
         files = planner.files(names)
         plans = with_element_sizes(plans, files)
-        faults = compare(
-            plans, files, self.files, self.resources, self.observer, set(self.problems)
-        )
+        faults = self.driver.compare(plans, files, self.files, set(self.problems), finds_first=True)
         for number, fault in faults.items():
             path, label = self.parts.path_of(number), self.arrays[fault.array].label
             differs = f"{path}: {label} differs from the source at {fault.position}."
@@ -167,47 +155,12 @@ class _Check:
             for copy in whole.copies:
                 sides = replace(whole, copies=[copy]), replace(blocks, copies=[copy])
                 plans.append(Plan(whole.extent.shape, variable.dtype, *sides, array=number))
-        sums = Checksums(set(self.problems))
-        with Pool(self.files) as pool:
-            sources = _Forgiving(pool, self.problems)
-            look(
-                "Hashing",
-                plans,
-                sources,
-                sums,
-                footprint(self.files),
-                self.resources,
-                self.observer,
-            )
+        sums, unreadable = self.driver.hash(plans, self.files, set(self.problems), tolerant=True)
+        self.problems |= unreadable
         for file, part in enumerate(self.manifest.parts):
             for number, variable in enumerate(self.arrays):
                 recorded = (part.checksums or {}).get(variable.name, f"{0:032x}")
-                if recorded != sums.digest(number, file):
+                if recorded != digest(sums, number, file):
                     path = self.parts.path_of(file)
                     text = f"{path}: {variable.label} does not match its checksum."
                     self.problems.setdefault(file, text)
-
-
-class _Forgiving(Arrays):
-    """Notes a part that cannot be read, so that the others are still checked."""
-
-    def __init__(self, pool: Pool, problems: dict[int, str]) -> None:
-        self.pool, self.problems = pool, problems
-
-    def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
-        return nullcontext(_ForgivingArray(self, array, piece))
-
-
-class _ForgivingArray(Array):
-    def __init__(self, owner: _Forgiving, array: int, piece: Piece) -> None:
-        self.owner, self.array, self.piece = owner, array, piece
-
-    def read(self, box: Box, out: Values) -> None:
-        try:
-            if self.piece.file not in self.owner.problems:
-                with self.owner.pool.lease(self.array, self.piece) as array:
-                    return array.read(box, out)
-        except Refusal as refusal:
-            self.owner.problems.setdefault(self.piece.file, str(refusal))
-        out[...] = "" if out.dtype.kind == "O" else np.zeros((), out.dtype)
-        return None

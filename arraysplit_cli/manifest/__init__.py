@@ -20,17 +20,16 @@ FORMAT = "arraysplit-manifest"
 VERSION = 1
 SUFFIX = ".manifest.json"
 _MAX_BYTES = 2**30
-_CUT_KEYS = ("name", "edges", "overlap", "padded_core")
 
 
 class Part(NamedTuple):
     path: str
     checksums: Mapping[str, str] | None = None
-    """By the source's name for each array."""
+    """The keys are the source's names for its arrays."""
     inventory: Any = None
 
 
-class Stored(NamedTuple):
+class PartArray(NamedTuple):
     """What the parts made of one array."""
 
     name: str
@@ -39,19 +38,21 @@ class Stored(NamedTuple):
 
 class Manifest(NamedTuple):
     source: str
-    """Relative to the manifest's folder."""
+    """The path is relative to the manifest's folder."""
     stamp: str
     job: str
+    """This is the job's fingerprint of version 1, which every release can read."""
+    fingerprint: str | None
     original: Contents
     division: Division
     padding: Padding | None
     parts_format: str
-    stored: Mapping[str, Stored]
+    stored: Mapping[str, PartArray]
     parts: Sequence[Part] = ()
 
 
 def write(path: str, manifest: Manifest, parts: Iterable[Part]) -> None:
-    """A line for each part, written as it comes."""
+    """Write the manifest with a line for each part, so that the parts need no memory."""
     with open(path, "w", encoding="ascii") as file:
         split = _split_to_json(manifest)
         head = {"format": FORMAT, "version": VERSION, "source": manifest.source}
@@ -63,7 +64,7 @@ def write(path: str, manifest: Manifest, parts: Iterable[Part]) -> None:
             entry = f'"path": {json.dumps(part.path)}, "start": {list(start)}, "stop": {list(stop)}'
             for key, value in (("checksums", part.checksums), ("inventory", part.inventory)):
                 entry += "" if value is None else f', "{key}": {json.dumps(value)}'
-            file.write(f"{',' * bool(number)}\n    {{{entry}}}")
+            file.write(f"{',' if number else ''}\n    {{{entry}}}")
         file.write("\n  ]\n}\n")
 
 
@@ -79,7 +80,7 @@ def read(path: str) -> Manifest:
 
 
 class _Entry(NamedTuple):
-    """A tenth the size of the dictionary that it is made from."""
+    """A part's entry, in a tenth of the memory of the dictionary that it is made from."""
 
     path: Any
     bounds: int
@@ -88,7 +89,8 @@ class _Entry(NamedTuple):
 
 
 def _compacted(entry: dict[str, Any]) -> Any:
-    if not (entry.keys() >= {"path", "start", "stop"} and isinstance(entry["start"], list)):
+    # A format's record of attributes may have the same keys, but no text under "path".
+    if not (entry.keys() >= {"start", "stop"} and isinstance(entry.get("path"), str)):
         return entry
     bounds = hash((tuple(entry["start"]), tuple(entry["stop"])))
     return _Entry(entry["path"], bounds, entry.get("checksums"), entry.get("inventory"))
@@ -109,14 +111,24 @@ def _split_to_json(manifest: Manifest) -> Any:
                 "dtype": described.dtype_to_json(stored[name].dtype),
             }
     return {
-        "cuts": [{key: getattr(cut, key) for key in _CUT_KEYS} for cut in division.cuts],
+        "cuts": list(map(_cut_to_json, division.cuts)),
         "squeeze": division.squeeze,
-        "padding": manifest.padding and manifest.padding._asdict(),
+        "padding": manifest.padding and _padding_to_json(manifest.padding),
         "parts_format": manifest.parts_format,
         "source": source,
         "source_stamp": manifest.stamp,
         "job": manifest.job,
+        "fingerprint": manifest.fingerprint,
     }
+
+
+def _cut_to_json(cut: Cut) -> dict[str, Any]:
+    entry = {"name": cut.name, "edges": cut.edges}
+    return entry | {"overlap": cut.overlap, "padded_core": cut.padded_core}
+
+
+def _padding_to_json(pad: Padding) -> dict[str, Any]:
+    return {"mode": pad.mode, "value": pad.value, "stat_length": pad.stat_length, "odd": pad.odd}
 
 
 def _from_json(document: Any, path: str) -> Manifest:
@@ -133,24 +145,26 @@ def _from_json(document: Any, path: str) -> Manifest:
     if _checksum(split) != document["split_crc32"]:
         raise ValueError("its description of the split does not match its checksum")
     arrays = split["source"]["arrays"]
-    cuts = tuple(Cut(**cut) for cut in split["cuts"])
+    cuts = tuple(Cut(c["name"], c["edges"], c["overlap"], c["padded_core"]) for c in split["cuts"])
     if any(cut.edges[0] or any(a > b for a, b in pairwise(cut.edges)) for cut in cuts):
         raise ValueError("its cuts are out of order")
     division = Division(cuts, {a["name"]: tuple(a["cut_axes"]) for a in arrays}, split["squeeze"])
     stored = {
-        array["name"]: Stored(entry["name"], described.dtype_from_json(entry["dtype"]))
+        array["name"]: PartArray(entry["name"], described.dtype_from_json(entry["dtype"]))
         for array in arrays
         if (entry := array.get("in_parts"))
     }
     if not isinstance(source := document["source"], str) or "\0" in source:
         raise ValueError("its source is no path")
+    pad = split["padding"]
     return Manifest(
         source,
         split["source_stamp"],
         split["job"],
+        split.get("fingerprint"),
         described.from_json(split["source"]),
         division,
-        split["padding"] and Padding(**split["padding"]),
+        pad and Padding(pad["mode"], pad["value"], pad["stat_length"], pad["odd"]),
         split["parts_format"],
         stored,
         _parts(document["parts"], division, path),

@@ -18,7 +18,7 @@ from arraysplit_cli.model.elements import (
 from arraysplit_cli.model.layout import DType, Layout
 
 _MARKS = ("enum", "h5py_encoding", "h5py_opaque", "array")
-"""The entries of a dtype's metadata that are kept."""
+"""These entries of a dtype's metadata are kept."""
 
 
 def to_json(contents: Contents) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def to_json(contents: Contents) -> dict[str, Any]:
             "role": variable.role,
             "dims": variable.dims,
             "fill": None if variable.fill is None else variable.fill.hex(),
-            "storage": _storage_to_json(variable.storage),
+            "storage": storage_to_json(variable.storage),
             "attributes": _attributes_to_json(variable.attributes),
             "native": variable.native,
         }
@@ -41,8 +41,26 @@ def to_json(contents: Contents) -> dict[str, Any]:
     return head | {"groups": groups, "arrays": arrays}
 
 
-def _storage_to_json(storage: Storage) -> dict[str, Any]:
-    return storage._asdict() | {"compression": storage.compression._asdict()}
+def storage_to_json(storage: Storage) -> dict[str, Any]:
+    codec = storage.compression
+    compression = {"name": codec.name, "level": codec.level}
+    return {
+        "order": storage.order,
+        "chunks": storage.chunks,
+        "shards": storage.shards,
+        "compression": compression | {"shuffle": codec.shuffle, "checksum": codec.checksum},
+        "limits": storage.limits,
+        "lossy": storage.lossy,
+    }
+
+
+def _storage_from_json(entry: dict[str, Any]) -> Storage:
+    codec = entry["compression"]
+    compression = Compression(codec["name"], codec["level"], codec["shuffle"], codec["checksum"])
+    chunks, shards, limits = (
+        None if entry[key] is None else tuple(entry[key]) for key in ("chunks", "shards", "limits")
+    )
+    return Storage(entry["order"], chunks, shards, compression, limits, entry["lossy"])
 
 
 def from_json(document: dict[str, Any]) -> Contents:
@@ -56,10 +74,7 @@ def from_json(document: dict[str, Any]) -> Contents:
 
 
 def _variable(entry: dict[str, Any]) -> Variable:
-    fields: Any = {
-        key: tuple(v) if isinstance(v, list) else v for key, v in entry["storage"].items()
-    }
-    storage = Storage(**fields | {"compression": Compression(**fields["compression"])})
+    storage = _storage_from_json(entry["storage"])
     return Variable(
         entry["name"],
         tuple(entry["shape"]),

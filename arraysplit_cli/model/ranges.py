@@ -1,33 +1,56 @@
 """A set of integers that is kept as ranges, and so stays small where they come in runs."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 
 class Ranges:
     def __init__(self, pairs: Iterable[Sequence[int]] = ()) -> None:
         self._bounds: list[int] = []
-        """Starts and stops in turn."""
+        """The list holds starts and stops in turn."""
         for start, stop in pairs:
             self.add(start, stop)
 
     @staticmethod
     def of(numbers: Iterable[int]) -> "Ranges":
+        if isinstance(numbers, range) and numbers.step == 1:
+            return Ranges([(numbers.start, numbers.stop)])
         return Ranges((number, number + 1) for number in numbers)
 
     def add(self, start: int, stop: int) -> None:
+        self._set(start, stop, True)
+
+    def _set(self, start: int, stop: int, present: bool) -> None:
         if start < stop:
-            first, last = bisect_right(self._bounds, start - 1), bisect_right(self._bounds, stop)
-            self._bounds[first:last] = [start] * (first % 2 == 0) + [stop] * (last % 2 == 0)
+            first, last = bisect_left(self._bounds, start), bisect_right(self._bounds, stop)
+            # An odd place lies inside a run. A bound is needed only where the state changes.
+            ends = ((start, first), (stop, last))
+            self._bounds[first:last] = [end for end, place in ends if place % 2 != present]
+
+    def runs(self) -> Iterator[range]:
+        return map(range, self._bounds[::2], self._bounds[1::2])
 
     def to_json(self) -> list[list[int]]:
-        return [self._bounds[i : i + 2] for i in range(0, len(self._bounds), 2)]
+        return [[run.start, run.stop] for run in self.runs()]
+
+    def __sub__(self, other: "Ranges") -> "Ranges":
+        rest = Ranges(self.to_json())
+        for run in other.runs():
+            rest._set(run.start, run.stop, False)
+        return rest
+
+    def __and__(self, other: "Ranges") -> "Ranges":
+        return self - (self - other)
+
+    def __or__(self, other: "Ranges") -> "Ranges":
+        return Ranges([*self.to_json(), *other.to_json()])
 
     def __contains__(self, number: object) -> bool:
         return isinstance(number, int) and bisect_right(self._bounds, number) % 2 == 1
 
     def __iter__(self) -> Iterator[int]:
-        return (number for start, stop in self.to_json() for number in range(start, stop))
+        return chain.from_iterable(self.runs())
 
     def __len__(self) -> int:
         return sum(self._bounds[1::2]) - sum(self._bounds[::2])

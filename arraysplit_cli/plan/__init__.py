@@ -1,1 +1,46 @@
 """Shape logic: pure functions of integers, with no I/O and no knowledge of any format."""
+
+from typing import NamedTuple
+
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.layout import DType, Order
+from arraysplit_cli.plan.boundary import Boundary
+from arraysplit_cli.plan.placement import Tiling
+
+_SLIGHT_BYTES = 2**17
+"""Such an array takes longer to open than to decode."""
+
+
+class Plan(NamedTuple):
+    """The work on one array. A job on files with several arrays has a plan for each."""
+
+    shape: Shape
+    dtype: DType
+    sources: Tiling
+    outputs: Tiling
+    boundary: Boundary | None = None
+    """Fills the outputs where they overhang the canvas."""
+    array: int = 0
+    """Which array of the files this is."""
+    direct: bool = True
+    """Whether the routes that bypass the backend may be taken."""
+    element_bytes: int = 0
+    """The memory that one variable-length element takes beyond its pointer."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.outputs.size * self.dtype.itemsize
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether nearly all the work holds one lock, so that a second thread would only add the
+        cost of handing it over."""
+        sides = [self.sources.layouts[0].serial, self.outputs.layouts[0].serial]
+        is_slight = self.dtype.hasobject or self.nbytes <= _SLIGHT_BYTES
+        return any(sides) if is_slight else sides == ["coded", "coded"]
+
+    @property
+    def order(self) -> Order:
+        """Of the slabs in memory: that of the side which is read or written without decoding."""
+        sides = (*self.sources.distinct_layouts, *self.outputs.distinct_layouts)
+        return next((layout for layout in sides if layout.chunk is None), sides[0]).order

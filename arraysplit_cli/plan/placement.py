@@ -80,7 +80,7 @@ class Piece(NamedTuple):
             return Box(without(local.start, self.dropped), without(local.stop, self.dropped))
         return local
 
-    def units_starting_in(self, box: Box, unit: Shape | None) -> Box:
+    def blocks_starting_in(self, box: Box, unit: Shape | None) -> Box:
         """The whole units of this piece whose first element lies in `box`.
 
         Boxes that tile the canvas thus share out the units, and no unit has two writers.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.layout import run_length
+from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.placement import Piece, Spans
-from arraysplit_cli.plan.plan import Plan
 
 LONG_RUN_BYTES = 256 * 1024
 """Below this, one system call a run costs more than a trip through memory."""
@@ -18,7 +18,7 @@ LONG_RUN_BYTES = 256 * 1024
 
 class Route(StrEnum):
     BYTES = "bytes"
-    UNITS = "units"
+    CHUNKS = "units"
     VALUES = "values"
 
 
@@ -55,7 +55,7 @@ def direct_move(source: Piece, output: Piece) -> Move | None:
         start.append(low + (origin - low) % chunk)
         stop.append(high if both_end else high - (high - origin) % chunk)
     box = Box(tuple(start), tuple(stop))
-    return None if box.is_empty else Move(Route.UNITS, source, box)
+    return None if box.is_empty else Move(Route.CHUNKS, source, box)
 
 
 def _may_move(plan: Plan) -> bool:
@@ -75,7 +75,7 @@ def divide(plan: Plan, output: Piece, box: Box) -> tuple[list[Move], list[Box]]:
     for source in sources:
         share = box
         if len(sources) > 1:
-            share = output.units_starting_in(source.core, output.layout.chunk).meet(box)
+            share = output.blocks_starting_in(source.core, output.layout.chunk).meet(box)
         move = direct_move(source, output)
         if move and move.box == share:
             moves.append(move)

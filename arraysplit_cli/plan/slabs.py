@@ -1,28 +1,97 @@
-"""Choosing the shape of a plan's slabs, by the time and the memory that they take."""
+"""Choosing the shape of a plan's slabs by their time and memory, and numbering them as tasks."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
-from arraysplit_cli.model.box import Shape, replaced
-from arraysplit_cli.model.layout import Layout, axes_inward_out
-from arraysplit_cli.plan.placement import Spans, Tiling
-from arraysplit_cli.plan.plan import Plan
-from arraysplit_cli.plan.schedule import Schedule
+from arraysplit_cli.model.box import Box, Shape, cell, replaced
+from arraysplit_cli.model.layout import Layout, Order, axes_inward_out
+from arraysplit_cli.plan import Plan
+from arraysplit_cli.plan.placement import Piece, Spans, Tiling
 
 MIB = 2**20
 SLAB_BYTES = 4 * MIB
-"""Fits the cache. A larger slab must earn its size."""
+"""A slab of this size fits the cache. A larger slab must earn its size."""
 LARGE_SLAB_BYTES = 32 * MIB
 """Beyond this, only decoding the same chunks again and again earns more."""
 MAX_OBJECTS = 2048
-"""Chunks or pieces in a slab: each is a Python object, and time in which nothing is reported."""
+"""A slab meets at most so many chunks or pieces, as each costs memory and unreported time."""
 CALL_BYTES = 16 * 1024
 """A system call from Python costs as much as copying this."""
 PIECE_CALLS = 16
 """Finding a piece and opening it costs as much as this many calls."""
 MOVE_COST, DECODE_COST = 4, 12
-"""Bringing a byte from file to file, and decoding it, in copies of it."""
+"""Bringing a byte from file to file, and decoding it, cost as much as so many copies of it."""
 BORDER_BYTES = 24 * MIB
-"""What a worker needs to compute a border, besides a median's line."""
+"""A worker needs this much to compute a border, besides a median's line."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A regular grid of tasks. A task is one slab, or several where it must own a whole shard."""
+
+    extent: Box
+    slab: Shape
+    task: Shape
+    grain: Shape
+    """Unchunked outputs are shared out as if these were their chunks, so that a slab's edge does
+    not leave a narrow piece to be written row by row."""
+
+    @property
+    def grids(self) -> tuple[Shape, ...]:
+        """These shapes are all that gives task numbers their meaning."""
+        return self.slab, self.task, self.grain
+
+    @cached_property
+    def _origin(self) -> Shape:
+        # The grid starts at 0, as the source's chunks do, unless one cell spans the axis.
+        spans = zip(self.extent.start, self.extent.shape, self.task, strict=True)
+        return tuple(start if step >= length else 0 for start, length, step in spans)
+
+    @cached_property
+    def _ranges(self) -> list[range]:
+        return self.extent.relative_to(self._origin).cell_ranges(self.task)
+
+    @property
+    def count(self) -> int:
+        return 0 if self.extent.is_empty else prod(map(len, self._ranges))
+
+    def box(self, number: int, order: Order) -> Box:
+        """Return the box of a task. They count in memory order, so a flat file is read once."""
+        index = [0] * len(self.task)
+        for axis in axes_inward_out(len(index), order):
+            number, place = divmod(number, len(self._ranges[axis]))
+            index[axis] = self._ranges[axis][place]
+        return cell(tuple(index), self.task).moved_by(self._origin).meet(self.extent)
+
+    def boxes(self, numbers: range, order: Order) -> Iterator[Box]:
+        """Yield a few boxes that together are those of a run of tasks."""
+        counts = [len(self._ranges[axis]) for axis in axes_inward_out(len(self.task), order)]
+        number = numbers.start
+        while number < numbers.stop:
+            step, left = 1, numbers.stop - number
+            for count in counts:  # The box grows along each axis, until one is not spanned whole.
+                taken = min(count - number // step % count, left // step)
+                step *= taken
+                if taken < count:
+                    break
+            yield Box.around(self.box(n, order) for n in (number, number + step - 1))
+            number += step
+
+    def owned(self, piece: Piece, box: Box) -> Box:
+        """Return the part of an output that the tasks of `box` write."""
+        return piece.blocks_starting_in(
+            box, piece.layout.shard or piece.layout.chunk or self._grain
+        )
+
+    @cached_property
+    def _grain(self) -> Shape | None:
+        return self.grain if max(self.grain, default=1) > 1 else None
+
+    def slabs(self, box: Box) -> Iterator[Box]:
+        tiles = box.relative_to(self._origin).tiles(self.slab)
+        return (tile.moved_by(self._origin) for tile in tiles)
 
 
 class SlabModel:
@@ -41,7 +110,7 @@ class SlabModel:
         self._outputs_on_grid = _on_grid(plan.outputs, self.output_chunk)
 
     def smallest(self) -> Shape:
-        """Whole source chunks that cover one output chunk."""
+        """Return the fewest whole source chunks that cover one output chunk."""
         return self._covering(self.output_chunk, self.source_chunk)
 
     def schedule(self, memory: int) -> Schedule:
@@ -65,7 +134,7 @@ class SlabModel:
             slab = best
 
     def memory(self, slab: Shape) -> int:
-        """The peak of one worker, in bytes."""
+        """Return the peak of one worker, in bytes."""
         plan = self.plan
         # Where the grids differ, a slab's last output chunk reaches beyond the slab.
         grid = zip(slab, self.output_chunk, self._outputs_on_grid, self._grain(slab), strict=True)
@@ -115,13 +184,13 @@ class SlabModel:
         return self._redecoding(grown) < 0.85 * self._redecoding(slab)
 
     def _cost(self, slab: Shape) -> float:
-        """Per byte, in copies of it."""
+        """Return the time that each byte takes, where a copy in memory takes 1."""
         calls = sum(self._calls(side, slab) for side in (self.plan.sources, self.plan.outputs))
         decoding = DECODE_COST * self._redecoding(slab) if self.plan.sources.layouts[0].chunk else 0
         return MOVE_COST + decoding + calls * CALL_BYTES / (prod(slab) * self.itemsize)
 
     def _redecoding(self, slab: Shape) -> float:
-        """How often a source chunk is decoded, because slabs end inside it."""
+        """Return how often a source chunk is decoded, because slabs end inside it."""
         times = 1.0
         for axis, n in enumerate(slab):
             ours, theirs = self.source_chunk[axis], self.output_chunk[axis]
@@ -133,7 +202,7 @@ class SlabModel:
         return times
 
     def _calls(self, side: Tiling, slab: Shape) -> float:
-        """The runs in which one slab meets the unchunked pieces of a side."""
+        """Return the number of runs in which one slab meets the unchunked pieces of a side."""
         layout = side.layouts[0]
         if layout.chunk is not None:
             return 0

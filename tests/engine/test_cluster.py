@@ -15,10 +15,12 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 
-from arraysplit_cli.engine import checkpoints, cluster, journal
-from arraysplit_cli.engine.cluster import Cluster
-from arraysplit_cli.engine.transfer import Transfer
+from arraysplit_cli.engine.commit import journal
+from arraysplit_cli.engine.copy.transfer import Transfer
+from arraysplit_cli.engine.executors import dask as cluster
+from arraysplit_cli.engine.executors.dask import Cluster
 from arraysplit_cli.errors import Refusal
+from arraysplit_cli.model.ranges import Ranges
 from tests.engine.spread import SPLITS, VALUES, assert_as_local, make_sources, until
 from tests.engine.victim import InstantSync
 from tests.support import COMMAND, assert_same, attempt, load, refused, run, save, slabs_of, spawn
@@ -54,7 +56,8 @@ def client():
 def on(client):
     """The option. A real sync would wait for whatever else this machine writes."""
     client.wait_for_workers(2)
-    client.run(exec, "import arraysplit_cli.engine.dispatch as d; d.sync_file_system = len", {})
+    code = "import arraysplit_cli.engine.commit.output_files as o; o.sync_file_system = len"
+    client.run(exec, code, {})
     return f"--scheduler {client.scheduler.address}"
 
 
@@ -137,17 +140,19 @@ def new(*arguments):
 @contextmanager
 def zombies(action):
     """Keeps each batch that writes, to be run again here. Calls `action` once all are done."""
-    kept, real = [], Cluster.carry_out
+    kept, real = [], Cluster.map
 
-    def carry_out(self, order, *arguments):
-        for units, result in real(self, order, *arguments):
-            kept.append(lambda units=units: order(units, 1, lambda nbytes: None))
-            yield units, result
+    def map(self, work, workload, wanted, threads, show, finished, paths):
+        def keep(units):
+            kept.append(lambda: work(Ranges.of(units), 1, lambda nbytes: None, lambda units: None))
+            finished(units)
+
+        yield from real(self, work, workload, wanted, threads, show, keep, paths)
         action(kept)
 
     with (
-        mock.patch.object(Cluster, "carry_out", carry_out),
-        mock.patch("arraysplit_cli.engine.dispatch.sync_file_system"),
+        mock.patch.object(Cluster, "map", map),
+        mock.patch("arraysplit_cli.engine.commit.output_files.sync_file_system"),
     ):
         yield kept
 
@@ -176,12 +181,12 @@ def test_a_first_attempt_that_is_still_running_does_no_harm(on, source):
 def test_an_interrupted_job_resumes_on_the_cluster_or_off_it(on, job, here):
     real = journal.Journal.record
 
-    def record(self, **entry):
-        real(self, **entry)
+    def record(self, entry):
+        real(self, entry)
         raise KeyboardInterrupt
 
     with (
-        mock.patch.multiple(checkpoints, CHECKPOINT_SECONDS=0, BackgroundSync=InstantSync),
+        mock.patch.multiple(journal, CHECKPOINT_SECONDS=0, BackgroundSync=InstantSync),
         mock.patch.object(journal.Journal, "record", record),
     ):
         assert attempt(f"{SPLITS[job]} -o out {on}").status == 130
@@ -193,7 +198,7 @@ def test_an_interrupted_job_resumes_on_the_cluster_or_off_it(on, job, here):
 
 def test_a_batch_whose_sync_fails_is_not_counted(client, on):
     failing = "def new(path): raise OSError(5, 'Input/output error')"
-    with patched(client, "arraysplit_cli.engine.dispatch.sync_file_system", failing):
+    with patched(client, "arraysplit_cli.engine.commit.output_files.sync_file_system", failing):
         assert "Input/output error" in refused(f"{LINE} {on}")
 
 
@@ -206,7 +211,11 @@ def test_a_corrupt_chunk_is_named_with_its_worker(on):
 
 
 def test_the_memory_cap_is_each_workers(client, on):
-    with patched(client, "arraysplit_cli.engine.worker.resident", "def new(): return 2**30"):
+    with patched(
+        client,
+        "arraysplit_cli.engine.executors.dask_worker.resident_memory",
+        "def new(): return 2**30",
+    ):
         assert "1.0 GiB of memory on each worker" in refused(f"{LINE} {on} --max-memory 900MB")
         memory = run(f"{LINE} {on} --json").json["memory"]
     assert 2**30 < memory["estimate"] <= memory["cap"]
@@ -215,7 +224,9 @@ def test_the_memory_cap_is_each_workers(client, on):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 @pytest.mark.parametrize("paths", ["/proc/self/cwd/in.npy -o out", "in.npy -o /proc/self/cwd/out"])
 def test_a_worker_that_cannot_see_the_files(client, on, paths):
-    client.run(exec, "import arraysplit_cli.engine.worker as w; w._PATIENCE_SECONDS = 0", {})
+    client.run(
+        exec, "import arraysplit_cli.engine.executors.dask_worker as w; w._PATIENCE_SECONDS = 0", {}
+    )
     os.utime("in.npy", (0, 0))  # A worker that was restarted lives beside another test's in.npy.
     message = refused(f"split {paths} -n 2 {on}")
     assert "/proc/self/cwd/" in message

@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from arraysplit_cli.engine import delivery
+from arraysplit_cli.engine.driver import Driver
 from tests.support import assert_same, attempt, load, numbered, refused, run, save, snapshot
 
 OLD, NEW = numbered(12, 4), -numbered(12, 4)
@@ -111,14 +111,14 @@ def test_force_does_not_delete_a_folder_with_other_files():
 
 
 def during_writing(action):
-    real = delivery.write_staged
+    real = Driver.write
 
-    def write_staged(*arguments):
-        with mock.patch.object(delivery, "write_staged", real):
+    def write(*arguments):
+        with mock.patch.object(Driver, "write", real):
             action()
         return real(*arguments)
 
-    return mock.patch.object(delivery, "write_staged", write_staged)
+    return mock.patch.object(Driver, "write", write)
 
 
 def test_a_second_run_at_the_same_outputs_is_refused():

@@ -15,11 +15,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from arraysplit_cli.engine import checkpoints, share
-from arraysplit_cli.engine.delivery import Delivery
-from arraysplit_cli.engine.roster import Roster
-from arraysplit_cli.engine.workload import Workload
+from arraysplit_cli.engine.commit import journal
+from arraysplit_cli.engine.commit.destination import Destination
+from arraysplit_cli.engine.commit.share_records import ShareRecords
 from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.plan.units import Workload
 from tests.engine.spread import SPLITS, VALUES, assert_as_local, make_sources, until
 from tests.engine.victim import InstantSync
 from tests.support import attempt, refused, run, save, slabs_of, snapshot, spawn
@@ -32,7 +32,7 @@ LINE = SPLITS["npy"]
 def sources(in_own_folder):
     make_sources()
     # A real sync would wait for whatever else this machine writes.
-    with slabs_of(512), mock.patch.object(share, "sync_file_system"):
+    with slabs_of(512), mock.patch.object(journal, "sync_file_system"):
         yield
 
 
@@ -47,10 +47,10 @@ def no_locks():
 def once_before(owner, name, action):
     real = getattr(owner, name)
 
-    def patched(*arguments):
+    def patched(*arguments, **keywords):
         setattr(owner, name, real)
         action()
-        return real(*arguments)
+        return real(*arguments, **keywords)
 
     return mock.patch.object(owner, name, patched)
 
@@ -64,7 +64,9 @@ def test_stretches_tile_the_work_and_are_balanced(groups, count):
     for stretch in stretches:
         assert workload.bytes_of(stretch) == sum(sizes[unit] for unit in stretch)
         assert abs(workload.bytes_of(stretch) - sum(sizes) / count) <= max(sizes, default=0) + 1
-    left = [unit for batch in workload.batches(count, Ranges([(2, 5)])) for unit in batch]
+    left = [
+        unit for batch in workload.batches(count, workload.all - Ranges([(2, 5)])) for unit in batch
+    ]
     assert left == [unit for unit in range(len(sizes)) if not 2 <= unit < 5]
 
 
@@ -111,7 +113,7 @@ def test_processes_at_once_publish_once(job):
 
 def test_of_two_shares_that_both_finish_last_one_publishes():
     rival = []
-    with once_before(Roster, "take", lambda: rival.append(task(LINE, 0, 2))):
+    with once_before(ShareRecords, "take", lambda: rival.append(task(LINE, 0, 2))):
         task(LINE, 0, 2)
         last = task(LINE, 1, 2)
     assert (rival[0]["share"]["published"], last["share"]["published"]) == (True, False)
@@ -123,14 +125,14 @@ def test_of_two_shares_that_both_begin_first_one_sets_the_terms():
         with slabs_of(2048):
             task(LINE, 1, 2)
 
-    with once_before(Delivery, "new_run", rival):
+    with once_before(Destination, "new_run", rival):
         assert task(LINE, 0, 2)["status"] == "done"
     assert_as_local(LINE)
 
 
 def test_a_publisher_that_was_taken_for_dead_does_no_harm():
     task(LINE, 0, 2)
-    with no_locks(), once_before(Delivery, "publish", lambda: task(LINE, 0, 2)):
+    with no_locks(), once_before(Destination, "publish", lambda: task(LINE, 0, 2)):
         assert task(LINE, 1, 2)["status"] == "already complete"
     assert_as_local(LINE)
 
@@ -158,7 +160,7 @@ def test_a_killed_share_is_run_again(job, step):
 
 @pytest.mark.parametrize("job", ["npy", "chunked hdf5"])
 def test_a_share_that_failed_keeps_its_journalled_work(job):
-    real = checkpoints.Checkpoints.finished
+    real = journal.Checkpoints.finished
 
     def finished(checkpoints, unit):
         real(checkpoints, unit)
@@ -166,8 +168,8 @@ def test_a_share_that_failed_keeps_its_journalled_work(job):
         raise OSError(errno.EIO, "injected")
 
     with (
-        mock.patch.multiple(checkpoints, CHECKPOINT_SECONDS=0, BackgroundSync=InstantSync),
-        mock.patch.object(checkpoints.Checkpoints, "finished", finished),
+        mock.patch.multiple(journal, CHECKPOINT_SECONDS=0, BackgroundSync=InstantSync),
+        mock.patch.object(journal.Checkpoints, "finished", finished),
     ):
         assert "Run this share again" in attempt(f"{SPLITS[job]} -o out --task 0/1 -j 1").err
     report = task(SPLITS[job], 0, 1)
@@ -249,6 +251,6 @@ def test_shares_and_whole_runs_do_not_mix():
 
 
 def test_a_share_whose_sync_fails_is_not_done():
-    share.sync_file_system.side_effect = OSError(errno.EIO, "Input/output error")
+    journal.sync_file_system.side_effect = OSError(errno.EIO, "Input/output error")
     assert attempt(f"{LINE} -o out --task 0/1").status == 1
     assert "share 0 of 1 is missing" in refused("verify out")

@@ -4,14 +4,15 @@ import errno
 import os
 import resource
 import shutil
+from contextlib import nullcontext
 from unittest import mock
 
 import h5py
 import numpy as np
 import pytest
 
-from arraysplit_cli.engine import checkpoints, journal
-from arraysplit_cli.engine.flush import BackgroundSync
+from arraysplit_cli.engine.commit import journal
+from arraysplit_cli.engine.commit.sync import BackgroundSync
 from tests.strategies import noise
 from tests.support import assert_all_same, numbered, parts_of, refused, run, save, spawn
 
@@ -83,23 +84,27 @@ def test_copying_without_the_kernel(lack, monkeypatch):
     )
 
 
-def test_work_is_journalled_only_after_it_was_synced():
+@pytest.mark.parametrize("synced", [True, False])
+def test_work_is_journalled_only_after_it_was_synced(synced):
     log = journal.Journal("journal", "plan", "sources", False, [])
-    log.begin()
-    keeper = checkpoints.Checkpoints(log, mock.Mock(has_sole_writers=False))
+    log.write()
+    keeper = journal.Checkpoints(log, lambda units: journal.Record("tasks", units))
     with (
-        mock.patch.object(checkpoints, "CHECKPOINT_SECONDS", 0),
-        mock.patch.object(checkpoints, "BackgroundSync") as sync,
+        mock.patch.object(journal, "CHECKPOINT_SECONDS", 0),
+        mock.patch.object(journal, "BackgroundSync") as sync,
     ):
         sync().outcome.return_value = None
-        keeper.finished(0)
+        keeper.finished(range(1))
         keeper.tick()
-        keeper.finished(1)
+        keeper.finished(range(1, 2))
         keeper.tick()
-        assert not journal.Journal.read("journal").tasks
-        sync().outcome.return_value = True
-        keeper.tick()
-    assert list(journal.Journal.read("journal").tasks) == [0]
+        assert not journal.Journal.read("journal").records
+        sync().outcome.return_value = synced
+        with nullcontext() if synced else pytest.raises(OSError, match="Input/output error"):
+            keeper.tick()
+    assert list(journal.units_of(journal.Journal.read("journal").records)) == (
+        [0] if synced else []
+    )
 
 
 def test_the_background_sync_succeeds():

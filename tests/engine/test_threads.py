@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
-from arraysplit_cli.engine.sweep import Sweep
+from arraysplit_cli.engine.copy.work import Work
 from arraysplit_cli.storage.local import LocalFile as File
 from tests.support import assert_all_same, numbered, parts_of, run, save, slabs_of
 
@@ -28,9 +28,9 @@ LARGE = numbered(256, 256)
 )
 def test_only_work_that_the_library_locks_takes_turns(values, storage, options, takes_turns):
     save("in.h5", values, **storage)
-    with mock.patch.object(Sweep, "run", autospec=True, side_effect=Sweep.run) as sweep:
+    with mock.patch.object(Work, "__call__", autospec=True, side_effect=Work.__call__) as work:
         result = run(f"split in.h5 -n 2 --json {options}")
-    assert [plan.is_serial for plan in sweep.call_args.args[0].plans] == [takes_turns]
+    assert [plan.is_serial for plan in work.call_args.args[0].units.plans] == [takes_turns]
     assert_all_same(parts_of(result), np.split(values, 2))
 
 

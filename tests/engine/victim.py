@@ -9,10 +9,12 @@ import os
 import signal
 import sys
 import time
+from unittest import mock
 
 from arraysplit_cli.cli import main
-from arraysplit_cli.engine import checkpoints, threads
-from arraysplit_cli.engine.transfer import Transfer
+from arraysplit_cli.engine.commit import journal
+from arraysplit_cli.engine.copy.transfer import Transfer
+from arraysplit_cli.engine.executors import threads
 from arraysplit_cli.plan import slabs
 
 
@@ -25,6 +27,8 @@ class InstantSync:
     def outcome(self):
         return True
 
+    wait = outcome
+
 
 def counted(function):
     def step(*arguments, **keywords):
@@ -36,10 +40,10 @@ def counted(function):
     return step
 
 
-def finished(self, number, count=1, note=checkpoints.Checkpoints.finished):
+def finished(self, units, note=journal.Checkpoints.finished):
     """Waits for the main thread's checkpoint, so that no test depends on the threads' timing."""
-    note(self, number, count)
-    while number not in getattr(self.journal, self.key):
+    note(self, units)
+    while not any(units[0] in record.units for record in self.journal.records[::-1]):
         time.sleep(0.001)
 
 
@@ -51,13 +55,14 @@ def leave(status):
 if __name__ == "__main__":
     name, fatal = sys.argv.pop(1), int(sys.argv.pop(1))
     steps, exit_now = itertools.count(1), os._exit
-    slabs.SLAB_BYTES = slabs.LARGE_SLAB_BYTES = 512
-    checkpoints.CHECKPOINT_SECONDS, checkpoints.BackgroundSync = 0, InstantSync
-    threads._TICK_SECONDS = 0.001
+    # Patching fails if a name has moved, where an assignment would silently do nothing.
+    mock.patch.multiple(slabs, SLAB_BYTES=512, LARGE_SLAB_BYTES=512).start()
+    mock.patch.multiple(journal, CHECKPOINT_SECONDS=0, BackgroundSync=InstantSync).start()
+    mock.patch.object(threads, "_TICK_SECONDS", 0.001).start()
     for call in ("pwrite", "copy_file_range", "rename", "replace", "unlink", "rmdir", "mkdir"):
         if hasattr(os, call):
             setattr(os, call, counted(getattr(os, call)))
     Transfer.run = counted(Transfer.run)
-    checkpoints.Checkpoints.finished = finished
+    journal.Checkpoints.finished = finished
     os._exit = leave
     main.run()

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from arraysplit_cli.engine import border
+from arraysplit_cli.engine.copy import border
 from tests.strategies import arrays, shapes, stored
 from tests.support import (
     assert_same,

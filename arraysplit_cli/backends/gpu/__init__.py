@@ -12,8 +12,8 @@ from arraysplit_cli.backends.gpu.rearranger import GpuRearranger
 from arraysplit_cli.errors import Refusal, count_text
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.elements import copy_elements, view_of
+from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.boundary import Fold
-from arraysplit_cli.plan.plan import Plan
 
 
 class GpuBackend:

@@ -4,19 +4,19 @@ import os
 from collections.abc import Set
 from dataclasses import replace
 
-from arraysplit_cli.engine.observer import Observer
+from arraysplit_cli.engine.driver import Driver
+from arraysplit_cli.engine.job import Job, Observer
 from arraysplit_cli.errors import Refusal, about
-from arraysplit_cli.jobs.compare import compare
-from arraysplit_cli.jobs.join.assembly import Assembly
 from arraysplit_cli.jobs.outputs import plan_outputs
-from arraysplit_cli.jobs.request import Report, Settings, deliver
-from arraysplit_cli.jobs.single import SingleDelivery, output_place
+from arraysplit_cli.jobs.settings import Report, Settings
+from arraysplit_cli.jobs.single_output import output_place, write_single_output
+from arraysplit_cli.jobs.sources import Assembly
 from arraysplit_cli.model.constants import UnfitValue, element, zero
 from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.model.layout import DType, Values
+from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.coordinates import followers
 from arraysplit_cli.plan.placement import Tiling
-from arraysplit_cli.plan.plan import Plan
 
 
 def join(
@@ -45,9 +45,8 @@ def join(
                 )
     files = inputs.files(design.names)._replace(fills=fills)
     job = design.job(files, folder, [name], depends=assembly.depends)
-    return deliver(
-        _JoinDelivery(job, settings.resources, settings.policy, observer), settings.dry_run
-    )
+    driver = Driver(settings.resources, observer)
+    return write_single_output(job, settings, driver, lambda: _check_copies(job, driver))
 
 
 def _stand_in(text: str, dtype: DType, name: str, is_coordinate: bool, warn: Warn) -> Values:
@@ -64,7 +63,7 @@ def _stand_in(text: str, dtype: DType, name: str, is_coordinate: bool, warn: War
 
 
 def _lacking(tiling: Tiling, missing: Set[int], copy: int | None = None) -> int:
-    """How many pieces of one copy, by default the first, lie in missing files."""
+    """Return how many pieces of one copy, by default the first, lie in missing files."""
     first = tiling.copies[0] if copy is None else copy
     return sum(file + first in missing for file in tiling.files()) if missing else 0
 
@@ -78,27 +77,24 @@ def _present_first(tiling: Tiling, missing: Set[int]) -> Tiling:
     )
 
 
-class _JoinDelivery(SingleDelivery):
-    def before_writing(self) -> None:
-        """What is kept once must be the same in every input."""
-        job, files = self.job, self.job.sources
-        plans = []
-        for plan in job.work:
-            if len(plan.sources.copies) > 1:
-                whole = plan.sources.side_by_side()
-                others = replace(whole, copies=whole.copies[1:])
-                plans.append(plan._replace(shape=whole.extent.shape, sources=whole, outputs=others))
-        if not plans:
-            return
-        faults = compare(plans, files, files, self.resources, self.observer, files.missing)
-        for file, fault in sorted(faults.items())[:1]:
-            if fault.error:
-                raise Refusal(fault.error)
-            sources, name = job.plans[fault.array].sources, job.contents.variables[fault.array].name
-            first = sources.copies[0] + max(
-                f for f in sources.files() if file - f in sources.copies
-            )
-            raise Refusal(
-                f"{files.paths[first]} and {files.paths[file]} differ in {name} at "
-                f"{fault.position}. It is kept once, so they must agree. See --exclude and --axis."
-            )
+def _check_copies(job: Job, driver: Driver) -> None:
+    """What is kept once must be the same in every input."""
+    files = job.sources
+    plans = []
+    for plan in job.work:
+        if len(plan.sources.copies) > 1:
+            whole = plan.sources.side_by_side()
+            others = replace(whole, copies=whole.copies[1:])
+            plans.append(plan._replace(shape=whole.extent.shape, sources=whole, outputs=others))
+    if not plans:
+        return
+    faults = driver.compare(plans, files, files, files.missing, finds_first=True)
+    for file, fault in sorted(faults.items())[:1]:
+        if fault.error:
+            raise Refusal(fault.error)
+        sources, name = job.plans[fault.array].sources, job.contents.variables[fault.array].name
+        first = sources.copies[0] + max(f for f in sources.files() if file - f in sources.copies)
+        raise Refusal(
+            f"{files.paths[first]} and {files.paths[file]} differ in {name} at "
+            f"{fault.position}. It is kept once, so they must agree. See --exclude and --axis."
+        )

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from arraysplit_cli.errors import Refusal, UsageError, about, list_text
-from arraysplit_cli.jobs import inspect
+from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.agreement import Agreement, disagreement
-from arraysplit_cli.jobs.inputs import Inputs
-from arraysplit_cli.jobs.join.assembly import Assembly
-from arraysplit_cli.jobs.ties import check_independent
+from arraysplit_cli.jobs.sources import Assembly, Inputs, check_independent
 from arraysplit_cli.model.box import replaced
 from arraysplit_cli.model.contents import LONE_NAME, STACK_DIMENSION, Contents, Variable, Warn
 from arraysplit_cli.model.layout import has_order
@@ -81,9 +79,9 @@ def from_files(
 
 
 def _describe(path: str, selection: Selection, warn: Warn) -> Contents:
-    contents = inspect.describe(path)
+    contents = sources.describe(path)
     is_lone = len(contents.variables) == 1 and not contents.variables[0].name
-    return inspect.choose(path, contents, Selection() if is_lone else selection, warn)
+    return sources.choose(path, contents, Selection() if is_lone else selection, warn)
 
 
 def _joining_axes(

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from arraysplit_cli.errors import Refusal, about, count_text, list_text
 from arraysplit_cli.jobs.agreement import Agreement, changed_meaning, without_meaning
-from arraysplit_cli.jobs.inputs import Inputs
-from arraysplit_cli.jobs.join.assembly import Assembly
 from arraysplit_cli.jobs.parts import Parts
+from arraysplit_cli.jobs.sources import Assembly, Inputs
 from arraysplit_cli.model.contents import COORDINATES, Attributes, Contents, Variable, Warn
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.plan.selection import Selection, select

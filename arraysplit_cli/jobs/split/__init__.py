@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from arraysplit_cli.engine.observer import Observer
+from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import about
-from arraysplit_cli.jobs.request import Report, deliver
-from arraysplit_cli.jobs.split.delivery import SplitDelivery
+from arraysplit_cli.jobs.settings import Report
 from arraysplit_cli.jobs.split.planning import SplitRequest
+from arraysplit_cli.jobs.split.publishing import write_parts
 from arraysplit_cli.plan.cuts import Indices, Rule
 from arraysplit_cli.plan.dimensions import Axis
 
 
 def by_rules(request: SplitRequest, rules: Sequence[Rule], observer: Observer) -> Report:
     planned = request.plan(rules, observer.warn)
-    return deliver(SplitDelivery(planned, observer), request.settings.dry_run, planned.division)
+    return write_parts(planned, observer)
 
 
 def by_period(request: SplitRequest, period: str, axis: Axis | None, observer: Observer) -> Report:
@@ -32,6 +32,6 @@ def by_period(request: SplitRequest, period: str, axis: Axis | None, observer: O
 
 
 def by_bytes(request: SplitRequest, cap: int, observer: Observer) -> Report:
-    from arraysplit_cli.jobs.split.capped import CappedSplit
+    from arraysplit_cli.jobs.split.max_bytes import CappedSplit
 
     return CappedSplit(request, cap, observer).run()

@@ -9,8 +9,8 @@ import cftime
 import numpy as np
 
 from arraysplit_cli.errors import Refusal, UsageError, list_text
-from arraysplit_cli.jobs.inspect import Source
 from arraysplit_cli.jobs.probe import read_blocks
+from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan.coordinates import is_coordinate, is_time, text_attribute

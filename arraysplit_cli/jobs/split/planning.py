@@ -9,18 +9,17 @@ from typing import NamedTuple
 from arraysplit_cli import formats, manifest
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text
-from arraysplit_cli.jobs import inspect, storage
-from arraysplit_cli.jobs.inspect import Source
+from arraysplit_cli.jobs import sources, storage
 from arraysplit_cli.jobs.outputs import plan_outputs
-from arraysplit_cli.jobs.planner import Planner
-from arraysplit_cli.jobs.request import Settings
+from arraysplit_cli.jobs.settings import Settings
+from arraysplit_cli.jobs.source_plans import SourcePlanner
+from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.box import without
 from arraysplit_cli.model.contents import Contents, Variable, Warn
-from arraysplit_cli.plan import cuts, names
+from arraysplit_cli.plan import Plan, cuts, names
 from arraysplit_cli.plan.dimensions import Axis, Dimension, find_dimensions
 from arraysplit_cli.plan.division import Cut, Division, chunk_length, largest_shape
 from arraysplit_cli.plan.padding import Padding
-from arraysplit_cli.plan.plan import Plan
 
 
 class Cutting(NamedTuple):
@@ -105,14 +104,14 @@ def _divide(
 def _job(request: SplitRequest, division: Division, warn: Warn) -> Job:
     source, naming, settings = request.source, request.naming, request.settings
     contents, target = source.contents, settings.target
-    stem, suffix = inspect.split_name(source.path or "array", contents.format)
+    stem, suffix = sources.split_name(source.path or "array", contents.format)
     bare = _bare_names(naming, stem, division)
     format = target.format_for(bare[0] if naming.names or naming.template else "", contents.format)
     if (naming.names or naming.template) and formats.by_suffix(bare[0]) == format:
         suffix = os.path.splitext(bare[0])[1]
     elif format != contents.format:
         suffix = formats.FORMATS[format].suffixes[0]
-    planner = Planner(source, request.cutting.padding, warn)
+    planner = SourcePlanner(source, request.cutting.padding, warn)
 
     def as_part(variable: Variable) -> Variable:
         part = storage.resized(

@@ -1,0 +1,76 @@
+"""The hash by which a journal or a manifest knows its job.
+
+Two jobs have the same fingerprint if they make the same files from the same sources. Every fact is
+named here, so that renaming a class or adding a field cannot change what users have stored.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import xxhash
+
+from arraysplit_cli.engine.copy.checksums import canonical
+from arraysplit_cli.engine.job import Job
+from arraysplit_cli.manifest.contents import storage_to_json
+from arraysplit_cli.model.contents import Storage
+from arraysplit_cli.plan.boundary import Boundary
+from arraysplit_cli.plan.placement import Tiling
+
+
+def fingerprint(job: Job, version: int = 2) -> str:
+    digest = xxhash.xxh3_128()
+    for fact in _version_1_texts(job) if version == 1 else map(_canonical_json, _facts(job)):
+        digest.update(fact.encode())
+    return digest.hexdigest()
+
+
+def _canonical_json(fact: Any) -> str:
+    return json.dumps(fact, sort_keys=True, separators=(",", ":")) + "\n"
+
+
+def _facts(job: Job) -> Iterator[Any]:
+    fills = {str(array): canonical(value).hex() for array, value in job.sources.fills.items()}
+    yield from (list(job.names), job.contents.format, job.salt, fills)
+    for plan, variable in zip(job.plans, job.contents.variables, strict=True):
+        yield from (variable.name, storage_to_json(variable.storage), variable.native, plan.direct)
+        if pad := plan.boundary:
+            values = [[canonical(value).hex() for value in pair] for pair in pad.values]
+            yield [pad.mode, pad.widths, values, pad.stat_lengths, pad.odd]
+        for side in (plan.sources, plan.outputs):
+            yield [side.strides, side.dropped]
+            for spans in side.spans:
+                yield from map(list, (spans.edges, spans.starts, spans.stops))
+
+
+def _version_1_texts(job: Job) -> Iterator[str]:
+    """Version 1 hashed Python's text for these values, which rounds the constants of a pad."""
+    yield from map(ascii, (job.names, job.contents.format, job.salt, job.sources.fills))
+    for plan, variable in zip(job.plans, job.contents.variables, strict=True):
+        yield from (ascii(variable.name), _storage_text(variable.storage), ascii(variable.native))
+        yield from (_boundary_text(plan.boundary), ascii(plan.direct))
+        yield from map(_tiling_text, (plan.sources, plan.outputs))
+
+
+def _storage_text(s: Storage) -> str:
+    c = s.compression
+    return (
+        f"Storage(order={s.order!a}, chunks={s.chunks}, shards={s.shards}, compression=Compression("
+        f"name={c.name!a}, level={c.level!a}, shuffle={c.shuffle!a}, checksum={c.checksum!a}), "
+        f"limits={s.limits}, lossy={s.lossy!a})"
+    )
+
+
+def _boundary_text(b: Boundary | None) -> str:
+    if b is None:
+        return "None"
+    return (
+        f"Boundary(mode={b.mode!a}, widths={b.widths}, values={b.values!a}, "
+        f"stat_lengths={b.stat_lengths}, odd={b.odd})"
+    )
+
+
+def _tiling_text(t: Tiling) -> str:
+    spans = [f"Spans(edges={s.edges}, starts={s.starts}, stops={s.stops})" for s in t.spans]
+    listed = f"{spans[0]}," if len(spans) == 1 else ", ".join(spans)
+    return f"(({listed}), {t.strides}, {t.dropped})"

@@ -1,0 +1,166 @@
+"""The journal, which says what an unfinished job has safely done. docs/manifest.md has its form.
+
+It is lines of JSON: a header, and then records. A line that was cut short is ignored.
+"""
+
+import errno
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from arraysplit_cli.engine.commit.sync import BackgroundSync, sync_entry, sync_file_system
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.plan.names import is_plain
+
+VERSION = 2
+CHECKPOINT_SECONDS = 3.0
+
+_UNIT_KEYS = ("tasks", "files")
+
+
+class Record(NamedTuple):
+    """Some units that are finished and on the disk."""
+
+    key: str
+    """The key says what the units are."""
+    units: Ranges
+    stored_bytes: int | None = None
+    """The units took this much space, where that varies. Version 1 did not record it."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {self.key: self.units.to_json(), "stored_bytes": self.stored_bytes}
+
+
+def units_of(records: Iterable[Record]) -> Ranges:
+    return Ranges(pair for record in records for pair in record.units.to_json())
+
+
+@dataclass
+class Journal:
+    path: str
+    fingerprint: str
+    source_stamp: str
+    force: bool
+    grids: Sequence[tuple[Shape, ...]]
+    """Each plan's schedule has these grids."""
+    run: str = ""
+    """The staged files lie in a folder of this name."""
+    shares: int = 0
+    """So many shares do the job, if it is done in shares."""
+    version: int = VERSION
+    records: list[Record] = field(default_factory=list)
+    complete: bool = False
+    """Whether publishing has begun."""
+
+    @property
+    def has_progress(self) -> bool:
+        return bool(self.complete or self.records)
+
+    @staticmethod
+    def read(path: str) -> "Journal | None":
+        if not os.path.exists(path):
+            return None
+        with open(path, "rb") as file:
+            entries = [entry for line in file if (entry := _parsed(line))]
+        try:
+            return _from_json(path, *entries) if entries else None
+        except (LookupError, TypeError, ValueError):
+            raise Refusal(f"{path} is damaged. Start again with --force.") from None
+
+    def write(self) -> None:
+        """Write the header and the records, in place of whatever the file said."""
+        header = {"version": self.version, "plan": self.fingerprint, "sources": self.source_stamp}
+        header |= {"force": self.force, "grids": self.grids, "run": self.run, "shares": self.shares}
+        entries = [header, *(record.to_json() for record in self.records)]
+        self.complete = False
+        if not os.path.exists(self.path):
+            return _append(self.path, *entries)
+        with open(draft := f"{self.path}.draft", "w") as file:
+            file.write("\n".join(map(json.dumps, entries)))
+        sync_entry(draft)
+        os.replace(draft, self.path)
+        return sync_entry(os.path.dirname(self.path))
+
+    def record(self, record: Record) -> None:
+        _append(self.path, record.to_json())
+        self.records.append(record)
+
+    def record_complete(self) -> None:
+        _append(self.path, {"complete": True})
+        self.complete = True
+
+
+def _append(path: str, *entries: dict[str, Any]) -> None:
+    with open(path, "a") as file:
+        file.write("".join(f"\n{json.dumps(entry)}" for entry in entries))
+
+
+def _parsed(line: bytes) -> Any:
+    try:
+        entry = json.loads(line)
+    except ValueError:
+        return None
+    return entry if isinstance(entry, dict) else None
+
+
+def _from_json(path: str, header: dict[str, Any], *entries: dict[str, Any]) -> Journal:
+    if header["version"] not in (1, VERSION):
+        raise Refusal(f"{path} is from a newer arraysplit. Use that, or --force.")
+    if header["run"] and not is_plain(header["run"]):
+        raise ValueError(header["run"])
+    grids = [(tuple(slab), tuple(task), tuple(grain)) for slab, task, grain in header["grids"]]
+    records = [
+        Record(key, units, entry.get("stored_bytes"))
+        for entry in entries
+        for key in _UNIT_KEYS
+        if (units := Ranges(entry.get(key, ())))
+    ]
+    return Journal(
+        *(path, header["plan"], header["sources"], header["force"], grids),
+        *(header["run"], int(header["shares"]), header["version"], records),
+        complete=any(entry.get("complete") for entry in entries),
+    )
+
+
+class Checkpoints:
+    """Every few seconds, it syncs the data and then journals what had finished before the sync."""
+
+    def __init__(self, journal: Journal, make_record: Callable[[Ranges], Record]) -> None:
+        self.journal, self._make_record = journal, make_record
+        self._lock = threading.Lock()
+        self._finished, self._syncing = Ranges(), Ranges()
+        self._sync: BackgroundSync | None = None
+        self._last = time.monotonic()
+
+    def finished(self, units: range) -> None:
+        with self._lock:
+            self._finished.add(units.start, units.stop)
+
+    def tick(self) -> None:
+        if self._sync and (synced := self._sync.outcome()) is not None:
+            self._record(synced, self._syncing)
+        is_due = time.monotonic() - self._last >= CHECKPOINT_SECONDS
+        if is_due and not self._sync and self._finished:
+            with self._lock:
+                self._syncing, self._finished = self._finished, Ranges()
+            self._sync = BackgroundSync(self.journal.path)
+
+    def flush(self) -> None:
+        """Sync and journal all that has finished, and wait for it."""
+        if self._sync:  # The system reports a failed write once, perhaps to that very sync.
+            self._record(self._sync.wait(), self._syncing)
+        sync_file_system(self.journal.path)
+        self._record(True, self._finished)
+
+    def _record(self, synced: bool, units: Ranges) -> None:
+        if not synced:
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        if units:
+            self.journal.record(self._make_record(units))
+        self._sync, self._last = None, time.monotonic()

@@ -1,0 +1,178 @@
+"""The outputs of a job while they are written: who creates each file, and who finishes it."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import NamedTuple
+
+from arraysplit_cli import formats
+from arraysplit_cli.engine.commit.staging import install, new_attempt, staged_in
+from arraysplit_cli.engine.commit.sync import sync_entry, sync_file_system
+from arraysplit_cli.engine.copy import Outputs
+from arraysplit_cli.engine.copy.open_files import OpenFiles
+from arraysplit_cli.engine.executors.threads import Threads
+from arraysplit_cli.engine.job import Job
+from arraysplit_cli.errors import naming
+from arraysplit_cli.formats.base import Access, Array, Store
+from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.plan.placement import Piece
+from arraysplit_cli.plan.units import Units
+
+
+class Assignment(NamedTuple):
+    """What one process has to write."""
+
+    folder: str
+    """The staged files lie in this folder."""
+    todo: Ranges
+    kept: Ranges
+    """These units belong to the process too, but an earlier run finished them."""
+    new: Ranges
+    """These files have to be created."""
+    skipped: Ranges
+    """These files are left alone, even by the tasks that meet them."""
+    sparse: bool
+    has_rivals: bool = False
+    """Whether other processes may be creating the same files."""
+
+
+def prepare_outputs(
+    job: Job, units: Units, assignment: Assignment, threads: int, remote: bool
+) -> Callable[[], Outputs]:
+    """Create the files that must exist before any task, and return what opens them for a batch."""
+    is_alone = not (remote or assignment.has_rivals)
+    # Several processes would each reserve the space of a whole file.
+    assignment = assignment._replace(sparse=assignment.sparse or not is_alone)
+    if units.are_files:
+        return partial(SoleWriterFiles, job, assignment, remote)
+    if is_alone and assignment.todo and formats.load(job.contents.format).creates_on_open:
+        return partial(LateFiles, job, assignment)
+    files = SharedFiles(job, assignment)
+    create = files.create
+    if assignment.has_rivals:
+        drafts = SharedFiles(job, assignment._replace(folder=new_attempt(assignment.folder)))
+        create = partial(_create_first, files, drafts)
+    Threads(threads).each(assignment.new, create)
+    return partial(SharedFiles, job, assignment, remote)
+
+
+def _create_first(files: "SharedFiles", drafts: "SharedFiles", file: int) -> None:
+    """Create a file unless a rival does so first."""
+    if not os.path.exists(files.staged(file)):
+        drafts.create(file)
+        with naming(files.path(file), "write"):
+            install(drafts.staged(file), files.staged(file))
+
+
+class SharedFiles(Outputs):
+    """Files that any number of processes may write at once, each in boxes of its own."""
+
+    access = Access.SHARED_WRITE
+
+    def __init__(self, job: Job, assignment: Assignment, syncs: bool = False) -> None:
+        """A remote batch `syncs` at its end, since the client's sync does not reach its machine."""
+        self.job, self.assignment, self.syncs = job, assignment, syncs
+        self.format = formats.load(job.contents.format)
+        self.staged = partial(staged_in, assignment.folder)
+        shown = job.outputs(job.path).paths
+        self.open_files = OpenFiles(job.outputs(self.staged), self.access, shown, self._open_new)
+
+    def _open_new(self, file: int) -> Store | None:
+        return None
+
+    def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
+        return self.open_files.lease(array, piece)
+
+    def path(self, file: int) -> str:
+        return self.job.path(file)
+
+    def wants(self, file: int) -> bool:
+        return file not in self.assignment.skipped
+
+    def create(self, file: int) -> None:
+        job, sparse = self.job, self.assignment.sparse
+        with naming(self.path(file), "write"):
+            self.format.create(self.staged(file), job.contents, job.shapes(file), sparse)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.open_files.__exit__(kind, error, traceback)
+        if self.syncs and not error:
+            with naming(self.job.folder, "write to"):
+                sync_file_system(self.assignment.folder)
+
+
+class LateFiles(SharedFiles):
+    """Each file is created as it is first written, which halves the system calls of a small one."""
+
+    def __init__(self, job: Job, assignment: Assignment) -> None:
+        super().__init__(job, assignment)
+        self._created = bytearray(len(job.names))
+
+    def _open_new(self, file: int) -> Store | None:
+        is_new = not self._created[file] and file in self.assignment.new
+        return self._create_open(file) if is_new else None
+
+    def _create_open(self, file: int) -> Store:
+        job, sparse = self.job, self.assignment.sparse
+        store = self.format.create_open(self.staged(file), job.contents, job.shapes(file), sparse)
+        self._created[file] = True
+        return store
+
+    @contextmanager
+    def lease_once(self, array: int, piece: Piece) -> Iterator[Array]:
+        # Keeping the file among the open ones would take longer than writing a small part.
+        with self._create_open(piece.file) as store:
+            yield store.array(self.job.contents.variables[array].name)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        super().__exit__(kind, error, traceback)
+        for file in () if error else self.assignment.new:
+            if not self._created[file]:  # No task meets an empty file.
+                self.create(file)
+
+
+class SoleWriterFiles(SharedFiles):
+    """Files that one process must write whole.
+
+    They are made in a folder of the batch's own, and each is handed in as its last value arrives.
+    So two processes that were given the same file never write into each other's.
+    """
+
+    access = Access.SOLE_WRITE
+
+    def __init__(self, job: Job, assignment: Assignment, syncs: bool) -> None:
+        with naming(job.folder, "write to"):
+            self._attempt = new_attempt(assignment.folder)
+        super().__init__(job, assignment._replace(folder=self._attempt), syncs)
+        self._handed_in = partial(staged_in, assignment.folder)
+        self._awaited: dict[int, int] = {}
+        self._lock = threading.Lock()
+
+    def begin(self, files: Ranges, threads: Threads, finished: Callable[[range], None]) -> None:
+        self._finished = finished
+        self._awaited = {file: self.job.file_bytes(file) for file in files}
+        threads.each(files, self.create)
+
+    def wants(self, file: int) -> bool:
+        return file in self._awaited
+
+    def create(self, file: int) -> None:
+        super().create(file)
+        self.received(file, 0)
+
+    def received(self, file: int, nbytes: int) -> None:
+        with self._lock:
+            self._awaited[file] -= nbytes
+            if self._awaited[file]:
+                return
+            del self._awaited[file]
+        self.open_files.close_file(file)
+        with naming(self.path(file), "write"):
+            self.format.finish(self.staged(file), self.job.contents)
+            # A twin may have journalled the file already, so only a synced one may replace it.
+            if os.path.exists(self._handed_in(file)):
+                sync_entry(self.staged(file))
+            os.replace(self.staged(file), self._handed_in(file))
+        self._finished(range(file, file + 1))

@@ -1,0 +1,132 @@
+"""What the shares of a job know of each other. docs/clusters.md describes these files.
+
+Every agreement rests on a link or a rename, which one process wins on any shared file system.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from arraysplit_cli.engine.commit.journal import VERSION, Journal, Record, units_of
+from arraysplit_cli.engine.commit.staging import SHARES, STAGED, install, revoke, unique_name
+from arraysplit_cli.engine.commit.sync import sync_entry
+from arraysplit_cli.errors import Refusal, list_text
+from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.plan.units import Units
+
+
+class ShareRecords:
+    def __init__(self, staging: str, terms: Journal) -> None:
+        """`terms` are the plan, sources and grids that the first share set for all."""
+        self.staging, self.terms = staging, terms
+        self.work = os.path.join(staging, terms.run)
+
+    @staticmethod
+    def read(staging: str) -> "ShareRecords | None":
+        with suppress(FileNotFoundError):
+            if terms := Journal.read(os.path.join(staging, SHARES)):
+                return ShareRecords(staging, terms)
+        return None
+
+    @staticmethod
+    def propose(staging: str, terms: Journal) -> bool:
+        """Offer these terms to all shares, and return whether they came first."""
+        work = os.path.join(staging, terms.run)
+        (draft := replace(terms, path=os.path.join(work, SHARES))).write()
+        sync_entry(draft.path)
+        if not (first := install(draft.path, os.path.join(staging, SHARES))):
+            revoke(work)
+        return first
+
+    def journal_of(self, share: int) -> Journal:
+        """Return the journal of a share, which is begun if need be."""
+        path = os.path.join(self.work, f"{share}.journal")
+        if not (journal := Journal.read(path)):
+            (journal := replace(self.terms, path=path, records=[])).write()
+        return journal
+
+    def finished(self, units: Units) -> Ranges:
+        """Return the units that any share has finished so far."""
+        return units_of(self._records(self.work, units))
+
+    def merged_journal(self, folder: str, units: Units) -> Journal:
+        """Return the publisher's journal, which begins with the records of all shares."""
+        journal = Journal.read(path := os.path.join(folder, "journal"))
+        # A publisher of version 1 copied no records.
+        if not journal or (journal.version == 1 and not journal.complete):
+            records = list(self._records(folder, units))
+            (journal := replace(self.terms, path=path, version=VERSION, records=records)).write()
+        return journal
+
+    def _records(self, folder: str, units: Units) -> Iterator[Record]:
+        names, count = set(os.listdir(folder)), self.terms.shares
+        for share in range(count):
+            name = f"{share}.journal"
+            journal = Journal.read(os.path.join(folder, name)) if name in names else None
+            yield from (records := journal.records if journal else [])
+            # A share of version 1 did not journal its last seconds of work.
+            if f"{share}.done" in names and (
+                rest := units.stretch(share, count) - units_of(records)
+            ):
+                yield Record("files" if units.are_files else "tasks", rest)
+
+    def mark_done(self, share: int) -> None:
+        open(os.path.join(self.work, f"{share}.done"), "a").close()
+
+    def missing(self) -> list[int]:
+        try:
+            names = set(os.listdir(self.work))
+        except FileNotFoundError:  # It was taken, which needs all shares.
+            return []
+        return [share for share in range(self.terms.shares) if f"{share}.done" not in names]
+
+    def folder(self) -> str | None:
+        """Return where the staged files are now."""
+        with suppress(FileNotFoundError):
+            for name in os.listdir(self.staging):
+                if name.startswith(self.terms.run):
+                    return os.path.join(self.staging, name)
+        return None
+
+    def take(self, from_publisher: bool) -> str | None:
+        """Become the publisher, by renaming the folder of staged files. Each step of publishing
+        names that folder, so one from whom it is taken can do no more, dead or alive."""
+        name = f"{self.terms.run}.{unique_name()}"
+        try:
+            os.rename(
+                (from_publisher and self.folder()) or self.work, os.path.join(self.staging, name)
+            )
+        except FileNotFoundError:
+            return None
+        return name
+
+    def check_published(self, shown: str, other_remedy: str) -> None:
+        unfinished, count = f"the split into {shown} is not finished", self.terms.shares
+        if missing := self.missing():
+            verb, them = ("is", "it") if len(missing) == 1 else ("are", "each")
+            raise Refusal(
+                f"{unfinished}: {shares_text(missing)} of {count:,} {verb} missing. "
+                f"Run {them}, as in --task {missing[0]}/{count}{other_remedy}."
+            )
+        with suppress(FileNotFoundError):
+            if (folder := self.folder()) and any(n.endswith(STAGED) for n in os.listdir(folder)):
+                raise Refusal(
+                    f"{unfinished}: all shares are done, but not yet published. If none is "
+                    f"running, run any again, as in --task 0/{count}{other_remedy}."
+                )
+
+    def dissolve(self) -> None:
+        """The terms go last, so that a share which runs after a kill knows what to clear away."""
+        with suppress(FileNotFoundError):
+            for name in sorted(os.listdir(self.staging), key=SHARES.__eq__):
+                revoke(os.path.join(self.staging, name))
+        with suppress(OSError):
+            os.rmdir(self.staging)
+
+
+def shares_text(shares: Sequence[int]) -> str:
+    """Return text such as 'shares 1, 4-7', as job arrays list them."""
+    pairs = Ranges.of(shares).to_json()
+    runs = [f"{start}-{stop - 1}" if stop - start > 1 else str(start) for start, stop in pairs]
+    return f"{'shares' if len(shares) > 1 else 'share'} {list_text(runs, 40)}"

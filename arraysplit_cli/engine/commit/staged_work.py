@@ -1,0 +1,167 @@
+"""Holding staged files against the journal, to decide what a process has yet to write.
+
+Work that an earlier run or another share staged is never trusted on the journal's word alone.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+from arraysplit_cli import formats
+from arraysplit_cli.engine.commit.destination import Destination
+from arraysplit_cli.engine.commit.journal import Journal, Record, units_of
+from arraysplit_cli.engine.commit.output_files import Assignment
+from arraysplit_cli.engine.copy.comparison import Fault, as_read
+from arraysplit_cli.engine.job import FileSet
+from arraysplit_cli.errors import Refusal, SystemRefusal, list_text
+from arraysplit_cli.model.contents import Contents, Warn
+from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.plan import Plan
+from arraysplit_cli.plan.units import Units
+from arraysplit_cli.storage import locate
+
+SAMPLE_BYTES = 256 * 2**20
+"""So much of the work that passes the cheap checks is also compared with the source."""
+
+
+class StagedWork:
+    def __init__(
+        self,
+        destination: Destination,
+        units: Units,
+        compare: Callable[..., dict[int, Fault]],
+        warn: Warn,
+    ) -> None:
+        """`compare` is that of the driver."""
+        self.destination, self.units, self._compare, self._warn = destination, units, compare, warn
+        self.job, self.staging = destination.job, destination.staging
+        self.format = formats.load(self.job.contents.format)
+        self.key = "files" if units.are_files else "tasks"
+        self._skipped = Ranges()
+
+    def make_record(self, units: Ranges) -> Record:
+        return Record(self.key, units, self._stored_bytes(units))
+
+    def assign_share(self, stretch: Ranges, journal: Journal, finished: Ranges) -> Assignment:
+        """Assign the rest of a share. `finished` are the units that any share has journalled."""
+        kept = units_of(journal.records)
+        files = self.units.files_of(stretch - kept)
+        if not self.units.are_files:
+            # Creating or extending a damaged file would hide its loss from the publisher.
+            begun = files & self.units.files_of(finished)
+            self._skipped = self._broken(begun, self.staging.staged)
+        new = files - self._skipped
+        return Assignment(self.staging.work, stretch - kept, kept, new, self._skipped, True, True)
+
+    def assign_rest(self, journal: Journal) -> Assignment:
+        """Assign all that is not soundly staged, and remove the staged files that are not."""
+        destination, files = self.destination, self.job.files
+        if journal.complete:
+            # Nothing else tells a published output from one of the job that it was to replace.
+            damaged = self._differing(files, self.current_paths())
+            self._skipped = keep = files - damaged
+            journal.records = []
+        else:
+            is_forced = journal.force or destination.policy.force
+            mends = destination.missing is not None and not is_forced
+            self._skipped = files - (destination.missing or Ranges()) if mends else Ranges()
+            journal.records, damaged = self._sound(journal.records)
+            keep = self.units.files_of(units_of(journal.records)) - self._skipped
+        if damaged:
+            names = list_text([self.job.names[file] for file in damaged], 4)
+            self._warn(f"the staged work on {names} was lost or damaged, so it is done again.")
+            journal.write()
+        self.staging.keep_only(keep)
+        kept = units_of(journal.records)
+        todo = self.units.all - kept if files - self._skipped else Ranges()
+        if self.units.are_files:
+            todo -= self._skipped
+        new, sparse = files - keep - self._skipped, destination.sources.sparse
+        return Assignment(self.staging.work, todo, kept, new, self._skipped, sparse)
+
+    def current_paths(self) -> Callable[[int], str]:
+        """Return what tells where each output lies now: staged, or under its final name."""
+        staged = self.staging.staged_files()
+        return lambda file: self.staging.staged(file) if file in staged else self.job.path(file)
+
+    def _sound(self, records: Sequence[Record]) -> tuple[list[Record], Ranges]:
+        """Return the records whose work is still there, and the files that were found damaged."""
+        if not records:
+            return [], Ranges()
+        units = self.units
+        files = [units.files_of(record.units) - self._skipped for record in records]
+        begun = Ranges(pair for each in files for pair in each.to_json())
+        damaged, shrunk = self._broken(begun, self.staging.staged), Ranges()
+        sound = []
+        for record, own in zip(records, files, strict=True):
+            if not own & damaged:
+                if record.stored_bytes in (None, self._stored_bytes(record.units)):
+                    sound.append((record, own))
+                else:
+                    shrunk |= own
+        doubted = units_of(record for record, _ in sound if record.stored_bytes is None)
+        doubted |= self._sample(units_of(record for record, _ in sound))
+        if units.are_files:
+            damaged |= self._differing(doubted - self._skipped, self.staging.staged)
+        elif doubted:
+            stored = self.job.outputs(self.staging.staged)
+            damaged |= self._faulty(units.plans, stored, self._skipped, (units, doubted))
+        return [record for record, own in sound if not own & damaged], damaged | shrunk
+
+    def _sample(self, kept: Ranges) -> Ranges:
+        """Return units that are spread evenly over `kept`, and hold about `SAMPLE_BYTES`."""
+        step = self.units.bytes_of(kept) // SAMPLE_BYTES + 1
+        return Ranges.of(islice(kept, step - 1, None, step))
+
+    def _stored_bytes(self, units: Ranges) -> int | None:
+        """Return the space that these units take, or -1 if that cannot be told."""
+        try:
+            if self.units.are_files:
+                return sum(locate(self.staging.staged(file)).total_bytes() for file in units)
+            if all(plan.outputs.layouts[0].flat for plan in self.units.plans):
+                return 0  # Such a file has its full size from the start.
+            total = 0
+            for plan, piece, box in self.units.regions(units):
+                if piece.file not in self._skipped:
+                    with self.format.open(self.staging.staged(piece.file)) as store:
+                        array = store.array(self.job.contents.variables[plan.array].name)
+                        total += array.stored_bytes(piece.local(box))
+            return total
+        except (OSError, Refusal):
+            return -1
+
+    def _describe(self, file: int, path: str) -> Contents | None:
+        """Return what an output holds, if it opens and has all its arrays in their shapes."""
+        try:
+            found = self.format.describe(path)
+        except (OSError, Refusal):
+            return None
+        shapes = {v.name: v.shape for v in found.variables if not v.problem}
+        wanted = zip(self.job.contents.variables, self.job.shapes(file), strict=True)
+        is_whole = all(shapes.get(v.name) == shape for v, shape in wanted if v.has_values)
+        return found if is_whole else None
+
+    def _broken(self, files: Ranges, path: Callable[[int], str]) -> Ranges:
+        return Ranges.of(file for file in files if not self._describe(file, path(file)))
+
+    def _differing(self, files: Ranges, path: Callable[[int], str]) -> Ranges:
+        """Return those of these finished files that do not hold the job's values."""
+        job, broken = self.job, self._broken(files, path)
+        largest = max(files - broken, key=job.file_bytes, default=None)
+        if largest is None or not (found := self._describe(largest, path(largest))):
+            return files
+        skipped = job.files - (files - broken)
+        return broken | self._faulty(as_read(job, found), job.outputs(path), skipped)
+
+    def _faulty(
+        self,
+        plans: Sequence[Plan],
+        stored: FileSet,
+        skipped: Ranges,
+        tasks: tuple[Units, Ranges] | None = None,
+    ) -> Ranges:
+        try:
+            return Ranges.of(sorted(self._compare(plans, self.job.sources, stored, skipped, tasks)))
+        except SystemRefusal:
+            raise
+        except Refusal:  # Chunks that move undecoded may lack a codec here, or the memory for it.
+            return Ranges()

@@ -1,0 +1,218 @@
+"""The hidden folder in which outputs are made, and the renames that publish them."""
+
+import errno
+import fcntl
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import filterfalse
+from typing import Any
+
+from arraysplit_cli.engine.commit.sync import sync_entry
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.plan.names import is_plain
+
+PREFIX = ".arraysplit-"
+STAGED = ".partial"
+SHARES = "shares"
+_ATTEMPT = ".attempt"
+
+
+class Staging:
+    """Nothing in it has an output's name or suffix, so no pattern finds a half-written file."""
+
+    def __init__(self, folder: str, key: str, warn: Warn = lambda message: None) -> None:
+        """Jobs with the same `key`, the name that they publish last, exclude each other."""
+        self.folder, self.shown = folder or ".", os.path.join(folder, key)
+        self.path = os.path.join(self.folder, f"{PREFIX}{zlib.crc32(os.fsencode(key)):08x}")
+        self.journal = os.path.join(self.path, "journal")
+        self.shares = os.path.join(self.path, SHARES)
+        self.work = self.path
+        """The staged files lie in this folder."""
+        self._warn = warn
+        self._made: list[str] = []
+
+    def enter(self, run: str) -> None:
+        """Each run stages in a folder with a name of its own. So a writer on another machine that
+        outlives its run, and that no lock may hold off, finds none of a later run's files."""
+        self.work = os.path.join(self.path, run)
+
+    def staged(self, number: int) -> str:
+        return staged_in(self.work, number)
+
+    def staged_files(self) -> Ranges:
+        names = (name.removesuffix(STAGED) for name in os.listdir(self.work))
+        return Ranges.of(sorted(int(name) for name in names if name.isdecimal()))
+
+    def keep_only(self, files: Ranges) -> None:
+        """Remove the other staged files, and whatever attempts at files were left."""
+        for file in self.staged_files() - files:
+            revoke(self.staged(file))
+        for name in os.listdir(self.work):
+            if name.endswith(_ATTEMPT):
+                revoke(os.path.join(self.work, name))
+
+    def read_note(self, name: str) -> Any:
+        with open(os.path.join(self.path, name)) as file:
+            return json.load(file)
+
+    def write_note(self, name: str, note: Any) -> None:
+        """Keep some JSON for as long as the job is unfinished."""
+        with open(os.path.join(self.path, name), "w") as file:
+            json.dump(note, file)
+
+    def exists(self) -> bool:
+        return os.path.isdir(self.path)
+
+    @contextmanager
+    def locked(self, shared: bool = False) -> Iterator[None]:
+        """The lock dies with its process, so a killed job leaves none behind."""
+        self._made = list(filterfalse(os.path.exists, upwards(self.folder)))
+        os.makedirs(self.path, exist_ok=True)
+        with open(lock := os.path.join(self.path, "lock"), "a+") as file:
+            kind = fcntl.LOCK_NB | (fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+            # If the file is no longer there, its last holder has just finished.
+            if not self._lock(file.fileno(), kind) or not _is_at(file.fileno(), lock):
+                raise Refusal(f"another arraysplit is writing {self.shown}. Let it finish first.")
+            yield
+
+    def _lock(self, fd: int, flags: int) -> bool:
+        try:
+            fcntl.flock(fd, flags)
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            self._warn(
+                f"{self.folder} has no file locks ({error.strerror}), so nothing keeps a second "
+                "job off the same outputs."
+            )
+        return True
+
+    def clear(self) -> None:
+        """The journal goes first, so that it never speaks of files that are gone."""
+        remove(self.journal)
+        remove(self.shares)
+        for name in set(os.listdir(self.path)) - {"lock", "claims"}:
+            revoke(os.path.join(self.path, name))
+        self.work = self.path
+
+    def discard(self) -> None:
+        """Leave things as they were before the job, but remember which names it has taken."""
+        self.clear()
+        if not self.claims():
+            self.remove()
+            with suppress(OSError):
+                for place in self._made:
+                    os.rmdir(place)
+
+    def remove(self) -> None:
+        self.clear()
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def claims(self) -> set[str]:
+        """Return the names that an interrupted publication was giving or taking."""
+        with suppress(FileNotFoundError):
+            return set(filter(is_plain, self.read_note("claims")))
+        return set()
+
+    def claim(self, names: Collection[str]) -> None:
+        with open(draft := os.path.join(self.work, "claims.draft"), "w") as file:
+            file.write(json.dumps(list(names)))
+        os.replace(draft, os.path.join(self.path, "claims"))
+
+    @contextmanager
+    def publishing(self) -> Iterator[None]:
+        """Exclude every other job that publishes into the folder."""
+        fd = os.open(self.folder, os.O_RDONLY)
+        try:
+            with suppress(OSError):  # NFS locks no folders.
+                fcntl.flock(fd, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(fd)
+
+    def publish(self, names: Sequence[str], surplus: Collection[str]) -> None:
+        """Rename the staged files, which may be repeated after a kill. The last name is gone first
+        and given last, so a manifest never stands beside parts that it does not describe."""
+        staged, present = set(os.listdir(self.work)), set(os.listdir(self.folder))
+        pending = [(n, name) for n, name in enumerate(names) if f"{n}{STAGED}" in staged]
+        if len(names) > 1 and pending and names[-1] in present:
+            self._retire(names[-1])
+            present.remove(names[-1])
+        for name in present.intersection(surplus):
+            self._retire(name)
+        for number, name in pending:
+            final = f"{self.folder}/{name}"
+            if name in present and (os.path.isdir(final) or os.path.isdir(self.staged(number))):
+                self._retire(name)  # Only a file can replace a file in one step.
+            os.rename(self.staged(number), final)
+
+    def sync(self) -> None:
+        for folder in (self.folder, *map(os.path.dirname, self._made)):
+            sync_entry(folder)
+
+    def _retire(self, name: str) -> None:
+        os.rename(os.path.join(self.folder, name), f"{self.work}/{unique_name()}.old")
+
+
+def staged_in(folder: str, number: int) -> str:
+    return f"{folder}/{number}{STAGED}"
+
+
+def new_attempt(work: str) -> str:
+    """Make a folder for files that one process must have to itself. It never makes `work` again."""
+    os.mkdir(path := os.path.join(work, f"{unique_name()}{_ATTEMPT}"))
+    return path
+
+
+def _is_at(fd: int, path: str) -> bool:
+    return os.path.exists(path) and os.path.samestat(os.fstat(fd), os.stat(path))
+
+
+def upwards(path: str) -> Iterator[str]:
+    """Yield where `path` really is or would be, and each folder above that."""
+    below, path = "", os.path.realpath(path)
+    while path != below:
+        yield path
+        below, path = path, os.path.dirname(path)
+
+
+def unique_name() -> str:
+    return os.urandom(8).hex()
+
+
+def revoke(path: str) -> None:
+    """Remove what others may still be writing in, or removing. They lose all of it at once."""
+    with suppress(FileNotFoundError):
+        if os.path.isdir(path) and not os.path.islink(path):
+            os.rename(path, old := os.path.join(os.path.dirname(path), f"{unique_name()}.old"))
+            shutil.rmtree(old, ignore_errors=True)
+        else:
+            os.unlink(path)
+
+
+def install(draft: str, path: str) -> bool:
+    """Give a file, or a folder that is not empty, a name that nothing has yet. Of all who try at
+    once, on whichever machines, one succeeds. The draft is gone either way."""
+    try:
+        (os.rename if os.path.isdir(draft) else os.link)(draft, path)
+    except OSError as error:
+        if error.errno not in (errno.EEXIST, errno.ENOTEMPTY):
+            raise
+        return False
+    finally:
+        remove(draft)
+    return True
+
+
+def remove(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    else:
+        with suppress(FileNotFoundError):
+            os.unlink(path)

@@ -1,0 +1,98 @@
+"""Reading any box of the canvas, or of the pad around it, as the inputs of a slab."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from itertools import product
+
+import numpy as np
+
+from arraysplit_cli.backends.base import Input, Slab
+from arraysplit_cli.engine.copy.open_files import OpenFiles
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.elements import convert, copy_elements, view_of
+from arraysplit_cli.model.layout import Values
+from arraysplit_cli.plan import Plan
+from arraysplit_cli.plan.boundary import Fold
+from arraysplit_cli.plan.placement import Piece
+from arraysplit_cli.plan.routes import Route, survey
+
+
+class Canvas:
+    """All threads that work on a plan share its canvas."""
+
+    def __init__(
+        self, plan: Plan, sources: OpenFiles, scratch: str | None, unreadable: dict[int, str] | None
+    ) -> None:
+        """With `unreadable`, a source that cannot be read is noted there, and reads as blank."""
+        self.plan, self.sources, self.box = plan, sources, Box.of(plan.shape)
+        self.unreadable = unreadable
+        self.border = None
+        if plan.boundary and not plan.boundary.folds:
+            from arraysplit_cli.engine.copy.border import Border
+
+            self.border = Border(plan, self.read, scratch)
+
+    @cached_property
+    def has_moves(self) -> bool:
+        return survey(self.plan)[Route.VALUES] < self.plan.nbytes
+
+    def slab(self, region: Box, outputs: Sequence[Box]) -> Slab:
+        plan, folds, shape = self.plan, None, region.shape
+        if self.border or region.meet(self.box) == region:
+            inputs = list(self._inputs(region, (0,) * len(shape)))
+        else:
+            assert plan.boundary is not None
+            folds = [
+                Fold(plan.boundary.mode, *axis) for axis in zip(plan.shape, *region, strict=True)
+            ]
+            shape = tuple(sum(stop - start for start, stop in fold.ranges) for fold in folds)
+            inputs = list(self._folded_inputs(folds))
+        local = [box.relative_to(region.start) for box in outputs]
+        return Slab(plan.dtype, plan.order, shape, inputs, folds, local)
+
+    def read(self, box: Box, out: Values) -> None:
+        for place, fill in self._inputs(box, (0,) * out.ndim):
+            fill(view_of(out, place))
+
+    def close(self) -> None:
+        if self.border:
+            self.border.close()
+
+    def _inputs(self, box: Box, offset: Shape) -> Iterator[Input]:
+        """Yield what fills `box`, for a block in which it lies at `offset`."""
+
+        def placed(part: Box) -> Box:
+            return part.relative_to(box.start).moved_by(offset)
+
+        if not box.meet(self.box).is_empty:
+            for piece in self.plan.sources.owning(box):
+                if not (part := piece.core.meet(box)).is_empty:
+                    yield Input(placed(part), partial(self._read_piece, piece, part))
+        if self.border:
+            for axis, part in box.outside(self.box):
+                yield Input(placed(part), partial(self.border.fill, axis, part))
+
+    def _folded_inputs(self, folds: Sequence[Fold]) -> Iterator[Input]:
+        def laid_out(fold: Fold) -> list[tuple[int, int, int]]:
+            (start, stop), *rest = fold.ranges
+            return [(start, stop, 0), *((low, high, stop - start) for low, high in rest)]
+
+        for ranges in product(*map(laid_out, folds)):
+            start, stop, offset = zip(*ranges, strict=True)
+            yield from self._inputs(Box(start, stop), offset)
+
+    def _read_piece(self, piece: Piece, box: Box, out: Values) -> None:
+        out = out.squeeze(piece.dropped)
+        same = piece.layout.dtype == out.dtype
+        stored = out if same else np.empty(out.shape, piece.layout.dtype)
+        try:
+            with self.sources.lease(self.plan.array, piece) as array:
+                array.read(piece.local(box), stored)
+        except Refusal as refusal:
+            if self.unreadable is None:
+                raise
+            self.unreadable.setdefault(piece.file, str(refusal))
+            stored[...] = "" if stored.dtype.kind == "O" else np.zeros((), stored.dtype)
+        if not same:
+            copy_elements(out, convert(stored, out.dtype))

@@ -1,0 +1,87 @@
+"""What runs inside a Dask worker."""
+
+import os
+import pickle
+import stat
+import threading
+import time
+import zlib
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any, cast
+
+from arraysplit_cli import backends, formats
+from arraysplit_cli.engine.executors import BatchFunction
+from arraysplit_cli.engine.limits import resident_memory
+from arraysplit_cli.errors import Refusal, SystemRefusal
+from arraysplit_cli.model.ranges import Ranges
+
+Landmark = tuple[int, int] | None
+
+_REPORT_SECONDS = 0.5
+_PATIENCE_SECONDS = 2.0
+"""A network file system may take a moment to show what another machine has just made."""
+_TURN = threading.Lock()
+"""A worker does one batch at a time, so that its memory is that of a local run."""
+
+
+def landmark(path: str) -> Landmark:
+    """Return what tells a file from another of its name on a worker's own disk."""
+    status = os.stat(path)
+    return None if stat.S_ISDIR(status.st_mode) else (status.st_size, int(status.st_mtime))
+
+
+def pack(work: BatchFunction[Any], paths: Iterable[str]) -> bytes:
+    """Return the work as bytes, with the `paths` that a worker must see as the client does."""
+    return zlib.compress(pickle.dumps((work, {path: landmark(path) for path in paths})), 1)
+
+
+def greet(format_names: Iterable[str], backend: str, device: int) -> tuple[int, int]:
+    """Load the job's libraries, and return the worker's memory and its backend's `copies`."""
+    for name in format_names:
+        formats.load(name)
+    copies = backends.load(backend, device).copies
+    return resident_memory(), copies
+
+
+def perform(packed: bytes, topic: str, start: int, stop: int, threads: int) -> bytes:
+    from distributed import get_worker
+
+    worker, reported = get_worker(), time.monotonic()
+    task = worker.state.tasks.get(worker.get_current_task())
+
+    def show(nbytes: int) -> None:
+        nonlocal reported
+        if task is None or task.state == "cancelled":
+            raise SystemRefusal("its client has gone.")
+        if time.monotonic() - reported >= _REPORT_SECONDS:
+            reported = time.monotonic()
+            worker.log_event(topic, (start, nbytes))
+
+    with _TURN:
+        show(0)
+        # The client hears of the units when the whole batch is done and synced.
+        work, batch = _unpack(packed), Ranges([(start, stop)])
+        return pickle.dumps(work(batch, threads, show, lambda units: None))
+
+
+@lru_cache(maxsize=1)
+def _unpack(packed: bytes) -> BatchFunction[Any]:
+    work, landmarks = pickle.loads(zlib.decompress(packed))
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while problem := _unseen(landmarks):
+        if time.monotonic() > deadline:
+            raise Refusal(problem)
+        time.sleep(_PATIENCE_SECONDS / 10)
+    return cast(BatchFunction[Any], work)
+
+
+def _unseen(landmarks: Mapping[str, Landmark]) -> str | None:
+    remedy = "Every worker needs the sources and the output's folder under the client's paths."
+    for path, expected in landmarks.items():
+        try:
+            if landmark(path) != expected:
+                return f"it sees another file at {path} than the client did. {remedy}"
+        except OSError as error:
+            return f"it cannot see {path}: {error.strerror}. {remedy}"
+    return None

@@ -1,0 +1,79 @@
+"""The memory, cores and open files that the system allows this process."""
+
+import os
+import resource
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from math import ceil
+from pathlib import Path
+
+_PROCESS = Path("/proc/self")
+
+
+def usable_cores() -> int:
+    cores = os.cpu_count() or 1
+    with suppress(AttributeError, OSError):  # Only Linux has the call.
+        cores = len(os.sched_getaffinity(0))
+    for folder in _control_groups("cpu"):
+        quota = _numbers(folder, "cpu.max") or _numbers(
+            folder, "cpu.cfs_quota_us", "cpu.cfs_period_us"
+        )
+        if len(quota) == 2 and min(quota) > 0:
+            cores = min(cores, ceil(quota[0] / quota[1]))
+    return cores
+
+
+def group_memory() -> int:
+    """Return the memory of the machine, or of the tightest control group around this process."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()]
+    for folder in _control_groups("memory"):
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            limits += _numbers(folder, name)
+    return min(limit for limit in limits if limit > 0)
+
+
+def available_memory() -> int:
+    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    return min(limit for limit in (group_memory(), *limits) if limit > 0)
+
+
+def resident_memory() -> int:
+    # On Linux, the peak that getrusage gives starts at that of the parent process.
+    if pages := _numbers(_PROCESS, "statm"):
+        return pages[1] * resource.getpagesize()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+@cache
+def _control_groups(controller: str) -> list[Path]:
+    """Return the folders of this process's groups and of those above them, in cgroup v1 and v2."""
+    try:
+        return list(_group_folders(controller))
+    except (OSError, ValueError):
+        return []
+
+
+def _group_folders(controller: str) -> Iterator[Path]:
+    groups = {}
+    for line in os.fsdecode((_PROCESS / "cgroup").read_bytes()).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            groups["cgroup" if controllers else "cgroup2"] = Path(path)
+    for line in os.fsdecode((_PROCESS / "mountinfo").read_bytes()).splitlines():
+        _, _, _, root, mount_point, *_, kind, _, options = line.split(" ")
+        if kind in groups and (kind == "cgroup2" or controller in options.split(",")):
+            # A container's mount may show only a part of the tree, from its own group down.
+            group = groups[kind]
+            below = group.relative_to(root) if group.is_relative_to(root) else Path()
+            yield from (mount_point / folder for folder in (below, *below.parents))
+
+
+def _numbers(folder: Path, *names: str) -> list[int]:
+    """Return the numbers in these files, or none if a file is absent or says "max"."""
+    try:
+        return [int(word) for name in names for word in (folder / name).read_bytes().split()]
+    except (OSError, ValueError):
+        return []

@@ -1,0 +1,90 @@
+"""The plans of the jobs that read one source: `split`, `pad` and `verify`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from arraysplit_cli.engine.job import FileKind, FileSet
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.jobs.probe import read_blocks
+from arraysplit_cli.jobs.sources import Source
+from arraysplit_cli.model.box import replaced
+from arraysplit_cli.model.constants import UnfitValue
+from arraysplit_cli.model.contents import Variable, Warn
+from arraysplit_cli.plan import Plan
+from arraysplit_cli.plan.boundary import Boundary, Pair
+from arraysplit_cli.plan.coordinates import coordinates_and_bounds
+from arraysplit_cli.plan.padding import Padding
+from arraysplit_cli.plan.placement import Tiling
+
+
+class SourcePlanner:
+    def __init__(self, source: Source, padding: Padding | None, warn: Warn) -> None:
+        self.source, self.padding, self.warn = source, padding, warn
+        self.variables = {variable.name: variable for variable in source.contents.variables}
+        self._coordinates = coordinates_and_bounds(source.contents) if padding else set()
+
+    def plan(self, name: str, outputs: Tiling, axes: Sequence[int | None]) -> Plan:
+        """`axes` are those that the padding's options are listed for."""
+        variable = self.variables[name]
+        sources = Tiling.single(variable.shape, variable.layout)
+        boundary = self._boundary(variable, outputs, axes)
+        return Plan(variable.shape, variable.dtype, sources, outputs, boundary)
+
+    def files(self, names: Sequence[str]) -> FileSet:
+        """For a job whose plans are for these variables."""
+        return FileSet([self.source.label], [FileKind(self.source.contents.format, tuple(names))])
+
+    def _boundary(
+        self, variable: Variable, outputs: Tiling, axes: Sequence[int | None]
+    ) -> Boundary | None:
+        extent = zip(variable.shape, *outputs.extent, strict=True)
+        widths = tuple((-start, stop - length) for length, start, stop in extent)
+        if self.padding is None or not variable.has_values or not any(map(any, widths)):
+            return None
+        if variable.name not in self._coordinates:
+            return self.padding.boundary(variable, widths, axes)
+        if can_continue(self.source, variable, widths):
+            return Boundary("continue", widths)
+        uneven = f"the coordinate {variable.name} is not evenly spaced"
+        try:
+            boundary = self.padding.boundary(variable, widths, axes)
+        except UnfitValue:  # It was meant for the data.
+            self.warn(f"{uneven}, and cannot hold {self.padding.value}, so it is padded with 0.")
+            return self.padding._replace(value=None).boundary(variable, widths, axes)
+        self.warn(f"{uneven}, so it is padded like data.")
+        return boundary
+
+
+_BLOCK = 2**16
+
+
+def can_continue(source: Source, variable: Variable, widths: Sequence[Pair]) -> bool:
+    dtype, (length, *_) = variable.dtype, variable.shape
+    if source.path is None or dtype.kind not in "iufM" or length < 2 or any(map(any, widths[1:])):
+        return False
+    shape = replaced(variable.shape, 0, _BLOCK)
+    blocks = read_blocks(source.path, source.contents.format, variable.name, shape)
+    kind = np.float64 if dtype.kind == "f" else np.int64
+    last, low, high, largest = None, None, None, 0.0
+    for block in blocks:
+        values = block.astype(kind) if last is None else np.concatenate([last, block.astype(kind)])
+        steps = np.diff(values, axis=0)
+        low = steps.min(0) if low is None else np.minimum(low, steps.min(0))
+        high = steps.max(0) if high is None else np.maximum(high, steps.max(0))
+        last, largest = values[-1:], max(largest, float(np.abs(values).max()))
+    assert low is not None and high is not None and last is not None
+    slack = 4 * float(np.finfo(dtype).eps) * largest if dtype.kind == "f" else 0
+    if not (np.all(high - low <= slack) and np.all(low != 0)):
+        return False
+    if dtype.kind in "iu":
+        ends = [
+            last.astype(object) + n * low.astype(object)
+            for n in (widths[0][1], 1 - length - widths[0][0])
+        ]
+        if not np.iinfo(dtype).min <= np.min(ends) <= np.max(ends) <= np.iinfo(dtype).max:
+            raise Refusal(
+                f"continuing the coordinate {variable.name} would pass the range of {dtype}. "
+                f"Leave it out with --exclude {variable.name}."
+            )
+    return True

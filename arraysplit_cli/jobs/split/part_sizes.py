@@ -1,0 +1,97 @@
+"""How the bytes on disk are spread along the axis of a split."""
+
+from collections.abc import Sequence
+from math import prod
+
+from arraysplit_cli import formats
+from arraysplit_cli.engine.job import Job
+from arraysplit_cli.errors import naming
+from arraysplit_cli.formats.chunked import ChunkedArray
+from arraysplit_cli.jobs.probe import skeleton
+from arraysplit_cli.jobs.split.planning import Split
+from arraysplit_cli.model.box import Box
+from arraysplit_cli.model.contents import Variable
+from arraysplit_cli.plan.cuts import Weights
+from arraysplit_cli.storage import locate
+
+_INDEX_BYTES = 64
+"""What a file may spend on finding one chunk."""
+
+
+def is_compressed(variable: Variable) -> bool:
+    return variable.storage.compression.name != "none"
+
+
+def has_known_size(variable: Variable) -> bool:
+    return variable.layout.flat and not is_compressed(variable)
+
+
+def metadata_bytes(job: Job) -> int:
+    """What the first part takes besides its values, found by making it with none."""
+    with skeleton(job) as path:
+        size = locate(path).total_bytes()
+    pairs = zip(job.contents.variables, job.shapes(0), strict=True)
+    return size - sum(prod(shape) * v.dtype.itemsize for v, shape in pairs if has_known_size(v))
+
+
+def guess(planned: Split) -> tuple[Weights, int]:
+    """The weights of the arrays that are cut, and the bytes of those that every part copies."""
+    source, job = planned.request.source, planned.job
+    originals = {variable.name: variable for variable in source.contents.variables}
+    each, copied = [Weights.of([0, planned.division.cuts[0].edges[-1]], [0])], 0
+    total = sum(variable.nbytes for variable in source.contents.arrays)
+    ratio = locate(source.path).total_bytes() / max(total, 1) if source.path else 1
+    for plan in job.work:
+        variable = originals[job.source_names[plan.array]]
+        (axis,) = planned.division.axes[variable.name]
+        nbytes = variable.nbytes + prod(plan.shape) * plan.element_bytes / 2
+        sizes = None
+        stored = job.contents.variables[plan.array]
+        if is_compressed(variable) == is_compressed(stored) and not has_known_size(stored):
+            if not planned.request.settings.dry_run:
+                sizes = _chunk_sizes(source.label, source.contents.format, variable.name, axis or 0)
+            nbytes *= min(ratio, 1)
+        weights = Weights.of(*sizes or ([0, (*plan.shape, 1)[axis or 0]], [nbytes]))
+        if axis is None:
+            copied += int(weights.totals[-1])
+        else:
+            each.append(weights)
+    return Weights.sum(each), copied
+
+
+def weigh(planned: Split, paths: Sequence[str], sizes: Sequence[int]) -> Weights:
+    """Each written part's `sizes`, spread over its core as its largest array's chunks are."""
+    job, (spans,) = planned.job, planned.division.spans
+    cut = [
+        (plan, a) for plan in job.work for a, stride in enumerate(plan.outputs.strides) if stride
+    ]
+    edges, weights = [0], []
+    for part, (path, size) in enumerate(zip(paths, sizes, strict=True)):
+        start, stop, held = spans.edges[part], spans.edges[part + 1], spans.lengths[part]
+        steps, shares = [0, stop - start], [1.0]
+        if cut and held == stop - start:
+            plan, axis = max(cut, key=lambda pair: pair[0].nbytes)
+            name = job.contents.variables[plan.array].name
+            found = _chunk_sizes(path, job.contents.format, name, axis)
+            if found and found[0][-1] == held:
+                steps, shares = found
+        per_share = size * (stop - start) / max(held, 1) / sum(shares)
+        edges += [start + step for step in steps[1:]]
+        weights += [share * per_share for share in shares]
+    return Weights.of(edges, weights)
+
+
+def _chunk_sizes(
+    path: str, format: str, name: str, axis: int
+) -> tuple[list[int], list[float]] | None:
+    """The edges of an array's chunks along `axis`, and the stored bytes between them."""
+    with naming(path, "read"), formats.load(format).open(path) as store:
+        array = store.array(name)
+        if not isinstance(array, ChunkedArray) or not array.shape or 0 in array.shape:
+            return None
+        edges = [*range(0, array.shape[axis], array.chunk[axis]), array.shape[axis]]
+        sizes = [1.0] * (len(edges) - 1)
+        for index in Box.of(array.shape).cells(array.chunk):
+            if stored := array.chunks.get(index):
+                sizes[index[axis]] += len(stored.data) + _INDEX_BYTES
+        return edges, sizes
