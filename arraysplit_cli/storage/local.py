@@ -165,15 +165,15 @@ class LocalFile(File):
         """Yield the parts of a range that are not known to be holes."""
         while start < stop and self.is_sparse:
             try:
-                start = os.lseek(self.fd, start, os.SEEK_DATA)
-                hole = os.lseek(self.fd, start, os.SEEK_HOLE)
+                data = os.lseek(self.fd, start, os.SEEK_DATA)
+                hole = os.lseek(self.fd, data, os.SEEK_HOLE)
             except OSError as error:
                 if error.errno == errno.ENXIO and self.size >= stop:
                     return  # Only a hole follows.
                 break
-            if hole <= start:  # The file system took the request for an ordinary seek.
+            if not start <= data < hole:  # The file system did not understand the request.
                 break
-            yield start, min(hole, stop)
+            yield data, min(hole, stop)
             start = hole
         yield start, stop
 
