@@ -28,6 +28,12 @@ class Array:
 
     shape: Shape
     layout: Layout
+    blank: Values
+    """The one element that a box reads as where `is_absent` holds."""
+
+    def is_absent(self, box: Box) -> bool:
+        """Whether `box` is known to hold no stored chunk. No value is read to find that out."""
+        return False
 
     def read(self, box: Box, out: Values) -> None:
         raise NotImplementedError

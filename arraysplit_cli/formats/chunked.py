@@ -1,17 +1,18 @@
 """Arrays that are stored as encoded chunks on a regular grid: chunked HDF5, and Zarr."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from itertools import product
 from math import prod
+from operator import add, floordiv, sub
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Array
-from arraysplit_cli.model.box import Box, Shape
-from arraysplit_cli.model.elements import copy_elements, dense, raw_bytes
+from arraysplit_cli.model.box import Box, Shape, cell
+from arraysplit_cli.model.elements import copy_elements, dense, raw_bytes, view_of
 from arraysplit_cli.model.layout import Layout, Values
 
 _TINY_BYTES = 4096
@@ -31,7 +32,7 @@ class Chunks(Protocol):
     def get(self, index: Shape) -> Stored | None: ...
 
     def put(self, index: Shape, stored: Stored | None) -> None:
-        """Called once for every chunk. None leaves it absent."""
+        """Store a chunk, or with None leave it absent. A shard is given each of its chunks once."""
 
     def name(self, index: Shape) -> str: ...
 
@@ -49,11 +50,22 @@ class ChunkedArray(Array):
         assert layout.chunk is not None
         self.shape, self.layout, self.chunk, self.chunks = shape, layout, layout.chunk, chunks
 
+    def sparse_chunks(self, box: Box) -> Collection[Shape] | None:
+        """The only chunks that may be stored in `box`, if it is known that most are absent."""
+        return None
+
     def move(self, box: Box, source: "ChunkedArray", source_box: Box) -> None:
-        cells = zip(box.cells(self.chunk), source_box.cells(source.chunk), strict=True)
+        few = source.sparse_chunks(source_box)
+        pairs: Iterable[tuple[Shape, Shape]]
+        if few is None or self.layout.shard:  # A shard must be told of its absent chunks too.
+            pairs = zip(box.cells(self.chunk), source_box.cells(source.chunk), strict=True)
+        else:
+            shift = list(map(floordiv, map(sub, box.start, source_box.start), self.chunk))
+            pairs = [(tuple(map(add, theirs, shift)), theirs) for theirs in few]
         with self.chunks.lock:
-            for ours, theirs in cells:
-                self.chunks.put(ours, source.chunks.get(theirs))
+            for ours, theirs in pairs:
+                is_absent = few is not None and theirs not in few
+                self.chunks.put(ours, None if is_absent else source.chunks.get(theirs))
 
 
 class CodedArray(ChunkedArray):
@@ -83,6 +95,14 @@ class CodedArray(ChunkedArray):
             yield index, (*in_box, ...), (*in_chunk, ...)
 
     def read(self, box: Box, out: Values) -> None:
+        if (few := self.sparse_chunks(box)) is None:
+            return self._read_each_chunk(box, out)
+        copy_elements(out, self.blank)
+        for part in (cell(index, self.chunk).meet(box) for index in few):
+            self._read_each_chunk(part, view_of(out, part.relative_to(box.start)))
+        return None
+
+    def _read_each_chunk(self, box: Box, out: Values) -> None:
         with self._lock:
             for index, in_box, in_chunk in self._places(box):
                 stored = self.chunks.get(index)

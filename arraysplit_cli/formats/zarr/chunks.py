@@ -1,5 +1,6 @@
 """Where an array's stored chunks lie: each in an object, or many in a shard."""
 
+from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli.errors import Refusal, naming
-from arraysplit_cli.formats.chunked import Stored
+from arraysplit_cli.formats.chunked import CodedArray, Stored
 from arraysplit_cli.formats.codecs import Checksum
+from arraysplit_cli.formats.zarr.listing import Listing
 from arraysplit_cli.formats.zarr.metadata import Metadata
 from arraysplit_cli.model.box import Box, Shape, cell
 from arraysplit_cli.model.contents import child_of, parent_of
@@ -56,6 +58,7 @@ class LooseChunks:
     def __init__(self, root: Location, path: str, metadata: Metadata) -> None:
         self.root, self.path, self.metadata = root, path, metadata
         self.most = metadata.most_chunk_bytes
+        self.listing = Listing(root / path, metadata)
 
     def key(self, index: Shape) -> str:
         return child_of(self.path, self.metadata.key(index))
@@ -65,9 +68,12 @@ class LooseChunks:
 
     def get(self, index: Shape) -> Stored | None:
         data = (self.root / self.key(index)).read(self.most)
-        if data is not None and not data:
+        if data is None:
+            self.listing.has_gaps = True
+            return None
+        if not data:
             raise Refusal(f"{self.name(index)} is corrupt: it is empty.")
-        return None if data is None else Stored(data)
+        return Stored(data)
 
     def put(self, index: Shape, stored: Stored | None) -> None:
         if stored is not None:
@@ -126,6 +132,7 @@ class ShardedChunks(LooseChunks):
     def _read_index(self, shard: Shape) -> Values | None:
         location = self.root / self.key(shard)
         if (status := location.status()) is None:
+            self.listing.has_gaps = True
             return None
         if (size := status.size) < self.index_bytes:
             raise Refusal(f"the shard {location} is truncated: it has {size} bytes.")
@@ -160,3 +167,20 @@ class ShardedChunks(LooseChunks):
             end=self.index_bytes if self.index_first else 0,
         )
         return growing
+
+
+class ZarrArray(CodedArray):
+    """An array that passes over its absent chunks without asking for each."""
+
+    chunks: LooseChunks
+
+    def sparse_chunks(self, box: Box) -> Collection[Shape] | None:
+        objects, grid = self.chunks.listing.few_in(box), self.chunks.metadata.grid
+        if objects is None:
+            return None
+        return dict.fromkeys(
+            i for at in objects for i in cell(at, grid).meet(box).cells(self.chunk)
+        )
+
+    def is_absent(self, box: Box) -> bool:
+        return self.chunks.listing.has_none_in(box)

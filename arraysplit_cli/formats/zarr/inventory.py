@@ -1,15 +1,14 @@
 """Which objects a store has, so that a lost chunk can be told from one that was never stored."""
 
-import re
 import zlib
 from collections.abc import Iterator
 from math import prod
-from operator import mul
 from typing import Any
 
+from arraysplit_cli.formats.zarr.listing import walk
 from arraysplit_cli.formats.zarr.metadata import Metadata
 from arraysplit_cli.formats.zarr.store import ZarrStore
-from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import child_of
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.storage import Location
@@ -49,25 +48,13 @@ def _stamp(root: Location, name: str, metadata: Metadata) -> int:
     return zlib.crc32((root / key).read(2**63) or b"")
 
 
-def _counts(metadata: Metadata) -> list[int]:
-    return list(map(len, Box.of(metadata.shape).cell_ranges(metadata.grid)))
-
-
 def _index(number: int, metadata: Metadata) -> Shape:
-    counts = _counts(metadata)
+    counts = metadata.counts
     return tuple(number // prod(counts[axis + 1 :]) % max(n, 1) for axis, n in enumerate(counts))
 
 
 def _present(root: Location, name: str, metadata: Metadata) -> Iterator[int]:
     """The row-major numbers of the array's stored objects."""
-    counts = _counts(metadata)
-    strides = [prod(counts[axis + 1 :]) for axis in range(len(counts))]
-    pattern = re.compile(metadata.key_pattern)
-    pending = [""]
-    while pending:
-        folder = pending.pop()
-        for entry, is_folder, _ in (root / name / folder).children():
-            if is_folder:
-                pending.append(child_of(folder, entry))
-            elif found := pattern.fullmatch(child_of(folder, entry)):
-                yield sum(map(mul, map(int, found.groups()), strides))
+    for _, is_folder, index in walk(root / name, metadata):
+        if index is not None and not is_folder:
+            yield metadata.number(index)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from arraysplit_cli.formats import codecs
 from arraysplit_cli.formats.chunked import Codec
 from arraysplit_cli.formats.zarr import types
 from arraysplit_cli.formats.zarr.steps import repaired_settings, step_for
-from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Compression, Storage
 from arraysplit_cli.model.elements import BYTE_STRINGS, TEXT
 from arraysplit_cli.model.layout import DType, Layout, Order
@@ -134,6 +134,18 @@ class Metadata:
         if strings := _STRING_CODECS.keys() & settings:
             return _STRING_CODECS[strings.pop()]
         raise ValueError("it holds Python objects that are not strings")
+
+    @cached_property
+    def counts(self) -> Shape:
+        """How many objects, which are chunks or shards, the array has room for on each axis."""
+        return tuple(map(len, Box.of(self.shape).cell_ranges(self.grid)))
+
+    def number(self, index: Sequence[int]) -> int:
+        """Return an object's place in row-major order."""
+        number = 0
+        for i, count in zip(index, self.counts, strict=True):
+            number = number * count + i
+        return number
 
     def key(self, index: Shape) -> str:
         return self._key_template % index

@@ -9,10 +9,9 @@ import numpy as np
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.formats import ZARR_MARKERS
 from arraysplit_cli.formats.base import MAX_DEPTH, MAX_HEADER_BYTES, Array, Store
-from arraysplit_cli.formats.chunked import CodedArray
 from arraysplit_cli.formats.zarr import nczarr
 from arraysplit_cli.formats.zarr.attributes import DIMENSIONS, FILL, read_conventions
-from arraysplit_cli.formats.zarr.chunks import LooseChunks, ShardedChunks
+from arraysplit_cli.formats.zarr.chunks import LooseChunks, ShardedChunks, ZarrArray
 from arraysplit_cli.formats.zarr.metadata import Document, Metadata, Node, check_node
 from arraysplit_cli.formats.zarr.types import blank_element
 from arraysplit_cli.model.contents import (
@@ -104,7 +103,7 @@ class ZarrStore(Store):
         blank = blank_element(metadata.fill, metadata.dtype)
         # With no fill value, other readers may make anything of an absent chunk.
         elide = metadata.fill is not None
-        array = CodedArray(metadata.shape, metadata.layout, chunks, codec, blank, elide)
+        array = ZarrArray(metadata.shape, metadata.layout, chunks, codec, blank, elide)
         array.layout = layout  # The engine compares this one with its plan.
         return array
 
