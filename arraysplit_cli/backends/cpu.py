@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.backends.base import Backend, Rearranger, Slab
+from arraysplit_cli.backends import Backend, Rearranger, Slab
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.elements import (
     copy_elements,

@@ -1,10 +1,22 @@
-"""The table of formats. Each is imported when it is first used, as its library is slow to load."""
+"""The table of formats, and how to tell which one a file has.
 
+Each format is imported when it is first used, because its library is slow to load.
+"""
+
+import re
 from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
+from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.formats.base import Format
+from arraysplit_cli.storage import AnyPath, File, Location, locate
+
+_FOR_PARTS = " The parts of a split go to join or verify."
+_ZARR_FILE = re.compile(
+    r"zarr\.json|\.z(array|group|attrs|metadata)|\.DS_Store|c|(c\.)?\d+(\.\d+)*"
+)
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 class Row(NamedTuple):
@@ -42,3 +54,74 @@ def load(name: str) -> Format:
 def by_suffix(path: str) -> str | None:
     lowered = path.lower()
     return next((name for name, row in FORMATS.items() if lowered.endswith(row.suffixes)), None)
+
+
+def is_store_folder(path: AnyPath) -> bool:
+    statuses = ((locate(path) / marker).status() for marker in ZARR_MARKERS)
+    return any(status and status.kind == "file" for status in statuses)
+
+
+def is_only_a_store(path: AnyPath) -> bool:
+    """Whether a folder holds nothing but a store's own files, so that it may be replaced."""
+    folder = locate(path)
+    return not any(folder.children()) or (is_store_folder(folder) and _has_only_own_files(folder))
+
+
+def _has_only_own_files(folder: Location) -> bool:
+    """A link to a folder is not followed, since replacing the store removes only the link."""
+    return all(
+        is_link or _has_only_own_files(folder / name) if is_folder else _ZARR_FILE.fullmatch(name)
+        for name, is_folder, is_link in folder.children()
+    )
+
+
+def detect(path: AnyPath) -> str:
+    """Return the name of a file's format, which its content tells."""
+    location = locate(path)
+    status = location.status()
+    if status and status.kind == "folder":
+        if is_store_folder(location):
+            return "zarr"
+        raise Refusal(f"{path} is no Zarr store: it has no zarr.json or .zarray.{_FOR_PARTS}")
+    if status and status.kind == "other":
+        raise Refusal(f"{path} is a pipe or a device. Save the array to a file first.")
+    with naming(str(location), "read"), location.open() as file:
+        return _detect_file(location, file)
+
+
+def _detect_file(path: Location, file: File) -> str:
+    size = file.size
+    head = bytes(file.read(0, min(size, 8)))
+    if head.startswith(b"\x93NUMPY"):
+        return "npy"
+    if head.startswith(b"PK"):
+        return _detect_archive(path)
+    offset = 0
+    while offset + 8 <= size:  # After a user block, the signature lies at 512, 1024, 2048...
+        if file.read(offset, 8) == _HDF5_SIGNATURE:
+            return "hdf5"
+        offset = max(2 * offset, 512)
+    if not head:
+        raise Refusal(f"{path} is empty (0 bytes).")
+    if path.name.endswith(".manifest.json"):
+        raise Refusal(f"{path} is a manifest, not an array.{_FOR_PARTS}")
+    if head.startswith(b"CDF"):
+        raise Refusal(f"{path} is netCDF-3. Convert it first: nccopy -k nc4 {path} NEW.nc")
+    if head.startswith(b"\x1f\x8b"):
+        raise Refusal(f"{path} is compressed with gzip. Unpack it first.")
+    if path.name in ZARR_MARKERS:
+        raise Refusal(f"{path} is part of a Zarr store. Give the store's folder.")
+    raise Refusal(f"{path} is not a .npy, .npz, HDF5, netCDF-4 or Zarr file: it begins {head!r}.")
+
+
+def _detect_archive(path: Location) -> str:
+    from arraysplit_cli.storage.zip import Archive
+
+    archive = Archive(path)
+    names = list(archive.members)
+    archive.close()
+    if any(name.rpartition("/")[2] in ZARR_MARKERS for name in names):
+        return "zarr"
+    if not names or any(name.endswith(".npy") for name in names):
+        return "npz"
+    raise Refusal(f"{path} is a zip archive that holds neither .npy files nor a Zarr store.")

@@ -19,7 +19,7 @@ _TINY_BYTES = 4096
 """Coding such a chunk takes less time than handing a lock to another thread."""
 
 
-class Stored(NamedTuple):
+class EncodedChunk(NamedTuple):
     data: Any
     skipped: int = 0
     """Bit i is set if step i of the encoding was left out for this chunk."""
@@ -29,18 +29,18 @@ class Chunks(Protocol):
     lock: AbstractContextManager[Any]
     """What each call takes anyway. Held over many short ones, it spares threads the handovers."""
 
-    def get(self, index: Shape) -> Stored | None: ...
+    def get(self, index: Shape) -> EncodedChunk | None: ...
 
-    def put(self, index: Shape, stored: Stored | None) -> None:
+    def put(self, index: Shape, stored: EncodedChunk | None) -> None:
         """Store a chunk, or with None leave it absent. A shard is given each of its chunks once."""
 
     def name(self, index: Shape) -> str: ...
 
 
 class Codec(Protocol):
-    def decode(self, stored: Stored) -> Values: ...
+    def decode(self, stored: EncodedChunk) -> Values: ...
 
-    def encode(self, values: Values) -> Stored: ...
+    def encode(self, values: Values) -> EncodedChunk: ...
 
 
 class ChunkedArray(Array):
@@ -109,7 +109,7 @@ class CodedArray(ChunkedArray):
                 values = self.blank if stored is None else self._decode(index, stored)[in_chunk]
                 copy_elements(out[in_box], values)
 
-    def _decode(self, index: Shape, stored: Stored) -> Values:
+    def _decode(self, index: Shape, stored: EncodedChunk) -> Values:
         try:
             return self.codec.decode(stored)
         except NotImplementedError as error:
@@ -134,7 +134,7 @@ class CodedArray(ChunkedArray):
                     index, None if self._is_blank(whole) else self._encode(index, whole)
                 )
 
-    def _encode(self, index: Shape, whole: Values) -> Stored:
+    def _encode(self, index: Shape, whole: Values) -> EncodedChunk:
         try:
             return self.codec.encode(whole)
         except (MemoryError, Refusal):

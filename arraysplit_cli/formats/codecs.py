@@ -10,7 +10,7 @@ import deflate
 import numpy as np
 
 from arraysplit_cli.errors import size_text
-from arraysplit_cli.formats.chunked import Stored
+from arraysplit_cli.formats.chunked import EncodedChunk
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.elements import (
     dense,
@@ -286,13 +286,13 @@ class Pipeline:
         self.nbytes = prod(chunk) * dtype.itemsize
         self.most = _with_slack(self.nbytes)
 
-    def encode(self, values: Values) -> Stored:
+    def encode(self, values: Values) -> EncodedChunk:
         data = self._to_bytes(dense(values.transpose(self.axes)))
         for step in self.steps:
             data = step.encode(data)
-        return Stored(data)
+        return EncodedChunk(data)
 
-    def decode(self, stored: Stored) -> Values:
+    def decode(self, stored: EncodedChunk) -> Values:
         data = stored.data
         for number, step in reversed(list(enumerate(self.steps))):
             if not stored.skipped >> number & 1:

@@ -4,17 +4,16 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from arraysplit_cli.formats.adapting import named, plainly_named, warn_of_losses
 from arraysplit_cli.formats.base import Access, Array, Format, Store
+from arraysplit_cli.formats.conversion import named, plainly_named, warn_of_losses
 from arraysplit_cli.formats.flat import FlatArray, SerialArray
-from arraysplit_cli.formats.npy import adapt_npy, create_npy, describe_npy, open_npy
-from arraysplit_cli.formats.npy_header import read_header
+from arraysplit_cli.formats.npy import adapt_npy, create_npy, describe_npy, open_npy, read_header
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Compression, Contents, Variable, Warn
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.storage import AnyPath, Location, locate
 from arraysplit_cli.storage.local import replace_folder
-from arraysplit_cli.storage.zip import Archive, NewMember, pack
+from arraysplit_cli.storage.zip import Archive, pack
 
 
 class NpzStore(Store):
@@ -131,13 +130,11 @@ class Npz(Format):
         return True
 
     def finish(self, path: AnyPath, contents: Contents) -> None:
-        members = []
-        for variable in contents.variables:
-            name, level = variable.storage.compression[:2]
-            source = _member_path(path, variable.name)
-            members.append(NewMember(f"{variable.name}.npy", source, name != "none", level))
-        template = locate(contents.template) if contents.template else None
-        pack(locate(path) / "packed", members, template, own_suffix=".npy")
+        members = (
+            (f"{v.name}.npy", _member_path(path, v.name), v.storage.compression)
+            for v in contents.variables
+        )
+        pack(locate(path) / "packed", members, contents.template)
         replace_folder(locate(path), "packed")
 
 

@@ -9,7 +9,7 @@ from arraysplit_cli import formats, manifest
 from arraysplit_cli.engine.commit.share_records import ShareRecords
 from arraysplit_cli.engine.commit.staging import PREFIX, Staging
 from arraysplit_cli.errors import Refusal, UsageError, list_text, naming
-from arraysplit_cli.formats.detection import is_store_folder
+from arraysplit_cli.formats import is_store_folder
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.manifest import Manifest
 from arraysplit_cli.model.contents import Contents, Variable

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar, cast
 from arraysplit_cli import formats
 from arraysplit_cli.engine.job import FileKind, FileSet
 from arraysplit_cli.errors import Refusal, UsageError, about, naming
-from arraysplit_cli.formats.detection import detect
+from arraysplit_cli.formats import detect
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Attributes, Contents, Variable, Warn, base_of, parent_of
 from arraysplit_cli.model.layout import DType, Layout

@@ -1,7 +1,6 @@
 """Zip archives as a place to read from: any range of a member, without holding it in memory."""
 
 import errno
-import io
 import os
 import shutil
 import stat
@@ -11,14 +10,15 @@ import weakref
 import zipfile
 import zlib
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import IO, Any, NamedTuple
+from typing import Any
 
 import deflate
 
 from arraysplit_cli.errors import Refusal
+from arraysplit_cli.model.contents import Compression
 from arraysplit_cli.storage.base import BLOCK_BYTES, Child, File, Location, Mode, Status
 
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
@@ -35,18 +35,15 @@ class Archive:
     """An open zip archive. It pickles as its location, and is opened again on the other side."""
 
     def __init__(self, location: Location) -> None:
-        self.location, self.file = location, location.open()
-        self.close = weakref.finalize(self, self.file.close)
         try:
-            with zipfile.ZipFile(_stream(self.file)) as archive:
+            with zipfile.ZipFile(location.path) as archive:
                 self._entries, self._comment = archive.infolist(), archive.comment
         except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-            self.close()
             raise Refusal(f"{location} is a truncated or damaged zip archive: {error}") from error
         # Of entries with one name the last counts, as it does for zipfile.
         self.members = {i.filename: i for i in self._entries if not i.filename.endswith("/")}
-        self.open_recent = lru_cache(maxsize=8)(self.open)
-        """Like `open`, but a member that is opened again keeps its inflater's place."""
+        self.location, self.file = location, location.open()
+        self.size, self.close = self.file.size, weakref.finalize(self, self.file.close)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Archive, (self.location,)
@@ -56,9 +53,9 @@ class Archive:
         return ZipPath(self.location, "", self)
 
     @cached_property
-    def mtime_ns(self) -> int:
-        status = self.location.status()
-        return status.mtime_ns if status else 0
+    def open_recent(self) -> Callable[[str], File]:
+        """This opens a member, and one that was opened lately keeps its inflater's place."""
+        return lru_cache(maxsize=8)(self.open)
 
     @cached_property
     def folders(self) -> dict[str, dict[str, Child]]:
@@ -76,7 +73,7 @@ class Archive:
 
     def check_directory(self) -> None:
         """No checksum covers the directory, where damage would rename or hide a member."""
-        end_start = max(self.file.size - len(self._comment) - _END_RECORD.size, 0)
+        end_start = max(self.size - len(self._comment) - _END_RECORD.size, 0)
         signature, count = _END_RECORD.unpack(self.file.read(end_start, _END_RECORD.size))
         found = len(self._entries)
         if signature == b"PK\5\6" and count not in (found % 2**16, _COUNT_IS_IN_ZIP64):
@@ -97,7 +94,7 @@ class Archive:
     def _local_header(self, info: zipfile.ZipInfo) -> tuple[int, int, int]:
         """Where the name in front of a member begins, its length, and that of the extra field."""
         start = info.header_offset
-        if 0 <= start <= self.file.size - _LOCAL_HEADER.size:
+        if 0 <= start <= self.size - _LOCAL_HEADER.size:
             data = self.file.read(start, _LOCAL_HEADER.size)
             signature, name_length, extra_length = _LOCAL_HEADER.unpack(data)
             if signature == b"PK\3\4":
@@ -158,7 +155,7 @@ class ZipPath(Location):
         if info is None and self.key not in self.archive.folders:
             return None
         # A member's own time has steps of two seconds, and so could hide a change.
-        mtime = self.archive.mtime_ns
+        mtime = home.mtime_ns if (home := self.home.status()) else 0
         return Status("file", info.file_size, mtime) if info else Status("folder", 0, mtime)
 
     def children(self) -> Iterator[Child]:
@@ -255,60 +252,24 @@ class _DeflatedMember(_Member):
         return data
 
 
-class _Reader(io.RawIOBase):
-    def __init__(self, file: File) -> None:
-        self.file, self.size, self.position = file, file.size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    seekable = readable
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if (position := offset + (0, self.position, self.size)[whence]) < 0:
-            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
-        self.position = position
-        return position
-
-    def readinto(self, buffer: Any) -> int:
-        if count := max(min(len(buffer), self.size - self.position), 0):
-            self.file.read_into(memoryview(buffer)[:count], self.position)
-        self.position += count
-        return count
-
-
-def _stream(file: File) -> IO[bytes]:
-    """Wrap a file in the interface that zipfile reads."""
-    return io.BufferedReader(_Reader(file))
-
-
-class NewMember(NamedTuple):
-    name: str
-    source: Location
-    is_deflated: bool
-    level: int | None
-
-
 def pack(
-    target: Location, members: Iterable[NewMember], template: Location | None, own_suffix: str
+    target: Location, members: Iterable[tuple[str, Location, Compression]], template: str | None
 ) -> None:
-    """Move files into a new archive. Members of `template` without `own_suffix` are copied in."""
+    """Move files into a new archive, followed by the members of `template` that are no .npy."""
     with zipfile.ZipFile(target.path, "x", strict_timestamps=False) as archive:
-        for name, source, is_deflated, level in members:
-            archive.compression = zipfile.ZIP_DEFLATED if is_deflated else zipfile.ZIP_STORED
-            archive.compresslevel = level
-            with source.open() as file, archive.open(name, "w", force_zip64=True) as member:
-                shutil.copyfileobj(_stream(file), member, BLOCK_BYTES)
+        for name, source, compression in members:
+            method = zipfile.ZIP_STORED if compression.name == "none" else zipfile.ZIP_DEFLATED
+            archive.compression, archive.compresslevel = method, compression.level
+            with open(source.path, "rb") as file, archive.open(name, "w", force_zip64=True) as out:
+                shutil.copyfileobj(file, out, BLOCK_BYTES)
             source.remove()
-        if template is not None:
-            _copy_other_members(template, archive, own_suffix)
+        if template:
+            _copy_other_members(template, archive)
 
 
-def _copy_other_members(template: Location, archive: zipfile.ZipFile, own_suffix: str) -> None:
-    with template.open() as file, zipfile.ZipFile(_stream(file)) as original:
-        for info in original.infolist():
-            if info.filename.endswith(own_suffix):
-                continue
+def _copy_other_members(template: str, archive: zipfile.ZipFile) -> None:
+    with zipfile.ZipFile(template) as original:
+        for info in (info for info in original.infolist() if not info.filename.endswith(".npy")):
             try:
                 with original.open(info) as source, archive.open(info, "w") as target:
                     shutil.copyfileobj(source, target, BLOCK_BYTES)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from arraysplit_cli.backends.gpu.requirements import find_cupy
+from arraysplit_cli.backends.gpu.card import find_cupy
 from arraysplit_cli.errors import Refusal
 
 ROOT = Path(__file__).parents[2]

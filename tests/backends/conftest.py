@@ -27,7 +27,7 @@ def runtime(install):
 @pytest.fixture(scope="session")
 def card():
     """ARRAYSPLIT_GPU names a device that must work. Without it, device 0 is used if it is there."""
-    from arraysplit_cli.backends.gpu.requirements import find_cupy
+    from arraysplit_cli.backends.gpu.card import find_cupy
 
     if "ARRAYSPLIT_GPU" not in os.environ:
         try:

@@ -5,7 +5,7 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from arraysplit_cli.backends.base import Input, Slab
+from arraysplit_cli.backends import Input, Slab
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.plan.boundary import Fold
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from arraysplit_cli.backends.base import Input, Slab
+from arraysplit_cli.backends import Input, Slab
 from arraysplit_cli.backends.gpu import launches
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.elements import TEXT

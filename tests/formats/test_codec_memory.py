@@ -15,7 +15,7 @@ from tests.support import assert_all_same, parts_of, refused, save
 MEASURE = """
 import ctypes, json, sys, threading
 import numpy as np
-from arraysplit_cli.formats.zarr.steps import step_for
+from arraysplit_cli.formats.zarr.codecs import step_for
 
 def status(key):
     lines = open("/proc/self/status")

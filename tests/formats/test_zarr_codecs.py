@@ -313,9 +313,12 @@ def test_conversions_open_in_zarr_and_tensorstore(name):
 
 SETTINGS_CHECK = """
 import copy, sys, warnings, zarr
+from unittest import mock
 from arraysplit_cli.cli.main import main
 before = copy.deepcopy(zarr.config.config), list(warnings.filters)
-assert main(sys.argv[1:]) == 0 and "arraysplit_cli.formats.zarr.library" in sys.modules
+from arraysplit_cli.formats.zarr.codecs import LibraryCodec
+with mock.patch.object(LibraryCodec, "decode", autospec=True, side_effect=LibraryCodec.decode) as d:
+    assert main(sys.argv[1:]) == 0 and d.called
 assert (zarr.config.config, warnings.filters) == before
 """
 

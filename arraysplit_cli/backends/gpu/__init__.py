@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from arraysplit_cli.backends.base import Backend, Input, Rearranger, Slab
+from arraysplit_cli.backends import Backend, Input, Rearranger, Slab
 from arraysplit_cli.backends.cpu import CpuRearranger
 from arraysplit_cli.backends.gpu.card import Card
 from arraysplit_cli.backends.gpu.rearranger import GpuRearranger

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from arraysplit_cli.backends.base import Slab
+from arraysplit_cli.backends import Slab
 from arraysplit_cli.backends.cpu import CpuRearranger
 from arraysplit_cli.backends.gpu import launches
 from arraysplit_cli.backends.gpu.card import Card

@@ -14,7 +14,7 @@ from arraysplit_cli.engine.commit.sync import sync_tree
 from arraysplit_cli.engine.executors.threads import Threads
 from arraysplit_cli.engine.job import Hooks, Job, Policy
 from arraysplit_cli.errors import Refusal, SystemRefusal, count_text, naming, size_text
-from arraysplit_cli.formats.detection import is_only_a_store
+from arraysplit_cli.formats import is_only_a_store
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.ranges import Ranges

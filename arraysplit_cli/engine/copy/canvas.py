@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from arraysplit_cli.backends.base import Input, Slab
+from arraysplit_cli.backends import Input, Slab
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.box import Box, Shape

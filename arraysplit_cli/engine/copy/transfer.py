@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack
 from itertools import islice
 from math import prod
 
-from arraysplit_cli.backends.base import Rearranger
+from arraysplit_cli.backends import Rearranger
 from arraysplit_cli.engine.copy import Outputs
 from arraysplit_cli.engine.copy.canvas import Canvas
 from arraysplit_cli.errors import SystemRefusal, system_refusal

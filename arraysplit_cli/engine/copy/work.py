@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from arraysplit_cli.backends.base import Backend
+from arraysplit_cli.backends import Backend
 from arraysplit_cli.engine.copy import Outputs
 from arraysplit_cli.engine.copy.canvas import Canvas
 from arraysplit_cli.engine.copy.open_files import OpenFiles

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
-from arraysplit_cli.backends.base import Backend
+from arraysplit_cli.backends import Backend
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.units import Workload
 

@@ -16,7 +16,7 @@ from importlib import metadata, util
 from typing import Any
 
 from arraysplit_cli import errors
-from arraysplit_cli.backends.base import Backend
+from arraysplit_cli.backends import Backend
 from arraysplit_cli.engine.executors import BatchFunction, Capacity, T, dask_worker
 from arraysplit_cli.engine.executors.local_cluster import local_cluster
 from arraysplit_cli.engine.job import Job, Observer, Resources

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from arraysplit_cli.backends.base import Backend
+from arraysplit_cli.backends import Backend
 from arraysplit_cli.engine.executors import BatchFunction, Capacity, T
 from arraysplit_cli.engine.limits import resident_memory, usable_cores
 from arraysplit_cli.model.ranges import Ranges

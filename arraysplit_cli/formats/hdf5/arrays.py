@@ -8,7 +8,7 @@ from h5py import h5s, h5t
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Array
-from arraysplit_cli.formats.chunked import ChunkedArray, CodedArray, Stored
+from arraysplit_cli.formats.chunked import ChunkedArray, CodedArray, EncodedChunk
 from arraysplit_cli.formats.codecs import Pipeline
 from arraysplit_cli.formats.hdf5 import filters, references, types
 from arraysplit_cli.formats.hdf5.dataset import Dataset
@@ -71,7 +71,7 @@ class RawChunks:
         # Without one, the library reports a junk size for every chunk.
         return bool(self.id.get_num_chunks())
 
-    def get(self, index: Shape) -> Stored | None:
+    def get(self, index: Shape) -> EncodedChunk | None:
         try:
             if not self._has_index:
                 return None
@@ -81,9 +81,9 @@ class RawChunks:
                 return None
             with translated(f"cannot read {self.name(index)}"):
                 raise
-        return Stored(data, skipped)
+        return EncodedChunk(data, skipped)
 
-    def put(self, index: Shape, stored: Stored | None) -> None:
+    def put(self, index: Shape, stored: EncodedChunk | None) -> None:
         try:
             if stored is not None:
                 self.id.write_direct_chunk(self._origin(index), stored.data, stored.skipped)

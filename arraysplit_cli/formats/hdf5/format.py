@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from arraysplit_cli.errors import list_text
-from arraysplit_cli.formats.adapting import groups_above, named, warn_of_losses
 from arraysplit_cli.formats.base import Access, Format, Store
+from arraysplit_cli.formats.conversion import groups_above, named, warn_of_losses
 from arraysplit_cli.formats.hdf5 import builder, filters, skeletons, types
 from arraysplit_cli.formats.hdf5.attributes import storable
 from arraysplit_cli.formats.hdf5.description import describe

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from h5py import h5ds
 
-from arraysplit_cli.formats.adapting import NOT_A_COORDINATE
+from arraysplit_cli.formats.conversion import NOT_A_COORDINATE
 from arraysplit_cli.formats.hdf5.library import H5, decoded, encoded
 from arraysplit_cli.formats.hdf5.tree import Tree, dereferenced
 from arraysplit_cli.model.contents import (

@@ -1,9 +1,142 @@
-"""Zarr 2 and 3, in a folder or, as a source, in a zip archive.
+"""The Zarr format, versions 2 and 3, in a folder or, as a source, in a zip archive.
 
-Metadata and the common codecs are handled here, since the zarr library takes half a second to
-import and a millisecond for each chunk. It decodes the rest.
+Metadata and the common codecs are handled in this package, because the zarr library takes half a
+second to import and a millisecond for each chunk. That library runs only the other codecs.
 """
 
-from arraysplit_cli.formats.zarr.format import Zarr
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from arraysplit_cli.errors import UsageError, list_text
+from arraysplit_cli.formats.base import Access, Format, Store
+from arraysplit_cli.formats.conversion import groups_above, plainly_named, warn_of_losses
+from arraysplit_cli.formats.zarr import nczarr
+from arraysplit_cli.formats.zarr.attributes import to_json
+from arraysplit_cli.formats.zarr.chunks import write_object
+from arraysplit_cli.formats.zarr.listing import walk
+from arraysplit_cli.formats.zarr.metadata import Metadata, Node
+from arraysplit_cli.formats.zarr.new_array import new_array
+from arraysplit_cli.formats.zarr.store import METADATA_NAMES, ZarrStore
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.contents import Contents, Variable, Warn, child_of, parent_of
+from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.storage import AnyPath, locate
+
+
+class Zarr(Format):
+    def describe(self, path: AnyPath) -> Contents:
+        with ZarrStore(locate(path)) as store:
+            return store.describe()
+
+    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
+        return ZarrStore(locate(path))
+
+    def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
+        version = wanted.version or 3
+        arrays = wanted.arrays if wanted.format == "zarr" else plainly_named(wanted.arrays)
+        if version == 2 and any(array.storage.shards for array in arrays):
+            raise UsageError("Zarr 2 has no shards. Use --zarr-format 3, or --shards none.")
+        groups = groups_above(arrays)
+        if groups:
+            groups |= {g: to_json(a, f"the group /{g}", warn) for g, a in wanted.groups.items()}
+        for name in (*groups, *(array.name for array in arrays)):
+            if name and {"", ".", "..", *METADATA_NAMES} & set(name.split("/")):
+                raise UsageError(f"Zarr cannot hold the name {name}. Leave it out with --exclude.")
+        for_xarray = any(any(array.dims) for array in arrays)
+        variables = tuple(new_array(a, version, for_xarray and bool(groups), warn) for a in arrays)
+        if wanted.format != "zarr":
+            _warn_of_short_arrays(arrays, warn)
+        warn_of_losses(wanted, "zarr", warn)
+        native = dict(wanted.native) if wanted.format == "zarr" else {"consolidated": for_xarray}
+        if version == 3:  # netCDF-C reads only Zarr 2.
+            native.pop("nczarr", None)
+        return Contents("zarr", variables, groups, version, native=native)
+
+    def create(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
+    ) -> None:
+        nodes = _nodes(contents, shapes)
+        consolidate = bool(contents.groups) and contents.native["consolidated"]
+        (root := locate(path)).make_folder()
+        for key, document in (_v3 if contents.version == 3 else _v2)(nodes, consolidate).items():
+            write_object(root, key, (json.dumps(document, indent=2) + "\n").encode())
+
+    def inventory(self, path: AnyPath) -> Any:
+        with ZarrStore(locate(path)) as store:
+            return {
+                name: {"metadata": crc, "objects": stored.to_json()}
+                for name, _, crc, stored in _stored_objects(store)
+            }
+
+    def losses(self, path: AnyPath, taken: Any) -> Iterator[str]:
+        with ZarrStore(locate(path)) as store:
+            for name, metadata, crc, stored in _stored_objects(store):
+                # An array that another program has rewritten leaves out chunks of its own choice.
+                if (record := taken.get(name)) and record["metadata"] == crc:
+                    lost = (n for n in Ranges(record["objects"]) if n not in stored)
+                    yield from (child_of(name, metadata.key(metadata.index(n))) for n in lost)
+
+
+def _stored_objects(store: ZarrStore) -> Iterator[tuple[str, Metadata, int, Ranges]]:
+    """Yield each array's name, its metadata, that file's CRC and the numbers of its objects."""
+    for name, document in store.nodes():
+        if document and "shape" in document:
+            metadata, folder = store.metadata(name, document), store.root / name
+            text = (folder / ("zarr.json" if metadata.version == 3 else ".zarray")).read(2**63)
+            found = (index for _, is_folder, index in walk(folder, metadata) if not is_folder)
+            numbers = Ranges.of(metadata.number(index) for index in found if index is not None)
+            yield name, metadata, zlib.crc32(text or b""), numbers
+
+
+def _warn_of_short_arrays(arrays: Sequence[Variable], warn: Warn) -> None:
+    """netCDF fills in the records that an array lacks on an unlimited dimension. Zarr does not."""
+    axes = [
+        (a.name, dim, n) for a in arrays for dim, n in zip(a.dims, a.shape, strict=False) if dim
+    ]
+    longest = {dim: length for _, dim, length in sorted(axes, key=lambda axis: axis[2])}
+    if short := [f"{name} on {dim}" for name, dim, length in axes if length < longest[dim]]:
+        warn(f"xarray cannot open arrays that end before their dimension: {list_text(short)}.")
+
+
+def _nodes(contents: Contents, shapes: Sequence[Shape]) -> dict[str, Node]:
+    """Every group and array of a new store, by path."""
+    nodes = {}
+    group: dict[str, Any] = {"zarr_format": contents.version}
+    if contents.version == 3:
+        group["node_type"] = "group"
+    for name, attributes in contents.groups.items():
+        in_document, in_attributes = contents.native.get("nczarr", {}).get(name, ({}, {}))
+        nodes[name] = Node(group | in_document, {**attributes, **in_attributes})
+    for variable, shape in zip(contents.variables, shapes, strict=True):
+        document = variable.native["document"] | {"shape": shape}
+        nodes[variable.name] = Node(document, dict(variable.attributes))
+    if contents.version == 2:
+        nczarr.update_records(nodes, contents.variables)
+    # zarr 3.1 opens consolidated metadata only if the members of each group are together.
+    return {name: nodes[name] for name in sorted(nodes, key=parent_of)}
+
+
+def _v2(nodes: dict[str, Node], consolidate: bool) -> dict[str, Any]:
+    documents: dict[str, Any] = {}
+    for name, (document, attributes) in nodes.items():
+        documents[child_of(name, ".zarray" if "shape" in document else ".zgroup")] = document
+        documents[child_of(name, ".zattrs")] = attributes
+    if consolidate:
+        documents[".zmetadata"] = {"metadata": dict(documents), "zarr_consolidated_format": 1}
+    return documents
+
+
+def _v3(nodes: dict[str, Node], consolidate: bool) -> dict[str, Any]:
+    documents = {
+        name: node | {"attributes": attributes} for name, (node, attributes) in nodes.items()
+    }
+    if consolidate:
+        members = {name: document for name, document in documents.items() if name}
+        inline = {"kind": "inline", "must_understand": False, "metadata": members}
+        documents[""]["consolidated_metadata"] = inline
+    return {child_of(name, "zarr.json"): document for name, document in documents.items()}
+
 
 FORMAT = Zarr()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli.errors import Refusal, naming
-from arraysplit_cli.formats.chunked import CodedArray, Stored
+from arraysplit_cli.formats.chunked import CodedArray, EncodedChunk
 from arraysplit_cli.formats.codecs import Checksum
 from arraysplit_cli.formats.zarr.listing import Listing
 from arraysplit_cli.formats.zarr.metadata import Metadata
@@ -66,16 +66,16 @@ class LooseChunks:
     def name(self, index: Shape) -> str:
         return f"the chunk {self.root / self.key(index)}"
 
-    def get(self, index: Shape) -> Stored | None:
+    def get(self, index: Shape) -> EncodedChunk | None:
         data = (self.root / self.key(index)).read(self.most)
         if data is None:
             self.listing.has_gaps = True
             return None
         if not data:
             raise Refusal(f"{self.name(index)} is corrupt: it is empty.")
-        return Stored(data)
+        return EncodedChunk(data)
 
-    def put(self, index: Shape, stored: Stored | None) -> None:
+    def put(self, index: Shape, stored: EncodedChunk | None) -> None:
         if stored is not None:
             write_object(self.root, self.key(index), stored.data)
 
@@ -117,7 +117,7 @@ class ShardedChunks(LooseChunks):
         shard, place = self._locate(index)
         return f"chunk {place} of the shard {self.root / self.key(shard)}"
 
-    def get(self, index: Shape) -> Stored | None:
+    def get(self, index: Shape) -> EncodedChunk | None:
         shard, place = self._locate(index)
         if (table := self._index(shard)) is None:
             return None
@@ -127,7 +127,7 @@ class ShardedChunks(LooseChunks):
         if not 0 < count <= self.most or start >= 2**62:
             raise Refusal(f"{self.name(index)} is corrupt: it claims {count:,} bytes at {start:,}.")
         with (self.root / self.key(shard)).open() as file:
-            return Stored(file.read(start, count))
+            return EncodedChunk(file.read(start, count))
 
     def _read_index(self, shard: Shape) -> Values | None:
         location = self.root / self.key(shard)
@@ -143,7 +143,7 @@ class ShardedChunks(LooseChunks):
             raise Refusal(f"the shard {location} is corrupt: its index is damaged.")
         return from_bytes(data, np.dtype("<u8"), (*self.counts, 2))
 
-    def put(self, index: Shape, stored: Stored | None) -> None:
+    def put(self, index: Shape, stored: EncodedChunk | None) -> None:
         shard, place = self._locate(index)
         growing = self._growing.get(shard) or self._begin(shard)
         if stored is not None:

@@ -12,7 +12,7 @@ import numpy as np
 from arraysplit_cli.formats import codecs
 from arraysplit_cli.formats.chunked import Codec
 from arraysplit_cli.formats.zarr import types
-from arraysplit_cli.formats.zarr.steps import repaired_settings, step_for
+from arraysplit_cli.formats.zarr.codecs import LibraryCodec, repaired_settings, step_for
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Compression, Storage
 from arraysplit_cli.model.elements import BYTE_STRINGS, TEXT
@@ -147,6 +147,10 @@ class Metadata:
             number = number * count + i
         return number
 
+    def index(self, number: int) -> Shape:
+        counts = self.counts
+        return tuple(number // prod(counts[i + 1 :]) % max(n, 1) for i, n in enumerate(counts))
+
     def key(self, index: Shape) -> str:
         return self._key_template % index
 
@@ -219,9 +223,16 @@ class Metadata:
         if all(name in ("bytes", "transpose", *_STRING_CODECS) for name, _ in self.entries[:count]):
             pipeline = codecs.StringPipeline if self.dtype.hasobject else codecs.Pipeline
             return pipeline(self.dtype, self.chunk, outer, self.axes)
-        from arraysplit_cli.formats.zarr.library import LibraryCodec
-
-        return LibraryCodec(self, self.codecs[:count], outer)
+        document, inner = self.document | {"shape": self.chunk}, self.codecs[:count]
+        if self.version == 3:
+            grid = {"name": "regular", "configuration": {"chunk_shape": self.chunk}}
+            document |= {"chunk_grid": grid, "codecs": inner, "attributes": {}}
+        else:
+            document |= {"dimension_separator": self.separator}
+            if outer:
+                document |= {"filters": inner, "compressor": None}
+        key = self.key((0,) * len(self.chunk))
+        return LibraryCodec(json.dumps(document), key, self.dtype, outer, self.most_chunk_bytes)
 
     @property
     def most_chunk_bytes(self) -> int:

@@ -66,7 +66,7 @@ class ZarrStore(Store):
                 if any(record := [nczarr.own_keys(document), nczarr.own_keys(stored)]):
                     records[path] = record
         root = nodes[0][1] or {}
-        consolidated = root.get("consolidated_metadata") or _size(self.root / ".zmetadata")
+        consolidated = root.get("consolidated_metadata") or (self.root / ".zmetadata").status()
         native: dict[str, Any] = {"consolidated": bool(consolidated)}
         if records:
             native["nczarr"] = records
@@ -186,11 +186,6 @@ def _root_in(archive: "Archive") -> Location:
                 "Unpack the archive, or zip the store without --symlinks."
             )
     return archive.root / root
-
-
-def _size(location: Location) -> int:
-    status = location.status()
-    return status.size if status else 0
 
 
 def _is_broken_link(location: Location) -> bool:

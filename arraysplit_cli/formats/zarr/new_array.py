@@ -12,8 +12,8 @@ from arraysplit_cli.formats.zarr.attributes import (
     fill_attribute,
     to_json,
 )
+from arraysplit_cli.formats.zarr.codecs import BLOSC_SHUFFLES
 from arraysplit_cli.formats.zarr.metadata import Document, Metadata, codec_entry, is_lossy
-from arraysplit_cli.formats.zarr.steps import BLOSC_SHUFFLES
 from arraysplit_cli.model.contents import Compression, Variable, Warn, base_of
 from arraysplit_cli.model.elements import TEXT, dtype_text, is_string, is_text, marks, packed
 from arraysplit_cli.model.layout import DType
@@ -21,7 +21,7 @@ from arraysplit_cli.model.layout import DType
 _LITTLE = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
-def design(variable: Variable, version: int, in_group: bool, warn: Warn) -> Variable:
+def new_array(variable: Variable, version: int, in_group: bool, warn: Warn) -> Variable:
     native = variable.native_to("zarr")
     earlier = Metadata(native["document"]) if native else None
     if earlier and (earlier.version != version or earlier.dtype != variable.dtype):

@@ -1,13 +1,20 @@
-"""The codecs from bytes to bytes that run without the zarr library, and so within a known size."""
+"""How Zarr's codecs are run: the common ones here, within a known size, and the rest by zarr."""
 
+import json
 import re
-from collections.abc import Container
+import threading
+import warnings
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from arraysplit_cli.errors import size_text
+import numpy as np
+
+from arraysplit_cli.errors import Refusal, size_text
 from arraysplit_cli.formats import codecs
-from arraysplit_cli.model.layout import DType
+from arraysplit_cli.formats.chunked import EncodedChunk
+from arraysplit_cli.model.elements import is_text, map_elements, string_bytes, string_text
+from arraysplit_cli.model.layout import DType, Values
 
 BLOSC_SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
 _LZMA_DICTIONARIES_MIB = (1, 1, 2, 4, 4, 8, 8, 16, 32, 64)
@@ -30,6 +37,8 @@ _VALID_SETTINGS: dict[str, dict[str, Container[Any]]] = {
         "blocksize": range(2**31),
     },
 }
+_CHANGING_WARNINGS = threading.Lock()
+"""`warnings.catch_warnings` leaves its filter behind if two threads overlap in it."""
 
 
 def repaired_settings(name: str, settings: dict[str, Any], dtype: DType) -> dict[str, Any]:
@@ -127,3 +136,64 @@ def _lzma_dictionary_bytes(settings: dict[str, Any]) -> int:
     settings = (settings.get("filters") or [settings])[-1]
     preset = min(int(settings.get("preset", 6)) % 32, 9)
     return int(settings.get("dict_size") or _LZMA_DICTIONARIES_MIB[preset] * codecs.MIB)
+
+
+class LibraryCodec:
+    """Runs any codec that the zarr library has, by way of an array of one chunk in memory."""
+
+    def __init__(
+        self, document: str, key: str, dtype: DType, outer: Sequence[codecs.Step], most: int
+    ) -> None:
+        """`document` describes that array, and `key` names its chunk. The `outer` steps follow."""
+        from zarr.core.buffer import default_buffer_prototype
+
+        self.document, self.key, self.dtype, self.outer, self.most = (
+            document,
+            key,
+            dtype,
+            outer,
+            most,
+        )
+        self.buffer = default_buffer_prototype().buffer.from_bytes
+        self._of_thread = threading.local()
+        try:
+            self._array()
+        except Exception as error:
+            raise Refusal(f"the zarr library cannot set up its codecs: {error}") from error
+
+    def _array(self) -> tuple[Any, dict[str, Any]]:
+        """The calling thread's own array, and the objects that it is stored in."""
+        if not hasattr(self._of_thread, "array"):
+            import zarr.storage
+
+            objects: dict[str, Any] = {}
+            path = zarr.storage.StorePath(zarr.storage.MemoryStore(objects))
+            # The library's own test for an empty chunk takes every NaN for the same.
+            config: Any = {"write_empty_chunks": True}
+            # It warns whoever chooses a codec outside the specification, but the source chose.
+            with _CHANGING_WARNINGS, warnings.catch_warnings(action="ignore"):
+                array = zarr.Array(zarr.AsyncArray(json.loads(self.document), path, config))
+            self._of_thread.array, self._of_thread.objects = array, objects
+        return self._of_thread.array, self._of_thread.objects
+
+    def decode(self, stored: EncodedChunk) -> Values:
+        data = stored.data
+        for step in reversed(self.outer):
+            data = step.decode(data, self.most)
+        array, objects = self._array()
+        objects[self.key] = self.buffer(bytes(data))
+        try:
+            return np.asarray(array[...], self.dtype)
+        finally:
+            objects.clear()
+
+    def encode(self, values: Values) -> EncodedChunk:
+        if self.dtype.hasobject:
+            text = is_text(self.dtype)
+            values = map_elements(string_text if text else string_bytes, values)
+        array, objects = self._array()
+        array[...] = values
+        data = objects.pop(self.key).to_bytes()
+        for step in self.outer:
+            data = step.encode(data)
+        return EncodedChunk(data)
