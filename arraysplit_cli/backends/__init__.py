@@ -13,7 +13,7 @@ from arraysplit_cli.plan.boundary import Fold
 class Input(NamedTuple):
     box: Box
     fill: Callable[[Values], None]
-    """Fills an array of the box's shape."""
+    """This function fills an array of the box's shape with the input's values."""
 
 
 class Slab(NamedTuple):
@@ -22,45 +22,45 @@ class Slab(NamedTuple):
     dtype: DType
     order: Order
     shape: Shape
-    """Of the block, which the inputs tile."""
+    """This is the shape of the block, which the inputs tile."""
     inputs: Sequence[Input]
     folds: Sequence[Fold] | None
-    """One for each axis; None if the block is the slab."""
+    """There is a fold for each axis, or None if the block needs no padding."""
     outputs: Sequence[Box]
-    """Within the slab, and not empty. They may overlap."""
+    """These boxes lie within the slab and are not empty. They may overlap."""
 
 
 class Rearranger(Protocol):
-    """One worker's buffers."""
+    """Rearranges slabs for one worker, in buffers of its own."""
 
     device_bytes: int
-    """How many bytes of outputs have come from a device."""
+    """This many bytes of outputs have come from a device."""
 
     def rearrange(self, slab: Slab) -> Iterator[Values]:
-        """The values of each output in turn, each valid until the next is asked for."""
+        """Yield the values of each output in turn. Each is valid until the next is asked for."""
 
 
 class Backend(Protocol):
     workers: int
-    """The fewest threads that keep it busy, if the user names no number."""
+    """At least this many threads are needed to keep the backend busy."""
     copies: int
-    """How many buffers of a slab's size a worker holds beyond those of the CPU backend."""
+    """A worker holds this many buffers of a slab's size beyond those of the CPU backend."""
     room: int
-    """The memory to leave for slabs, beyond what is resident, if the user names no cap."""
+    """If the user names no cap, this much memory is left for slabs beyond what is resident."""
 
     def notes(self, plans: Sequence[Plan]) -> Iterator[str]:
-        """What the user should know about how these plans will run."""
+        """Yield what the user should know about how these plans will run."""
 
     def rearranger(self) -> Rearranger:
-        """Called on the worker's own thread."""
+        """Make a worker's rearranger. This is called on the worker's own thread."""
 
 
 def may_be_bypassed(name: str) -> bool:
-    """Whoever asks for a device gets it, even where a direct copy would have served."""
+    """Whether direct copies may skip the backend. Whoever asks for a device always gets it."""
     return name == "cpu"
 
 
 def load(name: str, device: int = 0) -> Backend:
-    """Refuses, with the remedy, if the backend cannot run here."""
+    """Open a backend, or refuse with the remedy if it cannot run here."""
     backend: Backend = import_module(f"{__name__}.{name}").open_backend(device)
     return backend

@@ -23,7 +23,7 @@ from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.boundary import Fold
 
 _MAX_INDICES = 2**15
-"""An index takes 8 bytes, which may be far more than its element."""
+"""Indices are listed this many at a time, as their 8 bytes may be far more than an element's."""
 
 
 class CpuBackend:
@@ -89,7 +89,7 @@ def _pad(padded: Values, block: Values, folds: Sequence[Fold]) -> None:
 
 
 def _zones(fold: Fold) -> list[tuple[slice, Any]]:
-    """Stretches of one axis, each with a slice of the block, or a function that lists indices."""
+    """Return the stretches of an axis, each with a slice of the block or a function for indices."""
     zones: list[tuple[slice, Any]] = []
     low, high = max(fold.start, 0), min(fold.stop, fold.length)
     if low < high:

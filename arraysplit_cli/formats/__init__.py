@@ -21,14 +21,14 @@ _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 class Row(NamedTuple):
     suffixes: tuple[str, ...]
-    """The first is given to new files."""
+    """New files get the first of these suffixes."""
     chunked: bool = False
     sharded: bool = False
     compressed: bool = False
     lone: bool = False
-    """A file holds one array."""
+    """A file of this format holds exactly one array."""
     bare: bool = False
-    """It has no attributes, dimension names or fill values."""
+    """The format has no attributes, dimension names or fill values."""
 
 
 FORMATS = {

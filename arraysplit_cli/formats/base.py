@@ -1,4 +1,4 @@
-"""What a format must offer."""
+"""The interface that every format offers: the format itself, an open file and an open array."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from arraysplit_cli.model.layout import Layout, Values
 from arraysplit_cli.storage import AnyPath
 
 MAX_DEPTH = 100
-"""Of groups within groups."""
+"""Groups may be nested this deep."""
 MAX_HEADER_BYTES = 16 * 2**20
 SMALL_FOOTPRINT = 4096
 
@@ -39,7 +39,7 @@ class Array:
         raise NotImplementedError
 
     def write(self, box: Box, values: Values) -> None:
-        """`box` is made of whole chunks."""
+        """Store `values` in `box`, which must be made of whole chunks."""
         raise NotImplementedError
 
     def move(self, box: Box, source: Any, source_box: Box) -> None:
@@ -56,7 +56,7 @@ class Store(ABC):
 
     @property
     def footprint(self) -> int:
-        """The memory that it holds while it stays open."""
+        """The bytes of memory that this file holds while it stays open."""
         return SMALL_FOOTPRINT
 
     @abstractmethod
@@ -80,14 +80,14 @@ class Format(ABC):
 
     @abstractmethod
     def describe(self, path: AnyPath) -> Contents:
-        """Reads metadata only."""
+        """Return what a file holds. Only its metadata is read."""
 
     @abstractmethod
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store: ...
 
     @abstractmethod
     def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
-        """The nearest thing to `wanted` that this format can store, with its true layouts.
+        """Return the nearest thing to `wanted` that this format can store, with its true layouts.
 
         Variables keep their order, and only those without values may be left out. Refuses what
         would change a value, and warns of lost metadata. Shapes are those of the largest output.
@@ -102,7 +102,7 @@ class Format(ABC):
     def create_open(
         self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
     ) -> Store:
-        """`create` and `open` in one step, in a format that `creates_on_open`."""
+        """Do `create` and `open` in one step. Only a format that `creates_on_open` offers this."""
         raise NotImplementedError
 
     def check_whole(self, path: AnyPath, names: Sequence[str]) -> None:
@@ -110,15 +110,15 @@ class Format(ABC):
         return
 
     def needs_sole_writer(self, contents: Contents) -> bool:
-        """If so, one process writes a file, and a half-written one is begun again."""
+        """Whether only one process may write a file. If so, a half-written file is begun again."""
         return False
 
     def finish(self, path: AnyPath, contents: Contents) -> None:
-        """Called once all values of a file with a sole writer are written and it is closed."""
+        """Complete a file that has a sole writer, once its values are written and it is closed."""
         return
 
     def inventory(self, path: AnyPath) -> Any:
-        """JSON that lets `losses` tell lost data from data that was never stored."""
+        """Return JSON that lets `losses` tell lost data from data that was never stored."""
         return None
 
     def losses(self, path: AnyPath, taken: Any) -> Iterator[str]:

@@ -16,7 +16,7 @@ from arraysplit_cli.model.elements import copy_elements, dense, raw_bytes, view_
 from arraysplit_cli.model.layout import Layout, Values
 
 _TINY_BYTES = 4096
-"""Coding such a chunk takes less time than handing a lock to another thread."""
+"""A chunk of this size takes less time to code than a lock takes to pass to another thread."""
 
 
 class EncodedChunk(NamedTuple):
@@ -27,7 +27,7 @@ class EncodedChunk(NamedTuple):
 
 class Chunks(Protocol):
     lock: AbstractContextManager[Any]
-    """What each call takes anyway. Held over many short ones, it spares threads the handovers."""
+    """Each call takes this lock. Holding it over many short calls spares threads the handovers."""
 
     def get(self, index: Shape) -> EncodedChunk | None: ...
 
@@ -44,14 +44,14 @@ class Codec(Protocol):
 
 
 class ChunkedArray(Array):
-    """Moves chunks as they are stored."""
+    """A chunked array whose chunks can be moved as they are stored, without being decoded."""
 
     def __init__(self, shape: Shape, layout: Layout, chunks: Chunks) -> None:
         assert layout.chunk is not None
         self.shape, self.layout, self.chunk, self.chunks = shape, layout, layout.chunk, chunks
 
     def sparse_chunks(self, box: Box) -> Collection[Shape] | None:
-        """The only chunks that may be stored in `box`, if it is known that most are absent."""
+        """Return the chunks that may be stored in `box`, or None unless most are known absent."""
         return None
 
     def move(self, box: Box, source: "ChunkedArray", source_box: Box) -> None:
@@ -69,12 +69,12 @@ class ChunkedArray(Array):
 
 
 class CodedArray(ChunkedArray):
-    """Decodes and encodes them too, on the calling thread and outside any library's lock."""
+    """A chunked array that also codes its chunks, on the calling thread and outside any lock."""
 
     def __init__(
         self, shape: Shape, layout: Layout, chunks: Chunks, codec: Codec, blank: Values, elide: bool
     ) -> None:
-        """`blank` is what an absent chunk reads as. With `elide`, chunks of it stay absent."""
+        """An absent chunk reads as `blank`. With `elide`, a chunk of only that is not stored."""
         super().__init__(shape, layout, chunks)
         self.codec, self.blank = codec, blank
         self.elide = elide and not layout.dtype.hasobject
@@ -83,7 +83,7 @@ class CodedArray(ChunkedArray):
         self._lock = chunks.lock if is_tiny else nullcontext()
 
     def _places(self, box: Box) -> Iterator[tuple[Shape, Any, Any]]:
-        """Each chunk that `box` meets, and where that lies in the box and in the chunk."""
+        """Yield each chunk that `box` meets, and where they overlap in the box and in the chunk."""
         per_axis = []
         for low, high, n, cells in zip(*box, self.chunk, box.cell_ranges(self.chunk), strict=True):
             ends = [(i, max(i * n, low), min(i * n + n, high)) for i in cells]
@@ -117,7 +117,7 @@ class CodedArray(ChunkedArray):
                 f"{self.chunks.name(index)} uses {error}, which is not supported. "
                 "Only split --align to the same format can move such chunks, undecoded."
             ) from error
-        except Exception as error:  # Every codec has its own.
+        except Exception as error:  # Every codec has its own error.
             reason = str(error) or type(error).__name__
             raise Refusal(f"{self.chunks.name(index)} is corrupt: {reason}") from error
 
@@ -146,7 +146,7 @@ class CodedArray(ChunkedArray):
             ) from error
 
     def _is_blank(self, whole: Values) -> bool:
-        """Bit for bit: a NaN with another payload, or -0, is not the fill value."""
+        """Compare a chunk with the fill value bit for bit, so that -0 and NaN's payload count."""
         if not self.elide:
             return False
         data, size = raw_bytes(whole), whole.itemsize

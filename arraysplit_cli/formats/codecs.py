@@ -24,7 +24,7 @@ from arraysplit_cli.model.elements import (
 from arraysplit_cli.model.layout import DType, Values
 
 MAX_STRING_CHUNK_BYTES = 2**30
-"""The size of a chunk of variable-length strings is not known until it is decoded."""
+"""A chunk of variable-length strings may decode to this much, as its size is not known before."""
 _ZSTD_FRAME = 0xFD2FB528
 _ZSTD_SKIPPABLE_FRAMES = range(0x184D2A50, 0x184D2A60)
 _BLOSC_SNAPPY = 2
@@ -38,7 +38,7 @@ _STRING_BYTES = 256
 
 
 class Step:
-    """From bytes to bytes, in any buffer of single bytes."""
+    """One step of an encoding. It turns any buffer of single bytes into another."""
 
     def encode(self, data: Any) -> Any:
         raise NotImplementedError
@@ -47,7 +47,7 @@ class Step:
         raise NotImplementedError
 
     def working_bytes(self, nbytes: int, encoding: bool) -> int:
-        """The memory that coding a chunk of `nbytes` takes, besides the input and the result."""
+        """Return the memory that coding `nbytes` takes, besides the input and the result."""
         return 0
 
 
@@ -98,7 +98,7 @@ class Zstd(Step):
         size = _declared_zstd_size(memoryview(data))
         if size is not None:
             return zstd.decompress(data, _buffer(size, most))
-        try:  # Written as a stream. Only an attempt tells whether it fits.
+        try:  # The chunk was written as a stream, so only an attempt tells whether it fits.
             return zstd.decompress(data, np.empty(most, np.uint8))
         except RuntimeError as error:
             if "expected to decompress" not in str(error):
@@ -113,7 +113,7 @@ class Zstd(Step):
 
 
 def _declared_zstd_size(data: memoryview) -> int | None:
-    """The sum of the sizes that the frames state, or None if one states none. See RFC 8878."""
+    """Add up the sizes that zstd's frames state (RFC 8878), or return None if one states none."""
 
     def number(start: int, width: int) -> int:
         if start + width > len(data):
@@ -181,7 +181,7 @@ class Blosc(Step):
 
 @dataclass(frozen=True)
 class Shuffle(Step):
-    """One strided copy for each byte of the element: several times faster than a transpose."""
+    """Groups bytes by their place in the element. Strided copies beat a transpose at that."""
 
     itemsize: int
 
@@ -309,7 +309,7 @@ class Pipeline:
 
 
 class StringPipeline(Pipeline):
-    """For variable-length strings, which numcodecs lays out as lengths and bytes."""
+    """A pipeline for variable-length strings, which numcodecs lays out as lengths and bytes."""
 
     def __init__(self, dtype: DType, chunk: Shape, steps: Sequence[Step], axes: Shape) -> None:
         import numcodecs

@@ -1,4 +1,4 @@
-"""What the formats share when they adapt arrays that came from another."""
+"""The steps that the formats share when they take over arrays from another format."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ from arraysplit_cli.model.contents import (
 )
 
 NOT_A_COORDINATE = "_nc4_non_coord_"
-"""Begins the HDF5 name of a netCDF variable that is called like a dimension."""
+"""HDF5 has this prefix on a netCDF variable that is named like a dimension but is no coordinate."""
 
 
 def named(variable: Variable) -> Variable:
@@ -27,7 +27,7 @@ def named(variable: Variable) -> Variable:
 
 
 def plainly_named(variables: Sequence[Variable]) -> list[Variable]:
-    """Without the prefix that netCDF hides, for formats that do not need it."""
+    """Remove the prefix that netCDF hides from the names, for formats that do not need it."""
     taken = {variable.name for variable in variables}
 
     def renamed(variable: Variable) -> Variable:
@@ -39,12 +39,12 @@ def plainly_named(variables: Sequence[Variable]) -> list[Variable]:
 
 
 def groups_above(variables: Sequence[Variable]) -> dict[str, Attributes]:
-    """Those that their paths imply, parents first."""
+    """Return the groups that the paths of the variables imply, parents first."""
     return {group: {} for variable in variables for group in reversed(ancestors(variable.name))}
 
 
 def warn_of_losses(wanted: Contents, format: str, warn: Warn) -> None:
-    """Name what `format` cannot hold."""
+    """Warn of everything in `wanted` that `format` cannot hold."""
     lost = list(wanted.extras) if wanted.format != format else []
     lost += [f"the empty dataset {v.name}" for v in wanted.variables if v.role is Role.NULL]
     if FORMATS[format].bare:

@@ -49,7 +49,7 @@ class SerialArray(Array):
         return None
 
     def _each_run(self, call: Callable[[memoryview, int], None], box: Box, data: Values) -> None:
-        """`call` is given each stretch of `data`, the bytes of `box`, and its place in the file."""
+        """Give `call` each run of `data`, the bytes of `box`, and its place in the file."""
         run = self._run(shape := box.shape)
         buffer, step = data.data, run * self.layout.dtype.itemsize
         for start, offset in zip(count(0, step), self._offsets(box.start, shape, run)):
@@ -59,7 +59,7 @@ class SerialArray(Array):
         return run_length(shape, self.shape, self.layout.order)
 
     def _offsets(self, start: Shape, shape: Shape, run: int) -> Iterable[int]:
-        """Where each stretch of `run` elements of a box begins, in the order of the file."""
+        """Return where each run of `run` elements of a box begins, in the order of the file."""
         first = self.offset + sum(map(mul, start, self._strides))
         if prod(shape) == run:
             return (first,)

@@ -29,21 +29,21 @@ _GROWTH_DIGITS = 21
 _MAX_AXES = 64
 _USUAL_BYTES = 128
 _MAX_TEXT_BYTES = MAX_HEADER_BYTES // 16
-"""Parsing takes some hundred bytes of memory for each byte of text."""
+"""This limits a header, because parsing takes some hundred bytes of memory for each of its own."""
 _VERSIONS = {1: (2, "latin1"), 2: (4, "latin1"), 3: (4, "utf8")}
-"""Bytes of the length field, and the encoding."""
+"""Each version of the format has its own width of the length field, and its own text encoding."""
 
 
 class Header(NamedTuple):
     raw: bytes
     descr: str
-    """As written, because NumPy respells types that it does not know, such as bfloat16."""
+    """The type is kept as written, because NumPy respells unknown ones, such as bfloat16."""
     shape: Shape
     layout: Layout
 
 
 def read_header(data: File, offset: int, size: int, where: str) -> Header:
-    """The header of the `size` bytes at `offset`, checked against that size."""
+    """Read the header of the `size` bytes at `offset`, and check it against that size."""
     head = bytes(data.read(offset, min(size, _USUAL_BYTES)))
     if len(head) < 12 or not head.startswith(_MAGIC):
         raise Refusal(f"{where} is truncated or damaged: it has no .npy header.")
@@ -99,7 +99,7 @@ def _dtype(descr: Any) -> DType:
 
 
 def _respelled(descr: Any) -> Any:
-    """Types that were written by a NumPy, and that this one would not read."""
+    """Respell the types that some NumPy has written and that this NumPy would not read."""
     if isinstance(descr, str):
         descr = re.sub(r"^([<>|]?)a(\d+)$", r"\1S\2", descr)
         return re.sub(r"^[<>|]?O\d*$", "|O", re.sub(r"^[<>|]f1$", "|V1", descr))
@@ -118,7 +118,7 @@ def _without_metadata(descr: Any) -> Any:
 
 @lru_cache(maxsize=16)
 def header_bytes(descr: str, shape: Shape, order: Order) -> bytes:
-    """What `numpy.save` writes."""
+    """Return the header that `numpy.save` would write."""
     fortran = order == "F" and has_order(shape)
     text = f"{{'descr': {descr}, 'fortran_order': {fortran}, 'shape': {shape}, }}"
     if shape:
@@ -157,13 +157,13 @@ class Npy(Format):
             header = read_header(file, 0, size := file.size, file.path)
         variable = describe_npy("", header, size, file.path)
         extra = size - len(header.raw) - variable.nbytes
-        warnings = (
+        if extra <= 0 or variable.problem:
+            return Contents("npy", (variable,))
+        warning = (
             f"{path} has {extra:,} bytes after its array, which are left out. "
-            "If several arrays were saved to it, only the first is read.",
+            "If several arrays were saved to it, only the first is read."
         )
-        return Contents(
-            "npy", (variable,), warnings=warnings * (extra > 0 and not variable.problem)
-        )
+        return Contents("npy", (variable,), warnings=(warning,))
 
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
         return open_npy(path, access)

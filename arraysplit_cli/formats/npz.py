@@ -62,7 +62,7 @@ class NpzStore(Store):
 
 
 class _Unpacked(Store):
-    """Holds one member open at a time for each writer, however many there are."""
+    """An archive that is being written. A member's file is open only during a write to it."""
 
     def __init__(self, path: Location) -> None:
         self.path = path

@@ -18,19 +18,19 @@ class Layout(NamedTuple):
     flat: bool = False
     """The elements lie in one run of the file, exactly as they do in memory."""
     chunk: Shape | None = None
-    """What is decoded and encoded as a whole."""
+    """A chunk of this shape is decoded and encoded as a whole."""
     shard: Shape | None = None
-    """A block of chunks that one task must write."""
+    """A block of chunks of this shape must be written by one task."""
     encoding: Hashable = None
     """Where two are equal and not None, a stored chunk of one is a valid chunk of the other."""
     serial: Literal["opened", "coded"] | None = None
-    """What a library does under its one lock: only open the array, or pass every value too."""
+    """A library's one lock is held only to open the array, or to pass every value too."""
     codec_bytes: int = 0
     """The memory that the codecs take for one chunk, besides the chunk itself. It is what they need
     to decode an existing array, and to encode one that is yet to be written."""
 
     def with_axes(self, axes: tuple[int, ...]) -> "Layout":
-        """The same storage, seen with new axes of length 1."""
+        """Return the same storage, seen with new axes of length 1."""
         if not axes or self.chunk is None:
             return self
         shard = None if self.shard is None else with_ones(self.shard, axes)
@@ -38,7 +38,7 @@ class Layout(NamedTuple):
 
 
 def axes_inward_out(ndim: int, order: Order) -> range:
-    """The axes, from the one that varies fastest in memory to the slowest."""
+    """Return the axes, from the one that varies fastest in memory to the slowest."""
     return range(ndim) if order == "F" else range(ndim - 1, -1, -1)
 
 
@@ -48,7 +48,7 @@ def has_order(shape: Shape) -> bool:
 
 
 def run_length(part: Shape, whole: Shape, order: Order) -> int:
-    """How many elements of a box lie in a row in a flat array.
+    """Return how many elements of a box lie in a row in a flat array.
 
     A (2, 3, 4) box of a C-order (9, 5, 4) array has runs of 12.
     """

@@ -28,7 +28,7 @@ _COUNT_IS_IN_ZIP64 = 0xFFFF
 _NAME_IS_UTF8 = 0x800
 _STEP_BYTES = 2**18
 _BOOKMARKS = 128
-"""Each holds an inflater's state, some 40 KiB."""
+"""A deflated member keeps this many places to resume from. Each takes some 40 KiB."""
 
 
 class Archive:
@@ -54,7 +54,7 @@ class Archive:
 
     @cached_property
     def open_recent(self) -> Callable[[str], File]:
-        """This opens a member, and one that was opened lately keeps its inflater's place."""
+        """A function like `open`, but a member opened lately keeps its inflater's place."""
         return lru_cache(maxsize=8)(self.open)
 
     @cached_property
@@ -72,7 +72,7 @@ class Archive:
         return folders
 
     def check_directory(self) -> None:
-        """No checksum covers the directory, where damage would rename or hide a member."""
+        """Refuse damage that would rename or hide a member, as no checksum covers the directory."""
         end_start = max(self.size - len(self._comment) - _END_RECORD.size, 0)
         signature, count = _END_RECORD.unpack(self.file.read(end_start, _END_RECORD.size))
         found = len(self._entries)
@@ -92,7 +92,7 @@ class Archive:
                 )
 
     def _local_header(self, info: zipfile.ZipInfo) -> tuple[int, int, int]:
-        """Where the name in front of a member begins, its length, and that of the extra field."""
+        """Return where a member's local header has its name, and the lengths of name and extras."""
         start = info.header_offset
         if 0 <= start <= self.size - _LOCAL_HEADER.size:
             data = self.file.read(start, _LOCAL_HEADER.size)
@@ -111,7 +111,7 @@ class Archive:
         return self.members[name].compress_type == zipfile.ZIP_STORED
 
     def offset(self, name: str) -> int:
-        """Where the data begins. Only the local header tells: its extra field is its own."""
+        """Return where a member's data begins, which only its local header tells."""
         return sum(self._local_header(self.members[name]))
 
     def open(self, name: str) -> File:
@@ -208,7 +208,7 @@ class _Cursor:
 
 
 class _DeflatedMember(_Member):
-    """Each thread reads forward from where it stopped, or from the last bookmark before."""
+    """A deflated member. Each thread reads on from where it stopped, or from a bookmark."""
 
     def __init__(self, archive: Archive, name: str) -> None:
         super().__init__(archive, name)

@@ -18,7 +18,7 @@ from arraysplit_cli.plan.boundary import Fold
 
 class GpuBackend:
     workers = 4
-    """One each to read, upload, download and write."""
+    """While one thread reads, others upload, download and write."""
     copies = 0
     """The one pinned buffer is smaller than the CPU backend's block and scratch."""
     room = 256 * 2**20
@@ -33,7 +33,7 @@ class GpuBackend:
                 f"{count_text(count, 'array')}."
             )
         pads = [plan.boundary for plan in plans if plan.boundary and not plan.dtype.hasobject]
-        modes = {"odd " * pad.odd + pad.mode for pad in pads if not pad.folds}
+        modes = {f"odd {pad.mode}" if pad.odd else pad.mode for pad in pads if not pad.folds}
         # A continued coordinate is no mode that the user chose, and a constant needs no computing.
         for mode in sorted(modes - {"constant", "continue"}):
             yield f"the {mode} pad is computed on the CPU; the GPU puts it in place."
@@ -43,7 +43,7 @@ class GpuBackend:
 
 
 def open_backend(device: int) -> Backend:
-    """Makes the context, compiles and launches now, so that a failure comes before any writing,
+    """Make the context, compile and launch now, so that a failure comes before any writing,
     and so that the memory budget sees what CUDA itself takes."""
     backend = GpuBackend(Card(device))
     found, expected = (
@@ -59,7 +59,7 @@ def open_backend(device: int) -> Backend:
 
 
 def _trial_slab() -> Slab:
-    """Needs a gather, a pad and a scatter."""
+    """Return a small slab that needs a gather, a pad and a scatter."""
     values = np.arange(35, dtype=np.uint32).reshape(5, 7)
     halves = [Box((0, 0), (5, 3)), Box((0, 3), (5, 7))]
     inputs = [Input(box, partial(copy_elements, source=view_of(values, box))) for box in halves]

@@ -24,14 +24,14 @@ def kernel_source() -> str:
 
 
 class DeviceMemory:
-    """Freed when the last reference goes."""
+    """Memory on the device, which is freed when the last reference to this object goes."""
 
     def __init__(self, address: int) -> None:
         self.address = address
 
 
 class Card:
-    """Shared by all workers. Its methods are for use inside `selected`, and act on the calling
+    """A device that all workers share. Its methods are for use inside `selected`, on the calling
     thread's own stream: copies and launches only queue work, which `wait` completes."""
 
     def __init__(self, number: int) -> None:
@@ -46,9 +46,9 @@ class Card:
 
     @contextmanager
     def selected(self) -> Iterator[None]:
-        """CUDA's current device and stream belong to the thread, and a new one has device 0."""
+        """Select the device and stream for the calling thread, which begins with device 0."""
         try:
-            # Not `with Device`, whose way back to device 0 would make a context there too.
+            # `with Device` would not do: its way back to device 0 makes a context there too.
             self._runtime.setDevice(self.number)
             with self._stream:
                 yield
@@ -77,8 +77,8 @@ class Card:
             ) from error
 
     def pinned(self, nbytes: int) -> Values:
-        """Page-locked bytes, freed with their last view. Not from CuPy's pool, which rounds up to
-        a power of two and keeps what is freed, both unseen by the memory budget."""
+        """Return page-locked bytes, freed with their last view. CuPy's pool would round up to
+        a power of two and keep what is freed, both unseen by the memory budget."""
         address = self._runtime.hostAlloc(nbytes, self._runtime.hostAllocPortable)
         memory = (ctypes.c_uint8 * nbytes).from_address(address)
         self._free_with(memory, self._runtime.freeHost, address)
@@ -115,7 +115,7 @@ class Card:
 
 
 def find_cupy(device: int) -> Any:
-    """The module `cupy`, once it is known to see `device`."""
+    """Return the module `cupy`, once it is known to see `device`."""
     cupy = _imported()
     count = _device_count(cupy.cuda.runtime)
     if count == 0:
@@ -134,7 +134,7 @@ def find_cupy(device: int) -> Any:
 
 
 def gist(error: BaseException) -> str:
-    """The last line that says something: CuPy frames the cause in paragraphs of advice."""
+    """Return the last line of an error that says something. CuPy wraps the cause in advice."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip("= \t")]
     return lines[-1].rstrip(".") if lines else type(error).__name__
 

@@ -15,13 +15,13 @@ WORDS = (1, 2, 4, 8, 16)
 KERNELS = tuple(f"{kind}_{word}" for kind in ("scatter", "gather", "pad") for word in WORDS)
 THREADS = 256
 _DEPTH = 8
-"""As in kernels.cu, like THREADS."""
+"""This number and THREADS must equal those in kernels.cu."""
 MAX_BLOCKS = 2**20
-"""Beyond this, each block strides over several tiles."""
+"""If there are more tiles than this, each block strides over several."""
 ALIGNMENT = 32
 """Each packed part starts on a sector of the card's memory."""
 _TILE_BYTES = 16 * 1024
-"""Enough work to repay a block's binary search."""
+"""A tile of this size is enough work to repay a block's binary search."""
 _GROUP_ROW_BYTES = 512
 _MAX_GROUP = 32
 
@@ -42,12 +42,12 @@ def aligned(nbytes: int) -> int:
 
 
 def packing(boxes: Sequence[Box], itemsize: int) -> list[int]:
-    """The byte at which each box starts when they are laid end to end, and then the total."""
+    """Return the byte at which each box starts if they are laid end to end, and then the total."""
     return [0, *accumulate(aligned(box.size * itemsize) for box in boxes)]
 
 
 def divisor(n: int) -> tuple[int, int]:
-    """(magic, shift) such that `i // n == (2 * i * magic >> 64) >> shift` for all i < 2**63."""
+    """Return (magic, shift) such that `i // n == (2 * i * magic >> 64) >> shift` for i < 2**63."""
     shift = (n - 1).bit_length()
     return -(-(1 << (63 + shift)) // n), shift
 
@@ -60,7 +60,7 @@ def move_parts(
     boxes: Sequence[Box],
     places: Sequence[int],
 ) -> Launch:
-    """Between a slab of `shape` and its non-empty `boxes`, which are packed at `places`."""
+    """Plan the copy between a slab of `shape` and its non-empty `boxes`, packed at `places`."""
     origins, sizes, spans, gaps = _geometry(shape, itemsize, order, boxes)
     runs = np.where(gaps > 0, sizes[:, None] // spans, 1).max(1, initial=1)
     group = _group_size(len(boxes), int(sizes.sum() // runs.sum()))
@@ -71,7 +71,7 @@ def move_parts(
     rows[:, 0] = np.stack([np.array(places), sizes, origins], 1) // word
     rows[:, 1:, :2] = _divisors(np.maximum(spans // word, 1))
     rows[:, 1:, 2] = gaps // word
-    in_slab_order = np.argsort(origins)  # So that a group's parts are neighbours.
+    in_slab_order = np.argsort(origins)  # This makes a group's parts neighbours.
 
     lanes = THREADS // group
     tile_words = lanes * max(_DEPTH, _TILE_BYTES // (THREADS * word))
@@ -86,7 +86,7 @@ def move_parts(
 def _geometry(
     shape: Shape, itemsize: int, order: Order, boxes: Sequence[Box]
 ) -> tuple[Values, Values, Values, Values]:
-    """In bytes: byte i of box b lies at `origins[b] + i + sum(i // spans[b] * gaps[b])`.
+    """Return terms that put byte i of box b at `origins[b] + i + sum(i // spans[b] * gaps[b])`.
 
     Columns 2:5 of a (100, 8) slab of bytes have origin 2, one span of 3 and one gap of 5. An axis
     that interrupts no box has no column, which is how contiguous runs merge.
@@ -103,7 +103,7 @@ def _geometry(
 
 
 def _group_size(parts: int, mean_row_bytes: int) -> int:
-    """How many parts share a block: a power of two, the more the narrower they are."""
+    """Return how many parts share a block. It is a power of two, and larger for narrow parts."""
     group = 1
     while group < min(parts, _MAX_GROUP) and 2 * group * mean_row_bytes <= _GROUP_ROW_BYTES:
         group *= 2
@@ -121,7 +121,7 @@ def overhangs(fold: Fold) -> bool:
 
 
 def pad(folds: Sequence[Fold], itemsize: int, order: Order) -> Launch:
-    """From the block to the padded slab. At least one fold overhangs."""
+    """Plan the copy from the block to the padded slab. At least one fold must overhang."""
     axes = _merged(folds if order == "F" else folds[::-1])
     if not overhangs(axes[0]):
         itemsize *= axes.pop(0).length
@@ -138,7 +138,7 @@ def pad(folds: Sequence[Fold], itemsize: int, order: Order) -> Launch:
 
 
 def _merged(folds: Sequence[Fold]) -> list[Fold]:
-    """Neighbouring axes that are not padded act as one."""
+    """Merge neighbouring axes that are not padded, since they act as one."""
     merged: list[Fold] = []
     for padded, run in groupby(folds, overhangs):
         if padded:
@@ -150,7 +150,7 @@ def _merged(folds: Sequence[Fold]) -> list[Fold]:
 
 
 def _fold_row(fold: Fold, span: int, stride: int) -> tuple[int, ...]:
-    """The fields of `struct Fold`."""
+    """Return the fields of `struct Fold` in kernels.cu."""
     (low, high), *rest = fold.ranges
     seam, skipped = (high, rest[0][0] - high) if rest else (0, low)
     return (

@@ -20,7 +20,7 @@ def stays_on_cpu(dtype: DType) -> bool:
 
 
 class Buffers:
-    """Pinned bytes, and `copies` stretches as long on the device."""
+    """A buffer of pinned bytes on the host, and `copies` buffers of its length on the device."""
 
     def __init__(self, card: Card, nbytes: int, copies: int) -> None:
         # Slabs differ a little, and freeing stalls every stream: leave room to grow.
@@ -82,7 +82,7 @@ class GpuRearranger:
                 yield from_bytes(values.host[place:], slab.dtype, box.shape, slab.order)
 
     def _send_tables(self, steps: Sequence[Launch]) -> list[int]:
-        """In one copy. Returns where each will lie on the device."""
+        """Upload the tables of these launches in one copy, and return their device addresses."""
         if not steps:
             return []
         joined = np.concatenate([step.table for step in steps]).view(np.uint8)
@@ -102,7 +102,7 @@ class GpuRearranger:
 
 
 def _assembly(slab: Slab, places: Sequence[int]) -> list[Launch]:
-    """What turns the packed inputs into the slab."""
+    """Return the launches that turn the packed inputs into the slab."""
     steps = _moves("gather", slab, slab.shape, [box for box, _ in slab.inputs], places)
     if slab.folds and any(map(launches.overhangs, slab.folds)):
         steps.append(launches.pad(slab.folds, slab.dtype.itemsize, slab.order))
@@ -112,14 +112,14 @@ def _assembly(slab: Slab, places: Sequence[int]) -> list[Launch]:
 def _moves(
     kind: launches.Direction, slab: Slab, shape: Shape, boxes: list[Box], places: Sequence[int]
 ) -> list[Launch]:
-    """No launch for a lone box that is the whole: packed or not, it lies the same."""
+    """Return the launch that moves `boxes`, or none if one box is the whole slab."""
     if boxes == [Box.of(shape)]:
         return []
     return [launches.move_parts(kind, shape, slab.dtype.itemsize, slab.order, boxes, places[:-1])]
 
 
 def _batches(boxes: Sequence[Box], itemsize: int, room: int) -> Iterator[list[Box]]:
-    """Overlapping outputs may add up to many slabs."""
+    """Yield the outputs in batches that fit `room`, as overlapping ones may fill many slabs."""
     batch: list[Box] = []
     used = 0
     for box in boxes:

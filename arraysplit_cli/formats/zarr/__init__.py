@@ -91,7 +91,7 @@ def _stored_objects(store: ZarrStore) -> Iterator[tuple[str, Metadata, int, Rang
 
 
 def _warn_of_short_arrays(arrays: Sequence[Variable], warn: Warn) -> None:
-    """netCDF fills in the records that an array lacks on an unlimited dimension. Zarr does not."""
+    """Warn of arrays that end before their dimension, which netCDF fills up and Zarr does not."""
     axes = [
         (a.name, dim, n) for a in arrays for dim, n in zip(a.dims, a.shape, strict=False) if dim
     ]
@@ -101,7 +101,7 @@ def _warn_of_short_arrays(arrays: Sequence[Variable], warn: Warn) -> None:
 
 
 def _nodes(contents: Contents, shapes: Sequence[Shape]) -> dict[str, Node]:
-    """Every group and array of a new store, by path."""
+    """Return every group and array of a new store, by path."""
     nodes = {}
     group: dict[str, Any] = {"zarr_format": contents.version}
     if contents.version == 3:

@@ -21,7 +21,7 @@ SCALAR_DIMENSION = "_scalar_"
 def read_conventions(
     metadata: Metadata, stored: Attributes
 ) -> tuple[tuple[str | None, ...], dict[str, Any]]:
-    """The dimension names, and the attributes as netCDF would have them."""
+    """Return an array's dimension names, and its attributes as netCDF would have them."""
     attributes, dtype = dict(stored), metadata.dtype
     dims = metadata.document.get("dimension_names") or attributes.get(DIMENSIONS)
     if dims == [SCALAR_DIMENSION] and not metadata.shape:
@@ -35,14 +35,16 @@ def read_conventions(
         elif dtype == "S1":
             attributes.setdefault(FILL, metadata.fill.decode(errors="surrogateescape"))
     elif dtype.kind == "f" and isinstance(text := attributes.get(FILL), str):
-        with suppress(ValueError, struct.error):  # Then it is not xarray's.
+        with suppress(
+            ValueError, struct.error
+        ):  # Text that does not decode was not written by xarray.
             data = base64.b64decode(text, validate=True)
             attributes[FILL] = dtype.type(struct.unpack("<d", data)[0])
     return tuple(dim if isinstance(dim, str) else None for dim in dims), attributes
 
 
 def fill_attribute(attributes: Attributes, dtype: DType) -> Any:
-    """`_FillValue` as a 0-d array of `dtype`, if it is one such element."""
+    """Return `_FillValue` as a 0-d array of `dtype`, or None unless it is one such element."""
     value = np.asarray(attributes.get(FILL, ()), object)
     item = value.item() if value.size == 1 else None
     if dtype == "S1" and isinstance(item, str) and len(item) < 2:
@@ -55,7 +57,7 @@ def fill_attribute(attributes: Attributes, dtype: DType) -> Any:
 
 
 def encoded_fill(element: Any) -> Any:
-    """As xarray stores it in Zarr 3."""
+    """Return a `_FillValue` in the form that xarray gives it in Zarr 3."""
     if element.dtype.kind == "f":
         return base64.b64encode(struct.pack("<d", float(element))).decode()
     return element.item()

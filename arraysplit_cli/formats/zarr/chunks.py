@@ -99,7 +99,7 @@ class ShardedChunks(LooseChunks):
         self.counts = tuple(s // c for s, c in zip(metadata.grid, metadata.chunk, strict=True))
         self.checked = len(metadata.sharding["index_codecs"]) > 1
         self.index_first = metadata.sharding.get("index_location") == "start"
-        self.index_bytes = 16 * prod(self.counts) + 4 * self.checked
+        self.index_bytes = 16 * prod(self.counts) + (4 if self.checked else 0)
         if self.index_bytes > _MAX_INDEX_BYTES:
             raise Refusal(
                 f"a shard of {prod(self.counts):,} chunks is past the limit of "

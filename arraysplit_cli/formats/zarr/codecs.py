@@ -18,7 +18,7 @@ from arraysplit_cli.model.layout import DType, Values
 
 BLOSC_SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
 _LZMA_DICTIONARIES_MIB = (1, 1, 2, 4, 4, 8, 8, 16, 32, 64)
-"""The size of the dictionary for each preset."""
+"""lzma uses a dictionary of at most this size at each preset."""
 _INTEGER = range(-(2**31), 2**31)
 _BLOSC_NAMES = ("blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd")
 _VALID_SETTINGS: dict[str, dict[str, Container[Any]]] = {
@@ -42,7 +42,7 @@ _CHANGING_WARNINGS = threading.Lock()
 
 
 def repaired_settings(name: str, settings: dict[str, Any], dtype: DType) -> dict[str, Any]:
-    """A codec's settings as every reader understands them. Raises ValueError for impossible ones.
+    """Return a codec's settings as every reader understands them, or raise ValueError.
 
     netCDF-C writes numbers as text, and 0 for "the size of an element", which numcodecs takes
     for "do not shuffle".
@@ -162,7 +162,7 @@ class LibraryCodec:
             raise Refusal(f"the zarr library cannot set up its codecs: {error}") from error
 
     def _array(self) -> tuple[Any, dict[str, Any]]:
-        """The calling thread's own array, and the objects that it is stored in."""
+        """Return the calling thread's own array, and the objects that it is stored in."""
         if not hasattr(self._of_thread, "array"):
             import zarr.storage
 
@@ -170,7 +170,7 @@ class LibraryCodec:
             path = zarr.storage.StorePath(zarr.storage.MemoryStore(objects))
             # The library's own test for an empty chunk takes every NaN for the same.
             config: Any = {"write_empty_chunks": True}
-            # It warns whoever chooses a codec outside the specification, but the source chose.
+            # zarr warns of codecs outside the specification, but the user did not choose these.
             with _CHANGING_WARNINGS, warnings.catch_warnings(action="ignore"):
                 array = zarr.Array(zarr.AsyncArray(json.loads(self.document), path, config))
             self._of_thread.array, self._of_thread.objects = array, objects

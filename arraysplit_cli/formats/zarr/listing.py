@@ -98,7 +98,7 @@ class Listing:
             return self._numbers
 
     def _list(self, most_names: int) -> Values | None:
-        """Return None if there are more names than that. Raises IndexError when memory is short."""
+        """Return None if there are over `most_names`. Raise IndexError if memory is short."""
         counts, numbers = self.metadata.counts, array("q")
         if not counts or prod(counts) >= 2**63:
             raise OverflowError

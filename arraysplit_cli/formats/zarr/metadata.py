@@ -20,7 +20,7 @@ from arraysplit_cli.model.layout import DType, Layout, Order
 
 Document = dict[str, Any]
 Entry = tuple[str, dict[str, Any]]
-"""A codec's name, without the prefix "numcodecs.", and its settings."""
+"""An entry is a codec's name, without the prefix "numcodecs.", and its settings."""
 
 _COMPRESSORS = {"gzip": "gzip", "zlib": "gzip", "bz2": "bzip2"} | {
     name: name for name in ("zstd", "blosc", "lz4", "lzma", "zfpy", "pcodec")
@@ -47,7 +47,7 @@ class Node(NamedTuple):
 
 
 class Metadata:
-    """Raises LookupError, TypeError or ValueError if the document is damaged or unsupported."""
+    """An array's metadata. A bad document raises LookupError, TypeError or ValueError."""
 
     def __init__(self, document: Document) -> None:
         self.document = document
@@ -81,7 +81,7 @@ class Metadata:
         self._repair_codecs()
 
     def _repair_codecs(self) -> None:
-        """The document is repaired too, since outputs inherit it."""
+        """Repair the settings of the codecs, in the document too, since outputs inherit it."""
         repaired = [_repaired(codec, self.dtype) for codec in self.codecs]
         if repaired == self.codecs:
             return
@@ -156,12 +156,12 @@ class Metadata:
 
     @property
     def key_pattern(self) -> str:
-        """Matches every `key`, with a group for each axis."""
+        """A regular expression that matches the key of every object, with a group for each axis."""
         return re.escape(self._key_template).replace("%d", "(0|[1-9][0-9]*)")
 
     @cached_property
     def _key_template(self) -> str:
-        steps = [self.prefix] * bool(self.prefix) + ["%d"] * len(self.shape)
+        steps = filter(None, [self.prefix, *["%d"] * len(self.shape)])
         return str(self.separator.join(steps)) or "0"
 
     @cached_property
@@ -216,7 +216,7 @@ class Metadata:
         return codecs.working_bytes(steps, self.chunk, self.dtype, encoding)
 
     def codec(self) -> Codec:
-        """The zarr library runs the codecs up to the last that is not a common one."""
+        """Return the chunks' codec. The zarr library runs the steps up to the last uncommon one."""
         steps = [step_for(*entry, self.dtype) for entry in self.entries]
         count = max((i + 1 for i, step in enumerate(steps) if step is None), default=0)
         outer = [step for step in steps[count:] if step]
@@ -236,14 +236,14 @@ class Metadata:
 
     @property
     def most_chunk_bytes(self) -> int:
-        """Some filters widen elements, and a nested shard adds 16 bytes to each of its chunks."""
+        """The most that a stored chunk may take. Some filters and nested shards enlarge it."""
         if self.dtype.hasobject:
             return codecs.MAX_STRING_CHUNK_BYTES
         return 32 * prod(self.chunk) * self.dtype.itemsize + 2**16
 
 
 def check_node(document: Document) -> None:
-    """Raises ValueError unless the document is of a known version, and all of it is understood."""
+    """Raise ValueError unless the document is of a known version, and all of it is understood."""
     version = document.get("zarr_format")
     if type(version) is not int or version not in (2, 3):
         raise ValueError(f"its zarr_format is {version!r}, and only 2 and 3 are known")
@@ -287,7 +287,7 @@ def _repaired(codec: Any, dtype: DType) -> Any:
 
 
 def is_lossy(entry: Entry, dtype: DType) -> bool:
-    """Unknown codecs count as lossy."""
+    """Whether a codec may change values. An unknown codec counts as lossy."""
     name, settings = entry
     if name == "sharding_indexed":
         return any(is_lossy(codec_entry(codec), dtype) for codec in settings["codecs"])
@@ -297,7 +297,7 @@ def is_lossy(entry: Entry, dtype: DType) -> bool:
 
 
 def _names_pickle(setting: Any) -> bool:
-    """Anywhere, since codecs can hold codecs."""
+    """Whether the pickle codec is named at any depth, since codecs can hold codecs."""
     if isinstance(setting, dict | list):
         return any(map(_names_pickle, setting.values() if isinstance(setting, dict) else setting))
     return isinstance(setting, str) and setting.rpartition(".")[2].lower() == "pickle"

@@ -14,9 +14,9 @@ from arraysplit_cli.model.contents import Attributes, Variable, ancestors, base_
 from arraysplit_cli.model.layout import Layout
 
 PLANNED_CHUNKS = "arraysplit_chunks"
-"""Holds the chunk shape that an array would have if netCDF-C did not need a shorter one."""
+"""This key holds the chunk shape that an array would have if netCDF-C needed no shorter one."""
 _WIDENED = "arraysplit_scalar"
-"""Marks an array of no axes that is stored with the shape [1], as netCDF-C needs its scalars."""
+"""This key marks an array of no axes that is stored with the shape [1], as netCDF-C needs."""
 
 
 class _Spelling(NamedTuple):
@@ -44,7 +44,7 @@ _SPELLINGS = (
 
 
 def own_keys(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The entries of a document or of attributes that are NCZarr's records."""
+    """Return the entries of a document or of attributes that are NCZarr's records."""
     return {
         key: value
         for key, value in stored.items()
@@ -58,7 +58,7 @@ def without_own_keys(attributes: Attributes) -> dict[str, Any]:
 
 
 def dimension_paths(node: Node) -> tuple[str, ...]:
-    """The paths of an array's dimensions, or nothing unless NCZarr records one for each axis."""
+    """Return the paths of an array's dimensions, if NCZarr records one for each axis."""
     for spelling in _SPELLINGS:
         paths = _record(spelling.holder(node), spelling.array).get(spelling.references)
         if isinstance(paths, list) and len(paths) == len(node.document["shape"]):
@@ -67,7 +67,7 @@ def dimension_paths(node: Node) -> tuple[str, ...]:
 
 
 def planned_layout(metadata: Metadata) -> Layout:
-    """The layout that all outputs of a job share, though `_shorten_chunks` may have changed some.
+    """Return the layout that all outputs of a job share, before `_shorten_chunks` changes some.
 
     A stored chunk may not fit a shortened one, so such arrays are always decoded.
     """
@@ -111,12 +111,12 @@ def update_records(nodes: Mapping[str, Node], variables: Sequence[Variable]) -> 
 
 
 def _limits_chunks(document: Document) -> bool:
-    """Older releases of netCDF-C refuse a chunk that is longer than its axis."""
+    """Whether an older netCDF-C wrote the array. It refuses a chunk longer than its axis."""
     return any(not s.in_attributes and s.array in document for s in _SPELLINGS)
 
 
 def _shorten_chunks(document: Document) -> None:
-    """An axis that is shortened has one chunk either way, so the grid of chunks stays the same."""
+    """Cut chunks down to the array. Such an axis has one chunk either way, so the grid stays."""
     planned = document["chunks"]
     fitting = [max(min(pair), 1) for pair in zip(planned, document["shape"], strict=True)]
     if fitting != planned and _limits_chunks(document):
@@ -134,7 +134,7 @@ def _scalar_record(record: Document, spelling: _Spelling) -> Document:
 
 
 def _claim_dimensions(variable: Variable, shape: Shape, lengths: dict[str, int]) -> list[str]:
-    """The path of each axis's dimension, whose length is entered in `lengths`.
+    """Return the path of each axis's dimension, and enter its length in `lengths`.
 
     An axis gets a dimension of netCDF-C's anonymous kind if it has no name that fits it.
     """
@@ -180,6 +180,6 @@ def _update_groups(
 
 
 def _ordered_like(earlier: Any, names: list[str]) -> list[str]:
-    """netCDF-C numbers the members of a group in the order of this list."""
+    """Sort `names` as they were listed earlier, since netCDF-C numbers members in that order."""
     rank = {str(name): n for n, name in enumerate(earlier if isinstance(earlier, list) else [])}
     return sorted(names, key=lambda name: rank.get(name, len(rank)))

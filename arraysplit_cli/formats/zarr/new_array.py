@@ -1,4 +1,4 @@
-"""The metadata of a new array: the source's own where it still fits, else the nearest."""
+"""The metadata of a new array, which is the source's own where that still fits."""
 
 from dataclasses import replace
 from typing import Any
@@ -88,7 +88,7 @@ def _stored_dtype(variable: Variable, version: int, warn: Warn) -> DType:
 
 
 def _without_checksum(variable: Variable, warn: Warn) -> Variable:
-    """A checksum would be a filter in Zarr 2, and tensorstore opens no array that has filters."""
+    """Drop a checksum, which in Zarr 2 is a filter. tensorstore opens no array that has filters."""
     compression = variable.storage.compression
     if not compression.checksum:
         return variable
@@ -132,7 +132,7 @@ def _set_storage(
     if version == 2:
         if not earlier or codecs != earlier.codecs:
             compressed = storage.compression.name != "none"
-            document["filters"] = codecs[: len(codecs) - compressed] or None
+            document["filters"] = (codecs[:-1] if compressed else codecs) or None
             document["compressor"] = codecs[-1] if compressed else None
         return document.update(chunks=chunks, order=storage.order)
     if storage.shards:
@@ -175,7 +175,7 @@ def _layout_codecs(variable: Variable, dtype: DType, version: int) -> list[Any]:
 
 
 def _portable_level(compression: Compression) -> int | None:
-    """The nearest level that both zarr and tensorstore accept."""
+    """Return the nearest level that both zarr and tensorstore accept."""
     if compression.level is None:
         return None
     level = int(compression.level)  # A manifest may hold it as text, as netCDF-C wrote it.
@@ -186,7 +186,7 @@ def _portable_level(compression: Compression) -> int | None:
 
 
 def _compressors(compression: Compression, dtype: DType, version: int) -> list[Any]:
-    """Only codecs that other implementations read too: so no shuffle outside Blosc."""
+    """Return codecs that other implementations read too. So only Blosc may shuffle."""
     name, _, inner = compression.name.partition("-")
     level = _portable_level(compression)
     settings: dict[str, Any]
@@ -209,10 +209,10 @@ def _compressors(compression: Compression, dtype: DType, version: int) -> list[A
     elif name == "bzip2":
         name, settings = "bz2" if version == 2 else "numcodecs.bz2", {"level": level or 9}
     else:
-        name, settings = "zstd", {"level": (name == "zstd" and level) or 0}
+        name, settings = "zstd", {"level": level if name == "zstd" and level else 0}
         settings |= {"checksum": False} if version == 3 else {}
-    if version == 2:
-        codecs = [{"id": name, **settings}] * (name != "none")
-        return [{"id": "fletcher32"}] * compression.checksum + codecs
-    codecs = [{"name": name, "configuration": settings}] * (name != "none")
-    return codecs + [{"name": "crc32c"}] * compression.checksum
+    codec = {"id": name, **settings} if version == 2 else {"name": name, "configuration": settings}
+    codecs = [] if name == "none" else [codec]
+    if compression.checksum:
+        return [{"id": "fletcher32"}, *codecs] if version == 2 else [*codecs, {"name": "crc32c"}]
+    return codecs

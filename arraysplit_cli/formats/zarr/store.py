@@ -81,7 +81,7 @@ class ZarrStore(Store):
         )
 
     def nodes(self, path: str = "") -> Iterator[tuple[str, Document | None]]:
-        """Every array and group, parents first; with None, whatever else a group holds."""
+        """Yield every array and group, parents first. Anything else in a group comes with None."""
         if path.count("/") >= MAX_DEPTH:
             raise Refusal(f"{self.location} nests groups deeper than the limit, {MAX_DEPTH}.")
         document = self._document(path)
@@ -197,7 +197,7 @@ def _is_broken_link(location: Location) -> bool:
 
 
 def _unreadable(path: str, reason: object) -> Variable:
-    """The rest of the store can still be used, if this member is left out."""
+    """Describe a member that cannot be read. The store can still be used if it is left out."""
     return Variable(path, (), Layout(np.dtype("V1")), problem=f"cannot be read: {reason}.")
 
 

@@ -33,7 +33,7 @@ def dtype_to_v2(dtype: DType) -> Any:
 
 
 def dtype_from_v3(entry: Any) -> DType:
-    """Little-endian. The `bytes` codec may say otherwise."""
+    """Return the little-endian dtype for a data type. The `bytes` codec may change that order."""
     name, settings = named_entry(entry)
     if name in _NUMBERS:
         return np.dtype(name).newbyteorder("<")
@@ -72,7 +72,7 @@ def dtype_to_v3(dtype: DType) -> Any:
 
 
 def obstacle(dtype: DType, version: int) -> str | None:
-    """Why the zarr library could not read `dtype` back right."""
+    """Return why the zarr library could not read `dtype` back right, or None if it can."""
     if dtype.names is None:
         return None if dtype.kind in "OUSVMm" or dtype.name in _NUMBERS else "Zarr has no such type"
     for field in (dtype[name] for name in dtype.names):
@@ -139,7 +139,7 @@ def float_to_json(number: float) -> float | str:
 
 
 def blank_element(fill: bytes | None, dtype: DType) -> Values:
-    """What an absent chunk holds, as a 0-d array."""
+    """Return the element that an absent chunk holds, as a 0-d array."""
     if dtype.kind == "O":
         text = is_text(dtype)
         return np.array((fill or b"").decode(errors="replace") if text else fill or b"", object)
