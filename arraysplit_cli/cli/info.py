@@ -25,22 +25,30 @@ def command(paths: tuple[str, ...], dataset: tuple[str, ...], **given: Any) -> i
     from arraysplit_cli.plan.selection import Selection, select
 
     observer, described, status = terminal.Terminal(given["quiet"]), [], 0
+    errors: list[str] = []
+
+    def fail(message: str) -> None:
+        errors.append(message)
+        terminal.error(message)
+
     for path in paths:
         try:
             contents = describe(path)
             with about(path):
                 contents = select(contents, Selection(dataset))
         except Refusal as refusal:
-            terminal.error(str(refusal))
+            fail(str(refusal))
             status = max(status, refusal.exit_code)
             continue
         for warning in contents.warnings:
             observer.warn(warning)
         for variable in contents.variables:
             if variable.problem:
-                terminal.error(f"{path}: {variable.label} {variable.problem}")
+                fail(f"{path}: {variable.label} {variable.problem}")
                 status = max(status, 1)
         described.append((path, contents))
-    if described:
-        (listing.show_json if given["json"] else listing.show_trees)(described)
+    if given["json"]:
+        listing.show_json(described, " ".join(errors))
+    elif described:
+        listing.show_trees(described)
     return status

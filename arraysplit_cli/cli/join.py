@@ -11,7 +11,7 @@ from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.errors import Refusal, naming
 
 if TYPE_CHECKING:
-    from arraysplit_cli.jobs.sources import Assembly
+    from arraysplit_cli.jobs.parts import Assembly
     from arraysplit_cli.model.contents import Warn
     from arraysplit_cli.plan.selection import Selection
 
@@ -32,6 +32,11 @@ _OPTIONS = options.together(
         "--allow-missing-chunks",
         is_flag=True,
         help="Read Zarr chunks that vanished since the split as fill.",
+    ),
+    _parts(
+        "--check",
+        is_flag=True,
+        help="Refuse a part that differs from its checksum, in place of a warning.",
     ),
     options.axis(_listed, "A number or a dimension's name. Default: 0."),
     _listed("--stack", is_flag=True, help="Join along a new axis, which --axis places or names."),
@@ -67,13 +72,13 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
 
     settings = settings_of(given)
     assembly = _assembly(listed, given, settings.selection, observer.warn)
-    result = join(assembly, output, given["fill_missing"], settings, observer)
+    result = join(assembly, output, given["fill_missing"], given["check"], settings, observer)
     report.show("join", result, given["json"], observer)
 
 
 def _assembly(paths: list[str], given: Given, selection: "Selection", warn: "Warn") -> "Assembly":
     from arraysplit_cli.jobs.join import listed, order, restoring
-    from arraysplit_cli.jobs.parts import manifest_among
+    from arraysplit_cli.jobs.parts import Parts, manifest_among
 
     fill = given["fill_missing"] is not None
     if manifest := manifest_among(paths):
@@ -82,12 +87,14 @@ def _assembly(paths: list[str], given: Given, selection: "Selection", warn: "War
                 "A manifest says how its parts lie: drop --axis, --stack and --copy."
             )
         return restoring.from_manifest(
-            manifest, selection, fill, given["allow_missing_chunks"], warn
+            Parts(manifest), selection, fill, given["allow_missing_chunks"], warn
         )
     if fill:
         raise click.UsageError(
             "--fill-missing needs a manifest, which knows a missing part's shape."
         )
+    if given["check"]:
+        raise click.UsageError("--check needs a manifest, which holds the checksums.")
     if given["sort"]:
         paths.sort(key=order.by_number)
     else:

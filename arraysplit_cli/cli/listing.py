@@ -1,6 +1,5 @@
 """What `info` prints."""
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,7 +16,7 @@ from arraysplit_cli.storage.local import disk_bytes
 _VALUE_CHARACTERS = 60
 
 
-def show_json(described: Sequence[tuple[str, Contents]]) -> None:
+def show_json(described: Sequence[tuple[str, Contents]], error: str) -> None:
     files = [
         {
             "path": path,
@@ -30,7 +29,7 @@ def show_json(described: Sequence[tuple[str, Contents]]) -> None:
         }
         for path, contents in described
     ]
-    terminal.emit([json.dumps({"command": "info", "files": files}, indent=2), "\n"])
+    terminal.emit_json({"command": "info", "files": files}, error)
 
 
 def _array_json(variable: Variable) -> dict[str, Any]:

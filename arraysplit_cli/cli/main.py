@@ -39,30 +39,35 @@ def arraysplit() -> None:
 
 
 def main(arguments: Sequence[str]) -> int:
+    notes: Sequence[str] = ()
     try:
         return arraysplit.main(arguments, "arraysplit", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return error.exit_code
     except click.ClickException as error:
-        context = getattr(error, "ctx", None)
-        hint = f" See '{context.command_path} --help'." if context else ""
-        message = error.format_message()
-        terminal.error(message + "." * (not message.endswith((".", "?", "?)"))) + hint)
-        return error.exit_code
+        message, status = error.format_message(), error.exit_code
+        if not message.endswith((".", "?", "?)")):
+            message += "."
+        if context := getattr(error, "ctx", None):
+            message += f" See '{context.command_path} --help'."
     except (click.Abort, KeyboardInterrupt):
-        writes = any(name in arguments for name in ("split", "join", "pad"))
-        terminal.error("interrupted." + " Run the same command with --resume to finish." * writes)
-        return INTERRUPTED
+        message, status = "interrupted.", INTERRUPTED
+        if any(name in arguments for name in ("split", "join", "pad")):
+            message += " Run the same command with --resume to finish."
     except Exception as error:
         if "--debug" in arguments:
             import traceback
 
             traceback.print_exc()
-        terminal.error(_explained(error))
-        for note in getattr(error, "__notes__", ()):
-            terminal.say(note)
-        return error.exit_code if isinstance(error, Refusal) else 1
+        message, notes = _explained(error), getattr(error, "__notes__", ())
+        status = error.exit_code if isinstance(error, Refusal) else 1
+    if "--json" in arguments:  # The options may be what could not be parsed.
+        terminal.emit_json({}, " ".join([message, *notes]))
+    terminal.error(message)
+    for note in notes:
+        terminal.say(note)
+    return status
 
 
 def _explained(error: Exception) -> str:
@@ -87,5 +92,5 @@ def run() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, AttributeError):
             stream.flush()
-    # No teardown: it takes time, and HDF5's can crash after a failed write.
+    # There is no teardown, as it takes time, and HDF5's can crash after a failed write.
     os._exit(status)

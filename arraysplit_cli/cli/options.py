@@ -137,8 +137,21 @@ selection = together(
     _arrays("--copy", help="Keep these arrays whole. Each of the three takes globs, and repeats."),
 )
 
+
+def no_dash(context: click.Context, parameter: click.Parameter, output: str | None) -> str | None:
+    if output == "-":
+        raise click.UsageError("-o cannot be standard output. For a name that is a dash, give ./-")
+    return output
+
+
 output_file = under("Output")(
-    "-o", "--output", required=True, type=PATH, metavar="FILE", help="The file to write."
+    "-o",
+    "--output",
+    required=True,
+    type=PATH,
+    metavar="FILE",
+    callback=no_dash,
+    help="The file to write.",
 )
 
 _storage = under("Storage of the output (default: as the source)")

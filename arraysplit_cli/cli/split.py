@@ -78,7 +78,14 @@ _OPTIONS = options.together(
         help="Give all parts one shape, by any mode of 'arraysplit pad'.",
     ),
     options.pad_details,
-    _part("-o", "--output", type=options.PATH, metavar="DIR", help="Default: <stem>-parts."),
+    _part(
+        "-o",
+        "--output",
+        type=options.PATH,
+        metavar="DIR",
+        callback=options.no_dash,
+        help="Default: <stem>-parts.",
+    ),
     _part(
         "--name",
         metavar="TEMPLATE",
@@ -134,7 +141,7 @@ def command(source: str | None, **given: Any) -> None:
 
 
 def _rules(name: str, given: Given, axes: int) -> "list[Rule]":
-    """None for the two that have to look at the data."""
+    """Return the rule of each axis, or none for the two that have to look at the data."""
     from arraysplit_cli.plan import cuts
 
     match name:

@@ -1,11 +1,12 @@
 """Everything that is printed passes here: stdout for what was asked for, stderr for the rest."""
 
+import json
 import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
@@ -18,7 +19,7 @@ _PIPE_COLUMNS = 1000
 
 
 def plain(text: object) -> str:
-    """Users' text, with escape codes, newlines and stray bytes spelled out."""
+    """Return users' text with escape codes, newlines and stray bytes spelled out."""
     text = str(text)
     return (
         text
@@ -35,6 +36,11 @@ def emit(pieces: Iterable[str], stream: TextIO | None = None) -> None:
         stream.flush()
     except BrokenPipeError:  # The reader has seen enough, which changes nothing for the job.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def emit_json(report: dict[str, Any], error: str | None = None) -> None:
+    failure = {"status": "failed", "error": error} if error else {}
+    emit([json.dumps(failure | report, indent=2), "\n"])
 
 
 def render(*renderables: "RenderableType") -> None:

@@ -1,76 +1,131 @@
 """arraysplit verify"""
 
-import json
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from arraysplit_cli.cli import options, terminal
-from arraysplit_cli.cli.options import Command, under
-from arraysplit_cli.errors import Refusal, count_text
+from arraysplit_cli.cli.options import Command, Given, under
+from arraysplit_cli.errors import UsageError, count_text
 
+if TYPE_CHECKING:
+    from arraysplit_cli.engine.driver import Driver
+
+_checking, _file = under("Checking"), under("Comparing a file with its sources")
 _EXAMPLES = """\b
 Examples:
   arraysplit verify train-parts
-  arraysplit verify train-parts --source /archive/train.npy && rm /archive/train.npy"""
+  arraysplit verify train-parts --source /archive/train.npy && rm /archive/train.npy
+  arraysplit verify big.zarr --source big.h5
+  arraysplit verify both.nc --source 2020.nc 2021.nc"""
 
 _OPTIONS = options.together(
-    click.argument("parts", type=options.PATH),
-    under("Checking")(
+    click.argument("paths", nargs=-1, required=True, metavar="PARTS|FILE", type=options.PATH),
+    _checking(
         "--source",
         type=options.PATH,
-        metavar="FILE",
-        help="Compare with this file. Default: the manifest's source.",
+        multiple=True,
+        metavar="FILE...",
+        help="Compare with this file, or with these joined. Default: the manifest's source.",
     ),
-    under("Checking")("--checksums", is_flag=True, help="Use them even if the source is there."),
-    under("Checking")("--structure-only", is_flag=True, help="Check all but the values."),
+    _checking("--checksums", is_flag=True, help="Use them even if the source is there."),
+    _checking("--structure-only", is_flag=True, help="Check all but the values."),
+    options.axis(_file, "The sources were joined along this axis. Default: as the shapes suggest."),
+    _file("--stack", is_flag=True, help="They were joined along a new axis."),
+    _file("--sort", is_flag=True, help="Order them by the numbers in their names."),
+    options.selection,
     options.limits,
     options.reporting,
 )
+_FOR_FILES = ("axis", "stack", "sort", "dataset", "exclude", "copy")
 
 
-@click.command("verify", cls=Command, epilog=_EXAMPLES, short_help="Check the parts of a split.")
+@click.command("verify", cls=Command, epilog=_EXAMPLES, short_help="Check parts, or a whole file.")
 @_OPTIONS
-def command(
-    parts: str, source: str | None, checksums: bool, structure_only: bool, **given: Any
-) -> None:
-    """Check that PARTS, a manifest or its folder, is complete and right.
+def command(paths: tuple[str, ...], source: tuple[str, ...], **given: Any) -> int:
+    """Check that PARTS, a manifest or its folder, is complete and right. Or check that FILE holds
+    the values of its --source files, in whichever formats.
 
-    Values are compared bit for bit with the source. If that is gone, they are compared with the
+    Values are compared bit for bit. If the source of a split is gone, they are compared with the
     checksums of 'split --checksum'.
     """
-    if sum(map(bool, (source, checksums, structure_only))) > 1:
+    if sum(map(bool, (source, given["checksums"], given["structure_only"]))) > 1:
         raise click.UsageError("--source, --checksums and --structure-only exclude each other.")
+    if paths[1:] and len(source) != 1:
+        raise click.UsageError("Give one PARTS or FILE, and all its sources after one --source.")
     observer = terminal.Terminal(given["quiet"])
-
     from arraysplit_cli.cli.settings import resources_of
+    from arraysplit_cli.engine.driver import Driver
+    from arraysplit_cli.jobs.parts import find_manifest
+    from arraysplit_cli.storage import locate
+
+    path, sources = paths[0], [*source, *paths[1:]]
+    driver, manifest = Driver(resources_of(given), observer), find_manifest(path)
+    if manifest is None and locate(path).status():
+        if not sources:
+            raise UsageError(
+                f"{path} is no manifest. Give the manifest of a split, or its folder. "
+                "To compare a file with others, give --source."
+            )
+        finding = _verify_file(path, sources, given, driver)
+    elif sources[1:] or any(given[name] for name in _FOR_FILES):
+        raise click.UsageError("A manifest says how its parts lie, and has one --source.")
+    else:
+        finding = _verify_parts(manifest or path, next(iter(sources), None), given, driver)
+
+    if given["json"]:
+        problems = [{"path": path, "problem": text} for path, text in finding.problems.items()]
+        report = {"command": "verify", "ok": finding.is_ok, **finding.facts, "problems": problems}
+        report["warnings"] = list(observer.warnings)
+        terminal.emit_json(report, None if finding.is_ok else finding.summary)
+    for problem in finding.problems.values():
+        if problem != finding.summary:
+            terminal.say(problem)
+    (observer.conclude if finding.is_ok else terminal.error)(finding.summary)
+    return 0 if finding.is_ok else 1
+
+
+class _Finding(NamedTuple):
+    is_ok: bool
+    summary: str
+    facts: dict[str, Any]
+    problems: dict[str, str]
+
+
+def _verify_parts(manifest: str, source: str | None, given: Given, driver: "Driver") -> _Finding:
     from arraysplit_cli.jobs.verify import verify
 
-    against = None if structure_only else "checksums" if checksums else "any"
-    verdict = verify(parts, source, against, resources_of(given), observer)
-    checked = verdict.against is not None or structure_only
-    if given["json"]:
-        report = {"command": "verify", "ok": checked and not verdict.problems}
-        report |= {
-            "manifest": verdict.manifest,
-            "part_count": verdict.parts,
-            "compared_with": verdict.against,
-        }
-        report["problems"] = [
-            {"path": path, "problem": text} for path, text in verdict.problems.items()
-        ]
-        terminal.emit([json.dumps(report | {"warnings": list(observer.warnings)}, indent=2), "\n"])
-    for problem in verdict.problems.values():
-        terminal.say(problem)
-    count = count_text(verdict.parts, "part")
-    if verdict.problems:
-        raise Refusal(f"{verdict.manifest}: {len(verdict.problems):,} of {count} bad.")
-    if not checked:
-        raise Refusal(
+    against = None if given["structure_only"] else "checksums" if given["checksums"] else "any"
+    verdict = verify(manifest, source, against, driver)
+    facts = {"manifest": manifest, "part_count": verdict.parts, "compared_with": verdict.against}
+    count, problems = count_text(verdict.parts, "part"), verdict.problems
+    if problems:
+        return _Finding(False, f"{manifest}: {len(problems):,} of {count} bad.", facts, problems)
+    if against and not verdict.against:
+        summary = (
             f"the values of {count} went unchecked: the source {verdict.source} is not there, and "
             "no checksums were recorded. Give --source FILE, or --structure-only."
         )
+        return _Finding(False, summary, facts, {})
     done = {"source": f"identical to {verdict.source}", "checksums": "matching the checksums"}
-    observer.conclude(
-        f"OK: {count} complete, values {done.get(verdict.against or '', 'unchecked')}."
-    )
+    values = done.get(verdict.against or "", "unchecked")
+    return _Finding(True, f"OK: {count} complete, values {values}.", facts, {})
+
+
+def _verify_file(path: str, sources: list[str], given: Given, driver: "Driver") -> _Finding:
+    from arraysplit_cli.jobs.join.order import by_number, check_order
+    from arraysplit_cli.jobs.verify_file import find_difference
+    from arraysplit_cli.plan.selection import Selection
+
+    if len(given["axis"] or ()) > 1:
+        raise click.UsageError("Files are joined along one --axis.")
+    if given["sort"]:
+        sources = sorted(sources, key=by_number)
+    check_order(sources, driver.observer.warn)
+    axis = given["axis"][0] if given["axis"] else None
+    selection = Selection(given["dataset"], given["exclude"], given["copy"])
+    facts = {"file": path, "sources": sources, "compared_with": "source"}
+    if difference := find_difference(path, sources, axis, given["stack"], selection, driver):
+        return _Finding(False, difference, facts, {path: difference})
+    others = sources[0] if len(sources) == 1 else f"its {len(sources):,} sources"
+    return _Finding(True, f"OK: {path} has the values of {others}.", facts, {})

@@ -63,6 +63,9 @@ class Driver:
         held = footprint(job.sources, job.outputs(job.path))
         with about(job.sources.paths[0] if len(job.sources.paths) == 1 else job.path(0)):
             budget = fit(job.work, self.resources, capacity, held, schedules)
+            if job.hashing:
+                peak = self._reading_budget(job.hashing, [job.sources]).peak
+                budget = budget._replace(peak=max(budget.peak, peak), cap=max(budget.cap, peak))
         if budget.note:
             self.observer.note(budget.note)
         return budget
@@ -123,7 +126,7 @@ class Driver:
             unreadable |= result.unreadable
         return sums, unreadable
 
-    def reading_budget(
+    def _reading_budget(
         self,
         plans: Sequence[Plan],
         sides: Sequence[FileSet],
@@ -143,7 +146,7 @@ class Driver:
     ) -> list[Result]:
         """Send the values of the first side to outputs that store nothing."""
         plans = [plan._replace(direct=False) for plan in plans if plan.nbytes]
-        budget = self.reading_budget(plans, sides, tasks[0].schedules if tasks else None)
+        budget = self._reading_budget(plans, sides, tasks[0].schedules if tasks else None)
         units = Units(plans, budget.schedules)
         wanted = tasks[1] if tasks else units.all
         sources = sides[0].anchored() if self.executor.is_remote else sides[0]

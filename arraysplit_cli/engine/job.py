@@ -53,6 +53,8 @@ class Hooks(NamedTuple):
     """It refuses to replace another job's files, and returns all names of the replaced job."""
     before_writing: Callable[[], None] = lambda: None
     """It runs once for a new run, and may read the sources to check them."""
+    check_sources: Callable[[], None] = lambda: None
+    """It runs whenever the job is run whole, even if an earlier run did the writing."""
     review: Callable[[Sequence[str]], list[int] | None] = lambda paths: None
     """It sees the finished outputs, and may reject them by returning better cuts."""
     write_manifest: Callable[[str, Sequence[str]], None] = lambda path, outputs: None
@@ -114,6 +116,8 @@ class Job:
     """Like the sources, these files must be neither changed nor replaced."""
     salt: str = ""
     """This text holds whatever else sets the job apart from one with the same plans."""
+    hashing: Sequence[Plan] = ()
+    """These plans hash the values once they are written, so they must fit the memory too."""
 
     @cached_property
     def work(self) -> list[Plan]:

@@ -11,6 +11,7 @@ from arraysplit_cli.engine.commit.share import Share
 from arraysplit_cli.engine.commit.share_records import ShareRecords
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.commit.staged_work import StagedWork
+from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Job, Policy
 from arraysplit_cli.engine.memory import Budget
@@ -70,7 +71,9 @@ class _Run:
     def whole(self) -> Outcome:
         """Do all of the job, or all that an earlier run left."""
         with self.destination.claimed(self._plan_grids) as journal:
+            self.destination.hooks.check_sources()
             if journal is None:
+                self.destination.freshen()
                 return Outcome(self.driver.budget(self.job), already_done=True)
             work, outcome = self._adopt(journal)
             outcome.resumed = journal.has_progress or self.destination.is_mending
@@ -138,6 +141,7 @@ class _Run:
     def _finish(self, work: StagedWork, journal: Journal, outcome: Outcome) -> None:
         """Write whatever is not yet soundly staged, and publish."""
         job, hooks = self.job, self.destination.hooks
+        check_whole(job.sources)
         assignment = work.assign_rest(journal)
         self._write(work, journal, assignment, outcome)
         paths = job.outputs(work.current_paths()).paths
@@ -155,7 +159,8 @@ class _Run:
     def _write(
         self, work: StagedWork, journal: Journal, assignment: Assignment, outcome: Outcome
     ) -> Checkpoints:
-        checkpoints, threads = Checkpoints(journal, work.make_record), outcome.budget.workers
+        checkpoints = Checkpoints(journal, work.make_record, assignment.folder)
+        threads = outcome.budget.workers
         for result in self.driver.write(self.job, work.units, threads, assignment, checkpoints):
             outcome.routes += result.routes
             outcome.device_bytes += result.device_bytes

@@ -1,5 +1,6 @@
 """From the arrays that outputs should hold to what their format makes of them, and the plans."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,15 +16,19 @@ from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.coordinates import followers, principals, with_scalar_coordinates
 from arraysplit_cli.plan.routes import Route, survey
 
-_NOT_WRITTEN = (".csv", ".json", ".nii", ".parquet", ".pkl", ".png", ".pt", ".tif", ".tiff", ".txt")
-"""Suffixes with which a user may hope for a conversion."""
+_OTHER_FORMATS = re.compile(
+    r"\.(arrow|avro|bin|[bfi]vecs|ckpt|[ct]sv|dat|feather|fits?|f(16)?bin|gguf|gif|gri?b[12]?|gz"
+    r"|[iu]8?bin|joblib|jpe?g|jsonl?|mp[34]|mrc|mtx|n5|nii|nrrd|onnx|orc|parquet|pickle|pkl|png|pth?"
+    r"|raw|rds|safetensors|tar|tfrecords?|tiff?|txt|wav|xlsx?|xz|zst)"
+)
+"""With one of these suffixes, a user may hope for a conversion that arraysplit does not make."""
 
 
 class Design(NamedTuple):
     contents: Contents
     plans: list[Plan]
     names: tuple[str, ...]
-    """The wanted name of each plan's variable."""
+    """Each plan's variable was wanted under this name."""
     dry_run: bool
 
     def job(self, sources: FileSet, folder: str, names: Sequence[str], **more: Any) -> Job:
@@ -51,7 +56,7 @@ def plan_outputs(
     )
     check_options(wanted, target, format)
     is_other = target.format and formats.by_suffix(suffix) not in (None, format)
-    if is_other or suffix.lower() in _NOT_WRITTEN:
+    if is_other or _OTHER_FORMATS.fullmatch(suffix.lower()):
         warn(f"the output is {format}, though its name ends in {suffix}.")
     silent = followers(wanted)
     variables = [

@@ -1,18 +1,25 @@
-"""Holding the metadata of a split's parts against its manifest."""
+"""Finding the manifest that a user means, and holding the parts against it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 from arraysplit_cli import formats, manifest
 from arraysplit_cli.engine.commit.share_records import ShareRecords
 from arraysplit_cli.engine.commit.staging import PREFIX, Staging
+from arraysplit_cli.engine.copy.checksums import digest, hashing_plan
+from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.errors import Refusal, UsageError, list_text, naming
 from arraysplit_cli.formats import is_store_folder
 from arraysplit_cli.jobs import sources
+from arraysplit_cli.jobs.sources import Inputs
 from arraysplit_cli.manifest import Manifest
 from arraysplit_cli.model.contents import Contents, Variable
+from arraysplit_cli.plan import Plan
+from arraysplit_cli.plan.division import Division
 
 
 class Parts:
@@ -32,14 +39,13 @@ class Parts:
         return os.path.join(self.folder, self.manifest.parts[number].path)
 
     def describe(self, number: int, wanted: Sequence[Variable]) -> tuple[Contents, list[Variable]]:
-        """A part, and its arrays in the order of `wanted`. Refuses a wrong shape."""
+        """Return a part, and its arrays in the order of `wanted`. Refuse a wrong shape."""
         path = self.path_of(number)
         contents = sources.describe(path)
         by_name = {variable.name: variable for variable in contents.variables}
-        found = []
+        found, lone = [], len(self.variables) == len(contents.arrays) == 1
         for variable in wanted:
             name = self.manifest.stored[variable.name].name
-            lone = len(self.variables) == len(contents.arrays) == 1
             theirs = contents.arrays[0] if lone else by_name.get(name)
             if theirs is None:
                 raise Refusal(f"{path} lacks the array {name}.")
@@ -50,6 +56,41 @@ class Parts:
                 raise Refusal(f"{path}: {theirs.label} has the shape {theirs.shape}, not {shape}.")
             found.append(theirs)
         return contents, found
+
+    @property
+    def has_checksums(self) -> bool:
+        return all(part.checksums is not None for part in self.manifest.parts)
+
+    def checksum_problems(
+        self,
+        inputs: Inputs,
+        wanted: Sequence[Variable],
+        driver: Driver,
+        skipped: Set[int] = frozenset(),
+    ) -> dict[int, str]:
+        """Hash these variables in the parts that are present, and return what is wrong."""
+        files, plans = inputs.files([variable.name for variable in wanted]), []
+        left_out = files.missing | skipped
+        for array, variable in enumerate(wanted):
+            # A part is hashed whole, with its overlap and its pad.
+            whole = self.manifest.division.tiling(
+                variable, inputs.layouts_of(variable)
+            ).side_by_side()
+            plan = Plan(whole.extent.shape, variable.dtype, whole, whole, array=array)
+            blocks = hashing_plan(plan, len(self)).outputs
+            for copy in whole.copies:
+                stored, hashed = (replace(side, copies=[copy]) for side in (whole, blocks))
+                plans.append(plan._replace(sources=stored, outputs=hashed))
+        sums, problems = driver.hash(plans, files, left_out, tolerant=True)
+        for file in set(range(len(self))) - left_out:
+            for array, variable in enumerate(wanted):
+                recorded = (self.manifest.parts[file].checksums or {}).get(
+                    variable.name, f"{0:032x}"
+                )
+                if recorded != digest(sums, array, file):
+                    text = f"{self.path_of(file)}: {variable.label} does not match its checksum."
+                    problems.setdefault(file, text)
+        return problems
 
     def lost_chunks(self, number: int, contents: Contents) -> str | None:
         inventory, path = self.manifest.parts[number].inventory, self.path_of(number)
@@ -62,8 +103,20 @@ class Parts:
         return f"{path} has lost the chunk {list_text(lost, 4)}." if lost else None
 
 
+class Assembly(NamedTuple):
+    """How the inputs of a join lie."""
+
+    contents: Contents
+    """The joined file holds this."""
+    division: Division
+    inputs: Inputs
+    depends: Sequence[str] = ()
+    parts: Parts | None = None
+    """Only inputs with a manifest have this."""
+
+
 def find_manifest(path: str) -> str | None:
-    """The manifest that `path` is or holds. None if it is an array file, or nothing."""
+    """Return the manifest that `path` is or holds, or None if it is an array file or absent."""
     if not os.path.isdir(path):
         if path.lower().endswith(manifest.SUFFIX):
             return _published(path)

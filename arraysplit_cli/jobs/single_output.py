@@ -38,7 +38,7 @@ def output_place(output: str) -> tuple[str, str]:
 def write_single_output(
     job: Job, settings: Settings, driver: Driver, check_sources: Callable[[], None] = lambda: None
 ) -> Report:
-    hooks = Hooks(partial(_find_missing, job, driver), before_writing=check_sources)
+    hooks = Hooks(partial(_find_missing, job, driver), check_sources=check_sources)
     outcome = run_job(job, SourceState.of(job), hooks, settings.policy, driver, settings.dry_run)
     return Report(job, outcome, settings.dry_run)
 

@@ -1,8 +1,9 @@
-"""Describing a source."""
+"""Describing the files that a job reads: one source, or the many inputs of a join."""
 
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeVar, cast
 
 from arraysplit_cli import formats
@@ -13,13 +14,12 @@ from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Attributes, Contents, Variable, Warn, base_of, parent_of
 from arraysplit_cli.model.layout import DType, Layout
 from arraysplit_cli.plan.coordinates import followers
-from arraysplit_cli.plan.division import Division
 from arraysplit_cli.plan.selection import Selection, matching, select
 
 
 class Source(NamedTuple):
     path: str | None
-    """None for a shape alone."""
+    """A dry run on a shape alone has no path."""
     contents: Contents
 
     @staticmethod
@@ -47,12 +47,12 @@ def describe(path: str) -> Contents:
 
 
 def choose(path: str, contents: Contents, selection: Selection, warn: Warn) -> Contents:
-    """The selected arrays, all of which can be copied."""
+    """Return the selected arrays, all of which can be copied."""
     with about(path):
         contents = select(contents, selection)
         for variable in contents.variables:
             if variable.problem:
-                way_out = f" Leave it out with --exclude {variable.name}." * bool(variable.name)
+                way_out = f" Leave it out with --exclude {variable.name}." if variable.name else ""
                 raise Refusal(f"{variable.label} {variable.problem}{way_out}")
         if not contents.arrays:
             raise Refusal("there is nothing to cut: it has no arrays with values.")
@@ -62,7 +62,7 @@ def choose(path: str, contents: Contents, selection: Selection, warn: Warn) -> C
 
 
 def split_name(path: str, format: str) -> tuple[str, str]:
-    """A source's stem, and the suffix that its parts keep."""
+    """Return a source's stem, and the suffix that its parts keep."""
     name = os.path.basename(os.path.abspath(path))
     usual = formats.FORMATS[format].suffixes[0]
     if format == "zarr":
@@ -122,11 +122,15 @@ class Inputs:
     """What is kept of each input: a few references, since there may be a million."""
 
     names: Sequence[str]
-    """Of the variables, in the source's terms."""
+    """These are the source's names for the variables."""
     paths: list[str] = field(default_factory=list)
     kinds: list[FileKind | None] = field(default_factory=list)
     layouts: list[tuple[Layout, ...] | None] = field(default_factory=list)
     _shared: dict[object, object] = field(default_factory=dict)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
 
     def add(self, path: str, format: str, variables: Sequence[Variable]) -> None:
         kind = FileKind(format, tuple(variable.name for variable in variables))
@@ -141,12 +145,12 @@ class Inputs:
 
     def layouts_of(self, variable: Variable) -> list[Layout]:
         """A missing file gets a layout that has no direct route."""
-        index, stand_in = self.names.index(variable.name), Layout(variable.dtype)
+        index, stand_in = self._places[variable.name], Layout(variable.dtype)
         return [layouts[index] if layouts else stand_in for layouts in self.layouts]
 
     def files(self, names: Sequence[str]) -> FileSet:
-        """For a job whose plans are for these variables."""
-        indices = [self.names.index(name) for name in names]
+        """Return the files for a job whose plans are for these variables."""
+        indices = [self._places[name] for name in names]
         renamed = {
             k: FileKind(k.format, tuple(k.names[i] for i in indices)) for k in set(self.kinds) if k
         }
@@ -154,11 +158,3 @@ class Inputs:
 
     def _share(self, value: T) -> T:
         return cast(T, self._shared.setdefault(value, value))
-
-
-class Assembly(NamedTuple):
-    contents: Contents
-    """Of the joined file."""
-    division: Division
-    inputs: Inputs
-    depends: Sequence[str] = ()

@@ -1,48 +1,37 @@
 """`verify`: are the parts of a split complete and right?"""
 
 import os
-from dataclasses import replace
 from typing import NamedTuple
 
 from arraysplit_cli.engine.commit.source_state import SourceState
-from arraysplit_cli.engine.copy.checksums import digest, in_blocks
+from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.driver import Driver
-from arraysplit_cli.engine.job import Observer, Resources
-from arraysplit_cli.errors import Refusal, UsageError
+from arraysplit_cli.engine.job import FileSet
+from arraysplit_cli.errors import Refusal
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.agreement import changed_meaning, lost_packing
-from arraysplit_cli.jobs.parts import Parts, find_manifest
+from arraysplit_cli.jobs.parts import Parts
 from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.source_plans import SourcePlanner
 from arraysplit_cli.jobs.sources import Inputs, Source
 from arraysplit_cli.model.elements import dtype_text
-from arraysplit_cli.plan import Plan
 
 
 class Verdict(NamedTuple):
-    manifest: str
     parts: int
     source: str
     against: str | None
-    """"source" or "checksums"; None if values went unchecked."""
+    """This is "source" or "checksums", or None if the values went unchecked."""
     problems: dict[str, str]
-    """By the path of each bad part."""
+    """The keys are the paths of the bad files."""
 
 
-def verify(
-    path: str, source: str | None, against: str | None, resources: Resources, observer: Observer
-) -> Verdict:
+def verify(manifest_path: str, source: str | None, against: str | None, driver: Driver) -> Verdict:
     """`against` is "any", "checksums", or None to leave the values unchecked."""
-    found = find_manifest(path)
-    if found is None and os.path.exists(path):
-        raise UsageError(
-            f"{path} is no manifest. Give the manifest of a split, or its folder. "
-            "To check a join or a pad, run it again with --resume."
-        )
-    check = _Check(Parts(found or path), Driver(resources, observer))
+    check = _Check(Parts(manifest_path), driver)
     manifest = check.parts.manifest
     recorded = os.path.normpath(os.path.join(os.path.realpath(check.parts.folder), manifest.source))
-    has_checksums = all(part.checksums is not None for part in manifest.parts)
+    has_checksums = check.parts.has_checksums
     has_source = source is not None or os.path.exists(recorded)
     if against == "checksums" and not has_checksums:
         raise Refusal(
@@ -52,15 +41,17 @@ def verify(
         against = "source" if has_source else "checksums" if has_checksums else None
     if against == "source":
         if source is None and check.has_changed(recorded):
-            hint = " To check the parts alone, use --checksums." * has_checksums
-            observer.warn(f"{recorded} was modified or copied after the split.{hint}")
+            hint = " To check the parts alone, use --checksums." if has_checksums else ""
+            driver.observer.warn(f"{recorded} was modified or copied after the split.{hint}")
         check.compare_with(source or recorded)
     elif against == "checksums":
         check.compare_checksums()
+    if against:
+        check.check_whole_files()
     problems = {
         check.parts.path_of(number): text for number, text in sorted(check.problems.items())
     }
-    return Verdict(check.parts.path, len(check.parts), source or recorded, against, problems)
+    return Verdict(len(check.parts), source or recorded, against, problems)
 
 
 def find_problems(manifest: str, driver: Driver) -> dict[int, str]:
@@ -69,7 +60,7 @@ def find_problems(manifest: str, driver: Driver) -> dict[int, str]:
 
 
 class _Check:
-    """Checks the parts' structure as it is made. A part with a problem is looked at no further."""
+    """It checks the parts' structure as it is made, and looks no further at a bad part."""
 
     def __init__(self, parts: Parts, driver: Driver) -> None:
         self.parts, self.driver = parts, driver
@@ -136,6 +127,7 @@ class _Check:
             plans.append(plan._replace(array=number))
             names.append(theirs.name)
         files = planner.files(names)
+        check_whole(files)
         plans = with_element_sizes(plans, files)
         faults = self.driver.compare(plans, files, self.files, set(self.problems), finds_first=True)
         for number, fault in faults.items():
@@ -143,24 +135,12 @@ class _Check:
             differs = f"{path}: {label} differs from the source at {fault.position}."
             self.problems[number] = fault.error or differs
 
+    def check_whole_files(self) -> None:
+        for number in set(range(len(self.parts))).difference(self.problems):
+            try:
+                check_whole(FileSet([self.files.paths[number]], [self.files.kind(number)]))
+            except Refusal as refusal:
+                self.problems[number] = str(refusal)
+
     def compare_checksums(self) -> None:
-        plans = []
-        for number, variable in enumerate(self.arrays):
-            if not variable.dtype.itemsize:
-                continue
-            whole = self.manifest.division.tiling(
-                variable, self.inputs.layouts_of(variable)
-            ).side_by_side()
-            blocks = in_blocks(whole, variable.dtype, len(self.parts))
-            for copy in whole.copies:
-                sides = replace(whole, copies=[copy]), replace(blocks, copies=[copy])
-                plans.append(Plan(whole.extent.shape, variable.dtype, *sides, array=number))
-        sums, unreadable = self.driver.hash(plans, self.files, set(self.problems), tolerant=True)
-        self.problems |= unreadable
-        for file, part in enumerate(self.manifest.parts):
-            for number, variable in enumerate(self.arrays):
-                recorded = (part.checksums or {}).get(variable.name, f"{0:032x}")
-                if recorded != digest(sums, number, file):
-                    path = self.parts.path_of(file)
-                    text = f"{path}: {variable.label} does not match its checksum."
-                    self.problems.setdefault(file, text)
+        self.problems |= self.parts.checksum_problems(self.inputs, self.arrays, self.driver)

@@ -145,12 +145,18 @@ class Weights:
         indices = np.unique(np.concatenate([weights.indices for weights in each]))
         return Weights(indices, np.sum([np.interp(indices, w.indices, w.totals) for w in each], 0))
 
+    def padded(self, width: int) -> "Weights":
+        """Return the weights with a pad of average weight beyond each end."""
+        pad = width * self.totals[-1] / max(self.indices[-1], 1)
+        indices = np.array([-width, *self.indices, self.indices[-1] + width])
+        return Weights(indices, np.array([-pad, *self.totals, self.totals[-1] + pad]))
+
     def between(self, start: int, stop: int) -> float:
         low, high = np.interp([start, stop], self.indices, self.totals)
         return float(high - low)
 
     def reach(self, start: int, room: float) -> int:
-        """The farthest stop with at most `room` bytes after `start`."""
+        """Return the farthest stop with at most `room` bytes after `start`."""
         goal = float(np.interp(start, self.indices, self.totals)) + room
         after = int(np.searchsorted(self.totals, goal, "right"))
         if after == len(self.totals) or after == 0:
@@ -172,7 +178,7 @@ class Packing:
         """A part gets one index even if that is too much, so that its true size can be told."""
         edges = [first]
         while (start := edges[-1]) < last:
-            reach = self.weights.reach(max(start - self.overlap, 0), self.room)
+            reach = self.weights.reach(start - self.overlap, self.room)
             at_end = reach >= self.weights.indices[-1]
             stop = min(last if at_end else max(reach - self.overlap, start + 1), last)
             edge = stop - stop % self.chunk

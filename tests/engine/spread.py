@@ -17,10 +17,10 @@ SPLITS = {
 }
 
 
-def make_sources():
-    save("in.npy", VALUES)
-    save("in.h5", VALUES, chunks=(8, 8), compression="gzip")
-    save("in.zarr", VALUES, chunks=(5, 5), shards=(10, 15))
+def make_sources(values=VALUES):
+    save("in.npy", values)
+    save("in.h5", values, chunks=(8, 8), compression="gzip")
+    save("in.zarr", values, chunks=(5, 5), shards=(10, 15), overwrite=True)
 
 
 def until(condition):

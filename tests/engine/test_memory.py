@@ -62,6 +62,15 @@ def test_long_strings_count_against_the_cap():
     assert measured("split in.h5 -n 2 --max-memory 110MiB")[1] <= 110 * MIB
 
 
+def test_the_hashing_of_a_split_is_in_its_estimate():
+    save("in.h5", np.ones((2, 24_000_000), "u1"), chunks=(2, 24_000_000), compression="lzf")
+    line = "split in.h5 -n 1 --checksum --json"
+    estimate = spawn(f"{line} --dry-run").json["memory"]["estimate"]
+    for cap in (estimate - 16 * MIB, estimate + 2 * MIB):
+        planned, real = (spawn(f"{line} --max-memory {cap} {how}") for how in ("--dry-run", ""))
+        assert planned.status == real.status == (cap < estimate), real.err
+
+
 def test_a_cap_below_one_chunk_is_refused_and_the_default_is_raised():
     zarr.create_array("in.zarr", shape=(2**28,), chunks=(2**28,), dtype="u1")
     assert "chunks of (268435456,)" in refused("split in.zarr -n 2 --max-memory 500MB")

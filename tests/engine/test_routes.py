@@ -108,4 +108,6 @@ def test_a_pad_writes_whole_rows_at_a_time():
     save("in.npy", numbered(600, 4096))
     with mock.patch("os.pwrite", wraps=os.pwrite) as pwrite:
         run("pad in.npy --width 16 --mode reflect -o out.npy")
-    assert pwrite.call_count < 10
+    written = sum(len(call.args[1]) for call in pwrite.call_args_list)
+    assert written == os.path.getsize("out.npy")
+    assert 1 < pwrite.call_count < 10

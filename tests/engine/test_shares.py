@@ -12,14 +12,10 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from arraysplit_cli.engine.commit import journal
 from arraysplit_cli.engine.commit.destination import Destination
 from arraysplit_cli.engine.commit.share_records import ShareRecords
-from arraysplit_cli.model.ranges import Ranges
-from arraysplit_cli.plan.units import Workload
 from tests.engine.spread import SPLITS, VALUES, assert_as_local, make_sources, until
 from tests.engine.victim import InstantSync
 from tests.support import attempt, refused, run, save, slabs_of, snapshot, spawn
@@ -53,21 +49,6 @@ def once_before(owner, name, action):
         return real(*arguments, **keywords)
 
     return mock.patch.object(owner, name, patched)
-
-
-@given(st.lists(st.tuples(st.integers(1, 30), st.integers(0, 99)), max_size=6), st.integers(1, 40))
-def test_stretches_tile_the_work_and_are_balanced(groups, count):
-    workload = Workload([n for n, _ in groups], [n * size for n, size in groups])
-    sizes = [size for n, size in groups for _ in range(n)]
-    stretches = [workload.stretch(number, count) for number in range(count)]
-    assert [unit for stretch in stretches for unit in stretch] == list(range(len(sizes)))
-    for stretch in stretches:
-        assert workload.bytes_of(stretch) == sum(sizes[unit] for unit in stretch)
-        assert abs(workload.bytes_of(stretch) - sum(sizes) / count) <= max(sizes, default=0) + 1
-    left = [
-        unit for batch in workload.batches(count, workload.all - Ranges([(2, 5)])) for unit in batch
-    ]
-    assert left == [unit for unit in range(len(sizes)) if not 2 <= unit < 5]
 
 
 @pytest.mark.parametrize("job", SPLITS)

@@ -88,7 +88,7 @@ def test_copying_without_the_kernel(lack, monkeypatch):
 def test_work_is_journalled_only_after_it_was_synced(synced):
     log = journal.Journal("journal", "plan", "sources", False, [])
     log.write()
-    keeper = journal.Checkpoints(log, lambda units: journal.Record("tasks", units))
+    keeper = journal.Checkpoints(log, lambda units: journal.Record("tasks", units), ".")
     with (
         mock.patch.object(journal, "CHECKPOINT_SECONDS", 0),
         mock.patch.object(journal, "BackgroundSync") as sync,

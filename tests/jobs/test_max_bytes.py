@@ -69,3 +69,16 @@ def test_strings_of_varying_length():
 def test_a_cap_below_one_row_is_refused(options):
     save("in.npy", uneven()[498:502])
     assert "a part of length 1 takes" in refused(f"split in.npy --max-bytes 900 {options}")
+
+
+@pytest.mark.parametrize("format", ["npy", "npz", "hdf5"])
+@pytest.mark.parametrize("options", ["--overlap 2 --pad reflect", "--overlap 3", "--pad edge"])
+def test_flat_parts_are_the_same_every_way(format, options):
+    cap = {"npy": 928, "npz": 1100, "hdf5": 3000}[format]
+    line = f"split {save('in.npy', numbered(100, 10))} --max-bytes {cap} {options} -f {format}"
+    planned = run(f"{line} --dry-run --json").json["parts"]
+    run(f"{line} --task 0/2")
+    shared = run(f"{line} --task 1/2 --json")
+    assert (shared.json["status"], shared.json["parts"]) == ("done", planned)
+    assert max(sizes(shared)) <= cap
+    assert run(f"{line} --force --json").json["parts"] == planned

@@ -10,3 +10,11 @@ def test_ranges_are_a_set_in_the_fewest_runs(pairs):
     assert list(ranges) == [n for n in range(32) if n in ranges] == sorted(expected)
     assert len(ranges) == len(expected)
     assert len(ranges.to_json()) == sum(n - 1 not in expected for n in expected)
+
+
+@given(st.sets(st.integers(0, 20)), st.sets(st.integers(0, 20)))
+def test_ranges_combine_as_sets_do(first, second):
+    ours, theirs = Ranges.of(first), Ranges.of(second)
+    assert list(ours - theirs) == sorted(first - second)
+    assert list(ours & theirs) == sorted(first & second)
+    assert (ours | theirs).to_json() == Ranges.of(sorted(first | second)).to_json()

@@ -41,6 +41,13 @@ class Destination:
         self.missing = self.hooks.find_missing() if os.path.exists(self.staging.shown) else None
         return self.missing is not None and not self.missing
 
+    def freshen(self) -> None:
+        """Make finished outputs newer than their sources, or Make would run the job for ever."""
+        with suppress(OSError):
+            if os.stat(self.staging.shown).st_mtime_ns < self.sources.modified_ns:
+                for name in self.job.all_names:
+                    os.utime(os.path.join(self.job.folder, name))
+
     @property
     def is_mending(self) -> bool:
         """Whether the job goes on with its own published outputs, some of which are gone."""

@@ -131,8 +131,11 @@ def _from_json(path: str, header: dict[str, Any], *entries: dict[str, Any]) -> J
 class Checkpoints:
     """Every few seconds, it syncs the data and then journals what had finished before the sync."""
 
-    def __init__(self, journal: Journal, make_record: Callable[[Ranges], Record]) -> None:
-        self.journal, self._make_record = journal, make_record
+    def __init__(
+        self, journal: Journal, make_record: Callable[[Ranges], Record], folder: str
+    ) -> None:
+        """The data lies in `folder`."""
+        self.journal, self._make_record, self._folder = journal, make_record, folder
         self._lock = threading.Lock()
         self._finished, self._syncing = Ranges(), Ranges()
         self._sync: BackgroundSync | None = None
@@ -149,13 +152,13 @@ class Checkpoints:
         if is_due and not self._sync and self._finished:
             with self._lock:
                 self._syncing, self._finished = self._finished, Ranges()
-            self._sync = BackgroundSync(self.journal.path)
+            self._sync = BackgroundSync(self._folder)
 
     def flush(self) -> None:
         """Sync and journal all that has finished, and wait for it."""
         if self._sync:  # The system reports a failed write once, perhaps to that very sync.
             self._record(self._sync.wait(), self._syncing)
-        sync_file_system(self.journal.path)
+        sync_file_system(self._folder)
         self._record(True, self._finished)
 
     def _record(self, synced: bool, units: Ranges) -> None:

@@ -73,7 +73,8 @@ class SharedFiles(Outputs):
 
     def __init__(self, job: Job, assignment: Assignment, syncs: bool = False) -> None:
         """A remote batch `syncs` at its end, since the client's sync does not reach its machine."""
-        self.job, self.assignment, self.syncs = job, assignment, syncs
+        self.job, self.assignment = job, assignment
+        self.synced_folder = assignment.folder if syncs else None
         self.format = formats.load(job.contents.format)
         self.staged = partial(staged_in, assignment.folder)
         shown = job.outputs(job.path).paths
@@ -98,9 +99,9 @@ class SharedFiles(Outputs):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.open_files.__exit__(kind, error, traceback)
-        if self.syncs and not error:
+        if self.synced_folder and not error:
             with naming(self.job.folder, "write to"):
-                sync_file_system(self.assignment.folder)
+                sync_file_system(self.synced_folder)
 
 
 class LateFiles(SharedFiles):
@@ -144,8 +145,9 @@ class SoleWriterFiles(SharedFiles):
 
     def __init__(self, job: Job, assignment: Assignment, syncs: bool) -> None:
         with naming(job.folder, "write to"):
-            self._attempt = new_attempt(assignment.folder)
-        super().__init__(job, assignment._replace(folder=self._attempt), syncs)
+            attempt = new_attempt(assignment.folder)
+        super().__init__(job, assignment._replace(folder=attempt))
+        self.synced_folder = assignment.folder if syncs else None
         self._handed_in = partial(staged_in, assignment.folder)
         self._awaited: dict[int, int] = {}
         self._lock = threading.Lock()

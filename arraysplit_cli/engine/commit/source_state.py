@@ -37,6 +37,11 @@ class SourceState:
     def sparse(self) -> bool:
         return self._found.sparse
 
+    @property
+    def modified_ns(self) -> int:
+        """The latest modification time among the sources, as Make sees them."""
+        return max((os.stat(path).st_mtime_ns for path in self.paths), default=0)
+
     def has_stamp(self, stamp: str) -> bool:
         """Version 1 stamped the links within a store, and not what they lead to."""
         if stamp == self.stamp or not self._found.links:

@@ -13,6 +13,7 @@ from typing import Any
 
 from arraysplit_cli.engine.commit.sync import sync_entry
 from arraysplit_cli.errors import Refusal
+from arraysplit_cli.formats import ZARR_MARKERS
 from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.names import is_plain
@@ -34,7 +35,7 @@ class Staging:
         self.shares = os.path.join(self.path, SHARES)
         self.work = self.path
         """The staged files lie in this folder."""
-        self._warn = warn
+        self._warn, self._discarded = warn, False
         self._made: list[str] = []
 
     def enter(self, run: str) -> None:
@@ -74,12 +75,22 @@ class Staging:
         """The lock dies with its process, so a killed job leaves none behind."""
         self._made = list(filterfalse(os.path.exists, upwards(self.folder)))
         os.makedirs(self.path, exist_ok=True)
-        with open(lock := os.path.join(self.path, "lock"), "a+") as file:
-            kind = fcntl.LOCK_NB | (fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
-            # If the file is no longer there, its last holder has just finished.
-            if not self._lock(file.fileno(), kind) or not _is_at(file.fileno(), lock):
-                raise Refusal(f"another arraysplit is writing {self.shown}. Let it finish first.")
-            yield
+        try:
+            with open(lock := os.path.join(self.path, "lock"), "a+") as file:
+                kind = fcntl.LOCK_NB | (fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+                # If the file is no longer there, its last holder has just finished.
+                if not self._lock(file.fileno(), kind) or not _is_at(file.fileno(), lock):
+                    raise Refusal(
+                        f"another arraysplit is writing {self.shown}. Let it finish first."
+                    )
+                yield
+        finally:
+            # NFS keeps a deleted file in its folder while it is open, so only now can that go.
+            with suppress(OSError):
+                os.rmdir(self.path)
+            with suppress(OSError):
+                for place in self._made if self._discarded else ():
+                    os.rmdir(place)
 
     def _lock(self, fd: int, flags: int) -> bool:
         try:
@@ -106,9 +117,7 @@ class Staging:
         self.clear()
         if not self.claims():
             self.remove()
-            with suppress(OSError):
-                for place in self._made:
-                    os.rmdir(place)
+            self._discarded = True
 
     def remove(self) -> None:
         self.clear()
@@ -157,7 +166,7 @@ class Staging:
             sync_entry(folder)
 
     def _retire(self, name: str) -> None:
-        os.rename(os.path.join(self.folder, name), f"{self.work}/{unique_name()}.old")
+        _move_away(os.path.join(self.folder, name), self.work)
 
 
 def staged_in(folder: str, number: int) -> str:
@@ -190,10 +199,25 @@ def revoke(path: str) -> None:
     """Remove what others may still be writing in, or removing. They lose all of it at once."""
     with suppress(FileNotFoundError):
         if os.path.isdir(path) and not os.path.islink(path):
-            os.rename(path, old := os.path.join(os.path.dirname(path), f"{unique_name()}.old"))
-            shutil.rmtree(old, ignore_errors=True)
+            shutil.rmtree(_move_away(path, os.path.dirname(path)), ignore_errors=True)
         else:
             os.unlink(path)
+
+
+def _move_away(path: str, folder: str) -> str:
+    """Take a name away in one step, and return the path in `folder` that is left to remove."""
+    try:
+        os.rename(path, old := os.path.join(folder, f"{unique_name()}.old"))
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        # Overlayfs cannot rename a folder of its lower layer. The metadata goes first, since a
+        # store that had lost only some chunks would still open.
+        for place, _, names in os.walk(path):
+            for name in set(names).intersection(ZARR_MARKERS):
+                os.unlink(os.path.join(place, name))
+        remove(path)
+    return old
 
 
 def install(draft: str, path: str) -> bool:

@@ -19,7 +19,8 @@ from arraysplit_cli.formats.base import Array
 from arraysplit_cli.model.box import Box, Shape, cell, halved_to, with_ones
 from arraysplit_cli.model.elements import convert, dense, packed, raw_bytes, string_bytes, view_of
 from arraysplit_cli.model.layout import DType, Layout, Values
-from arraysplit_cli.plan.placement import Piece, Tiling
+from arraysplit_cli.plan import Plan
+from arraysplit_cli.plan.placement import Piece
 
 _BLOCK_BYTES = 2**17
 _OBJECT_BYTES = 128
@@ -33,14 +34,16 @@ def block_shape(shape: Shape, dtype: DType) -> Shape:
     return halved_to(shape, _BLOCK_BYTES // (_OBJECT_BYTES if dtype.hasobject else dtype.itemsize))
 
 
-def in_blocks(tiling: Tiling, dtype: DType, files: int) -> Tiling:
-    """Return the same pieces, with the hash's blocks as their chunks."""
+def hashing_plan(plan: Plan, files: int) -> Plan:
+    """Return a plan whose outputs have the hash's blocks as their chunks."""
+    outputs = plan.outputs
 
     @cache
     def layout(shape: Shape) -> Layout:
-        return Layout(dtype, chunk=with_ones(block_shape(shape, dtype), tiling.dropped))
+        return Layout(plan.dtype, chunk=with_ones(block_shape(shape, plan.dtype), outputs.dropped))
 
-    return replace(tiling, layouts=[layout(tiling.stored_shape(file)) for file in range(files)])
+    layouts = [layout(outputs.stored_shape(file)) for file in range(files)]
+    return plan._replace(outputs=replace(outputs, layouts=layouts), direct=False)
 
 
 class Checksums(Outputs):

@@ -10,7 +10,7 @@ from operator import attrgetter
 
 from arraysplit_cli import formats
 from arraysplit_cli.engine.job import FileSet
-from arraysplit_cli.errors import Refusal, system_refusal
+from arraysplit_cli.errors import Refusal, naming, system_refusal
 from arraysplit_cli.formats.base import Access, Array, Store
 from arraysplit_cli.model.box import Box, without
 from arraysplit_cli.model.elements import copy_elements
@@ -38,6 +38,14 @@ def footprint(*sides: FileSet) -> int:
         each = max((formats.load(name).footprint for name in names), default=0)
         total += min(each * len(files.paths), each * _MAX_OPEN_FILES, _MAX_OPEN_BYTES)
     return total
+
+
+def check_whole(files: FileSet) -> None:
+    """Check what no single task can, such as the checksum of a whole member of an .npz."""
+    for file, path in enumerate(files.paths):
+        if kind := files.kind(file):
+            with naming(path, "read"):
+                formats.load(kind.format).check_whole(path, kind.names)
 
 
 def _make_room_for(descriptors: int) -> None:

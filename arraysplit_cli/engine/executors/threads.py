@@ -26,10 +26,13 @@ class ThisProcess:
 
     def __init__(self) -> None:
         self.used: set[str] = set()
+        self._resident = 0
 
     def capacity(self, backend: Backend) -> Capacity:
         threads = max(usable_cores(), backend.workers)
-        return Capacity(resident_memory(), backend.copies, backend.room, threads, is_remote=False)
+        # Memory is measured once, as a later pass reuses what the allocator kept of an earlier one.
+        self._resident = self._resident or resident_memory()
+        return Capacity(self._resident, backend.copies, backend.room, threads, is_remote=False)
 
     def map(
         self,

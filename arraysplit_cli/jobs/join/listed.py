@@ -6,7 +6,8 @@ from dataclasses import replace
 from arraysplit_cli.errors import Refusal, UsageError, about, list_text
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.agreement import Agreement, disagreement
-from arraysplit_cli.jobs.sources import Assembly, Inputs, check_independent
+from arraysplit_cli.jobs.parts import Assembly
+from arraysplit_cli.jobs.sources import Inputs, check_independent
 from arraysplit_cli.model.box import replaced
 from arraysplit_cli.model.contents import LONE_NAME, STACK_DIMENSION, Contents, Variable, Warn
 from arraysplit_cli.model.layout import has_order

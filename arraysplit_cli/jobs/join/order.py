@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from arraysplit_cli.errors import Refusal
+from arraysplit_cli.jobs.parts import Assembly
 from arraysplit_cli.jobs.probe import read_blocks
-from arraysplit_cli.jobs.sources import Assembly
 from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.plan.coordinates import is_coordinate, is_time, text_attribute
 

@@ -5,19 +5,18 @@ from dataclasses import replace
 
 from arraysplit_cli.errors import Refusal, about, count_text, list_text
 from arraysplit_cli.jobs.agreement import Agreement, changed_meaning, without_meaning
-from arraysplit_cli.jobs.parts import Parts
-from arraysplit_cli.jobs.sources import Assembly, Inputs
+from arraysplit_cli.jobs.parts import Assembly, Parts
+from arraysplit_cli.jobs.sources import Inputs
 from arraysplit_cli.model.contents import COORDINATES, Attributes, Contents, Variable, Warn
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.plan.selection import Selection, select
 
 
 def from_manifest(
-    path: str, selection: Selection, fill: bool, sparse: bool, warn: Warn
+    parts: Parts, selection: Selection, fill: bool, sparse: bool, warn: Warn
 ) -> Assembly:
     """With `fill`, parts may be missing; with `sparse`, chunks may."""
-    parts = Parts(path)
-    stored = parts.manifest.stored
+    path, stored = parts.path, parts.manifest.stored
     with about(path):
         original = select(parts.manifest.original, selection)
     # Parts may lack what has no values, and then the manifest alone brings it back.
@@ -30,7 +29,7 @@ def from_manifest(
     original = replace(original, variables=tuple(v for v in original.variables if v.name in names))
     agreements = [Agreement() for _ in wanted]
     first: tuple[Contents, dict[str, Variable]] | None = None
-    missing = []
+    missing, depends = [], [path]
     for number in range(len(parts)):
         part = parts.path_of(number)
         if not os.path.exists(part):
@@ -49,26 +48,26 @@ def from_manifest(
         for agreement, variable in zip(agreements, found, strict=True):
             agreement.add(part, variable)
         inputs.add(part, contents.format, [*found, *valueless])
+        depends += contents.depends
         first = first or (contents, dict(zip(inputs.names, found, strict=False)))
     if missing:
         fact = (
             f"{count_text(len(missing), 'part')} of {len(parts):,} missing: {list_text(missing, 4)}"
         )
         if not fill or first is None:
-            raise Refusal(
-                f"{path}: {fact}." + " Use --fill-missing VALUE to join anyway." * bool(first)
-            )
+            way_out = " Use --fill-missing VALUE to join anyway." if first else ""
+            raise Refusal(f"{path}: {fact}.{way_out}")
         warn(f"{fact}; filled in.")
     assert first is not None
     return Assembly(
-        _restored(original, parts, *first, warn), parts.manifest.division, inputs, [path]
+        _restored(original, parts, *first, warn), parts.manifest.division, inputs, depends, parts
     )
 
 
 def _restored(
     original: Contents, parts: Parts, part: Contents, found: dict[str, Variable], warn: Warn
 ) -> Contents:
-    """The source as it was, but for what the parts know better."""
+    """Return the source as it was, but for what the parts know better."""
     same_format = part.format == original.format == parts.manifest.parts_format
     # A program that saves a processed tile seldom copies its attributes.
     same_format &= not any(v.attributes and not found[v.name].attributes for v in original.arrays)

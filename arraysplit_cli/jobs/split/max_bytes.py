@@ -96,7 +96,10 @@ class CappedSplit:
             map(part_sizes.is_compressed, self.whole.job.contents.arrays)
         )
         room = (self.cap - self.overhead) * (1 - margin)
-        return Packing(weights, room, self.request.cutting.overlaps[0], chunk or 1, aligned)
+        overlap = self.request.cutting.overlaps[0]
+        if overlap and self.request.cutting.padding:  # The end parts overlap into the pad.
+            weights = weights.padded(overlap)
+        return Packing(weights, room, overlap, chunk or 1, aligned)
 
     def _first_edges(self) -> list[int]:
         if self.is_exact and (least := self.overhead + int(self.guess.between(0, 1))) > self.cap:
@@ -118,6 +121,11 @@ class CappedSplit:
         for size, (start, stop) in zip(sizes, pairwise(edges), strict=True):
             if size > self.cap and stop - start <= 1:
                 raise self._too_small(size)
+        if self.request.settings.policy.share:
+            raise Refusal(
+                f"a part took {max(sizes):,} bytes, and --max-bytes is {self.cap:,}. Shares cannot "
+                "cut anew, so run the split without --task, or use --size."
+            )
         own = [max(size - self.overhead, 1) for size in sizes]
         packing = self._packing(part_sizes.weigh(planned, paths, own))
         if not may_merge:  # From now on parts only shrink, so the attempts come to an end.

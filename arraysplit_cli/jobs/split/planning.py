@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from arraysplit_cli import formats, manifest
+from arraysplit_cli.engine.copy.checksums import hashing_plan
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text
 from arraysplit_cli.jobs import sources, storage
@@ -25,7 +26,7 @@ from arraysplit_cli.plan.padding import Padding
 class Cutting(NamedTuple):
     axes: Sequence[Axis]
     overlaps: Sequence[int]
-    """One for each axis."""
+    """There is one overlap for each axis."""
     padding: Padding | None = None
     squeeze: bool = False
     align: bool = False
@@ -40,7 +41,7 @@ class Naming(NamedTuple):
 
 
 class SplitRequest(NamedTuple):
-    """All but the rules."""
+    """All that was asked of a split, apart from the rules that cut."""
 
     source: Source
     cutting: Cutting
@@ -60,6 +61,8 @@ class SplitRequest(NamedTuple):
         with about(self.source.label):
             division = _divide(self.source.contents, self.cutting, dimensions, rules, warn)
         job = replace(_job(self, division, warn), salt=f"{salt}checksum={self.checksum}")
+        if self.checksum:  # They are taken from the source, so that they also vouch for the copy.
+            job = replace(job, hashing=[hashing_plan(plan, len(job.names)) for plan in job.work])
         return Split(self, division, job)
 
 
@@ -92,7 +95,7 @@ def _divide(
     division.check(contents)
     if empty := division.count_empty():
         lengths = " x ".join(str(dimension.length) for dimension in dimensions)
-        aligned = ", after --align" * cutting.align
+        aligned = ", after --align" if cutting.align else ""
         share = f"{empty:,} of {division.count:,} parts"
         why = f"(the length to cut is {lengths}{aligned})"
         if cutting.no_empty:

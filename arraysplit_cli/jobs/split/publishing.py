@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from arraysplit_cli import formats, manifest
 from arraysplit_cli.engine.commit.fingerprint import fingerprint
 from arraysplit_cli.engine.commit.source_state import SourceState
-from arraysplit_cli.engine.copy.checksums import digest, in_blocks
+from arraysplit_cli.engine.copy.checksums import digest
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Observer
 from arraysplit_cli.engine.run import run_job
@@ -15,7 +15,6 @@ from arraysplit_cli.jobs.settings import Report
 from arraysplit_cli.jobs.split.planning import Split
 from arraysplit_cli.manifest import Manifest, Part, PartArray
 from arraysplit_cli.model.ranges import Ranges
-from arraysplit_cli.plan import Plan
 from arraysplit_cli.storage import locate
 
 
@@ -28,7 +27,13 @@ def write_parts(
     job, settings = planned.job, planned.request.settings
     driver, sources = Driver(settings.resources, observer), SourceState.of(job)
     keeper = _ManifestKeeper(planned, sources, driver)
-    hooks = Hooks(keeper.find_missing, keeper.check_replacing, before_writing, review, keeper.write)
+    hooks = Hooks(
+        keeper.find_missing,
+        keeper.check_replacing,
+        before_writing,
+        review=review,
+        write_manifest=keeper.write,
+    )
     outcome = run_job(job, sources, hooks, settings.policy, driver, settings.dry_run)
     return Report(job, outcome, settings.dry_run, planned.division)
 
@@ -102,16 +107,11 @@ class _ManifestKeeper:
         source = os.path.join(os.path.realpath(folder), name)
         return os.path.relpath(source, os.path.realpath(self.folder))
 
-    def hashing_plans(self) -> list[Plan]:
-        """The checksums are taken from the source, so that they also vouch for the copy."""
-        work, count = self.job.work, len(self.job.names)
-        return [p._replace(outputs=in_blocks(p.outputs, p.dtype, count)) for p in work]
-
     def _parts(self, outputs: Sequence[str]) -> Iterator[Part]:
         job, format = self.job, formats.load(self.job.contents.format)
         sums = None
         if self.request.checksum:
-            sums, _ = self.driver.hash(self.hashing_plans(), job.sources)
+            sums, _ = self.driver.hash(job.hashing, job.sources)
         arrays = {job.source_names[plan.array]: plan.array for plan in job.work}
         for file, name in enumerate(job.names):
             checksums = (

@@ -1,0 +1,154 @@
+"""`verify FILE --source OTHER...`: does a file hold what joining the others would put in it?"""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+
+from arraysplit_cli import formats
+from arraysplit_cli.engine.copy.open_files import check_whole
+from arraysplit_cli.engine.driver import Driver
+from arraysplit_cli.engine.job import FileKind, FileSet
+from arraysplit_cli.errors import Refusal, UsageError, list_text
+from arraysplit_cli.formats.adapting import plainly_named
+from arraysplit_cli.jobs import sources
+from arraysplit_cli.jobs.agreement import changed_meaning, lost_packing
+from arraysplit_cli.jobs.join import check_copies, listed, restoring
+from arraysplit_cli.jobs.parts import Assembly, Parts, manifest_among
+from arraysplit_cli.jobs.probe import with_element_sizes
+from arraysplit_cli.model.box import Box, without
+from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.elements import dtype_text, is_string, packed
+from arraysplit_cli.model.layout import DType
+from arraysplit_cli.plan import Plan
+from arraysplit_cli.plan.coordinates import principals
+from arraysplit_cli.plan.dimensions import Axis
+from arraysplit_cli.plan.placement import Tiling
+from arraysplit_cli.plan.selection import Selection
+
+
+def find_difference(
+    path: str,
+    others: Sequence[str],
+    axis: Axis | None,
+    stack: bool,
+    selection: Selection,
+    driver: Driver,
+) -> str | None:
+    """Return the first difference in words, or None if there is none."""
+    warn = driver.observer.warn
+    if os.path.realpath(path) in map(os.path.realpath, others):
+        raise UsageError(f"{path} is among its own sources, so a match would prove nothing.")
+    found = sources.describe(path)
+    if manifest := manifest_among(others):
+        assembly = restoring.from_manifest(Parts(manifest), selection, False, False, warn)
+    else:
+        if axis is None:
+            axis, stack = _likely_axis(found, others, stack)
+        assembly = listed.from_files(others, axis, stack, selection, warn)
+    try:
+        pairs = _counterparts(path, found, assembly.contents, selection == Selection(), warn)
+    except Refusal as difference:
+        return str(difference)
+    is_bare = any(formats.FORMATS[each.format].bare for each in (found, assembly.contents))
+    for ours, theirs in pairs:
+        if fact := next(_metadata_differences(ours, theirs, is_bare), None):
+            return f"{path}: {theirs.label} {fact}."
+        if lost := lost_packing(theirs.attributes, ours.attributes):
+            warn(f"{path} cannot hold the {list_text(lost)} of {ours.label}.")
+    return _value_difference(path, found.format, pairs, assembly, driver)
+
+
+def _likely_axis(found: Contents, others: Sequence[str], stack: bool) -> tuple[Axis, bool]:
+    """Return the axis along which the file is longer than its first source, and if that is new."""
+    first = sources.describe(others[0])
+    by_name = {variable.name: variable for variable in first.arrays}
+    for whole in sorted(principals(found), key=lambda variable: -variable.nbytes):
+        lone = principals(first) if len(principals(found)) == 1 else []
+        if not (part := by_name.get(whole.name) or next(iter(lone), None)):
+            continue
+        is_stacked = len(whole.shape) == len(part.shape) + 1
+        for axis, length in enumerate(whole.shape):
+            if is_stacked and length == len(others) and without(whole.shape, (axis,)) == part.shape:
+                return axis, True
+            if len(whole.shape) == len(part.shape) and length != part.shape[axis] and others[1:]:
+                return (part.dim(axis) or axis), stack
+    return 0, stack
+
+
+def _counterparts(
+    path: str, found: Contents, wanted: Contents, is_whole: bool, warn: Warn
+) -> list[tuple[Variable, Variable]]:
+    """Pair each array of the sources with that of the file. Lone arrays match by any name."""
+    arrays, main = wanted.arrays, principals(wanted)
+    if len(found.arrays) == len(main) == 1 and (
+        len(arrays) == 1 or formats.FORMATS[found.format].lone
+    ):
+        if left := [array.name for array in arrays if array not in main]:
+            warn(f"{path} holds only {main[0].name}, without its coordinates: {list_text(left)}.")
+        return [(main[0], found.arrays[0])]
+    by_name = {variable.name: variable for variable in found.arrays}
+    names = [array.name for array in arrays]
+    if not by_name.keys() >= set(names):
+        names = [array.name for array in plainly_named(arrays)]
+    advice = "Choose what to compare with --dataset or --exclude."
+    if lacking := [name or "the array" for name in names if name not in by_name]:
+        raise Refusal(f"{path} lacks {list_text(lacking)}. {advice}")
+    if is_whole and (surplus := sorted(by_name.keys() - set(names))):
+        raise Refusal(f"only {path} has {list_text(surplus)}. {advice}")
+    return [(array, by_name[name]) for array, name in zip(arrays, names, strict=True)]
+
+
+def _metadata_differences(ours: Variable, theirs: Variable, is_bare: bool) -> Iterator[str]:
+    """If one of the two formats `is_bare`, it cannot hold attributes to compare."""
+    if theirs.problem:
+        yield theirs.problem.rstrip(".")
+    if theirs.shape != ours.shape:
+        yield f"has the shape {theirs.shape}, and its source has {ours.shape}"
+    if not _hold_alike(theirs.dtype, ours.dtype):
+        found, wanted = dtype_text(theirs.dtype), dtype_text(ours.dtype)
+        yield f"has the dtype {found}, and its source has {wanted}"
+    if not is_bare:
+        for first, second in permutations((ours.attributes, theirs.attributes)):
+            yield from (
+                f"has another {key} than its source" for key in changed_meaning(first, second)
+            )
+
+
+def _hold_alike(first: DType, second: DType) -> bool:
+    """Byte order, padding and the form of text differ between formats, and change no value."""
+    if is_string(first) or is_string(second):
+        return all(is_string(dtype) or dtype.kind == "U" for dtype in (first, second))
+    if first.kind == "O" or second.kind == "O":
+        return dtype_text(first) == dtype_text(second)
+    return bool(packed(first).newbyteorder("<") == packed(second).newbyteorder("<"))
+
+
+def _value_difference(
+    path: str,
+    format: str,
+    pairs: Sequence[tuple[Variable, Variable]],
+    assembly: Assembly,
+    driver: Driver,
+) -> str | None:
+    inputs = assembly.inputs.files([ours.name for ours, _ in pairs])
+    file = FileSet([path], [FileKind(format, tuple(theirs.name for _, theirs in pairs))])
+    plans = []
+    for array, (ours, theirs) in enumerate(pairs):
+        pieces = assembly.division.tiling(ours, assembly.inputs.layouts_of(ours))
+        whole = Tiling.single(theirs.shape, theirs.layout)
+        plans.append(Plan(ours.shape, ours.dtype, pieces, whole, array=array))
+    plans = with_element_sizes(plans, inputs)
+    check_copies(plans, inputs, [ours.name for ours, _ in pairs], driver)
+    if not (fault := driver.compare(plans, inputs, file, finds_first=True).get(0)):
+        check_whole(inputs)
+        check_whole(file)
+        return None
+    if fault.error:
+        return fault.error
+    element = Box(fault.position, tuple(index + 1 for index in fault.position))
+    piece = next(p for p in plans[fault.array].sources.owning(element) if p.core.meet(element).size)
+    there = piece.local(element).start
+    return (
+        f"{path}: {pairs[fault.array][1].label} differs at {fault.position} from "
+        f"{inputs.paths[piece.file]}{'' if there == fault.position else f' at {there}'}."
+    )

@@ -1,0 +1,56 @@
+"""Failures as JSON, and names of outputs that promise something else."""
+
+from unittest import mock
+
+import pytest
+
+from arraysplit_cli.engine.driver import Driver
+from tests.support import attempt, numbered, refused, run, save
+
+
+@pytest.fixture(autouse=True)
+def source(in_own_folder):
+    save("in.npy", numbered(4, 4))
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        ("split absent.npy -n 2", 1, "absent.npy"),
+        ("split in.npy -n 2 -a 7", 2, "no axis 7"),
+        ("split in.npy --nonsense", 2, "--nonsense"),
+        ("join in.npy", 2, "--output"),
+        ("pad in.npy --width 1 -o in.npy", 1, "source"),
+        ("verify absent", 1, "absent"),
+        ("info absent.npy", 1, "absent.npy"),
+        ("info in.npy absent.npy", 1, "absent.npy"),
+    ],
+)
+def test_a_failure_is_one_json_object(line, status, words):
+    result = attempt(f"{line} --json")
+    assert (result.status, result.json["status"]) == (status, "failed")
+    assert words in result.json["error"]
+    assert f"Error: {result.json['error']}\n" == result.err
+
+
+def test_a_failed_verify_keeps_its_report():
+    run("split in.npy -n 2")
+    save("in-parts/in-00001.npy", numbered(2, 4))
+    report = attempt("verify in-parts --json").json
+    assert (report["status"], report["ok"], len(report["problems"])) == ("failed", False, 1)
+
+
+def test_an_interrupt_is_json_too():
+    with mock.patch.object(Driver, "write", side_effect=KeyboardInterrupt):
+        result = attempt("split in.npy -n 2 --json")
+    assert (result.status, result.json["status"]) == (130, "failed")
+
+
+@pytest.mark.parametrize("suffix", [".safetensors", ".fbin", ".u8bin", ".bin", ".TIF", ".grib2"])
+def test_a_suffix_that_promises_another_format(suffix):
+    assert f"is npy, though its name ends in {suffix}" in run(f"join in.npy -o w{suffix}").err
+
+
+@pytest.mark.parametrize("line", ["join in.npy", "pad in.npy --width 1", "split in.npy -n 2"])
+def test_standard_output_is_refused(line):
+    assert "standard output" in refused(f"{line} -o -", status=2)
