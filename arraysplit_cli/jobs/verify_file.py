@@ -9,7 +9,7 @@ from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import FileKind, FileSet
 from arraysplit_cli.errors import Refusal, UsageError, list_text
-from arraysplit_cli.formats.adapting import plainly_named
+from arraysplit_cli.formats.conversion import plainly_named
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.agreement import changed_meaning, lost_packing
 from arraysplit_cli.jobs.join import check_copies, listed, restoring
