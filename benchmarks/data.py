@@ -32,6 +32,17 @@ def field(depth=512):
     return np.round(values * 16) / 16
 
 
+def maps(path, days=4000):
+    """A map of the same kind for each day, which is written in pieces."""
+    array = zarr.create_array(path, shape=(days, 180, 360), chunks=(1, 180, 360), dtype="f4")
+    random, (y, x) = np.random.default_rng(0), np.ogrid[:180, :360]
+    for start in range(0, days, 200):
+        day = np.arange(start, min(start + 200, days))[:, None, None]
+        values = random.standard_normal((len(day), 180, 360), "f4")
+        values += 280 + 10 * np.sin(x / 80) * np.cos(y / 60) + 5 * np.sin(day / 58)
+        array[start : start + 200] = np.round(values * 16) / 16
+
+
 def hdf5(path, values, **storage):
     with h5py.File(path, "w") as file:
         file.create_dataset("data", data=values, **storage)
@@ -71,6 +82,8 @@ MAKERS = {
     "columns": columns,
     "field.h5": lambda path: hdf5(path, field(), **GZIP),
     "field.zarr": lambda path: zarr.create_array(path, data=field(), chunks=CHUNKS),
+    "maps.zarr": maps,
+    "maps4.zarr": lambda path: maps(path, 16600),
     "sharded.zarr": lambda path: zarr.create_array(
         path, data=field(), chunks=CHUNKS, shards=(64, 512, 512)
     ),

@@ -190,6 +190,12 @@ limits = together(
         type=Parsed("n", partial(values.integer, least=1)),
         help="Worker threads. Default: one for each usable core.",
     ),
+    _running(
+        "--temp-dir",
+        type=PATH,
+        metavar="DIR",
+        help="Where a job in stages keeps its intermediate. Default: beside the output.",
+    ),
 )
 running = together(
     _running("--dry-run", is_flag=True, help="Show the plan and write nothing."),

@@ -55,7 +55,10 @@ def _summary(command: str, report: Report, seconds: float) -> str:
     nbytes = outcome.share.nbytes if outcome.share else report.job.nbytes
     details = [f"{size_text(nbytes)} in {seconds:.1f} s"]
     details += [f"on {count_text(n, 'worker')}" for n in [outcome.cluster_workers] if n]
-    details += ["resumed"] * outcome.resumed
+    if outcome.budget.stage_count > 1:
+        details.append(f"in {outcome.budget.stage_count} stages")
+    if outcome.resumed:
+        details.append("resumed")
     details += [f"{size_text(n)} through the GPU" for n in [outcome.device_bytes] if n]
     if outcome.share:
         return _share_summary(report, outcome.share, ", ".join(details))
@@ -83,7 +86,7 @@ def _status(report: Report) -> str:
 
 
 def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> Iterator[str]:
-    """A line for each part, so that a million of them need no memory."""
+    """Yield a line for each part, so that a million of them need no memory."""
     job, outcome, division = report.job, report.outcome, report.division
     status = _status(report)
     head: dict[str, Any] = {"command": command, "status": status, "dry_run": report.dry_run}
@@ -91,6 +94,8 @@ def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> 
     head["routes"] = {route.value: outcome.routes[route] for route in Route}
     head["device_bytes"] = outcome.device_bytes
     head["memory"] = {"estimate": outcome.budget.peak, "cap": outcome.budget.cap}
+    head["stages"] = outcome.budget.stage_count
+    head["temporary_bytes"] = outcome.budget.temporary_bytes
     head |= {"jobs": outcome.budget.workers, "resumed": outcome.resumed}
     if outcome.cluster_workers:
         head["workers"] = outcome.cluster_workers
@@ -123,5 +128,5 @@ def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> 
         held, core = division.bounds(file)
         part = {"path": job.path(file), "start": held.start, "stop": held.stop}
         part |= {"core_start": core.start, "core_stop": core.stop}
-        yield f"{',' * bool(file)}\n    {json.dumps(part | contents(file))}"
+        yield f"{',' if file else ''}\n    {json.dumps(part | contents(file))}"
     yield "\n  ]\n}\n"

@@ -30,8 +30,15 @@ def resources_of(given: Given) -> Resources:
     backend, device = given.get("backend", "cpu"), given.get("device")
     if device is not None and backend != "gpu":
         raise click.UsageError("--device goes with --backend gpu.")
+    if "://" in (temp_dir := given["temp_dir"] or ""):
+        raise click.UsageError("--temp-dir must name a local folder. URLs are not supported.")
     return Resources(
-        given["jobs"], given["max_memory"], backend, device or 0, given.get("scheduler")
+        given["jobs"],
+        given["max_memory"],
+        backend,
+        device or 0,
+        given.get("scheduler"),
+        temp_dir or None,
     )
 
 

@@ -33,8 +33,12 @@ def storage_text(storage: Storage) -> str:
         for unit, shape in (("chunks", storage.chunks), ("shards", storage.shards))
         if shape
     ]
-    facts += [str(storage.compression)] * (str(storage.compression) != "none")
-    facts += ["lossy"] * storage.lossy + ["Fortran order"] * (storage.order == "F")
+    if str(storage.compression) != "none":
+        facts.append(str(storage.compression))
+    if storage.lossy:
+        facts.append("lossy")
+    if storage.order == "F":
+        facts.append("Fortran order")
     return ", ".join(facts) or "contiguous"
 
 
@@ -58,9 +62,11 @@ def show_plan(report: Report) -> None:
     ]
     budget = outcome.budget
     threads = count_text(budget.workers, "thread")
+    blocks += [Text(), Text(f"Data: {'; '.join(routes) or 'none'}.")]
+    if budget.stage_count > 1:
+        temporary = f"{size_text(budget.temporary_bytes)} of temporary space (see --temp-dir)"
+        blocks.append(Text(f"Stages: {budget.stage_count}, as the chunks cross, with {temporary}."))
     blocks += [
-        Text(),
-        Text(f"Data: {'; '.join(routes) or 'none'}."),
         Text(f"Memory: up to {size_text(budget.peak)} of {size_text(budget.cap)}, on {threads}."),
         Text("Dry run: nothing was written.", "dim"),
     ]
@@ -68,7 +74,7 @@ def show_plan(report: Report) -> None:
 
 
 def _shown(count: int) -> list[int | None]:
-    """The first and last rows, with None for those between."""
+    """Return the first and last rows, with None for those between."""
     if count <= _HEAD_ROWS + _TAIL_ROWS + 1:
         return list(range(count))
     return [*range(_HEAD_ROWS), None, *range(count - _TAIL_ROWS, count)]
@@ -116,15 +122,16 @@ def _bar(cut: Cut, axis: int | None) -> Text:
     bar = Text(f"{plain(cut.name or f'axis {axis}')}  0 ")
     for number, (_, run) in enumerate(groupby(owners)):
         bar.append("█░"[number % 2] * len(list(run)), "cyan")
-    overlap = f", overlap {cut.overlap}" * bool(cut.overlap)
+    overlap = f", overlap {cut.overlap}" if cut.overlap else ""
     return bar.append(f" {length}, in {count_text(count, 'part')}{overlap}")
 
 
 def _parts_table(report: Report, division: Division, main: int) -> Table:
     job = report.job
     margins = any(cut.overlap or cut.padded_core is not None for cut in division.cuts)
-    of = f" of {plain(job.contents.variables[main].name)}" * (len(job.contents.arrays) > 1)
-    table = new_table("Part", "Range", *["Overlap"] * margins, f"Shape{of}", "Size", right=["Size"])
+    of = f" of {plain(job.contents.variables[main].name)}" if len(job.contents.arrays) > 1 else ""
+    overlap = ["Overlap"] if margins else []
+    table = new_table("Part", "Range", *overlap, f"Shape{of}", "Size", right=["Size"])
     for file in _shown(division.count):
         if file is None:
             table.add_row(_elision(division.count), style="dim")
@@ -136,5 +143,5 @@ def _parts_table(report: Report, division: Division, main: int) -> Table:
             for start, stop, low, high in zip(*held, *core, strict=True)
         )
         shape, size = str(job.shapes(file)[main]), size_text(job.file_bytes(file))
-        table.add_row(plain(job.names[file]), ranges, *[extra] * margins, shape, size)
+        table.add_row(plain(job.names[file]), ranges, *([extra] if margins else []), shape, size)
     return table

@@ -76,6 +76,7 @@ class Terminal:
         self.quiet = quiet
         self.warnings: dict[str, None] = {}
         self.started = time.monotonic()
+        self._has_bar = False
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -92,16 +93,19 @@ class Terminal:
 
     @contextmanager
     def progress(self, label: str, total: int) -> Iterator[Callable[[int], None]]:
-        shown = sys.stderr.isatty() and not self.quiet
+        # A short check between two stages gets no bar of its own.
+        shown = sys.stderr.isatty() and not self.quiet and not self._has_bar
         update: Callable[[int], None] | None = None
 
         def show(done: int) -> None:
             nonlocal update
             if shown and time.monotonic() - self.started > _BAR_DELAY_SECONDS:
                 update = update or stack.enter_context(_bar(label, total, done))
+                self._has_bar = True
                 update(done)
 
         with ExitStack() as stack:
+            stack.callback(setattr, self, "_has_bar", self._has_bar)
             yield show
 
 

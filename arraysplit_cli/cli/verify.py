@@ -1,5 +1,6 @@
 """arraysplit verify"""
 
+import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
@@ -60,7 +61,8 @@ def command(paths: tuple[str, ...], source: tuple[str, ...], **given: Any) -> in
     from arraysplit_cli.storage import locate
 
     path, sources = paths[0], [*source, *paths[1:]]
-    driver, manifest = Driver(resources_of(given), observer), find_manifest(path)
+    manifest = find_manifest(path)
+    driver = Driver(resources_of(given), observer, os.path.dirname((manifest or path).rstrip("/")))
     if manifest is None and locate(path).status():
         if not sources:
             raise UsageError(

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 
 from arraysplit_cli import backends
-from arraysplit_cli.engine.commit.journal import Checkpoints
+from arraysplit_cli.backends import Backend
 from arraysplit_cli.engine.commit.output_files import Assignment, prepare_outputs
+from arraysplit_cli.engine.commit.staging import prepare_stages, scratch_folder
 from arraysplit_cli.engine.copy import Outputs
 from arraysplit_cli.engine.copy.checksums import Checksums, Sums
 from arraysplit_cli.engine.copy.comparison import Comparison, Fault
@@ -16,12 +19,11 @@ from arraysplit_cli.engine.copy.work import Result, Work
 from arraysplit_cli.engine.executors import Executor
 from arraysplit_cli.engine.executors.threads import ThisProcess
 from arraysplit_cli.engine.job import FileSet, Job, Observer, Resources, anchored
-from arraysplit_cli.engine.memory import Budget, fit
+from arraysplit_cli.engine.memory import Budget, Grids, fit
+from arraysplit_cli.engine.stages import chain_of, units_of_stage
 from arraysplit_cli.errors import about
-from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.slabs import Schedule
 from arraysplit_cli.plan.units import Units
 
 _SAMPLED_SOURCES = 16
@@ -29,8 +31,10 @@ _SAMPLED_SOURCES = 16
 
 
 class Driver:
-    def __init__(self, resources: Resources, observer: Observer) -> None:
+    def __init__(self, resources: Resources, observer: Observer, folder: str) -> None:
+        """A pass that only reads keeps any intermediate in `folder`, unless the user names one."""
         self.resources, self.observer = resources, observer
+        self.temp_dir = resources.temp_dir or folder or "."
         self.executor: Executor = ThisProcess()
         self.backend = backends.load("cpu")
         """A dry run needs no device, so the job's own backend is loaded only as it starts."""
@@ -53,16 +57,12 @@ class Driver:
         finally:
             self.executor = ThisProcess()
 
-    def budget(self, job: Job, grids: Sequence[tuple[Shape, ...]] | None = None) -> Budget:
-        """A job that was begun earlier brings the `grids` that give its task numbers meaning."""
-        schedules = None
-        if grids is not None:
-            pairs = zip(job.work, grids, strict=True)
-            schedules = [Schedule(plan.outputs.extent, *grid) for plan, grid in pairs]
+    def budget(self, job: Job, grids: Grids | None = None, no_stages: str | None = None) -> Budget:
+        """Fit a job under the memory cap. The last two arguments are those of `fit`."""
         capacity = self.executor.capacity(self.backend)
         held = footprint(job.sources, job.outputs(job.path))
         with about(job.sources.paths[0] if len(job.sources.paths) == 1 else job.path(0)):
-            budget = fit(job.work, self.resources, capacity, held, schedules)
+            budget = fit(job.work, self.resources, capacity, held, grids, no_stages)
             if job.hashing:
                 peak = self._reading_budget(job.hashing, [job.sources]).peak
                 budget = budget._replace(peak=max(budget.peak, peak), cap=max(budget.cap, peak))
@@ -71,27 +71,36 @@ class Driver:
         return budget
 
     def write(
-        self, job: Job, units: Units, threads: int, assignment: Assignment, journal: Checkpoints
+        self,
+        job: Job,
+        units: Units,
+        assignment: Assignment,
+        threads: int,
+        show: Callable[[int], None],
+        finished: Callable[[range], None],
     ) -> list[Result]:
-        """Fill the staged files with the assigned units, and journal them as they finish."""
-        remote, loaded = self.executor.is_remote, self.backend
-        load_backend = partial(backends.load, self.resources.backend, self.resources.device)
-        if remote:
+        """Fill the staged files of a job or a stage with the assigned units."""
+        loaded, resources = self.backend, self.resources
+        load_backend = partial(backends.load, resources.backend, resources.device)
+        backend = load_backend if self.executor.is_remote else lambda: loaded
+        work = self._writing(job, units, assignment, threads, backend)
+        return self._map(work, assignment.todo, threads, show, finished)
+
+    def _writing(
+        self,
+        job: Job,
+        units: Units,
+        assignment: Assignment,
+        threads: int,
+        load_backend: Callable[[], Backend],
+    ) -> Work:
+        if remote := self.executor.is_remote:
             job, assignment = (
                 job.anchored(),
                 assignment._replace(folder=anchored(assignment.folder)),
             )
-        kept = units.bytes_of(assignment.kept)
-        with self.observer.progress("Writing", kept + units.bytes_of(assignment.todo)) as show:
-
-            def tick(nbytes: int) -> None:
-                show(kept + nbytes)
-                journal.tick()
-
-            outputs = prepare_outputs(job, units, assignment, threads, remote)
-            backend = load_backend if remote else lambda: loaded
-            work = Work(units, job.sources, outputs, backend, assignment.folder)
-            return self._map(work, assignment.todo, threads, tick, journal.finished)
+        outputs = prepare_outputs(job, units, assignment, threads, remote)
+        return Work(units, job.sources, outputs, load_backend, assignment.folder)
 
     def compare(
         self,
@@ -107,7 +116,7 @@ class Driver:
         outputs = partial(Comparison, stored, skipped, finds_first)
         faults: dict[int, Fault] = {}
         for result in self._read("Comparing", plans, [sources, stored], outputs, tasks):
-            faults |= {f: min(x, faults.get(f, x)) for f, x in result.findings.items()}
+            faults |= {f: min(x, faults.get(f, x)) for f, x in (result.findings or {}).items()}
         return faults
 
     def hash(
@@ -127,13 +136,10 @@ class Driver:
         return sums, unreadable
 
     def _reading_budget(
-        self,
-        plans: Sequence[Plan],
-        sides: Sequence[FileSet],
-        schedules: Sequence[Schedule] | None = None,
+        self, plans: Sequence[Plan], sides: Sequence[FileSet], grids: Grids | None = None
     ) -> Budget:
         capacity = self.executor.capacity(backends.load("cpu"))
-        return fit(plans, self.resources, capacity, footprint(*sides), schedules)
+        return fit(plans, self.resources, capacity, footprint(*sides), grids)
 
     def _read(
         self,
@@ -146,13 +152,26 @@ class Driver:
     ) -> list[Result]:
         """Send the values of the first side to outputs that store nothing."""
         plans = [plan._replace(direct=False) for plan in plans if plan.nbytes]
-        budget = self._reading_budget(plans, sides, tasks[0].schedules if tasks else None)
-        units = Units(plans, budget.schedules)
-        wanted = tasks[1] if tasks else units.all
-        sources = sides[0].anchored() if self.executor.is_remote else sides[0]
-        work = Work(units, sources, outputs, partial(backends.load, "cpu"), tolerant=tolerant)
-        with self.observer.progress(label, units.bytes_of(wanted)) as show:
-            return self._map(work, wanted, budget.workers, show, lambda units: None)
+        grids = [schedule.grids for schedule in tasks[0].schedules] if tasks else None
+        budget = self._reading_budget(plans, sides, grids)
+        cpu, threads, results = partial(backends.load, "cpu"), budget.workers, []
+        with scratch_folder(self.temp_dir) if budget.temporary_bytes else nullcontext("") as folder:
+            chain, passes = chain_of(sides[0], budget, folder), []
+            if chain.stages:
+                prepare_stages(chain.stages, folder, self.temp_dir)
+            for job in chain.stages:
+                units, none = units_of_stage(job), Ranges()
+                assignment = Assignment(job.folder, units.all, none, job.files, none, sparse=False)
+                passes.append((self._writing(job, units, assignment, threads, cpu), units.all))
+            sources = chain.sources.anchored() if self.executor.is_remote else chain.sources
+            units = Units(chain.plans, budget.schedules)
+            passes.append((Work(units, sources, outputs, cpu), tasks[1] if tasks else units.all))
+            sizes = [0, *accumulate(work.units.bytes_of(wanted) for work, wanted in passes)]
+            with self.observer.progress(label, sizes[-1]) as show:
+                for (work, wanted), done in zip(passes, sizes, strict=False):
+                    tick = partial(_show_after, show, done)
+                    results += self._map(replace(work, tolerant=tolerant), wanted, threads, tick)
+        return results
 
     def _map(
         self,
@@ -160,10 +179,14 @@ class Driver:
         wanted: Ranges,
         threads: int,
         show: Callable[[int], None],
-        finished: Callable[[range], None],
+        finished: Callable[[range], None] = lambda units: None,
     ) -> list[Result]:
         sources = work.sources
         sample = range(0, len(sources.paths), len(sources.paths) // _SAMPLED_SOURCES + 1)
-        paths = [sources.paths[file] for file in sample if sources.kind(file)]
+        paths = [sources.paths[file] for file in (*sample, sample.stop - 1) if sources.kind(file)]
         paths += filter(None, [work.scratch])
         return list(self.executor.map(work, work.units, wanted, threads, show, finished, paths))
+
+
+def _show_after(show: Callable[[int], None], earlier: int, nbytes: int) -> None:
+    show(earlier + nbytes)

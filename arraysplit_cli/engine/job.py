@@ -34,6 +34,8 @@ class Resources(NamedTuple):
     device: int = 0
     scheduler: str | None = None
     """This names a Dask cluster by its address, by a scheduler file, or as "local"."""
+    temp_dir: str | None = None
+    """The intermediates of a job in stages lie here, if not beside its output."""
 
 
 class Policy(NamedTuple):

@@ -1,4 +1,4 @@
-"""Fitting slabs and workers under the cap on the whole process's memory."""
+"""Fitting slabs, stages and threads under the cap on the whole process's memory."""
 
 from collections.abc import Sequence
 from math import prod
@@ -11,8 +11,8 @@ from arraysplit_cli.engine.limits import available_memory, group_memory
 from arraysplit_cli.errors import Refusal, size_text
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.routes import Route, survey
 from arraysplit_cli.plan.slabs import MIB, Schedule, SlabModel, median_line_bytes
+from arraysplit_cli.plan.stages import Stage, choose_slabs, in_stages, least_memory, may_have_stages
 
 DEFAULT_CAP = 512 * MIB
 _HEADROOM = 8 * MIB
@@ -20,12 +20,18 @@ _HEADROOM = 8 * MIB
 _LEAST_SLABS = MIB
 """With less for each worker, a job would crawl."""
 _CODEC_LIBRARIES = 12 * MIB
-_SMALL_CODEC_BYTES = 2 * MIB
-"""`SlabModel.memory` leaves this much for a codec already."""
+_STAGE_BYTES = 32 * MIB
+"""A job in stages takes fewer threads rather than give each less, as its blocks would be tiny."""
+
+Grids = Sequence[tuple[Shape, ...]]
+"""For each plan: the grids of its schedule, and then the slabs of any stages before it."""
 
 
 class Budget(NamedTuple):
+    plans: Sequence[Plan]
+    """These fill the outputs. One that has stages reads its last intermediate."""
     schedules: Sequence[Schedule]
+    stages: Sequence[Sequence[Stage]]
     workers: int
     peak: int
     """The whole process stays below this."""
@@ -33,21 +39,17 @@ class Budget(NamedTuple):
     note: str | None = None
 
     @property
-    def grids(self) -> list[tuple[Shape, ...]]:
-        return [schedule.grids for schedule in self.schedules]
+    def grids(self) -> Grids:
+        pairs = zip(self.schedules, self.stages, strict=True)
+        return [(*last.grids, *(s.plan.slab or () for s in stages)) for last, stages in pairs]
 
+    @property
+    def stage_count(self) -> int:
+        return 1 + max(map(len, self.stages), default=0)
 
-class _ModelWithCodecs(SlabModel):
-    """Adds what the codecs of both sides take, unless every chunk moves undecoded."""
-
-    def __init__(self, plan: Plan, extra_copies: int) -> None:
-        super().__init__(plan, extra_copies)
-        sides = plan.sources.distinct_layouts, plan.outputs.distinct_layouts
-        extra = sum(max(0, *(x.codec_bytes - _SMALL_CODEC_BYTES for x in side)) for side in sides)
-        self.codec_bytes = extra if extra and survey(plan)[Route.VALUES] else 0
-
-    def memory(self, slab: Shape) -> int:
-        return super().memory(slab) + self.codec_bytes
+    @property
+    def temporary_bytes(self) -> int:
+        return sum(stage.plan.nbytes for stages in self.stages for stage in stages)
 
 
 def fit(
@@ -55,31 +57,36 @@ def fit(
     resources: Resources,
     capacity: Capacity,
     held: int,
-    schedules: Sequence[Schedule] | None = None,
+    grids: Grids | None = None,
+    no_stages: str | None = None,
 ) -> Budget:
-    """`held` is what open files will take. A resumed job brings its `schedules`.
+    """Choose the slabs, the stages and the threads of one process.
 
-    On a cluster, the budget is that of each worker process.
+    Open files take `held` bytes. A job that was begun earlier brings its `grids`. `no_stages`
+    forbids stages, and is the advice for a job that would fit only with them.
     """
-    models = [_ModelWithCodecs(plan, capacity.copies) for plan in plans]
-    layouts = (
-        x for plan in plans for side in (plan.sources, plan.outputs) for x in side.distinct_layouts
-    )
+    copies, sides = capacity.copies, [side for p in plans for side in (p.sources, p.outputs)]
     base = capacity.resident + held + _HEADROOM
-    if any(layout.chunk for layout in layouts):
+    if any(layout.chunk for side in sides for layout in side.distinct_layouts):
         base += _CODEC_LIBRARIES
-    slabs = [s.slab for s in schedules] if schedules else [model.smallest() for model in models]
-    needs = [model.memory(slab) for model, slab in zip(models, slabs, strict=True)]
-    least = max(needs, default=0) + (0 if schedules else _LEAST_SLABS)
-
     cap, note = (resources.max_memory, None) if resources.max_memory else _default(base, capacity)
-    if base + least > cap:
-        why = _largest_need(models[needs.index(max(needs))]) if plans else "the program"
-        need = f"{why} needs {size_text(base + least)} of memory"
+    models = [SlabModel(plan, copies) for plan in plans]
+    if grids is None:
+        needs = [_least(model, cap - base, not no_stages) for model in models]
+    else:
+        needs = [_peak(_passes(model, grid)) for model, grid in zip(models, grids, strict=True)]
+
+    if base + (least := max(needs, default=_LEAST_SLABS)) > cap:
+        model = models[needs.index(least)] if plans else None
+        need = f"{_largest_need(model)} needs {size_text(base + least)} of memory"
         if capacity.is_remote:
             need += " on each worker"
         if resources.max_memory:
-            raise Refusal(f"{need}, and --max-memory is {size_text(cap)}. Raise it.")
+            # What a process takes before it begins varies a little from run to run.
+            advice = f"Raise it to {(base + least) // MIB + 2}MiB."
+            if no_stages and model and base + _least(model, cap - base, True) <= cap:
+                advice += f" {no_stages}"
+            raise Refusal(f"{need}, and --max-memory is {size_text(cap)}. {advice}")
         if not capacity.is_remote and base + least > (available := available_memory()):
             raise Refusal(f"{need}, and this process can have {size_text(available)}.")
         cap, note = base + least, f"{need}, so that much is used."
@@ -87,13 +94,55 @@ def fit(
     wanted = resources.jobs or capacity.threads
     if capacity.is_remote:
         wanted = min(wanted, capacity.threads)
-    workers = max(min(wanted, most_open_files(), (cap - base) // max(least, 1)), 1)
-    schedules = schedules or [model.schedule((cap - base) // workers) for model in models]
-    each = max(
-        (model.memory(s.slab) for model, s in zip(models, schedules, strict=True)), default=0
+    if grids is None and any(model.memory(model.smallest()) > least for model in models):
+        least = max(least, _STAGE_BYTES)
+    workers = max(min(wanted, most_open_files(), (cap - base) // least), 1)
+    if grids is None:
+        grids = [_choose_grids(model, (cap - base) // workers, not no_stages) for model in models]
+
+    chains = [_passes(model, grid) for model, grid in zip(models, grids, strict=True)]
+    busy = min(workers, sum(each.schedule.count for chain in chains for each in chain))
+    return Budget(
+        [chain[-1].model.plan for chain in chains],
+        [chain[-1].schedule for chain in chains],
+        [[each.stage for each in chain if each.stage] for chain in chains],
+        *(workers, base + busy * max(map(_peak, chains), default=0), cap, note),
     )
-    busy = min(workers, sum(schedule.count for schedule in schedules))
-    return Budget(schedules, workers, base + busy * each, cap, note)
+
+
+class _Pass(NamedTuple):
+    model: SlabModel
+    schedule: Schedule
+    stage: Stage | None = None
+
+
+def _passes(model: SlabModel, grids: tuple[Shape, ...]) -> list[_Pass]:
+    (slab, task, grain, *earlier), passes = grids, []
+    if earlier:
+        stages, last = in_stages(model.plan, [*earlier, slab])
+        for stage in stages:
+            model = SlabModel(stage.plan, model.extra_copies)
+            passes.append(_Pass(model, model.schedule(0), stage))
+        model = SlabModel(last, model.extra_copies)
+    return [*passes, _Pass(model, Schedule(model.plan.outputs.extent, slab, task, grain))]
+
+
+def _peak(passes: Sequence[_Pass]) -> int:
+    return max(each.model.memory(each.schedule.slab) for each in passes)
+
+
+def _least(model: SlabModel, room: int, may_stage: bool) -> int:
+    """Return what one thread needs: for one pass if that fits in `room`, or else for stages."""
+    least = model.memory(model.smallest()) + _LEAST_SLABS
+    if least > room and may_stage and may_have_stages(model.plan):
+        return min(least, least_memory(model.plan, model.extra_copies) + _LEAST_SLABS)
+    return least
+
+
+def _choose_grids(model: SlabModel, memory: int, may_stage: bool) -> tuple[Shape, ...]:
+    if may_stage and (slabs := choose_slabs(model, memory)):
+        return (*SlabModel(in_stages(model.plan, slabs)[1]).schedule(0).grids, *slabs[:-1])
+    return model.schedule(memory).grids
 
 
 def _default(base: int, capacity: Capacity) -> tuple[int, str | None]:
@@ -113,7 +162,9 @@ def _default(base: int, capacity: Capacity) -> tuple[int, str | None]:
     return cap, None
 
 
-def _largest_need(model: _ModelWithCodecs) -> str:
+def _largest_need(model: SlabModel | None) -> str:
+    if model is None:
+        return "the program"
     chunk = max(model.source_chunk, model.output_chunk, key=prod)
     if (line := median_line_bytes(model.plan)) > prod(chunk) * model.itemsize:
         return f"a median of lines of {size_text(line)} (see --stat-length)"

@@ -1,23 +1,33 @@
 """The life of a job: claim, write, review, publish. It may be killed at any point."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from arraysplit_cli.engine.commit.destination import Destination, Grids
+from arraysplit_cli.engine.commit.destination import Destination
 from arraysplit_cli.engine.commit.journal import Checkpoints, Journal
 from arraysplit_cli.engine.commit.output_files import Assignment
 from arraysplit_cli.engine.commit.share import Share
 from arraysplit_cli.engine.commit.share_records import ShareRecords
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.commit.staged_work import StagedWork
+from arraysplit_cli.engine.commit.staging import prepare_stages
 from arraysplit_cli.engine.copy.open_files import check_whole
+from arraysplit_cli.engine.copy.work import Result
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Job, Policy
 from arraysplit_cli.engine.memory import Budget
+from arraysplit_cli.engine.stages import chain_of, units_of_stage
 from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.routes import Route, survey
 from arraysplit_cli.plan.units import Units
+
+_NO_STAGES_IN_SHARES = (
+    "The job would fit in two stages, but --task cannot run those, as shares never wait for each "
+    "other. Leave out --task, or use --scheduler in its place."
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,11 @@ class Outcome:
     better_cuts: list[int] | None = None
     """If the review rejected the outputs, nothing was published, and it proposes these."""
 
+    def add(self, results: Sequence[Result]) -> None:
+        for result in results:
+            self.routes += result.routes
+            self.device_bytes += result.device_bytes
+
 
 def run_job(
     job: Job, sources: SourceState, hooks: Hooks, policy: Policy, driver: Driver, dry_run: bool
@@ -53,7 +68,8 @@ def run_job(
     if dry_run:
         if not (policy.force or policy.resume) and (existing := destination.existing()):
             driver.observer.warn(f"{existing[-1]} exists, so a real run needs --force or --resume.")
-        return Outcome(driver.budget(job), sum(map(survey, job.work), Counter()))
+        budget = _Run(destination, driver).new_budget
+        return Outcome(budget, sum(map(survey, budget.plans), Counter()))
     sources.check_outside(destination.staging.folder)
     with driver.started(job), naming(destination.staging.folder, "write to"):
         run = _Run(destination, driver)
@@ -66,18 +82,24 @@ class _Run:
     def __init__(self, destination: Destination, driver: Driver) -> None:
         self.destination, self.driver = destination, driver
         self.job, self.staging = destination.job, destination.staging
-        self._new_budget: Budget | None = None
+        self._bytes_done = 0
+        self._checkpoints: list[Checkpoints] = []
+
+    @cached_property
+    def new_budget(self) -> Budget:
+        no_stages = _NO_STAGES_IN_SHARES if self.destination.policy.share else None
+        return self.driver.budget(self.job, no_stages=no_stages)
 
     def whole(self) -> Outcome:
         """Do all of the job, or all that an earlier run left."""
-        with self.destination.claimed(self._plan_grids) as journal:
+        with self.destination.claimed(lambda: self.new_budget.grids) as journal:
             self.destination.hooks.check_sources()
             if journal is None:
                 self.destination.freshen()
-                return Outcome(self.driver.budget(self.job), already_done=True)
-            work, outcome = self._adopt(journal)
+                return Outcome(self.new_budget, already_done=True)
+            outcome = self._adopt(journal)
             outcome.resumed = journal.has_progress or self.destination.is_mending
-            self._finish(work, journal, outcome)
+            self._finish(journal, outcome)
             if outcome.better_cuts:
                 self.staging.discard()
                 return outcome
@@ -89,7 +111,7 @@ class _Run:
     def as_share(self, share: Share) -> Outcome:
         try:
             if not share.is_finished():
-                with share.claimed(self._plan_grids) as records:
+                with share.claimed(lambda: self.new_budget.grids) as records:
                     if not share.is_finished():
                         return self._do_share(share, records)
         except (OSError, Refusal):
@@ -98,52 +120,53 @@ class _Run:
                 raise
         share.clear_leftovers()
         state = ShareState(share.number, share.count)
-        return Outcome(self.driver.budget(self.job), already_done=True, share=state)
+        return Outcome(self.new_budget, already_done=True, share=state)
 
     def _do_share(self, share: Share, records: ShareRecords) -> Outcome:
         """Write one stretch of the units. The last share then finishes the job as a whole."""
-        work, outcome = self._adopt(records.terms)
-        stretch, published = work.units.stretch(share.number, share.count), False
+        outcome, published = self._adopt(records.terms), False
+        work = self._staged_work(self.job, outcome.budget)
+        stretch = work.units.stretch(share.number, share.count)
+        nbytes = work.units.bytes_of(stretch)
         if is_due := share.number in records.missing():
-            with share.writing(records):
+            with share.writing(records), self.driver.observer.progress("Writing", nbytes) as show:
                 journal = records.journal_of(share.number)
                 outcome.resumed = journal.has_progress
                 assignment = work.assign_share(stretch, journal, records.finished(work.units))
-                self._write(work, journal, assignment, outcome).flush()
+                outcome.add(self._write(work, journal, assignment, outcome.budget, show))
+                self._checkpoints.pop().flush()
         missing = records.missing()
         # Only a share that is run again takes over from a publisher, which may have been killed.
         if not missing and (folder := records.take(from_publisher=not is_due)):
             self.staging.enter(folder)
             with share.publishing(records):
-                self._finish(work, records.merged_journal(self.staging.work, work.units), outcome)
+                self._finish(records.merged_journal(self.staging.work, work.units), outcome)
                 published = True
                 records.dissolve()
                 if self.destination.policy.fsync:
                     self.staging.sync()
-        nbytes = work.units.bytes_of(stretch)
         outcome.share = ShareState(share.number, share.count, nbytes, is_due, published, missing)
         return outcome
 
-    def _plan_grids(self) -> Grids:
-        self._new_budget = self.driver.budget(self.job)
-        return self._new_budget.grids
-
-    def _adopt(self, journal: Journal) -> tuple[StagedWork, Outcome]:
+    def _adopt(self, journal: Journal) -> Outcome:
         """Number the work as the journal does, since another process may have begun it."""
-        job, budget = self.job, self._new_budget
-        if budget is None or budget.grids != journal.grids:
-            budget = self.driver.budget(job, journal.grids)
-        file_sizes = list(map(job.file_bytes, job.files)) if job.has_sole_writers else []
-        units = Units(job.work, budget.schedules, file_sizes)
-        work = StagedWork(self.destination, units, self.driver.compare, self.driver.observer.warn)
-        return work, Outcome(budget)
+        is_new = "new_budget" in vars(self) and self.new_budget.grids == journal.grids
+        return Outcome(self.new_budget if is_new else self.driver.budget(self.job, journal.grids))
 
-    def _finish(self, work: StagedWork, journal: Journal, outcome: Outcome) -> None:
+    def _staged_work(self, job: Job, budget: Budget) -> StagedWork:
+        file_sizes = list(map(job.file_bytes, job.files)) if job.has_sole_writers else []
+        units, driver = Units(job.work, budget.schedules, file_sizes), self.driver
+        return StagedWork(job, units, self.staging.work, driver.compare, driver.observer.warn)
+
+    def _finish(self, journal: Journal, outcome: Outcome) -> None:
         """Write whatever is not yet soundly staged, and publish."""
-        job, hooks = self.job, self.destination.hooks
+        job, destination, budget = self.job, self.destination, outcome.budget
+        hooks, published = destination.hooks, destination.published(journal)
         check_whole(job.sources)
-        assignment = work.assign_rest(journal)
-        self._write(work, journal, assignment, outcome)
+        with self.driver.observer.progress("Writing", budget.temporary_bytes + job.nbytes) as show:
+            work = self._staged_work(self._run_stages(journal, budget, show), budget)
+            assignment = work.assign_rest(journal, published, destination.sources.sparse)
+            outcome.add(self._write(work, journal, assignment, budget, show))
         paths = job.outputs(work.current_paths()).paths
         if not assignment.skipped:  # Otherwise the outputs passed their review in an earlier run.
             try:
@@ -156,12 +179,41 @@ class _Run:
             self.destination.sources.check_unchanged()
             self.destination.publish(journal, outcome.budget.workers)
 
+    def _run_stages(self, journal: Journal, budget: Budget, show: Callable[[int], None]) -> Job:
+        """Fill any intermediates, and return the job that makes the outputs from them."""
+        if not budget.temporary_bytes:
+            return self.job
+        driver, staging = self.driver, self.staging
+        folder = staging.temporary_folder(driver.resources.temp_dir)
+        chain = chain_of(self.job.sources, budget, folder)
+        outputs = 0 if journal.has_progress else self.destination.known_bytes
+        prepare_stages(chain.stages, folder, driver.temp_dir, outputs, staging.work)
+        for job in chain.stages:
+            units, (key,) = units_of_stage(job), job.names
+            work = StagedWork(job, units, job.folder, driver.compare, driver.observer.warn, key)
+            self._write(work, journal, work.assign_rest(journal, Ranges(), False), budget, show)
+        last = {plan.array: plan for plan in chain.plans}
+        plans = [last.get(plan.array, plan) for plan in self.job.plans]
+        return replace(self.job, plans=plans, sources=chain.sources)
+
     def _write(
-        self, work: StagedWork, journal: Journal, assignment: Assignment, outcome: Outcome
-    ) -> Checkpoints:
-        checkpoints = Checkpoints(journal, work.make_record, assignment.folder)
-        threads = outcome.budget.workers
-        for result in self.driver.write(self.job, work.units, threads, assignment, checkpoints):
-            outcome.routes += result.routes
-            outcome.device_bytes += result.device_bytes
-        return checkpoints
+        self,
+        work: StagedWork,
+        journal: Journal,
+        assignment: Assignment,
+        budget: Budget,
+        show: Callable[[int], None],
+    ) -> list[Result]:
+        """Write some units, and journal them as they reach the disk."""
+        self._checkpoints.append(own := Checkpoints(journal, work.make_record, assignment.folder))
+        earlier = self._bytes_done + work.units.bytes_of(assignment.kept)
+        self._bytes_done = earlier + work.units.bytes_of(assignment.todo)
+
+        def tick(nbytes: int) -> None:
+            show(earlier + nbytes)
+            for checkpoints in self._checkpoints:  # An earlier stage's end is journalled now.
+                checkpoints.tick()
+
+        return self.driver.write(
+            work.job, work.units, assignment, budget.workers, tick, own.finished
+        )

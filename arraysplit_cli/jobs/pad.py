@@ -94,7 +94,7 @@ def pad(
         format = settings.target.format_for(name, contents.format)
         design = plan_outputs(wanted, settings, format, suffix, make_plan, observer.warn)
     job = design.job(planner.files(design.names), folder, [name], depends=contents.depends)
-    return write_single_output(job, settings, Driver(settings.resources, observer))
+    return write_single_output(job, settings, Driver(settings.resources, observer, job.folder))
 
 
 def _padded(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from arraysplit_cli.errors import Refusal, naming, size_text
 from arraysplit_cli.manifest import contents as described
 from arraysplit_cli.model.contents import Contents
+from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
 from arraysplit_cli.model.layout import DType
 from arraysplit_cli.plan.cuts import MAX_PARTS
 from arraysplit_cli.plan.division import Cut, Division
@@ -108,7 +109,7 @@ def _split_to_json(manifest: Manifest) -> Any:
         if name in stored:
             array["in_parts"] = {
                 "name": stored[name].name,
-                "dtype": described.dtype_to_json(stored[name].dtype),
+                "dtype": dtype_to_json(stored[name].dtype),
             }
     return {
         "cuts": list(map(_cut_to_json, division.cuts)),
@@ -150,7 +151,7 @@ def _from_json(document: Any, path: str) -> Manifest:
         raise ValueError("its cuts are out of order")
     division = Division(cuts, {a["name"]: tuple(a["cut_axes"]) for a in arrays}, split["squeeze"])
     stored = {
-        array["name"]: PartArray(entry["name"], described.dtype_from_json(entry["dtype"]))
+        array["name"]: PartArray(entry["name"], dtype_from_json(entry["dtype"]))
         for array in arrays
         if (entry := array.get("in_parts"))
     }

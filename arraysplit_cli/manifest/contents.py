@@ -7,18 +7,13 @@ import numpy as np
 
 from arraysplit_cli.model.contents import Attributes, Compression, Contents, Role, Storage, Variable
 from arraysplit_cli.model.elements import (
-    BYTE_STRINGS,
-    TEXT,
+    dtype_from_json,
+    dtype_to_json,
     from_bytes,
     is_string,
-    is_text,
-    marks,
     string_text,
 )
-from arraysplit_cli.model.layout import DType, Layout
-
-_MARKS = ("enum", "h5py_encoding", "h5py_opaque", "array")
-"""These entries of a dtype's metadata are kept."""
+from arraysplit_cli.model.layout import Layout
 
 
 def to_json(contents: Contents) -> dict[str, Any]:
@@ -86,39 +81,6 @@ def _variable(entry: dict[str, Any]) -> Variable:
         Role(entry["role"]),
         native=entry["native"],
     )
-
-
-def dtype_to_json(dtype: DType) -> Any:
-    if is_string(dtype):
-        return "string" if is_text(dtype) else "bytes"
-    entry: dict[str, Any] = {"type": dtype.str}
-    if dtype.subdtype:
-        entry = {"type": dtype_to_json(dtype.subdtype[0]), "shape": dtype.subdtype[1]}
-    elif dtype.names is not None and dtype.fields is not None:
-        fields: list[Any] = [(name, *dtype.fields[name]) for name in dtype.names]
-        listed = [[name, dtype_to_json(kind), *rest] for name, kind, *rest in fields]
-        entry = {"fields": listed, "itemsize": dtype.itemsize}
-    if kept := {key: value for key, value in marks(dtype).items() if key in _MARKS}:
-        entry["metadata"] = kept
-    return dtype.str if entry.keys() == {"type"} else entry
-
-
-def dtype_from_json(entry: Any) -> DType:
-    if isinstance(entry, str):
-        return {"string": TEXT, "bytes": BYTE_STRINGS}.get(entry) or np.dtype(entry)
-    if "shape" in entry:
-        return np.dtype((dtype_from_json(entry["type"]), tuple(entry["shape"])))
-    kind: Any = entry.get("type") or {
-        "names": [field[0] for field in entry["fields"]],
-        "formats": [dtype_from_json(field[1]) for field in entry["fields"]],
-        "offsets": [field[2] for field in entry["fields"]],
-        "titles": [field[3] if len(field) > 3 else None for field in entry["fields"]],
-        "itemsize": entry["itemsize"],
-    }
-    dtype: DType = (
-        np.dtype(kind, metadata=entry["metadata"]) if "metadata" in entry else np.dtype(kind)
-    )
-    return dtype
 
 
 def _attributes_to_json(attributes: Attributes) -> list[Any]:

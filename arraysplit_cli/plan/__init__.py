@@ -19,13 +19,15 @@ class Plan(NamedTuple):
     sources: Tiling
     outputs: Tiling
     boundary: Boundary | None = None
-    """Fills the outputs where they overhang the canvas."""
+    """The boundary fills the outputs where they overhang the canvas."""
     array: int = 0
-    """Which array of the files this is."""
+    """The array has this number in the files of both sides."""
     direct: bool = True
     """Whether the routes that bypass the backend may be taken."""
     element_bytes: int = 0
     """The memory that one variable-length element takes beyond its pointer."""
+    slab: Shape | None = None
+    """A stage has its slab set for it, to match the blocks of its intermediates."""
 
     @property
     def nbytes(self) -> int:
@@ -41,6 +43,6 @@ class Plan(NamedTuple):
 
     @property
     def order(self) -> Order:
-        """Of the slabs in memory: that of the side which is read or written without decoding."""
+        """Slabs lie in memory in the order of the side that needs no decoding."""
         sides = (*self.sources.distinct_layouts, *self.outputs.distinct_layouts)
         return next((layout for layout in sides if layout.chunk is None), sides[0]).order

@@ -55,6 +55,9 @@ class Spans:
             *([min(n, length) for n in ns] for ns in (self.edges, self.starts, self.stops))
         )
 
+    def moved_by(self, offset: int) -> "Spans":
+        return Spans(*([n + offset for n in ns] for ns in (self.edges, self.starts, self.stops)))
+
     def holding(self, start: int, stop: int) -> range:
         return range(bisect_right(self.stops, start), bisect_left(self.starts, stop))
 

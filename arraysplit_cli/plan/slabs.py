@@ -9,6 +9,7 @@ from arraysplit_cli.model.box import Box, Shape, cell, replaced
 from arraysplit_cli.model.layout import Layout, Order, axes_inward_out
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.placement import Piece, Spans, Tiling
+from arraysplit_cli.plan.routes import Route, survey
 
 MIB = 2**20
 SLAB_BYTES = 4 * MIB
@@ -23,6 +24,8 @@ PIECE_CALLS = 16
 """Finding a piece and opening it costs as much as this many calls."""
 MOVE_COST, DECODE_COST = 4, 12
 """Bringing a byte from file to file, and decoding it, cost as much as so many copies of it."""
+_SMALL_CODEC_BYTES = 2 * MIB
+"""Every worker has this much for codecs and small things."""
 BORDER_BYTES = 24 * MIB
 """A worker needs this much to compute a border, besides a median's line."""
 
@@ -109,16 +112,24 @@ class SlabModel:
         self._outputs_on_source_grid = _on_grid(plan.outputs, self.source_chunk)
         self._outputs_on_grid = _on_grid(plan.outputs, self.output_chunk)
 
+    @cached_property
+    def codec_bytes(self) -> int:
+        """The codecs of both sides take this much more, unless every chunk moves undecoded."""
+        sides = self.plan.sources.distinct_layouts, self.plan.outputs.distinct_layouts
+        extra = sum(max(0, *(x.codec_bytes - _SMALL_CODEC_BYTES for x in side)) for side in sides)
+        return extra if extra and survey(self.plan)[Route.VALUES] else 0
+
     def smallest(self) -> Shape:
         """Return the fewest whole source chunks that cover one output chunk."""
-        return self._covering(self.output_chunk, self.source_chunk)
+        return self.plan.slab or self._covering(self.output_chunk, self.source_chunk)
 
     def schedule(self, memory: int) -> Schedule:
         """Double the axis that saves most, while it pays and one worker fits in `memory`."""
-        slab = self.lengths
-        if prod(slab) * self.itemsize > SLAB_BYTES or not self._allowed(slab, memory):
+        slab = self.plan.slab or self.lengths
+        is_small = prod(slab) * self.itemsize <= SLAB_BYTES and self.allows(slab, memory)
+        if not (self.plan.slab or is_small):
             # Growing by the best step can miss the gain of whole rows, so those are tried too.
-            slab = min(self._grown(memory, True), self._grown(memory, False), key=self._cost)
+            slab = min(self._grown(memory, True), self._grown(memory, False), key=self.cost)
         task = self._covering(_largest(self.plan.outputs, "shard"), slab)
         return Schedule(self.plan.outputs.extent, slab, task, self._grain(slab))
 
@@ -127,8 +138,8 @@ class SlabModel:
         while True:
             axes = axes_inward_out(len(slab), self.plan.order)
             grown = [replaced(slab, a, min(2 * slab[a], self.lengths[a])) for a in axes]
-            grown = [g for g in grown if g != slab and self._allowed(g, memory)]
-            best = min(grown[:1] if rows_first else grown, key=self._cost, default=None)
+            grown = [g for g in grown if g != slab and self.allows(g, memory)]
+            best = min(grown[:1] if rows_first else grown, key=self.cost, default=None)
             if best is None or not self._pays(slab, best):
                 return slab
             slab = best
@@ -145,7 +156,8 @@ class SlabModel:
         copies = 2 + (plan.boundary is not None) + converts + self.extra_copies
         # A chunk is alive stored, half decoded and decoded; one is read while none is written.
         coding = 3 * max(prod(self.source_chunk), prod(self.output_chunk))
-        return (copies * region + coding) * self.itemsize + self._border_memory() + 2 * MIB
+        fixed = self._border_memory() + self.codec_bytes + _SMALL_CODEC_BYTES
+        return (copies * region + coding) * self.itemsize + fixed
 
     def _grain(self, slab: Shape) -> Shape:
         if self.plan.sources.layouts[0].chunk or self.plan.outputs.layouts[0].chunk:
@@ -163,7 +175,7 @@ class SlabModel:
         spans = zip(shape, step, self.lengths, strict=True)
         return tuple(min(-(-n // unit) * unit, length) for n, unit, length in spans)
 
-    def _allowed(self, slab: Shape, memory: int) -> bool:
+    def allows(self, slab: Shape, memory: int) -> bool:
         for side, chunk in (
             (self.plan.sources, self.source_chunk),
             (self.plan.outputs, self.output_chunk),
@@ -179,11 +191,11 @@ class SlabModel:
         if nbytes <= SLAB_BYTES:
             return True
         due = 0.95 if nbytes <= LARGE_SLAB_BYTES // 2 else 0.88
-        if nbytes <= LARGE_SLAB_BYTES and self._cost(grown) < due * self._cost(slab):
+        if nbytes <= LARGE_SLAB_BYTES and self.cost(grown) < due * self.cost(slab):
             return True
         return self._redecoding(grown) < 0.85 * self._redecoding(slab)
 
-    def _cost(self, slab: Shape) -> float:
+    def cost(self, slab: Shape) -> float:
         """Return the time that each byte takes, where a copy in memory takes 1."""
         calls = sum(self._calls(side, slab) for side in (self.plan.sources, self.plan.outputs))
         decoding = DECODE_COST * self._redecoding(slab) if self.plan.sources.layouts[0].chunk else 0
@@ -204,7 +216,7 @@ class SlabModel:
     def _calls(self, side: Tiling, slab: Shape) -> float:
         """Return the number of runs in which one slab meets the unchunked pieces of a side."""
         layout = side.layouts[0]
-        if layout.chunk is not None:
+        if layout.chunk is not None or layout.encoding is not None:
             return 0
         grain = self._grain(slab) if side is self.plan.outputs else (1,) * len(slab)
         whole, broken, pieces = 1.0, 0.0, 1.0

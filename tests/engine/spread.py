@@ -3,7 +3,10 @@
 import os
 import time
 from pathlib import Path
+from unittest import mock
 
+from arraysplit_cli.engine import memory
+from arraysplit_cli.plan import stages
 from tests.support import ROOT, assert_same, load, numbered, run, save
 
 VALUES = numbered(60, 48)
@@ -21,6 +24,22 @@ def make_sources(values=VALUES):
     save("in.npy", values)
     save("in.h5", values, chunks=(8, 8), compression="gzip")
     save("in.zarr", values, chunks=(5, 5), shards=(10, 15), overwrite=True)
+
+
+def in_stages(count, choose=None):
+    """Give every plan that can have them so many stages, with slabs as small as they come."""
+
+    def slabs(model, room):
+        plan = model.plan
+        if not stages.may_have_stages(plan):
+            return []
+        first, last = (end.smallest() for end in stages._end_models(plan, 0))
+        if choose:
+            first, last = (tuple(n * choose.randint(1, 3) for n in end) for end in (first, last))
+            first, last = (tuple(map(min, end, plan.outputs.extent.shape)) for end in (first, last))
+        return stages._between(first, last, count)
+
+    return mock.patch.object(memory, "choose_slabs", slabs)
 
 
 def until(condition):

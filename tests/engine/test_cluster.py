@@ -21,7 +21,7 @@ from arraysplit_cli.engine.executors import dask as cluster
 from arraysplit_cli.engine.executors.dask import Cluster
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.ranges import Ranges
-from tests.engine.spread import SPLITS, VALUES, assert_as_local, make_sources, until
+from tests.engine.spread import SPLITS, VALUES, assert_as_local, in_stages, make_sources, until
 from tests.engine.victim import InstantSync
 from tests.support import COMMAND, assert_same, attempt, load, refused, run, save, slabs_of, spawn
 
@@ -110,6 +110,14 @@ def test_join_and_pad_by_way_of_a_scheduler_file(client, on):
         )
     assert_same(load("j.h5"), np.vstack([VALUES] * 2))
     assert_same(load("p.npy"), np.pad(VALUES, 9, "maximum"))
+
+
+@pytest.mark.parametrize("options", ["-f zarr --temp-dir scratch", "-f hdf5 --checksum"])
+def test_the_workers_run_the_stages(on, options):
+    line = f"split in.h5 -n 2 --chunks -1,4 {options}"
+    with in_stages(3), no_values_on_the_client():
+        assert run(f"{line} -o out {on} --json").json["stages"] == 3
+    assert_as_local(line)
 
 
 def test_the_workers_check_what_a_join_keeps_once(on):

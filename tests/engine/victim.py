@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import time
+from pathlib import Path
 from unittest import mock
 
 from arraysplit_cli.cli import main
@@ -42,8 +43,9 @@ def counted(function):
 
 def finished(self, units, note=journal.Checkpoints.finished):
     """Waits for the main thread's checkpoint, so that no test depends on the threads' timing."""
+    earlier = len(self.journal.records)
     note(self, units)
-    while not any(units[0] in record.units for record in self.journal.records[::-1]):
+    while not any(units[0] in record.units for record in self.journal.records[earlier:]):
         time.sleep(0.001)
 
 
@@ -59,6 +61,11 @@ if __name__ == "__main__":
     mock.patch.multiple(slabs, SLAB_BYTES=512, LARGE_SLAB_BYTES=512).start()
     mock.patch.multiple(journal, CHECKPOINT_SECONDS=0, BackgroundSync=InstantSync).start()
     mock.patch.object(threads, "_TICK_SECONDS", 0.001).start()
+    if "VICTIM_STAGES" in os.environ:
+        sys.path.append(str(Path(__file__).parents[2]))
+        from tests.engine.spread import in_stages
+
+        in_stages(int(os.environ["VICTIM_STAGES"])).start()
     for call in ("pwrite", "copy_file_range", "rename", "replace", "unlink", "rmdir", "mkdir"):
         if hasattr(os, call):
             setattr(os, call, counted(getattr(os, call)))

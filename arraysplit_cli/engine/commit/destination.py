@@ -1,25 +1,22 @@
 """The folder that a job writes to: what may be replaced there, claiming it, and publishing."""
 
 import os
-import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from arraysplit_cli.engine.commit.fingerprint import fingerprint
 from arraysplit_cli.engine.commit.journal import Journal
 from arraysplit_cli.engine.commit.share_records import ShareRecords
 from arraysplit_cli.engine.commit.source_state import SourceState
-from arraysplit_cli.engine.commit.staging import Staging, unique_name
+from arraysplit_cli.engine.commit.staging import Staging, check_space, staged_files, unique_name
 from arraysplit_cli.engine.commit.sync import sync_tree
 from arraysplit_cli.engine.executors.threads import Threads
 from arraysplit_cli.engine.job import Hooks, Job, Policy
-from arraysplit_cli.errors import Refusal, SystemRefusal, count_text, naming, size_text
+from arraysplit_cli.engine.memory import Grids
+from arraysplit_cli.errors import Refusal, count_text, naming
 from arraysplit_cli.formats import is_only_a_store
-from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.ranges import Ranges
-
-Grids = Sequence[tuple[Shape, ...]]
 
 
 class Destination:
@@ -52,6 +49,11 @@ class Destination:
     def is_mending(self) -> bool:
         """Whether the job goes on with its own published outputs, some of which are gone."""
         return self.policy.resume and self.missing is not None
+
+    def published(self, journal: Journal) -> Ranges:
+        """Return the outputs that this job published before, and that stay as they are."""
+        is_forced = self.policy.force or journal.force
+        return Ranges() if self.missing is None or is_forced else self.job.files - self.missing
 
     @contextmanager
     def claimed(self, plan_grids: Callable[[], Grids]) -> Iterator[Journal | None]:
@@ -119,7 +121,7 @@ class Destination:
 
     def new_run(self, grids: Grids, force: bool) -> Journal:
         """Make the folder of a new run, and return its journal, which is not yet on the disk."""
-        self._check_space()
+        check_space(self.staging.path, self.staging.folder, "the output", self.known_bytes)
         self.hooks.before_writing()
         os.mkdir(os.path.join(self.staging.path, run := unique_name()))
         stamp = self.sources.stamp
@@ -129,7 +131,9 @@ class Destination:
         """Give the staged files their names, or go on with that after a kill."""
         staging, names = self.staging, self.job.all_names
         if self.policy.fsync:
-            Threads(threads).each(staging.staged_files(), lambda n: sync_tree(staging.staged(n)))
+            Threads(threads).each(
+                staged_files(staging.work), lambda n: sync_tree(staging.staged(n))
+            )
         with staging.publishing():
             # The names are checked once more, as another job may have taken them meanwhile.
             claims, force = staging.claims(), self.policy.force or journal.force
@@ -164,10 +168,12 @@ class Destination:
             return None if is_only_a_store(path) else "is a folder that holds other files"
         return None if os.path.isfile(path) else "is a pipe or a device"
 
-    def _check_space(self) -> None:
-        flat = sum(plan.nbytes for plan in self.job.work if plan.outputs.layouts[0].flat)
-        if not (self.sources.sparse or self.is_mending):
-            check_space(self.staging.path, self.staging.folder, "the output", flat)
+    @property
+    def known_bytes(self) -> int:
+        """The outputs will surely take this much more space."""
+        if self.sources.sparse or self.is_mending:
+            return 0
+        return sum(plan.nbytes for plan in self.job.work if plan.outputs.layouts[0].flat)
 
     def _abandon(self, error: Exception) -> None:
         with suppress(OSError, Refusal):
@@ -176,15 +182,3 @@ class Destination:
                 error.add_note(f"Finished work is kept in {self.staging.path}, for --resume.")
             else:
                 self.staging.discard()
-
-
-def check_space(folder: str, shown: str, what: str, needed: int) -> None:
-    try:
-        usage = shutil.disk_usage(folder)
-    except OSError:
-        return
-    if needed > usage.free and usage.total:  # Some file systems, such as ramfs, report no size.
-        raise SystemRefusal(
-            f"no space in {shown}: {what} needs {size_text(needed)}, "
-            f"and the disk has {size_text(usage.free)} free."
-        )

@@ -6,6 +6,7 @@ It is lines of JSON: a header, and then records. A line that was cut short is ig
 import errno
 import json
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -21,7 +22,7 @@ from arraysplit_cli.plan.names import is_plain
 VERSION = 2
 CHECKPOINT_SECONDS = 3.0
 
-_UNIT_KEYS = ("tasks", "files")
+_UNIT_KEYS = re.compile(r"tasks|files|stage \d+\.\d+")
 
 
 class Record(NamedTuple):
@@ -48,7 +49,7 @@ class Journal:
     source_stamp: str
     force: bool
     grids: Sequence[tuple[Shape, ...]]
-    """Each plan's schedule has these grids."""
+    """These shapes give the numbers of each plan's tasks their meaning."""
     run: str = ""
     """The staged files lie in a folder of this name."""
     shares: int = 0
@@ -78,7 +79,8 @@ class Journal:
         header = {"version": self.version, "plan": self.fingerprint, "sources": self.source_stamp}
         header |= {"force": self.force, "grids": self.grids, "run": self.run, "shares": self.shares}
         entries = [header, *(record.to_json() for record in self.records)]
-        self.complete = False
+        if self.complete:
+            entries.append({"complete": True})
         if not os.path.exists(self.path):
             return _append(self.path, *entries)
         with open(draft := f"{self.path}.draft", "w") as file:
@@ -114,12 +116,15 @@ def _from_json(path: str, header: dict[str, Any], *entries: dict[str, Any]) -> J
         raise Refusal(f"{path} is from a newer arraysplit. Use that, or --force.")
     if header["run"] and not is_plain(header["run"]):
         raise ValueError(header["run"])
-    grids = [(tuple(slab), tuple(task), tuple(grain)) for slab, task, grain in header["grids"]]
+    grids = [
+        tuple(map(tuple, (slab, task, grain, *more)))
+        for slab, task, grain, *more in header["grids"]
+    ]
     records = [
         Record(key, units, entry.get("stored_bytes"))
         for entry in entries
-        for key in _UNIT_KEYS
-        if (units := Ranges(entry.get(key, ())))
+        for key in filter(_UNIT_KEYS.fullmatch, entry)
+        if (units := Ranges(entry[key]))
     ]
     return Journal(
         *(path, header["plan"], header["sources"], header["force"], grids),

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from arraysplit_cli.engine.commit.destination import Destination, Grids
+from arraysplit_cli.engine.commit.destination import Destination
 from arraysplit_cli.engine.commit.journal import Journal
 from arraysplit_cli.engine.commit.share_records import ShareRecords
 from arraysplit_cli.engine.commit.staging import remove, revoke
+from arraysplit_cli.engine.memory import Grids
 from arraysplit_cli.errors import Refusal, naming
 
 

@@ -4,14 +4,15 @@ Work that an earlier run or another share staged is never trusted on the journal
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
 
 from arraysplit_cli import formats
-from arraysplit_cli.engine.commit.destination import Destination
 from arraysplit_cli.engine.commit.journal import Journal, Record, units_of
 from arraysplit_cli.engine.commit.output_files import Assignment
+from arraysplit_cli.engine.commit.staging import keep_only, staged_files, staged_in
 from arraysplit_cli.engine.copy.comparison import Fault, as_read
-from arraysplit_cli.engine.job import FileSet
+from arraysplit_cli.engine.job import FileSet, Job
 from arraysplit_cli.errors import Refusal, SystemRefusal, list_text
 from arraysplit_cli.model.contents import Contents, Warn
 from arraysplit_cli.model.ranges import Ranges
@@ -24,19 +25,28 @@ SAMPLE_BYTES = 256 * 2**20
 
 
 class StagedWork:
+    """The staged files of one job or stage."""
+
     def __init__(
         self,
-        destination: Destination,
+        job: Job,
         units: Units,
+        folder: str,
         compare: Callable[..., dict[int, Fault]],
         warn: Warn,
+        key: str | None = None,
     ) -> None:
-        """`compare` is that of the driver."""
-        self.destination, self.units, self._compare, self._warn = destination, units, compare, warn
-        self.job, self.staging = destination.job, destination.staging
-        self.format = formats.load(self.job.contents.format)
-        self.key = "files" if units.are_files else "tasks"
-        self._skipped = Ranges()
+        """`compare` is that of the driver. A stage's records have its own `key` in the journal."""
+        self.job, self.units, self.folder, self._compare, self._warn = (
+            job,
+            units,
+            folder,
+            compare,
+            warn,
+        )
+        self.format, self.staged = formats.load(job.contents.format), partial(staged_in, folder)
+        self.key = key or ("files" if units.are_files else "tasks")
+        self._is_stage, self._skipped = key is not None, Ranges()
 
     def make_record(self, units: Ranges) -> Record:
         return Record(self.key, units, self._stored_bytes(units))
@@ -48,40 +58,39 @@ class StagedWork:
         if not self.units.are_files:
             # Creating or extending a damaged file would hide its loss from the publisher.
             begun = files & self.units.files_of(finished)
-            self._skipped = self._broken(begun, self.staging.staged)
+            self._skipped = self._broken(begun, self.staged)
         new = files - self._skipped
-        return Assignment(self.staging.work, stretch - kept, kept, new, self._skipped, True, True)
+        return Assignment(self.folder, stretch - kept, kept, new, self._skipped, True, True)
 
-    def assign_rest(self, journal: Journal) -> Assignment:
-        """Assign all that is not soundly staged, and remove the staged files that are not."""
-        destination, files = self.destination, self.job.files
-        if journal.complete:
+    def assign_rest(self, journal: Journal, published: Ranges, sparse: bool) -> Assignment:
+        """Assign all that is neither `published` nor soundly staged, and remove what is unsound."""
+        files, records = self.job.files, [r for r in journal.records if r.key == self.key]
+        if journal.complete and not self._is_stage:
             # Nothing else tells a published output from one of the job that it was to replace.
-            damaged = self._differing(files, self.current_paths())
+            records, damaged = [], self._differing(files, self.current_paths())
             self._skipped = keep = files - damaged
-            journal.records = []
         else:
-            is_forced = journal.force or destination.policy.force
-            mends = destination.missing is not None and not is_forced
-            self._skipped = files - (destination.missing or Ranges()) if mends else Ranges()
-            journal.records, damaged = self._sound(journal.records)
-            keep = self.units.files_of(units_of(journal.records)) - self._skipped
+            self._skipped = published
+            records, damaged = self._sound(records)
+            keep = self.units.files_of(units_of(records)) - published
         if damaged:
             names = list_text([self.job.names[file] for file in damaged], 4)
-            self._warn(f"the staged work on {names} was lost or damaged, so it is done again.")
+            self._warn(f"the work on {names} was lost or damaged, so it is done again.")
+            journal.records = [r for r in journal.records if r.key != self.key] + records
+            journal.complete &= self._is_stage
             journal.write()
-        self.staging.keep_only(keep)
-        kept = units_of(journal.records)
+        keep_only(self.folder, keep)
+        kept = units_of(records)
         todo = self.units.all - kept if files - self._skipped else Ranges()
         if self.units.are_files:
             todo -= self._skipped
-        new, sparse = files - keep - self._skipped, destination.sources.sparse
-        return Assignment(self.staging.work, todo, kept, new, self._skipped, sparse)
+        new = files - keep - self._skipped
+        return Assignment(self.folder, todo, kept, new, self._skipped, sparse)
 
     def current_paths(self) -> Callable[[int], str]:
         """Return what tells where each output lies now: staged, or under its final name."""
-        staged = self.staging.staged_files()
-        return lambda file: self.staging.staged(file) if file in staged else self.job.path(file)
+        staged = staged_files(self.folder)
+        return lambda file: self.staged(file) if file in staged else self.job.path(file)
 
     def _sound(self, records: Sequence[Record]) -> tuple[list[Record], Ranges]:
         """Return the records whose work is still there, and the files that were found damaged."""
@@ -90,7 +99,7 @@ class StagedWork:
         units = self.units
         files = [units.files_of(record.units) - self._skipped for record in records]
         begun = Ranges(pair for each in files for pair in each.to_json())
-        damaged, shrunk = self._broken(begun, self.staging.staged), Ranges()
+        damaged, shrunk = self._broken(begun, self.staged), Ranges()
         sound = []
         for record, own in zip(records, files, strict=True):
             if not own & damaged:
@@ -101,9 +110,9 @@ class StagedWork:
         doubted = units_of(record for record, _ in sound if record.stored_bytes is None)
         doubted |= self._sample(units_of(record for record, _ in sound))
         if units.are_files:
-            damaged |= self._differing(doubted - self._skipped, self.staging.staged)
+            damaged |= self._differing(doubted - self._skipped, self.staged)
         elif doubted:
-            stored = self.job.outputs(self.staging.staged)
+            stored = self.job.outputs(self.staged)
             damaged |= self._faulty(units.plans, stored, self._skipped, (units, doubted))
         return [record for record, own in sound if not own & damaged], damaged | shrunk
 
@@ -116,13 +125,13 @@ class StagedWork:
         """Return the space that these units take, or -1 if that cannot be told."""
         try:
             if self.units.are_files:
-                return sum(locate(self.staging.staged(file)).total_bytes() for file in units)
+                return sum(locate(self.staged(file)).total_bytes() for file in units)
             if all(plan.outputs.layouts[0].flat for plan in self.units.plans):
                 return 0  # Such a file has its full size from the start.
             total = 0
             for plan, piece, box in self.units.regions(units):
                 if piece.file not in self._skipped:
-                    with self.format.open(self.staging.staged(piece.file)) as store:
+                    with self.format.open(self.staged(piece.file)) as store:
                         array = store.array(self.job.contents.variables[plan.array].name)
                         total += array.stored_bytes(piece.local(box))
             return total

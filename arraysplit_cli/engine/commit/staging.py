@@ -12,7 +12,8 @@ from itertools import filterfalse
 from typing import Any
 
 from arraysplit_cli.engine.commit.sync import sync_entry
-from arraysplit_cli.errors import Refusal
+from arraysplit_cli.engine.job import Job, anchored
+from arraysplit_cli.errors import Refusal, SystemRefusal, naming, size_text
 from arraysplit_cli.formats import ZARR_MARKERS
 from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.ranges import Ranges
@@ -21,6 +22,7 @@ from arraysplit_cli.plan.names import is_plain
 PREFIX = ".arraysplit-"
 STAGED = ".partial"
 SHARES = "shares"
+_TEMPORARY = ".arraysplit.stages-"
 _ATTEMPT = ".attempt"
 
 
@@ -46,17 +48,24 @@ class Staging:
     def staged(self, number: int) -> str:
         return staged_in(self.work, number)
 
-    def staged_files(self) -> Ranges:
-        names = (name.removesuffix(STAGED) for name in os.listdir(self.work))
-        return Ranges.of(sorted(int(name) for name in names if name.isdecimal()))
+    def temporary_folder(self, parent: str | None) -> str:
+        """Return the folder for intermediates: that of an earlier run, or else a new one."""
+        if noted := self._noted_temporary_folder():
+            return noted
+        if parent is None:
+            return os.path.join(self.work, "stages")
+        # It is noted first, so that a later run can remove it wherever this one is killed.
+        self.write_note("temporary", path := anchored(f"{parent}/{_TEMPORARY}{unique_name()}"))
+        with naming(parent, "write to"):
+            os.makedirs(path)
+        return path
 
-    def keep_only(self, files: Ranges) -> None:
-        """Remove the other staged files, and whatever attempts at files were left."""
-        for file in self.staged_files() - files:
-            revoke(self.staged(file))
-        for name in os.listdir(self.work):
-            if name.endswith(_ATTEMPT):
-                revoke(os.path.join(self.work, name))
+    def _noted_temporary_folder(self) -> str | None:
+        with suppress(OSError, TypeError, ValueError):
+            path = self.read_note("temporary")
+            if os.path.basename(path).startswith(_TEMPORARY) and os.path.isdir(path):
+                return str(path)
+        return None
 
     def read_note(self, name: str) -> Any:
         with open(os.path.join(self.path, name)) as file:
@@ -108,6 +117,8 @@ class Staging:
         """The journal goes first, so that it never speaks of files that are gone."""
         remove(self.journal)
         remove(self.shares)
+        if temporary := self._noted_temporary_folder():
+            revoke(temporary)
         for name in set(os.listdir(self.path)) - {"lock", "claims"}:
             revoke(os.path.join(self.path, name))
         self.work = self.path
@@ -171,6 +182,62 @@ class Staging:
 
 def staged_in(folder: str, number: int) -> str:
     return f"{folder}/{number}{STAGED}"
+
+
+def staged_files(folder: str) -> Ranges:
+    names = (name.removesuffix(STAGED) for name in os.listdir(folder))
+    return Ranges.of(sorted(int(name) for name in names if name.isdecimal()))
+
+
+def keep_only(folder: str, files: Ranges) -> None:
+    """Remove the other staged files, and whatever attempts at files were left."""
+    for file in staged_files(folder) - files:
+        revoke(staged_in(folder, file))
+    for name in os.listdir(folder):
+        if name.endswith(_ATTEMPT):
+            revoke(os.path.join(folder, name))
+
+
+@contextmanager
+def scratch_folder(parent: str) -> Iterator[str]:
+    """Give a hidden folder for the intermediates of a pass that only reads, and remove it after."""
+    try:
+        os.makedirs(path := os.path.join(parent, f"{_TEMPORARY}{unique_name()}"))
+    except OSError as error:
+        raise SystemRefusal(
+            f"the chunks cross, which takes a temporary file, and {parent} cannot hold one: "
+            f"{error.strerror}. Give --temp-dir."
+        ) from error
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def prepare_stages(
+    jobs: Sequence[Job], folder: str, shown: str, output_bytes: int = 0, output: str = ""
+) -> None:
+    """Make the folders of these stages, and refuse unless the disk has room for what they lack."""
+    with naming(shown, "write to"):
+        for job in jobs:
+            os.makedirs(job.folder, exist_ok=True)
+        needed = sum(job.nbytes for job in jobs if not staged_files(job.folder))
+        what = "the intermediate"
+        if needed and output_bytes and os.stat(folder).st_dev == os.stat(output).st_dev:
+            needed, what = needed + output_bytes, "the output with its intermediate"
+    check_space(folder, shown, what, needed, " Give another --temp-dir.")
+
+
+def check_space(folder: str, shown: str, what: str, needed: int, advice: str = "") -> None:
+    try:
+        usage = shutil.disk_usage(folder)
+    except OSError:
+        return
+    if needed > usage.free and usage.total:  # Some file systems, such as ramfs, report no size.
+        raise SystemRefusal(
+            f"no space in {shown}: {what} needs {size_text(needed)}, "
+            f"and the disk has {size_text(usage.free)} free.{advice}"
+        )
 
 
 def new_attempt(work: str) -> str:

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from operator import attrgetter
 
+import numpy as np
+
 from arraysplit_cli import formats
 from arraysplit_cli.engine.job import FileSet
 from arraysplit_cli.errors import Refusal, naming, system_refusal
@@ -79,7 +81,7 @@ class OpenFiles:
     def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
         kind = self.files.kind(piece.file)
         if kind is None:
-            return nullcontext(_Constant(self.files.fills[array]))
+            return nullcontext(_Constant(self.files.fills.get(array)))
         return _Lease(self, piece, kind.format, kind.names[array])
 
     def open_store(self, file: int, format: str) -> Store:
@@ -186,8 +188,9 @@ class _Lease:
 
 
 class _Constant(Array):
-    def __init__(self, element: Values) -> None:
+    def __init__(self, element: Values | None) -> None:
         self.element = element
 
     def read(self, box: Box, out: Values) -> None:
-        copy_elements(out, self.element)
+        # A stage copies missing files too, though a check will not look at their values.
+        copy_elements(out, np.zeros((), out.dtype) if self.element is None else self.element)

@@ -39,7 +39,7 @@ def join(
             f"{parts.path} has no checksums for --check: the split was made without --checksum."
         )
     job = _plan_join(assembly, output, fill, settings, observer.warn)
-    driver = Driver(settings.resources, observer)
+    driver = Driver(settings.resources, observer, job.folder)
 
     def check_sources() -> None:
         if parts and parts.has_checksums:

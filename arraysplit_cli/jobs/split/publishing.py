@@ -25,7 +25,7 @@ def write_parts(
     review: Callable[[Sequence[str]], list[int] | None] = lambda paths: None,
 ) -> Report:
     job, settings = planned.job, planned.request.settings
-    driver, sources = Driver(settings.resources, observer), SourceState.of(job)
+    driver, sources = Driver(settings.resources, observer, job.folder), SourceState.of(job)
     keeper = _ManifestKeeper(planned, sources, driver)
     hooks = Hooks(
         keeper.find_missing,

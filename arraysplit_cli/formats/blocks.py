@@ -1,0 +1,113 @@
+"""The intermediate between two stages of a job: one file of uncompressed blocks.
+
+After a header of JSON, the blocks of an uneven grid lie end to end in row-major order. So a block's
+place follows from its edges, and any number of processes can write theirs at once.
+"""
+
+import json
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from math import prod
+
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.formats.base import Access, Array, Format, Store
+from arraysplit_cli.model.box import Box, Shape, grid_points
+from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.elements import (
+    copy_elements,
+    dense,
+    dtype_from_json,
+    dtype_to_json,
+    new_array,
+    raw_bytes,
+    view_of,
+)
+from arraysplit_cli.model.layout import Layout, Values
+from arraysplit_cli.plan.stages import BLOCKS
+from arraysplit_cli.storage import AnyPath, File, locate
+
+_LENGTH_BYTES, _PAGE_BYTES = 8, 4096
+
+
+def contents_of(layout: Layout, edges: list[list[int]]) -> Contents:
+    """Return the contents of a file whose blocks lie between these edges on each axis."""
+    shape = tuple(axis[-1] for axis in edges)
+    return Contents(BLOCKS, (Variable("", shape, layout, native={"edges": edges}),))
+
+
+class BlockFile(Store, Array):
+    def __init__(self, file: File) -> None:
+        self.file = file
+        try:
+            length = int.from_bytes(file.read(0, _LENGTH_BYTES), "little")
+            header = json.loads(file.read(_LENGTH_BYTES, min(length, file.size)))
+            self.edges: list[list[int]] = header["edges"]
+            self.layout = Layout(dtype_from_json(header["dtype"]), header["order"], encoding=BLOCKS)
+            self.shape, self.start = tuple(axis[-1] for axis in self.edges), _LENGTH_BYTES + length
+            if file.size < self.start + prod(self.shape) * self.layout.dtype.itemsize:
+                raise ValueError("it is truncated")
+        except (LookupError, Refusal, TypeError, ValueError) as error:
+            file.close()
+            raise Refusal(f"the intermediate {file.path} is damaged.") from error
+        self._inner = [prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+
+    def array(self, name: str) -> Array:
+        return self
+
+    def close(self) -> None:
+        self.file.close()
+
+    def _blocks(self, box: Box) -> Iterator[tuple[Box, int]]:
+        """Yield each block that meets `box`, with its offset in the file."""
+        per_axis = zip(self.edges, *box, strict=True)
+        ranges = [
+            range(bisect_right(e, low) - 1, bisect_left(e, high)) for e, low, high in per_axis
+        ]
+        for index in grid_points(ranges):
+            start, stop, before, outer = [], [], 0, 1
+            for i, edges, inner in zip(index, self.edges, self._inner, strict=True):
+                start.append(low := edges[i])
+                stop.append(high := edges[i + 1])
+                before, outer = before + outer * low * inner, outer * (high - low)
+            yield Box(tuple(start), tuple(stop)), self.start + before * self.layout.dtype.itemsize
+
+    def write(self, box: Box, values: Values) -> None:
+        """`box` is made of whole blocks."""
+        for block, offset in self._blocks(box):
+            part = dense(view_of(values, block.relative_to(box.start)), self.layout.order)
+            self.file.write(raw_bytes(part).data, offset)
+
+    def read(self, box: Box, out: Values) -> None:
+        for block, offset in self._blocks(box):
+            values = new_array(block.shape, self.layout.dtype, self.layout.order)
+            self.file.read_into(raw_bytes(values).data, offset)
+            wanted = block.meet(box)
+            if wanted != block:
+                values = view_of(values, wanted.relative_to(block.start))
+            copy_elements(view_of(out, wanted.relative_to(box.start)), values)
+
+
+class Blocks(Format):
+    def describe(self, path: AnyPath) -> Contents:
+        with BlockFile(locate(path).open()) as found:
+            return contents_of(found.layout, found.edges)
+
+    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
+        return BlockFile(locate(path).open("read" if access is Access.READ else "update"))
+
+    def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
+        return wanted
+
+    def create(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
+    ) -> None:
+        (variable,) = contents.variables
+        facts = {"dtype": dtype_to_json(variable.dtype), "order": variable.layout.order}
+        header = json.dumps(facts | dict(variable.native)).encode()
+        header += b" " * (-(_LENGTH_BYTES + len(header)) % _PAGE_BYTES)
+        with locate(path).open("create") as file:
+            file.grow(_LENGTH_BYTES + len(header) + variable.nbytes, sparse)
+            file.write(len(header).to_bytes(_LENGTH_BYTES, "little") + header, 0)
+
+
+FORMAT = Blocks()
