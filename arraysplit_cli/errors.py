@@ -43,7 +43,7 @@ def system_refusal(error: OSError, path: str, action: str) -> SystemRefusal:
 
 
 def size_text(nbytes: float) -> str:
-    """1536 -> '1.5 KiB'."""
+    """Return text such as '1.5 KiB'."""
     for unit in ("B", "KiB", "MiB", "GiB", "TiB", "PiB"):
         if nbytes < 1024:
             return f"{nbytes:.0f} B" if unit == "B" else f"{nbytes:.1f} {unit}"
@@ -56,13 +56,13 @@ def count_text(count: int, noun: str) -> str:
 
 
 def list_text(items: Sequence[str], most: int = 8) -> str:
-    """The first few items, and how many follow."""
+    """Return the first few items, and how many follow."""
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest
 
 
 def suggestion(typed: str, known: Sequence[str]) -> str:
-    """' Did you mean ...?' if one of `known` is close to `typed`, else nothing."""
+    """Return ' Did you mean ...?' if one of `known` is close to `typed`, else nothing."""
     from difflib import get_close_matches
 
     close = get_close_matches(typed, known, n=1)

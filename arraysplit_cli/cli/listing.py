@@ -57,7 +57,7 @@ def _fill(variable: Variable) -> Any:
 
 
 def _json(value: Any) -> Any:
-    """Strict JSON: what it has no type for becomes text."""
+    """Return strict JSON, in which whatever JSON has no type for becomes text."""
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "Mm":
         value = value.tolist()
     if isinstance(value, dict):
@@ -88,7 +88,7 @@ def show_trees(described: Sequence[tuple[str, Contents]]) -> None:
         )
         value = _json(_fill(variable))
         shown = value if variable.dtype.kind in "fc" else repr(value)
-        fill = [f"fill {shown}"] * (variable.fill is not None)
+        fill = [] if variable.fill is None else [f"fill {shown}"]
         details = [
             ", ".join([storage_text(variable.storage), *fill]),
             *_attribute_lines(variable.attributes),

@@ -67,7 +67,7 @@ Given = Mapping[str, Any]
 Decorator = Callable[[Any], Any]
 
 PATH = click.Path(readable=False)
-"""Only for completion: a file that cannot be read is the system's no, not a wrong call."""
+"""This type serves completion only, since a file that cannot be read is no wrong call."""
 PAD_MODES = values.choice(
     "constant",
     "edge",
@@ -111,7 +111,7 @@ def flag(name: str) -> str:
 
 
 def exactly_one(given: Given, *names: str) -> str:
-    """The one of these options that was given."""
+    """Return the one of these options that was given."""
     chosen = [name for name in names if given[name] is not None]
     if len(chosen) != 1:
         flags = list(map(flag, chosen or names))

@@ -113,7 +113,7 @@ def axes(text: str) -> tuple[int | str, ...]:
 
 
 def widths(text: str) -> tuple[tuple[int, int], ...]:
-    """`2`, `1:2` or `1:2,0:3`; also NumPy's `((1,2),(0,3))`."""
+    """Parse `2`, `1:2` or `1:2,0:3`, and also NumPy's `((1,2),(0,3))`."""
     nested = re.fullmatch(r"\s*[(\[]\s*([(\[].*[)\]])\s*,?\s*[)\]]\s*", text)
     if nested:
         pairs = [items(pair) for pair in re.findall(r"[(\[].*?[)\]]", nested[1])]

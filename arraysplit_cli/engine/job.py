@@ -123,7 +123,7 @@ class Job:
 
     @cached_property
     def work(self) -> list[Plan]:
-        """The plans that have values to write."""
+        """These plans have values to write."""
         pairs = zip(self.plans, self.contents.variables, strict=True)
         return [plan for plan, variable in pairs if variable.has_values and plan.nbytes]
 
@@ -141,7 +141,7 @@ class Job:
 
     @property
     def source_names(self) -> Sequence[str]:
-        """The name of each plan's array, in the first source that is present."""
+        """The first source that is present has these names for the plans' arrays."""
         return next(filter(None, self.sources.kinds)).names
 
     @property

@@ -24,7 +24,7 @@ _STAGE_BYTES = 32 * MIB
 """A job in stages takes fewer threads rather than give each less, as its blocks would be tiny."""
 
 Grids = Sequence[tuple[Shape, ...]]
-"""For each plan: the grids of its schedule, and then the slabs of any stages before it."""
+"""Each plan has the grids of its schedule, and then the slabs of any stages before it."""
 
 
 class Budget(NamedTuple):

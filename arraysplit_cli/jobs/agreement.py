@@ -37,7 +37,7 @@ class Agreement:
 
 
 def changed_meaning(part: Attributes, source: Attributes) -> Attributes:
-    """The packing and units that a part has, and that are not the source's."""
+    """Return the packing and units that a part has, and that are not the source's."""
     return {
         key: part[key]
         for key in (*_PACKING, "units", "calendar")
@@ -52,7 +52,7 @@ def lost_packing(part: Attributes, source: Attributes) -> list[str]:
 
 
 def without_meaning(attributes: Attributes) -> Attributes:
-    """What still holds when the values have become something else."""
+    """Return what still holds when the values have become something else."""
     return {key: v for key, v in attributes.items() if key not in (*_MEANING, *_RANGES)}
 
 
@@ -65,7 +65,7 @@ def disagreement(
 
 
 def _comparable(value: Any) -> Any:
-    """The same for a number however a format stores it."""
+    """Return a form of a number that is the same however a format stores it."""
     if value is None or isinstance(value, str):
         return value
     listed = value if isinstance(value, list) else np.ravel(value).tolist()

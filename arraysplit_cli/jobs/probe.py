@@ -19,7 +19,7 @@ from arraysplit_cli.plan import Plan
 
 _SAMPLES = 8
 _OBJECT_BYTES = 100
-"""What Python and the format's library add to each variable-length element."""
+"""Python and the format's library add this much to each variable-length element."""
 
 
 def read_blocks(path: str, format: str, name: str, block: Shape) -> Iterator[Values]:
@@ -32,7 +32,7 @@ def read_blocks(path: str, format: str, name: str, block: Shape) -> Iterator[Val
 
 @contextmanager
 def skeleton(job: Job) -> Iterator[str]:
-    """The path of a scratch copy of the job's first output, with no values in it."""
+    """Give the path of a scratch copy of the job's first output, with no values in it."""
     format = formats.load(job.contents.format)
     with naming(tempfile.gettempdir(), "write to"), tempfile.TemporaryDirectory() as folder:
         format.create(

@@ -11,7 +11,7 @@ from arraysplit_cli.model.box import Shape, halved_to
 from arraysplit_cli.model.contents import Compression, Contents, Storage, Variable, base_of
 
 Grid = Shape | Mapping[str, int] | Literal["auto", "none"]
-"""Lengths by position or by dimension; -1 is the whole axis."""
+"""A grid has lengths by position or by dimension, where -1 is the whole axis."""
 
 _NEW_CHUNK_BYTES = 2 * 2**20
 _TRIM_BYTES = 256 * 1024
@@ -154,7 +154,7 @@ def _new_chunks(shape: Shape, variable: Variable, dividing: bool) -> Shape:
 
 
 def _refitted(shards: Shape, chunks: Shape, earlier: Shape, shape: Shape) -> Shape:
-    """Where a chunk changed, the fewest new ones that cover the shard or the output."""
+    """Where a chunk changed, take the fewest new ones that cover the shard or the output."""
     return tuple(
         shard if chunk == old else -(-min(shard, max(n, 1)) // chunk) * chunk
         for shard, chunk, old, n in zip(shards, chunks, earlier, shape, strict=True)

@@ -41,11 +41,12 @@ class Box(NamedTuple):
 
     @property
     def slices(self) -> tuple[object, ...]:
-        """A NumPy index. The ellipsis makes it a view of a 0-d array too."""
+        """This is a NumPy index. The ellipsis makes it a view of a 0-d array too."""
         return (*map(slice, self.start, self.stop), ...)
 
     def meet(self, other: "Box") -> "Box":
-        """The intersection. Where there is none, only `is_empty` and `size` mean anything."""
+        """Return the intersection. Where there is none, only `is_empty` and `size` mean
+        anything."""
         return Box(tuple(map(max, self.start, other.start)), tuple(map(min, self.stop, other.stop)))
 
     def relative_to(self, origin: Shape) -> "Box":
@@ -75,7 +76,7 @@ class Box(NamedTuple):
                 return
 
     def cell_ranges(self, step: Shape) -> list[range]:
-        """Per axis, the numbers of the cells that this box meets, on a grid that starts at 0."""
+        """Return the numbers of the cells that this box meets on each axis of a grid from 0."""
         return [
             range(start // length, -(-stop // length) if stop > start else start // length)
             for start, stop, length in zip(self.start, self.stop, step, strict=True)
@@ -85,12 +86,12 @@ class Box(NamedTuple):
         return grid_points(self.cell_ranges(step))
 
     def tiles(self, step: Shape) -> Iterator["Box"]:
-        """This box, cut along a grid that starts at 0, in row-major order."""
+        """Yield this box, cut along a grid that starts at 0, in row-major order."""
         return (cell(index, step).meet(self) for index in self.cells(step))
 
 
 def grid_points(ranges: list[range]) -> Iterator[Shape]:
-    """`itertools.product`, without its copy of each range: a range may be billions long."""
+    """Return `itertools.product`, without its copy of each range: a range may be billions long."""
     if not ranges or max(map(len, ranges)) <= _SHORT_RANGE:
         return product(*ranges)
     return ((*outer, last) for outer in grid_points(ranges[:-1]) for last in ranges[-1])
@@ -110,7 +111,7 @@ def without(shape: Shape, axes: tuple[int, ...]) -> Shape:
 
 
 def with_ones(shape: Shape, axes: tuple[int, ...]) -> Shape:
-    """The inverse of `without`: `with_ones((5, 6), (1,)) == (5, 1, 6)`."""
+    """Return the inverse of `without`: `with_ones((5, 6), (1,)) == (5, 1, 6)`."""
     lengths = iter(shape)
     return tuple([1 if axis in axes else next(lengths) for axis in range(len(shape) + len(axes))])
 

@@ -24,7 +24,7 @@ def zero(dtype: DType) -> Values:
 
 
 def element(text: str, dtype: DType, name: str) -> Values:
-    """`text` as a 0-d array. Unlike NumPy, refuses a value that `dtype` would change."""
+    """Return `text` as a 0-d array. Unlike NumPy, refuses a value that `dtype` would change."""
     value = zero(dtype)
     try:
         with warnings.catch_warnings(action="error"):

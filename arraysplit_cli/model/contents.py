@@ -17,19 +17,19 @@ Warn = Callable[[str], None]
 UNLIMITED = -1
 STACK_DIMENSION = "stack"
 COORDINATES = "coordinates"
-"""The attribute in which CF lists coordinates that are no dimension's own."""
+"""In this attribute, CF lists coordinates that are no dimension's own."""
 LONE_NAME = "data"
-"""What an unnamed array is called in a format that needs a name."""
+"""An unnamed array is called this in a format that needs a name."""
 
 
 class Role(StrEnum):
     DATA = "data"
     SCALE = "scale"
-    """Marked by its format as the coordinate of a dimension."""
+    """Its format marks it as the coordinate of a dimension."""
     DIMENSION = "dimension"
-    """Has a length and no values."""
+    """It has a length and no values."""
     NULL = "null"
-    """Has a type and attributes, and neither shape nor values."""
+    """It has a type and attributes, and neither shape nor values."""
 
 
 class Compression(NamedTuple):
@@ -41,9 +41,11 @@ class Compression(NamedTuple):
     def __str__(self) -> str:
         name = self.name if self.level is None else f"{self.name}:{self.level}"
         steps = (
-            ["shuffle"] * self.shuffle + [name] * (name != "none") + ["checksum"] * self.checksum
+            "shuffle" if self.shuffle else "none",
+            name,
+            "checksum" if self.checksum else "none",
         )
-        return "+".join(steps) or "none"
+        return "+".join(step for step in steps if step != "none") or "none"
 
 
 class Storage(NamedTuple):
@@ -52,7 +54,7 @@ class Storage(NamedTuple):
     shards: Shape | None = None
     compression: Compression = Compression()
     limits: tuple[int | None, ...] | None = None
-    """How long each axis may grow: a length, UNLIMITED, or None where it is fixed."""
+    """Each axis may grow to this length or be UNLIMITED. A fixed one has None."""
     lossy: bool = False
     """Whether encoding the values again could change them."""
 
@@ -62,25 +64,25 @@ class Variable:
     """One array of a file."""
 
     name: str
-    """Its path, with no leading slash; empty for a lone array."""
+    """The name is a path with no leading slash, and is empty for a lone array."""
     shape: Shape
     layout: Layout
     storage: Storage = Storage()
     dims: tuple[str | None, ...] = ()
-    """A name or None for each axis; empty if no axis has one."""
+    """Each axis has a name or None. The tuple is empty if no axis has a name."""
     attributes: Attributes = field(default_factory=dict)
     fill: bytes | None = None
-    """One element, or a string's UTF-8; None where the file sets no fill value."""
+    """The fill value is one element's bytes or a string's UTF-8, or None if the file sets none."""
     role: Role = Role.DATA
     aliases: tuple[str, ...] = ()
     native: Mapping[str, Any] = field(default_factory=dict)
-    """JSON that only the format named under "format" reads, to keep its storage exactly."""
+    """Only the format named under "format" reads this JSON, to keep its storage exactly."""
     axes: tuple[int | None, ...] | None = None
-    """If axes were dropped or added since `native` was written: which one each axis was."""
+    """If axes were dropped or added since `native` was written, this says which each axis was."""
     dropped_dims: tuple[str, ...] = ()
-    """The names of the axes that were dropped."""
+    """The axes that were dropped had these names."""
     problem: str | None = None
-    """Why it cannot be copied. The rest of its file still can."""
+    """This says why the array cannot be copied. The rest of its file still can."""
 
     @property
     def dtype(self) -> DType:
@@ -105,7 +107,7 @@ class Variable:
         return self.native if self.native.get("format") == format else {}
 
     def per_axis(self, native: list[T], new: T) -> list[T]:
-        """A list from `native`, with an entry for each axis that the array has now."""
+        """Return a list from `native`, with an entry for each axis that the array has now."""
         return native if self.axes is None else list(_picked(native, self.axes, new))
 
     def with_axes(self, axes: tuple[int | None, ...]) -> "Variable":
@@ -137,15 +139,15 @@ class Contents:
     format: str
     variables: tuple[Variable, ...]
     groups: Mapping[str, Attributes] = field(default_factory=dict)
-    """By path, parents first; the root is ""."""
+    """The keys are paths, with parents first. The root is ""."""
     version: int | None = None
     template: str | None = None
-    """A file of this format that lends what only this format can hold."""
+    """This file of the same format lends what only this format can hold."""
     extras: tuple[str, ...] = ()
-    """Those things, in words, for a warning where they are lost."""
+    """These words name what the template lends, for a warning where it is lost."""
     native: Mapping[str, Any] = field(default_factory=dict)
     depends: tuple[str, ...] = ()
-    """Other files that hold some of the values."""
+    """These other files hold some of the values."""
     warnings: tuple[str, ...] = ()
 
     @property
@@ -166,7 +168,7 @@ def child_of(group: str, name: str) -> str:
 
 
 def ancestors(path: str) -> list[str]:
-    """'a/b/c' -> 'a/b', 'a', ''."""
+    """Return the groups above a path: for 'a/b/c' they are 'a/b', 'a' and ''."""
     return [parent_of(path), *ancestors(parent_of(path))] if path else []
 
 

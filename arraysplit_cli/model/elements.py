@@ -13,7 +13,7 @@ from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.layout import DType, Order, Values
 
 TEXT = np.dtype(object, metadata={"vlen": str})
-"""Variable-length strings, marked as h5py marks them. An element is `str` or UTF-8 `bytes`."""
+"""This dtype is marked as h5py marks strings. An element is `str` or UTF-8 `bytes`."""
 BYTE_STRINGS = np.dtype(object, metadata={"vlen": bytes})
 
 _KEPT_MARKS = ("enum", "h5py_encoding", "h5py_opaque", "array")
@@ -24,7 +24,7 @@ _LINE_BYTES, _PAGE_BYTES = 64, 4096
 
 
 def marks(dtype: DType) -> Mapping[str, Any]:
-    """What h5py notes on a dtype, such as an enum's names."""
+    """Return what h5py notes on a dtype, such as an enum's names."""
     return dict(dtype.metadata or ())
 
 
@@ -33,7 +33,7 @@ def is_text(dtype: DType) -> bool:
 
 
 def is_string(dtype: DType) -> bool:
-    """Of variable length: text or bytes."""
+    """Whether the elements are text or bytes of variable length."""
     return is_text(dtype) or marks(dtype).get("vlen") is bytes
 
 
@@ -56,7 +56,7 @@ def is_dense(values: Values, order: Order) -> bool:
 
 
 def raw_bytes(dense: Values) -> Values:
-    """The memory of a contiguous array, in either order, as a vector of bytes."""
+    """Return the memory of a contiguous array, in either order, as a vector of bytes."""
     return opaque(dense).ravel("K").view(np.uint8)
 
 
@@ -65,8 +65,9 @@ def from_bytes(data: Any, dtype: DType, shape: Shape, order: Order = "C") -> Val
 
 
 def new_array(shape: Shape, dtype: DType, order: Order = "C") -> Values:
-    """`numpy.empty`, but starting on a cache line, as values do in a .npy file. AMD's processors
-    copy ten times more slowly to a place that lies 1 to 31 bytes further into its page."""
+    """Return `numpy.empty`, but starting on a cache line, as values do in a .npy file. AMD's
+    processors copy ten times more slowly to a place that lies 1 to 31 bytes further into its
+    page."""
     nbytes = prod(shape) * dtype.itemsize
     if dtype.hasobject or nbytes < _PAGE_BYTES:
         return np.empty(shape, dtype, order)
@@ -75,7 +76,7 @@ def new_array(shape: Shape, dtype: DType, order: Order = "C") -> Values:
 
 
 def copy_elements(target: Values, source: Values) -> None:
-    """`target[...] = source`, bit for bit."""
+    """Copy as `target[...] = source` does, but bit for bit."""
     target, source = opaque(target), opaque(source)
     if target.shape == source.shape and not target.dtype.hasobject:
         if target.ndim > 1 and target.strides[0] < target.strides[-1]:
@@ -91,7 +92,7 @@ def copy_elements(target: Values, source: Values) -> None:
 
 
 def dense(values: Values, order: Order = "C") -> Values:
-    """`values` itself if it is contiguous in `order`, else a copy that is."""
+    """Return `values` itself if it is contiguous in `order`, else a copy that is."""
     if is_dense(values, order):
         return values
     copy = new_array(values.shape, values.dtype, order)
@@ -117,7 +118,7 @@ def map_elements(function: Any, values: Values) -> Values:
 
 
 def object_bytes(element: object) -> int:
-    """The memory of variable-length values, which is more than a file needs for them."""
+    """Return the memory of variable-length values, which is more than a file needs for them."""
     if not isinstance(element, np.ndarray | np.void):
         return sys.getsizeof(element)
     if is_string(element.dtype):
@@ -130,7 +131,7 @@ def object_bytes(element: object) -> int:
 
 
 def convert(values: Values, dtype: DType) -> Values:
-    """Between the two forms in which formats hold the same values: fixed or variable-length
+    """Convert between the forms in which formats hold the same values: fixed or variable-length
     text, and structs with or without padding."""
     if values.dtype == dtype:
         return values
@@ -146,7 +147,7 @@ def convert(values: Values, dtype: DType) -> Values:
 
 
 def packed(dtype: DType) -> DType:
-    """`dtype` with no padding between fields."""
+    """Return `dtype` with no padding between fields."""
     if dtype.subdtype:
         return np.dtype((packed(dtype.subdtype[0]), dtype.subdtype[1]))
     if dtype.names is None:
@@ -155,7 +156,7 @@ def packed(dtype: DType) -> DType:
 
 
 def dtype_text(dtype: DType) -> str:
-    """A name for messages and reports, which NumPy understands where it has the type."""
+    """Return a name for messages and reports, which NumPy understands where it has the type."""
     if is_string(dtype):
         return "string"
     if dtype.kind == "O":

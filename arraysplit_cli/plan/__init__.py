@@ -25,7 +25,7 @@ class Plan(NamedTuple):
     direct: bool = True
     """Whether the routes that bypass the backend may be taken."""
     element_bytes: int = 0
-    """The memory that one variable-length element takes beyond its pointer."""
+    """One variable-length element takes this much memory beyond its pointer."""
     slab: Shape | None = None
     """A stage has its slab set for it, to match the blocks of its intermediates."""
 

@@ -17,10 +17,10 @@ class Boundary(NamedTuple):
     """A pad of one array. Every tuple has a (before, after) pair for each axis."""
 
     mode: str
-    """A mode of `numpy.pad`, or `continue`, which extends an evenly spaced coordinate."""
+    """This is a mode of `numpy.pad`, or `continue`, which extends an evenly spaced coordinate."""
     widths: tuple[Pair, ...]
     values: tuple[tuple[Values, Values], ...] = ()
-    """0-d arrays: the constants, or the ends of the ramps."""
+    """These 0-d arrays are the constants, or the ends of the ramps."""
     stat_lengths: tuple[Pair, ...] = ()
     odd: bool = False
 
@@ -59,7 +59,7 @@ class Fold:
 
     @cached_property
     def ranges(self) -> tuple[Pair, ...]:
-        """What is needed of the source: one range, or two where a wrap passes the seam."""
+        """One range of the source is needed, or two where a wrap passes the seam."""
         start, stop, length = self.start, self.stop, self.length
         if start >= 0 and stop <= length:
             return ((start, stop),)
@@ -76,7 +76,7 @@ class Fold:
         return ((min(reached), max(reached) + 1),)
 
     def positions(self, start: int, stop: int) -> Values:
-        """For the canvas indices `start:stop`, their places in the block."""
+        """Return the places in the block of the canvas indices `start:stop`."""
         folded = self.folded(np.arange(start, stop, dtype=np.int64))
         if len(self.ranges) == 1:
             return folded - self.ranges[0][0]
@@ -85,7 +85,7 @@ class Fold:
 
 
 def reflections(mode: str, length: int, widths: Pair) -> list[tuple[int, int, int]]:
-    """The steps in which NumPy reflects a wide pad, as (edge, start, stop): `start:stop` is
+    """Return the steps in which NumPy reflects a wide pad, as (edge, start, stop): `start:stop` is
     filled by reflecting about the element at `edge`. Odd reflection rounds after each."""
     steps: list[tuple[int, int, int]] = []
     low, high, end = 0, length, length + widths[1]

@@ -27,7 +27,7 @@ def is_coordinate(variable: Variable) -> bool:
 
 
 def followers(contents: Contents) -> set[str]:
-    """Coordinates and bounds: they follow their dimension, and have no say in what an axis is."""
+    """Return the coordinates and bounds, which have no say in what an axis is."""
     coordinates = {variable.name for variable in contents.variables if is_coordinate(variable)}
     # With no names on its axes, an array has no dimension to follow.
     nameless = {v.name for v in contents.variables if v.shape and not v.dims}
@@ -40,7 +40,7 @@ def coordinates_and_bounds(contents: Contents) -> set[str]:
 
 
 def principals(contents: Contents) -> list[Variable]:
-    """The arrays that are not there for the sake of another."""
+    """Return the arrays that are not there for the sake of another."""
     silent, named = followers(contents), named_by(contents, contents.variables, _COMPANIONS)
     data = [variable for variable in contents.arrays if variable.name not in silent]
     return data or [v for v in contents.arrays if v.name not in named] or contents.arrays
@@ -80,7 +80,8 @@ def named_by(contents: Contents, variables: Sequence[Variable], keys: Sequence[s
 
 
 def _named_by(variable: Variable, keys: Sequence[str], names: set[str]) -> Iterator[str]:
-    """The arrays that CF attributes name, looked for from the variable's own group upwards."""
+    """Return the arrays that CF attributes name, looked for from the variable's own group
+    upwards."""
     for key in keys:
         for word in text_attribute(variable, key).split():
             paths = (child_of(group, word.strip("/:")) for group in ancestors(variable.name))
@@ -103,7 +104,7 @@ def with_coordinates(contents: Contents, chosen: set[str]) -> set[str]:
 
 
 def _is_coordinate_of(coordinate: Variable, variable: Variable) -> bool:
-    """One that is known by its name alone serves its own group and those below."""
+    """A coordinate that is known by its name alone serves its own group and those below."""
     is_above = parent_of(coordinate.name) in ancestors(variable.name)
     reaches = coordinate.role is not Role.DATA or is_above
     return reaches and coordinate.dim(0) is not None and coordinate.dim(0) in variable.dims

@@ -131,7 +131,7 @@ _FULL_ENOUGH = 0.75
 
 @dataclass(frozen=True)
 class Weights:
-    """The bytes that lie before each of some indices. Between them they are spread evenly."""
+    """So many bytes lie before each of some indices. Between them they are spread evenly."""
 
     indices: Values
     totals: Values

@@ -15,7 +15,7 @@ class Dimension(NamedTuple):
     name: str | None
     length: int
     axes: tuple[int | None, ...]
-    """Where each variable has it; None for those that are copied whole."""
+    """Each variable has the dimension on this axis. One that is copied whole has None."""
 
 
 def find_dimensions(
@@ -33,7 +33,7 @@ def find_dimensions(
 def _find_dimension(contents: Contents, axis: Axis, copied: set[str]) -> Dimension:
     free = [v for v in contents.variables if v.name not in copied and v.role is not Role.NULL]
     if not any(variable.shape for variable in free if variable.has_values):
-        but = " but those of --copy" * bool(copied)
+        but = " but those of --copy" if copied else ""
         raise Refusal(
             f"there is nothing to cut: no array{but} has an axis. To join such, use --stack."
         )

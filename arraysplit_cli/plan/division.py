@@ -22,7 +22,7 @@ class Cut:
     edges: Sequence[int]
     overlap: int = 0
     padded_core: int | None = None
-    """If parts are padded, the length that every core is brought to."""
+    """If parts are padded, every core is brought to this length."""
 
     @cached_property
     def spans(self) -> Spans:
@@ -33,7 +33,7 @@ class Cut:
 class Division:
     cuts: tuple[Cut, ...]
     axes: Mapping[str, tuple[int | None, ...]]
-    """For each variable, where each cut falls; None where it is copied."""
+    """For each variable, each cut falls on this axis, or on None if the variable is copied."""
     squeeze: bool = False
 
     @staticmethod
@@ -67,11 +67,11 @@ class Division:
         return not (variable.role is Role.DIMENSION and self.dropped(variable))
 
     def held(self) -> tuple[Iterator[Shape], Iterator[Shape]]:
-        """The start of each part on the cut axes, and its stop."""
+        """Return the start of each part on the cut axes, and its stop."""
         return product(*(s.starts for s in self.spans)), product(*(s.stops for s in self.spans))
 
     def bounds(self, part: int) -> tuple[Box, Box]:
-        """What a part holds and what it owns, on the cut axes."""
+        """Return what a part holds and what it owns, on the cut axes."""
         places = list(zip(self.spans, grid_index(part, self.spans), strict=True))
         start, stop, low, high = zip(
             *[(s.starts[i], s.stops[i], s.edges[i], s.edges[i + 1]) for s, i in places], strict=True
@@ -102,7 +102,7 @@ def check_complete(variable: Variable, axis: int | None, length: int) -> None:
 
 
 def chunk_length(contents: Contents, dimension: Dimension, parts: int) -> int | None:
-    """What --align aligns to: every array's chunks if that leaves room, else the largest's."""
+    """Return the step of --align: every array's chunks if there is room, else the largest's."""
     silent = followers(contents)
     lengths = [
         (variable.name not in silent, variable.nbytes, variable.layout.chunk[axis])

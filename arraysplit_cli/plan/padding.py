@@ -20,7 +20,7 @@ class Padding(NamedTuple):
 
     mode: str = "constant"
     value: str | None = None
-    """The constant, or the end of a ramp."""
+    """This is the constant, or the end of a ramp."""
     stat_length: str | None = None
     odd: bool = False
 
@@ -73,7 +73,7 @@ def _kinds(mode: str) -> str:
 
 
 def _pairs(text: str | None, count: int, option: str) -> list[tuple[str, str]]:
-    """`2` for all, `1:2` for before and after, `1:2,0:3` for each axis."""
+    """Parse `2` as for all, `1:2` as before and after, and `1:2,0:3` as for each axis."""
     if text is None:
         return []
     entries = [entry.split(":") for entry in text.strip().strip("[]()").split(",")]

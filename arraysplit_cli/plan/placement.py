@@ -48,7 +48,7 @@ class Spans:
         return [stop - start for start, stop in zip(self.starts, self.stops, strict=True)]
 
     def clipped(self, length: int) -> "Spans":
-        """The same cuts, for an array that ends before its dimension does."""
+        """Return the same cuts, for an array that ends before its dimension does."""
         if length == self.edges[-1]:
             return self
         return Spans(
@@ -74,19 +74,19 @@ class Piece(NamedTuple):
     core: Box
     layout: Layout
     dropped: tuple[int, ...]
-    """Axes of the canvas that the stored array lacks."""
+    """The stored array lacks these axes of the canvas."""
 
     def local(self, box: Box) -> Box:
-        """`box`, as the stored array counts."""
+        """Return `box`, as the stored array counts."""
         local = box.relative_to(self.box.start)
         if self.dropped:
             return Box(without(local.start, self.dropped), without(local.stop, self.dropped))
         return local
 
     def blocks_starting_in(self, box: Box, unit: Shape | None) -> Box:
-        """The whole units of this piece whose first element lies in `box`.
+        """Return the whole blocks of this piece whose first element lies in `box`.
 
-        Boxes that tile the canvas thus share out the units, and no unit has two writers.
+        Boxes that tile the canvas thus share out the blocks, and no block has two writers.
         """
         box = box.meet(self.box)
         if unit is None or box == self.box or box.is_empty:
@@ -106,10 +106,10 @@ class Tiling:
     strides: Shape
     """A piece's file is its grid index times these."""
     layouts: Sequence[Layout]
-    """Of the stored arrays, with the dropped axes put back: one for all, or one a file."""
+    """There is one layout for all files or one for each, with the dropped axes put back."""
     dropped: tuple[int, ...] = ()
     copies: Sequence[int] = (0,)
-    """Offsets to every file that holds the same piece, because it lacks a cut axis."""
+    """An array that lacks a cut axis has each piece in several files, at these offsets."""
 
     @staticmethod
     def single(shape: Shape, layout: Layout) -> "Tiling":
@@ -153,11 +153,12 @@ class Tiling:
         return next(self._pieces([range(i, i + 1) for i in index], (0,)))
 
     def holding(self, box: Box) -> Iterator[Piece]:
-        """The pieces that hold some of `box`, in every copy."""
+        """Return the pieces that hold some of `box`, in every copy."""
         return self._pieces(map(Spans.holding, self.spans, box.start, box.stop), self.copies)
 
     def owning(self, box: Box) -> Iterable[Piece]:
-        """The pieces whose cores meet `box`, in the first copy. A lone piece is always given."""
+        """Return the pieces whose cores meet `box`, in the first copy. A lone piece is always
+        given."""
         ranges = map(Spans.owning, self.spans, box.start, box.stop)
         return self._lone or self._pieces(ranges, self.copies[:1])
 
@@ -180,13 +181,13 @@ class Tiling:
                 yield Piece(first + copy, box, core, layout, self.dropped)
 
     def side_by_side(self) -> "Tiling":
-        """The pieces on a canvas of their own, on which each owns all that it holds."""
+        """Return the pieces on a canvas of their own, on which each owns all that it holds."""
         return replace(
             self, spans=tuple(Spans.between([0, *accumulate(s.lengths)]) for s in self.spans)
         )
 
     def files(self) -> Iterator[int]:
-        """Those of one copy, before its offset is added."""
+        """Yield the numbers of the files that hold one copy, without that copy's offset."""
         for index in product(*(range(len(axis)) for axis in self.spans)):
             yield sum(map(mul, index, self.strides))
 
@@ -199,7 +200,7 @@ class Tiling:
 
     @cached_property
     def size(self) -> int:
-        """The elements that all pieces hold together."""
+        """All pieces together hold this many elements."""
         size = len(self.copies)
         for axis in self.spans:
             size *= sum(axis.lengths)
@@ -211,7 +212,7 @@ def dropped_axes(axes: Sequence[int | None], squeeze: bool) -> tuple[int, ...]:
 
 
 def grid_index(file: int, cuts: Sequence[Spans]) -> Shape:
-    """A file's place in the row-major grid of parts."""
+    """Return a file's place in the row-major grid of parts."""
     index = []
     for cut in reversed(cuts):
         file, place = divmod(file, len(cut))

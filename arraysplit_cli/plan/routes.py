@@ -29,7 +29,7 @@ class Move(NamedTuple):
 
 
 def direct_move(source: Piece, output: Piece) -> Move | None:
-    """The largest box that `output` can take from `source` as it is stored."""
+    """Return the largest box that `output` can take from `source` as it is stored."""
     ours, theirs = source.layout, output.layout
     common = source.core.meet(output.box)
     if common.is_empty:
@@ -59,7 +59,7 @@ def direct_move(source: Piece, output: Piece) -> Move | None:
 
 
 def _may_move(plan: Plan) -> bool:
-    """A quick no, for plans in which no pair of layouts has a direct route."""
+    """Whether any pair of layouts has a direct route, which is quick to rule out."""
     return plan.direct and any(
         (ours.flat and theirs.flat)
         or (ours.encoding is not None and ours.encoding == theirs.encoding)
@@ -89,7 +89,7 @@ def divide(plan: Plan, output: Piece, box: Box) -> tuple[list[Move], list[Box]]:
 
 
 def survey(plan: Plan) -> Counter[Route]:
-    """The bytes that will take each route. Pieces that are alike are judged once."""
+    """Return the bytes that will take each route. Pieces that are alike are judged once."""
     routes: Counter[Route] = Counter()
     if _may_move(plan):
         for kinds in product(*(_alike(plan, axis) for axis in range(len(plan.shape)))):
@@ -103,7 +103,7 @@ def survey(plan: Plan) -> Counter[Route]:
 
 
 def _alike(plan: Plan, axis: int) -> list[list[int]]:
-    """Per kind of meeting along `axis`: one such source, one such output, and their number."""
+    """For each way that pieces meet on `axis`, return a source, an output and their count."""
     sources, outputs = plan.sources.spans[axis], plan.outputs.spans[axis]
     uniform = len(plan.sources.layouts) == 1
     chunk = plan.outputs.layouts[0].chunk

@@ -40,7 +40,7 @@ def select(contents: Contents, selection: Selection) -> Contents:
 
 
 def matching(contents: Contents, patterns: Sequence[str], option: str) -> set[str]:
-    """The arrays that the patterns name: exactly, by glob, or as members of a group."""
+    """Return the arrays that the patterns name: exactly, by glob, or as members of a group."""
     paths = {p: v.name for v in contents.variables for p in (v.name, *v.aliases)}
     found = set()
     for typed in patterns:

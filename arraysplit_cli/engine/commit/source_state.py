@@ -30,7 +30,7 @@ class SourceState:
 
     @property
     def stamp(self) -> str:
-        """A hash of the names, sizes and modification times of all the sources' files."""
+        """The stamp hashes the name, size and modification time of every file of the sources."""
         return self._found.stamp
 
     @property
@@ -39,7 +39,7 @@ class SourceState:
 
     @property
     def modified_ns(self) -> int:
-        """The latest modification time among the sources, as Make sees them."""
+        """This is the latest modification time among the sources, as Make sees them."""
         return max((os.stat(path).st_mtime_ns for path in self.paths), default=0)
 
     def has_stamp(self, stamp: str) -> bool:

@@ -66,7 +66,7 @@ class Border:
         return indices.reshape(replaced((1,) * len(box.start), axis, -1))
 
     def _ramp(self, axis: int, after: bool, box: Box) -> Values:
-        """`numpy.linspace` from the end value to the edge."""
+        """Return `numpy.linspace` from the end value to the edge."""
         wide = np.result_type(self.dtype, np.float64)
         width = self.boundary.widths[axis][after]
         end = self.boundary.values[axis][after].astype(wide)
@@ -136,7 +136,7 @@ class Border:
             view_of(out, part.relative_to(box.start))[...] = statistic
 
     def _block_shape(self, axis: int, whole: Box) -> Shape:
-        """Whole chunks, grown in memory order. A median's spans `axis`."""
+        """Return whole chunks, grown in memory order. A median's spans `axis`."""
         chunk = self.plan.sources.layouts[0].chunk or (1,) * len(whole.start)
         block, most = tuple(map(min, chunk, whole.shape)), _BLOCK_ELEMENTS
         if self.boundary.mode == "median":

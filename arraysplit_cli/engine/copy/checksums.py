@@ -27,7 +27,7 @@ _OBJECT_BYTES = 128
 """An element of variable length counts as this many bytes."""
 
 Sums = Counter[tuple[int, int]]
-"""The sum of the hashes, by the numbers of the array and of the file."""
+"""The hashes are added up for each array and file."""
 
 
 def block_shape(shape: Shape, dtype: DType) -> Shape:

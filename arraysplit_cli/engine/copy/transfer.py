@@ -18,7 +18,7 @@ from arraysplit_cli.plan.routes import Route, divide
 from arraysplit_cli.plan.slabs import MAX_OBJECTS, Schedule
 
 Target = tuple[Piece, Box]
-"""A box of an output that is to be filled."""
+"""A target is a box of an output that is to be filled."""
 _GOLDEN_RATIO = 1.618033988749895
 """Its multiples spread evenly, whatever the step between them."""
 

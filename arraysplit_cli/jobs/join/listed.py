@@ -88,7 +88,7 @@ def _describe(path: str, selection: Selection, warn: Warn) -> Contents:
 def _joining_axes(
     first: Contents, axis: Axis, stack: bool, count: int, copies: Sequence[str]
 ) -> tuple[Sequence[int | None], str | None]:
-    """Where each variable is joined, and the name of that dimension."""
+    """Return where each variable is joined, and the name of that dimension."""
     if not stack:
         if count == 1 and axis == 0:  # A conversion: nothing has to agree.
             return [None] * len(first.variables), None

@@ -16,7 +16,7 @@ _BLOCK = 2**16
 
 
 def by_number(path: str) -> list[tuple[int, str]]:
-    """A sort key that puts part-2 before part-10."""
+    """Return a sort key that puts part-2 before part-10."""
     return [(int(t), "") if t.isdecimal() else (-1, t) for t in re.split(r"(\d+)", path)]
 
 
@@ -39,7 +39,7 @@ def check_times(assembly: Assembly, warn: Warn) -> None:
                 if step := _odd_step(list(_ends(assembly, time))):
                     units = text_attribute(time, "units")
                     warn(
-                        f"{time.name}{f' ({units})' * bool(units)} goes {step}. "
+                        f"{time.name}{f' ({units})' if units else ''} goes {step}. "
                         "Check the files' order, and whether they overlap."
                     )
 

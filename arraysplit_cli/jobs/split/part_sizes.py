@@ -15,7 +15,7 @@ from arraysplit_cli.plan.cuts import Weights
 from arraysplit_cli.storage import locate
 
 _INDEX_BYTES = 64
-"""What a file may spend on finding one chunk."""
+"""A file may spend this much on finding one chunk."""
 
 
 def is_compressed(variable: Variable) -> bool:
@@ -27,7 +27,7 @@ def has_known_size(variable: Variable) -> bool:
 
 
 def metadata_bytes(job: Job) -> int:
-    """What the first part takes besides its values, found by making it with none."""
+    """Return what the first part takes besides its values, found by making it with none."""
     with skeleton(job) as path:
         size = locate(path).total_bytes()
     pairs = zip(job.contents.variables, job.shapes(0), strict=True)
@@ -35,7 +35,8 @@ def metadata_bytes(job: Job) -> int:
 
 
 def guess(planned: Split) -> tuple[Weights, int]:
-    """The weights of the arrays that are cut, and the bytes of those that every part copies."""
+    """Return the weights of the arrays that are cut, and the bytes of those that every part
+    copies."""
     source, job = planned.request.source, planned.job
     originals = {variable.name: variable for variable in source.contents.variables}
     each, copied = [Weights.of([0, planned.division.cuts[0].edges[-1]], [0])], 0
@@ -60,7 +61,8 @@ def guess(planned: Split) -> tuple[Weights, int]:
 
 
 def weigh(planned: Split, paths: Sequence[str], sizes: Sequence[int]) -> Weights:
-    """Each written part's `sizes`, spread over its core as its largest array's chunks are."""
+    """Return each written part's `sizes`, spread over its core as its largest array's chunks
+    are."""
     job, (spans,) = planned.job, planned.division.spans
     cut = [
         (plan, a) for plan in job.work for a, stride in enumerate(plan.outputs.strides) if stride
@@ -84,7 +86,7 @@ def weigh(planned: Split, paths: Sequence[str], sizes: Sequence[int]) -> Weights
 def _chunk_sizes(
     path: str, format: str, name: str, axis: int
 ) -> tuple[list[int], list[float]] | None:
-    """The edges of an array's chunks along `axis`, and the stored bytes between them."""
+    """Return the edges of an array's chunks along `axis`, and the stored bytes between them."""
     with naming(path, "read"), formats.load(format).open(path) as store:
         array = store.array(name)
         if not isinstance(array, ChunkedArray) or not array.shape or 0 in array.shape:

@@ -34,7 +34,7 @@ def time_dimension(contents: Contents) -> Axis:
 
 
 def find(source: Source, dimension: Dimension, period: str) -> dict[str, int]:
-    """The name of each period that has records, and its first index."""
+    """Return the name of each period that has records, and its first index."""
     pairs = zip(source.contents.variables, dimension.axes, strict=True)
     time, *others = _best([v for v, axis in pairs if axis is not None and v.has_values])
     if others:
@@ -56,7 +56,7 @@ def find(source: Source, dimension: Dimension, period: str) -> dict[str, int]:
 
 
 def _best(variables: list[Variable]) -> list[Variable]:
-    """The times among them; of those, the coordinates; of those, the ones marked as time."""
+    """Narrow the arrays to times, then to coordinates, and then to those marked as time."""
     times = [variable for variable in variables if is_time(variable)]
     if not times:
         raise Refusal(
@@ -120,7 +120,7 @@ def _namer(time: Variable, period: str) -> Callable[[Any], str]:
 
 
 def _changes(values: Values, name_of: Callable[[Any], str]) -> Iterator[tuple[int, str]]:
-    """By bisection, since dates are slow to work out and most neighbours share a period."""
+    """This bisects, since dates are slow to work out and most neighbours share a period."""
 
     def within(low: int, low_name: str, high: int, high_name: str) -> Iterator[tuple[int, str]]:
         if low_name != high_name and high - low == 1:
