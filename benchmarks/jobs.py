@@ -58,6 +58,17 @@ TARGETS = [
     split("field Zarr, 7 parts", "field.zarr", 0, 7, ZARR_PEERS, 1.3),
 ]
 
+RECHUNKING = [
+    Job(
+        "maps to time series in 256 MiB",
+        ("maps.zarr",),
+        "join maps.zarr --chunks -1,10,10 --max-memory 256MiB -o out/whole.zarr",
+        "whole maps.zarr",
+        {name: f"{name}_rechunk maps.zarr 4000 10 10" for name in ("zarr", "rechunker", "cubed")},
+        4,
+    )
+]
+
 CLIFFS = [
     split("Fortran order, axis 0", "fortran.npy", 0, 8, "numpy"),
     split("Fortran order, axis 1", "fortran.npy", 1, 8, "numpy"),
@@ -110,4 +121,4 @@ GROWTH = [
 
 BEYOND_MEMORY = [with_peers(split("28 GiB, axis 1", "wide28.npy", 1, 8), cp="cp wide28.npy out")]
 
-SUITES = {"targets": TARGETS, "cliffs": CLIFFS, "growth": GROWTH, "beyond-memory": BEYOND_MEMORY}
+SUITES = {"targets": TARGETS, "rechunking": RECHUNKING, "cliffs": CLIFFS, "growth": GROWTH, "beyond-memory": BEYOND_MEMORY}

@@ -86,6 +86,46 @@ def h5py_rechunk(source, *chunks):
         whole.create_dataset("data", data=file["data"][...], **_like(file["data"], None, chunks))
 
 
+RECHUNK_MEMORY = 256 * 2**20
+
+
+def _series(source, chunks):
+    import zarr
+
+    array = zarr.open_array(source, mode="r")
+    return array, zarr.create_array("out/whole.zarr", shape=array.shape, dtype="f4", chunks=chunks)
+
+
+def zarr_rechunk(source, *chunks):
+    """Reads bands of whole time series that fit the memory, which decodes each map many times."""
+    array, series = _series(source, chunks)
+    row_bytes = array.nbytes // array.shape[1]
+    rows = RECHUNK_MEMORY // 2 // row_bytes // chunks[1] * chunks[1]
+    for start in range(0, array.shape[1], rows):
+        series[:, start : start + rows] = array[:, start : start + rows]
+
+
+def rechunker_rechunk(source, *chunks):
+    import shutil
+
+    import rechunker
+    import zarr
+
+    array, each = zarr.open_array(source, mode="r"), RECHUNK_MEMORY // os.cpu_count() // 2
+    rechunker.rechunk(array, chunks, each, "out/whole.zarr", temp_store="out/temp.zarr").execute()
+    shutil.rmtree("out/temp.zarr")
+
+
+def cubed_rechunk(source, *chunks):
+    import shutil
+
+    import cubed
+
+    spec = cubed.Spec("out/temp", allowed_mem=RECHUNK_MEMORY // os.cpu_count())
+    cubed.to_zarr(cubed.from_zarr(source, spec=spec).rechunk(chunks), "out/whole.zarr")
+    shutil.rmtree("out/temp")
+
+
 def h5py_to_npy(source, axis, count):
     import h5py
     import numpy as np
