@@ -121,4 +121,10 @@ GROWTH = [
 
 BEYOND_MEMORY = [with_peers(split("28 GiB, axis 1", "wide28.npy", 1, 8), cp="cp wide28.npy out")]
 
-SUITES = {"targets": TARGETS, "rechunking": RECHUNKING, "cliffs": CLIFFS, "growth": GROWTH, "beyond-memory": BEYOND_MEMORY}
+SUITES = {
+    "targets": TARGETS,
+    "rechunking": RECHUNKING,
+    "cliffs": CLIFFS,
+    "growth": GROWTH,
+    "beyond-memory": BEYOND_MEMORY,
+}

@@ -1,5 +1,6 @@
 """Reading and writing datasets that are not flat."""
 
+from math import prod
 from operator import mul
 from typing import Protocol
 
@@ -12,7 +13,12 @@ from arraysplit_cli.formats.chunked import ChunkedArray, CodedArray, EncodedChun
 from arraysplit_cli.formats.codecs import Pipeline
 from arraysplit_cli.formats.hdf5 import filters, references, types
 from arraysplit_cli.formats.hdf5.dataset import Dataset
-from arraysplit_cli.formats.hdf5.library import H5, LOCK, cached_under_lock, translated
+from arraysplit_cli.formats.hdf5.library import (
+    H5,
+    LOCK,
+    chunk_sizer,
+    translated,
+)
 from arraysplit_cli.formats.hdf5.tree import Tree
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.elements import (
@@ -26,6 +32,8 @@ from arraysplit_cli.model.elements import (
     string_bytes,
 )
 from arraysplit_cli.model.layout import Values
+
+_FILTER_HEADER_BYTES = 2**16
 
 
 class Home(Protocol):
@@ -59,6 +67,11 @@ class RawChunks:
 
     def __init__(self, dataset: Dataset, where: str) -> None:
         self.id, self.chunk, self.where = dataset.id, dataset.chunk or (), where
+        # No filter makes a chunk much larger, and a stored address is at most two pointers long.
+        self._most = 3 * prod(self.chunk) * dataset.type.get_size() + _FILTER_HEADER_BYTES
+        self._has_index: bool | None = None
+        self._size_at = chunk_sizer(dataset.id)
+        self._least = 5 if dataset.filters and dataset.filters[-1].id == filters.FLETCHER32 else 1
 
     def name(self, index: Shape) -> str:
         return f"the chunk at {self._origin(index)} of {self.where}"
@@ -66,16 +79,26 @@ class RawChunks:
     def _origin(self, index: Shape) -> Shape:
         return tuple(map(mul, index, self.chunk))
 
-    @cached_under_lock
-    def _has_index(self) -> bool:
-        # Without one, the library reports a junk size for every chunk.
-        return bool(self.id.get_num_chunks())
+    def locate(self, index: Shape) -> Shape | None:
+        """Return a chunk's origin, or None if it is known to be absent. Takes `LOCK` for granted.
+
+        An impossible stored size is refused, since HDF5 would allocate and decode by it.
+        """
+        if self._has_index is None:
+            self._has_index = bool(self.id.get_num_chunks())
+        if not self._has_index:  # HDF5 would report a junk size for every chunk.
+            return None
+        size = self._size_at(origin := self._origin(index))
+        if size is not None and not self._least <= size <= self._most:
+            raise Refusal(f"{self.name(index)} is corrupt: it is said to take {size:,} bytes.")
+        return origin
 
     def get(self, index: Shape) -> EncodedChunk | None:
         try:
-            if not self._has_index:
-                return None
-            skipped, data = self.id.read_direct_chunk(self._origin(index))
+            with LOCK:
+                if (origin := self.locate(index)) is None:
+                    return None
+                skipped, data = self.id.read_direct_chunk(origin)
         except Exception as error:
             if "not allocated" in str(error):
                 return None
@@ -86,7 +109,8 @@ class RawChunks:
     def put(self, index: Shape, stored: EncodedChunk | None) -> None:
         try:
             if stored is not None:
-                self.id.write_direct_chunk(self._origin(index), stored.data, stored.skipped)
+                with LOCK:
+                    self.id.write_direct_chunk(self._origin(index), stored.data, stored.skipped)
         except Exception:
             with translated("cannot write a chunk"):
                 raise
@@ -98,6 +122,7 @@ class LibraryArray(Array):
     def __init__(self, dataset: Dataset, where: str, home: Home) -> None:
         self.dataset, self.where, self.home = dataset, where, home
         self.shape, self.layout = dataset.shape, dataset.layout
+        self.chunks = RawChunks(dataset, where)
         self.missing = [f.id for f in dataset.filters if not filters.is_available(f.id)]
 
     def read(self, box: Box, out: Values) -> None:
@@ -105,6 +130,8 @@ class LibraryArray(Array):
         # Zeros, because the library may leave the place of an absent chunk untouched.
         values = np.zeros(box.shape, self.layout.dtype)
         with LOCK, translated(f"cannot read {box.start} to {box.stop} of {self.where}"):
+            for index in box.cells(self.chunks.chunk) if self.dataset.chunk else ():
+                self.chunks.locate(index)
             self.dataset.id.read(*self._spaces(box), opaque(values), self._memory_type(False))
             if references.has_references(values.dtype):
                 values = references.to_paths(values, self.home.tree, self.dataset.id)
@@ -152,7 +179,7 @@ class LibraryArray(Array):
 
 class _MovableLibraryArray(ChunkedArray):
     def __init__(self, array: LibraryArray) -> None:
-        super().__init__(array.shape, array.layout, RawChunks(array.dataset, array.where))
+        super().__init__(array.shape, array.layout, array.chunks)
         self.array = array
 
     def read(self, box: Box, out: Values) -> None:

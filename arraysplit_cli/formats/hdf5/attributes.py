@@ -1,17 +1,18 @@
 """Attributes: read as plain values, written from them, or copied with their exact types."""
 
 import json
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5s, h5t
+from h5py import h5a, h5ds, h5s, h5t
 
 from arraysplit_cli.formats.hdf5 import references, types
 from arraysplit_cli.formats.hdf5.library import H5, decoded, encoded
 from arraysplit_cli.formats.hdf5.tree import Tree
 from arraysplit_cli.model.contents import Attributes, Warn
+from arraysplit_cli.model.elements import is_string
 from arraysplit_cli.model.layout import DType
 
 LINKING = ("DIMENSION_LIST", "REFERENCE_LIST")
@@ -28,24 +29,51 @@ class Foreign:
         return "(an HDF5 value)"
 
 
-def read_attributes(node: H5, is_scale: bool, netcdf: bool) -> dict[str, Any]:
-    hidden = (*LINKING, *PER_SHAPE, *_OF_FILES, *(OF_SCALES if is_scale else ()))
-    return {decoded(key): _value(node, key, netcdf) for key in node.attrs if key not in hidden}
+def _opened(node: H5) -> Iterator[tuple[str, H5, H5]]:
+    """Yield each attribute's name, identifier and checked type."""
+    for key in map(decoded, node.attrs):
+        attribute = h5a.open(node.id, encoded(key))
+        types.check_type(file_type := attribute.get_type())
+        yield key, attribute, file_type
 
 
-def _value(node: H5, key: str, netcdf: bool) -> Any:
+def read_attributes(node: H5, netcdf: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the plain values of a node's attributes, and how those that are text are stored."""
+    values, forms = {}, {}
+    hidden = (*LINKING, *PER_SHAPE, *_OF_FILES, *(OF_SCALES if is_scale(node) else ()))
+    for key, attribute, file_type in _opened(node):
+        if (form := types.text_form(file_type)) and attribute.shape in ((), (1,)):
+            forms[key] = [form, attribute.shape]
+        if key not in hidden:
+            values[key] = _value(attribute, netcdf)
+    return values, forms
+
+
+def is_scale(node: H5) -> bool:
+    """HDF5 2.0's own test frees memory twice where CLASS is another text of the same length."""
+    is_marked = isinstance(node, h5py.Dataset) and text_of(node, "CLASS") == "DIMENSION_SCALE"
+    return is_marked and h5ds.is_scale(node.id)
+
+
+def _value(attribute: H5, netcdf: bool) -> Any:
+    """Read what h5py's `attrs` would, with fewer copies of a long text."""
     try:
-        value = node.attrs[key]
-    except (OSError, TypeError):  # NumPy has no such type.
-        return Foreign()
-    if isinstance(value, h5py.Empty):
-        return "" if value.dtype.kind == "S" else Foreign()
-    may_refer = isinstance(value, np.ndarray | np.void) and references.has_references(value.dtype)
-    if may_refer or isinstance(value, h5py.Reference):
-        return Foreign()
-    if netcdf and np.shape(value) == (1,):  # netCDF has no scalar attributes.
-        value = value[0]
-    return decoded(bytes(value)) if isinstance(value, bytes) else value
+        dtype, shape = attribute.dtype, attribute.shape
+        if shape is None or references.has_references(dtype):
+            return "" if dtype.kind == "S" else Foreign()
+        values = np.zeros(shape, dtype)
+        attribute.read(values, mtype=h5t.py_create(dtype))
+    except (OSError, TypeError) as error:
+        if isinstance(error, OSError) and "conversion" not in str(error):
+            raise
+        return Foreign()  # NumPy has no such type.
+    # netCDF has no scalar attributes, and stores one value as a vector.
+    if not values.shape or (netcdf and values.shape == (1,)):
+        is_text = values.dtype.kind == "S" or is_string(values.dtype)
+        return decoded(values.item()) if is_text else values.flat[0]
+    if is_string(values.dtype):
+        values.flat[:] = np.array(list(map(decoded, values.flat)), object)
+    return values
 
 
 def storable(
@@ -58,7 +86,7 @@ def storable(
             warn(f"HDF5 cannot hold the attribute {key!r} of {owner}: the name is reserved.")
             continue
         stored = _storable(value)
-        if stored is None or (netcdf and np.ndim(stored) > 1):
+        if stored is None or (netcdf and not isinstance(stored, str) and stored.ndim > 1):
             warn(f"HDF5 has no type for the attribute {key} of {owner}: it becomes JSON text.")
             stored = json.dumps(value, default=str)
         elif key == "_FillValue" and dtype is not None:
@@ -106,25 +134,15 @@ def _storable(value: Any) -> Any:
     return None
 
 
-def text_forms(node: H5) -> dict[str, Any]:
-    """How its text attributes are stored, as JSON, which their plain values do not tell."""
-    forms = {}
-    for key in map(decoded, node.attrs):
-        attribute = h5a.open(node.id, encoded(key))
-        if attribute.shape in ((), (1,)) and (form := types.text_form(attribute.get_type())):
-            forms[key] = [form, attribute.shape]
-    return forms
-
-
 def write_attributes(node: H5, attributes: Attributes, forms: Mapping[str, Any]) -> None:
-    """`forms` is what `text_forms` gave, where the attributes once were in an HDF5 file."""
+    """`forms` is what `read_attributes` gave, where the attributes once were in an HDF5 file."""
     for key, value in attributes.items():
-        text = np.asarray(encoded(value) if isinstance(value, str) else value)
-        if key in forms and text.dtype.kind == "S" and text.size == 1:
-            form, shape = forms[key]
-            _write_text(node, key, text.item(), types.text_type(form, len(text.item())), shape)
+        is_text = isinstance(value, str)
+        if key in forms and (is_text or (value.dtype.kind == "S" and value.size == 1)):
+            (form, shape), text = forms[key], encoded(value) if is_text else value.item()
+            _write_text(node, key, text, types.text_type(form, len(text)), shape)
         else:
-            node.attrs[encoded(key)] = encoded_text(value) if isinstance(value, str) else value
+            node.attrs[encoded(key)] = encoded_text(value) if is_text else value
 
 
 def _write_text(node: H5, key: str, text: bytes, kind: H5, shape: Sequence[int]) -> None:
@@ -149,28 +167,28 @@ def copy_attributes(
     own_type: Callable[[H5], H5],
 ) -> None:
     """`changed` has new values for some. `own_type` gives the target's twin of a named type."""
-    for key in map(decoded, source.attrs):
+    for key, old, file_type in _opened(source):
         if key in skipped:
             continue
-        old = h5a.open(source.id, encoded(key))
         if key in changed:
             _write_like(old, target, key, changed[key])
             continue
-        file_type, space = old.get_type(), old.get_space()
+        space, values, memory_type = old.get_space(), None, file_type
+        if old.shape is not None and not _has_objects(old):
+            values = np.empty(old.shape, f"V{file_type.get_size()}")
+            old.read(values, mtype=file_type)
+        elif old.shape is not None:
+            values = np.zeros(old.shape, types.element_dtype(old.dtype))
+            old.read(values, mtype=types.memory_type(file_type, old.dtype))
+            owner = f"the attribute {key} of {source.name}"
+            values = references.to_paths(values, tree, source.id)
+            values = references.from_paths(values, target.file, owner)
+            memory_type = types.memory_type(file_type, old.dtype, writing=True)
+        old.close()  # An open attribute holds a copy of its value.
         new = h5a.create(target.id, encoded(key), own_type(file_type), space)
-        if space.get_simple_extent_type() == h5s.NULL:
-            continue
-        if not _has_objects(old):
-            raw = np.empty(old.shape, f"V{file_type.get_size()}")
-            old.read(raw, mtype=file_type)
-            new.write(raw, mtype=file_type)
-            continue
-        values = np.zeros(old.shape, types.element_dtype(old.dtype))
-        old.read(values, mtype=types.memory_type(file_type, old.dtype))
-        owner = f"the attribute {key} of {source.name}"
-        values = references.to_paths(values, tree, source.id)
-        values = references.from_paths(values, target.file, owner)
-        new.write(values, mtype=types.memory_type(file_type, old.dtype, writing=True))
+        if values is not None:
+            new.write(values, mtype=memory_type)
+        new.close()
 
 
 def _write_like(old: H5, target: H5, key: str, value: Any) -> None:
@@ -186,7 +204,10 @@ def _write_like(old: H5, target: H5, key: str, value: Any) -> None:
 
 
 def text_of(node: H5, key: str) -> str | None:
-    value = _value(node, key, netcdf=True) if key in node.attrs else None
+    if not h5a.exists(node.id, encoded(key)):
+        return None
+    types.check_type((attribute := h5a.open(node.id, encoded(key))).get_type())
+    value = _value(attribute, netcdf=True)
     return value if isinstance(value, str) else None
 
 

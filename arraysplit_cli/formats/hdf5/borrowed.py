@@ -13,6 +13,7 @@ from h5py import h5d, h5f, h5i, h5s
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.hdf5.filters import load_plugins
 from arraysplit_cli.formats.hdf5.library import H5, ORIGIN, file_name, open_object, translated
+from arraysplit_cli.formats.hdf5.types import check_type
 from arraysplit_cli.storage import locate
 
 
@@ -99,6 +100,7 @@ def _collect(
         with translated(f"{problem} cannot be read"):
             opened = h5f.open(os.fsencode(file), h5f.ACC_RDONLY, access)
             source = open_object(opened, member, h5d.open)
+            check_type(source.get_type())
             if not all(_covers(source, creation, number) for number in numbers):
                 raise Refusal(f"{problem} is too small: it has the shape {source.shape}.")
             sources.append(file)

@@ -188,7 +188,7 @@ class Builder:
             return
         skipped: tuple[str, ...] = attributes.LINKING
         if variable and remarked:
-            is_or_was_scale = "scale" in variable.native or h5ds.is_scale(like.id)
+            is_or_was_scale = "scale" in variable.native or attributes.is_scale(like)
             skipped += attributes.PER_SHAPE + attributes.OF_SCALES * is_or_was_scale
         changed = _new_lengths(like, node) if variable else {}
         listed = plain.get(COORDINATES)
@@ -212,7 +212,7 @@ class Builder:
             for path in paths:
                 if path not in self.made and scales.needs_placeholder(variable, path):
                     self._make_placeholder(path, variable, axis, shape[axis])
-                if path in self.made and h5ds.is_scale((scale := node_at(self.file, path)).id):
+                if path in self.made and attributes.is_scale(scale := node_at(self.file, path)):
                     h5ds.attach_scale(node_at(self.file, variable.name).id, scale.id, axis)
 
     def _make_placeholder(self, path: str, user: Variable, axis: int, length: int) -> None:

@@ -1,6 +1,7 @@
 """How one dataset is stored."""
 
 import ctypes
+from math import prod
 
 import h5py
 from h5py import h5d
@@ -36,6 +37,8 @@ class Dataset:
             self.chunk: Shape | None = creation.get_chunk() if self.kind == h5d.CHUNKED else None
             self.filters = filters.read_filters(creation)
             size = self.dtype.itemsize
+            if self.chunk and not self.dtype.hasobject:
+                filters.check_filters(self.filters, type.get_size(), prod(self.chunk))
             self.steps = filters.steps_for(self.filters, size) if self.is_plain else None
             """None unless its chunks can be coded outside the library."""
         self.id: H5 = identifier
@@ -117,6 +120,7 @@ class Dataset:
 
 
 def _element_of(type: H5) -> tuple[DType, bool]:
+    types.check_type(type)
     dtype = type.dtype
     return types.element_dtype(dtype), types.is_plain(type, dtype)
 

@@ -8,10 +8,10 @@ from h5py import h5a, h5d, h5f
 
 from arraysplit_cli.errors import Refusal, count_text
 from arraysplit_cli.formats.hdf5 import types
-from arraysplit_cli.formats.hdf5.attributes import read_attributes, text_forms
+from arraysplit_cli.formats.hdf5.attributes import read_attributes
 from arraysplit_cli.formats.hdf5.borrowed import has_other_files, value_files
 from arraysplit_cli.formats.hdf5.dataset import Dataset
-from arraysplit_cli.formats.hdf5.library import H5, decoded, encoded, node_at, translated
+from arraysplit_cli.formats.hdf5.library import H5, Damage, decoded, encoded, node_at, translated
 from arraysplit_cli.formats.hdf5.scales import read_scales, role_of, with_dimension_names
 from arraysplit_cli.formats.hdf5.tree import Kind, Tree
 from arraysplit_cli.model.contents import Contents, Role, Variable
@@ -42,11 +42,9 @@ def describe(path: str, file: H5) -> Contents:
             )
     attributes, forms = {}, {}
     for name in tree.paths(Kind.GROUP):
-        group = node_at(file, name)
-        attributes[name], forms[name] = (
-            read_attributes(group, False, reader.netcdf),
-            text_forms(group),
-        )
+        attributes[name], forms[name] = read_attributes(node_at(file, name), reader.netcdf)
+    for name in tree.paths(Kind.TYPE):
+        types.check_type(node_at(file, name).id)
     extras = [count_text(n, noun) for kind, noun in _EXTRAS.items() if (n := len(tree.paths(kind)))]
     # The file that a link names may hold only a further link.
     named = (tree.linked_files[name] for name in tree.followed if name in tree.linked_files)
@@ -89,15 +87,18 @@ class _Reader:
         node = node_at(self.tree.file, name)
         try:
             dataset = self._last = Dataset(node.id, self._last, name in self.tree.holders)
-        except TypeError as error:
+        except Damage as error:
+            return Variable(name, (), Layout(_NO_TYPE), problem=f"is damaged: {error}.")
+        except (TypeError, ValueError) as error:
             problem = f"has a type that NumPy lacks: {error}."
             return Variable(name, (), Layout(_NO_TYPE), problem=problem)
         bare = not h5a.get_num_attrs(node.id)
+        attributes, forms = ({}, {}) if bare else read_attributes(node, self.netcdf)
         native = ({} if bare else read_scales(node, self.tree)) | {
             "format": "hdf5",
             "netcdf": self.netcdf,
             "text": types.text_form(dataset.type),
-            "text_attributes": {} if bare else text_forms(node),
+            "text_attributes": forms,
             "filters": [list(filter) for filter in dataset.filters],
             "filtered": dataset.dtype.str,
             "compact": dataset.kind == h5d.COMPACT,
@@ -110,7 +111,7 @@ class _Reader:
             dataset.shape,
             dataset.layout,
             dataset.storage,
-            attributes={} if bare else read_attributes(node, "scale" in native, self.netcdf),
+            attributes=attributes,
             fill=dataset.fill,
             role=Role.NULL if dataset.id.shape is None else role_of(native),
             native=native,

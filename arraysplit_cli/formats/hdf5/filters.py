@@ -7,7 +7,7 @@ from typing import NamedTuple
 from h5py import h5z
 
 from arraysplit_cli.formats import codecs
-from arraysplit_cli.formats.hdf5.library import H5, LOCK, call
+from arraysplit_cli.formats.hdf5.library import H5, LOCK, Damage, call
 from arraysplit_cli.model.contents import Compression, Variable
 
 GZIP, SHUFFLE, FLETCHER32, SZIP, NBIT, SCALEOFFSET = range(1, 7)
@@ -23,6 +23,8 @@ _LOSSLESS = {*_COMPRESSORS, SHUFFLE, FLETCHER32, NBIT}
 _BLOSC_NAMES = ("blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd")
 _VERSION_FIELDS = {BLOSC: 2, BITSHUFFLE: 2, BLOSC2: 1, LZF: 3}
 """How many leading values tell only which release wrote the file."""
+_SIZE_FIELDS = {SHUFFLE: 0, SCALEOFFSET: 4, BITSHUFFLE: 2}
+"""Which of a filter's values is the size of an element."""
 
 
 class Filter(NamedTuple):
@@ -57,6 +59,18 @@ class Filter(NamedTuple):
 
 def read_filters(creation: H5) -> list[Filter]:
     return [Filter(*creation.get_filter(i)[:3]) for i in range(creation.get_nfilters())]
+
+
+def check_filters(filters: list[Filter], itemsize: int, count: int) -> None:
+    """Refuse settings that HDF5 never writes for chunks of `count` elements of this size."""
+    for filter in filters:
+        if filter.id == GZIP and (level := filter.value(0, 0)) > 9:
+            raise Damage(f"gzip is said to have the level {level}")
+        if filter.id in (NBIT, SCALEOFFSET) and filter.value(2, count) != count:
+            raise Damage(f"a filter expects chunks of {filter.values[2]} elements, not {count}")
+        size = filter.value(_SIZE_FIELDS[filter.id], 0) if filter.id in _SIZE_FIELDS else 0
+        if size > itemsize:
+            raise Damage(f"a filter expects elements of {size} bytes, not {itemsize}")
 
 
 def recorded(variable: Variable) -> list[Filter]:

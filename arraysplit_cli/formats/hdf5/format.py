@@ -77,9 +77,10 @@ class Hdf5(Format):
 
 
 def _build(path: str, contents: Contents, shapes: Sequence[Shape]) -> None:
+    problem = f"cannot copy {contents.template}" if contents.template else "cannot create HDF5"
     with (
         _template(contents.template, contents.native) as tree,
-        translated("cannot create an HDF5 file"),
+        translated(problem),
     ):
         with create_file(path, builder.file_creation(tree)) as file:
             builder.Builder(file, contents, shapes, tree).build()

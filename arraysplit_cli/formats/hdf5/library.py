@@ -4,7 +4,8 @@ import ctypes
 import errno
 import os
 import re
-from collections.abc import Callable, Iterator
+import struct
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, cached_property
 from itertools import count
@@ -27,6 +28,10 @@ ORIGIN = "${ORIGIN}"
 """In a prefix for file names, this stands for the folder of the file that holds the dataset."""
 _VIRTUAL_CACHE_BYTES = 8 * 2**20
 _scratch_numbers = count()
+
+
+class Damage(ValueError):
+    """HDF5 has described something impossible, which it might crash on if asked to use it."""
 
 
 class cached_under_lock(cached_property[T]):
@@ -57,6 +62,8 @@ def translated(problem: str) -> Iterator[None]:
             raise OSError(int(number[1]), os.strerror(int(number[1]))) from error
         if isinstance(error, OSError) and error.errno:
             raise
+        if isinstance(error, Damage):
+            raise Refusal(f"{problem}: it is damaged: {error}.") from error
         cause = re.fullmatch(r"[^(]*\((.*)\)'?", str(error), re.DOTALL)
         raise Refusal(f"{problem}: {cause[1] if cause else error}") from error
 
@@ -113,10 +120,20 @@ def call(function: str, *arguments: Any) -> None:
             raise RuntimeError(f"{function} failed")
 
 
+def chunk_sizer(dataset: H5) -> Callable[[Sequence[int]], int | None]:
+    """Return a function that gives the stored size of the chunk at an origin, or None if there is
+    no such chunk. Its caller must hold `LOCK`."""
+    function, number = _c_library().H5Dget_chunk_storage_size, ctypes.c_int64(dataset.id)
+    pack, size = struct.Struct(f"{dataset.rank}Q").pack, (ctypes.c_uint64 * 1)()
+    # Any call of h5py, such as `valid`, also stops HDF5 from printing this thread's errors.
+    return lambda at: size[0] if dataset.valid and function(number, pack(*at), size) >= 0 else None
+
+
 @cache
 def _c_library() -> ctypes.CDLL:
     # Symbols are also looked up in what a module is linked to, which is h5py's own libhdf5.
-    return ctypes.CDLL(h5f.__file__)
+    # The calls are brief, so they keep the GIL.
+    return ctypes.PyDLL(h5f.__file__)
 
 
 def encoded(name: str) -> bytes:

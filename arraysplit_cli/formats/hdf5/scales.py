@@ -8,6 +8,7 @@ import numpy as np
 from h5py import h5ds
 
 from arraysplit_cli.formats.conversion import NOT_A_COORDINATE
+from arraysplit_cli.formats.hdf5.attributes import is_scale, text_of
 from arraysplit_cli.formats.hdf5.library import H5, decoded, encoded
 from arraysplit_cli.formats.hdf5.tree import Tree, dereferenced
 from arraysplit_cli.model.contents import (
@@ -26,8 +27,8 @@ PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable."
 def read_scales(node: H5, tree: Tree) -> dict[str, Any]:
     """What ties a dataset to its dimensions, as entries of `Variable.native`."""
     attributes, native = node.attrs, {}
-    if "CLASS" in attributes and h5ds.is_scale(node.id):
-        native["scale"] = decoded(h5ds.get_scale_name(node.id) or b"")
+    if is_scale(node):
+        native["scale"] = text_of(node, "NAME") or ""
     per_axis: dict[str, Any] = {}
     if "DIMENSION_LIST" in attributes:
         listed = ([dereferenced(r, node.id) for r in axis] for axis in attributes["DIMENSION_LIST"])
@@ -36,7 +37,8 @@ def read_scales(node: H5, tree: Tree) -> dict[str, Any]:
             for scales in listed
         ]
     if "DIMENSION_LABELS" in attributes:
-        per_axis["labels"] = [decoded(label) for label in attributes["DIMENSION_LABELS"]]
+        labels = attributes["DIMENSION_LABELS"]
+        per_axis["labels"] = [decoded(label) for label in labels if isinstance(label, bytes | str)]
     is_here = not tree.holder_of(node.id)  # Each file numbers its dimensions in its own way.
     if is_here and "_Netcdf4Coordinates" in attributes:
         per_axis["dimension_ids"] = np.ravel(attributes["_Netcdf4Coordinates"]).tolist()

@@ -1,16 +1,43 @@
 """Between HDF5's types and NumPy's."""
 
 from collections.abc import Sequence
+from math import prod
 
 import h5py
 import numpy as np
 from h5py import h5t
 
-from arraysplit_cli.formats.hdf5.library import H5
+from arraysplit_cli.formats.hdf5.library import H5, Damage
 from arraysplit_cli.model.elements import TEXT, is_string, marks
 from arraysplit_cli.model.layout import DType
 
 _ARRAY_FIELD = "values"
+
+
+def check_type(type: H5) -> None:
+    """Refuse a type whose parts lie outside it. HDF5 trusts them, and would write past a buffer."""
+    type_class, size = type.get_class(), type.get_size()
+    if type_class in (h5t.INTEGER, h5t.FLOAT):
+        stops = [type.get_offset() + type.get_precision()]
+        if type_class == h5t.FLOAT:
+            sign, exponent, exponent_bits, mantissa, mantissa_bits = type.get_fields()
+            stops += [sign + 1, exponent + exponent_bits, mantissa + mantissa_bits]
+        if max(stops) > 8 * size:
+            raise Damage(f"a number of {size} bytes is said to have {max(stops)} bits")
+    elif type_class == h5t.COMPOUND:
+        for number in range(type.get_nmembers()):
+            check_type(member := type.get_member_type(number))
+            if type.get_member_offset(number) + member.get_size() > size:
+                raise Damage(f"a field lies outside its record of {size} bytes")
+    elif type_class in (h5t.ARRAY, h5t.ENUM, h5t.VLEN):
+        check_type(base := type.get_super())
+        count = prod(type.get_array_dims()) if type_class == h5t.ARRAY else 1
+        if type_class != h5t.VLEN and count * base.get_size() != size:
+            raise Damage(f"a type of {size} bytes is said to hold {count * base.get_size()}")
+    if type_class == h5t.ENUM:
+        for name in map(type.get_member_name, range(type.get_nmembers())):
+            if name.decode(errors="replace").encode() != name:
+                raise Damage(f"an enum's member is called {name!r}, which is not UTF-8")
 
 
 def element_dtype(dtype: DType) -> DType:
