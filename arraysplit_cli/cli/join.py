@@ -1,6 +1,5 @@
 """arraysplit join"""
 
-import os
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -114,8 +113,10 @@ def _read_list(path: str) -> list[str]:
         text = file.read()
     if "\0" in text:
         raise Refusal(f"{path} is not UTF-8 text with one name a line. Save it as that.")
+    from arraysplit_cli.storage import locate
+
     lines = (line for line in text.split("\n") if line.strip())
-    names = [line if os.path.exists(line) else line.strip().strip('"') for line in lines]
+    names = [line if locate(line).kind() else line.strip().strip('"') for line in lines]
     if not names:
         raise Refusal(f"{'stdin' if path == '-' else path} lists no files.")
     return names

@@ -16,11 +16,6 @@ from arraysplit_cli.jobs.settings import Report
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.plan.routes import Route
 
-ROUTE_WORDS = {
-    Route.BYTES: "copied directly",
-    Route.CHUNKS: "moved as stored chunks",
-    Route.VALUES: "decoded or rearranged",
-}
 _VERBS = {"split": "Split", "join": "Joined", "pad": "Padded"}
 
 
@@ -31,17 +26,17 @@ def show(command: str, report: Report, as_json: bool, observer: Terminal) -> Non
     elif report.dry_run:
         from arraysplit_cli.cli.tables import show_plan
 
-        show_plan(report)
+        show_plan(report, f"{_sources_text(report)} -> {_outputs_text(report)}")
     if not report.dry_run:
         observer.conclude(_summary(command, report, seconds))
 
 
-def sources_text(report: Report) -> str:
+def _sources_text(report: Report) -> str:
     paths, kinds = report.job.sources.paths, report.job.sources.kinds
     return paths[0] if len(paths) == 1 else count_text(len(paths) - kinds.count(None), "file")
 
 
-def outputs_text(report: Report) -> str:
+def _outputs_text(report: Report) -> str:
     job = report.job
     return (
         f"{count_text(len(job.names), 'part')} in {job.folder}" if report.division else job.path(0)
@@ -51,7 +46,7 @@ def outputs_text(report: Report) -> str:
 def _summary(command: str, report: Report, seconds: float) -> str:
     outcome = report.outcome
     if outcome.already_done:
-        return f"Nothing to do: {outputs_text(report)} already complete."
+        return f"Nothing to do: {_outputs_text(report)} already complete."
     nbytes = outcome.share.nbytes if outcome.share else report.job.nbytes
     details = [f"{size_text(nbytes)} in {seconds:.1f} s"]
     details += [f"on {count_text(n, 'worker')}" for n in [outcome.cluster_workers] if n]
@@ -62,18 +57,18 @@ def _summary(command: str, report: Report, seconds: float) -> str:
     details += [f"{size_text(n)} through the GPU" for n in [outcome.device_bytes] if n]
     if outcome.share:
         return _share_summary(report, outcome.share, ", ".join(details))
-    done = f"{_VERBS[command]} {sources_text(report)} into {outputs_text(report)}"
+    done = f"{_VERBS[command]} {_sources_text(report)} into {_outputs_text(report)}"
     return f"{done} ({', '.join(details)})."
 
 
 def _share_summary(report: Report, share: ShareState, details: str) -> str:
-    name = f"Share {share.number}/{share.count} of {sources_text(report)}"
+    name = f"Share {share.number}/{share.count} of {_sources_text(report)}"
     done = f"{name} is done ({details})." if share.written else f"{name} was done already."
     if share.published:
-        return f"{done} It published {outputs_text(report)}."
+        return f"{done} It published {_outputs_text(report)}."
     if share.missing:
         return f"{done} Still missing: {shares_text(share.missing)}."
-    return f"{done} Another is publishing {outputs_text(report)}."
+    return f"{done} Another is publishing {_outputs_text(report)}."
 
 
 def _status(report: Report) -> str:

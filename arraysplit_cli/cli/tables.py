@@ -8,16 +8,21 @@ from rich.table import Table
 from rich.text import Text
 
 from arraysplit_cli.cli import terminal
-from arraysplit_cli.cli.report import ROUTE_WORDS, outputs_text, sources_text
 from arraysplit_cli.cli.terminal import plain
 from arraysplit_cli.errors import count_text, size_text
 from arraysplit_cli.jobs.settings import Report
 from arraysplit_cli.model.contents import Storage
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.plan.division import Cut, Division
+from arraysplit_cli.plan.routes import Route
 
 _HEAD_ROWS, _TAIL_ROWS = 12, 4
 _BAR_CELLS = 40
+_ROUTE_WORDS = {
+    Route.BYTES: "copied directly",
+    Route.CHUNKS: "moved as stored chunks",
+    Route.VALUES: "decoded or rearranged",
+}
 
 
 def new_table(*headings: str, right: Sequence[str] = ()) -> Table:
@@ -42,9 +47,9 @@ def storage_text(storage: Storage) -> str:
     return ", ".join(facts) or "contiguous"
 
 
-def show_plan(report: Report) -> None:
+def show_plan(report: Report, title: str) -> None:
     job, outcome, division = report.job, report.outcome, report.division
-    title = f"{sources_text(report)} -> {outputs_text(report)} ({job.contents.format})"
+    title = f"{title} ({job.contents.format})"
     blocks: list[Text | Table] = [Text(plain(title), "bold"), Text(), _arrays_table(report)]
     if division:
         main = max(job.plans, key=lambda plan: plan.nbytes)
@@ -57,7 +62,7 @@ def show_plan(report: Report) -> None:
         ]
     routes = [
         f"{size_text(n)} {words}"
-        for route, words in ROUTE_WORDS.items()
+        for route, words in _ROUTE_WORDS.items()
         if (n := outcome.routes[route])
     ]
     budget = outcome.budget

@@ -20,6 +20,7 @@ from arraysplit_cli.manifest import Manifest
 from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.division import Division
+from arraysplit_cli.storage import locate
 
 
 class Parts:
@@ -117,17 +118,17 @@ class Assembly(NamedTuple):
 
 def find_manifest(path: str) -> str | None:
     """Return the manifest that `path` is or holds, or None if it is an array file or absent."""
-    if not os.path.isdir(path):
+    if (kind := (location := locate(path)).kind()) != "folder":
         if path.lower().endswith(manifest.SUFFIX):
             return _published(path)
-        if not os.path.isfile(path) or os.path.basename(path) in formats.ZARR_MARKERS:
+        if kind != "file" or location.name in formats.ZARR_MARKERS:
             return None
-        with naming(path, "read"), open(path, "rb") as file:
-            return path if manifest.FORMAT.encode() in file.read(64) else None
+        with naming(path, "read"), location.open() as file:
+            return path if manifest.FORMAT.encode() in file.read(0, min(file.size, 64)) else None
     if is_store_folder(path):
         return None
     with naming(path, "read"):
-        entries = sorted(os.listdir(path))
+        entries = sorted(child.name for child in location.children())
     found = [
         name for name in entries if name.endswith(manifest.SUFFIX) and not name.startswith("._")
     ]
@@ -150,8 +151,8 @@ def _published(path: str) -> str:
 
 def _check_shares(staging: str, shown: str) -> None:
     with suppress(PermissionError):  # Another user's staging folder says nothing.
-        if roster := ShareRecords.read(staging):
-            roster.check_published(shown, f", or give it up by deleting {staging}")
+        if records := ShareRecords.read(staging):
+            records.check_published(shown, f", or give it up by deleting {staging}")
 
 
 def manifest_among(paths: Sequence[str]) -> str | None:
@@ -162,6 +163,6 @@ def manifest_among(paths: Sequence[str]) -> str | None:
         return None
     folder = os.path.dirname(found)
     own = {os.path.join(folder, part.path) for part in manifest.read(_published(found)).parts}
-    if set(paths) - {found} != {path for path in own if os.path.exists(path)}:
+    if set(paths) - {found} != {path for path in own if locate(path).kind()}:
         raise UsageError(f"give the manifest {found} alone, or only array files.")
     return found

@@ -15,6 +15,7 @@ from arraysplit_cli.model.contents import Attributes, Contents, Variable, Warn, 
 from arraysplit_cli.model.layout import DType, Layout
 from arraysplit_cli.plan.coordinates import followers
 from arraysplit_cli.plan.selection import Selection, matching, select
+from arraysplit_cli.storage import locate
 
 
 class Source(NamedTuple):
@@ -39,7 +40,7 @@ class Source(NamedTuple):
 
 
 def describe(path: str) -> Contents:
-    if "://" in path and not os.path.exists(path):
+    if "://" in path and not locate(path).kind():
         raise UsageError(f"{path}: URLs are not supported. Download the file, or mount its store.")
     format = formats.load(detect(path))
     with naming(path, "read"):

@@ -15,6 +15,7 @@ from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.source_plans import SourcePlanner
 from arraysplit_cli.jobs.sources import Inputs, Source
 from arraysplit_cli.model.elements import dtype_text
+from arraysplit_cli.storage import locate
 
 
 class Verdict(NamedTuple):
@@ -32,7 +33,7 @@ def verify(manifest_path: str, source: str | None, against: str | None, driver: 
     manifest = check.parts.manifest
     recorded = os.path.normpath(os.path.join(os.path.realpath(check.parts.folder), manifest.source))
     has_checksums = check.parts.has_checksums
-    has_source = source is not None or os.path.exists(recorded)
+    has_source = source is not None or locate(recorded).kind()
     if against == "checksums" and not has_checksums:
         raise Refusal(
             f"{check.parts.path} has no checksums: the split was made without --checksum."
@@ -78,7 +79,7 @@ class _Check:
 
     def _add(self, number: int) -> None:
         path = self.parts.path_of(number)
-        if not os.path.exists(path):
+        if not locate(path).kind():
             raise Refusal(f"{path} is missing.")
         contents, found = self.parts.describe(number, self.arrays)
         for variable, theirs in zip(self.arrays, found, strict=True):

@@ -1,10 +1,9 @@
 """The manifest of a split: a versioned format, which docs/manifest.md describes."""
 
 import json
-import os
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from arraysplit_cli.errors import Refusal, naming, size_text
@@ -16,11 +15,13 @@ from arraysplit_cli.plan.cuts import MAX_PARTS
 from arraysplit_cli.plan.division import Cut, Division
 from arraysplit_cli.plan.names import is_plain
 from arraysplit_cli.plan.padding import Padding
+from arraysplit_cli.storage import locate
 
 FORMAT = "arraysplit-manifest"
 VERSION = 1
 SUFFIX = ".manifest.json"
 _MAX_BYTES = 2**30
+_LINES_AT_ONCE = 256
 
 
 class Part(NamedTuple):
@@ -53,28 +54,36 @@ class Manifest(NamedTuple):
 
 
 def write(path: str, manifest: Manifest, parts: Iterable[Part]) -> None:
-    """Write the manifest with a line for each part, so that the parts need no memory."""
-    with open(path, "w", encoding="ascii") as file:
-        split = _split_to_json(manifest)
-        head = {"format": FORMAT, "version": VERSION, "source": manifest.source}
-        head |= {"split": split, "split_crc32": _checksum(split)}
-        lines = (f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items())
-        file.write(f'{{\n{"".join(lines)}  "parts": [')
-        held = zip(*manifest.division.held(), strict=True)
-        for number, (part, (start, stop)) in enumerate(zip(parts, held, strict=True)):
-            entry = f'"path": {json.dumps(part.path)}, "start": {list(start)}, "stop": {list(stop)}'
-            for key, value in (("checksums", part.checksums), ("inventory", part.inventory)):
-                entry += "" if value is None else f', "{key}": {json.dumps(value)}'
-            file.write(f"{',' if number else ''}\n    {{{entry}}}")
-        file.write("\n  ]\n}\n")
+    with locate(path).open("create") as file:
+        file.resize(0)
+        lines = _lines(manifest, parts)
+        while text := "".join(islice(lines, _LINES_AT_ONCE)):
+            file.write(text.encode("ascii"), file.size)
+
+
+def _lines(manifest: Manifest, parts: Iterable[Part]) -> Iterator[str]:
+    """Yield a line for each part, so that the parts need no memory."""
+    split = _split_to_json(manifest)
+    head = {"format": FORMAT, "version": VERSION, "source": manifest.source}
+    head |= {"split": split, "split_crc32": _checksum(split)}
+    yield "{\n"
+    yield from (f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items())
+    yield '  "parts": ['
+    held = zip(*manifest.division.held(), strict=True)
+    for number, (part, (start, stop)) in enumerate(zip(parts, held, strict=True)):
+        entry = f'"path": {json.dumps(part.path)}, "start": {list(start)}, "stop": {list(stop)}'
+        for key, value in (("checksums", part.checksums), ("inventory", part.inventory)):
+            entry += "" if value is None else f', "{key}": {json.dumps(value)}'
+        yield f"{',' if number else ''}\n    {{{entry}}}"
+    yield "\n  ]\n}\n"
 
 
 def read(path: str) -> Manifest:
-    with naming(path, "read"), open(path, "rb") as file:
-        if (size := os.fstat(file.fileno()).st_size) > _MAX_BYTES:
+    with naming(path, "read"), locate(path).open() as file:
+        if (size := file.size) > _MAX_BYTES:
             raise Refusal(f"{path} has {size_text(size)}; the limit is {size_text(_MAX_BYTES)}.")
         try:
-            return _from_json(json.load(file, object_hook=_compacted), path)
+            return _from_json(json.loads(file.read(0, size), object_hook=_compacted), path)
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             reason = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise Refusal(f"{path} is a damaged manifest: {reason}.") from error

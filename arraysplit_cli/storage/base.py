@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple, Self
 
 from arraysplit_cli.errors import Refusal, SystemRefusal, system_refusal
@@ -107,6 +108,12 @@ class Location(ABC):
 
     @abstractmethod
     def status(self) -> Status | None: ...
+
+    def kind(self) -> str | None:
+        """Return the kind of what lies here, or None if it is absent or cannot be reached."""
+        with suppress(SystemRefusal):
+            return status.kind if (status := self.status()) else None
+        return None
 
     @abstractmethod
     def children(self) -> Iterator[Child]:

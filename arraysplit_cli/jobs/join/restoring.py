@@ -1,6 +1,5 @@
 """A join with a manifest: the source as it was, but for what its parts know better."""
 
-import os
 from dataclasses import replace
 
 from arraysplit_cli.errors import Refusal, about, count_text, list_text
@@ -10,6 +9,7 @@ from arraysplit_cli.jobs.sources import Inputs
 from arraysplit_cli.model.contents import COORDINATES, Attributes, Contents, Variable, Warn
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.plan.selection import Selection, select
+from arraysplit_cli.storage import locate
 
 
 def from_manifest(
@@ -32,7 +32,7 @@ def from_manifest(
     missing, depends = [], [path]
     for number in range(len(parts)):
         part = parts.path_of(number)
-        if not os.path.exists(part):
+        if not locate(part).kind():
             missing.append(part)
             inputs.add_missing(part)
             continue
