@@ -28,8 +28,6 @@ class NpzStore(Store):
         return Contents("npz", tuple(variables), template=str(self.path), extras=extras)
 
     def array(self, name: str) -> Array:
-        if self.archive.is_stored(f"{name}.npy"):
-            self.archive.check(f"{name}.npy")
         return self._open(name)[1]
 
     def check(self, name: str) -> None:

@@ -1,18 +1,22 @@
 """.npz archives, as NumPy and zipfile see them."""
 
+import os
 import tracemalloc
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from arraysplit_cli import formats
+from arraysplit_cli.engine.commit import staged_work
 from arraysplit_cli.errors import Refusal
 from tests.formats.reading import assert_same_file
 from tests.support import (
     assert_all_same,
     assert_same,
+    attempt,
     load,
     numbered,
     parts_of,
@@ -20,6 +24,7 @@ from tests.support import (
     run,
     save,
     slabs_of,
+    slow_route,
 )
 
 SAVERS = pytest.mark.parametrize("savez", [np.savez, np.savez_compressed])
@@ -108,6 +113,31 @@ def test_a_damaged_member_is_named(compressed):
     assert "data.npy in in.npz is damaged" in refused("split in.npz -n 2")
     path.write_bytes(data[:2000])
     assert "truncated" in refused("split in.npz -n 2")
+
+
+def test_only_the_share_that_publishes_reads_a_whole_member_for_its_checksum():
+    size = Path(save("in.npz", values := numbered(64, 1024))).stat().st_size
+    counts, small_sample = [], mock.patch.object(staged_work, "SAMPLE_BYTES", 4096)
+    for share in range(4):
+        with (
+            slabs_of(4096),
+            slow_route(),
+            small_sample,
+            mock.patch("os.preadv", wraps=os.preadv) as reads,
+        ):
+            result = run(f"split in.npz -n 2 -f npy --task {share}/4 --json")
+        counts.append(sum(len(call.args[1][0]) for call in reads.call_args_list) / size)
+    assert counts == pytest.approx([0.25, 0.25, 0.25, 1.25], abs=0.05)
+    assert_all_same(parts_of(result), np.split(values, 2))
+
+
+def test_shares_never_publish_a_damaged_member():
+    path = Path(save("in.npz", numbered(64, 1024)))
+    path.write_bytes(path.read_bytes().replace(np.int32([5, 6]).tobytes(), bytes(8)))
+    run("split in.npz -n 2 --task 0/2")
+    result = attempt("split in.npz -n 2 --task 1/2")
+    assert (result.status, list(Path("in-parts").glob("in*"))) == (1, [])
+    assert "data.npy in in.npz is damaged" in result.err
 
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
