@@ -5,7 +5,7 @@ Work that an earlier run or another share staged is never trusted on the journal
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import islice
+from itertools import islice, starmap
 
 from arraysplit_cli import formats
 from arraysplit_cli.engine.commit.journal import Journal, Record, units_of
@@ -14,9 +14,11 @@ from arraysplit_cli.engine.commit.staging import keep_only, staged_files, staged
 from arraysplit_cli.engine.copy.comparison import Fault, as_read
 from arraysplit_cli.engine.job import FileSet, Job
 from arraysplit_cli.errors import Refusal, SystemRefusal, list_text
+from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.contents import Contents, Warn
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan import Plan
+from arraysplit_cli.plan.placement import Piece
 from arraysplit_cli.plan.units import Units
 from arraysplit_cli.storage import locate
 
@@ -128,15 +130,19 @@ class StagedWork:
                 return sum(locate(self.staged(file)).total_bytes() for file in units)
             if all(plan.outputs.layouts[0].flat for plan in self.units.plans):
                 return 0  # Such a file has its full size from the start.
-            total = 0
-            for plan, piece, box in self.units.regions(units):
-                if piece.file not in self._skipped:
-                    with self.format.open(self.staged(piece.file)) as store:
-                        array = store.array(self.job.contents.variables[plan.array].name)
-                        total += array.stored_bytes(piece.local(box))
-            return total
+            return sum(starmap(self._region_bytes, self.units.regions(units)))
         except (OSError, Refusal):
             return -1
+
+    def _region_bytes(self, plan: Plan, piece: Piece, box: Box) -> int:
+        if piece.file in self._skipped:
+            return 0
+        if box == piece.box and len(self.units.plans) == 1:
+            # Opening each of many small parts would take a fifth as long as writing it.
+            return locate(self.staged(piece.file)).total_bytes()
+        with self.format.open(self.staged(piece.file)) as store:
+            array = store.array(self.job.contents.variables[plan.array].name)
+            return array.stored_bytes(piece.local(box))
 
     def _describe(self, file: int, path: str) -> Contents | None:
         """Return what an output holds, if it opens and has all its arrays in their shapes."""

@@ -184,3 +184,6 @@ class ZarrArray(CodedArray):
 
     def is_absent(self, box: Box) -> bool:
         return self.chunks.listing.has_none_in(box)
+
+    def stored_bytes(self, box: Box) -> int:
+        return self.chunks.listing.bytes_in(box)

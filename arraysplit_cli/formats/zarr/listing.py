@@ -17,6 +17,7 @@ from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import child_of
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.storage import Location
+from arraysplit_cli.storage.base import Status
 
 _NAMES_PER_REQUEST = 4
 """Listing this many names takes as long as asking for one object that is absent."""
@@ -80,10 +81,25 @@ class Listing:
         few = self.few_in(box)
         return not any(map(self._has, cells)) if few is None else not few
 
+    def bytes_in(self, box: Box) -> int:
+        """Return the size of the stored objects that `box` meets."""
+        total, may_list = 0, True
+        for status in map(self._status, box.cells(self.metadata.grid)):
+            if status:
+                total += status.size
+            elif may_list:
+                if (few := self.few_in(box)) is not None:
+                    return sum(found.size for found in map(self._status, few) if found)
+                may_list = False
+        return total
+
     def _has(self, index: Shape) -> bool:
+        return self._status(index) is not None
+
+    def _status(self, index: Shape) -> Status | None:
         if (status := (self.folder / self.metadata.key(index)).status()) is None:
             self.has_gaps = True
-        return status is not None
+        return status
 
     def _listed(self, requests: int) -> Values | None:
         with self._lock:
