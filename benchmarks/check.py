@@ -19,7 +19,8 @@ def arrays(path):
     if str(path).endswith(".npy"):
         return [np.load(path, "r")]
     if str(path).endswith(".zarr"):
-        spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(path)}}
+        driver = "zarr" if Path(path, ".zarray").exists() else "zarr3"
+        spec = {"driver": driver, "kvstore": {"driver": "file", "path": str(path)}}
         return [tensorstore.open(spec).result().read().result()]
     file = h5py.File(path)
     return [file[name] for name in sorted(file) if not file[name].is_scale]

@@ -32,9 +32,11 @@ def field(depth=512):
     return np.round(values * 16) / 16
 
 
-def maps(path, days=4000):
+def maps(path, days=4000, **storage):
     """A map of the same kind for each day, which is written in pieces."""
-    array = zarr.create_array(path, shape=(days, 180, 360), chunks=(1, 180, 360), dtype="f4")
+    array = zarr.create_array(
+        path, shape=(days, 180, 360), chunks=(1, 180, 360), dtype="f4", **storage
+    )
     random, (y, x) = np.random.default_rng(0), np.ogrid[:180, :360]
     for start in range(0, days, 200):
         day = np.arange(start, min(start + 200, days))[:, None, None]
@@ -83,6 +85,7 @@ MAKERS = {
     "field.h5": lambda path: hdf5(path, field(), **GZIP),
     "field.zarr": lambda path: zarr.create_array(path, data=field(), chunks=CHUNKS),
     "maps.zarr": maps,
+    "maps-v2.zarr": lambda path: maps(path, zarr_format=2, compressors={"id": "zstd", "level": 0}),
     "maps4.zarr": lambda path: maps(path, 16600),
     "sharded.zarr": lambda path: zarr.create_array(
         path, data=field(), chunks=CHUNKS, shards=(64, 512, 512)

@@ -61,10 +61,14 @@ TARGETS = [
 RECHUNKING = [
     Job(
         "maps to time series in 256 MiB",
-        ("maps.zarr",),
+        ("maps.zarr", "maps-v2.zarr"),
         "join maps.zarr --chunks -1,10,10 --max-memory 256MiB -o out/whole.zarr",
         "whole maps.zarr",
-        {name: f"{name}_rechunk maps.zarr 4000 10 10" for name in ("zarr", "rechunker", "cubed")},
+        {
+            "zarr": "zarr_rechunk maps.zarr 4000 10 10",
+            "cubed": "cubed_rechunk maps.zarr 4000 10 10",
+            "rechunker": "rechunker_rechunk maps-v2.zarr 4000 10 10",  # It cannot read Zarr 3.
+        },
         4,
     )
 ]

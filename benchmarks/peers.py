@@ -112,8 +112,9 @@ def rechunker_rechunk(source, *chunks):
     import zarr
 
     array, each = zarr.open_array(source, mode="r"), RECHUNK_MEMORY // os.cpu_count() // 2
-    rechunker.rechunk(array, chunks, each, "out/whole.zarr", temp_store="out/temp.zarr").execute()
-    shutil.rmtree("out/temp.zarr")
+    same = {"compressor": array.compressor}
+    rechunker.rechunk(array, chunks, each, "out/whole.zarr", same, "out/temp.zarr").execute()
+    shutil.rmtree("out/temp.zarr", ignore_errors=True)
 
 
 def cubed_rechunk(source, *chunks):

@@ -18,7 +18,7 @@ from pathlib import Path
 from jobs import SUITES
 
 HERE = Path(__file__).resolve().parent
-OURS = "arraysplit"
+OURS, BASELINE = "arraysplit", "baseline"
 COMMAND = str(Path(sys.executable).with_name(OURS))
 PATIENCE_SECONDS = 15
 """A contestant is run no more once it has used this much time."""
@@ -31,8 +31,8 @@ class Best:
     output_mb: float = 0
 
 
-def script(name, arguments):
-    return [sys.executable, str(HERE / name), *arguments.split()]
+def script(name, arguments, python=sys.executable):
+    return [python, str(HERE / name), *arguments.split()]
 
 
 def is_installed(peer):
@@ -72,13 +72,17 @@ def measure(command):
     return seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def race(job, runs):
+def race(job, runs, baseline, pythons):
     subprocess.run(script("data.py", " ".join(job.inputs)), check=True)
     if job.setup:
         subprocess.run([COMMAND, *job.setup.split(), "-q"], check=True)
     commands = {OURS: [COMMAND, *job.ours.split(), "-q"]}
+    if baseline:
+        commands[BASELINE] = [baseline, *commands[OURS][1:]]
     for name, line in job.peers.items():
-        if is_installed(name):
+        if name in pythons:
+            commands[name] = script("peers.py", line, pythons[name])
+        elif is_installed(name):
             commands[name] = line.split() if name == "cp" else script("peers.py", line)
     results = {name: Best() for name in commands}
     for run in range(runs):
@@ -98,7 +102,7 @@ def race(job, runs):
 
 
 def fastest_peer(results):
-    peers = {name: best for name, best in results.items() if name not in (OURS, "cp")}
+    peers = {name: best for name, best in results.items() if name not in (OURS, BASELINE, "cp")}
     return min(peers, key=lambda name: peers[name].seconds, default=None)
 
 
@@ -146,7 +150,16 @@ def main():
     parser.add_argument("--only", default="", help="only the jobs whose title has this text")
     parser.add_argument("--runs", type=int, default=7)
     parser.add_argument("--chart", type=lambda path: Path(path).resolve(), help="an .svg to draw")
+    parser.add_argument("--baseline", help="the command of another release, to time beside ours")
+    parser.add_argument(
+        "--python",
+        action="append",
+        default=[],
+        metavar="PEER=PATH",
+        help="the interpreter of a peer that needs an environment of its own",
+    )
     options = parser.parse_args()
+    pythons = dict(entry.split("=", 1) for entry in options.python)
     # pip compiles what it installs, but not an editable install.
     compileall.compile_dir(Path(importlib.util.find_spec("arraysplit_cli").origin).parent, quiet=1)
     os.makedirs(options.folder, exist_ok=True)
@@ -158,7 +171,7 @@ def main():
     raced = []
     for job in SUITES[options.suite]:
         if options.only in job.title:
-            raced.append((job, race(job, options.runs)))
+            raced.append((job, race(job, options.runs, options.baseline, pythons)))
             print(f"| {' | '.join(row(*raced[-1]))} |", flush=True)
     if options.chart:
         draw(raced, options.chart)
