@@ -30,6 +30,8 @@ class Array:
     layout: Layout
     blank: Values
     """The one element that a box reads as where `is_absent` holds."""
+    elide: bool
+    """Whether a chunk of only that element is left absent, since all readers take it so."""
 
     def is_absent(self, box: Box) -> bool:
         """Whether `box` is known to hold no stored chunk. No value is read to find that out."""

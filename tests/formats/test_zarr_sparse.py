@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -11,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arraysplit_cli import formats
+from arraysplit_cli.engine.copy.transfer import Transfer
 from arraysplit_cli.formats.zarr import listing
 from arraysplit_cli.model.box import Box
 from tests.support import assert_all_same, assert_same, load, numbered, parts_of, refused, run, save
@@ -46,6 +48,54 @@ def test_absent_chunks_are_not_asked_for_one_by_one(storage, options):
     assert opened.call_count + statted.call_count < 1000  # There is room for 10,000 chunks.
     axis = int("-a 1" in options)
     assert_all_same(parts_of(result), np.array_split(values, 2 + axis, axis))
+
+
+@pytest.mark.parametrize("side", [10**5, 4 * 10**5])
+@pytest.mark.parametrize("options", ["-n 4", "-n 3 -a 1 --overlap 5", "-n 2 --chunks 500,500"])
+def test_the_tasks_that_run_follow_the_stored_chunks_and_not_the_shape(side, options):
+    array = zarr.create_array("in.zarr", shape=(side, side), chunks=(1000, 1000), dtype="u1")
+    array[:1000, :1000], array[-1000:, -1000:] = 1, 2
+    for line in (f"split in.zarr {options}", "verify in-parts", "join in-parts -o out.zarr"):
+        with mock.patch.object(Transfer, "run", autospec=True, side_effect=Transfer.run) as tasks:
+            report = run(f"{line} --json").json
+        assert 2 <= tasks.call_count <= 40
+    assert sum(report["routes"].values()) == side * side
+    joined = zarr.open_array("out.zarr")
+    assert_same(joined[:1500, :1500], array[:1500, :1500])
+    assert_same(joined[-1500:, -1500:], array[-1500:, -1500:])
+
+
+@pytest.mark.parametrize("options", ["-n 2", "-n 3 --overlap 2 --pad wrap", "-n 2 --chunks 6,6"])
+def test_tasks_that_are_passed_over_count_as_the_dry_run_says(options, tiny_slabs):
+    values = sparse_store(60)
+    line = f"split in.zarr {options} --json"
+    planned, result = run(f"{line} --dry-run"), run(line)
+    assert planned.json["routes"] == result.json["routes"]
+    for part, found in zip(result.json["parts"], parts_of(result), strict=True):
+        rows = range(part["start"][0], part["stop"][0])
+        assert_same(found, values.take(rows, 0, mode="wrap"))
+
+
+def test_absent_chunks_of_another_fill_value_are_written(tiny_slabs):
+    for fill in (1, 2):
+        zarr.create_array(
+            f"{fill}.zarr", shape=(40, 40), chunks=(4, 4), dtype="u1", fill_value=fill
+        )
+    run("join 1.zarr 2.zarr -o out.zarr")
+    assert_same(load("out.zarr"), np.repeat(np.uint8([1, 2]), 1600).reshape(80, 40))
+
+
+@pytest.mark.parametrize("change", ["a chunk in the part", "a chunk in the source", "the fill"])
+def test_verify_sees_what_differs_among_absent_chunks(change, tiny_slabs):
+    sparse_store(80)
+    run("split in.zarr -n 2")
+    if change == "the fill":
+        path = Path("in-parts/in-00000.zarr/zarr.json")
+        path.write_text(path.read_text().replace('"fill_value": 7', '"fill_value": 8'))
+    else:
+        zarr.open_array("in.zarr" if "source" in change else "in-parts/in-00000.zarr")[21, 50] = 9
+    place = (0, 4) if change == "the fill" else (21, 50)
+    assert f"differs from the source at {place}" in refused("verify in-parts")
 
 
 def test_an_array_without_gaps_is_never_listed():

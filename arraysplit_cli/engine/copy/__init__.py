@@ -23,6 +23,10 @@ class Outputs:
         """Lease a piece for the one write that fills all of it."""
         return self.lease(array, piece)
 
+    def lease_stored(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
+        """Lease the array that a piece's values are written to or compared with."""
+        return self.lease(array, piece)
+
     def path(self, file: int) -> str:
         raise NotImplementedError
 

@@ -59,6 +59,9 @@ class Comparison(Outputs):
     def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
         return nullcontext(_Comparer(self, array, piece))
 
+    def lease_stored(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
+        return self.stored.lease(array, piece)
+
     def note(self, file: int, fault: Fault) -> None:
         with self._lock:
             self.findings[file] = min(fault, self.findings.get(file, fault))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from arraysplit_cli.backends import Backend
 from arraysplit_cli.engine.copy import Outputs
+from arraysplit_cli.engine.copy.absent import AbsentTasks
 from arraysplit_cli.engine.copy.canvas import Canvas
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.engine.copy.transfer import Transfer
@@ -56,7 +57,7 @@ class Work:
         turn = threading.Lock()
 
         def routes() -> Counter[Route]:
-            return sum((transfer.routes for transfer in list(transfers)), Counter())
+            return sum((transfer.routes for transfer in list(transfers)), absent.routes)
 
         def make_worker() -> Callable[[int], None]:
             transfers.append(transfer := Transfer(outputs, backend.rearranger(), threads.check))
@@ -70,7 +71,6 @@ class Work:
 
             return run_task
 
-        threads = Threads(thread_count, lambda: show(routes().total()))
         with (
             OpenFiles(self.sources) as sources,
             self.make_outputs() as outputs,
@@ -81,7 +81,11 @@ class Work:
                 stack.enter_context(closing(Canvas(plan, sources, self.scratch, noted)))
                 for plan in tasks.plans
             ]
+            absent = AbsentTasks(self.units, batch, sources, outputs)
+            for run in absent.tasks.runs():
+                finished(run)
+            threads = Threads(thread_count, lambda: show(routes().total()))
             outputs.begin(batch, threads, finished)
-            threads.run(tasks.all if are_files else batch, make_worker)
+            threads.run(tasks.all if are_files else batch - absent.tasks, make_worker)
         device_bytes = sum(transfer.rearranger.device_bytes for transfer in transfers)
         return Result(routes(), device_bytes, outputs.findings, unreadable)
