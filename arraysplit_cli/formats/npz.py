@@ -100,7 +100,8 @@ class Npz(Format):
         """A checksum covers a whole member, so the reads of a single task cannot check it."""
         with NpzStore(locate(path)) as store:
             for name in names:
-                store.check(name)
+                if f"{name}.npy" in store.archive.members:  # An array without values has none.
+                    store.check(name)
 
     def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
         variables = []
