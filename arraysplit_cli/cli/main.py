@@ -2,7 +2,6 @@
 
 import gc
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +9,7 @@ from typing import NoReturn
 
 import click
 
-from arraysplit_cli.cli import info, join, options, pad, split, terminal, verify
+from arraysplit_cli.cli import info, join, options, pad, signals, split, terminal, verify
 from arraysplit_cli.cli.options import Program
 from arraysplit_cli.errors import Refusal
 
@@ -87,7 +86,7 @@ def run() -> NoReturn:
     # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise every
     # chunk's buffers would go back to the system, and be faulted in again.
     bytes(_RECYCLED_BYTES)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signals.handle_signals()
     status = main(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, AttributeError):

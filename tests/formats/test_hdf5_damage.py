@@ -5,14 +5,19 @@ import random
 import re
 import resource
 import shutil
+import signal
 import struct
+import subprocess
+import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
-from tests.support import assert_same, attempt, load, numbered, run, save, spawn
+from tests.support import COMMAND, assert_same, attempt, load, numbered, run, save, spawn
 
 ROUNDS = int(os.environ.get("ARRAYSPLIT_EXAMPLES", 40))
 VALUES = numbered(6, 4, dtype="f4")
@@ -99,6 +104,45 @@ def test_a_class_that_only_has_the_length_of_a_dimension_scales_is_an_attribute(
     assert spawn("join in.h5 -o out.h5").status == 0
     with h5py.File("out.h5") as file:
         assert file["data"].attrs["CLASS"] == b"DIMENSION_OTHER"
+
+
+def cpu_seconds(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def has_open(pid, name):
+    links = Path(f"/proc/{pid}/fd").iterdir()
+    with suppress(FileNotFoundError):  # A descriptor may be closed meanwhile.
+        return os.path.realpath(name) in map(os.readlink, links)
+    return False
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can end such a process")
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("place", ["attribute", "dataset"])
+def test_a_signal_ends_a_process_that_hdf5_keeps_in_an_endless_loop(place, ending):
+    texts = np.array(["a", "last one"], h5py.string_dtype())
+    with h5py.File(save("in.h5", texts if place == "dataset" else VALUES), "a") as file:
+        if place == "attribute":
+            file.attrs["title"] = "last one"
+    overwrite(b"last one", 16, bytes(8))  # This is the size of the heap's free space.
+    process = subprocess.Popen(
+        [*COMMAND, "split", "in.h5", "-n", "2"],
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        # The process is in the loop once it has kept the file open for a second of its own time.
+        since = 0
+        while (now := cpu_seconds(process.pid)) < since + 1:
+            assert process.poll() is None
+            since = since if has_open(process.pid, "in.h5") else now
+            time.sleep(0.05)
+        process.send_signal(ending)
+        assert process.wait(120) in (130, -signal.SIGALRM)
+    finally:
+        process.kill()
+        process.wait()
 
 
 def with_attributes():
