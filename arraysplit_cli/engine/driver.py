@@ -19,6 +19,7 @@ from arraysplit_cli.engine.copy.work import Result, Work
 from arraysplit_cli.engine.executors import Executor
 from arraysplit_cli.engine.executors.threads import ThisProcess
 from arraysplit_cli.engine.job import FileSet, Job, Observer, Resources, anchored
+from arraysplit_cli.engine.limits import release_large_blocks
 from arraysplit_cli.engine.memory import Budget, Grids, fit
 from arraysplit_cli.engine.stages import chain_of, units_of_stage
 from arraysplit_cli.errors import about
@@ -60,7 +61,9 @@ class Driver:
     def budget(self, job: Job, grids: Grids | None = None, no_stages: str | None = None) -> Budget:
         """Fit a job under the memory cap. The last two arguments are those of `fit`."""
         capacity = self.executor.capacity(self.backend)
-        held = footprint(job.sources, job.outputs(job.path))
+        held = footprint(job.sources, job.outputs(job.path)) + job.attribute_memory
+        if job.attribute_memory:
+            release_large_blocks()
         with about(job.sources.paths[0] if len(job.sources.paths) == 1 else job.path(0)):
             budget = fit(job.work, self.resources, capacity, held, grids, no_stages)
             if job.hashing:

@@ -120,6 +120,8 @@ class Job:
     """This text holds whatever else sets the job apart from one with the same plans."""
     hashing: Sequence[Plan] = ()
     """These plans hash the values once they are written, so they must fit the memory too."""
+    attribute_memory: int = 0
+    """Copying the large attributes takes this many bytes."""
 
     @cached_property
     def work(self) -> list[Plan]:

@@ -1,5 +1,6 @@
 """The memory, cores and open files that the system allows this process."""
 
+import ctypes
 import os
 import resource
 import sys
@@ -10,6 +11,7 @@ from math import ceil
 from pathlib import Path
 
 _PROCESS = Path("/proc/self")
+_M_MMAP_THRESHOLD = -3
 
 
 def usable_cores() -> int:
@@ -45,6 +47,12 @@ def resident_memory() -> int:
         return pages[1] * resource.getpagesize()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024
+
+
+def release_large_blocks() -> None:
+    """Make glibc give freed blocks of over 4 MiB back, instead of keeping some per thread."""
+    with suppress(AttributeError):  # Only glibc has the call.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
 
 
 @cache

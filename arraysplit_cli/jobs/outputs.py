@@ -11,7 +11,13 @@ from arraysplit_cli.errors import list_text
 from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.settings import Settings
 from arraysplit_cli.jobs.storage import check_options, storage_for
-from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.contents import (
+    Contents,
+    Variable,
+    Warn,
+    attribute_bytes,
+    large_attributes,
+)
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.coordinates import followers, principals, with_scalar_coordinates
 from arraysplit_cli.plan.routes import Route, survey
@@ -22,6 +28,8 @@ _OTHER_FORMATS = re.compile(
     r"|raw|rds|safetensors|tar|tfrecords?|tiff?|txt|wav|xlsx?|xz|zst)"
 )
 """With one of these suffixes, a user may hope for a conversion that arraysplit does not make."""
+_ATTRIBUTE_COPIES = 8
+"""While an attribute passes from one file to another, this many copies of it may be in memory."""
 
 
 class Design(NamedTuple):
@@ -30,9 +38,11 @@ class Design(NamedTuple):
     names: tuple[str, ...]
     """Each plan's variable was wanted under this name."""
     dry_run: bool
+    attribute_memory: int
 
     def job(self, sources: FileSet, folder: str, names: Sequence[str], **more: Any) -> Job:
         """`more` are the further fields of a job."""
+        more["attribute_memory"] = self.attribute_memory
         job = Job(self.plans, sources, self.contents, folder, names, **more)
         if self.dry_run:  # It reads no values.
             return job
@@ -51,6 +61,7 @@ def plan_outputs(
     """`wanted` has the shapes of the largest output. `make_plan` is given each wanted variable
     with what the format made of it."""
     target, direct = settings.target, backends.may_be_bypassed(settings.resources.backend)
+    attribute_memory = _attribute_memory(wanted, format)
     wanted = (
         _lone(wanted, warn) if formats.FORMATS[format].lone else with_scalar_coordinates(wanted)
     )
@@ -95,7 +106,13 @@ def plan_outputs(
             f"the lossy filter of {list_text(lossy)} is dropped, "
             "as applying it again could change values."
         )
-    return Design(adapted, plans, tuple(variable.name for variable in kept), settings.dry_run)
+    return Design(
+        adapted,
+        plans,
+        tuple(variable.name for variable in kept),
+        settings.dry_run,
+        attribute_memory,
+    )
 
 
 def _lone(wanted: Contents, warn: Warn) -> Contents:
@@ -106,3 +123,10 @@ def _lone(wanted: Contents, warn: Warn) -> Contents:
     left = [array.name for array in wanted.arrays if array not in chosen]
     warn(f"the output holds only {chosen[0].name}, without its coordinates: {list_text(left)}.")
     return replace(wanted, variables=tuple(chosen))
+
+
+def _attribute_memory(contents: Contents, format: str) -> int:
+    """Within one format, large attributes are copied in turn. A conversion encodes all at once."""
+    owners = [*contents.groups.values(), *(variable.attributes for variable in contents.variables)]
+    sizes = [attribute_bytes(value) for each in owners for value in large_attributes(each).values()]
+    return _ATTRIBUTE_COPIES * (max(sizes, default=0) if format == contents.format else sum(sizes))

@@ -112,7 +112,7 @@ def _checksum(split: Any) -> int:
 
 def _split_to_json(manifest: Manifest) -> Any:
     division, stored = manifest.division, manifest.stored
-    source = described.to_json(manifest.original)
+    source = described.to_json(manifest.original, manifest.parts_format)
     for array in source["arrays"]:
         array["cut_axes"] = division.axes[name := array["name"]]
         if name in stored:

@@ -5,7 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.model.contents import Attributes, Compression, Contents, Role, Storage, Variable
+from arraysplit_cli.model.contents import (
+    Attributes,
+    Compression,
+    Contents,
+    Role,
+    Storage,
+    Variable,
+    large_attributes,
+)
 from arraysplit_cli.model.elements import (
     dtype_from_json,
     dtype_to_json,
@@ -16,7 +24,13 @@ from arraysplit_cli.model.elements import (
 from arraysplit_cli.model.layout import Layout
 
 
-def to_json(contents: Contents) -> dict[str, Any]:
+def to_json(contents: Contents, parts_format: str | None = None) -> dict[str, Any]:
+    """Large attributes are left out if the parts have the source's format, and so hold them."""
+
+    def listed(attributes: Attributes) -> list[Any]:
+        left_out = large_attributes(attributes) if parts_format == contents.format else ()
+        return _attributes_to_json({k: v for k, v in attributes.items() if k not in left_out})
+
     arrays = [
         {
             "name": variable.name,
@@ -26,12 +40,12 @@ def to_json(contents: Contents) -> dict[str, Any]:
             "dims": variable.dims,
             "fill": None if variable.fill is None else variable.fill.hex(),
             "storage": storage_to_json(variable.storage),
-            "attributes": _attributes_to_json(variable.attributes),
+            "attributes": listed(variable.attributes),
             "native": variable.native,
         }
         for variable in contents.variables
     ]
-    groups = [[path, _attributes_to_json(plain)] for path, plain in contents.groups.items()]
+    groups = [[path, listed(plain)] for path, plain in contents.groups.items()]
     head = {"format": contents.format, "version": contents.version, "native": contents.native}
     return head | {"groups": groups, "arrays": arrays}
 

@@ -1,12 +1,16 @@
 """What a file holds, in terms that every format shares. A lone array is a group of one."""
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from math import prod
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.elements import object_bytes
 from arraysplit_cli.model.layout import DType, Layout, Order
 
 T = TypeVar("T")
@@ -20,6 +24,8 @@ COORDINATES = "coordinates"
 """In this attribute, CF lists coordinates that are no dimension's own."""
 LONE_NAME = "data"
 """An unnamed array is called this in a format that needs a name."""
+
+LARGE_ATTRIBUTE_BYTES = 2**20
 
 
 class Role(StrEnum):
@@ -153,6 +159,20 @@ class Contents:
     @property
     def arrays(self) -> list[Variable]:
         return [variable for variable in self.variables if variable.has_values]
+
+
+def attribute_bytes(value: Any) -> int:
+    """Return the size of a text or a NumPy value. Other JSON values count as nothing."""
+    if isinstance(value, str):
+        return len(value) if value.isascii() else sys.getsizeof(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return object_bytes(value) if value.dtype.hasobject else value.nbytes
+    return 0
+
+
+def large_attributes(attributes: Attributes) -> dict[str, Any]:
+    """Return the attributes that a manifest leaves to its parts, and that count as memory."""
+    return {k: v for k, v in attributes.items() if attribute_bytes(v) > LARGE_ATTRIBUTE_BYTES}
 
 
 def parent_of(path: str) -> str:

@@ -6,7 +6,14 @@ from arraysplit_cli.errors import Refusal, about, count_text, list_text
 from arraysplit_cli.jobs.agreement import Agreement, changed_meaning, without_meaning
 from arraysplit_cli.jobs.parts import Assembly, Parts
 from arraysplit_cli.jobs.sources import Inputs
-from arraysplit_cli.model.contents import COORDINATES, Attributes, Contents, Variable, Warn
+from arraysplit_cli.model.contents import (
+    COORDINATES,
+    Attributes,
+    Contents,
+    Variable,
+    Warn,
+    large_attributes,
+)
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.plan.selection import Selection, select
 from arraysplit_cli.storage import locate
@@ -72,11 +79,17 @@ def _restored(
     # A program that saves a processed tile seldom copies its attributes.
     same_format &= not any(v.attributes and not found[v.name].attributes for v in original.arrays)
 
+    def with_large(recorded: Attributes, theirs: Attributes) -> Attributes:
+        """The manifest lacks the large attributes that its parts hold."""
+        is_left_out = original.format == parts.manifest.parts_format
+        return {**recorded, **large_attributes(theirs)} if is_left_out else recorded
+
     def restore(variable: Variable) -> Variable:
         if (theirs := found.get(variable.name)) is None:
             return variable
         stored = parts.manifest.stored[variable.name].dtype
         attributes = theirs.attributes
+        variable = replace(variable, attributes=with_large(variable.attributes, attributes))
         if parts.manifest.division.squeeze:
             attributes = _with_coordinates_of(variable.attributes, attributes)
         if (
@@ -101,7 +114,8 @@ def _restored(
 
     variables = tuple(map(restore, original.variables))
     if not same_format:
-        return replace(original, variables=variables)
+        groups = {g: with_large(a, part.groups.get(g, {})) for g, a in original.groups.items()}
+        return replace(original, variables=variables, groups=groups)
     groups = {path: part.groups.get(path, {}) for path in original.groups}
     return replace(
         original, variables=variables, groups=groups, template=part.template, extras=part.extras
