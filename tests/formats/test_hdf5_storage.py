@@ -222,7 +222,7 @@ def test_a_thread_that_holds_the_library_never_waits_for_one_that_wants_it():
         waiter.join()
 
 
-def test_datasets_of_one_kind_are_tried_out_once():
+def test_the_storage_of_similar_datasets_is_predicted_once():
     with h5py.File("in.h5", "w") as file:
         for width in range(4, 10):
             file.create_dataset(str(width), data=numbered(4, width), chunks=(2, 4), compression=1)

@@ -8,15 +8,20 @@ import h5py
 import numpy as np
 from h5py import h5a, h5ds, h5s, h5t
 
-from arraysplit_cli.formats.hdf5 import references, types
+from arraysplit_cli.formats.hdf5 import types
 from arraysplit_cli.formats.hdf5.library import H5, decoded, encoded
-from arraysplit_cli.formats.hdf5.tree import Tree
+from arraysplit_cli.formats.hdf5.tree import (
+    Tree,
+    has_references,
+    paths_to_references,
+    references_to_paths,
+)
 from arraysplit_cli.model.contents import Attributes, Warn
 from arraysplit_cli.model.elements import is_string
 from arraysplit_cli.model.layout import DType
 
 LINKING = ("DIMENSION_LIST", "REFERENCE_LIST")
-"""Hold addresses, and are made anew by attaching the scales."""
+"""These hold addresses, and are made anew by attaching the scales."""
 PER_SHAPE = ("DIMENSION_LABELS", "_Netcdf4Dimid", "_Netcdf4Coordinates")
 OF_SCALES = ("CLASS", "NAME")
 _OF_FILES = ("_NCProperties", "_nc3_strict")
@@ -50,7 +55,7 @@ def read_attributes(node: H5, netcdf: bool) -> tuple[dict[str, Any], dict[str, A
 
 
 def is_scale(node: H5) -> bool:
-    """HDF5 2.0's own test frees memory twice where CLASS is another text of the same length."""
+    """CLASS is read first, as HDF5 2.0's test frees memory twice on another text of its length."""
     is_marked = isinstance(node, h5py.Dataset) and text_of(node, "CLASS") == "DIMENSION_SCALE"
     return is_marked and h5ds.is_scale(node.id)
 
@@ -59,7 +64,7 @@ def _value(attribute: H5, netcdf: bool) -> Any:
     """Read what h5py's `attrs` would, with fewer copies of a long text."""
     try:
         dtype, shape = attribute.dtype, attribute.shape
-        if shape is None or references.has_references(dtype):
+        if shape is None or has_references(dtype):
             return "" if dtype.kind == "S" else Foreign()
         values = np.zeros(shape, dtype)
         attribute.read(values, mtype=h5t.py_create(dtype))
@@ -79,7 +84,7 @@ def _value(attribute: H5, netcdf: bool) -> Any:
 def storable(
     attributes: Attributes, dtype: DType | None, netcdf: bool, owner: str, warn: Warn
 ) -> dict[str, Any]:
-    """Plain values, as h5py can write them."""
+    """Convert plain values to ones that h5py can write."""
     converted = {}
     for key, value in attributes.items():
         if key in ("", *LINKING, *PER_SHAPE):
@@ -96,7 +101,7 @@ def storable(
 
 
 def _as_element(value: Any, dtype: DType) -> Any:
-    """netCDF insists that `_FillValue` has the type of its variable."""
+    """Convert a `_FillValue` to the type of its variable, on which netCDF insists."""
     if isinstance(value, str):
         return np.array(encoded(value), dtype) if dtype == "S1" and len(value) < 2 else value
     if dtype.kind not in "iuf" or value.dtype.kind not in "iuf":
@@ -107,7 +112,7 @@ def _as_element(value: Any, dtype: DType) -> Any:
 
 
 def _for_netcdf(value: Any) -> Any:
-    """It has text of fixed length, and vectors of numbers."""
+    """Convert a value to what netCDF has: text of fixed length, or a vector of numbers."""
     if isinstance(value, str):
         return np.array(encoded(value)) if value and value.isascii() else value
     return np.atleast_1d(value.astype(np.int8) if value.dtype.kind == "b" else value)
@@ -121,10 +126,10 @@ def _storable(value: Any) -> Any:
     items = np.array(value, object)
     if any(isinstance(item, str) and "\0" in item for item in items.flat):
         return None
-    kinds = {type(item) for item in items.flat}
-    if kinds == {str}:
+    classes = {type(item) for item in items.flat}
+    if classes == {str}:
         return items.astype(h5py.string_dtype())
-    if kinds <= {int, float} or kinds == {bool}:
+    if classes <= {int, float} or classes == {bool}:
         numbers = np.array(value)
         exact = (
             numbers.dtype.kind != "O"
@@ -145,13 +150,13 @@ def write_attributes(node: H5, attributes: Attributes, forms: Mapping[str, Any])
             node.attrs[encoded(key)] = encoded_text(value) if is_text else value
 
 
-def _write_text(node: H5, key: str, text: bytes, kind: H5, shape: Sequence[int]) -> None:
-    attribute = h5a.create(node.id, encoded(key), kind, h5s.create_simple(tuple(shape)))
-    if kind.is_variable_str():
+def _write_text(node: H5, key: str, text: bytes, file_type: H5, shape: Sequence[int]) -> None:
+    attribute = h5a.create(node.id, encoded(key), file_type, h5s.create_simple(tuple(shape)))
+    if file_type.is_variable_str():
         attribute.write(np.full(shape, text, attribute.dtype), h5t.py_create(attribute.dtype))
     else:
-        pad = b" " if kind.get_strpad() == h5t.STR_SPACEPAD else b"\0"
-        attribute.write(np.full(shape, text.ljust(kind.get_size(), pad)), kind)
+        pad = b" " if file_type.get_strpad() == h5t.STR_SPACEPAD else b"\0"
+        attribute.write(np.full(shape, text.ljust(file_type.get_size(), pad)), file_type)
 
 
 def encoded_text(text: str) -> Any:
@@ -166,7 +171,7 @@ def copy_attributes(
     tree: Tree,
     own_type: Callable[[H5], H5],
 ) -> None:
-    """`changed` has new values for some. `own_type` gives the target's twin of a named type."""
+    """`changed` has new values for some. `own_type` gives the target's copy of a named type."""
     for key, old, file_type in _opened(source):
         if key in skipped:
             continue
@@ -181,8 +186,8 @@ def copy_attributes(
             values = np.zeros(old.shape, types.element_dtype(old.dtype))
             old.read(values, mtype=types.memory_type(file_type, old.dtype))
             owner = f"the attribute {key} of {source.name}"
-            values = references.to_paths(values, tree, source.id)
-            values = references.from_paths(values, target.file, owner)
+            values = references_to_paths(values, tree, source.id)
+            values = paths_to_references(values, target.file, owner)
             memory_type = types.memory_type(file_type, old.dtype, writing=True)
         old.close()  # An open attribute holds a copy of its value.
         new = h5a.create(target.id, encoded(key), own_type(file_type), space)
@@ -192,15 +197,15 @@ def copy_attributes(
 
 
 def _write_like(old: H5, target: H5, key: str, value: Any) -> None:
-    kind = old.get_type().copy()
-    if not isinstance(value, str) or kind.is_variable_str():
+    file_type = old.get_type().copy()
+    if not isinstance(value, str) or file_type.is_variable_str():
         target.attrs.create(key, value, old.shape, old.dtype)
         return
     # The text keeps the room for a terminator that the old one had.
     earlier = np.zeros(old.shape, old.dtype)
-    old.read(earlier, mtype=kind)
-    kind.set_size(len(encoded(value)) + earlier.tobytes().endswith(b"\0"))
-    _write_text(target, key, encoded(value), kind, old.shape)
+    old.read(earlier, mtype=file_type)
+    file_type.set_size(len(encoded(value)) + earlier.tobytes().endswith(b"\0"))
+    _write_text(target, key, encoded(value), file_type, old.shape)
 
 
 def text_of(node: H5, key: str) -> str | None:

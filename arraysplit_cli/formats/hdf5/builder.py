@@ -1,7 +1,12 @@
-"""Making a file: everything of the template that survives, around datasets of new shapes."""
+"""Creating a file, and predicting how its datasets will be stored.
+
+A new file has datasets of new shapes, and everything else that can be kept of its template. An
+`original` is the template's object at the same path, or None.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -9,12 +14,14 @@ import numpy as np
 from h5py import h5d, h5ds, h5g, h5p, h5s, h5t
 
 from arraysplit_cli.formats.hdf5 import attributes, filters, scales, types
-from arraysplit_cli.formats.hdf5.library import H5, call, decoded, encoded, node_at
-from arraysplit_cli.formats.hdf5.tree import Kind, Link, Tree
+from arraysplit_cli.formats.hdf5.dataset import Dataset
+from arraysplit_cli.formats.hdf5.library import H5, call, decoded, encoded, node_at, translated
+from arraysplit_cli.formats.hdf5.tree import Link, LinkType, Tree
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import (
     COORDINATES,
     UNLIMITED,
+    Compression,
     Contents,
     Role,
     Storage,
@@ -24,9 +31,10 @@ from arraysplit_cli.model.contents import (
 )
 from arraysplit_cli.model.layout import Layout
 
-STORAGE_KEYS = ("filters", "compact", "fill_time")
-"""The entries of `Variable.native` that `create_dataset` reads."""
-_OBJECTS = (Kind.GROUP, Kind.DATASET, Kind.TYPE)
+_STORAGE_KEYS = ("filters", "compact", "fill_time")
+"""`create_dataset` reads these entries of `Variable.native`."""
+_MAX_COMPACT_BYTES = 60_000
+_OBJECTS = (LinkType.GROUP, LinkType.DATASET, LinkType.TYPE)
 _ORDERED = h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED
 """netCDF refuses to append to a file that does not track the order of creation."""
 
@@ -40,13 +48,15 @@ def file_creation(template: Tree | None) -> H5:
 
 
 def create_dataset(
-    file: H5, name: str, variable: Variable, shape: Shape, type: H5, like: H5 = None
+    file: H5, name: str, variable: Variable, shape: Shape, type: H5, original: H5 = None
 ) -> H5:
-    """`variable` is adapted: its `native` and `layout` say how to store it."""
+    """Create a dataset as the `native` and `layout` of an adapted variable say."""
     creation = h5p.create(h5p.DATASET_CREATE)
     creation.set_obj_track_times(False)
     creation.set_attr_creation_order(
-        like.id.get_create_plist().get_attr_creation_order() if like is not None else _ORDERED
+        original.id.get_create_plist().get_attr_creation_order()
+        if original is not None
+        else _ORDERED
     )
     if variable.fill is not None:
         _set_fill(creation, type, variable.fill)
@@ -63,7 +73,7 @@ def create_dataset(
     elif variable.native.get("compact"):
         creation.set_layout(h5d.COMPACT)
     elif variable.layout.flat and 0 not in shape:
-        # The space is set aside now and written later, past the library.
+        # The space is set aside now and written later, without HDF5.
         creation.set_alloc_time(h5d.ALLOC_TIME_EARLY)
         fill_time = h5d.FILL_TIME_NEVER
     if not variable.dtype.hasobject:
@@ -72,9 +82,9 @@ def create_dataset(
     return h5d.create(file.id, encoded(f"/{name}"), type, space, creation, _link_creation(name))
 
 
-def stored_type(variable: Variable, like: H5) -> H5:
-    """The template's own type if it still fits: h5py's dtype does not tell all of it."""
-    own = None if like is None else like.id.get_type()
+def stored_type(variable: Variable, original: H5) -> H5:
+    """Return the original's type if it still fits, since h5py's dtype does not tell all of it."""
+    own = None if original is None else original.id.get_type()
     if own is not None and types.same_dtype(types.element_dtype(own.dtype), variable.dtype):
         return own
     form = variable.native.get("text")
@@ -83,8 +93,8 @@ def stored_type(variable: Variable, like: H5) -> H5:
     return types.new_type(variable.dtype)
 
 
-def counterpart(template: Tree | None, path: str, kind: Kind) -> H5:
-    if template is None or template.links.get(path, Link(Kind.SOFT)).kind is not kind:
+def counterpart(template: Tree | None, path: str, link_type: LinkType) -> H5:
+    if template is None or template.links.get(path, Link(LinkType.SOFT)).type is not link_type:
         return None
     return node_at(template.file, path)
 
@@ -97,14 +107,14 @@ class Builder:
         self.variables = {
             v.name: (v, shape) for v, shape in zip(contents.variables, shapes, strict=True)
         }
-        self.links = {path: Link(Kind.GROUP) for path in contents.groups}
-        self.links |= {path: Link(Kind.DATASET) for path in self.variables}
+        self.links = {path: Link(LinkType.GROUP) for path in contents.groups}
+        self.links |= {path: Link(LinkType.DATASET) for path in self.variables}
         if template:
             kept = {p: link for p, link in template.links.items() if self._survives(template, p)}
             self.links = kept | self.links
         self.made = {""}
-        self.bare: set[str] = set()
-        """Datasets that get no attributes, and so are not opened again."""
+        self.without_attributes: set[str] = set()
+        """These datasets get no attributes, and so are not opened again."""
         self.dimension_ids: set[int] = {
             number
             for v in contents.variables
@@ -117,21 +127,25 @@ class Builder:
             self._make(path)
         # Attributes come last, as they may refer to anything.
         for path, link in self.links.items():
-            if link.kind in _OBJECTS and path not in self.bare:
-                self._add_attributes(path, link.kind)
+            if link.type in _OBJECTS and path not in self.without_attributes:
+                self._add_attributes(path, link.type)
         for variable, shape in self.variables.values():
             self._attach_scales(variable, shape)
 
     def _survives(self, template: Tree, path: str) -> bool:
-        kind, target = template.links[path]
-        if kind in (Kind.GROUP, Kind.DATASET):
+        link_type, target = template.links[path]
+        if link_type in (LinkType.GROUP, LinkType.DATASET):
             return path in self.links or not path
-        if kind is Kind.SOFT:
+        if link_type is LinkType.SOFT:
             text = decoded(target)
             target = text.strip("/") if text.startswith("/") else child_of(parent_of(path), text)
-        leads_to = template.links.get(target) if kind in (Kind.SOFT, Kind.ALIAS) else None
+        leads_to = (
+            template.links.get(target) if link_type in (LinkType.SOFT, LinkType.ALIAS) else None
+        )
         is_left_out = (
-            leads_to and leads_to.kind in (Kind.GROUP, Kind.DATASET) and target not in self.links
+            leads_to
+            and leads_to.type in (LinkType.GROUP, LinkType.DATASET)
+            and target not in self.links
         )
         return parent_of(path) in self.links and not is_left_out
 
@@ -140,28 +154,34 @@ class Builder:
             return
         self.made.add(path)
         self._make(parent_of(path))
-        kind, target = self.links[path]
-        like: H5 = counterpart(self.template, path, kind) if kind in _OBJECTS else None
+        link_type, target = self.links[path]
+        original: H5 = (
+            counterpart(self.template, path, link_type) if link_type in _OBJECTS else None
+        )
         name, links, naming = encoded(f"/{path}"), self.file.id.links, _link_creation(path)
-        match kind:
-            case Kind.GROUP:
+        match link_type:
+            case LinkType.GROUP:
                 creation = h5p.create(h5p.GROUP_CREATE)
-                _order_like(creation, like)
+                _order_like(creation, original)
                 h5g.create(self.file.id, name, lcpl=naming, gcpl=creation)
-            case Kind.DATASET:
+            case LinkType.DATASET:
                 variable, shape = self.variables[path]
-                type = self._own_type(stored_type(variable, like))
-                create_dataset(self.file, path, variable, shape, type, like)
-                if like is not None and like.id.rank == len(shape) and not len(like.attrs):
-                    self.bare.add(path)
-            case Kind.TYPE:
-                like.id.copy().commit(self.file.id, name, lcpl=naming)
-            case Kind.ALIAS:
+                type = self._own_type(stored_type(variable, original))
+                create_dataset(self.file, path, variable, shape, type, original)
+                if (
+                    original is not None
+                    and original.id.rank == len(shape)
+                    and not len(original.attrs)
+                ):
+                    self.without_attributes.add(path)
+            case LinkType.TYPE:
+                original.id.copy().commit(self.file.id, name, lcpl=naming)
+            case LinkType.ALIAS:
                 self._make(target)
                 links.create_hard(name, self.file.id, encoded(f"/{target}"), lcpl=naming)
-            case Kind.SOFT:
+            case LinkType.SOFT:
                 links.create_soft(name, target, lcpl=naming)
-            case Kind.EXTERNAL:
+            case LinkType.EXTERNAL:
                 # The output may lie anywhere, so a file that exists is named by its whole path.
                 found = self.template and self.template.linked_files.get(path)
                 other = os.fsencode(os.path.realpath(found)) if found else target[0]
@@ -174,38 +194,41 @@ class Builder:
         self._make(path)
         return node_at(self.file, path).id
 
-    def _add_attributes(self, path: str, kind: Kind) -> None:
-        node, like = node_at(self.file, path), counterpart(self.template, path, kind)
-        variable = self.variables[path][0] if kind is Kind.DATASET else None
+    def _add_attributes(self, path: str, link_type: LinkType) -> None:
+        node, original = node_at(self.file, path), counterpart(self.template, path, link_type)
+        variable = self.variables[path][0] if link_type is LinkType.DATASET else None
         is_linked = self.template is not None and path in self.template.holders
-        remarked = variable is not None and (like is None or is_linked or like.ndim != node.ndim)
-        if variable and remarked:
-            self._write_marks(node, variable.native)
+        has_new_scales = variable is not None and (
+            original is None or is_linked or original.ndim != node.ndim
+        )
+        if variable and has_new_scales:
+            self._write_scale_attributes(node, variable.native)
         plain = variable.attributes if variable else self.contents.groups.get(path, {})
-        if like is None or self.template is None:
+        if original is None or self.template is None:
             forms = (variable or self.contents).native.get("text_attributes", {})
             attributes.write_attributes(node, plain, forms if variable else forms.get(path, {}))
             return
         skipped: tuple[str, ...] = attributes.LINKING
-        if variable and remarked:
-            is_or_was_scale = "scale" in variable.native or attributes.is_scale(like)
-            skipped += attributes.PER_SHAPE + attributes.OF_SCALES * is_or_was_scale
-        changed = _new_lengths(like, node) if variable else {}
+        if variable and has_new_scales:
+            skipped += attributes.PER_SHAPE
+            if "scale" in variable.native or attributes.is_scale(original):
+                skipped += attributes.OF_SCALES
+        changed = _new_lengths(original, node) if variable else {}
         listed = plain.get(COORDINATES)
-        if remarked and listed is None:
+        if has_new_scales and listed is None:
             skipped += (COORDINATES,)
-        elif remarked and isinstance(listed, str):
+        elif has_new_scales and isinstance(listed, str):
             changed[COORDINATES] = listed
-        attributes.copy_attributes(like, node, skipped, changed, self.template, self._own_type)
+        attributes.copy_attributes(original, node, skipped, changed, self.template, self._own_type)
         if COORDINATES in changed and COORDINATES not in node.attrs:
             node.attrs[COORDINATES] = np.array(encoded(changed[COORDINATES]))
 
-    def _write_marks(self, node: H5, native: Mapping[str, Any]) -> None:
-        """Where netCDF finds some dimensions numbered, it may give another one a taken number."""
+    def _write_scale_attributes(self, node: H5, native: Mapping[str, Any]) -> None:
+        """A new dimension gets a number if others have one, or netCDF might reuse one of theirs."""
         if "scale" in native and "dimension_id" not in native and self.dimension_ids:
             native = {**native, "dimension_id": max(self.dimension_ids) + 1}
             self.dimension_ids.add(native["dimension_id"])
-        scales.write_marks(node, native)
+        scales.write_scale_attributes(node, native)
 
     def _attach_scales(self, variable: Variable, shape: Shape) -> None:
         for axis, paths in enumerate(variable.native.get("scales", ())):
@@ -216,7 +239,7 @@ class Builder:
                     h5ds.attach_scale(node_at(self.file, variable.name).id, scale.id, axis)
 
     def _make_placeholder(self, path: str, user: Variable, axis: int, length: int) -> None:
-        """For a dimension of `user` that is new, or whose coordinate is left out."""
+        """Make the scale for a dimension of `user` that is new, or whose coordinate is left out."""
         self.made.add(path)
         native: dict[str, Any] = {"scale": scales.placeholder_name(length), "filters": []}
         if "dimension_ids" in user.native:
@@ -226,17 +249,17 @@ class Builder:
         layout = Layout(np.dtype(">f4"))
         dimension = Variable(path, (length,), layout, storage, role=Role.DIMENSION, native=native)
         create_dataset(self.file, path, dimension, (length,), h5t.IEEE_F32BE)
-        self._write_marks(node_at(self.file, path), native)
+        self._write_scale_attributes(node_at(self.file, path), native)
 
 
-def _new_lengths(like: H5, node: H5) -> dict[str, Any]:
-    """The attributes that are known to repeat the length of the first axis."""
-    if not like.shape or not node.shape or like.shape[0] == node.shape[0]:
+def _new_lengths(original: H5, node: H5) -> dict[str, Any]:
+    """Return new values for the attributes that are known to repeat the first axis's length."""
+    if not original.shape or not node.shape or original.shape[0] == node.shape[0]:
         return {}
     changed: dict[str, Any] = {}
-    if np.array_equal(like.attrs.get("NROWS", ()), like.shape[0]):  # PyTables trusts it.
+    if np.array_equal(original.attrs.get("NROWS", ()), original.shape[0]):  # PyTables trusts it.
         changed["NROWS"] = node.shape[0]
-    if attributes.text_of(like, "NAME") == scales.placeholder_name(like.shape[0]):
+    if attributes.text_of(original, "NAME") == scales.placeholder_name(original.shape[0]):
         changed["NAME"] = scales.placeholder_name(node.shape[0])
     return changed
 
@@ -249,9 +272,9 @@ def _set_fill(creation: H5, type: H5, fill: bytes) -> None:
 
 
 def _order_like(creation: H5, group: H5) -> None:
-    like = group.id.get_create_plist() if group else None
-    creation.set_link_creation_order(like.get_link_creation_order() if like else _ORDERED)
-    creation.set_attr_creation_order(like.get_attr_creation_order() if like else _ORDERED)
+    original = group.id.get_create_plist() if group else None
+    creation.set_link_creation_order(original.get_link_creation_order() if original else _ORDERED)
+    creation.set_attr_creation_order(original.get_attr_creation_order() if original else _ORDERED)
     creation.set_obj_track_times(False)
 
 
@@ -264,3 +287,78 @@ def _link_creation_in(encoding: int) -> H5:
     creation = h5p.create(h5p.LINK_CREATE)
     creation.set_char_encoding(encoding)
     return creation
+
+
+class StoragePredictor:
+    """Only HDF5 knows what its filters make of a type, so this creates a dataset in memory for each
+    combination of type and settings."""
+
+    def __init__(self, template: Tree | None, scratch: H5) -> None:
+        self.template, self.scratch = template, scratch
+        self._results: dict[object, tuple[Layout, Storage]] = {}
+
+    def adapted(self, variable: Variable) -> Variable:
+        variable = _with_settings(variable)
+        original = counterpart(self.template, variable.name, LinkType.DATASET)
+        with translated(f"HDF5 cannot store {variable.name}, of type {str(variable.dtype)[:80]}"):
+            type = stored_type(variable, original).copy()
+            settings = repr([variable.native.get(name) for name in _STORAGE_KEYS])
+            key = (type.encode(), variable.role, variable.storage, variable.fill, settings)
+            if key not in self._results:
+                self._results[key] = self._create_in_memory(variable, type)
+        layout, storage = self._results[key]
+        return replace(variable, layout=layout, storage=storage)
+
+    def _create_in_memory(self, variable: Variable, type: H5) -> tuple[Layout, Storage]:
+        name, shape = str(len(self._results)), variable.shape
+        dataset = Dataset(create_dataset(self.scratch, name, variable, shape, type))
+        layout = dataset.layout
+        # The real dataset will have its space set aside, which makes it flat.
+        if variable.has_values and dataset.layout_class == h5d.CONTIGUOUS and dataset.is_plain:
+            layout = layout._replace(flat=True, serial="opened")
+        return layout, dataset.storage._replace(limits=variable.storage.limits)
+
+
+def _with_settings(variable: Variable) -> Variable:
+    """Return the variable with the type, filters and fill value to ask HDF5 for."""
+    dtype = types.stored_dtype(variable.dtype)
+    native = dict(variable.native_to("hdf5"), format="hdf5")
+    native["filters"] = _filters(variable) if variable.storage.chunks else []
+    native["compact"] = native.get("compact") and variable.nbytes <= _MAX_COMPACT_BYTES
+    if native.get("fill_time") == h5d.FILL_TIME_NEVER and variable.layout.chunk is None:
+        del native["fill_time"]  # It was only a way to skip filling a contiguous dataset.
+    fill = variable.fill if dtype == variable.dtype and dtype.kind not in "Mm" else None
+    if variable.native.get("invented"):
+        # netCDF fills appended records with the dataset's fill value, and masks the attribute's.
+        marked = variable.attributes.get("_FillValue")
+        is_element = isinstance(marked, np.ndarray) and (marked.dtype, marked.size) == (dtype, 1)
+        fill = np.asarray(marked).tobytes() if is_element else fill if any(fill or b"") else None
+    return replace(variable, layout=Layout(dtype), native=native, fill=fill)
+
+
+def _filters(variable: Variable) -> list[filters.Filter]:
+    storage, earlier = variable.storage, filters.recorded(variable)
+    # A filter may be set up for one type alone, and corrupt another.
+    same_type = variable.native.get("filtered") == variable.dtype.str
+    if not same_type or filters.compression_of(earlier) != storage.compression:
+        varies = types.stored_dtype(variable.dtype).hasobject
+        return filters.filters_for(
+            _for_addresses(storage.compression) if varies else storage.compression
+        )
+    same_chunks = storage.chunks == variable.layout.chunk
+    kept = [
+        f for f in earlier if not f.is_lossy or (storage.lossy and same_chunks and f.can_be_set)
+    ]
+    if kept != earlier and filters.compression_of(kept).name == "none":
+        return filters.filters_for(storage.compression._replace(name="gzip", shuffle=True))
+    return kept
+
+
+def _for_addresses(compression: Compression) -> Compression:
+    """Return a compression for chunks of variable-length elements, which hold only addresses.
+
+    HDF5 does not set filters up for those, so it refuses a checksum, and some plugins crash.
+    """
+    if compression.name in ("none", "gzip", "lzf"):
+        return Compression(compression.name, compression.level)
+    return Compression("gzip")

@@ -19,38 +19,42 @@ class Dataset:
     is_plain: bool
 
     def __init__(
-        self, identifier: H5, neighbour: "Dataset | None" = None, is_linked: bool = False
+        self, identifier: H5, previous: "Dataset | None" = None, is_linked: bool = False
     ) -> None:
-        """Datasets are often stored as their `neighbour` is, and asking that is quicker."""
+        """If the `previous` dataset is stored in the same way, its facts are reused for speed."""
         type, creation = identifier.get_type(), identifier.get_create_plist()
         # The library's comparison overlooks the order of fields, and the character set of
         # variable-length text.
-        if neighbour and (neighbour.dtype.kind in "OV" or type != neighbour.type):
-            neighbour = None
-        if neighbour and neighbour._has_storage(creation):
-            vars(self).update(vars(neighbour))
+        if previous and (previous.dtype.kind in "OV" or type != previous.type):
+            previous = None
+        if previous and previous._has_storage(creation):
+            vars(self).update(vars(previous))
         else:
             self.dtype, self.is_plain = (
-                (neighbour.dtype, neighbour.is_plain) if neighbour else _element_of(type)
+                (previous.dtype, previous.is_plain) if previous else _element_of(type)
             )
-            self.kind: int = creation.get_layout()
-            self.chunk: Shape | None = creation.get_chunk() if self.kind == h5d.CHUNKED else None
+            self.layout_class: int = creation.get_layout()
+            self.chunk: Shape | None = (
+                creation.get_chunk() if self.layout_class == h5d.CHUNKED else None
+            )
             self.filters = filters.read_filters(creation)
             size = self.dtype.itemsize
             if self.chunk and not self.dtype.hasobject:
                 filters.check_filters(self.filters, type.get_size(), prod(self.chunk))
             self.steps = filters.steps_for(self.filters, size) if self.is_plain else None
-            """None unless its chunks can be coded outside the library."""
+            """This is None unless the chunks can be decoded and encoded without HDF5."""
         self.id: H5 = identifier
         self.is_linked = is_linked
-        """Whether it lies in another file than the one that it was opened from."""
+        """This says whether it lies in another file than the one that it was opened from."""
         self.type: H5 = type
         self.creation: H5 = creation
         self.shape: Shape = identifier.shape or ()
 
     def _has_storage(self, creation: H5) -> bool:
-        """Only a chunked dataset's storage is all in its properties. The library's comparison
-        overlooks a chunk's last length, and the option for edge chunks."""
+        """Return whether this dataset is chunked and has these creation properties.
+
+        HDF5's comparison overlooks a chunk's last length, and the option for edge chunks.
+        """
         return (
             self.layout.encoding is not None
             and bool(creation.equal(self.creation))
@@ -75,7 +79,7 @@ class Dataset:
 
     @cached_under_lock
     def is_filled(self) -> bool:
-        """Whether absent chunks read as the fill value. If not, h5py shows zeros."""
+        """This says whether absent chunks read as the fill value. If not, h5py shows zeros."""
         return bool(self.creation.get_fill_time() != h5d.FILL_TIME_NEVER)
 
     @property
@@ -86,7 +90,7 @@ class Dataset:
     def is_flat(self) -> bool:
         # The offset is junk until storage is allocated.
         return (
-            self.kind == h5d.CONTIGUOUS
+            self.layout_class == h5d.CONTIGUOUS
             and self.is_plain
             and not self.is_linked
             and not self.creation.get_external_count()
@@ -126,7 +130,7 @@ def _element_of(type: H5) -> tuple[DType, bool]:
 
 
 def _has_unfiltered_edges(creation: H5) -> bool:
-    """An option that h5py does not wrap. With it, only the library reads edge chunks right."""
+    """Read an option that h5py does not wrap. With it, only HDF5 reads edge chunks right."""
     options = ctypes.c_uint()
     call("H5Pget_chunk_opts", creation, ctypes.byref(options))
     return bool(options.value)

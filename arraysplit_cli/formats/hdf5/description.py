@@ -9,29 +9,29 @@ from h5py import h5a, h5d, h5f
 from arraysplit_cli.errors import Refusal, count_text
 from arraysplit_cli.formats.hdf5 import types
 from arraysplit_cli.formats.hdf5.attributes import read_attributes
-from arraysplit_cli.formats.hdf5.borrowed import has_other_files, value_files
 from arraysplit_cli.formats.hdf5.dataset import Dataset
+from arraysplit_cli.formats.hdf5.external import has_other_files, value_files
 from arraysplit_cli.formats.hdf5.library import H5, Damage, decoded, encoded, node_at, translated
 from arraysplit_cli.formats.hdf5.scales import read_scales, role_of, with_dimension_names
-from arraysplit_cli.formats.hdf5.tree import Kind, Tree
+from arraysplit_cli.formats.hdf5.tree import LinkType, Tree
 from arraysplit_cli.model.contents import Contents, Role, Variable
 from arraysplit_cli.model.layout import Layout
 
 _NO_TYPE = np.dtype("V1")
 _EXTRAS = {
-    Kind.SOFT: "soft link",
-    Kind.EXTERNAL: "external link",
-    Kind.ALIAS: "second hard link",
-    Kind.TYPE: "named type",
+    LinkType.SOFT: "soft link",
+    LinkType.EXTERNAL: "external link",
+    LinkType.ALIAS: "second hard link",
+    LinkType.TYPE: "named type",
 }
 
 
 def describe(path: str, file: H5) -> Contents:
     tree = Tree(file)
     reader = _Reader(path, tree)
-    variables = _with_aliases(list(map(reader.variable, tree.paths(Kind.DATASET))), tree)
+    variables = _with_aliases(list(map(reader.variable, tree.paths(LinkType.DATASET))), tree)
     warnings = []
-    for name in tree.paths(Kind.EXTERNAL):
+    for name in tree.paths(LinkType.EXTERNAL):
         if problem := _unreadable(tree, name):
             native = {"format": "hdf5", "linked": True}
             variables.append(Variable(name, (), Layout(_NO_TYPE), native=native, problem=problem))
@@ -41,11 +41,13 @@ def describe(path: str, file: H5) -> Contents:
                 f"the link {name} in {path} leads to {member} in {other}, which is missing."
             )
     attributes, forms = {}, {}
-    for name in tree.paths(Kind.GROUP):
+    for name in tree.paths(LinkType.GROUP):
         attributes[name], forms[name] = read_attributes(node_at(file, name), reader.netcdf)
-    for name in tree.paths(Kind.TYPE):
+    for name in tree.paths(LinkType.TYPE):
         types.check_type(node_at(file, name).id)
-    extras = [count_text(n, noun) for kind, noun in _EXTRAS.items() if (n := len(tree.paths(kind)))]
+    extras = [count_text(n, noun) for type, noun in _EXTRAS.items() if (n := len(tree.paths(type)))]
+    if file.userblock_size:
+        extras.append("the user block")
     # The file that a link names may hold only a further link.
     named = (tree.linked_files[name] for name in tree.followed if name in tree.linked_files)
     linked = [*map(os.path.realpath, named), *tree.holders.values()]
@@ -54,7 +56,7 @@ def describe(path: str, file: H5) -> Contents:
         tuple(with_dimension_names(variables)),
         attributes,
         template=path,
-        extras=(*extras, *["the user block"] * bool(file.userblock_size)),
+        extras=tuple(extras),
         native={"text_attributes": forms} | ({"followed": tree.followed} if tree.followed else {}),
         depends=tuple(dict.fromkeys([*reader.depends, *linked])),
         warnings=tuple(warnings),
@@ -78,7 +80,7 @@ class _Reader:
         self.path, self.tree = path, tree
         self.netcdf = "_NCProperties" in tree.file.attrs or any(
             h5a.exists(tree.file.id, b"_Netcdf4Dimid", obj_name=encoded(name))
-            for name in tree.paths(Kind.DATASET)
+            for name in tree.paths(LinkType.DATASET)
         )
         self.depends: list[str] = []
         self._last: Dataset | None = None
@@ -92,16 +94,16 @@ class _Reader:
         except (TypeError, ValueError) as error:
             problem = f"has a type that NumPy lacks: {error}."
             return Variable(name, (), Layout(_NO_TYPE), problem=problem)
-        bare = not h5a.get_num_attrs(node.id)
-        attributes, forms = ({}, {}) if bare else read_attributes(node, self.netcdf)
-        native = ({} if bare else read_scales(node, self.tree)) | {
+        has_no_attributes = not h5a.get_num_attrs(node.id)
+        attributes, forms = ({}, {}) if has_no_attributes else read_attributes(node, self.netcdf)
+        native = ({} if has_no_attributes else read_scales(node, self.tree)) | {
             "format": "hdf5",
             "netcdf": self.netcdf,
             "text": types.text_form(dataset.type),
             "text_attributes": forms,
             "filters": [list(filter) for filter in dataset.filters],
             "filtered": dataset.dtype.str,
-            "compact": dataset.kind == h5d.COMPACT,
+            "compact": dataset.layout_class == h5d.COMPACT,
             "fill_time": dataset.creation.get_fill_time(),
         }
         if dataset.is_linked:
@@ -115,11 +117,11 @@ class _Reader:
             fill=dataset.fill,
             role=Role.NULL if dataset.id.shape is None else role_of(native),
             native=native,
-            problem=self._note_lenders(dataset),
+            problem=self._add_value_files(dataset),
         )
 
-    def _note_lenders(self, dataset: Dataset) -> str | None:
-        """Returns what is wrong with them."""
+    def _add_value_files(self, dataset: Dataset) -> str | None:
+        """Add the other files that hold values to `depends`, or return what is wrong with them."""
         try:
             if has_other_files(dataset.creation):
                 self.depends += value_files(dataset.id).paths
@@ -130,7 +132,7 @@ class _Reader:
 
 def _with_aliases(variables: list[Variable], tree: Tree) -> list[Variable]:
     aliases: dict[str, list[str]] = {}
-    for path in tree.paths(Kind.ALIAS):
+    for path in tree.paths(LinkType.ALIAS):
         aliases.setdefault(tree.links[path].target, []).append(path)
     return [
         replace(v, aliases=tuple(aliases[v.name])) if v.name in aliases else v for v in variables

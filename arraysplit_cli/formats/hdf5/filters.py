@@ -22,9 +22,9 @@ _OTHERS = {SCALEOFFSET: "scaleoffset", ZFP: "zfp", 32017: "sz", 32024: "sz3", 32
 _LOSSLESS = {*_COMPRESSORS, SHUFFLE, FLETCHER32, NBIT}
 _BLOSC_NAMES = ("blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd")
 _VERSION_FIELDS = {BLOSC: 2, BITSHUFFLE: 2, BLOSC2: 1, LZF: 3}
-"""How many leading values tell only which release wrote the file."""
+"""This many of a filter's first values tell only which release wrote the file."""
 _SIZE_FIELDS = {SHUFFLE: 0, SCALEOFFSET: 4, BITSHUFFLE: 2}
-"""Which of a filter's values is the size of an element."""
+"""The filter's value at this index is the size of an element."""
 
 
 class Filter(NamedTuple):
@@ -39,9 +39,9 @@ class Filter(NamedTuple):
     def identity(self) -> tuple[int, ...]:
         if self.id == SCALEOFFSET and len(self.values) > 8:
             # Old releases left junk in a float's sign, and after the fill value.
-            *head, kind, size, sign, order, has_fill = self.values[:8]
-            fill = self.values[8 : 8 + has_fill * -(-size // 4)]
-            return (self.id, *head, kind, size, 0 if kind else sign, order, *fill)
+            *head, is_float, size, sign, order, has_fill = self.values[:8]
+            fill = self.values[8 : 8 + -(-size // 4)] if has_fill else ()
+            return (self.id, *head, is_float, size, 0 if is_float else sign, order, *fill)
         return (self.id, *self.values[_VERSION_FIELDS.get(self.id, 0) :])
 
     @property
@@ -125,7 +125,7 @@ def compression_of(filters: list[Filter]) -> Compression:
 
 
 def filters_for(compression: Compression) -> list[Filter]:
-    """The nearest: gzip, which every reader has, stands in for what HDF5 lacks."""
+    """Return the nearest filters. gzip, which every reader has, stands in for what HDF5 lacks."""
     name, _, inner = compression.name.partition("-")
     level = compression.level
     values: tuple[int, ...] | None
@@ -142,13 +142,18 @@ def filters_for(compression: Compression) -> list[Filter]:
         id, values = GZIP, (level,)
     else:
         id, values = GZIP, None if name == "none" else (4,)
-    filters = [Filter(SHUFFLE, h5z.FLAG_OPTIONAL, ())] * (compression.shuffle and id != BLOSC)
-    filters += [] if values is None else [Filter(id, h5z.FLAG_OPTIONAL, tuple(map(int, values)))]
-    return filters + [Filter(FLETCHER32, h5z.FLAG_MANDATORY, ())] * compression.checksum
+    filters = []
+    if compression.shuffle and id != BLOSC:
+        filters.append(Filter(SHUFFLE, h5z.FLAG_OPTIONAL, ()))
+    if values is not None:
+        filters.append(Filter(id, h5z.FLAG_OPTIONAL, tuple(map(int, values))))
+    if compression.checksum:
+        filters.append(Filter(FLETCHER32, h5z.FLAG_MANDATORY, ()))
+    return filters
 
 
 def steps_for(filters: list[Filter], itemsize: int) -> list[codecs.Step] | None:
-    """None unless every filter can run outside the library."""
+    """Return our own codecs for these filters, or None if any of them needs HDF5."""
     steps: list[codecs.Step] = []
     for filter in filters:
         if filter.id == GZIP:

@@ -19,10 +19,10 @@ from arraysplit_cli.errors import Refusal
 
 T = TypeVar("T")
 H5 = Any
-"""Any object of h5py, which has no type annotations."""
+"""This stands for any object of h5py, which has no type annotations."""
 
 LOCK: AbstractContextManager[Any] = phil
-"""Every call of h5py takes it. It is reentrant."""
+"""Every call of h5py takes this lock, which is reentrant."""
 METADATA_CACHE_BYTES = 2**20
 ORIGIN = "${ORIGIN}"
 """In a prefix for file names, this stands for the folder of the file that holds the dataset."""
@@ -69,7 +69,7 @@ def translated(problem: str) -> Iterator[None]:
 
 
 def _is_locked(message: str) -> bool:
-    """Whether HDF5 failed to lock a file because another program holds the lock."""
+    """Return whether HDF5 failed to lock a file because another program holds the lock."""
     return f"errno = {errno.EWOULDBLOCK}," in message
 
 
@@ -113,7 +113,7 @@ def _access(lock: bool, write: bool) -> H5:
 
 
 def call(function: str, *arguments: Any) -> None:
-    """One of the C library's functions, with h5py's identifiers and ctypes' values."""
+    """Call one of the C library's functions, with h5py's identifiers and ctypes' values."""
     raw = [ctypes.c_int64(a.id) if isinstance(a, ObjectID) else a for a in arguments]
     with LOCK:
         if getattr(_c_library(), function)(*raw) < 0:
@@ -170,7 +170,7 @@ def open_object(file: H5, path: str, opener: Callable[..., H5] = h5o.open) -> H5
 
 
 def node_at(file: H5, path: str) -> H5:
-    """`file[path]`, in a fifth of the time."""
+    """Return `file[path]`, in a fifth of the time that h5py takes."""
     identifier = open_object(file.id, path)
     if isinstance(identifier, h5d.DatasetID):
         return h5py.Dataset(identifier)

@@ -25,7 +25,7 @@ PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable."
 
 
 def read_scales(node: H5, tree: Tree) -> dict[str, Any]:
-    """What ties a dataset to its dimensions, as entries of `Variable.native`."""
+    """Return what ties a dataset to its dimensions, as entries of `Variable.native`."""
     attributes, native = node.attrs, {}
     if is_scale(node):
         native["scale"] = text_of(node, "NAME") or ""
@@ -78,13 +78,13 @@ def with_dimension_names(variables: list[Variable]) -> list[Variable]:
     return [replace(v, dims=dims[v]) if any(dims[v]) else v for v in variables]
 
 
-def invent_scales(variables: list[Variable], netcdf: bool) -> list[Variable]:
+def with_new_scales(variables: list[Variable], netcdf: bool) -> list[Variable]:
     """Give arrays from another format the entries that `read_scales` would."""
     coordinates = {v.name: v.shape[0] for v in variables if v.dims == (base_of(v.name),)}
     with_scales = netcdf or bool(coordinates)
 
     def scale_for(variable: Variable, dim: str, length: int) -> str:
-        """A path that is no coordinate's is made as a placeholder."""
+        """Return the path of a dimension's coordinate, or of the placeholder to make for it."""
         paths = [child_of(group, base_of(dim)) for group in ancestors(variable.name)]
         return next((path for path in paths if coordinates.get(path) == length), paths[0])
 
@@ -102,7 +102,7 @@ def invent_scales(variables: list[Variable], netcdf: bool) -> list[Variable]:
     found = list(map(entries, variables))
     placeholders = {p for e in found for (p,) in e.get("scales", ())} - coordinates.keys()
 
-    def tied(variable: Variable, entries: dict[str, Any]) -> Variable:
+    def with_entries(variable: Variable, entries: dict[str, Any]) -> Variable:
         name = variable.name
         if name in placeholders:
             name = child_of(parent_of(name), NOT_A_COORDINATE + base_of(name))
@@ -110,11 +110,11 @@ def invent_scales(variables: list[Variable], netcdf: bool) -> list[Variable]:
         role = Role.SCALE if "scale" in entries else Role.DATA
         return replace(variable, name=name, native=native, axes=None, role=role)
 
-    return list(map(tied, variables, found))
+    return list(map(with_entries, variables, found))
 
 
-def refitted(variable: Variable) -> Variable:
-    """With the entries of `read_scales` for the axes that it has now."""
+def with_current_axes(variable: Variable) -> Variable:
+    """Return the variable with the entries of `read_scales` for the axes that it has now."""
     if variable.axes is None:
         return variable
     native, role = dict(variable.native), variable.role
@@ -148,8 +148,8 @@ def placeholder_name(length: int) -> str:
     return f"{PLACEHOLDER}{length:10d}"
 
 
-def write_marks(node: H5, native: Mapping[str, Any]) -> None:
-    """The attributes that `read_scales` read."""
+def write_scale_attributes(node: H5, native: Mapping[str, Any]) -> None:
+    """Write the attributes that `read_scales` read."""
     if "dimension_ids" in native:
         node.attrs["_Netcdf4Coordinates"] = np.array(native["dimension_ids"], np.int32)
     if "scale" in native:

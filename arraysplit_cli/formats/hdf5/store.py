@@ -1,28 +1,53 @@
-"""An open HDF5 file."""
+"""An open HDF5 file, and the reading and writing of its datasets."""
 
-from h5py import h5d
+from math import prod
+from operator import mul
+
+import numpy as np
+from h5py import h5d, h5s, h5t
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Access, Array, Store
+from arraysplit_cli.formats.chunked import ChunkedArray, CodedArray, EncodedChunk
+from arraysplit_cli.formats.codecs import Pipeline
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
-from arraysplit_cli.formats.hdf5.arrays import open_array
-from arraysplit_cli.formats.hdf5.borrowed import has_other_files, value_files
+from arraysplit_cli.formats.hdf5 import filters, types
 from arraysplit_cli.formats.hdf5.dataset import Dataset
+from arraysplit_cli.formats.hdf5.external import has_other_files, value_files
 from arraysplit_cli.formats.hdf5.library import (
     H5,
     LOCK,
     METADATA_CACHE_BYTES,
     cached_under_lock,
+    chunk_sizer,
     dataset_access,
     encoded,
     open_file,
     open_object,
     translated,
 )
-from arraysplit_cli.formats.hdf5.tree import Tree
+from arraysplit_cli.formats.hdf5.tree import (
+    Tree,
+    has_references,
+    paths_to_references,
+    references_to_paths,
+)
+from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.elements import (
+    copy_elements,
+    dense,
+    from_bytes,
+    is_string,
+    map_elements,
+    object_bytes,
+    opaque,
+    string_bytes,
+)
+from arraysplit_cli.model.layout import Values
 from arraysplit_cli.storage import locate
 
 _SMALL_BYTES = 2**18
+_FILTER_HEADER_BYTES = 2**16
 
 
 class Hdf5Store(Store):
@@ -31,7 +56,7 @@ class Hdf5Store(Store):
         self._raw = locate(path).open("read" if access is Access.READ else "update")
         self._file: H5 = None
         self._in_use = access is Access.SOLE_WRITE
-        self._reserved = self._has_served = False
+        self._reserved = self._has_opened_array = False
         self._last: Dataset | None = None
 
     @property
@@ -50,7 +75,7 @@ class Hdf5Store(Store):
         return super().footprint if self._file is None else METADATA_CACHE_BYTES
 
     def reserve(self, nbytes: int) -> None:
-        """The library crashes if the disk fills up while it writes variable-length elements."""
+        """Reserve space, as HDF5 crashes on a full disk while it writes variable-length values."""
         self._reserved = True
         self._raw.grow(self.file.id.get_filesize() + nbytes + METADATA_CACHE_BYTES, sparse=False)
 
@@ -78,10 +103,12 @@ class Hdf5Store(Store):
                 self._in_use = True
                 return open_array(dataset, f"/{name} in {self.path}", self)
             array = FlatArray(self._raw, dataset.id.get_offset(), dataset.shape, dataset.layout)
-        # A flat array needs the library no more, and closing it lets far more files stay open.
-        # But among many small arrays, the next is soon asked for.
-        is_one_of_many = self._has_served and flat_bytes(array.shape, array.layout) <= _SMALL_BYTES
-        self._has_served = True
+        # A flat array does not need HDF5, and closing the file there lets far more files stay open.
+        # A file of many small arrays stays open, since the next one is soon asked for.
+        is_one_of_many = (
+            self._has_opened_array and flat_bytes(array.shape, array.layout) <= _SMALL_BYTES
+        )
+        self._has_opened_array = True
         if not self._in_use and not is_one_of_many:
             self._close_library()
         return array
@@ -98,3 +125,146 @@ class Hdf5Store(Store):
             raise Refusal(f"{self.path}: {name} {refusal}") from refusal
         dataset.id.close()
         return Dataset(h5d.open(self.file.id, encoded(f"/{name}"), access))
+
+
+def open_array(dataset: Dataset, where: str, store: Hdf5Store) -> Array:
+    layout = dataset.layout
+    if dataset.chunk and layout.encoding and dataset.steps is not None:
+        codec = Pipeline(dataset.dtype, dataset.chunk, dataset.steps)
+        blank = from_bytes(dataset.blank, dataset.dtype, ())
+        return CodedArray(
+            dataset.shape, layout, RawChunks(dataset, where), codec, blank, dataset.is_filled
+        )
+    array = LibraryArray(dataset, where, store)
+    return array if layout.encoding is None else _ChunkedLibraryArray(array)
+
+
+class RawChunks:
+    """A dataset's stored chunks. They are found by position, as HDF5 lists some files wrongly."""
+
+    lock = LOCK
+
+    def __init__(self, dataset: Dataset, where: str) -> None:
+        self.id, self.chunk, self.where = dataset.id, dataset.chunk or (), where
+        # No filter makes a chunk much larger, and a stored address is at most two pointers long.
+        self._most = 3 * prod(self.chunk) * dataset.type.get_size() + _FILTER_HEADER_BYTES
+        self._has_index: bool | None = None
+        self._size_at = chunk_sizer(dataset.id)
+        self._least = 5 if dataset.filters and dataset.filters[-1].id == filters.FLETCHER32 else 1
+
+    def name(self, index: Shape) -> str:
+        return f"the chunk at {self._origin(index)} of {self.where}"
+
+    def _origin(self, index: Shape) -> Shape:
+        return tuple(map(mul, index, self.chunk))
+
+    def locate(self, index: Shape) -> Shape | None:
+        """Return a chunk's origin, or None if it is known to be absent. The caller holds `LOCK`.
+
+        An impossible stored size is refused, since HDF5 would allocate and decode by it.
+        """
+        if self._has_index is None:
+            self._has_index = bool(self.id.get_num_chunks())
+        if not self._has_index:  # HDF5 would report a junk size for every chunk.
+            return None
+        size = self._size_at(origin := self._origin(index))
+        if size is not None and not self._least <= size <= self._most:
+            raise Refusal(f"{self.name(index)} is corrupt: it is said to take {size:,} bytes.")
+        return origin
+
+    def get(self, index: Shape) -> EncodedChunk | None:
+        try:
+            with LOCK:
+                if (origin := self.locate(index)) is None:
+                    return None
+                skipped, data = self.id.read_direct_chunk(origin)
+        except Exception as error:
+            if "not allocated" in str(error):
+                return None
+            with translated(f"cannot read {self.name(index)}"):
+                raise
+        return EncodedChunk(data, skipped)
+
+    def put(self, index: Shape, chunk: EncodedChunk | None) -> None:
+        try:
+            if chunk is not None:
+                with LOCK:
+                    self.id.write_direct_chunk(self._origin(index), chunk.data, chunk.skipped)
+        except Exception:
+            with translated("cannot write a chunk"):
+                raise
+
+
+class LibraryArray(Array):
+    """An array that h5py decodes and encodes, one call at a time."""
+
+    def __init__(self, dataset: Dataset, where: str, store: Hdf5Store) -> None:
+        self.dataset, self.where, self.store = dataset, where, store
+        self.shape, self.layout = dataset.shape, dataset.layout
+        self.chunks = RawChunks(dataset, where)
+        self.missing = [f.id for f in dataset.filters if not filters.is_available(f.id)]
+
+    def read(self, box: Box, out: Values) -> None:
+        self._check_filters()
+        # The buffer starts as zeros, because HDF5 may leave the place of an absent chunk untouched.
+        values = np.zeros(box.shape, self.layout.dtype)
+        with LOCK, translated(f"cannot read {box.start} to {box.stop} of {self.where}"):
+            for index in box.cells(self.chunks.chunk) if self.dataset.chunk else ():
+                self.chunks.locate(index)
+            self.dataset.id.read(*self._spaces(box), opaque(values), self._memory_type(False))
+            if has_references(values.dtype):
+                values = references_to_paths(values, self.store.tree, self.dataset.id)
+        copy_elements(out, values)
+
+    def write(self, box: Box, values: Values) -> None:
+        self._check_filters()
+        self._check_precision(values)
+        dtype, name = self.layout.dtype, self.where.partition(" in ")[0]
+        with LOCK, translated(f"cannot write {name}"):
+            if is_string(dtype) and str in set(map(type, values.flat)):
+                values = map_elements(string_bytes, values)
+            elif has_references(dtype):
+                values = paths_to_references(values, self.store.file, name)
+            if dtype.hasobject:
+                self.store.reserve(2 * (values.nbytes + object_bytes(values)))
+            values = opaque(dense(values))
+            self.dataset.id.write(*self._spaces(box), values, self._memory_type(True))
+
+    def _memory_type(self, writing: bool) -> H5:
+        return types.memory_type(self.dataset.type, self.dataset.id.dtype, writing)
+
+    def _spaces(self, box: Box) -> tuple[H5, H5]:
+        if not self.shape:
+            return h5s.ALL, h5s.ALL
+        space = self.dataset.id.get_space()
+        space.select_hyperslab(box.start, box.shape)
+        return h5s.create_simple(box.shape), space
+
+    def _check_filters(self) -> None:
+        if self.missing:
+            raise Refusal(
+                f"{self.where} needs HDF5 filter {self.missing[0]}, which is not installed. Point "
+                "HDF5_PLUGIN_PATH at it, or use --align, which moves chunks without decoding them."
+            )
+
+    def _check_precision(self, values: Values) -> None:
+        """Refuse integers that do not fit the stored precision, which HDF5 would silently clip."""
+        file_type = self.dataset.type
+        if file_type.get_class() == h5t.INTEGER and not self.dataset.is_plain:
+            bits = file_type.get_precision() - (file_type.get_sign() != h5t.SGN_NONE)
+            if not -(2**bits) <= int(values.min()) <= int(values.max()) < 2**bits:
+                raise Refusal(f"a value does not fit a {file_type.get_precision()}-bit integer.")
+
+
+class _ChunkedLibraryArray(ChunkedArray):
+    """An array that h5py decodes, and whose chunks can also move undecoded."""
+
+    def __init__(self, array: LibraryArray) -> None:
+        super().__init__(array.shape, array.layout, array.chunks)
+        self.array = array
+
+    def read(self, box: Box, out: Values) -> None:
+        self.array.read(box, out)
+
+    def write(self, box: Box, values: Values) -> None:
+        self.array.write(box, values)

@@ -1,40 +1,53 @@
-"""The links of a file, in their order of creation.
+"""The links of a file, in their order of creation, and the references to its objects.
 
 An external link is followed, and what lies behind it counts as part of the file. A soft link stays
-a link, unless it lies in such another file, whose paths mean nothing here.
+a link, unless it lies in such another file, whose paths mean nothing here. A reference is an
+address in one file, so it passes to another file as a path.
 """
 
 import os
 from collections import deque
-from collections.abc import Container
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from h5py import h5, h5g, h5l, h5p, h5r
+import h5py
+import numpy as np
+from h5py import h5, h5g, h5l, h5p, h5r, h5s
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import MAX_DEPTH
-from arraysplit_cli.formats.hdf5.borrowed import find_file
-from arraysplit_cli.formats.hdf5.library import H5, decoded, file_name, open_object
+from arraysplit_cli.formats.hdf5.external import find_file
+from arraysplit_cli.formats.hdf5.library import (
+    H5,
+    decoded,
+    encoded,
+    file_name,
+    node_at,
+    open_object,
+)
 from arraysplit_cli.model.contents import child_of
+from arraysplit_cli.model.elements import is_string
+from arraysplit_cli.model.layout import DType, Values
 
 
-class Kind(Enum):
+class LinkType(Enum):
     GROUP = auto()
     DATASET = auto()
     TYPE = auto()
     ALIAS = auto()
-    """A further hard link to an object."""
+    """This is a further hard link to an object that has a path already."""
     SOFT = auto()
     EXTERNAL = auto()
 
 
 class Link(NamedTuple):
-    kind: Kind
+    type: LinkType
     target: Any = None
 
 
-_KINDS = {h5g.GROUP: Kind.GROUP, h5g.DATASET: Kind.DATASET, h5g.TYPE: Kind.TYPE}
+_OBJECT_TYPES = {h5g.GROUP: LinkType.GROUP, h5g.DATASET: LinkType.DATASET, h5g.TYPE: LinkType.TYPE}
 
 
 class Tree:
@@ -43,11 +56,11 @@ class Tree:
         self.file = file
         self.links: dict[str, Link] = {}
         self.followed: list[str] = []
-        """The paths of the links that were followed."""
+        """These are the paths of the links that were followed."""
         self.holders: dict[str, str] = {}
-        """By its path, the other file that holds each object that is not in this one."""
+        """This maps the path of each object that lies in another file to that file."""
         self.linked_files: dict[str, str] = {}
-        """By the path of each external link, the file that it names, if that exists."""
+        """This maps the path of each external link to the file that it names, if that exists."""
         self._number = file.id.fileno
         self._paths: dict[tuple[str, object], str] = {}
         self._pending: deque[str] = deque()
@@ -70,9 +83,9 @@ class Tree:
         """Add the object that `name` leads to from `parent`, with all that is below it."""
         status = h5g.get_objinfo(parent, name)
         if (first := self._paths.setdefault((holder, status.objno), path)) != path:
-            self.links[path] = Link(Kind.ALIAS, first)
+            self.links[path] = Link(LinkType.ALIAS, first)
             return
-        self.links[path] = Link(_KINDS[status.type])
+        self.links[path] = Link(_OBJECT_TYPES[status.type])
         if holder:
             self.holders[path] = holder
         if status.type == h5g.GROUP:
@@ -89,16 +102,16 @@ class Tree:
             info=True,
             idx_type=h5.INDEX_CRT_ORDER if is_ordered else h5.INDEX_NAME,
         )
-        for name, link_type in members:
+        for name, link_class in members:
             path = child_of(parent, decoded(name))
-            if link_type == h5l.TYPE_HARD:
+            if link_class == h5l.TYPE_HARD:
                 self._add(path, group, name, holder)
                 continue
-            kind = Kind.SOFT if link_type == h5l.TYPE_SOFT else Kind.EXTERNAL
-            self.links[path] = link = Link(kind, group.links.get_val(name))
-            if kind is Kind.EXTERNAL or holder:
+            link_type = LinkType.SOFT if link_class == h5l.TYPE_SOFT else LinkType.EXTERNAL
+            self.links[path] = link = Link(link_type, group.links.get_val(name))
+            if link_type is LinkType.EXTERNAL or holder:
                 self._pending.append(path)
-            if kind is Kind.EXTERNAL and (
+            if link_type is LinkType.EXTERNAL and (
                 found := find_file(os.fsdecode(link.target[0]), file_name(group), "HDF5_EXT_PREFIX")
             ):
                 self.linked_files[path] = found
@@ -108,17 +121,94 @@ class Tree:
         is_here = not self.followed or identifier.fileno == self._number
         return "" if is_here else os.path.realpath(file_name(identifier))
 
-    def paths(self, kind: Kind) -> list[str]:
-        return [path for path, link in self.links.items() if link.kind is kind]
+    def paths(self, link_type: LinkType) -> list[str]:
+        return [path for path, link in self.links.items() if link.type is link_type]
 
     def path_of(self, identifier: H5) -> str | None:
-        """None for an object that no link leads to."""
+        """Return an object's path, or None if no link leads to it."""
         return self._paths.get((self.holder_of(identifier), h5g.get_objinfo(identifier).objno))
 
 
 def dereferenced(reference: H5, owner: H5) -> H5:
-    """Open what a reference in the object `owner` names. Returns None if it is null or dangles."""
+    """Open what a reference in the object `owner` names. Return None if it is null or dangles."""
     try:
         return h5r.dereference(reference, owner)
     except (KeyError, OSError, RuntimeError, ValueError):
         return None
+
+
+@dataclass(frozen=True)
+class Referent:
+    """What a reference points at. Checksums hash its `repr`, so its names must stay."""
+
+    path: str | None
+    is_region: bool
+    selection: Any = None
+    """This describes a region in a form that does not depend on the file's version."""
+    space: bytes = field(default=b"", repr=False, compare=False)
+
+
+def has_references(dtype: DType) -> bool:
+    if not dtype.hasobject or is_string(dtype):
+        return False
+    if dtype.base.names is not None:
+        return any(has_references(dtype.base[name]) for name in dtype.base.names)
+    element = h5py.check_vlen_dtype(dtype.base)
+    return has_references(element) if isinstance(element, np.dtype) else element is None
+
+
+def references_to_paths(values: Values, tree: Tree, owner: H5) -> Values:
+    """`owner` is the identifier of the object from which the values were read."""
+
+    def to_path(reference: H5) -> Referent:
+        is_region = isinstance(reference, h5py.RegionReference)
+        target = dereferenced(reference, owner)
+        path = None if target is None else tree.path_of(target)
+        if path is None and target is not None and (holder := tree.holder_of(target)):
+            raise Refusal(
+                f"an array in {holder} refers to an object there that no link of "
+                f"{tree.file.filename} leads to. Leave that array out with --exclude."
+            )
+        if path is None or not is_region:
+            return Referent(path, is_region)
+        space = h5r.get_region(reference, owner)
+        bounds = space.get_select_bounds(), space.get_select_npoints()
+        return Referent(path, True, (space.shape, *bounds), space.encode())
+
+    return _mapped(values, to_path)
+
+
+def paths_to_references(values: Values, file: H5, owner: str) -> Values:
+    def from_path(referent: Referent) -> H5:
+        if referent.path is None:
+            return h5py.RegionReference() if referent.is_region else h5py.Reference()
+        name = encoded(f"/{referent.path}")
+        if name not in file:
+            raise Refusal(
+                f"{owner} refers to /{referent.path}, which is left out. "
+                f"Keep it with --copy {referent.path}, or leave out what refers to it."
+            )
+        if not referent.is_region:
+            return h5r.create(file.id, name, h5r.OBJECT)
+        if node_at(file, referent.path).shape != referent.selection[0]:
+            raise Refusal(
+                f"{owner} refers to a region of /{referent.path}, whose shape changes. "
+                f"Use --copy {referent.path}, or --exclude what refers to it."
+            )
+        return h5r.create(file.id, name, h5r.DATASET_REGION, h5s.decode(referent.space))
+
+    return _mapped(values, from_path)
+
+
+def _mapped(values: Values, function: Callable[[Any], Any]) -> Values:
+    if not has_references(values.dtype):
+        return values
+    result = values.copy()
+    if values.dtype.names is not None:
+        for name in values.dtype.names:
+            result[name] = _mapped(values[name], function)
+        return result
+    for index, element in np.ndenumerate(values):
+        nested = isinstance(element, np.ndarray)
+        result[index] = _mapped(element, function) if nested else function(element)
+    return result

@@ -1,4 +1,4 @@
-"""Between HDF5's types and NumPy's."""
+"""Checking HDF5's types, and converting between them and NumPy's."""
 
 from collections.abc import Sequence
 from math import prod
@@ -48,7 +48,7 @@ def element_dtype(dtype: DType) -> DType:
 
 
 def stored_dtype(dtype: DType) -> DType:
-    """The nearest dtype that HDF5 holds: text becomes UTF-8, and times become tagged bytes."""
+    """Return the nearest dtype that HDF5 holds. Text becomes UTF-8, and times tagged bytes."""
     return TEXT if dtype.kind == "U" else _tagged(dtype)
 
 
@@ -79,20 +79,24 @@ def new_type(dtype: DType) -> H5:
     return h5t.py_create(dtype[_ARRAY_FIELD] if is_array else dtype, logical=True)
 
 
-def text_form(kind: H5) -> list[int] | None:
-    """A string type as JSON: its size (0 if that varies), charset and padding."""
-    if kind.get_class() != h5t.STRING:
+def text_form(file_type: H5) -> list[int] | None:
+    """Return a string type as JSON: its size (0 if that varies), charset and padding."""
+    if file_type.get_class() != h5t.STRING:
         return None
-    return [0 if kind.is_variable_str() else kind.get_size(), kind.get_cset(), kind.get_strpad()]
+    return [
+        0 if file_type.is_variable_str() else file_type.get_size(),
+        file_type.get_cset(),
+        file_type.get_strpad(),
+    ]
 
 
 def text_type(form: Sequence[int], least_size: int) -> H5:
     size, charset, padding = form
-    kind = h5t.C_S1.copy()
-    kind.set_size(max(size, least_size) if size else h5t.VARIABLE)
-    kind.set_cset(charset)
-    kind.set_strpad(padding)
-    return kind
+    file_type = h5t.C_S1.copy()
+    file_type.set_size(max(size, least_size) if size else h5t.VARIABLE)
+    file_type.set_cset(charset)
+    file_type.set_strpad(padding)
+    return file_type
 
 
 def same_dtype(first: DType, second: DType) -> bool:
@@ -100,20 +104,23 @@ def same_dtype(first: DType, second: DType) -> bool:
 
 
 def memory_type(file_type: H5, dtype: DType, writing: bool = False) -> H5:
-    """What h5py would use, but with no conversion wherever one would fail or lose something."""
-    kind = file_type.get_class()
-    if kind in (h5t.OPAQUE, h5t.BITFIELD, h5t.ENUM) and file_type.get_size() == dtype.itemsize:
+    """Return the memory type that h5py would use, without conversions that fail or lose data."""
+    type_class = file_type.get_class()
+    if (
+        type_class in (h5t.OPAQUE, h5t.BITFIELD, h5t.ENUM)
+        and file_type.get_size() == dtype.itemsize
+    ):
         return file_type
-    if kind == h5t.STRING and dtype.kind == "S":
+    if type_class == h5t.STRING and dtype.kind == "S":
         # To make room for a terminator, the library would cut off the last character.
         terminated = file_type.get_strpad() == h5t.STR_NULLTERM
         return (
             file_type if terminated and (writing or dtype.itemsize == 1) else h5t.py_create(dtype)
         )
-    if kind == h5t.ARRAY and dtype.subdtype:
+    if type_class == h5t.ARRAY and dtype.subdtype:
         base, shape = dtype.subdtype
         return h5t.array_create(memory_type(file_type.get_super(), base, writing), shape)
-    if kind == h5t.COMPOUND and dtype.names and dtype.fields:
+    if type_class == h5t.COMPOUND and dtype.names and dtype.fields:
         compound = h5t.create(h5t.COMPOUND, dtype.itemsize)
         for number, name in enumerate(dtype.names):
             member = memory_type(file_type.get_member_type(number), dtype[name], writing)
@@ -123,5 +130,5 @@ def memory_type(file_type: H5, dtype: DType, writing: bool = False) -> H5:
 
 
 def is_plain(file_type: H5, dtype: DType) -> bool:
-    """Whether the stored bytes are NumPy's. Those of a 12-bit integer, say, are not."""
+    """Return whether the stored bytes are NumPy's. Those of a 12-bit integer, say, are not."""
     return not dtype.hasobject and bool(memory_type(file_type, dtype) == file_type)

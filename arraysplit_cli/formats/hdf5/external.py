@@ -1,6 +1,6 @@
 """Values that lie in other files: virtual datasets and external storage.
 
-Where such a file is missing or short, HDF5 reads fill values without a word. So this module looks
+Where such a file is missing or short, HDF5 silently reads fill values. So this module looks
 for each file in the places where HDF5 will look, and checks it first.
 """
 
@@ -20,7 +20,7 @@ from arraysplit_cli.storage import locate
 class ValueFiles(NamedTuple):
     paths: list[str]
     prefix: str
-    """The prefix with which HDF5 must open the dataset to find its external storage."""
+    """HDF5 must open the dataset with this prefix to find its external storage."""
 
 
 class _Segment(NamedTuple):
@@ -52,7 +52,7 @@ def has_other_files(creation: H5) -> bool:
 
 
 def value_files(dataset: H5) -> ValueFiles:
-    """Find the other files that hold a dataset's values. Refuses if any is missing or short."""
+    """Find the other files that hold a dataset's values. Refuse if any is missing or short."""
     sources: list[str] = []
     segments: list[_Segment] = []
     _collect(dataset, sources, segments, frozenset())
@@ -123,7 +123,7 @@ def _mappings(creation: H5) -> dict[tuple[str, str], list[int]]:
 
 
 def _covers(source: H5, creation: H5, number: int) -> bool:
-    """Whether `source` has every element that one mapping of a virtual dataset takes from it."""
+    """Return whether `source` has every element that one mapping of a virtual dataset takes."""
     target = creation.get_virtual_vspace(number)
     if target.get_select_type() == h5s.SEL_NONE:
         return True
