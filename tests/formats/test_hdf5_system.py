@@ -1,4 +1,4 @@
-"""HDF5 jobs finish on file systems that lack locks or cannot reserve space."""
+"""HDF5 jobs finish on file systems that lack locks, and respect the locks of others."""
 
 import errno
 import subprocess
@@ -12,7 +12,6 @@ from tests.support import assert_same, load, numbered, refused, save
 
 ENOTSUPP = 524
 """Lustre and some NFS clients let this number, which is the kernel's own, reach programs."""
-LOCK_SHARED_AT_ONCE, LOCK_ALONE_AT_ONCE = 5, 6
 
 
 @pytest.mark.parametrize("code", [errno.ENOLCK, ENOTSUPP, errno.EOPNOTSUPP, errno.ENOSYS])
@@ -25,7 +24,7 @@ def test_a_file_system_without_locks_is_no_writer(code):
         file.create_dataset("chunked", data=numbered(6), chunks=(2,))
         file["flat"], file["linked"] = numbered(6), h5py.ExternalLink("source.h5", "data")
     for line in ("split in.h5 -n 2 --checksum", "verify in-parts", "join in-parts -o out.h5"):
-        result = spawn_failing(line, Fault("flock", code, (1, LOCK_SHARED_AT_ONCE)))
+        result = spawn_failing(line, Fault("flock", code))
         assert result.status == 0, result.err
     for name in ("virtual", "chunked", "flat", "linked"):
         assert_same(load("out.h5", name), numbered(6))
