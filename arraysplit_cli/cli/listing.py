@@ -82,7 +82,7 @@ def show_trees(described: Sequence[tuple[str, Contents]]) -> None:
             for i, n in enumerate(variable.shape)
         ]
         shape = f"({', '.join(dims)})" if variable.dims else variable.shape
-        facts = f"{shape}  {dtype_text(variable.dtype)[:200]}  {size_text(variable.nbytes)}"
+        facts = f"{shape}  {dtype_text(variable.dtype)[:200]}  {_size([variable])}"
         text = Text.assemble(
             (plain(base_of(variable.name) or "array"), "bold cyan"), "  ", plain(facts)
         )
@@ -107,7 +107,7 @@ def show_trees(described: Sequence[tuple[str, Contents]]) -> None:
             count_text(len(arrays), "array"),
         ]
         facts += [
-            f"{size_text(sum(v.nbytes for v in arrays))} in {size_text(disk_bytes(path))}",
+            f"{_size(arrays)} in {size_text(disk_bytes(path))}",
             *contents.extras,
         ]
         title = Text.assemble((plain(path), "bold"), "  ", plain(", ".join(facts)))
@@ -126,6 +126,12 @@ def show_trees(described: Sequence[tuple[str, Contents]]) -> None:
             for variable in members.get(group, ()):
                 nodes[group].add(label(variable))
         terminal.render(nodes[""])
+
+
+def _size(arrays: Sequence[Variable]) -> str:
+    """Metadata does not tell how long variable-length elements are."""
+    text = size_text(sum(array.nbytes for array in arrays))
+    return f"over {text}" if any(a.dtype.hasobject and a.nbytes for a in arrays) else text
 
 
 def _attribute_lines(attributes: Attributes) -> Iterator[str]:

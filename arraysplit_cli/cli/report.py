@@ -105,8 +105,11 @@ def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> 
 
     def contents(file: int) -> dict[str, Any]:
         shapes = job.shapes(file)
+        sizes = (
+            prod(shapes[i]) * (v.dtype.itemsize + job.plans[i].mean_length) for i, v, _ in arrays
+        )
         return {
-            "bytes": sum(prod(shapes[i]) * variable.dtype.itemsize for i, variable, _ in arrays),
+            "bytes": sum(sizes),
             "arrays": [
                 {"name": v.name, "shape": shapes[i], "dtype": dtype} for i, v, dtype in arrays
             ],

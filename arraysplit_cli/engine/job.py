@@ -157,7 +157,7 @@ class Job:
         return [plan.outputs.stored_shape(file) for plan in self.plans]
 
     def file_bytes(self, file: int) -> int:
-        return sum(prod(p.outputs.stored_shape(file)) * p.dtype.itemsize for p in self.work)
+        return sum(prod(p.outputs.stored_shape(file)) * p.itemsize for p in self.work)
 
     def outputs(self, path: Callable[[int], str]) -> FileSet:
         """Return the outputs as a set of files, each of which lies where `path` says."""

@@ -40,6 +40,10 @@ class Array:
     def read(self, box: Box, out: Values) -> None:
         raise NotImplementedError
 
+    def lengths(self, box: Box) -> Values | None:
+        """Return the bytes of each variable-length element, if they are stored apart from it."""
+        return None
+
     def write(self, box: Box, values: Values) -> None:
         """Store `values` in `box`, which must be made of whole chunks."""
         raise NotImplementedError

@@ -37,15 +37,12 @@ class Design(NamedTuple):
     plans: list[Plan]
     names: tuple[str, ...]
     """Each plan's variable was wanted under this name."""
-    dry_run: bool
     attribute_memory: int
 
     def job(self, sources: FileSet, folder: str, names: Sequence[str], **more: Any) -> Job:
         """`more` are the further fields of a job."""
         more["attribute_memory"] = self.attribute_memory
         job = Job(self.plans, sources, self.contents, folder, names, **more)
-        if self.dry_run:  # It reads no values.
-            return job
         measured = {plan.array: plan for plan in with_element_sizes(job.work, sources)}
         return replace(job, plans=[measured.get(plan.array, plan) for plan in self.plans])
 
@@ -106,13 +103,7 @@ def plan_outputs(
             f"the lossy filter of {list_text(lossy)} is dropped, "
             "as applying it again could change values."
         )
-    return Design(
-        adapted,
-        plans,
-        tuple(variable.name for variable in kept),
-        settings.dry_run,
-        attribute_memory,
-    )
+    return Design(adapted, plans, tuple(variable.name for variable in kept), attribute_memory)
 
 
 def _lone(wanted: Contents, warn: Warn) -> Contents:

@@ -15,6 +15,7 @@ from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.errors import Refusal, UsageError, list_text, naming
 from arraysplit_cli.formats import is_store_folder
 from arraysplit_cli.jobs import sources
+from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.sources import Inputs
 from arraysplit_cli.manifest import Manifest
 from arraysplit_cli.model.contents import Contents, Variable
@@ -78,6 +79,7 @@ class Parts:
                 variable, inputs.layouts_of(variable)
             ).side_by_side()
             plan = Plan(whole.extent.shape, variable.dtype, whole, whole, array=array)
+            (plan,) = with_element_sizes([plan], files)
             blocks = hashing_plan(plan, len(self)).outputs
             for copy in whole.copies:
                 stored, hashed = (replace(side, copies=[copy]) for side in (whole, blocks))

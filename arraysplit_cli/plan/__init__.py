@@ -24,14 +24,20 @@ class Plan(NamedTuple):
     """The array has this number in the files of both sides."""
     direct: bool = True
     """Whether the routes that bypass the backend may be taken."""
-    element_bytes: int = 0
-    """One variable-length element takes this much memory beyond its pointer."""
+    mean_length: int = 0
+    """A variable-length element holds so many bytes on average."""
+    peak_lengths: tuple[int, ...] = (0,)
+    """Entry k is the greatest mean length of 2**k neighbours. The last one holds for more, too."""
     slab: Shape | None = None
     """A stage has its slab set for it, to match the blocks of its intermediates."""
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize + self.mean_length
+
+    @property
     def nbytes(self) -> int:
-        return self.outputs.size * self.dtype.itemsize
+        return self.outputs.size * self.itemsize
 
     @property
     def is_serial(self) -> bool:

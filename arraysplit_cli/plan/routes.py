@@ -97,7 +97,7 @@ def survey(plan: Plan) -> Counter[Route]:
             output = plan.outputs.piece(tuple(kind[1] for kind in kinds))
             if move := direct_move(source, output):
                 count = prod(kind[2] for kind in kinds) * len(plan.outputs.copies)
-                routes[move.route] += count * move.box.size * plan.dtype.itemsize
+                routes[move.route] += count * move.box.size * plan.itemsize
     routes[Route.VALUES] = plan.nbytes - routes.total()
     return routes
 

@@ -26,6 +26,8 @@ MOVE_COST, DECODE_COST = 4, 12
 """Bringing a byte from file to file, and decoding it, cost as much as so many copies of it."""
 _SMALL_CODEC_BYTES = 2 * MIB
 """Every worker has this much for codecs and small things."""
+_OBJECT_BYTES = 200
+"""Python and the format's library add this much to each variable-length element."""
 BORDER_BYTES = 24 * MIB
 """A worker needs this much to compute a border, besides a median's line."""
 
@@ -104,7 +106,7 @@ class SlabModel:
         """`extra_copies` are the slab-sized buffers that the backend adds."""
         self.plan, self.extra_copies = plan, extra_copies
         self.lengths = tuple(max(n, 1) for n in plan.outputs.extent.shape)
-        self.itemsize = max(plan.dtype.itemsize + plan.element_bytes, 1)
+        self.itemsize = max(_element_memory(plan, plan.mean_length), 1)
         self.source_chunk = _largest(plan.sources, "chunk")
         self.output_chunk = _largest(plan.outputs, "chunk")
         self._longest = [max(axis.lengths) for axis in plan.outputs.spans]
@@ -155,9 +157,14 @@ class SlabModel:
         converts = any((x.order, x.dtype) != (plan.order, plan.dtype) for x in layouts)
         copies = 2 + (plan.boundary is not None) + converts + self.extra_copies
         # A chunk is alive stored, half decoded and decoded; one is read while none is written.
-        coding = 3 * max(prod(self.source_chunk), prod(self.output_chunk))
+        coding = 3 * self._most_bytes(max(prod(self.source_chunk), prod(self.output_chunk)))
         fixed = self._border_memory() + self.codec_bytes + _SMALL_CODEC_BYTES
-        return (copies * region + coding) * self.itemsize + fixed
+        return copies * self._most_bytes(region) + coding + fixed
+
+    def _most_bytes(self, count: int) -> int:
+        """Return the memory of so many neighbouring elements, where they are longest."""
+        peaks = self.plan.peak_lengths
+        return count * _element_memory(self.plan, peaks[min(count.bit_length(), len(peaks)) - 1])
 
     def _grain(self, slab: Shape) -> Shape:
         if self.plan.sources.layouts[0].chunk or self.plan.outputs.layouts[0].chunk:
@@ -233,6 +240,10 @@ class SlabModel:
             whole, broken = whole * inside, broken * n + whole * cut
             pieces *= inside + cut
         return whole + broken + PIECE_CALLS * pieces
+
+
+def _element_memory(plan: Plan, length: int) -> int:
+    return plan.dtype.itemsize + (2 * length + _OBJECT_BYTES if plan.dtype.hasobject else 0)
 
 
 def median_line_bytes(plan: Plan) -> int:

@@ -62,6 +62,38 @@ def test_long_strings_count_against_the_cap():
     assert measured("split in.h5 -n 2 --max-memory 110MiB")[1] <= 110 * MIB
 
 
+def test_long_strings_count_against_the_cap_of_a_check_of_checksums():
+    save("in.h5", np.array(["x" * 2500] * 60_000, h5py.string_dtype()))
+    run("split in.h5 -n 2 --checksum")
+    assert measured("verify in-parts --checksums --max-memory 120MiB")[1] <= 120 * MIB
+
+
+@pytest.mark.parametrize(
+    ("name", "storage"),
+    [
+        ("in.h5", {}),
+        ("in.h5", {"chunks": (32,), "compression": "gzip", "shuffle": True}),
+        ("in.zarr", {"chunks": (32,), "dtype": str}),
+    ],
+)
+def test_a_stretch_of_long_strings_among_short_ones_counts_against_the_cap(name, storage):
+    values = np.array(["a"] * 20_000, h5py.string_dtype())
+    values[3000:4500] = "x" * 100_000
+    save(name, values, **storage)
+    result, peak = measured(f"split {name} -n 2 -f hdf5 --max-memory 128MiB --json")
+    assert peak <= result.json["memory"]["estimate"] <= 128 * MIB
+    assert_all_same(parts_of(result), np.split(values, 2))
+    assert measured("verify in-parts --max-memory 128MiB")[1] <= 128 * MIB
+
+
+@pytest.mark.parametrize(("name", "storage"), [("in.h5", {}), ("in.zarr", {"dtype": str})])
+def test_one_long_string_does_not_count_for_each_of_its_chunk(name, storage):
+    values = np.array(["a"] * 8192, h5py.string_dtype())
+    values[0] = "x" * 10**6
+    line = f"split {save(name, values, chunks=(4096,), **storage)} -n 2 --checksum --json"
+    assert_all_same(parts_of(spawn(f"{line} --max-memory 128MiB")), np.split(values, 2))
+
+
 def test_the_hashing_of_a_split_is_in_its_estimate():
     save("in.h5", np.ones((2, 24_000_000), "u1"), chunks=(2, 24_000_000), compression="lzf")
     line = "split in.h5 -n 1 --checksum --json"

@@ -65,6 +65,25 @@ def test_strings_of_varying_length():
     run("verify in-parts")
 
 
+@pytest.mark.parametrize(
+    ("name", "storage"),
+    [
+        ("in.h5", {}),
+        ("in.h5", {"chunks": (100,)}),
+        ("in.zarr", {"chunks": (100,), "dtype": str, "compressors": None}),
+    ],
+)
+def test_the_length_of_strings_counts_in_a_report_and_in_a_dry_run(name, storage):
+    save(name, np.array(["x" * 2000] * 10_000, h5py.string_dtype()), **storage)
+    line = f"split {name} --max-bytes 5MB --json"
+    for report in (run(f"{line} --dry-run").json, run(line).json):
+        assert len(report["parts"]) == 5
+        assert report["bytes"] == pytest.approx(20e6, rel=0.01)
+        assert sum(part["bytes"] for part in report["parts"]) == report["bytes"]
+        assert sum(report["routes"].values()) == report["bytes"]
+    assert "over 78.1 KiB" in run(f"info {name}").out
+
+
 @pytest.mark.parametrize("options", ["", "-f zarr --compression zstd"])
 def test_a_cap_below_one_row_is_refused(options):
     save("in.npy", uneven()[498:502])

@@ -60,7 +60,7 @@ class AbsentTasks:
                 for route, part in [(m.route, m.box) for m in moves] + [
                     (Route.VALUES, b) for b in rest
                 ]:
-                    routes[route] += part.size * plan.dtype.itemsize
+                    routes[route] += part.size * plan.itemsize
         return routes
 
     def _is_absent(self, plan: Plan, piece: Piece, box: Box) -> bool:

@@ -84,7 +84,7 @@ class Transfer:
                     array.move(piece.local(moved), stored, source.local(moved))
             except OSError as error:
                 raise self._failure(piece, error) from error
-            self._count(route, piece, prod(moved.shape) * plan.dtype.itemsize)
+            self._count(route, piece, prod(moved.shape) * plan.itemsize)
         return rest
 
     def _copy_values(self, canvas: Canvas, region: Box, targets: Sequence[Target]) -> None:
@@ -97,7 +97,7 @@ class Transfer:
                     array.write(piece.local(box), values)
             except OSError as error:
                 raise self._failure(piece, error) from error
-            self._count(Route.VALUES, piece, values.size * plan.dtype.itemsize)
+            self._count(Route.VALUES, piece, values.size * plan.itemsize)
 
     def _lease(self, array: int, piece: Piece, box: Box) -> AbstractContextManager[Array]:
         return (self.outputs.lease_once if box == piece.box else self.outputs.lease)(array, piece)

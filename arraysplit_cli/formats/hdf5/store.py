@@ -14,6 +14,7 @@ from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.formats.hdf5 import filters, types
 from arraysplit_cli.formats.hdf5.dataset import Dataset
 from arraysplit_cli.formats.hdf5.external import has_other_files, value_files
+from arraysplit_cli.formats.hdf5.lengths import stored_lengths
 from arraysplit_cli.formats.hdf5.library import (
     H5,
     LOCK,
@@ -215,6 +216,10 @@ class LibraryArray(Array):
             if has_references(values.dtype):
                 values = references_to_paths(values, self.store.tree, self.dataset.id)
         copy_elements(out, values)
+
+    def lengths(self, box: Box) -> Values | None:
+        with translated(f"cannot read {self.where}"):
+            return stored_lengths(self.dataset, self.chunks, box)
 
     def write(self, box: Box, values: Values) -> None:
         self._check_filters()

@@ -110,7 +110,7 @@ def _moved_undecoded(job: Job) -> set[int]:
         for source in plan.sources.owning(output.box):
             move = direct_move(source, output) if plan.direct else None
             moved = move.box.size if move and move.route is Route.CHUNKS else 0
-            balance[source.file] += (2 * moved - source.core.size) * plan.dtype.itemsize
+            balance[source.file] += (2 * moved - source.core.size) * plan.itemsize
     return {file for file, surplus in balance.items() if surplus > 0}
 
 

@@ -16,6 +16,8 @@ from arraysplit_cli.storage import locate
 
 _INDEX_BYTES = 64
 """A file may spend this much on finding one chunk."""
+_ADDRESS_BYTES = 40
+"""A file may spend this much on finding one variable-length element."""
 
 
 def is_compressed(variable: Variable) -> bool:
@@ -45,7 +47,9 @@ def guess(planned: Split) -> tuple[Weights, int]:
     for plan in job.work:
         variable = originals[job.source_names[plan.array]]
         (axis,) = planned.division.axes[variable.name]
-        nbytes = variable.nbytes + prod(plan.shape) * plan.element_bytes / 2
+        nbytes: float = variable.nbytes
+        if plan.dtype.hasobject:
+            nbytes = prod(plan.shape) * (plan.mean_length + _ADDRESS_BYTES)
         sizes = None
         stored = job.contents.variables[plan.array]
         if is_compressed(variable) == is_compressed(stored) and not has_known_size(stored):
