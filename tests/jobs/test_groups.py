@@ -1,5 +1,8 @@
 """Which arrays of a file are cut, copied or left out, and which files cannot be cut whole."""
 
+import cProfile
+import pstats
+
 import h5py
 import numpy as np
 import pytest
@@ -114,3 +117,16 @@ def test_arrays_that_are_tied_together_are_cut_only_one_at_a_time(names, attribu
         message = refused(line)
         assert reason in message and "--dataset" in message
     assert shapes(run(f"split in.h5 -n 2 -d {names[0]} --json")) == {names[0]: (2,)}
+
+
+@pytest.mark.parametrize("line", ["verify {0}-parts", "join {0}-parts -o {0}-out.npz"])
+def test_the_work_grows_no_faster_than_the_number_of_arrays(line):
+    def count_calls(arrays):
+        np.savez(f"{arrays}.npz", **{f"a{number}": numbered(4) for number in range(arrays)})
+        run(f"split {arrays}.npz -n 2")
+        with cProfile.Profile() as profile:
+            run(line.format(arrays))
+        return pstats.Stats(profile).total_calls
+
+    count_calls(2)  # Imports happen here.
+    assert count_calls(800) < 8.8 * count_calls(100)
