@@ -162,7 +162,7 @@ class _Run:
         """Write whatever is not yet soundly staged, and publish."""
         job, destination, budget = self.job, self.destination, outcome.budget
         hooks, published = destination.hooks, destination.published(journal)
-        check_whole(job.sources)
+        check_whole(job.sources, all(plan.reads_all for plan in job.work))
         with self.driver.observer.progress("Writing", budget.temporary_bytes + job.nbytes) as show:
             work = self._staged_work(self._run_stages(journal, budget, show), budget)
             assignment = work.assign_rest(journal, published, destination.sources.sparse)

@@ -111,8 +111,9 @@ class Format(ABC):
         """Do `create` and `open` in one step. Only a format that `creates_on_open` offers this."""
         raise NotImplementedError
 
-    def check_whole(self, path: AnyPath, names: Sequence[str]) -> None:
-        """Check what no single task can check of these arrays. A job calls it once for a source."""
+    def check_whole(self, path: AnyPath, names: Sequence[str], reads_all: bool = True) -> None:
+        """Check what no single task can check of these arrays. A job calls it once for a source,
+        and says whether it `reads_all` their values."""
         return
 
     def needs_sole_writer(self, contents: Contents) -> bool:

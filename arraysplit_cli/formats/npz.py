@@ -30,10 +30,10 @@ class NpzStore(Store):
     def array(self, name: str) -> Array:
         return self._open(name)[1]
 
-    def check(self, name: str) -> None:
-        """Compare a member with its checksum, unless reading its array does that anyway."""
+    def check(self, name: str, reads_all: bool) -> None:
+        """Compare a member with its checksum, unless reading all its array does that anyway."""
         member = f"{name}.npy"
-        if self.archive.is_stored(member) or self._has_bytes_after_its_array(name):
+        if not reads_all or self.archive.is_stored(member) or self._has_bytes_after_its_array(name):
             self.archive.check(member)
 
     def _has_bytes_after_its_array(self, name: str) -> bool:
@@ -96,12 +96,12 @@ class Npz(Format):
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
         return NpzStore(locate(path)) if access is Access.READ else _Unpacked(locate(path))
 
-    def check_whole(self, path: AnyPath, names: Sequence[str]) -> None:
+    def check_whole(self, path: AnyPath, names: Sequence[str], reads_all: bool = True) -> None:
         """A checksum covers a whole member, so the reads of a single task cannot check it."""
         with NpzStore(locate(path)) as store:
             for name in names:
                 if f"{name}.npy" in store.archive.members:  # An array without values has none.
-                    store.check(name)
+                    store.check(name, reads_all)
 
     def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
         variables = []

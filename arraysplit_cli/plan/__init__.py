@@ -40,6 +40,12 @@ class Plan(NamedTuple):
         return self.outputs.size * self.itemsize
 
     @property
+    def reads_all(self) -> bool:
+        """Whether each source is read to its end, which a join leaves out if it is an overlap."""
+        pairs = zip(self.sources.spans, self.outputs.extent.stop, strict=True)
+        return all(list(s.stops) == list(s.edges[1:]) and s.edges[-1] <= end for s, end in pairs)
+
+    @property
     def is_serial(self) -> bool:
         """Whether nearly all the work holds one lock, so that a second thread would only add the
         cost of handing it over."""

@@ -115,6 +115,17 @@ def test_a_damaged_member_is_named(compressed):
     assert "truncated" in refused("split in.npz -n 2")
 
 
+@pytest.mark.parametrize("options", ["--overlap 20", "--pad edge", ""])
+def test_a_join_notices_damage_in_a_deflated_part_that_it_does_not_read_to_the_end(options):
+    save("in.npy", np.random.default_rng(0).integers(0, 256, (100, 10_000), "u1"))
+    run(f"split in.npy --size 70 -f npz --compression gzip {options}")
+    path = Path(f"in-parts/in-0000{int('pad' in options)}.npz")
+    data = bytearray(path.read_bytes())
+    data[100_000] ^= 1
+    path.write_bytes(data)
+    assert f"{path} is damaged" in refused("join in-parts -o out.npy")
+
+
 def test_only_the_share_that_publishes_reads_a_whole_member_for_its_checksum():
     size = Path(save("in.npz", values := numbered(64, 1024))).stat().st_size
     counts, small_sample = [], mock.patch.object(staged_work, "SAMPLE_BYTES", 4096)

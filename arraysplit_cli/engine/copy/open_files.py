@@ -42,12 +42,12 @@ def footprint(*sides: FileSet) -> int:
     return total
 
 
-def check_whole(files: FileSet) -> None:
+def check_whole(files: FileSet, reads_all: bool = True) -> None:
     """Check what no single task can, such as the checksum of a whole member of an .npz."""
     for file, path in enumerate(files.paths):
         if kind := files.kind(file):
             with naming(path, "read"):
-                formats.load(kind.format).check_whole(path, kind.names)
+                formats.load(kind.format).check_whole(path, kind.names, reads_all)
 
 
 def _make_room_for(descriptors: int) -> None:
