@@ -45,8 +45,8 @@ def test_a_manifest_that_was_saved_on_windows(document, encoding):
 
 
 def test_a_newer_version_is_refused(document):
-    MANIFEST.write_text(json.dumps({"format": document["format"], "version": 2}))
-    assert "version 2" in refused("join in-parts -o out.npy")
+    MANIFEST.write_text(json.dumps({"format": document["format"], "version": 3}))
+    assert "version 3" in refused("join in-parts -o out.npy")
 
 
 @pytest.mark.parametrize("path", ["../in.npy", "/in.npy", "a/../../in.npy", "..", ""])

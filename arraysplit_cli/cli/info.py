@@ -17,6 +17,7 @@ Examples:
 @click.command("info", cls=Command, epilog=_EXAMPLES, short_help="Show what a file holds.")
 @click.argument("paths", nargs=-1, required=True, metavar="SOURCE...", type=options.PATH)
 @options.dataset
+@options.raw
 @options.reporting
 def command(paths: tuple[str, ...], dataset: tuple[str, ...], **given: Any) -> int:
     """Show the arrays of each SOURCE, and how they are stored. Reads metadata only."""
@@ -26,6 +27,11 @@ def command(paths: tuple[str, ...], dataset: tuple[str, ...], **given: Any) -> i
 
     observer, described, status = terminal.Terminal(given["quiet"]), [], 0
     errors: list[str] = []
+    raw = None
+    if any(given[name] is not None for name in ("dtype", "shape", "offset")):
+        from arraysplit_cli.cli.settings import selection_of
+
+        raw = selection_of(given).raw
 
     def fail(message: str) -> None:
         errors.append(message)
@@ -33,7 +39,7 @@ def command(paths: tuple[str, ...], dataset: tuple[str, ...], **given: Any) -> i
 
     for path in paths:
         try:
-            contents = describe(path)
+            contents = describe(path, raw)
             with about(path):
                 contents = select(contents, Selection(dataset))
         except Refusal as refusal:

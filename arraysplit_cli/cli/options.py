@@ -137,6 +137,46 @@ selection = together(
     _arrays("--copy", help="Keep these arrays whole. Each of the three takes globs, and repeats."),
 )
 
+_subset = under("Which array (in this order)")
+subset = together(
+    _subset(
+        "--slice",
+        type=Parsed("slices", values.slices),
+        multiple=True,
+        help="Such as 1000:5000 or ::10 on the --axis, or time=0:24,2=5:.",
+    ),
+    _subset(
+        "--take",
+        type=PATH,
+        metavar="FILE",
+        help="These indices of the --axis, or a mask: a .npy, or text with one a line.",
+    ),
+    _subset(
+        "--cast",
+        type=Parsed("[name=]dtype", values.casts),
+        multiple=True,
+        help="Convert the data, or one array. A value that does not fit fails the job.",
+    ),
+)
+
+_raw = under("Files with no header")
+raw = together(
+    _raw("--dtype", type=Parsed("dtype", values.dtype), help="The elements, such as uint16."),
+    _raw("--shape", type=numbers(-1, empty=True), help="Such as -1,768. Default: one axis."),
+    _raw("--offset", type=Parsed("bytes", values.offset), help="Where the array begins."),
+)
+
+
+def files_from(option: Callable[..., Decorator]) -> Decorator:
+    help = "Read names from this file, one a line, or from - for stdin."
+    return option("--files-from", type=PATH, metavar="LIST", help=help)
+
+
+def exclude_each_other(given: Given, *pairs: tuple[str, str], why: str = "") -> None:
+    for pair in pairs:
+        if all(given[name] is not None and given[name] is not False for name in pair):
+            raise click.UsageError(f"{flag(pair[0])} and {flag(pair[1])} exclude each other{why}.")
+
 
 def no_dash(context: click.Context, parameter: click.Parameter, output: str | None) -> str | None:
     if output == "-":
@@ -159,9 +199,9 @@ storage = together(
     _storage(
         "-f",
         "--format",
-        type=values.choice("npy", "npz", "hdf5", "zarr"),
+        type=values.choice("npy", "npz", "hdf5", "zarr", "raw"),
         metavar="FORMAT",
-        help="npy, npz, hdf5 or zarr. An output file's suffix chooses too.",
+        help="npy, npz, hdf5, zarr or raw. An output file's suffix chooses too.",
     ),
     _storage("--zarr-format", type=values.choice("2", "3"), help="The version of Zarr."),
     _storage(
@@ -229,7 +269,7 @@ reporting = together(
     click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings."),
     debug,
 )
-writing = together(selection, storage, running, reporting)
+writing = together(selection, raw, storage, running, reporting)
 
 _pad = under("Padding")
 pad_details = together(

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from math import prod
 from typing import Any
 
@@ -29,6 +29,20 @@ def show(command: str, report: Report, as_json: bool, observer: Terminal) -> Non
         show_plan(report, f"{_sources_text(report)} -> {_outputs_text(report)}")
     if not report.dry_run:
         observer.conclude(_summary(command, report, seconds))
+
+
+def show_splits(reports: Iterable[Report], as_json: bool, observer: Terminal) -> None:
+    """Show each split as it ends. The JSON waits for all, since a failure takes its place."""
+    entries = []
+    for report in reports:
+        seconds = time.monotonic() - observer.started
+        if as_json:
+            entries.append("".join(_json("split", report, seconds, list(observer.warnings))))
+        if not (as_json and report.dry_run):
+            show("split", report, False, observer)
+        observer.started = time.monotonic()
+    if as_json:
+        terminal.emit(['{"splits": [\n', ",\n".join(map(str.rstrip, entries)), "\n]}\n"])
 
 
 def _sources_text(report: Report) -> str:
@@ -119,12 +133,16 @@ def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> 
         yield json.dumps(head | {"output": job.path(0)} | contents(0), indent=2) + "\n"
         return
     head |= {"output": job.folder, "manifest": os.path.join(job.folder, job.manifest or "")}
+    if job.records:
+        head["rows"] = os.path.join(job.folder, job.records[0])
     yield "{\n"
     yield from (f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items())
     yield '  "parts": ['
     for file in range(len(job.names)):
         held, core = division.bounds(file)
-        part = {"path": job.path(file), "start": held.start, "stop": held.stop}
+        part: dict[str, Any] = {"path": job.path(file), "start": held.start, "stop": held.stop}
         part |= {"core_start": core.start, "core_stop": core.stop}
+        if report.label_counts:
+            part["labels"] = report.label_counts(file)
         yield f"{',' if file else ''}\n    {json.dumps(part | contents(file))}"
     yield "\n  ]\n}\n"

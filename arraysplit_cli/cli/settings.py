@@ -1,14 +1,20 @@
 """From the shared options to what a job is told."""
 
+from collections.abc import Sequence
+from itertools import chain
+
 import click
 
 from arraysplit_cli.cli.options import Given, flag
 from arraysplit_cli.engine.job import Policy, Resources
-from arraysplit_cli.jobs.settings import Settings
+from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.jobs.settings import Settings, Subset
 from arraysplit_cli.jobs.storage import Target
+from arraysplit_cli.model.contents import RawLayout
 from arraysplit_cli.plan.boundary import STATISTIC_MODES
 from arraysplit_cli.plan.padding import Padding
 from arraysplit_cli.plan.selection import Selection
+from arraysplit_cli.storage import locate
 
 
 def padding_of(mode: str | None, given: Given) -> Padding | None:
@@ -45,9 +51,52 @@ def resources_of(given: Given) -> Resources:
 def settings_of(given: Given) -> Settings:
     version = given["zarr_format"] and int(given["zarr_format"])
     return Settings(
-        Selection(given["dataset"], given["exclude"], given["copy"]),
+        selection_of(given),
         Target(given["format"], version, given["chunks"], given["shards"], given["compression"]),
         resources_of(given),
         Policy(given["force"], given["resume"], given["fsync"], given.get("task")),
         given["dry_run"],
+        subset_of(given),
     )
+
+
+def selection_of(given: Given) -> Selection:
+    patterns = (given.get(name, ()) for name in ("dataset", "exclude", "copy"))
+    dtype, shape, offset = given["dtype"], given["shape"], given["offset"]
+    if dtype is None:
+        if shape is not None or offset is not None:
+            raise click.UsageError(
+                "--shape and --offset describe a raw file, and need its --dtype."
+            )
+        return Selection(*patterns)
+    if dtype.hasobject or dtype.subdtype or not dtype.itemsize:
+        raise click.UsageError(f"--dtype {dtype} is no element of a fixed size. See --shape.")
+    if shape and shape.count(-1) > 1:
+        raise click.UsageError("--shape may have only one -1.")
+    raw = RawLayout(dtype, (-1,) if shape is None else shape, offset or 0)
+    return Selection(*patterns)._replace(raw=raw)
+
+
+def subset_of(given: Given) -> Subset:
+    slices, casts = (list(chain(*given.get(name, ()))) for name in ("slice", "cast"))
+    return Subset(slices, given.get("take"), casts)
+
+
+def paths_of(paths: Sequence[str], given: Given) -> list[str]:
+    return [*paths, *(_read_list(given["files_from"]) if given["files_from"] else ())]
+
+
+def _read_list(path: str) -> list[str]:
+    """Blank lines are skipped. Spaces and quotes around a name go, unless a file has them."""
+    with (
+        naming(path, "read"),
+        click.open_file(path, encoding="utf-8-sig", errors="surrogateescape") as file,
+    ):
+        text = file.read()
+    if "\0" in text:
+        raise Refusal(f"{path} is not UTF-8 text with one name a line. Save it as that.")
+    lines = (line for line in text.split("\n") if line.strip())
+    names = [line if locate(line).kind() else line.strip().strip('"') for line in lines]
+    if not names:
+        raise Refusal(f"{'stdin' if path == '-' else path} lists no files.")
+    return names

@@ -10,31 +10,36 @@ from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.cli.values import Parsed
 
 if TYPE_CHECKING:
-    from arraysplit_cli.jobs.split.planning import SplitRequest
-    from arraysplit_cli.plan.cuts import Rule
+    from arraysplit_cli.jobs.sources import Source
+    from arraysplit_cli.jobs.split import Rules, Splitter
 
 T = TypeVar("T")
 _RULES = ("sections", "size", "indices", "lengths", "fractions", "max_bytes", "by")
+_PERIODS = ("decade", "year", "season", "month", "week", "day", "hour")
 _EXCLUSIVE = (
-    ("name", "names"),
     ("task", "scheduler"),
-    ("by", "align"),
-    ("by", "shape"),
-    ("max_bytes", "names"),
-    ("max_bytes", "squeeze"),
+    ("together", "concat"),
+    *(("by", other) for other in ("align", "stratify", "group_by")),
+    *(("max_bytes", other) for other in ("names", "squeeze", "group_by")),
+    *(("group_by", other) for other in ("exact", "align")),
 )
 _rule, _cut, _part = under("Rule (exactly one)"), under("Cutting"), under("Parts")
+_rows, _several = under("Which rows go where"), under("Several sources")
 
 _EXAMPLES = """\b
 Examples:
   arraysplit split train.npy -n 8
   arraysplit split set.h5 --fractions 80%,10%,10% --names train,val,test
+  arraysplit split set.h5 --fractions 80%,20% --shuffle --stratify labels
+  arraysplit split X.npy y.npy --together --shuffle --size 10_000 -o shards
+  arraysplit split old/*.npy --concat -n 8 -o new
+  arraysplit split tokens.bin --dtype uint16 --size 1024 --overlap 0:1 --drop-last
   arraysplit split scan.zarr -a 0,1 --size 256 --overlap 16 --pad reflect
   arraysplit split climate.nc --by year
   arraysplit split --shape 1000,3 --indices 100,-100"""
 
 _OPTIONS = options.together(
-    click.argument("source", required=False, type=options.PATH),
+    click.argument("paths", nargs=-1, metavar="[SOURCE]...", type=options.PATH),
     _rule(
         "-n",
         "--sections",
@@ -59,10 +64,18 @@ _OPTIONS = options.together(
     ),
     _rule(
         "--by",
-        type=values.choice("year", "month", "day", "hour"),
-        metavar="PERIOD",
-        help="year, month, day or hour, by the time coordinate.",
+        metavar="PERIOD|LABELS",
+        help=f"A part for each {', '.join(_PERIODS[:-1])} or {_PERIODS[-1]}, or for each label.",
     ),
+    _rows("--shuffle", is_flag=True, help="Cut the rows in a random order. join restores theirs."),
+    _rows("--seed", type=Parsed("n", values.seed), help="For --shuffle. Default: 0."),
+    _rows(
+        "--stratify",
+        metavar="LABELS",
+        help="Give each part its share of each label. LABELS is an array of the source, a .npy, "
+        "or text with one a line.",
+    ),
+    _rows("--group-by", metavar="LABELS", help="Keep the rows of one label in one part."),
     options.axis(
         _cut, "A number or a dimension's name. Default: 0, or time under --by. Several cut a grid."
     ),
@@ -70,7 +83,17 @@ _OPTIONS = options.together(
     _cut("--no-empty", is_flag=True, help="Refuse a rule that makes empty parts."),
     _cut("--align", is_flag=True, help="Move cuts to chunk edges, so nothing is recompressed."),
     _cut("--squeeze", is_flag=True, help="Drop the cut axis, on which parts have length 1."),
-    _cut("--overlap", type=numbers(0), metavar="K", help="Extend parts by K on both sides."),
+    _cut("--drop-last", is_flag=True, help="Leave out a last part that is shorter than --size."),
+    _cut(
+        "--overlap",
+        type=Parsed("k", values.overlaps),
+        help="Extend parts by K on both sides, or by BEFORE:AFTER.",
+    ),
+    options.subset,
+    _several("--together", is_flag=True, help="Give them all the same rows and cuts."),
+    _several("--concat", is_flag=True, help="Cut them as one array, joined along the --axis."),
+    _several("--sort", is_flag=True, help="Order them by the numbers in their names."),
+    options.files_from(_several),
     under("Padding")(
         "--pad",
         type=options.PAD_MODES,
@@ -89,12 +112,11 @@ _OPTIONS = options.together(
     _part(
         "--name",
         metavar="TEMPLATE",
-        help="Default: {stem}-{index}. Also {total}, {start}, {stop} and {period}.",
+        help="Default: {stem}-{index}. Also {total}, {start}, {stop}, {period}, {value} "
+        "and {name}.",
     ),
     _part("--names", type=Parsed("list", values.words), help="One name for each part."),
     _part("--checksum", is_flag=True, help="Record hashes, so that verify needs no source."),
-    _part("--shape", type=numbers(0, empty=True), help="In place of SOURCE: a dry run on a shape."),
-    _part("--dtype", type=Parsed("dtype", values.dtype), help="For --shape. Default: float64."),
     options.writing,
     under("Running")(
         "--task",
@@ -106,74 +128,128 @@ _OPTIONS = options.together(
 
 @click.command("split", cls=Command, epilog=_EXAMPLES, short_help="Cut a file into parts.")
 @_OPTIONS
-def command(source: str | None, **given: Any) -> None:
-    """Cut SOURCE into one file for each sub-array, and write a manifest beside them."""
-    if (source is None) == (given["shape"] is None):
-        raise click.UsageError("Give a SOURCE or a --shape" + (", not both." if source else "."))
-    if source is not None and given["dtype"] is not None:
-        raise click.UsageError("--dtype goes with --shape. A source's values are never cast.")
-    for first, second in _EXCLUSIVE:
-        if given[first] not in (None, False) and given[second] not in (None, False):
-            raise click.UsageError(
-                f"{options.flag(first)} and {options.flag(second)} exclude each other."
-            )
-    if given["output"] == "" or "://" in (given["output"] or ""):
-        raise click.UsageError("-o must name a local folder. URLs are not supported.")
+def command(paths: tuple[str, ...], **given: Any) -> None:
+    """Cut each SOURCE into one file for each sub-array, and write a manifest beside them.
+
+    A manifest or its folder as SOURCE is cut anew. A --shape with no SOURCE makes a dry run.
+    """
+    has_sources = bool(paths or given["files_from"])
+    if not has_sources and given["shape"] is None:
+        raise click.UsageError("Give a SOURCE or a --shape.")
+    _check_options(given, has_sources)
     observer = Terminal(given["quiet"])
-    name, axes = options.exactly_one(given, *_RULES), given["axis"] or (0,)
-    if given["exact"] and name not in ("sections", "size"):
-        raise click.UsageError("--exact goes with --sections or --size.")
-    if len(axes) > 1 and name not in ("sections", "size"):
-        raise click.UsageError("A grid is cut by --sections or --size.")
 
     from arraysplit_cli.cli import report
-    from arraysplit_cli.jobs import split
 
-    rules = _rules(name, given, len(axes))
-    request = _request(source, axes, given, observer)
-    if name == "by":
-        result = split.by_period(request, given["by"], given["axis"] and axes[0], observer)
-    elif name == "max_bytes":
-        result = split.by_bytes(request, given["max_bytes"], observer)
+    groups: list[list[list[str] | Source]]
+    if has_sources:
+        groups = _groups(paths, given)
     else:
-        result = split.by_rules(request, rules, observer)
-    report.show("split", result, given["json"], observer)
+        groups = [[_of_shape(given)]]
+        given |= {"dry_run": True, "shape": None, "dtype": None}
+    is_many = sum(map(len, groups)) > 1
+    reports = _splitter(given, is_many, observer).run(groups)
+    # The form of the JSON must not depend on how many lines a list happens to have.
+    if is_many or given["together"] or (given["files_from"] and not given["concat"]):
+        report.show_splits(reports, given["json"], observer)
+    else:
+        report.show("split", next(reports), given["json"], observer)
 
 
-def _rules(name: str, given: Given, axes: int) -> "list[Rule]":
-    """Return the rule of each axis, or none for the two that have to look at the data."""
+def _check_options(given: Given, has_sources: bool) -> None:
+    options.exclude_each_other(given, *_EXCLUSIVE)
+    if given["name"] and given["names"] and "{name" not in given["name"]:
+        raise click.UsageError("--name and --names exclude each other, unless it has {name}.")
+    if given["output"] == "" or "://" in (given["output"] or ""):
+        raise click.UsageError("-o must name a local folder. URLs are not supported.")
+    name, is_grid = options.exactly_one(given, *_RULES), len(given["axis"] or ()) > 1
+    if given["exact"] and name not in ("sections", "size"):
+        raise click.UsageError("--exact goes with --sections or --size.")
+    if is_grid and name not in ("sections", "size"):
+        raise click.UsageError("A grid is cut by --sections or --size.")
+    if given["drop_last"] and name != "size":
+        raise click.UsageError("--drop-last goes with --size.")
+    if given["seed"] is not None and not given["shuffle"]:
+        raise click.UsageError("--seed goes with --shuffle.")
+    dealing = [option for option in ("shuffle", "stratify", "group_by") if given[option]]
+    if _period(given):
+        options.exclude_each_other(given, *([] if has_sources else [("by", "shape")]))
+        options.exclude_each_other(given, ("by", "shuffle"), why=", if it names a period")
+    elif name == "by":
+        dealing.append("by")
+    if dealing and is_grid:
+        raise click.UsageError(f"{options.flag(dealing[0])} deals out one --axis, and no grid.")
+    for option in dealing:
+        why = ", as rows that are dealt out have no neighbours"
+        options.exclude_each_other(given, (option, "overlap"), (option, "pad"), why=why)
+    if "" in (given[option] for option in ("by", "stratify", "group_by", "take")):
+        raise click.UsageError("--by, --stratify, --group-by and --take need a name.")
+
+
+def _period(given: Given) -> str | None:
+    return typed if (typed := (given["by"] or "").lower()) in _PERIODS else None
+
+
+def _groups(paths: tuple[str, ...], given: Given) -> "list[list[list[str] | Source]]":
+    from arraysplit_cli.cli.settings import paths_of
+
+    listed = paths_of(paths, given)
+    if given["sort"]:
+        from arraysplit_cli.jobs.join.order import by_number
+
+        listed.sort(key=by_number)
+    if given["concat"]:
+        return [[listed]]
+    return [[[path] for path in listed]] if given["together"] else [[[path]] for path in listed]
+
+
+def _of_shape(given: Given) -> "Source":
+    from arraysplit_cli.jobs.sources import Source
+
+    if -1 in given["shape"]:
+        raise click.UsageError("A --shape with -1 needs a raw SOURCE, whose size tells the length.")
+    return Source.of_shape(given["shape"], given["dtype"] or values.dtype("f8"))
+
+
+def _splitter(given: Given, is_many: bool, observer: Terminal) -> "Splitter":
+    from arraysplit_cli.cli.settings import padding_of, settings_of
+    from arraysplit_cli.jobs.split import RowOptions, Splitter
+    from arraysplit_cli.jobs.split.planning import Cutting, Naming
+
+    axes = given["axis"] or ()
+    overlaps = _per_axis("overlap", given["overlap"] or ((0, 0),), len(axes) or 1)
+    flags = (given[name] for name in ("squeeze", "align", "no_empty", "drop_last"))
+    cutting = Cutting(axes, overlaps, padding_of(given["pad"], given), *flags)
+    seed = (given["seed"] or 0) if given["shuffle"] else None
+    template = given["name"] or ("{stem}-{name}" if is_many and given["names"] else None)
+    return Splitter(
+        _rules(given, len(axes) or 1),
+        cutting,
+        RowOptions(seed, given["stratify"], given["group_by"]),
+        Naming(given["output"], template, given["names"]),
+        given["checksum"],
+        settings_of(given),
+        observer,
+    )
+
+
+def _rules(given: Given, axes: int) -> "Rules":
+    from arraysplit_cli.jobs.split import Rules
     from arraysplit_cli.plan import cuts
 
-    match name:
+    match name := options.exactly_one(given, *_RULES):
         case "sections" | "size":
             kind = cuts.Sections if name == "sections" else cuts.Size
-            return [kind(number, given["exact"]) for number in _per_axis(name, given[name], axes)]
+            return Rules([kind(n, given["exact"]) for n in _per_axis(name, given[name], axes)])
         case "indices":
-            return [cuts.Indices(given[name])]
+            return Rules([cuts.Indices(given[name])])
         case "lengths":
-            return [cuts.Lengths(given[name])]
+            return Rules([cuts.Lengths(given[name])])
         case "fractions":
-            return [cuts.Fractions(given[name])]
-    return []
-
-
-def _request(
-    source: str | None, axes: tuple[int | str, ...], given: Given, observer: Terminal
-) -> "SplitRequest":
-    from arraysplit_cli.cli.settings import padding_of, settings_of
-    from arraysplit_cli.jobs.sources import Source
-    from arraysplit_cli.jobs.split.planning import Cutting, Naming, SplitRequest
-
-    overlaps = _per_axis("overlap", given["overlap"] or (0,), len(axes))
-    padding = padding_of(given["pad"], given)
-    cutting = Cutting(axes, overlaps, padding, given["squeeze"], given["align"], given["no_empty"])
-    settings = settings_of({**given, "dry_run": given["dry_run"] or source is None})
-    if source is None:
-        described = Source.of_shape(given["shape"], given["dtype"] or values.dtype("f8"))
-    else:
-        described = Source.of_file(source, settings.selection, observer.warn)
-    naming = Naming(given["output"], given["name"], given["names"])
-    return SplitRequest(described, cutting, naming, given["checksum"], settings)
+            return Rules([cuts.Fractions(given[name])])
+        case "max_bytes":
+            return Rules(max_bytes=given[name])
+    return Rules(period=_period(given)) if _period(given) else Rules(labels=given[name])
 
 
 def _per_axis(name: str, listed: tuple[T, ...], count: int) -> tuple[T, ...]:

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from arraysplit_cli.cli import terminal
 from arraysplit_cli.cli.terminal import plain
-from arraysplit_cli.errors import count_text, size_text
+from arraysplit_cli.errors import count_text, list_text, size_text
 from arraysplit_cli.jobs.settings import Report
 from arraysplit_cli.model.contents import Storage
 from arraysplit_cli.model.elements import dtype_text
@@ -18,6 +18,7 @@ from arraysplit_cli.plan.routes import Route
 
 _HEAD_ROWS, _TAIL_ROWS = 12, 4
 _BAR_CELLS = 40
+_SHOWN_LABELS = 20
 _ROUTE_WORDS = {
     Route.BYTES: "copied directly",
     Route.CHUNKS: "moved as stored chunks",
@@ -70,7 +71,9 @@ def show_plan(report: Report, title: str) -> None:
     blocks += [Text(), Text(f"Data: {'; '.join(routes) or 'none'}.")]
     if budget.stage_count > 1:
         temporary = f"{size_text(budget.temporary_bytes)} of temporary space (see --temp-dir)"
-        blocks.append(Text(f"Stages: {budget.stage_count}, as the chunks cross, with {temporary}."))
+        is_scattered = any(plan.scattered_axis is not None for plan in job.work)
+        why = "as the rows are scattered" if is_scattered else "as the chunks cross"
+        blocks.append(Text(f"Stages: {budget.stage_count}, {why}, with {temporary}."))
     blocks += [
         Text(f"Memory: up to {size_text(budget.peak)} of {size_text(budget.cap)}, on {threads}."),
         Text("Dry run: nothing was written.", "dim"),
@@ -127,16 +130,21 @@ def _bar(cut: Cut, axis: int | None) -> Text:
     bar = Text(f"{plain(cut.name or f'axis {axis}')}  0 ")
     for number, (_, run) in enumerate(groupby(owners)):
         bar.append("█░"[number % 2] * len(list(run)), "cyan")
-    overlap = f", overlap {cut.overlap}" if cut.overlap else ""
-    return bar.append(f" {length}, in {count_text(count, 'part')}{overlap}")
+    facts = [f" {length}", f"in {count_text(count, 'part')}"]
+    if any(cut.overlap):
+        facts.append(f"overlap {':'.join(map(str, dict.fromkeys(cut.overlap)))}")
+    if cut.left_out:
+        facts.append(f"{cut.left_out} left out")
+    return bar.append(", ".join(facts))
 
 
 def _parts_table(report: Report, division: Division, main: int) -> Table:
     job = report.job
-    margins = any(cut.overlap or cut.padded_core is not None for cut in division.cuts)
+    margins = any(any(cut.overlap) or cut.padded_core is not None for cut in division.cuts)
     of = f" of {plain(job.contents.variables[main].name)}" if len(job.contents.arrays) > 1 else ""
     overlap = ["Overlap"] if margins else []
-    table = new_table("Part", "Range", *overlap, f"Shape{of}", "Size", right=["Size"])
+    labels = ["Labels"] if report.label_counts else []
+    table = new_table("Part", "Range", *overlap, f"Shape{of}", "Size", *labels, right=["Size"])
     for file in _shown(division.count):
         if file is None:
             table.add_row(_elision(division.count), style="dim")
@@ -148,5 +156,9 @@ def _parts_table(report: Report, division: Division, main: int) -> Table:
             for start, stop, low, high in zip(*held, *core, strict=True)
         )
         shape, size = str(job.shapes(file)[main]), size_text(job.file_bytes(file))
-        table.add_row(plain(job.names[file]), ranges, *([extra] if margins else []), shape, size)
+        cells = [plain(job.names[file]), ranges, *([extra] if margins else []), shape, size]
+        if report.label_counts:
+            counts = [f"{label}: {n:,}" for label, n in report.label_counts(file).items()]
+            cells.append(plain(list_text(counts, _SHOWN_LABELS)))
+        table.add_row(*cells)
     return table

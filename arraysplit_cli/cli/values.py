@@ -147,6 +147,48 @@ def compression(text: str) -> tuple[str, int | None]:
     return name, integer(level) if level else None
 
 
+def overlaps(text: str) -> tuple[tuple[int, int], ...]:
+    """Parse `2` or `1:0`, once or for each axis."""
+    return widths(text) if ":" in text else tuple((n, n) for n in integers(text, 0))
+
+
+def slices(text: str) -> tuple[tuple[int | str | None, slice], ...]:
+    """Parse `10:50`, `::2` or `time=0:24,2=5:`."""
+    parsed = []
+    for item in items(text, r"\s*,\s*") or [""]:
+        name, _, bounds = item.rpartition("=")
+        numbers = [integer(n) if n.strip() not in ("", "None") else None for n in bounds.split(":")]
+        if len(numbers) not in (2, 3):
+            raise ValueError(f"{item!r} is no slice, such as 10:50, ::2 or time=5:6")
+        if numbers[2:] == [0]:
+            raise ValueError("the step of a slice cannot be 0")
+        parsed.append((axes(name)[0] if name.strip() else None, slice(*numbers)))
+    return tuple(parsed)
+
+
+def casts(text: str) -> tuple[tuple[str | None, Any], ...]:
+    """Parse `f4` or `images=u1,labels=i2`."""
+    parsed = []
+    for item in words(text) or [""]:
+        name, _, kind = item.rpartition("=")
+        if (target := dtype(kind)).kind not in "biufcSUMm" or not target.itemsize:
+            raise ValueError(f"cannot cast to {kind}. Give a number's type, or text such as U8")
+        if target.kind in "Mm" and "[" not in target.str:
+            raise ValueError(f"{kind} needs a unit, as in {kind}[s]")
+        parsed.append((name.strip() or None, target))
+    return tuple(parsed)
+
+
+def seed(text: str) -> int:
+    if (number := integer(text, 0)) >= 2**32:
+        raise ValueError(f"{text} is more than NumPy's largest seed, {2**32 - 1}")
+    return number
+
+
+def offset(text: str) -> int:
+    return 0 if text.strip() == "0" else size(text)
+
+
 def dtype(text: str) -> Any:
     import numpy as np
 

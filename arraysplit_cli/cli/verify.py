@@ -21,7 +21,7 @@ Examples:
   arraysplit verify both.nc --source 2020.nc 2021.nc"""
 
 _OPTIONS = options.together(
-    click.argument("paths", nargs=-1, required=True, metavar="PARTS|FILE", type=options.PATH),
+    click.argument("paths", nargs=-1, required=True, metavar="PARTS...|FILE", type=options.PATH),
     _checking(
         "--source",
         type=options.PATH,
@@ -34,11 +34,13 @@ _OPTIONS = options.together(
     options.axis(_file, "The sources were joined along this axis. Default: as the shapes suggest."),
     _file("--stack", is_flag=True, help="They were joined along a new axis."),
     _file("--sort", is_flag=True, help="Order them by the numbers in their names."),
+    options.subset,
     options.selection,
+    options.raw,
     options.limits,
     options.reporting,
 )
-_FOR_FILES = ("axis", "stack", "sort", "dataset", "exclude", "copy")
+_FOR_FILES = ("axis", "stack", "sort", "dataset", "exclude", "copy", "slice", "take", "cast")
 
 
 @click.command("verify", cls=Command, epilog=_EXAMPLES, short_help="Check parts, or a whole file.")
@@ -52,15 +54,36 @@ def command(paths: tuple[str, ...], source: tuple[str, ...], **given: Any) -> in
     """
     if sum(map(bool, (source, given["checksums"], given["structure_only"]))) > 1:
         raise click.UsageError("--source, --checksums and --structure-only exclude each other.")
-    if paths[1:] and len(source) != 1:
+    if paths[1:] and source[1:]:
         raise click.UsageError("Give one PARTS or FILE, and all its sources after one --source.")
     observer = terminal.Terminal(given["quiet"])
+    from arraysplit_cli.jobs.parts import each_manifest
+
+    sources = [*source, *paths[1:]] if source else []
+    targets = paths[:1] if source else [each for path in paths for each in each_manifest(path)]
+    reports, failures = [], []
+    for path in targets:
+        finding = _verify(path, sources, given, observer)
+        problems = [{"path": path, "problem": text} for path, text in finding.problems.items()]
+        report = {"command": "verify", "ok": finding.is_ok, **finding.facts, "problems": problems}
+        reports.append(report | {"warnings": list(observer.warnings)})
+        for problem in finding.problems.values():
+            if problem != finding.summary:
+                terminal.say(problem)
+        (observer.conclude if finding.is_ok else terminal.error)(finding.summary)
+        failures += [] if finding.is_ok else [finding.summary]
+    if given["json"]:
+        several = {"command": "verify", "ok": not failures, "splits": reports}
+        terminal.emit_json(several if reports[1:] else reports[0], " ".join(failures) or None)
+    return 1 if failures else 0
+
+
+def _verify(path: str, sources: list[str], given: Given, observer: terminal.Terminal) -> "_Finding":
     from arraysplit_cli.cli.settings import resources_of
     from arraysplit_cli.engine.driver import Driver
     from arraysplit_cli.jobs.parts import find_manifest
     from arraysplit_cli.storage import locate
 
-    path, sources = paths[0], [*source, *paths[1:]]
     manifest = find_manifest(path)
     driver = Driver(resources_of(given), observer, os.path.dirname((manifest or path).rstrip("/")))
     if manifest is None and locate(path).status():
@@ -69,22 +92,10 @@ def command(paths: tuple[str, ...], source: tuple[str, ...], **given: Any) -> in
                 f"{path} is no manifest. Give the manifest of a split, or its folder. "
                 "To compare a file with others, give --source."
             )
-        finding = _verify_file(path, sources, given, driver)
-    elif sources[1:] or any(given[name] for name in _FOR_FILES):
-        raise click.UsageError("A manifest says how its parts lie, and has one --source.")
-    else:
-        finding = _verify_parts(manifest or path, next(iter(sources), None), given, driver)
-
-    if given["json"]:
-        problems = [{"path": path, "problem": text} for path, text in finding.problems.items()]
-        report = {"command": "verify", "ok": finding.is_ok, **finding.facts, "problems": problems}
-        report["warnings"] = list(observer.warnings)
-        terminal.emit_json(report, None if finding.is_ok else finding.summary)
-    for problem in finding.problems.values():
-        if problem != finding.summary:
-            terminal.say(problem)
-    (observer.conclude if finding.is_ok else terminal.error)(finding.summary)
-    return 0 if finding.is_ok else 1
+        return _verify_file(path, sources, given, driver)
+    if any(given[name] for name in _FOR_FILES):
+        raise click.UsageError("A manifest says how its parts lie, and how they were chosen.")
+    return _verify_parts(manifest or path, sources, given, driver)
 
 
 class _Finding(NamedTuple):
@@ -94,11 +105,11 @@ class _Finding(NamedTuple):
     problems: dict[str, str]
 
 
-def _verify_parts(manifest: str, source: str | None, given: Given, driver: "Driver") -> _Finding:
+def _verify_parts(manifest: str, sources: list[str], given: Given, driver: "Driver") -> _Finding:
     from arraysplit_cli.jobs.verify import verify
 
     against = None if given["structure_only"] else "checksums" if given["checksums"] else "any"
-    verdict = verify(manifest, source, against, driver)
+    verdict = verify(manifest, sources, against, driver)
     facts = {"manifest": manifest, "part_count": verdict.parts, "compared_with": verdict.against}
     count, problems = count_text(verdict.parts, "part"), verdict.problems
     if problems:
@@ -115,9 +126,9 @@ def _verify_parts(manifest: str, source: str | None, given: Given, driver: "Driv
 
 
 def _verify_file(path: str, sources: list[str], given: Given, driver: "Driver") -> _Finding:
+    from arraysplit_cli.cli.settings import selection_of, subset_of
     from arraysplit_cli.jobs.join.order import by_number, check_order
     from arraysplit_cli.jobs.verify_file import find_difference
-    from arraysplit_cli.plan.selection import Selection
 
     if len(given["axis"] or ()) > 1:
         raise click.UsageError("Files are joined along one --axis.")
@@ -125,9 +136,9 @@ def _verify_file(path: str, sources: list[str], given: Given, driver: "Driver") 
         sources = sorted(sources, key=by_number)
     check_order(sources, driver.observer.warn)
     axis = given["axis"][0] if given["axis"] else None
-    selection = Selection(given["dataset"], given["exclude"], given["copy"])
+    choice = selection_of(given), subset_of(given)
     facts = {"file": path, "sources": sources, "compared_with": "source"}
-    if difference := find_difference(path, sources, axis, given["stack"], selection, driver):
+    if difference := find_difference(path, sources, axis, given["stack"], *choice, driver):
         return _Finding(False, difference, facts, {path: difference})
     others = sources[0] if len(sources) == 1 else f"its {len(sources):,} sources"
     return _Finding(True, f"OK: {path} has the values of {others}.", facts, {})

@@ -59,7 +59,8 @@ class Hooks(NamedTuple):
     """It runs whenever the job is run whole, even if an earlier run did the writing."""
     review: Callable[[Sequence[str]], list[int] | None] = lambda paths: None
     """It sees the finished outputs, and may reject them by returning better cuts."""
-    write_manifest: Callable[[str, Sequence[str]], None] = lambda path, outputs: None
+    write_manifest: Callable[[Sequence[str], Sequence[str]], None] = lambda paths, outputs: None
+    """It is given the paths at which to stage the job's records and its manifest."""
 
 
 class FileKind(NamedTuple):
@@ -114,6 +115,8 @@ class Job:
     names: Sequence[str]
     manifest: str | None = None
     """This is the name of one more file, which is published last."""
+    records: Sequence[str] = ()
+    """These files belong to the manifest, and are published just before it."""
     depends: Sequence[str] = ()
     """Like the sources, these files must be neither changed nor replaced."""
     salt: str = ""
@@ -139,7 +142,7 @@ class Job:
 
     @property
     def all_names(self) -> list[str]:
-        return [*self.names, *filter(None, [self.manifest])]
+        return [*self.names, *self.records, *filter(None, [self.manifest])]
 
     @property
     def source_names(self) -> Sequence[str]:
@@ -155,6 +158,11 @@ class Job:
 
     def shapes(self, file: int) -> list[Shape]:
         return [plan.outputs.stored_shape(file) for plan in self.plans]
+
+    def describe(self, file: int, path: str) -> Contents:
+        """Return what lies at `path`, where this output is expected."""
+        format, dtype = formats.load(self.contents.format), self.contents.variables[0].dtype
+        return format.describe_as(path, self.plans[0].outputs.stored_shape(file), dtype)
 
     def file_bytes(self, file: int) -> int:
         return sum(prod(p.outputs.stored_shape(file)) * p.itemsize for p in self.work)

@@ -7,12 +7,20 @@ from typing import NamedTuple
 from arraysplit_cli.engine.copy.open_files import most_open_files
 from arraysplit_cli.engine.executors import Capacity
 from arraysplit_cli.engine.job import Resources
-from arraysplit_cli.engine.limits import available_memory, group_memory
+from arraysplit_cli.engine.limits import available_memory, group_memory, resident_memory
 from arraysplit_cli.errors import Refusal, size_text
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.slabs import MIB, Schedule, SlabModel, median_line_bytes
-from arraysplit_cli.plan.stages import Stage, choose_slabs, in_stages, least_memory, may_have_stages
+from arraysplit_cli.plan.slabs import MIB, SLAB_BYTES, Schedule, SlabModel, median_line_bytes
+from arraysplit_cli.plan.stages import (
+    Stage,
+    choose_band,
+    choose_slabs,
+    in_bands,
+    in_stages,
+    least_memory,
+    may_have_stages,
+)
 
 DEFAULT_CAP = 512 * MIB
 _HEADROOM = 8 * MIB
@@ -67,6 +75,7 @@ def fit(
     """
     copies, sides = capacity.copies, [side for p in plans for side in (p.sources, p.outputs)]
     base = capacity.resident + held + _HEADROOM
+    base += _map_bytes(plans, capacity.is_remote, not no_stages)
     if any(layout.chunk for side in sides for layout in side.distinct_layouts):
         base += _CODEC_LIBRARIES
     cap, note = (resources.max_memory, None) if resources.max_memory else _default(base, capacity)
@@ -110,6 +119,18 @@ def fit(
     )
 
 
+def check_room(what: str, nbytes: int, resources: Resources) -> None:
+    """Refuse at once what would need more memory to plan than the cap, or the machine, has."""
+    needed = resident_memory() + nbytes + _HEADROOM
+    need = f"{what} needs {size_text(needed)} of memory"
+    if resources.max_memory and needed > resources.max_memory:
+        # The run that follows needs slabs too.
+        advice = f"Raise it to {(needed + _CODEC_LIBRARIES + _STAGE_BYTES) // MIB}MiB."
+        raise Refusal(f"{need}, and --max-memory is {size_text(resources.max_memory)}. {advice}")
+    if needed > (available := available_memory()):
+        raise Refusal(f"{need}, and this process can have {size_text(available)}.")
+
+
 class _Pass(NamedTuple):
     model: SlabModel
     schedule: Schedule
@@ -118,13 +139,30 @@ class _Pass(NamedTuple):
 
 def _passes(model: SlabModel, grids: tuple[Shape, ...]) -> list[_Pass]:
     (slab, task, grain, *earlier), passes = grids, []
+    plan, stages = model.plan, []
+    if earlier and plan.scattered_axis is not None:
+        stage, plan = in_bands(plan, earlier.pop(0))
+        stages.append(stage)
     if earlier:
-        stages, last = in_stages(model.plan, [*earlier, slab])
-        for stage in stages:
-            model = SlabModel(stage.plan, model.extra_copies)
-            passes.append(_Pass(model, model.schedule(0), stage))
-        model = SlabModel(last, model.extra_copies)
-    return [*passes, _Pass(model, Schedule(model.plan.outputs.extent, slab, task, grain))]
+        later, plan = in_stages(plan, [*earlier, slab])
+        stages += later
+    for stage in stages:
+        model = SlabModel(stage.plan, model.extra_copies)
+        passes.append(_Pass(model, model.schedule(0), stage))
+    model = SlabModel(plan, model.extra_copies) if stages else model
+    return [*passes, _Pass(model, Schedule(plan.outputs.extent, slab, task, grain))]
+
+
+def _map_bytes(plans: Sequence[Plan], is_remote: bool, may_stage: bool) -> int:
+    """Return the memory of the maps that stages add. This process holds the plans' own already."""
+    own = {map for plan in plans for map in plan.maps.values() if is_remote}
+    # Arrays whose rows are alike get the same bands, and share their two maps.
+    banded = {
+        (plan.maps[axis], plan.nbytes, plan.sources.layouts[0].chunk)
+        for plan in plans
+        if may_stage and (axis := plan.scattered_axis) is not None and plan.nbytes > SLAB_BYTES
+    }
+    return sum(map.nbytes for map in own) + sum(2 * map.nbytes for map, *_ in banded)
 
 
 def _peak(passes: Sequence[_Pass]) -> int:
@@ -140,9 +178,12 @@ def _least(model: SlabModel, room: int, may_stage: bool) -> int:
 
 
 def _choose_grids(model: SlabModel, memory: int, may_stage: bool) -> tuple[Shape, ...]:
-    if may_stage and (slabs := choose_slabs(model, memory)):
-        return (*SlabModel(in_stages(model.plan, slabs)[1]).schedule(0).grids, *slabs[:-1])
-    return model.schedule(memory).grids
+    bands = []
+    if may_stage and (band := choose_band(model, memory)):
+        model, bands = SlabModel(in_bands(model.plan, band)[1], model.extra_copies), [band]
+    if may_stage and model.plan.scattered_axis is None and (slabs := choose_slabs(model, memory)):
+        return (*SlabModel(in_stages(model.plan, slabs)[1]).schedule(0).grids, *bands, *slabs[:-1])
+    return (*model.schedule(memory).grids, *bands)
 
 
 def _default(base: int, capacity: Capacity) -> tuple[int, str | None]:
@@ -165,6 +206,9 @@ def _default(base: int, capacity: Capacity) -> tuple[int, str | None]:
 def _largest_need(model: SlabModel | None) -> str:
     if model is None:
         return "the program"
+    rows = max(model.plan.maps.values(), key=lambda map: map.nbytes, default=None)
+    if rows and rows.nbytes > model.memory(model.smallest()):
+        return f"the order of {len(rows):,} rows"
     chunk = max(model.source_chunk, model.output_chunk, key=prod)
     if (line := median_line_bytes(model.plan)) > prod(chunk) * model.itemsize:
         return f"a median of lines of {size_text(line)} (see --stat-length)"

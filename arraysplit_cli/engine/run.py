@@ -1,7 +1,8 @@
 """The life of a job: claim, write, review, publish. It may be killed at any point."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,13 +14,14 @@ from arraysplit_cli.engine.commit.share_records import ShareRecords
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.commit.staged_work import StagedWork
 from arraysplit_cli.engine.commit.staging import prepare_stages
-from arraysplit_cli.engine.copy.open_files import check_whole
+from arraysplit_cli.engine.copy.open_files import OpenFiles, check_whole
 from arraysplit_cli.engine.copy.work import Result
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Job, Policy
 from arraysplit_cli.engine.memory import Budget
 from arraysplit_cli.engine.stages import chain_of, units_of_stage
 from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.routes import Route, survey
 from arraysplit_cli.plan.units import Units
@@ -71,11 +73,28 @@ def run_job(
         budget = _Run(destination, driver).new_budget
         return Outcome(budget, sum(map(survey, budget.plans), Counter()))
     sources.check_outside(destination.staging.folder)
-    with driver.started(job), naming(destination.staging.folder, "write to"):
+    with (
+        _naming_first_unfit(job),
+        driver.started(job),
+        naming(destination.staging.folder, "write to"),
+    ):
         run = _Run(destination, driver)
         outcome = run.as_share(Share(destination, *policy.share)) if policy.share else run.whole()
         outcome.cluster_workers = 0 if outcome.already_done else len(driver.executor.used)
     return outcome
+
+
+@contextmanager
+def _naming_first_unfit(job: Job) -> Iterator[None]:
+    """A thread may meet any element that a cast cannot hold, so the first is then searched for."""
+    try:
+        yield
+    except UnfitValue as met:
+        from arraysplit_cli.engine.copy.picking import first_unfit
+
+        with OpenFiles(job.sources) as files:
+            firsts = (first_unfit(plan, files) for plan in job.work if plan.casts)
+            raise next(filter(None, firsts), met) from None
 
 
 class _Run:
@@ -175,7 +194,8 @@ class _Run:
                 self.staging.clear()  # These outputs are not worth resuming.
                 raise
         if not outcome.better_cuts:
-            hooks.write_manifest(self.staging.staged(len(job.names)), paths)
+            numbers = range(len(job.names), len(job.all_names))
+            hooks.write_manifest(list(map(self.staging.staged, numbers)), paths)
             self.destination.sources.check_unchanged()
             self.destination.publish(journal, outcome.budget.workers)
 

@@ -29,6 +29,8 @@ class Row(NamedTuple):
     """A file of this format holds exactly one array."""
     bare: bool = False
     """The format has no attributes, dimension names or fill values."""
+    has_header: bool = True
+    """Without one, neither a file's content nor its suffix tells the format."""
 
 
 FORMATS = {
@@ -40,6 +42,7 @@ FORMATS = {
         compressed=True,
     ),
     "zarr": Row((".zarr",), chunked=True, sharded=True, compressed=True),
+    "raw": Row((".bin", ".raw", ".dat"), lone=True, bare=True, has_header=False),
 }
 
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
@@ -53,7 +56,8 @@ def load(name: str) -> Format:
 
 def by_suffix(path: str) -> str | None:
     lowered = path.lower()
-    return next((name for name, row in FORMATS.items() if lowered.endswith(row.suffixes)), None)
+    found = (n for n, row in FORMATS.items() if row.has_header and lowered.endswith(row.suffixes))
+    return next(found, None)
 
 
 def is_store_folder(path: AnyPath) -> bool:
@@ -73,6 +77,14 @@ def _has_only_own_files(folder: Location) -> bool:
         is_link or _has_only_own_files(folder / name) if is_folder else _ZARR_FILE.fullmatch(name)
         for name, is_folder, is_link in folder.children()
     )
+
+
+def is_known(path: AnyPath) -> bool:
+    """Whether a file's content tells a format that can be read."""
+    try:
+        return bool(detect(path))
+    except Refusal:
+        return False
 
 
 def detect(path: AnyPath) -> str:
@@ -111,7 +123,10 @@ def _detect_file(path: Location, file: File) -> str:
         raise Refusal(f"{path} is compressed with gzip. Unpack it first.")
     if path.name in ZARR_MARKERS:
         raise Refusal(f"{path} is part of a Zarr store. Give the store's folder.")
-    raise Refusal(f"{path} is not a .npy, .npz, HDF5, netCDF-4 or Zarr file: it begins {head!r}.")
+    raise Refusal(
+        f"{path} is not a .npy, .npz, HDF5, netCDF-4 or Zarr file: it begins {head!r}. "
+        "If it has no header, describe it with --dtype."
+    )
 
 
 def _detect_archive(path: Location) -> str:

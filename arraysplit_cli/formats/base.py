@@ -1,13 +1,14 @@
 """The interface that every format offers: the format itself, an open file and an open array."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from typing import Any, Self
 
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Contents, Warn
-from arraysplit_cli.model.layout import Layout, Values
+from arraysplit_cli.model.elements import view_of
+from arraysplit_cli.model.layout import DType, Layout, Values
 from arraysplit_cli.storage import AnyPath
 
 MAX_DEPTH = 100
@@ -44,6 +45,13 @@ class Array:
         """Return the bytes of each variable-length element, if they are stored apart from it."""
         return None
 
+    def read_runs(self, box: Box, axis: int, runs: Iterable[tuple[int, int]], out: Values) -> None:
+        """Read `box` with each of these starts and stops on `axis`, into `out` end to end."""
+        whole, done = Box.of(out.shape), 0
+        for start, stop in runs:
+            place = whole.with_range(axis, done, done := done + stop - start)
+            self.read(box.with_range(axis, start, stop), view_of(out, place))
+
     def write(self, box: Box, values: Values) -> None:
         """Store `values` in `box`, which must be made of whole chunks."""
         raise NotImplementedError
@@ -68,6 +76,10 @@ class Store(ABC):
     @abstractmethod
     def array(self, name: str) -> Array: ...
 
+    def array_as(self, name: str, shape: Shape, layout: Layout) -> Array:
+        """Open an array that is expected to lie so. Only a file with no header has to be told."""
+        return self.array(name)
+
     @abstractmethod
     def close(self) -> None: ...
 
@@ -87,6 +99,10 @@ class Format(ABC):
     @abstractmethod
     def describe(self, path: AnyPath) -> Contents:
         """Return what a file holds. Only its metadata is read."""
+
+    def describe_as(self, path: AnyPath, shape: Shape, dtype: DType) -> Contents:
+        """Describe a file whose first array is expected to be so, as `Store.array_as` opens one."""
+        return self.describe(path)
 
     @abstractmethod
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store: ...

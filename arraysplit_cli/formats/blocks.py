@@ -2,6 +2,7 @@
 
 After a header of JSON, the blocks of an uneven grid lie end to end in row-major order. So a block's
 place follows from its edges, and any number of processes can write theirs at once.
+The intermediate of a shuffle is one block that is marked as flat, and is read and written in parts.
 """
 
 import json
@@ -11,6 +12,7 @@ from math import prod
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Access, Array, Format, Store
+from arraysplit_cli.formats.flat import FlatArray
 from arraysplit_cli.model.box import Box, Shape, grid_points
 from arraysplit_cli.model.contents import Contents, Variable, Warn
 from arraysplit_cli.model.elements import (
@@ -42,7 +44,8 @@ class BlockFile(Store, Array):
             length = int.from_bytes(file.read(0, _LENGTH_BYTES), "little")
             header = json.loads(file.read(_LENGTH_BYTES, min(length, file.size)))
             self.edges: list[list[int]] = header["edges"]
-            self.layout = Layout(dtype_from_json(header["dtype"]), header["order"], encoding=BLOCKS)
+            dtype, flat = dtype_from_json(header["dtype"]), header["flat"]
+            self.layout = Layout(dtype, header["order"], flat, encoding=None if flat else BLOCKS)
             self.shape, self.start = tuple(axis[-1] for axis in self.edges), _LENGTH_BYTES + length
             if file.size < self.start + prod(self.shape) * self.layout.dtype.itemsize:
                 raise ValueError("it is truncated")
@@ -52,7 +55,8 @@ class BlockFile(Store, Array):
         self._inner = [prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
 
     def array(self, name: str) -> Array:
-        return self
+        layout = self.layout
+        return FlatArray(self.file, self.start, self.shape, layout) if layout.flat else self
 
     def close(self) -> None:
         self.file.close()
@@ -103,7 +107,7 @@ class Blocks(Format):
     ) -> None:
         (variable,) = contents.variables
         facts = {"dtype": dtype_to_json(variable.dtype), "order": variable.layout.order}
-        header = json.dumps(facts | dict(variable.native)).encode()
+        header = json.dumps({**facts, "flat": variable.layout.flat, **variable.native}).encode()
         header += b" " * (-(_LENGTH_BYTES + len(header)) % _PAGE_BYTES)
         with locate(path).open("create") as file:
             file.grow(_LENGTH_BYTES + len(header) + variable.nbytes, sparse)

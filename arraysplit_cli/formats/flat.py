@@ -48,6 +48,18 @@ class SerialArray(Array):
                 )
         return None
 
+    def read_runs(self, box: Box, axis: int, runs: Iterable[tuple[int, int]], out: Values) -> None:
+        stride, is_outermost = self._strides[axis], axis == self._axes[-1]
+        has_whole_rows = is_outermost and out.nbytes == out.shape[axis] * stride
+        if not (has_whole_rows and is_dense(out, self.layout.order)):
+            return super().read_runs(box, axis, runs, out)
+        buffer, done, read = raw_bytes(out).data, 0, self.data.read_into
+        for start, stop in runs:
+            end = done + (stop - start) * stride
+            read(buffer[done:end], self.offset + start * stride)
+            done = end
+        return None
+
     def _each_run(self, call: Callable[[memoryview, int], None], box: Box, data: Values) -> None:
         """Give `call` each run of `data`, the bytes of `box`, and its place in the file."""
         run = self._run(shape := box.shape)

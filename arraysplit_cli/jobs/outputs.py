@@ -23,7 +23,7 @@ from arraysplit_cli.plan.coordinates import followers, principals, with_scalar_c
 from arraysplit_cli.plan.routes import Route, survey
 
 _OTHER_FORMATS = re.compile(
-    r"\.(arrow|avro|bin|[bfi]vecs|ckpt|[ct]sv|dat|feather|fits?|f(16)?bin|gguf|gif|gri?b[12]?|gz"
+    r"\.(arrow|avro|bin|[bfi]vecs|ckpt|[ct]sv|feather|fits?|f(16)?bin|gguf|gif|gri?b[12]?|gz"
     r"|[iu]8?bin|joblib|jpe?g|jsonl?|mp[34]|mrc|mtx|n5|nii|nrrd|onnx|orc|parquet|pickle|pkl|png|pth?"
     r"|raw|rds|safetensors|tar|tfrecords?|tiff?|txt|wav|xlsx?|xz|zst)"
 )
@@ -64,8 +64,9 @@ def plan_outputs(
     )
     check_options(wanted, target, format)
     is_other = target.format and formats.by_suffix(suffix) not in (None, format)
-    if is_other or _OTHER_FORMATS.fullmatch(suffix.lower()):
-        warn(f"the output is {format}, though its name ends in {suffix}.")
+    if is_other or (_OTHER_FORMATS.fullmatch(suffix.lower()) and format != "raw"):
+        hint = " For no header, give -f raw." if suffix in formats.FORMATS["raw"].suffixes else ""
+        warn(f"the output is {format}, though its name ends in {suffix}.{hint}")
     silent = followers(wanted)
     variables = [
         replace(v, storage=storage_for(v, target, format, v.name in silent)) if v.has_values else v
@@ -78,7 +79,7 @@ def plan_outputs(
         adapted = formats.load(format).adapt(contents, suffix, warn)
         kept = variables if len(variables) == len(adapted.variables) else contents.arrays
         plans = [make_plan(*pair) for pair in zip(kept, adapted.variables, strict=True)]
-        plans = [plan._replace(array=number, direct=direct) for number, plan in enumerate(plans)]
+        plans = [p._replace(array=n, direct=direct and p.direct) for n, p in enumerate(plans)]
         return kept, adapted, plans
 
     kept, adapted, plans = attempt()

@@ -93,7 +93,7 @@ def pad(
         suffix = os.path.splitext(name)[1]
         format = settings.target.format_for(name, contents.format)
         design = plan_outputs(wanted, settings, format, suffix, make_plan, observer.warn)
-    job = design.job(planner.files(design.names), folder, [name], depends=contents.depends)
+    job = design.job(source.files(design.names), folder, [name], depends=contents.depends)
     return write_single_output(job, settings, Driver(settings.resources, observer, job.folder))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli import formats, manifest
 from arraysplit_cli.engine.commit.share_records import ShareRecords
@@ -16,12 +16,15 @@ from arraysplit_cli.errors import Refusal, UsageError, list_text, naming
 from arraysplit_cli.formats import is_store_folder
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.probe import with_element_sizes
-from arraysplit_cli.jobs.sources import Inputs
+from arraysplit_cli.jobs.sources import Inputs, Source
 from arraysplit_cli.manifest import Manifest
 from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.division import Division
 from arraysplit_cli.storage import locate
+
+if TYPE_CHECKING:
+    from arraysplit_cli.manifest.derivation import RowFile
+    from arraysplit_cli.plan.index_map import IndexMap
 
 
 class Parts:
@@ -30,6 +33,7 @@ class Parts:
     def __init__(self, path: str) -> None:
         self.path, self.folder = path, os.path.dirname(path)
         self.manifest: Manifest = manifest.read(path)
+        self.file_names = self.manifest.file_names
         original, division = self.manifest.original, self.manifest.division
         self.variables = [v for v in original.variables if v.name in self.manifest.stored]
         self._tilings = {v.name: division.tiling(v, [v.layout]) for v in self.variables}
@@ -38,12 +42,29 @@ class Parts:
         return len(self.manifest.parts)
 
     def path_of(self, number: int) -> str:
-        return os.path.join(self.folder, self.manifest.parts[number].path)
+        """The numbers after those of the parts are for the lists of rows."""
+        return os.path.join(self.folder, self.file_names[number])
+
+    def rows(self, file: "RowFile") -> "IndexMap":
+        from arraysplit_cli.manifest.derivation import read_rows
+
+        assert self.manifest.derivation is not None
+        origins = self.manifest.derivation.origins.values()
+        longest = max(
+            self.manifest.division.cuts[0].length, *(max(o.shape, default=0) for o in origins)
+        )
+        return read_rows(os.path.join(self.folder, file.path), file, longest)
 
     def describe(self, number: int, wanted: Sequence[Variable]) -> tuple[Contents, list[Variable]]:
         """Return a part, and its arrays in the order of `wanted`. Refuse a wrong shape."""
         path = self.path_of(number)
-        contents = sources.describe(path)
+        if self.manifest.parts_format == "raw":
+            (name, stored), *_ = self.manifest.stored.items()
+            shape = self._tilings[name].stored_shape(number)
+            with naming(path, "read"):
+                contents = formats.load("raw").describe_as(path, shape, stored.dtype)
+        else:
+            contents = sources.describe(path)
         by_name = {variable.name: variable for variable in contents.variables}
         found, lone = [], len(self.variables) == len(contents.arrays) == 1
         for variable in wanted:
@@ -107,15 +128,34 @@ class Parts:
 
 
 class Assembly(NamedTuple):
-    """How the inputs of a join lie."""
+    """Some files, as the one file that joining them would make."""
 
-    contents: Contents
-    """The joined file holds this."""
-    division: Division
-    inputs: Inputs
-    depends: Sequence[str] = ()
+    source: Source
     parts: Parts | None = None
     """Only inputs with a manifest have this."""
+
+
+def manifests_in(folder: str) -> list[str]:
+    with naming(folder, "read"):
+        names = sorted(child.name for child in locate(folder).children())
+    return [
+        os.path.join(folder, name)
+        for name in names
+        if name.endswith(manifest.SUFFIX) and not name.startswith("._")
+    ]
+
+
+def each_manifest(path: str) -> list[str]:
+    """Return the manifests of a folder that holds several, or else `path` itself."""
+    found = manifests_in(path) if locate(path).kind() == "folder" else []
+    return found if len(found) > 1 else [path]
+
+
+def holds_split(folder: str) -> bool:
+    """Whether a folder has a manifest, or an unfinished split that will write one."""
+    with naming(folder, "read"):
+        names = [child.name for child in locate(folder).children()]
+    return any(name.endswith(manifest.SUFFIX) or name.startswith(PREFIX) for name in names)
 
 
 def find_manifest(path: str) -> str | None:
@@ -129,20 +169,17 @@ def find_manifest(path: str) -> str | None:
             return path if manifest.FORMAT.encode() in file.read(0, min(file.size, 64)) else None
     if is_store_folder(path):
         return None
-    with naming(path, "read"):
-        entries = sorted(child.name for child in location.children())
-    found = [
-        name for name in entries if name.endswith(manifest.SUFFIX) and not name.startswith("._")
-    ]
-    if len(found) > 1:
-        raise UsageError(f"{path} has several manifests: {list_text(found)}. Name one.")
-    if not found and (hidden := [name for name in entries if name.startswith(PREFIX)]):
+    if len(found := manifests_in(path)) > 1:
+        names = list_text([os.path.basename(each) for each in found])
+        raise UsageError(f"{path} has several manifests: {names}. Name one.")
+    hidden = [] if found else [c.name for c in location.children() if c.name.startswith(PREFIX)]
+    if hidden:
         for name in hidden:
             _check_shares(os.path.join(path, name), path)
         raise Refusal(f"the split into {path} is not finished. Run it again with --resume.")
     if not found:
         raise Refusal(f"{path} has no manifest. To join files that have none, list them.")
-    return _published(os.path.join(path, found[0]))
+    return _published(found[0])
 
 
 def _published(path: str) -> str:
@@ -164,7 +201,7 @@ def manifest_among(paths: Sequence[str]) -> str | None:
     if (found := next((path for path in paths if path.endswith(manifest.SUFFIX)), None)) is None:
         return None
     folder = os.path.dirname(found)
-    own = {os.path.join(folder, part.path) for part in manifest.read(_published(found)).parts}
+    own = {os.path.join(folder, name) for name in manifest.read(_published(found)).file_names}
     if set(paths) - {found} != {path for path in own if locate(path).kind()}:
         raise UsageError(f"give the manifest {found} alone, or only array files.")
     return found

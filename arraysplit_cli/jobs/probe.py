@@ -10,14 +10,16 @@ from operator import length_hint
 import numpy as np
 
 from arraysplit_cli import formats
+from arraysplit_cli.engine.copy.canvas import Canvas
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.engine.job import FileSet, Job
 from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.box import Box, Shape, halved_to
 from arraysplit_cli.model.elements import is_string, object_bytes
-from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.layout import Layout, Values
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.placement import Piece
+from arraysplit_cli.plan.placement import Piece, Tiling
 
 _SAMPLES = 8
 _LEVELS = 17
@@ -33,8 +35,19 @@ def read_blocks(path: str, format: str, name: str, block: Shape) -> Iterator[Val
             yield values
 
 
+def source_blocks(source: Source, name: str, block: Shape) -> Iterator[Values]:
+    """Yield the values of one of the arrays that a job works on."""
+    variable = source.variables[name]
+    plan = source.plan(name, Tiling.single(variable.shape, Layout(variable.dtype)))
+    with OpenFiles(source.files([name])) as files:
+        canvas = Canvas(plan, files, None, None)
+        for box in Box.of(variable.shape).tiles(block):
+            canvas.read(box, values := np.empty(box.shape, variable.dtype))
+            yield values
+
+
 @contextmanager
-def skeleton(job: Job) -> Iterator[str]:
+def empty_output(job: Job) -> Iterator[str]:
     """Give the path of a scratch copy of the job's first output, with no values in it."""
     format = formats.load(job.contents.format)
     with naming(tempfile.gettempdir(), "write to"), tempfile.TemporaryDirectory() as folder:
@@ -53,6 +66,10 @@ def with_element_sizes(plans: list[Plan], files: FileSet) -> list[Plan]:
 
 def _measured(plan: Plan, pool: OpenFiles) -> Plan:
     """Take every length from the sources that store them apart, and a sample from the others."""
+    if plan.maps:  # Whichever elements are picked, they are among those of the sources.
+        shape = tuple(spans.edges[-1] for spans in plan.sources.spans)
+        whole = _measured(plan._replace(shape=shape, maps={}), pool)
+        return plan._replace(mean_length=whole.mean_length, peak_lengths=whole.peak_lengths)
     total, count, peaks = 0, 0, [0] * _LEVELS
     others: list[tuple[int, Shape]] = []
     for lengths in _in_runs(_stored_lengths(plan, pool, others)):

@@ -12,9 +12,9 @@ from arraysplit_cli.engine.copy.comparison import as_read
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Job
 from arraysplit_cli.engine.run import run_job
-from arraysplit_cli.errors import Refusal, UsageError
+from arraysplit_cli.errors import Refusal, UsageError, naming
 from arraysplit_cli.jobs import sources
-from arraysplit_cli.jobs.probe import skeleton
+from arraysplit_cli.jobs.probe import empty_output
 from arraysplit_cli.jobs.settings import Report, Settings
 from arraysplit_cli.manifest.contents import to_json
 from arraysplit_cli.model.contents import Contents
@@ -46,7 +46,9 @@ def write_single_output(
 def _find_missing(job: Job, driver: Driver) -> Ranges | None:
     """Nothing beside the output records its job, so its metadata and values are compared."""
     try:
-        found = sources.describe(job.path(0))
+        with naming(job.path(0), "read"):
+            is_raw = job.contents.format == "raw"
+            found = job.describe(0, job.path(0)) if is_raw else sources.describe(job.path(0))
     except Refusal:
         return None
     if not _has_arrays_of(job, found) or not _has_metadata_of(job, found):
@@ -71,5 +73,5 @@ def _has_arrays_of(job: Job, found: Contents) -> bool:
 def _has_metadata_of(job: Job, found: Contents) -> bool:
     if formats.FORMATS[found.format].bare:
         return True
-    with skeleton(job) as path:
+    with empty_output(job) as path:
         return json.dumps(to_json(sources.describe(path))) == json.dumps(to_json(found))

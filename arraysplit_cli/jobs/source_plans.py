@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from arraysplit_cli.engine.job import FileKind, FileSet
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.jobs.probe import read_blocks
+from arraysplit_cli.jobs.probe import source_blocks
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.box import replaced
 from arraysplit_cli.model.constants import UnfitValue
@@ -21,25 +20,19 @@ from arraysplit_cli.plan.placement import Tiling
 class SourcePlanner:
     def __init__(self, source: Source, padding: Padding | None, warn: Warn) -> None:
         self.source, self.padding, self.warn = source, padding, warn
-        self.variables = {variable.name: variable for variable in source.contents.variables}
+        self.variables = source.variables
         self._coordinates = coordinates_and_bounds(source.contents) if padding else set()
 
     def plan(self, name: str, outputs: Tiling, axes: Sequence[int | None]) -> Plan:
         """`axes` are those that the padding's options are listed for."""
-        variable = self.variables[name]
-        sources = Tiling.single(variable.shape, variable.layout)
-        boundary = self._boundary(variable, outputs, axes)
-        return Plan(variable.shape, variable.dtype, sources, outputs, boundary)
-
-    def files(self, names: Sequence[str]) -> FileSet:
-        """For a job whose plans are for these variables."""
-        return FileSet([self.source.label], [FileKind(self.source.contents.format, tuple(names))])
+        boundary = self._boundary(self.variables[name], outputs, axes)
+        return self.source.plan(name, outputs)._replace(boundary=boundary)
 
     def _boundary(
         self, variable: Variable, outputs: Tiling, axes: Sequence[int | None]
     ) -> Boundary | None:
         extent = zip(variable.shape, *outputs.extent, strict=True)
-        widths = tuple((-start, stop - length) for length, start, stop in extent)
+        widths = tuple((-start, max(stop - length, 0)) for length, start, stop in extent)
         if self.padding is None or not variable.has_values or not any(map(any, widths)):
             return None
         if variable.name not in self._coordinates:
@@ -64,7 +57,7 @@ def can_continue(source: Source, variable: Variable, widths: Sequence[Pair]) -> 
     if source.path is None or dtype.kind not in "iufM" or length < 2 or any(map(any, widths[1:])):
         return False
     shape = replaced(variable.shape, 0, _BLOCK)
-    blocks = read_blocks(source.path, source.contents.format, variable.name, shape)
+    blocks = source_blocks(source, variable.name, shape)
     kind = np.float64 if dtype.kind == "f" else np.int64
     last, low, high, largest = None, None, None, 0.0
     for block in blocks:

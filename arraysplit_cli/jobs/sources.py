@@ -1,34 +1,63 @@
 """Describing the files that a job reads: one source, or the many inputs of a join."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple, TypeVar, cast
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from arraysplit_cli import formats
 from arraysplit_cli.engine.job import FileKind, FileSet
 from arraysplit_cli.errors import Refusal, UsageError, about, naming
 from arraysplit_cli.formats import detect
-from arraysplit_cli.model.box import Shape
-from arraysplit_cli.model.contents import Attributes, Contents, Variable, Warn, base_of, parent_of
+from arraysplit_cli.jobs.storage import resized
+from arraysplit_cli.model.box import Shape, replaced
+from arraysplit_cli.model.contents import (
+    Contents,
+    RawLayout,
+    Variable,
+    Warn,
+)
 from arraysplit_cli.model.layout import DType, Layout
-from arraysplit_cli.plan.coordinates import followers
-from arraysplit_cli.plan.selection import Selection, matching, select
+from arraysplit_cli.plan import Plan
+from arraysplit_cli.plan.dimensions import Dimension
+from arraysplit_cli.plan.division import Division, check_complete
+from arraysplit_cli.plan.placement import Tiling
+from arraysplit_cli.plan.selection import Selection, select
+from arraysplit_cli.plan.ties import check_independent
 from arraysplit_cli.storage import locate
 
+if TYPE_CHECKING:
+    from arraysplit_cli.plan.index_map import IndexMap
 
-class Source(NamedTuple):
+
+Picks = Mapping[str, Mapping[int, "IndexMap"]]
+"""By name and axis, these are the indices that are taken of each array."""
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The arrays that a job works on: those of one file or of many, perhaps picked from or cast."""
+
     path: str | None
-    """A dry run on a shape alone has no path."""
+    """This is the file, the first of many, or their manifest. A dry run on a shape has none."""
     contents: Contents
+    depends: Sequence[str] = ()
+    """These further files must not change while the job runs."""
+    inputs: "Inputs | None" = None
+    division: Division | None = None
+    """Where there are many inputs, they lie so."""
+    whole: "Source | None" = None
+    """The arrays are picked or cast from these."""
+    picks: Picks = field(default_factory=dict)
 
     @staticmethod
     def of_file(path: str, selection: Selection, warn: Warn) -> "Source":
-        contents = choose(path, describe(path), selection, warn)
+        contents = choose(path, describe(path, selection.raw), selection, warn)
         with about(path):
             check_independent(contents, selection)
-        return Source(path, contents)
+        check_raw(selection, path, contents)
+        return Source(path, contents, contents.depends)
 
     @staticmethod
     def of_shape(shape: Shape, dtype: DType) -> "Source":
@@ -38,13 +67,120 @@ class Source(NamedTuple):
     def label(self) -> str:
         return self.path or "--shape"
 
+    @cached_property
+    def variables(self) -> Mapping[str, Variable]:
+        return {variable.name: variable for variable in self.contents.variables}
 
-def describe(path: str) -> Contents:
+    @cached_property
+    def stored(self) -> "Source":
+        """The files hold these arrays."""
+        return self.whole.stored if self.whole else self
+
+    @property
+    def all_paths(self) -> list[str]:
+        return [*self.files(()).paths, *self.depends]
+
+    def files(self, names: Sequence[str]) -> FileSet:
+        """Return the files for a job whose plans are for these variables."""
+        if self.inputs:
+            return self.inputs.files(names)
+        return FileSet([self.label], [FileKind(self.contents.format, tuple(names))])
+
+    def plan(self, name: str, outputs: Tiling) -> Plan:
+        variable, stored = self.variables[name], self.stored.variables[name]
+        sources = Tiling.single(stored.shape, stored.layout)
+        if self.inputs and self.division:
+            layouts = self.inputs.layouts_of(stored) if stored.has_values else [stored.layout]
+            sources = self.division.tiling(stored, layouts).present_first(self.inputs.missing)
+        plan = Plan(variable.shape, variable.dtype, sources, outputs)
+        if not self.whole:
+            return plan
+        spans, maps = list(sources.spans), {}
+        for axis, rows in self._all_picks.get(name, {}).items():
+            if (window := rows.window) is None:
+                maps[axis] = rows
+            else:
+                spans[axis] = spans[axis].within(window)
+        casts = variable.dtype != stored.dtype
+        sources = replace(sources, spans=tuple(spans))
+        return plan._replace(sources=sources, maps=maps, casts=casts, direct=not (maps or casts))
+
+    def joined_dimensions(self) -> list[Dimension]:
+        """Return the dimensions along which the inputs lie."""
+        dimensions, variables = [], self.contents.variables
+        for number, cut in enumerate(self.division.cuts if self.division else ()):
+            assert self.division is not None
+            axes = tuple(self.division.axes[variable.name][number] for variable in variables)
+            if lengths := [
+                v.shape[a] for v, a in zip(variables, axes, strict=True) if a is not None
+            ]:
+                dimensions.append(Dimension(cut.name, max(lengths), axes))
+        return dimensions
+
+    def picked(self, dimension: Dimension, rows: "IndexMap") -> "Source":
+        """Return the arrays with these indices of a dimension."""
+        changed, picks = {}, {}
+        for variable, axis in zip(self.contents.variables, dimension.axes, strict=True):
+            if axis is None:
+                continue
+            own, length = rows, variable.shape[axis]
+            if length < dimension.length and (window := rows.window) is not None:
+                own = type(rows)(range(length)[window.start : window.stop])
+            elif variable.has_values:
+                check_complete(variable, axis, dimension.length)
+            changed[variable.name] = resized(variable, replaced(variable.shape, axis, len(own)))
+            if variable.has_values:
+                picks[variable.name] = {axis: own}
+        return replace(self.with_variables(changed), picks=_composed(self.picks, picks))
+
+    def picks_on(self, dimension: Dimension) -> "IndexMap | None":
+        """Return the indices that were taken of a dimension, if any."""
+        pairs = zip(self.contents.variables, dimension.axes, strict=True)
+        maps = (self.picks.get(v.name, {}).get(axis) for v, axis in pairs if axis is not None)
+        return max((map for map in maps if map is not None), key=len, default=None)
+
+    def with_variables(self, changed: Mapping[str, Variable]) -> "Source":
+        variables = tuple(changed.get(v.name, v) for v in self.contents.variables)
+        contents = replace(self.contents, variables=variables)
+        return replace(self, contents=contents, whole=self.whole or self)
+
+    def as_whole(self) -> "Source":
+        """Return the same arrays, as those that later picks count from."""
+        return replace(self, whole=self, picks={})
+
+    @cached_property
+    def _all_picks(self) -> Picks:
+        return _composed(self.whole._all_picks, self.picks) if self.whole else {}
+
+
+def _composed(first: Picks, second: Picks) -> Picks:
+    # Arrays that had one map share the new one too, as it may be large.
+    then = cache(lambda ours, theirs: theirs if ours is None else ours.then(theirs))
+    picks = {name: dict(maps) for name, maps in first.items()}
+    for name, maps in second.items():
+        own = picks.setdefault(name, {})
+        own |= {axis: then(own.get(axis), rows) for axis, rows in maps.items()}
+    return picks
+
+
+def describe(path: str, raw: RawLayout | None = None) -> Contents:
+    """A file of no known format is taken to hold `raw`, if that is given."""
     if "://" in path and not locate(path).kind():
         raise UsageError(f"{path}: URLs are not supported. Download the file, or mount its store.")
-    format = formats.load(detect(path))
     with naming(path, "read"):
-        return format.describe(path)
+        if raw and locate(path).kind() == "file" and not formats.is_known(path):
+            from arraysplit_cli.formats.raw import describe_raw
+
+            return describe_raw(path, raw)
+        return formats.load(detect(path)).describe(path)
+
+
+def check_raw(selection: Selection, path: str, contents: Contents) -> None:
+    if selection.raw and contents.format != "raw":
+        raise UsageError(
+            f"--dtype describes a file with no header, and {path} is {contents.format}. "
+            "To convert its values, use --cast."
+        )
 
 
 def choose(path: str, contents: Contents, selection: Selection, warn: Warn) -> Contents:
@@ -72,49 +208,6 @@ def split_name(path: str, format: str) -> tuple[str, str]:
     return stem, suffix or usual
 
 
-_SPARSE_MEMBERS = ({"data", "indices", "indptr"}, {"data", "format", "shape"}, {"data", "ir", "jc"})
-_CF_INDEX_MARKS = {"sample_dimension", "instance_dimension"}
-
-
-def check_independent(contents: Contents, selection: Selection) -> None:
-    """Refuse files in which one array's values or metadata are positions in another."""
-    names = {variable.name for variable in contents.arrays}
-    if selection.datasets:
-        names -= followers(contents) | matching(contents, selection.copies, "--copy")
-    if len(names) > 1 and (tie := next(_ties(contents), None)):
-        raise Refusal(
-            f"{tie}, so it cannot be cut or joined as a whole. Choose one array with --dataset."
-        )
-
-
-def _ties(contents: Contents) -> Iterator[str]:
-    members: dict[str, set[str]] = {}
-    for variable in contents.arrays:
-        members.setdefault(parent_of(variable.name), set()).add(base_of(variable.name))
-    root = contents.groups.get("", {})
-    top = contents.groups.keys() | members.get("", set())
-    if _says(root, "encoding-type", "anndata", "MuData") or {"X", "obs", "var"} <= top:
-        yield "it is AnnData, whose tables, matrices and graphs index each other"
-    for path, attributes in contents.groups.items():
-        ome = attributes.get("ome")
-        if "multiscales" in attributes or (isinstance(ome, dict) and "multiscales" in ome):
-            yield f"/{path} is an OME-Zarr pyramid, whose levels have different resolutions"
-        if _says(attributes, "pandas_type", "frame"):
-            yield f"/{path} is a pandas frame, whose row and column labels lie on the same axis"
-        if _says(attributes, "CLASS", "TINDEX"):
-            yield f"/{path} is a PyTables index, which holds the row numbers of its table"
-    for path, names in members.items():
-        if any(names >= sparse for sparse in _SPARSE_MEMBERS):
-            yield f"/{path} is a sparse matrix, whose arrays index each other"
-    for variable in contents.arrays:
-        if any(isinstance(variable.attributes.get(key), str) for key in _CF_INDEX_MARKS):
-            yield f"{variable.name} indexes a CF ragged array"
-
-
-def _says(attributes: Attributes, key: str, *texts: str) -> bool:
-    return isinstance(value := attributes.get(key), str) and value in texts
-
-
 T = TypeVar("T")
 
 
@@ -132,6 +225,10 @@ class Inputs:
     @cached_property
     def _places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.names)}
+
+    @cached_property
+    def missing(self) -> set[int]:
+        return self.files(()).missing
 
     def add(self, path: str, format: str, variables: Sequence[Variable]) -> None:
         kind = FileKind(format, tuple(variable.name for variable in variables))

@@ -1,13 +1,15 @@
 """`verify`: are the parts of a split complete and right?"""
 
 import os
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import FileSet
-from arraysplit_cli.errors import Refusal
+from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.agreement import changed_meaning, lost_packing
 from arraysplit_cli.jobs.parts import Parts
@@ -16,6 +18,9 @@ from arraysplit_cli.jobs.source_plans import SourcePlanner
 from arraysplit_cli.jobs.sources import Inputs, Source
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.storage import locate
+
+if TYPE_CHECKING:
+    from arraysplit_cli.plan.index_map import IndexMap
 
 
 class Verdict(NamedTuple):
@@ -27,24 +32,31 @@ class Verdict(NamedTuple):
     """The keys are the paths of the bad files."""
 
 
-def verify(manifest_path: str, source: str | None, against: str | None, driver: Driver) -> Verdict:
-    """`against` is "any", "checksums", or None to leave the values unchecked."""
+def verify(
+    manifest_path: str, given: Sequence[str], against: str | None, driver: Driver
+) -> Verdict:
+    """`against` is "any", "checksums", or None to leave the values unchecked. The `given` sources
+    stand for those that the manifest names."""
     check = _Check(Parts(manifest_path), driver)
-    manifest = check.parts.manifest
-    recorded = os.path.normpath(os.path.join(os.path.realpath(check.parts.folder), manifest.source))
+    manifest, folder = check.parts.manifest, os.path.realpath(check.parts.folder)
+    if len(given) > 1 and (not manifest.derivation or manifest.derivation.joined_on is None):
+        raise UsageError(f"{manifest_path} was split from one file, so it has one --source.")
+    recorded = (manifest.source, *manifest.more_sources)
+    paths = given or [os.path.normpath(os.path.join(folder, path)) for path in recorded]
+    absent = [] if given else [path for path in paths if not locate(path).kind()]
     has_checksums = check.parts.has_checksums
-    has_source = source is not None or locate(recorded).kind()
     if against == "checksums" and not has_checksums:
         raise Refusal(
             f"{check.parts.path} has no checksums: the split was made without --checksum."
         )
     if against == "any":
-        against = "source" if has_source else "checksums" if has_checksums else None
+        against = "source" if not absent else "checksums" if has_checksums else None
     if against == "source":
-        if source is None and check.has_changed(recorded):
+        source = check.open_source(paths)
+        if not given and not SourceState(source.all_paths).has_stamp(manifest.stamp):
             hint = " To check the parts alone, use --checksums." if has_checksums else ""
-            driver.observer.warn(f"{recorded} was modified or copied after the split.{hint}")
-        check.compare_with(source or recorded)
+            driver.observer.warn(f"{paths[0]} was modified or copied after the split.{hint}")
+        check.compare_with(source)
     elif against == "checksums":
         check.compare_checksums()
     if against:
@@ -52,7 +64,8 @@ def verify(manifest_path: str, source: str | None, against: str | None, driver: 
     problems = {
         check.parts.path_of(number): text for number, text in sorted(check.problems.items())
     }
-    return Verdict(len(check.parts), source or recorded, against, problems)
+    shown = absent[0] if absent else list_text(paths, 1)
+    return Verdict(len(check.parts), shown, against, problems)
 
 
 def find_problems(manifest: str, driver: Driver) -> dict[int, str]:
@@ -76,6 +89,14 @@ class _Check:
                 self.problems[number] = str(refusal)
                 self.inputs.add_missing(parts.path_of(number))
         self.files = self.inputs.files(self.inputs.names)
+        self.rows: IndexMap | None = None
+        derivation = self.manifest.derivation
+        for number, file in reversed(list(enumerate(derivation.files if derivation else ()))):
+            try:
+                self.rows = None
+                self.rows = parts.rows(file)
+            except Refusal as refusal:
+                self.problems[len(parts) + number] = str(refusal)
 
     def _add(self, number: int) -> None:
         path = self.parts.path_of(number)
@@ -98,36 +119,61 @@ class _Check:
             raise Refusal(loss)
         self.inputs.add(path, contents.format, found)
 
-    def has_changed(self, source: str) -> bool:
-        try:
-            depends = sources.describe(source).depends
-        except Refusal:
-            return True
-        return not SourceState([source, *depends]).has_stamp(self.manifest.stamp)
+    def open_source(self, paths: Sequence[str]) -> Source:
+        derivation, warn = self.manifest.derivation, lambda message: None
+        if derivation is None or derivation.joined_on is None:
+            contents = sources.describe(paths[0], derivation.selection.raw if derivation else None)
+            return Source(paths[0], contents, contents.depends)
+        from arraysplit_cli.jobs.join import Joining, assemble
 
-    def compare_with(self, source: str) -> None:
-        contents, division = sources.describe(source), self.manifest.division
-        planner = SourcePlanner(
-            Source(source, contents), self.manifest.padding, lambda message: None
-        )
-        lone = len(self.arrays) == len(contents.arrays) == 1
-        plans, names = [], []
-        for number, variable in enumerate(self.arrays):
-            theirs = contents.arrays[0] if lone else planner.variables.get(variable.name)
-            if (
-                theirs is None
-                or theirs.problem
-                or (theirs.shape, theirs.dtype) != (variable.shape, variable.dtype)
-            ):
+        joining, resources = Joining(derivation.joined_on), self.driver.resources
+        return assemble(paths, joining, derivation.selection, resources, warn).source
+
+    def _as_split(self, source: Source) -> tuple[Source, list[str]]:
+        """Return the arrays that were split, and the source's names for them."""
+        derivation, arrays = self.manifest.derivation, source.contents.arrays
+        names = []
+        for variable in self.arrays:
+            lone = len(self.arrays) == len(arrays) == 1
+            theirs = arrays[0] if lone else source.variables.get(variable.name)
+            shape, dtype = variable.shape, variable.dtype
+            if derivation:
+                shape, dtype, _ = derivation.origins[variable.name]
+            if theirs is None or theirs.problem or (theirs.shape, theirs.dtype) != (shape, dtype):
                 raise Refusal(
-                    f"{source} is not the source of these parts, in which {variable.label} had the "
-                    f"shape {variable.shape} and the dtype {dtype_text(variable.dtype)}."
+                    f"{source.label} is not the source of these parts, in which {variable.label} "
+                    f"had the shape {shape} and the dtype {dtype_text(dtype)}."
                 )
-            outputs = division.tiling(variable, self.inputs.layouts_of(variable))
-            plan = planner.plan(theirs.name, outputs, division.axes[variable.name])
-            plans.append(plan._replace(array=number))
             names.append(theirs.name)
-        files = planner.files(names)
+        if derivation is None:
+            return source, names
+        from arraysplit_cli.plan.index_map import IndexMap
+
+        changed, picks = {}, {}
+        for variable, name in zip(self.arrays, names, strict=True):
+            slices = derivation.origins[variable.name].slices
+            picks[name] = {axis: IndexMap(indices) for axis, indices in slices.items()}
+            if (
+                self.rows is not None
+                and (axis := self.manifest.division.axes[variable.name][0]) is not None
+            ):
+                picks[name][axis] = self.rows
+            changed[name] = replace(source.variables[name], shape=variable.shape).with_dtype(
+                variable.dtype
+            )
+        return replace(source.with_variables(changed), picks=picks), names
+
+    def compare_with(self, source: Source) -> None:
+        if len(self.parts) in self.problems:  # Without the list of rows, nothing can be compared.
+            return
+        (source, names), division = self._as_split(source), self.manifest.division
+        planner = SourcePlanner(source, self.manifest.padding, lambda message: None)
+        plans = []
+        for number, (variable, name) in enumerate(zip(self.arrays, names, strict=True)):
+            outputs = division.tiling(variable, self.inputs.layouts_of(variable))
+            plan = planner.plan(name, outputs, division.axes[variable.name])
+            plans.append(plan._replace(array=number))
+        files = source.files(names)
         check_whole(files)
         plans = with_element_sizes(plans, files)
         faults = self.driver.compare(plans, files, self.files, set(self.problems), finds_first=True)

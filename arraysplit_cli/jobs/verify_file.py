@@ -12,14 +12,17 @@ from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.formats.conversion import plainly_named
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.agreement import changed_meaning, lost_packing
-from arraysplit_cli.jobs.join import check_copies, listed, restoring
-from arraysplit_cli.jobs.parts import Assembly, Parts, manifest_among
+from arraysplit_cli.jobs.join import listed, restoring
+from arraysplit_cli.jobs.join.checks import check_copies
+from arraysplit_cli.jobs.parts import Parts, manifest_among
 from arraysplit_cli.jobs.probe import with_element_sizes
+from arraysplit_cli.jobs.settings import Subset
+from arraysplit_cli.jobs.sources import Source
+from arraysplit_cli.jobs.subset import subset_of
 from arraysplit_cli.model.box import Box, without
 from arraysplit_cli.model.contents import Contents, Variable, Warn
 from arraysplit_cli.model.elements import dtype_text, is_string, packed
 from arraysplit_cli.model.layout import DType
-from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.coordinates import principals
 from arraysplit_cli.plan.dimensions import Axis
 from arraysplit_cli.plan.placement import Tiling
@@ -32,35 +35,42 @@ def find_difference(
     axis: Axis | None,
     stack: bool,
     selection: Selection,
+    subset: Subset,
     driver: Driver,
 ) -> str | None:
     """Return the first difference in words, or None if there is none."""
-    warn = driver.observer.warn
+    warn, resources = driver.observer.warn, driver.resources
     if os.path.realpath(path) in map(os.path.realpath, others):
         raise UsageError(f"{path} is among its own sources, so a match would prove nothing.")
-    found = sources.describe(path)
+    found = sources.describe(path, selection.raw)
     if manifest := manifest_among(others):
-        assembly = restoring.from_manifest(Parts(manifest), selection, False, False, warn)
+        source, _ = restoring.from_manifest(
+            Parts(manifest), selection, False, False, resources, warn
+        )
     else:
         if axis is None:
-            axis, stack = _likely_axis(found, others, stack)
-        assembly = listed.from_files(others, axis, stack, selection, warn)
+            axis, stack = _likely_axis(found, others, stack, selection)
+        source = listed.from_files(others, axis, stack, selection, warn)
+    if any(subset):
+        source = subset_of(source, None, subset, selection, resources, warn)
     try:
-        pairs = _counterparts(path, found, assembly.contents, selection == Selection(), warn)
+        pairs = _counterparts(path, found, source.contents, selection.is_everything, warn)
     except Refusal as difference:
         return str(difference)
-    is_bare = any(formats.FORMATS[each.format].bare for each in (found, assembly.contents))
+    is_bare = any(formats.FORMATS[each.format].bare for each in (found, source.contents))
     for ours, theirs in pairs:
         if fact := next(_metadata_differences(ours, theirs, is_bare), None):
             return f"{path}: {theirs.label} {fact}."
         if lost := lost_packing(theirs.attributes, ours.attributes):
             warn(f"{path} cannot hold the {list_text(lost)} of {ours.label}.")
-    return _value_difference(path, found.format, pairs, assembly, driver)
+    return _value_difference(path, found.format, pairs, source, driver)
 
 
-def _likely_axis(found: Contents, others: Sequence[str], stack: bool) -> tuple[Axis, bool]:
+def _likely_axis(
+    found: Contents, others: Sequence[str], stack: bool, selection: Selection
+) -> tuple[Axis, bool]:
     """Return the axis along which the file is longer than its first source, and if that is new."""
-    first = sources.describe(others[0])
+    first = sources.describe(others[0], selection.raw)
     by_name = {variable.name: variable for variable in first.arrays}
     for whole in sorted(principals(found), key=lambda variable: -variable.nbytes):
         lone = principals(first) if len(principals(found)) == 1 else []
@@ -127,26 +137,30 @@ def _value_difference(
     path: str,
     format: str,
     pairs: Sequence[tuple[Variable, Variable]],
-    assembly: Assembly,
+    source: Source,
     driver: Driver,
 ) -> str | None:
-    inputs = assembly.inputs.files([ours.name for ours, _ in pairs])
+    inputs = source.files([ours.name for ours, _ in pairs])
     file = FileSet([path], [FileKind(format, tuple(theirs.name for _, theirs in pairs))])
-    plans = []
-    for array, (ours, theirs) in enumerate(pairs):
-        pieces = assembly.division.tiling(ours, assembly.inputs.layouts_of(ours))
-        whole = Tiling.single(theirs.shape, theirs.layout)
-        plans.append(Plan(ours.shape, ours.dtype, pieces, whole, array=array))
+    plans = [
+        source.plan(ours.name, Tiling.single(theirs.shape, theirs.layout))._replace(array=array)
+        for array, (ours, theirs) in enumerate(pairs)
+    ]
     plans = with_element_sizes(plans, inputs)
-    check_copies(plans, inputs, [ours.name for ours, _ in pairs], driver)
+    check_copies(source, driver)
     if not (fault := driver.compare(plans, inputs, file, finds_first=True).get(0)):
         check_whole(inputs)
         check_whole(file)
         return None
     if fault.error:
         return fault.error
-    element = Box(fault.position, tuple(index + 1 for index in fault.position))
-    piece = next(p for p in plans[fault.array].sources.owning(element) if p.core.meet(element).size)
+    plan = plans[fault.array]
+    start = tuple(
+        int(plan.maps[axis].indices[i]) if axis in plan.maps else i
+        for axis, i in enumerate(fault.position)
+    )
+    element = Box(start, tuple(index + 1 for index in start))
+    piece = next(p for p in plan.sources.owning(element) if p.core.meet(element).size)
     there = piece.local(element).start
     return (
         f"{path}: {pairs[fault.array][1].label} differs at {fault.position} from "

@@ -4,7 +4,7 @@ import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from arraysplit_cli.errors import Refusal, naming, size_text
 from arraysplit_cli.manifest import contents as described
@@ -17,9 +17,14 @@ from arraysplit_cli.plan.names import is_plain
 from arraysplit_cli.plan.padding import Padding
 from arraysplit_cli.storage import locate
 
+if TYPE_CHECKING:
+    from arraysplit_cli.manifest.derivation import Derivation
+
 FORMAT = "arraysplit-manifest"
-VERSION = 1
+VERSION = 2
+"""A split that needs nothing of this latest version writes version 1, which all releases read."""
 SUFFIX = ".manifest.json"
+LIST_SUFFIXES = ".rows.npy", ".order.npy"
 _MAX_BYTES = 2**30
 _LINES_AT_ONCE = 256
 
@@ -50,7 +55,17 @@ class Manifest(NamedTuple):
     padding: Padding | None
     parts_format: str
     stored: Mapping[str, PartArray]
+    derivation: "Derivation | None" = None
+    """Only version 2 has this."""
+    more_sources: Sequence[str] = ()
+    """These were joined to `source`, in this order."""
     parts: Sequence[Part] = ()
+
+    @property
+    def file_names(self) -> list[str]:
+        """These are the parts, and then any lists of rows."""
+        lists = self.derivation.files if self.derivation else ()
+        return [*(part.path for part in self.parts), *(file.path for file in lists)]
 
 
 def write(path: str, manifest: Manifest, parts: Iterable[Part]) -> None:
@@ -64,7 +79,10 @@ def write(path: str, manifest: Manifest, parts: Iterable[Part]) -> None:
 def _lines(manifest: Manifest, parts: Iterable[Part]) -> Iterator[str]:
     """Yield a line for each part, so that the parts need no memory."""
     split = _split_to_json(manifest)
-    head = {"format": FORMAT, "version": VERSION, "source": manifest.source}
+    head: dict[str, Any] = {"format": FORMAT, "version": 2 if manifest.derivation else 1}
+    head["source"] = manifest.source
+    if manifest.more_sources:
+        head["more_sources"] = manifest.more_sources
     head |= {"split": split, "split_crc32": _checksum(split)}
     yield "{\n"
     yield from (f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items())
@@ -120,7 +138,8 @@ def _split_to_json(manifest: Manifest) -> Any:
                 "name": stored[name].name,
                 "dtype": dtype_to_json(stored[name].dtype),
             }
-    return {
+    derived = {"derivation": manifest.derivation.to_json()} if manifest.derivation else {}
+    return derived | {
         "cuts": list(map(_cut_to_json, division.cuts)),
         "squeeze": division.squeeze,
         "padding": manifest.padding and _padding_to_json(manifest.padding),
@@ -133,8 +152,16 @@ def _split_to_json(manifest: Manifest) -> Any:
 
 
 def _cut_to_json(cut: Cut) -> dict[str, Any]:
-    entry = {"name": cut.name, "edges": cut.edges}
-    return entry | {"overlap": cut.overlap, "padded_core": cut.padded_core}
+    overlap = cut.overlap if len(set(cut.overlap)) > 1 else cut.overlap[0]
+    entry: dict[str, Any] = {"name": cut.name, "edges": cut.edges}
+    entry |= {"overlap": overlap, "padded_core": cut.padded_core}
+    return entry | ({"left_out": cut.left_out} if cut.left_out else {})
+
+
+def _cut_from_json(entry: dict[str, Any]) -> Cut:
+    before, after = overlap if isinstance(overlap := entry["overlap"], list) else [overlap] * 2
+    left_out = entry.get("left_out", 0)
+    return Cut(entry["name"], entry["edges"], (before, after), entry["padded_core"], left_out)
 
 
 def _padding_to_json(pad: Padding) -> dict[str, Any]:
@@ -144,7 +171,7 @@ def _padding_to_json(pad: Padding) -> dict[str, Any]:
 def _from_json(document: Any, path: str) -> Manifest:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise Refusal(f"{path} is not a manifest of arraysplit.")
-    if (version := document["version"]) != VERSION:
+    if (version := document["version"]) not in range(1, VERSION + 1):
         if type(version) is not int or version < VERSION:
             raise ValueError(f"{version!r} is no version")
         raise Refusal(
@@ -155,7 +182,7 @@ def _from_json(document: Any, path: str) -> Manifest:
     if _checksum(split) != document["split_crc32"]:
         raise ValueError("its description of the split does not match its checksum")
     arrays = split["source"]["arrays"]
-    cuts = tuple(Cut(c["name"], c["edges"], c["overlap"], c["padded_core"]) for c in split["cuts"])
+    cuts = tuple(map(_cut_from_json, split["cuts"]))
     if any(cut.edges[0] or any(a > b for a, b in pairwise(cut.edges)) for cut in cuts):
         raise ValueError("its cuts are out of order")
     division = Division(cuts, {a["name"]: tuple(a["cut_axes"]) for a in arrays}, split["squeeze"])
@@ -164,8 +191,14 @@ def _from_json(document: Any, path: str) -> Manifest:
         for array in arrays
         if (entry := array.get("in_parts"))
     }
-    if not isinstance(source := document["source"], str) or "\0" in source:
+    source, more = document["source"], document.get("more_sources", [])
+    if not all(isinstance(each, str) and "\0" not in each for each in [source, *more]):
         raise ValueError("its source is no path")
+    derivation = None
+    if version > 1:
+        from arraysplit_cli.manifest.derivation import Derivation
+
+        derivation = Derivation.from_json(split["derivation"])
     pad = split["padding"]
     return Manifest(
         source,
@@ -177,6 +210,8 @@ def _from_json(document: Any, path: str) -> Manifest:
         pad and Padding(pad["mode"], pad["value"], pad["stat_length"], pad["odd"]),
         split["parts_format"],
         stored,
+        derivation,
+        more,
         _parts(document["parts"], division, path),
     )
 

@@ -65,6 +65,15 @@ class Storage(NamedTuple):
     """Whether encoding the values again could change them."""
 
 
+class RawLayout(NamedTuple):
+    """What a user says that a file with no header holds."""
+
+    dtype: DType
+    shape: Shape = (-1,)
+    """A length of -1 follows from the file's size."""
+    offset: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Variable:
     """One array of a file."""
@@ -87,6 +96,8 @@ class Variable:
     """If axes were dropped or added since `native` was written, this says which each axis was."""
     dropped_dims: tuple[str, ...] = ()
     """The axes that were dropped had these names."""
+    rewritten: tuple[str, ...] = ()
+    """These attributes were changed or dropped, so those of a template no longer hold."""
     problem: str | None = None
     """This says why the array cannot be copied. The rest of its file still can."""
 

@@ -1,11 +1,15 @@
 """Shape logic: pure functions of integers, with no I/O and no knowledge of any format."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.layout import DType, Order
 from arraysplit_cli.plan.boundary import Boundary
 from arraysplit_cli.plan.placement import Tiling
+
+if TYPE_CHECKING:
+    from arraysplit_cli.plan.index_map import IndexMap
 
 _SLIGHT_BYTES = 2**17
 """Such an array takes longer to open than to decode."""
@@ -30,6 +34,15 @@ class Plan(NamedTuple):
     """Entry k is the greatest mean length of 2**k neighbours. The last one holds for more, too."""
     slab: Shape | None = None
     """A stage has its slab set for it, to match the blocks of its intermediates."""
+    maps: Mapping[int, "IndexMap"] = {}
+    """On these axes, the canvas shows chosen indices of the space that the sources tile."""
+    casts: bool = False
+    """Whether the sources' values are cast to `dtype` as they are read."""
+
+    @property
+    def scattered_axis(self) -> int | None:
+        """The map of at most one axis goes back and forth in the sources."""
+        return next((axis for axis, map in self.maps.items() if map.spread.is_scattered), None)
 
     @property
     def itemsize(self) -> int:
@@ -43,7 +56,8 @@ class Plan(NamedTuple):
     def reads_all(self) -> bool:
         """Whether each source is read to its end, which a join leaves out if it is an overlap."""
         pairs = zip(self.sources.spans, self.outputs.extent.stop, strict=True)
-        return all(list(s.stops) == list(s.edges[1:]) and s.edges[-1] <= end for s, end in pairs)
+        ends = (list(s.stops) == list(s.edges[1:]) and s.edges[-1] <= end for s, end in pairs)
+        return not self.maps and all(ends)
 
     @property
     def is_serial(self) -> bool:

@@ -108,13 +108,16 @@ class Fractions(NamedTuple):
         return [0, *accumulate(lengths)]
 
 
-def aligned(edges: Sequence[int], chunk: int) -> list[int]:
-    """Move each cut to the nearest chunk edge. The end of the axis counts as one."""
+def aligned(edges: Sequence[int], chunk: int, start: int = 0) -> list[int]:
+    """Move each cut to the nearest chunk edge. The ends of the axis count as such.
+
+    The axis begins at `start` of the chunked array.
+    """
     length = edges[-1]
 
     def nearest(cut: int) -> int:
-        below = cut - cut % chunk
-        above = min(below + chunk, length)
+        below = cut - (start + cut) % chunk
+        below, above = max(below, 0), min(below + chunk, length)
         return below if cut - below < above - cut else above
 
     return [0, *map(nearest, edges[1:-1]), length]
@@ -145,11 +148,12 @@ class Weights:
         indices = np.unique(np.concatenate([weights.indices for weights in each]))
         return Weights(indices, np.sum([np.interp(indices, w.indices, w.totals) for w in each], 0))
 
-    def padded(self, width: int) -> "Weights":
+    def padded(self, before: int, after: int) -> "Weights":
         """Return the weights with a pad of average weight beyond each end."""
-        pad = width * self.totals[-1] / max(self.indices[-1], 1)
-        indices = np.array([-width, *self.indices, self.indices[-1] + width])
-        return Weights(indices, np.array([-pad, *self.totals, self.totals[-1] + pad]))
+        each, width = self.totals[-1] / max(self.indices[-1], 1), max(before, 1)
+        indices = np.array([-width, *self.indices, self.indices[-1] + after])
+        totals = [-width * each, *self.totals, self.totals[-1] + after * each]
+        return Weights(indices, np.array(totals))
 
     def between(self, start: int, stop: int) -> float:
         low, high = np.interp([start, stop], self.indices, self.totals)
@@ -167,20 +171,20 @@ class Weights:
 
 @dataclass(frozen=True)
 class Packing:
-    weights: Weights
-    room: float
-    overlap: int
+    limits: Sequence[tuple[Weights, float]]
+    """Each file that is cut has its weights, and the bytes that one of its parts has room for."""
+    overlap: tuple[int, int]
     chunk: int
     aligned: bool
     """Whether a cut moves back to a chunk edge however much room that wastes."""
 
     def edges(self, first: int, last: int) -> list[int]:
         """A part gets one index even if that is too much, so that its true size can be told."""
-        edges = [first]
+        edges, (before, after) = [first], self.overlap
         while (start := edges[-1]) < last:
-            reach = self.weights.reach(start - self.overlap, self.room)
-            at_end = reach >= self.weights.indices[-1]
-            stop = min(last if at_end else max(reach - self.overlap, start + 1), last)
+            reach = min(weights.reach(start - before, room) for weights, room in self.limits)
+            at_end = reach >= self.limits[0][0].indices[-1]
+            stop = min(last if at_end else max(reach - after, start + 1), last)
             edge = stop - stop % self.chunk
             least = 1 if self.aligned else _FULL_ENOUGH * (stop - start)
             edges.append(edge if stop < last and edge - start >= least else stop)

@@ -20,13 +20,20 @@ from arraysplit_cli.plan.placement import Spans, Tiling, dropped_axes, grid_inde
 class Cut:
     name: str | None
     edges: Sequence[int]
-    overlap: int = 0
+    overlap: tuple[int, int] = (0, 0)
+    """Each part holds so many elements before its core, and so many after it."""
     padded_core: int | None = None
     """If parts are padded, every core is brought to this length."""
+    left_out: int = 0
+    """So many elements at the end of the axis are in no part's core."""
+
+    @property
+    def length(self) -> int:
+        return self.edges[-1] + self.left_out
 
     @cached_property
     def spans(self) -> Spans:
-        return Spans.overlapping(self.edges, self.overlap, self.padded_core)
+        return Spans.overlapping(self.edges, self.overlap, self.padded_core, self.left_out)
 
 
 @dataclass(frozen=True)
@@ -90,7 +97,7 @@ class Division:
                     + ("Use --size 1." if cut.edges[-1] else "The axis is empty.")
                 )
             for variable in contents.arrays if self.squeeze or cut.padded_core is not None else ():
-                check_complete(variable, self.axes[variable.name][number], cut.edges[-1])
+                check_complete(variable, self.axes[variable.name][number], cut.length)
 
 
 def check_complete(variable: Variable, axis: int | None, length: int) -> None:
@@ -101,14 +108,16 @@ def check_complete(variable: Variable, axis: int | None, length: int) -> None:
         )
 
 
-def chunk_length(contents: Contents, dimension: Dimension, parts: int) -> int | None:
+def chunk_length(files: Sequence[tuple[Contents, Dimension]], parts: int) -> int | None:
     """Return the step of --align: every array's chunks if there is room, else the largest's."""
-    silent = followers(contents)
-    lengths = [
-        (variable.name not in silent, variable.nbytes, variable.layout.chunk[axis])
-        for variable, axis in zip(contents.variables, dimension.axes, strict=True)
-        if axis is not None and variable.has_values and variable.layout.chunk
-    ]
+    lengths = []
+    for contents, dimension in files:
+        silent = followers(contents)
+        lengths += [
+            (variable.name not in silent, variable.nbytes, variable.layout.chunk[axis])
+            for variable, axis in zip(contents.variables, dimension.axes, strict=True)
+            if axis is not None and variable.has_values and variable.layout.chunk
+        ]
     if not lengths:
         return None
     common = lcm(*(length for is_data, _, length in lengths if is_data))

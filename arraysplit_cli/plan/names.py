@@ -1,32 +1,36 @@
 """The file names of parts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 from math import prod
+from typing import Any
 
-from arraysplit_cli.errors import UsageError
+from arraysplit_cli.errors import Refusal, UsageError
 from arraysplit_cli.plan.placement import Spans
 
 DEFAULT_TEMPLATE = "{stem}-{index}"
-PERIOD_TEMPLATE = "{stem}-{period}"
 _INDEX_DIGITS = 5
 _MAX_NAME_BYTES = 255
 
 
 class _Field:
-    """Numbers that print as `text`, unless the template gives its own format."""
+    """Values that print joined by underscores, in the template's own format if it gives one."""
 
-    def __init__(self, numbers: Sequence[int], spec: str = "") -> None:
-        self.numbers, self.spec = numbers, spec
+    def __init__(self, values: Sequence[Any], spec: str = "") -> None:
+        self.values, self.spec = values, spec
 
     def __format__(self, spec: str) -> str:
-        return "_".join([format(number, spec or self.spec) for number in self.numbers])
+        spec = spec or self.spec
+        return "_".join([format(value, spec) if spec else str(value) for value in self.values])
 
 
 def from_template(
-    template: str, stem: str, cuts: Sequence[Spans], periods: Sequence[str] | None = None
+    template: str,
+    stem: str,
+    cuts: Sequence[Spans],
+    listed: Mapping[str, Sequence[Sequence[Any]]] = {},
 ) -> list[str]:
-    """`{period}` exists where parts are cut by time."""
+    """`listed` has further fields, such as `{period}`, with the values of each part."""
     starts, stops = product(*(cut.starts for cut in cuts)), product(*(cut.stops for cut in cuts))
     total = prod(map(len, cuts))
     digits = f"0{max(_INDEX_DIGITS, len(str(total - 1)))}d"
@@ -35,8 +39,8 @@ def from_template(
     try:
         for index, (start, stop) in enumerate(zip(starts, stops, strict=True)):
             fields.update(index=_Field([index], digits), start=_Field(start), stop=_Field(stop))
-            if periods:
-                fields["period"] = periods[index]
+            for field, values in listed.items():
+                fields[field] = _Field(values[index])
             names.append(template.format_map(fields))
     except (AttributeError, LookupError, TypeError, ValueError):
         known = ", ".join(f"{{{field}}}" for field in fields)
@@ -44,19 +48,32 @@ def from_template(
     return names
 
 
-def with_suffix(names: Sequence[str], suffix: str) -> list[str]:
-    """Add the suffix where it is missing, and refuse names that collide or leave the folder."""
+def with_suffix(names: Sequence[str], suffix: str, labels: Sequence[Any] = ()) -> list[str]:
+    """Add the suffix where it is missing, and refuse names that collide or leave the folder.
+
+    `labels` are those that the names were made from, if any.
+    """
     files = [name if name.endswith(suffix) else name + suffix for name in names]
     # Folded, because the folder may be on a file system that ignores case.
     seen: set[str] = set()
     for number, (name, file) in enumerate(zip(names, files, strict=True)):
         if not is_plain(name) or not is_plain(file):
+            if len(labels) and not is_plain(str(labels[number]) + suffix):
+                raise Refusal(
+                    f"the label {str(labels[number])[:60]!r} cannot be part of a file name. "
+                    "Number the parts with --name '{stem}-{index}'."
+                )
             raise UsageError(
                 f"{name!r} is no plain file name of up to {_MAX_NAME_BYTES} bytes. "
                 "Parts lie in one folder, which -o chooses."
             )
         if (folded := file.casefold()) in seen:
             first = [other.casefold() for other in files].index(folded)
+            if len(labels):
+                raise Refusal(
+                    f"the labels {str(labels[first])!r} and {str(labels[number])!r} would both "
+                    f"give the file {file}. Put {{index}} in --name."
+                )
             raise UsageError(
                 f"parts {first} and {number} would both be called {file}. "
                 "Give different --names, or put {index} in --name."

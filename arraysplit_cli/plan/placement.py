@@ -1,9 +1,9 @@
 """Where stored arrays lie on the canvas, the one logical array of a job."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, product
 from operator import mul
 from typing import NamedTuple
@@ -20,6 +20,8 @@ class Spans:
     edges: Sequence[int]
     starts: Sequence[int]
     stops: Sequence[int]
+    left_out: int = 0
+    """The axis goes on for so many elements after the last core."""
 
     @staticmethod
     def between(edges: Sequence[int]) -> "Spans":
@@ -30,15 +32,20 @@ class Spans:
         return Spans([0, length], [-before], [length + after])
 
     @staticmethod
-    def overlapping(edges: Sequence[int], overlap: int, padded_core: int | None) -> "Spans":
-        """Extend each core on both sides: up to the array's ends, or to one length if padded."""
+    def overlapping(
+        edges: Sequence[int], overlap: tuple[int, int], padded_core: int | None, left_out: int
+    ) -> "Spans":
+        """Extend each core before and after: up to the array's ends, or to one length if padded."""
+        (before, after), length = overlap, edges[-1] + left_out
         if padded_core is not None:
-            starts = [edge - overlap for edge in edges[:-1]]
-            return Spans(edges, starts, [start + padded_core + 2 * overlap for start in starts])
-        if not overlap:
-            return Spans.between(edges)
-        starts = [max(edge - overlap, 0) for edge in edges[:-1]]
-        return Spans(edges, starts, [min(edge + overlap, edges[-1]) for edge in edges[1:]])
+            starts = [edge - before for edge in edges[:-1]]
+            return Spans(
+                edges, starts, [start + before + padded_core + after for start in starts], left_out
+            )
+        if not (before or after):
+            return Spans(edges, edges[:-1], edges[1:], left_out)
+        starts = [max(edge - before, 0) for edge in edges[:-1]]
+        return Spans(edges, starts, [min(edge + after, length) for edge in edges[1:]], left_out)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -49,14 +56,21 @@ class Spans:
 
     def clipped(self, length: int) -> "Spans":
         """Return the same cuts, for an array that ends before its dimension does."""
-        if length == self.edges[-1]:
+        if length == self.edges[-1] + self.left_out:
             return self
-        return Spans(
-            *([min(n, length) for n in ns] for ns in (self.edges, self.starts, self.stops))
-        )
+        return self._mapped(lambda n: min(n, length))
 
     def moved_by(self, offset: int) -> "Spans":
-        return Spans(*([n + offset for n in ns] for ns in (self.edges, self.starts, self.stops)))
+        return self._mapped(lambda n: n + offset)
+
+    def _mapped(self, move: Callable[[int], int]) -> "Spans":
+        edges, starts, stops = (list(map(move, ns)) for ns in (self.edges, self.starts, self.stops))
+        return Spans(edges, starts, stops)
+
+    def within(self, window: range) -> "Spans":
+        """Return the same pieces, on a canvas that shows only this window."""
+        moved = self.moved_by(-window.start)
+        return replace(moved, edges=[min(max(edge, 0), len(window)) for edge in moved.edges])
 
     def holding(self, start: int, stop: int) -> range:
         return range(bisect_right(self.stops, start), bisect_left(self.starts, stop))
@@ -185,6 +199,17 @@ class Tiling:
         return replace(
             self, spans=tuple(Spans.between([0, *accumulate(s.lengths)]) for s in self.spans)
         )
+
+    def lacking(self, missing: Set[int], copy: int | None = None) -> int:
+        """Return how many pieces of one copy, by default the first, lie in missing files."""
+        first = self.copies[0] if copy is None else copy
+        return sum(file + first in missing for file in self.files()) if missing else 0
+
+    def present_first(self, missing: Set[int]) -> "Tiling":
+        """An array that was copied into several files is read from those that are there."""
+        if not missing:
+            return self
+        return replace(self, copies=sorted(self.copies, key=partial(self.lacking, missing)))
 
     def files(self) -> Iterator[int]:
         """Yield the numbers of the files that hold one copy, without that copy's offset."""

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from arraysplit_cli.errors import UsageError, list_text, suggestion
-from arraysplit_cli.model.contents import Contents, Variable, ancestors
+from arraysplit_cli.model.contents import Contents, RawLayout, Variable, ancestors
 from arraysplit_cli.plan.coordinates import with_coordinates
 
 
@@ -14,6 +14,12 @@ class Selection(NamedTuple):
     datasets: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
     copies: tuple[str, ...] = ()
+    raw: RawLayout | None = None
+    """A file with no header holds this."""
+
+    @property
+    def is_everything(self) -> bool:
+        return not (self.datasets or self.excludes or self.copies)
 
 
 def select(contents: Contents, selection: Selection) -> Contents:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from math import inf, prod
 
 from arraysplit_cli.model.box import Box, Shape, cell, replaced
 from arraysplit_cli.model.layout import Layout, Order, axes_inward_out
@@ -20,6 +20,10 @@ MAX_OBJECTS = 2048
 """A slab meets at most so many chunks or pieces, as each costs memory and unreported time."""
 CALL_BYTES = 16 * 1024
 """A system call from Python costs as much as copying this."""
+SEEK_BYTES = 64 * 1024
+"""Shorter runs are not worth reading at random."""
+_INDEX_BYTES = 48
+"""Sorting and finding one index of a map takes this much memory."""
 PIECE_CALLS = 16
 """Finding a piece and opening it costs as much as this many calls."""
 MOVE_COST, DECODE_COST = 4, 12
@@ -132,8 +136,47 @@ class SlabModel:
         if not (self.plan.slab or is_small):
             # Growing by the best step can miss the gain of whole rows, so those are tried too.
             slab = min(self._grown(memory, True), self._grown(memory, False), key=self.cost)
+            if (axis := self.plan.scattered_axis) is not None:
+                # Scattered rows come closer together only once a slab holds a good share of them.
+                starts = slab, self.smallest()
+                tall = min((self.lengthened(s, axis, memory) for s in starts), key=self.cost)
+                slab = tall if self.cost(tall) < 0.8 * self.cost(slab) else slab
         task = self._covering(_largest(self.plan.outputs, "shard"), slab)
         return Schedule(self.plan.outputs.extent, slab, task, self._grain(slab))
+
+    def lengthened(self, slab: Shape, axis: int, memory: int, most: float = inf) -> Shape:
+        """Double one axis while the slab fits in `memory`, and has fewer than `most` bytes."""
+        while slab[axis] < self.lengths[axis] and prod(slab) * self.itemsize < most:
+            longer = replaced(slab, axis, min(2 * slab[axis], self.lengths[axis]))
+            if not self.allows(longer, memory):
+                break
+            slab = longer
+        return slab
+
+    def reads_at_random(self, memory: int) -> bool:
+        """Whether one pass would decode chunks many times, or jump about a file for short runs."""
+        if (axis := self.plan.scattered_axis) is None:
+            return False
+        if self.memory(self.smallest()) > memory:
+            return True
+        slab, map = self.schedule(memory).slab, self.plan.maps[axis]
+        # A huge slab does not count, as it would leave the other threads idle.
+        count = slab[axis] * min(LARGE_SLAB_BYTES / (prod(slab) * self.itemsize), 1)
+        count, unit = max(int(count), self.smallest()[axis]), self._unit(axis)
+        is_flat = all(layout.flat for layout in self.plan.sources.distinct_layouts)
+        excess = map.spread.read(count, unit) / map.sorted_spread.read(count, unit)
+        return excess > (3 if is_flat else 1.5)
+
+    def _unit(self, axis: int) -> float:
+        """Return how many indices of a mapped axis take as long to read as one does."""
+        layout = self.plan.sources.layouts[0]
+        lengths = self.source_chunk if layout.chunk else self.plan.sources.extent.shape
+        axes = axes_inward_out(len(lengths), layout.order)
+        inner = [a for a in axes if a != axis] if layout.chunk else axes[: axes.index(axis)]
+        stride = max(prod(lengths[a] for a in inner) * self.itemsize, 1)
+        if not (layout.chunk or layout.flat or layout.encoding):
+            return lengths[axis]  # Such an array is inflated from its start.
+        return max(self.source_chunk[axis], SEEK_BYTES / stride)
 
     def _grown(self, memory: int, rows_first: bool) -> Shape:
         slab = self.smallest()
@@ -159,6 +202,9 @@ class SlabModel:
         # A chunk is alive stored, half decoded and decoded; one is read while none is written.
         coding = 3 * self._most_bytes(max(prod(self.source_chunk), prod(self.output_chunk)))
         fixed = self._border_memory() + self.codec_bytes + _SMALL_CODEC_BYTES
+        # A map reads runs into one buffer, and may order them in another.
+        copies += 2 * len(plan.maps)
+        fixed += sum(slab[axis] + self.output_chunk[axis] for axis in plan.maps) * _INDEX_BYTES
         return copies * self._most_bytes(region) + coding + fixed
 
     def _most_bytes(self, count: int) -> int:
@@ -205,13 +251,19 @@ class SlabModel:
     def cost(self, slab: Shape) -> float:
         """Return the time that each byte takes, where a copy in memory takes 1."""
         calls = sum(self._calls(side, slab) for side in (self.plan.sources, self.plan.outputs))
-        decoding = DECODE_COST * self._redecoding(slab) if self.plan.sources.layouts[0].chunk else 0
+        if self.plan.sources.layouts[0].chunk:
+            decoding = DECODE_COST * self._redecoding(slab)
+        else:
+            decoding = self._redecoding(slab) - 1 if self.plan.maps else 0
         return MOVE_COST + decoding + calls * CALL_BYTES / (prod(slab) * self.itemsize)
 
     def _redecoding(self, slab: Shape) -> float:
-        """Return how often a source chunk is decoded, because slabs end inside it."""
+        """Return how much is decoded for each byte used, as slabs take only parts of chunks."""
         times = 1.0
         for axis, n in enumerate(slab):
+            if map := self.plan.maps.get(axis):
+                times *= max(map.spread.read(n, self._unit(axis)) / n, 1)
+                continue
             ours, theirs = self.source_chunk[axis], self.output_chunk[axis]
             ends_on_edge = theirs == 1 or (
                 self._outputs_on_source_grid[axis] and (n % theirs == 0 or theirs % ours == 0)
@@ -243,7 +295,8 @@ class SlabModel:
 
 
 def _element_memory(plan: Plan, length: int) -> int:
-    return plan.dtype.itemsize + (2 * length + _OBJECT_BYTES if plan.dtype.hasobject else 0)
+    dtypes = [plan.dtype, *(x.dtype for x in plan.sources.distinct_layouts if plan.casts)]
+    return max(d.itemsize + (2 * length + _OBJECT_BYTES if d.hasobject else 0) for d in dtypes)
 
 
 def median_line_bytes(plan: Plan) -> int:

@@ -5,20 +5,25 @@ would have to cover both, which is the whole array. So a first stage reads slabs
 chunks, say (64, 180, 360), and a last stage writes slabs of whole output chunks, say
 (4000, 10, 120). Between them lies an intermediate whose blocks are the cells that both grids cut,
 here (64, 10, 120). Each chunk is then decoded or encoded once, and each block is moved whole.
+
+A plan whose rows are scattered, as a shuffle's are, begins with a stage that puts them in bands.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from math import prod
-from typing import NamedTuple
+from math import prod, sqrt
+from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli.model.box import Shape, replaced
 from arraysplit_cli.model.layout import Layout, axes_inward_out
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.placement import Spans, Tiling
 from arraysplit_cli.plan.routes import Route, survey
-from arraysplit_cli.plan.slabs import CALL_BYTES, LARGE_SLAB_BYTES, MIB, SlabModel
+from arraysplit_cli.plan.slabs import CALL_BYTES, LARGE_SLAB_BYTES, MIB, SEEK_BYTES, SlabModel
+
+if TYPE_CHECKING:
+    from arraysplit_cli.plan.index_map import IndexMap
 
 BLOCKS = "blocks"
 """This names the format of an intermediate, and the encoding of its layout."""
@@ -45,13 +50,44 @@ class Stage(NamedTuple):
 
 def may_have_stages(plan: Plan) -> bool:
     """Elements of variable length have no place in a flat file, and moved chunks need no slab."""
-    is_plain = not (plan.dtype.hasobject or plan.slab) and len(plan.shape) > 1
+    is_plain = not (plan.dtype.hasobject or plan.slab)
+    is_plain &= len(plan.shape) > 1 or plan.scattered_axis is not None
     return is_plain and survey(plan)[Route.VALUES] > 0
 
 
 def least_memory(plan: Plan, copies: int) -> int:
     """Return what one thread needs to do the plan in stages, which its largest chunk sets."""
     return max(model.memory(model.smallest()) for model in _end_models(plan, copies))
+
+
+def choose_band(model: SlabModel, memory: int) -> Shape | None:
+    """Return the slab of a stage that puts scattered rows in bands, or None if none is needed."""
+    plan, axis = model.plan, model.plan.scattered_axis
+    if axis is None or not may_have_stages(plan) or not model.reads_at_random(memory):
+        return None
+    from arraysplit_cli.plan.index_map import IndexMap
+
+    rows = plan.maps[axis]
+    banding = _to_flat(plan, axis, IndexMap(rows.indices, rows.sorted_spread))
+    model = SlabModel(banding, model.extra_copies)
+    # The next stage reads runs of about the square of a slab's size, divided by the array's size.
+    enough = sqrt(banding.nbytes * 2 * SEEK_BYTES)
+    return model.lengthened(model.schedule(memory).slab, axis, memory, min(enough, plan.nbytes / 8))
+
+
+def in_bands(plan: Plan, slab: Shape) -> tuple[Stage, Plan]:
+    """Return the stage that puts scattered rows in bands, and the plan that goes on from it."""
+    axis = plan.scattered_axis
+    assert axis is not None
+    first, second = plan.maps[axis].in_bands(slab[axis])
+    banding = _to_flat(plan, axis, first)._replace(slab=slab)
+    rest = plan._replace(sources=banding.outputs, maps={axis: second}, casts=False)
+    return Stage(banding, [[0, length] for length in plan.shape]), rest
+
+
+def _to_flat(plan: Plan, axis: int, rows: "IndexMap") -> Plan:
+    outputs = Tiling.single(plan.shape, Layout(plan.dtype, plan.order, flat=True))
+    return plan._replace(outputs=outputs, boundary=None, maps={**plan.maps, axis: rows})
 
 
 def choose_slabs(model: SlabModel, memory: int) -> list[Shape]:

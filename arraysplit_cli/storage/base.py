@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple, Self
+from io import BytesIO
+from typing import Any, BinaryIO, Literal, NamedTuple, Self
 
 from arraysplit_cli.errors import Refusal, SystemRefusal, system_refusal
 
@@ -121,6 +122,11 @@ class Location(ABC):
 
     @abstractmethod
     def open(self, mode: Mode = "read") -> File: ...
+
+    def stream(self) -> BinaryIO:
+        """Open this file, or this pipe, to be read once from its start."""
+        with self.open() as file:
+            return BytesIO(file.read(0, file.size))
 
     def make_folder(self) -> None:
         """Make this folder in one that exists. It is an error if it exists already."""

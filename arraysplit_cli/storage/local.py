@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, BinaryIO
 
 from arraysplit_cli.errors import system_refusal
 from arraysplit_cli.storage.base import BLOCK_BYTES, BrokenLink, Child, File, Location, Mode, Status
@@ -71,6 +71,9 @@ class LocalPath(Location):
                     "Fetch or mount that first."
                 )
             path = path.rpartition("/")[0]
+
+    def stream(self) -> BinaryIO:
+        return open(self.text, "rb")
 
     def make_folder(self) -> None:
         os.mkdir(self.text)

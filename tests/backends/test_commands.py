@@ -50,6 +50,13 @@ def test_split_and_join_send_every_byte_through_the_device(gpu, name, order, sto
     assert split.json["device_bytes"] == join.json["device_bytes"] == values.nbytes
 
 
+def test_a_shuffle_with_a_cast_is_the_same_on_the_device(gpu):
+    split = run(f"split {save('in.npy', VALUES)} -n 2 --shuffle --slice 2=::2 --cast f4 {gpu}")
+    expected = VALUES[np.random.RandomState(0).permutation(23), :, ::2].astype("f4")
+    assert_all_same(parts_of(split), np.array_split(expected, 2))
+    assert split.json["device_bytes"] == expected.nbytes
+
+
 def test_an_overlapping_padded_grid_has_the_cpus_bytes(gpu):
     line = f"split {save('in.npy', VALUES)} -a 0,1 -n 3,4 --overlap 2 --pad wrap"
     ours, theirs = run(f"{line} -o gpu {gpu}").json, run(f"{line} -o cpu --json").json

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from arraysplit_cli.formats.chunked import CodedArray
-from arraysplit_cli.jobs import join
+from arraysplit_cli.jobs.join import checks
 from tests.support import SUFFIXES, assert_same, load, numbered, refused, run, save
 
 VALUES = numbered(12, 4)
@@ -66,7 +66,7 @@ def test_check_needs_checksums():
 def test_large_parts_move_undecoded_unless_they_are_to_be_checked():
     run(f"split {save('in.zarr', VALUES, chunks=(2, 4))} -n 3 --checksum")
     swap(".zarr")
-    with mock.patch.object(join, "_CHEAP_BYTES", 0):
+    with mock.patch.object(checks, "_CHEAP_BYTES", 0):
         with mock.patch.object(CodedArray, "read", side_effect=AssertionError):
             assert "Use --check" in run("join in-parts -o out.zarr").err
         assert "does not match" in refused("join in-parts -o other.zarr --check")

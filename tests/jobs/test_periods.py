@@ -1,9 +1,13 @@
 import os
+from collections import Counter
+from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas
 import pytest
 import xarray
+import zarr
 
 from tests.support import refused, run
 
@@ -72,3 +76,23 @@ def test_refusals():
         file["issued"].attrs["units"] = "days since 2000-01-01"
     assert "--axis" in refused("split in.nc --by year", status=2)
     assert len(names("split in.nc --by year --axis issued")) == 3
+
+
+@pytest.mark.parametrize("dtype", ["i4", "M8[h]"])
+@pytest.mark.parametrize("period", ["decade", "season", "week"])
+def test_decades_seasons_and_weeks(period, dtype):
+    days = np.arange("2019-11-20", "2021-03-10", 3, "M8[D]")
+    times = (days - days[0]).astype(dtype) if dtype == "i4" else days.astype(dtype)
+    group = zarr.open_group("t.zarr")
+    attributes = {"units": "days since 2019-11-20"} if dtype == "i4" else {}
+    group.create_array("time", data=times, dimension_names=["time"], attributes=attributes)
+    dates = pandas.DatetimeIndex(days)
+    seasons = zip(dates.to_period("Q-NOV").qyear, dates.to_period("Q-NOV").quarter, strict=True)
+    names = {
+        "decade": [f"{str(year)[:3]}0s" for year in dates.year],
+        "season": [f"{year}-{['DJF', 'MAM', 'JJA', 'SON'][n - 1]}" for year, n in seasons],
+        "week": list(dates.strftime("%G-W%V")),
+    }[period]
+    parts = run(f"split t.zarr --by {period} --name {{period}} --dry-run --json").json["parts"]
+    found = [(Path(part["path"]).stem, part["stop"][0] - part["start"][0]) for part in parts]
+    assert found == list(Counter(names).items())

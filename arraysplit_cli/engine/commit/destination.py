@@ -15,6 +15,7 @@ from arraysplit_cli.engine.job import Hooks, Job, Policy
 from arraysplit_cli.engine.memory import Grids
 from arraysplit_cli.errors import Refusal, count_text, naming
 from arraysplit_cli.formats import is_only_a_store
+from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.ranges import Ranges
 
@@ -178,7 +179,8 @@ class Destination:
     def _abandon(self, error: Exception) -> None:
         with suppress(OSError, Refusal):
             journal = Journal.read(self.staging.journal)
-            if journal and journal.has_progress:
+            # A job that has met a value which it cannot store will never finish.
+            if journal and journal.has_progress and not isinstance(error, UnfitValue):
                 error.add_note(f"Finished work is kept in {self.staging.path}, for --resume.")
             else:
                 self.staging.discard()

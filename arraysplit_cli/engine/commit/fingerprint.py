@@ -14,6 +14,8 @@ from arraysplit_cli.engine.copy.checksums import canonical
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.manifest.contents import storage_to_json
 from arraysplit_cli.model.contents import Storage
+from arraysplit_cli.model.elements import dtype_to_json
+from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.boundary import Boundary
 from arraysplit_cli.plan.placement import Tiling
 
@@ -34,6 +36,7 @@ def _facts(job: Job) -> Iterator[Any]:
     yield from (list(job.names), job.contents.format, job.salt, fills)
     for plan, variable in zip(job.plans, job.contents.variables, strict=True):
         yield from (variable.name, storage_to_json(variable.storage), variable.native, plan.direct)
+        yield from _picking(plan, job)
         if pad := plan.boundary:
             values = [[canonical(value).hex() for value in pair] for pair in pad.values]
             yield [pad.mode, pad.widths, values, pad.stat_lengths, pad.odd]
@@ -43,6 +46,17 @@ def _facts(job: Job) -> Iterator[Any]:
                 yield from map(list, (spans.edges, spans.starts, spans.stops))
 
 
+def _picking(plan: Plan, job: Job) -> Iterator[Any]:
+    """A plain plan adds nothing here, so it keeps the hash that releases gave it."""
+    if plan.casts:
+        yield ["cast", dtype_to_json(plan.dtype)]
+    if (kind := job.sources.kinds[0]) and kind.format == "raw":  # Only the call tells its dtype.
+        yield ["raw", dtype_to_json(plan.sources.layouts[0].dtype)]
+    for axis, map in sorted(plan.maps.items()):
+        is_range = isinstance(indices := map.indices, range)
+        yield ["map", axis, [int(indices[0]), int(indices[-1])] if is_range else map.checksum]
+
+
 def _version_1_texts(job: Job) -> Iterator[str]:
     """Version 1 hashed Python's text for these values, which rounds the constants of a pad."""
     yield from map(ascii, (job.names, job.contents.format, job.salt, job.sources.fills))
@@ -50,6 +64,7 @@ def _version_1_texts(job: Job) -> Iterator[str]:
         yield from (ascii(variable.name), _storage_text(variable.storage), ascii(variable.native))
         yield from (_boundary_text(plan.boundary), ascii(plan.direct))
         yield from map(_tiling_text, (plan.sources, plan.outputs))
+        yield from map(_canonical_json, _picking(plan, job))
 
 
 def _storage_text(s: Storage) -> str:

@@ -125,7 +125,8 @@ class LateFiles(SharedFiles):
     def lease_once(self, array: int, piece: Piece) -> Iterator[Array]:
         # Keeping the file among the open ones would take longer than writing a small part.
         with self._create_open(piece.file) as store:
-            yield store.array(self.job.contents.variables[array].name)
+            name, shape = self.job.contents.variables[array].name, piece.local(piece.box).shape
+            yield store.array_as(name, shape, piece.layout)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         super().__exit__(kind, error, traceback)

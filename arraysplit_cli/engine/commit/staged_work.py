@@ -147,7 +147,7 @@ class StagedWork:
     def _describe(self, file: int, path: str) -> Contents | None:
         """Return what an output holds, if it opens and has all its arrays in their shapes."""
         try:
-            found = self.format.describe(path)
+            found = self.job.describe(file, path)
         except (OSError, Refusal):
             return None
         shapes = {v.name: v.shape for v in found.variables if not v.problem}

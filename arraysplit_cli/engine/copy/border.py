@@ -137,7 +137,9 @@ class Border:
 
     def _block_shape(self, axis: int, whole: Box) -> Shape:
         """Return whole chunks, grown in memory order. A median's spans `axis`."""
-        chunk = self.plan.sources.layouts[0].chunk or (1,) * len(whole.start)
+        # With a map the chunks do not count, as a stage may have come between.
+        chunk = None if self.plan.maps else self.plan.sources.layouts[0].chunk
+        chunk = chunk or (1,) * len(whole.start)
         block, most = tuple(map(min, chunk, whole.shape)), _BLOCK_ELEMENTS
         if self.boundary.mode == "median":
             most = _MEDIAN_BYTES // (self.dtype.itemsize + 1)

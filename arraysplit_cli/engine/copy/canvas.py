@@ -27,7 +27,11 @@ class Canvas:
         """With `unreadable`, a source that cannot be read is noted there, and reads as blank."""
         self.plan, self.sources, self.box = plan, sources, Box.of(plan.shape)
         self.unreadable = unreadable
-        self.border = None
+        self.picker = self.border = None
+        if plan.maps or plan.casts:
+            from arraysplit_cli.engine.copy.picking import Picker
+
+            self.picker = Picker(plan, sources)
         if plan.boundary and not plan.boundary.folds:
             from arraysplit_cli.engine.copy.border import Border
 
@@ -65,7 +69,9 @@ class Canvas:
         def placed(part: Box) -> Box:
             return part.relative_to(box.start).moved_by(offset)
 
-        if not box.meet(self.box).is_empty:
+        if self.picker and not (inside := box.meet(self.box)).is_empty:
+            yield Input(placed(inside), partial(self.picker.fill, inside))
+        elif not box.meet(self.box).is_empty:
             for piece in self.plan.sources.owning(box):
                 if not (part := piece.core.meet(box)).is_empty:
                     yield Input(placed(part), partial(self._read_piece, piece, part))

@@ -170,13 +170,13 @@ class _Lease:
 
     def _open(self, entry: _OpenFile) -> Array:
         owner, piece = self.owner, self.piece
+        shape = without(piece.box.shape, piece.dropped)
         try:
             entry.store = entry.store or owner.open_store(piece.file, self.format)
-            array = entry.store.array(self.name)
+            array = entry.store.array_as(self.name, shape, piece.layout)
         except OSError as error:
             action = "read" if owner.access is Access.READ else "write"
             raise system_refusal(error, owner.shown[piece.file], action) from error
-        shape = without(piece.box.shape, piece.dropped)
         if array.shape != shape or _stored_form(array.layout) != _stored_form(piece.layout):
             raise Refusal(f"{owner.shown[piece.file]} changed while it was in use.")
         if len(entry.arrays) >= _KEPT_ARRAYS:

@@ -208,7 +208,8 @@ class Builder:
             forms = (variable or self.contents).native.get("text_attributes", {})
             attributes.write_attributes(node, plain, forms if variable else forms.get(path, {}))
             return
-        skipped: tuple[str, ...] = attributes.LINKING
+        rewritten = variable.rewritten if variable else ()
+        skipped = (*attributes.LINKING, *rewritten)
         if variable and has_new_scales:
             skipped += attributes.PER_SHAPE
             if "scale" in variable.native or attributes.is_scale(original):
@@ -220,6 +221,8 @@ class Builder:
         elif has_new_scales and isinstance(listed, str):
             changed[COORDINATES] = listed
         attributes.copy_attributes(original, node, skipped, changed, self.template, self._own_type)
+        for key in filter(plain.__contains__, rewritten):
+            node.attrs[key] = np.reshape(plain[key], original.attrs.get_id(key).shape)
         if COORDINATES in changed and COORDINATES not in node.attrs:
             node.attrs[COORDINATES] = np.array(encoded(changed[COORDINATES]))
 

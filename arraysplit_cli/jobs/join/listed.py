@@ -6,8 +6,7 @@ from dataclasses import replace
 from arraysplit_cli.errors import Refusal, UsageError, about, list_text
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.agreement import Agreement, disagreement
-from arraysplit_cli.jobs.parts import Assembly
-from arraysplit_cli.jobs.sources import Inputs, check_independent
+from arraysplit_cli.jobs.sources import Inputs, Source
 from arraysplit_cli.model.box import replaced
 from arraysplit_cli.model.contents import LONE_NAME, STACK_DIMENSION, Contents, Variable, Warn
 from arraysplit_cli.model.layout import has_order
@@ -16,11 +15,12 @@ from arraysplit_cli.plan.cuts import check_part_count
 from arraysplit_cli.plan.dimensions import Axis, find_dimensions
 from arraysplit_cli.plan.division import Cut, Division
 from arraysplit_cli.plan.selection import Selection, matching
+from arraysplit_cli.plan.ties import check_independent
 
 
 def from_files(
     paths: Sequence[str], axis: Axis, stack: bool, selection: Selection, warn: Warn
-) -> Assembly:
+) -> Source:
     check_part_count(len(paths))
     first = _describe(paths[0], selection, warn)
     with about(paths[0]):
@@ -76,11 +76,11 @@ def from_files(
     variables = tuple(map(joined, range(len(places)), first.variables, places))
     axes = {variable.name: (place,) for variable, place in zip(variables, places, strict=True)}
     division = Division((Cut(name, edges),), axes, squeeze=stack)
-    return Assembly(replace(first, variables=variables), division, inputs, depends)
+    return Source(paths[0], replace(first, variables=variables), depends, inputs, division)
 
 
 def _describe(path: str, selection: Selection, warn: Warn) -> Contents:
-    contents = sources.describe(path)
+    contents = sources.describe(path, selection.raw)
     is_lone = len(contents.variables) == 1 and not contents.variables[0].name
     return sources.choose(path, contents, Selection() if is_lone else selection, warn)
 

@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.jobs.parts import Assembly
 from arraysplit_cli.jobs.probe import read_blocks
+from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.plan.coordinates import is_coordinate, is_time, text_attribute
 
@@ -29,14 +29,15 @@ def check_order(paths: Sequence[str], warn: Warn) -> None:
             return
 
 
-def check_times(assembly: Assembly, warn: Warn) -> None:
+def check_times(source: Source, warn: Warn) -> None:
     """Warn where a time coordinate repeats or turns round between two inputs."""
-    for time in assembly.contents.arrays:
-        is_joined = assembly.division.axes[time.name] == (0,) and not assembly.division.squeeze
+    assert source.division is not None
+    for time in source.contents.arrays:
+        is_joined = source.division.axes[time.name] == (0,) and not source.division.squeeze
         if is_joined and is_time(time) and is_coordinate(time):
             # This is only advice, and chunks that cannot be decoded can still be moved.
             with suppress(Refusal):
-                if step := _odd_step(list(_ends(assembly, time))):
+                if step := _odd_step(list(_ends(source, time))):
                     units = text_attribute(time, "units")
                     warn(
                         f"{time.name}{f' ({units})' if units else ''} goes {step}. "
@@ -61,8 +62,8 @@ def _odd_step(ends: Sequence[_Ends]) -> str | None:
     return None
 
 
-def _ends(assembly: Assembly, time: Variable) -> Iterator[_Ends]:
-    files = assembly.inputs.files([time.name])
+def _ends(source: Source, time: Variable) -> Iterator[_Ends]:
+    files = source.files([time.name])
     for path, kind in zip(files.paths, files.kinds, strict=True):
         assert kind is not None
         blocks = read_blocks(path, kind.format, kind.names[0], (_BLOCK,))

@@ -1,11 +1,14 @@
 """A join with a manifest: the source as it was, but for what its parts know better."""
 
+import os
 from dataclasses import replace
 
+from arraysplit_cli.engine.job import Resources
+from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, about, count_text, list_text
 from arraysplit_cli.jobs.agreement import Agreement, changed_meaning, without_meaning
 from arraysplit_cli.jobs.parts import Assembly, Parts
-from arraysplit_cli.jobs.sources import Inputs
+from arraysplit_cli.jobs.sources import Inputs, Source
 from arraysplit_cli.model.contents import (
     COORDINATES,
     Attributes,
@@ -15,12 +18,16 @@ from arraysplit_cli.model.contents import (
     large_attributes,
 )
 from arraysplit_cli.model.elements import dtype_text
+from arraysplit_cli.plan.dimensions import Dimension
 from arraysplit_cli.plan.selection import Selection, select
 from arraysplit_cli.storage import locate
 
+_ROW_BYTES = 12
+"""Reading a list of rows and inverting it takes this much memory for each."""
+
 
 def from_manifest(
-    parts: Parts, selection: Selection, fill: bool, sparse: bool, warn: Warn
+    parts: Parts, selection: Selection, fill: bool, sparse: bool, resources: Resources, warn: Warn
 ) -> Assembly:
     """With `fill`, parts may be missing; with `sparse`, chunks may."""
     path, stored = parts.path, parts.manifest.stored
@@ -45,7 +52,7 @@ def from_manifest(
             continue
         contents, found = parts.describe(number, wanted)
         added = sorted(variable.name for variable in set(contents.arrays).difference(found))
-        if added and selection == Selection():
+        if added and selection.is_everything:
             raise Refusal(
                 f"{part} has gained {list_text(added)}, which the manifest does not know. "
                 "List the parts in its place to join that too, or choose arrays with --dataset."
@@ -66,9 +73,35 @@ def from_manifest(
             raise Refusal(f"{path}: {fact}.{way_out}")
         warn(f"{fact}; filled in.")
     assert first is not None
-    return Assembly(
-        _restored(original, parts, *first, warn), parts.manifest.division, inputs, depends, parts
-    )
+    lists = map(parts.path_of, range(len(parts), len(parts.file_names)))
+    depends += lists if parts.manifest.derivation and parts.manifest.derivation.is_dealt else ()
+    contents = _restored(original, parts, *first, warn)
+    source = Source(path, contents, depends, inputs, parts.manifest.division)
+    return Assembly(_in_order(source, parts, resources), parts)
+
+
+def _in_order(source: Source, parts: Parts, resources: Resources) -> Source:
+    """Return the arrays without what no part owns, and with any dealt-out rows put back."""
+    derivation, division = parts.manifest.derivation, parts.manifest.division
+    if derivation is None:
+        return source
+    from arraysplit_cli.plan.index_map import IndexMap
+
+    for number, cut in enumerate(division.cuts):
+        axes = tuple(division.axes[v.name][number] for v in source.contents.variables)
+        dimension = Dimension(cut.name, cut.length, axes)
+        if cut.left_out:
+            source = source.picked(dimension, IndexMap(range(cut.edges[-1])))
+        if derivation.is_dealt:
+            file = derivation.files[-1]
+            if not locate(path := os.path.join(parts.folder, file.path)).kind():
+                raise Refusal(
+                    f"{path} is missing, and only it knows the order of the rows. To join them "
+                    "as they lie, list the parts."
+                )
+            check_room(f"the order of {cut.length:,} rows", cut.length * _ROW_BYTES, resources)
+            source = source.picked(dimension, parts.rows(file).sorting())
+    return source.as_whole()
 
 
 def _restored(

@@ -1,37 +1,190 @@
-"""`split`, by a rule on the shape, by the calendar, or by the size of the files."""
+"""`split`: from the sources and the rule that were named to the splits that are run."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import TYPE_CHECKING, NamedTuple
 
+from arraysplit_cli import formats, manifest
 from arraysplit_cli.engine.job import Observer
-from arraysplit_cli.errors import about
-from arraysplit_cli.jobs.settings import Report
-from arraysplit_cli.jobs.split.planning import SplitRequest
+from arraysplit_cli.errors import Refusal, UsageError, about
+from arraysplit_cli.jobs.settings import Report, Settings
+from arraysplit_cli.jobs.sources import Source
+from arraysplit_cli.jobs.split.planning import Cutting, Naming, Split, SplitRequest, plan_splits
 from arraysplit_cli.jobs.split.publishing import write_parts
 from arraysplit_cli.plan.cuts import Indices, Rule
 from arraysplit_cli.plan.dimensions import Axis
+from arraysplit_cli.plan.selection import Selection
+from arraysplit_cli.storage import locate
 
-
-def by_rules(request: SplitRequest, rules: Sequence[Rule], observer: Observer) -> Report:
-    planned = request.plan(rules, observer.warn)
-    return write_parts(planned, observer)
-
-
-def by_period(request: SplitRequest, period: str, axis: Axis | None, observer: Observer) -> Report:
-    from arraysplit_cli.jobs.split import periods
-
-    source = request.source
-    if axis is None:
-        with about(source.label):
-            axis = periods.time_dimension(source.contents)
-    request = request._replace(cutting=request.cutting._replace(axes=[axis]))
-    (dimension,) = request.dimensions()
-    with about(source.label):
-        starts = periods.find(source, dimension, period)
-    request = request._replace(naming=request.naming._replace(periods=list(starts)))
-    return by_rules(request, [Indices(tuple(starts.values())[1:])], observer)
-
-
-def by_bytes(request: SplitRequest, cap: int, observer: Observer) -> Report:
+if TYPE_CHECKING:
+    from arraysplit_cli.jobs.parts import Parts
     from arraysplit_cli.jobs.split.max_bytes import CappedSplit
+    from arraysplit_cli.plan.dealing import Dealing
 
-    return CappedSplit(request, cap, observer).run()
+Paths = Sequence[str]
+"""One source is a file, or a manifest, or several files that are taken as one."""
+
+
+class Rules(NamedTuple):
+    """Exactly one of these says where the cuts lie."""
+
+    per_axis: Sequence[Rule] = ()
+    max_bytes: int | None = None
+    period: str | None = None
+    labels: str | None = None
+
+
+class RowOptions(NamedTuple):
+    seed: int | None = None
+    """With a seed, the rows are shuffled."""
+    stratify: str | None = None
+    group_by: str | None = None
+
+
+class Splitter(NamedTuple):
+    rules: Rules
+    cutting: Cutting
+    rows: RowOptions
+    naming: Naming
+    checksum: bool
+    settings: Settings
+    observer: Observer
+
+    def run(self, groups: Sequence[Sequence[Paths | Source]]) -> Iterator[Report]:
+        """Split each source. Those of one group get the same rows and cuts."""
+        if len(groups) > 1:
+            # All are checked before any is written, and planned again to keep the memory flat.
+            self._check_lists()
+            _check_apart(split for group in groups for split in self._planned(group)[0])
+        for group in groups:
+            planned, capped = self._planned(group)
+            if len(group) > 1:
+                _check_apart(iter(planned))
+            yield from capped.run() if capped else (write_parts(p, self.observer) for p in planned)
+
+    def _planned(self, group: Sequence[Paths | Source]) -> "tuple[list[Split], CappedSplit | None]":
+        if len(group) > 1:
+            self._check_lists()
+        rules, requests = self.rules.per_axis, list(map(self._request, group))
+        _check_lengths(requests)
+        if self.rules.period:
+            rules, naming = self._periods(requests, self.rules.period)
+            requests = [request._replace(naming=naming) for request in requests]
+        if dealing := self._dealing(requests):
+            requests = [request._replace(dealing=dealing) for request in requests]
+            if dealing.by:
+                rules = [Indices(tuple(accumulate(dealing.by.counts[:-1].tolist())))]
+        if self.rules.max_bytes is None:
+            return plan_splits(requests, rules, self.observer.warn), None
+        from arraysplit_cli.jobs.split.max_bytes import CappedSplit
+
+        capped = CappedSplit(requests, self.rules.max_bytes, self.observer)
+        return capped.first_attempt, capped
+
+    def _request(self, paths: Paths | Source) -> SplitRequest:
+        settings, cutting, warn = self.settings, self.cutting, self.observer.warn
+        if isinstance(paths, Source):
+            source, parts, paths = paths, None, ()
+        else:
+            if len(paths) > 1 and not cutting.axes and not self._is_manifest(paths):
+                cutting = self._with_axis(self._open(paths[:1], 0, settings.selection)[0])
+            source, parts = self._open(paths, (*cutting.axes, 0)[0], settings.selection)
+        cutting = cutting if cutting.axes else self._with_axis(source)
+        if any(settings.subset):
+            from arraysplit_cli.jobs.subset import subset_of
+
+            source = subset_of(
+                source, cutting.axes, settings.subset, settings.selection, settings.resources, warn
+            )
+        return SplitRequest(source, paths, parts, cutting, self.naming, self.checksum, settings)
+
+    def _open(
+        self, paths: Paths, axis: Axis, selection: Selection
+    ) -> "tuple[Source, Parts | None]":
+        if len(paths) == 1 and not self._is_manifest(paths):
+            return Source.of_file(paths[0], selection, self.observer.warn), None
+        from arraysplit_cli.jobs.join import Joining, assemble
+
+        joining = Joining(axis, checks_times=not self.settings.dry_run)
+        return assemble(paths, joining, selection, self.settings.resources, self.observer.warn)
+
+    def _is_manifest(self, paths: Paths) -> bool:
+        if len(paths) > 1 or locate(paths[0]).kind() != "folder":
+            return any(path.lower().endswith(manifest.SUFFIX) for path in paths)
+        from arraysplit_cli.jobs.parts import holds_split
+
+        return not formats.is_store_folder(paths[0]) and holds_split(paths[0])
+
+    def _with_axis(self, source: Source) -> Cutting:
+        """With no --axis, a period cuts time and every other rule cuts the first axis."""
+        if not self.rules.period:
+            return self.cutting._replace(axes=[0])
+        from arraysplit_cli.jobs.split import periods
+
+        with about(source.label):
+            return self.cutting._replace(axes=[periods.time_dimension(source.contents)])
+
+    def _periods(self, requests: Sequence[SplitRequest], period: str) -> tuple[list[Rule], Naming]:
+        from arraysplit_cli.jobs.split import periods
+
+        source, (dimension,) = requests[0].source, requests[0].dimensions()
+        with about(source.label):
+            starts = periods.find(source, dimension, period)
+        return [Indices(tuple(starts.values())[1:])], self.naming._replace(periods=list(starts))
+
+    def _dealing(self, requests: Sequence[SplitRequest]) -> "Dealing | None":
+        seed, stratify, group_by = self.rows
+        names = {"--stratify": stratify, "--group-by": group_by, "--by": self.rules.labels}
+        if seed is None and not any(names.values()):
+            return None
+        from arraysplit_cli.jobs.split.labels import Labelled, dealing_for
+
+        labelled = [
+            Labelled(r.source, r.dimensions()[0], partial(self._open_array, r)) for r in requests
+        ]
+        return dealing_for(labelled, seed, names, self.settings.resources)
+
+    def _open_array(self, request: SplitRequest, name: str) -> Source:
+        selection = self.settings.selection
+        if not request.paths or not (selection.datasets or selection.excludes):
+            raise UsageError("No array was left out.")
+        axis = request.dimensions()[0].name or 0
+        return self._open(request.paths, axis, Selection((name,)))[0]
+
+    def _check_lists(self) -> None:
+        paths = self.settings.subset.take, self.rules.labels, *self.rows[1:]
+        for path in filter(None, paths):
+            if locate(str(path)).kind() == "other":
+                raise UsageError(f"{path} is a pipe, which several sources cannot share. Save it.")
+
+
+def _check_lengths(requests: Sequence[SplitRequest]) -> None:
+    lengths = [[d.length for d in r.dimensions()] for r in requests if len(requests) > 1]
+    for request, own in zip(requests, lengths, strict=False):
+        if own != lengths[0]:
+            first, other = (" x ".join(f"{n:,}" for n in each) for each in (lengths[0], own))
+            raise Refusal(
+                f"--together needs equal lengths, but {requests[0].source.label} has {first} and "
+                f"{request.source.label} has {other}."
+            )
+
+
+def _check_apart(splits: Iterator[Split]) -> None:
+    """Refuse splits that would write the same file, or one that another of them reads."""
+    owners: dict[str, str] = {}
+    read: dict[str, str] = {}
+    for split in splits:
+        label, folder = split.request.source.label, os.path.realpath(split.job.folder)
+        read[os.path.realpath(label)] = label
+        for name in split.job.all_names:
+            if (key := os.path.join(folder, name)) in owners:
+                raise UsageError(
+                    f"{owners[key]} and {label} would both write "
+                    f"{os.path.join(split.job.folder, name)}. Each source needs a stem of its own, "
+                    "and --name needs {stem}."
+                )
+            owners[key] = label
+    for path in read.keys() & owners.keys():
+        raise Refusal(f"a part of {owners[path]} would replace the source {read[path]}. See -o.")

@@ -6,7 +6,6 @@ Otherwise the staged parts tell them, and the split is made again.
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import pairwise
 
 from arraysplit_cli import manifest
@@ -16,9 +15,9 @@ from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.jobs.settings import Report
 from arraysplit_cli.jobs.split import part_sizes
-from arraysplit_cli.jobs.split.planning import Split, SplitRequest
+from arraysplit_cli.jobs.split.planning import Split, SplitRequest, plan_splits
 from arraysplit_cli.jobs.split.publishing import write_parts
-from arraysplit_cli.plan.cuts import Indices, Packing, Weights
+from arraysplit_cli.plan.cuts import Indices, Packing
 from arraysplit_cli.plan.division import chunk_length
 from arraysplit_cli.storage import locate
 
@@ -26,117 +25,141 @@ _WORTH_REPEATING = 0.85
 """Parts that all fit are made again only if their number falls to this share."""
 
 
-class CappedSplit:
-    def __init__(self, request: SplitRequest, cap: int, observer: Observer) -> None:
-        self.cap, self.observer, self.attempt = cap, observer, 0
-        (self.dimension,) = request.dimensions()
-        self.aligned = request.cutting.align
-        self.request = request._replace(cutting=request.cutting._replace(align=False))
-        self.whole = self._plan([0, self.dimension.length], quietly=True)
-        variables = self.whole.job.contents.variables
-        self.is_exact = all(
-            part_sizes.has_known_size(variables[p.array]) for p in self.whole.job.work
-        )
-        self.guess, copied = part_sizes.guess(self.whole)
-        smallest = self._plan([0, 1, self.dimension.length], quietly=True)
+class _Member:
+    """One of the sources that are cut together, and what is known of its sizes."""
+
+    def __init__(self, whole: Split, smallest: Split) -> None:
+        self.whole, variables = whole, whole.job.contents.variables
+        self.is_exact = all(part_sizes.has_known_size(variables[p.array]) for p in whole.job.work)
+        self.weights, copied = part_sizes.guess(whole)
         self.overhead = part_sizes.metadata_bytes(smallest.job) + copied
         """Every part takes this much, however short it is."""
-        self.staging = Staging(self.whole.job.folder, self.whole.job.all_names[-1])
 
-    def run(self) -> Report:
-        settings = self.request.settings
-        if settings.policy.share and not self.is_exact:
+
+class CappedSplit:
+    def __init__(self, requests: Sequence[SplitRequest], cap: int, observer: Observer) -> None:
+        self.cap, self.observer, self.attempt = cap, observer, 0
+        self.settings, self.cutting = requests[0].settings, requests[0].cutting
+        self.length = requests[0].dimensions()[0].length
+        self.requests = [r._replace(cutting=r.cutting._replace(align=False)) for r in requests]
+        wholes = self._plan([0, self.length], quietly=True)
+        self.members = list(map(_Member, wholes, self._plan([0, 1, self.length], quietly=True)))
+        self.is_exact = all(member.is_exact for member in self.members)
+        self.staging = Staging(wholes[0].job.folder, wholes[0].job.all_names[-1])
+        if self.settings.policy.share and not self.is_exact:
             raise UsageError("--task cannot go with --max-bytes for chunked parts. Use --size.")
-        if settings.dry_run and not self.is_exact:
+        self.first_attempt = self._plan(self._earlier_edges() or self._first_edges())
+
+    def run(self) -> list[Report]:
+        if self.settings.dry_run and not self.is_exact:
             self.observer.note(
                 "these cuts are an estimate: a real run weighs the compressed parts."
             )
-        edges = self._earlier_edges() or self._first_edges()
+        planned = self.first_attempt
         while True:
-            planned = self._plan(edges)
-            report = write_parts(
-                planned, self.observer, partial(self._note, planned), partial(self._review, planned)
-            )
-            if not report.outcome.better_cuts:
-                return report
-            edges = report.outcome.better_cuts
+            reports: dict[int, Report] = {}
+            for number in range(len(planned)):
+                if number not in reports and (edges := self._write(planned, number, reports)):
+                    break
+            else:
+                return [report for _, report in sorted(reports.items())]
             self.attempt += 1
+            planned = self._plan(edges)
 
-    def _note(self, planned: Split) -> None:
-        """Keep the edges for --resume, since they may come from an earlier attempt's parts."""
-        self.staging.write_note("edges", [fingerprint(planned.job), planned.division.cuts[0].edges])
+    def _write(
+        self, planned: Sequence[Split], number: int, reports: dict[int, Report]
+    ) -> list[int] | None:
+        """Write one source's parts, and return better edges if they are rejected."""
 
-    def _plan(self, edges: Sequence[int], quietly: bool = False) -> Split:
+        def review(paths: Sequence[str]) -> list[int] | None:
+            better = self._review(self.members[number], planned[number], paths)
+            if better or self.is_exact or number + 1 == len(planned):
+                return better
+            # A later source may need other cuts, so these parts wait until its parts have passed.
+            return self._write(planned, number + 1, reports)
+
+        def note() -> None:
+            """Keep the edges for --resume, since they may come from an earlier attempt's parts."""
+            if not number:
+                edges = planned[0].division.cuts[0].edges
+                self.staging.write_note("edges", [fingerprint(planned[0].job), edges])
+
+        reports[number] = write_parts(planned[number], self.observer, note, review)
+        return reports[number].outcome.better_cuts
+
+    def _plan(self, edges: Sequence[int], quietly: bool = False) -> list[Split]:
         warn = (lambda message: None) if quietly else self.observer.warn
-        return self.request.plan([Indices(tuple(edges[1:-1]))], warn, f"max-bytes={self.cap},")
+        rules = [Indices(tuple(edges[1:-1]))]
+        return plan_splits(self.requests, rules, warn, f"max-bytes={self.cap},")
 
     def _earlier_edges(self) -> list[int] | None:
         """Return the edges of the job to resume, if that was this job."""
         edges: list[int]
-        if self.request.settings.policy.resume:
+        if self.settings.policy.resume:
             with suppress(OSError, Refusal, ValueError):
                 if self.staging.exists():
                     noted, edges = self.staging.read_note("edges")
                 else:
                     earlier = manifest.read(self.staging.shown)
                     noted, edges = earlier.job, list(earlier.division.cuts[0].edges)
-                job = self._plan(edges, quietly=True).job
+                job = self._plan(edges, quietly=True)[0].job
                 return edges if noted in (fingerprint(job), fingerprint(job, version=1)) else None
         return None
 
-    def _packing(self, weights: Weights) -> Packing:
+    def _packing(self) -> Packing:
         # The margin grows, so that every further attempt is more likely to be the last.
         margin = 0 if self.is_exact and not self.attempt else min(2**self.attempt / 100, 0.5)
-        contents = self.request.source.contents
-        chunk = (
-            chunk_length(contents, self.dimension, 1) if self.aligned or not self.is_exact else 1
-        )
+        files = [(request.source.contents, request.dimensions()[0]) for request in self.requests]
+        chunk = chunk_length(files, 1) if self.cutting.align or not self.is_exact else 1
+        arrays = [array for member in self.members for array in member.whole.job.contents.arrays]
         # An uncompressed chunk takes its full size, however little of it is used.
-        aligned = self.aligned or not any(
-            map(part_sizes.is_compressed, self.whole.job.contents.arrays)
-        )
-        room = (self.cap - self.overhead) * (1 - margin)
-        overlap = self.request.cutting.overlaps[0]
-        if overlap and self.request.cutting.padding:  # The end parts overlap into the pad.
-            weights = weights.padded(overlap)
-        return Packing(weights, room, overlap, chunk or 1, aligned)
+        aligned = self.cutting.align or not any(map(part_sizes.is_compressed, arrays))
+        overlap = self.cutting.overlaps[0]
+        is_padded = any(overlap) and self.cutting.padding  # The end parts overlap into the pad.
+        limits = [
+            (
+                member.weights.padded(*overlap) if is_padded else member.weights,
+                (self.cap - member.overhead) * (1 - margin),
+            )
+            for member in self.members
+        ]
+        return Packing(limits, overlap, chunk or 1, aligned)
 
     def _first_edges(self) -> list[int]:
-        if self.is_exact and (least := self.overhead + int(self.guess.between(0, 1))) > self.cap:
-            raise self._too_small(least)
-        with about(self.request.source.label):
-            return self._packing(self.guess).edges(0, self.dimension.length)
+        for member in self.members:
+            least = member.overhead + int(member.weights.between(0, 1))
+            if member.is_exact and least > self.cap:
+                raise self._too_small(member, least)
+        with about(self.requests[0].source.label):
+            return self._packing().edges(0, self.length)
 
-    def _review(self, planned: Split, paths: Sequence[str]) -> list[int] | None:
+    def _review(self, member: _Member, planned: Split, paths: Sequence[str]) -> list[int] | None:
         """Return better edges, or None if these staged parts may be published."""
-        sizes, edges = (
-            [locate(path).total_bytes() for path in paths],
-            planned.division.cuts[0].edges,
-        )
-        heavy = [size > self.cap for size in sizes]
+        sizes = [locate(path).total_bytes() for path in paths]
+        edges, heavy = planned.division.cuts[0].edges, [size > self.cap for size in sizes]
         too_many = sum(sizes) < _WORTH_REPEATING * self.cap * (len(sizes) - 1)
         may_merge = not self.attempt and not self.is_exact
         if not any(heavy) and not (may_merge and too_many):
             return None
         for size, (start, stop) in zip(sizes, pairwise(edges), strict=True):
             if size > self.cap and stop - start <= 1:
-                raise self._too_small(size)
-        if self.request.settings.policy.share:
+                raise self._too_small(member, size)
+        if self.settings.policy.share:
             raise Refusal(
                 f"a part took {max(sizes):,} bytes, and --max-bytes is {self.cap:,}. Shares cannot "
                 "cut anew, so run the split without --task, or use --size."
             )
-        own = [max(size - self.overhead, 1) for size in sizes]
-        packing = self._packing(part_sizes.weigh(planned, paths, own))
+        own = [max(size - member.overhead, 1) for size in sizes]
+        member.weights = part_sizes.weigh(planned, paths, own)
         if not may_merge:  # From now on parts only shrink, so the attempts come to an end.
-            return packing.refined(edges, heavy)
-        better = packing.edges(0, edges[-1])
+            return self._packing().refined(edges, heavy)
+        better = self._packing().edges(0, edges[-1])
         return better if any(heavy) or len(better) - 1 <= _WORTH_REPEATING * len(sizes) else None
 
-    def _too_small(self, size: int) -> Refusal:
-        arrays = self.whole.job.contents.arrays
+    def _too_small(self, member: _Member, size: int) -> Refusal:
+        arrays = member.whole.job.contents.arrays
         or_chunks = ", or give smaller --chunks" if any(v.layout.chunk for v in arrays) else ""
         return Refusal(
-            f"{self.request.source.label}: a part of length 1 takes {size:,} bytes, and "
+            f"{member.whole.source.label}: a part of length 1 takes {size:,} bytes, and "
             f"--max-bytes is {self.cap:,}. Raise it, or cut another --axis{or_chunks}."
         )

@@ -7,7 +7,7 @@ from arraysplit_cli import formats
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import naming
 from arraysplit_cli.formats.chunked import ChunkedArray
-from arraysplit_cli.jobs.probe import skeleton
+from arraysplit_cli.jobs.probe import empty_output
 from arraysplit_cli.jobs.split.planning import Split
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.contents import Variable
@@ -30,7 +30,7 @@ def has_known_size(variable: Variable) -> bool:
 
 def metadata_bytes(job: Job) -> int:
     """Return what the first part takes besides its values, found by making it with none."""
-    with skeleton(job) as path:
+    with empty_output(job) as path:
         size = locate(path).total_bytes()
     pairs = zip(job.contents.variables, job.shapes(0), strict=True)
     return size - sum(prod(shape) * v.dtype.itemsize for v, shape in pairs if has_known_size(v))
@@ -39,11 +39,12 @@ def metadata_bytes(job: Job) -> int:
 def guess(planned: Split) -> tuple[Weights, int]:
     """Return the weights of the arrays that are cut, and the bytes of those that every part
     copies."""
-    source, job = planned.request.source, planned.job
+    source, job = planned.source, planned.job
     originals = {variable.name: variable for variable in source.contents.variables}
     each, copied = [Weights.of([0, planned.division.cuts[0].edges[-1]], [0])], 0
-    total = sum(variable.nbytes for variable in source.contents.arrays)
-    ratio = locate(source.path).total_bytes() / max(total, 1) if source.path else 1
+    total = sum(variable.nbytes for variable in source.stored.contents.arrays)
+    paths = job.sources.paths if source.path else ()
+    ratio = sum(locate(path).total_bytes() for path in paths) / max(total, 1) or 1
     for plan in job.work:
         variable = originals[job.source_names[plan.array]]
         (axis,) = planned.division.axes[variable.name]
@@ -53,7 +54,8 @@ def guess(planned: Split) -> tuple[Weights, int]:
         sizes = None
         stored = job.contents.variables[plan.array]
         if is_compressed(variable) == is_compressed(stored) and not has_known_size(stored):
-            if not planned.request.settings.dry_run:
+            is_as_stored = variable.layout.chunk and not (source.whole or source.inputs)
+            if is_as_stored and not planned.request.settings.dry_run:
                 sizes = _chunk_sizes(source.label, source.contents.format, variable.name, axis or 0)
             nbytes *= min(ratio, 1)
         weights = Weights.of(*sizes or ([0, (*plan.shape, 1)[axis or 0]], [nbytes]))
@@ -75,7 +77,7 @@ def weigh(planned: Split, paths: Sequence[str], sizes: Sequence[int]) -> Weights
     for part, (path, size) in enumerate(zip(paths, sizes, strict=True)):
         start, stop, held = spans.edges[part], spans.edges[part + 1], spans.lengths[part]
         steps, shares = [0, stop - start], [1.0]
-        if cut and held == stop - start:
+        if cut and held == stop - start and job.contents.format != "raw":
             plan, axis = max(cut, key=lambda pair: pair[0].nbytes)
             name = job.contents.variables[plan.array].name
             found = _chunk_sizes(path, job.contents.format, name, axis)

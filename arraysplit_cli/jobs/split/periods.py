@@ -1,15 +1,17 @@
-"""Where each year, month, day or hour begins on a CF time coordinate, in any calendar."""
+"""Where each year, month or other period begins on a CF time coordinate, in any calendar."""
 
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 import cftime
 import numpy as np
 
 from arraysplit_cli.errors import Refusal, UsageError, list_text
-from arraysplit_cli.jobs.probe import read_blocks
+from arraysplit_cli.jobs.probe import source_blocks
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.layout import Values
@@ -18,11 +20,17 @@ from arraysplit_cli.plan.cuts import check_part_count
 from arraysplit_cli.plan.dimensions import Axis, Dimension
 
 _BLOCK = 2**18
-_NAMES = {
-    "year": "{0.year:04}",
-    "month": "{0.year:04}-{0.month:02}",
-    "day": "{0.year:04}-{0.month:02}-{0.day:02}",
-    "hour": "{0.year:04}-{0.month:02}-{0.day:02}T{0.hour:02}",
+_SEASONS = ("DJF", "MAM", "JJA", "SON")
+_NAMES: dict[str, Callable[[Any], str]] = {
+    "decade": lambda t: f"{t.year // 10 * 10:04}s",
+    "year": "{0.year:04}".format,
+    # December goes with the next year, so that a winter is one part.
+    "season": lambda t: f"{t.year + t.month // 12:04}-{_SEASONS[t.month % 12 // 3]}",
+    "month": "{0.year:04}-{0.month:02}".format,
+    "week": lambda t: _iso_week(t),
+    "day": "{0.year:04}-{0.month:02}-{0.day:02}".format,
+    "hour": "{0.year:04}-{0.month:02}-{0.day:02}T{0.hour:02}".format,
+    "second": "{0.year:04}-{0.month:02}-{0.day:02}T{0.hour:02}{0.minute:02}{0.second:02}".format,
 }
 
 
@@ -45,7 +53,7 @@ def find(source: Source, dimension: Dimension, period: str) -> dict[str, int]:
     name_of = _namer(time, period)
     starts: dict[str, int] = {}
     offset, last = 0, None
-    for block in read_blocks(source.label, source.contents.format, time.name, (_BLOCK,)):
+    for block in source_blocks(source, time.name, (_BLOCK,)):
         values = _unpacked(time, block, offset)
         _check_order(time, values, last, offset)
         for index, name in _changes(values, name_of):
@@ -97,10 +105,16 @@ def _check_order(time: Variable, values: Values, last: Values | None, offset: in
 
 
 def _namer(time: Variable, period: str) -> Callable[[Any], str]:
-    if time.dtype.kind == "M":
-        unit = {"year": "Y", "month": "M", "day": "D", "hour": "h"}[period]
+    unit = {"year": "Y", "month": "M", "day": "D", "hour": "h"}.get(period)
+    if time.dtype.kind == "M" and unit:
         return lambda value: str(value.astype(f"M8[{unit}]"))
+    if time.dtype.kind == "M":
+        attributes = {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian"}
+        of_seconds = _namer(replace(time, attributes=attributes).with_dtype(np.dtype("i8")), period)
+        return lambda value: of_seconds(value.astype("M8[s]").astype("i8"))
     calendar = text_attribute(time, "calendar").lower() or "standard"
+    if period == "week" and "gregorian" not in calendar.replace("standard", "gregorian"):
+        raise Refusal(f"{time.label} has the calendar {calendar}, which has no weeks. Use --size.")
     # xarray writes nanoseconds, which cftime lacks.
     units, nano = re.subn(r"^nanoseconds?", "microseconds", text_attribute(time, "units"))
 
@@ -114,9 +128,21 @@ def _namer(time: Variable, period: str) -> Callable[[Any], str]:
             raise Refusal(
                 f"{time.label}: cannot read {value} {units} ({calendar}): {error}"
             ) from error
-        return _NAMES[period].format(moment)
+        return _NAMES[period](moment)
 
     return name_of
+
+
+def _iso_week(moment: Any) -> str:
+    """A week belongs to the year of its Thursday."""
+    thursday = moment + timedelta(days=3 - moment.dayofwk)
+    return f"{thursday.year:04}-W{(thursday.dayofyr - 1) // 7 + 1:02}"
+
+
+def date_texts(time: Variable, values: Sequence[Any]) -> list[str]:
+    """Return the dates of some values of a time, with the time of day unless all are midnight."""
+    texts = list(map(_namer(time, "second"), _unpacked(time, np.array(values), 0)))
+    return [text[:-7] for text in texts] if all(t.endswith("T000000") for t in texts) else texts
 
 
 def _changes(values: Values, name_of: Callable[[Any], str]) -> Iterator[tuple[int, str]]:

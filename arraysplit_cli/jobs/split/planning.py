@@ -1,10 +1,11 @@
 """From what was asked of a split to its job: one source and many outputs."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import pairwise, product
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from arraysplit_cli import formats, manifest
 from arraysplit_cli.engine.copy.checksums import hashing_plan
@@ -22,15 +23,21 @@ from arraysplit_cli.plan.dimensions import Axis, Dimension, find_dimensions
 from arraysplit_cli.plan.division import Cut, Division, chunk_length, largest_shape
 from arraysplit_cli.plan.padding import Padding
 
+if TYPE_CHECKING:
+    from arraysplit_cli.jobs.parts import Parts
+    from arraysplit_cli.plan.dealing import Dealing
+    from arraysplit_cli.plan.index_map import IndexMap
+
 
 class Cutting(NamedTuple):
     axes: Sequence[Axis]
-    overlaps: Sequence[int]
+    overlaps: Sequence[tuple[int, int]]
     """There is one overlap for each axis."""
     padding: Padding | None = None
     squeeze: bool = False
     align: bool = False
     no_empty: bool = False
+    drop_last: bool = False
 
 
 class Naming(NamedTuple):
@@ -41,13 +48,18 @@ class Naming(NamedTuple):
 
 
 class SplitRequest(NamedTuple):
-    """All that was asked of a split, apart from the rules that cut."""
+    """All that was asked of one source's split, apart from the rules that cut."""
 
     source: Source
+    paths: Sequence[str]
+    """These were named as the source."""
+    parts: "Parts | None"
+    """If a manifest was named, the source is its parts."""
     cutting: Cutting
     naming: Naming
     checksum: bool
     settings: Settings
+    dealing: "Dealing | None" = None
 
     def dimensions(self) -> list[Dimension]:
         with about(self.source.label):
@@ -55,42 +67,96 @@ class SplitRequest(NamedTuple):
                 self.source.contents, self.cutting.axes, self.settings.selection.copies
             )
 
-    def plan(self, rules: Sequence[cuts.Rule], warn: Warn, salt: str = "") -> "Split":
-        """There is a rule for each axis."""
-        dimensions = self.dimensions()
-        with about(self.source.label):
-            division = _divide(self.source.contents, self.cutting, dimensions, rules, warn)
-        job = replace(_job(self, division, warn), salt=f"{salt}checksum={self.checksum}")
-        if self.checksum:  # They are taken from the source, so that they also vouch for the copy.
-            job = replace(job, hashing=[hashing_plan(plan, len(job.names)) for plan in job.work])
-        return Split(self, division, job)
-
 
 class Split(NamedTuple):
     request: SplitRequest
+    source: Source
+    """This is the request's source, with its rows in the order of the parts."""
     division: Division
     job: Job
+    order: "IndexMap | None"
+    """If the rows were dealt out, this says which of the request's rows each one is."""
+    lists: "Sequence[IndexMap]"
+    """The job's records hold these."""
+
+
+def plan_splits(
+    requests: Sequence[SplitRequest], rules: Sequence[cuts.Rule], warn: Warn, salt: str = ""
+) -> list[Split]:
+    """There is a rule for each axis, and all sources get the same rows and cuts."""
+    each = [request.dimensions() for request in requests]
+    with about(requests[0].source.label):
+        shared, order = _cuts(requests, each, rules, warn)
+    splits = []
+    for request, dimensions in zip(requests, each, strict=True):
+        source = request.source
+        with about(source.label):
+            if order is not None:
+                source = source.picked(dimensions[0], order)
+            own = [replace(cut, name=d.name) for cut, d in zip(shared, dimensions, strict=True)]
+            division = _divide(source.contents, request.cutting, dimensions, own, warn)
+        lists = _lists_of_rows(request.source, source, dimensions[0], order)
+        job = _job(request, source, dimensions, division, len(lists), warn)
+        job = replace(job, salt=f"{salt}checksum={request.checksum}")
+        if request.checksum:  # They are taken from the source, so they also vouch for the copy.
+            job = replace(job, hashing=[hashing_plan(plan, len(job.names)) for plan in job.work])
+        splits.append(Split(request, source, division, job, order, lists))
+    return splits
+
+
+def _cuts(
+    requests: Sequence[SplitRequest],
+    dimensions: Sequence[Sequence[Dimension]],
+    rules: Sequence[cuts.Rule],
+    warn: Warn,
+) -> "tuple[list[Cut], IndexMap | None]":
+    """Return the cut of each axis, and the order of the rows if they are dealt out."""
+    cutting, dealing = requests[0].cutting, requests[0].dealing
+    found, order = [], None
+    for number, (rule, overlap) in enumerate(zip(rules, cutting.overlaps, strict=True)):
+        dimension, size = dimensions[0][number], rule.size if isinstance(rule, cuts.Size) else 0
+        edges: Sequence[int] = rule.edges(dimension.length)
+        if cutting.align:
+            edges = _aligned(edges, requests, [each[number] for each in dimensions], warn)
+        if dealing:
+            order, edges = dealing.deal(edges)
+        if cutting.drop_last and dimension.length % size:
+            if len(edges := edges[:-1]) == 1:
+                raise Refusal(
+                    f"--drop-last leaves nothing, as the length {dimension.length} is less than "
+                    f"--size {size}."
+                )
+            order = order and type(order)(order.indices[: edges[-1]])
+        longest = max(stop - start for start, stop in pairwise(edges))
+        core = max(longest, 0 if cutting.align else size) if cutting.padding else None
+        found.append(
+            Cut(None, edges, overlap, core, 0 if dealing else dimension.length - edges[-1])
+        )
+    return found, order
+
+
+def _aligned(
+    edges: Sequence[int],
+    requests: Sequence[SplitRequest],
+    dimensions: Sequence[Dimension],
+    warn: Warn,
+) -> Sequence[int]:
+    files = [(r.source.contents, d) for r, d in zip(requests, dimensions, strict=True)]
+    if not (chunk := chunk_length(files, len(edges) - 1)):
+        warn("--align does nothing here: the source has no chunks.")
+        return edges
+    rows = requests[0].source.picks_on(dimensions[0])
+    window = None if rows is None or requests[0].dealing else rows.window
+    return cuts.aligned(edges, chunk, window.start if window else 0)
 
 
 def _divide(
     contents: Contents,
     cutting: Cutting,
     dimensions: Sequence[Dimension],
-    rules: Sequence[cuts.Rule],
+    each: Sequence[Cut],
     warn: Warn,
 ) -> Division:
-    def cut(dimension: Dimension, rule: cuts.Rule, overlap: int) -> Cut:
-        edges = rule.edges(dimension.length)
-        if cutting.align:
-            if chunk := chunk_length(contents, dimension, len(edges) - 1):
-                edges = cuts.aligned(edges, chunk)
-            else:
-                warn("--align does nothing here: the source has no chunks.")
-        longest = max(stop - start for start, stop in pairwise(edges))
-        core = max(longest, rule.size if isinstance(rule, cuts.Size) and not cutting.align else 0)
-        return Cut(dimension.name, edges, overlap, core if cutting.padding else None)
-
-    each = list(map(cut, dimensions, rules, cutting.overlaps))
     division = Division.of(contents, dimensions, each, cutting.squeeze)
     division.check(contents)
     if empty := division.count_empty():
@@ -104,14 +170,34 @@ def _divide(
     return division
 
 
-def _job(request: SplitRequest, division: Division, warn: Warn) -> Job:
-    source, naming, settings = request.source, request.naming, request.settings
+def _lists_of_rows(
+    chosen: Source, dealt: Source, dimension: Dimension, order: "IndexMap | None"
+) -> "list[IndexMap]":
+    """Return the source's rows, unless they are a slice, and the order if they do not tell it."""
+    if (rows := dealt.picks_on(dimension)) is None or isinstance(rows.indices, range):
+        return []
+    earlier = chosen.picks_on(dimension)
+    return [rows] if order is None or earlier is None or earlier.ascends else [rows, order]
+
+
+def _job(
+    request: SplitRequest,
+    source: Source,
+    dimensions: Sequence[Dimension],
+    division: Division,
+    lists: int,
+    warn: Warn,
+) -> Job:
+    naming, settings = request.naming, request.settings
     contents, target = source.contents, settings.target
-    stem, suffix = sources.split_name(source.path or "array", contents.format)
-    bare = _bare_names(naming, stem, division)
-    format = target.format_for(bare[0] if naming.names or naming.template else "", contents.format)
-    if (naming.names or naming.template) and formats.by_suffix(bare[0]) == format:
-        suffix = os.path.splitext(bare[0])[1]
+    stem, suffix = _stem_and_suffix(request)
+    bare = _bare_names(request, source, dimensions, stem, division)
+    # Only a suffix that the user typed counts, and not one that a label happens to end in.
+    is_typed = (naming.names or naming.template) and not (naming.template or "").endswith("{value}")
+    typed = os.path.splitext(bare[0])[1] if is_typed else ""
+    format = target.format_for(typed, contents.format)
+    if typed.lower() in formats.FORMATS[format].suffixes:
+        suffix = typed
     elif format != contents.format:
         suffix = formats.FORMATS[format].suffixes[0]
     planner = SourcePlanner(source, request.cutting.padding, warn)
@@ -134,17 +220,62 @@ def _job(request: SplitRequest, division: Division, warn: Warn) -> Job:
     folder = f"{stem}-parts" if naming.folder is None else naming.folder
     if (hoped := formats.by_suffix(folder.rstrip("/"))) not in (None, format) and not target.format:
         warn(f"-o names a folder, and the parts in it are {format}. See --format {hoped}.")
-    files, parts = planner.files(design.names), names.with_suffix(bare, suffix)
+    by = request.dealing and request.dealing.by
+    parts = names.with_suffix(bare, suffix, list(by.values) if by else ())
+    records = [stem + ending for ending in manifest.LIST_SUFFIXES[:lists]]
+    if taken := set(records).intersection(parts):
+        raise UsageError(f"a part would be called {min(taken)}, as the list of its rows is.")
     return design.job(
-        files, folder, parts, manifest=stem + manifest.SUFFIX, depends=contents.depends
+        source.files(design.names),
+        folder,
+        parts,
+        manifest=stem + manifest.SUFFIX,
+        records=records,
+        depends=source.depends,
     )
 
 
-def _bare_names(naming: Naming, stem: str, division: Division) -> Sequence[str]:
-    if naming.names is None:
-        default = names.PERIOD_TEMPLATE if naming.periods else names.DEFAULT_TEMPLATE
-        return names.from_template(naming.template or default, stem, division.spans, naming.periods)
-    if len(naming.names) != division.count:
-        given, needed = count_text(len(naming.names), "name"), count_text(division.count, "part")
-        raise UsageError(f"--names has {given}, and the rule makes {needed}.")
-    return naming.names
+def _stem_and_suffix(request: SplitRequest) -> tuple[str, str]:
+    """Files that are taken as one lend what their stems begin with, without its numbering."""
+    source, format = request.source, request.source.contents.format
+    if parts := request.parts:
+        stem = os.path.basename(parts.path).removesuffix(manifest.SUFFIX)
+        own = format == parts.manifest.parts_format
+        return stem, sources.split_name(parts.path_of(0) if own else "part", format)[1]
+    named = [sources.split_name(path, format) for path in request.paths or [source.path or "array"]]
+    stem = os.path.commonprefix([stem for stem, _ in named])  # noqa: RUF071
+    if len({stem for stem, _ in named}) > 1:
+        stem = re.sub(r"[-_. \d]*$", "", stem) or "joined"
+    return stem, named[0][1]
+
+
+def _bare_names(
+    request: SplitRequest,
+    source: Source,
+    dimensions: Sequence[Dimension],
+    stem: str,
+    division: Division,
+) -> Sequence[str]:
+    naming, listed = request.naming, dict[str, Sequence[Sequence[Any]]]()
+    template = names.DEFAULT_TEMPLATE
+    if naming.periods:
+        template, listed["period"] = "{stem}-{period}", list(zip(naming.periods))
+    if request.dealing and request.dealing.by:
+        template, listed["value"] = "{stem}-{value}", list(zip(request.dealing.by.values))
+    if naming.names is not None:
+        if len(naming.names) != division.count:
+            given, needed = (
+                count_text(len(naming.names), "name"),
+                count_text(division.count, "part"),
+            )
+            raise UsageError(f"--names has {given}, and the rule makes {needed}.")
+        template, listed["name"] = "{name}", list(zip(naming.names))
+    template = naming.template or template
+    if "{value" in template and "value" not in listed:
+        from arraysplit_cli.jobs.split.labels import first_coordinates
+
+        pairs = zip(dimensions, division.cuts, strict=True)
+        with about(source.label):
+            firsts = [first_coordinates(source, d, cut.edges[:-1]) for d, cut in pairs]
+        listed["value"] = list(product(*firsts))
+    return names.from_template(template, stem, division.spans, listed)

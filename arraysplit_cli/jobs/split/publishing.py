@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache, partial
+from typing import TYPE_CHECKING
 
 from arraysplit_cli import formats, manifest
 from arraysplit_cli.engine.commit.fingerprint import fingerprint
@@ -17,6 +19,9 @@ from arraysplit_cli.manifest import Manifest, Part, PartArray
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.storage import locate
 
+if TYPE_CHECKING:
+    from arraysplit_cli.manifest.derivation import Derivation
+
 
 def write_parts(
     planned: Split,
@@ -24,25 +29,42 @@ def write_parts(
     before_writing: Callable[[], None] = lambda: None,
     review: Callable[[Sequence[str]], list[int] | None] = lambda paths: None,
 ) -> Report:
-    job, settings = planned.job, planned.request.settings
+    job, request, settings = planned.job, planned.request, planned.request.settings
     driver, sources = Driver(settings.resources, observer, job.folder), SourceState.of(job)
     keeper = _ManifestKeeper(planned, sources, driver)
+
+    def prepare() -> None:
+        before_writing()
+        if request.source.inputs:
+            from arraysplit_cli.jobs.join.checks import check_inputs
+
+            check_inputs(request.source, request.parts, job, False, driver)
+
     hooks = Hooks(
         keeper.find_missing,
         keeper.check_replacing,
-        before_writing,
+        prepare,
         review=review,
         write_manifest=keeper.write,
     )
     outcome = run_job(job, sources, hooks, settings.policy, driver, settings.dry_run)
-    return Report(job, outcome, settings.dry_run, planned.division)
+    has_labels = request.dealing and request.dealing.labels
+    counts = partial(_label_counts, planned) if has_labels else None
+    return Report(job, outcome, settings.dry_run, planned.division, counts)
+
+
+def _label_counts(planned: Split, part: int) -> dict[str, int]:
+    assert planned.request.dealing and planned.order is not None
+    labels, edges = planned.request.dealing.labels, planned.division.cuts[0].edges
+    assert labels is not None
+    return labels.found_in(planned.order, edges[part], edges[part + 1])
 
 
 class _ManifestKeeper:
     """It writes a split's manifest, and reads those that stand in the output's folder."""
 
     def __init__(self, planned: Split, sources: SourceState, driver: Driver) -> None:
-        self.request, self.division, self.job = planned
+        self.planned, self.request, self.job = planned, planned.request, planned.job
         self.sources, self.driver = sources, driver
         self.folder = self.job.folder or "."
         self.path = os.path.join(self.job.folder, self.job.all_names[-1])
@@ -55,7 +77,8 @@ class _ManifestKeeper:
             return None
         missing = Ranges.of(find_problems(self.path, self.driver))
         # A part that is there and is not whole may have been processed, so it takes --force.
-        return None if any(locate(self.job.path(file)).status() for file in missing) else missing
+        folder, names = locate(self.folder), self.job.all_names
+        return None if any((folder / names[file]).status() for file in missing) else missing
 
     def _is_ours(self, earlier: Manifest) -> bool:
         if not self.sources.has_stamp(earlier.stamp):
@@ -67,9 +90,9 @@ class _ManifestKeeper:
         return (earlier.job, earlier.padding) == ours
 
     def check_replacing(self, names: list[str]) -> set[str]:
-        earlier, listed = _readable(self.path), _listed(self.path)
+        listed = _listed(earlier := _readable(self.path))
         # With neither its source nor a name in common, it only happens to have the same stem.
-        if earlier and earlier.source != self._source() and listed.isdisjoint(names):
+        if earlier and earlier.source != self._sources()[0] and listed.isdisjoint(names):
             raise Refusal(
                 f"{self.path} is the manifest of another source, {earlier.source}, whose "
                 "parts would be deleted. Choose another folder, or delete that split yourself."
@@ -78,34 +101,67 @@ class _ManifestKeeper:
             c.name for c in locate(self.folder).children() if c.name.endswith(manifest.SUFFIX)
         }
         for other in others - {self.job.all_names[-1]}:
-            if taken := _listed(os.path.join(self.folder, other)).intersection(names):
+            file = locate(os.path.abspath(self.folder)) / other
+            if taken := _listed_by_other(str(file), file.kind() and file.status()).intersection(
+                names
+            ):
                 raise Refusal(
                     f"{os.path.join(self.folder, min(taken))} is a part of another split "
                     f"({other}). Choose other names, or another folder."
                 )
         return listed
 
-    def write(self, path: str, outputs: Sequence[str]) -> None:
-        job = self.job
+    def write(self, paths: Sequence[str], outputs: Sequence[str]) -> None:
+        job, (source, *more) = self.job, self._sources()
         pairs = zip(job.source_names, job.contents.variables, strict=True)
         described = Manifest(
-            self._source(),
+            source,
             self.sources.stamp,
             fingerprint(job, version=1),
             fingerprint(job),
-            self.request.source.contents,
-            self.division,
+            self.planned.source.contents,
+            self.planned.division,
             self.request.cutting.padding,
             job.contents.format,
             {name: PartArray(variable.name, variable.dtype) for name, variable in pairs},
+            self._derivation(paths[:-1]),
+            more,
         )
-        manifest.write(path, described, self._parts(outputs))
+        manifest.write(paths[-1], described, self._parts(outputs))
 
-    def _source(self) -> str:
-        """Return the source's path from the manifest, with the links of both folders resolved."""
-        folder, name = os.path.split(os.path.abspath(self.request.source.label))
-        source = os.path.join(os.path.realpath(folder), name)
-        return os.path.relpath(source, os.path.realpath(self.folder))
+    def _derivation(self, paths: Sequence[str]) -> "Derivation | None":
+        """Write the lists of rows. Return what version 1 could not tell, if there is any."""
+        source, cuts = self.planned.source, self.planned.division.cuts
+        is_raw = "raw" in (source.contents.format, self.job.contents.format)
+        is_uneven = any(cut.left_out or len(set(cut.overlap)) > 1 for cut in cuts)
+        if not (source.whole or source.inputs or is_raw or is_uneven):
+            return None
+        from arraysplit_cli.manifest.derivation import Derivation, Origin, RowFile, write_rows
+
+        files: list[RowFile | None] = [None, None]
+        for number, (path, rows) in enumerate(zip(paths, self.planned.lists, strict=True)):
+            write_rows(path, rows)
+            files[number] = RowFile(self.job.records[number], rows.checksum)
+        origins = {}
+        for variable in (source.whole or source).contents.arrays:
+            picks = source.picks.get(variable.name, {}).items()
+            slices = {axis: map.indices for axis, map in picks if isinstance(map.indices, range)}
+            origins[variable.name] = Origin(variable.shape, variable.dtype, slices)
+        axis = self.request.cutting.axes[0] if source.inputs else None
+        is_dealt = self.planned.order is not None
+        selection = self.request.settings.selection
+        return Derivation(origins, selection, axis, files[0], is_dealt, files[1])
+
+    def _sources(self) -> list[str]:
+        """Return the sources' paths from the manifest, with the links of the folders resolved."""
+        source, resolved = self.request.source, cache(os.path.realpath)
+        is_listed = source.inputs and not self.request.parts
+        paths = source.files(()).paths if is_listed else [source.label]
+        places = (os.path.split(os.path.abspath(path)) for path in paths)
+        return [
+            os.path.relpath(os.path.join(resolved(folder), name), resolved(self.folder))
+            for folder, name in places
+        ]
 
     def _parts(self, outputs: Sequence[str]) -> Iterator[Part]:
         job, format = self.job, formats.load(self.job.contents.format)
@@ -129,7 +185,12 @@ def _readable(path: str) -> Manifest | None:
         return None
 
 
-def _listed(path: str) -> set[str]:
+def _listed(manifest: Manifest | None) -> set[str]:
     """A manifest that cannot be read names nothing that may be deleted."""
-    earlier = _readable(path)
-    return {part.path for part in earlier.parts} if earlier else set()
+    return set(manifest.file_names if manifest else ())
+
+
+@lru_cache(maxsize=4096)
+def _listed_by_other(path: str, status: object) -> set[str]:
+    """Each of many splits into one folder asks about all the others, so a file is read once."""
+    return _listed(_readable(path))

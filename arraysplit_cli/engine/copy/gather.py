@@ -1,0 +1,134 @@
+"""Reading chosen indices of a stored array, in few reads and in bounded memory."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from arraysplit_cli.formats.base import Array
+from arraysplit_cli.model.box import Box, replaced
+from arraysplit_cli.model.elements import copy_elements, is_dense, new_array, opaque
+from arraysplit_cli.model.layout import Values, axes_inward_out
+from arraysplit_cli.plan.slabs import CALL_BYTES, SEEK_BYTES
+
+Pick = range | Values
+"""The indices on one axis are a plain range, or an array in any order."""
+_LEAST_ROOM_BYTES = 2**18
+
+
+def gather(array: Array, picks: Sequence[Pick], out: Values) -> None:
+    """Fill `out` with the elements at every combination of the picks, as `numpy.ix_` does."""
+    least = 1 if out.dtype.hasobject else _LEAST_ROOM_BYTES // max(out.itemsize, 1)
+    _Gathering(array, max(out.size, prod(array.layout.chunk or ()), least)).fill(picks, out)
+
+
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    """Return the NumPy index that applies `index` to one axis."""
+    return (slice(None),) * axis + (index,)
+
+
+class _Gathering:
+    def __init__(self, array: Array, room: int) -> None:
+        """No buffer holds more than `room` elements."""
+        self.array, self.layout, self.room = array, array.layout, room
+        self.chunk = array.layout.chunk or (1,) * len(array.shape)
+        self.axes = axes_inward_out(len(array.shape), array.layout.order)[::-1]
+
+    def fill(self, picks: Sequence[Pick], out: Values) -> None:
+        axis = next((a for a in self.axes if not isinstance(picks[a], range)), None)
+        if axis is None:
+            return self.array.read(_box(picks), out)
+        indices = np.asarray(picks[axis])
+        row = out.size // len(indices)
+        if self.layout.flat and axis == self.axes[0] and row * out.itemsize >= SEEK_BYTES:
+            return self._read_runs(picks, axis, indices, indices + 1, out)
+        ascending = np.sort(indices)
+        starts, stops = self._runs(ascending, axis)
+        ends = np.cumsum(stops - starts)
+        if (total := int(ends[-1])) * row > self.room:
+            for part_picks, index in self._parts(picks, axis, row, ascending, stops - ends):
+                if is_view := isinstance(index[-1], slice):
+                    part = out[index]
+                else:
+                    part = self._new(replaced(out.shape, axis, len(index[-1])))
+                self.fill(part_picks, part)
+                if not is_view:
+                    opaque(out)[index] = opaque(part)
+            return None
+        runs = self._new(replaced(out.shape, axis, total))
+        self._read_runs(picks, axis, starts, stops, runs)
+        shifts = stops - ends
+        places = indices - shifts[np.searchsorted(stops, indices, "right") if len(ends) > 1 else 0]
+        return _take(opaque(runs), places, axis, opaque(out))
+
+    def _new(self, shape: tuple[int, ...]) -> Values:
+        return new_array(shape, self.layout.dtype, self.layout.order)
+
+    def _runs(self, ascending: Values, axis: int) -> tuple[Values, Values]:
+        """Return the starts and stops of the reads. A gap is read through if it is less than a
+        chunk, or costs less than a call."""
+        inner = self.axes[self.axes.index(axis) + 1 :]
+        stride = prod(self.array.shape[a] for a in inner) * self.layout.dtype.itemsize
+        reach = self.chunk[axis] if self.layout.chunk else 1 + CALL_BYTES // max(stride, 1)
+        breaks = np.flatnonzero(np.diff(ascending) > reach)
+        return ascending[np.append(0, breaks + 1)], ascending[np.append(breaks, -1)] + 1
+
+    def _read_runs(
+        self, picks: Sequence[Pick], axis: int, starts: Values, stops: Values, out: Values
+    ) -> None:
+        """Read these runs of one axis into `out`, end to end."""
+        runs, picks = zip(starts.tolist(), stops.tolist(), strict=True), list(picks)
+        picks[axis] = range(1)
+        if all(isinstance(pick, range) for pick in picks):
+            return self.array.read_runs(_box(picks), axis, runs, out)
+        done = 0
+        for start, stop in runs:
+            picks[axis] = range(start, stop)
+            self.fill(picks, out[along(axis, slice(done, done := done + stop - start))])
+        return None
+
+    def _parts(
+        self, picks: Sequence[Pick], axis: int, row: int, ascending: Values, shifts: Values
+    ) -> Iterator[tuple[list[Pick], tuple[Any, ...]]]:
+        """Cut a read that is too large. Yield the picks of each part, and its index in `out`."""
+
+        def with_pick(axis: int, pick: Pick) -> list[Pick]:
+            return [*picks[:axis], pick, *picks[axis + 1 :]]
+
+        # Halving another axis reads nothing twice, where `axis` cuts through lines or chunks.
+        if self.layout.chunk:
+            others = self.axes if self.chunk[axis] * row > self.room else range(0)
+        else:
+            others = self.axes[: self.axes.index(axis)]
+        for other in others:
+            pick, n = picks[other], self.chunk[other]
+            if isinstance(pick, range) and (first := pick[0] // n) < (last := pick[-1] // n):
+                middle = (first + last + 1) // 2 * n - pick.start
+                for half in (slice(0, middle), slice(middle, None)):
+                    yield with_pick(other, pick[half]), along(other, half)
+                return
+        indices, n, most = np.asarray(picks[axis]), self.chunk[axis], max(self.room // row, 1)
+        order = None if np.array_equal(indices, ascending) else np.argsort(indices)
+        stops = self._runs(ascending, axis)[1]
+        places, done = ascending - shifts[np.searchsorted(stops, ascending, "right")], 0
+        while done < len(indices):
+            end = int(np.searchsorted(places, places[done] + most))
+            if end < len(indices) and (edge := ascending[end] // n * n) > ascending[done]:
+                end = int(np.searchsorted(ascending, edge))  # A chunk is decoded in one part only.
+            index = slice(done, end) if order is None else order[done:end]
+            yield with_pick(axis, ascending[done:end]), along(axis, index)
+            done = end
+
+
+def _box(picks: Sequence[Any]) -> Box:
+    return Box(tuple(pick.start for pick in picks), tuple(pick.stop for pick in picks))
+
+
+def _take(values: Values, places: Values, axis: int, out: Values) -> None:
+    if not is_dense(values, "C"):
+        values, out, axis = values.T, out.T, values.ndim - 1 - axis
+    if is_dense(out, "C"):
+        values.take(places, axis, out, mode="clip")  # Any other mode fills a copy first.
+    else:
+        copy_elements(out, values.take(places, axis))

@@ -1,0 +1,121 @@
+"""Reading the canvas of a plan that has index maps or a cast, one source at a time."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise, product
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from arraysplit_cli.engine.copy.gather import Pick, gather
+from arraysplit_cli.engine.copy.open_files import OpenFiles
+from arraysplit_cli.model.box import Box, halved_to
+from arraysplit_cli.model.casting import UnfitElement, cast
+from arraysplit_cli.model.elements import convert, copy_elements, new_array, opaque
+from arraysplit_cli.model.layout import Values
+from arraysplit_cli.plan import Plan
+from arraysplit_cli.plan.placement import Piece
+
+_SEARCH_BYTES = 4 * 2**20
+
+
+class _FromPiece(NamedTuple):
+    """What one piece gives to a box, on one axis."""
+
+    edge: int
+    """The piece's core begins here."""
+    pick: Pick
+    """These indices count as the stored array does."""
+    place: slice | Values
+    """They belong at these places in the box."""
+
+
+class Picker:
+    def __init__(self, plan: Plan, sources: OpenFiles) -> None:
+        self.plan, self.sources = plan, sources
+
+    def fill(self, box: Box, out: Values) -> None:
+        per_axis = [list(self._by_piece(a, *ends)) for a, ends in enumerate(zip(*box, strict=True))]
+        for sources in product(*per_axis):
+            edges, picks, places = zip(*sources, strict=True) if sources else [()] * 3
+            (piece,) = self.plan.sources.owning(Box(edges, tuple(edge + 1 for edge in edges)))
+            if all(isinstance(place, slice) for place in places):
+                self._read(piece, picks, out[(*places, ...)])
+            else:  # Only the one scattered axis has an array of places.
+                part = new_array(tuple(map(len, picks)), out.dtype, self.plan.order)
+                self._read(piece, picks, part)
+                opaque(out)[places] = opaque(part)
+
+    def _by_piece(self, axis: int, start: int, stop: int) -> Iterator[_FromPiece]:
+        spans = self.plan.sources.spans[axis]
+        if axis not in self.plan.maps:
+            for i in spans.owning(start, stop):
+                low, high = max(spans.edges[i], start), min(spans.edges[i + 1], stop)
+                if low < high:
+                    pick = range(low - spans.starts[i], high - spans.starts[i])
+                    yield _FromPiece(spans.edges[i], pick, slice(low - start, high - start))
+            return
+        indices = self.plan.maps[axis].part(start, stop)
+        near = spans.owning(int(indices.min()), int(indices.max()) + 1)
+        if len(near) == 1:
+            yield _FromPiece(spans.edges[near[0]], indices - spans.starts[near[0]], slice(None))
+            return
+        owners = np.searchsorted(spans.edges[near.start + 1 : near.stop], indices, "right")
+        order = np.argsort(owners, kind="stable")
+        breaks = np.flatnonzero(np.diff(owners[order])) + 1
+        for low, high in pairwise([0, *breaks, len(order)]):
+            own = order[low:high]
+            i, is_run = near[owners[own[0]]], own[-1] - own[0] < len(own)
+            place = slice(own[0], own[-1] + 1) if is_run else own
+            yield _FromPiece(spans.edges[i], indices[own] - spans.starts[i], place)
+
+    def _read(self, piece: Piece, picks: Sequence[Pick], out: Values) -> None:
+        plan, files = self.plan, self.sources.files
+        if (kind := files.kind(piece.file)) is None:
+            with self.sources.lease(plan.array, piece) as missing:
+                return missing.read(Box.of(out.shape), out)
+        # A stacked input lacks the axis, so it is read once however often it is picked.
+        first = tuple(0 if axis in piece.dropped else slice(None) for axis in range(out.ndim))
+        target, layout = out[(*first, ...)], piece.layout
+        picks = [pick for axis, pick in enumerate(picks) if axis not in piece.dropped]
+        is_same = layout.dtype == out.dtype
+        stored = target if is_same else new_array(target.shape, layout.dtype, layout.order)
+        with self.sources.lease(plan.array, piece) as array:
+            gather(array, picks, stored)
+        if plan.casts and not is_same:
+            try:
+                cast(stored, target)
+            except UnfitElement as error:
+                index = tuple(int(pick[i]) for pick, i in zip(picks, error.position, strict=True))
+                name = f" of {kind.names[plan.array]}" if kind.names[plan.array] else ""
+                named = UnfitElement(
+                    f"{files.paths[piece.file]}: the element {index}{name} {error}. "
+                    "Cast to a wider dtype."
+                )
+                named.position = (piece.file, *index)
+                raise named from None
+        elif not is_same:
+            copy_elements(target, convert(stored, out.dtype))
+        if target.size < out.size:
+            copy_elements(out, np.expand_dims(target, piece.dropped))
+        return None
+
+
+def first_unfit(plan: Plan, sources: OpenFiles) -> UnfitElement | None:
+    """Return the first element of the sources that a plan's cast cannot hold."""
+    maps = {axis: map.ascending() for axis, map in plan.maps.items()}
+    picker = Picker(plan._replace(maps=maps), sources)
+    chunk = plan.sources.layouts[0].chunk or (1,) * len(plan.shape)
+    grid = tuple(-(-length // n) for length, n in zip(plan.shape, chunk, strict=True))
+    most = _SEARCH_BYTES // (prod(chunk) * max(plan.dtype.itemsize, 8))
+    tile = tuple(n * count for n, count in zip(chunk, halved_to(grid, most), strict=True))
+    found: list[UnfitElement] = []
+    for _, band in groupby(Box.of(plan.shape).tiles(tile), lambda box: box.start[:1]):
+        for box in band:
+            try:
+                picker.fill(box, np.empty(box.shape, plan.dtype))
+            except UnfitElement as error:
+                found.append(error.with_traceback(None))
+        if found:
+            break
+    return min(found, key=lambda error: error.position, default=None)

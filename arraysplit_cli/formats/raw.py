@@ -1,0 +1,108 @@
+"""Files with no header, such as those of tokens and embeddings: one array in row-major order."""
+
+from collections.abc import Sequence
+from math import prod
+
+from arraysplit_cli.errors import Refusal, list_text
+from arraysplit_cli.formats.base import Access, Array, Format, Store
+from arraysplit_cli.formats.conversion import warn_of_losses
+from arraysplit_cli.formats.flat import FlatArray, flat_bytes
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.contents import Contents, RawLayout, Variable, Warn
+from arraysplit_cli.model.elements import dtype_text, dtype_to_json, marks
+from arraysplit_cli.model.layout import DType, Layout
+from arraysplit_cli.storage import AnyPath, File, locate
+
+
+def describe_raw(path: AnyPath, raw: RawLayout) -> Contents:
+    """Return the contents of a file that a user has described, if its size fits that."""
+    with locate(path).open() as file:
+        size = file.size - raw.offset
+    if size < 0:
+        raise Refusal(f"{path} has {size + raw.offset:,} bytes, and --offset is {raw.offset:,}.")
+    unit = prod(n for n in raw.shape if n != -1) * raw.dtype.itemsize
+    has = f"{path} has {size:,} bytes" + (f" after its first {raw.offset:,}" if raw.offset else "")
+    advice = "Check --dtype, --shape and --offset."
+    if -1 in raw.shape and (not unit or size % unit):
+        each = "a row" if len(raw.shape) > 1 else "an element"
+        raise Refusal(f"{has}, which is no multiple of the {unit:,} of {each}. {advice}")
+    if -1 not in raw.shape and size != unit:
+        raise Refusal(f"{has}, and {raw.shape} of {raw.dtype} takes {unit:,}. {advice}")
+    shape = tuple(size // unit if n == -1 else n for n in raw.shape)
+    skipped = (f"the first {raw.offset:,} bytes of {path} are left out.",) if raw.offset else ()
+    return Contents("raw", (_variable(shape, raw.dtype),), warnings=skipped)
+
+
+def _variable(shape: Shape, dtype: DType) -> Variable:
+    native = {"format": "raw", "dtype": dtype_to_json(dtype)}
+    return Variable("", shape, Layout(dtype, flat=True), native=native)
+
+
+class RawStore(Store):
+    def __init__(self, file: File) -> None:
+        self.file = file
+
+    def array(self, name: str) -> Array:
+        raise NotImplementedError("Only the job knows what a raw file holds.")
+
+    def array_as(self, name: str, shape: Shape, layout: Layout) -> Array:
+        """The array ends with the file, so whatever lies before it is the offset."""
+        if (offset := self.file.size - flat_bytes(shape, layout)) < 0:
+            raise Refusal(f"{self.file.path} changed while it was in use.")
+        return FlatArray(self.file, offset, shape, layout)
+
+    def close(self) -> None:
+        self.file.close()
+
+
+class Raw(Format):
+    creates_on_open = True
+
+    def describe(self, path: AnyPath) -> Contents:
+        raise Refusal(f"{path} has no header. Describe it with --dtype and --shape.")
+
+    def describe_as(self, path: AnyPath, shape: Shape, dtype: DType) -> Contents:
+        if (size := locate(path).total_bytes()) != (needed := prod(shape) * dtype.itemsize):
+            raise Refusal(f"{path} has {size:,} bytes, and {shape} of {dtype} takes {needed:,}.")
+        return Contents("raw", (_variable(shape, dtype),))
+
+    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
+        return RawStore(locate(path).open("read" if access is Access.READ else "update"))
+
+    def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
+        if len(arrays := wanted.arrays) != 1:
+            raise Refusal(
+                f"a raw file holds one array, not {list_text([a.name for a in arrays])}. "
+                "Choose one with --dataset and --exclude."
+            )
+        (array,) = arrays
+        if array.dtype.hasobject:
+            raise Refusal(
+                f"{array.label} holds {dtype_text(array.dtype)} elements of no fixed size, which a "
+                "raw file cannot hold. Use --format hdf5 or zarr."
+            )
+        if marks(array.dtype).get("enum"):
+            warn(f"a raw file cannot hold the names of the enum of {array.label}.")
+        if array.dtype.byteorder == ">" and wanted.format != "raw":
+            warn(f"the raw output is big-endian, as {array.label} is. See --cast.")
+        warn_of_losses(wanted, "raw", warn)
+        return Contents("raw", (_variable(array.shape, array.dtype),))
+
+    def create(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
+    ) -> None:
+        self.create_open(path, contents, shapes, sparse).close()
+
+    def create_open(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
+    ) -> Store:
+        file = locate(path).open("create")
+        try:
+            file.grow(flat_bytes(shapes[0], contents.variables[0].layout), sparse)
+        except BaseException:
+            file.close()
+            raise
+        return RawStore(file)
+
+
+FORMAT = Raw()

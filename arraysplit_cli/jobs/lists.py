@@ -1,0 +1,155 @@
+"""Reading the lists that users give: labels, indices and masks, as arrays or as lines of text."""
+
+import io
+import re
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal, InvalidOperation
+from functools import partial
+from itertools import count
+
+import numpy as np
+
+from arraysplit_cli import formats
+from arraysplit_cli.errors import Refusal, list_text, naming
+from arraysplit_cli.jobs.probe import source_blocks
+from arraysplit_cli.jobs.sources import Source
+from arraysplit_cli.model.contents import Variable
+from arraysplit_cli.model.elements import dtype_text, is_string, string_bytes
+from arraysplit_cli.model.layout import Values
+from arraysplit_cli.plan.coordinates import principals
+from arraysplit_cli.plan.dealing import Labels
+from arraysplit_cli.plan.index_map import BLOCK
+from arraysplit_cli.plan.selection import Selection
+from arraysplit_cli.storage import locate
+
+_SAVETXT = re.compile(r"-?\d\.\d{18}e[+-]\d\d")
+"""`numpy.savetxt` writes every number so, unless it is told otherwise."""
+_TRUTHS = {"true": 1, "false": 0}
+
+
+def labels_in_file(path: str) -> Labels:
+    if source := _array_file(path):
+        return labels_in_array(source, principals(source.contents)[0], path)
+    labels = _coded(_plain_number(line) for _, line in _lines(path))
+    numbers = list(map(_number, labels.values))
+    if None in numbers:
+        return labels
+    for code, number in enumerate(numbers):
+        if number is not None and number.is_nan():
+            raise _no_label(path, int((labels.codes == code).argmax()), "NaN")
+    return _in_order(labels, sorted(range(len(numbers)), key=lambda code: numbers[code] or 0))
+
+
+def labels_in_array(source: Source, variable: Variable, where: str) -> Labels:
+    blocks = partial(_column, source, variable, where)
+    if is_string(variable.dtype) or variable.dtype.kind in "SU":
+        texts = (item for block in blocks() for item in block.tolist())
+        return _coded(string_bytes(text).decode(errors="surrogateescape") for text in texts)
+    if variable.dtype.kind not in "biufMm":
+        raise Refusal(f"{where} holds {dtype_text(variable.dtype)}. Labels are numbers or text.")
+    found: list[Values] = [np.empty(0, variable.dtype)]
+    for number, block in enumerate(blocks()):
+        if (unknown := block != block).any():
+            raise _no_label(where, number * BLOCK + int(unknown.argmax()), block[unknown][0])
+        found.append(np.unique(block))
+        if sum(map(len, found)) > 2 * len(found[0]):
+            found = [np.unique(np.concatenate(found))]
+    values = np.unique(np.concatenate(found))
+    codes = np.empty(variable.shape[0], np.min_scalar_type(len(values)))
+    for start, block in zip(count(0, BLOCK), blocks()):
+        codes[start : start + BLOCK] = np.searchsorted(values, block)
+    return Labels(values, codes)
+
+
+def indices_in_file(path: str, check_room: Callable[[int], None]) -> tuple[Values, bool]:
+    """Return whole numbers or a mask, and whether they were text. `check_room` is told how many."""
+    if source := _array_file(path):
+        variable = principals(source.contents)[0]
+        if variable.dtype.kind not in "biuf":
+            raise Refusal(f"{path} holds {dtype_text(variable.dtype)}, and no indices or mask.")
+        check_room(max(variable.shape, default=0))
+        indices = np.concatenate([np.empty(0, variable.dtype), *_column(source, variable, path)])
+        if indices.dtype.kind == "f" and (odd := indices != np.floor(indices)).any():
+            raise Refusal(f"{path}: entry {odd.argmax()} is {indices[odd][0]}, and no index.")
+        return indices, False
+    numbers, truths = array("q"), 0
+    for number, line in _lines(path):
+        if line.startswith("#"):
+            continue
+        truths += line.lower() in _TRUTHS
+        try:
+            numbers.append(_TRUTHS[line.lower()] if truths else int(_plain_number(line)))
+        except (KeyError, OverflowError, ValueError):
+            raise Refusal(
+                f"{path}: line {number} is {line[:40]!r}. Each line must hold one whole number, "
+                "or each true or false."
+            ) from None
+    if 0 < truths < len(numbers):
+        raise Refusal(f"{path} has both numbers and true or false. Use one kind.")
+    return np.array(numbers, bool) if truths else np.frombuffer(numbers, np.int64), True
+
+
+def _array_file(path: str) -> Source | None:
+    """Return the file as a source of one array, or None if it is to be read as text."""
+    if not formats.is_known(path):
+        return None
+    source = Source.of_file(path, Selection(), lambda message: None)
+    if len(arrays := principals(source.contents)) > 1:
+        names = list_text([variable.name for variable in arrays])
+        raise Refusal(f"{path} holds several arrays: {names}. Save the list by itself.")
+    return source
+
+
+def _column(source: Source, variable: Variable, where: str) -> Iterator[Values]:
+    if not variable.shape or any(length != 1 for length in variable.shape[1:]):
+        raise Refusal(f"{where} has the shape {variable.shape}, and must have one axis.")
+    block = (BLOCK, *variable.shape[1:])
+    return (values.ravel() for values in source_blocks(source, variable.name, block))
+
+
+def _lines(path: str) -> Iterator[tuple[int, str]]:
+    """Yield the lines that are not blank, with their numbers and without the spaces around them."""
+    with naming(path, "read"), io.TextIOWrapper(locate(path).stream(), "utf-8-sig") as file:
+        try:
+            for number, line in enumerate(file, 1):
+                if "\0" in line:
+                    raise UnicodeError
+                if text := line.strip():
+                    yield number, text
+        except UnicodeError:
+            raise Refusal(
+                f"{path} is neither an array file nor UTF-8 text. Save it as one of those."
+            ) from None
+
+
+def _plain_number(text: str) -> str:
+    return repr(float(text)).removesuffix(".0") if _SAVETXT.fullmatch(text) else text
+
+
+def _number(text: str) -> Decimal | None:
+    try:
+        return Decimal(text)
+    except InvalidOperation:
+        return None
+
+
+def _coded(texts: Iterable[str]) -> Labels:
+    known: dict[str, int] = {}
+    codes = np.fromiter((known.setdefault(text, len(known)) for text in texts), np.uint32)
+    return _in_order(
+        Labels(np.array(list(known), object), codes), [known[text] for text in sorted(known)]
+    )
+
+
+def _in_order(labels: Labels, order: list[int]) -> Labels:
+    ranks = np.argsort(order).astype(np.min_scalar_type(len(order)))
+    for start in range(0, len(labels.codes), BLOCK):
+        labels.codes[start : start + BLOCK] = ranks[labels.codes[start : start + BLOCK]]
+    return Labels(labels.values[np.array(order, int)], labels.codes.astype(ranks.dtype))
+
+
+def _no_label(where: str, row: int, value: object) -> Refusal:
+    return Refusal(
+        f"{where}: the label of row {row} is {value}. Give such rows a label of their own."
+    )

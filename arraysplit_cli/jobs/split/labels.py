@@ -1,0 +1,111 @@
+"""The labels by which a split deals out its rows, and the values that name its parts."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from arraysplit_cli.engine.job import Resources
+from arraysplit_cli.engine.memory import check_room
+from arraysplit_cli.errors import Refusal, UsageError, suggestion
+from arraysplit_cli.jobs import lists
+from arraysplit_cli.jobs.probe import source_blocks
+from arraysplit_cli.jobs.sources import Source
+from arraysplit_cli.model.elements import string_text
+from arraysplit_cli.plan.coordinates import is_coordinate, is_time
+from arraysplit_cli.plan.cuts import MAX_PARTS
+from arraysplit_cli.plan.dealing import Dealing, Labels
+from arraysplit_cli.plan.dimensions import Dimension
+from arraysplit_cli.plan.index_map import BLOCK
+from arraysplit_cli.storage import locate
+
+_ORDER_BYTES, _LABELLED_BYTES, _GROUP_BYTES = 4, 20, 120
+"""Planning takes so much memory for each row, without and with labels, and for each group."""
+
+
+class Labelled(NamedTuple):
+    """A source in which labels may be found."""
+
+    source: Source
+    dimension: Dimension
+    open_array: Callable[[str], Source]
+    """It opens an array that the job leaves out, and raises UsageError if there is none."""
+
+
+def dealing_for(
+    sources: Sequence[Labelled],
+    seed: int | None,
+    names: dict[str, str | None],
+    resources: Resources,
+) -> Dealing:
+    """`names` has what was typed for --stratify, --group-by and --by, by the option."""
+    length = sources[0].dimension.length
+    what, each = f"the order of {length:,} rows", _LABELLED_BYTES
+    check_room(what, length * (each if any(names.values()) else _ORDER_BYTES), resources)
+    strata, groups, by = (name and _labels(name, key, sources) for key, name in names.items())
+    if groups:
+        check_room(what, length * each + len(groups.values) * _GROUP_BYTES, resources)
+    if by and not 0 < len(by.values) <= MAX_PARTS:
+        raise Refusal(
+            f"--by {names['--by']} has {len(by.values):,} distinct values, and a split makes 1 to "
+            f"{MAX_PARTS:,} parts. To keep each value within one part, use --group-by."
+        )
+    return Dealing(seed, strata or None, groups or None, by or None)
+
+
+def _labels(name: str, option: str, sources: Sequence[Labelled]) -> Labels:
+    """Return the labels of the rows that are split. Given labels go with the source's own rows."""
+    source, dimension, _ = sources[0]
+    labels, rows = _found(name, option, sources), source.picks_on(dimension)
+    whole = (source.whole or source).contents.variables
+    pairs = zip(whole, dimension.axes, strict=True)
+    length = max(v.shape[axis] for v, axis in pairs if axis is not None and v.has_values)
+    if len(labels.codes) == length:
+        return labels if rows is None else labels.picked(rows)
+    if len(labels.codes) == dimension.length:
+        return labels
+    hint = (
+        " If its first line is a heading, remove that." if len(labels.codes) == length + 1 else ""
+    )
+    raise Refusal(
+        f"{option} {name} has {len(labels.codes):,} labels, and {source.label} has {length:,} "
+        f"rows.{hint}"
+    )
+
+
+def _found(name: str, option: str, sources: Sequence[Labelled]) -> Labels:
+    """An array of a source wins over a file of the same name."""
+    path, known = name.strip("/"), []
+    for source, _, open_array in sources if path else ():
+        holder = source.whole or source
+        try:
+            holder = holder if path in holder.variables else open_array(path)
+        except UsageError:
+            known += [variable.name for variable in holder.contents.arrays if variable.name]
+        if path in holder.variables and holder.variables[path].has_values:
+            return lists.labels_in_array(holder, holder.variables[path], f"{source.label}: {path}")
+    if not locate(name).kind():
+        periods = ["year", "month", "day", "hour", "decade", "season", "week"]
+        nor = "period, array or file" if option == "--by" else "array of the source, and no file"
+        close = suggestion(path, known + periods if option == "--by" else known)
+        raise UsageError(f"{option} {name} is no {nor}.{close}")
+    return lists.labels_in_file(name)
+
+
+def first_coordinates(source: Source, dimension: Dimension, starts: Sequence[int]) -> list[Any]:
+    """Return the coordinate of a dimension at these indices, with times as dates."""
+    pairs = zip(source.contents.variables, dimension.axes, strict=True)
+    found = [v for v, axis in pairs if axis == 0 and v.has_values and is_coordinate(v)]
+    if not found or len(found[0].shape) != 1 or max(starts) >= found[0].shape[0]:
+        raise UsageError(
+            "{value} needs --by, or a coordinate on the cut axis with a value in every part. "
+            "Use {index} or {start}."
+        )
+    values: list[Any] = []
+    for number, block in enumerate(source_blocks(source, found[0].name, (BLOCK,))):
+        while len(values) < len(starts) and starts[len(values)] < (number + 1) * BLOCK:
+            value = block[starts[len(values)] - number * BLOCK]
+            values.append(string_text(value) if isinstance(value, bytes) else value)
+    if is_time(found[0]):
+        from arraysplit_cli.jobs.split.periods import date_texts
+
+        return date_texts(found[0], values)
+    return values

@@ -1,0 +1,120 @@
+"""What version 2 of the manifest adds: how the array that was split came from its source."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arraysplit_cli import formats
+from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.contents import Contents, RawLayout, Variable
+from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
+from arraysplit_cli.model.layout import DType, Layout
+from arraysplit_cli.plan.index_map import BLOCK, IndexMap, index_dtype
+from arraysplit_cli.plan.names import is_plain
+from arraysplit_cli.plan.selection import Selection
+
+_ROW = np.dtype("<i8")
+
+
+class Origin(NamedTuple):
+    """What one array was in the source."""
+
+    shape: Shape
+    dtype: DType
+    slices: Mapping[int, range]
+
+
+class RowFile(NamedTuple):
+    path: str
+    checksum: str
+
+
+class Derivation(NamedTuple):
+    origins: Mapping[str, Origin]
+    selection: Selection
+    """The sources were opened with this."""
+    joined_on: int | str | None = None
+    """Several sources, or a manifest's parts, were one array along this axis."""
+    rows: RowFile | None = None
+    """This lists the source's row for each row of the parts."""
+    is_dealt: bool = False
+    """Whether a join has to put the rows back in order."""
+    order: RowFile | None = None
+    """Where sorting by the source's rows would not do that, sorting by these numbers does."""
+
+    @property
+    def files(self) -> list[RowFile]:
+        return [file for file in (self.rows, self.order) if file]
+
+    def to_json(self) -> dict[str, Any]:
+        selection, raw = self.selection, self.selection.raw
+        arrays = {
+            name: {
+                "shape": origin.shape,
+                "dtype": dtype_to_json(origin.dtype),
+                "slices": [[axis, r.start, r.stop, r.step] for axis, r in origin.slices.items()],
+            }
+            for name, origin in self.origins.items()
+        }
+        rows, order = (
+            file and {"path": file.path, "xxh3_128": file.checksum}
+            for file in (self.rows, self.order)
+        )
+        return {
+            "arrays": arrays,
+            "dataset": selection.datasets,
+            "exclude": selection.excludes,
+            "copy": selection.copies,
+            "raw": raw
+            and {"dtype": dtype_to_json(raw.dtype), "shape": raw.shape, "offset": raw.offset},
+            "joined_on": self.joined_on,
+            "rows": rows,
+            "dealt": self.is_dealt,
+            "order": order,
+        }
+
+    @staticmethod
+    def from_json(entry: dict[str, Any]) -> "Derivation":
+        origins = {
+            name: Origin(
+                tuple(array["shape"]),
+                dtype_from_json(array["dtype"]),
+                {axis: range(*bounds) for axis, *bounds in array["slices"]},
+            )
+            for name, array in entry["arrays"].items()
+        }
+        raw = entry["raw"]
+        raw = raw and RawLayout(dtype_from_json(raw["dtype"]), tuple(raw["shape"]), raw["offset"])
+        selection = Selection(
+            tuple(entry["dataset"]), tuple(entry["exclude"]), tuple(entry["copy"]), raw
+        )
+        rows, order = (
+            e and RowFile(e["path"], e["xxh3_128"]) for e in (entry["rows"], entry["order"])
+        )
+        if not all(is_plain(file.path) for file in (rows, order) if file):
+            raise ValueError("its list of rows lies outside its folder")
+        return Derivation(origins, selection, entry["joined_on"], rows, entry["dealt"], order)
+
+
+def write_rows(path: str, rows: IndexMap) -> None:
+    npy, shape = formats.load("npy"), (len(rows),)
+    wanted = Contents("npy", (Variable("", shape, Layout(_ROW, flat=True)),))
+    with npy.create_open(path, npy.adapt(wanted, "", lambda message: None), [shape], False) as file:
+        for box, block in zip(Box.of(shape).tiles((BLOCK,)), rows.blocks(), strict=True):
+            file.array("").write(box, block.astype(_ROW))
+
+
+def read_rows(path: str, file: RowFile, length: int) -> IndexMap:
+    """Read a list of rows below `length`, and refuse one that the manifest did not record."""
+    with naming(path, "read"), formats.load("npy").open(path) as store:
+        array = store.array("")
+        if array.layout.dtype == _ROW and len(array.shape) == 1:
+            rows = np.empty(array.shape, index_dtype(length))
+            for box in Box.of(array.shape).tiles((BLOCK,)):
+                array.read(box, block := np.empty(box.shape, _ROW))
+                rows[box.start[0] : box.stop[0]] = block
+            if (found := IndexMap(rows)).checksum == file.checksum:
+                return found
+    raise Refusal(f"{path} is not the list of rows that its split wrote.")

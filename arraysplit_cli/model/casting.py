@@ -1,0 +1,85 @@
+"""Converting values to another dtype, and finding the elements that it cannot hold."""
+
+from typing import Any
+
+import numpy as np
+
+from arraysplit_cli.model.box import Box, Shape, halved_to
+from arraysplit_cli.model.constants import UnfitValue
+from arraysplit_cli.model.elements import dtype_text, is_string, string_bytes, view_of
+from arraysplit_cli.model.layout import DType, Values
+
+_BLOCK_BYTES = 2**18
+_FAMILIES = {"biufc": "numbers", "SU": "text", "M": "dates", "m": "durations"}
+
+
+class UnfitElement(UnfitValue):
+    """A cast would change an element by more than the rounding of a float."""
+
+    position: Shape = ()
+
+
+def family(dtype: DType) -> str | None:
+    """A cast stays within one family. Structs and opaque elements have none."""
+    kind = "U" if is_string(dtype) else dtype.kind
+    return next((name for kinds, name in _FAMILIES.items() if kind in kinds), None)
+
+
+def cast(values: Values, out: Values) -> None:
+    """Fill `out` with `values`, or raise UnfitElement for the first in row-major order."""
+    most = _BLOCK_BYTES // max(values.itemsize, out.itemsize)
+    unfit: list[Shape] = []
+    for box in Box.of(values.shape).tiles(halved_to(values.shape, most)):
+        with np.errstate(all="ignore"):
+            bad = _cast_block(view_of(values, box), view_of(out, box))
+        if bad is not None and np.any(bad):
+            index = np.unravel_index(np.argmax(bad), box.shape)
+            unfit.append(tuple(int(i) + start for i, start in zip(index, box.start, strict=True)))
+    if unfit:
+        element = values[position := min(unfit)]
+        text = repr(np.asarray(element).item())[:60] if family(out.dtype) == "text" else element
+        error = UnfitElement(f"is {text!s}, which {dtype_text(out.dtype)} cannot hold")
+        error.position = position
+        raise error
+
+
+def _cast_block(values: Values, out: Values) -> Any:
+    """Fill `out`, and return a mask of the unfit elements, or None if there can be none."""
+    source, target = values.dtype, out.dtype
+    if family(target) == "text":
+        return _cast_text(values, out)
+    if source.kind == "c" and target.kind != "c":
+        bad = _cast_block(values.real, out)
+        return (values.imag != 0) | (False if bad is None else bad)
+    out[...] = values
+    if target.kind in "Mm":
+        return (out.astype(source) != values) & ~np.isnat(values)
+    if np.can_cast(source, target):
+        return None
+    if target.kind == "c":
+        halves = ((out.real, values.real), (out.imag, values.imag))
+        return np.logical_or(*(np.isinf(new) & ~np.isinf(old) for new, old in halves))
+    if target.kind == "f":
+        return (overflows := np.isinf(out)) & (~np.isinf(values) if overflows.any() else False)
+    low, high = (0, 1) if target.kind == "b" else (np.iinfo(target).min, np.iinfo(target).max)
+    if source.kind != "f":
+        return (values < low) | (values > high)
+    # The lowest value and the one past the highest are powers of two, so a float holds them.
+    fits = (values >= np.float64(low)) & (values < np.float64(high + 1))
+    return ~(fits & (values == np.trunc(values)))
+
+
+def _cast_text(values: Values, out: Values) -> Values:
+    """Bytes are UTF-8. NumPy drops zeros at the end of text, so those count as cut off too."""
+    if values.dtype.kind == out.dtype.kind:
+        out[...] = values
+        return np.asarray(out != values)
+    bad = np.zeros(values.shape, bool)
+    for index, element in np.ndenumerate(values):
+        try:
+            data = string_bytes(element)
+            out[index] = wanted = data if out.dtype.kind == "S" else data.decode()
+            bad[index] = out[index] != wanted
+        except UnicodeError:
+            bad[index] = True
+    return bad

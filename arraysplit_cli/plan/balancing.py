@@ -1,0 +1,165 @@
+"""Sharing labels and groups out among parts, as evenly as whole rows and whole groups allow.
+
+Every sum here is of whole numbers below 2^53, so each machine finds the same result.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations, pairwise
+
+import numpy as np
+
+from arraysplit_cli.model.layout import Values
+
+_EXACT_CELLS = 2**19
+"""Every assignment is tried if their tables together have no more cells than this."""
+_CANDIDATES = 96
+"""So many groups of each of two parts are considered for one swap."""
+_MOST_SWAPS, _IDLE_ROUNDS = 20_000, 4
+
+
+def rounded_shares(counts: Values, sizes: Values) -> Values:
+    """Return a table of labels by parts with these sums, in which each share is rounded up or down.
+
+    For counts 3, 7 and sizes 5, 5, the shares 1.5 and 3.5 give the rows 2, 1 and 3, 4.
+    """
+    total = int(counts.sum())
+    exact = np.outer(counts.astype(object if total >= 2**31 else np.int64), sizes)
+    table, rests = (exact // total).astype(np.int64), (exact % total).astype(np.int64)
+    ranks = np.argsort(np.argsort(-rests, 1, kind="stable"), 1, kind="stable")
+    is_up = ranks < (counts - table.sum(1))[:, None]
+    # Each label is whole now. Roundings move along chains of parts until each part is whole too.
+    while (surplus := (table + is_up).sum(0) - sizes).any():
+        may_rise = (rests > 0) & ~is_up
+        chain = _chain(is_up, may_rise, surplus)
+        movable = [np.flatnonzero(is_up[:, a] & may_rise[:, b]) for a, b in pairwise(chain)]
+        count = min(surplus[chain[0]], -surplus[chain[-1]], *map(len, movable))
+        for (a, b), labels in zip(pairwise(chain), movable, strict=True):
+            moved = labels[np.arange(count) * len(labels) // count]
+            is_up[moved, a], is_up[moved, b] = False, True
+    rounded: Values = table + is_up
+    return rounded
+
+
+def _chain(is_up: Values, may_rise: Values, surplus: Values) -> list[int]:
+    """Return the fewest parts through which one that has too much can pass to one that lacks."""
+    chains = [[int(surplus.argmax())]]
+    is_seen = np.arange(len(surplus)) == chains[0][0]
+    for chain in chains:
+        reached = np.flatnonzero(may_rise[is_up[:, chain[-1]]].any(0) & ~is_seen)
+        if (surplus[reached] < 0).any():
+            return [*chain, int(reached[surplus[reached].argmin()])]
+        is_seen[reached] = True
+        chains += ([*chain, int(part)] for part in reached)
+    raise AssertionError("The exact shares have the right sums, so a rounding has them too.")
+
+
+def balanced_parts(
+    group: Values, label: Values, amount: Values, turns: Values, targets: Values
+) -> Values:
+    """Return a part for each group, so that the parts come near their `targets` for each label.
+
+    The first three arrays list how many rows of a label a group has, sorted by group. Groups are
+    first dealt out in the order of their `turns`, and then swapped while that lessens the squared
+    errors of the parts' sizes and labels.
+    """
+    groups = _Groups(group, label, amount, targets.shape[1])
+    parts = _dealt_in_turn(groups, turns, targets)
+    goals = groups.with_sizes(targets)
+    if len(turns) < 20 and len(goals) ** len(turns) * goals.size <= _EXACT_CELLS * 8:
+        return _best_of_all(groups.vectors(np.arange(len(turns))), goals, parts)
+    held = np.zeros(targets.shape)
+    np.add.at(held, (parts[group], label), amount)
+    _swap(groups, parts, groups.with_sizes(held) - goals)
+    return parts
+
+
+class _Groups:
+    def __init__(self, group: Values, label: Values, amount: Values, labels: int) -> None:
+        self.group, self.label, self.amount, self.labels = group, label, amount, labels
+        self.starts = np.searchsorted(group, np.arange(group[-1] + 2))
+        self.sizes = np.add.reduceat(amount, self.starts[:-1])
+
+    def with_sizes(self, table: Values) -> Values:
+        """Add a column for the sum, so that a part's size counts beside its labels."""
+        return np.column_stack([table, table.sum(1)]).astype(np.float64)
+
+    def vectors(self, chosen: Values) -> Values:
+        """Return the rows of each label in these groups."""
+        table, lengths = (
+            np.zeros((len(chosen), self.labels)),
+            self.starts[chosen + 1] - self.starts[chosen],
+        )
+        shifts = self.starts[chosen] - (lengths.cumsum() - lengths)
+        cells = np.arange(lengths.sum()) + shifts.repeat(lengths)
+        table[np.arange(len(chosen)).repeat(lengths), self.label[cells]] = self.amount[cells]
+        return self.with_sizes(table)
+
+
+def _dealt_in_turn(groups: _Groups, turns: Values, targets: Values) -> Values:
+    """Lay the groups of each commonest label end to end, and cut them as the parts' sizes are."""
+    commonest = groups.label[np.lexsort((-groups.amount, groups.group))[groups.starts[:-1]]]
+    order = np.lexsort((turns, commonest))
+    sizes, kinds = groups.sizes[order], commonest[order]
+    totals = np.bincount(kinds, sizes)
+    before = sizes.cumsum() - sizes - (totals.cumsum() - totals)[kinds]
+    # Were it always the middle that counts, each label's only group would go to the same part.
+    within = 0.5 if groups.labels == 1 else (kinds * 0.618034 + 0.5) % 1
+    ends = targets.sum(1).cumsum()
+    places = (before + sizes * within) / totals[kinds] * ends[-1]
+    parts = np.empty(len(order), np.int64)
+    parts[order] = np.minimum(np.searchsorted(ends, places, "right"), len(ends) - 1)
+    return parts
+
+
+def _best_of_all(vectors: Values, goals: Values, parts: Values) -> Values:
+    """Of the best assignments, return the one that is most like `parts`."""
+    count, each = len(goals), np.arange(len(goals))
+    errors, changes = -goals[None], np.zeros(1)
+    for vector, part in zip(vectors, parts, strict=True):
+        added = np.eye(count)[:, :, None] * vector
+        errors = (errors[:, None] + added).reshape(-1, *goals.shape)
+        changes = (changes[:, None] + (each != part)).ravel()
+    best = np.lexsort((changes, np.einsum("apl,apl->a", errors, errors)))[0]
+    return np.array(np.unravel_index(best, (count,) * len(parts)), np.int64)
+
+
+def _swap(groups: _Groups, parts: Values, errors: Values) -> None:
+    """Improve `parts` by moving one group or swapping two, for as long as that is found to help."""
+    by_part = np.argsort(parts, kind="stable")
+    members = np.split(by_part, np.bincount(parts, minlength=len(errors)).cumsum()[:-1])
+    random, tries, idle = np.random.RandomState(0), 0, 0
+    most = max(min(_CANDIDATES, _EXACT_CELLS // errors.shape[1]), 1)
+
+    def candidates(part: int) -> tuple[Values, Values]:
+        own = members[part]
+        chosen = own if len(own) <= most else own[np.unique(random.randint(len(own), size=most))]
+        # The last vector stands for no group, which makes a swap a move.
+        return chosen, np.vstack([groups.vectors(chosen), np.zeros(errors.shape[1])])
+
+    while idle < _IDLE_ROUNDS and tries < _MOST_SWAPS and errors.any():
+        idle += 1
+        for a, b in _pairs(errors, random, by_size=idle == 1):
+            (ours, leaving), (theirs, coming) = candidates(a), candidates(b)
+            gap, tries = errors[a] - errors[b], tries + 1
+            gains = (leaving @ gap - (leaving**2).sum(1))[:, None] + 2 * leaving @ coming.T
+            gains -= coming @ gap + (coming**2).sum(1)
+            i, j = map(int, np.unravel_index(gains.argmax(), gains.shape))
+            if gains[i, j] > 0:
+                out, back = ours[i : i + 1], theirs[j : j + 1]
+                parts[out], parts[back], idle = b, a, 0
+                members[a] = np.append(members[a][parts[members[a]] == a], back)
+                members[b] = np.append(members[b][parts[members[b]] == b], out)
+                errors[a] += coming[j] - leaving[i]
+                errors[b] -= coming[j] - leaving[i]
+            if tries >= _MOST_SWAPS:
+                break
+
+
+def _pairs(
+    errors: Values, random: np.random.RandomState, by_size: bool
+) -> Iterator[tuple[int, int]]:
+    """Yield all pairs of a few parts. Of many, pair the fullest with the emptiest, or at random."""
+    if len(errors) <= 16:
+        return combinations(range(len(errors)), 2)
+    order = np.argsort(errors[:, -1], kind="stable") if by_size else random.permutation(len(errors))
+    return zip(order[: len(order) // 2].tolist(), order[::-1].tolist(), strict=False)
