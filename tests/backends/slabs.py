@@ -50,5 +50,6 @@ def check(rearranger, slab, expected):
     for box, part in zip(slab.outputs, rearranger.rearrange(slab), strict=True):
         assert (part.shape, part.dtype) == (box.shape, slab.dtype)
         assert part.flags[f"{slab.order}_CONTIGUOUS"]
-        same = as_bytes(part).tobytes() == as_bytes(expected)[box.slices].tobytes()
+        # In older NumPy, `tobytes` takes at most 32 axes unless the array is contiguous.
+        same = as_bytes(part).ravel().tobytes() == as_bytes(expected)[box.slices].ravel().tobytes()
         assert same, f"wrong values in {box}"
