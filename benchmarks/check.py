@@ -1,6 +1,7 @@
 """Holds the folder `out` against its source, with NumPy, h5py and tensorstore.
 
-python check.py split SOURCE AXIS COUNT, or whole SOURCE, or pad SOURCE WIDTH MODE.
+python check.py split SOURCE AXIS COUNT, or shuffle SOURCE AXIS COUNT, or whole SOURCE, or
+pad SOURCE WIDTH MODE.
 """
 
 import sys
@@ -39,16 +40,17 @@ def require_same(found, expected):
 
 
 def main(kind, source, *arguments):
-    outputs = sorted(path for path in Path("out").iterdir() if path.suffix != ".json")
+    outputs = sorted(p for p in Path("out").iterdir() if not p.name.endswith((".json", "rows.npy")))
     sources = [array if isinstance(array, np.ndarray) else array[...] for array in arrays(source)]
     if kind == "pad":
         (found,) = arrays(outputs[0])
         np.testing.assert_allclose(found, np.pad(sources[0], int(arguments[0]), arguments[1]), 1e-4)
         return
-    axis, count = map(int, arguments) if kind == "split" else (0, 1)
+    axis, count = map(int, arguments) if arguments else (0, 1)
+    order = np.random.RandomState(0).permutation(len(sources[0]))
     for path, (_, index, _) in zip(outputs, parts(sources[0].shape, axis, count, ""), strict=True):
         for found, expected in zip(arrays(path), sources, strict=True):
-            require_same(found, expected[index])
+            require_same(found, expected[order[index] if kind == "shuffle" else index])
 
 
 if __name__ == "__main__":

@@ -56,6 +56,19 @@ def columns(path):
         np.save(f"{path}/{number}.npy", part)
 
 
+def shards(path):
+    os.mkdir(path)
+    for number, part in enumerate(np.array_split(np.load("vectors.npy", "r"), 100)):
+        np.save(f"{path}/{number:02}.npy", part)
+
+
+def pictures():
+    """Each has a colour, a slope and a little noise."""
+    random, (y, x) = np.random.default_rng(0), np.ogrid[:32, :32]
+    values = random.integers(0, 8, (100_000, 32, 32, 3), "u1") + (x + y)[..., None].astype("u1")
+    return values + random.integers(0, 180, (100_000, 1, 1, 3), "u1")
+
+
 def many(path, **storage):
     arrays = field(25).reshape(-1)[: 1000 * 6400].reshape(1000, 64, 100)
     with h5py.File(path, "w") as file:
@@ -81,6 +94,14 @@ MAKERS = {
     "fortran.npy": lambda path: noise(path, (SIDE, SIDE), fortran=True),
     "bytes3.npy": lambda path: noise(path, (2**27, 3), "u1"),
     "bytes64.npy": lambda path: noise(path, (2**22, 64), "u1"),
+    "vectors.npy": lambda path: noise(path, (2**28 // 768, 768)),
+    "vectors28.npy": lambda path: noise(path, (28 * 2**28 // 768, 768)),
+    "short-rows.npy": lambda path: noise(path, (2**23, 32)),
+    "long-rows.npy": lambda path: noise(path, (2**30 // 150_528, 224, 224, 3), "u1"),
+    "pictures.h5": lambda path: hdf5(
+        path, pictures(), chunks=(256, 32, 32, 3), compression="gzip", compression_opts=4
+    ),
+    "shards": shards,
     "columns": columns,
     "field.h5": lambda path: hdf5(path, field(), **GZIP),
     "field.zarr": lambda path: zarr.create_array(path, data=field(), chunks=CHUNKS),

@@ -73,6 +73,28 @@ RECHUNKING = [
     )
 ]
 
+
+def shuffle(title, source, peer, target=None, options=""):
+    ours = f"split {source} -n 8 --shuffle -o out {options}"
+    peers = {peer: f"{peer}_shuffle {source} 8"}
+    return Job(title, (source,), ours, f"shuffle {source} 0 8", peers, target)
+
+
+ROWS = [
+    shuffle("shuffle rows of 3 KiB in 128 MiB", "vectors.npy", "numpy", 0.9, "--max-memory 128MiB"),
+    shuffle("shuffle rows of 128 B", "short-rows.npy", "numpy"),
+    shuffle("shuffle rows of 147 KiB", "long-rows.npy", "numpy"),
+    shuffle("shuffle pictures in gzip HDF5", "pictures.h5", "h5py", 2.5),
+    Job(
+        "reshard 100 files into 8",
+        ("vectors.npy", "shards"),
+        f"split {' '.join(f'shards/{n:02}.npy' for n in range(100))} --concat -n 8 -o out",
+        "split vectors.npy 0 8",
+        {"numpy": "numpy_reshard shards 8"},
+        2,
+    ),
+]
+
 CLIFFS = [
     split("Fortran order, axis 0", "fortran.npy", 0, 8, "numpy"),
     split("Fortran order, axis 1", "fortran.npy", 1, 8, "numpy"),
@@ -128,6 +150,7 @@ BEYOND_MEMORY = [with_peers(split("28 GiB, axis 1", "wide28.npy", 1, 8), cp="cp 
 SUITES = {
     "targets": TARGETS,
     "rechunking": RECHUNKING,
+    "rows": ROWS,
     "cliffs": CLIFFS,
     "growth": GROWTH,
     "beyond-memory": BEYOND_MEMORY,

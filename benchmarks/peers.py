@@ -37,6 +37,23 @@ def numpy_join(folder, axis):
     np.save("out/whole.npy", np.concatenate(arrays, axis))
 
 
+def numpy_shuffle(source, count):
+    import numpy as np
+
+    array = np.load(source, "r")
+    order = np.random.RandomState(0).permutation(len(array))
+    for path, index, _ in parts(array.shape, 0, count, ".npy"):
+        np.save(path, array[order[index]])
+
+
+def numpy_reshard(folder, count):
+    import numpy as np
+
+    array = np.concatenate([np.load(f"{folder}/{n}", "r") for n in sorted(os.listdir(folder))])
+    for path, index, _ in parts(array.shape, 0, count, ".npy"):
+        np.save(path, array[index])
+
+
 def numpy_pad(source, width, mode):
     import numpy as np
 
@@ -78,6 +95,17 @@ def h5py_split(source, axis, count):
         with h5py.File(path, "w") as part:
             for name, dataset in datasets.items():
                 part.create_dataset(name, data=dataset[index], **_like(dataset, shape))
+
+
+def h5py_shuffle(source, count):
+    import numpy as np
+
+    h5py, file = _open_hdf5(source)
+    array = file["data"][...]
+    order = np.random.RandomState(0).permutation(len(array))
+    for path, index, shape in parts(array.shape, 0, count, ".h5"):
+        with h5py.File(path, "w") as part:
+            part.create_dataset("data", data=array[order[index]], **_like(file["data"], shape))
 
 
 def h5py_rechunk(source, *chunks):

@@ -16,7 +16,7 @@ SPLITS = {
     "chunked hdf5": "split in.h5 -n 3,2 -a 0,1 --overlap 3 --pad mean",
     "npz": "split in.npy -n 5 -a 1 -f npz --compression gzip",
     "sharded zarr": "split in.zarr -n 5 -a 1 --checksum",
-    "shuffled": "split in.zarr -n 3 --shuffle --slice 1=::-2 --cast f4 -f npy",
+    "shuffled": "split in.zarr -n 3 -a 1 --shuffle --slice 0=3: --cast f4 -f npy",
     "netcdf": f"split {ROOT / 'sample_data/climate.nc'} -n 4 -a time",
 }
 
