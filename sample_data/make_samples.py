@@ -25,8 +25,8 @@ def make_spirals(random: np.random.Generator) -> None:
 
 
 def make_shapes(random: np.random.Generator) -> None:
-    """A training set: 200 small images of discs and squares, with their labels."""
-    labels = random.integers(0, 2, 200, dtype="u1")
+    """A training set: 200 small images of discs and squares, sorted by their labels."""
+    labels = np.sort(random.integers(0, 2, 200, dtype="u1"))
     y, x = np.abs(np.mgrid[-7.5:8, -7.5:8])
     distances = np.stack([np.hypot(x, y), np.maximum(x, y)])[labels]
     images = (distances < random.uniform(3, 7, (200, 1, 1))).astype("u1") * 255

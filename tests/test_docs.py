@@ -25,10 +25,17 @@ def run_examples(text):
     assert done.returncode == 0, done.stderr
 
 
+def shuffled_shard(path):
+    return load(path, "images")[np.random.RandomState(1).permutation(160)[:48]]
+
+
 def test_the_recipes_run():
     shutil.copytree(ROOT / "sample_data", ".", dirs_exist_ok=True)
     run_examples((ROOT / "docs/recipes.md").read_text())
     assert_same(load("mask.zarr"), load("volume.zarr") > 500)
+    assert np.all(np.diff(labels := load("shapes.h5", "labels").astype(int)) >= 0)
+    assert abs(load("sets/val.h5", "labels").mean() - labels.mean()) < 1 / 20
+    assert_same(load("shards/train-00000.npz", "images"), shuffled_shard("sets/train.h5"))
     assert_same(load("images.npy"), load("shapes.h5", "images"))
     assert_same(load("readings.npy"), np.load(ROOT / "sample_data/readings.npy"))
 
