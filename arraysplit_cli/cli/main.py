@@ -33,7 +33,7 @@ Exit codes: 0 done, 1 the data or the system said no, 2 a wrong call, 130 interr
 @click.version_option(package_name="arraysplit", message="%(prog)s %(version)s")
 @options.debug
 def arraysplit() -> None:
-    """Split, join and pad .npy, .npz, HDF5, netCDF-4 and Zarr arrays that are too large for
+    """Split, join and pad .npy, .npz, HDF5, netCDF and Zarr arrays that are too large for
     memory, by NumPy's rules."""
 
 

@@ -199,9 +199,9 @@ storage = together(
     _storage(
         "-f",
         "--format",
-        type=values.choice("npy", "npz", "hdf5", "zarr", "raw"),
+        type=values.choice("npy", "npz", "hdf5", "netcdf3", "zarr", "raw"),
         metavar="FORMAT",
-        help="npy, npz, hdf5, zarr or raw. An output file's suffix chooses too.",
+        help="npy, npz, hdf5, netcdf3, zarr or raw. An output file's suffix chooses too.",
     ),
     _storage("--zarr-format", type=values.choice("2", "3"), help="The version of Zarr."),
     _storage(

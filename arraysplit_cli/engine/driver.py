@@ -65,7 +65,7 @@ class Driver:
         if job.attribute_memory:
             release_large_blocks()
         with about(job.sources.paths[0] if len(job.sources.paths) == 1 else job.path(0)):
-            budget = fit(job.work, self.resources, capacity, held, grids, no_stages)
+            budget = fit(job.writing, self.resources, capacity, held, grids, no_stages)
             if job.hashing:
                 peak = self._reading_budget(job.hashing, [job.sources]).peak
                 budget = budget._replace(peak=max(budget.peak, peak), cap=max(budget.cap, peak))

@@ -132,6 +132,15 @@ class Job:
         pairs = zip(self.plans, self.contents.variables, strict=True)
         return [plan for plan, variable in pairs if variable.has_values and plan.nbytes]
 
+    @cached_property
+    def writing(self) -> Sequence[Plan]:
+        """These plans write the values. Interleaved arrays share one where they can."""
+        if not any(plan.outputs.layouts[0].records for plan in self.work):
+            return self.work
+        from arraysplit_cli.plan.records import with_whole_records
+
+        return with_whole_records(self.work)
+
     @property
     def nbytes(self) -> int:
         return sum(plan.nbytes for plan in self.work)
@@ -151,6 +160,8 @@ class Job:
 
     @property
     def has_sole_writers(self) -> bool:
+        if self.writing is not self.work:  # Whole records are written as any flat array is.
+            return False
         return formats.load(self.contents.format).needs_sole_writer(self.contents)
 
     def path(self, file: int) -> str:

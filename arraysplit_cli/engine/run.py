@@ -174,7 +174,7 @@ class _Run:
 
     def _staged_work(self, job: Job, budget: Budget) -> StagedWork:
         file_sizes = list(map(job.file_bytes, job.files)) if job.has_sole_writers else []
-        units, driver = Units(job.work, budget.schedules, file_sizes), self.driver
+        units, driver = Units(job.writing, budget.schedules, file_sizes), self.driver
         return StagedWork(job, units, self.staging.work, driver.compare, driver.observer.warn)
 
     def _finish(self, journal: Journal, outcome: Outcome) -> None:
@@ -182,7 +182,8 @@ class _Run:
         job, destination, budget = self.job, self.destination, outcome.budget
         hooks, published = destination.hooks, destination.published(journal)
         check_whole(job.sources, all(plan.reads_all for plan in job.work))
-        with self.driver.observer.progress("Writing", budget.temporary_bytes + job.nbytes) as show:
+        nbytes = budget.temporary_bytes + sum(plan.nbytes for plan in job.writing)
+        with self.driver.observer.progress("Writing", nbytes) as show:
             work = self._staged_work(self._run_stages(journal, budget, show), budget)
             assignment = work.assign_rest(journal, published, destination.sources.sparse)
             outcome.add(self._write(work, journal, assignment, budget, show))

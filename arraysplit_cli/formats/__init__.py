@@ -41,6 +41,7 @@ FORMATS = {
         chunked=True,
         compressed=True,
     ),
+    "netcdf3": Row((".nc",)),
     "zarr": Row((".zarr",), chunked=True, sharded=True, compressed=True),
     "raw": Row((".bin", ".raw", ".dat"), lone=True, bare=True, has_header=False),
 }
@@ -54,10 +55,11 @@ def load(name: str) -> Format:
     return format
 
 
-def by_suffix(path: str) -> str | None:
+def by_suffix(path: str, preferred: str | None = None) -> str | None:
+    """Where formats share the suffix, the `preferred` one wins, or else the first."""
     lowered = path.lower()
-    found = (n for n, row in FORMATS.items() if row.has_header and lowered.endswith(row.suffixes))
-    return next(found, None)
+    found = [n for n, row in FORMATS.items() if row.has_header and lowered.endswith(row.suffixes)]
+    return preferred if preferred in found else next(iter(found), None)
 
 
 def is_store_folder(path: AnyPath) -> bool:
@@ -108,6 +110,8 @@ def _detect_file(path: Location, file: File) -> str:
         return "npy"
     if head.startswith(b"PK"):
         return _detect_archive(path)
+    if head.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05")):
+        return "netcdf3"
     offset = 0
     while offset + 8 <= size:  # After a user block, the signature lies at 512, 1024, 2048...
         if file.read(offset, 8) == _HDF5_SIGNATURE:
@@ -117,14 +121,12 @@ def _detect_file(path: Location, file: File) -> str:
         raise Refusal(f"{path} is empty (0 bytes).")
     if path.name.endswith(".manifest.json"):
         raise Refusal(f"{path} is a manifest, not an array.{_FOR_PARTS}")
-    if head.startswith(b"CDF"):
-        raise Refusal(f"{path} is netCDF-3. Convert it first: nccopy -k nc4 {path} NEW.nc")
     if head.startswith(b"\x1f\x8b"):
         raise Refusal(f"{path} is compressed with gzip. Unpack it first.")
     if path.name in ZARR_MARKERS:
         raise Refusal(f"{path} is part of a Zarr store. Give the store's folder.")
     raise Refusal(
-        f"{path} is not a .npy, .npz, HDF5, netCDF-4 or Zarr file: it begins {head!r}. "
+        f"{path} is not a .npy, .npz, HDF5, netCDF or Zarr file: it begins {head!r}. "
         "If it has no header, describe it with --dtype."
     )
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any, Self
 
 from arraysplit_cli.model.box import Box, Shape
-from arraysplit_cli.model.contents import Contents, Warn
+from arraysplit_cli.model.contents import Contents, Variable, Warn
 from arraysplit_cli.model.elements import view_of
 from arraysplit_cli.model.layout import DType, Layout, Values
 from arraysplit_cli.storage import AnyPath
@@ -15,6 +15,9 @@ MAX_DEPTH = 100
 """Groups may be nested this deep."""
 MAX_HEADER_BYTES = 16 * 2**20
 SMALL_FOOTPRINT = 4096
+
+Lengths = Sequence[Sequence[int]]
+"""For each axis of an array, these are the lengths that it is cut into, or its one length."""
 
 
 class Access(Enum):
@@ -114,6 +117,15 @@ class Format(ABC):
         Variables keep their order, and only those without values may be left out. Refuses what
         would change a value, and warns of lost metadata. Shapes are those of the largest output.
         """
+
+    def with_lengths(self, contents: Contents, lengths: Sequence[Lengths]) -> Contents:
+        """Complete adapted `contents`, or refuse them, by the shapes of all the outputs."""
+        return contents
+
+    def padding(self, variable: Variable, axis: int) -> tuple[int, int]:
+        """Return the bytes of padding that each index of `axis` adds to an adapted flat array, and
+        the most that is to be added to that and to the padding of a length of 1."""
+        return 0, 0
 
     @abstractmethod
     def create(

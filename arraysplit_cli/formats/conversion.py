@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from arraysplit_cli.errors import list_text
 from arraysplit_cli.formats import FORMATS
 from arraysplit_cli.model.contents import (
     LONE_NAME,
+    STACK_DIMENSION,
     Attributes,
     Contents,
     Role,
@@ -36,6 +39,27 @@ def plainly_named(variables: Sequence[Variable]) -> list[Variable]:
         return variable if name in taken or not base else replace(variable, name=name)
 
     return list(map(renamed, variables))
+
+
+def with_stack_dimension(variable: Variable) -> Variable:
+    """A stack of netCDF's scalars lies along the same dimension as the other stacked arrays."""
+    is_stacked = variable.axes == (None,) and not variable.dims and variable.native.get("netcdf")
+    return replace(variable, dims=(STACK_DIMENSION,)) if is_stacked else variable
+
+
+def out_of_netcdf3(contents: Contents) -> Contents:
+    """netCDF-3 is big-endian by no one's choice, so netCDF's own tools convert it to little."""
+
+    def swapped(variable: Variable) -> Variable:
+        if variable.dtype.byteorder != ">":
+            return variable
+        turned = replace(variable, fill=variable.fill and variable.fill[::-1])
+        return turned.with_dtype(np.dtype(variable.dtype.str.replace(">", "<")))
+
+    if contents.format != "netcdf3":
+        return contents
+    variables = (swapped(with_stack_dimension(variable)) for variable in contents.variables)
+    return replace(contents, variables=tuple(variables))
 
 
 def groups_above(variables: Sequence[Variable]) -> dict[str, Attributes]:

@@ -63,7 +63,7 @@ def plan_outputs(
         _lone(wanted, warn) if formats.FORMATS[format].lone else with_scalar_coordinates(wanted)
     )
     check_options(wanted, target, format)
-    is_other = target.format and formats.by_suffix(suffix) not in (None, format)
+    is_other = target.format and formats.by_suffix(suffix, format) not in (None, format)
     if is_other or (_OTHER_FORMATS.fullmatch(suffix.lower()) and format != "raw"):
         hint = " For no header, give -f raw." if suffix in formats.FORMATS["raw"].suffixes else ""
         warn(f"the output is {format}, though its name ends in {suffix}.{hint}")
@@ -72,7 +72,7 @@ def plan_outputs(
         replace(v, storage=storage_for(v, target, format, v.name in silent)) if v.has_values else v
         for v in wanted.variables
     ]
-    version = target.zarr_format or (3 if target.shards not in (None, "none") else wanted.version)
+    version = target.version_for(format, wanted)
 
     def attempt() -> tuple[list[Variable], Contents, list[Plan]]:
         contents = replace(wanted, variables=tuple(variables), version=version)
@@ -104,6 +104,8 @@ def plan_outputs(
             f"the lossy filter of {list_text(lossy)} is dropped, "
             "as applying it again could change values."
         )
+    lengths = [plan.outputs.stored_lengths() for plan in plans]
+    adapted = formats.load(format).with_lengths(adapted, lengths)
     return Design(adapted, plans, tuple(variable.name for variable in kept), attribute_memory)
 
 

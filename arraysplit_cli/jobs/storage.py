@@ -8,7 +8,14 @@ from typing import Literal, NamedTuple
 from arraysplit_cli import formats
 from arraysplit_cli.errors import UsageError
 from arraysplit_cli.model.box import Shape, halved_to
-from arraysplit_cli.model.contents import Compression, Contents, Storage, Variable, base_of
+from arraysplit_cli.model.contents import (
+    UNLIMITED,
+    Compression,
+    Contents,
+    Storage,
+    Variable,
+    base_of,
+)
 
 Grid = Shape | Mapping[str, int] | Literal["auto", "none"]
 """A grid has lengths by position or by dimension, where -1 is the whole axis."""
@@ -27,7 +34,14 @@ class Target(NamedTuple):
 
     def format_for(self, name: str, source_format: str) -> str:
         implied = "zarr" if self.zarr_format else source_format
-        return self.format or formats.by_suffix(name) or implied
+        return self.format or formats.by_suffix(name, source_format) or implied
+
+    def version_for(self, format: str, source: Contents) -> int | None:
+        """With None, the format chooses. To ask for netCDF-3 allows it a later variant."""
+        own = source.version if source.format == format else None
+        if format != "zarr":
+            return None if self.format else own
+        return self.zarr_format or (3 if self.shards not in (None, "none") else own)
 
 
 def resized(variable: Variable, shape: Shape) -> Variable:
@@ -97,6 +111,9 @@ def storage_for(variable: Variable, target: Target, format: str, is_follower: bo
         chunks = tuple(max(n, 1) for n in shape)
     if chunks is None and storage.chunks and target.chunks != "auto":
         chunks = storage.chunks
+    grows = (storage.limits or (None,))[0] == UNLIMITED and variable.native_to("netcdf3")
+    if chunks is None and shards is None and grows:  # Only a chunked HDF5 array can grow.
+        chunks = _record_chunks(variable)
     needed = row.sharded or target.chunks == "auto" or storage.compression != Compression()
     if chunks is None and needed:
         chunks = _new_chunks(shards or shape, variable, dividing=shards is not None)
@@ -151,6 +168,13 @@ def _new_chunks(shape: Shape, variable: Variable, dividing: bool) -> Shape:
         next(d for d in range(n, whole + 1) if whole % d == 0)
         for n, whole in zip(chunks, shape, strict=True)
     )
+
+
+def _record_chunks(variable: Variable) -> Shape:
+    """Return chunks of whole records, which is how such files are written and mostly read."""
+    most = _NEW_CHUNK_BYTES // variable.dtype.itemsize
+    inner = halved_to(variable.shape[1:], most)
+    return (*halved_to(variable.shape[:1], most // prod(inner)), *inner)
 
 
 def _refitted(shards: Shape, chunks: Shape, earlier: Shape, shape: Shape) -> Shape:

@@ -12,6 +12,20 @@ DType = np.dtype[Any]
 Values = np.ndarray[Any, DType]
 
 
+RECORD_BYTE = np.dtype("V1")
+"""An interleaved array that is opened with this dtype is all of the records, one in each row."""
+
+
+class Records(NamedTuple):
+    """How an array takes turns with others: a record holds one index of each one's first axis."""
+
+    key: Hashable
+    """Where two are equal, a record of one file is a valid record of the other."""
+    nbytes: int
+    run: int
+    """This array has so many elements in each record."""
+
+
 class Layout(NamedTuple):
     dtype: DType
     order: Order = "C"
@@ -28,6 +42,8 @@ class Layout(NamedTuple):
     codec_bytes: int = 0
     """The memory that the codecs take for one chunk, besides the chunk itself. It is what they need
     to decode an existing array, and to encode one that is yet to be written."""
+    records: Records | None = None
+    """A flat array that has this lies in one run for each record, and not in one for all."""
 
     def with_axes(self, axes: tuple[int, ...]) -> "Layout":
         """Return the same storage, seen with new axes of length 1."""

@@ -223,6 +223,10 @@ class Tiling:
         )
         return without(shape, self.dropped)
 
+    def stored_lengths(self) -> list[list[int]]:
+        """Return the lengths of the pieces along each axis that the stored arrays have."""
+        return [spans.lengths for axis, spans in enumerate(self.spans) if axis not in self.dropped]
+
     @cached_property
     def size(self) -> int:
         """All pieces together hold this many elements."""

@@ -39,6 +39,8 @@ def direct_move(source: Piece, output: Piece) -> Move | None:
         run = run_length(shape, source.box.shape, ours.order)
         if common != output.box:
             run = min(run, run_length(shape, output.box.shape, ours.order))
+        if ours.records or theirs.records:
+            run = min(run, *(side.records.run for side in (ours, theirs) if side.records))
         long = run == prod(shape) or run * ours.dtype.itemsize >= LONG_RUN_BYTES
         return Move(Route.BYTES, source, common) if long else None
     if ours.chunk is None or ours.encoding is None:

@@ -89,7 +89,7 @@ def test_a_bad_call_gets_one_line(options, status, words):
         (b"\x93NUMPY\x01", "truncated"),
         (b"PK\x03\x04", "zip archive"),
         (b"\x89HDF\r\n\x1a\n" + bytes(20), "cannot read"),
-        (b"CDF\x01", "nccopy -k nc4"),
+        (b"CDF\x01", "is truncated"),
     ],
 )
 def test_a_bad_source_gets_one_line(content, words):

@@ -23,6 +23,9 @@ _SETTINGS = {6: slice(5), 32026: slice(1, None)} | dict.fromkeys(
 def format_of(path):
     if Path(path).is_dir() or str(path).endswith(".zarr.zip"):
         return "zarr"
+    with open(path, "rb") as file:
+        if file.read(3) == b"CDF":
+            return "netcdf3"
     return {".npy": "npy", ".npz": "npz"}.get(Path(path).suffix, "hdf5")
 
 
@@ -38,6 +41,9 @@ def arrays_of(path):
         case "npz":
             with np.load(path, max_header_size=_HEADER_BYTES) as members:
                 return dict(members)
+        case "netcdf3":
+            with open_netcdf(path) as file:
+                return {name: np.asarray(array[...]) for name, array in file.variables.items()}
         case "zarr":
             nodes = zarr_nodes(path).items()
             return {n: np.asarray(a[...]) for n, a in nodes if isinstance(a, zarr.Array)}
@@ -54,7 +60,7 @@ def arrays_of(path):
 def facts_of(path, only=None):
     """Values, types, attributes and storage, by (path, aspect); of `only` one array if given."""
     facts = {"npy": _npy_facts, "npz": _npz_facts, "hdf5": _hdf5_facts, "zarr": _zarr_facts}
-    found = facts[format_of(path)](path)
+    found = (facts | {"netcdf3": _netcdf3_facts})[format_of(path)](path)
     return {key: fact for key, fact in found.items() if only in (None, key[0])}
 
 
@@ -102,6 +108,35 @@ def plain(values):
 
 def _npy_facts(path):
     return {("", "bytes"): Path(path).read_bytes()}
+
+
+def open_netcdf(path):
+    """With no masking, unpacking or joining of characters."""
+    import netCDF4
+
+    file = netCDF4.Dataset(path)
+    file.set_auto_maskandscale(False)
+    file.set_auto_chartostring(False)
+    return file
+
+
+def _netcdf3_facts(path):
+    def attributes(owner):
+        values = {key: np.asarray(owner.getncattr(key)) for key in owner.ncattrs()}
+        return [(key, value.dtype, value.tobytes()) for key, value in values.items()]
+
+    with open_netcdf(path) as file:
+        facts = {
+            ("", "variant"): file.data_model,
+            ("", "dimensions"): [(n, len(d), d.isunlimited()) for n, d in file.dimensions.items()],
+            ("", "members"): list(file.variables),
+            ("", "attributes"): attributes(file),
+        }
+        for name, array in file.variables.items():
+            facts[name, "type"] = array.dtype, array.dimensions
+            facts[name, "attributes"] = attributes(array)
+            facts[name, "values"] = plain(np.asarray(array[...]))
+    return facts
 
 
 def _npz_facts(path):

@@ -15,8 +15,8 @@ from tests.support import SUFFIXES, assert_same, attempt, new_folder, run
 
 DISAGREE = "the arrays disagree"
 TIED = "cannot be cut or joined as a whole"
-PICKLED, NETCDF_3, ONLY_SCALARS = "pickled Python objects", "nccopy -k nc4", "nothing to cut"
-UNREADABLE = (PICKLED, NETCDF_3)
+PICKLED, ONLY_SCALARS = "pickled Python objects", "nothing to cut"
+UNREADABLE = (PICKLED,)
 ONE_ARRAY, NO_FIXED_SIZE = "a .npy file holds one array", "can only pickle"
 NOT_IN_ZARR, NOT_IN_HDF5 = "cannot be stored", "HDF5 cannot store"
 LOST_TARGET = "refers to"
@@ -96,7 +96,7 @@ OUTCOMES = {
     "netcdf/pyfive-h5netcdf_test.hdf5": UNEVEN_WITH_STRINGS,
     "netcdf/netcdf4py-test_gold.nc": UNEVEN,
     "netcdf/rioxarray-tmmx_20190121.nc": Outcome(principal="air_temperature"),
-    "netcdf/scipy-example_1.nc": Outcome(*[NETCDF_3] * 5),
+    "netcdf/scipy-example_1.nc": GROUP,
     "zarr/zarrita-v3-data.zarr": UNEVEN_WITH_STRINGS,
     "zarr/zarrita-v3-data.zipped_from_within.zarr.zip": UNEVEN_WITH_STRINGS,
     "zarr/zarrita-v2-3d.chunked.O.zarr": STRINGS,

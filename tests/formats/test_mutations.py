@@ -7,6 +7,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import netCDF4
 import numcodecs
 import numpy as np
 import pytest
@@ -60,6 +61,18 @@ def in_npz(compressed):
     return (Path("in.npz"),) * 2
 
 
+def in_netcdf3(variant):
+    """Its header is most of it."""
+    with netCDF4.Dataset("in.nc", "w", format=variant) as file:
+        file.title = "t"
+        file.createDimension("t", None)
+        file.createDimension("x", 3)
+        file.createVariable("x", "i1", ("x",))[:] = 1, 2, 3
+        file.createVariable("t", "f4", ("t",))[:] = 1, 2
+        file.createVariable("v", "i2", ("t", "x"), fill_value=-1)[:] = VALUES[:2, :3]
+    return (Path("in.nc"),) * 2
+
+
 def in_zip(method, **storage):
     store, _ = in_zarr("", compressors=None, **storage)
     with zipfile.ZipFile("in.zip", "w", method) as archive:
@@ -78,6 +91,8 @@ SAMPLES = {
     "npy of structs": lambda: in_npy(np.zeros(4, [("a", "<M8[s]"), ("b", "U2", (2,))])),
     "stored npz": lambda: in_npz(False),
     "deflated npz": lambda: in_npz(True),
+    "classic netCDF": lambda: in_netcdf3("NETCDF3_CLASSIC"),
+    "CDF-5": lambda: in_netcdf3("NETCDF3_64BIT_DATA"),
     "stored zip": lambda: in_zip(zipfile.ZIP_STORED),
     "deflated zip of shards": lambda: in_zip(zipfile.ZIP_DEFLATED, chunks=(2, 2), shards=(4, 4)),
     ".zarray of Blosc": lambda: in_v2(".zarray", numcodecs.Blosc()),

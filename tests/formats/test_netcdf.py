@@ -270,11 +270,6 @@ def test_a_dimensions_name_repeats_its_true_length():
     assert facts_of(part)["lon", "@NAME"][2][1].rstrip(b"\0").endswith(b" 2")
 
 
-def test_netcdf_3_is_refused_with_the_way_out():
-    netCDF4.Dataset("old.nc", "w", format="NETCDF3_CLASSIC").close()
-    assert "nccopy -k nc4 old.nc" in refused("split old.nc -n 2")
-
-
 def test_info_shows_the_tree():
     shutil.copy("in.nc", "any.bin")
     shown = run("info any.bin").out

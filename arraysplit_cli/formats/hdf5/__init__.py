@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from arraysplit_cli.errors import list_text
 from arraysplit_cli.formats.base import Access, Format, Store
-from arraysplit_cli.formats.conversion import groups_above, named, warn_of_losses
+from arraysplit_cli.formats.conversion import groups_above, named, out_of_netcdf3, warn_of_losses
 from arraysplit_cli.formats.hdf5 import builder, filters, types
 from arraysplit_cli.formats.hdf5.attributes import storable
 from arraysplit_cli.formats.hdf5.description import describe
@@ -24,7 +24,11 @@ from arraysplit_cli.formats.hdf5.library import (
     open_file,
     translated,
 )
-from arraysplit_cli.formats.hdf5.scales import with_current_axes, with_new_scales
+from arraysplit_cli.formats.hdf5.scales import (
+    with_current_axes,
+    with_dimension_ids,
+    with_new_scales,
+)
 from arraysplit_cli.formats.hdf5.store import Hdf5Store
 from arraysplit_cli.formats.hdf5.tree import Tree
 from arraysplit_cli.model.box import Shape
@@ -61,12 +65,14 @@ class Hdf5(Format):
 
     def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
         template = wanted.template if wanted.format == "hdf5" else None
-        variables = [named(variable) for variable in wanted.variables]
+        variables = [named(variable) for variable in out_of_netcdf3(wanted).variables]
         netcdf = suffix.lower().startswith(".nc") or any(v.native.get("netcdf") for v in variables)
         if any(variable.native_to("hdf5") for variable in variables):
             variables = list(map(with_current_axes, variables))
         else:
             variables = with_new_scales(variables, netcdf)
+            if wanted.format == "netcdf3":
+                variables = with_dimension_ids(variables, wanted.native["dimensions"])
             if netcdf:
                 _warn_of_foreign_types(variables, warn)
         if netcdf:

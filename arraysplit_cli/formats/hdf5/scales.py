@@ -1,6 +1,6 @@
 """Dimension scales, which are also netCDF-4's dimensions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -111,6 +111,22 @@ def with_new_scales(variables: list[Variable], netcdf: bool) -> list[Variable]:
         return replace(variable, name=name, native=native, axes=None, role=role)
 
     return list(map(with_entries, variables, found))
+
+
+def with_dimension_ids(variables: list[Variable], order: Sequence[str]) -> list[Variable]:
+    """Number the dimensions of new scales, so that netCDF lists them in this order."""
+    used = dict.fromkeys(dim for variable in variables for dim in variable.dims)
+    listed = dict.fromkeys(dim for dim in (*order, *used) if dim in used)
+    numbers = {dim: number for number, dim in enumerate(listed)}
+
+    def numbered(variable: Variable) -> Variable:
+        if not variable.native.keys() & {"scale", "scales"}:
+            return variable
+        ids = [numbers[dim] for dim in variable.dims]
+        own = {"dimension_id": ids[0]} if "scale" in variable.native else {}
+        return replace(variable, native={**variable.native, "dimension_ids": ids, **own})
+
+    return list(map(numbered, variables))
 
 
 def with_current_axes(variable: Variable) -> Variable:

@@ -11,7 +11,12 @@ from typing import Any
 
 from arraysplit_cli.errors import UsageError, list_text
 from arraysplit_cli.formats.base import Access, Format, Store
-from arraysplit_cli.formats.conversion import groups_above, plainly_named, warn_of_losses
+from arraysplit_cli.formats.conversion import (
+    groups_above,
+    out_of_netcdf3,
+    plainly_named,
+    warn_of_losses,
+)
 from arraysplit_cli.formats.zarr import nczarr
 from arraysplit_cli.formats.zarr.attributes import to_json
 from arraysplit_cli.formats.zarr.chunks import write_object
@@ -34,7 +39,7 @@ class Zarr(Format):
         return ZarrStore(locate(path))
 
     def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
-        version = wanted.version or 3
+        version, wanted = wanted.version or 3, out_of_netcdf3(wanted)
         arrays = wanted.arrays if wanted.format == "zarr" else plainly_named(wanted.arrays)
         if version == 2 and any(array.storage.shards for array in arrays):
             raise UsageError("Zarr 2 has no shards. Use --zarr-format 3, or --shards none.")

@@ -139,7 +139,8 @@ def _restored(
             changed = replace(variable, attributes=attributes, fill=theirs.fill, storage=storage)
             return changed.with_dtype(theirs.dtype)
         if same_format:
-            return replace(variable, attributes=attributes).with_dtype(theirs.dtype)
+            fill = variable.fill if theirs.dtype == variable.dtype else theirs.fill
+            return replace(variable, attributes=attributes, fill=fill).with_dtype(theirs.dtype)
         return replace(
             variable,
             attributes={**variable.attributes, **changed_meaning(attributes, variable.attributes)},

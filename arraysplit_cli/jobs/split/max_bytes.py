@@ -43,7 +43,8 @@ class CappedSplit:
         self.length = requests[0].dimensions()[0].length
         self.requests = [r._replace(cutting=r.cutting._replace(align=False)) for r in requests]
         wholes = self._plan([0, self.length], quietly=True)
-        self.members = list(map(_Member, wholes, self._plan([0, 1, self.length], quietly=True)))
+        smallest = wholes if self.length == 1 else self._plan([0, 1, self.length], quietly=True)
+        self.members = list(map(_Member, wholes, smallest))
         self.is_exact = all(member.is_exact for member in self.members)
         self.staging = Staging(wholes[0].job.folder, wholes[0].job.all_names[-1])
         if self.settings.policy.share and not self.is_exact:

@@ -58,6 +58,9 @@ def guess(planned: Split) -> tuple[Weights, int]:
             if is_as_stored and not planned.request.settings.dry_run:
                 sizes = _chunk_sizes(source.label, source.contents.format, variable.name, axis or 0)
             nbytes *= min(ratio, 1)
+        if axis is not None and not plan.outputs.dropped:
+            for_each, once = formats.load(job.contents.format).padding(stored, axis)
+            nbytes, copied = nbytes + for_each * plan.shape[axis], copied + once
         weights = Weights.of(*sizes or ([0, (*plan.shape, 1)[axis or 0]], [nbytes]))
         if axis is None:
             copied += int(weights.totals[-1])

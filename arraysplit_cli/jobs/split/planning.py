@@ -198,7 +198,7 @@ def _job(
     format = target.format_for(typed, contents.format)
     if typed.lower() in formats.FORMATS[format].suffixes:
         suffix = typed
-    elif format != contents.format:
+    elif format != contents.format and not _is_shared(suffix, format, contents.format):
         suffix = formats.FORMATS[format].suffixes[0]
     planner = SourcePlanner(source, request.cutting.padding, warn)
 
@@ -218,7 +218,8 @@ def _job(
     with about(source.label):
         design = plan_outputs(wanted, settings, format, suffix, make_plan, warn)
     folder = f"{stem}-parts" if naming.folder is None else naming.folder
-    if (hoped := formats.by_suffix(folder.rstrip("/"))) not in (None, format) and not target.format:
+    hoped = formats.by_suffix(folder.rstrip("/"), format)
+    if hoped not in (None, format) and not target.format:
         warn(f"-o names a folder, and the parts in it are {format}. See --format {hoped}.")
     by = request.dealing and request.dealing.by
     parts = names.with_suffix(bare, suffix, list(by.values) if by else ())
@@ -233,6 +234,10 @@ def _job(
         records=records,
         depends=source.depends,
     )
+
+
+def _is_shared(suffix: str, *names: str) -> bool:
+    return all(suffix.lower() in formats.FORMATS[name].suffixes for name in names)
 
 
 def _stem_and_suffix(request: SplitRequest) -> tuple[str, str]:

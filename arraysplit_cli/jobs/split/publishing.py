@@ -132,9 +132,9 @@ class _ManifestKeeper:
     def _derivation(self, paths: Sequence[str]) -> "Derivation | None":
         """Write the lists of rows. Return what version 1 could not tell, if there is any."""
         source, cuts = self.planned.source, self.planned.division.cuts
-        is_raw = "raw" in (source.contents.format, self.job.contents.format)
+        is_new_format = {"raw", "netcdf3"} & {source.contents.format, self.job.contents.format}
         is_uneven = any(cut.left_out or len(set(cut.overlap)) > 1 for cut in cuts)
-        if not (source.whole or source.inputs or is_raw or is_uneven):
+        if not (source.whole or source.inputs or is_new_format or is_uneven):
             return None
         from arraysplit_cli.manifest.derivation import Derivation, Origin, RowFile, write_rows
 

@@ -1,0 +1,119 @@
+"""netCDF-3, in its classic, 64-bit offset and CDF-5 variants.
+
+After the header, each fixed variable lies in one run of big-endian values. Then come the records,
+each of which holds one index of the unlimited dimension for all the variables that have it.
+"""
+
+from collections.abc import Sequence
+from math import prod
+
+from arraysplit_cli.formats.base import Access, Format, Lengths, Store
+from arraysplit_cli.formats.netcdf3 import adapting
+from arraysplit_cli.formats.netcdf3.adapting import NAME
+from arraysplit_cli.formats.netcdf3.attributes import plain, terminators
+from arraysplit_cli.formats.netcdf3.header import ALIGNMENT, Entry, layouts_of
+from arraysplit_cli.formats.netcdf3.parsing import read_header
+from arraysplit_cli.formats.netcdf3.store import NARROW_BYTES, Netcdf3Store
+from arraysplit_cli.model.box import Shape, without
+from arraysplit_cli.model.contents import UNLIMITED, Contents, Role, Storage, Variable, Warn
+from arraysplit_cli.model.layout import Layout
+from arraysplit_cli.storage import AnyPath, locate
+
+_MAX_AXES = 32
+_MAX_GAP_BYTES = 2**20
+"""Every part repeats its source's unused bytes, unless they are more than this."""
+
+
+class Netcdf3(Format):
+    footprint = 2**16
+
+    def describe(self, path: AnyPath) -> Contents:
+        with locate(path).open() as file:
+            header, gaps, surplus = read_header(file)
+        used = {dim for entry in header.entries for dim in entry.dims}
+        native = {
+            "version": header.version,
+            "dimensions": list(header.dims),
+            "unlimited": header.unlimited,
+            "unused": {name: length for name, length in header.dims.items() if name not in used},
+            "zeros": terminators(header.attributes),
+            "gaps": gaps if sum(gaps.values()) <= _MAX_GAP_BYTES else {},
+        }
+        warning = f"{path} has {surplus:,} bytes after its values, which are left out."
+        if header.in_records and surplus >= header.record_bytes:
+            warning += " Its writer may have stopped before it counted its last records."
+        return Contents(
+            NAME,
+            tuple(map(_variable, header.entries, layouts_of(header.entries, surplus >= 0))),
+            {"": plain(header.attributes)},
+            header.version,
+            native=native,
+            warnings=(warning,) if surplus >= ALIGNMENT else (),
+        )
+
+    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
+        return Netcdf3Store(
+            locate(path).open("read" if access is Access.READ else "update"), access
+        )
+
+    def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
+        return adapting.adapt(wanted, warn)
+
+    def with_lengths(self, contents: Contents, lengths: Sequence[Lengths]) -> Contents:
+        return adapting.with_lengths(contents, lengths)
+
+    def create(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
+    ) -> None:
+        header = adapting.header_for(contents, shapes).placed(contents.native.get("gaps", {}))
+        with locate(path).open("create") as file:
+            file.grow(header.end, sparse)
+            file.write(header.encoded(), 0)
+            for entry in header.fixed:
+                if any(entry.padding):
+                    file.write(entry.padding, entry.begin + entry.nbytes)
+
+    def needs_sole_writer(self, contents: Contents) -> bool:
+        """One variable of narrow records is written together with the bytes around it."""
+        records = (variable.layout.records for variable in contents.variables if variable.nbytes)
+        return any(each and each.nbytes <= NARROW_BYTES for each in records)
+
+    def padding(self, variable: Variable, axis: int) -> tuple[int, int]:
+        is_record = bool(variable.storage.limits)
+        if is_record and not variable.layout.records:
+            return 0, 0
+        step = prod(without(variable.shape, (axis, 0) if is_record else (axis,)))
+        step *= variable.dtype.itemsize
+        first = -step % ALIGNMENT
+        if is_record and axis == 0:
+            return first, -first
+        most = max(-step * length % ALIGNMENT for length in range(ALIGNMENT))
+        return 0, (most - first) * (variable.shape[0] if is_record else 1)
+
+
+FORMAT = Netcdf3()
+
+
+def _variable(entry: Entry, layout: Layout) -> Variable:
+    limits = (UNLIMITED, *[None] * (len(entry.shape) - 1)) if entry.is_record else None
+    return Variable(
+        entry.name,
+        entry.shape,
+        layout,
+        Storage(limits=limits),
+        entry.dims,
+        plain(entry.attributes),
+        entry.fill,
+        Role.SCALE if entry.dims == (entry.name,) else Role.DATA,
+        native={"format": NAME, "netcdf": True, "zeros": terminators(entry.attributes)},
+        problem=_problem(entry),
+    )
+
+
+def _problem(entry: Entry) -> str | None:
+    if len(entry.shape) > _MAX_AXES:
+        return f"has {len(entry.shape)} dimensions; the limit is {_MAX_AXES}."
+    for name in (entry.name, *entry.dims):
+        if name == "." or "/" in name or min(name) < " ":
+            return f"uses the name {name[:80]!r}, which netCDF does not allow."
+    return None

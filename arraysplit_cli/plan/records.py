@@ -1,0 +1,50 @@
+"""Arrays that take turns in their files, copied as the one array that their records make.
+
+One array at a time would take a system call for each record of each array, or many passes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from arraysplit_cli.model.layout import RECORD_BYTE, Layout
+from arraysplit_cli.plan import Plan
+from arraysplit_cli.plan.placement import Spans, Tiling
+
+
+def with_whole_records(plans: Sequence[Plan]) -> Sequence[Plan]:
+    """Put one plan in the place of those of the interleaved arrays, if all of them only copy the
+    same whole records between files whose records are alike. Otherwise return `plans` itself."""
+    members = [plan for plan in plans if plan.outputs.layouts[0].records]
+    first = members[0]
+    if any(plan.maps for plan in plans) or not all(_copies_like(p, first) for p in members):
+        return plans
+    records = first.outputs.layouts[0].records
+    assert records is not None
+
+    def as_bytes(side: Tiling) -> Tiling:
+        return replace(
+            side,
+            spans=(side.spans[0], Spans.whole(records.nbytes)),
+            strides=(side.strides[0], 0),
+            layouts=[Layout(RECORD_BYTE, flat=True)],
+        )
+
+    sides = as_bytes(first.sources), as_bytes(first.outputs)
+    whole = Plan((first.shape[0], records.nbytes), RECORD_BYTE, *sides, array=first.array)
+    return [*(plan for plan in plans if not plan.outputs.layouts[0].records), whole]
+
+
+def _copies_like(plan: Plan, first: Plan) -> bool:
+    records = plan.outputs.layouts[0].records
+    inner = tuple(map(Spans.whole, plan.shape[1:]))
+    return (plan.direct and not plan.boundary) and all(
+        all(layout.records == records for layout in side.distinct_layouts)
+        and not side.dropped
+        and list(map(_bounds, side.spans)) == list(map(_bounds, (theirs.spans[0], *inner)))
+        and (side.strides[0], side.copies) == (theirs.strides[0], theirs.copies)
+        for side, theirs in ((plan.sources, first.sources), (plan.outputs, first.outputs))
+    )
+
+
+def _bounds(spans: Spans) -> list[list[int]]:
+    return [list(spans.edges), list(spans.starts), list(spans.stops)]
