@@ -38,6 +38,8 @@ class Outcome(NamedTuple):
     """Whether it has a filter that may be dropped."""
     regions: tuple[str, ...] = ()
     """The arrays that region references point into, which can only be copied."""
+    grid: str = "0,1"
+    """Two axes on which its arrays agree."""
 
 
 WORKS = Outcome()
@@ -96,7 +98,7 @@ OUTCOMES = {
     "netcdf/pyfive-h5netcdf_test.hdf5": UNEVEN_WITH_STRINGS,
     "netcdf/netcdf4py-test_gold.nc": UNEVEN,
     "netcdf/rioxarray-tmmx_20190121.nc": Outcome(principal="air_temperature"),
-    "netcdf/scipy-example_1.nc": GROUP,
+    "netcdf/scipy-example_1.nc": GROUP._replace(grid="lat,lon"),
     "zarr/zarrita-v3-data.zarr": UNEVEN_WITH_STRINGS,
     "zarr/zarrita-v3-data.zipped_from_within.zarr.zip": UNEVEN_WITH_STRINGS,
     "zarr/zarrita-v2-3d.chunked.O.zarr": STRINGS,
@@ -211,7 +213,7 @@ def test_a_whole_file_survives_or_is_refused_for_its_pinned_reason(source):
     options = settling_options(arrays) if reason else []
     assert copying_what_is_referred_to(source, expected, "--indices", "1,3", *options) is None
     if not reason and max(len(array["shape"]) for array in arrays) > 1:
-        assert survives(source, expected, "--axis", "0,1", "-n", "2,3") is None
+        assert survives(source, expected, "--axis", outcome_of(source).grid, "-n", "2,3") is None
 
 
 @pytest.mark.parametrize("every", [False, pytest.param(True, marks=pytest.mark.heavy)])

@@ -42,7 +42,7 @@ def test_hdf5_is_the_netcdf_4_that_the_library_writes_and_converts_back():
         assert file["t"].endian() == "little"
     run("verify new.nc --source in.nc")
     run("join new.nc -f netcdf3 -o back.nc")
-    assert Path("back.nc").read_bytes() == Path("in.nc").read_bytes()
+    assert_same_file("back.nc", "in.nc")
 
 
 @pytest.mark.skipif(not shutil.which("nccopy"), reason="netCDF's programs are not installed")

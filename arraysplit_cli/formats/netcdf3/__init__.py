@@ -17,7 +17,7 @@ from arraysplit_cli.formats.netcdf3.store import NARROW_BYTES, Netcdf3Store
 from arraysplit_cli.model.box import Shape, without
 from arraysplit_cli.model.contents import UNLIMITED, Contents, Role, Storage, Variable, Warn
 from arraysplit_cli.model.layout import Layout
-from arraysplit_cli.storage import AnyPath, locate
+from arraysplit_cli.storage import AnyPath, File, locate
 
 _MAX_AXES = 32
 _MAX_GAP_BYTES = 2**20
@@ -30,6 +30,8 @@ class Netcdf3(Format):
     def describe(self, path: AnyPath) -> Contents:
         with locate(path).open() as file:
             header, gaps, surplus = read_header(file)
+            # netCDF's own library may round a file up with zeros.
+            is_rounded = surplus <= _MAX_GAP_BYTES and _ends_in_zeros(file, surplus)
         used = {dim for entry in header.entries for dim in entry.dims}
         native = {
             "version": header.version,
@@ -48,7 +50,7 @@ class Netcdf3(Format):
             {"": plain(header.attributes)},
             header.version,
             native=native,
-            warnings=(warning,) if surplus >= ALIGNMENT else (),
+            warnings=(warning,) if surplus >= ALIGNMENT and not is_rounded else (),
         )
 
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
@@ -92,6 +94,10 @@ class Netcdf3(Format):
 
 
 FORMAT = Netcdf3()
+
+
+def _ends_in_zeros(file: File, nbytes: int) -> bool:
+    return nbytes <= 0 or not file.read(file.size - nbytes, nbytes).strip(b"\0")
 
 
 def _variable(entry: Entry, layout: Layout) -> Variable:
