@@ -1,7 +1,7 @@
-"""Holds the folder `out` against its source, with NumPy, h5py and tensorstore.
+"""Holds the folder `out` against its source, with NumPy, h5py, tensorstore and xarray.
 
 python check.py split SOURCE AXIS COUNT, or shuffle SOURCE AXIS COUNT, or whole SOURCE, or
-pad SOURCE WIDTH MODE.
+pad SOURCE WIDTH MODE, or climate FOLDER [SOUTH NORTH WEST EAST].
 """
 
 import sys
@@ -39,8 +39,29 @@ def require_same(found, expected):
         )
 
 
+def require_months(outputs, folder, box):
+    """The outputs are the year or its months. Unpacked values may be rounded to float32."""
+    import xarray
+
+    months = sorted(Path(folder).iterdir())
+    assert len(outputs) in (1, len(months)), outputs
+    for number, path in enumerate(months):
+        expected = xarray.open_dataset(path, cache=False)
+        found = xarray.open_dataset(outputs[number % len(outputs)], cache=False)
+        if len(outputs) == 1:
+            assert found.sizes["time"] == 8 * 365
+            found = found.sel(time=f"2021-{number + 1:02}")
+        if box:
+            south, north, west, east = map(float, box)
+            expected = expected.sel(lat=slice(north, south), lon=slice(west, east))
+        xarray.testing.assert_allclose(found, expected, rtol=2e-7)
+
+
 def main(kind, source, *arguments):
     outputs = sorted(p for p in Path("out").iterdir() if not p.name.endswith((".json", "rows.npy")))
+    if kind == "climate":
+        require_months(outputs, source, arguments)
+        return
     sources = [array if isinstance(array, np.ndarray) else array[...] for array in arrays(source)]
     if kind == "pad":
         (found,) = arrays(outputs[0])

@@ -1,10 +1,13 @@
 """Makes one of the benchmark's inputs: python data.py NAME..., in the folder that holds them."""
 
+import calendar
 import os
+import shutil
 import sys
 
 import h5py
 import hdf5plugin
+import netCDF4
 import numpy as np
 import zarr
 
@@ -62,6 +65,48 @@ def shards(path):
         np.save(f"{path}/{number:02}.npy", part)
 
 
+def months(path, own_packing=False):
+    """A year of maps at every third hour, in a netCDF-3 file for each month."""
+    os.mkdir(path)
+    random, (y, x), hours = np.random.default_rng(0), np.ogrid[:181, :360], 0
+    for month in range(1, 13):
+        count = 8 * calendar.monthrange(2021, month)[1]
+        with netCDF4.Dataset(f"{path}/{month:02}.nc", "w", format="NETCDF3_64BIT_OFFSET") as file:
+            file.set_fill_off()
+            since = f"hours since 2021-{month if own_packing else 1:02}-01"
+            coordinates = {
+                "lon": (np.arange(360), "degrees_east"),
+                "lat": (np.arange(90, -91, -1), "degrees_north"),
+                "time": (3 * np.arange(count) + (0 if own_packing else hours), since),
+            }
+            for name, (values, units) in coordinates.items():
+                file.createDimension(name, None if name == "time" else len(values))
+                file.createVariable(name, "i4" if name == "time" else "f4", name).units = units
+            shift = month if own_packing else 0
+            for name in ("t2m", "d2m"):
+                array = file.createVariable(name, "i2", ("time", "lat", "lon"), fill_value=-32767)
+                array.setncatts({"scale_factor": 0.002 + shift / 1e4, "add_offset": 280.0 + shift})
+            for name, (values, _) in coordinates.items():
+                file[name][:] = values
+            for name in ("t2m", "d2m"):
+                values = random.standard_normal((count, 181, 360), "f4")
+                file[name][:] = values + (280 + 10 * np.sin(x / 80) * np.cos(y / 60)).astype("f4")
+        hours += 3 * count
+
+
+def year(path):
+    """The months of one packing, in one file."""
+    shutil.copyfile("months/01.nc", path)
+    with netCDF4.Dataset(path, "a") as whole:
+        whole.set_auto_maskandscale(False)
+        for month in range(2, 13):
+            with netCDF4.Dataset(f"months/{month:02}.nc") as file:
+                file.set_auto_maskandscale(False)
+                start = len(whole["time"])
+                for name in ("time", "t2m", "d2m"):
+                    whole[name][start:] = file[name][:]
+
+
 def pictures():
     """Each has a colour, a slope and a little noise."""
     random, (y, x) = np.random.default_rng(0), np.ogrid[:32, :32]
@@ -101,6 +146,9 @@ MAKERS = {
     "pictures.h5": lambda path: hdf5(
         path, pictures(), chunks=(256, 32, 32, 3), compression="gzip", compression_opts=4
     ),
+    "months": months,
+    "packed-months": lambda path: months(path, own_packing=True),
+    "year.nc": year,
     "shards": shards,
     "columns": columns,
     "field.h5": lambda path: hdf5(path, field(), **GZIP),

@@ -95,6 +95,45 @@ ROWS = [
     ),
 ]
 
+
+def monthly(folder):
+    return " ".join(f"{folder}/{month:02}.nc" for month in range(1, 13))
+
+
+CLIMATE = [
+    Job(
+        "join 12 months of one packing",
+        ("months",),
+        f"join {monthly('months')} -a time -o out/whole.nc",
+        "climate months",
+        {"ncrcat": "ncrcat_join months", "cdo": "cdo_join months", "cp": "cp -r months out"},
+        2,
+    ),
+    Job(
+        "unpack and join 12 months",
+        ("packed-months",),
+        f"join {monthly('packed-months')} -a time --unpack --cast float32 -o out/whole.nc",
+        "climate packed-months",
+        {"cdo": "cdo_merge packed-months", "xarray": "xarray_merge packed-months"},
+        4,
+    ),
+    Job(
+        "split a year by month",
+        ("months", "year.nc"),
+        "split year.nc --by month -o out",
+        "climate months",
+        {"ncks": "ncks_months year.nc", "cdo": "cdo_months year.nc", "cp": "cp year.nc out"},
+        2,
+    ),
+    Job(
+        "select a box of a year",
+        ("months", "year.nc"),
+        "join year.nc --select lat=30..70,lon=0..60 -o out/whole.nc",
+        "climate months 30 70 0 60",
+        {"ncks": "ncks_box year.nc 30 70 0 60", "cdo": "cdo_box year.nc 30 70 0 60"},
+    ),
+]
+
 CLIFFS = [
     split("Fortran order, axis 0", "fortran.npy", 0, 8, "numpy"),
     split("Fortran order, axis 1", "fortran.npy", 1, 8, "numpy"),
@@ -151,6 +190,7 @@ SUITES = {
     "targets": TARGETS,
     "rechunking": RECHUNKING,
     "rows": ROWS,
+    "climate": CLIMATE,
     "cliffs": CLIFFS,
     "growth": GROWTH,
     "beyond-memory": BEYOND_MEMORY,

@@ -177,6 +177,61 @@ def ncks_split(source, axis, count, length=512):
         list(pool.map(cut, parts((length,) * 3, axis, count, ".h5")))
 
 
+def _files_in(folder):
+    return [f"{folder}/{name}" for name in sorted(os.listdir(folder))]
+
+
+def _become(*command):
+    """The program takes this process's place, so that the peak memory is its own."""
+    os.execvp(command[0], command)
+
+
+def ncrcat_join(folder):
+    _become("ncrcat", "-h", *_files_in(folder), "out/whole.nc")
+
+
+def cdo_join(folder):
+    _become("cdo", "-s", "cat", *_files_in(folder), "out/whole.nc")
+
+
+def cdo_merge(folder):
+    _become("cdo", "-s", "-b", "F32", "mergetime", *_files_in(folder), "out/whole.nc")
+
+
+def xarray_merge(folder):
+    import xarray
+
+    whole = xarray.open_mfdataset(_files_in(folder)).drop_encoding().astype("f4")
+    whole.to_netcdf("out/whole.nc", format="NETCDF3_64BIT", unlimited_dims=["time"])
+
+
+def ncks_months(source):
+    import calendar
+    import subprocess
+    from concurrent.futures import ThreadPoolExecutor
+
+    def cut(month):
+        days = [calendar.monthrange(2021, each)[1] for each in range(1, month + 1)]
+        records = f"time,{8 * sum(days[:-1])},{8 * sum(days) - 1}"
+        subprocess.run(["ncks", "-h", "-d", records, source, f"out/{month:02}.nc"], check=True)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(cut, range(1, 13)))
+
+
+def cdo_months(source):
+    _become("cdo", "-s", "splitmon", source, "out/")
+
+
+def ncks_box(source, south, north, west, east):
+    box = "-d", f"lat,{south}.,{north}.", "-d", f"lon,{west}.,{east}."
+    _become("ncks", "-h", *box, source, "out/whole.nc")
+
+
+def cdo_box(source, south, north, west, east):
+    _become("cdo", "-s", f"sellonlatbox,{west},{east},{south},{north}", source, "out/whole.nc")
+
+
 def _zarr_parts(source, axis, count):
     import zarr
 

@@ -20,6 +20,7 @@ from jobs import SUITES
 HERE = Path(__file__).resolve().parent
 OURS, BASELINE = "arraysplit", "baseline"
 COMMAND = str(Path(sys.executable).with_name(OURS))
+PROGRAMS = ("cp", "cdo", "ncks", "ncrcat")
 PATIENCE_SECONDS = 15
 """A contestant is run no more once it has used this much time."""
 
@@ -36,7 +37,7 @@ def script(name, arguments, python=sys.executable):
 
 
 def is_installed(peer):
-    return shutil.which(peer) if peer in ("cp", "ncks") else importlib.util.find_spec(peer)
+    return shutil.which(peer) if peer in PROGRAMS else importlib.util.find_spec(peer)
 
 
 def files(path):
