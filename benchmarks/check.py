@@ -11,6 +11,7 @@ import h5py
 import hdf5plugin  # noqa: F401
 import numpy as np
 import tensorstore
+import zarr
 from peers import parts
 
 _STEP_BYTES = 2**28
@@ -19,9 +20,10 @@ _STEP_BYTES = 2**28
 def arrays(path):
     if str(path).endswith(".npy"):
         return [np.load(path, "r")]
+    if Path(path, ".zarray").exists():  # tensorstore refuses the zstd settings of zarr 2.
+        return [zarr.open_array(path, mode="r")[...]]
     if str(path).endswith(".zarr"):
-        driver = "zarr" if Path(path, ".zarray").exists() else "zarr3"
-        spec = {"driver": driver, "kvstore": {"driver": "file", "path": str(path)}}
+        spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(path)}}
         return [tensorstore.open(spec).result().read().result()]
     file = h5py.File(path)
     return [file[name] for name in sorted(file) if not file[name].is_scale]

@@ -20,10 +20,10 @@ Examples:
 @options.raw
 @options.reporting
 def command(paths: tuple[str, ...], dataset: tuple[str, ...], **given: Any) -> int:
-    """Show the arrays of each SOURCE, and how they are stored. Reads metadata only."""
+    """Show the arrays of each SOURCE, how they are stored, and how far their coordinates run."""
     from arraysplit_cli.cli import listing
+    from arraysplit_cli.conventions.selection import Selection, select
     from arraysplit_cli.jobs.sources import describe
-    from arraysplit_cli.plan.selection import Selection, select
 
     observer, described, status = terminal.Terminal(given["quiet"]), [], 0
     errors: list[str] = []

@@ -14,6 +14,7 @@ _EXAMPLES = """\b
 Examples:
   arraysplit join train-parts -o train.npy
   arraysplit join 2020.nc 2021.nc --axis time -o both.nc
+  arraysplit join era5-*.nc --by-coords --unpack --select lat=30..60 -o europe.nc
   arraysplit join frame*.npy --sort --stack -o movie.zarr
   arraysplit join big.h5 --chunks 64,64 --compression zstd -o big.zarr
   arraysplit join big.npy --slice ::10 --cast float16 -o small.npy"""
@@ -21,7 +22,11 @@ Examples:
 _OPTIONS = options.together(
     click.argument("paths", nargs=-1, metavar="PARTS...", type=options.PATH),
     options.output_file,
-    _parts("--fill-missing", metavar="VALUE", help="Fill the place of missing parts with VALUE."),
+    _parts(
+        "--fill-missing",
+        metavar="VALUE",
+        help="Fill the place of missing parts or tiles with VALUE.",
+    ),
     _parts(
         "--allow-missing-chunks",
         is_flag=True,
@@ -32,10 +37,18 @@ _OPTIONS = options.together(
         is_flag=True,
         help="Refuse a part that differs from its checksum, in place of a warning.",
     ),
-    options.axis(_listed, "A number or a dimension's name. Default: 0."),
-    _listed("--stack", is_flag=True, help="Join along a new axis, which --axis places or names."),
+    options.axis(
+        _listed,
+        "A number or a dimension's name. Default: 0. Under --by-coords, several make a mosaic.",
+    ),
+    _listed(
+        "--stack",
+        is_flag=True,
+        help="Join along a new axis, which --axis NAME=POSITION names and places.",
+    ),
     _listed("--sort", is_flag=True, help="Order the files by the numbers in their names."),
     options.files_from(_listed),
+    options.coordinates(_listed),
     options.subset,
     options.writing,
 )
@@ -51,25 +64,21 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
     """
     if not paths and not given["files_from"]:
         raise click.UsageError("Give a manifest, its folder, or the files to join.")
-    if len(given["axis"] or ()) > 1:
-        raise click.UsageError("Files are joined along one --axis. A grid needs its manifest.")
+    if len(given["axis"] or ()) > 1 and not given["by_coords"]:
+        raise click.UsageError(
+            "Files are joined along one --axis. A grid needs its manifest, or --by-coords."
+        )
     observer = Terminal(given["quiet"])
 
     from arraysplit_cli.cli import report
     from arraysplit_cli.cli.settings import paths_of, settings_of
-    from arraysplit_cli.jobs.join import Joining, assemble, join
+    from arraysplit_cli.jobs.join import assemble, join
     from arraysplit_cli.jobs.parts import manifest_among
 
     listed, settings = paths_of(paths, given), settings_of(given)
     manifest = manifest_among(listed)
     _check_options(given, has_manifest=manifest is not None)
-    fills = given["fill_missing"] is not None, given["allow_missing_chunks"]
-    axis = (given["axis"] or (0,))[0]
-    joining = Joining(axis, given["stack"], given["sort"], *fills, not settings.dry_run)
-    selection, resources = settings.selection, settings.resources
-    assembly = assemble(
-        [manifest] if manifest else listed, joining, selection, resources, observer.warn
-    )
+    assembly = assemble([manifest] if manifest else listed, settings, observer.warn)
     result = join(assembly, output, given["fill_missing"], given["check"], settings, observer)
     report.show("join", result, given["json"], observer)
 
@@ -79,9 +88,11 @@ def _check_options(given: Given, has_manifest: bool) -> None:
         raise click.UsageError(
             "A manifest says how its parts lie: drop --axis, --stack and --copy."
         )
-    if not has_manifest and given["fill_missing"] is not None:
+    if has_manifest and any(given[name] for name in ("by_coords", "duplicates", "tolerance")):
+        raise click.UsageError("--by-coords, --duplicates and --tolerance are for listed files.")
+    if not (has_manifest or given["by_coords"]) and given["fill_missing"] is not None:
         raise click.UsageError(
-            "--fill-missing needs a manifest, which knows a missing part's shape."
+            "--fill-missing needs a manifest or --by-coords, which know a missing part's shape."
         )
     if not has_manifest and given["check"]:
         raise click.UsageError("--check needs a manifest, which holds the checksums.")

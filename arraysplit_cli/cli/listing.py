@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from arraysplit_cli.cli import terminal
 from arraysplit_cli.cli.terminal import plain
-from arraysplit_cli.errors import count_text, size_text
+from arraysplit_cli.conventions.cf.coordinates import is_coordinate, is_time
+from arraysplit_cli.errors import Refusal, count_text, size_text
+from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Attributes, Contents, Variable, base_of, parent_of
 from arraysplit_cli.model.elements import dtype_text, from_bytes
 from arraysplit_cli.storage.local import disk_bytes
@@ -25,7 +28,7 @@ def show_json(described: Sequence[tuple[str, Contents]], error: str) -> None:
             "bytes": sum(variable.nbytes for variable in contents.arrays),
             "bytes_on_disk": disk_bytes(path),
             "groups": [{"name": n, "attributes": _json(a)} for n, a in contents.groups.items()],
-            "arrays": list(map(_array_json, contents.arrays)),
+            "arrays": [_array_json(v) | _meaning_json(path, contents, v) for v in contents.arrays],
         }
         for path, contents in described
     ]
@@ -48,6 +51,46 @@ def _array_json(variable: Variable) -> dict[str, Any]:
         "attributes": _json(variable.attributes),
         "problem": variable.problem,
     }
+
+
+def _meaning_json(path: str, contents: Contents, variable: Variable) -> dict[str, Any]:
+    """Return how far a coordinate runs, and how an array is packed."""
+    found: dict[str, Any] = {"coordinate": None, "packing": None}
+    is_column = is_coordinate(variable) and len(variable.shape) == 1
+    if (is_column or is_time(variable)) and not variable.problem:
+        from arraysplit_cli.jobs.coordinates import summary_of
+
+        with suppress(OverflowError, Refusal, ValueError):  # A listing must not fail on values.
+            if summary := summary_of(Source(path, contents), variable):
+                found["coordinate"] = dict(
+                    zip(("first", "last", "step"), map(_plain_number, summary), strict=True)
+                )
+    if variable.attributes:
+        from arraysplit_cli.conventions.cf.packing import Unpack, unpacked
+
+        for step in unpacked(variable)[1]:
+            assert isinstance(step, Unpack)
+            factors = {"scale_factor": step.scale, "add_offset": step.offset}
+            found["packing"] = {
+                key: _plain_number(step.dtype.type(n)) for key, n in factors.items()
+            }
+            found["packing"] |= {"unsigned": step.unsigned, "dtype": str(step.dtype)}
+    return found
+
+
+def _plain_number(value: Any) -> Any:
+    """A float32 keeps its short digits, as a user would type them."""
+    return _json(float(str(value)) if isinstance(value, np.floating) else value)
+
+
+def _meaning_lines(meaning: dict[str, Any]) -> Iterator[str]:
+    if ends := meaning["coordinate"]:
+        step = "" if ends["step"] is None else f", every {ends['step']}"
+        yield f"runs {ends['first']}..{ends['last']}{step}"
+    if packed := meaning["packing"]:
+        stored = "unsigned value" if packed["unsigned"] else "value"
+        formula = f"{stored} * {packed['scale_factor']} + {packed['add_offset']}"
+        yield f"packed: {formula}, as {packed['dtype']}"
 
 
 def _fill(variable: Variable) -> Any:
@@ -76,7 +119,7 @@ def show_trees(described: Sequence[tuple[str, Contents]]) -> None:
 
     from arraysplit_cli.cli.tables import storage_text
 
-    def label(variable: Variable) -> Text:
+    def label(variable: Variable, meaning: dict[str, Any]) -> Text:
         dims = [
             f"{base_of(d)}={n}" if (d := variable.dim(i)) else str(n)
             for i, n in enumerate(variable.shape)
@@ -91,6 +134,7 @@ def show_trees(described: Sequence[tuple[str, Contents]]) -> None:
         fill = [] if variable.fill is None else [f"fill {shown}"]
         details = [
             ", ".join([storage_text(variable.storage), *fill]),
+            *_meaning_lines(meaning),
             *_attribute_lines(variable.attributes),
         ]
         return text.append("".join(f"\n  {plain(line)}" for line in details), "dim")
@@ -124,7 +168,7 @@ def show_trees(described: Sequence[tuple[str, Contents]]) -> None:
                     group_label(heading, contents.groups[group])
                 )
             for variable in members.get(group, ()):
-                nodes[group].add(label(variable))
+                nodes[group].add(label(variable, _meaning_json(path, contents, variable)))
         terminal.render(nodes[""])
 
 
@@ -137,4 +181,4 @@ def _size(arrays: Sequence[Variable]) -> str:
 def _attribute_lines(attributes: Attributes) -> Iterator[str]:
     for key, value in attributes.items():
         text = str(value if isinstance(value, np.generic) else _json(value))
-        yield f"@{key} = {text[:_VALUE_CHARACTERS]}{'...' * (len(text) > _VALUE_CHARACTERS)}"
+        yield f"@{key} = {text[:_VALUE_CHARACTERS]}{'...' if text[_VALUE_CHARACTERS:] else ''}"

@@ -80,6 +80,7 @@ PAD_MODES = values.choice(
     "median",
     "linear_ramp",
     "empty",
+    "fill",
 )
 
 
@@ -146,11 +147,18 @@ subset = together(
         help="Such as 1000:5000 or ::10 on the --axis, or time=0:24,2=5:.",
     ),
     _subset(
+        "--select",
+        type=Parsed("name=values", values.selections),
+        multiple=True,
+        help="By coordinate, with both ends: lat=30..60,time=2000-01..2009-12,level=500.",
+    ),
+    _subset(
         "--take",
         type=PATH,
         metavar="FILE",
         help="These indices of the --axis, or a mask: a .npy, or text with one a line.",
     ),
+    _subset("--unpack", is_flag=True, help="Apply scale_factor and add_offset, and store floats."),
     _subset(
         "--cast",
         type=Parsed("[name=]dtype", values.casts),
@@ -170,6 +178,23 @@ raw = together(
 def files_from(option: Callable[..., Decorator]) -> Decorator:
     help = "Read names from this file, one a line, or from - for stdin."
     return option("--files-from", type=PATH, metavar="LIST", help=help)
+
+
+def coordinates(option: Callable[..., Decorator]) -> Decorator:
+    """These options say how listed files are taken as one."""
+    return together(
+        option("--by-coords", is_flag=True, help="Order and place the files by their coordinates."),
+        option(
+            "--duplicates",
+            type=values.choice("first", "last"),
+            help="Which file wins where coordinates repeat.",
+        ),
+        option(
+            "--tolerance",
+            type=Parsed("x", values.tolerance),
+            help="Arrays that are kept once may differ by this much, relatively.",
+        ),
+    )
 
 
 def exclude_each_other(given: Given, *pairs: tuple[str, str], why: str = "") -> None:

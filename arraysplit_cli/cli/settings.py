@@ -5,15 +5,15 @@ from itertools import chain
 
 import click
 
-from arraysplit_cli.cli.options import Given, flag
+from arraysplit_cli.cli.options import Given, exclude_each_other, flag
+from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.engine.job import Policy, Resources
 from arraysplit_cli.errors import Refusal, naming
-from arraysplit_cli.jobs.settings import Settings, Subset
+from arraysplit_cli.jobs.settings import Joining, Settings, Subset
 from arraysplit_cli.jobs.storage import Target
 from arraysplit_cli.model.contents import RawLayout
 from arraysplit_cli.plan.boundary import STATISTIC_MODES
 from arraysplit_cli.plan.padding import Padding
-from arraysplit_cli.plan.selection import Selection
 from arraysplit_cli.storage import locate
 
 
@@ -52,11 +52,12 @@ def settings_of(given: Given) -> Settings:
     version = given["zarr_format"] and int(given["zarr_format"])
     return Settings(
         selection_of(given),
-        Target(given["format"], version, given["chunks"], given["shards"], given["compression"]),
         resources_of(given),
+        Target(given["format"], version, given["chunks"], given["shards"], given["compression"]),
         Policy(given["force"], given["resume"], given["fsync"], given.get("task")),
         given["dry_run"],
         subset_of(given),
+        joining_of(given),
     )
 
 
@@ -78,8 +79,28 @@ def selection_of(given: Given) -> Selection:
 
 
 def subset_of(given: Given) -> Subset:
-    slices, casts = (list(chain(*given.get(name, ()))) for name in ("slice", "cast"))
-    return Subset(slices, given.get("take"), casts)
+    slices, selects, casts = (list(chain(*given.get(n, ()))) for n in ("slice", "select", "cast"))
+    return Subset(slices, selects, given.get("take"), given.get("unpack", False), casts)
+
+
+def joining_of(given: Given) -> Joining:
+    if "by_coords" not in given:
+        return Joining()
+    axes, stack = given["axis"] or (), given.get("stack", False)
+    if stack:
+        exclude_each_other(given, ("stack", "by_coords"), ("stack", "duplicates"))
+    return Joining(
+        *(
+            axes,
+            stack,
+            given["sort"],
+            given["by_coords"],
+            given["duplicates"],
+            given["tolerance"] or 0,
+        ),
+        fills_parts=given.get("fill_missing") is not None,
+        fills_chunks=given.get("allow_missing_chunks", False),
+    )
 
 
 def paths_of(paths: Sequence[str], given: Given) -> list[str]:

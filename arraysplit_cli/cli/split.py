@@ -36,6 +36,7 @@ Examples:
   arraysplit split tokens.bin --dtype uint16 --size 1024 --overlap 0:1 --drop-last
   arraysplit split scan.zarr -a 0,1 --size 256 --overlap 16 --pad reflect
   arraysplit split climate.nc --by year
+  arraysplit split 20*.nc --concat --unpack --select lat=30..60,lon=0..40 --by year -o years
   arraysplit split --shape 1000,3 --indices 100,-100"""
 
 _OPTIONS = options.together(
@@ -67,6 +68,9 @@ _OPTIONS = options.together(
         metavar="PERIOD|LABELS",
         help=f"A part for each {', '.join(_PERIODS[:-1])} or {_PERIODS[-1]}, or for each label.",
     ),
+    _rule(
+        "--use-bounds", is_flag=True, help="Under --by, date a record by the middle of its bounds."
+    ),
     _rows("--shuffle", is_flag=True, help="Cut the rows in a random order. join restores theirs."),
     _rows("--seed", type=Parsed("n", values.seed), help="For --shuffle. Default: 0."),
     _rows(
@@ -94,6 +98,7 @@ _OPTIONS = options.together(
     _several("--concat", is_flag=True, help="Cut them as one array, joined along the --axis."),
     _several("--sort", is_flag=True, help="Order them by the numbers in their names."),
     options.files_from(_several),
+    options.coordinates(_several),
     under("Padding")(
         "--pad",
         type=options.PAD_MODES,
@@ -169,6 +174,10 @@ def _check_options(given: Given, has_sources: bool) -> None:
         raise click.UsageError("A grid is cut by --sections or --size.")
     if given["drop_last"] and name != "size":
         raise click.UsageError("--drop-last goes with --size.")
+    if given["use_bounds"] and not _period(given):
+        raise click.UsageError("--use-bounds goes with --by and a period.")
+    if not given["concat"] and any(given[n] for n in ("by_coords", "duplicates", "tolerance")):
+        raise click.UsageError("--by-coords, --duplicates and --tolerance go with --concat.")
     if given["seed"] is not None and not given["shuffle"]:
         raise click.UsageError("--seed goes with --shuffle.")
     dealing = [option for option in ("shuffle", "stratify", "group_by") if given[option]]
@@ -249,7 +258,9 @@ def _rules(given: Given, axes: int) -> "Rules":
             return Rules([cuts.Fractions(given[name])])
         case "max_bytes":
             return Rules(max_bytes=given[name])
-    return Rules(period=_period(given)) if _period(given) else Rules(labels=given[name])
+    if period := _period(given):
+        return Rules(period=period, use_bounds=given["use_bounds"])
+    return Rules(labels=given[name])
 
 
 def _per_axis(name: str, listed: tuple[T, ...], count: int) -> tuple[T, ...]:

@@ -34,13 +34,25 @@ _OPTIONS = options.together(
     options.axis(_file, "The sources were joined along this axis. Default: as the shapes suggest."),
     _file("--stack", is_flag=True, help="They were joined along a new axis."),
     _file("--sort", is_flag=True, help="Order them by the numbers in their names."),
+    options.coordinates(_file),
     options.subset,
     options.selection,
     options.raw,
     options.limits,
     options.reporting,
 )
-_FOR_FILES = ("axis", "stack", "sort", "dataset", "exclude", "copy", "slice", "take", "cast")
+_FOR_FILES: tuple[str, ...] = (
+    "axis",
+    "stack",
+    "sort",
+    "dataset",
+    "exclude",
+    "copy",
+    "by_coords",
+    "duplicates",
+    "tolerance",
+)
+_FOR_FILES += ("slice", "select", "take", "unpack", "cast")
 
 
 @click.command("verify", cls=Command, epilog=_EXAMPLES, short_help="Check parts, or a whole file.")
@@ -126,19 +138,22 @@ def _verify_parts(manifest: str, sources: list[str], given: Given, driver: "Driv
 
 
 def _verify_file(path: str, sources: list[str], given: Given, driver: "Driver") -> _Finding:
-    from arraysplit_cli.cli.settings import selection_of, subset_of
+    from arraysplit_cli.cli.settings import joining_of, selection_of, subset_of
     from arraysplit_cli.jobs.join.order import by_number, check_order
+    from arraysplit_cli.jobs.settings import Settings
     from arraysplit_cli.jobs.verify_file import find_difference
 
-    if len(given["axis"] or ()) > 1:
+    if len(given["axis"] or ()) > 1 and not given["by_coords"]:
         raise click.UsageError("Files are joined along one --axis.")
     if given["sort"]:
         sources = sorted(sources, key=by_number)
-    check_order(sources, driver.observer.warn)
-    axis = given["axis"][0] if given["axis"] else None
-    choice = selection_of(given), subset_of(given)
+    elif not given["by_coords"]:
+        check_order(sources, driver.observer.warn)
+    settings = Settings(
+        selection_of(given), driver.resources, subset=subset_of(given), joining=joining_of(given)
+    )
     facts = {"file": path, "sources": sources, "compared_with": "source"}
-    if difference := find_difference(path, sources, axis, given["stack"], *choice, driver):
+    if difference := find_difference(path, sources, settings, driver):
         return _Finding(False, difference, facts, {path: difference})
     others = sources[0] if len(sources) == 1 else f"its {len(sources):,} sources"
     return _Finding(True, f"OK: {path} has the values of {others}.", facts, {})

@@ -86,14 +86,14 @@ def run_job(
 
 @contextmanager
 def _naming_first_unfit(job: Job) -> Iterator[None]:
-    """A thread may meet any element that a cast cannot hold, so the first is then searched for."""
+    """A thread may meet any element that a transform refuses, so the first is then searched for."""
     try:
         yield
     except UnfitValue as met:
         from arraysplit_cli.engine.copy.picking import first_unfit
 
         with OpenFiles(job.sources) as files:
-            firsts = (first_unfit(plan, files) for plan in job.work if plan.casts)
+            firsts = (first_unfit(plan, files) for plan in job.work if plan.transforms)
             raise next(filter(None, firsts), met) from None
 
 

@@ -11,16 +11,16 @@ from itertools import count
 import numpy as np
 
 from arraysplit_cli import formats
+from arraysplit_cli.conventions.cf.coordinates import principals
+from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.errors import Refusal, list_text, naming
 from arraysplit_cli.jobs.probe import source_blocks
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.model.elements import dtype_text, is_string, string_bytes
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.plan.coordinates import principals
 from arraysplit_cli.plan.dealing import Labels
 from arraysplit_cli.plan.index_map import BLOCK
-from arraysplit_cli.plan.selection import Selection
 from arraysplit_cli.storage import locate
 
 _SAVETXT = re.compile(r"-?\d\.\d{18}e[+-]\d\d")

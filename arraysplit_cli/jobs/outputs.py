@@ -1,11 +1,17 @@
 """From the arrays that outputs should hold to what their format makes of them, and the plans."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from arraysplit_cli import backends, formats
+from arraysplit_cli.conventions.cf.coordinates import (
+    dependents,
+    followers,
+    principals,
+    with_scalar_coordinates,
+)
 from arraysplit_cli.engine.job import FileSet, Job
 from arraysplit_cli.errors import list_text
 from arraysplit_cli.jobs.probe import with_element_sizes
@@ -19,7 +25,6 @@ from arraysplit_cli.model.contents import (
     large_attributes,
 )
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.coordinates import followers, principals, with_scalar_coordinates
 from arraysplit_cli.plan.routes import Route, survey
 
 _OTHER_FORMATS = re.compile(
@@ -109,9 +114,21 @@ def plan_outputs(
     return Design(adapted, plans, tuple(variable.name for variable in kept), attribute_memory)
 
 
+def with_true_extent(
+    contents: Contents, changed: Mapping[str, Sequence[int]], warn: Warn, *known: Any
+) -> Contents:
+    """Return the contents for outputs in which these axes change. A bare array imports nothing."""
+    if not any([*contents.groups.values(), *(v.attributes or v.dims for v in contents.variables)]):
+        return contents
+    from arraysplit_cli.conventions.cf import extent
+
+    return extent.with_true_extent(contents, changed, warn, *known)
+
+
 def _lone(wanted: Contents, warn: Warn) -> Contents:
     """For a file of one array, the coordinates that came with it are left behind."""
-    chosen = principals(wanted)
+    chosen, silent = principals(wanted), dependents(wanted)
+    chosen = [variable for variable in chosen if variable.name not in silent] or chosen
     if len(chosen) != 1 or len(wanted.arrays) == 1:
         return wanted
     left = [array.name for array in wanted.arrays if array not in chosen]

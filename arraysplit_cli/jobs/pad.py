@@ -5,6 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from arraysplit_cli.conventions.cf.coordinates import dependents
+from arraysplit_cli.conventions.dimensions import find_dimensions
+from arraysplit_cli.conventions.selection import matching
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
@@ -17,12 +20,9 @@ from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.boundary import Pair
-from arraysplit_cli.plan.coordinates import followers
-from arraysplit_cli.plan.dimensions import Axis, Dimension, find_dimensions
-from arraysplit_cli.plan.division import check_complete
+from arraysplit_cli.plan.division import Axis, Dimension, check_complete
 from arraysplit_cli.plan.padding import Padding
 from arraysplit_cli.plan.placement import Spans, Tiling
-from arraysplit_cli.plan.selection import matching
 
 _MAX_BYTES = 2**63 - 2**32
 
@@ -89,7 +89,12 @@ def pad(
         def grown(variable: Variable) -> Variable:
             return replace(variable, shape=padded(variable.name, variable.layout).extent.shape)
 
-        wanted = replace(contents, variables=tuple(map(grown, contents.variables)))
+        changed = {
+            name: [a for a, width in zip(own, widths, strict=True) if a is not None and any(width)]
+            for name, own in places.items()
+        }
+        wanted = planner.with_true_metadata(changed, lambda v, axis: grown(v).shape[axis])
+        wanted = replace(wanted, variables=tuple(map(grown, wanted.variables)))
         suffix = os.path.splitext(name)[1]
         format = settings.target.format_for(name, contents.format)
         design = plan_outputs(wanted, settings, format, suffix, make_plan, observer.warn)
@@ -113,6 +118,6 @@ def _padded(
 
 
 def _all_axes(contents: Contents, copies: Sequence[str]) -> list[Axis]:
-    silent = followers(contents) | matching(contents, copies, "--copy")
+    silent = dependents(contents) | matching(contents, copies, "--copy")
     voters = [array for array in contents.arrays if array.name not in silent] or contents.arrays
     return list(range(max(len(variable.shape) for variable in voters)))

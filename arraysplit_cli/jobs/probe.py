@@ -66,9 +66,11 @@ def with_element_sizes(plans: list[Plan], files: FileSet) -> list[Plan]:
 
 def _measured(plan: Plan, pool: OpenFiles) -> Plan:
     """Take every length from the sources that store them apart, and a sample from the others."""
-    if plan.maps:  # Whichever elements are picked, they are among those of the sources.
-        shape = tuple(spans.edges[-1] for spans in plan.sources.spans)
-        whole = _measured(plan._replace(shape=shape, maps={}), pool)
+    if plan.is_picked:  # Whichever elements are picked, they are among those of the sources.
+        sources = plan.sources.side_by_side()
+        whole = _measured(
+            Plan(sources.extent.shape, plan.dtype, sources, sources, array=plan.array), pool
+        )
         return plan._replace(mean_length=whole.mean_length, peak_lengths=whole.peak_lengths)
     total, count, peaks = 0, 0, [0] * _LEVELS
     others: list[tuple[int, Shape]] = []

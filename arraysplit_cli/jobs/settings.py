@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.engine.job import Job, Policy, Resources
 from arraysplit_cli.engine.run import Outcome
 from arraysplit_cli.jobs.storage import Target
 from arraysplit_cli.model.layout import DType
-from arraysplit_cli.plan.dimensions import Axis
-from arraysplit_cli.plan.division import Division
-from arraysplit_cli.plan.selection import Selection
+from arraysplit_cli.plan.division import Axis, Division
 
 
 class Subset(NamedTuple):
@@ -17,18 +16,41 @@ class Subset(NamedTuple):
 
     slices: Sequence[tuple[Axis | None, slice]] = ()
     """A slice without an axis is for the one that is cut."""
+    selects: Sequence[tuple[str, str]] = ()
+    """Each is a coordinate's name, and its value or range as typed."""
     take: str | None = None
+    unpack: bool = False
     casts: Sequence[tuple[str | None, DType]] = ()
     """A cast without a pattern is for all the data."""
 
 
+class Joining(NamedTuple):
+    """How some files are to be taken as one."""
+
+    axes: Sequence[Axis] = ()
+    stack: bool = False
+    sort: bool = False
+    by_coords: bool = False
+    duplicates: str | None = None
+    """Where coordinates repeat, the "first" or the "last" input wins."""
+    tolerance: float = 0
+    fills_parts: bool = False
+    """Whether parts of a manifest, or tiles of a mosaic, may be missing."""
+    fills_chunks: bool = False
+
+    @property
+    def uses_coordinates(self) -> bool:
+        return self.by_coords or self.duplicates is not None
+
+
 class Settings(NamedTuple):
     selection: Selection
-    target: Target
     resources: Resources
-    policy: Policy
+    target: Target = Target()
+    policy: Policy = Policy()
     dry_run: bool = False
     subset: Subset = Subset()
+    joining: Joining = Joining()
 
 
 class Report(NamedTuple):

@@ -1,18 +1,21 @@
 """The plans of the jobs that read one source: `split`, `pad` and `verify`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.errors import Refusal
+from arraysplit_cli.conventions.cf.coordinates import coordinates_and_bounds
+from arraysplit_cli.errors import Refusal, list_text
+from arraysplit_cli.jobs.outputs import with_true_extent
 from arraysplit_cli.jobs.probe import source_blocks
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.box import replaced
 from arraysplit_cli.model.constants import UnfitValue
-from arraysplit_cli.model.contents import Variable, Warn
+from arraysplit_cli.model.contents import Contents, Variable, Warn
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.boundary import Boundary, Pair
-from arraysplit_cli.plan.coordinates import coordinates_and_bounds
 from arraysplit_cli.plan.padding import Padding
 from arraysplit_cli.plan.placement import Tiling
 
@@ -28,6 +31,25 @@ class SourcePlanner:
         boundary = self._boundary(self.variables[name], outputs, axes)
         return self.source.plan(name, outputs)._replace(boundary=boundary)
 
+    def with_true_metadata(self, changed: Mapping[str, Sequence[int]], *lengths: Any) -> Contents:
+        """Return the source's contents, for outputs in which these axes get another extent."""
+        contents = with_true_extent(self.source.contents, changed, self.warn, *lengths)
+        padded = {name for name in self._coordinates if changed.get(name)}
+
+        def without_valid_range(variable: Variable) -> Variable:
+            """A coordinate is continued past its range, where readers would mask it."""
+            keys = [
+                k for k in ("valid_min", "valid_max", "valid_range") if k in variable.attributes
+            ]
+            if variable.name not in padded or not keys:
+                return variable
+            self.warn(
+                f"the pad may pass the {list_text(keys)} of {variable.name}, which is left out."
+            )
+            return variable.with_attributes(dict.fromkeys(keys))
+
+        return replace(contents, variables=tuple(map(without_valid_range, contents.variables)))
+
     def _boundary(
         self, variable: Variable, outputs: Tiling, axes: Sequence[int | None]
     ) -> Boundary | None:
@@ -36,17 +58,47 @@ class SourcePlanner:
         if self.padding is None or not variable.has_values or not any(map(any, widths)):
             return None
         if variable.name not in self._coordinates:
-            return self.padding.boundary(variable, widths, axes)
+            return self._data_boundary(self.padding, variable, widths, axes)
         if can_continue(self.source, variable, widths):
             return Boundary("continue", widths)
         uneven = f"the coordinate {variable.name} is not evenly spaced"
         try:
-            boundary = self.padding.boundary(variable, widths, axes)
+            boundary = self._data_boundary(self.padding, variable, widths, axes)
         except UnfitValue:  # It was meant for the data.
-            self.warn(f"{uneven}, and cannot hold {self.padding.value}, so it is padded with 0.")
-            return self.padding._replace(value=None).boundary(variable, widths, axes)
+            value = self.padding.value or "a gap"
+            self.warn(f"{uneven}, and cannot hold {value}, so it is padded with 0.")
+            padding = (
+                Padding() if self.padding.mode == "fill" else self.padding._replace(value=None)
+            )
+            return padding.boundary(variable, widths, axes)
         self.warn(f"{uneven}, so it is padded like data.")
         return boundary
+
+    def _data_boundary(
+        self,
+        padding: Padding,
+        variable: Variable,
+        widths: Sequence[Pair],
+        axes: Sequence[int | None],
+    ) -> Boundary:
+        is_zero = padding.mode in ("constant", "empty") and padding.value is None
+        if padding.mode == "fill" or (is_zero and variable.attributes):
+            from arraysplit_cli.conventions.cf import packing
+
+            if padding.mode == "fill":
+                if (missing := packing.missing_element(variable)) is None:
+                    raise UnfitValue(
+                        f"{variable.label} has no missing value to pad with. Use the mode constant "
+                        "with a --value."
+                    )
+                return Boundary("constant", tuple(widths), ((missing, missing),) * len(widths))
+            if packing.is_packed(variable) and 0 not in packing.markers(variable):
+                reading = packing.decoded(variable, np.zeros((), variable.dtype))[0]
+                self.warn(
+                    f"{variable.label} is packed, so its pad of zeros reads as {reading}. "
+                    "To pad it with its missing value, use the mode fill."
+                )
+        return padding.boundary(variable, widths, axes)
 
 
 _BLOCK = 2**16

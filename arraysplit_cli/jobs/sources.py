@@ -6,7 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, TypeVar, cast
 
+import numpy as np
+
 from arraysplit_cli import formats
+from arraysplit_cli.conventions.selection import Selection, select
+from arraysplit_cli.conventions.ties import check_independent
 from arraysplit_cli.engine.job import FileKind, FileSet
 from arraysplit_cli.errors import Refusal, UsageError, about, naming
 from arraysplit_cli.formats import detect
@@ -20,14 +24,12 @@ from arraysplit_cli.model.contents import (
 )
 from arraysplit_cli.model.layout import DType, Layout
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.dimensions import Dimension
-from arraysplit_cli.plan.division import Division, check_complete
-from arraysplit_cli.plan.placement import Tiling
-from arraysplit_cli.plan.selection import Selection, select
-from arraysplit_cli.plan.ties import check_independent
+from arraysplit_cli.plan.division import Dimension, Division, check_complete
+from arraysplit_cli.plan.placement import Spans, Tiling
 from arraysplit_cli.storage import locate
 
 if TYPE_CHECKING:
+    from arraysplit_cli.model.transforms import Transform
     from arraysplit_cli.plan.index_map import IndexMap
 
 
@@ -50,6 +52,12 @@ class Source:
     whole: "Source | None" = None
     """The arrays are picked or cast from these."""
     picks: Picks = field(default_factory=dict)
+    transforms: Mapping[str, Sequence["Transform"]] = field(default_factory=dict)
+    """By name, the stored values go through one transform for all inputs, or one for each."""
+    spans: Mapping[str, tuple[int, Spans]] = field(default_factory=dict)
+    """On one axis, the pieces of these arrays lie otherwise than the division says."""
+    tolerance: float = 0
+    """The copies of an array that is kept once may differ by this much, relatively."""
 
     @staticmethod
     def of_file(path: str, selection: Selection, warn: Warn) -> "Source":
@@ -93,17 +101,25 @@ class Source:
             layouts = self.inputs.layouts_of(stored) if stored.has_values else [stored.layout]
             sources = self.division.tiling(stored, layouts).present_first(self.inputs.missing)
         plan = Plan(variable.shape, variable.dtype, sources, outputs)
-        if not self.whole:
+        if not (self.whole or self.transforms or self.spans):
             return plan
-        spans, maps = list(sources.spans), {}
+        spans, maps, gap = list(sources.spans), {}, None
+        if name in self.spans:
+            from arraysplit_cli.conventions.cf.packing import missing_element
+
+            axis, spans[axis] = self.spans[name]
+            if list(spans[axis].stops) != list(spans[axis].edges[1:]):
+                gap = (
+                    np.zeros((), variable.dtype) if (e := missing_element(variable)) is None else e
+                )
         for axis, rows in self._all_picks.get(name, {}).items():
             if (window := rows.window) is None:
                 maps[axis] = rows
             else:
                 spans[axis] = spans[axis].within(window)
-        casts = variable.dtype != stored.dtype
-        sources = replace(sources, spans=tuple(spans))
-        return plan._replace(sources=sources, maps=maps, casts=casts, direct=not (maps or casts))
+        sources, transforms = replace(sources, spans=tuple(spans)), self.transforms.get(name, ())
+        plan = plan._replace(sources=sources, maps=maps, transforms=transforms, gap=gap)
+        return plan._replace(direct=not plan.is_picked)
 
     def joined_dimensions(self) -> list[Dimension]:
         """Return the dimensions along which the inputs lie."""
@@ -233,8 +249,8 @@ class Inputs:
     def add(self, path: str, format: str, variables: Sequence[Variable]) -> None:
         kind = FileKind(format, tuple(variable.name for variable in variables))
         self.paths.append(path)
-        self.kinds.append(self._share(kind))
-        self.layouts.append(self._share(tuple(self._share(v.layout) for v in variables)))
+        self.kinds.append(self.shared(kind))
+        self.layouts.append(self.shared(tuple(self.shared(v.layout) for v in variables)))
 
     def add_missing(self, path: str) -> None:
         self.paths.append(path)
@@ -254,5 +270,14 @@ class Inputs:
         }
         return FileSet(self.paths, [kind and renamed[kind] for kind in self.kinds])
 
-    def _share(self, value: T) -> T:
+    def rearranged(self, cells: Sequence[int | None]) -> "Inputs":
+        """Return these inputs in this order, with a missing one for each None."""
+        paths = ["(no file)" if n is None else self.paths[n] for n in cells]
+        kinds = [None if n is None else self.kinds[n] for n in cells]
+        return Inputs(
+            self.names, paths, kinds, [None if n is None else self.layouts[n] for n in cells]
+        )
+
+    def shared(self, value: T) -> T:
+        """Return the first equal value that was seen, so that only that one is kept."""
         return cast(T, self._shared.setdefault(value, value))

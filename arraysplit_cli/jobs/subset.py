@@ -1,44 +1,35 @@
-"""The array that a job works on: its source after `--slice`, `--take` and `--cast`."""
+"""The array that a job works on: its source after slices, selections, unpacking and casts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from arraysplit_cli.conventions.cf import packing
+from arraysplit_cli.conventions.cf.coordinates import coordinate_of, is_text_time
+from arraysplit_cli.conventions.dimensions import find_dimensions
+from arraysplit_cli.conventions.selection import cast_dtypes
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.engine.memory import check_room
-from arraysplit_cli.errors import Refusal, UsageError, about, list_text
-from arraysplit_cli.jobs.settings import Subset
+from arraysplit_cli.errors import Refusal, UsageError, about
+from arraysplit_cli.jobs.outputs import with_true_extent
+from arraysplit_cli.jobs.settings import Settings
 from arraysplit_cli.jobs.sources import Source
-from arraysplit_cli.model.casting import UnfitElement, cast, family
-from arraysplit_cli.model.contents import Variable, Warn
-from arraysplit_cli.model.elements import dtype_text, from_bytes, is_string, marks
-from arraysplit_cli.model.layout import DType, Values
-from arraysplit_cli.plan.coordinates import principals
-from arraysplit_cli.plan.dimensions import Axis, Dimension, find_dimensions
+from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.model.layout import DType
+from arraysplit_cli.model.transforms import Transform
+from arraysplit_cli.plan.division import Axis, Dimension
 from arraysplit_cli.plan.index_map import IndexMap, index_dtype
-from arraysplit_cli.plan.selection import Selection, matching
 
-_TYPED_ATTRIBUTES = (
-    *("_FillValue", "missing_value", "valid_min", "valid_max", "valid_range", "actual_range"),
-    *("flag_values", "flag_masks"),
-)
-"""These attributes hold values of their array, so they are cast with it."""
 _INDEX_BYTES = 24
 """Reading and checking one index of --take needs this much memory."""
 
 
 def subset_of(
-    source: Source,
-    axes: Sequence[Axis] | None,
-    subset: Subset,
-    selection: Selection,
-    resources: Resources,
-    warn: Warn,
+    source: Source, axes: Sequence[Axis] | None, settings: Settings, warn: Warn
 ) -> Source:
     """`axes` are those that are cut. With None, they are those on which the inputs are joined."""
-    copies = selection.copies
+    subset, copies, before = settings.subset, settings.selection.copies, source
 
     def cut_dimensions() -> list[Dimension]:
         if axes is None and (joined := source.joined_dimensions()):
@@ -61,15 +52,55 @@ def subset_of(
                 raise UsageError("--slice names the same axis twice.")
             sliced |= own
             source = _picked(source, dimension, IndexMap(range(dimension.length)[part]), warn)
+        for name, text in subset.selects:
+            source = _selected(source, name, text, copies, warn)
         dimensions = cut_dimensions() if subset.take else []
     if subset.take:
         if len(dimensions) > 1:
             raise UsageError("--take picks on one axis, so it cannot go with a grid.")
-        rows = _taken(subset.take, source.label, dimensions[0].length, resources)
+        rows = _taken(subset.take, source.label, dimensions[0].length, settings.resources)
         with about(source.label):
             source = _picked(source, dimensions[0], rows, warn)
     with about(source.label):
-        return cast_arrays(source, _cast_dtypes(source, subset.casts, copies), warn)
+        source = _with_true_extent(before, source, warn)
+        return recoded(source, subset.unpack, cast_dtypes(source.contents, subset.casts), warn)
+
+
+def _selected(source: Source, name: str, text: str, copies: Sequence[str], warn: Warn) -> Source:
+    """`name` is that of a dimension, or of any array with one axis."""
+    from arraysplit_cli.jobs.coordinates import selected
+
+    variable = source.variables.get(name.strip("/"))
+    if variable and variable.has_values and not is_text_time(variable) and len(variable.shape) != 1:
+        raise Refusal(
+            f"{name} has the shape {variable.shape}, and no one axis to select on. Use --slice."
+        )
+    if variable and variable.has_values:
+        (dimension,) = _named(source, variable.dim(0) or 0, copies)
+    else:
+        (dimension,) = _named(source, name, copies)
+        if (variable := coordinate_of(source.contents, dimension.axes)) is None:
+            raise Refusal(f"the dimension {name} has no coordinate to select by. Use --slice.")
+    return source.picked(dimension, selected(source, variable, text, warn))
+
+
+def _with_true_extent(before: Source, after: Source, warn: Warn) -> Source:
+    changed = {
+        name: [
+            axis
+            for axis, rows in maps.items()
+            if rows.window != range(before.variables[name].shape[axis])
+        ]
+        for name, maps in after.picks.items()
+    }
+    contents = with_true_extent(
+        before.contents, changed, warn, lambda v, axis: after.variables[v.name].shape[axis]
+    )
+    variables = tuple(
+        replace(new, attributes=true.attributes, rewritten=true.rewritten)
+        for new, true in zip(after.contents.variables, contents.variables, strict=True)
+    )
+    return replace(after, contents=replace(contents, variables=variables))
 
 
 def _named(source: Source, axis: Axis, copies: Sequence[str]) -> list[Dimension]:
@@ -110,79 +141,17 @@ def _taken(path: str, label: str, length: int, resources: Resources) -> IndexMap
     return IndexMap(np.add(wide, length, wide, where=wide < 0).astype(index_dtype(length)))
 
 
-def _cast_dtypes(
-    source: Source, casts: Sequence[tuple[str | None, DType]], copies: Sequence[str]
-) -> dict[str, DType]:
-    """A cast that names an array wins over one for all the data."""
-    dtypes: dict[str, DType] = {}
-    for pattern, dtype in sorted(casts, key=lambda entry: entry[0] is not None):
-        chosen = principals(source.contents)
-        if pattern is not None:
-            names = matching(source.contents, [pattern], "--cast")
-            chosen = [variable for variable in source.contents.arrays if variable.name in names]
-        others = [variable for variable in chosen if family(variable.dtype) != family(dtype)]
-        if others and (pattern is not None or others == chosen):
-            raise UsageError(
-                f"{others[0].label} holds {dtype_text(others[0].dtype)}, which cannot be cast to "
-                f"{dtype}. A cast keeps numbers as numbers, text as text and times as times."
-            )
-        dtypes |= {variable.name: dtype for variable in chosen if variable not in others}
-    return dtypes
-
-
-def cast_arrays(source: Source, dtypes: dict[str, DType], warn: Warn) -> Source:
-    changed = {
-        name: _cast_variable(source.variables[name], dtype, warn)
-        for name, dtype in dtypes.items()
-        if source.variables[name].dtype != dtype
-    }
-    return source.with_variables(changed) if changed else source
-
-
-def _cast_variable(variable: Variable, dtype: DType, warn: Warn) -> Variable:
-    if str(variable.attributes.get("_Unsigned")).lower() == "true" and variable.dtype.kind == "i":
-        raise Refusal(
-            f"{variable.label} is marked _Unsigned, so a cast would change what it means. "
-            "Cast the other arrays by name."
-        )
-    attributes, fill, lost = dict(variable.attributes), None, []
-    if marks(variable.dtype).get("enum"):
-        lost.append("the names of its enum")
-    for key in filter(attributes.__contains__, _TYPED_ATTRIBUTES):
-        if (value := _cast_attribute(attributes[key], dtype)) is not None:
-            attributes[key] = value
-        else:
-            lost.append(f"its {key} of {attributes.pop(key)}")
-    if variable.fill is not None and any(variable.fill):
-        if is_string(variable.dtype):
-            earlier = np.array(variable.fill)
-        else:
-            earlier = from_bytes(variable.fill, variable.dtype, ())
-        if (element := _exactly(earlier, dtype)) is not None:
-            fill = element.tobytes()
-        else:
-            lost.append(f"its fill value of {earlier}")
-    if lost:
-        warn(f"as {dtype}, {variable.label} loses {list_text(lost)}.")
-    rewritten = tuple(
-        key for key, old in variable.attributes.items() if attributes.get(key) is not old
-    )
-    changed = replace(variable, attributes=attributes, rewritten=rewritten, fill=fill)
-    return replace(changed, storage=variable.storage._replace(lossy=False)).with_dtype(dtype)
-
-
-def _cast_attribute(value: Any, dtype: DType) -> Any:
-    """Return the value as the same kind of thing, or None if the dtype cannot hold it."""
-    if family(np.asarray(value).dtype) != family(dtype) or family(dtype) == "text":
-        return value
-    if (values := _exactly(np.asarray(value), dtype.newbyteorder("="))) is None:
-        return None
-    return values[()] if isinstance(value, np.ndarray | np.generic) else values.tolist()
-
-
-def _exactly(values: Values, dtype: DType) -> Values | None:
-    try:
-        cast(values, result := np.empty(values.shape, dtype))
-    except UnfitElement:
-        return None
-    return result
+def recoded(source: Source, unpacks: bool, dtypes: Mapping[str, DType], warn: Warn) -> Source:
+    """Return the arrays unpacked, and then those that `dtypes` names cast."""
+    changed, transforms = {}, dict(source.transforms)
+    for variable in source.contents.arrays:
+        name, steps = variable.name, Transform()
+        if unpacks:
+            variable, steps = packing.unpacked(variable)
+        if name in dtypes:
+            variable, more = packing.casted(variable, dtypes[name], warn)
+            steps += more
+        if steps:
+            changed[name] = variable
+            transforms[name] = [earlier + steps for earlier in transforms.get(name, [()])]
+    return replace(source.with_variables(changed), transforms=transforms) if changed else source

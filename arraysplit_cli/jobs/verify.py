@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from arraysplit_cli.conventions.cf.agreement import changed_meaning, lost_packing
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import FileSet
 from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.jobs import sources
-from arraysplit_cli.jobs.agreement import changed_meaning, lost_packing
 from arraysplit_cli.jobs.parts import Parts
 from arraysplit_cli.jobs.probe import with_element_sizes
+from arraysplit_cli.jobs.settings import Joining, Settings, Subset
 from arraysplit_cli.jobs.source_plans import SourcePlanner
 from arraysplit_cli.jobs.sources import Inputs, Source
 from arraysplit_cli.model.elements import dtype_text
@@ -39,7 +40,7 @@ def verify(
     stand for those that the manifest names."""
     check = _Check(Parts(manifest_path), driver)
     manifest, folder = check.parts.manifest, os.path.realpath(check.parts.folder)
-    if len(given) > 1 and (not manifest.derivation or manifest.derivation.joined_on is None):
+    if len(given) > 1 and (not manifest.derivation or manifest.derivation.joined is None):
         raise UsageError(f"{manifest_path} was split from one file, so it has one --source.")
     recorded = (manifest.source, *manifest.more_sources)
     paths = given or [os.path.normpath(os.path.join(folder, path)) for path in recorded]
@@ -121,13 +122,22 @@ class _Check:
 
     def open_source(self, paths: Sequence[str]) -> Source:
         derivation, warn = self.manifest.derivation, lambda message: None
-        if derivation is None or derivation.joined_on is None:
+        if derivation is None or derivation.joined is None:
             contents = sources.describe(paths[0], derivation.selection.raw if derivation else None)
             return Source(paths[0], contents, contents.depends)
-        from arraysplit_cli.jobs.join import Joining, assemble
+        from arraysplit_cli.jobs.join import assemble
 
-        joining, resources = Joining(derivation.joined_on), self.driver.resources
-        return assemble(paths, joining, derivation.selection, resources, warn).source
+        axes, by_coords, duplicates, tolerance, casts = derivation.joined
+        joining = Joining(axes, by_coords=by_coords, duplicates=duplicates, tolerance=tolerance)
+        subset = Subset(unpack=derivation.unpack, casts=casts)
+        settings = Settings(
+            derivation.selection,
+            self.driver.resources,
+            dry_run=True,
+            subset=subset,
+            joining=joining,
+        )
+        return assemble(paths, settings, warn).source
 
     def _as_split(self, source: Source) -> tuple[Source, list[str]]:
         """Return the arrays that were split, and the source's names for them."""
@@ -147,20 +157,20 @@ class _Check:
             names.append(theirs.name)
         if derivation is None:
             return source, names
-        from arraysplit_cli.plan.index_map import IndexMap
+        from arraysplit_cli.jobs.subset import recoded
 
-        changed, picks = {}, {}
+        dtypes = {name: variable.dtype for variable, name in zip(self.arrays, names, strict=True)}
+        source, changed, picks = (
+            recoded(source, derivation.unpack, dtypes, lambda message: None),
+            {},
+            {},
+        )
         for variable, name in zip(self.arrays, names, strict=True):
-            slices = derivation.origins[variable.name].slices
-            picks[name] = {axis: IndexMap(indices) for axis, indices in slices.items()}
-            if (
-                self.rows is not None
-                and (axis := self.manifest.division.axes[variable.name][0]) is not None
-            ):
+            picks[name] = dict(derivation.origins[variable.name].slices)
+            axis = self.manifest.division.axes[variable.name][0]
+            if self.rows is not None and axis is not None:
                 picks[name][axis] = self.rows
-            changed[name] = replace(source.variables[name], shape=variable.shape).with_dtype(
-                variable.dtype
-            )
+            changed[name] = replace(source.variables[name], shape=variable.shape)
         return replace(source.with_variables(changed), picks=picks), names
 
     def compare_with(self, source: Source) -> None:

@@ -5,54 +5,49 @@ from collections.abc import Iterator, Sequence
 from itertools import permutations
 
 from arraysplit_cli import formats
+from arraysplit_cli.conventions.cf.agreement import changed_meaning, lost_packing
+from arraysplit_cli.conventions.cf.coordinates import principals
+from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import FileKind, FileSet
 from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.formats.conversion import plainly_named
 from arraysplit_cli.jobs import sources
-from arraysplit_cli.jobs.agreement import changed_meaning, lost_packing
 from arraysplit_cli.jobs.join import listed, restoring
 from arraysplit_cli.jobs.join.checks import check_copies
 from arraysplit_cli.jobs.parts import Parts, manifest_among
 from arraysplit_cli.jobs.probe import with_element_sizes
-from arraysplit_cli.jobs.settings import Subset
+from arraysplit_cli.jobs.settings import Settings
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.jobs.subset import subset_of
 from arraysplit_cli.model.box import Box, without
 from arraysplit_cli.model.contents import Contents, Variable, Warn
 from arraysplit_cli.model.elements import dtype_text, is_string, packed
 from arraysplit_cli.model.layout import DType
-from arraysplit_cli.plan.coordinates import principals
-from arraysplit_cli.plan.dimensions import Axis
+from arraysplit_cli.plan.division import Axis
 from arraysplit_cli.plan.placement import Tiling
-from arraysplit_cli.plan.selection import Selection
 
 
 def find_difference(
-    path: str,
-    others: Sequence[str],
-    axis: Axis | None,
-    stack: bool,
-    selection: Selection,
-    subset: Subset,
-    driver: Driver,
+    path: str, others: Sequence[str], settings: Settings, driver: Driver
 ) -> str | None:
     """Return the first difference in words, or None if there is none."""
-    warn, resources = driver.observer.warn, driver.resources
+    warn, selection, joining = driver.observer.warn, settings.selection, settings.joining
     if os.path.realpath(path) in map(os.path.realpath, others):
         raise UsageError(f"{path} is among its own sources, so a match would prove nothing.")
     found = sources.describe(path, selection.raw)
     if manifest := manifest_among(others):
         source, _ = restoring.from_manifest(
-            Parts(manifest), selection, False, False, resources, warn
+            Parts(manifest), selection, False, False, driver.resources, warn
         )
     else:
-        if axis is None:
-            axis, stack = _likely_axis(found, others, stack, selection)
-        source = listed.from_files(others, axis, stack, selection, warn)
-    if any(subset):
-        source = subset_of(source, None, subset, selection, resources, warn)
+        if not (joining.axes or joining.by_coords):
+            axis, stack = _likely_axis(found, others, joining.stack, selection)
+            joining = joining._replace(axes=[axis], stack=stack)
+        source = listed.from_files(others, joining, selection, settings.subset, warn)
+    if any(settings.subset):
+        source = subset_of(source, None, settings, warn)
     try:
         pairs = _counterparts(path, found, source.contents, selection.is_everything, warn)
     except Refusal as difference:

@@ -1,11 +1,12 @@
 """What version 2 of the manifest adds: how the array that was split came from its source."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from arraysplit_cli import formats
+from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Contents, RawLayout, Variable
@@ -13,7 +14,6 @@ from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
 from arraysplit_cli.model.layout import DType, Layout
 from arraysplit_cli.plan.index_map import BLOCK, IndexMap, index_dtype
 from arraysplit_cli.plan.names import is_plain
-from arraysplit_cli.plan.selection import Selection
 
 _ROW = np.dtype("<i8")
 
@@ -23,7 +23,7 @@ class Origin(NamedTuple):
 
     shape: Shape
     dtype: DType
-    slices: Mapping[int, range]
+    slices: Mapping[int, IndexMap]
 
 
 class RowFile(NamedTuple):
@@ -31,12 +31,22 @@ class RowFile(NamedTuple):
     checksum: str
 
 
+class Joined(NamedTuple):
+    """Several sources, or a manifest's parts, were taken as one array with these options."""
+
+    axes: Sequence[int | str]
+    by_coords: bool
+    duplicates: str | None
+    tolerance: float
+    casts: Sequence[tuple[str | None, DType]]
+
+
 class Derivation(NamedTuple):
     origins: Mapping[str, Origin]
     selection: Selection
     """The sources were opened with this."""
-    joined_on: int | str | None = None
-    """Several sources, or a manifest's parts, were one array along this axis."""
+    unpack: bool = False
+    joined: Joined | None = None
     rows: RowFile | None = None
     """This lists the source's row for each row of the parts."""
     is_dealt: bool = False
@@ -49,12 +59,14 @@ class Derivation(NamedTuple):
         return [file for file in (self.rows, self.order) if file]
 
     def to_json(self) -> dict[str, Any]:
-        selection, raw = self.selection, self.selection.raw
+        selection, raw, joined = self.selection, self.selection.raw, self.joined
         arrays = {
             name: {
                 "shape": origin.shape,
                 "dtype": dtype_to_json(origin.dtype),
-                "slices": [[axis, r.start, r.stop, r.step] for axis, r in origin.slices.items()],
+                "slices": [
+                    [axis, *run] for axis, rows in origin.slices.items() for run in _runs(rows)
+                ],
             }
             for name, origin in self.origins.items()
         }
@@ -69,7 +81,15 @@ class Derivation(NamedTuple):
             "copy": selection.copies,
             "raw": raw
             and {"dtype": dtype_to_json(raw.dtype), "shape": raw.shape, "offset": raw.offset},
-            "joined_on": self.joined_on,
+            "unpack": self.unpack,
+            "joined": joined
+            and {
+                "axes": joined.axes,
+                "by_coords": joined.by_coords,
+                "duplicates": joined.duplicates,
+                "tolerance": joined.tolerance,
+                "cast": [[pattern, dtype_to_json(dtype)] for pattern, dtype in joined.casts],
+            },
             "rows": rows,
             "dealt": self.is_dealt,
             "order": order,
@@ -81,7 +101,7 @@ class Derivation(NamedTuple):
             name: Origin(
                 tuple(array["shape"]),
                 dtype_from_json(array["dtype"]),
-                {axis: range(*bounds) for axis, *bounds in array["slices"]},
+                _maps(array["slices"]),
             )
             for name, array in entry["arrays"].items()
         }
@@ -95,7 +115,33 @@ class Derivation(NamedTuple):
         )
         if not all(is_plain(file.path) for file in (rows, order) if file):
             raise ValueError("its list of rows lies outside its folder")
-        return Derivation(origins, selection, entry["joined_on"], rows, entry["dealt"], order)
+        if joined := entry["joined"]:
+            casts = [(pattern, dtype_from_json(dtype)) for pattern, dtype in joined["cast"]]
+            joined = Joined(
+                joined["axes"],
+                joined["by_coords"],
+                joined["duplicates"],
+                joined["tolerance"],
+                casts,
+            )
+        return Derivation(origins, selection, entry["unpack"], joined, rows, entry["dealt"], order)
+
+
+def _runs(rows: IndexMap) -> list[list[int]]:
+    """Return the start, stop and step of each of the ranges that make up a map."""
+    if isinstance(indices := rows.indices, range):
+        return [[indices.start, indices.stop, indices.step]]
+    runs = np.split(indices, np.flatnonzero(np.diff(indices.astype(np.int64)) != 1) + 1)
+    return [[int(run[0]), int(run[-1]) + 1, 1] for run in runs]
+
+
+def _maps(slices: list[list[int]]) -> dict[int, IndexMap]:
+    ranges: dict[int, list[range]] = {}
+    for axis, *bounds in slices:
+        ranges.setdefault(axis, []).append(range(*bounds))
+    return {
+        axis: IndexMap(np.concatenate(own) if own[1:] else own[0]) for axis, own in ranges.items()
+    }
 
 
 def write_rows(path: str, rows: IndexMap) -> None:

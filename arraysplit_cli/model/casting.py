@@ -4,17 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.model.box import Box, Shape, halved_to
+from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.constants import UnfitValue
-from arraysplit_cli.model.elements import dtype_text, is_string, string_bytes, view_of
+from arraysplit_cli.model.elements import dtype_text, is_string, string_bytes
 from arraysplit_cli.model.layout import DType, Values
 
-_BLOCK_BYTES = 2**18
 _FAMILIES = {"biufc": "numbers", "SU": "text", "M": "dates", "m": "durations"}
 
 
 class UnfitElement(UnfitValue):
-    """A cast would change an element by more than the rounding of a float."""
+    """An element cannot be stored as it is meant, but for the rounding of a float."""
 
     position: Shape = ()
 
@@ -27,20 +26,23 @@ def family(dtype: DType) -> str | None:
 
 def cast(values: Values, out: Values) -> None:
     """Fill `out` with `values`, or raise UnfitElement for the first in row-major order."""
-    most = _BLOCK_BYTES // max(values.itemsize, out.itemsize)
-    unfit: list[Shape] = []
-    for box in Box.of(values.shape).tiles(halved_to(values.shape, most)):
-        with np.errstate(all="ignore"):
-            bad = _cast_block(view_of(values, box), view_of(out, box))
-        if bad is not None and np.any(bad):
-            index = np.unravel_index(np.argmax(bad), box.shape)
-            unfit.append(tuple(int(i) + start for i, start in zip(index, box.start, strict=True)))
-    if unfit:
-        element = values[position := min(unfit)]
-        text = repr(np.asarray(element).item())[:60] if family(out.dtype) == "text" else element
-        error = UnfitElement(f"is {text!s}, which {dtype_text(out.dtype)} cannot hold")
-        error.position = position
-        raise error
+    with np.errstate(all="ignore"):
+        bad = _cast_block(values, out)
+    if bad is not None and np.any(bad):
+        raise unfit_at(
+            values, bad, f"which {dtype_text(out.dtype)} cannot hold. Cast to a wider dtype"
+        )
+
+
+def unfit_at(values: Values, bad: Any, why: str) -> UnfitElement:
+    """Return the error for the first element that the mask `bad` marks."""
+    position = tuple(map(int, np.unravel_index(np.argmax(bad), values.shape)))
+    element, is_text = values[position], family(values.dtype) == "text"
+    error = UnfitElement(
+        f"is {repr(np.asarray(element).item())[:60] if is_text else element!s}, {why}."
+    )
+    error.position = position
+    return error
 
 
 def _cast_block(values: Values, out: Values) -> Any:

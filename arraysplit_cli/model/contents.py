@@ -147,6 +147,15 @@ class Variable:
             axes=axes if self.axes is None else _picked(self.axes, axes, None),
         )
 
+    def with_attributes(self, changes: Attributes) -> "Variable":
+        """Set these attributes, and drop those that are given as None."""
+        attributes, keys = _changed(self.attributes, changes)
+        return (
+            replace(self, attributes=attributes, rewritten=(*self.rewritten, *keys))
+            if keys
+            else self
+        )
+
     def with_dtype(self, dtype: DType) -> "Variable":
         return replace(self, layout=self.layout._replace(dtype=dtype))
 
@@ -166,6 +175,16 @@ class Contents:
     depends: tuple[str, ...] = ()
     """These other files hold some of the values."""
     warnings: tuple[str, ...] = ()
+    rewritten: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By group, these attributes were changed or dropped, so the template's no longer hold."""
+
+    def with_attributes(self, group: str, changes: Attributes) -> "Contents":
+        """Set these attributes of a group, and drop those that are given as None."""
+        attributes, keys = _changed(self.groups[group], changes)
+        if not keys:
+            return self
+        rewritten = {**self.rewritten, group: (*self.rewritten.get(group, ()), *keys)}
+        return replace(self, groups={**self.groups, group: attributes}, rewritten=rewritten)
 
     @property
     def arrays(self) -> list[Variable]:
@@ -201,6 +220,12 @@ def child_of(group: str, name: str) -> str:
 def ancestors(path: str) -> list[str]:
     """Return the groups above a path: for 'a/b/c' they are 'a/b', 'a' and ''."""
     return [parent_of(path), *ancestors(parent_of(path))] if path else []
+
+
+def _changed(attributes: Attributes, changes: Attributes) -> tuple[Attributes, list[str]]:
+    keys = [key for key, value in changes.items() if value is not attributes.get(key)]
+    merged = {**attributes, **changes}
+    return {key: v for key, v in merged.items() if v is not None or key not in changes}, keys
 
 
 def _picked(items: Any, axes: tuple[int | None, ...], new: T) -> tuple[T, ...]:

@@ -1,14 +1,15 @@
 """Shape logic: pure functions of integers, with no I/O and no knowledge of any format."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli.model.box import Shape
-from arraysplit_cli.model.layout import DType, Order
+from arraysplit_cli.model.layout import DType, Order, Values
 from arraysplit_cli.plan.boundary import Boundary
 from arraysplit_cli.plan.placement import Tiling
 
 if TYPE_CHECKING:
+    from arraysplit_cli.model.transforms import Transform
     from arraysplit_cli.plan.index_map import IndexMap
 
 _SLIGHT_BYTES = 2**17
@@ -36,8 +37,15 @@ class Plan(NamedTuple):
     """A stage has its slab set for it, to match the blocks of its intermediates."""
     maps: Mapping[int, "IndexMap"] = {}
     """On these axes, the canvas shows chosen indices of the space that the sources tile."""
-    casts: bool = False
-    """Whether the sources' values are cast to `dtype` as they are read."""
+    transforms: Sequence["Transform"] = ()
+    """The sources' values go through one transform for all files, or through one for each."""
+    gap: Values | None = None
+    """Where a source ends before its core does, the rest reads as this element."""
+
+    @property
+    def is_picked(self) -> bool:
+        """Whether the canvas is more than its sources side by side."""
+        return bool(self.maps or self.transforms or self.gap is not None)
 
     @property
     def scattered_axis(self) -> int | None:

@@ -4,16 +4,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, product
-from math import lcm, prod
+from math import prod
+from typing import NamedTuple
 
 from arraysplit_cli.errors import Refusal, count_text
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Contents, Role, Variable
 from arraysplit_cli.model.layout import Layout
-from arraysplit_cli.plan.coordinates import followers
 from arraysplit_cli.plan.cuts import check_part_count
-from arraysplit_cli.plan.dimensions import Dimension
 from arraysplit_cli.plan.placement import Spans, Tiling, dropped_axes, grid_index
+
+Axis = int | str
+
+
+class Dimension(NamedTuple):
+    name: str | None
+    length: int
+    axes: tuple[int | None, ...]
+    """Each variable has the dimension on this axis. One that is copied whole has None."""
 
 
 @dataclass(frozen=True)
@@ -106,22 +114,6 @@ def check_complete(variable: Variable, axis: int | None, length: int) -> None:
             f"{variable.label} has only {count_text(variable.shape[axis], 'record')} of {length} "
             f"on its unlimited dimension. Leave it out with --exclude {variable.name}."
         )
-
-
-def chunk_length(files: Sequence[tuple[Contents, Dimension]], parts: int) -> int | None:
-    """Return the step of --align: every array's chunks if there is room, else the largest's."""
-    lengths = []
-    for contents, dimension in files:
-        silent = followers(contents)
-        lengths += [
-            (variable.name not in silent, variable.nbytes, variable.layout.chunk[axis])
-            for variable, axis in zip(contents.variables, dimension.axes, strict=True)
-            if axis is not None and variable.has_values and variable.layout.chunk
-        ]
-    if not lengths:
-        return None
-    common = lcm(*(length for is_data, _, length in lengths if is_data))
-    return common if 1 < common <= dimension.length // parts else max(lengths)[2]
 
 
 def largest_shape(tiling: Tiling) -> Shape:

@@ -1,9 +1,9 @@
 """Where stored arrays lie on the canvas, the one logical array of a job."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate, product
 from operator import mul
 from typing import NamedTuple
@@ -124,6 +124,8 @@ class Tiling:
     dropped: tuple[int, ...] = ()
     copies: Sequence[int] = (0,)
     """An array that lacks a cut axis has each piece in several files, at these offsets."""
+    substitutes: Mapping[int, int] = field(default_factory=dict)
+    """The piece of each of these missing files is read from another file that has a copy."""
 
     @staticmethod
     def single(shape: Shape, layout: Layout) -> "Tiling":
@@ -191,8 +193,9 @@ class Tiling:
             start, stop, low, high, offsets = zip(*bounds, strict=True) if bounds else [()] * 5
             box, core, first = Box(start, stop), Box(low, high), sum(offsets)
             for copy in copies:
-                layout = self.layouts[first + copy if len(self.layouts) > 1 else 0]
-                yield Piece(first + copy, box, core, layout, self.dropped)
+                file = self.substitutes.get(first + copy, first + copy)
+                layout = self.layouts[file if len(self.layouts) > 1 else 0]
+                yield Piece(file, box, core, layout, self.dropped)
 
     def side_by_side(self) -> "Tiling":
         """Return the pieces on a canvas of their own, on which each owns all that it holds."""
@@ -200,16 +203,19 @@ class Tiling:
             self, spans=tuple(Spans.between([0, *accumulate(s.lengths)]) for s in self.spans)
         )
 
-    def lacking(self, missing: Set[int], copy: int | None = None) -> int:
-        """Return how many pieces of one copy, by default the first, lie in missing files."""
-        first = self.copies[0] if copy is None else copy
-        return sum(file + first in missing for file in self.files()) if missing else 0
+    def lacks_pieces(self, missing: Set[int]) -> bool:
+        """Whether some piece lies only in missing files."""
+        files = (file + self.copies[0] for file in self.files()) if missing else ()
+        return any(self.substitutes.get(file, file) in missing for file in files)
 
     def present_first(self, missing: Set[int]) -> "Tiling":
         """An array that was copied into several files is read from those that are there."""
-        if not missing:
-            return self
-        return replace(self, copies=sorted(self.copies, key=partial(self.lacking, missing)))
+        substitutes = {}
+        for file in self.files() if missing and self.copies[1:] else ():
+            present = (file + copy for copy in self.copies if file + copy not in missing)
+            if file + self.copies[0] in missing:
+                substitutes[file + self.copies[0]] = next(present, file + self.copies[0])
+        return replace(self, substitutes=substitutes) if substitutes else self
 
     def files(self) -> Iterator[int]:
         """Yield the numbers of the files that hold one copy, without that copy's offset."""

@@ -295,7 +295,7 @@ class SlabModel:
 
 
 def _element_memory(plan: Plan, length: int) -> int:
-    dtypes = [plan.dtype, *(x.dtype for x in plan.sources.distinct_layouts if plan.casts)]
+    dtypes = [plan.dtype, *(x.dtype for x in plan.sources.distinct_layouts if plan.transforms)]
     return max(d.itemsize + (2 * length + _OBJECT_BYTES if d.hasobject else 0) for d in dtypes)
 
 

@@ -81,7 +81,7 @@ def in_bands(plan: Plan, slab: Shape) -> tuple[Stage, Plan]:
     assert axis is not None
     first, second = plan.maps[axis].in_bands(slab[axis])
     banding = _to_flat(plan, axis, first)._replace(slab=slab)
-    rest = plan._replace(sources=banding.outputs, maps={axis: second}, casts=False)
+    rest = plan._replace(sources=banding.outputs, maps={axis: second}, transforms=(), gap=None)
     return Stage(banding, [[0, length] for length in plan.shape]), rest
 
 

@@ -226,7 +226,7 @@ def test_an_uneven_coordinate_is_padded_like_data():
     [
         ("tas", "scale_factor", 0.25),
         ("tas", "add_offset", 250.0),
-        ("time", "units", "days since 1990-01-01"),
+        ("tas", "units", "degC"),
         ("time", "calendar", "360_day"),
         ("mask", None, 99),
     ],
@@ -240,6 +240,12 @@ def test_join_refuses_parts_that_disagree(name, key, value, listed):
             file[name][1, 2] = value
     message = refused("join -o out.nc", *(["-a", "time", *parts] if listed else ["in-parts"]))
     assert all(word in message for word in (*parts, name, key or "(1, 2)"))
+
+
+def test_a_part_on_another_clock_is_refused_by_its_manifest():
+    with netCDF4.Dataset(paths(run("split in.nc -a time -n 2 --json"))[1], "a") as file:
+        file["time"].units = "days since 1990-01-01"
+    assert "differ in the units of time" in refused("join in-parts -o out.nc")
 
 
 def test_packing_that_was_changed_in_every_part_is_kept():

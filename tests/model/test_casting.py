@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from arraysplit_cli.model.casting import UnfitElement, cast
+from arraysplit_cli.model.transforms import Cast, transform
 
 WHOLE = ["?", "i1", "u1", ">i2", "u2", "i4", "u4", "i8", ">u8"]
 FLOATS = ["f2", "f4", ">f8"]
@@ -77,5 +78,5 @@ def test_the_first_unfit_element_is_first_in_row_major_order():
     values = np.zeros((400, 900), order="F")
     values[3, 890] = values[5, 2] = 0.5
     with pytest.raises(UnfitElement, match=r"is 0\.5, which int8") as caught:
-        casted(values, "i1")
+        transform((Cast(np.dtype("i1")),), values, np.empty(values.shape, "i1"))
     assert caught.value.position == (3, 890)

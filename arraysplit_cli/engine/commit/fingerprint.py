@@ -48,8 +48,8 @@ def _facts(job: Job) -> Iterator[Any]:
 
 def _picking(plan: Plan, job: Job) -> Iterator[Any]:
     """A plain plan adds nothing here, so it keeps the hash that releases gave it."""
-    if plan.casts:
-        yield ["cast", dtype_to_json(plan.dtype)]
+    for steps in plan.transforms:
+        yield ["transform", *(step.facts() for step in steps)]
     if (kind := job.sources.kinds[0]) and kind.format == "raw":  # Only the call tells its dtype.
         yield ["raw", dtype_to_json(plan.sources.layouts[0].dtype)]
     for axis, map in sorted(plan.maps.items()):

@@ -37,7 +37,7 @@ class AbsentTasks:
         ends = accumulate(schedule.count for schedule in self._units.schedules)
         for plan, schedule, end in zip(self._units.plans, self._units.schedules, ends, strict=True):
             is_chunked = plan.sources.layouts[0].chunk and plan.outputs.layouts[0].chunk
-            if is_chunked and not (plan.dtype.hasobject or plan.maps or plan.casts):
+            if is_chunked and not (plan.dtype.hasobject or plan.is_picked):
                 yield end - schedule.count, end
 
     def _search(self, run: range) -> None:

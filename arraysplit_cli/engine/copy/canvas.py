@@ -28,7 +28,7 @@ class Canvas:
         self.plan, self.sources, self.box = plan, sources, Box.of(plan.shape)
         self.unreadable = unreadable
         self.picker = self.border = None
-        if plan.maps or plan.casts:
+        if plan.is_picked:
             from arraysplit_cli.engine.copy.picking import Picker
 
             self.picker = Picker(plan, sources)

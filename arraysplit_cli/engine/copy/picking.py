@@ -1,4 +1,4 @@
-"""Reading the canvas of a plan that has index maps or a cast, one source at a time."""
+"""Reading the canvas of a plan that has index maps or transforms, one source at a time."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise, product
@@ -10,9 +10,10 @@ import numpy as np
 from arraysplit_cli.engine.copy.gather import Pick, gather
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.model.box import Box, halved_to
-from arraysplit_cli.model.casting import UnfitElement, cast
+from arraysplit_cli.model.casting import UnfitElement
 from arraysplit_cli.model.elements import convert, copy_elements, new_array, opaque
 from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.transforms import transform
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.placement import Piece
 
@@ -36,38 +37,46 @@ class Picker:
 
     def fill(self, box: Box, out: Values) -> None:
         per_axis = [list(self._by_piece(a, *ends)) for a, ends in enumerate(zip(*box, strict=True))]
+        if self.plan.gap is not None:
+            copy_elements(out, self.plan.gap)
         for sources in product(*per_axis):
             edges, picks, places = zip(*sources, strict=True) if sources else [()] * 3
             (piece,) = self.plan.sources.owning(Box(edges, tuple(edge + 1 for edge in edges)))
             if all(isinstance(place, slice) for place in places):
                 self._read(piece, picks, out[(*places, ...)])
-            else:  # Only the one scattered axis has an array of places.
+            else:
                 part = new_array(tuple(map(len, picks)), out.dtype, self.plan.order)
                 self._read(piece, picks, part)
+                if sum(not isinstance(place, slice) for place in places) > 1:
+                    each = zip(out.shape, places, strict=True)
+                    places = np.ix_(*(np.arange(length)[place] for length, place in each))
                 opaque(out)[places] = opaque(part)
 
     def _by_piece(self, axis: int, start: int, stop: int) -> Iterator[_FromPiece]:
         spans = self.plan.sources.spans[axis]
         if axis not in self.plan.maps:
             for i in spans.owning(start, stop):
-                low, high = max(spans.edges[i], start), min(spans.edges[i + 1], stop)
+                low, high = (
+                    max(spans.edges[i], start),
+                    min(spans.edges[i + 1], spans.stops[i], stop),
+                )
                 if low < high:
                     pick = range(low - spans.starts[i], high - spans.starts[i])
                     yield _FromPiece(spans.edges[i], pick, slice(low - start, high - start))
             return
         indices = self.plan.maps[axis].part(start, stop)
         near = spans.owning(int(indices.min()), int(indices.max()) + 1)
-        if len(near) == 1:
+        if len(near) == 1 and self.plan.gap is None:
             yield _FromPiece(spans.edges[near[0]], indices - spans.starts[near[0]], slice(None))
             return
         owners = np.searchsorted(spans.edges[near.start + 1 : near.stop], indices, "right")
         order = np.argsort(owners, kind="stable")
         breaks = np.flatnonzero(np.diff(owners[order])) + 1
         for low, high in pairwise([0, *breaks, len(order)]):
-            own = order[low:high]
-            i, is_run = near[owners[own[0]]], own[-1] - own[0] < len(own)
-            place = slice(own[0], own[-1] + 1) if is_run else own
-            yield _FromPiece(spans.edges[i], indices[own] - spans.starts[i], place)
+            i = near[owners[(own := order[low:high])[0]]]
+            if len(own := own[indices[own] < spans.stops[i]]):
+                place = slice(own[0], own[-1] + 1) if own[-1] - own[0] < len(own) else own
+                yield _FromPiece(spans.edges[i], indices[own] - spans.starts[i], place)
 
     def _read(self, piece: Piece, picks: Sequence[Pick], out: Values) -> None:
         plan, files = self.plan, self.sources.files
@@ -78,19 +87,19 @@ class Picker:
         first = tuple(0 if axis in piece.dropped else slice(None) for axis in range(out.ndim))
         target, layout = out[(*first, ...)], piece.layout
         picks = [pick for axis, pick in enumerate(picks) if axis not in piece.dropped]
-        is_same = layout.dtype == out.dtype
+        steps = plan.transforms and plan.transforms[piece.file if plan.transforms[1:2] else 0]
+        is_same = layout.dtype == out.dtype and not steps
         stored = target if is_same else new_array(target.shape, layout.dtype, layout.order)
         with self.sources.lease(plan.array, piece) as array:
             gather(array, picks, stored)
-        if plan.casts and not is_same:
+        if steps:
             try:
-                cast(stored, target)
+                transform(steps, stored, target)
             except UnfitElement as error:
                 index = tuple(int(pick[i]) for pick, i in zip(picks, error.position, strict=True))
                 name = f" of {kind.names[plan.array]}" if kind.names[plan.array] else ""
                 named = UnfitElement(
-                    f"{files.paths[piece.file]}: the element {index}{name} {error}. "
-                    "Cast to a wider dtype."
+                    f"{files.paths[piece.file]}: the element {index}{name} {error}"
                 )
                 named.position = (piece.file, *index)
                 raise named from None
@@ -102,7 +111,7 @@ class Picker:
 
 
 def first_unfit(plan: Plan, sources: OpenFiles) -> UnfitElement | None:
-    """Return the first element of the sources that a plan's cast cannot hold."""
+    """Return the first element of the sources that a plan's transforms refuse."""
     maps = {axis: map.ascending() for axis, map in plan.maps.items()}
     picker = Picker(plan._replace(maps=maps), sources)
     chunk = plan.sources.layouts[0].chunk or (1,) * len(plan.shape)

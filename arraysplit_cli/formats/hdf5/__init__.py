@@ -4,7 +4,7 @@ h5py runs one call at a time, so values avoid it where they can: contiguous data
 and chunks with common filters are fetched raw and decoded on the calling thread.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -32,7 +32,7 @@ from arraysplit_cli.formats.hdf5.scales import (
 from arraysplit_cli.formats.hdf5.store import Hdf5Store
 from arraysplit_cli.formats.hdf5.tree import Tree
 from arraysplit_cli.model.box import Shape
-from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.contents import Attributes, Contents, Variable, Warn
 from arraysplit_cli.storage import AnyPath, File, locate
 
 _MAX_KEPT_FILES = 3
@@ -78,19 +78,33 @@ class Hdf5(Format):
         if netcdf:
             _warn_of_foreign_filters(variables, warn)
         groups = groups_above(variables) | dict(wanted.groups)
+
+        def stored(plain: Attributes, keys: Collection[str], dtype: Any, owner: str) -> Attributes:
+            """The template lends all attributes but those that were rewritten."""
+            own = {key: plain[key] for key in plain if template is None or key in keys}
+            return {**(plain if template else {}), **storable(own, dtype, netcdf, owner, warn)}
+
+        groups = {
+            g: stored(a, wanted.rewritten.get(g, ()), None, f"the group /{g}")
+            for g, a in groups.items()
+        }
+        variables = [
+            replace(v, attributes=stored(v.attributes, v.rewritten, v.dtype, v.name))
+            for v in variables
+        ]
         if template is None:
-            groups = {
-                g: storable(a, None, netcdf, f"the group /{g}", warn) for g, a in groups.items()
-            }
-            variables = [
-                replace(v, attributes=storable(v.attributes, v.dtype, netcdf, v.name, warn))
-                for v in variables
-            ]
             warn_of_losses(replace(wanted, variables=()), "hdf5", warn)
         native = wanted.native if wanted.format == "hdf5" else {}
         with _template(template, native) as tree, memory_file() as scratch:
             adapted = list(map(builder.StoragePredictor(tree, scratch).adapted, variables))
-        return Contents("hdf5", tuple(adapted), groups, template=template, native=native)
+        return Contents(
+            "hdf5",
+            tuple(adapted),
+            groups,
+            template=template,
+            native=native,
+            rewritten=wanted.rewritten,
+        )
 
     def create(
         self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool

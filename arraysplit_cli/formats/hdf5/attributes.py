@@ -170,9 +170,12 @@ def copy_attributes(
     changed: Attributes,
     tree: Tree,
     own_type: Callable[[H5], H5],
+    reached: Callable[[str], None],
 ) -> None:
-    """`changed` has new values for some. `own_type` gives the target's copy of a named type."""
+    """`changed` has new values for some. `own_type` gives the target's copy of a named type, and
+    `reached` is told each name before its turn."""
     for key, old, file_type in _opened(source):
+        reached(key)
         if key in skipped:
             continue
         if key in changed:

@@ -171,7 +171,7 @@ class Builder:
                 if (
                     original is not None
                     and original.id.rank == len(shape)
-                    and not len(original.attrs)
+                    and not (len(original.attrs) or variable.rewritten)
                 ):
                     self.without_attributes.add(path)
             case LinkType.TYPE:
@@ -204,11 +204,12 @@ class Builder:
         if variable and has_new_scales:
             self._write_scale_attributes(node, variable.native)
         plain = variable.attributes if variable else self.contents.groups.get(path, {})
+        forms = (variable or self.contents).native.get("text_attributes", {})
+        forms = forms if variable else forms.get(path, {})
         if original is None or self.template is None:
-            forms = (variable or self.contents).native.get("text_attributes", {})
-            attributes.write_attributes(node, plain, forms if variable else forms.get(path, {}))
+            attributes.write_attributes(node, plain, forms)
             return
-        rewritten = variable.rewritten if variable else ()
+        rewritten = variable.rewritten if variable else self.contents.rewritten.get(path, ())
         skipped = (*attributes.LINKING, *rewritten)
         if variable and has_new_scales:
             skipped += attributes.PER_SHAPE
@@ -220,9 +221,18 @@ class Builder:
             skipped += (COORDINATES,)
         elif has_new_scales and isinstance(listed, str):
             changed[COORDINATES] = listed
-        attributes.copy_attributes(original, node, skipped, changed, self.template, self._own_type)
-        for key in filter(plain.__contains__, rewritten):
-            node.attrs[key] = np.reshape(plain[key], original.attrs.get_id(key).shape)
+        places = {key: place for place, key in enumerate(plain)}
+        pending = [key for key in plain if key in rewritten]
+
+        def write_up_to(key: str | None) -> None:
+            """A rewritten attribute keeps its place among those that are copied."""
+            while pending and (key is None or places[pending[0]] <= places.get(key, -1)):
+                attributes.write_attributes(node, {(own := pending.pop(0)): plain[own]}, forms)
+
+        attributes.copy_attributes(
+            original, node, skipped, changed, self.template, self._own_type, write_up_to
+        )
+        write_up_to(None)
         if COORDINATES in changed and COORDINATES not in node.attrs:
             node.attrs[COORDINATES] = np.array(encoded(changed[COORDINATES]))
 

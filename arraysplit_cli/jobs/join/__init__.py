@@ -3,11 +3,11 @@
 import os
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 from arraysplit_cli import manifest
+from arraysplit_cli.conventions.cf.coordinates import followers
 from arraysplit_cli.engine.driver import Driver
-from arraysplit_cli.engine.job import Job, Observer, Resources
+from arraysplit_cli.engine.job import Job, Observer
 from arraysplit_cli.errors import Refusal, about
 from arraysplit_cli.jobs.join import listed, order, restoring
 from arraysplit_cli.jobs.join.checks import check_inputs
@@ -20,41 +20,25 @@ from arraysplit_cli.model.constants import UnfitValue, element, zero
 from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.coordinates import followers
-from arraysplit_cli.plan.dimensions import Axis
 from arraysplit_cli.plan.placement import Tiling
-from arraysplit_cli.plan.selection import Selection
 from arraysplit_cli.storage import locate
 
 
-class Joining(NamedTuple):
-    """How some files are to be taken as one."""
-
-    axis: Axis = 0
-    stack: bool = False
-    sort: bool = False
-    fills_parts: bool = False
-    """Whether parts of a manifest may be missing."""
-    fills_chunks: bool = False
-    checks_times: bool = False
-
-
-def assemble(
-    paths: Sequence[str], joining: Joining, selection: Selection, resources: Resources, warn: Warn
-) -> Assembly:
+def assemble(paths: Sequence[str], settings: Settings, warn: Warn) -> Assembly:
     """`paths` are a manifest, its folder, or a list of files."""
+    selection, joining = settings.selection, settings.joining
     if path := manifest_among(paths):
         fills = joining.fills_parts, joining.fills_chunks
-        return restoring.from_manifest(Parts(path), selection, *fills, resources, warn)
+        return restoring.from_manifest(Parts(path), selection, *fills, settings.resources, warn)
     paths = _without_lists_of_rows(paths, warn)
     if joining.sort:
         paths = sorted(paths, key=order.by_number)
-    else:
+    elif not joining.by_coords:
         order.check_order(paths, warn)
-    source = listed.from_files(paths, joining.axis, joining.stack, selection, warn)
+    source = listed.from_files(paths, joining, selection, settings.subset, warn)
     check_raw(selection, paths[0], source.contents)
-    if joining.checks_times:
-        order.check_times(source, warn)
+    if not settings.dry_run:
+        order.check_coordinates(source, warn)
     return Assembly(source)
 
 
@@ -87,9 +71,7 @@ def join(
     if any(settings.subset):
         from arraysplit_cli.jobs.subset import subset_of
 
-        source = subset_of(
-            source, None, settings.subset, settings.selection, settings.resources, observer.warn
-        )
+        source = subset_of(source, None, settings, observer.warn)
     job = _plan_join(source, output, fill, settings, observer.warn)
     driver = Driver(settings.resources, observer, job.folder)
     checking = partial(check_inputs, source, parts, job, check, driver)
@@ -112,7 +94,7 @@ def _plan_join(
         silent, fills = followers(contents), {}
         arrays = zip(design.plans, design.contents.variables, design.names, strict=True)
         for plan, variable, source_name in arrays:
-            if fill is not None and variable.has_values and plan.sources.lacking(missing):
+            if fill is not None and variable.has_values and plan.sources.lacks_pieces(missing):
                 fills[plan.array] = _stand_in(
                     fill, plan.dtype, source_name, source_name in silent, warn
                 )

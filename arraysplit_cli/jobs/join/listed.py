@@ -1,104 +1,132 @@
-"""A join of listed files, which lie as their order and their shapes say."""
+"""A join of listed files, which lie as their order or their coordinates say."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
+from operator import add
 
-from arraysplit_cli.errors import Refusal, UsageError, about, list_text
-from arraysplit_cli.jobs import sources
-from arraysplit_cli.jobs.agreement import Agreement, disagreement
-from arraysplit_cli.jobs.sources import Inputs, Source
+from arraysplit_cli.conventions.cf.coordinates import unstacked
+from arraysplit_cli.conventions.dimensions import find_dimensions, may_be_short
+from arraysplit_cli.conventions.selection import Selection, matching
+from arraysplit_cli.errors import UsageError, about
+from arraysplit_cli.jobs.join.survey import Survey
+from arraysplit_cli.jobs.outputs import with_true_extent
+from arraysplit_cli.jobs.settings import Joining, Subset
+from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.box import replaced
-from arraysplit_cli.model.contents import LONE_NAME, STACK_DIMENSION, Contents, Variable, Warn
-from arraysplit_cli.model.layout import has_order
-from arraysplit_cli.plan.coordinates import unstacked
+from arraysplit_cli.model.contents import STACK_DIMENSION, Contents, Variable, Warn
 from arraysplit_cli.plan.cuts import check_part_count
-from arraysplit_cli.plan.dimensions import Axis, find_dimensions
-from arraysplit_cli.plan.division import Cut, Division
-from arraysplit_cli.plan.selection import Selection, matching
-from arraysplit_cli.plan.ties import check_independent
+from arraysplit_cli.plan.division import Cut, Dimension, Division
+from arraysplit_cli.plan.placement import Spans
 
 
 def from_files(
-    paths: Sequence[str], axis: Axis, stack: bool, selection: Selection, warn: Warn
+    paths: Sequence[str], joining: Joining, selection: Selection, subset: Subset, warn: Warn
 ) -> Source:
+    """If inputs differ in how they store an array, each is unpacked or cast as `subset` says."""
     check_part_count(len(paths))
-    first = _describe(paths[0], selection, warn)
-    with about(paths[0]):
-        if len(paths) > 1 or stack:
-            check_independent(first, selection)
-        places, name = _joining_axes(first, axis, stack, len(paths), selection.copies)
-    inputs = Inputs([variable.name for variable in first.variables])
-    agreements = [Agreement() for _ in first.variables]
-    orders: dict[int, Variable] = {}
-    edges = [0]
-    depends: list[str] = []
-    for number, path in enumerate(paths):
-        contents = _describe(path, selection, warn) if number else first
-        found = _counterparts(paths[0], first, path, contents, warn)
-        lengths = {1} if stack else set()
-        for index, (ours, theirs, place) in enumerate(
-            zip(first.variables, found, places, strict=True)
-        ):
-            if not ours.has_values:
-                continue
-            expected = ours.shape
-            if place is not None and not stack and len(theirs.shape) == len(expected):
-                lengths.add(theirs.shape[place])
-                expected = replaced(expected, place, theirs.shape[place])
-            if theirs.shape != expected:
-                raise disagreement(paths[0], path, ours, "shape", ours.shape, theirs.shape)
-            agreements[index].add(path, theirs)
-            if has_order(theirs.shape):
-                orders.setdefault(index, theirs)
-        if len(lengths) > 1:
-            raise Refusal(
-                f"{path}: its arrays disagree on the length of axis {axis}: {sorted(lengths)}."
-            )
-        edges.append(edges[-1] + max(lengths, default=0))
-        inputs.add(path, contents.format, found)
-        depends += contents.depends
+    survey = Survey(paths, joining.stack, selection, warn)
+    first = survey.contents
+    if joining.stack:
+        with about(paths[0]):
+            places, name = _stacking_axes(first, joining, selection.copies)
+        survey.check_shapes([])
+        return _stacked(survey.reconciled(subset), places, name, joining)
+    if len(paths) == 1 and tuple(joining.axes) in ((), (0,)) and not joining.uses_coordinates:
+        # This is a conversion, so nothing has to agree.
+        division = Division((Cut(None, [0, 0]),), dict.fromkeys(survey.inputs.names, (None,)))
+        return Source(paths[0], first, survey.depends, survey.inputs, division)
+    if joining.uses_coordinates:
+        from arraysplit_cli.jobs.join.mosaic import by_coordinates
 
-    def joined(index: int, variable: Variable, place: int | None) -> Variable:
-        order = orders.get(index, variable).storage.order
-        variable = replace(variable, storage=variable.storage._replace(order=order))
+        return by_coordinates(survey.reconciled(subset), joining, selection.copies)
+    with about(paths[0]):
+        axes = joining.axes or [0]
+        (dimension,) = find_dimensions(first, axes, selection.copies, each_group=True)
+    survey.check_shapes([dimension])
+    return _in_a_row(survey.reconciled(subset), dimension, axes[0], joining)
+
+
+def _in_a_row(survey: Survey, dimension: Dimension, axis: object, joining: Joining) -> Source:
+    """Arrays of one dimension share their edges. Groups may each have a length of their own."""
+    variables = survey.contents.variables
+    joined = [(index, place) for index, place in enumerate(dimension.axes) if place is not None]
+    are_named = all(variables[index].dim(place) for index, place in joined)
+    families: dict[object, list[tuple[int, int]]] = {}
+    for index, place in joined:
+        key = variables[index].dim(place) if are_named else variables[index].shape[place]
+        families.setdefault(key, []).append((index, place))
+    lengths: dict[str, int] = {}
+    spans: dict[str, tuple[int, Spans]] = {}
+    cuts: list[Cut] = []
+    for members in sorted(
+        families.values(), key=lambda each: -sum(variables[i].nbytes for i, _ in each)
+    ):
+        edges = [0, *accumulate(survey.lengths(members, axis))]
+        cuts.append(Cut(dimension.name, edges))
+        for index, place in members:
+            variable = variables[index]
+            lengths[variable.name] = edges[-1]
+            if variable.has_values and (cuts[1:] or may_be_short(variable, place)):
+                stops = list(map(add, edges, (shapes[index][place] for shapes in survey.shapes)))
+                if cuts[1:] or stops != edges[1:]:
+                    spans[variable.name] = place, Spans(edges, edges[:-1], stops)
+    changed = {variables[index].name: [place] for index, place in joined if len(survey.shapes) > 1}
+    contents = with_true_extent(
+        survey.contents, changed, survey.warn, lambda v, _: lengths[v.name], survey.extent
+    )
+    grown = tuple(
+        v if place is None else replace(v, shape=replaced(v.shape, place, lengths[v.name]))
+        for v, place in zip(contents.variables, dimension.axes, strict=True)
+    )
+    axes = {v.name: (place,) for v, place in zip(variables, dimension.axes, strict=True)}
+    division = Division((cuts[0],), axes)
+    return replace(
+        survey.source(replace(contents, variables=grown), division, joining), spans=spans
+    )
+
+
+def _stacked(
+    survey: Survey, places: Sequence[int | None], name: str | None, joining: Joining
+) -> Source:
+    count = len(survey.shapes)
+
+    def stacked(variable: Variable, place: int | None) -> Variable:
         if place is None:
             return variable
-        if stack:
-            kept = range(len(variable.shape))
-            variable = variable.with_axes((*kept[:place], None, *kept[place:]))
-            dims = variable.dims or (None,) * len(variable.shape)
-            if name or variable.dims:
-                variable = replace(
-                    variable, dims=(*dims[:place], name or STACK_DIMENSION, *dims[place + 1 :])
-                )
-        return replace(variable, shape=replaced(variable.shape, place, edges[-1]))
+        kept = range(len(variable.shape))
+        variable = variable.with_axes((*kept[:place], None, *kept[place:]))
+        dims = variable.dims or (None,) * len(variable.shape)
+        if name or variable.dims:
+            variable = replace(
+                variable, dims=(*dims[:place], name or STACK_DIMENSION, *dims[place + 1 :])
+            )
+        return replace(variable, shape=replaced(variable.shape, place, count))
 
-    variables = tuple(map(joined, range(len(places)), first.variables, places))
+    variables = tuple(map(stacked, survey.contents.variables, places))
     axes = {variable.name: (place,) for variable, place in zip(variables, places, strict=True)}
-    division = Division((Cut(name, edges),), axes, squeeze=stack)
-    return Source(paths[0], replace(first, variables=variables), depends, inputs, division)
+    changed = {key: [place] for key, (place,) in axes.items() if place is not None and count > 1}
+    contents = replace(survey.contents, variables=variables)
+    contents = with_true_extent(contents, changed, survey.warn, lambda *_: count, survey.extent)
+    division = Division((Cut(name, list(range(count + 1))),), axes, squeeze=True)
+    return survey.source(contents, division, joining)
 
 
-def _describe(path: str, selection: Selection, warn: Warn) -> Contents:
-    contents = sources.describe(path, selection.raw)
-    is_lone = len(contents.variables) == 1 and not contents.variables[0].name
-    return sources.choose(path, contents, Selection() if is_lone else selection, warn)
-
-
-def _joining_axes(
-    first: Contents, axis: Axis, stack: bool, count: int, copies: Sequence[str]
+def _stacking_axes(
+    first: Contents, joining: Joining, copies: Sequence[str]
 ) -> tuple[Sequence[int | None], str | None]:
-    """Return where each variable is joined, and the name of that dimension."""
-    if not stack:
-        if count == 1 and axis == 0:  # A conversion: nothing has to agree.
-            return [None] * len(first.variables), None
-        (dimension,) = find_dimensions(first, [axis], copies)
-        return dimension.axes, dimension.name
+    """Return where each variable gets the new axis, and the name of that dimension."""
+    axis = (*joining.axes, 0)[0]
+    name, number = (None, axis) if isinstance(axis, int) else (axis, 0)
+    if name and (parts := name.rpartition("="))[1]:
+        name = parts[0].strip()
+        if not name or not parts[2].strip().removeprefix("-").isdecimal():
+            raise UsageError(f"--axis {axis} is not NAME=POSITION, such as member=1.")
+        number = int(parts[2])
     taken = {dim for v in first.variables for dim in (*v.dims, v.shape and v.name) if dim}
-    if isinstance(axis, str) and axis in taken:
-        raise UsageError(f"--stack needs a new name, and it has {axis} already. Choose another.")
+    if name in taken:
+        raise UsageError(f"--stack needs a new name, and it has {name} already. Choose another.")
     kept_once = unstacked(first) | matching(first, copies, "--copy")
-    number = 0 if isinstance(axis, str) else axis
     places: list[int | None] = []
     for variable in first.variables:
         rank = len(variable.shape) + 1
@@ -107,23 +135,7 @@ def _joining_axes(
         elif -rank <= number < rank or rank == 1 < len(first.arrays):
             places.append(number % rank)
         else:
-            raise UsageError(f"there is no axis {axis}: stacked, {variable.label} has {rank} axes.")
-    return places, axis if isinstance(axis, str) else None
-
-
-def _counterparts(
-    first_path: str, first: Contents, path: str, contents: Contents, warn: Warn
-) -> list[Variable]:
-    """Lone arrays match whatever their names; others must have the same."""
-    if len(first.variables) == len(contents.variables) == 1:
-        ours, theirs = first.variables[0].name, contents.variables[0].name
-        if ours != theirs and {ours, theirs}.isdisjoint(("", LONE_NAME)):
-            warn(f"an array called {theirs} is joined to {ours} of {first_path}, under that name.")
-        return list(contents.variables)
-    by_name = {variable.name: variable for variable in contents.variables}
-    if odd := {v.name for v in first.arrays} ^ {v.name for v in contents.arrays}:
-        raise Refusal(
-            f"of {first_path} and {path}, only one has {list_text(sorted(odd))}. "
-            "Choose with --dataset or --exclude."
-        )
-    return [by_name.get(variable.name, variable) for variable in first.variables]
+            raise UsageError(
+                f"there is no axis {number}: stacked, {variable.label} has {rank} axes."
+            )
+    return places, name

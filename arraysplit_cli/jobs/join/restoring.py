@@ -2,11 +2,14 @@
 
 import os
 from dataclasses import replace
+from typing import Any
 
+from arraysplit_cli.conventions.cf.agreement import Agreement, changed_meaning, without_meaning
+from arraysplit_cli.conventions.cf.extent import is_extent
+from arraysplit_cli.conventions.selection import Selection, select
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, about, count_text, list_text
-from arraysplit_cli.jobs.agreement import Agreement, changed_meaning, without_meaning
 from arraysplit_cli.jobs.parts import Assembly, Parts
 from arraysplit_cli.jobs.sources import Inputs, Source
 from arraysplit_cli.model.contents import (
@@ -18,8 +21,7 @@ from arraysplit_cli.model.contents import (
     large_attributes,
 )
 from arraysplit_cli.model.elements import dtype_text
-from arraysplit_cli.plan.dimensions import Dimension
-from arraysplit_cli.plan.selection import Selection, select
+from arraysplit_cli.plan.division import Dimension
 from arraysplit_cli.storage import locate
 
 _ROW_BYTES = 12
@@ -140,7 +142,9 @@ def _restored(
             return changed.with_dtype(theirs.dtype)
         if same_format:
             fill = variable.fill if theirs.dtype == variable.dtype else theirs.fill
-            return replace(variable, attributes=attributes, fill=fill).with_dtype(theirs.dtype)
+            attributes, lost = _with_extent(variable.attributes, attributes)
+            changed = replace(variable, attributes=attributes, rewritten=lost, fill=fill)
+            return changed.with_dtype(theirs.dtype)
         return replace(
             variable,
             attributes={**variable.attributes, **changed_meaning(attributes, variable.attributes)},
@@ -150,10 +154,17 @@ def _restored(
     if not same_format:
         groups = {g: with_large(a, part.groups.get(g, {})) for g, a in original.groups.items()}
         return replace(original, variables=variables, groups=groups)
-    groups = {path: part.groups.get(path, {}) for path in original.groups}
-    return replace(
-        original, variables=variables, groups=groups, template=part.template, extras=part.extras
-    )
+    both = {g: _with_extent(own, part.groups.get(g, {})) for g, own in original.groups.items()}
+    groups, rewritten = ({g: pair[side] for g, pair in both.items()} for side in (0, 1))
+    restored = replace(original, variables=variables, groups=groups, rewritten=rewritten)
+    return replace(restored, template=part.template, extras=part.extras)
+
+
+def _with_extent(source: Attributes, part: Attributes) -> tuple[Any, Any]:
+    """Put back, in their places, the attributes that were true only of the whole, and name them."""
+    if not (lost := tuple(key for key in source if key not in part and is_extent(key))):
+        return part, lost
+    return {key: value for key, value in source.items() if key in (*lost, *part)} | {**part}, lost
 
 
 def _with_coordinates_of(source: Attributes, part: Attributes) -> Attributes:

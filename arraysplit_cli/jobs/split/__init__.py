@@ -7,15 +7,15 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli import formats, manifest
+from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
-from arraysplit_cli.jobs.settings import Report, Settings
+from arraysplit_cli.jobs.settings import Report, Settings, Subset
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.jobs.split.planning import Cutting, Naming, Split, SplitRequest, plan_splits
 from arraysplit_cli.jobs.split.publishing import write_parts
 from arraysplit_cli.plan.cuts import Indices, Rule
-from arraysplit_cli.plan.dimensions import Axis
-from arraysplit_cli.plan.selection import Selection
+from arraysplit_cli.plan.division import Axis
 from arraysplit_cli.storage import locate
 
 if TYPE_CHECKING:
@@ -28,12 +28,14 @@ Paths = Sequence[str]
 
 
 class Rules(NamedTuple):
-    """Exactly one of these says where the cuts lie."""
+    """Exactly one of the first four says where the cuts lie."""
 
     per_axis: Sequence[Rule] = ()
     max_bytes: int | None = None
     period: str | None = None
     labels: str | None = None
+    use_bounds: bool = False
+    """Whether a period dates each record by the middle of its bounds."""
 
 
 class RowOptions(NamedTuple):
@@ -95,9 +97,7 @@ class Splitter(NamedTuple):
         if any(settings.subset):
             from arraysplit_cli.jobs.subset import subset_of
 
-            source = subset_of(
-                source, cutting.axes, settings.subset, settings.selection, settings.resources, warn
-            )
+            source = subset_of(source, cutting.axes, settings, warn)
         return SplitRequest(source, paths, parts, cutting, self.naming, self.checksum, settings)
 
     def _open(
@@ -105,10 +105,13 @@ class Splitter(NamedTuple):
     ) -> "tuple[Source, Parts | None]":
         if len(paths) == 1 and not self._is_manifest(paths):
             return Source.of_file(paths[0], selection, self.observer.warn), None
-        from arraysplit_cli.jobs.join import Joining, assemble
+        from arraysplit_cli.jobs.join import assemble
 
-        joining = Joining(axis, checks_times=not self.settings.dry_run)
-        return assemble(paths, joining, selection, self.settings.resources, self.observer.warn)
+        # The inputs of a mosaic need not be joined along the axis that is cut.
+        joining = self.settings.joining
+        joining = joining._replace(axes=() if joining.by_coords else [axis])
+        settings = self.settings._replace(selection=selection, joining=joining)
+        return assemble(paths, settings, self.observer.warn)
 
     def _is_manifest(self, paths: Paths) -> bool:
         if len(paths) > 1 or locate(paths[0]).kind() != "folder":
@@ -131,7 +134,9 @@ class Splitter(NamedTuple):
 
         source, (dimension,) = requests[0].source, requests[0].dimensions()
         with about(source.label):
-            starts = periods.find(source, dimension, period)
+            starts = periods.find(
+                source, dimension, period, self.rules.use_bounds, self.observer.warn
+            )
         return [Indices(tuple(starts.values())[1:])], self.naming._replace(periods=list(starts))
 
     def _dealing(self, requests: Sequence[SplitRequest]) -> "Dealing | None":
@@ -151,7 +156,8 @@ class Splitter(NamedTuple):
         if not request.paths or not (selection.datasets or selection.excludes):
             raise UsageError("No array was left out.")
         axis = request.dimensions()[0].name or 0
-        return self._open(request.paths, axis, Selection((name,)))[0]
+        plain = self._replace(settings=self.settings._replace(subset=Subset()))
+        return plain._open(request.paths, axis, Selection((name,)))[0]
 
     def _check_lists(self) -> None:
         paths = self.settings.subset.take, self.rules.labels, *self.rows[1:]

@@ -3,18 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from arraysplit_cli.conventions.cf.coordinates import coordinate_of
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, UsageError, suggestion
 from arraysplit_cli.jobs import lists
-from arraysplit_cli.jobs.probe import source_blocks
 from arraysplit_cli.jobs.sources import Source
-from arraysplit_cli.model.elements import string_text
-from arraysplit_cli.plan.coordinates import is_coordinate, is_time
 from arraysplit_cli.plan.cuts import MAX_PARTS
 from arraysplit_cli.plan.dealing import Dealing, Labels
-from arraysplit_cli.plan.dimensions import Dimension
-from arraysplit_cli.plan.index_map import BLOCK
+from arraysplit_cli.plan.division import Dimension
 from arraysplit_cli.storage import locate
 
 _ORDER_BYTES, _LABELLED_BYTES, _GROUP_BYTES = 4, 20, 120
@@ -92,20 +89,12 @@ def _found(name: str, option: str, sources: Sequence[Labelled]) -> Labels:
 
 def first_coordinates(source: Source, dimension: Dimension, starts: Sequence[int]) -> list[Any]:
     """Return the coordinate of a dimension at these indices, with times as dates."""
-    pairs = zip(source.contents.variables, dimension.axes, strict=True)
-    found = [v for v, axis in pairs if axis == 0 and v.has_values and is_coordinate(v)]
-    if not found or len(found[0].shape) != 1 or max(starts) >= found[0].shape[0]:
+    from arraysplit_cli.jobs.coordinates import shown, values_at
+
+    coordinate = coordinate_of(source.contents, dimension.axes)
+    if coordinate is None or max(starts) >= coordinate.shape[0]:
         raise UsageError(
             "{value} needs --by, or a coordinate on the cut axis with a value in every part. "
             "Use {index} or {start}."
         )
-    values: list[Any] = []
-    for number, block in enumerate(source_blocks(source, found[0].name, (BLOCK,))):
-        while len(values) < len(starts) and starts[len(values)] < (number + 1) * BLOCK:
-            value = block[starts[len(values)] - number * BLOCK]
-            values.append(string_text(value) if isinstance(value, bytes) else value)
-    if is_time(found[0]):
-        from arraysplit_cli.jobs.split.periods import date_texts
-
-        return date_texts(found[0], values)
-    return values
+    return [shown(coordinate, value, "") for value in values_at(source, coordinate, starts)]

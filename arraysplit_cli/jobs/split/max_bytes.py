@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import pairwise
 
 from arraysplit_cli import manifest
+from arraysplit_cli.conventions.dimensions import chunk_length
 from arraysplit_cli.engine.commit.fingerprint import fingerprint
 from arraysplit_cli.engine.commit.staging import Staging
 from arraysplit_cli.engine.job import Observer
@@ -18,7 +19,6 @@ from arraysplit_cli.jobs.split import part_sizes
 from arraysplit_cli.jobs.split.planning import Split, SplitRequest, plan_splits
 from arraysplit_cli.jobs.split.publishing import write_parts
 from arraysplit_cli.plan.cuts import Indices, Packing
-from arraysplit_cli.plan.division import chunk_length
 from arraysplit_cli.storage import locate
 
 _WORTH_REPEATING = 0.85

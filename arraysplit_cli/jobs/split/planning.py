@@ -8,6 +8,7 @@ from itertools import pairwise, product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from arraysplit_cli import formats, manifest
+from arraysplit_cli.conventions.dimensions import chunk_length, find_dimensions
 from arraysplit_cli.engine.copy.checksums import hashing_plan
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text
@@ -19,8 +20,7 @@ from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.box import without
 from arraysplit_cli.model.contents import Contents, Variable, Warn
 from arraysplit_cli.plan import Plan, cuts, names
-from arraysplit_cli.plan.dimensions import Axis, Dimension, find_dimensions
-from arraysplit_cli.plan.division import Cut, Division, chunk_length, largest_shape
+from arraysplit_cli.plan.division import Axis, Cut, Dimension, Division, largest_shape
 from arraysplit_cli.plan.padding import Padding
 
 if TYPE_CHECKING:
@@ -212,10 +212,17 @@ def _job(
         outputs = division.tiling(planner.variables[part.name], [stored.layout])
         return planner.plan(part.name, outputs, division.axes[part.name])
 
-    wanted = replace(
-        contents, variables=tuple(map(as_part, filter(division.is_in_parts, contents.variables)))
-    )
+    is_cut = [
+        set(cut.spans.lengths) != {cut.length} or cut.spans.starts[0] for cut in division.cuts
+    ]
+    changed = {
+        name: [axis for axis, cut in zip(axes, is_cut, strict=True) if cut and axis is not None]
+        for name, axes in division.axes.items()
+    }
     with about(source.label):
+        wanted = planner.with_true_metadata(changed)
+        parts_of = map(as_part, filter(division.is_in_parts, wanted.variables))
+        wanted = replace(wanted, variables=tuple(parts_of))
         design = plan_outputs(wanted, settings, format, suffix, make_plan, warn)
     folder = f"{stem}-parts" if naming.folder is None else naming.folder
     hoped = formats.by_suffix(folder.rstrip("/"), format)

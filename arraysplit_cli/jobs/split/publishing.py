@@ -134,9 +134,17 @@ class _ManifestKeeper:
         source, cuts = self.planned.source, self.planned.division.cuts
         is_new_format = {"raw", "netcdf3"} & {source.contents.format, self.job.contents.format}
         is_uneven = any(cut.left_out or len(set(cut.overlap)) > 1 for cut in cuts)
-        if not (source.whole or source.inputs or is_new_format or is_uneven):
+        pad, settings = self.request.cutting.padding, self.request.settings
+        is_new = is_new_format or is_uneven or (pad and pad.mode == "fill")
+        if not (source.whole or source.inputs or is_new):
             return None
-        from arraysplit_cli.manifest.derivation import Derivation, Origin, RowFile, write_rows
+        from arraysplit_cli.manifest.derivation import (
+            Derivation,
+            Joined,
+            Origin,
+            RowFile,
+            write_rows,
+        )
 
         files: list[RowFile | None] = [None, None]
         for number, (path, rows) in enumerate(zip(paths, self.planned.lists, strict=True)):
@@ -145,18 +153,23 @@ class _ManifestKeeper:
         origins = {}
         for variable in (source.whole or source).contents.arrays:
             picks = source.picks.get(variable.name, {}).items()
-            slices = {axis: map.indices for axis, map in picks if isinstance(map.indices, range)}
+            listed = self.planned.division.axes[variable.name][0] if files[0] else None
+            slices = {axis: rows for axis, rows in picks if axis != listed}
             origins[variable.name] = Origin(variable.shape, variable.dtype, slices)
-        axis = self.request.cutting.axes[0] if source.inputs else None
+        joined, subset = None, settings.subset
+        if source.inputs:
+            axes = () if settings.joining.by_coords else self.request.cutting.axes[:1]
+            joined = Joined(axes, *settings.joining[3:6], subset.casts)
         is_dealt = self.planned.order is not None
-        selection = self.request.settings.selection
-        return Derivation(origins, selection, axis, files[0], is_dealt, files[1])
+        return Derivation(
+            origins, settings.selection, subset.unpack, joined, files[0], is_dealt, files[1]
+        )
 
     def _sources(self) -> list[str]:
         """Return the sources' paths from the manifest, with the links of the folders resolved."""
         source, resolved = self.request.source, cache(os.path.realpath)
         is_listed = source.inputs and not self.request.parts
-        paths = source.files(()).paths if is_listed else [source.label]
+        paths = self.request.paths if is_listed else [source.label]
         places = (os.path.split(os.path.abspath(path)) for path in paths)
         return [
             os.path.relpath(os.path.join(resolved(folder), name), resolved(self.folder))

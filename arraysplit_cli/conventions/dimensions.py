@@ -1,28 +1,21 @@
 """On which axis of each array of a file a dimension lies."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from math import lcm
 
+from arraysplit_cli.conventions.cf.coordinates import dependents, followers
+from arraysplit_cli.conventions.selection import matching
 from arraysplit_cli.errors import Refusal, UsageError, list_text, suggestion
-from arraysplit_cli.model.contents import UNLIMITED, Contents, Role, Variable, base_of
-from arraysplit_cli.plan.coordinates import followers
-from arraysplit_cli.plan.selection import matching
-
-Axis = int | str
-
-
-class Dimension(NamedTuple):
-    name: str | None
-    length: int
-    axes: tuple[int | None, ...]
-    """Each variable has the dimension on this axis. One that is copied whole has None."""
+from arraysplit_cli.model.contents import UNLIMITED, Contents, Role, Variable, base_of, parent_of
+from arraysplit_cli.plan.division import Axis, Dimension
 
 
 def find_dimensions(
-    contents: Contents, axes: Sequence[Axis], copies: Sequence[str]
+    contents: Contents, axes: Sequence[Axis], copies: Sequence[str], each_group: bool = False
 ) -> list[Dimension]:
+    """With `each_group`, the arrays of different groups may differ in length."""
     copied = matching(contents, copies, "--copy") & {array.name for array in contents.arrays}
-    dimensions = [_find_dimension(contents, axis, copied) for axis in axes]
+    dimensions = [_find_dimension(contents, axis, copied, each_group) for axis in axes]
     for variable, *places in zip(contents.variables, *(d.axes for d in dimensions), strict=True):
         taken = [place for place in places if place is not None]
         if len(set(taken)) < len(taken):
@@ -30,7 +23,9 @@ def find_dimensions(
     return dimensions
 
 
-def _find_dimension(contents: Contents, axis: Axis, copied: set[str]) -> Dimension:
+def _find_dimension(
+    contents: Contents, axis: Axis, copied: set[str], each_group: bool
+) -> Dimension:
     free = [v for v in contents.variables if v.name not in copied and v.role is not Role.NULL]
     if not any(variable.shape for variable in free if variable.has_values):
         but = " but those of --copy" if copied else ""
@@ -40,7 +35,7 @@ def _find_dimension(contents: Contents, axis: Axis, copied: set[str]) -> Dimensi
     if isinstance(axis, str):
         places, dims = {}, _dims_called(axis, free)
     else:
-        places = _votes(axis, free, followers(contents))
+        places = _votes(axis, free, dependents(contents))
         dims = {dim for variable, place in places.items() if (dim := variable.dim(place))}
         if len({base_of(dim) for dim in dims}) > 1:
             raise _disagreement(f"the name of axis {axis}", places)
@@ -54,8 +49,14 @@ def _find_dimension(contents: Contents, axis: Axis, copied: set[str]) -> Dimensi
         if named and places.setdefault(variable, named[0]) != named[0]:
             raise _disagreement(f"where the dimension {min(dims)} lies", places)
     length = max(v.shape[place] for v, place in places.items() if v.has_values or len(places) == 1)
-    if any(v.shape[p] != length and not _may_be_short(v, p) for v, p in places.items()):
-        raise _disagreement(f"the length of axis {axis}", places)
+    longest: dict[str, int] = {}
+    for variable, place in sorted(places.items(), key=lambda pair: pair[0].shape[pair[1]]):
+        if variable.has_values and each_group:
+            longest[parent_of(variable.name)] = variable.shape[place]
+    for variable, place in places.items():
+        expected = longest.get(parent_of(variable.name), length)
+        if variable.shape[place] != expected and not may_be_short(variable, place):
+            raise _disagreement(f"the length of axis {axis}", places)
     _check_copies([v for v in contents.variables if v.name in copied], dims, length)
     name = base_of(min(dims)) if dims else None
     return Dimension(name, length, tuple(places.get(v) for v in contents.variables))
@@ -65,7 +66,7 @@ def _check_copies(copies: Sequence[Variable], dims: set[str], length: int) -> No
     """Readers trust a dimension to have one length, and fill in or fail where it has two."""
     for variable in copies:
         for axis, dim in enumerate(variable.dims):
-            if dim in dims and (variable.shape[axis] == length or _may_be_short(variable, axis)):
+            if dim in dims and (variable.shape[axis] == length or may_be_short(variable, axis)):
                 raise Refusal(
                     f"{variable.name} has the dimension {dim}, whose length changes, so a whole "
                     f"copy would not fit beside the other arrays. Drop --copy for it, or use "
@@ -102,7 +103,7 @@ def _dims_called(name: str, free: Sequence[Variable]) -> set[str]:
     return alike if len({lengths[dim] for dim in alike}) == 1 or not exact else exact
 
 
-def _may_be_short(variable: Variable, axis: int) -> bool:
+def may_be_short(variable: Variable, axis: int) -> bool:
     """On an unlimited dimension, an array ends where its last record was written."""
     limits = variable.storage.limits
     return bool(limits and limits[axis] == UNLIMITED and variable.dim(axis))
@@ -119,3 +120,19 @@ def _disagreement(about: str, places: dict[Variable, int]) -> Refusal:
         f"the arrays disagree on {about}: {list_text(listing, 6)}. "
         "Settle it with --axis NAME, --dataset, --exclude or --copy."
     )
+
+
+def chunk_length(files: Sequence[tuple[Contents, Dimension]], parts: int) -> int | None:
+    """Return the step of --align: every array's chunks if there is room, else the largest's."""
+    lengths = []
+    for contents, dimension in files:
+        silent = followers(contents)
+        lengths += [
+            (variable.name not in silent, variable.nbytes, variable.layout.chunk[axis])
+            for variable, axis in zip(contents.variables, dimension.axes, strict=True)
+            if axis is not None and variable.has_values and variable.layout.chunk
+        ]
+    if not lengths:
+        return None
+    common = lcm(*(length for is_data, _, length in lengths if is_data))
+    return common if 1 < common <= dimension.length // parts else max(lengths)[2]

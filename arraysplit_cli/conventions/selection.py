@@ -5,9 +5,11 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from arraysplit_cli.conventions.cf.coordinates import principals, with_coordinates
 from arraysplit_cli.errors import UsageError, list_text, suggestion
 from arraysplit_cli.model.contents import Contents, RawLayout, Variable, ancestors
-from arraysplit_cli.plan.coordinates import with_coordinates
+from arraysplit_cli.model.elements import dtype_text
+from arraysplit_cli.model.layout import DType
 
 
 class Selection(NamedTuple):
@@ -57,6 +59,10 @@ def matching(contents: Contents, patterns: Sequence[str], option: str) -> set[st
             for path, name in paths.items()
             if any(p == pattern or fnmatchcase(p, pattern) for p in (path, *ancestors(path)))
         }
+        if not matches and "," in pattern:
+            matches = matching(
+                contents, [p.strip() for p in pattern.split(",") if p.strip()], option
+            )
         if not matches:
             known = [variable.name for variable in contents.arrays if variable.name]
             has = f"It has {list_text(known)}." if known else "It holds one unnamed array."
@@ -65,3 +71,25 @@ def matching(contents: Contents, patterns: Sequence[str], option: str) -> set[st
             )
         found |= matches
     return found
+
+
+def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -> dict[str, DType]:
+    """A cast that names an array wins over one for all the data."""
+    dtypes: dict[str, DType] = {}
+    if not casts:
+        return dtypes
+    from arraysplit_cli.model.casting import family
+
+    for pattern, dtype in sorted(casts, key=lambda entry: entry[0] is not None):
+        chosen = principals(contents)
+        if pattern is not None:
+            names = matching(contents, [pattern], "--cast")
+            chosen = [variable for variable in contents.arrays if variable.name in names]
+        others = [variable for variable in chosen if family(variable.dtype) != family(dtype)]
+        if others and (pattern is not None or others == chosen):
+            raise UsageError(
+                f"{others[0].label} holds {dtype_text(others[0].dtype)}, which cannot be cast to "
+                f"{dtype}. A cast keeps numbers as numbers, text as text and times as times."
+            )
+        dtypes |= {variable.name: dtype for variable in chosen if variable not in others}
+    return dtypes

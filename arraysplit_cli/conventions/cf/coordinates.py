@@ -1,6 +1,7 @@
 """The arrays that are there for the sake of another: coordinates, bounds and the like."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
 from arraysplit_cli.model.contents import (
@@ -16,6 +17,9 @@ from arraysplit_cli.model.contents import (
 
 _BOUNDS = ("bounds", "climatology")
 _COMPANIONS = (*_BOUNDS, COORDINATES, "grid_mapping")
+_LINKED = (*_COMPANIONS, "formula_terms", "cell_measures", "ancillary_variables")
+"""These attributes name arrays without which their own is not complete."""
+_WRF_DATE_LENGTH = 19
 
 
 def is_coordinate(variable: Variable) -> bool:
@@ -32,6 +36,25 @@ def followers(contents: Contents) -> set[str]:
     # With no names on its axes, an array has no dimension to follow.
     nameless = {v.name for v in contents.variables if v.shape and not v.dims}
     return coordinates | (named_by(contents, contents.variables, _COMPANIONS) - nameless)
+
+
+def dependents(contents: Contents) -> set[str]:
+    """Return the followers, and the other arrays that one names as a part of itself."""
+    nameless = {v.name for v in contents.variables if v.shape and not v.dims}
+    return followers(contents) | (named_by(contents, contents.variables, _LINKED) - nameless)
+
+
+def bounds_of(variable: Variable, names: Set[str]) -> list[str]:
+    return list(_named_by(variable, _BOUNDS, names))
+
+
+def coordinate_of(contents: Contents, axes: Sequence[int | None]) -> Variable | None:
+    """Return the coordinate of the dimension that each variable has on these axes, or its time."""
+    along = [
+        v for v, axis in zip(contents.variables, axes, strict=True) if axis == 0 and v.has_values
+    ]
+    own = [variable for variable in along if is_coordinate(variable) and len(variable.shape) == 1]
+    return next(iter(own or best_times(along)), None)
 
 
 def coordinates_and_bounds(contents: Contents) -> set[str]:
@@ -79,11 +102,13 @@ def named_by(contents: Contents, variables: Sequence[Variable], keys: Sequence[s
     return {name for variable in variables for name in _named_by(variable, keys, names)}
 
 
-def _named_by(variable: Variable, keys: Sequence[str], names: set[str]) -> Iterator[str]:
+def _named_by(variable: Variable, keys: Sequence[str], names: Set[str]) -> Iterator[str]:
     """Return the arrays that CF attributes name, looked for from the variable's own group
     upwards."""
     for key in keys:
-        for word in text_attribute(variable, key).split():
+        text = text_attribute(variable, key)
+        # In "a: p0 b: ps" the words with a colon are roles, but a grid mapping is named by one.
+        for word in (text if key == "grid_mapping" else re.sub(r"\S+:", "", text)).split():
             paths = (child_of(group, word.strip("/:")) for group in ancestors(variable.name))
             if found := next((path for path in paths if path in names), None):
                 yield found
@@ -96,7 +121,7 @@ def with_coordinates(contents: Contents, chosen: set[str]) -> set[str]:
     kept, pending = set(chosen), list(chosen)
     while pending:
         variable = variables[pending.pop()]
-        found = set(_named_by(variable, _COMPANIONS, names))
+        found = set(_named_by(variable, _LINKED, names))
         found.update(c.name for c in coordinates if _is_coordinate_of(c, variable))
         pending += found - kept
         kept |= found
@@ -115,6 +140,43 @@ def text_attribute(variable: Variable, key: str) -> str:
     return value.strip() if isinstance(value, str) else ""
 
 
+def counts_time(variable: Variable) -> bool:
+    """Whether an array of any shape holds numbers since an epoch."""
+    return variable.dtype.kind in "iuf" and " since " in text_attribute(variable, "units").lower()
+
+
+def is_text_time(variable: Variable) -> bool:
+    """WRF writes each date as a row of characters."""
+    is_named = base_of(variable.name) == "Times" and variable.dtype == "S1"
+    return is_named and variable.shape[1:] == (_WRF_DATE_LENGTH,)
+
+
 def is_time(variable: Variable) -> bool:
-    counts = variable.dtype.kind in "iuf" and " since " in text_attribute(variable, "units").lower()
-    return len(variable.shape) == 1 and (counts or variable.dtype.kind == "M")
+    is_column = len(variable.shape) == 1 and (counts_time(variable) or variable.dtype.kind == "M")
+    return is_column or is_text_time(variable)
+
+
+def best_times(variables: Sequence[Variable]) -> list[Variable]:
+    """Narrow the arrays to times, then to coordinates, and then to those marked as time."""
+    times = [variable for variable in variables if is_time(variable)]
+    times = [v for v in times if is_coordinate(v) or is_text_time(v)] or times
+    marked = [
+        v
+        for v in times
+        if text_attribute(v, "axis") == "T" or text_attribute(v, "standard_name") == "time"
+    ]
+    return marked or times
+
+
+def is_latitude(variable: Variable) -> bool:
+    is_named = base_of(variable.name).lower() in ("lat", "latitude")
+    return is_named or bool(
+        re.fullmatch(r"degrees?_?n(orth)?", text_attribute(variable, "units"), re.I)
+    )
+
+
+def is_longitude(variable: Variable) -> bool:
+    is_named = base_of(variable.name).lower() in ("lon", "longitude")
+    return is_named or bool(
+        re.fullmatch(r"degrees?_?e(ast)?", text_attribute(variable, "units"), re.I)
+    )

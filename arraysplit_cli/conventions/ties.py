@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from arraysplit_cli.conventions.cf.coordinates import followers
+from arraysplit_cli.conventions.selection import Selection, matching
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.contents import Attributes, Contents, base_of, parent_of
-from arraysplit_cli.plan.coordinates import followers
-from arraysplit_cli.plan.selection import Selection, matching
 
 _SPARSE_MEMBERS = ({"data", "indices", "indptr"}, {"data", "format", "shape"}, {"data", "ir", "jc"})
 _CF_INDEX_MARKS = {"sample_dimension", "instance_dimension"}

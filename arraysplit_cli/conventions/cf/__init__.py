@@ -1,0 +1,1 @@
+"""The CF conventions of climate and forecast data. No module here reads a file."""

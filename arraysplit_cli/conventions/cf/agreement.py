@@ -1,0 +1,193 @@
+"""Whether the inputs of a join mean the same by their values, and making them agree where that is
+exact."""
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from arraysplit_cli.conventions.cf import packing
+from arraysplit_cli.conventions.cf.packing import MARKERS, PACKING, VALID, Recoded, Refill
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.model.casting import family
+from arraysplit_cli.model.contents import Attributes, Variable, base_of
+from arraysplit_cli.model.elements import dtype_text, marks
+from arraysplit_cli.model.layout import DType, Values
+
+_FLAGS = ("flag_values", "flag_masks", "flag_meanings")
+_MEANING = (*PACKING, "_Unsigned", *MARKERS, "units", "calendar")
+_UNPACK = " Give --unpack to store the values that they stand for."
+_ADVICE = dict.fromkeys((*PACKING, "_Unsigned"), _UNPACK)
+_ADVICE |= dict.fromkeys(MARKERS, " Give --unpack or --cast, and they get one missing value.")
+_SYNONYMS = {"kelvin": "K", "degk": "K", "deg_k": "K", "meter": "m", "metre": "m", "second": "s"}
+_SYNONYMS |= {"sec": "s", "degc": "degC", "deg_c": "degC", "celsius": "degC", "percent": "%"}
+_SYNONYMS |= {"degree_celsius": "degC", "degree_c": "degC", "millibar": "hPa", "mbar": "hPa"}
+_SYNONYMS |= {f"degree{end}": "degree_north" for end in ("_north", "_n", "n")}
+_SYNONYMS |= {f"degree{end}": "degree_east" for end in ("_east", "_e", "e")}
+
+
+def form_of(variable: Variable) -> Hashable:
+    """Return all that says how an input stores an array. Inputs with one form need no change."""
+    attributes, dtype = variable.attributes, variable.dtype
+    keys = (*_MEANING, *VALID, *_FLAGS) if attributes else ()
+    facts = (repr(_comparable(attributes.get(key))) for key in keys)
+    return dtype, repr(marks(dtype)), variable.dims, *facts
+
+
+class Agreement:
+    """What must be equal in all inputs of one array."""
+
+    def __init__(self, advises: bool = False) -> None:
+        """Only a join of listed files `advises` the options that reconcile its inputs."""
+        self._first: dict[str, tuple[str, Any, Any]] = {}
+        self._advises = advises
+
+    def add(self, path: str, variable: Variable) -> None:
+        dtype, attributes = variable.dtype, variable.attributes
+        # A file with no attributes at all says nothing of units, but it is surely not packed.
+        keys = (*_MEANING, *_FLAGS) if attributes else PACKING
+        facts: dict[str, Any] = {key: _comparable(attributes.get(key)) for key in keys}
+        facts = {key: facts[key] for key in PACKING} | {"dtype": _dtype_fact(dtype)} | facts
+        if names := marks(dtype).get("enum"):
+            facts["enum"] = sorted(names.items())
+        if variable.dims and all(variable.dims):
+            facts["dimensions"] = tuple(base_of(dim or "") for dim in variable.dims)
+        for key, value in facts.items():
+            meaning = _meaning(key, value, variable)
+            first, shown, theirs = self._first.setdefault(key, (path, value, meaning))
+            if isinstance(theirs, str) != isinstance(meaning, str) or theirs != meaning:
+                error = disagreement(first, path, variable, key, shown, value)
+                raise Refusal(f"{error}{self._advice(key, shown, variable)}")
+
+    def _advice(self, key: str, first: Any, variable: Variable) -> str:
+        are_numbers = (
+            isinstance(first, np.dtype) and family(first) == family(variable.dtype) == "numbers"
+        )
+        if self._advises and are_numbers:
+            name = f"{variable.name}=" if variable.name else ""
+            return f" Give --cast {name}{np.promote_types(first, variable.dtype)}."
+        return _ADVICE.get(key, "") if self._advises else ""
+
+
+def _dtype_fact(dtype: DType) -> Any:
+    return dtype_text(dtype) if dtype.hasobject else dtype
+
+
+def _meaning(key: str, value: Any, variable: Variable) -> Any:
+    """Return a form of an attribute that is the same for all spellings of it."""
+    if key == "calendar" and (value is None or isinstance(value, str)):
+        from arraysplit_cli.conventions.cf.times import calendar_of
+
+        return calendar_of(variable) if value else "standard"
+    if key == "units" and isinstance(value, str):
+        if " since " not in value.lower():
+            return _plain_units(value)
+        from arraysplit_cli.conventions.cf.rebasing import clock_or_none
+
+        return f"{clock.unit} {clock.epoch}" if (clock := clock_or_none(variable)) else value
+    if key in MARKERS and value == "NaN" and variable.dtype.kind == "f":
+        return None  # NaN is missing with no mark too.
+    if key == "flag_meanings" and isinstance(value, str):
+        return " ".join(value.split())
+    return value.lower() if key == "_Unsigned" and isinstance(value, str) else value
+
+
+def _plain_units(text: str) -> str:
+    """`m/s`, `m s-1` and `meters second**-1` are the same."""
+    factors = []
+    for divides, factor in re.findall(r"(/?)\s*([^\s/.*]+)", re.sub(r"\*\*|\^", "", text)):
+        if not (match := re.fullmatch(r"([A-Za-z_%]+)(-?\d+)?", factor)):
+            return text.strip()
+        singular = re.sub(r"(?<=...)s(?=$|_)|(?<=degree)s", "", match[1].lower())
+        power = int(match[2] or 1) * (-1 if divides else 1)
+        factors.append(f"{_SYNONYMS.get(singular, match[1])}^{power}")
+    return " ".join(sorted(factors))
+
+
+def are_close(first: Values, second: Values, tolerance: float) -> Values:
+    """Compare elements relatively. Near zero, floats may differ by the rounding of the largest."""
+    if first.dtype.kind not in "iuf" or not tolerance:
+        return np.asarray((first == second) | ((first != first) & (second != second)))
+    largest = abs(first[np.isfinite(first)]).max(initial=0)
+    noise = 4 * np.spacing(largest) if first.dtype.kind == "f" else 0
+    return np.isclose(second, first, tolerance, noise, equal_nan=True)
+
+
+def widened(variables: Sequence[Variable], unpacks: bool, swaps: bool) -> list[Variable]:
+    """Give text the widest width. Unpacked floats widen too, and with `swaps` byte orders agree."""
+    dtypes = [variable.dtype for variable in variables]
+    first, kinds = dtypes[0], {dtype.kind for dtype in dtypes}
+    if kinds in ({"S"}, {"U"}) or (unpacks and kinds == {"f"}):
+        common = max(dtypes, key=lambda dtype: dtype.itemsize)
+    elif swaps and len({dtype.newbyteorder("<") for dtype in dtypes}) == 1:
+        common = first
+    else:
+        return list(variables)
+
+    def widen(variable: Variable) -> Variable:
+        if common.kind not in "SU":
+            return packing.casted(variable, common, lambda message: None)[0]
+        fill = variable.fill and variable.fill.ljust(common.itemsize, b"\0")
+        return replace(variable, fill=fill).with_dtype(common)
+
+    return [v if v.dtype == common else widen(v) for v in variables]
+
+
+def with_one_mask(variables: Sequence[Variable], refills: bool) -> list[Recoded]:
+    """Give all the widest valid range, and with `refills` the first missing value that there is."""
+    first = variables[0]
+    if first.dtype.kind not in "iuf" or any(v.dtype != first.dtype for v in variables):
+        return [(variable, ()) for variable in variables]
+    ranges = list(map(packing.valid_range, variables))
+    valid = min(low for low, _ in ranges), max(high for _, high in ranges)
+    marked = next((v for v in variables if packing.markers(v)), first)
+    recoded: list[Recoded] = []
+    for variable, own in zip(variables, ranges, strict=True):
+        changes = {} if len(set(ranges)) == 1 else packing.range_attributes(first, *valid)
+        old = new = packing.markers(variable)
+        if refills:
+            changes |= {key: marked.attributes.get(key) for key in MARKERS}
+            variable, new = replace(variable, fill=marked.fill), packing.markers(marked)
+        is_same = own == valid and repr(old) == repr(new)
+        steps = () if is_same else (Refill(first.dtype, old, own, new, valid, refills),)
+        recoded.append((variable.with_attributes(changes), steps))
+    return recoded
+
+
+def changed_meaning(part: Attributes, source: Attributes) -> Attributes:
+    """Return the packing and units that a part has, and that are not the source's."""
+    return {
+        key: part[key]
+        for key in (*PACKING, "units", "calendar")
+        if key in part
+        and not isinstance(source.get(key), dict | list)  # A format may have made text of it.
+        and _comparable(part[key]) != _comparable(source.get(key))
+    }
+
+
+def lost_packing(part: Attributes, source: Attributes) -> list[str]:
+    return [key for key in PACKING if key in source and key not in part]
+
+
+def without_meaning(attributes: Attributes) -> Attributes:
+    """Return what still holds when the values have become something else."""
+    return {k: v for k, v in attributes.items() if k not in (*_MEANING, *VALID, "actual_range")}
+
+
+def disagreement(
+    first: str, second: str, variable: Variable, what: str, ours: object, theirs: object
+) -> Refusal:
+    of = f" of {variable.name}" if variable.name else ""
+    ours, theirs = ("none" if value is None else value for value in (ours, theirs))
+    return Refusal(f"{first} and {second} differ in the {what}{of}: {ours} against {theirs}.")
+
+
+def _comparable(value: Any) -> Any:
+    """Return a form of a number that is the same however a format stores it."""
+    if value is None or isinstance(value, str):
+        return value
+    listed = value if isinstance(value, list) else np.ravel(value).tolist()
+    items = ["NaN" if item != item else item for item in listed]
+    return items[0] if len(items) == 1 else items

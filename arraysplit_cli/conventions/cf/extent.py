@@ -1,0 +1,178 @@
+"""Keeping true the attributes that describe how far an array or a file reaches."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from arraysplit_cli.conventions.cf.coordinates import (
+    is_latitude,
+    is_longitude,
+    is_time,
+    named_by,
+    text_attribute,
+)
+from arraysplit_cli.errors import Refusal, list_text
+from arraysplit_cli.model.contents import Attributes, Contents, Variable, Warn, base_of
+
+Changed = Mapping[str, Sequence[int]]
+"""By name, these axes of each array get another extent."""
+
+_OF_ARRAYS = ("actual_range", "actual_min", "actual_max")
+_OF_FILES = re.compile(
+    r"(?P<time>time_coverage_(?:start|end|duration))|geospatial_(?P<place>lat|lon|vertical)_(?:min|max)"
+    r"|(?P<both>geospatial_bounds)|(?P<map>GeoTransform)|tracking_id"
+)
+_ROWS = "samples|rows|records|examples|items|frames|obs|observations|entries|images|steps|times"
+_COUNT = rf"(n|nb|num|number_of|total)_?({_ROWS}|{{0}}s?)|({_ROWS}|sample|row|{{0}})_?count|count"
+
+
+def is_extent(key: str) -> bool:
+    """Whether a split may have dropped an attribute of this name from its parts."""
+    is_count = re.fullmatch(_COUNT.format(r"\w+"), key, re.IGNORECASE)
+    return bool(key in _OF_ARRAYS or _OF_FILES.fullmatch(key) or is_count)
+
+
+def with_true_extent(
+    contents: Contents,
+    changed: Changed,
+    warn: Warn,
+    new_length: Callable[[Variable, int], int | None] = lambda variable, axis: None,
+    joined: "JoinedExtent | None" = None,
+) -> Contents:
+    """Return the contents without the attributes that the change would make false.
+
+    Counts are set anew where `new_length` knows them, and a join knows its extent from `joined`.
+    """
+    touched = [(v, axis) for v in contents.arrays for axis in changed.get(v.name, ())]
+    if not touched:
+        return contents
+    _check_dependent_dimensions(contents, touched, changed, warn)
+    bounds = named_by(contents, contents.arrays, ["bounds"])
+    kinds = {kind for v, axis in touched for kind in _kinds(v, axis, v.name in bounds)}
+    counts = {
+        (base_of(v.dim(axis) or "") or _ROWS, v.shape[axis]): new_length(v, axis)
+        for v, axis in touched
+    }
+    dropped: list[str] = []
+
+    def changes(owner: str, attributes: Attributes, is_touched: bool) -> dict[str, Any]:
+        found = {}
+        for key, value in attributes.items():
+            if match := _OF_FILES.fullmatch(key):
+                is_stale = not match.lastgroup or (match["place"] or match.lastgroup) in kinds
+            else:
+                is_stale = is_touched and key in _OF_ARRAYS
+            if is_stale:
+                found[key] = joined and joined.value(owner, key)
+            elif is_touched and _is_count(value) and key != "NROWS":
+                for (dim, length), new in counts.items():
+                    pattern = _COUNT.format(dim if dim is _ROWS else re.escape(dim))
+                    if np.ravel(value)[0] == length != new and re.fullmatch(pattern, key, re.I):
+                        found[key] = new if new is None else _like(value, new)
+        dropped.extend(f"{owner}:{key}".lstrip("/:") for key, new in found.items() if new is None)
+        return found
+
+    variables = tuple(
+        v.with_attributes(changes(v.name, v.attributes, bool(changed.get(v.name))))
+        for v in contents.variables
+    )
+    for path, attributes in contents.groups.items():
+        contents = contents.with_attributes(path, changes(f"/{path}", attributes, True))
+    if dropped:
+        warn(f"these attributes would no longer be true, and are left out: {list_text(dropped)}.")
+    return replace(contents, variables=variables)
+
+
+def _is_count(value: Any) -> bool:
+    is_number = isinstance(value, int | np.integer | np.ndarray)
+    return is_number and np.size(value) == 1 and np.asarray(value).dtype.kind in "iu"
+
+
+def _like(old: Any, new: int) -> Any:
+    if isinstance(old, int):
+        return new
+    return np.full_like(old, new, np.promote_types(old.dtype, np.min_scalar_type(new)))[()]
+
+
+def _kinds(variable: Variable, axis: int, is_bounds: bool) -> Iterator[str]:
+    """Yield the kinds of extent that change with this axis."""
+    if is_time(variable) or base_of(variable.dim(axis) or "").lower() == "time":
+        yield "time"
+    if is_latitude(variable):
+        yield from ("lat", "both")
+    if is_longitude(variable):
+        yield from ("lon", "both")
+    if "positive" in variable.attributes or text_attribute(variable, "axis") == "Z":
+        yield "vertical"
+    if len(variable.shape) > 1 and axis >= len(variable.shape) - 2 and not is_bounds:
+        yield "map"
+
+
+def _check_dependent_dimensions(
+    contents: Contents, touched: Sequence[tuple[Variable, int]], changed: Changed, warn: Warn
+) -> None:
+    dims = {base_of(dim): v.shape[axis] for v, axis in touched if (dim := v.dim(axis))}
+    edges: dict[tuple[str, str], list[str]] = {}
+    for variable in contents.arrays:
+        if spanned := dims.keys() & text_attribute(variable, "compress").split():
+            raise Refusal(
+                f"{variable.name} holds positions on the dimension {min(spanned)}, which would "
+                f"change. Cut along {base_of(variable.dim(0) or variable.name)} instead."
+            )
+        for axis, dim in enumerate(base_of(dim or "") for dim in variable.dims):
+            cells = dim.removesuffix("_stag")
+            is_kept = axis not in changed.get(variable.name, ())
+            if is_kept and cells != dim and dims.get(cells) == variable.shape[axis] - 1:
+                edges.setdefault((dim, cells), []).append(variable.name)
+    for (dim, cells), names in edges.items():
+        warn(
+            f"{dim} has the edges of {cells} but stays whole, so {list_text(names, 4)} will not "
+            "match the other arrays. --slice both dimensions, or --exclude those."
+        )
+
+
+class JoinedExtent:
+    """The extent of a join, which is the widest that its inputs give, if all of them give one."""
+
+    def __init__(self) -> None:
+        self._inputs = 0
+        self._found: dict[tuple[str, str], tuple[int, Any]] = {}
+
+    def add(self, contents: Contents, names: Sequence[str], variables: Sequence[Variable]) -> None:
+        """The first input has these `names` for the `variables`."""
+        self._inputs += 1
+        owners = [(f"/{path}", attributes) for path, attributes in contents.groups.items()]
+        owners += zip(names, (variable.attributes for variable in variables), strict=True)
+        for owner, attributes in owners:
+            for key, value in attributes.items():
+                if key in _OF_ARRAYS or _OF_FILES.fullmatch(key):
+                    count, known = self._found.get((owner, key), (0, value))
+                    with suppress(TypeError, ValueError):
+                        self._found[owner, key] = count + 1, _widest(key, known, value)
+
+    def forget(self, owner: str) -> None:
+        """Forget an array's range, since its inputs give it in different terms."""
+        for key in _OF_ARRAYS:
+            self._found.pop((owner, key), None)
+
+    def value(self, owner: str, key: str) -> Any:
+        count, value = self._found.get((owner, key), (0, None))
+        return value if count == self._inputs else None
+
+
+def _widest(key: str, first: Any, second: Any) -> Any:
+    if key == "actual_range" and np.shape(first) == np.shape(second) == (2,):
+        ends = [min(*first, *second), max(*first, *second)]
+        return ends if isinstance(first, list) else np.array(ends)
+    if isinstance(first, str):
+        # Dates sort as text if they begin with the year, and have their digits in the same places.
+        forms = {re.sub(r"\d", "0", text) for text in (first, second)}
+        if not (key.startswith("time") and len(forms) == 1 and forms.pop().startswith("0000")):
+            raise ValueError
+    if key.endswith(("min", "start", "max", "end")):
+        return (min if key.endswith(("min", "start")) else max)(first, second)
+    raise ValueError

@@ -1,0 +1,151 @@
+"""Reading the values of a coordinate: to select by them, to name parts, and to sum them up."""
+
+import re
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arraysplit_cli.conventions.cf.coordinates import is_longitude, is_text_time, is_time
+from arraysplit_cli.conventions.cf.packing import decoded
+from arraysplit_cli.errors import Refusal, UsageError
+from arraysplit_cli.jobs.probe import source_blocks
+from arraysplit_cli.jobs.sources import Source
+from arraysplit_cli.model.contents import Variable, Warn
+from arraysplit_cli.model.elements import map_elements, string_text
+from arraysplit_cli.model.layout import Values
+from arraysplit_cli.plan.division import Dimension
+from arraysplit_cli.plan.index_map import BLOCK, IndexMap
+
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+
+
+def number_blocks(source: Source, variable: Variable) -> Iterator[tuple[Values, Values]]:
+    """Yield the numbers or texts that a coordinate stands for, and which of them are missing."""
+    block = (BLOCK, *(max(n, 1) for n in variable.shape[1:]))
+    for values in source_blocks(source, variable.name, block):
+        if variable.dtype.kind == "M" or is_text_time(variable):
+            from arraysplit_cli.conventions.cf.times import numbers_of
+
+            yield numbers_of(variable, values)
+        elif variable.dtype.kind in "iuf":
+            yield decoded(variable, values)
+        else:
+            is_text = variable.dtype.kind in "SO"
+            texts = map_elements(string_text, values.astype(object)) if is_text else values
+            yield texts, np.zeros(len(values), bool)
+
+
+def values_at(source: Source, variable: Variable, indices: Sequence[int]) -> Values:
+    axes = tuple(0 if each is variable else None for each in source.contents.variables)
+    picked = source.picked(Dimension(None, variable.shape[0], axes), IndexMap(np.array(indices)))
+    blocks = number_blocks(picked, picked.variables[variable.name])
+    return np.concatenate([values for values, _ in blocks])
+
+
+def shown(variable: Variable, value: Any, separator: str = ":") -> Any:
+    """Return a value of a coordinate as people write it, which for a time is its date."""
+    if not is_time(variable):
+        return value
+    from arraysplit_cli.conventions.cf.times import clock_of, date_text
+
+    return date_text(clock_of(variable).date(value), separator)
+
+
+class Summary(NamedTuple):
+    first: Any
+    last: Any
+    step: Any
+    """This is None unless the values are evenly spaced."""
+
+
+def summary_of(source: Source, variable: Variable) -> Summary | None:
+    ends: list[Values] = []
+    steps: list[Any] = []
+    for values, absent in number_blocks(source, variable):
+        if len(values := values[~absent]):
+            values = np.concatenate([*ends[1:], values])
+            ends = [ends[0] if ends else values[:1], values[-1:]]
+            if values.dtype.kind in "iuf" and len(values) > 1:
+                differences = np.diff(values.astype("f8" if values.dtype.kind == "f" else "i8"))
+                steps += [differences.min(), differences.max()]
+    if not ends:
+        return None
+    (first,), (last,) = ends
+    step: Any = None
+    noise = 4 * np.spacing(max(abs(first), abs(last))) if ends[0].dtype.kind == "f" else 0
+    if steps and max(steps) - min(steps) <= noise:
+        mean = (float(last) - float(first)) / (variable.shape[0] - 1)
+        step = float(f"{mean:.6g}") if noise else int(steps[0])
+    if step is not None and is_time(variable):
+        from arraysplit_cli.conventions.cf.times import clock_of
+
+        step = clock_of(variable).duration_text(step)
+    return Summary(shown(variable, first), shown(variable, last), step)
+
+
+def selected(source: Source, variable: Variable, text: str, warn: Warn) -> IndexMap:
+    """Return the indices at which a coordinate lies within `text`, such as 30..60 or 2021-03."""
+    ends = [end.strip() for end in text.split("..", 1)]
+    if len(ends) == 1 and re.fullmatch(rf"({_NUMBER})?\s*:\s*({_NUMBER})?", text.strip()):
+        ends = [end.strip() for end in text.split(":")]
+    found = []
+    for number, (values, absent) in enumerate(number_blocks(source, variable)):
+        within = _times_within if is_time(variable) else _within
+        found.append(np.flatnonzero(within(variable, values, ends) & ~absent) + number * BLOCK)
+    if not len(indices := np.concatenate([np.empty(0, int), *found])):
+        whole = summary_of(source, variable)
+        has = f"runs from {whole.first} to {whole.last}" if whole else "is empty"
+        raise Refusal(f"--select {variable.name}={text} selects nothing: it {has}.")
+    if is_longitude(variable) and all(ends) and (whole := summary_of(source, variable)):
+        west, east = sorted(map(float, ends[:1] + ends[-1:]))
+        low, high = sorted(whole[:2])
+        if west + 360 <= high or east - 360 >= low or float(ends[0]) > float(ends[-1]):
+            warn(
+                f"{variable.name} runs from {whole.first} to {whole.last} and does not wrap, "
+                f"so only what lies within {west:g}..{east:g} on that scale is selected."
+            )
+    first, last = int(indices[0]), int(indices[-1])
+    return IndexMap(range(first, last + 1) if last - first < len(indices) else indices)
+
+
+def _within(variable: Variable, values: Values, ends: Sequence[str]) -> Values:
+    bounds: list[Any] = list(ends)
+    if values.dtype.kind in "biuf":
+        if not all(re.fullmatch(f"({_NUMBER})?", end) for end in ends):
+            raise UsageError(f"{variable.name} holds numbers. Select them as in 500 or 30..60.")
+        # The float32 nearest to 0.1 is what a user means by 0.1.
+        is_float = values.dtype.kind == "f"
+        with np.errstate(over="ignore"):
+            bounds = [e and (values.dtype.type(e) if is_float else _exact(e)) for e in ends]
+    low, high = sorted(bounds[:1] + bounds[-1:]) if all(ends) else (bounds[0], bounds[-1])
+    # A grid that was computed in floats misses its round values by a few last digits.
+    slack = 0 if values.dtype.kind != "f" else 4 * np.spacing(np.nanmax(abs(values), initial=0))
+    within = np.ones(len(values), bool)
+    if ends[0]:
+        within &= values >= (low - slack if slack else low)
+    if ends[-1]:
+        within &= values <= (high + slack if slack else high)
+    return within
+
+
+def _exact(text: str) -> int | float:
+    return int(number) if (number := Fraction(text)).denominator == 1 else float(number)
+
+
+def _times_within(variable: Variable, values: Values, ends: Sequence[str]) -> Values:
+    from arraysplit_cli.conventions.cf.times import clock_of
+
+    periods = [clock_of(variable).period(end) if end else None for end in (ends[0], ends[-1])]
+    if periods[0] and periods[1]:
+        periods = [min(periods[0], periods[1]), max(periods[0], periods[1], key=lambda p: p[1])]
+    # A float that falls just short of a period's edge is meant to lie on it.
+    is_float = values.dtype.kind == "f"
+    values = values.astype("f8") + abs(np.spacing(values)) if is_float else values
+    within = np.ones(len(values), bool)
+    for side, period in enumerate(periods):
+        if period:
+            edge = float(period[side]) if is_float else -(-period[side] // 1)
+            within &= values < edge if side else values >= edge
+    return within

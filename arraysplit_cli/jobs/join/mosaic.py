@@ -1,0 +1,215 @@
+"""Placing the inputs of a join by their coordinates, on one axis or on several."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate, islice, product
+from typing import NamedTuple
+
+import numpy as np
+
+from arraysplit_cli.conventions.cf.agreement import are_close
+from arraysplit_cli.conventions.cf.coordinates import coordinate_of, is_coordinate, is_text_time
+from arraysplit_cli.conventions.cf.packing import decoded
+from arraysplit_cli.conventions.dimensions import find_dimensions
+from arraysplit_cli.errors import Refusal, UsageError, about
+from arraysplit_cli.jobs.join.survey import Survey
+from arraysplit_cli.jobs.outputs import with_true_extent
+from arraysplit_cli.jobs.settings import Joining
+from arraysplit_cli.jobs.sources import Source
+from arraysplit_cli.model.contents import Variable
+from arraysplit_cli.model.layout import Values
+from arraysplit_cli.plan.cuts import check_part_count
+from arraysplit_cli.plan.division import Axis, Cut, Dimension, Division
+from arraysplit_cli.plan.index_map import IndexMap
+
+
+class _Strip(NamedTuple):
+    """The inputs that have the same coordinates on one axis."""
+
+    values: Values
+    inputs: list[int]
+
+
+def by_coordinates(survey: Survey, joining: Joining, copies: Sequence[str]) -> Source:
+    contents, paths = survey.contents, survey.inputs.paths
+    with about(paths[0]):
+        axes = joining.axes or (joining.by_coords and _varying_axes(survey, joining)) or [0]
+        dimensions = find_dimensions(contents, axes, copies)
+        coordinates = [_coordinate(survey, d, a) for d, a in zip(dimensions, axes, strict=True)]
+    survey.check_shapes(dimensions)
+    for dimension, axis in zip(dimensions, axes, strict=True):
+        _check_complete(survey, dimension, axis)
+    strips, picks = [], []
+    for coordinate in coordinates:
+        found = _strips(survey, coordinate, joining.tolerance if len(axes) > 1 else None)
+        descends = next((s.values[0] > s.values[-1] for s in found if len(s.values) > 1), False)
+        if joining.by_coords:
+            empty = [strip for strip in found if not len(strip.values)]
+            found = [strip for strip in found if len(strip.values)]
+            found = empty + sorted(found, key=lambda s: s.values[0], reverse=bool(descends))
+        strips.append(found)
+        picks.append(_order(found, coordinate, bool(descends), joining, paths))
+    cells = _cells(strips, joining, paths)
+    if None in cells:
+        _check_holes(strips, cells, coordinates, joining, any(map(bool, picks)), survey)
+    if None in cells or any(map(bool, picks)):
+        for name in survey.inputs.names:
+            survey.extent.forget(name)
+
+    edges = [[0, *accumulate(len(strip.values) for strip in each)] for each in strips]
+    cuts = [Cut(d.name, own) for d, own in zip(dimensions, edges, strict=True)]
+    division = Division.of(contents, dimensions, cuts, squeeze=False)
+
+    def length(variable: Variable, axis: int, picked: bool = True) -> int:
+        if axis not in (own := division.axes[variable.name]):
+            return variable.shape[axis]
+        rows = picks[own.index(axis)]
+        return len(rows) if rows and picked else edges[own.index(axis)][-1]
+
+    changed = {name: [a for a in own if a is not None] for name, own in division.axes.items()}
+    contents = with_true_extent(contents, changed, survey.warn, length, survey.extent)
+    grown = tuple(
+        replace(v, shape=tuple(length(v, axis, False) for axis in range(len(v.shape))))
+        for v in contents.variables
+    )
+    source = survey.source(replace(contents, variables=grown), division, joining, cells)
+    for dimension, own, rows in zip(dimensions, edges, picks, strict=True):
+        source = source.picked(dimension._replace(length=own[-1]), rows) if rows else source
+    return source.as_whole() if source.whole else source
+
+
+def _varying_axes(survey: Survey, joining: Joining) -> list[Axis]:
+    return [
+        dim
+        for variable in survey.contents.arrays
+        if (is_coordinate(variable) and len(variable.shape) == 1) or is_text_time(variable)
+        if (dim := variable.dim(0)) and len(_strips(survey, variable, joining.tolerance)) > 1
+    ]
+
+
+def _coordinate(survey: Survey, dimension: Dimension, axis: Axis) -> Variable:
+    if (found := coordinate_of(survey.contents, dimension.axes)) is None:
+        raise UsageError(
+            f"axis {axis} has no coordinate, which --by-coords and --duplicates need. "
+            "To order the files by their names, use --sort."
+        )
+    return found
+
+
+def _check_complete(survey: Survey, dimension: Dimension, axis: Axis) -> None:
+    variables = survey.contents.variables
+    members = [
+        (i, a) for i, a in enumerate(dimension.axes) if a is not None and variables[i].has_values
+    ]
+    lengths = survey.lengths(members, axis)
+    for path, shapes, length in zip(survey.inputs.paths, survey.shapes, lengths, strict=True):
+        for name in (variables[i].name for i, a in members if shapes[i][a] < length):
+            raise Refusal(
+                f"{path}: {name} ends before its dimension does, so it cannot be placed by "
+                f"coordinates. List the files in order, or use --exclude {name}."
+            )
+
+
+def _values(survey: Survey, number: int, coordinate: Variable) -> Values:
+    blocks = survey.blocks(number, survey.inputs.names.index(coordinate.name))
+    values = np.concatenate([np.empty((0, *coordinate.shape[1:]), coordinate.dtype), *blocks])
+    if is_text_time(coordinate):  # Such dates sort as text.
+        return values.view(f"S{values.shape[1]}")[:, 0].astype(str)
+    absent = values != values
+    if values.dtype.kind in "iuf":
+        values, absent = decoded(coordinate, values)
+    if absent.any():
+        path = survey.inputs.paths[number]
+        raise Refusal(f"{path}: {coordinate.name} has no value at index {absent.argmax()}.")
+    return values
+
+
+def _strips(survey: Survey, coordinate: Variable, tolerance: float | None) -> list[_Strip]:
+    """With no `tolerance`, not even one of 0, each input is a strip of its own."""
+    strips: list[_Strip] = []
+    exact: dict[object, _Strip] = {}
+    for number in range(len(survey.shapes)):
+        values = _values(survey, number, coordinate)
+        key = (
+            number
+            if tolerance is None
+            else tuple(values)
+            if values.dtype.hasobject
+            else values.tobytes()
+        )
+        if key not in exact:
+            alike = (s for s in strips if tolerance and s.values.shape == values.shape)
+            close = (s for s in alike if are_close(s.values, values, tolerance or 0).all())
+            exact[key] = next(close, None) or _Strip(values, [])
+            strips += [] if exact[key].inputs else [exact[key]]
+        exact[key].inputs.append(number)
+    return strips
+
+
+def _order(
+    strips: Sequence[_Strip],
+    coordinate: Variable,
+    descends: bool,
+    joining: Joining,
+    paths: Sequence[str],
+) -> IndexMap | None:
+    """Return the indices to keep of the strips end to end, or None if those are all, in order."""
+    values = np.concatenate([strip.values for strip in strips])
+    ranks = np.unique(values, return_inverse=True)[1] * (-1 if descends else 1)
+    lengths, takes_last = [len(strip.values) for strip in strips], joining.duplicates == "last"
+    owners = np.repeat([strip.inputs[-takes_last] for strip in strips], lengths)
+    turns = (-1 if takes_last else 1) * np.array([np.arange(len(values)), owners])
+    order = np.lexsort((*turns, ranks))
+    repeats = np.flatnonzero(np.diff(ranks[order]) == 0) + 1
+    if len(repeats) and not joining.duplicates:
+        first, second = (paths[owners[order[repeats[0] - back]]] for back in (1, 0))
+        raise Refusal(
+            f"{first} and {second} both have {coordinate.name} = {values[order[repeats[0]]]}, and "
+            f"{len(repeats):,} in all repeat. Choose with --duplicates first or last."
+        )
+    order = np.delete(order, repeats)
+    if not joining.by_coords:
+        order.sort()
+    return None if np.array_equal(order, np.arange(len(values))) else IndexMap(order)
+
+
+def _cells(
+    strips: Sequence[Sequence[_Strip]], joining: Joining, paths: Sequence[str]
+) -> list[int | None]:
+    """Return the input in each cell of the grid, in row-major order."""
+    check_part_count(int(np.prod([len(each) for each in strips], dtype=object)))
+    places = [{n: i for i, strip in enumerate(each) for n in strip.inputs} for each in strips]
+    found: dict[tuple[int, ...], int] = {}
+    for number, path in enumerate(paths):
+        cell = tuple(place[number] for place in places)
+        if cell in found and not joining.duplicates:
+            raise Refusal(
+                f"{paths[found[cell]]} and {path} have the same coordinates. "
+                "Choose with --duplicates first or last."
+            )
+        if cell not in found or joining.duplicates == "last":
+            found[cell] = number
+    return list(map(found.get, product(*(range(len(each)) for each in strips))))
+
+
+def _check_holes(
+    strips: Sequence[Sequence[_Strip]],
+    cells: Sequence[int | None],
+    coordinates: Sequence[Variable],
+    joining: Joining,
+    overlaps: bool,
+    survey: Survey,
+) -> None:
+    hole = next(islice(product(*strips), cells.index(None), None))
+    where = ", ".join(
+        f"{coordinate.name}={'..'.join(map(str, [*strip.values[:1], *strip.values[-1:]]))}"
+        for coordinate, strip in zip(coordinates, hole, strict=True)
+    )
+    fact = f"no input covers {where}; {cells.count(None):,} of {len(cells):,} tiles are missing"
+    if overlaps:
+        raise Refusal(
+            f"{fact}, and others overlap. Join each row of tiles first, or see --tolerance."
+        )
+    if not joining.fills_parts:
+        raise Refusal(f"{fact}. Use join --fill-missing VALUE to join anyway.")
+    survey.warn(f"{fact}, and are filled in.")
