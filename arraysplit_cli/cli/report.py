@@ -76,7 +76,7 @@ def _summary(command: str, report: Report, seconds: float) -> str:
 
 
 def _share_summary(report: Report, share: ShareState, details: str) -> str:
-    name = f"Share {share.number}/{share.count} of {_sources_text(report)}"
+    name = f"Share {share.number}/{share.shares} of {_sources_text(report)}"
     done = f"{name} is done ({details})." if share.written else f"{name} was done already."
     if share.published:
         return f"{done} It published {_outputs_text(report)}."
@@ -109,7 +109,7 @@ def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> 
     if outcome.cluster_workers:
         head["workers"] = outcome.cluster_workers
     if share := outcome.share:
-        head["share"] = {"number": share.number, "count": share.count, "bytes": share.nbytes}
+        head["share"] = {"number": share.number, "count": share.shares, "bytes": share.nbytes}
         head["share"] |= {"written": share.written, "published": share.published}
         head["share"]["missing"] = share.missing
     head |= {"seconds": round(seconds, 3), "warnings": warnings}

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
@@ -21,7 +20,6 @@ from arraysplit_cli.engine.executors.threads import ThisProcess
 from arraysplit_cli.engine.job import FileSet, Job, Observer, Resources, anchored
 from arraysplit_cli.engine.limits import release_large_blocks
 from arraysplit_cli.engine.memory import Budget, Grids, fit
-from arraysplit_cli.engine.stages import chain_of, units_of_stage
 from arraysplit_cli.errors import about
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan import Plan
@@ -154,6 +152,8 @@ class Driver:
         tolerant: bool = False,
     ) -> list[Result]:
         """Send the values of the first side to outputs that store nothing."""
+        from arraysplit_cli.engine.stages import chain_of, units_of_stage
+
         plans = [plan._replace(direct=False) for plan in plans if plan.nbytes]
         grids = [schedule.grids for schedule in tasks[0].schedules] if tasks else None
         budget = self._reading_budget(plans, sides, grids)
@@ -173,7 +173,7 @@ class Driver:
             with self.observer.progress(label, sizes[-1]) as show:
                 for (work, wanted), done in zip(passes, sizes, strict=False):
                     tick = partial(_show_after, show, done)
-                    results += self._map(replace(work, tolerant=tolerant), wanted, threads, tick)
+                    results += self._map(work._replace(tolerant=tolerant), wanted, threads, tick)
         return results
 
     def _map(
@@ -188,7 +188,9 @@ class Driver:
         sample = range(0, len(sources.paths), len(sources.paths) // _SAMPLED_SOURCES + 1)
         paths = [sources.paths[file] for file in (*sample, sample.stop - 1) if sources.kind(file)]
         paths += filter(None, [work.scratch])
-        return list(self.executor.map(work, work.units, wanted, threads, show, finished, paths))
+        return list(
+            self.executor.map(work.__call__, work.units, wanted, threads, show, finished, paths)
+        )
 
 
 def _show_after(show: Callable[[int], None], earlier: int, nbytes: int) -> None:

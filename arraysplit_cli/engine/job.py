@@ -102,7 +102,7 @@ class LazyPaths(Sequence[str]):
         return self.path(range(self.size)[index])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Job:
     """A job that writes files: its plans, what it reads and what it makes."""
 

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from math import ceil
-from pathlib import Path
 
-_PROCESS = Path("/proc/self")
+_PROCESS = "/proc/self"
 _M_MMAP_THRESHOLD = -3
 
 
@@ -56,7 +55,7 @@ def release_large_blocks() -> None:
 
 
 @cache
-def _control_groups(controller: str) -> list[Path]:
+def _control_groups(controller: str) -> list[str]:
     """Return the folders of this process's groups and of those above them, in cgroup v1 and v2."""
     try:
         return list(_group_folders(controller))
@@ -64,24 +63,29 @@ def _control_groups(controller: str) -> list[Path]:
         return []
 
 
-def _group_folders(controller: str) -> Iterator[Path]:
+def _group_folders(controller: str) -> Iterator[str]:
     groups = {}
-    for line in os.fsdecode((_PROCESS / "cgroup").read_bytes()).splitlines():
+    for line in _text(_PROCESS, "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            groups["cgroup" if controllers else "cgroup2"] = Path(path)
-    for line in os.fsdecode((_PROCESS / "mountinfo").read_bytes()).splitlines():
+            groups["cgroup" if controllers else "cgroup2"] = path
+    for line in _text(_PROCESS, "mountinfo").splitlines():
         _, _, _, root, mount_point, *_, kind, _, options = line.split(" ")
         if kind in groups and (kind == "cgroup2" or controller in options.split(",")):
             # A container's mount may show only a part of the tree, from its own group down.
-            group = groups[kind]
-            below = group.relative_to(root) if group.is_relative_to(root) else Path()
-            yield from (mount_point / folder for folder in (below, *below.parents))
+            below = os.path.relpath(groups[kind], root).split("/")
+            depth = 0 if below[0] in (".", "..") else len(below)
+            yield from (os.path.join(mount_point, *below[:n]) for n in range(depth + 1))
 
 
-def _numbers(folder: Path, *names: str) -> list[int]:
+def _numbers(folder: str, *names: str) -> list[int]:
     """Return the numbers in these files, or none if a file is absent or says "max"."""
     try:
-        return [int(word) for name in names for word in (folder / name).read_bytes().split()]
+        return [int(word) for name in names for word in _text(folder, name).split()]
     except (OSError, ValueError):
         return []
+
+
+def _text(folder: str, name: str) -> str:
+    with open(os.path.join(folder, name), errors="surrogateescape") as file:
+        return file.read()

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli.engine.commit.destination import Destination
 from arraysplit_cli.engine.commit.journal import Checkpoints, Journal
 from arraysplit_cli.engine.commit.output_files import Assignment
-from arraysplit_cli.engine.commit.share import Share
 from arraysplit_cli.engine.commit.share_records import ShareRecords
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.commit.staged_work import StagedWork
@@ -19,12 +19,14 @@ from arraysplit_cli.engine.copy.work import Result
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Job, Policy
 from arraysplit_cli.engine.memory import Budget
-from arraysplit_cli.engine.stages import chain_of, units_of_stage
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.routes import Route, survey
 from arraysplit_cli.plan.units import Units
+
+if TYPE_CHECKING:
+    from arraysplit_cli.engine.commit.share import Share
 
 _NO_STAGES_IN_SHARES = (
     "The job would fit in two stages, but --task cannot run those, as shares never wait for each "
@@ -32,10 +34,9 @@ _NO_STAGES_IN_SHARES = (
 )
 
 
-@dataclass(frozen=True)
-class ShareState:
+class ShareState(NamedTuple):
     number: int
-    count: int
+    shares: int
     nbytes: int = 0
     written: bool = False
     """Whether this process wrote the share, and not an earlier one."""
@@ -44,8 +45,10 @@ class ShareState:
     missing: Sequence[int] = ()
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Outcome:
+    """What one process did of a job."""
+
     budget: Budget
     routes: Counter[Route] = field(default_factory=Counter)
     """So many bytes took each route in this process."""
@@ -79,7 +82,7 @@ def run_job(
         naming(destination.staging.folder, "write to"),
     ):
         run = _Run(destination, driver)
-        outcome = run.as_share(Share(destination, *policy.share)) if policy.share else run.whole()
+        outcome = run.as_share(*policy.share) if policy.share else run.whole()
         outcome.cluster_workers = 0 if outcome.already_done else len(driver.executor.used)
     return outcome
 
@@ -127,7 +130,10 @@ class _Run:
             self.staging.sync()
         return outcome
 
-    def as_share(self, share: Share) -> Outcome:
+    def as_share(self, number: int, count: int) -> Outcome:
+        from arraysplit_cli.engine.commit.share import Share
+
+        share = Share(self.destination, number, count)
         try:
             if not share.is_finished():
                 with share.claimed(lambda: self.new_budget.grids) as records:
@@ -141,7 +147,7 @@ class _Run:
         state = ShareState(share.number, share.count)
         return Outcome(self.new_budget, already_done=True, share=state)
 
-    def _do_share(self, share: Share, records: ShareRecords) -> Outcome:
+    def _do_share(self, share: "Share", records: ShareRecords) -> Outcome:
         """Write one stretch of the units. The last share then finishes the job as a whole."""
         outcome, published = self._adopt(records.terms), False
         work = self._staged_work(self.job, outcome.budget)
@@ -204,6 +210,8 @@ class _Run:
         """Fill any intermediates, and return the job that makes the outputs from them."""
         if not budget.temporary_bytes:
             return self.job
+        from arraysplit_cli.engine.stages import chain_of, units_of_stage
+
         driver, staging = self.driver, self.staging
         folder = staging.temporary_folder(driver.resources.temp_dir)
         chain = chain_of(self.job.sources, budget, folder)

@@ -37,7 +37,7 @@ Picks = Mapping[str, Mapping[int, "IndexMap"]]
 """By name and axis, these are the indices that are taken of each array."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Source:
     """The arrays that a job works on: those of one file or of many, perhaps picked from or cast."""
 
@@ -227,7 +227,7 @@ def split_name(path: str, format: str) -> tuple[str, str]:
 T = TypeVar("T")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Inputs:
     """What is kept of each input: a few references, since there may be a million."""
 

@@ -74,7 +74,7 @@ class RawLayout(NamedTuple):
     offset: int = 0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Variable:
     """One array of a file."""
 
@@ -160,8 +160,10 @@ class Variable:
         return replace(self, layout=self.layout._replace(dtype=dtype))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Contents:
+    """The arrays and groups of one file."""
+
     format: str
     variables: tuple[Variable, ...]
     groups: Mapping[str, Attributes] = field(default_factory=dict)

@@ -30,7 +30,7 @@ class Boundary(NamedTuple):
         return self.mode in FOLDING_MODES and not self.odd
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Fold:
     """The canvas indices `start:stop` of one axis, folded back into `0:length`.
 

@@ -1,7 +1,6 @@
 """The rules that cut one axis. Each gives *edges*: part i is `edges[i]:edges[i + 1]`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple, Protocol
@@ -132,8 +131,7 @@ _FULL_ENOUGH = 0.75
 """A cut moves back to a chunk edge only if that leaves this much of the part."""
 
 
-@dataclass(frozen=True)
-class Weights:
+class Weights(NamedTuple):
     """So many bytes lie before each of some indices. Between them they are spread evenly."""
 
     indices: Values
@@ -169,8 +167,7 @@ class Weights:
         return int(np.interp(goal, self.totals[near], self.indices[near]) + 1e-6)
 
 
-@dataclass(frozen=True)
-class Packing:
+class Packing(NamedTuple):
     limits: Sequence[tuple[Weights, float]]
     """Each file that is cut has its weights, and the bytes that one of its parts has room for."""
     overlap: tuple[int, int]

@@ -24,8 +24,10 @@ class Dimension(NamedTuple):
     """Each variable has the dimension on this axis. One that is copied whole has None."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Cut:
+    """Where one axis is cut."""
+
     name: str | None
     edges: Sequence[int]
     overlap: tuple[int, int] = (0, 0)
@@ -44,8 +46,10 @@ class Cut:
         return Spans.overlapping(self.edges, self.overlap, self.padded_core, self.left_out)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Division:
+    """The cuts of a split, and the axes of each array on which they fall."""
+
     cuts: tuple[Cut, ...]
     axes: Mapping[str, tuple[int | None, ...]]
     """For each variable, each cut falls on this axis, or on None if the variable is copied."""

@@ -12,7 +12,7 @@ from arraysplit_cli.model.box import Box, Shape, without
 from arraysplit_cli.model.layout import Layout
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Spans:
     """The pieces along one axis. Piece i holds `starts[i]:stops[i]`, and owns its core,
     `edges[i]:edges[i + 1]`. Cores tile the axis; what is held may overlap and overhang."""
@@ -112,7 +112,7 @@ class Piece(NamedTuple):
         return Box(tuple(start), tuple(stop))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Tiling:
     """One side of a job: a grid of pieces, solved per axis and never listed."""
 

@@ -36,7 +36,7 @@ BORDER_BYTES = 24 * MIB
 """A worker needs this much to compute a border, besides a median's line."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Schedule:
     """A regular grid of tasks. A task is one slab, or several where it must own a whole shard."""
 

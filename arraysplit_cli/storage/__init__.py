@@ -1,6 +1,8 @@
 """The places in which files lie. Formats reach the file system only through this layer."""
 
 import os
+from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 
 from arraysplit_cli.storage.base import File, Location
@@ -18,6 +20,10 @@ def locate(path: AnyPath) -> Location:
     if isinstance(path, Location):
         return path
     text = os.fspath(path)
-    module = PLACES[max(filter(text.startswith, PLACES), key=len)]
-    location: Location = import_module(f"{__name__}.{module}").locate(text)
-    return location
+    return _locator(max(filter(text.startswith, PLACES), key=len))(text)
+
+
+@cache
+def _locator(prefix: str) -> Callable[[str], Location]:
+    locator: Callable[[str], Location] = import_module(f"{__name__}.{PLACES[prefix]}").locate
+    return locator

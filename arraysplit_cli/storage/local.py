@@ -23,8 +23,10 @@ _LEAST_RESERVED_BYTES = 2**18
 """A smaller file is written faster if its space is not reserved."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class LocalPath(Location):
+    """A path of this machine, as it was typed."""
+
     text: str
 
     def __str__(self) -> str:

@@ -42,8 +42,10 @@ def units_of(records: Iterable[Record]) -> Ranges:
     return Ranges(pair for record in records for pair in record.units.to_json())
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Journal:
+    """The file that says which job a hidden folder belongs to, and what is done of it."""
+
     path: str
     fingerprint: str
     source_stamp: str

@@ -16,6 +16,7 @@ from arraysplit_cli.engine.executors.threads import Threads
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import naming
 from arraysplit_cli.formats.base import Access, Array, Store
+from arraysplit_cli.model.box import without
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.placement import Piece
 from arraysplit_cli.plan.units import Units
@@ -125,8 +126,8 @@ class LateFiles(SharedFiles):
     def lease_once(self, array: int, piece: Piece) -> Iterator[Array]:
         # Keeping the file among the open ones would take longer than writing a small part.
         with self._create_open(piece.file) as store:
-            name, shape = self.job.contents.variables[array].name, piece.local(piece.box).shape
-            yield store.array_as(name, shape, piece.layout)
+            name = self.job.contents.variables[array].name
+            yield store.array_as(name, without(piece.box.shape, piece.dropped), piece.layout)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         super().__exit__(kind, error, traceback)

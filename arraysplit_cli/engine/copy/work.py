@@ -4,7 +4,6 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing, nullcontext
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from arraysplit_cli.backends import Backend
@@ -29,8 +28,7 @@ class Result(NamedTuple):
     """In a tolerant pass, this says why each of these sources could not be read."""
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(NamedTuple):
     """One pass over some values. It is pickled for the workers of a cluster."""
 
     units: Units
