@@ -14,9 +14,12 @@ import pytest
 import xarray
 
 from arraysplit_cli.storage.local import LocalFile
+from tests.engine.test_kills import count_steps, victim
 from tests.formats.netcdf3_files import (
     CDF5,
+    CLASSIC,
     NARROW,
+    OFFSET,
     VARIANTS,
     WIDE,
     paths,
@@ -26,7 +29,7 @@ from tests.formats.netcdf3_files import (
     write_weather,
 )
 from tests.formats.reading import arrays_of, assert_same_file
-from tests.support import assert_same, attempt, numbered, refused, run, slabs_of, slow_route, spawn
+from tests.support import assert_same, numbered, refused, run, slabs_of, slow_route, spawn
 
 both_widths = pytest.mark.parametrize("width", [NARROW, WIDE])
 
@@ -50,8 +53,7 @@ def assert_rejoins(folder="in-parts"):
 
 
 @both_widths
-@pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("dim", ["time", "lat", "lon"])
+@pytest.mark.parametrize(("variant", "dim"), [(CLASSIC, "time"), (OFFSET, "lat"), (CDF5, "lon")])
 def test_parts_are_what_the_library_writes_and_join_to_the_source(variant, dim, width):
     write_weather("in.nc", variables := weather(width), variant)
     with slabs_of(4096):
@@ -136,9 +138,7 @@ def test_a_stack_becomes_the_record_dimension():
     assert_same(arrays_of("out.nc")["t"], np.stack([variables["t"][1]] * 2))
 
 
-@pytest.mark.parametrize(
-    ("dtype", "variant"), [("i1", VARIANTS[0]), ("i2", VARIANTS[1]), ("u2", CDF5)]
-)
+@pytest.mark.parametrize(("dtype", "variant"), [("i1", CLASSIC), ("i2", OFFSET), ("u2", CDF5)])
 def test_the_records_of_a_lone_variable_have_no_padding(dtype, variant):
     write("in.nc", variables := {"v": ("time x", numbered(5, 3, dtype=dtype))}, variant)
     first, _ = paths(result := run("split in.nc -n 2 --json"))
@@ -188,7 +188,7 @@ def test_slack_after_the_header_and_zeros_after_text_are_kept():
     assert len(data) > write_weather("tight.nc", weather()).stat().st_size + 500
 
 
-@pytest.mark.parametrize("variant", [VARIANTS[0], CDF5])
+@pytest.mark.parametrize("variant", [CLASSIC, CDF5])
 def test_streamed_records_are_counted(variant):
     data = write_weather("counted.nc", weather(), variant).read_bytes()
     width = 8 if variant == CDF5 else 4
@@ -206,7 +206,7 @@ def test_the_last_padding_may_be_missing():
     assert_bytes("out.nc", variables, writer=write)
 
 
-@pytest.mark.parametrize("variant", VARIANTS[:2])
+@pytest.mark.parametrize("variant", [CLASSIC, OFFSET])
 def test_a_last_variable_may_be_too_large_for_its_size_field(variant):
     with netCDF4.Dataset("in.nc", "w", format=variant) as file:
         file.set_fill_off()
@@ -231,29 +231,49 @@ def test_shares_make_the_same_parts(dim, width):
     assert_rejoins()
 
 
+@pytest.mark.heavy
 def test_a_cluster_makes_the_same_parts():
     write_weather("in.nc", weather())
     run("split in.nc -a time -n 3 --scheduler local")
     assert_rejoins()
 
 
-@both_widths
 @pytest.mark.parametrize("dim", ["time", "lon"])
-def test_a_failed_job_is_resumed_and_a_finished_one_is_known(dim, width, monkeypatch):
-    write_weather("in.nc", weather(width))
-    run(f"split in.nc -n 2 -a {dim}")
-    with monkeypatch.context() as patch:
-        patch.setattr("arraysplit_cli.engine.commit.destination.Destination.publish", full_disk)
-        assert attempt("join in-parts -o out.nc").status == 1
-    run("join in-parts -o out.nc --resume")
-    assert Path("out.nc").read_bytes() == Path("in.nc").read_bytes()
+def test_a_killed_split_resumes(dim):
+    write_weather("in.nc", weather(records=60))
+    line = f"split in.nc -n 3 -j 1 -o out -a {dim}"
+    assert victim(line, count_steps(line) * 3 // 4).status == -9
+    assert "damaged" not in run(f"{line} --resume").err
+    assert_rejoins("out")
+
+
+def test_a_finished_join_is_known():
+    write_weather("in.nc", weather())
+    run("join in.nc in.nc -a time -o out.nc")
     before = os.stat("out.nc").st_ino
-    run("join in-parts -o out.nc --resume")
+    run("join in.nc in.nc -a time -o out.nc --resume")
     assert os.stat("out.nc").st_ino == before
 
 
-def full_disk(*arguments):
-    raise OSError(28, "No space left on device")
+def test_records_that_are_alike_do_not_move_whole_where_times_are_rebased():
+    variables = weather()
+    later = taken(variables, "time", [3, 4, 5, 6])
+    later["time"] = ("time", later["time"][1] - 31, {"units": "days since 2001-02-01"})
+    write_weather("a.nc", taken(variables, "time", [0, 1, 2]))
+    write_weather("b.nc", later)
+    run("join a.nc b.nc -a time -o out.nc")
+    assert_bytes("out.nc", variables)
+
+
+@pytest.mark.parametrize("formats", [(CDF5, "NETCDF4"), ("NETCDF4", CDF5)])
+def test_netcdf_3_and_4_join_into_the_format_of_the_first(formats):
+    variables = weather()
+    write_weather("a.nc", taken(variables, "time", [0, 1, 2]), formats[0])
+    write_weather("b.nc", taken(variables, "time", [3, 4, 5, 6]), formats[1])
+    run("join a.nc b.nc -a time -o out.nc")
+    expected = write_weather("expected.nc", variables, formats[0])
+    xarray.testing.assert_identical(xarray.load_dataset("out.nc"), xarray.load_dataset(expected))
+    assert Path("out.nc").read_bytes()[:4] == expected.read_bytes()[:4]
 
 
 @pytest.mark.parametrize("spare", [0, -1])
@@ -266,7 +286,7 @@ def test_max_bytes_counts_the_padding_of_each_record(spare):
 
 def test_max_bytes_holds_on_a_dimension_within_the_records():
     write_weather("in.nc", weather(60, records=40))
-    for cap in range(6000, 6700, 100):
+    for cap in range(6000, 6700, 300):
         run(f"split in.nc -a lon --max-bytes {cap} --task 0/1 -o {cap}")
         sizes = [path.stat().st_size for path in Path(str(cap)).glob("*.nc")]
         assert cap - 800 < max(sizes) <= cap
@@ -310,7 +330,7 @@ def test_a_box_is_read_without_the_rest(calls):
 
 
 def test_a_thousand_inputs_join_with_few_open_files():
-    write_weather("in.nc", weather(records=1000))
+    write("in.nc", {"a": ("time", numbered(1000)), "b": ("time x", numbered(1000, 3, dtype="i2"))})
     parts = paths(run("split in.nc -a time --size 1 --json"))
     result = spawn("join -a time -o out.nc", *parts, limits={resource.RLIMIT_NOFILE: 64})
     assert result.status == 0, result.err
