@@ -184,7 +184,10 @@ GROWTH = [
     Job("dry run of a million parts", (), "split --shape 1e9,3 -n 1e6", None),
 ]
 
-BEYOND_MEMORY = [with_peers(split("28 GiB, axis 1", "wide28.npy", 1, 8), cp="cp wide28.npy out")]
+BEYOND_MEMORY = [
+    with_peers(split("28 GiB, axis 1", "wide28.npy", 1, 8), cp="cp wide28.npy out"),
+    shuffle("shuffle 28 GiB in rows of 3 KiB", "vectors28.npy", "numpy", 5),
+]
 
 SUITES = {
     "targets": TARGETS,

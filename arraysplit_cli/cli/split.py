@@ -21,7 +21,7 @@ _EXCLUSIVE = (
     ("together", "concat"),
     *(("by", other) for other in ("align", "stratify", "group_by")),
     *(("max_bytes", other) for other in ("names", "squeeze", "group_by")),
-    *(("group_by", other) for other in ("exact", "align")),
+    *(("group_by", other) for other in ("exact", "align", "drop_last")),
 )
 _rule, _cut, _part = under("Rule (exactly one)"), under("Cutting"), under("Parts")
 _rows, _several = under("Which rows go where"), under("Several sources")

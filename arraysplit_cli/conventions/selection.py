@@ -5,7 +5,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from arraysplit_cli.conventions.cf.coordinates import principals, with_coordinates
+from arraysplit_cli.conventions.cf.coordinates import counts_time, principals, with_coordinates
 from arraysplit_cli.errors import UsageError, list_text, suggestion
 from arraysplit_cli.model.contents import Contents, RawLayout, Variable, ancestors
 from arraysplit_cli.model.elements import dtype_text
@@ -81,7 +81,8 @@ def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -
     from arraysplit_cli.model.casting import family
 
     for pattern, dtype in sorted(casts, key=lambda entry: entry[0] is not None):
-        chosen = principals(contents)
+        chosen = [array for array in principals(contents) if not counts_time(array)]
+        chosen = chosen or principals(contents)
         if pattern is not None:
             names = matching(contents, [pattern], "--cast")
             chosen = [variable for variable in contents.arrays if variable.name in names]

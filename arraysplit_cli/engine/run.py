@@ -19,7 +19,7 @@ from arraysplit_cli.engine.copy.work import Result
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Job, Policy
 from arraysplit_cli.engine.memory import Budget
-from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.errors import Refusal, SystemRefusal, naming
 from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.routes import Route, survey
@@ -66,6 +66,13 @@ class Outcome:
             self.device_bytes += result.device_bytes
 
 
+def check_destination(job: Job, sources: SourceState, hooks: Hooks, policy: Policy) -> None:
+    """Refuse a job whose outputs are in the way, without touching anything."""
+    if not (policy.resume or policy.share):
+        destination = Destination(job, sources, hooks, policy, lambda message: None)
+        destination.check_replaceable(destination.existing(), policy.force)
+
+
 def run_job(
     job: Job, sources: SourceState, hooks: Hooks, policy: Policy, driver: Driver, dry_run: bool
 ) -> Outcome:
@@ -76,6 +83,8 @@ def run_job(
         budget = _Run(destination, driver).new_budget
         return Outcome(budget, sum(map(survey, budget.plans), Counter()))
     sources.check_outside(destination.staging.folder)
+    if temp_dir := driver.resources.temp_dir:
+        destination.check_temp_dir(temp_dir)
     with (
         _naming_first_unfit(job),
         driver.started(job),
@@ -197,8 +206,9 @@ class _Run:
         if not assignment.skipped:  # Otherwise the outputs passed their review in an earlier run.
             try:
                 outcome.better_cuts = hooks.review(paths)
-            except Refusal:
-                self.staging.clear()  # These outputs are not worth resuming.
+            except Refusal as refusal:
+                if not isinstance(refusal, SystemRefusal):  # These are not worth resuming.
+                    self.staging.clear()
                 raise
         if not outcome.better_cuts:
             numbers = range(len(job.names), len(job.all_names))

@@ -12,7 +12,7 @@ from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.formats.base import Format
 from arraysplit_cli.storage import AnyPath, File, Location, locate
 
-_FOR_PARTS = " The parts of a split go to join or verify."
+_FOR_PARTS = " The parts of one split go to join or verify; those of several must be listed."
 _ZARR_FILE = re.compile(
     r"zarr\.json|\.z(array|group|attrs|metadata)|\.DS_Store|c|(c\.)?\d+(\.\d+)*"
 )

@@ -93,7 +93,8 @@ def selected(source: Source, variable: Variable, text: str, warn: Warn) -> Index
     found = []
     for number, (values, absent) in enumerate(number_blocks(source, variable)):
         within = _times_within if is_time(variable) else _within
-        found.append(np.flatnonzero(within(variable, values, ends) & ~absent) + number * BLOCK)
+        known = np.flatnonzero(~absent)
+        found.append(known[within(variable, values[known], ends)] + number * BLOCK)
     if not len(indices := np.concatenate([np.empty(0, int), *found])):
         whole = summary_of(source, variable)
         has = f"runs from {whole.first} to {whole.last}" if whole else "is empty"
@@ -121,7 +122,10 @@ def _within(variable: Variable, values: Values, ends: Sequence[str]) -> Values:
             bounds = [e and (values.dtype.type(e) if is_float else _exact(e)) for e in ends]
     low, high = sorted(bounds[:1] + bounds[-1:]) if all(ends) else (bounds[0], bounds[-1])
     # A grid that was computed in floats misses its round values by a few last digits.
-    slack = 0 if values.dtype.kind != "f" else 4 * np.spacing(np.nanmax(abs(values), initial=0))
+    slack = 0
+    if values.dtype.kind == "f":
+        closest = np.diff(np.unique(values)).min(initial=np.inf)
+        slack = min(4 * np.spacing(abs(values).max(initial=0)), closest / 100)
     within = np.ones(len(values), bool)
     if ends[0]:
         within &= values >= (low - slack if slack else low)
@@ -135,14 +139,14 @@ def _exact(text: str) -> int | float:
 
 
 def _times_within(variable: Variable, values: Values, ends: Sequence[str]) -> Values:
-    from arraysplit_cli.conventions.cf.times import clock_of
+    from arraysplit_cli.conventions.cf.times import clock_of, noise_of
 
     periods = [clock_of(variable).period(end) if end else None for end in (ends[0], ends[-1])]
     if periods[0] and periods[1]:
         periods = [min(periods[0], periods[1]), max(periods[0], periods[1], key=lambda p: p[1])]
     # A float that falls just short of a period's edge is meant to lie on it.
     is_float = values.dtype.kind == "f"
-    values = values.astype("f8") + abs(np.spacing(values)) if is_float else values
+    values = values.astype("f8") + noise_of(values) if is_float else values
     within = np.ones(len(values), bool)
     for side, period in enumerate(periods):
         if period:

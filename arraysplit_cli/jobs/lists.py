@@ -43,6 +43,11 @@ def labels_in_file(path: str) -> Labels:
 
 def labels_in_array(source: Source, variable: Variable, where: str) -> Labels:
     blocks = partial(_column, source, variable, where)
+    if variable.dtype == "S1" and len(variable.shape) == 2 and variable.shape[1]:
+        # netCDF stores a text as a row of characters.
+        rows = source_blocks(source, variable.name, (BLOCK, variable.shape[1]))
+        joined = (row.tobytes().rstrip(b"\0 ") for block in rows for row in block)
+        return _coded(text.decode(errors="surrogateescape") for text in joined)
     if is_string(variable.dtype) or variable.dtype.kind in "SU":
         texts = (item for block in blocks() for item in block.tolist())
         return _coded(string_bytes(text).decode(errors="surrogateescape") for text in texts)
@@ -79,7 +84,9 @@ def indices_in_file(path: str, check_room: Callable[[int], None]) -> tuple[Value
             continue
         truths += line.lower() in _TRUTHS
         try:
-            numbers.append(_TRUTHS[line.lower()] if truths else int(_plain_number(line)))
+            numbers.append(
+                _TRUTHS[line.lower()] if truths else int(_plain_number(line).removesuffix(".0"))
+            )
         except (KeyError, OverflowError, ValueError):
             raise Refusal(
                 f"{path}: line {number} is {line[:40]!r}. Each line must hold one whole number, "

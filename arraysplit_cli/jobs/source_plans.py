@@ -48,7 +48,24 @@ class SourcePlanner:
             )
             return variable.with_attributes(dict.fromkeys(keys))
 
-        return replace(contents, variables=tuple(map(without_valid_range, contents.variables)))
+        def with_mark(variable: Variable) -> Variable:
+            """Not every reader knows a fill value that no attribute names."""
+            from arraysplit_cli.conventions.cf import packing
+
+            is_padded = changed.get(variable.name) and variable.name not in padded
+            if not (
+                is_padded and variable.dims and variable.dtype.kind in "iuf"
+            ) or packing.markers(variable):
+                return variable
+            if (missing := packing.missing_element(variable)) is None or missing != missing:
+                return variable
+            marked = variable.with_attributes({"_FillValue": missing[()]})
+            return replace(marked, fill=missing.tobytes())
+
+        variables = tuple(map(without_valid_range, contents.variables))
+        if self.padding and self.padding.mode == "fill":
+            variables = tuple(map(with_mark, variables))
+        return replace(contents, variables=variables)
 
     def _boundary(
         self, variable: Variable, outputs: Tiling, axes: Sequence[int | None]

@@ -58,7 +58,7 @@ def subset_of(
     if subset.take:
         if len(dimensions) > 1:
             raise UsageError("--take picks on one axis, so it cannot go with a grid.")
-        rows = _taken(subset.take, source.label, dimensions[0].length, settings.resources)
+        rows = _taken(subset.take, source.label, dimensions[0].length, settings.resources, warn)
         with about(source.label):
             source = _picked(source, dimensions[0], rows, warn)
     with about(source.label):
@@ -113,7 +113,7 @@ def _picked(source: Source, dimension: Dimension, rows: IndexMap, warn: Warn) ->
     return source.picked(dimension, rows)
 
 
-def _taken(path: str, label: str, length: int, resources: Resources) -> IndexMap:
+def _taken(path: str, label: str, length: int, resources: Resources, warn: Warn) -> IndexMap:
     from arraysplit_cli.jobs.lists import indices_in_file
 
     def check_count(count: int) -> None:
@@ -126,11 +126,11 @@ def _taken(path: str, label: str, length: int, resources: Resources) -> IndexMap
                 f"the mask {path} has {len(indices):,} entries, for {length:,} in {label}."
             )
         indices = np.flatnonzero(indices)
-    elif is_text and len(indices) == length > 2 and 0 <= indices.min() <= indices.max() <= 1:
-        raise Refusal(
-            f"{path} has a 0 or 1 for each row, which may be a mask or indices. Write a mask as "
-            "true and false, or save either as a .npy file."
-        )
+    elif len(indices) == length > 2 and 0 <= indices.min() <= indices.max() <= 1:
+        fact = f"{path} has a 0 or 1 for each row, which may be a mask or indices"
+        if is_text:
+            raise Refusal(f"{fact}. Write a mask as true and false, or save a .npy of bool or int.")
+        warn(f"{fact}. They are taken as indices, since a mask has the dtype bool.")
     if (outside := (indices < -length) | (indices >= length)).any():
         entry = int(outside.argmax())
         raise Refusal(

@@ -30,7 +30,7 @@ def cast(values: Values, out: Values) -> None:
         bad = _cast_block(values, out)
     if bad is not None and np.any(bad):
         raise unfit_at(
-            values, bad, f"which {dtype_text(out.dtype)} cannot hold. Cast to a wider dtype"
+            values, bad, f"which {dtype_text(out.dtype)} cannot hold. Cast to a dtype that can"
         )
 
 

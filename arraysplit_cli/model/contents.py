@@ -98,6 +98,8 @@ class Variable:
     """The axes that were dropped had these names."""
     rewritten: tuple[str, ...] = ()
     """These attributes were changed or dropped, so those of a template no longer hold."""
+    is_retyped: bool = False
+    """Whether the job gives the array another dtype than its source has."""
     problem: str | None = None
     """This says why the array cannot be copied. The rest of its file still can."""
 

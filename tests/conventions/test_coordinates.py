@@ -225,3 +225,30 @@ def test_info_shows_what_a_selection_can_be_written_from():
     }
     assert arrays["lon"]["coordinate"] == {"first": 0, "last": 40, "step": 10}
     assert (arrays["tas"]["coordinate"], arrays["lon"]["packing"]) == (None, None)
+
+
+def test_missing_and_tiny_coordinates_do_not_widen_a_selection():
+    lat = ("site", np.array([10, 45, 80, 1e20], "f4"), {"_FillValue": np.float32(1e20)})
+    write("in.nc", {"lat": lat, "lev": ("lev", np.array([1000, 1e-4, 2e-4, 3e-4], "f4"))})
+    run("join in.nc --select lat=40..50,lev=0.0002 -o out.nc")
+    assert (load("out.nc", "lat").tolist(), len(load("out.nc", "lev"))) == ([45], 1)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_noise_in_times_does_not_survive_a_rebase(dtype):
+    for day in (1, 2):
+        hours = np.arange(48, dtype=dtype) / 24
+        write(f"{day}.nc", {"time": ("time", hours, {"units": f"days since 2000-01-0{day}"})})
+    line = "join 1.nc 2.nc --by-coords --duplicates first -o in.nc --json"
+    assert not run(line).json["warnings"]
+    assert (
+        len(set(part_names("split in.nc --by hour --dry-run"))) == len(load("in.nc", "time")) == 72
+    )
+    run("join in.nc --select time=2000-01-01T05 -o one.nc")
+    assert load("one.nc", "time").tolist() == [5 / 24]
+
+
+def test_coordinates_that_differ_by_rounding_are_duplicates():
+    paths = write("a.nc", {"x": ("x", np.arange(4) * 0.1)}), write("b.nc", {"x": ("x", [0.3, 0.4])})
+    run("join --by-coords --duplicates last -o out.nc", *paths)
+    assert load("out.nc", "x").tolist() == [0, 0.1, 0.2, 0.3, 0.4]

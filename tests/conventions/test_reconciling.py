@@ -160,6 +160,8 @@ def test_calendars_that_differ_are_refused(other, year):
         ("m/s", "m s**-1", True),
         ("kg m-2 s-1", "kg/m^2/s", True),
         ("K", "kelvin", True),
+        ("mm/day", "mm d-1", True),
+        ("W/(m2 K)", "W m-2 K-1", True),
         ("degrees_north", "degree_N", True),
         ("m s-1", "ms-1", False),
         ("1e-3", "1e-6", False),
@@ -276,3 +278,60 @@ def test_groups_may_each_have_their_own_row_count():
     assert load("out.h5", "test/x").shape == (11, 2)
     result = run("split out.h5 -n 2 --copy train/x,train/y --json")
     assert [part.shape for part in parts_of(result, "train/x")] == [(5, 2)] * 2
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "key"),
+    [
+        ({}, {"_FillValue": np.float32(-99)}, "_FillValue"),
+        ({"cell_methods": "time: maximum"}, {"cell_methods": "time: minimum"}, "cell_methods"),
+        ({"positive": "up"}, {"positive": "down"}, "positive"),
+        (
+            {"grid_mapping_name": "mercator", "standard_parallel": 30.0},
+            {"grid_mapping_name": "mercator", "standard_parallel": 60.0},
+            "standard_parallel",
+        ),
+    ],
+)
+def test_other_attributes_of_meaning_are_refused_by_name(first, second, key):
+    line = f"join {data('a.nc', [1], **first)} {data('b.nc', [2], **second)} -o out.nc"
+    assert f"differ in the {key} of x" in refused(line)
+
+
+def test_marks_agree_by_the_values_that_they_mark():
+    mark = np.float32(1e20)
+    data("a.nc", [1, 1e20], _FillValue=mark, missing_value=mark)
+    run(f"join a.nc {data('b.nc', [1e20], _FillValue=mark)} -o out.nc")
+    assert masked("out.nc") == [1, None, None]
+    data("c.nc", [1], missing_value=1e20)
+    run(f"join c.nc {data('d.nc', [-9], missing_value=-9.0)} --unpack -o more.nc")
+    assert masked("more.nc") == [1, None]
+
+
+def test_valid_ranges_are_read_as_unsigned_or_unpacked_where_they_are_meant_so():
+    for name, high in (("a.nc", -56), ("b.nc", 120)):
+        data(name, [5], "i1", _Unsigned="true", valid_range=np.array([0, high], "i1"))
+    run("join a.nc b.nc -o out.nc")
+    assert opened("out.nc", decode_cf=False).x.valid_range.tolist() == [0, -56]
+    for name, low in (("c.nc", 150), ("d.nc", 180)):
+        data(name, [160], "i2", add_offset=240.0, valid_range=np.array([low, 420.0]))
+    run("join c.nc d.nc -o more.nc")
+    assert opened("more.nc").x.values.tolist() == [400, 400]
+
+
+def test_the_advice_for_invalid_integers_without_a_mark_works():
+    for name, high in (("a.nc", 100), ("b.nc", 300)):
+        data(name, [1, 200], "i2", valid_range=np.array([0, high], "i2"))
+    assert "--unpack --cast float64" in refused("join a.nc b.nc --unpack -o out.nc")
+    run("join a.nc b.nc --unpack --cast float64 -o out.nc")
+    assert masked("out.nc") == [1, None, 1, 200]
+
+
+@pytest.mark.parametrize("format", [NETCDF3, NETCDF4])
+def test_netcdfs_default_fill_stays_missing(format):
+    write("in.nc", {"x": ("time", np.array([1, -32767], "i2"))}, format)
+    run("join in.nc --cast int32 -o wide.nc")
+    assert masked("wide.nc") == [1, None]
+    run("pad in.nc --width 0:1 --mode fill -o padded.nc")
+    np.testing.assert_array_equal(opened("padded.nc").x, [1, np.nan, np.nan])
+    assert "float16" in refused("join in.nc --cast float16 -f hdf5 -o half.nc")

@@ -240,3 +240,8 @@ def test_what_fits_takes_one_pass_and_a_refusal_names_a_cap_that_works():
     assert spawn(f"{line} --max-memory {least - 4}MiB").status == 1
     assert "--task cannot run those" in spawn(f"{line} --max-memory 512MiB --task 0/2").err
     assert spawn(f"{line} --task 0/2").json["stages"] == 1
+
+
+@pytest.mark.parametrize("folder", ["maps.zarr/tmp", "out/series.zarr"])
+def test_a_temporary_folder_within_the_source_or_the_output_is_refused(maps, folder):
+    assert "--temp-dir" in refused(f"{LINE} --temp-dir {folder}", status=2)

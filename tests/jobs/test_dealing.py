@@ -256,3 +256,12 @@ def test_a_shuffled_netcdf_file_keeps_its_coordinates_with_their_rows():
     run("join out -o back.nc")
     with xarray.open_dataset("back.nc") as back, netCDF4.Dataset("back.nc"):
         xarray.testing.assert_identical(back, chosen)
+
+
+def test_labels_may_be_a_second_name_or_rows_of_characters():
+    with h5py.File("set.h5", "a") as file:
+        file["alias"] = file["y"]
+        file["letters"] = np.array([b"cat", b"ox"] * 50).view("S1").reshape(100, 3)
+    assert len(run("split set.h5 --by y --dry-run --json").json["parts"]) == 3
+    parts = run("split set.h5 --by letters --dry-run --json").json["parts"]
+    assert [part["labels"] for part in parts] == [{"cat": 50}, {"ox": 50}]

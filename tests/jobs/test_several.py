@@ -142,3 +142,12 @@ def test_an_array_that_is_kept_once_must_agree():
             file["x"], file["scale"] = X, number
     assert "differ in scale" in refused("split in0.h5 in1.h5 --concat -n 3")
     assert_same(parts_of(run("split in0.h5 in1.h5 --concat -n 2 -d x --json"), "x")[1], X)
+
+
+def test_sources_together_are_published_all_or_none():
+    run("split X.npy y.npy --together --shuffle -n 2 -o out")
+    save("y.npy", Y * 100)
+    line = "split X.npy y.npy --together --shuffle --seed 1 -n 2 -o out"
+    assert "y.npy: the element (30,) is 300" in refused(f"{line} --cast u1 --force")
+    run("split y.npy -n 2 -o other")
+    assert "already exists" in refused("split X.npy y.npy -n 2 -o other")

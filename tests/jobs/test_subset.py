@@ -151,3 +151,8 @@ def test_resume_tells_one_subset_from_another():
     for options in ("--slice 1:5 --cast u1", "--slice 0:8:2 --cast u1", "--slice 0:4 --cast i1"):
         assert "not what this job makes" in refused(f"split x.npy -n 2 {options} --resume")
     assert os.path.exists("x-parts/x.manifest.json")
+
+
+def test_a_float_that_is_too_short_for_some_integers_draws_a_warning():
+    assert "beyond 2,048" in run("join x.npy --cast f2 -o half.npy").err
+    assert not run("join x.npy --cast f8 -o double.npy --json").json["warnings"]

@@ -4,6 +4,7 @@ exact."""
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,15 @@ from arraysplit_cli.model.layout import DType, Values
 
 _FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 _MEANING = (*PACKING, "_Unsigned", *MARKERS, "units", "calendar")
+_STATED = ("positive", "cell_methods")
+"""These must agree among the inputs that have them."""
 _UNPACK = " Give --unpack to store the values that they stand for."
 _ADVICE = dict.fromkeys((*PACKING, "_Unsigned"), _UNPACK)
 _ADVICE |= dict.fromkeys(MARKERS, " Give --unpack or --cast, and they get one missing value.")
 _SYNONYMS = {"kelvin": "K", "degk": "K", "deg_k": "K", "meter": "m", "metre": "m", "second": "s"}
 _SYNONYMS |= {"sec": "s", "degc": "degC", "deg_c": "degC", "celsius": "degC", "percent": "%"}
 _SYNONYMS |= {"degree_celsius": "degC", "degree_c": "degC", "millibar": "hPa", "mbar": "hPa"}
+_SYNONYMS |= {"mb": "hPa", "day": "d", "hour": "h", "hr": "h", "degree": "deg"}
 _SYNONYMS |= {f"degree{end}": "degree_north" for end in ("_north", "_n", "n")}
 _SYNONYMS |= {f"degree{end}": "degree_east" for end in ("_east", "_e", "e")}
 
@@ -31,9 +35,19 @@ _SYNONYMS |= {f"degree{end}": "degree_east" for end in ("_east", "_e", "e")}
 def form_of(variable: Variable) -> Hashable:
     """Return all that says how an input stores an array. Inputs with one form need no change."""
     attributes, dtype = variable.attributes, variable.dtype
-    keys = (*_MEANING, *VALID, *_FLAGS) if attributes else ()
+    keys = (*_MEANING, *VALID, *_FLAGS, *_stated(attributes)) if attributes else ()
     facts = (repr(_comparable(attributes.get(key))) for key in keys)
     return dtype, repr(marks(dtype)), variable.dims, *facts
+
+
+def _stated(attributes: Attributes) -> list[str]:
+    """All that a grid mapping says defines its projection, but for its extent and its texts."""
+    keys = [key for key in _STATED if key in attributes]
+    if "grid_mapping_name" in attributes:
+        keys += (
+            k for k, v in attributes.items() if k == "grid_mapping_name" or not isinstance(v, str)
+        )
+    return keys
 
 
 class Agreement:
@@ -47,7 +61,9 @@ class Agreement:
     def add(self, path: str, variable: Variable) -> None:
         dtype, attributes = variable.dtype, variable.attributes
         # A file with no attributes at all says nothing of units, but it is surely not packed.
-        keys = (*_MEANING, *_FLAGS) if attributes else PACKING
+        keys = (*_MEANING, *_FLAGS, *_stated(attributes)) if attributes else PACKING
+        if not attributes and self._advises and variable.native.get("format") not in ("npy", "raw"):
+            keys += MARKERS
         facts: dict[str, Any] = {key: _comparable(attributes.get(key)) for key in keys}
         facts = {key: facts[key] for key in PACKING} | {"dtype": _dtype_fact(dtype)} | facts
         if names := marks(dtype).get("enum"):
@@ -87,17 +103,19 @@ def _meaning(key: str, value: Any, variable: Variable) -> Any:
         from arraysplit_cli.conventions.cf.rebasing import clock_or_none
 
         return f"{clock.unit} {clock.epoch}" if (clock := clock_or_none(variable)) else value
-    if key in MARKERS and value == "NaN" and variable.dtype.kind == "f":
-        return None  # NaN is missing with no mark too.
-    if key == "flag_meanings" and isinstance(value, str):
-        return " ".join(value.split())
+    if key in MARKERS and variable.dtype.kind in "iuf":
+        # Either attribute marks a value, and NaN is missing with no mark too.
+        return {marker for marker in packing.markers(variable) if marker == marker}
+    if key in ("flag_meanings", *_STATED) and isinstance(value, str):
+        return " ".join(re.sub(r"\(.*?\)", "", value).lower().split())
     return value.lower() if key == "_Unsigned" and isinstance(value, str) else value
 
 
 def _plain_units(text: str) -> str:
     """`m/s`, `m s-1` and `meters second**-1` are the same."""
     factors = []
-    for divides, factor in re.findall(r"(/?)\s*([^\s/.*]+)", re.sub(r"\*\*|\^", "", text)):
+    plain = re.sub(r"/\s*\(([^()/]*)\)", lambda m: "/" + "/".join(m[1].split()), text)
+    for divides, factor in re.findall(r"(/?)\s*([^\s/.*]+)", re.sub(r"\*\*|\^", "", plain)):
         if not (match := re.fullmatch(r"([A-Za-z_%]+)(-?\d+)?", factor)):
             return text.strip()
         singular = re.sub(r"(?<=...)s(?=$|_)|(?<=degree)s", "", match[1].lower())
@@ -128,7 +146,7 @@ def widened(variables: Sequence[Variable], unpacks: bool, swaps: bool) -> list[V
 
     def widen(variable: Variable) -> Variable:
         if common.kind not in "SU":
-            return packing.casted(variable, common, lambda message: None)[0]
+            return packing.retyped(variable, common)[0]
         fill = variable.fill and variable.fill.ljust(common.itemsize, b"\0")
         return replace(variable, fill=fill).with_dtype(common)
 
@@ -141,19 +159,38 @@ def with_one_mask(variables: Sequence[Variable], refills: bool) -> list[Recoded]
     if first.dtype.kind not in "iuf" or any(v.dtype != first.dtype for v in variables):
         return [(variable, ()) for variable in variables]
     ranges = list(map(packing.valid_range, variables))
-    valid = min(low for low, _ in ranges), max(high for _, high in ranges)
+
+    def stored(ends: tuple[Any, Any]) -> tuple[float, float]:
+        low, high = (packing.stored_end(first, end) for end in ends)
+        return min(low, high), max(low, high)
+
+    by_value = partial(packing.stored_end, first) if packing.is_unsigned(first) else float
+    valid = min((r[0] for r in ranges), key=by_value), max((r[1] for r in ranges), key=by_value)
     marked = next((v for v in variables if packing.markers(v)), first)
+    typed = {key: _as_elements(marked, key) for key in MARKERS}
     recoded: list[Recoded] = []
     for variable, own in zip(variables, ranges, strict=True):
         changes = {} if len(set(ranges)) == 1 else packing.range_attributes(first, *valid)
         old = new = packing.markers(variable)
         if refills:
-            changes |= {key: marked.attributes.get(key) for key in MARKERS}
+            changes |= typed
             variable, new = replace(variable, fill=marked.fill), packing.markers(marked)
         is_same = own == valid and repr(old) == repr(new)
-        steps = () if is_same else (Refill(first.dtype, old, own, new, valid, refills),)
-        recoded.append((variable.with_attributes(changes), steps))
+        unsigned = packing.is_unsigned(first)
+        step = Refill(first.dtype, old, stored(own), new, stored(valid), refills, unsigned)
+        recoded.append((variable.with_attributes(changes), () if is_same else (step,)))
     return recoded
+
+
+def _as_elements(variable: Variable, key: str) -> Any:
+    """Readers compare a mark with the elements as it stands, so it must have their dtype."""
+    value = variable.attributes.get(key)
+    if not packing.numbers(variable, key) or np.asarray(value).dtype == variable.dtype.newbyteorder(
+        "="
+    ):
+        return value
+    typed = packing.exactly(np.asarray(value), variable.dtype.newbyteorder("="))
+    return value if typed is None else typed[()]
 
 
 def changed_meaning(part: Attributes, source: Attributes) -> Attributes:

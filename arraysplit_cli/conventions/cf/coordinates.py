@@ -41,7 +41,8 @@ def followers(contents: Contents) -> set[str]:
 def dependents(contents: Contents) -> set[str]:
     """Return the followers, and the other arrays that one names as a part of itself."""
     nameless = {v.name for v in contents.variables if v.shape and not v.dims}
-    return followers(contents) | (named_by(contents, contents.variables, _LINKED) - nameless)
+    linked = named_by(contents, contents.variables, _LINKED) - nameless
+    return followers(contents) | linked | {v.name for v in contents.variables if is_text_time(v)}
 
 
 def bounds_of(variable: Variable, names: Set[str]) -> list[str]:
@@ -117,7 +118,7 @@ def _named_by(variable: Variable, keys: Sequence[str], names: Set[str]) -> Itera
 def with_coordinates(contents: Contents, chosen: set[str]) -> set[str]:
     variables = {variable.name: variable for variable in contents.variables}
     names = set(variables)
-    coordinates = [variable for variable in contents.variables if is_coordinate(variable)]
+    coordinates = [v for v in contents.variables if is_coordinate(v) or is_text_time(v)]
     kept, pending = set(chosen), list(chosen)
     while pending:
         variable = variables[pending.pop()]

@@ -24,7 +24,8 @@ Changed = Mapping[str, Sequence[int]]
 _OF_ARRAYS = ("actual_range", "actual_min", "actual_max")
 _OF_FILES = re.compile(
     r"(?P<time>time_coverage_(?:start|end|duration))|geospatial_(?P<place>lat|lon|vertical)_(?:min|max)"
-    r"|(?P<both>geospatial_bounds)|(?P<map>GeoTransform)|tracking_id"
+    r"|(?P<both>geospatial_bounds)"
+    r"|(?P<map>GeoTransform|(?:WEST-EAST|SOUTH-NORTH)_(?:GRID_DIMENSION|PATCH_END_\w+))|tracking_id"
 )
 _ROWS = "samples|rows|records|examples|items|frames|obs|observations|entries|images|steps|times"
 _COUNT = rf"(n|nb|num|number_of|total)_?({_ROWS}|{{0}}s?)|({_ROWS}|sample|row|{{0}})_?count|count"

@@ -1,5 +1,6 @@
 """What a stored number means: its packing, and the values that mark it as missing."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
 from typing import Any, NamedTuple
@@ -63,9 +64,37 @@ def is_packed(variable: Variable) -> bool:
 
 
 def valid_range(variable: Variable) -> tuple[Any, Any]:
+    """Return the ends as the attributes give them."""
     if len(both := numbers(variable, "valid_range")) == 2:
         return both[0], both[1]
     return (*numbers(variable, "valid_min"), -inf)[0], (*numbers(variable, "valid_max"), inf)[0]
+
+
+def stored_end(variable: Variable, end: Any) -> float:
+    """Return an end of a valid range as a stored number, which for `_Unsigned` has no sign."""
+    if abs(end) == inf:
+        return float(end)
+    if _is_of_unpacked(variable, [end]):
+        scale, offset = (
+            (*numbers(variable, key), n)[0] for key, n in zip(PACKING, (1, 0), strict=True)
+        )
+        return float((end - offset) / scale)
+    return int(end) % 256**variable.dtype.itemsize if is_unsigned(variable) else end.item()  # type: ignore[no-any-return]
+
+
+def _is_of_unpacked(variable: Variable, ends: Sequence[Any]) -> bool:
+    """Floats beside packed integers are meant for the unpacked values."""
+    return (
+        is_packed(variable)
+        and variable.dtype.kind != "f"
+        and any(n.dtype.kind == "f" for n in ends)
+    )
+
+
+def default_fill(variable: Variable) -> int | None:
+    """Return the integer that netCDF takes as missing where no attribute names one."""
+    is_netcdf = variable.native.get("netcdf") or variable.native.get("format") == "netcdf3"
+    return _NETCDF_FILLS.get(variable.dtype.str[1:]) if is_netcdf else None
 
 
 def missing_element(variable: Variable) -> Values | None:
@@ -79,8 +108,7 @@ def missing_element(variable: Variable) -> Values | None:
         return from_bytes(variable.fill, dtype, ())
     if dtype.kind in "fcMm":
         return np.array("nan" if dtype.kind in "fc" else "NaT", dtype)
-    is_netcdf = variable.native.get("netcdf") or variable.native.get("format") == "netcdf3"
-    fill = _NETCDF_FILLS.get(dtype.str[1:]) if is_netcdf else None
+    fill = default_fill(variable)
     return None if fill is None else np.array(fill, dtype)
 
 
@@ -132,9 +160,10 @@ def unpacked(variable: Variable) -> Recoded:
         changes["_FillValue"], fill = marked[0], marked[0].tobytes()
         if step.dtype.kind != "f" and marked[1:]:
             changes["missing_value"] = np.array(marked[1:])
-    # A range in floats beside packed integers is meant for the unpacked values already.
-    if all(n.dtype.kind != "f" or stored.kind == "f" for k in VALID for n in numbers(variable, k)):
-        plain, sign = step._replace(markers=()), -1 if step.scale < 0 else 1
+    plain, sign = step._replace(markers=()), -1 if step.scale < 0 else 1
+    if (actual := numbers(variable, "actual_range")) and actual[0].dtype.kind != "f":
+        changes["actual_range"] = np.array([_applied(plain, stored, n) for n in actual[::sign]])
+    if not _is_of_unpacked(variable, [n for key in VALID for n in numbers(variable, key)]):
         ends = [
             sign * end if abs(end) == inf else _applied(plain, stored, end)
             for end in valid_range(variable)
@@ -158,11 +187,31 @@ def range_attributes(variable: Variable, low: Any, high: Any) -> dict[str, Any]:
 
 
 def casted(variable: Variable, dtype: DType, warn: Warn) -> Recoded:
+    """Return the array as --cast makes it."""
+    if variable.dtype == dtype:
+        return variable, ()
+    if variable.dtype.kind in "iu" and dtype.kind == "f":
+        digits = np.finfo(dtype).nmant + 1
+        if np.iinfo(variable.dtype).max > 2**digits:
+            warn(f"{dtype} rounds any whole number of {variable.label} beyond {2**digits:,}.")
+    result, steps = retyped(variable, dtype, warn)
+    default = default_fill(variable) if variable.dtype.itemsize > 1 else None
+    if default and "_FillValue" not in variable.attributes and family(dtype) == "numbers":
+        # The new dtype has another default, so records that were never written need a mark.
+        element = exactly(np.array(default), dtype)
+        if element is not None and element.item() == default:
+            result = _with(result, dtype, {"_FillValue": element[()]}, element.tobytes())
+    return result, steps
+
+
+def retyped(variable: Variable, dtype: DType, warn: Warn = lambda message: None) -> Recoded:
+    """Return the array in another dtype, with the attributes that must share its dtype."""
     if variable.dtype == dtype:
         return variable, ()
     if is_unsigned(variable):
         raise Refusal(f"{variable.label} is marked _Unsigned, so a cast needs --unpack before it.")
-    changes, fill, lost = {}, None, []
+    changes: dict[str, Any] = {}
+    fill, lost = None, []
     if marks(variable.dtype).get("enum"):
         lost.append("the names of its enum")
     for key in (key for key in _TYPED if numbers(variable, key) and family(dtype) == "numbers"):
@@ -200,7 +249,9 @@ def _with(
     variable: Variable, dtype: DType, changes: dict[str, Any], fill: bytes | None
 ) -> Variable:
     storage = variable.storage._replace(lossy=False)
-    return replace(variable.with_attributes(changes), storage=storage, fill=fill).with_dtype(dtype)
+    return replace(
+        variable.with_attributes(changes), storage=storage, fill=fill, is_retyped=True
+    ).with_dtype(dtype)
 
 
 class Refill(NamedTuple):
@@ -213,17 +264,18 @@ class Refill(NamedTuple):
     new_valid: tuple[Any, Any]
     may_mask: bool
     """Whether a value that only the input's own range marks as invalid may become missing."""
+    unsigned: bool = False
 
     def apply(self, values: Values, out: Values) -> None:
         absent, out[...] = is_marked(values, self.markers), values
         if self.valid != self.new_valid:
-            invalid = ~_within(values, self.valid) & _within(values, self.new_valid) & ~absent
-            if invalid.any() and not (
-                self.may_mask and (self.new_markers or self.dtype.kind == "f")
-            ):
+            own = values.view(values.dtype.str.replace("i", "u")) if self.unsigned else values
+            invalid = ~_within(own, self.valid) & _within(own, self.new_valid) & ~absent
+            has_mark = self.new_markers or self.dtype.kind == "f"
+            if invalid.any() and not (self.may_mask and has_mark):
                 why = "which its own valid_range, valid_min or valid_max masks, and that of the "
                 why += "joined inputs would not. Store such values as missing with --unpack"
-                raise unfit_at(values, invalid, why)
+                raise unfit_at(values, invalid, why if has_mark else f"{why} --cast float64")
             absent |= invalid
         if (taken := is_marked(values, self.new_markers) & ~absent & (values == values)).any():
             why = "which is the _FillValue of another input. List this input first, or join fewer"

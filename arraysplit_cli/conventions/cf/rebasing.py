@@ -12,7 +12,7 @@ import numpy as np
 from arraysplit_cli.conventions.cf import packing
 from arraysplit_cli.conventions.cf.coordinates import text_attribute
 from arraysplit_cli.conventions.cf.packing import Recoded, is_marked, markers
-from arraysplit_cli.conventions.cf.times import UNITS, Clock, clock_of
+from arraysplit_cli.conventions.cf.times import UNITS, Clock, clock_of, noise_of
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.model.elements import dtype_to_json
@@ -33,15 +33,21 @@ class Rebase(NamedTuple):
     over: int
     markers: tuple[Any, ...]
     """These values are missing, and stay as they are."""
+    seconds: int = 0
+    """If floats are first taken for whole hours, minutes or seconds, their unit has so many."""
 
     def apply(self, values: Values, out: Values) -> None:
         with np.errstate(all="ignore"):
             out[...] = np.where(is_marked(values, self.markers), values, self.exact(values))
 
     def exact(self, values: Values) -> Values:
-        wide = np.longdouble
+        wide, unit = np.longdouble, self.seconds or 1
+        given = known = values.astype(wide) * unit
+        for step in (1, 60, 3600) if self.seconds and values.dtype.kind == "f" else ():
+            near = np.round(given / step) * step
+            known = np.where(abs(near - given) <= noise_of(values) * unit, near, known)
         return np.asarray(
-            (values.astype(wide) * wide(self.times) + wide(self.plus)) / wide(self.over)
+            (known * wide(self.times) + wide(self.plus * unit)) / wide(self.over * unit)
         )
 
     def facts(self) -> Any:
@@ -71,14 +77,14 @@ def rebased(arrays: Sequence[Sequence[Timed]], warn: Warn) -> list[list[Recoded]
     """`arrays` are a time and any bounds, each in all its forms. The first form sets the clock."""
     first = arrays[0][0]
     finer = [u for u in UNITS if first.clock.unit in UNITS and UNITS[u] < UNITS[first.clock.unit]]
+    is_noisy = any(_has_noise(form) for forms in arrays for form in forms)
     for unit in (first.clock.unit, *finer):
         clock = first.clock._replace(unit=unit)
         dtypes = [_exact_dtype(forms, clock) for forms in arrays]
-        if all(dtype is not None for dtype in dtypes):
-            break
-        if any(_has_noise(form) for forms in arrays for form in forms):
+        if is_noisy:
             # Such floats were rounded when they were written, and doubles keep all that they tell.
             dtypes = [np.dtype("f8")] * len(arrays)
+        if all(dtype is not None for dtype in dtypes):
             break
     else:
         raise Refusal(f"no type holds the times of {first.variable.label} exactly on one clock.")
@@ -88,7 +94,7 @@ def rebased(arrays: Sequence[Sequence[Timed]], warn: Warn) -> list[list[Recoded]
         warn(f"{first.variable.label} is stored in {units}, as {first.clock.unit} are not exact.")
     calendar = first.variable.attributes.get("calendar")
     return [
-        [_on_clock(form, clock, np.dtype(dtype), units, calendar) for form in forms]
+        [_on_clock(form, clock, np.dtype(dtype), units, calendar, is_noisy) for form in forms]
         for forms, dtype in zip(arrays, dtypes, strict=True)
     ]
 
@@ -115,6 +121,11 @@ def _exact_dtype(forms: Sequence[Timed], clock: Clock) -> DType | None:
             if len(values) and form.clock.calendar != clock.calendar:
                 _check_gregorian(form, values.min())
             exact = step.exact(values)
+            if np.isin(exact, marks).any():
+                raise Refusal(
+                    f"a time of {form.variable.label} would become its own missing value. "
+                    "List the earliest input first."
+                )
             with np.errstate(all="ignore"):
                 dtypes = [dtype for dtype in dtypes if (exact.astype(dtype) == exact).all()]
     return next(iter(dtypes), None)
@@ -136,13 +147,16 @@ def _check_gregorian(form: Timed, earliest: Any) -> None:
         )
 
 
-def _on_clock(form: Timed, clock: Clock, dtype: DType, units: str, calendar: Any) -> Recoded:
+def _on_clock(
+    form: Timed, clock: Clock, dtype: DType, units: str, calendar: Any, snaps: bool
+) -> Recoded:
     step, variable = _step(form, clock, dtype), form.variable
-    cast, steps = packing.casted(variable, dtype, lambda message: None)
+    step = step._replace(seconds=int(UNITS.get(form.clock.unit, 0)) if snaps else 0)
+    cast, steps = packing.retyped(variable, dtype)
     changes: dict[str, Any] = {}
     if "units" in variable.attributes:
         changes = {"units": units, "calendar": calendar}
-    if (step.times, step.plus, step.over) == (1, 0, 1):
+    if (step.times, step.plus, step.over, step.seconds) == (1, 0, 1, 0):
         return cast.with_attributes(changes), steps
     for key in (*packing.VALID, "actual_range"):
         if packing.numbers(variable, key):

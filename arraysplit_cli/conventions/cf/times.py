@@ -65,7 +65,7 @@ class Clock(NamedTuple):
             return start + timedelta(seconds=round((stop - start).total_seconds() * (rest - 1e-4)))
         seconds = Fraction(value.item()) * UNITS[self.unit]
         if value.dtype.kind == "f":
-            noise = Fraction(abs(np.spacing(value)).item()) * UNITS[self.unit]
+            noise = Fraction(noise_of(value).item()) * UNITS[self.unit]
             since = seconds + (past := self.epoch.minute * 60 + self.epoch.second)
             near = (round(since / step) * step - past for step in (3600, 60, 1))
             seconds = next((Fraction(n) for n in near if abs(n - seconds) <= noise), seconds)
@@ -106,6 +106,12 @@ class Clock(NamedTuple):
             return self.number(start), self.number(_months_later(start, 12 if fields == 1 else 1))
         length = timedelta(seconds=(86_400, 3600, 60, 1)[fields - 3])
         return self.number(start), self.number(start + length)
+
+
+def noise_of(values: Any) -> Any:
+    """Return how far floats may lie from the times that they stand for, as doubles."""
+    # A double's last digits are far below a second, so they may have been rounded a few times.
+    return abs(np.spacing(values)).astype("f8") * (4 if values.dtype.itemsize >= 8 else 0.501)
 
 
 def clock_of(time: Variable) -> Clock:

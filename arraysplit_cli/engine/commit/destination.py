@@ -13,7 +13,7 @@ from arraysplit_cli.engine.commit.sync import sync_tree
 from arraysplit_cli.engine.executors.threads import Threads
 from arraysplit_cli.engine.job import Hooks, Job, Policy
 from arraysplit_cli.engine.memory import Grids
-from arraysplit_cli.errors import Refusal, count_text, naming
+from arraysplit_cli.errors import Refusal, UsageError, count_text, naming
 from arraysplit_cli.formats import is_only_a_store
 from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.model.contents import Warn
@@ -33,6 +33,14 @@ class Destination:
         folder = self.staging.folder
         present = set(os.listdir(folder)) if os.path.exists(folder) else set()
         return [name for name in self.job.all_names if name in present]
+
+    def check_temp_dir(self, folder: str) -> None:
+        """Refuse a temporary folder that is, or lies within, a source or an output."""
+        first = os.path.relpath(os.path.realpath(folder), os.path.realpath(self.staging.folder))
+        if self.sources.holding(folder) or first.split("/")[0] in self.job.all_names:
+            raise UsageError(
+                f"--temp-dir {folder} lies within a source or an output. Choose another."
+            )
 
     def is_finished(self) -> bool:
         """Find out whether the outputs exist, and are what this job would make."""

@@ -54,12 +54,12 @@ class SourceState:
             raise Refusal(f"{source} changed while it was read, so nothing was published.")
 
     def check_outside(self, folder: str) -> None:
-        if source := self._holding(folder):
+        if source := self.holding(folder):
             raise Refusal(f"{folder} lies within the source {source}. Choose another output.")
 
     def endangered_by(self, path: str) -> str | None:
         """Return the source that the existing `path` is, lies within or contains."""
-        if source := self._holding(path):
+        if source := self.holding(path):
             return source
         if not os.path.isdir(path):
             return None
@@ -71,7 +71,8 @@ class SourceState:
                 return source
         return None
 
-    def _holding(self, path: str) -> str | None:
+    def holding(self, path: str) -> str | None:
+        """Return the source that `path` is or lies within."""
         for status in map(os.stat, filter(os.path.exists, upwards(path))):
             if source := self._found.inodes.get((status.st_dev, status.st_ino)):
                 return source

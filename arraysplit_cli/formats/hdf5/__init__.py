@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from arraysplit_cli.errors import list_text
+from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.formats.base import Access, Format, Store
 from arraysplit_cli.formats.conversion import groups_above, named, out_of_netcdf3, warn_of_losses
 from arraysplit_cli.formats.hdf5 import builder, filters, types
@@ -69,6 +69,7 @@ class Hdf5(Format):
         netcdf = suffix.lower().startswith(".nc") or any(v.native.get("netcdf") for v in variables)
         if any(variable.native_to("hdf5") for variable in variables):
             variables = list(map(with_current_axes, variables))
+            _warn_of_foreign_types([v for v in variables if netcdf and v.is_retyped], warn)
         else:
             variables = with_new_scales(variables, netcdf)
             if wanted.format == "netcdf3":
@@ -166,6 +167,11 @@ def _template(path: str | None, native: Mapping[str, Any]) -> Iterator[Tree | No
 
 
 def _warn_of_foreign_types(variables: Sequence[Variable], warn: Warn) -> None:
+    for half in (v for v in variables if v.is_retyped and v.dtype.str.endswith("f2")):
+        raise Refusal(
+            f"{half.name} would be float16, on which netCDF's readers crash. Cast it to float32, "
+            "or use --format zarr."
+        )
     if foreign := [f"{v.name} ({v.dtype})" for v in variables if not types.is_netcdf(v.dtype)]:
         warn(f"netCDF has no type for {list_text(foreign)}: only HDF5's own readers may show it.")
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from arraysplit_cli import manifest
 from arraysplit_cli.conventions.cf.coordinates import followers
+from arraysplit_cli.conventions.cf.packing import markers
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Job, Observer
 from arraysplit_cli.errors import Refusal, about
@@ -18,7 +19,7 @@ from arraysplit_cli.jobs.single_output import output_place, write_single_output
 from arraysplit_cli.jobs.sources import Source, check_raw
 from arraysplit_cli.model.constants import UnfitValue, element, zero
 from arraysplit_cli.model.contents import Variable, Warn
-from arraysplit_cli.model.layout import DType, Values
+from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.placement import Tiling
 from arraysplit_cli.storage import locate
@@ -96,14 +97,17 @@ def _plan_join(
         for plan, variable, source_name in arrays:
             if fill is not None and variable.has_values and plan.sources.lacks_pieces(missing):
                 fills[plan.array] = _stand_in(
-                    fill, plan.dtype, source_name, source_name in silent, warn
+                    fill, source.variables[source_name], source_name in silent, warn
                 )
     files = source.files(design.names)._replace(fills=fills)
     return design.job(files, folder, [name], depends=source.depends)
 
 
-def _stand_in(text: str, dtype: DType, name: str, is_coordinate: bool, warn: Warn) -> Values:
+def _stand_in(text: str, variable: Variable, is_coordinate: bool, warn: Warn) -> Values:
     """The value is meant for the data, so a coordinate that cannot hold it gets zeros."""
+    dtype, name = variable.dtype, variable.name
+    if text.strip().lower() == "nan" and dtype.kind in "iu" and (marked := markers(variable)):
+        text = str(marked[0])  # This is what its readers will show as NaN.
     try:
         value = element(text, dtype, name)
     except UnfitValue:

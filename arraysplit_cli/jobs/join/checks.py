@@ -126,5 +126,5 @@ def _differing(paths: tuple[str, str], name: str, position: Shape, plan: Plan) -
     tolerance = ", --tolerance" if plan.dtype.kind == "f" else ""
     return Refusal(
         f"{paths[0]} and {paths[1]} differ in {name} at {position}. It is kept once, so they must "
-        f"agree. See --exclude{tolerance} and --axis."
+        f"agree. See --exclude{tolerance}, --axis and --by-coords."
     )

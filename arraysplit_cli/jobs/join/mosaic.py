@@ -155,7 +155,14 @@ def _order(
 ) -> IndexMap | None:
     """Return the indices to keep of the strips end to end, or None if those are all, in order."""
     values = np.concatenate([strip.values for strip in strips])
-    ranks = np.unique(values, return_inverse=True)[1] * (-1 if descends else 1)
+    distinct, ranks = np.unique(values, return_inverse=True)
+    if values.dtype.kind == "f" and len(steps := np.diff(distinct)):
+        # Values that differ by rounding, or within the tolerance and by no real step, are one.
+        sizes, usual = np.maximum(abs(distinct[1:]), abs(distinct[:-1])), steps.max()
+        usual = np.median(np.concatenate([abs(np.diff(s.values)) for s in strips] + [[usual]]))
+        noise = np.maximum(4 * np.spacing(sizes), joining.tolerance * sizes)
+        ranks = np.append(0, np.cumsum(steps > np.minimum(noise, usual / 100)))[ranks]
+    ranks = -ranks if descends else ranks
     lengths, takes_last = [len(strip.values) for strip in strips], joining.duplicates == "last"
     owners = np.repeat([strip.inputs[-takes_last] for strip in strips], lengths)
     turns = (-1 if takes_last else 1) * np.array([np.arange(len(values)), owners])
@@ -165,7 +172,8 @@ def _order(
         first, second = (paths[owners[order[repeats[0] - back]]] for back in (1, 0))
         raise Refusal(
             f"{first} and {second} both have {coordinate.name} = {values[order[repeats[0]]]}, and "
-            f"{len(repeats):,} in all repeat. Choose with --duplicates first or last."
+            f"{len(repeats):,} in all repeat. Choose with --duplicates first or last. If the "
+            f"files should share {coordinate.name}, name the axis to join with --axis."
         )
     order = np.delete(order, repeats)
     if not joining.by_coords:

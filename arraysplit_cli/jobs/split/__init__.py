@@ -7,13 +7,14 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli import formats, manifest
+from arraysplit_cli.conventions.cf.coordinates import is_time
 from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.jobs.settings import Report, Settings, Subset
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.jobs.split.planning import Cutting, Naming, Split, SplitRequest, plan_splits
-from arraysplit_cli.jobs.split.publishing import write_parts
+from arraysplit_cli.jobs.split.publishing import check_destination_of, write_together
 from arraysplit_cli.plan.cuts import Indices, Rule
 from arraysplit_cli.plan.division import Axis
 from arraysplit_cli.storage import locate
@@ -59,12 +60,12 @@ class Splitter(NamedTuple):
         if len(groups) > 1:
             # All are checked before any is written, and planned again to keep the memory flat.
             self._check_lists()
-            _check_apart(split for group in groups for split in self._planned(group)[0])
+            _check_apart((s for group in groups for s in self._planned(group)[0]), self.observer)
         for group in groups:
             planned, capped = self._planned(group)
             if len(group) > 1:
-                _check_apart(iter(planned))
-            yield from capped.run() if capped else (write_parts(p, self.observer) for p in planned)
+                _check_apart(iter(planned), self.observer)
+            yield from capped.run() if capped else write_together(planned, self.observer)
 
     def _planned(self, group: Sequence[Paths | Source]) -> "tuple[list[Split], CappedSplit | None]":
         if len(group) > 1:
@@ -94,6 +95,9 @@ class Splitter(NamedTuple):
                 cutting = self._with_axis(self._open(paths[:1], 0, settings.selection)[0])
             source, parts = self._open(paths, (*cutting.axes, 0)[0], settings.selection)
         cutting = cutting if cutting.axes else self._with_axis(source)
+        selects = (source.variables.get(name) for name, _ in settings.subset.selects)
+        if self.rules.use_bounds and any(variable and is_time(variable) for variable in selects):
+            warn("--use-bounds dates the records for --by only: --select goes by their own times.")
         if any(settings.subset):
             from arraysplit_cli.jobs.subset import subset_of
 
@@ -177,11 +181,16 @@ def _check_lengths(requests: Sequence[SplitRequest]) -> None:
             )
 
 
-def _check_apart(splits: Iterator[Split]) -> None:
-    """Refuse splits that would write the same file, or one that another of them reads."""
+def _check_apart(splits: Iterator[Split], observer: Observer) -> None:
+    """Refuse splits that would write the same file, or one that is in the way or is read."""
     owners: dict[str, str] = {}
     read: dict[str, str] = {}
+    obstacles: list[Refusal] = []
     for split in splits:
+        try:
+            check_destination_of(split, observer)
+        except Refusal as refusal:  # A clash among the splits themselves is the better message.
+            obstacles = obstacles or [refusal]
         label, folder = split.request.source.label, os.path.realpath(split.job.folder)
         read[os.path.realpath(label)] = label
         for name in split.job.all_names:
@@ -194,3 +203,5 @@ def _check_apart(splits: Iterator[Split]) -> None:
             owners[key] = label
     for path in read.keys() & owners.keys():
         raise Refusal(f"a part of {owners[path]} would replace the source {read[path]}. See -o.")
+    if obstacles:
+        raise obstacles[0]

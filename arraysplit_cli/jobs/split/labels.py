@@ -40,10 +40,12 @@ def dealing_for(
     strata, groups, by = (name and _labels(name, key, sources) for key, name in names.items())
     if groups:
         check_room(what, length * each + len(groups.values) * _GROUP_BYTES, resources)
-    if by and not 0 < len(by.values) <= MAX_PARTS:
+    if by and not length:
+        raise Refusal(f"{sources[0].source.label} has no rows, so --by would make no part.")
+    if by and len(by.values) > MAX_PARTS:
         raise Refusal(
-            f"--by {names['--by']} has {len(by.values):,} distinct values, and a split makes 1 to "
-            f"{MAX_PARTS:,} parts. To keep each value within one part, use --group-by."
+            f"--by {names['--by']} has {len(by.values):,} distinct values, and a split makes "
+            f"at most {MAX_PARTS:,} parts. To keep each value within one part, use --group-by."
         )
     return Dealing(seed, strata or None, groups or None, by or None)
 
@@ -73,6 +75,7 @@ def _found(name: str, option: str, sources: Sequence[Labelled]) -> Labels:
     path, known = name.strip("/"), []
     for source, _, open_array in sources if path else ():
         holder = source.whole or source
+        path = next((v.name for v in holder.contents.arrays if path in v.aliases), path)
         try:
             holder = holder if path in holder.variables else open_array(path)
         except UsageError:

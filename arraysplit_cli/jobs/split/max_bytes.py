@@ -6,6 +6,7 @@ Otherwise the staged parts tell them, and the split is made again.
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 
 from arraysplit_cli import manifest
@@ -17,7 +18,7 @@ from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.jobs.settings import Report
 from arraysplit_cli.jobs.split import part_sizes
 from arraysplit_cli.jobs.split.planning import Split, SplitRequest, plan_splits
-from arraysplit_cli.jobs.split.publishing import write_parts
+from arraysplit_cli.jobs.split.publishing import write_together
 from arraysplit_cli.plan.cuts import Indices, Packing
 from arraysplit_cli.storage import locate
 
@@ -58,35 +59,18 @@ class CappedSplit:
             )
         planned = self.first_attempt
         while True:
-            reports: dict[int, Report] = {}
-            for number in range(len(planned)):
-                if number not in reports and (edges := self._write(planned, number, reports)):
-                    break
-            else:
-                return [report for _, report in sorted(reports.items())]
+            note, review = partial(self._note, planned), partial(self._review, planned)
+            reports = write_together(planned, self.observer, note, review)
+            if not (edges := reports[0].outcome.better_cuts):
+                return reports
             self.attempt += 1
             planned = self._plan(edges)
 
-    def _write(
-        self, planned: Sequence[Split], number: int, reports: dict[int, Report]
-    ) -> list[int] | None:
-        """Write one source's parts, and return better edges if they are rejected."""
-
-        def review(paths: Sequence[str]) -> list[int] | None:
-            better = self._review(self.members[number], planned[number], paths)
-            if better or self.is_exact or number + 1 == len(planned):
-                return better
-            # A later source may need other cuts, so these parts wait until its parts have passed.
-            return self._write(planned, number + 1, reports)
-
-        def note() -> None:
-            """Keep the edges for --resume, since they may come from an earlier attempt's parts."""
-            if not number:
-                edges = planned[0].division.cuts[0].edges
-                self.staging.write_note("edges", [fingerprint(planned[0].job), edges])
-
-        reports[number] = write_parts(planned[number], self.observer, note, review)
-        return reports[number].outcome.better_cuts
+    def _note(self, planned: Sequence[Split], number: int) -> None:
+        """Keep the edges for --resume, since they may come from an earlier attempt's parts."""
+        if not number:
+            edges = planned[0].division.cuts[0].edges
+            self.staging.write_note("edges", [fingerprint(planned[0].job), edges])
 
     def _plan(self, edges: Sequence[int], quietly: bool = False) -> list[Split]:
         warn = (lambda message: None) if quietly else self.observer.warn
@@ -134,8 +118,11 @@ class CappedSplit:
         with about(self.requests[0].source.label):
             return self._packing().edges(0, self.length)
 
-    def _review(self, member: _Member, planned: Split, paths: Sequence[str]) -> list[int] | None:
+    def _review(
+        self, splits: Sequence[Split], number: int, paths: Sequence[str]
+    ) -> list[int] | None:
         """Return better edges, or None if these staged parts may be published."""
+        member, planned = self.members[number], splits[number]
         sizes = [locate(path).total_bytes() for path in paths]
         edges, heavy = planned.division.cuts[0].edges, [size > self.cap for size in sizes]
         too_many = sum(sizes) < _WORTH_REPEATING * self.cap * (len(sizes) - 1)

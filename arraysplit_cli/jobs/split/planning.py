@@ -127,6 +127,11 @@ def _cuts(
                     f"--size {size}."
                 )
             order = order and type(order)(order.indices[: edges[-1]])
+        if cutting.drop_last and not cutting.padding and edges[-1] + overlap[1] > dimension.length:
+            warn(
+                "the last part lacks some of its overlap, as the array ends there. To make all "
+                "parts equal, add --pad or end the array sooner with --slice."
+            )
         longest = max(stop - start for start, stop in pairwise(edges))
         core = max(longest, 0 if cutting.align else size) if cutting.padding else None
         found.append(

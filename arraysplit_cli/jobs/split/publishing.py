@@ -11,7 +11,7 @@ from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.copy.checksums import digest
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Observer
-from arraysplit_cli.engine.run import run_job
+from arraysplit_cli.engine.run import check_destination, run_job
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.jobs.settings import Report
 from arraysplit_cli.jobs.split.planning import Split
@@ -23,11 +23,53 @@ if TYPE_CHECKING:
     from arraysplit_cli.manifest.derivation import Derivation
 
 
-def write_parts(
+_MOST_WAITING = 40
+"""So many splits may wait for each other, each of which holds a lock and some of the stack."""
+
+
+def check_destination_of(planned: Split, observer: Observer) -> None:
+    job, settings = planned.job, planned.request.settings
+    if not settings.dry_run:
+        sources = SourceState.of(job)
+        keeper = _ManifestKeeper(planned, sources, Driver(settings.resources, observer, job.folder))
+        hooks = Hooks(keeper.find_missing, keeper.check_replacing)
+        check_destination(job, sources, hooks, settings.policy)
+
+
+def write_together(
+    planned: Sequence[Split],
+    observer: Observer,
+    before_writing: Callable[[int], None] = lambda number: None,
+    review: Callable[[int, Sequence[str]], list[int] | None] = lambda number, paths: None,
+) -> list[Report]:
+    """Write splits that share their cuts, and publish none until all are written.
+
+    If `review` rejects the parts of one, only its report is returned, with the better cuts.
+    """
+    reports: dict[int, Report] = {}
+    waits = not planned[0].request.settings.policy.share  # Shares never wait for each other.
+
+    def write(number: int) -> list[int] | None:
+        def review_all(paths: Sequence[str]) -> list[int] | None:
+            better, following = review(number, paths), number + 1
+            is_last = following == len(planned) or not following % _MOST_WAITING
+            return better if better or is_last or not waits else write(following)
+
+        prepare = partial(before_writing, number)
+        reports[number] = _write_parts(planned[number], observer, prepare, review_all)
+        return reports[number].outcome.better_cuts
+
+    for number in range(len(planned)):
+        if number not in reports and write(number):
+            return [reports[number]]
+    return [report for _, report in sorted(reports.items())]
+
+
+def _write_parts(
     planned: Split,
     observer: Observer,
-    before_writing: Callable[[], None] = lambda: None,
-    review: Callable[[Sequence[str]], list[int] | None] = lambda paths: None,
+    before_writing: Callable[[], None],
+    review: Callable[[Sequence[str]], list[int] | None],
 ) -> Report:
     job, request, settings = planned.job, planned.request, planned.request.settings
     driver, sources = Driver(settings.resources, observer, job.folder), SourceState.of(job)
