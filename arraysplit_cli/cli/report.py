@@ -113,19 +113,21 @@ def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> 
         head["share"] |= {"written": share.written, "published": share.published}
         head["share"]["missing"] = share.missing
     head |= {"seconds": round(seconds, 3), "warnings": warnings}
-    arrays = [
-        (i, v, dtype_text(v.dtype)) for i, v in enumerate(job.contents.variables) if v.has_values
-    ]
+    variables = job.contents.variables
+    dtypes = [dtype_text(variable.dtype) for variable in variables]
 
     def contents(file: int) -> dict[str, Any]:
-        shapes = job.shapes(file)
+        pairs = zip(job.arrays_in(file), job.shapes(file), strict=True)
+        shapes = {array: shape for array, shape in pairs if variables[array].has_values}
         sizes = (
-            prod(shapes[i]) * (v.dtype.itemsize + job.plans[i].mean_length) for i, v, _ in arrays
+            prod(shape) * (variables[array].dtype.itemsize + job.plans[array].mean_length)
+            for array, shape in shapes.items()
         )
         return {
             "bytes": sum(sizes),
             "arrays": [
-                {"name": v.name, "shape": shapes[i], "dtype": dtype} for i, v, dtype in arrays
+                {"name": variables[array].name, "shape": shape, "dtype": dtypes[array]}
+                for array, shape in shapes.items()
             ],
         }
 

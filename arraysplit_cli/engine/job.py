@@ -110,7 +110,7 @@ class Job:
     """There is one plan for each variable of `contents`."""
     sources: FileSet
     contents: Contents
-    """Every output holds this, apart from the shapes."""
+    """Every output holds this, apart from the shapes and what the last two fields say."""
     folder: str
     names: Sequence[str]
     manifest: str | None = None
@@ -125,6 +125,10 @@ class Job:
     """These plans hash the values once they are written, so they must fit the memory too."""
     attribute_memory: int = 0
     """Copying the large attributes takes this many bytes."""
+    holdings: Sequence[Sequence[int]] | None = None
+    """If the outputs do not all hold every array, these are the numbers of those in each."""
+    own_metadata: Callable[[Contents, int], Contents] | None = None
+    """If the outputs differ in their groups or attributes, this gives those of one."""
 
     @cached_property
     def work(self) -> list[Plan]:
@@ -167,8 +171,19 @@ class Job:
     def path(self, file: int) -> str:
         return os.path.join(self.folder, self.names[file])
 
+    def arrays_in(self, file: int) -> Sequence[int]:
+        return range(len(self.plans)) if self.holdings is None else self.holdings[file]
+
+    def contents_of(self, file: int) -> Contents:
+        contents = self.contents
+        if self.holdings is not None:
+            held = tuple(contents.variables[array] for array in self.holdings[file])
+            contents = replace(contents, variables=held)
+        return self.own_metadata(contents, file) if self.own_metadata else contents
+
     def shapes(self, file: int) -> list[Shape]:
-        return [plan.outputs.stored_shape(file) for plan in self.plans]
+        """Return the shape of each variable of `contents_of`."""
+        return [self.plans[array].outputs.stored_shape(file) for array in self.arrays_in(file)]
 
     def describe(self, file: int, path: str) -> Contents:
         """Return what lies at `path`, where this output is expected."""
@@ -176,7 +191,11 @@ class Job:
         return format.describe_as(path, self.plans[0].outputs.stored_shape(file), dtype)
 
     def file_bytes(self, file: int) -> int:
-        return sum(prod(p.outputs.stored_shape(file)) * p.itemsize for p in self.work)
+        plans = self.work
+        if self.holdings is not None:
+            variables = self.contents.variables
+            plans = [self.plans[n] for n in self.holdings[file] if variables[n].has_values]
+        return sum(prod(p.outputs.stored_shape(file)) * p.itemsize for p in plans)
 
     def outputs(self, path: Callable[[int], str]) -> FileSet:
         """Return the outputs as a set of files, each of which lies where `path` says."""

@@ -51,10 +51,9 @@ def empty_output(job: Job) -> Iterator[str]:
     """Give the path of a scratch copy of the job's first output, with no values in it."""
     format = formats.load(job.contents.format)
     with naming(tempfile.gettempdir(), "write to"), tempfile.TemporaryDirectory() as folder:
-        format.create(
-            path := os.path.join(folder, "part"), job.contents, job.shapes(0), sparse=True
-        )
-        format.finish(path, job.contents)
+        path, contents = os.path.join(folder, "part"), job.contents_of(0)
+        format.create(path, contents, job.shapes(0), sparse=True)
+        format.finish(path, contents)
         yield path
 
 

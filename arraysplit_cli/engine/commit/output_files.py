@@ -96,7 +96,7 @@ class SharedFiles(Outputs):
     def create(self, file: int) -> None:
         job, sparse = self.job, self.assignment.sparse
         with naming(self.path(file), "write"):
-            self.format.create(self.staged(file), job.contents, job.shapes(file), sparse)
+            self.format.create(self.staged(file), job.contents_of(file), job.shapes(file), sparse)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.open_files.__exit__(kind, error, traceback)
@@ -174,7 +174,7 @@ class SoleWriterFiles(SharedFiles):
             del self._awaited[file]
         self.open_files.close_file(file)
         with naming(self.path(file), "write"):
-            self.format.finish(self.staged(file), self.job.contents)
+            self.format.finish(self.staged(file), self.job.contents_of(file))
             # A twin may have journalled the file already, so only a synced one may replace it.
             if os.path.exists(self._handed_in(file)):
                 sync_entry(self.staged(file))

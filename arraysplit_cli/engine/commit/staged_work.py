@@ -151,7 +151,7 @@ class StagedWork:
         except (OSError, Refusal):
             return None
         shapes = {v.name: v.shape for v in found.variables if not v.problem}
-        wanted = zip(self.job.contents.variables, self.job.shapes(file), strict=True)
+        wanted = zip(self.job.contents_of(file).variables, self.job.shapes(file), strict=True)
         is_whole = all(shapes.get(v.name) == shape for v, shape in wanted if v.has_values)
         return found if is_whole else None
 

@@ -38,8 +38,10 @@ def as_read(job: Job, found: Contents) -> list[Plan]:
     layouts = {variable.name: variable.layout for variable in found.variables}
     plans = []
     for plan in job.work:
-        layout = layouts[job.contents.variables[plan.array].name].with_axes(plan.outputs.dropped)
-        plans.append(plan._replace(outputs=replace(plan.outputs, layouts=[layout])))
+        if layout := layouts.get(job.contents.variables[plan.array].name):
+            outputs = replace(plan.outputs, layouts=[layout.with_axes(plan.outputs.dropped)])
+            plan = plan._replace(outputs=outputs)
+        plans.append(plan)
     return plans
 
 

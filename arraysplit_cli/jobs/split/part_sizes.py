@@ -32,7 +32,7 @@ def metadata_bytes(job: Job) -> int:
     """Return what the first part takes besides its values, found by making it with none."""
     with empty_output(job) as path:
         size = locate(path).total_bytes()
-    pairs = zip(job.contents.variables, job.shapes(0), strict=True)
+    pairs = zip(job.contents_of(0).variables, job.shapes(0), strict=True)
     return size - sum(prod(shape) * v.dtype.itemsize for v, shape in pairs if has_known_size(v))
 
 
