@@ -51,6 +51,7 @@ _OPTIONS = options.together(
     options.coordinates(_listed),
     options.subset,
     options.writing,
+    options.renumber,
 )
 
 
@@ -75,7 +76,7 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
     from arraysplit_cli.jobs.join import assemble, join
     from arraysplit_cli.jobs.parts import manifest_among
 
-    listed, settings = paths_of(paths, given), settings_of(given)
+    listed, settings = paths_of(paths, given), settings_of(given | {"output_file": output})
     manifest = manifest_among(listed)
     _check_options(given, has_manifest=manifest is not None)
     assembly = assemble([manifest] if manifest else listed, settings, observer.warn)
@@ -94,5 +95,7 @@ def _check_options(given: Given, has_manifest: bool) -> None:
         raise click.UsageError(
             "--fill-missing needs a manifest or --by-coords, which know a missing part's shape."
         )
+    if has_manifest and (given["offsets"] or given["members"] or given["renumber"]):
+        raise click.UsageError("--offsets, --members and --renumber are for listed files.")
     if not has_manifest and given["check"]:
         raise click.UsageError("--check needs a manifest, which holds the checksums.")

@@ -131,12 +131,25 @@ _arrays = partial(
     metavar="PATTERN",
     shell_complete=_complete_datasets,
 )
+_tied = under("Files with several arrays")
 dataset = _arrays("-d", "--dataset", help="Keep only these arrays, with their coordinates.")
 selection = together(
     dataset,
     _arrays("--exclude", help="Leave these arrays out."),
     _arrays("--copy", help="Keep these arrays whole. Each of the three takes globs, and repeats."),
+    _tied(
+        "--offsets",
+        type=Parsed("offsets:values", values.pair),
+        multiple=True,
+        help="The first array holds where each row starts in the second, and then the end.",
+    ),
+    _tied(
+        "--members",
+        metavar="PATTERN",
+        help="Deal out these groups or arrays whole, or join them side by side: 'data/demo_*'.",
+    ),
 )
+renumber = _tied("--renumber", is_flag=True, help="Number the joined --members from 0.")
 
 _subset = under("Which array (in this order)")
 subset = together(

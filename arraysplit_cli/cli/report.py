@@ -100,6 +100,7 @@ def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> 
     status = _status(report)
     head: dict[str, Any] = {"command": command, "status": status, "dry_run": report.dry_run}
     head |= {"sources": list(job.sources.paths), "format": job.contents.format, "bytes": job.nbytes}
+    head["convention"] = report.convention
     head["routes"] = {route.value: outcome.routes[route] for route in Route}
     head["device_bytes"] = outcome.device_bytes
     head["memory"] = {"estimate": outcome.budget.peak, "cap": outcome.budget.cap}

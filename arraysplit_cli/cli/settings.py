@@ -5,6 +5,7 @@ from itertools import chain
 
 import click
 
+from arraysplit_cli import formats
 from arraysplit_cli.cli.options import Given, exclude_each_other, flag
 from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.engine.job import Policy, Resources
@@ -62,20 +63,39 @@ def settings_of(given: Given) -> Settings:
 
 
 def selection_of(given: Given) -> Selection:
-    patterns = (given.get(name, ()) for name in ("dataset", "exclude", "copy"))
     dtype, shape, offset = given["dtype"], given["shape"], given["offset"]
+    chosen = _choice_of(given)
     if dtype is None:
         if shape is not None or offset is not None:
             raise click.UsageError(
                 "--shape and --offset describe a raw file, and need its --dtype."
             )
-        return Selection(*patterns)
+        return chosen
     if dtype.hasobject or dtype.subdtype or not dtype.itemsize:
         raise click.UsageError(f"--dtype {dtype} is no element of a fixed size. See --shape.")
     if shape and shape.count(-1) > 1:
         raise click.UsageError("--shape may have only one -1.")
     raw = RawLayout(dtype, (-1,) if shape is None else shape, offset or 0)
-    return Selection(*patterns)._replace(raw=raw)
+    return chosen._replace(raw=raw)
+
+
+def _choice_of(given: Given) -> Selection:
+    datasets, excludes, copies, offsets = (
+        given.get(n, ()) for n in ("dataset", "exclude", "copy", "offsets")
+    )
+    if (members := given.get("members")) is not None and (offsets or given.get("axis")):
+        raise click.UsageError("--members works on no axis, so drop --axis and --offsets.")
+    if members == "":
+        raise click.UsageError("--members needs a pattern.")
+    if given.get("renumber") and not members:
+        raise click.UsageError("--renumber goes with --members.")
+    names = "pad", "squeeze", "stack", "by_coords", "duplicates"
+    needs = tuple(flag(name) for name in names if given.get(name))
+    format = given.get("format") or formats.by_suffix(
+        given.get("output_file") or given.get("name") or ""
+    )
+    is_bare = bool(format and formats.FORMATS[format].bare)
+    return Selection(datasets, excludes, copies, None, offsets, members, needs, is_bare=is_bare)
 
 
 def subset_of(given: Given) -> Subset:
@@ -100,6 +120,7 @@ def joining_of(given: Given) -> Joining:
         ),
         fills_parts=given.get("fill_missing") is not None,
         fills_chunks=given.get("allow_missing_chunks", False),
+        renumber=given.get("renumber", False),
     )
 
 

@@ -204,7 +204,7 @@ def _groups(paths: tuple[str, ...], given: Given) -> "list[list[list[str] | Sour
 
     listed = paths_of(paths, given)
     if given["sort"]:
-        from arraysplit_cli.jobs.join.order import by_number
+        from arraysplit_cli.plan.names import by_number
 
         listed.sort(key=by_number)
     if given["concat"]:

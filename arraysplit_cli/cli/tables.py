@@ -50,7 +50,7 @@ def storage_text(storage: Storage) -> str:
 
 def show_plan(report: Report, title: str) -> None:
     job, outcome, division = report.job, report.outcome, report.division
-    title = f"{title} ({job.contents.format})"
+    title = f"{title} ({', '.join(filter(None, [job.contents.format, report.convention]))})"
     blocks: list[Text | Table] = [Text(plain(title), "bold"), Text(), _arrays_table(report)]
     if division:
         main = max(job.plans, key=lambda plan: plan.nbytes)
@@ -107,7 +107,11 @@ def _arrays_table(report: Report) -> Table:
         shape = str(plan.shape)
         if not report.division and plan.shape != variable.shape:
             shape += f" -> {variable.shape}"
-        if report.division and not any(plan.outputs.strides):
+        if (
+            report.division
+            and len(plan.outputs.copies) == report.division.count
+            and not any(plan.outputs.strides)
+        ):
             shape += " copied"
         table.add_row(
             plain(variable.name or "array"),
@@ -144,7 +148,8 @@ def _parts_table(report: Report, division: Division, main: int) -> Table:
     of = f" of {plain(job.contents.variables[main].name)}" if len(job.contents.arrays) > 1 else ""
     overlap = ["Overlap"] if margins else []
     labels = ["Labels"] if report.label_counts else []
-    table = new_table("Part", "Range", *overlap, f"Shape{of}", "Size", *labels, right=["Size"])
+    holds = "Arrays" if job.holdings else f"Shape{of}"
+    table = new_table("Part", "Range", *overlap, holds, "Size", *labels, right=["Size"])
     for file in _shown(division.count):
         if file is None:
             table.add_row(_elision(division.count), style="dim")
@@ -155,7 +160,8 @@ def _parts_table(report: Report, division: Division, main: int) -> Table:
             f"-{low - start} +{stop - high}"
             for start, stop, low, high in zip(*held, *core, strict=True)
         )
-        shape, size = str(job.shapes(file)[main]), size_text(job.file_bytes(file))
+        shape = str(len(job.holdings[file]) if job.holdings else job.shapes(file)[main])
+        size = size_text(job.file_bytes(file))
         cells = [plain(job.names[file]), ranges, *([extra] if margins else []), shape, size]
         if report.label_counts:
             counts = [f"{label}: {n:,}" for label, n in report.label_counts(file).items()]

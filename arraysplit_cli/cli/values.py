@@ -214,3 +214,10 @@ def dtype(text: str) -> Any:
 
 def choice(*names: str) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
+
+
+def pair(text: str) -> tuple[str, str]:
+    first, _, second = (word.strip() for word in text.partition(":"))
+    if not (first and second):
+        raise ValueError("it must be two arrays with a colon between, such as offsets:tokens")
+    return first, second

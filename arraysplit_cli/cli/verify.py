@@ -37,6 +37,7 @@ _OPTIONS = options.together(
     options.coordinates(_file),
     options.subset,
     options.selection,
+    options.renumber,
     options.raw,
     options.limits,
     options.reporting,
@@ -52,7 +53,7 @@ _FOR_FILES: tuple[str, ...] = (
     "duplicates",
     "tolerance",
 )
-_FOR_FILES += ("slice", "select", "take", "unpack", "cast")
+_FOR_FILES += ("slice", "select", "take", "unpack", "cast", "offsets", "members", "renumber")
 
 
 @click.command("verify", cls=Command, epilog=_EXAMPLES, short_help="Check parts, or a whole file.")
@@ -139,9 +140,10 @@ def _verify_parts(manifest: str, sources: list[str], given: Given, driver: "Driv
 
 def _verify_file(path: str, sources: list[str], given: Given, driver: "Driver") -> _Finding:
     from arraysplit_cli.cli.settings import joining_of, selection_of, subset_of
-    from arraysplit_cli.jobs.join.order import by_number, check_order
+    from arraysplit_cli.jobs.join.order import check_order
     from arraysplit_cli.jobs.settings import Settings
     from arraysplit_cli.jobs.verify_file import find_difference
+    from arraysplit_cli.plan.names import by_number
 
     if len(given["axis"] or ()) > 1 and not given["by_coords"]:
         raise click.UsageError("Files are joined along one --axis.")

@@ -15,12 +15,49 @@ def find_dimensions(
 ) -> list[Dimension]:
     """With `each_group`, the arrays of different groups may differ in length."""
     copied = matching(contents, copies, "--copy") & {array.name for array in contents.arrays}
+    if contents.ties:
+        dimensions = [_tied_dimension(contents, axis, copied) for axis in axes]
+        if len({dimension.name for dimension in dimensions}) < len(dimensions):
+            raise UsageError("--axis names the same axis twice.")
+        return dimensions
     dimensions = [_find_dimension(contents, axis, copied, each_group) for axis in axes]
     for variable, *places in zip(contents.variables, *(d.axes for d in dimensions), strict=True):
         taken = [place for place in places if place is not None]
         if len(set(taken)) < len(taken):
             raise UsageError(f"--axis names the same axis of {variable.label} twice.")
     return dimensions
+
+
+def _tied_dimension(contents: Contents, axis: Axis, copied: set[str]) -> Dimension:
+    """Only the arrays that simply follow the dimension get an axis. The ties know the others."""
+    ties = contents.ties
+    assert ties is not None
+    if ties.problem:
+        raise Refusal(ties.problem)
+    names = ties.dimensions
+    if axis not in (*names, *range(-len(names), len(names))):
+        has = ", ".join(f"{name} ({number})" for number, name in enumerate(names))
+        raise UsageError(f"there is no axis {axis}.{suggestion(str(axis), names)} It has {has}.")
+    name = axis if isinstance(axis, str) else names[axis]
+    if name in ties.unfit:
+        raise Refusal(ties.unfit[name])
+    places, length = ties.axes.get(name, {}), ties.lengths[name]
+    ragged = (r for r in ties.ragged if name in (r.rows, r.columns))
+    if clash := copied & {*places, *(array for r in ragged for array in (r.offsets, *r.entries))}:
+        raise Refusal(
+            f"{min(clash)} has the dimension {name}, whose length changes, so a whole copy would "
+            f"not fit beside the other arrays. Drop --copy for it, or use --exclude {min(clash)}."
+        )
+    for variable in contents.arrays:
+        is_plain = variable.name in places and variable.name not in ties.factors.get(name, {})
+        own = variable.shape[:2] if variable.name in ties.squares else ()
+        if is_plain and {variable.shape[places[variable.name]], *own} != {length}:
+            copy = "" if ties.known else f", or keep it whole with --copy {variable.name}"
+            raise Refusal(
+                f"{variable.name} has the shape {variable.shape}, and {name} has the length "
+                f"{length:,}. Leave it out with --exclude {variable.name}{copy}."
+            )
+    return Dimension(name, length, tuple(places.get(v.name) for v in contents.variables))
 
 
 def _find_dimension(
@@ -116,23 +153,44 @@ def _disagreement(about: str, places: dict[Variable, int]) -> Refusal:
             kind = f"{variable.dim(place)}=" if variable.dim(place) else ""
             kinds.setdefault(f"{kind}{variable.shape[place]}", []).append(variable.label)
     listing = [f"{kind} ({list_text(names, 3)})" for kind, names in kinds.items()]
-    return Refusal(
-        f"the arrays disagree on {about}: {list_text(listing, 6)}. "
-        "Settle it with --axis NAME, --dataset, --exclude or --copy."
-    )
+    return Refusal(f"the arrays disagree on {about}: {list_text(listing, 6)}. {_way_out(places)}")
+
+
+def _way_out(places: dict[Variable, int]) -> str:
+    from arraysplit_cli.conventions.suspicions import episode_pattern
+
+    plain = "with --axis NAME, --dataset, --exclude or --copy."
+    if pattern := episode_pattern(list(places)):
+        return f"Deal out whole groups with --members '{pattern}', or settle it {plain}"
+    lengths = {variable.shape[place] for variable, place in places.items()}
+    longest = max(places, key=lambda variable: variable.shape[places[variable]])
+    for variable in places:
+        is_column = len(variable.shape) == 1 and variable.dtype.kind in "iu"
+        is_named = any(word in variable.name.lower() for word in ("offset", "ptr", "splits"))
+        if is_column and variable is not longest and (is_named or variable.shape[0] - 1 in lengths):
+            pair = f"{variable.name}:{longest.name}"
+            return f"If they make a ragged array, use --offsets {pair}. Otherwise settle it {plain}"
+    return f"Settle it {plain}"
 
 
 def chunk_length(files: Sequence[tuple[Contents, Dimension]], parts: int) -> int | None:
     """Return the step of --align: every array's chunks if there is room, else the largest's."""
-    lengths = []
+    lengths, step = [], 1
     for contents, dimension in files:
-        silent = followers(contents)
+        silent, ties = followers(contents), contents.ties
+        factors = ties.factors.get(dimension.name or "", {}) if ties else {}
+        step = lcm(step, ties.step(dimension.name) if ties else 1)
         lengths += [
-            (variable.name not in silent, variable.nbytes, variable.layout.chunk[axis])
+            (
+                variable.name not in silent,
+                variable.nbytes,
+                variable.layout.chunk[axis] * factors.get(variable.name, 1).numerator,
+            )
             for variable, axis in zip(contents.variables, dimension.axes, strict=True)
             if axis is not None and variable.has_values and variable.layout.chunk
         ]
     if not lengths:
         return None
-    common = lcm(*(length for is_data, _, length in lengths if is_data))
-    return common if 1 < common <= dimension.length // parts else max(lengths)[2]
+    common = lcm(step, *(length for is_data, _, length in lengths if is_data))
+    largest, room = lcm(step, max(lengths)[2]), dimension.length // parts
+    return common if 1 < common <= room else largest if step == 1 or largest <= room else step

@@ -1,6 +1,6 @@
 """Which arrays of a file a job takes."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -18,6 +18,16 @@ class Selection(NamedTuple):
     copies: tuple[str, ...] = ()
     raw: RawLayout | None = None
     """A file with no header holds this."""
+    offsets: tuple[tuple[str, str], ...] = ()
+    """Each pair is an array of offsets, and the pattern of the arrays that they point into."""
+    members: str | None = None
+    needs: tuple[str, ...] = ()
+    """The job has these options, which not every convention can go with."""
+    may_lack_members: bool = False
+    row_count: int | None = None
+    """Offsets that are those of several parts, end to end, describe so many rows."""
+    is_bare: bool = False
+    """Whether the output holds no attributes, and so follows no convention that needs them."""
 
     @property
     def is_everything(self) -> bool:
@@ -32,7 +42,10 @@ def select(contents: Contents, selection: Selection) -> Contents:
     if selection.datasets:
         chosen = matching(contents, selection.datasets, "--dataset")
         names = with_coordinates(contents, chosen | matching(contents, selection.copies, "--copy"))
-    names -= matching(contents, selection.excludes, "--exclude")
+    return with_only(contents, names - matching(contents, selection.excludes, "--exclude"))
+
+
+def with_only(contents: Contents, names: Set[str]) -> Contents:
     kept = tuple(variable for variable in contents.variables if variable.name in names)
 
     def holders(variables: Sequence[Variable]) -> set[str]:
@@ -85,6 +98,9 @@ def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -
         chosen = chosen or principals(contents)
         if pattern is not None:
             names = matching(contents, [pattern], "--cast")
+            is_meant = dtype.kind in "iu" and names == {pattern.strip("/")}
+            if contents.ties and not is_meant and not (names := names - contents.ties.structure):
+                raise UsageError(f"{pattern} holds positions, so it must keep whole numbers.")
             chosen = [variable for variable in contents.arrays if variable.name in names]
         others = [variable for variable in chosen if family(variable.dtype) != family(dtype)]
         if others and (pattern is not None or others == chosen):

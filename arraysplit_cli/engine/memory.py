@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from arraysplit_cli.engine.copy.open_files import most_open_files
 from arraysplit_cli.engine.executors import Capacity
@@ -155,14 +155,19 @@ def _passes(model: SlabModel, grids: tuple[Shape, ...]) -> list[_Pass]:
 
 def _map_bytes(plans: Sequence[Plan], is_remote: bool, may_stage: bool) -> int:
     """Return the memory of the maps that stages add. This process holds the plans' own already."""
-    own = {map for plan in plans for map in plan.maps.values() if is_remote}
+    own: set[Any] = {map for plan in plans for map in plan.maps.values() if is_remote}
     # Arrays whose rows are alike get the same bands, and share their two maps.
     banded = {
-        (plan.maps[axis], plan.nbytes, plan.sources.layouts[0].chunk)
+        (
+            plan.views[-1] if plan.views else plan.maps[axis],
+            plan.nbytes,
+            plan.sources.layouts[0].chunk,
+        )
         for plan in plans
         if may_stage and (axis := plan.scattered_axis) is not None and plan.nbytes > SLAB_BYTES
     }
-    return sum(map.nbytes for map in own) + sum(2 * map.nbytes for map, *_ in banded)
+    own |= {view for plan in plans for view in plan.views if is_remote}
+    return sum(each.nbytes for each in own) + sum(2 * m.nbytes for m, *_ in banded)
 
 
 def _peak(passes: Sequence[_Pass]) -> int:

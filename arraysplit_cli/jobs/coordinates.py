@@ -15,7 +15,6 @@ from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.model.elements import map_elements, string_text
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.plan.division import Dimension
 from arraysplit_cli.plan.index_map import BLOCK, IndexMap
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -38,10 +37,12 @@ def number_blocks(source: Source, variable: Variable) -> Iterator[tuple[Values, 
 
 
 def values_at(source: Source, variable: Variable, indices: Sequence[int]) -> Values:
-    axes = tuple(0 if each is variable else None for each in source.contents.variables)
-    picked = source.picked(Dimension(None, variable.shape[0], axes), IndexMap(np.array(indices)))
-    blocks = number_blocks(picked, picked.variables[variable.name])
-    return np.concatenate([values for values, _ in blocks])
+    found, places = [], np.array(indices)
+    order = np.argsort(places)
+    for number, (values, _) in enumerate(number_blocks(source, variable)):
+        low, high = places[order].searchsorted([number * BLOCK, (number + 1) * BLOCK])
+        found.append(values[places[order[low:high]] - number * BLOCK])
+    return np.concatenate(found)[np.argsort(order)]
 
 
 def shown(variable: Variable, value: Any, separator: str = ":") -> Any:

@@ -72,12 +72,14 @@ def plan_outputs(
     if is_other or (_OTHER_FORMATS.fullmatch(suffix.lower()) and format != "raw"):
         hint = " For no header, give -f raw." if suffix in formats.FORMATS["raw"].suffixes else ""
         warn(f"the output is {format}, though its name ends in {suffix}.{hint}")
+    version = target.version_for(format, wanted)
+    if wanted.ties and format == "zarr":
+        wanted = _in_zarr_version(wanted, version or 3)
     silent = followers(wanted)
     variables = [
         replace(v, storage=storage_for(v, target, format, v.name in silent)) if v.has_values else v
         for v in wanted.variables
     ]
-    version = target.version_for(format, wanted)
 
     def attempt() -> tuple[list[Variable], Contents, list[Plan]]:
         contents = replace(wanted, variables=tuple(variables), version=version)
@@ -125,11 +127,29 @@ def with_true_extent(
     return extent.with_true_extent(contents, changed, warn, *known)
 
 
+def _in_zarr_version(wanted: Contents, version: int) -> Contents:
+    """Zarr 3 names an array's axes itself. In Zarr 2, only the convention's attributes do."""
+    assert wanted.ties is not None
+    if version == wanted.version or not (names := wanted.ties.axis_names(wanted.groups)):
+        return wanted
+    variables = tuple(
+        replace(
+            v, dims=tuple(v.per_axis(list[str | None](names[v.name]), None)) if version == 3 else ()
+        )
+        if v.name in names
+        else v
+        for v in wanted.variables
+    )
+    wanted = wanted.with_changes(wanted.ties.zarr_attributes(wanted.groups, version))
+    return replace(wanted, variables=variables, nests_chunks=True)
+
+
 def _lone(wanted: Contents, warn: Warn) -> Contents:
     """For a file of one array, the coordinates that came with it are left behind."""
     chosen, silent = principals(wanted), dependents(wanted)
     chosen = [variable for variable in chosen if variable.name not in silent] or chosen
-    if len(chosen) != 1 or len(wanted.arrays) == 1:
+    is_tied = wanted.ties and len(wanted.arrays) - len(wanted.ties.implied) > 1
+    if len(chosen) != 1 or len(wanted.arrays) == 1 or is_tied:
         return wanted
     left = [array.name for array in wanted.arrays if array not in chosen]
     warn(f"the output holds only {chosen[0].name}, without its coordinates: {list_text(left)}.")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli.conventions.cf.coordinates import dependents
 from arraysplit_cli.conventions.dimensions import find_dimensions
@@ -12,6 +12,7 @@ from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.jobs.outputs import plan_outputs
+from arraysplit_cli.jobs.probe import warn_of_suspicions
 from arraysplit_cli.jobs.settings import Report, Settings
 from arraysplit_cli.jobs.single_output import output_place, write_single_output
 from arraysplit_cli.jobs.source_plans import SourcePlanner
@@ -23,6 +24,9 @@ from arraysplit_cli.plan.boundary import Pair
 from arraysplit_cli.plan.division import Axis, Dimension, check_complete
 from arraysplit_cli.plan.padding import Padding
 from arraysplit_cli.plan.placement import Spans, Tiling
+
+if TYPE_CHECKING:
+    from arraysplit_cli.model.ties import Ties
 
 _MAX_BYTES = 2**63 - 2**32
 
@@ -69,7 +73,7 @@ def pad(
     observer: Observer,
 ) -> Report:
     folder, name = output_place(output)
-    source = Source.of_file(path, settings.selection, observer.warn)
+    source = Source.of_file(path, settings.selection._replace(needs=("--pad",)), observer.warn)
     contents, planner = source.contents, SourcePlanner(source, padding, observer.warn)
     with about(path):
         copies = settings.selection.copies
@@ -78,9 +82,12 @@ def pad(
         widths = amount.for_lengths([d.length for d in dimensions]) if dimensions else []
         places = {v.name: [d.axes[i] for d in dimensions] for i, v in enumerate(contents.variables)}
 
+        grows = [d for d, width in zip(dimensions, widths, strict=True) if any(width)]
+        warn_of_suspicions(source, grows, any(before for before, _ in widths), observer.warn)
+
         def padded(name: str, layout: Layout) -> Tiling:
             pads = zip(places[name], widths, dimensions, strict=True)
-            return _padded(planner.variables[name], layout, pads)
+            return _padded(planner.variables[name], layout, pads, contents.ties)
 
         def make_plan(wanted: Variable, stored: Variable) -> Plan:
             outputs = padded(wanted.name, stored.layout)
@@ -95,19 +102,40 @@ def pad(
         }
         wanted = planner.with_true_metadata(changed, lambda v, axis: grown(v).shape[axis])
         wanted = replace(wanted, variables=tuple(map(grown, wanted.variables)))
+        if contents.ties:
+            wanted = _with_new_origin(wanted, contents.ties, dimensions, widths)
         suffix = os.path.splitext(name)[1]
         format = settings.target.format_for(name, contents.format)
         design = plan_outputs(wanted, settings, format, suffix, make_plan, observer.warn)
     job = design.job(source.files(design.names), folder, [name], depends=contents.depends)
-    return write_single_output(job, settings, Driver(settings.resources, observer, job.folder))
+    report = write_single_output(job, settings, Driver(settings.resources, observer, job.folder))
+    return report._replace(convention=source.convention)
+
+
+def _with_new_origin(
+    wanted: Contents, ties: "Ties", dimensions: Sequence[Dimension], widths: Sequence[Pair]
+) -> Contents:
+    from arraysplit_cli.conventions.picking import check_multiples
+
+    pairs = zip(dimensions, widths, strict=True)
+    held = {str(d.name): range(-width[0], d.length + width[1]) for d, width in pairs if any(width)}
+    for name, indices in held.items():
+        check_multiples(ties, name, [indices.start], "the pad's start", "Give such a --width")
+    return wanted.with_changes(ties.part_attributes(wanted.groups, held))
 
 
 def _padded(
-    variable: Variable, layout: Layout, pads: Iterable[tuple[int | None, Pair, Dimension]]
+    variable: Variable,
+    layout: Layout,
+    pads: Iterable[tuple[int | None, Pair, Dimension]],
+    ties: "Ties | None",
 ) -> Tiling:
     spans = list(map(Spans.whole, variable.shape))
     for axis, width, dimension in pads:
-        if axis is not None and any(width):
+        factor = ties.factors.get(str(dimension.name), {}).get(variable.name) if ties else None
+        if axis is not None and factor:
+            spans[axis] = Spans.whole(dimension.length, *width).scaled(factor, variable.shape[axis])
+        elif axis is not None and any(width):
             if variable.has_values:
                 check_complete(variable, axis, dimension.length)
             spans[axis] = Spans.whole(variable.shape[axis], *width)
@@ -118,6 +146,8 @@ def _padded(
 
 
 def _all_axes(contents: Contents, copies: Sequence[str]) -> list[Axis]:
+    if contents.ties:
+        return list(range(len(contents.ties.dimensions) or 1))
     silent = dependents(contents) | matching(contents, copies, "--copy")
     voters = [array for array in contents.arrays if array.name not in silent] or contents.arrays
     return list(range(max(len(variable.shape) for variable in voters)))

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli import formats, manifest
+from arraysplit_cli.conventions.selection import Selection, select
 from arraysplit_cli.engine.commit.share_records import ShareRecords
 from arraysplit_cli.engine.commit.staging import PREFIX, Staging
 from arraysplit_cli.engine.copy.checksums import digest, hashing_plan
@@ -18,12 +19,14 @@ from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.sources import Inputs, Source
 from arraysplit_cli.manifest import Manifest
-from arraysplit_cli.model.contents import Contents, Variable
+from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.storage import locate
 
 if TYPE_CHECKING:
     from arraysplit_cli.manifest.derivation import RowFile
+    from arraysplit_cli.manifest.ties import TiedSplit
     from arraysplit_cli.plan.index_map import IndexMap
 
 
@@ -50,10 +53,67 @@ class Parts:
 
         assert self.manifest.derivation is not None
         origins = self.manifest.derivation.origins.values()
-        longest = max(
-            self.manifest.division.cuts[0].length, *(max(o.shape, default=0) for o in origins)
-        )
+        lengths = [max(origin.shape, default=0) for origin in origins]
+        lengths += self.tied.source_lengths.values() if self.tied else ()
+        longest = max(self.manifest.division.cuts[0].length, *lengths)
         return read_rows(os.path.join(self.folder, file.path), file, longest)
+
+    @property
+    def tied(self) -> "TiedSplit | None":
+        return self.manifest.derivation.ties if self.manifest.derivation else None
+
+    def original(self, selection: Selection, warn: Warn) -> Contents:
+        """Return the chosen arrays of what was split, and warn of what the split dropped."""
+        original, derivation, division = (
+            self.manifest.original,
+            self.manifest.derivation,
+            self.manifest.division,
+        )
+        if derivation is None or derivation.ties is None:
+            return select(original, selection)
+        from arraysplit_cli.conventions.recognition import select_tied
+        from arraysplit_cli.jobs.tied import dropped_pairs_text
+
+        def read(name: str) -> Values:
+            paths = [self.path_of(number) for number in range(len(self))]
+            first = next((path for path in paths if locate(path).kind()), paths[0])
+            return sources.read_small(first, self.manifest.parts_format, name)
+
+        if derivation.ties.dropped_pairs:
+            warn(dropped_pairs_text(derivation.ties.dropped_pairs, "were"))
+        earlier = derivation.selection
+        selection = selection._replace(
+            offsets=earlier.offsets,
+            members=earlier.members,
+            may_lack_members=True,
+            row_count=division.cuts[0].length,
+        )
+        contents = select_tied(original, selection, read, warn)
+        if (ties := contents.ties) is None:
+            if any(
+                v.name in division.own and v.shape for v in contents.arrays if not selection.is_bare
+            ):
+                warn("the arrays are joined end to end, as the parts hold them.")
+            return contents
+        # What the split was told to copy has no dimension.
+        axes = dict(ties.axes)
+        for number, name in enumerate(str(cut.name) for cut in division.cuts):
+            own = axes.get(name, {}).items()
+            axes[name] = {array: a for array, a in own if division.axes[array][number] is not None}
+        lengths = {name: derivation.ties.lengths.get(name, n) for name, n in ties.lengths.items()}
+        if ties.members:  # They lie in the order in which they were dealt out.
+            present, lengths = set(ties.members), dict(ties.lengths)
+            ties = replace(ties, members=[m for m in derivation.ties.members if m in present])
+        return replace(contents, ties=replace(ties, axes=axes, lengths=lengths))
+
+    def by_part(
+        self, wanted: Sequence[Variable]
+    ) -> tuple[list[Variable], dict[int, list[Variable]]]:
+        """Return the variables that every part has some of, and those that each holds alone."""
+        found: dict[int | None, list[Variable]] = {}
+        for variable in wanted:
+            found.setdefault(self.manifest.division.home(variable.name), []).append(variable)
+        return found.get(None, []), {n: own for n, own in found.items() if n is not None}
 
     def describe(self, number: int, wanted: Sequence[Variable]) -> tuple[Contents, list[Variable]]:
         """Return a part, and its arrays in the order of `wanted`. Refuse a wrong shape."""
@@ -106,12 +166,13 @@ class Parts:
                 stored, hashed = (replace(side, copies=[copy]) for side in (whole, blocks))
                 plans.append(plan._replace(sources=stored, outputs=hashed))
         sums, problems = driver.hash(plans, files, left_out, tolerant=True)
+        (shared, alone), numbers = self.by_part(wanted), {v: n for n, v in enumerate(wanted)}
         for file in set(range(len(self))) - left_out:
-            for array, variable in enumerate(wanted):
+            for variable in (*shared, *alone.get(file, ())):
                 recorded = (self.manifest.parts[file].checksums or {}).get(
                     variable.name, f"{0:032x}"
                 )
-                if recorded != digest(sums, array, file):
+                if recorded != digest(sums, numbers[variable], file):
                     text = f"{self.path_of(file)}: {variable.label} does not match its checksum."
                     problems.setdefault(file, text)
         return problems

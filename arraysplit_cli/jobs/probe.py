@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from math import prod
 from operator import length_hint
@@ -16,9 +16,11 @@ from arraysplit_cli.engine.job import FileSet, Job
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.box import Box, Shape, halved_to
+from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.elements import is_string, object_bytes
 from arraysplit_cli.model.layout import Layout, Values
 from arraysplit_cli.plan import Plan
+from arraysplit_cli.plan.division import Dimension
 from arraysplit_cli.plan.placement import Piece, Tiling
 
 _SAMPLES = 8
@@ -44,6 +46,27 @@ def source_blocks(source: Source, name: str, block: Shape) -> Iterator[Values]:
         for box in Box.of(variable.shape).tiles(block):
             canvas.read(box, values := np.empty(box.shape, variable.dtype))
             yield values
+
+
+def warn_of_suspicions(
+    source: Source, dimensions: Sequence[Dimension], starts_move: bool, warn: Warn
+) -> None:
+    """Warn of what no convention keeps true, once these dimensions get other lengths."""
+    contents = source.contents
+    if len(contents.variables) > 1 or any(
+        [*contents.groups.values(), contents.variables[0].attributes]
+    ):
+        from arraysplit_cli.conventions.suspicions import suspicions
+
+        def read(name: str) -> Values:
+            shape = tuple(max(n, 1) for n in source.variables[name].shape)
+            with suppress(Refusal):  # The job itself says what cannot be read.
+                return next(source_blocks(source, name, shape), np.empty(0))
+            return np.empty(0)
+
+        for dimension in dimensions:
+            for message in suspicions(contents, dimension, read, starts_move):
+                warn(message)
 
 
 @contextmanager

@@ -37,6 +37,7 @@ class Joining(NamedTuple):
     fills_parts: bool = False
     """Whether parts of a manifest, or tiles of a mosaic, may be missing."""
     fills_chunks: bool = False
+    renumber: bool = False
 
     @property
     def uses_coordinates(self) -> bool:
@@ -60,3 +61,4 @@ class Report(NamedTuple):
     division: Division | None = None
     label_counts: Callable[[int], Mapping[str, int]] | None = None
     """Where rows were dealt out by labels, this counts each label in a part."""
+    convention: str | None = None

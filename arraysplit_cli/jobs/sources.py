@@ -3,27 +3,26 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 
 from arraysplit_cli import formats
 from arraysplit_cli.conventions.selection import Selection, select
-from arraysplit_cli.conventions.ties import check_independent
 from arraysplit_cli.engine.job import FileKind, FileSet
 from arraysplit_cli.errors import Refusal, UsageError, about, naming
 from arraysplit_cli.formats import detect
 from arraysplit_cli.jobs.storage import resized
-from arraysplit_cli.model.box import Shape, replaced
+from arraysplit_cli.model.box import Box, Shape, replaced
 from arraysplit_cli.model.contents import (
     Contents,
     RawLayout,
     Variable,
     Warn,
 )
-from arraysplit_cli.model.layout import DType, Layout
-from arraysplit_cli.plan import Plan
+from arraysplit_cli.model.layout import DType, Layout, Values
+from arraysplit_cli.plan import Plan, View
 from arraysplit_cli.plan.division import Dimension, Division, check_complete
 from arraysplit_cli.plan.placement import Spans, Tiling
 from arraysplit_cli.storage import locate
@@ -34,7 +33,8 @@ if TYPE_CHECKING:
 
 
 Picks = Mapping[str, Mapping[int, "IndexMap"]]
-"""By name and axis, these are the indices that are taken of each array."""
+"""By name and axis, these are the indices that are taken of each array. A dimension of tied
+arrays has an entry too, under its name with a slash before it."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,12 +58,12 @@ class Source:
     """On one axis, the pieces of these arrays lie otherwise than the division says."""
     tolerance: float = 0
     """The copies of an array that is kept once may differ by this much, relatively."""
+    views: Mapping[str, Sequence[View]] = field(default_factory=dict)
+    """By name, these make an array of the one that is stored."""
 
     @staticmethod
     def of_file(path: str, selection: Selection, warn: Warn) -> "Source":
         contents = choose(path, describe(path, selection.raw), selection, warn)
-        with about(path):
-            check_independent(contents, selection)
         check_raw(selection, path, contents)
         return Source(path, contents, contents.depends)
 
@@ -74,6 +74,10 @@ class Source:
     @property
     def label(self) -> str:
         return self.path or "--shape"
+
+    @property
+    def convention(self) -> str | None:
+        return ties.name if (ties := self.contents.ties) and not ties.problem else None
 
     @cached_property
     def variables(self) -> Mapping[str, Variable]:
@@ -101,9 +105,10 @@ class Source:
             layouts = self.inputs.layouts_of(stored) if stored.has_values else [stored.layout]
             sources = self.division.tiling(stored, layouts).present_first(self.inputs.missing)
         plan = Plan(variable.shape, variable.dtype, sources, outputs)
-        if not (self.whole or self.transforms or self.spans):
+        if not (self.whole or self.transforms or self.spans or sources.is_diagonal):
             return plan
-        spans, maps, gap = list(sources.spans), {}, None
+        spans, maps = list(sources.spans), {}
+        gap = np.zeros((), variable.dtype) if sources.is_diagonal else None
         if name in self.spans:
             from arraysplit_cli.conventions.cf.packing import missing_element
 
@@ -119,6 +124,7 @@ class Source:
                 spans[axis] = spans[axis].within(window)
         sources, transforms = replace(sources, spans=tuple(spans)), self.transforms.get(name, ())
         plan = plan._replace(sources=sources, maps=maps, transforms=transforms, gap=gap)
+        plan = plan._replace(views=self.views.get(name, ()))
         return plan._replace(direct=not plan.is_picked)
 
     def joined_dimensions(self) -> list[Dimension]:
@@ -127,7 +133,9 @@ class Source:
         for number, cut in enumerate(self.division.cuts if self.division else ()):
             assert self.division is not None
             axes = tuple(self.division.axes[variable.name][number] for variable in variables)
-            if lengths := [
+            if (ties := self.contents.ties) and cut.name in ties.lengths:
+                dimensions.append(Dimension(cut.name, ties.lengths[cut.name or ""], axes))
+            elif lengths := [
                 v.shape[a] for v, a in zip(variables, axes, strict=True) if a is not None
             ]:
                 dimensions.append(Dimension(cut.name, max(lengths), axes))
@@ -135,6 +143,8 @@ class Source:
 
     def picked(self, dimension: Dimension, rows: "IndexMap") -> "Source":
         """Return the arrays with these indices of a dimension."""
+        if self.contents.ties and dimension.name in self.contents.ties.lengths:
+            return self._picked_with_ties(dimension, rows)
         changed, picks = {}, {}
         for variable, axis in zip(self.contents.variables, dimension.axes, strict=True):
             if axis is None:
@@ -149,8 +159,30 @@ class Source:
                 picks[variable.name] = {axis: own}
         return replace(self.with_variables(changed), picks=_composed(self.picks, picks))
 
+    def _picked_with_ties(self, dimension: Dimension, rows: "IndexMap") -> "Source":
+        from arraysplit_cli.conventions.picking import picked
+
+        (contents, picks), changed = picked(self.contents, dimension, rows), {}
+        for name, maps in picks.items():
+            lengths = enumerate(self.variables[name].shape)
+            shape = tuple(len(maps[axis]) if axis in maps else n for axis, n in lengths)
+            changed[name] = resized(self.variables[name], shape)
+        picks[f"/{dimension.name}"] = {0: rows}
+        source = replace(self, contents=contents, whole=self.whole or self)
+        return replace(source.with_variables(changed), picks=_composed(self.picks, picks))
+
+    def all_picks_on(self, dimension: str | None) -> "IndexMap | None":
+        """Return the stored indices that a dimension of tied arrays shows, if it is picked from."""
+        return self._all_picks.get(f"/{dimension}", {}).get(0)
+
+    def with_views(self, variable: Variable, views: Sequence[View]) -> "Source":
+        source = self.with_variables({variable.name: variable})
+        return replace(source, views={**self.views, variable.name: views})
+
     def picks_on(self, dimension: Dimension) -> "IndexMap | None":
         """Return the indices that were taken of a dimension, if any."""
+        if tied := self.picks.get(f"/{dimension.name}"):
+            return tied[0]
         pairs = zip(self.contents.variables, dimension.axes, strict=True)
         maps = (self.picks.get(v.name, {}).get(axis) for v, axis in pairs if axis is not None)
         return max((map for map in maps if map is not None), key=len, default=None)
@@ -202,16 +234,33 @@ def check_raw(selection: Selection, path: str, contents: Contents) -> None:
 def choose(path: str, contents: Contents, selection: Selection, warn: Warn) -> Contents:
     """Return the selected arrays, all of which can be copied."""
     with about(path):
-        contents = select(contents, selection)
+        contents = _select(path, contents, selection, warn)
         for variable in contents.variables:
             if variable.problem:
                 way_out = f" Leave it out with --exclude {variable.name}." if variable.name else ""
                 raise Refusal(f"{variable.label} {variable.problem}{way_out}")
-        if not contents.arrays:
+        if not (contents.arrays or selection.may_lack_members):
             raise Refusal("there is nothing to cut: it has no arrays with values.")
     for warning in contents.warnings:
         warn(warning)
     return contents
+
+
+def _select(path: str, contents: Contents, selection: Selection, warn: Warn) -> Contents:
+    """One array with nothing around it is tied to nothing, and imports no convention."""
+    is_asked = selection.offsets or selection.members
+    if not (is_asked or contents.variables[1:] or any(contents.groups.values())):
+        return select(contents, selection)
+    from arraysplit_cli.conventions.recognition import select_tied
+
+    return select_tied(contents, selection, partial(read_small, path, contents.format), warn)
+
+
+def read_small(path: str, format: str, name: str) -> Values:
+    with naming(path, "read"), formats.load(format).open(path) as store:
+        array = store.array(name)
+        array.read(Box.of(array.shape), values := np.empty(array.shape, array.layout.dtype))
+        return values
 
 
 def split_name(path: str, format: str) -> tuple[str, str]:
@@ -236,6 +285,8 @@ class Inputs:
     paths: list[str] = field(default_factory=list)
     kinds: list[FileKind | None] = field(default_factory=list)
     layouts: list[tuple[Layout, ...] | None] = field(default_factory=list)
+    homes: dict[str, Variable] = field(default_factory=dict)
+    """Each of these further variables lies in one input alone, which has it so."""
     _shared: dict[object, object] = field(default_factory=dict)
 
     @cached_property
@@ -259,14 +310,20 @@ class Inputs:
 
     def layouts_of(self, variable: Variable) -> list[Layout]:
         """A missing file gets a layout that has no direct route."""
-        index, stand_in = self._places[variable.name], Layout(variable.dtype)
+        index, stand_in = self._places.get(variable.name), Layout(variable.dtype)
+        if index is None:
+            return [self.homes[variable.name].layout if variable.name in self.homes else stand_in]
         return [layouts[index] if layouts else stand_in for layouts in self.layouts]
 
     def files(self, names: Sequence[str]) -> FileSet:
         """Return the files for a job whose plans are for these variables."""
-        indices = [self._places[name] for name in names]
+        places = [
+            (self._places.get(n), self.homes[n].name if n in self.homes else n) for n in names
+        ]
         renamed = {
-            k: FileKind(k.format, tuple(k.names[i] for i in indices)) for k in set(self.kinds) if k
+            k: FileKind(k.format, tuple(own if i is None else k.names[i] for i, own in places))
+            for k in set(self.kinds)
+            if k
         }
         return FileSet(self.paths, [kind and renamed[kind] for kind in self.kinds])
 

@@ -13,6 +13,7 @@ from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.jobs.outputs import with_true_extent
+from arraysplit_cli.jobs.probe import warn_of_suspicions
 from arraysplit_cli.jobs.settings import Settings
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Warn
@@ -70,6 +71,10 @@ def _selected(source: Source, name: str, text: str, copies: Sequence[str], warn:
     """`name` is that of a dimension, or of any array with one axis."""
     from arraysplit_cli.jobs.coordinates import selected
 
+    if source.contents.ties:
+        from arraysplit_cli.jobs.tied.labels import selected_with_ties
+
+        return _picked(source, *selected_with_ties(source, name, text, copies, warn), warn)
     variable = source.variables.get(name.strip("/"))
     if variable and variable.has_values and not is_text_time(variable) and len(variable.shape) != 1:
         raise Refusal(
@@ -81,7 +86,7 @@ def _selected(source: Source, name: str, text: str, copies: Sequence[str], warn:
         (dimension,) = _named(source, name, copies)
         if (variable := coordinate_of(source.contents, dimension.axes)) is None:
             raise Refusal(f"the dimension {name} has no coordinate to select by. Use --slice.")
-    return source.picked(dimension, selected(source, variable, text, warn))
+    return _picked(source, dimension, selected(source, variable, text, warn), warn)
 
 
 def _with_true_extent(before: Source, after: Source, warn: Warn) -> Source:
@@ -92,9 +97,20 @@ def _with_true_extent(before: Source, after: Source, warn: Warn) -> Source:
             if rows.window != range(before.variables[name].shape[axis])
         ]
         for name, maps in after.picks.items()
+        if name in before.variables
     }
+    if after.contents.ties and after.contents.ties.members:
+        return after
     contents = with_true_extent(
-        before.contents, changed, warn, lambda v, axis: after.variables[v.name].shape[axis]
+        replace(
+            before.contents,
+            groups=after.contents.groups,
+            rewritten=after.contents.rewritten,
+            ties=after.contents.ties,
+        ),
+        changed,
+        warn,
+        lambda v, axis: after.variables[v.name].shape[axis],
     )
     variables = tuple(
         replace(new, attributes=true.attributes, rewritten=true.rewritten)
@@ -110,6 +126,8 @@ def _named(source: Source, axis: Axis, copies: Sequence[str]) -> list[Dimension]
 def _picked(source: Source, dimension: Dimension, rows: IndexMap, warn: Warn) -> Source:
     if dimension.length and not len(rows):
         warn(f"none of the {dimension.length:,} indices of {source.label} is chosen.")
+    if rows.window != range(dimension.length):
+        warn_of_suspicions(source, [dimension], bool(len(rows) and rows.indices[0]), warn)
     return source.picked(dimension, rows)
 
 

@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli.conventions.cf.agreement import changed_meaning, lost_packing
+from arraysplit_cli.conventions.dimensions import find_dimensions
+from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import FileSet
-from arraysplit_cli.errors import Refusal, UsageError, list_text
+from arraysplit_cli.errors import Refusal, UsageError, about, list_text
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.parts import Parts
 from arraysplit_cli.jobs.probe import with_element_sizes
@@ -81,7 +84,12 @@ class _Check:
         self.parts, self.driver = parts, driver
         self.manifest = parts.manifest
         self.arrays = [variable for variable in parts.variables if variable.has_values]
-        self.inputs = Inputs([variable.name for variable in self.arrays])
+        self.shared, self.alone = parts.by_part(self.arrays)
+        self.inputs = Inputs([variable.name for variable in self.shared])
+        self.original = self.manifest.original
+        if parts.tied:
+            with suppress(Refusal):  # Each part that cannot be read is named below.
+                self.original = parts.original(Selection(), driver.observer.warn)
         self.problems: dict[int, str] = {}
         for number in range(len(parts)):
             try:
@@ -89,7 +97,7 @@ class _Check:
             except Refusal as refusal:
                 self.problems[number] = str(refusal)
                 self.inputs.add_missing(parts.path_of(number))
-        self.files = self.inputs.files(self.inputs.names)
+        self.files = self.inputs.files([variable.name for variable in self.arrays])
         self.rows: IndexMap | None = None
         derivation = self.manifest.derivation
         for number, file in reversed(list(enumerate(derivation.files if derivation else ()))):
@@ -103,8 +111,9 @@ class _Check:
         path = self.parts.path_of(number)
         if not locate(path).kind():
             raise Refusal(f"{path} is missing.")
-        contents, found = self.parts.describe(number, self.arrays)
-        for variable, theirs in zip(self.arrays, found, strict=True):
+        wanted = [*self.shared, *self.alone.get(number, ())]
+        contents, found = self.parts.describe(number, wanted)
+        for variable, theirs in zip(wanted, found, strict=True):
             dtype = self.manifest.stored[variable.name].dtype
             if theirs.dtype != dtype:
                 raise Refusal(
@@ -118,10 +127,20 @@ class _Check:
                 raise Refusal(f"{path}: the {changed[0]} of {theirs.label} is not the source's.")
         if loss := self.parts.lost_chunks(number, contents):
             raise Refusal(loss)
-        self.inputs.add(path, contents.format, found)
+        if self.original.ties and contents.groups:
+            from arraysplit_cli.conventions.picking import wrong_attribute
+
+            if key := wrong_attribute(self.original, self.manifest.division, number, contents):
+                raise Refusal(f"{path}: the attribute {key} is not what the split wrote.")
+        self.inputs.add(path, contents.format, found[: len(self.shared)])
+        self.inputs.homes |= list(zip((v.name for v in wanted), found, strict=True))[
+            len(self.shared) :
+        ]
 
     def open_source(self, paths: Sequence[str]) -> Source:
         derivation, warn = self.manifest.derivation, lambda message: None
+        if derivation and derivation.ties and derivation.joined is None:
+            return Source.of_file(paths[0], derivation.selection, warn)
         if derivation is None or derivation.joined is None:
             contents = sources.describe(paths[0], derivation.selection.raw if derivation else None)
             return Source(paths[0], contents, contents.depends)
@@ -173,10 +192,43 @@ class _Check:
             changed[name] = replace(source.variables[name], shape=variable.shape)
         return replace(source.with_variables(changed), picks=picks), names
 
+    def _with_ties_as_split(self, source: Source) -> tuple[Source, list[str]]:
+        from arraysplit_cli.jobs.subset import recoded
+        from arraysplit_cli.jobs.tied import cut_tied
+        from arraysplit_cli.manifest.derivation import map_of
+
+        derivation, division, ties = (
+            self.manifest.derivation,
+            self.manifest.division,
+            source.contents.ties,
+        )
+        assert derivation and derivation.ties
+        other = Refusal(f"{source.label} is not the source of these parts: its arrays differ.")
+        if ties is None or ties.lengths != derivation.ties.source_lengths:
+            raise other
+        picks = {name: map_of(runs) for name, runs in derivation.ties.slices.items()}
+        picks |= {} if self.rows is None else {str(division.cuts[0].name): self.rows}
+        for name, rows in picks.items():
+            (dimension,) = find_dimensions(source.contents, [name], ())
+            source = source.picked(dimension, rows)
+        if not source.variables.keys() >= {variable.name for variable in self.arrays}:
+            raise other
+        dtypes = {v.name: v.dtype for v in self.arrays if v.name not in ties.structure}
+        source = recoded(source, derivation.unpack, dtypes, lambda message: None)
+        axes = dict.fromkeys(source.variables, (None,) * len(division.cuts)) | {**division.axes}
+        with about(source.label):
+            source = cut_tied(
+                source, replace(division, axes=axes, own={}), self.driver.resources
+            ).source
+        if any(source.variables[v.name].shape != v.shape for v in self.arrays):
+            raise other
+        return source, [variable.name for variable in self.arrays]
+
     def compare_with(self, source: Source) -> None:
         if len(self.parts) in self.problems:  # Without the list of rows, nothing can be compared.
             return
-        (source, names), division = self._as_split(source), self.manifest.division
+        source, names = (self._with_ties_as_split if self.parts.tied else self._as_split)(source)
+        division = self.manifest.division
         planner = SourcePlanner(source, self.manifest.padding, lambda message: None)
         plans = []
         for number, (variable, name) in enumerate(zip(self.arrays, names, strict=True)):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import permutations
 
 from arraysplit_cli import formats
@@ -11,7 +12,7 @@ from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import FileKind, FileSet
-from arraysplit_cli.errors import Refusal, UsageError, list_text
+from arraysplit_cli.errors import Refusal, UsageError, about, list_text
 from arraysplit_cli.formats.conversion import plainly_named
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.join import listed, restoring
@@ -37,17 +38,28 @@ def find_difference(
     if os.path.realpath(path) in map(os.path.realpath, others):
         raise UsageError(f"{path} is among its own sources, so a match would prove nothing.")
     found = sources.describe(path, selection.raw)
+    selection = selection._replace(is_bare=formats.FORMATS[found.format].bare)
     if manifest := manifest_among(others):
         source, _ = restoring.from_manifest(
             Parts(manifest), selection, False, False, driver.resources, warn
         )
     else:
-        if not (joining.axes or joining.by_coords):
-            axis, stack = _likely_axis(found, others, joining.stack, selection)
+        if not (joining.axes or joining.by_coords or selection.members):
+            axis, stack = _likely_axis(path, found, others, joining.stack, selection)
+            selection = selection._replace(needs=("--stack",)) if stack else selection
             joining = joining._replace(axes=[axis], stack=stack)
         source = listed.from_files(others, joining, selection, settings.subset, warn)
     if any(settings.subset):
         source = subset_of(source, None, settings, warn)
+    if ties := source.contents.ties:
+        from arraysplit_cli.conventions.picking import differing_attribute, in_version_of
+        from arraysplit_cli.jobs.tied import as_one_file
+
+        with about(source.label):
+            source = as_one_file(source, driver.resources)
+        wanted = in_version_of(source.contents, found)
+        if found.groups and (key := differing_attribute(ties, wanted.groups, found.groups)):
+            return f"{path}: the attribute {key} is not what its sources give."
     try:
         pairs = _counterparts(path, found, source.contents, selection.is_everything, warn)
     except Refusal as difference:
@@ -62,10 +74,18 @@ def find_difference(
 
 
 def _likely_axis(
-    found: Contents, others: Sequence[str], stack: bool, selection: Selection
+    path: str, found: Contents, others: Sequence[str], stack: bool, selection: Selection
 ) -> tuple[Axis, bool]:
     """Return the axis along which the file is longer than its first source, and if that is new."""
     first = sources.describe(others[0], selection.raw)
+    with suppress(Refusal):
+        files = (path, found), (others[0], first)
+        ours, theirs = (
+            sources.choose(*file, selection, lambda message: None).ties for file in files
+        )
+        if ours and theirs and not stack:
+            longer = (n for n in ours.dimensions if ours.lengths[n] != theirs.lengths.get(n))
+            return next(longer, 0) if others[1:] else 0, False
     by_name = {variable.name: variable for variable in first.arrays}
     for whole in sorted(principals(found), key=lambda variable: -variable.nbytes):
         lone = principals(first) if len(principals(found)) == 1 else []
@@ -149,7 +169,12 @@ def _value_difference(
         return None
     if fault.error:
         return fault.error
-    plan = plans[fault.array]
+    plan, fact = (
+        plans[fault.array],
+        f"{path}: {pairs[fault.array][1].label} differs at {fault.position}",
+    )
+    if plan.views or plan.sources.is_diagonal:
+        return f"{fact} from its sources."
     start = tuple(
         int(plan.maps[axis].indices[i]) if axis in plan.maps else i
         for axis, i in enumerate(fault.position)
@@ -157,7 +182,5 @@ def _value_difference(
     element = Box(start, tuple(index + 1 for index in start))
     piece = next(p for p in plan.sources.owning(element) if p.core.meet(element).size)
     there = piece.local(element).start
-    return (
-        f"{path}: {pairs[fault.array][1].label} differs at {fault.position} from "
-        f"{inputs.paths[piece.file]}{'' if there == fault.position else f' at {there}'}."
-    )
+    place = "" if there == fault.position else f" at {there}"
+    return f"{fact} from {inputs.paths[piece.file]}{place}."

@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -133,6 +134,10 @@ def _split_to_json(manifest: Manifest) -> Any:
     source = described.to_json(manifest.original, manifest.parts_format)
     for array in source["arrays"]:
         array["cut_axes"] = division.axes[name := array["name"]]
+        if name in division.own:
+            from arraysplit_cli.manifest.ties import own_cuts_to_json
+
+            array["own_cuts"] = own_cuts_to_json(division.own[name])
         if name in stored:
             array["in_parts"] = {
                 "name": stored[name].name,
@@ -197,8 +202,11 @@ def _from_json(document: Any, path: str) -> Manifest:
     derivation = None
     if version > 1:
         from arraysplit_cli.manifest.derivation import Derivation
+        from arraysplit_cli.manifest.ties import own_cuts_from_json
 
         derivation = Derivation.from_json(split["derivation"])
+        own = {a["name"]: own_cuts_from_json(a["own_cuts"]) for a in arrays if "own_cuts" in a}
+        division = replace(division, own=own)
     pad = split["padding"]
     return Manifest(
         source,

@@ -8,6 +8,7 @@ import numpy as np
 from arraysplit_cli import formats
 from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.manifest.ties import TiedSplit
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Contents, RawLayout, Variable
 from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
@@ -53,6 +54,7 @@ class Derivation(NamedTuple):
     """Whether a join has to put the rows back in order."""
     order: RowFile | None = None
     """Where sorting by the source's rows would not do that, sorting by these numbers does."""
+    ties: TiedSplit | None = None
 
     @property
     def files(self) -> list[RowFile]:
@@ -65,7 +67,7 @@ class Derivation(NamedTuple):
                 "shape": origin.shape,
                 "dtype": dtype_to_json(origin.dtype),
                 "slices": [
-                    [axis, *run] for axis, rows in origin.slices.items() for run in _runs(rows)
+                    [axis, *run] for axis, rows in origin.slices.items() for run in runs_of(rows)
                 ],
             }
             for name, origin in self.origins.items()
@@ -93,6 +95,9 @@ class Derivation(NamedTuple):
             "rows": rows,
             "dealt": self.is_dealt,
             "order": order,
+            "offsets": selection.offsets,
+            "members": selection.members,
+            "ties": self.ties and self.ties.to_json(),
         }
 
     @staticmethod
@@ -108,7 +113,12 @@ class Derivation(NamedTuple):
         raw = entry["raw"]
         raw = raw and RawLayout(dtype_from_json(raw["dtype"]), tuple(raw["shape"]), raw["offset"])
         selection = Selection(
-            tuple(entry["dataset"]), tuple(entry["exclude"]), tuple(entry["copy"]), raw
+            tuple(entry["dataset"]),
+            tuple(entry["exclude"]),
+            tuple(entry["copy"]),
+            raw,
+            tuple(map(tuple, entry["offsets"])),
+            entry["members"],
         )
         rows, order = (
             e and RowFile(e["path"], e["xxh3_128"]) for e in (entry["rows"], entry["order"])
@@ -124,10 +134,13 @@ class Derivation(NamedTuple):
                 joined["tolerance"],
                 casts,
             )
-        return Derivation(origins, selection, entry["unpack"], joined, rows, entry["dealt"], order)
+        ties = entry["ties"] and TiedSplit.from_json(entry["ties"])
+        return Derivation(
+            origins, selection, entry["unpack"], joined, rows, entry["dealt"], order, ties
+        )
 
 
-def _runs(rows: IndexMap) -> list[list[int]]:
+def runs_of(rows: IndexMap) -> list[list[int]]:
     """Return the start, stop and step of each of the ranges that make up a map."""
     if isinstance(indices := rows.indices, range):
         return [[indices.start, indices.stop, indices.step]]
@@ -136,12 +149,16 @@ def _runs(rows: IndexMap) -> list[list[int]]:
 
 
 def _maps(slices: list[list[int]]) -> dict[int, IndexMap]:
-    ranges: dict[int, list[range]] = {}
+    ranges: dict[int, list[list[int]]] = {}
     for axis, *bounds in slices:
-        ranges.setdefault(axis, []).append(range(*bounds))
-    return {
-        axis: IndexMap(np.concatenate(own) if own[1:] else own[0]) for axis, own in ranges.items()
-    }
+        ranges.setdefault(axis, []).append(bounds)
+    return {axis: map_of(own) for axis, own in ranges.items()}
+
+
+def map_of(runs: Sequence[Sequence[int]]) -> IndexMap:
+    """This is the inverse of `runs_of`."""
+    ranges = [range(*bounds) for bounds in runs]
+    return IndexMap(np.concatenate(ranges) if ranges[1:] else ranges[0])
 
 
 def write_rows(path: str, rows: IndexMap) -> None:

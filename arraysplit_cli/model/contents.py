@@ -5,13 +5,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from math import prod
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.elements import object_bytes
 from arraysplit_cli.model.layout import DType, Layout, Order
+
+if TYPE_CHECKING:
+    from arraysplit_cli.model.ties import Ties
 
 T = TypeVar("T")
 Attributes = Mapping[str, Any]
@@ -181,6 +184,10 @@ class Contents:
     warnings: tuple[str, ...] = ()
     rewritten: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """By group, these attributes were changed or dropped, so the template's no longer hold."""
+    ties: "Ties | None" = None
+    """A convention found that the arrays depend on each other so."""
+    nests_chunks: bool = False
+    """Whether a convention wants a folder for each axis, where the format has a choice."""
 
     def with_attributes(self, group: str, changes: Attributes) -> "Contents":
         """Set these attributes of a group, and drop those that are given as None."""
@@ -189,6 +196,13 @@ class Contents:
             return self
         rewritten = {**self.rewritten, group: (*self.rewritten.get(group, ()), *keys)}
         return replace(self, groups={**self.groups, group: attributes}, rewritten=rewritten)
+
+    def with_changes(self, changes: Mapping[str, Attributes]) -> "Contents":
+        """Do `with_attributes` for each of these groups."""
+        contents = self
+        for group, own in changes.items():
+            contents = contents.with_attributes(group, own) if own else contents
+        return contents
 
     @property
     def arrays(self) -> list[Variable]:

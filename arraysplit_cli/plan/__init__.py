@@ -1,7 +1,7 @@
 """Shape logic: pure functions of integers, with no I/O and no knowledge of any format."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.layout import DType, Order, Values
@@ -14,6 +14,45 @@ if TYPE_CHECKING:
 
 _SLIGHT_BYTES = 2**17
 """Such an array takes longer to open than to decode."""
+
+
+class Reading(NamedTuple):
+    """What a view may read. A function is given a start and a stop on the first axis."""
+
+    below: Callable[[int, int], Values]
+    of: "Callable[[Plan], Callable[[int, int], Values]]"
+    dtype: DType
+    row_shape: Shape
+    chunk_length: int
+
+
+class View:
+    """It computes any stretch of the first axis, from the array below it and perhaps others."""
+
+    is_scattered = False
+    """Whether it goes back and forth below. Such a view must also have the last two methods."""
+
+    @property
+    def nbytes(self) -> int:
+        """Its tables take this much memory."""
+        return 0
+
+    def read(self, reading: Reading, start: int, stop: int) -> Values:
+        raise NotImplementedError
+
+    def memory(self, count: int, row_bytes: int) -> int:
+        """Return what a read of so many indices needs."""
+        return 0
+
+    def facts(self) -> Any:
+        """Return JSON that tells this view from any other, for the fingerprint of a job."""
+        raise NotImplementedError
+
+    def has_long_runs(self, row_bytes: int) -> bool:
+        raise NotImplementedError
+
+    def in_bands(self, length: int) -> "tuple[View, View]":
+        raise NotImplementedError
 
 
 class Plan(NamedTuple):
@@ -41,15 +80,27 @@ class Plan(NamedTuple):
     """The sources' values go through one transform for all files, or through one for each."""
     gap: Values | None = None
     """Where a source ends before its core does, the rest reads as this element."""
+    views: Sequence[View] = ()
+    """The first axis of the canvas is what the last of these makes of the one before."""
+    name: str | None = None
+    """A plan that only a view reads has no number, and finds its array by this name."""
+
+    def without_views(self) -> "Plan":
+        if not self.views:
+            return self
+        shape = (self.sources.spans[0].edges[-1], *self.shape[1:])
+        return self._replace(shape=shape, views=(), boundary=None)
 
     @property
     def is_picked(self) -> bool:
         """Whether the canvas is more than its sources side by side."""
-        return bool(self.maps or self.transforms or self.gap is not None)
+        return bool(self.maps or self.transforms or self.views or self.gap is not None)
 
     @property
     def scattered_axis(self) -> int | None:
         """The map of at most one axis goes back and forth in the sources."""
+        if self.views:
+            return 0 if self.views[-1].is_scattered else None
         return next((axis for axis, map in self.maps.items() if map.spread.is_scattered), None)
 
     @property
@@ -65,7 +116,7 @@ class Plan(NamedTuple):
         """Whether each source is read to its end, which a join leaves out if it is an overlap."""
         pairs = zip(self.sources.spans, self.outputs.extent.stop, strict=True)
         ends = (list(s.stops) == list(s.edges[1:]) and s.edges[-1] <= end for s, end in pairs)
-        return not self.maps and all(ends)
+        return not (self.maps or self.views) and all(ends)
 
     @property
     def is_serial(self) -> bool:

@@ -174,6 +174,8 @@ class Packing(NamedTuple):
     chunk: int
     aligned: bool
     """Whether a cut moves back to a chunk edge however much room that wastes."""
+    step: int = 1
+    """Every cut is a multiple of this."""
 
     def edges(self, first: int, last: int) -> list[int]:
         """A part gets one index even if that is too much, so that its true size can be told."""
@@ -181,7 +183,12 @@ class Packing(NamedTuple):
         while (start := edges[-1]) < last:
             reach = min(weights.reach(start - before, room) for weights, room in self.limits)
             at_end = reach >= self.limits[0][0].indices[-1]
-            stop = min(last if at_end else max(reach - after, start + 1), last)
+            stop = min(
+                last
+                if at_end
+                else max((reach - after) // self.step * self.step, start + self.step),
+                last,
+            )
             edge = stop - stop % self.chunk
             least = 1 if self.aligned else _FULL_ENOUGH * (stop - start)
             edges.append(edge if stop < last and edge - start >= least else stop)
@@ -195,6 +202,7 @@ class Packing(NamedTuple):
             old = edges[first : (first := first + len(list(run))) + 1]
             new = self.edges(old[0], old[-1]) if is_heavy else old
             if is_heavy and len(new) <= len(old):
-                new = sorted({*old, *((start + stop) // 2 for start, stop in pairwise(old))})
+                middles = ((start + stop + self.step - 1) // 2 for start, stop in pairwise(old))
+                new = sorted({*old, *(middle - middle % self.step for middle in middles)})
             refined += new[1:]
         return refined

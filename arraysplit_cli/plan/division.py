@@ -1,7 +1,7 @@
 """How the arrays of a file are divided among parts. A split makes one, and a join undoes it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise, product
 from math import prod
@@ -12,7 +12,7 @@ from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Contents, Role, Variable
 from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.plan.cuts import check_part_count
-from arraysplit_cli.plan.placement import Spans, Tiling, dropped_axes, grid_index
+from arraysplit_cli.plan.placement import Spans, Tiling, grid_index
 
 Axis = int | str
 
@@ -46,6 +46,19 @@ class Cut:
         return Spans.overlapping(self.edges, self.overlap, self.padded_core, self.left_out)
 
 
+class OwnCuts(NamedTuple):
+    """How an array lies in the parts, if it does not simply follow the cuts."""
+
+    spans: Sequence[Spans] = ()
+    """These take the place of the cuts, and number the parts in the same order."""
+    axes: tuple[int | None, ...] = ()
+    dropped: tuple[int, ...] = ()
+    is_diagonal: bool = False
+    """Whether the second axis is cut with the first, so that a part holds a square."""
+    home: int | None = None
+    """Only this part holds the array, and holds it whole."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Division:
     """The cuts of a split, and the axes of each array on which they fall."""
@@ -54,6 +67,7 @@ class Division:
     axes: Mapping[str, tuple[int | None, ...]]
     """For each variable, each cut falls on this axis, or on None if the variable is copied."""
     squeeze: bool = False
+    own: Mapping[str, OwnCuts] = field(default_factory=dict)
 
     @staticmethod
     def of(
@@ -74,12 +88,26 @@ class Division:
         return prod(len(cut.edges) - 1 for cut in self.cuts)
 
     def tiling(self, variable: Variable, layouts: Sequence[Layout]) -> Tiling:
-        return Tiling.grid(
-            variable.shape, self.spans, self.axes[variable.name], layouts, self.squeeze
-        )
+        shape, dropped = variable.shape, self.dropped(variable)
+        if (own := self.own.get(variable.name)) is None:
+            return Tiling.grid(shape, self.spans, self.axes[variable.name], layouts, dropped)
+        tiling = Tiling.grid(shape, own.spans, own.axes, layouts, dropped)
+        if own.is_diagonal:
+            spans, strides = (
+                (each[0], each[0], *each[2:]) for each in (tiling.spans, tiling.strides)
+            )
+            return replace(tiling, spans=spans, strides=strides, is_diagonal=True)  # type: ignore[arg-type]
+        return tiling if own.home is None else replace(tiling, copies=[own.home])
 
     def dropped(self, variable: Variable) -> tuple[int, ...]:
-        return dropped_axes(self.axes[variable.name], self.squeeze)
+        if own := self.own.get(variable.name):
+            return own.dropped
+        axes = self.axes[variable.name] if self.squeeze else ()
+        return tuple(sorted(axis for axis in axes if axis is not None))
+
+    def home(self, name: str) -> int | None:
+        """Return the one part that holds an array, unless all hold some of it."""
+        return own.home if (own := self.own.get(name)) else None
 
     def is_in_parts(self, variable: Variable) -> bool:
         """A bare dimension vanishes with its axis."""
@@ -109,7 +137,8 @@ class Division:
                     + ("Use --size 1." if cut.edges[-1] else "The axis is empty.")
                 )
             for variable in contents.arrays if self.squeeze or cut.padded_core is not None else ():
-                check_complete(variable, self.axes[variable.name][number], cut.length)
+                if not contents.ties:
+                    check_complete(variable, self.axes[variable.name][number], cut.length)
 
 
 def check_complete(variable: Variable, axis: int | None, length: int) -> None:

@@ -1,5 +1,6 @@
 """The file names of parts."""
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import product
 from math import prod
@@ -80,6 +81,11 @@ def with_suffix(names: Sequence[str], suffix: str, labels: Sequence[Any] = ()) -
             )
         seen.add(file if file == folded else folded)  # A million copies would take 70 MiB.
     return files
+
+
+def by_number(path: str) -> list[tuple[int, str]]:
+    """Return a sort key that puts part-2 before part-10."""
+    return [(int(t), "") if t.isdecimal() else (-1, t) for t in re.split(r"(\d+)", path)]
 
 
 def is_plain(name: str) -> bool:

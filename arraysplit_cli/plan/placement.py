@@ -4,12 +4,16 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate, product
+from itertools import accumulate, chain, product
+from math import ceil
 from operator import mul
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli.model.box import Box, Shape, without
 from arraysplit_cli.model.layout import Layout
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,6 +63,12 @@ class Spans:
         if length == self.edges[-1] + self.left_out:
             return self
         return self._mapped(lambda n: min(n, length))
+
+    def scaled(self, factor: "Fraction", own_length: int) -> "Spans":
+        """Return the same cuts, for an array each of whose elements covers `factor` indices."""
+        length = self.edges[-1] + self.left_out
+        spans = self._mapped(lambda n: own_length if n == length else ceil(n / factor))
+        return replace(spans, left_out=own_length - spans.edges[-1])
 
     def moved_by(self, offset: int) -> "Spans":
         return self._mapped(lambda n: n + offset)
@@ -126,6 +136,8 @@ class Tiling:
     """An array that lacks a cut axis has each piece in several files, at these offsets."""
     substitutes: Mapping[int, int] = field(default_factory=dict)
     """The piece of each of these missing files is read from another file that has a copy."""
+    is_diagonal: bool = False
+    """If so, the first two axes share their spans, and only pieces with one index on both exist."""
 
     @staticmethod
     def single(shape: Shape, layout: Layout) -> "Tiling":
@@ -137,7 +149,7 @@ class Tiling:
         cuts: Sequence[Spans],
         axes: Sequence[int | None],
         layouts: Sequence[Layout],
-        squeeze: bool = False,
+        dropped: tuple[int, ...] = (),
     ) -> "Tiling":
         """Cut `axes[k]` by `cuts[k]`; None where this array has no such axis."""
         spans, strides, copies = list(map(Spans.whole, shape)), [0] * len(shape), [0]
@@ -148,7 +160,6 @@ class Tiling:
             else:
                 spans[axis], strides[axis] = cut.clipped(shape[axis]), stride
             stride *= len(cut)
-        dropped = dropped_axes(axes, squeeze)
         distinct = {id(layout): layout for layout in layouts}
         lifted = {key: layout.with_axes(dropped) for key, layout in distinct.items()}
         each = [lifted[id(layout)] for layout in layouts] if len(lifted) > 1 else [*lifted.values()]
@@ -185,13 +196,22 @@ class Tiling:
         return list(self._pieces([range(1)] * len(self.spans), self.copies[:1]))
 
     def _pieces(self, ranges: Iterable[range], copies: Sequence[int]) -> Iterator[Piece]:
+        if not self.is_diagonal:
+            return self._grid_pieces(ranges, copies)
+        first, second, *rest = ranges
+        both = range(max(first.start, second.start), min(first.stop, second.stop))
+        return chain.from_iterable(
+            self._grid_pieces([range(i, i + 1)] * 2 + rest, copies) for i in both
+        )
+
+    def _grid_pieces(self, ranges: Iterable[range], copies: Sequence[int]) -> Iterator[Piece]:
         per_axis = [
             [(s.starts[i], s.stops[i], s.edges[i], s.edges[i + 1], i * stride) for i in places]
             for s, stride, places in zip(self.spans, self.strides, ranges, strict=True)
         ]
         for bounds in product(*per_axis):
             start, stop, low, high, offsets = zip(*bounds, strict=True) if bounds else [()] * 5
-            box, core, first = Box(start, stop), Box(low, high), sum(offsets)
+            box, core, first = Box(start, stop), Box(low, high), sum(offsets[self.is_diagonal :])
             for copy in copies:
                 file = self.substitutes.get(first + copy, first + copy)
                 layout = self.layouts[file if len(self.layouts) > 1 else 0]
@@ -219,8 +239,8 @@ class Tiling:
 
     def files(self) -> Iterator[int]:
         """Yield the numbers of the files that hold one copy, without that copy's offset."""
-        for index in product(*(range(len(axis)) for axis in self.spans)):
-            yield sum(map(mul, index, self.strides))
+        for index in product(*(range(len(axis)) for axis in self.spans[self.is_diagonal :])):
+            yield sum(map(mul, index, self.strides[self.is_diagonal :]))
 
     def stored_shape(self, file: int) -> Shape:
         grid = zip(self.spans, self.strides, strict=True)
@@ -237,13 +257,11 @@ class Tiling:
     def size(self) -> int:
         """All pieces together hold this many elements."""
         size = len(self.copies)
-        for axis in self.spans:
+        if self.is_diagonal:
+            size *= sum(length**2 for length in self.spans[0].lengths)
+        for axis in self.spans[2 if self.is_diagonal else 0 :]:
             size *= sum(axis.lengths)
         return size
-
-
-def dropped_axes(axes: Sequence[int | None], squeeze: bool) -> tuple[int, ...]:
-    return tuple(sorted(axis for axis in axes if axis is not None)) if squeeze else ()
 
 
 def grid_index(file: int, cuts: Sequence[Spans]) -> Shape:

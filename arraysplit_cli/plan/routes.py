@@ -62,11 +62,16 @@ def direct_move(source: Piece, output: Piece) -> Move | None:
 
 def _may_move(plan: Plan) -> bool:
     """Whether any pair of layouts has a direct route, which is quick to rule out."""
-    return plan.direct and any(
-        (ours.flat and theirs.flat)
-        or (ours.encoding is not None and ours.encoding == theirs.encoding)
-        for ours in plan.sources.distinct_layouts
-        for theirs in plan.outputs.distinct_layouts
+    is_grid = not (plan.sources.is_diagonal or plan.outputs.is_diagonal)
+    return (
+        plan.direct
+        and is_grid
+        and any(
+            (ours.flat and theirs.flat)
+            or (ours.encoding is not None and ours.encoding == theirs.encoding)
+            for ours in plan.sources.distinct_layouts
+            for theirs in plan.outputs.distinct_layouts
+        )
     )
 
 

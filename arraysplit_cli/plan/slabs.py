@@ -159,11 +159,15 @@ class SlabModel:
             return False
         if self.memory(self.smallest()) > memory:
             return True
+        is_flat = all(layout.flat for layout in self.plan.sources.distinct_layouts)
+        if views := self.plan.views:
+            row_bytes = prod(self.lengths[1:]) * self.itemsize
+            is_direct = is_flat and len(views) == 1 and views[0].has_long_runs(row_bytes)
+            return self.plan.nbytes > 2 * SLAB_BYTES and not is_direct
         slab, map = self.schedule(memory).slab, self.plan.maps[axis]
         # A huge slab does not count, as it would leave the other threads idle.
         count = slab[axis] * min(LARGE_SLAB_BYTES / (prod(slab) * self.itemsize), 1)
         count, unit = max(int(count), self.smallest()[axis]), self._unit(axis)
-        is_flat = all(layout.flat for layout in self.plan.sources.distinct_layouts)
         excess = map.spread.read(count, unit) / map.sorted_spread.read(count, unit)
         return excess > (3 if is_flat else 1.5)
 
@@ -205,6 +209,10 @@ class SlabModel:
         # A map reads runs into one buffer, and may order them in another.
         copies += 2 * len(plan.maps)
         fixed += sum(slab[axis] + self.output_chunk[axis] for axis in plan.maps) * _INDEX_BYTES
+        if plan.views:
+            rows = min(slab[0] + self.output_chunk[0], self.lengths[0])
+            row_bytes = self._most_bytes(region) // rows + 1
+            fixed += sum(view.memory(rows, row_bytes) for view in plan.views) + coding
         return copies * self._most_bytes(region) + coding + fixed
 
     def _most_bytes(self, count: int) -> int:

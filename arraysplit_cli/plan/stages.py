@@ -13,17 +13,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from math import prod, sqrt
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from arraysplit_cli.model.box import Shape, replaced
 from arraysplit_cli.model.layout import Layout, axes_inward_out
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.placement import Spans, Tiling
 from arraysplit_cli.plan.routes import Route, survey
-from arraysplit_cli.plan.slabs import CALL_BYTES, LARGE_SLAB_BYTES, MIB, SEEK_BYTES, SlabModel
-
-if TYPE_CHECKING:
-    from arraysplit_cli.plan.index_map import IndexMap
+from arraysplit_cli.plan.slabs import (
+    CALL_BYTES,
+    LARGE_SLAB_BYTES,
+    MIB,
+    SEEK_BYTES,
+    SLAB_BYTES,
+    SlabModel,
+)
 
 BLOCKS = "blocks"
 """This names the format of an intermediate, and the encoding of its layout."""
@@ -67,27 +71,41 @@ def choose_band(model: SlabModel, memory: int) -> Shape | None:
         return None
     from arraysplit_cli.plan.index_map import IndexMap
 
-    rows = plan.maps[axis]
-    banding = _to_flat(plan, axis, IndexMap(rows.indices, rows.sorted_spread))
+    banding = _to_flat(plan)
+    if rows := plan.maps.get(axis):
+        banding = banding._replace(
+            maps={**plan.maps, axis: IndexMap(rows.indices, rows.sorted_spread)}
+        )
     model = SlabModel(banding, model.extra_copies)
     # The next stage reads runs of about the square of a slab's size, divided by the array's size.
     enough = sqrt(banding.nbytes * 2 * SEEK_BYTES)
-    return model.lengthened(model.schedule(memory).slab, axis, memory, min(enough, plan.nbytes / 8))
+    slab = model.smallest() if plan.views and len(plan.shape) == 1 else model.schedule(memory).slab
+    enough = max(enough, SLAB_BYTES) if plan.views else enough
+    return model.lengthened(slab, axis, memory, min(enough, plan.nbytes / 8))
 
 
 def in_bands(plan: Plan, slab: Shape) -> tuple[Stage, Plan]:
     """Return the stage that puts scattered rows in bands, and the plan that goes on from it."""
     axis = plan.scattered_axis
     assert axis is not None
-    first, second = plan.maps[axis].in_bands(slab[axis])
-    banding = _to_flat(plan, axis, first)._replace(slab=slab)
-    rest = plan._replace(sources=banding.outputs, maps={axis: second}, transforms=(), gap=None)
+    banding = _to_flat(plan)._replace(slab=slab)
+    rest = plan._replace(sources=banding.outputs, maps={}, transforms=(), gap=None)
+    if plan.views:
+        before, after = plan.views[-1].in_bands(slab[axis])
+        banding, rest = (
+            banding._replace(views=[*plan.views[:-1], before]),
+            rest._replace(views=[after]),
+        )
+    else:
+        first, second = plan.maps[axis].in_bands(slab[axis])
+        banding = banding._replace(maps={**plan.maps, axis: first})
+        rest = rest._replace(maps={axis: second})
     return Stage(banding, [[0, length] for length in plan.shape]), rest
 
 
-def _to_flat(plan: Plan, axis: int, rows: "IndexMap") -> Plan:
+def _to_flat(plan: Plan) -> Plan:
     outputs = Tiling.single(plan.shape, Layout(plan.dtype, plan.order, flat=True))
-    return plan._replace(outputs=outputs, boundary=None, maps={**plan.maps, axis: rows})
+    return plan._replace(outputs=outputs, boundary=None)
 
 
 def choose_slabs(model: SlabModel, memory: int) -> list[Shape]:

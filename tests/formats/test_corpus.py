@@ -14,7 +14,7 @@ from tests.formats.reading import arrays_of, assert_same_facts, facts_of, format
 from tests.support import SUFFIXES, assert_same, attempt, new_folder, run
 
 DISAGREE = "the arrays disagree"
-TIED = "cannot be cut or joined as a whole"
+PAIRS = "pairs that cross a cut are dropped"
 PICKLED, ONLY_SCALARS = "pickled Python objects", "nothing to cut"
 UNREADABLE = (PICKLED,)
 ONE_ARRAY, NO_FIXED_SIZE = "a .npy file holds one array", "can only pickle"
@@ -58,7 +58,7 @@ OUTCOMES = {
     "npy/numsharp-empty.npy": WORKS,
     "npy/ndarraynpy-example_c64_big_endian_fortran.npy": WORKS,
     "npy/npyjs-4x4x4x4x4-float16.npy": WORKS,
-    "npy/npyz-sparse-csr.npz": GROUP._replace(split=TIED),
+    "npy/npyz-sparse-csr.npz": GROUP,
     "npy/scipy-stable-loc-scale-sample-data.npy": WORKS,
     "npy/scipy-fftw_longdouble_ref.npz": UNEVEN._replace(zarr=NOT_IN_ZARR),
     "npy/scipy-test.npz": UNEVEN,
@@ -93,7 +93,7 @@ OUTCOMES = {
     "hdf5/matjl-partial.mat": GROUP,
     "hdf5/matjl-cell.mat": UNEVEN_WITH_HDF5_TYPES,
     "hdf5/nexpy-chopper.nxs": UNEVEN_WITH_STRINGS,
-    "hdf5/anndata-v0.7.8-adata.h5ad": UNEVEN_WITH_HDF5_TYPES._replace(split=TIED),
+    "hdf5/anndata-v0.7.8-adata.h5ad": UNEVEN_WITH_HDF5_TYPES._replace(split=PAIRS),
     "netcdf/pyfive-issue23_B.nc": Outcome(principal="tas"),
     "netcdf/pyfive-h5netcdf_test.hdf5": UNEVEN_WITH_STRINGS,
     "netcdf/netcdf4py-test_gold.nc": UNEVEN,
@@ -110,10 +110,10 @@ OUTCOMES = {
     "zarr/zarrs-datetime64[10ms].zarr": WORKS,
     "zarr/zarrs-int_v2_fv_null.zarr": WORKS,
     "zarr/zarrs-fixed_length_utf32_v2_be.zarr": WORKS,
-    "zarr/zarrjava-ome-v0.4.zarr": GROUP._replace(split=TIED),
-    "zarr/zarrjava-ome-v0.5.zarr": GROUP._replace(split=TIED),
+    "zarr/zarrjava-ome-v0.4.zarr": GROUP,
+    "zarr/zarrjava-ome-v0.5.zarr": GROUP,
     "zarr/pizzarr-bcsd.zarr.zip": GROUP,
-    "zarr/anndata-v0.11.4-adata.zarr.zip": GROUP_WITH_STRINGS._replace(split=TIED),
+    "zarr/anndata-v0.11.4-adata.zarr.zip": GROUP_WITH_STRINGS,
     "zarr/zarrpython-nested.zarr": WORKS,
     "zarr/zarrpython-nested_legacy.zarr": WORKS,
     "zarr/zarrpython-23-1.zarr": WORKS,
@@ -204,12 +204,13 @@ def test_a_whole_file_survives_or_is_refused_for_its_pinned_reason(source):
     if reason in (*UNREADABLE, ONLY_SCALARS):
         assert reason in survives(source, {}, "-n", 2)
         return
+    if reason == PAIRS:
+        assert reason in run("split -n 2 -o parts", source).err
+        run("verify parts")
+        return
     expected, arrays = facts_of(as_its_library_needs(source)), described(source)
     refusal = survives(source, expected, "-n", 2)
     assert refusal is None if reason is None else reason in refusal
-    if reason == TIED:
-        assert "--dataset" in refusal
-        return
     options = settling_options(arrays) if reason else []
     assert copying_what_is_referred_to(source, expected, "--indices", "1,3", *options) is None
     if not reason and max(len(array["shape"]) for array in arrays) > 1:

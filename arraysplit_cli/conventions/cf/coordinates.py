@@ -35,7 +35,8 @@ def followers(contents: Contents) -> set[str]:
     coordinates = {variable.name for variable in contents.variables if is_coordinate(variable)}
     # With no names on its axes, an array has no dimension to follow.
     nameless = {v.name for v in contents.variables if v.shape and not v.dims}
-    return coordinates | (named_by(contents, contents.variables, _COMPANIONS) - nameless)
+    named = named_by(contents, contents.variables, _COMPANIONS) - nameless
+    return coordinates.union(named, contents.ties.followers if contents.ties else ())
 
 
 def dependents(contents: Contents) -> set[str]:

@@ -37,6 +37,11 @@ def is_extent(key: str) -> bool:
     return bool(key in _OF_ARRAYS or _OF_FILES.fullmatch(key) or is_count)
 
 
+def names_count(key: str, dimension: str | None) -> bool:
+    """Whether a name says that its value counts rows, or the indices of this dimension."""
+    return bool(re.fullmatch(_COUNT.format(re.escape(dimension or "row")), key, re.IGNORECASE))
+
+
 def with_true_extent(
     contents: Contents,
     changed: Changed,
@@ -55,8 +60,7 @@ def with_true_extent(
     bounds = named_by(contents, contents.arrays, ["bounds"])
     kinds = {kind for v, axis in touched for kind in _kinds(v, axis, v.name in bounds)}
     counts = {
-        (base_of(v.dim(axis) or "") or _ROWS, v.shape[axis]): new_length(v, axis)
-        for v, axis in touched
+        (base_of(v.dim(axis) or ""), v.shape[axis]): new_length(v, axis) for v, axis in touched
     }
     dropped: list[str] = []
 
@@ -71,8 +75,7 @@ def with_true_extent(
                 found[key] = joined and joined.value(owner, key)
             elif is_touched and _is_count(value) and key != "NROWS":
                 for (dim, length), new in counts.items():
-                    pattern = _COUNT.format(dim if dim is _ROWS else re.escape(dim))
-                    if np.ravel(value)[0] == length != new and re.fullmatch(pattern, key, re.I):
+                    if np.ravel(value)[0] == length != new and names_count(key, dim):
                         found[key] = new if new is None else _like(value, new)
         dropped.extend(f"{owner}:{key}".lstrip("/:") for key, new in found.items() if new is None)
         return found

@@ -50,6 +50,10 @@ def _picking(plan: Plan, job: Job) -> Iterator[Any]:
     """A plain plan adds nothing here, so it keeps the hash that releases gave it."""
     for steps in plan.transforms:
         yield ["transform", *(step.facts() for step in steps)]
+    for view in plan.views:
+        yield ["view", view.facts()]
+    if job.holdings is not None:
+        yield ["holders", list(plan.outputs.copies[:2])]
     if (kind := job.sources.kinds[0]) and kind.format == "raw":  # Only the call tells its dtype.
         yield ["raw", dtype_to_json(plan.sources.layouts[0].dtype)]
     for axis, map in sorted(plan.maps.items()):

@@ -1,6 +1,6 @@
 """Reading any box of the canvas, or of the pad around it, as the inputs of a slab."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import product
 
@@ -27,11 +27,18 @@ class Canvas:
         """With `unreadable`, a source that cannot be read is noted there, and reads as blank."""
         self.plan, self.sources, self.box = plan, sources, Box.of(plan.shape)
         self.unreadable = unreadable
-        self.picker = self.border = None
-        if plan.is_picked:
+        self.border = None
+        self.picker: Callable[[Box, Values], None] | None = None
+        if plan.views:
+            from arraysplit_cli.engine.copy.viewing import Viewer
+
+            self.picker = Viewer(
+                plan, lambda below: Canvas(below, sources, None, unreadable).read
+            ).fill
+        elif plan.is_picked:
             from arraysplit_cli.engine.copy.picking import Picker
 
-            self.picker = Picker(plan, sources)
+            self.picker = Picker(plan, sources).fill
         if plan.boundary and not plan.boundary.folds:
             from arraysplit_cli.engine.copy.border import Border
 
@@ -70,7 +77,7 @@ class Canvas:
             return part.relative_to(box.start).moved_by(offset)
 
         if self.picker and not (inside := box.meet(self.box)).is_empty:
-            yield Input(placed(inside), partial(self.picker.fill, inside))
+            yield Input(placed(inside), partial(self.picker, inside))
         elif not box.meet(self.box).is_empty:
             for piece in self.plan.sources.owning(box):
                 if not (part := piece.core.meet(box)).is_empty:
@@ -93,7 +100,7 @@ class Canvas:
         same = piece.layout.dtype == out.dtype
         stored = out if same else np.empty(out.shape, piece.layout.dtype)
         try:
-            with self.sources.lease(self.plan.array, piece) as array:
+            with self.sources.lease(self.plan.name or self.plan.array, piece) as array:
                 array.read(piece.local(box), stored)
         except Refusal as refusal:
             if self.unreadable is None:

@@ -42,7 +42,7 @@ def hashing_plan(plan: Plan, files: int) -> Plan:
     def layout(shape: Shape) -> Layout:
         return Layout(plan.dtype, chunk=with_ones(block_shape(shape, plan.dtype), outputs.dropped))
 
-    layouts = [layout(outputs.stored_shape(file)) for file in range(files)]
+    layouts = [layout(outputs.stored_shape(n)) for n in range(files if any(outputs.strides) else 1)]
     return plan._replace(outputs=replace(outputs, layouts=layouts), direct=False)
 
 

@@ -78,8 +78,11 @@ class OpenFiles:
         self._idle: dict[int, None] = {}
         self._bytes = 0
 
-    def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
+    def lease(self, array: int | str, piece: Piece) -> AbstractContextManager[Array]:
+        """`array` is the number of an array of the job, or the name of any other."""
         kind = self.files.kind(piece.file)
+        if isinstance(array, str):
+            return _Lease(self, piece, kind.format, array) if kind else nullcontext(_Constant(None))
         if kind is None:
             return nullcontext(_Constant(self.files.fills.get(array)))
         return _Lease(self, piece, kind.format, kind.names[array])

@@ -41,7 +41,9 @@ class Picker:
             copy_elements(out, self.plan.gap)
         for sources in product(*per_axis):
             edges, picks, places = zip(*sources, strict=True) if sources else [()] * 3
-            (piece,) = self.plan.sources.owning(Box(edges, tuple(edge + 1 for edge in edges)))
+            corner = Box(edges, tuple(edge + 1 for edge in edges))
+            if (piece := next(iter(self.plan.sources.owning(corner)), None)) is None:
+                continue  # Only the diagonal has pieces.
             if all(isinstance(place, slice) for place in places):
                 self._read(piece, picks, out[(*places, ...)])
             else:
@@ -90,14 +92,14 @@ class Picker:
         steps = plan.transforms and plan.transforms[piece.file if plan.transforms[1:2] else 0]
         is_same = layout.dtype == out.dtype and not steps
         stored = target if is_same else new_array(target.shape, layout.dtype, layout.order)
-        with self.sources.lease(plan.array, piece) as array:
+        with self.sources.lease(plan.name or plan.array, piece) as array:
             gather(array, picks, stored)
         if steps:
             try:
                 transform(steps, stored, target)
             except UnfitElement as error:
                 index = tuple(int(pick[i]) for pick, i in zip(picks, error.position, strict=True))
-                name = f" of {kind.names[plan.array]}" if kind.names[plan.array] else ""
+                name = f" of {own}" if (own := plan.name or kind.names[plan.array]) else ""
                 named = UnfitElement(
                     f"{files.paths[piece.file]}: the element {index}{name} {error}"
                 )
@@ -112,6 +114,8 @@ class Picker:
 
 def first_unfit(plan: Plan, sources: OpenFiles) -> UnfitElement | None:
     """Return the first element of the sources that a plan's transforms refuse."""
+    if plan.views:  # The element that was met is named, as a view may leave earlier ones out.
+        return None
     maps = {axis: map.ascending() for axis, map in plan.maps.items()}
     picker = Picker(plan._replace(maps=maps), sources)
     chunk = plan.sources.layouts[0].chunk or (1,) * len(plan.shape)

@@ -50,7 +50,8 @@ class Zarr(Format):
             if name and {"", ".", "..", *METADATA_NAMES} & set(name.split("/")):
                 raise UsageError(f"Zarr cannot hold the name {name}. Leave it out with --exclude.")
         for_xarray = any(any(array.dims) for array in arrays)
-        variables = tuple(new_array(a, version, for_xarray and bool(groups), warn) for a in arrays)
+        in_group, separator = for_xarray and bool(groups), "/" if wanted.nests_chunks else "."
+        variables = tuple(new_array(a, version, in_group, separator, warn) for a in arrays)
         if wanted.format != "zarr":
             _warn_of_short_arrays(arrays, warn)
         warn_of_losses(wanted, "zarr", warn)

@@ -21,13 +21,18 @@ from arraysplit_cli.model.layout import DType
 _LITTLE = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
-def new_array(variable: Variable, version: int, in_group: bool, warn: Warn) -> Variable:
+def new_array(
+    variable: Variable, version: int, in_group: bool, separator: str, warn: Warn
+) -> Variable:
+    """A new array of Zarr 2 has the `separator` in the names of its chunks."""
     native = variable.native_to("zarr")
     earlier = Metadata(native["document"]) if native else None
     if earlier and (earlier.version != version or earlier.dtype != variable.dtype):
         earlier = None
     dtype = earlier.dtype if earlier else _stored_dtype(variable, version, warn)
-    document = dict(earlier.document) if earlier else _new_document(variable, dtype, version)
+    document = (
+        dict(earlier.document) if earlier else _new_document(variable, dtype, version, separator)
+    )
     document.pop(nczarr.PLANNED_CHUNKS, None)
     if version == 2 and not earlier:
         variable = _without_checksum(variable, warn)
@@ -101,14 +106,14 @@ def _without_checksum(variable: Variable, warn: Warn) -> Variable:
     return replace(variable, storage=storage)
 
 
-def _new_document(variable: Variable, dtype: DType, version: int) -> Document:
+def _new_document(variable: Variable, dtype: DType, version: int, separator: str) -> Document:
     fill = variable.fill if dtype == variable.dtype else None
     if version == 2:
         return {
             "zarr_format": 2,
             "dtype": types.dtype_to_v2(dtype),
             "fill_value": None if fill is None else types.fill_to_json(fill, dtype),
-            "dimension_separator": ".",
+            "dimension_separator": separator,
         }
     return {
         "zarr_format": 3,

@@ -21,6 +21,7 @@ from arraysplit_cli.model.constants import UnfitValue, element, zero
 from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan import Plan
+from arraysplit_cli.plan.names import by_number
 from arraysplit_cli.plan.placement import Tiling
 from arraysplit_cli.storage import locate
 
@@ -33,7 +34,7 @@ def assemble(paths: Sequence[str], settings: Settings, warn: Warn) -> Assembly:
         return restoring.from_manifest(Parts(path), selection, *fills, settings.resources, warn)
     paths = _without_lists_of_rows(paths, warn)
     if joining.sort:
-        paths = sorted(paths, key=order.by_number)
+        paths = sorted(paths, key=by_number)
     elif not joining.by_coords:
         order.check_order(paths, warn)
     source = listed.from_files(paths, joining, selection, settings.subset, warn)
@@ -73,10 +74,16 @@ def join(
         from arraysplit_cli.jobs.subset import subset_of
 
         source = subset_of(source, None, settings, observer.warn)
+    if source.contents.ties:
+        from arraysplit_cli.jobs.tied import as_one_file
+
+        with about(source.label):
+            source = as_one_file(source, settings.resources)
     job = _plan_join(source, output, fill, settings, observer.warn)
     driver = Driver(settings.resources, observer, job.folder)
     checking = partial(check_inputs, source, parts, job, check, driver)
-    return write_single_output(job, settings, driver, checking)
+    report = write_single_output(job, settings, driver, checking)
+    return report._replace(convention=source.convention)
 
 
 def _plan_join(

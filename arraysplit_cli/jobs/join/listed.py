@@ -11,6 +11,7 @@ from arraysplit_cli.conventions.selection import Selection, matching
 from arraysplit_cli.errors import UsageError, about
 from arraysplit_cli.jobs.join.survey import Survey
 from arraysplit_cli.jobs.outputs import with_true_extent
+from arraysplit_cli.jobs.probe import warn_of_suspicions
 from arraysplit_cli.jobs.settings import Joining, Subset
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.box import replaced
@@ -32,6 +33,10 @@ def from_files(
             places, name = _stacking_axes(first, joining, selection.copies)
         survey.check_shapes([])
         return _stacked(survey.reconciled(subset), places, name, joining)
+    if selection.members:
+        from arraysplit_cli.jobs.join.members import side_by_side
+
+        return side_by_side(survey, joining, subset)
     if len(paths) == 1 and tuple(joining.axes) in ((), (0,)) and not joining.uses_coordinates:
         # This is a conversion, so nothing has to agree.
         division = Division((Cut(None, [0, 0]),), dict.fromkeys(survey.inputs.names, (None,)))
@@ -40,9 +45,15 @@ def from_files(
         from arraysplit_cli.jobs.join.mosaic import by_coordinates
 
         return by_coordinates(survey.reconciled(subset), joining, selection.copies)
+    if first.ties:
+        from arraysplit_cli.jobs.join.tied import tied_in_a_row
+
+        return tied_in_a_row(survey, joining, selection.copies, subset)
     with about(paths[0]):
         axes = joining.axes or [0]
         (dimension,) = find_dimensions(first, axes, selection.copies, each_group=True)
+    if paths[1:]:
+        warn_of_suspicions(Source(paths[0], first), [dimension], False, warn)
     survey.check_shapes([dimension])
     return _in_a_row(survey.reconciled(subset), dimension, axes[0], joining)
 

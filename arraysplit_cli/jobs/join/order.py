@@ -1,6 +1,5 @@
 """The order of listed files, and the signs that it is not the one that the user means."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -17,15 +16,11 @@ from arraysplit_cli.errors import Refusal, count_text
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.contents import Variable, Warn
+from arraysplit_cli.plan.names import by_number
 from arraysplit_cli.plan.placement import Tiling
 
 _EVEN, _GAP = 1.2, 1.5
 """Steps count as even within the first factor, as months do. A gap passes the second."""
-
-
-def by_number(path: str) -> list[tuple[int, str]]:
-    """Return a sort key that puts part-2 before part-10."""
-    return [(int(t), "") if t.isdecimal() else (-1, t) for t in re.split(r"(\d+)", path)]
 
 
 def check_order(paths: Sequence[str], warn: Warn) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from arraysplit_cli.conventions.cf.agreement import Agreement, changed_meaning, without_meaning
 from arraysplit_cli.conventions.cf.extent import is_extent
-from arraysplit_cli.conventions.selection import Selection, select
+from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, about, count_text, list_text
@@ -34,25 +34,27 @@ def from_manifest(
     """With `fill`, parts may be missing; with `sparse`, chunks may."""
     path, stored = parts.path, parts.manifest.stored
     with about(path):
-        original = select(parts.manifest.original, selection)
+        original = parts.original(selection, warn)
     # Parts may lack what has no values, and then the manifest alone brings it back.
     wanted = [variable for variable in original.variables if variable.name in stored]
     valueless = [v for v in original.variables if v.name not in stored and not v.has_values]
     if not any(variable.has_values for variable in wanted):
         raise Refusal(f"{path}: the parts hold none of the chosen arrays.")
+    names = {variable.name for variable in (*wanted, *valueless)}
+    wanted, alone = parts.by_part(wanted)
     inputs = Inputs([variable.name for variable in (*wanted, *valueless)])
-    names = set(inputs.names)
     original = replace(original, variables=tuple(v for v in original.variables if v.name in names))
     agreements = [Agreement() for _ in wanted]
     first: tuple[Contents, dict[str, Variable]] | None = None
     missing, depends = [], [path]
+    groups, extras = dict[str, Attributes](), dict[str, tuple[str, ...]]()
     for number in range(len(parts)):
         part = parts.path_of(number)
         if not locate(part).kind():
             missing.append(part)
             inputs.add_missing(part)
             continue
-        contents, found = parts.describe(number, wanted)
+        contents, found = parts.describe(number, [*wanted, *alone.get(number, ())])
         added = sorted(variable.name for variable in set(contents.arrays).difference(found))
         if added and selection.is_everything:
             raise Refusal(
@@ -61,6 +63,12 @@ def from_manifest(
             )
         if not sparse and (loss := parts.lost_chunks(number, contents)):
             raise Refusal(f"{loss} If it was rewritten in place, use --allow-missing-chunks.")
+        if alone:
+            inputs.homes |= zip(
+                (v.name for v in alone.get(number, ())), found[len(wanted) :], strict=True
+            )
+            groups |= {group: own for group, own in contents.groups.items() if group not in groups}
+            found, extras[part] = found[: len(wanted)], contents.extras
         for agreement, variable in zip(agreements, found, strict=True):
             agreement.add(part, variable)
         inputs.add(part, contents.format, [*found, *valueless])
@@ -70,6 +78,10 @@ def from_manifest(
         fact = (
             f"{count_text(len(missing), 'part')} of {len(parts):,} missing: {list_text(missing, 4)}"
         )
+        if original.ties and (
+            original.ties.ragged or original.ties.members or original.ties.categories
+        ):
+            raise Refusal(f"{path}: {fact}. To join the others, list them.")
         if not fill or first is None:
             way_out = " Use --fill-missing VALUE to join anyway." if first else ""
             raise Refusal(f"{path}: {fact}.{way_out}")
@@ -77,15 +89,33 @@ def from_manifest(
     assert first is not None
     lists = map(parts.path_of, range(len(parts), len(parts.file_names)))
     depends += lists if parts.manifest.derivation and parts.manifest.derivation.is_dealt else ()
-    contents = _restored(original, parts, *first, warn)
+    lender = replace(first[0], groups=groups) if alone else first[0]
+    contents = _restored(original, parts, lender, first[1] | inputs.homes, warn)
+    if parts.tied:
+        contents = _with_own_attributes(contents, original, lender)
+    if alone and contents.template:
+        from arraysplit_cli.jobs.join.members import beyond_template, warn_of_extras
+
+        contents = beyond_template(contents, first[0])
+        warn_of_extras(dict(list(extras.items())[1:]), warn)
     source = Source(path, contents, depends, inputs, parts.manifest.division)
     return Assembly(_in_order(source, parts, resources), parts)
+
+
+def _with_own_attributes(contents: Contents, original: Contents, part: Contents) -> Contents:
+    """The manifest has what a convention rewrote in each part, and the groups that all lack."""
+    keys = original.ties.own_keys if original.ties else ()
+    for group, ours in original.groups.items():
+        rewritten = (*original.rewritten.get(group, ()), *keys)
+        own = ours if group not in part.groups else {key: ours.get(key) for key in rewritten}
+        contents = contents.with_attributes(group, own)
+    return contents
 
 
 def _in_order(source: Source, parts: Parts, resources: Resources) -> Source:
     """Return the arrays without what no part owns, and with any dealt-out rows put back."""
     derivation, division = parts.manifest.derivation, parts.manifest.division
-    if derivation is None:
+    if derivation is None or derivation.selection.members:  # Members have their names.
         return source
     from arraysplit_cli.plan.index_map import IndexMap
 

@@ -1,9 +1,9 @@
 """Going through the listed inputs of a join, and making them mean the same by their values."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from arraysplit_cli.conventions.cf.extent import JoinedExtent
 from arraysplit_cli.conventions.cf.packing import Recoded
 from arraysplit_cli.conventions.dimensions import may_be_short
 from arraysplit_cli.conventions.selection import Selection, cast_dtypes
-from arraysplit_cli.conventions.ties import check_independent
 from arraysplit_cli.errors import Refusal, about, list_text
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.probe import read_blocks
@@ -25,6 +24,9 @@ from arraysplit_cli.model.contents import LONE_NAME, Contents, Variable, Warn
 from arraysplit_cli.model.layout import DType, Order, Values, has_order
 from arraysplit_cli.model.transforms import Transform, transform
 from arraysplit_cli.plan.division import Dimension, Division
+
+if TYPE_CHECKING:
+    from arraysplit_cli.model.ties import TiedInput
 
 _BLOCK = 2**16
 
@@ -45,10 +47,13 @@ class Survey:
     """What is known of all inputs. Those that are alike share it, as there may be a million."""
 
     def __init__(self, paths: Sequence[str], stack: bool, selection: Selection, warn: Warn) -> None:
-        self.contents = first = _describe(paths[0], selection, warn)
-        if len(paths) > 1 or stack:
-            with about(paths[0]):
-                check_independent(first, selection)
+        self.tied: list[TiedInput] = []
+        self.with_members: list[Contents] = []
+        """The survey itself is of what these inputs have outside their members."""
+        selection = selection._replace(may_lack_members=bool(selection.members and paths[1:]))
+        self.contents = first = self._describe(paths[0], selection, warn)
+        if first.ties and first.ties.problem and (stack or paths[1:]):
+            raise Refusal(f"{paths[0]}: {first.ties.problem}")
         self.warn, self.depends, self.extent = warn, list[str](), JoinedExtent()
         self.inputs = Inputs([variable.name for variable in first.variables])
         self.shapes: list[tuple[Shape, ...]] = []
@@ -65,7 +70,22 @@ class Survey:
         }
         known: list[dict[Hashable, int]] = [{} for _ in first.variables]
         for number, path in enumerate(paths):
-            self._add(path, _describe(path, selection, warn) if number else first, known)
+            self._add(path, self._describe(path, selection, warn) if number else first, known)
+
+    def _describe(self, path: str, selection: Selection, warn: Warn) -> Contents:
+        contents = sources.describe(path, selection.raw)
+        is_lone = len(contents.variables) == 1 and not contents.variables[0].name
+        plain = Selection(offsets=selection.offsets, members=selection.members)
+        contents = sources.choose(path, contents, plain if is_lone else selection, warn)
+        if contents.ties:
+            from arraysplit_cli.conventions.members import with_members
+            from arraysplit_cli.model.ties import TiedInput
+
+            self.tied.append(TiedInput(path, contents.ties, contents.groups))
+            if selection.members:
+                self.with_members.append(contents)
+                contents = with_members(contents, contents.ties.members, ())
+        return contents
 
     def _add(self, path: str, contents: Contents, known: list[dict[Hashable, int]]) -> None:
         first_path = self.inputs.paths[0] if self.inputs.paths else path
@@ -88,12 +108,14 @@ class Survey:
         self.depends += contents.depends
         self._formats.add(contents.format)
 
-    def check_shapes(self, dimensions: Sequence[Dimension]) -> None:
-        """Refuse inputs that differ on any axis but those on which they are joined."""
+    def check_shapes(
+        self, dimensions: Sequence[Dimension], more: Mapping[str, Sequence[int]] = {}
+    ) -> None:
+        """Refuse inputs that differ on any axis but those of the dimensions, and `more` by name."""
         variables, paths = self.contents.variables, self.inputs.paths
         for shapes in dict.fromkeys(self.shapes):
             for index, (ours, shape) in enumerate(zip(variables, shapes, strict=True)):
-                free = {dimension.axes[index] for dimension in dimensions}
+                free = {*(d.axes[index] for d in dimensions), *more.get(ours.name, ())}
                 pairs = enumerate(zip(ours.shape, shape, strict=False))
                 differs = any(a != b and axis not in free for axis, (a, b) in pairs)
                 if ours.has_values and (differs or len(shape) != len(ours.shape)):
@@ -130,12 +152,13 @@ class Survey:
     def _form_of(self, number: int, index: int) -> _Form:
         return self._forms[index][self._form_numbers[number][index]]
 
-    def reconciled(self, subset: Subset) -> Self:
+    def reconciled(self, subset: Subset, skipped: Container[str] = ()) -> Self:
         """Make all forms of each array one, or refuse by the attribute in which they differ."""
         with about(self.inputs.paths[0]):
-            dtypes = cast_dtypes(self.contents, subset.casts)
+            dtypes = cast_dtypes(self.contents, () if self.with_members else subset.casts)
         variables = list(self.contents.variables)
         varied = [i for i, forms in enumerate(self._forms) if forms[1:] and variables[i].has_values]
+        varied = [index for index in varied if variables[index].name not in skipped]
         for time in set(varied) & self._bounds.keys():
             self._put_on_one_clock([time, *self._bounds[time]])
         for index in varied:
@@ -221,12 +244,6 @@ class Survey:
         depends = self.depends if cells is None else [*self.depends, *self.inputs.paths]
         source = Source(self.inputs.paths[0], contents, depends, inputs, division)
         return replace(source, transforms=transforms, tolerance=joining.tolerance)
-
-
-def _describe(path: str, selection: Selection, warn: Warn) -> Contents:
-    contents = sources.describe(path, selection.raw)
-    is_lone = len(contents.variables) == 1 and not contents.variables[0].name
-    return sources.choose(path, contents, Selection() if is_lone else selection, warn)
 
 
 def _counterparts(

@@ -54,9 +54,12 @@ def _labels(name: str, option: str, sources: Sequence[Labelled]) -> Labels:
     """Return the labels of the rows that are split. Given labels go with the source's own rows."""
     source, dimension, _ = sources[0]
     labels, rows = _found(name, option, sources), source.picks_on(dimension)
-    whole = (source.whole or source).contents.variables
-    pairs = zip(whole, dimension.axes, strict=True)
-    length = max(v.shape[axis] for v, axis in pairs if axis is not None and v.has_values)
+    whole = (source.whole or source).contents
+    if whole.ties:
+        length = whole.ties.lengths[str(dimension.name)]
+    else:
+        pairs = zip(whole.variables, dimension.axes, strict=True)
+        length = max(v.shape[axis] for v, axis in pairs if axis is not None and v.has_values)
     if len(labels.codes) == length:
         return labels if rows is None else labels.picked(rows)
     if len(labels.codes) == dimension.length:
@@ -77,9 +80,15 @@ def _found(name: str, option: str, sources: Sequence[Labelled]) -> Labels:
         holder = source.whole or source
         path = next((v.name for v in holder.contents.arrays if path in v.aliases), path)
         try:
-            holder = holder if path in holder.variables else open_array(path)
+            is_there = path in holder.variables or path in holder.contents.groups
+            holder = holder if is_there else open_array(path)
         except UsageError:
             known += [variable.name for variable in holder.contents.arrays if variable.name]
+        if holder.contents.ties:
+            from arraysplit_cli.jobs.tied.labels import column_labels
+
+            if labels := column_labels(holder, path):
+                return labels
         if path in holder.variables and holder.variables[path].has_values:
             return lists.labels_in_array(holder, holder.variables[path], f"{source.label}: {path}")
     if not locate(name).kind():
@@ -95,6 +104,10 @@ def first_coordinates(source: Source, dimension: Dimension, starts: Sequence[int
     from arraysplit_cli.jobs.coordinates import shown, values_at
 
     coordinate = coordinate_of(source.contents, dimension.axes)
+    if source.contents.ties:
+        from arraysplit_cli.jobs.tied.labels import coordinate_in
+
+        source, coordinate = coordinate_in(source, dimension) or (source, None)
     if coordinate is None or max(starts) >= coordinate.shape[0]:
         raise UsageError(
             "{value} needs --by, or a coordinate on the cut axis with a value in every part. "

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise
+from math import lcm
 
 from arraysplit_cli import manifest
 from arraysplit_cli.conventions.dimensions import chunk_length
@@ -44,7 +45,11 @@ class CappedSplit:
         self.length = requests[0].dimensions()[0].length
         self.requests = [r._replace(cutting=r.cutting._replace(align=False)) for r in requests]
         wholes = self._plan([0, self.length], quietly=True)
-        smallest = wholes if self.length == 1 else self._plan([0, 1, self.length], quietly=True)
+        ties = [(r.source.contents.ties, r.dimensions()[0].name) for r in requests]
+        self.step = lcm(*(own.step(name) for own, name in ties if own))
+        """Every cut must be a multiple of this."""
+        is_least = 0 < self.length <= self.step
+        smallest = wholes if is_least else self._plan([0, self.step, self.length], quietly=True)
         self.members = list(map(_Member, wholes, smallest))
         self.is_exact = all(member.is_exact for member in self.members)
         self.staging = Staging(wholes[0].job.folder, wholes[0].job.all_names[-1])
@@ -108,7 +113,7 @@ class CappedSplit:
             )
             for member in self.members
         ]
-        return Packing(limits, overlap, chunk or 1, aligned)
+        return Packing(limits, overlap, chunk or 1, aligned, self.step)
 
     def _first_edges(self) -> list[int]:
         for member in self.members:
@@ -130,7 +135,7 @@ class CappedSplit:
         if not any(heavy) and not (may_merge and too_many):
             return None
         for size, (start, stop) in zip(sizes, pairwise(edges), strict=True):
-            if size > self.cap and stop - start <= 1:
+            if size > self.cap and stop - start <= self.step:
                 raise self._too_small(member, size)
         if self.settings.policy.share:
             raise Refusal(
@@ -148,6 +153,6 @@ class CappedSplit:
         arrays = member.whole.job.contents.arrays
         or_chunks = ", or give smaller --chunks" if any(v.layout.chunk for v in arrays) else ""
         return Refusal(
-            f"{member.whole.source.label}: a part of length 1 takes {size:,} bytes, and "
+            f"{member.whole.source.label}: a part of length {self.step} takes {size:,} bytes, and "
             f"--max-bytes is {self.cap:,}. Raise it, or cut another --axis{or_chunks}."
         )

@@ -45,6 +45,11 @@ def guess(planned: Split) -> tuple[Weights, int]:
     total = sum(variable.nbytes for variable in source.stored.contents.arrays)
     paths = job.sources.paths if source.path else ()
     ratio = sum(locate(path).total_bytes() for path in paths) / max(total, 1) or 1
+    tied = None
+    if source.contents.ties:
+        from arraysplit_cli.jobs.tied.weights import TiedWeights
+
+        tied = TiedWeights(source, str(planned.division.cuts[0].name))
     for plan in job.work:
         variable = originals[job.source_names[plan.array]]
         (axis,) = planned.division.axes[variable.name]
@@ -62,7 +67,10 @@ def guess(planned: Split) -> tuple[Weights, int]:
             for_each, once = formats.load(job.contents.format).padding(stored, axis)
             nbytes, copied = nbytes + for_each * plan.shape[axis], copied + once
         weights = Weights.of(*sizes or ([0, (*plan.shape, 1)[axis or 0]], [nbytes]))
-        if axis is None:
+        if tied and (own := tied.of(variable.name, nbytes, axis)):
+            each.append(own)
+            copied += plan.itemsize  # Offsets have one element more than their rows.
+        elif axis is None:
             copied += int(weights.totals[-1])
         else:
             each.append(weights)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise, product
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,6 +14,7 @@ from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text
 from arraysplit_cli.jobs import sources, storage
 from arraysplit_cli.jobs.outputs import plan_outputs
+from arraysplit_cli.jobs.probe import warn_of_suspicions
 from arraysplit_cli.jobs.settings import Settings
 from arraysplit_cli.jobs.source_plans import SourcePlanner
 from arraysplit_cli.jobs.sources import Source
@@ -78,6 +79,7 @@ class Split(NamedTuple):
     """If the rows were dealt out, this says which of the request's rows each one is."""
     lists: "Sequence[IndexMap]"
     """The job's records hold these."""
+    dropped_pairs: Mapping[str, int] = {}
 
 
 def plan_splits(
@@ -89,19 +91,38 @@ def plan_splits(
         shared, order = _cuts(requests, each, rules, warn)
     splits = []
     for request, dimensions in zip(requests, each, strict=True):
-        source = request.source
+        source, tied = request.source, None
         with about(source.label):
+            changed = [d for d, cut in zip(dimensions, shared, strict=True) if _changes(cut)]
+            warn_of_suspicions(source, changed, True, warn)
             if order is not None:
                 source = source.picked(dimensions[0], order)
             own = [replace(cut, name=d.name) for cut, d in zip(shared, dimensions, strict=True)]
             division = _divide(source.contents, request.cutting, dimensions, own, warn)
         lists = _lists_of_rows(request.source, source, dimensions[0], order)
-        job = _job(request, source, dimensions, division, len(lists), warn)
+        bare = _bare_names(request, source, dimensions, division)
+        if source.contents.ties:
+            from arraysplit_cli.jobs.tied import cut_tied, dropped_pairs_text
+
+            with about(source.label):
+                source, division, _ = tied = cut_tied(source, division, request.settings.resources)
+            if tied.dropped_pairs:
+                warn(dropped_pairs_text(tied.dropped_pairs, "are"))
+        job = _job(request, source, division, bare, len(lists), warn)
+        if tied:
+            with about(source.label):
+                job = tied.applied_to(job)
         job = replace(job, salt=f"{salt}checksum={request.checksum}")
         if request.checksum:  # They are taken from the source, so they also vouch for the copy.
             job = replace(job, hashing=[hashing_plan(plan, len(job.names)) for plan in job.work])
-        splits.append(Split(request, source, division, job, order, lists))
+        splits.append(
+            Split(request, source, division, job, order, lists, tied.dropped_pairs if tied else {})
+        )
     return splits
+
+
+def _changes(cut: Cut) -> bool:
+    return set(cut.spans.lengths) != {cut.length} or bool(cut.spans.starts[0])
 
 
 def _cuts(
@@ -188,15 +209,14 @@ def _lists_of_rows(
 def _job(
     request: SplitRequest,
     source: Source,
-    dimensions: Sequence[Dimension],
     division: Division,
+    bare: Sequence[str],
     lists: int,
     warn: Warn,
 ) -> Job:
     naming, settings = request.naming, request.settings
     contents, target = source.contents, settings.target
     stem, suffix = _stem_and_suffix(request)
-    bare = _bare_names(request, source, dimensions, stem, division)
     # Only a suffix that the user typed counts, and not one that a label happens to end in.
     is_typed = (naming.names or naming.template) and not (naming.template or "").endswith("{value}")
     typed = os.path.splitext(bare[0])[1] if is_typed else ""
@@ -217,9 +237,7 @@ def _job(
         outputs = division.tiling(planner.variables[part.name], [stored.layout])
         return planner.plan(part.name, outputs, division.axes[part.name])
 
-    is_cut = [
-        set(cut.spans.lengths) != {cut.length} or cut.spans.starts[0] for cut in division.cuts
-    ]
+    is_cut = list(map(_changes, division.cuts))
     changed = {
         name: [axis for axis, cut in zip(axes, is_cut, strict=True) if cut and axis is not None]
         for name, axes in division.axes.items()
@@ -270,9 +288,9 @@ def _bare_names(
     request: SplitRequest,
     source: Source,
     dimensions: Sequence[Dimension],
-    stem: str,
     division: Division,
 ) -> Sequence[str]:
+    stem = _stem_and_suffix(request)[0]
     naming, listed = request.naming, dict[str, Sequence[Sequence[Any]]]()
     template = names.DEFAULT_TEMPLATE
     if naming.periods:

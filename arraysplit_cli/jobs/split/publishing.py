@@ -21,6 +21,7 @@ from arraysplit_cli.storage import locate
 
 if TYPE_CHECKING:
     from arraysplit_cli.manifest.derivation import Derivation
+    from arraysplit_cli.manifest.ties import TiedSplit
 
 
 _MOST_WAITING = 40
@@ -92,7 +93,9 @@ def _write_parts(
     outcome = run_job(job, sources, hooks, settings.policy, driver, settings.dry_run)
     has_labels = request.dealing and request.dealing.labels
     counts = partial(_label_counts, planned) if has_labels else None
-    return Report(job, outcome, settings.dry_run, planned.division, counts)
+    return Report(
+        job, outcome, settings.dry_run, planned.division, counts, planned.source.convention
+    )
 
 
 def _label_counts(planned: Split, part: int) -> dict[str, int]:
@@ -195,7 +198,8 @@ class _ManifestKeeper:
         origins = {}
         for variable in (source.whole or source).contents.arrays:
             picks = source.picks.get(variable.name, {}).items()
-            listed = self.planned.division.axes[variable.name][0] if files[0] else None
+            picks = {}.items() if source.contents.ties else picks
+            listed = self.planned.division.axes[variable.name][0] if files[0] and picks else None
             slices = {axis: rows for axis, rows in picks if axis != listed}
             origins[variable.name] = Origin(variable.shape, variable.dtype, slices)
         joined, subset = None, settings.subset
@@ -204,7 +208,34 @@ class _ManifestKeeper:
             joined = Joined(axes, *settings.joining[3:6], subset.casts)
         is_dealt = self.planned.order is not None
         return Derivation(
-            origins, settings.selection, subset.unpack, joined, files[0], is_dealt, files[1]
+            origins,
+            settings.selection,
+            subset.unpack,
+            joined,
+            files[0],
+            is_dealt,
+            files[1],
+            self._ties(),
+        )
+
+    def _ties(self) -> "TiedSplit | None":
+        source = self.planned.source
+        if (ties := source.contents.ties) is None:
+            return None
+        from arraysplit_cli.manifest.derivation import runs_of
+        from arraysplit_cli.manifest.ties import TiedSplit
+
+        listed = self.planned.division.cuts[0].name if self.planned.lists else None
+        picks = ((name, source.picks.get(f"/{name}")) for name in ties.lengths if name != listed)
+        slices = {name: runs_of(own[0]) for name, own in picks if own}
+        before = (source.whole or source).contents.ties or ties
+        return TiedSplit(
+            ties.name,
+            ties.lengths,
+            before.lengths,
+            slices,
+            self.planned.dropped_pairs,
+            ties.members,
         )
 
     def _sources(self) -> list[str]:
@@ -223,10 +254,10 @@ class _ManifestKeeper:
         sums = None
         if self.request.checksum:
             sums, _ = self.driver.hash(job.hashing, job.sources)
-        arrays = {job.source_names[plan.array]: plan.array for plan in job.work}
+        names, hashed = job.source_names, {plan.array for plan in job.work}
         for file, name in enumerate(job.names):
             checksums = (
-                {key: digest(sums, n, file) for key, n in arrays.items()}
+                {names[n]: digest(sums, n, file) for n in job.arrays_in(file) if n in hashed}
                 if sums is not None
                 else None
             )

@@ -1,0 +1,246 @@
+"""AnnData, in HDF5 or Zarr: matrices and tables that share the axes `obs` and `var`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from arraysplit_cli.conventions.ragged import check_matrix
+from arraysplit_cli.conventions.selection import Selection, matching, with_only
+from arraysplit_cli.model.contents import Attributes, Contents, Warn, base_of, child_of, parent_of
+from arraysplit_cli.model.elements import string_text
+from arraysplit_cli.model.ties import Groups, Held, Ragged, Ties
+
+OBS, VAR = "obs", "var"
+Dimensions = tuple[str | None, ...]
+
+_ELEMENTS: Mapping[str, Dimensions] = {
+    "X": (OBS, VAR),
+    "obs": (OBS,),
+    "var": (VAR,),
+    # `raw` keeps all its variables, whichever the rest has. Old files spell its names with a dot.
+    "raw/X": (OBS,),
+    "raw.X": (OBS,),
+}
+_MAPPINGS: Mapping[str, Dimensions] = {
+    "layers": (OBS, VAR),
+    "obsm": (OBS,),
+    "varm": (VAR,),
+    "obsp": (OBS, OBS),
+    "varp": (VAR, VAR),
+}
+_ENCODING, _COLUMNS, _OLD_CATEGORIES = "encoding-type", "column-order", "__categories"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AnnData(Ties):
+    shapes: Mapping[tuple[str, str], tuple[str, str]] = field(default_factory=dict)
+    """By its group and its name, an attribute holds the lengths of these dimensions."""
+
+    def part_attributes(self, groups: Groups, held: Held, dropped: Sequence[str] = ()) -> Groups:
+        changes = {}
+        for (group, key), dimensions in self.shapes.items():
+            if held.keys() & set(dimensions) and key in groups.get(group, {}):
+                shape = [
+                    len(held[name]) if name in held else self.lengths[name] for name in dimensions
+                ]
+                changes[group] = {key: _like(groups[group][key], shape)}
+        return changes
+
+
+def recognise(
+    whole: Contents, chosen: Contents, selection: Selection, read: object, warn: Warn
+) -> Contents | None:
+    paths = whole.groups.keys() | {variable.name for variable in whole.variables}
+    is_marked = _text(whole.groups.get("", {}), _ENCODING) == "anndata"
+    is_old = {"X", OBS, VAR} <= paths and whole.format != "npz"
+    if not (is_marked or is_old) or not {OBS, VAR} <= paths:
+        return None
+    names = {variable.name for variable in chosen.variables}
+    everything = _Elements(whole)
+    if not all(name in everything.tables or name in everything.arrays for name in (OBS, VAR)):
+        return None
+    implied = {
+        index
+        for table, index in everything.tables.items()
+        if index not in names and (table in (OBS, VAR) or table in chosen.groups)
+    }
+    if "raw/X" in chosen.groups or "raw/X" in names:
+        implied |= {
+            index for table, index in everything.tables.items() if table == "raw/var"
+        } - names
+    contents = with_only(whole, names | implied) if implied else chosen
+    found = everything if contents is whole else _Elements(contents)
+    contents = contents.with_changes(found.shorter_columns())
+    own = [v for v in chosen.arrays if v.name not in matching(chosen, selection.copies, "--copy")]
+    dimensions: tuple[str, ...] = OBS, VAR
+    if len(own) == 1 and selection.datasets:
+        dimensions = found.dimensions_of_lone(own[0].name)
+    data = found.data or {variable.name for variable in own}
+    broken = [group for group, parts in everything.parts.items() if set() < parts & names < parts]
+    if broken:
+        found.problem = f"only some of the arrays of {broken[0]} are chosen. Choose all or none."
+    ties = AnnData(
+        "AnnData",
+        dimensions,
+        found.lengths,
+        found.axes,
+        squares=found.squares,
+        ragged=found.matrices,
+        categories=found.categories,
+        masks=found.masks,
+        indexes={name: found.tables[name] for name in (OBS, VAR) if name in found.tables},
+        followers=(names | implied) - data,
+        implied=implied,
+        known={name for name in names | implied if not name.startswith("uns/") and _is_own(name)},
+        own_keys=("shape", "h5sparse_shape"),
+        marks=(_ENCODING, "encoding-version", _COLUMNS, "_index", "shape"),
+        problem=found.problem,
+        shapes=found.shapes,
+    )
+    return replace(contents, ties=ties)
+
+
+class _Elements:
+    """It walks through the elements of a file, and notes how each lies on the dimensions."""
+
+    def __init__(self, contents: Contents) -> None:
+        self.groups = contents.groups
+        self.arrays = {variable.name: variable for variable in contents.arrays}
+        self.children: dict[str, list[str]] = {}
+        for path in (*filter(None, self.groups), *self.arrays):
+            self.children.setdefault(parent_of(path), []).append(path)
+        self.lengths: dict[str, int] = {}
+        self.axes: dict[str, dict[str, int]] = {OBS: {}, VAR: {}}
+        self.squares: set[str] = set()
+        self.matrices: list[Ragged] = []
+        self.shapes: dict[tuple[str, str], tuple[str, str]] = {}
+        self.categories: dict[str, str] = {}
+        self.masks: dict[str, str] = {}
+        self.tables: dict[str, str] = {}
+        """Each table has its index."""
+        self.parts: dict[str, set[str]] = {}
+        """Each of these elements is made of these arrays, and means nothing without one."""
+        self.data: set[str] = set()
+        self.problem: str | None = None
+        for path in (OBS, VAR, "raw/var"):
+            self._add(path, _ELEMENTS.get(path, ()))
+        for path in ("X", "raw/X", "raw.X"):
+            self._add(path, _ELEMENTS[path], is_data=True)
+        for group, dimensions in _MAPPINGS.items():
+            is_record = group in self.arrays  # Old files keep all of `obsm` in one array.
+            for path in [group] if is_record else self.children.get(group, ()):
+                self._add(path, dimensions, is_data=group == "layers")
+
+    def _add(self, path: str, dimensions: Dimensions, is_data: bool = False) -> None:
+        if path in self.arrays:
+            self._add_array(path, dimensions)
+            self.data |= {path} if is_data else set()
+        if (attributes := self.groups.get(path)) is None:
+            return
+        encoding = _text(attributes, _ENCODING) or f"{_text(attributes, 'h5sparse_format')}_matrix"
+        inner = {base_of(child): child for child in self.children.get(path, ())}
+        if encoding in ("csr_matrix", "csc_matrix"):
+            self.parts[path] = {child_of(path, name) for name in ("data", "indices", "indptr")}
+            self._add_matrix(path, encoding == "csr_matrix", dimensions)
+            self.data |= {child_of(path, "data")} if is_data else set()
+        elif encoding == "dataframe" or "_index" in attributes:
+            self._add_table(path, inner, dimensions[:1])
+        elif encoding == "categorical":
+            self.parts[path] = set(inner.values())
+            self._add(child_of(path, "codes"), dimensions)
+            if inner.keys() >= {"codes", "categories"} and inner["categories"] in self.arrays:
+                self.categories[inner["codes"]] = inner["categories"]
+        elif encoding.startswith("nullable-"):
+            self.parts[path] = set(inner.values())
+            for child in inner.values():
+                self._add(child, dimensions)
+            self.masks[child_of(path, "values")] = child_of(path, "mask")
+        elif dimensions and inner:
+            kind = _text(attributes, _ENCODING) or "unknown"
+            self.problem = f"{path} has the encoding {kind}, which cannot be cut or joined. "
+            self.problem += f"Leave it out with --exclude {path}."
+
+    def _add_array(self, path: str, dimensions: Dimensions) -> None:
+        shape = self.arrays[path].shape
+        if shape and dimensions[1:] == dimensions[:1] != ():
+            self.squares.add(path)
+            dimensions = dimensions[:1]
+        for axis, (name, length) in enumerate(zip(dimensions, shape, strict=False)):
+            assert name is not None
+            self.axes[name][path] = axis
+            self.lengths.setdefault(name, length)
+
+    def _add_table(self, path: str, columns: dict[str, str], dimensions: Dimensions) -> None:
+        index = child_of(path, _text(self.groups[path], "_index") or "_index")
+        index = index if index in self.arrays else child_of(index, "values")
+        if index in self.arrays:
+            self.tables[path] = index
+        for name, column in sorted(columns.items(), key=lambda pair: pair[1] != index):
+            if name != _OLD_CATEGORIES:
+                self._add(column, dimensions)
+            if (old := f"{path}/{_OLD_CATEGORIES}/{name}") in self.arrays:
+                self.categories[column] = old
+
+    def _add_matrix(self, path: str, is_csr: bool, dimensions: Dimensions) -> None:
+        key = "shape" if "shape" in self.groups[path] else "h5sparse_shape"
+        shape = np.asarray(self.groups[path].get(key, ()))
+        if (
+            shape.shape != (2,)
+            or shape.dtype.kind not in "iu"
+            or self.parts[path] - self.arrays.keys()
+        ):
+            self.problem = f"{path} is no whole sparse matrix. Leave it out with --exclude {path}."
+            return
+        first, second = (*dimensions, f"the columns of {path}")[:2]
+        assert first and second
+        for name, length in zip((first, second), shape.tolist(), strict=True):
+            if self.lengths.setdefault(name, length) != length:
+                self.problem = f"{path} has the shape {tuple(shape.tolist())}, and {name} has the "
+                self.problem += (
+                    f"length {self.lengths[name]:,}. Leave it out with --exclude {path}."
+                )
+        rows, columns = (first, second) if is_csr else (second, first)
+        data, keys, offsets = (child_of(path, name) for name in ("data", "indices", "indptr"))
+        self.matrices.append(Ragged(path, offsets, (data,), rows, keys, columns))
+        check_matrix(self.matrices[-1], self.arrays)
+        self.shapes[path, key] = first, second
+
+    def dimensions_of_lone(self, path: str) -> tuple[str, ...]:
+        """The axes of one chosen array count as they do in that array."""
+        names: list[str] = []
+        for axis, length in enumerate(self.arrays[path].shape):
+            own = (name for name, axes in self.axes.items() if axes.get(path) == axis)
+            names.append(
+                name := next(own, names[0] if path in self.squares and axis == 1 else str(axis))
+            )
+            if name not in self.lengths:
+                self.lengths[name], self.axes[name] = length, {path: axis}
+        return tuple(names)
+
+    def shorter_columns(self) -> Groups:
+        """Return the lists of columns, without those that were left out."""
+        changes = {}
+        for table in self.tables:
+            listed = self.groups[table].get(_COLUMNS, ())
+            names = [string_text(name) for name in np.atleast_1d(listed).tolist()]
+            paths = (child_of(table, name) for name in names)
+            is_kept = [path in self.arrays or path in self.groups for path in paths]
+            if not all(is_kept):
+                changes[table] = {
+                    _COLUMNS: [n for n, kept in zip(names, is_kept, strict=True) if kept]
+                }
+        return changes
+
+
+def _is_own(path: str) -> bool:
+    return path.split("/")[0].split(".")[0] in (*_ELEMENTS, *_MAPPINGS, "raw")
+
+
+def _text(attributes: Attributes, key: str) -> str:
+    return value if isinstance(value := attributes.get(key), str) else ""
+
+
+def _like(old: Any, shape: list[int]) -> Any:
+    return shape if isinstance(old, list) else np.array(shape, np.int64)

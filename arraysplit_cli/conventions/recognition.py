@@ -1,0 +1,91 @@
+"""The table of conventions that tie arrays together, and the choice of arrays under them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from arraysplit_cli.conventions import anndata, members, ome, ragged
+from arraysplit_cli.conventions.cf.coordinates import followers
+from arraysplit_cli.conventions.selection import Selection, matching, select
+from arraysplit_cli.errors import UsageError
+from arraysplit_cli.model.contents import Attributes, Contents, Warn, base_of, parent_of
+from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.ties import Ties
+
+Read = Callable[[str], Values]
+"""It returns the values of a small array."""
+Convention = Callable[[Contents, Contents, Selection, Read, Warn], Contents | None]
+"""It is given a whole file and the chosen arrays, and returns those with their ties, or None."""
+
+CONVENTIONS: tuple[Convention, ...] = (
+    members.recognise,
+    ragged.recognise_offsets,
+    anndata.recognise,
+    ome.recognise,
+    ragged.recognise_scipy,
+)
+
+_SPARSE_MEMBERS = ({"data", "indices", "indptr"}, {"data", "format", "shape"}, {"data", "ir", "jc"})
+_CF_INDEX_MARKS = {"sample_dimension", "instance_dimension"}
+ONE_ARRAY = "To take one array out of it, give --dataset NAME and --format npy."
+
+
+def select_tied(whole: Contents, selection: Selection, read: Read, warn: Warn) -> Contents:
+    """Return the chosen arrays, with what a convention knows of them."""
+    chosen = select(whole, selection)
+    found = (convention(whole, chosen, selection, read, warn) for convention in CONVENTIONS)
+    contents = next(filter(None, found), chosen)
+    names = {variable.name for variable in chosen.arrays}
+    if selection.datasets:
+        names -= followers(chosen) | matching(chosen, selection.copies, "--copy")
+    if (ties := contents.ties) is None:
+        if len(names) > 1 and (fact := next(_unknown_ties(chosen), None)):
+            problem = f"{fact}, so it cannot be cut or joined as a whole. {ONE_ARRAY}"
+            return replace(chosen, ties=Ties("tied arrays", problem=problem))
+        return contents
+    unmet = [option for option in selection.needs if option not in ties.allows]
+    if len(names) == 1 and not (selection.members or selection.offsets):
+        if selection.is_bare and ties.implied:
+            return _by_itself(chosen, ties, lambda message: None)
+        if unmet or ties.problem:
+            return _by_itself(chosen, ties, warn)
+    if unmet and not ties.problem:
+        raise UsageError(f"{unmet[0]} cannot go with {ties.name}. {ONE_ARRAY}")
+    return contents
+
+
+def _by_itself(contents: Contents, ties: Ties, warn: Warn) -> Contents:
+    """Return one array without the attributes that would make readers expect more."""
+    changes = {
+        group: dict.fromkeys(key for key in attributes if key in ties.marks)
+        for group, attributes in contents.groups.items()
+    }
+    if any(changes.values()):
+        warn(f"the array is taken by itself, so the output is no {ties.name}.")
+    return contents.with_changes(changes)
+
+
+def _unknown_ties(contents: Contents) -> Iterator[str]:
+    members: dict[str, set[str]] = {}
+    for variable in contents.arrays:
+        members.setdefault(parent_of(variable.name), set()).add(base_of(variable.name))
+    if {"X", "obs", "var"} <= contents.groups.keys() | members.get("", set()):
+        yield "it looks like AnnData, but its tables have no index"
+    for path, attributes in contents.groups.items():
+        if _says(attributes, "encoding-type", "anndata", "MuData"):
+            yield f"/{path} is marked as AnnData, but is not all of a file with its obs and var"
+        if "multiscales" in attributes:
+            yield f"/{path} is an OME-Zarr pyramid whose levels are not described as in Zarr"
+        if _says(attributes, "pandas_type", "frame"):
+            yield f"/{path} is a pandas frame, whose row and column labels lie on the same axis"
+        if _says(attributes, "CLASS", "TINDEX"):
+            yield f"/{path} is a PyTables index, which holds the row numbers of its table"
+    for path, names in members.items():
+        if any(names >= sparse for sparse in _SPARSE_MEMBERS):
+            yield f"/{path} is a sparse matrix, whose arrays index each other"
+    for variable in contents.arrays:
+        if any(isinstance(variable.attributes.get(key), str) for key in _CF_INDEX_MARKS):
+            yield f"{variable.name} indexes a CF ragged array"
+
+
+def _says(attributes: Attributes, key: str, *texts: str) -> bool:
+    return isinstance(value := attributes.get(key), str) and value in texts

@@ -1,0 +1,249 @@
+"""AnnData, with anndata's own reading, slicing and concat as the oracle."""
+
+import json
+import shutil
+from pathlib import Path
+
+import anndata
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.conventions.cells import (
+    FORMS,
+    assert_same_cells,
+    assert_same_element,
+    cells,
+    read,
+    within_parts,
+    write,
+)
+from tests.support import attempt, new_folder, refused, run, slabs_of
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def paths_of(result):
+    return [part["path"] for part in result.json["parts"]]
+
+
+def along(data, axis, rows):
+    return data[:, rows] if axis else data[rows]
+
+
+@settings(max_examples=settings().max_examples // 5)
+@given(
+    st.sampled_from(list(FORMS)),
+    st.sampled_from([0, 1]),
+    st.integers(1, 3),
+    st.sampled_from([None, 5]),
+    st.sampled_from([slice(None), slice(2, None), slice(None, None, -2)]),
+    st.sampled_from([slice(None), slice(1, 9), slice(None, None, -3)]),
+    st.sampled_from([128, 2**22]),
+)
+def test_parts_are_the_same_rows_of_the_whole(form, axis, count, seed, ours, other, slab):
+    with new_folder(), slabs_of(slab):
+        whole = along(along(write(cells(form=form), "in.h5ad"), axis, ours), 1 - axis, other).copy()
+        length = whole.shape[axis]
+        order = (
+            np.arange(length) if seed is None else np.random.RandomState(seed).permutation(length)
+        )
+        slices = ",".join(
+            f"{('obs', 'var')[a]}={s.start or ''}:{s.stop or ''}:{s.step or ''}"
+            for a, s in ((axis, ours), (1 - axis, other))
+        )
+        shuffle = "" if seed is None else f"--shuffle --seed {seed}"
+        result = run(f"split in.h5ad -a {axis} -n {count} --slice {slices} {shuffle} --json")
+        rows = np.array_split(order, count)
+        for path, own in zip(paths_of(result), rows, strict=True):
+            assert_same_cells(read(path), along(whole, axis, own))
+        run("verify in-parts")
+        run("join in-parts -o back.h5ad")
+        assert_same_cells(read("back.h5ad"), within_parts(whole, axis, rows))
+
+
+@pytest.mark.parametrize(("source", "format"), [("in.zarr", "hdf5"), ("in.h5ad", "zarr")])
+def test_formats_convert_into_each_other(source, format):
+    whole = write(cells(pairs=False), source)
+    result = run(f"split {source} -n 2 -f {format} --checksum --json")
+    assert result.json["convention"] == "AnnData"
+    assert_same_cells(read(paths_of(result)[1]), whole[12:])
+    run("verify in-parts")
+    run("verify in-parts --checksums")
+    back = source.replace("in", "back")
+    run(f"join in-parts -o {back} --check")
+    assert_same_cells(read(back), whole)
+
+
+def test_a_grid_is_cut_and_joined():
+    whole = write(cells(pairs=False), "in.h5ad")
+    result = run("split in.h5ad -a var,obs -n 2,3 --json")
+    assert_same_cells(read(paths_of(result)[4]), whole[8:16, 6:])
+    run("verify in-parts")
+    run("join in-parts -o back.h5ad")
+    assert_same_cells(read("back.h5ad"), whole)
+
+
+def test_dropped_pairs_are_counted_recorded_and_repeated():
+    whole = write(cells(), "in.h5ad")
+    counts = {
+        f"obsp/{name}": np.count_nonzero(values[:12, 12:]) + np.count_nonzero(values[12:, :12])
+        for name, own in whole.obsp.items()
+        for values in [own if name == "dense" else own.toarray()]
+    }
+    for line in ("split in.h5ad -n 2", "verify in-parts", "join in-parts -o back.h5ad"):
+        said = run(line).err
+        assert all(f"{count} pairs of {name}" in said for name, count in counts.items())
+        assert said.count("Warning") == 1
+    manifest = json.loads(Path("in-parts/in.manifest.json").read_text())
+    assert manifest["version"] == 2
+    assert manifest["split"]["derivation"]["ties"]["dropped_pairs"] == counts
+    assert "Warning" not in run("split in.h5ad -n 2 --exclude obsp -o none").err
+
+
+def test_rows_are_dealt_out_by_a_column():
+    whole = write(cells(pairs=False), "in.h5ad")
+    result = run("split in.h5ad --by obs/kind --json")
+    assert paths_of(result) == [f"in-parts/in-{kind}.h5ad" for kind in ("B", "NK", "T")]
+    assert_same_cells(read("in-parts/in-NK.h5ad"), whole[whole.obs.kind == "NK"])
+    run("join in-parts -o back.h5ad")
+    assert_same_cells(read("back.h5ad"), whole)
+    run("split in.h5ad --fractions 50%,50% --shuffle --stratify obs/kind --names a,b -o halves")
+    a, b = (read(f"halves/{name}.h5ad") for name in "ab")
+    assert (a.obs.kind.value_counts() - b.obs.kind.value_counts()).abs().max() <= 1
+    assert_same_cells(a, whole[a.obs_names])
+    for column in ("stage", "count"):
+        assert "has no value in row" in refused(f"split in.h5ad --by obs/{column} -o no")
+
+
+def test_rows_are_selected_by_a_column_and_taken_twice():
+    whole = write(cells(), "in.h5ad")
+    run("join in.h5ad --select obs/kind=T --select var=gene3 -o t.h5ad")
+    assert_same_cells(read("t.h5ad"), whole[whole.obs.kind == "T", ["gene3"]])
+    np.save("rows.npy", rows := [5, 2, 5, 0, 22, 2])
+    run("split in.h5ad --take rows.npy -n 2")
+    assert_same_cells(read("in-parts/in-00000.h5ad"), whole[rows[:3]])
+    run("verify in-parts")
+
+
+@pytest.mark.parametrize("form", list(FORMS))
+def test_listed_files_join_as_anndata_concatenates_them(form):
+    kinds = ("B", "T", "x"), tuple(f"type {n}" for n in range(200, 0, -1)), ("T", "NK", "x")
+    inputs = [
+        write(cells(5 + n, form=form, seed=n, first=100 * n, kinds=own), f"{n}.h5ad")
+        for n, own in enumerate(kinds)
+    ]
+    run("join 0.h5ad 1.h5ad 2.h5ad -o all.h5ad")
+    found = read("all.h5ad")
+    expected = anndata.concat(inputs, merge="same", uns_merge="same", pairwise=True)
+    for name in ("obs", "var"):
+        assert_same_element(getattr(found, name), getattr(expected, name))
+    for name in ("layers", "obsm", "obsp", "varm"):
+        for key in FORMS:
+            ours, theirs = (getattr(data, name)[key] for data in (found, expected))
+            assert_same_element(
+                *(m.toarray() if hasattr(m, "toarray") else m for m in (ours, theirs))
+            )
+    run("verify all.h5ad --source 0.h5ad 1.h5ad 2.h5ad")
+    assert attempt("verify all.h5ad --source 0.h5ad 2.h5ad 1.h5ad").status == 1
+    run("split 0.h5ad 1.h5ad 2.h5ad --concat --by obs/kind -o kinds")
+    assert_same_cells(read("kinds/joined-T.h5ad"), found[found.obs.kind == "T"])
+    run("verify kinds")
+
+
+def test_inputs_that_do_not_fit_are_refused_by_their_first_difference():
+    write(cells(), "a.h5ad")
+    other = cells(first=50)
+    other.var_names = [name.replace("gene7", "CD4") for name in other.var_names]
+    write(other, "b.h5ad")
+    assert "at 7, a.h5ad has 'gene7' and b.h5ad has 'CD4'" in refused(
+        "join a.h5ad b.h5ad -o x.h5ad"
+    )
+    write(cells(columns=12), "c.h5ad")
+    assert "at 11, a.h5ad has nothing and c.h5ad has 'gene11'" in refused(
+        "join a.h5ad c.h5ad -o x.h5ad"
+    )
+    write(cells(form="csc"), "d.h5ad")
+    assert "one stores X by rows" in refused("join a.h5ad d.h5ad -o x.h5ad")
+    other = cells()
+    other.obs["stage"] = pd.Categorical(["hi"] * 23, ["hi", "lo"], ordered=True)
+    write(other, "e.h5ad")
+    assert "--exclude obs/stage" in refused("join a.h5ad e.h5ad -o x.h5ad")
+    run("join a.h5ad e.h5ad -o x.h5ad --exclude obs/stage")
+    assert "stage" not in read("x.h5ad").obs
+
+
+def test_chosen_arrays_make_a_file_that_opens():
+    whole = write(cells(form="dense"), "in.h5ad")
+    run("split in.h5ad -n 2 -d obsm/dense")
+    part = read("in-parts/in-00001.h5ad")
+    assert list(part.obs_names) == list(whole.obs_names[12:])
+    assert_same_element(part.obsm["dense"], whole.obsm["dense"][12:])
+    run("verify in-parts")
+    run("join in-parts -o back.h5ad")
+    assert_same_element(read("back.h5ad").obsm["dense"], whole.obsm["dense"])
+    run("split in.h5ad -n 2 -d obsm/dense -a 1 -o columns")
+    assert_same_element(read("columns/in-00001.h5ad").obsm["dense"], whole.obsm["dense"][:, 2:])
+    run("verify columns")
+    run("split in.h5ad -n 2 -d raw/X -d obs/kind -o raw")
+    assert_same_element(read("raw/in-00000.h5ad").raw.X, whole.raw.X[:12])
+    assert "Warning: the output holds" not in run("split in.h5ad -n 2 -d X -f npz -o bare").err
+    assert list(np.load("bare/in-00000.npz")) == ["X"]
+    assert "is no AnnData" in run("pad in.h5ad -d X --width 1 -o padded.h5").err
+    with h5py.File("padded.h5") as file:
+        assert "encoding-type" not in file.attrs
+        assert_same_element(file["X"][...], np.pad(whole.X, 1))
+
+
+def test_a_cast_changes_the_data_alone():
+    whole = write(cells(), "in.h5ad")
+    run("join in.h5ad --cast float64 --cast layers/csc=int16 -o out.h5ad")
+    found = read("out.h5ad")
+    assert_same_element(found.X, whole.X.astype("f8"))
+    assert_same_element(found.layers["csc"], whole.layers["csc"].astype("i2"))
+    assert_same_element(found.obs, whole.obs)
+
+
+@pytest.mark.parametrize(
+    ("options", "message", "status"),
+    [
+        ("--size 5 --pad edge", "--pad cannot go with AnnData", 2),
+        ("--size 1 --squeeze", "--squeeze cannot go with AnnData", 2),
+        ("-n 2 --overlap 1", "--overlap cannot go with", 2),
+        ("-n 2 -a 2", "It has obs (0), var (1)", 2),
+        ("-n 2 --copy obs", "whole copy would not fit", 1),
+        ("-n 2 --exclude X/indptr", "only some of the arrays of X", 1),
+        ("-n 2 --cast X/indices=float32", "must keep whole numbers", 2),
+    ],
+)
+def test_what_cannot_be_done_is_refused_by_name(options, message, status):
+    write(cells(), "in.h5ad")
+    assert message in refused(f"split in.h5ad {options}", status=status)
+
+
+def test_verify_sees_a_wrong_shape_and_a_wrong_offset():
+    write(cells(), "in.h5ad")
+    run("split in.h5ad -n 2")
+    with (
+        h5py.File("in-parts/in-00000.h5ad", "r+") as first,
+        h5py.File("in-parts/in-00001.h5ad", "r+") as second,
+    ):
+        first["X"].attrs["shape"] = 23, 11
+        second["X/indptr"][3] += 1
+    said = attempt("verify in-parts").err
+    assert "the attribute shape of /X" in said
+    assert "X/indptr differs from the source at (3,)" in said
+
+
+def test_a_file_of_anndata_0_7(corpus):
+    shutil.copy(corpus / "hdf5/anndata-v0.7.8-adata.h5ad", "in.h5ad")
+    whole = read("in.h5ad")
+    run("split in.h5ad -n 2 --shuffle")
+    part = read("in-parts/in-00001.h5ad")
+    assert_same_cells(part, whole[part.obs_names])
+    run("verify in-parts")
+    run("join in-parts/in-00000.h5ad in-parts/in-00001.h5ad -o both.h5ad")
+    assert_same_element(read("both.h5ad")[whole.obs_names].obs, whole.obs)
