@@ -20,6 +20,14 @@ class SystemRefusal(Refusal):
     """The system failed, not the data: the same job may succeed when it is resumed."""
 
 
+class Unreachable(SystemRefusal):
+    """A server did not say what it holds. That must never be taken for absence or damage."""
+
+
+class SourceChanged(Refusal):
+    """Nothing that was made of such a source is worth keeping."""
+
+
 @contextmanager
 def naming(path: str, action: str) -> Iterator[None]:
     """Turn an OSError into a message about `path`, whichever hidden file it came from."""

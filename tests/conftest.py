@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import slabs_of
 
+pytest_plugins = ["tests.buckets.fixtures"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

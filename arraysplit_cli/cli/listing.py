@@ -14,7 +14,7 @@ from arraysplit_cli.errors import Refusal, count_text, size_text
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Attributes, Contents, Variable, base_of, parent_of
 from arraysplit_cli.model.elements import dtype_text, from_bytes
-from arraysplit_cli.storage.local import disk_bytes
+from arraysplit_cli.storage import locate
 
 _VALUE_CHARACTERS = 60
 
@@ -26,7 +26,7 @@ def show_json(described: Sequence[tuple[str, Contents]], error: str) -> None:
             "format": contents.format,
             "version": contents.version,
             "bytes": sum(variable.nbytes for variable in contents.arrays),
-            "bytes_on_disk": disk_bytes(path),
+            "bytes_on_disk": _stored_bytes(path),
             "groups": [{"name": n, "attributes": _json(a)} for n, a in contents.groups.items()],
             "arrays": [_array_json(v) | _meaning_json(path, contents, v) for v in contents.arrays],
         }
@@ -51,6 +51,12 @@ def _array_json(variable: Variable) -> dict[str, Any]:
         "attributes": _json(variable.attributes),
         "problem": variable.problem,
     }
+
+
+def _stored_bytes(path: str) -> int | None:
+    """A remote store is not listed just for its size, which could take hours."""
+    location = locate(path)
+    return None if location.is_remote and location.kind() == "folder" else location.total_bytes()
 
 
 def _meaning_json(path: str, contents: Contents, variable: Variable) -> dict[str, Any]:
@@ -151,7 +157,8 @@ def show_trees(described: Sequence[tuple[str, Contents]]) -> None:
             count_text(len(arrays), "array"),
         ]
         facts += [
-            f"{_size(arrays)} in {size_text(disk_bytes(path))}",
+            _size(arrays)
+            + (f" in {size_text(n)}" if (n := _stored_bytes(path)) is not None else ""),
             *contents.extras,
         ]
         title = Text.assemble((plain(path), "bold"), "  ", plain(", ".join(facts)))

@@ -12,6 +12,7 @@ import click
 from arraysplit_cli.cli import info, join, options, pad, signals, split, terminal, verify
 from arraysplit_cli.cli.options import Program
 from arraysplit_cli.errors import Refusal
+from arraysplit_cli.storage import session
 
 INTERRUPTED = 130
 _RECYCLED_BYTES = 4 * 2**20
@@ -39,6 +40,7 @@ def arraysplit() -> None:
 
 def main(arguments: Sequence[str]) -> int:
     notes: Sequence[str] = ()
+    session.begin(session.Session())
     try:
         return arraysplit.main(arguments, "arraysplit", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:

@@ -9,6 +9,7 @@ import click
 from arraysplit_cli.cli import values
 from arraysplit_cli.cli.values import Parsed
 from arraysplit_cli.errors import Refusal
+from arraysplit_cli.storage import session
 
 
 class Option(click.Option):
@@ -66,8 +67,26 @@ F = TypeVar("F", bound=Callable[..., Any])
 Given = Mapping[str, Any]
 Decorator = Callable[[Any], Any]
 
-PATH = click.Path(readable=False)
-"""This type serves completion only, since a file that cannot be read is no wrong call."""
+
+class _Path(click.Path):
+    """A path or a URL. A file that cannot be read is no wrong call, so none is looked at."""
+
+    def __init__(self, is_written: bool = False) -> None:
+        super().__init__(readable=False)
+        self._is_written = is_written
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        name = session.public_name(value)
+        if self._is_written and name.startswith(("http://", "https://")):
+            self.fail(f"{name} can only be read. Give a path, or the URL of a bucket", param, ctx)
+        return name
+
+
+def _sign_nothing(context: click.Context, parameter: click.Parameter, is_given: bool) -> None:
+    session.current().is_anonymous = is_given
+
+
+PATH, WRITTEN_PATH = _Path(), _Path(is_written=True)
 PAD_MODES = values.choice(
     "constant",
     "edge",
@@ -226,7 +245,7 @@ output_file = under("Output")(
     "-o",
     "--output",
     required=True,
-    type=PATH,
+    type=WRITTEN_PATH,
     metavar="FILE",
     callback=no_dash,
     help="The file to write.",
@@ -270,9 +289,9 @@ limits = together(
     ),
     _running(
         "--temp-dir",
-        type=PATH,
+        type=WRITTEN_PATH,
         metavar="DIR",
-        help="Where a job in stages keeps its intermediate. Default: beside the output.",
+        help="Where intermediates and uploads wait. Default: beside a local output.",
     ),
 )
 running = together(
@@ -303,6 +322,13 @@ debug = click.option(
     "--debug", is_flag=True, expose_value=False, help="Show a traceback with an error."
 )
 reporting = together(
+    under("URLs")(
+        "--anonymous",
+        is_flag=True,
+        expose_value=False,
+        callback=_sign_nothing,
+        help="Sign no request, as for a public bucket.",
+    ),
     click.option("--json", is_flag=True, help="Print the report as JSON."),
     click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings."),
     debug,

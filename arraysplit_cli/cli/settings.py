@@ -1,5 +1,6 @@
 """From the shared options to what a job is told."""
 
+import re
 from collections.abc import Sequence
 from itertools import chain
 
@@ -15,7 +16,8 @@ from arraysplit_cli.jobs.storage import Target
 from arraysplit_cli.model.contents import RawLayout
 from arraysplit_cli.plan.boundary import STATISTIC_MODES
 from arraysplit_cli.plan.padding import Padding
-from arraysplit_cli.storage import locate
+from arraysplit_cli.storage import is_url, locate
+from arraysplit_cli.storage.session import public_name
 
 
 def padding_of(mode: str | None, given: Given) -> Padding | None:
@@ -37,15 +39,13 @@ def resources_of(given: Given) -> Resources:
     backend, device = given.get("backend", "cpu"), given.get("device")
     if device is not None and backend != "gpu":
         raise click.UsageError("--device goes with --backend gpu.")
-    if "://" in (temp_dir := given["temp_dir"] or ""):
-        raise click.UsageError("--temp-dir must name a local folder. URLs are not supported.")
     return Resources(
         given["jobs"],
         given["max_memory"],
         backend,
         device or 0,
         given.get("scheduler"),
-        temp_dir or None,
+        given["temp_dir"] or None,
     )
 
 
@@ -130,15 +130,17 @@ def paths_of(paths: Sequence[str], given: Given) -> list[str]:
 
 def _read_list(path: str) -> list[str]:
     """Blank lines are skipped. Spaces and quotes around a name go, unless a file has them."""
-    with (
-        naming(path, "read"),
-        click.open_file(path, encoding="utf-8-sig", errors="surrogateescape") as file,
-    ):
-        text = file.read()
+    with naming(path, "read"):
+        stream = locate(path).stream() if is_url(path) else click.open_file(path, "rb")
+        with stream as file:
+            text = re.sub(r"\r\n?", "\n", file.read().decode("utf-8-sig", "surrogateescape"))
     if "\0" in text:
         raise Refusal(f"{path} is not UTF-8 text with one name a line. Save it as that.")
     lines = (line for line in text.split("\n") if line.strip())
-    names = [line if locate(line).kind() else line.strip().strip('"') for line in lines]
+    names = [
+        line if not is_url(line) and locate(line).kind() else public_name(line.strip().strip('"'))
+        for line in lines
+    ]
     if not names:
         raise Refusal(f"{'stdin' if path == '-' else path} lists no files.")
     return names

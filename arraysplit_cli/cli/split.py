@@ -65,6 +65,7 @@ _OPTIONS = options.together(
     ),
     _rule(
         "--by",
+        type=options.PATH,
         metavar="PERIOD|LABELS",
         help=f"A part for each {', '.join(_PERIODS[:-1])} or {_PERIODS[-1]}, or for each label.",
     ),
@@ -75,11 +76,17 @@ _OPTIONS = options.together(
     _rows("--seed", type=Parsed("n", values.seed), help="For --shuffle. Default: 0."),
     _rows(
         "--stratify",
+        type=options.PATH,
         metavar="LABELS",
         help="Give each part its share of each label. LABELS is an array of the source, a .npy, "
         "or text with one a line.",
     ),
-    _rows("--group-by", metavar="LABELS", help="Keep the rows of one label in one part."),
+    _rows(
+        "--group-by",
+        type=options.PATH,
+        metavar="LABELS",
+        help="Keep the rows of one label in one part.",
+    ),
     options.axis(
         _cut, "A number or a dimension's name. Default: 0, or time under --by. Several cut a grid."
     ),
@@ -109,7 +116,7 @@ _OPTIONS = options.together(
     _part(
         "-o",
         "--output",
-        type=options.PATH,
+        type=options.WRITTEN_PATH,
         metavar="DIR",
         callback=options.no_dash,
         help="Default: <stem>-parts.",
@@ -165,8 +172,8 @@ def _check_options(given: Given, has_sources: bool) -> None:
     options.exclude_each_other(given, *_EXCLUSIVE)
     if given["name"] and given["names"] and "{name" not in given["name"]:
         raise click.UsageError("--name and --names exclude each other, unless it has {name}.")
-    if given["output"] == "" or "://" in (given["output"] or ""):
-        raise click.UsageError("-o must name a local folder. URLs are not supported.")
+    if given["output"] == "":
+        raise click.UsageError("-o must name a folder.")
     name, is_grid = options.exactly_one(given, *_RULES), len(given["axis"] or ()) > 1
     if given["exact"] and name not in ("sections", "size"):
         raise click.UsageError("--exact goes with --sections or --size.")

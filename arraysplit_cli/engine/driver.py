@@ -19,11 +19,12 @@ from arraysplit_cli.engine.executors import Executor
 from arraysplit_cli.engine.executors.threads import ThisProcess
 from arraysplit_cli.engine.job import FileSet, Job, Observer, Resources, anchored
 from arraysplit_cli.engine.limits import release_large_blocks
-from arraysplit_cli.engine.memory import Budget, Grids, fit
+from arraysplit_cli.engine.memory import Budget, Grids, fit, for_requests
 from arraysplit_cli.errors import about
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.units import Units
+from arraysplit_cli.storage import is_url
 
 _SAMPLED_SOURCES = 16
 """A remote worker makes sure that it sees about so many of the sources."""
@@ -33,7 +34,9 @@ class Driver:
     def __init__(self, resources: Resources, observer: Observer, folder: str) -> None:
         """A pass that only reads keeps any intermediate in `folder`, unless the user names one."""
         self.resources, self.observer = resources, observer
-        self.temp_dir = resources.temp_dir or folder or "."
+        self.temp_dir = resources.temp_dir or (
+            _system_temp_dir() if is_url(folder) else folder or "."
+        )
         self.executor: Executor = ThisProcess()
         self.backend = backends.load("cpu")
         """A dry run needs no device, so the job's own backend is loaded only as it starts."""
@@ -62,8 +65,15 @@ class Driver:
         held = footprint(job.sources, job.outputs(job.path)) + job.attribute_memory
         if job.attribute_memory:
             release_large_blocks()
+        plans = job.writing
+        if is_url(job.folder):
+            from arraysplit_cli.engine.commit.bucket.outputs import upload_memory
+
+            held += upload_memory(job, self.resources.max_memory)[0]
+        if is_url(job.folder) or job.sources.has_urls:
+            plans, capacity = for_requests(plans, capacity)
         with about(job.sources.paths[0] if len(job.sources.paths) == 1 else job.path(0)):
-            budget = fit(job.writing, self.resources, capacity, held, grids, no_stages)
+            budget = fit(plans, self.resources, capacity, held, grids, no_stages)
             if job.hashing:
                 peak = self._reading_budget(job.hashing, [job.sources]).peak
                 budget = budget._replace(peak=max(budget.peak, peak), cap=max(budget.cap, peak))
@@ -96,12 +106,11 @@ class Driver:
         load_backend: Callable[[], Backend],
     ) -> Work:
         if remote := self.executor.is_remote:
-            job, assignment = (
-                job.anchored(),
-                assignment._replace(folder=anchored(assignment.folder)),
-            )
+            folder = assignment.folder and anchored(assignment.folder)
+            job, assignment = job.anchored(), assignment._replace(folder=folder)
         outputs = prepare_outputs(job, units, assignment, threads, remote)
-        return Work(units, job.sources, outputs, load_backend, assignment.folder)
+        scratch = None if is_url(assignment.folder) else assignment.folder or None
+        return Work(units, job.sources, outputs, load_backend, scratch)
 
     def compare(
         self,
@@ -140,6 +149,8 @@ class Driver:
         self, plans: Sequence[Plan], sides: Sequence[FileSet], grids: Grids | None = None
     ) -> Budget:
         capacity = self.executor.capacity(backends.load("cpu"))
+        if any(side.has_urls for side in sides):
+            plans, capacity = for_requests(plans, capacity)
         return fit(plans, self.resources, capacity, footprint(*sides), grids)
 
     def _read(
@@ -191,6 +202,12 @@ class Driver:
         return list(
             self.executor.map(work.__call__, work.units, wanted, threads, show, finished, paths)
         )
+
+
+def _system_temp_dir() -> str:
+    import tempfile
+
+    return tempfile.gettempdir()
 
 
 def _show_after(show: Callable[[int], None], earlier: int, nbytes: int) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from math import prod
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from arraysplit_cli import formats
 from arraysplit_cli.model.box import Shape
@@ -14,6 +15,9 @@ from arraysplit_cli.model.contents import Contents
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan import Plan
+from arraysplit_cli.storage import AnyPath, is_url
+
+P = TypeVar("P", bound=AnyPath)
 
 
 class Observer(Protocol):
@@ -57,9 +61,9 @@ class Hooks(NamedTuple):
     """It runs once for a new run, and may read the sources to check them."""
     check_sources: Callable[[], None] = lambda: None
     """It runs whenever the job is run whole, even if an earlier run did the writing."""
-    review: Callable[[Sequence[str]], list[int] | None] = lambda paths: None
+    review: Callable[[Sequence[AnyPath]], list[int] | None] = lambda paths: None
     """It sees the finished outputs, and may reject them by returning better cuts."""
-    write_manifest: Callable[[Sequence[str], Sequence[str]], None] = lambda paths, outputs: None
+    write_manifest: Callable[[Sequence[str], Sequence[AnyPath]], None] = lambda paths, outputs: None
     """It is given the paths at which to stage the job's records and its manifest."""
 
 
@@ -85,14 +89,21 @@ class FileSet(NamedTuple):
     def missing(self) -> set[int]:
         return {file for file, kind in enumerate(self.kinds) if kind is None}
 
+    @property
+    def has_urls(self) -> bool:
+        """Outputs all lie in one place, so only the first of those is looked at."""
+        return any(
+            map(is_url, self.paths if isinstance(self.paths, list) else islice(self.paths, 1))
+        )
+
     def anchored(self) -> "FileSet":
         return self._replace(paths=list(map(anchored, self.paths)))
 
 
-class LazyPaths(Sequence[str]):
+class LazyPaths(Sequence[P]):
     """A list of paths that are made as they are asked for, since there may be a million."""
 
-    def __init__(self, count: int, path: Callable[[int], str]) -> None:
+    def __init__(self, count: int, path: Callable[[int], P]) -> None:
         self.size, self.path = count, path
 
     def __len__(self) -> int:
@@ -164,6 +175,8 @@ class Job:
 
     @property
     def has_sole_writers(self) -> bool:
+        if is_url(self.folder):  # An object is sent whole, by one process.
+            return not formats.FORMATS[self.contents.format].is_folder
         if self.writing is not self.work:  # Whole records are written as any flat array is.
             return False
         return formats.load(self.contents.format).needs_sole_writer(self.contents)
@@ -191,7 +204,7 @@ class Job:
         return format.describe_as(path, self.plans[0].outputs.stored_shape(file), dtype)
 
     def file_bytes(self, file: int) -> int:
-        plans = self.work
+        plans = self.writing
         if self.holdings is not None:
             variables = self.contents.variables
             plans = [self.plans[n] for n in self.holdings[file] if variables[n].has_values]
@@ -212,4 +225,5 @@ class Job:
 
 def anchored(path: str) -> str:
     """Return a path that is right in a process with another working folder."""
-    return os.path.join(os.getcwd(), path)  # abspath would wrongly cancel `link/..`.
+    # abspath would wrongly cancel `link/..`.
+    return path if is_url(path) else os.path.join(os.getcwd(), path)

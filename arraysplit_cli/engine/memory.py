@@ -30,6 +30,10 @@ _LEAST_SLABS = MIB
 _CODEC_LIBRARIES = 12 * MIB
 _STAGE_BYTES = 32 * MIB
 """A job in stages takes fewer threads rather than give each less, as its blocks would be tiny."""
+_REQUEST_THREADS = 8
+"""A thread mostly waits if its files are remote, so there are at least so many."""
+_REQUEST_BYTES = 32 * MIB
+"""The cache of remote metadata, the connections and their threads take this much."""
 
 Grids = Sequence[tuple[Shape, ...]]
 """Each plan has the grids of its schedule, and then the slabs of any stages before it."""
@@ -117,6 +121,15 @@ def fit(
         [[each.stage for each in chain if each.stage] for chain in chains],
         *(workers, base + busy * max(map(_peak, chains), default=0), cap, note),
     )
+
+
+def for_requests(plans: Sequence[Plan], capacity: Capacity) -> tuple[list[Plan], Capacity]:
+    """Return the plans and the capacity for a pass that has URLs among its files."""
+    threads = capacity.threads if capacity.is_remote else max(capacity.threads, _REQUEST_THREADS)
+    # Answers arrive in buffers of their own, and the stored chunks of a slab wait to be decoded.
+    resident, copies = capacity.resident + _REQUEST_BYTES, capacity.copies + 2
+    plans = [plan._replace(has_latency=True) for plan in plans]
+    return plans, capacity._replace(resident=resident, copies=copies, threads=threads)
 
 
 def check_room(what: str, nbytes: int, resources: Resources) -> None:

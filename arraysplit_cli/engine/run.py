@@ -5,28 +5,26 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from arraysplit_cli.engine.commit.destination import Destination
-from arraysplit_cli.engine.commit.journal import Checkpoints, Journal
+from arraysplit_cli.engine.commit.destination import Destination, OutputWork, Share
+from arraysplit_cli.engine.commit.folder import FolderDestination
+from arraysplit_cli.engine.commit.journal import Journal, Progress
 from arraysplit_cli.engine.commit.output_files import Assignment
 from arraysplit_cli.engine.commit.share_records import ShareRecords
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.commit.staged_work import StagedWork
-from arraysplit_cli.engine.commit.staging import prepare_stages
 from arraysplit_cli.engine.copy.open_files import OpenFiles, check_whole
 from arraysplit_cli.engine.copy.work import Result
 from arraysplit_cli.engine.driver import Driver
-from arraysplit_cli.engine.job import Hooks, Job, Policy
+from arraysplit_cli.engine.job import Hooks, Job, LazyPaths, Policy
 from arraysplit_cli.engine.memory import Budget
 from arraysplit_cli.errors import Refusal, SystemRefusal, naming
 from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.routes import Route, survey
 from arraysplit_cli.plan.units import Units
-
-if TYPE_CHECKING:
-    from arraysplit_cli.engine.commit.share import Share
+from arraysplit_cli.storage import is_url
 
 _NO_STAGES_IN_SHARES = (
     "The job would fit in two stages, but --task cannot run those, as shares never wait for each "
@@ -66,29 +64,62 @@ class Outcome:
             self.device_bytes += result.device_bytes
 
 
-def check_destination(job: Job, sources: SourceState, hooks: Hooks, policy: Policy) -> None:
+def _destination(
+    job: Job, sources: SourceState, hooks: Hooks, policy: Policy, driver: Driver
+) -> Destination:
+    if not is_url(job.folder):
+        return FolderDestination(job, sources, hooks, policy, driver)
+    from arraysplit_cli.engine.commit.bucket.destination import BucketDestination
+
+    return BucketDestination(job, sources, hooks, policy, driver)
+
+
+def _share(destination: Destination, number: int, count: int) -> Share:
+    if isinstance(destination, FolderDestination):
+        from arraysplit_cli.engine.commit.share import FolderShare
+
+        return FolderShare(destination, number, count)
+    from arraysplit_cli.engine.commit.bucket.share import BucketShare
+
+    return BucketShare(destination, number, count)
+
+
+def check_shares(hidden: str, shown: str) -> None:
+    """Refuse if this hidden folder is that of shares which have not published their split."""
+    remedy = f", or give it up by deleting {hidden}"
+    if is_url(hidden):
+        from arraysplit_cli.engine.commit.bucket import destination
+
+        destination.check_shares(hidden, shown, remedy)
+    elif records := ShareRecords.read(hidden):
+        records.check_published(shown, remedy)
+
+
+def check_destination(
+    job: Job, sources: SourceState, hooks: Hooks, policy: Policy, driver: Driver
+) -> None:
     """Refuse a job whose outputs are in the way, without touching anything."""
     if not (policy.resume or policy.share):
-        destination = Destination(job, sources, hooks, policy, lambda message: None)
+        destination = _destination(job, sources, hooks, policy, driver)
         destination.check_replaceable(destination.existing(), policy.force)
 
 
 def run_job(
     job: Job, sources: SourceState, hooks: Hooks, policy: Policy, driver: Driver, dry_run: bool
 ) -> Outcome:
-    destination = Destination(job, sources, hooks, policy, driver.observer.warn)
+    destination = _destination(job, sources, hooks, policy, driver)
     if dry_run:
         if not (policy.force or policy.resume) and (existing := destination.existing()):
             driver.observer.warn(f"{existing[-1]} exists, so a real run needs --force or --resume.")
         budget = _Run(destination, driver).new_budget
         return Outcome(budget, sum(map(survey, budget.plans), Counter()))
-    sources.check_outside(destination.staging.folder)
+    sources.check_outside(destination.hidden.folder)
     if temp_dir := driver.resources.temp_dir:
         destination.check_temp_dir(temp_dir)
     with (
         _naming_first_unfit(job),
         driver.started(job),
-        naming(destination.staging.folder, "write to"),
+        naming(destination.hidden.folder, "write to"),
     ):
         run = _Run(destination, driver)
         outcome = run.as_share(*policy.share) if policy.share else run.whole()
@@ -112,9 +143,9 @@ def _naming_first_unfit(job: Job) -> Iterator[None]:
 class _Run:
     def __init__(self, destination: Destination, driver: Driver) -> None:
         self.destination, self.driver = destination, driver
-        self.job, self.staging = destination.job, destination.staging
+        self.job = destination.job
         self._bytes_done = 0
-        self._checkpoints: list[Checkpoints] = []
+        self._checkpoints: list[Progress] = []
 
     @cached_property
     def new_budget(self) -> Budget:
@@ -132,22 +163,20 @@ class _Run:
             outcome.resumed = journal.has_progress or self.destination.is_mending
             self._finish(journal, outcome)
             if outcome.better_cuts:
-                self.staging.discard()
+                self.destination.discard()
                 return outcome
-            self.staging.remove()
+            self.destination.close()
         if self.destination.policy.fsync:
-            self.staging.sync()
+            self.destination.sync()
         return outcome
 
     def as_share(self, number: int, count: int) -> Outcome:
-        from arraysplit_cli.engine.commit.share import Share
-
-        share = Share(self.destination, number, count)
+        share = _share(self.destination, number, count)
         try:
             if not share.is_finished():
-                with share.claimed(lambda: self.new_budget.grids) as records:
+                with share.claimed(lambda: self.new_budget.grids) as terms:
                     if not share.is_finished():
-                        return self._do_share(share, records)
+                        return self._do_share(share, terms)
         except (OSError, Refusal):
             # A twin of this share may have finished the job, and taken the files away.
             if not share.is_finished():
@@ -156,29 +185,26 @@ class _Run:
         state = ShareState(share.number, share.count)
         return Outcome(self.new_budget, already_done=True, share=state)
 
-    def _do_share(self, share: "Share", records: ShareRecords) -> Outcome:
+    def _do_share(self, share: Share, terms: Journal) -> Outcome:
         """Write one stretch of the units. The last share then finishes the job as a whole."""
-        outcome, published = self._adopt(records.terms), False
-        work = self._staged_work(self.job, outcome.budget)
-        stretch = work.units.stretch(share.number, share.count)
-        nbytes = work.units.bytes_of(stretch)
-        if is_due := share.number in records.missing():
-            with share.writing(records), self.driver.observer.progress("Writing", nbytes) as show:
-                journal = records.journal_of(share.number)
+        outcome, published = self._adopt(terms), False
+        units = self._units(self.job, outcome.budget)
+        stretch = units.stretch(share.number, share.count)
+        nbytes = units.bytes_of(stretch)
+        if is_due := share.number in share.missing():
+            with share.writing(), self.driver.observer.progress("Writing", nbytes) as show:
+                work, journal, assignment = share.assign(units, stretch)
                 outcome.resumed = journal.has_progress
-                assignment = work.assign_share(stretch, journal, records.finished(work.units))
                 outcome.add(self._write(work, journal, assignment, outcome.budget, show))
                 self._checkpoints.pop().flush()
-        missing = records.missing()
+        missing = share.missing()
         # Only a share that is run again takes over from a publisher, which may have been killed.
-        if not missing and (folder := records.take(from_publisher=not is_due)):
-            self.staging.enter(folder)
-            with share.publishing(records):
-                self._finish(records.merged_journal(self.staging.work, work.units), outcome)
+        if not missing and share.become_publisher(from_publisher=not is_due):
+            with share.publishing():
+                self._finish(share.merged_journal(units), outcome)
                 published = True
-                records.dissolve()
-                if self.destination.policy.fsync:
-                    self.staging.sync()
+            if published and self.destination.policy.fsync:
+                self.destination.sync()
         outcome.share = ShareState(share.number, share.count, nbytes, is_due, published, missing)
         return outcome
 
@@ -187,10 +213,9 @@ class _Run:
         is_new = "new_budget" in vars(self) and self.new_budget.grids == journal.grids
         return Outcome(self.new_budget if is_new else self.driver.budget(self.job, journal.grids))
 
-    def _staged_work(self, job: Job, budget: Budget) -> StagedWork:
+    def _units(self, job: Job, budget: Budget) -> Units:
         file_sizes = list(map(job.file_bytes, job.files)) if job.has_sole_writers else []
-        units, driver = Units(job.writing, budget.schedules, file_sizes), self.driver
-        return StagedWork(job, units, self.staging.work, driver.compare, driver.observer.warn)
+        return Units(job.writing, budget.schedules, file_sizes)
 
     def _finish(self, journal: Journal, outcome: Outcome) -> None:
         """Write whatever is not yet soundly staged, and publish."""
@@ -199,20 +224,21 @@ class _Run:
         check_whole(job.sources, all(plan.reads_all for plan in job.work))
         nbytes = budget.temporary_bytes + sum(plan.nbytes for plan in job.writing)
         with self.driver.observer.progress("Writing", nbytes) as show:
-            work = self._staged_work(self._run_stages(journal, budget, show), budget)
+            last = self._run_stages(journal, budget, show)
+            work = destination.work(last, self._units(last, budget))
             assignment = work.assign_rest(journal, published, destination.sources.sparse)
             outcome.add(self._write(work, journal, assignment, budget, show))
-        paths = job.outputs(work.current_paths()).paths
+        paths = LazyPaths(len(job.names), work.current_paths())
         if not assignment.skipped:  # Otherwise the outputs passed their review in an earlier run.
             try:
                 outcome.better_cuts = hooks.review(paths)
             except Refusal as refusal:
                 if not isinstance(refusal, SystemRefusal):  # These are not worth resuming.
-                    self.staging.clear()
+                    destination.discard()
                 raise
         if not outcome.better_cuts:
             numbers = range(len(job.names), len(job.all_names))
-            hooks.write_manifest(list(map(self.staging.staged, numbers)), paths)
+            hooks.write_manifest(list(map(destination.record_path, numbers)), paths)
             self.destination.sources.check_unchanged()
             self.destination.publish(journal, outcome.budget.workers)
 
@@ -222,29 +248,34 @@ class _Run:
             return self.job
         from arraysplit_cli.engine.stages import chain_of, units_of_stage
 
-        driver, staging = self.driver, self.staging
-        folder = staging.temporary_folder(driver.resources.temp_dir)
+        folder = self.destination.temporary_folder()
         chain = chain_of(self.job.sources, budget, folder)
-        outputs = 0 if journal.has_progress else self.destination.known_bytes
-        prepare_stages(chain.stages, folder, driver.temp_dir, outputs, staging.work)
+        self.destination.prepare_stages(chain.stages, folder, is_new=not journal.has_progress)
         for job in chain.stages:
-            units, (key,) = units_of_stage(job), job.names
-            work = StagedWork(job, units, job.folder, driver.compare, driver.observer.warn, key)
+            work = self._stage_work(job, units_of_stage(job))
             self._write(work, journal, work.assign_rest(journal, Ranges(), False), budget, show)
         last = {plan.array: plan for plan in chain.plans}
         plans = [last.get(plan.array, plan) for plan in self.job.plans]
         return replace(self.job, plans=plans, sources=chain.sources)
 
+    def _stage_work(self, job: Job, units: Units) -> OutputWork:
+        if is_url(job.folder):
+            from arraysplit_cli.engine.commit.bucket.work import BucketStage
+
+            return BucketStage(job, units)
+        driver, (key,) = self.driver, job.names
+        return StagedWork(job, units, job.folder, driver.compare, driver.observer.warn, key)
+
     def _write(
         self,
-        work: StagedWork,
+        work: OutputWork,
         journal: Journal,
         assignment: Assignment,
         budget: Budget,
         show: Callable[[int], None],
     ) -> list[Result]:
-        """Write some units, and journal them as they reach the disk."""
-        self._checkpoints.append(own := Checkpoints(journal, work.make_record, assignment.folder))
+        """Write some units, and journal them as they become safe."""
+        self._checkpoints.append(own := work.progress(journal, assignment))
         earlier = self._bytes_done + work.units.bytes_of(assignment.kept)
         self._bytes_done = earlier + work.units.bytes_of(assignment.todo)
 

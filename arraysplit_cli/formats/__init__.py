@@ -4,13 +4,15 @@ Each format is imported when it is first used, because its library is slow to lo
 """
 
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
-from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.errors import Refusal, Unreachable, naming
 from arraysplit_cli.formats.base import Format
-from arraysplit_cli.storage import AnyPath, File, Location, locate
+from arraysplit_cli.storage import AnyPath, File, Location, each, is_url, locate
 
 _FOR_PARTS = " The parts of one split go to join or verify; those of several must be listed."
 _ZARR_FILE = re.compile(
@@ -31,6 +33,8 @@ class Row(NamedTuple):
     """The format has no attributes, dimension names or fill values."""
     has_header: bool = True
     """Without one, neither a file's content nor its suffix tells the format."""
+    is_folder: bool = False
+    """It is a folder of files, each of which is written by one task."""
 
 
 FORMATS = {
@@ -42,7 +46,7 @@ FORMATS = {
         compressed=True,
     ),
     "netcdf3": Row((".nc",)),
-    "zarr": Row((".zarr",), chunked=True, sharded=True, compressed=True),
+    "zarr": Row((".zarr",), chunked=True, sharded=True, compressed=True, is_folder=True),
     "raw": Row((".bin", ".raw", ".dat"), lone=True, bare=True, has_header=False),
 }
 
@@ -63,30 +67,41 @@ def by_suffix(path: str, preferred: str | None = None) -> str | None:
 
 
 def is_store_folder(path: AnyPath) -> bool:
-    statuses = ((locate(path) / marker).status() for marker in ZARR_MARKERS)
-    return any(status and status.kind == "file" for status in statuses)
+    return any((locate(path) / marker).is_file() for marker in ZARR_MARKERS)
 
 
 def is_only_a_store(path: AnyPath) -> bool:
     """Whether a folder holds nothing but a store's own files, so that it may be replaced."""
     folder = locate(path)
-    return not any(folder.children()) or (is_store_folder(folder) and _has_only_own_files(folder))
+    return not any(folder.children()) or (is_store_folder(folder) and has_only_own_files(folder))
 
 
-def _has_only_own_files(folder: Location) -> bool:
+def has_only_own_files(folder: Location) -> bool:
     """A link to a folder is not followed, since replacing the store removes only the link."""
-    return all(
-        is_link or _has_only_own_files(folder / name) if is_folder else _ZARR_FILE.fullmatch(name)
-        for name, is_folder, is_link in folder.children()
-    )
+    files = (key for key, is_folder, _ in folder.walk(follows_links=False) if not is_folder)
+    return all(_ZARR_FILE.fullmatch(key.rpartition("/")[2]) for key in files)
 
 
 def is_known(path: AnyPath) -> bool:
     """Whether a file's content tells a format that can be read."""
     try:
         return bool(detect(path))
+    except Unreachable:
+        raise
     except Refusal:
         return False
+
+
+def fetched_ahead(paths: Sequence[str]) -> Iterator[str]:
+    """Yield paths that are about to be described, while the starts of the next URLs are fetched."""
+
+    def fetch(path: str) -> str:
+        with suppress(OSError, Refusal):  # Describing it will say what is wrong.
+            if is_url(path) and locate(path).kind() == "folder":
+                is_store_folder(path)
+        return path
+
+    return each(bool(paths) and is_url(paths[0]), fetch, paths)
 
 
 def detect(path: AnyPath) -> str:

@@ -27,6 +27,7 @@ from arraysplit_cli.model.elements import (
 from arraysplit_cli.model.layout import Layout, Values
 from arraysplit_cli.plan.stages import BLOCKS
 from arraysplit_cli.storage import AnyPath, File, locate
+from arraysplit_cli.storage.overlap import run_each
 
 _LENGTH_BYTES, _PAGE_BYTES = 8, 4096
 
@@ -77,12 +78,12 @@ class BlockFile(Store, Array):
 
     def write(self, box: Box, values: Values) -> None:
         """`box` is made of whole blocks."""
-        for block, offset in self._blocks(box):
-            part = dense(view_of(values, block.relative_to(box.start)), self.layout.order)
-            self.file.write(raw_bytes(part).data, offset)
+        parts = ((view_of(values, b.relative_to(box.start)), at) for b, at in self._blocks(box))
+        self.file.write_runs((raw_bytes(dense(v, self.layout.order)).data, at) for v, at in parts)
 
     def read(self, box: Box, out: Values) -> None:
-        for block, offset in self._blocks(box):
+        def read_block(place: tuple[Box, int]) -> None:
+            block, offset = place
             values = new_array(block.shape, self.layout.dtype, self.layout.order)
             self.file.read_into(raw_bytes(values).data, offset)
             wanted = block.meet(box)
@@ -90,14 +91,16 @@ class BlockFile(Store, Array):
                 values = view_of(values, wanted.relative_to(block.start))
             copy_elements(view_of(out, wanted.relative_to(box.start)), values)
 
+        run_each(self.file.is_remote, read_block, self._blocks(box))
+
 
 class Blocks(Format):
     def describe(self, path: AnyPath) -> Contents:
-        with BlockFile(locate(path).open()) as found:
+        with BlockFile(locate(path).open_shared()) as found:
             return contents_of(found.layout, found.edges)
 
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
-        return BlockFile(locate(path).open("read" if access is Access.READ else "update"))
+        return BlockFile(locate(path).open_shared("read" if access is Access.READ else "update"))
 
     def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
         return wanted
@@ -109,7 +112,7 @@ class Blocks(Format):
         facts = {"dtype": dtype_to_json(variable.dtype), "order": variable.layout.order}
         header = json.dumps({**facts, "flat": variable.layout.flat, **variable.native}).encode()
         header += b" " * (-(_LENGTH_BYTES + len(header)) % _PAGE_BYTES)
-        with locate(path).open("create") as file:
+        with locate(path).open_shared("create") as file:
             file.grow(_LENGTH_BYTES + len(header) + variable.nbytes, sparse)
             file.write(len(header).to_bytes(_LENGTH_BYTES, "little") + header, 0)
 

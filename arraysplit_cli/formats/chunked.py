@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from itertools import product
+from itertools import product, tee
 from math import prod
-from operator import add, floordiv, sub
+from operator import add, floordiv, itemgetter, sub
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,8 +12,9 @@ import numpy as np
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Array
 from arraysplit_cli.model.box import Box, Shape, cell
-from arraysplit_cli.model.elements import copy_elements, dense, raw_bytes, view_of
+from arraysplit_cli.model.elements import copy_elements, dense, raw_bytes
 from arraysplit_cli.model.layout import Layout, Values
+from arraysplit_cli.storage import File
 
 _TINY_BYTES = 4096
 """A chunk of this size takes less time to code than a lock takes to pass to another thread."""
@@ -25,16 +26,60 @@ class EncodedChunk(NamedTuple):
     """Bit i is set if step i of the encoding was left out for this chunk."""
 
 
-class Chunks(Protocol):
-    lock: AbstractContextManager[Any]
-    """Each call takes this lock. Holding it over many short calls spares threads the handovers."""
+class Chunks:
+    """The stored chunks of an array. Remote ones overlap their requests in the calls for many."""
 
-    def get(self, index: Shape) -> EncodedChunk | None: ...
+    lock: AbstractContextManager[Any] = nullcontext()
+    """Each call takes this lock. Holding it over many short calls spares threads the handovers."""
+    is_remote = False
+
+    def name(self, index: Shape) -> str:
+        raise NotImplementedError
+
+    def get(self, index: Shape) -> EncodedChunk | None:
+        raise NotImplementedError
 
     def put(self, index: Shape, stored: EncodedChunk | None) -> None:
         """Store a chunk, or with None leave it absent. A shard is given each of its chunks once."""
+        raise NotImplementedError
 
-    def name(self, index: Shape) -> str: ...
+    def get_many(self, indices: Iterable[Shape]) -> Iterator[EncodedChunk | None]:
+        return map(self.get, indices)
+
+    def put_many(self, chunks: Iterable[tuple[Shape, EncodedChunk | None]]) -> None:
+        for index, stored in chunks:
+            self.put(index, stored)
+
+    def copy(self, source: "Chunks", ours: Iterable[Shape], theirs: Iterable[Shape]) -> None:
+        # A lock must not be held while other threads fetch for us.
+        with nullcontext() if source.is_remote else self.lock:
+            self.put_many(zip(ours, source.get_many(theirs), strict=True))
+
+
+class ChunkRange(NamedTuple):
+    """Where a stored chunk lies in a file."""
+
+    offset: int
+    nbytes: int
+    skipped: int = 0
+
+
+def read_chunks(file: File, ranges: Iterable[ChunkRange | None]) -> Iterator[EncodedChunk | None]:
+    """Yield the chunks in these ranges. They are read many at a time, in the order of the file."""
+    found: list[EncodedChunk | None] = []
+    runs: list[tuple[memoryview, int]] = []
+    nbytes = 0
+    for each in ranges:
+        found.append(each and EncodedChunk(data := bytearray(each.nbytes), each.skipped))
+        if each:
+            runs.append((memoryview(data), each.offset))
+            nbytes += each.nbytes
+        if nbytes >= file.block_bytes:
+            file.read_runs(sorted(runs, key=itemgetter(1)))
+            yield from found
+            found, runs, nbytes = [], [], 0
+    file.read_runs(sorted(runs, key=itemgetter(1)))
+    yield from found
 
 
 class Codec(Protocol):
@@ -55,17 +100,14 @@ class ChunkedArray(Array):
         return None
 
     def move(self, box: Box, source: "ChunkedArray", source_box: Box) -> None:
-        few = source.sparse_chunks(source_box)
-        pairs: Iterable[tuple[Shape, Shape]]
-        if few is None or self.layout.shard:  # A shard must be told of its absent chunks too.
-            pairs = zip(box.cells(self.chunk), source_box.cells(source.chunk), strict=True)
-        else:
-            shift = list(map(floordiv, map(sub, box.start, source_box.start), self.chunk))
-            pairs = [(tuple(map(add, theirs, shift)), theirs) for theirs in few]
-        with self.chunks.lock:
-            for ours, theirs in pairs:
-                is_absent = few is not None and theirs not in few
-                self.chunks.put(ours, None if is_absent else source.chunks.get(theirs))
+        ours, theirs = box.cells(self.chunk), source_box.cells(source.chunk)
+        if (few := source.sparse_chunks(source_box)) is None:
+            return self.chunks.copy(source.chunks, ours, theirs)
+        if self.layout.shard:  # A shard must be told of its absent chunks too.
+            pairs = zip(ours, theirs, strict=True)
+            self.chunks.put_many((index, None) for index, origin in pairs if origin not in few)
+        shift = list(map(floordiv, map(sub, box.start, source_box.start), self.chunk))
+        return self.chunks.copy(source.chunks, (tuple(map(add, at, shift)) for at in few), few)
 
 
 class CodedArray(ChunkedArray):
@@ -82,13 +124,14 @@ class CodedArray(ChunkedArray):
         is_tiny = prod(self.chunk) * layout.dtype.itemsize <= _TINY_BYTES
         self._lock = chunks.lock if is_tiny else nullcontext()
 
-    def _places(self, box: Box) -> Iterator[tuple[Shape, Any, Any]]:
-        """Yield each chunk that `box` meets, and where they overlap in the box and in the chunk."""
-        per_axis = []
-        for low, high, n, cells in zip(*box, self.chunk, box.cell_ranges(self.chunk), strict=True):
+    def _places(self, box: Box, origin: Shape) -> Iterator[tuple[Shape, Any, Any]]:
+        """Yield each chunk that `box` meets, and where they overlap: as counted from `origin`, and
+        in the chunk."""
+        per_axis, ranges = [], box.cell_ranges(self.chunk)
+        for low, high, zero, n, cells in zip(*box, origin, self.chunk, ranges, strict=True):
             ends = [(i, max(i * n, low), min(i * n + n, high)) for i in cells]
             per_axis.append(
-                [(i, slice(a - low, b - low), slice(a - i * n, b - i * n)) for i, a, b in ends]
+                [(i, slice(a - zero, b - zero), slice(a - i * n, b - i * n)) for i, a, b in ends]
             )
         for places in product(*per_axis):
             index, in_box, in_chunk = zip(*places, strict=True) if places else [()] * 3
@@ -96,16 +139,16 @@ class CodedArray(ChunkedArray):
 
     def read(self, box: Box, out: Values) -> None:
         if (few := self.sparse_chunks(box)) is None:
-            return self._read_each_chunk(box, out)
+            return self._read_places(self._places(box, box.start), out)
         copy_elements(out, self.blank)
-        for part in (cell(index, self.chunk).meet(box) for index in few):
-            self._read_each_chunk(part, view_of(out, part.relative_to(box.start)))
-        return None
+        parts = (cell(index, self.chunk).meet(box) for index in few)
+        return self._read_places((p for part in parts for p in self._places(part, box.start)), out)
 
-    def _read_each_chunk(self, box: Box, out: Values) -> None:
+    def _read_places(self, places: Iterable[tuple[Shape, Any, Any]], out: Values) -> None:
+        places, ahead = tee(places)
+        chunks = self.chunks.get_many(map(itemgetter(0), ahead))
         with self._lock:
-            for index, in_box, in_chunk in self._places(box):
-                stored = self.chunks.get(index)
+            for (index, in_box, in_chunk), stored in zip(places, chunks, strict=True):
                 values = self.blank if stored is None else self._decode(index, stored)[in_chunk]
                 copy_elements(out[in_box], values)
 
@@ -123,16 +166,17 @@ class CodedArray(ChunkedArray):
 
     def write(self, box: Box, values: Values) -> None:
         with self._lock:
-            for index, in_box, in_chunk in self._places(box):
-                if (part := values[in_box]).shape == self.chunk:
-                    whole = dense(part)
-                else:
-                    whole = np.empty(self.chunk, self.layout.dtype)
-                    copy_elements(whole, self.blank)
-                    copy_elements(whole[in_chunk], part)
-                self.chunks.put(
-                    index, None if self._is_blank(whole) else self._encode(index, whole)
-                )
+            self.chunks.put_many(self._encoded(box, values))
+
+    def _encoded(self, box: Box, values: Values) -> Iterator[tuple[Shape, EncodedChunk | None]]:
+        for index, in_box, in_chunk in self._places(box, box.start):
+            if (part := values[in_box]).shape == self.chunk:
+                whole = dense(part)
+            else:
+                whole = np.empty(self.chunk, self.layout.dtype)
+                copy_elements(whole, self.blank)
+                copy_elements(whole[in_chunk], part)
+            yield index, None if self._is_blank(whole) else self._encode(index, whole)
 
     def _encode(self, index: Shape, whole: Values) -> EncodedChunk:
         try:

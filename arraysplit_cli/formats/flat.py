@@ -1,9 +1,11 @@
 """Arrays that lie in one run of bytes: .npy, members of .npz, and contiguous HDF5."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain, count
 from math import prod
 from operator import mul
+
+import numpy as np
 
 from arraysplit_cli.formats.base import Array
 from arraysplit_cli.model.box import Box, Shape, grid_points
@@ -17,10 +19,10 @@ from arraysplit_cli.model.elements import (
 )
 from arraysplit_cli.model.layout import Layout, Values, axes_inward_out, run_length
 from arraysplit_cli.storage import File
+from arraysplit_cli.storage.base import Run
 
 _GAP_BYTES = 4096
 """Reading through a gap this small is cheaper than a system call, and the disk reads it anyway."""
-_SIEVE_BYTES = 2**20
 
 
 class SerialArray(Array):
@@ -37,11 +39,11 @@ class SerialArray(Array):
     def read(self, box: Box, out: Values) -> None:
         wide = self._without_small_gaps(box)
         if wide == box and is_dense(out, self.layout.order):
-            return self._each_run(self.data.read_into, box, raw_bytes(out))
+            return self.data.read_runs(self._runs(box, raw_bytes(out)))
         for tile in wide.tiles(self._sieve_shape(wide)):
             if not (wanted := tile.meet(box)).is_empty:
                 sieve = new_array(tile.shape, out.dtype, self.layout.order)
-                self._each_run(self.data.read_into, tile, raw_bytes(sieve))
+                self.data.read_runs(self._runs(tile, raw_bytes(sieve)))
                 copy_elements(
                     view_of(out, wanted.relative_to(box.start)),
                     view_of(sieve, wanted.relative_to(tile.start)),
@@ -53,19 +55,18 @@ class SerialArray(Array):
         has_whole_rows = is_outermost and out.nbytes == out.shape[axis] * stride
         if not (has_whole_rows and is_dense(out, self.layout.order)):
             return super().read_runs(box, axis, runs, out)
-        buffer, done, read = raw_bytes(out).data, 0, self.data.read_into
-        for start, stop in runs:
-            end = done + (stop - start) * stride
-            read(buffer[done:end], self.offset + start * stride)
-            done = end
-        return None
+        buffer, done = raw_bytes(out).data, 0
+        return self.data.read_runs(
+            (buffer[done : (done := done + (stop - start) * stride)], self.offset + start * stride)
+            for start, stop in runs
+        )
 
-    def _each_run(self, call: Callable[[memoryview, int], None], box: Box, data: Values) -> None:
-        """Give `call` each run of `data`, the bytes of `box`, and its place in the file."""
+    def _runs(self, box: Box, data: Values) -> Iterator[Run]:
+        """Yield each run of `data`, the bytes of `box`, with its place in the file."""
         run = self._run(shape := box.shape)
         buffer, step = data.data, run * self.layout.dtype.itemsize
         for start, offset in zip(count(0, step), self._offsets(box.start, shape, run)):
-            call(buffer[start : start + step], offset)
+            yield buffer[start : start + step], offset
 
     def _run(self, shape: Shape) -> int:
         return run_length(shape, self.shape, self.layout.order)
@@ -95,7 +96,7 @@ class SerialArray(Array):
         return box
 
     def _sieve_shape(self, box: Box) -> Shape:
-        shape, room = list(self.shape), _SIEVE_BYTES // self.layout.dtype.itemsize
+        shape, room = list(self.shape), self.data.block_bytes // self.layout.dtype.itemsize
         for axis in self._axes:
             if room < box.shape[axis]:
                 shape[axis] = max(room, 1)
@@ -112,15 +113,22 @@ class FlatArray(SerialArray):
         data = raw_bytes(dense(values, self.layout.order))
         # A sparse file holds zeros already.
         if not self.file.is_sparse or data[:256].any() or data.any():
-            self._each_run(self.file.write, box, data)
+            self.file.write_runs(self._runs(box, data))
 
     def move(self, box: Box, source: "FlatArray", source_box: Box) -> None:
         shape, their_shape = box.shape, source_box.shape
         run = min(self._run(shape), source._run(their_shape))
+        if (
+            source.file.is_remote
+        ):  # No kernel can copy from there, and all runs are fetched at once.
+            data = new_array((prod(shape) * self.layout.dtype.itemsize,), np.dtype("u1"))
+            source.file.read_runs(source._runs(source_box, data))
+            return self.file.write_runs(self._runs(box, data))
         targets = self._offsets(box.start, shape, run)
         origins = source._offsets(source_box.start, their_shape, run)
         for target, origin in zip(targets, origins, strict=True):
             self.file.copy(target, source.file, origin, run * self.layout.dtype.itemsize)
+        return None
 
 
 def flat_bytes(shape: Shape, layout: Layout) -> int:

@@ -133,7 +133,8 @@ class Npz(Format):
             (f"{v.name}.npy", _member_path(path, v.name), v.storage.compression)
             for v in contents.variables
         )
-        pack(locate(path) / "packed", members, contents.template)
+        template = locate(contents.template) if contents.template else None
+        pack(locate(path) / "packed", members, template)
         replace_folder(locate(path), "packed")
 
 

@@ -1,7 +1,7 @@
 """Finding the manifest that a user means, and holding the parts against it."""
 
 import os
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli import formats, manifest
 from arraysplit_cli.conventions.selection import Selection, select
-from arraysplit_cli.engine.commit.share_records import ShareRecords
-from arraysplit_cli.engine.commit.staging import PREFIX, Staging
+from arraysplit_cli.engine.commit.hidden_folder import PREFIX, HiddenFolder
 from arraysplit_cli.engine.copy.checksums import digest, hashing_plan
 from arraysplit_cli.engine.driver import Driver
+from arraysplit_cli.engine.job import LazyPaths
+from arraysplit_cli.engine.run import check_shares
 from arraysplit_cli.errors import Refusal, UsageError, list_text, naming
 from arraysplit_cli.formats import is_store_folder
 from arraysplit_cli.jobs import sources
@@ -22,7 +23,7 @@ from arraysplit_cli.manifest import Manifest
 from arraysplit_cli.model.contents import Contents, Variable, Warn
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.storage import locate
+from arraysplit_cli.storage import is_url, locate
 
 if TYPE_CHECKING:
     from arraysplit_cli.manifest.derivation import RowFile
@@ -47,6 +48,10 @@ class Parts:
     def path_of(self, number: int) -> str:
         """The numbers after those of the parts are for the lists of rows."""
         return os.path.join(self.folder, self.file_names[number])
+
+    def paths(self) -> Iterator[str]:
+        """Yield the path of each part, to be described."""
+        return formats.fetched_ahead(LazyPaths(len(self), self.path_of))
 
     def rows(self, file: "RowFile") -> "IndexMap":
         from arraysplit_cli.manifest.derivation import read_rows
@@ -245,14 +250,14 @@ def find_manifest(path: str) -> str | None:
 
 def _published(path: str) -> str:
     """While shares are at work, a manifest at `path` is that of the split which they replace."""
-    _check_shares(Staging(*os.path.split(path)).path, path)
+    if not is_url(path):  # In a bucket, that manifest is deleted first.
+        _check_shares(HiddenFolder(*os.path.split(path)).path, path)
     return path
 
 
 def _check_shares(staging: str, shown: str) -> None:
     with suppress(PermissionError):  # Another user's staging folder says nothing.
-        if records := ShareRecords.read(staging):
-            records.check_published(shown, f", or give it up by deleting {staging}")
+        check_shares(staging, shown)
 
 
 def manifest_among(paths: Sequence[str]) -> str | None:

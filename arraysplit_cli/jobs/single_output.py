@@ -12,13 +12,14 @@ from arraysplit_cli.engine.copy.comparison import as_read
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Job
 from arraysplit_cli.engine.run import run_job
-from arraysplit_cli.errors import Refusal, UsageError, naming
+from arraysplit_cli.errors import Refusal, Unreachable, UsageError, naming
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.probe import empty_output
 from arraysplit_cli.jobs.settings import Report, Settings
 from arraysplit_cli.manifest.contents import to_json
 from arraysplit_cli.model.contents import Contents
 from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.storage import is_url
 
 _stored_form = attrgetter(
     "layout.order", "layout.chunk", "layout.shard", "layout.encoding", "storage.compression.name"
@@ -28,10 +29,10 @@ _stored_form = attrgetter(
 def output_place(output: str) -> tuple[str, str]:
     """Return the output's folder and its name."""
     folder, name = os.path.split(output.rstrip("/"))
-    if name in ("", ".", ".."):
+    if name in ("", ".", "..") or (is_url(output) and not is_url(folder)):
         raise UsageError(f"-o {output} must name the file to write, not its folder.")
-    if name.lower().endswith(".zip") or "://" in output:
-        raise UsageError(f"-o {output}: zipped stores and URLs cannot be written.")
+    if name.lower().endswith(".zip"):
+        raise UsageError(f"-o {output}: zipped stores cannot be written.")
     return folder, name
 
 
@@ -49,6 +50,8 @@ def _find_missing(job: Job, driver: Driver) -> Ranges | None:
         with naming(job.path(0), "read"):
             is_raw = job.contents.format == "raw"
             found = job.describe(0, job.path(0)) if is_raw else sources.describe(job.path(0))
+    except Unreachable:
+        raise
     except Refusal:
         return None
     if not _has_arrays_of(job, found) or not _has_metadata_of(job, found):

@@ -213,8 +213,6 @@ def _composed(first: Picks, second: Picks) -> Picks:
 
 def describe(path: str, raw: RawLayout | None = None) -> Contents:
     """A file of no known format is taken to hold `raw`, if that is given."""
-    if "://" in path and not locate(path).kind():
-        raise UsageError(f"{path}: URLs are not supported. Download the file, or mount its store.")
     with naming(path, "read"):
         if raw and locate(path).kind() == "file" and not formats.is_known(path):
             from arraysplit_cli.formats.raw import describe_raw

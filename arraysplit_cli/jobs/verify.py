@@ -1,6 +1,5 @@
 """`verify`: are the parts of a split complete and right?"""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +12,7 @@ from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import FileSet
-from arraysplit_cli.errors import Refusal, UsageError, about, list_text
+from arraysplit_cli.errors import Refusal, Unreachable, UsageError, about, list_text
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.parts import Parts
 from arraysplit_cli.jobs.probe import with_element_sizes
@@ -21,7 +20,7 @@ from arraysplit_cli.jobs.settings import Joining, Settings, Subset
 from arraysplit_cli.jobs.source_plans import SourcePlanner
 from arraysplit_cli.jobs.sources import Inputs, Source
 from arraysplit_cli.model.elements import dtype_text
-from arraysplit_cli.storage import locate
+from arraysplit_cli.storage import locate, seen_from
 
 if TYPE_CHECKING:
     from arraysplit_cli.plan.index_map import IndexMap
@@ -42,12 +41,14 @@ def verify(
     """`against` is "any", "checksums", or None to leave the values unchecked. The `given` sources
     stand for those that the manifest names."""
     check = _Check(Parts(manifest_path), driver)
-    manifest, folder = check.parts.manifest, os.path.realpath(check.parts.folder)
+    manifest, folder = check.parts.manifest, check.parts.folder
     if len(given) > 1 and (not manifest.derivation or manifest.derivation.joined is None):
         raise UsageError(f"{manifest_path} was split from one file, so it has one --source.")
     recorded = (manifest.source, *manifest.more_sources)
-    paths = given or [os.path.normpath(os.path.join(folder, path)) for path in recorded]
-    absent = [] if given else [path for path in paths if not locate(path).kind()]
+    paths = given or [seen_from(folder, path) for path in recorded]
+    absent = (
+        [] if given or against != "any" else [path for path in paths if not locate(path).kind()]
+    )
     has_checksums = check.parts.has_checksums
     if against == "checksums" and not has_checksums:
         raise Refusal(
@@ -91,9 +92,11 @@ class _Check:
             with suppress(Refusal):  # Each part that cannot be read is named below.
                 self.original = parts.original(Selection(), driver.observer.warn)
         self.problems: dict[int, str] = {}
-        for number in range(len(parts)):
+        for number, _ in enumerate(parts.paths()):
             try:
                 self._add(number)
+            except Unreachable:
+                raise
             except Refusal as refusal:
                 self.problems[number] = str(refusal)
                 self.inputs.add_missing(parts.path_of(number))

@@ -1,6 +1,5 @@
 """`verify FILE --source OTHER...`: does a file hold what joining the others would put in it?"""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import permutations
@@ -28,6 +27,7 @@ from arraysplit_cli.model.elements import dtype_text, is_string, packed
 from arraysplit_cli.model.layout import DType
 from arraysplit_cli.plan.division import Axis
 from arraysplit_cli.plan.placement import Tiling
+from arraysplit_cli.storage import resolved
 
 
 def find_difference(
@@ -35,7 +35,7 @@ def find_difference(
 ) -> str | None:
     """Return the first difference in words, or None if there is none."""
     warn, selection, joining = driver.observer.warn, settings.selection, settings.joining
-    if os.path.realpath(path) in map(os.path.realpath, others):
+    if resolved(path) in map(resolved, others):
         raise UsageError(f"{path} is among its own sources, so a match would prove nothing.")
     found = sources.describe(path, selection.raw)
     selection = selection._replace(is_bare=formats.FORMATS[found.format].bare)

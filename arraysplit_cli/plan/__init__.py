@@ -84,6 +84,8 @@ class Plan(NamedTuple):
     """The first axis of the canvas is what the last of these makes of the one before."""
     name: str | None = None
     """A plan that only a view reads has no number, and finds its array by this name."""
+    has_latency: bool = False
+    """Whether its files are reached by requests, which makes larger slabs pay."""
 
     def without_views(self) -> "Plan":
         if not self.views:

@@ -249,7 +249,7 @@ class SlabModel:
 
     def _pays(self, slab: Shape, grown: Shape) -> bool:
         nbytes = prod(grown) * self.itemsize
-        if nbytes <= SLAB_BYTES:
+        if nbytes <= (2 if self.plan.has_latency else 1) * SLAB_BYTES:
             return True
         due = 0.95 if nbytes <= LARGE_SLAB_BYTES // 2 else 0.88
         if nbytes <= LARGE_SLAB_BYTES and self.cost(grown) < due * self.cost(slab):

@@ -5,14 +5,21 @@ from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 
+from arraysplit_cli.errors import Refusal
 from arraysplit_cli.storage.base import File, Location
+from arraysplit_cli.storage.overlap import each
 
-__all__ = ["AnyPath", "File", "Location", "locate"]
+__all__ = ["AnyPath", "File", "Location", "each", "is_url", "locate"]
 
 AnyPath = Location | str | os.PathLike[str]
 
-PLACES = {"": "local"}
+PLACES = {
+    "": "local",
+    **dict.fromkeys(("s3://", "gs://", "az://"), "remote.bucket"),
+    **dict.fromkeys(("http://", "https://"), "remote.web"),
+}
 """The module for the paths that begin with each prefix. The longest prefix that fits counts."""
+_SCHEMES = tuple(filter(None, PLACES))
 
 
 def locate(path: AnyPath) -> Location:
@@ -20,10 +27,43 @@ def locate(path: AnyPath) -> Location:
     if isinstance(path, Location):
         return path
     text = os.fspath(path)
-    return _locator(max(filter(text.startswith, PLACES), key=len))(text)
+    prefix = max(filter(text.startswith, PLACES), key=len)
+    try:
+        return _locator(prefix)(text)
+    except ModuleNotFoundError as error:
+        raise Refusal(
+            f"a URL that begins with {prefix} needs {error.name}. Install the extra named cloud: "
+            "pip install obstore botocore"
+        ) from error
 
 
 @cache
 def _locator(prefix: str) -> Callable[[str], Location]:
     locator: Callable[[str], Location] = import_module(f"{__name__}.{PLACES[prefix]}").locate
     return locator
+
+
+def is_url(path: AnyPath) -> bool:
+    return str(path).startswith(_SCHEMES)
+
+
+def resolved(path: str) -> str:
+    """Return the one name that a place has, however it was reached."""
+    if not is_url(path):
+        return os.path.realpath(path)
+    scheme, _, rest = path.partition("://")
+    return f"{scheme}://{os.path.normpath(rest)}"
+
+
+def relative_to(folder: str, path: str) -> str:
+    """Return how a file in `folder` refers to `path`. Both must be resolved."""
+    is_same_place = is_url(folder) == is_url(path) and (
+        not is_url(path) or folder.split("/")[:3] == path.split("/")[:3]
+    )
+    return os.path.relpath(path, folder) if is_same_place else path
+
+
+def seen_from(folder: str, path: str) -> str:
+    """Undo `relative_to`."""
+    joined = path if is_url(path) else os.path.join(resolved(folder), path)
+    return resolved(joined) if is_url(joined) else os.path.normpath(joined)

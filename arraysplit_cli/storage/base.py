@@ -1,10 +1,10 @@
 """What every kind of place offers: locations that name things, and files that are open."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from io import BytesIO
-from typing import Any, BinaryIO, Literal, NamedTuple, Self
+from io import SEEK_CUR, SEEK_END, BytesIO, RawIOBase
+from typing import Any, BinaryIO, ClassVar, Literal, NamedTuple, Self
 
 from arraysplit_cli.errors import Refusal, SystemRefusal, system_refusal
 
@@ -13,6 +13,12 @@ BLOCK_BYTES = 2**20
 
 Mode = Literal["read", "update", "create"]
 """The last two allow writing. "create" makes a missing file, and never empties an existing one."""
+Run = tuple[memoryview, int]
+"""A run is some bytes in memory, and their offset in a file."""
+
+
+class NoListing(Refusal):
+    """The place cannot tell what a folder holds."""
 
 
 class BrokenLink(SystemRefusal):
@@ -25,6 +31,8 @@ class Status(NamedTuple):
     mtime_ns: int = 0
     is_sparse: bool = False
     """Whether most of the file is holes."""
+    tag: str = ""
+    """Where the place has such a text, it changes whenever the content does."""
 
 
 class Child(NamedTuple):
@@ -38,6 +46,10 @@ class File(ABC):
 
     path: str
     """The name that messages give it."""
+    is_remote: ClassVar[bool] = False
+    """Whether each call waits for a network, so that few and overlapping calls pay."""
+    block_bytes: ClassVar[int] = BLOCK_BYTES
+    """A long range is best read in blocks of this size."""
 
     @property
     def is_sparse(self) -> bool:
@@ -57,9 +69,18 @@ class File(ABC):
         self.read_into(memoryview(data), offset)
         return data
 
+    def read_runs(self, runs: Iterable[Run]) -> None:
+        """Fill many buffers. A remote file merges those that follow each other closely."""
+        for buffer, offset in runs:
+            self.read_into(buffer, offset)
+
     def write(self, data: Any, offset: int) -> None:
         """Write `data`, which is any buffer of single bytes."""
         raise NotImplementedError
+
+    def write_runs(self, runs: Iterable[Run]) -> None:
+        for data, offset in runs:
+            self.write(data, offset)
 
     def resize(self, size: int) -> None:
         """Cut the file to `size`, or extend it with zeros."""
@@ -71,8 +92,8 @@ class File(ABC):
 
     def copy(self, offset: int, source: "File", start: int, count: int) -> None:
         """Copy `count` bytes of `source` from `start` into a range that holds zeros so far."""
-        for done in range(0, count, BLOCK_BYTES):
-            self.write(source.read(start + done, min(count - done, BLOCK_BYTES)), offset + done)
+        for done in range(0, count, step := source.block_bytes):
+            self.write(source.read(start + done, min(count - done, step)), offset + done)
 
     def close(self) -> None:
         return
@@ -87,12 +108,41 @@ class File(ABC):
         return Refusal(f"{self.path} ends before byte {offset:,}: it is truncated, or it shrank.")
 
 
+class Stream(RawIOBase):
+    """An open file as a file object of Python's, for the libraries that want one."""
+
+    def __init__(self, file: File) -> None:
+        self.file, self._place = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        place = offset + {SEEK_CUR: self._place, SEEK_END: self.file.size}.get(whence, 0)
+        if place < 0:
+            raise OSError("a place before the start of the file was asked for")
+        self._place = place
+        return place
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")[: max(self.file.size - self._place, 0)]
+        self.file.read_into(view, self._place)
+        self._place += len(view)
+        return len(view)
+
+
 class Location(ABC):
     """The name of a file or folder, which need not exist. `str` gives its name for messages.
 
     Locations are immutable, hashable and picklable. `status` and `read` answer None for what is
     absent and refuse other failures; the other methods raise OSError as the system does.
     """
+
+    is_remote: ClassVar[bool] = False
+    """Whether each call waits for a network, so that few and overlapping calls pay."""
 
     @abstractmethod
     def __truediv__(self, key: str) -> "Location":
@@ -101,6 +151,10 @@ class Location(ABC):
     @property
     def name(self) -> str:
         return str(self).rstrip("/").rpartition("/")[2]
+
+    def public_name(self) -> str:
+        """Return the name without any secret that a user typed in it, or refuse a malformed one."""
+        return str(self)
 
     @property
     def path(self) -> str:
@@ -116,15 +170,52 @@ class Location(ABC):
             return status.kind if (status := self.status()) else None
         return None
 
+    def is_file(self) -> bool:
+        return bool((status := self.status()) and status.kind == "file")
+
     @abstractmethod
     def children(self) -> Iterator[Child]:
         """Yield what this folder holds, in no particular order."""
 
+    def walk(self, follows_links: bool = True) -> Iterator[Child]:
+        """Yield all that lies below this folder, named by its key. A folder precedes its own."""
+        pending = [""]
+        while pending:
+            parent = pending.pop()
+            for name, is_folder, is_link in (self / parent).children():
+                key = f"{parent}/{name}" if parent else name
+                if is_folder and (follows_links or not is_link):
+                    pending.append(key)
+                yield Child(key, is_folder, is_link)
+
     @abstractmethod
     def open(self, mode: Mode = "read") -> File: ...
 
+    def open_shared(self, mode: Mode = "read") -> File:
+        """Open a temporary file that many processes write at once. It can be read only so."""
+        return self.open(mode)
+
+    def write(self, data: Any) -> None:
+        """Make this a file of just `data`. It is not emptied first, so a twin does no harm."""
+        with self.open("create") as file:
+            file.write(data, 0)
+            if file.size > len(data):
+                file.resize(len(data))
+
+    def complete(self) -> None:
+        """Say that this file, which was opened and written in parts, has all its bytes."""
+        return
+
+    def can_copy(self, source: "Location") -> bool:
+        """Whether the place itself can copy `source` here, so that no byte has to travel."""
+        return False
+
+    def copy_from(self, source: "Location") -> None:
+        """Make such a copy, or raise FileNotFoundError if `source` is absent."""
+        raise NotImplementedError
+
     def stream(self) -> BinaryIO:
-        """Open this file, or this pipe, to be read once from its start."""
+        """Open this file, or this pipe, as a file object of Python's."""
         with self.open() as file:
             return BytesIO(file.read(0, file.size))
 
@@ -142,14 +233,21 @@ class Location(ABC):
             return status.size
         return sum((self / child.name).total_bytes() for child in self.children())
 
-    def read(self, most: int) -> bytearray | None:
+    def read_metadata(self, most: int) -> bytes | bytearray | None:
+        """Do `read`, for a small file that stays as it is and will be asked for again."""
+        return self.read(most)
+
+    def read(self, most: int) -> bytes | bytearray | None:
         """Return this whole file. One of more than `most` bytes is refused."""
         try:
             with self.open() as file:
-                if (size := file.size) > most:
-                    raise Refusal(f"{self} has {size:,} bytes, where {most:,} is the most.")
+                self._check_size(size := file.size, most)
                 return file.read(0, size)
         except FileNotFoundError:
             return None
         except OSError as error:
             raise system_refusal(error, str(self), "read") from error
+
+    def _check_size(self, size: int, most: int) -> None:
+        if size > most:
+            raise Refusal(f"{self} has {size:,} bytes, where {most:,} is the most.")

@@ -21,6 +21,8 @@ from arraysplit_cli.storage.base import BLOCK_BYTES, BrokenLink, Child, File, Lo
 _FLAGS = {"read": os.O_RDONLY, "update": os.O_RDWR, "create": os.O_RDWR | os.O_CREAT}
 _LEAST_RESERVED_BYTES = 2**18
 """A smaller file is written faster if its space is not reserved."""
+_PUNCH_HOLE = 3
+"""These are fallocate's flags FALLOC_FL_PUNCH_HOLE and FALLOC_FL_KEEP_SIZE."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -151,6 +153,11 @@ class LocalFile(File):
             if (code := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT):
                 raise OSError(code, os.strerror(code))
         self.resize(size)
+
+    def release(self, offset: int, count: int) -> None:
+        """Give back the space of bytes that nobody will read again, if the system can."""
+        if fallocate := _fallocate():
+            fallocate(self.fd, _PUNCH_HOLE, offset, count)
 
     def copy(self, offset: int, source: File, start: int, count: int) -> None:
         if not isinstance(source, LocalFile):

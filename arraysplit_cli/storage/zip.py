@@ -36,7 +36,7 @@ class Archive:
 
     def __init__(self, location: Location) -> None:
         try:
-            with zipfile.ZipFile(location.path) as archive:
+            with location.stream() as stream, zipfile.ZipFile(stream) as archive:
                 self._entries, self._comment = archive.infolist(), archive.comment
         except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
             raise Refusal(f"{location} is a truncated or damaged zip archive: {error}") from error
@@ -170,7 +170,7 @@ class ZipPath(Location):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
         return self.archive.open_recent(self.key)
 
-    def read(self, most: int) -> bytearray | None:
+    def read(self, most: int) -> bytes | bytearray | None:
         if (data := super().read(most)) is not None:
             self.archive.compare(self.key, deflate.crc32(data))
         return data
@@ -253,7 +253,9 @@ class _DeflatedMember(_Member):
 
 
 def pack(
-    target: Location, members: Iterable[tuple[str, Location, Compression]], template: str | None
+    target: Location,
+    members: Iterable[tuple[str, Location, Compression]],
+    template: Location | None,
 ) -> None:
     """Move files into a new archive, followed by the members of `template` that are no .npy."""
     with zipfile.ZipFile(target.path, "x", strict_timestamps=False) as archive:
@@ -267,14 +269,14 @@ def pack(
             _copy_other_members(template, archive)
 
 
-def _copy_other_members(template: str, archive: zipfile.ZipFile) -> None:
-    with zipfile.ZipFile(template) as original:
+def _copy_other_members(template: Location, archive: zipfile.ZipFile) -> None:
+    with template.stream() as stream, zipfile.ZipFile(stream) as original:
         for info in (info for info in original.infolist() if not info.filename.endswith(".npy")):
             try:
                 with original.open(info) as source, archive.open(info, "w") as target:
                     shutil.copyfileobj(source, target, BLOCK_BYTES)
             except Exception as error:  # Each method of packing has its own error.
-                if isinstance(error, OSError) and error.errno:
+                if isinstance(error, Refusal) or (isinstance(error, OSError) and error.errno):
                     raise
                 reason = str(error) or "it ends early"
                 raise Refusal(f"{info.filename} in {template} is damaged: {reason}") from error

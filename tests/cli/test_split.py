@@ -102,7 +102,7 @@ def test_a_bad_source_gets_one_line(content, words):
 
 
 def test_a_url_is_not_supported():
-    assert "URLs are not supported" in refused("split s3://bucket/a.zarr -n 2", status=2)
+    assert "ftp:// is no kind of URL" in refused("split ftp://127.0.0.1/a.zarr -n 2", status=2)
 
 
 @pytest.mark.parametrize(

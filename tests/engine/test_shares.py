@@ -14,7 +14,7 @@ from unittest import mock
 import pytest
 
 from arraysplit_cli.engine.commit import journal
-from arraysplit_cli.engine.commit.destination import Destination
+from arraysplit_cli.engine.commit.folder import FolderDestination
 from arraysplit_cli.engine.commit.share_records import ShareRecords
 from tests.engine.spread import SPLITS, VALUES, assert_as_local, make_sources, until
 from tests.engine.victim import InstantSync
@@ -106,14 +106,14 @@ def test_of_two_shares_that_both_begin_first_one_sets_the_terms():
         with slabs_of(2048):
             task(LINE, 1, 2)
 
-    with once_before(Destination, "new_run", rival):
+    with once_before(FolderDestination, "new_run", rival):
         assert task(LINE, 0, 2)["status"] == "done"
     assert_as_local(LINE)
 
 
 def test_a_publisher_that_was_taken_for_dead_does_no_harm():
     task(LINE, 0, 2)
-    with no_locks(), once_before(Destination, "publish", lambda: task(LINE, 0, 2)):
+    with no_locks(), once_before(FolderDestination, "publish", lambda: task(LINE, 0, 2)):
         assert task(LINE, 1, 2)["status"] == "already complete"
     assert_as_local(LINE)
 

@@ -1,42 +1,105 @@
-"""The folder that a job writes to: what may be replaced there, claiming it, and publishing."""
+"""The place that a job writes to, and the rules that hold in every kind: what may be replaced, and
+what may be resumed. `folder.py` and `bucket/` each have their own way to claim and to publish."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from typing import Protocol
 
 from arraysplit_cli.engine.commit.fingerprint import fingerprint
-from arraysplit_cli.engine.commit.journal import Journal
-from arraysplit_cli.engine.commit.share_records import ShareRecords
+from arraysplit_cli.engine.commit.hidden_folder import HiddenFolder
+from arraysplit_cli.engine.commit.journal import Journal, Progress
+from arraysplit_cli.engine.commit.output_files import Assignment
 from arraysplit_cli.engine.commit.source_state import SourceState
-from arraysplit_cli.engine.commit.staging import Staging, check_space, staged_files, unique_name
-from arraysplit_cli.engine.commit.sync import sync_tree
-from arraysplit_cli.engine.executors.threads import Threads
+from arraysplit_cli.engine.commit.staging import prepare_stages
+from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Job, Policy
 from arraysplit_cli.engine.memory import Grids
-from arraysplit_cli.errors import Refusal, UsageError, count_text, naming
-from arraysplit_cli.formats import is_only_a_store
-from arraysplit_cli.model.constants import UnfitValue
-from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.errors import Refusal, UsageError, count_text
 from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.plan.units import Units
+from arraysplit_cli.storage import AnyPath, each, is_url, locate, resolved
+
+PlanGrids = Callable[[], Grids]
 
 
-class Destination:
+class OutputWork(Protocol):
+    """The unpublished outputs of one job or stage."""
+
+    job: Job
+    units: Units
+
+    def assign_rest(self, journal: Journal, published: Ranges, sparse: bool) -> Assignment:
+        """Assign all that is neither `published` nor soundly written."""
+
+    def progress(self, journal: Journal, assignment: Assignment) -> Progress:
+        """Return what journals the assigned units as they are finished."""
+
+    def current_paths(self) -> Callable[[int], AnyPath]:
+        """Return what tells where each finished output can be read."""
+
+
+class Destination(ABC):
+    hidden: HiddenFolder
+
     def __init__(
-        self, job: Job, sources: SourceState, hooks: Hooks, policy: Policy, warn: Warn
+        self, job: Job, sources: SourceState, hooks: Hooks, policy: Policy, driver: Driver
     ) -> None:
         self.job, self.sources, self.hooks, self.policy = job, sources, hooks, policy
-        self.staging = Staging(job.folder, job.all_names[-1], warn)
+        self.driver = driver
         self.missing: Ranges | None = None
         """If this very job published here before, these of its outputs are gone."""
 
+    @abstractmethod
     def existing(self) -> list[str]:
-        folder = self.staging.folder
-        present = set(os.listdir(folder)) if os.path.exists(folder) else set()
-        return [name for name in self.job.all_names if name in present]
+        """Return those of the job's names that are taken."""
+
+    @abstractmethod
+    def _obstacle(self, name: str) -> str | None:
+        """Say why what has this name may not be replaced."""
+
+    @abstractmethod
+    def claimed(self, plan_grids: PlanGrids) -> AbstractContextManager[Journal | None]:
+        """Lock out other jobs, and give the journal to go on with, or None if all is done."""
+
+    @abstractmethod
+    def work(self, job: Job, units: Units) -> OutputWork:
+        """`job` is the destination's own, perhaps reading from intermediates."""
+
+    @abstractmethod
+    def temporary_folder(self) -> str:
+        """Return the folder for intermediates: that of an earlier run, or else a new one."""
+
+    def prepare_stages(self, stages: Sequence[Job], folder: str, is_new: bool) -> None:
+        prepare_stages(stages, folder, self.driver.temp_dir)
+
+    @abstractmethod
+    def record_path(self, number: int) -> str:
+        """Return where the manifest, or a file that goes with it, waits to be published."""
+
+    @abstractmethod
+    def publish(self, journal: Journal, threads: int) -> None: ...
+
+    @abstractmethod
+    def discard(self) -> None:
+        """Give up all that the run has written."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Remove the hidden folder of a job that is published."""
+
+    def freshen(self) -> None:
+        """Make finished outputs newer than their sources, where Make would look at that."""
+        return
+
+    def sync(self) -> None:
+        """Have the names of the published outputs on the disk."""
+        return
 
     def check_temp_dir(self, folder: str) -> None:
         """Refuse a temporary folder that is, or lies within, a source or an output."""
-        first = os.path.relpath(os.path.realpath(folder), os.path.realpath(self.staging.folder))
+        first = os.path.relpath(resolved(folder), resolved(self.hidden.folder))
         if self.sources.holding(folder) or first.split("/")[0] in self.job.all_names:
             raise UsageError(
                 f"--temp-dir {folder} lies within a source or an output. Choose another."
@@ -44,15 +107,8 @@ class Destination:
 
     def is_finished(self) -> bool:
         """Find out whether the outputs exist, and are what this job would make."""
-        self.missing = self.hooks.find_missing() if os.path.exists(self.staging.shown) else None
+        self.missing = self.hooks.find_missing() if locate(self.hidden.shown).kind() else None
         return self.missing is not None and not self.missing
-
-    def freshen(self) -> None:
-        """Make finished outputs newer than their sources, or Make would run the job for ever."""
-        with suppress(OSError):
-            if os.stat(self.staging.shown).st_mtime_ns < self.sources.modified_ns:
-                for name in self.job.all_names:
-                    os.utime(os.path.join(self.job.folder, name))
 
     @property
     def is_mending(self) -> bool:
@@ -64,44 +120,13 @@ class Destination:
         is_forced = self.policy.force or journal.force
         return Ranges() if self.missing is None or is_forced else self.job.files - self.missing
 
-    @contextmanager
-    def claimed(self, plan_grids: Callable[[], Grids]) -> Iterator[Journal | None]:
-        """Lock out other jobs, and give the journal to go on with, or None if all is done."""
-        staging = self.staging
-        if not staging.exists() and self._check_outputs():
-            yield None
-            return
-        with staging.locked():
-            journal = self._resumable()
-            try:
-                with naming(staging.shown, "write"):
-                    yield self._begin(journal, plan_grids)
-            except Exception as error:
-                self._abandon(error)
-                raise
-
-    def _check_outputs(self) -> bool:
-        """Return whether --resume has nothing to do. Refuse outputs that may not be replaced."""
-        if self.policy.resume and self.is_finished():
-            return True
-        self.check_replaceable(self.existing(), self.policy.force)
-        return False
-
-    def _resumable(self) -> Journal | None:
-        """Return the journal to go on with. Refuse, touching nothing, rather than lose work."""
-        policy, output = self.policy, self.staging.shown
-        if policy.force and not policy.resume:
-            return None
-        if not policy.force and (shares := ShareRecords.read(self.staging.path)):
-            shares.check_published(output, ", or start again with --force")
-        journal = Journal.read(self.staging.journal)
-        if journal is None:
-            return None
-        changed = self.what_changed(journal)
+    def may_resume(self, journal: Journal, has_progress: bool) -> bool:
+        """Whether to go on with an earlier run. Refuse, touching nothing, rather than lose work."""
+        policy, output, changed = self.policy, self.hidden.shown, self.what_changed(journal)
         if policy.resume and not changed:
-            return journal
-        if policy.force or not (policy.resume or journal.has_progress):
-            return None
+            return True
+        if policy.force or not (policy.resume or has_progress):
+            return False
         if not policy.resume:
             raise Refusal(f"a job writing {output} was interrupted. Use --resume or --force.")
         raise Refusal(f"cannot resume {output}: the {changed} changed. Start again with --force.")
@@ -112,52 +137,9 @@ class Destination:
             return "source"
         return None if journal.fingerprint == fingerprint(self.job, journal.version) else "options"
 
-    def _begin(self, journal: Journal | None, plan_grids: Callable[[], Grids]) -> Journal | None:
-        force = self.policy.force or bool(journal and journal.force)
-        if journal is None:
-            is_finished = self._check_outputs()
-        else:
-            is_finished = not (force or journal.complete) and self.is_finished()
-        if is_finished:
-            self.staging.remove()
-            return None
-        if journal is None or not journal.has_progress:
-            grids = plan_grids()
-            self.staging.clear()
-            (journal := self.new_run(grids, force)).write()
-        self.staging.enter(journal.run)
-        return journal
-
-    def new_run(self, grids: Grids, force: bool) -> Journal:
-        """Make the folder of a new run, and return its journal, which is not yet on the disk."""
-        check_space(self.staging.path, self.staging.folder, "the output", self.known_bytes)
-        self.hooks.before_writing()
-        os.mkdir(os.path.join(self.staging.path, run := unique_name()))
-        stamp = self.sources.stamp
-        return Journal(self.staging.journal, fingerprint(self.job), stamp, force, grids, run)
-
-    def publish(self, journal: Journal, threads: int) -> None:
-        """Give the staged files their names, or go on with that after a kill."""
-        staging, names = self.staging, self.job.all_names
-        if self.policy.fsync:
-            Threads(threads).each(
-                staged_files(staging.work), lambda n: sync_tree(staging.staged(n))
-            )
-        with staging.publishing():
-            # The names are checked once more, as another job may have taken them meanwhile.
-            claims, force = staging.claims(), self.policy.force or journal.force
-            claims |= self.check_replaceable([n for n in self.existing() if n not in claims], force)
-            surplus = [name for name in claims.difference(names) if not self._obstacle(name)]
-            staging.claim([*names, *surplus])
-            journal.record_complete()
-            staging.publish(names, surplus)
-
     def check_replaceable(self, existing: list[str], force: bool) -> set[str]:
         """Refuse, or return all names of the earlier job whose outputs are to be replaced."""
-        for name in existing:
-            if obstacle := self._obstacle(name):
-                path = os.path.join(self.job.folder, name)
-                raise Refusal(f"{path} {obstacle}. Choose another output.")
+        self.check_obstacles(existing)
         if existing and not (force or self.is_mending):
             fact = f"{os.path.join(self.job.folder, existing[-1])} already exists"
             if len(existing) > 1:
@@ -167,28 +149,83 @@ class Destination:
             raise Refusal(f"{fact}. Use --force to replace it.")
         return self.hooks.check_replacing(existing) if existing else set()
 
-    def _obstacle(self, name: str) -> str | None:
-        path = os.path.join(self.job.folder, name)
-        if not os.path.exists(path):
-            return None
-        if source := self.sources.endangered_by(path):
-            return f"would replace the source {source}"
-        if os.path.isdir(path):
-            return None if is_only_a_store(path) else "is a folder that holds other files"
-        return None if os.path.isfile(path) else "is a pipe or a device"
+    def check_obstacles(self, names: list[str]) -> None:
+        obstacles = each(is_url(self.job.folder), self._obstacle, names)
+        for name, obstacle in zip(names, obstacles, strict=True):
+            if obstacle:
+                path = os.path.join(self.job.folder, name)
+                raise Refusal(f"{path} {obstacle}. Choose another output.")
+
+
+class Share(ABC):
+    """One of the N shares of a job, which have no coordinator. The last to finish publishes."""
+
+    def __init__(self, destination: Destination, number: int, count: int) -> None:
+        self.destination, self.number, self.count = destination, number, count
+        self.policy = destination.policy
+
+    @abstractmethod
+    def claimed(self, plan_grids: PlanGrids) -> AbstractContextManager[Journal]:
+        """Lock out jobs that are no shares, and give the terms that all shares agree on."""
+
+    @abstractmethod
+    def missing(self) -> list[int]:
+        """Return the shares that are not done."""
+
+    @abstractmethod
+    def writing(self) -> AbstractContextManager[None]:
+        """Mark the share as done at the end."""
+
+    @abstractmethod
+    def assign(self, units: Units, stretch: Ranges) -> tuple[OutputWork, Journal, Assignment]:
+        """Return the outputs, this share's journal, and what is left of its stretch."""
+
+    @abstractmethod
+    def become_publisher(self, from_publisher: bool) -> bool:
+        """Return whether this share is to publish. It may take that from one that was killed."""
+
+    @abstractmethod
+    def publishing(self) -> AbstractContextManager[None]:
+        """Remove the hidden folder at the end."""
+
+    @abstractmethod
+    def merged_journal(self, units: Units) -> Journal:
+        """Return the publisher's journal, which begins with the records of all shares."""
+
+    @abstractmethod
+    def clear_leftovers(self) -> None:
+        """Remove what a publisher left that was killed as it cleared up."""
+
+    def is_finished(self) -> bool:
+        """Even --force leaves a finished job alone. A share that is run once more looks just like
+        the first of a new round, for which the others would never come."""
+        with suppress(Refusal):
+            return self.destination.is_finished()
+        return False
+
+    def difference(self, terms: Journal) -> str | None:
+        if changed := self.destination.what_changed(terms):
+            return (
+                "another source, or it has changed since"
+                if changed == "source"
+                else "other options"
+            )
+        if terms.shares != self.count:
+            return f"--task K/{terms.shares}, not K/{self.count}"
+        return None
+
+    def check_terms(self, terms: Journal) -> None:
+        """Not even --force overrules the terms, since the other shares may be running."""
+        if difference := self.difference(terms):
+            shown = self.destination.hidden.shown
+            raise Refusal(f"the shares of {shown} were begun with {difference}. {self.afresh}")
 
     @property
-    def known_bytes(self) -> int:
-        """The outputs will surely take this much more space."""
-        if self.sources.sparse or self.is_mending:
-            return 0
-        return sum(plan.nbytes for plan in self.job.work if plan.outputs.layouts[0].flat)
+    def afresh(self) -> str:
+        return f"To start again, delete {self.destination.hidden.path} while no share runs."
 
-    def _abandon(self, error: Exception) -> None:
-        with suppress(OSError, Refusal):
-            journal = Journal.read(self.staging.journal)
-            # A job that has met a value which it cannot store will never finish.
-            if journal and journal.has_progress and not isinstance(error, UnfitValue):
-                error.add_note(f"Finished work is kept in {self.staging.path}, for --resume.")
-            else:
-                self.staging.discard()
+    def interrupted_whole(self) -> Refusal:
+        return Refusal(
+            f"a job writing {self.destination.hidden.shown} without --task was interrupted. "
+            "Finish it with --resume and no --task, or use --force."
+        )

@@ -70,17 +70,25 @@ class Journal:
         if not os.path.exists(path):
             return None
         with open(path, "rb") as file:
-            entries = [entry for line in file if (entry := _parsed(line))]
+            entries = entries_in(file)
+        return Journal.parse(path, entries) if entries else None
+
+    @staticmethod
+    def parse(path: str, entries: Sequence[dict[str, Any]]) -> "Journal":
         try:
-            return _from_json(path, *entries) if entries else None
+            return _from_json(path, *entries)
         except (LookupError, TypeError, ValueError):
             raise Refusal(f"{path} is damaged. Start again with --force.") from None
 
-    def write(self) -> None:
-        """Write the header and the records, in place of whatever the file said."""
+    @property
+    def header(self) -> dict[str, Any]:
         header = {"version": self.version, "plan": self.fingerprint, "sources": self.source_stamp}
         header |= {"force": self.force, "grids": self.grids, "run": self.run, "shares": self.shares}
-        entries = [header, *(record.to_json() for record in self.records)]
+        return header
+
+    def write(self) -> None:
+        """Write the header and the records, in place of whatever the file said."""
+        entries = [self.header, *(record.to_json() for record in self.records)]
         if self.complete:
             entries.append({"complete": True})
         if not os.path.exists(self.path):
@@ -105,7 +113,11 @@ def _append(path: str, *entries: dict[str, Any]) -> None:
         file.write("".join(f"\n{json.dumps(entry)}" for entry in entries))
 
 
-def _parsed(line: bytes) -> Any:
+def entries_in(lines: Iterable[bytes | bytearray]) -> list[dict[str, Any]]:
+    return [entry for line in lines if (entry := _parsed(line))]
+
+
+def _parsed(line: bytes | bytearray) -> Any:
     try:
         entry = json.loads(line)
     except ValueError:
@@ -135,7 +147,29 @@ def _from_json(path: str, header: dict[str, Any], *entries: dict[str, Any]) -> J
     )
 
 
-class Checkpoints:
+class Progress:
+    """It is told which units are finished. This one keeps no journal of them."""
+
+    def __init__(self) -> None:
+        self._lock, self._finished = threading.Lock(), Ranges()
+
+    def finished(self, units: range) -> None:
+        with self._lock:
+            self._finished.add(units.start, units.stop)
+
+    def tick(self) -> None:
+        """Journal the finished units if that is due. It is called often, on the main thread."""
+
+    def flush(self) -> None:
+        """Journal all that has finished, and wait for it."""
+
+    def _take_finished(self) -> Ranges:
+        with self._lock:
+            units, self._finished = self._finished, Ranges()
+        return units
+
+
+class Checkpoints(Progress):
     """Every few seconds, it syncs the data and then journals what had finished before the sync."""
 
     def __init__(
@@ -143,26 +177,20 @@ class Checkpoints:
     ) -> None:
         """The data lies in `folder`."""
         self.journal, self._make_record, self._folder = journal, make_record, folder
-        self._lock = threading.Lock()
-        self._finished, self._syncing = Ranges(), Ranges()
+        super().__init__()
+        self._syncing = Ranges()
         self._sync: BackgroundSync | None = None
         self._last = time.monotonic()
-
-    def finished(self, units: range) -> None:
-        with self._lock:
-            self._finished.add(units.start, units.stop)
 
     def tick(self) -> None:
         if self._sync and (synced := self._sync.outcome()) is not None:
             self._record(synced, self._syncing)
         is_due = time.monotonic() - self._last >= CHECKPOINT_SECONDS
         if is_due and not self._sync and self._finished:
-            with self._lock:
-                self._syncing, self._finished = self._finished, Ranges()
+            self._syncing = self._take_finished()
             self._sync = BackgroundSync(self._folder)
 
     def flush(self) -> None:
-        """Sync and journal all that has finished, and wait for it."""
         if self._sync:  # The system reports a failed write once, perhaps to that very sync.
             self._record(self._sync.wait(), self._syncing)
         sync_file_system(self._folder)

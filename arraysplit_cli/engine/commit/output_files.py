@@ -20,6 +20,7 @@ from arraysplit_cli.model.box import without
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.placement import Piece
 from arraysplit_cli.plan.units import Units
+from arraysplit_cli.storage import is_url
 
 
 class Assignment(NamedTuple):
@@ -37,12 +38,16 @@ class Assignment(NamedTuple):
     sparse: bool
     has_rivals: bool = False
     """Whether other processes may be creating the same files."""
+    opener: "Callable[[Job, Assignment], Outputs] | None" = None
+    """Outputs that are not staged in a folder are opened by this."""
 
 
 def prepare_outputs(
     job: Job, units: Units, assignment: Assignment, threads: int, remote: bool
 ) -> Callable[[], Outputs]:
     """Create the files that must exist before any task, and return what opens them for a batch."""
+    if assignment.opener:
+        return partial(assignment.opener, job, assignment)
     is_alone = not (remote or assignment.has_rivals)
     # Several processes would each reserve the space of a whole file.
     assignment = assignment._replace(sparse=assignment.sparse or not is_alone)
@@ -56,7 +61,7 @@ def prepare_outputs(
         drafts = SharedFiles(job, assignment._replace(folder=new_attempt(assignment.folder)))
         create = partial(_create_first, files, drafts)
     Threads(threads).each(assignment.new, create)
-    return partial(SharedFiles, job, assignment, remote)
+    return partial(SharedFiles, job, assignment, remote and not is_url(assignment.folder))
 
 
 def _create_first(files: "SharedFiles", drafts: "SharedFiles", file: int) -> None:
@@ -175,8 +180,11 @@ class SoleWriterFiles(SharedFiles):
         self.open_files.close_file(file)
         with naming(self.path(file), "write"):
             self.format.finish(self.staged(file), self.job.contents_of(file))
-            # A twin may have journalled the file already, so only a synced one may replace it.
-            if os.path.exists(self._handed_in(file)):
-                sync_entry(self.staged(file))
-            os.replace(self.staged(file), self._handed_in(file))
+            self._hand_in(file)
+
+    def _hand_in(self, file: int) -> None:
+        # A twin may have journalled the file already, so only a synced one may replace it.
+        if os.path.exists(self._handed_in(file)):
+            sync_entry(self.staged(file))
+        os.replace(self.staged(file), self._handed_in(file))
         self._finished(range(file, file + 1))

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from arraysplit_cli.engine.commit.hidden_folder import unique_name
 from arraysplit_cli.engine.commit.journal import VERSION, Journal, Record, units_of
-from arraysplit_cli.engine.commit.staging import SHARES, STAGED, install, revoke, unique_name
+from arraysplit_cli.engine.commit.staging import SHARES, STAGED, install, revoke
 from arraysplit_cli.engine.commit.sync import sync_entry
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.model.ranges import Ranges
@@ -102,19 +103,11 @@ class ShareRecords:
         return name
 
     def check_published(self, shown: str, other_remedy: str) -> None:
-        unfinished, count = f"the split into {shown} is not finished", self.terms.shares
         if missing := self.missing():
-            verb, them = ("is", "it") if len(missing) == 1 else ("are", "each")
-            raise Refusal(
-                f"{unfinished}: {shares_text(missing)} of {count:,} {verb} missing. "
-                f"Run {them}, as in --task {missing[0]}/{count}{other_remedy}."
-            )
+            raise unfinished_shares(shown, self.terms.shares, missing, other_remedy)
         with suppress(FileNotFoundError):
             if (folder := self.folder()) and any(n.endswith(STAGED) for n in os.listdir(folder)):
-                raise Refusal(
-                    f"{unfinished}: all shares are done, but not yet published. If none is "
-                    f"running, run any again, as in --task 0/{count}{other_remedy}."
-                )
+                raise unfinished_shares(shown, self.terms.shares, [], other_remedy)
 
     def dissolve(self) -> None:
         """The terms go last, so that a share which runs after a kill knows what to clear away."""
@@ -123,6 +116,20 @@ class ShareRecords:
                 revoke(os.path.join(self.staging, name))
         with suppress(OSError):
             os.rmdir(self.staging)
+
+
+def unfinished_shares(shown: str, count: int, missing: Sequence[int], other_remedy: str) -> Refusal:
+    unfinished = f"the split into {shown} is not finished"
+    if not missing:
+        return Refusal(
+            f"{unfinished}: all shares are done, but not yet published. If none is "
+            f"running, run any again, as in --task 0/{count}{other_remedy}."
+        )
+    verb, them = ("is", "it") if len(missing) == 1 else ("are", "each")
+    return Refusal(
+        f"{unfinished}: {shares_text(missing)} of {count:,} {verb} missing. "
+        f"Run {them}, as in --task {missing[0]}/{count}{other_remedy}."
+    )
 
 
 def shares_text(shares: Sequence[int]) -> str:

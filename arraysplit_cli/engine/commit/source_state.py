@@ -3,13 +3,15 @@
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import filterfalse
 
 import xxhash
 
 from arraysplit_cli.engine.commit.staging import upwards
-from arraysplit_cli.engine.job import Job
-from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.engine.job import Job, anchored
+from arraysplit_cli.errors import Refusal, SourceChanged, naming
+from arraysplit_cli.storage import each, is_url, locate, resolved
 from arraysplit_cli.storage.local import has_holes
 
 
@@ -18,6 +20,12 @@ class SourceState:
 
     def __init__(self, paths: Sequence[str]) -> None:
         self.paths = paths
+
+    def anchored(self) -> "SourceState":
+        """Return the same state, for a process with another working folder."""
+        state = SourceState(list(map(anchored, self.paths)))
+        state._found = self._found
+        return state
 
     @staticmethod
     def of(job: Job) -> "SourceState":
@@ -28,9 +36,13 @@ class SourceState:
     def _found(self) -> "_Scan":
         return _Scan(self.paths, follows_links=True)
 
+    @cached_property
+    def _urls(self) -> set[str]:
+        return {resolved(path) for path in self.paths if is_url(path)}
+
     @property
     def stamp(self) -> str:
-        """The stamp hashes the name, size and modification time of every file of the sources."""
+        """The stamp hashes the name, size and time or version of every file of the sources."""
         return self._found.stamp
 
     @property
@@ -40,7 +52,7 @@ class SourceState:
     @property
     def modified_ns(self) -> int:
         """This is the latest modification time among the sources, as Make sees them."""
-        return max((os.stat(path).st_mtime_ns for path in self.paths), default=0)
+        return max((os.stat(p).st_mtime_ns for p in self.paths if not is_url(p)), default=0)
 
     def has_stamp(self, stamp: str) -> bool:
         """Version 1 stamped the links within a store, and not what they lead to."""
@@ -49,9 +61,9 @@ class SourceState:
         return stamp == _Scan(self.paths, follows_links=False).stamp
 
     def check_unchanged(self) -> None:
-        if SourceState(self.paths).stamp != self.stamp:
+        if _Scan(self.paths, follows_links=True, is_afresh=True).stamp != self.stamp:
             source = self.paths[0] if len(self.paths) == 1 else "a source"
-            raise Refusal(f"{source} changed while it was read, so nothing was published.")
+            raise SourceChanged(f"{source} changed while it was read, so nothing was published.")
 
     def check_outside(self, folder: str) -> None:
         if source := self.holding(folder):
@@ -61,10 +73,13 @@ class SourceState:
         """Return the source that the existing `path` is, lies within or contains."""
         if source := self.holding(path):
             return source
+        if is_url(path):
+            folder = f"{resolved(path)}/"
+            return next((url for url in self._urls if url.startswith(folder)), None)
         if not os.path.isdir(path):
             return None
         folder = os.path.join(os.path.realpath(path), "")
-        for source in (*self.paths, *self._found.links):
+        for source in (*filterfalse(is_url, self.paths), *self._found.links):
             parent, name = os.path.split(os.path.abspath(source))
             places = os.path.realpath(source), os.path.join(os.path.realpath(parent), name)
             if any(place.startswith(folder) for place in places):
@@ -73,22 +88,45 @@ class SourceState:
 
     def holding(self, path: str) -> str | None:
         """Return the source that `path` is or lies within."""
+        if is_url(path):
+            steps = resolved(path).split("/")
+            above = ("/".join(steps[:n]) for n in range(3, len(steps) + 1))
+            return next(filter(self._urls.__contains__, above), None)
         for status in map(os.stat, filter(os.path.exists, upwards(path))):
             if source := self._found.inodes.get((status.st_dev, status.st_ino)):
                 return source
         return None
 
 
+def _remote_stamp(is_afresh: bool, url: str) -> bytes:
+    from arraysplit_cli.storage.remote.objects import RemotePath
+
+    location = locate(url)
+    assert isinstance(location, RemotePath)
+    files = location.files()
+    if location.kind() == "file":
+        status = location.head() if is_afresh else location.status()
+        files = iter([("", status)] if status else [])
+    digest = xxhash.xxh3_128(ascii(location.name).encode())
+    for key, found in files:
+        digest.update(ascii((key, found.size, found.mtime_ns, found.tag)).encode())
+    return digest.digest()
+
+
 class _Scan:
     """One walk through all files of the sources."""
 
-    def __init__(self, paths: Sequence[str], follows_links: bool) -> None:
+    def __init__(self, paths: Sequence[str], follows_links: bool, is_afresh: bool = False) -> None:
+        """Unless it `is_afresh`, a remote file has the version that its reads are held to."""
         self.sparse, self.follows_links = False, follows_links
         self.inodes: dict[tuple[int, int], str] = {}
         """These are the sources, and what the links within them lead to."""
         self.links: list[str] = []
         digest = xxhash.xxh3_128()
-        for path in paths:
+        urls = [path for path in paths if is_url(path)]
+        for stamp in each(bool(urls[1:]), partial(_remote_stamp, is_afresh), urls):
+            digest.update(stamp)
+        for path in filterfalse(is_url, paths):
             with naming(path, "read"):
                 status = os.stat(path)
                 self.inodes[status.st_dev, status.st_ino] = path

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice, starmap
 
 from arraysplit_cli import formats
-from arraysplit_cli.engine.commit.journal import Journal, Record, units_of
+from arraysplit_cli.engine.commit.journal import Checkpoints, Journal, Record, units_of
 from arraysplit_cli.engine.commit.output_files import Assignment
 from arraysplit_cli.engine.commit.staging import keep_only, staged_files, staged_in
 from arraysplit_cli.engine.copy.comparison import Fault, as_read
@@ -52,6 +52,9 @@ class StagedWork:
 
     def make_record(self, units: Ranges) -> Record:
         return Record(self.key, units, self._stored_bytes(units))
+
+    def progress(self, journal: Journal, assignment: Assignment) -> Checkpoints:
+        return Checkpoints(journal, self.make_record, assignment.folder)
 
     def assign_share(self, stretch: Ranges, journal: Journal, finished: Ranges) -> Assignment:
         """Assign the rest of a share. `finished` are the units that any share has journalled."""

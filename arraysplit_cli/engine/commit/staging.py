@@ -5,34 +5,30 @@ import fcntl
 import json
 import os
 import shutil
-import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import filterfalse
-from typing import Any
 
+from arraysplit_cli.engine.commit.hidden_folder import TEMPORARY, HiddenFolder, unique_name
 from arraysplit_cli.engine.commit.sync import sync_entry
-from arraysplit_cli.engine.job import Job, anchored
+from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, SystemRefusal, naming, size_text
 from arraysplit_cli.formats import ZARR_MARKERS
 from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.names import is_plain
+from arraysplit_cli.storage import is_url, locate
 
-PREFIX = ".arraysplit-"
 STAGED = ".partial"
 SHARES = "shares"
-_TEMPORARY = ".arraysplit.stages-"
 _ATTEMPT = ".attempt"
 
 
-class Staging:
+class Staging(HiddenFolder):
     """Nothing in it has an output's name or suffix, so no pattern finds a half-written file."""
 
     def __init__(self, folder: str, key: str, warn: Warn = lambda message: None) -> None:
-        """Jobs with the same `key`, the name that they publish last, exclude each other."""
-        self.folder, self.shown = folder or ".", os.path.join(folder, key)
-        self.path = os.path.join(self.folder, f"{PREFIX}{zlib.crc32(os.fsencode(key)):08x}")
+        super().__init__(folder, key)
         self.journal = os.path.join(self.path, "journal")
         self.shares = os.path.join(self.path, SHARES)
         self.work = self.path
@@ -47,37 +43,6 @@ class Staging:
 
     def staged(self, number: int) -> str:
         return staged_in(self.work, number)
-
-    def temporary_folder(self, parent: str | None) -> str:
-        """Return the folder for intermediates: that of an earlier run, or else a new one."""
-        if noted := self._noted_temporary_folder():
-            return noted
-        if parent is None:
-            return os.path.join(self.work, "stages")
-        # It is noted first, so that a later run can remove it wherever this one is killed.
-        self.write_note("temporary", path := anchored(f"{parent}/{_TEMPORARY}{unique_name()}"))
-        with naming(parent, "write to"):
-            os.makedirs(path)
-        return path
-
-    def _noted_temporary_folder(self) -> str | None:
-        with suppress(OSError, TypeError, ValueError):
-            path = self.read_note("temporary")
-            if os.path.basename(path).startswith(_TEMPORARY) and os.path.isdir(path):
-                return str(path)
-        return None
-
-    def read_note(self, name: str) -> Any:
-        with open(os.path.join(self.path, name)) as file:
-            return json.load(file)
-
-    def write_note(self, name: str, note: Any) -> None:
-        """Keep some JSON for as long as the job is unfinished."""
-        with open(os.path.join(self.path, name), "w") as file:
-            json.dump(note, file)
-
-    def exists(self) -> bool:
-        return os.path.isdir(self.path)
 
     @contextmanager
     def locked(self, shared: bool = False) -> Iterator[None]:
@@ -117,7 +82,9 @@ class Staging:
         """The journal goes first, so that it never speaks of files that are gone."""
         remove(self.journal)
         remove(self.shares)
-        if temporary := self._noted_temporary_folder():
+        if is_url(temporary := self.noted_temporary_folder() or ""):
+            locate(temporary).remove()
+        elif temporary:
             revoke(temporary)
         for name in set(os.listdir(self.path)) - {"lock", "claims"}:
             revoke(os.path.join(self.path, name))
@@ -201,8 +168,10 @@ def keep_only(folder: str, files: Ranges) -> None:
 @contextmanager
 def scratch_folder(parent: str) -> Iterator[str]:
     """Give a hidden folder for the intermediates of a pass that only reads, and remove it after."""
+    path = os.path.join(parent, f"{TEMPORARY}{unique_name()}")
     try:
-        os.makedirs(path := os.path.join(parent, f"{_TEMPORARY}{unique_name()}"))
+        if not is_url(path):
+            os.makedirs(path)
     except OSError as error:
         raise SystemRefusal(
             f"the chunks cross, which takes a temporary file, and {parent} cannot hold one: "
@@ -211,13 +180,16 @@ def scratch_folder(parent: str) -> Iterator[str]:
     try:
         yield path
     finally:
-        shutil.rmtree(path, ignore_errors=True)
+        with suppress(OSError, Refusal):
+            locate(path).remove()
 
 
 def prepare_stages(
     jobs: Sequence[Job], folder: str, shown: str, output_bytes: int = 0, output: str = ""
 ) -> None:
     """Make the folders of these stages, and refuse unless the disk has room for what they lack."""
+    if is_url(folder):
+        return
     with naming(shown, "write to"):
         for job in jobs:
             os.makedirs(job.folder, exist_ok=True)
@@ -256,10 +228,6 @@ def upwards(path: str) -> Iterator[str]:
     while path != below:
         yield path
         below, path = path, os.path.dirname(path)
-
-
-def unique_name() -> str:
-    return os.urandom(8).hex()
 
 
 def revoke(path: str) -> None:

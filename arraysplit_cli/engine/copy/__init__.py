@@ -15,6 +15,8 @@ class Outputs:
 
     findings: Any = None
     """This is what the outputs learned from the values. It is sent back to the driver."""
+    in_order = False
+    """Whether the tasks should begin in their order, and not far apart."""
 
     def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
         raise NotImplementedError

@@ -84,6 +84,8 @@ class Work(NamedTuple):
                 finished(run)
             threads = Threads(thread_count, lambda: show(routes().total()))
             outputs.begin(batch, threads, finished)
-            threads.run(tasks.all if are_files else batch - absent.tasks, make_worker)
+            threads.run(
+                tasks.all if are_files else batch - absent.tasks, make_worker, outputs.in_order
+            )
         device_bytes = sum(transfer.rearranger.device_bytes for transfer in transfers)
         return Result(routes(), device_bytes, outputs.findings, unreadable)

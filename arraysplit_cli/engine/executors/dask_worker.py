@@ -1,5 +1,6 @@
 """What runs inside a Dask worker."""
 
+import errno
 import os
 import pickle
 import stat
@@ -15,6 +16,7 @@ from arraysplit_cli.engine.executors import BatchFunction
 from arraysplit_cli.engine.limits import resident_memory
 from arraysplit_cli.errors import Refusal, SystemRefusal
 from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.storage import is_url, locate, session
 
 Landmark = tuple[int, int] | None
 
@@ -27,13 +29,18 @@ _TURN = threading.Lock()
 
 def landmark(path: str) -> Landmark:
     """Return what tells a file from another of its name on a worker's own disk."""
+    if is_url(path):
+        if (found := locate(path).status()) is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+        return None if found.kind == "folder" else (found.size, found.mtime_ns)
     status = os.stat(path)
     return None if stat.S_ISDIR(status.st_mode) else (status.st_size, int(status.st_mtime))
 
 
 def pack(work: BatchFunction[Any], paths: Iterable[str]) -> bytes:
     """Return the work as bytes, with the `paths` that a worker must see as the client does."""
-    return zlib.compress(pickle.dumps((work, {path: landmark(path) for path in paths})), 1)
+    landmarks = {path: landmark(path) for path in paths}
+    return zlib.compress(pickle.dumps((work, landmarks, session.current())), 1)
 
 
 def greet(format_names: Iterable[str], backend: str, device: int) -> tuple[int, int]:
@@ -67,7 +74,8 @@ def perform(packed: bytes, topic: str, start: int, stop: int, threads: int) -> b
 
 @lru_cache(maxsize=1)
 def _unpack(packed: bytes) -> BatchFunction[Any]:
-    work, landmarks = pickle.loads(zlib.decompress(packed))
+    work, landmarks, theirs = pickle.loads(zlib.decompress(packed))
+    session.begin(theirs)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while problem := _unseen(landmarks):
         if time.monotonic() > deadline:
@@ -77,7 +85,10 @@ def _unpack(packed: bytes) -> BatchFunction[Any]:
 
 
 def _unseen(landmarks: Mapping[str, Landmark]) -> str | None:
-    remedy = "Every worker needs the sources and the output's folder under the client's paths."
+    remedy = (
+        "Every worker needs the sources and the output's folder under the client's paths. "
+        "Without a shared folder, give URLs, for --temp-dir too."
+    )
     for path, expected in landmarks.items():
         try:
             if landmark(path) != expected:

@@ -61,10 +61,12 @@ class Threads:
     def each(self, numbers: Ranges, step: Step) -> None:
         self.run(numbers, lambda: step)
 
-    def run(self, numbers: Ranges, make_worker: Callable[[], Step]) -> None:
+    def run(self, numbers: Ranges, make_worker: Callable[[], Step], in_order: bool = False) -> None:
         """Each thread has its own stretch of `numbers`, so that threads seldom write to one file,
-        which the kernel would serialise. When that is done it helps with the others."""
-        count = min(self.workers, len(numbers))
+        which the kernel would serialise. When that is done it helps with the others. To begin
+        the steps `in_order`, all threads share one stretch."""
+        workers = min(self.workers, len(numbers))
+        count = 1 if in_order else workers
         bounds = [len(numbers) * i // max(count, 1) for i in range(count + 1)]
         lanes = [islice(numbers, bounds[i], bounds[i + 1]) for i in range(count)]
         errors: list[BaseException] = []
@@ -86,7 +88,7 @@ class Threads:
                 self._stopping = True
 
         # They are daemons, so that an interrupted process need not wait for a slow chunk.
-        threads = [threading.Thread(target=serve, args=(i,), daemon=True) for i in range(count)]
+        threads = [threading.Thread(target=serve, args=(i,), daemon=True) for i in range(workers)]
         try:
             self.tick()
             for thread in threads:

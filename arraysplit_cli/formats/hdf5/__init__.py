@@ -33,7 +33,7 @@ from arraysplit_cli.formats.hdf5.store import Hdf5Store
 from arraysplit_cli.formats.hdf5.tree import Tree
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Attributes, Contents, Variable, Warn
-from arraysplit_cli.storage import AnyPath, File, locate
+from arraysplit_cli.storage import AnyPath, File, is_url, locate
 
 _MAX_KEPT_FILES = 3
 _MAX_FILE_BYTES, _MAX_KEPT_BYTES = 2**24, 2**20
@@ -56,10 +56,10 @@ class Hdf5(Format):
     footprint = METADATA_CACHE_BYTES
 
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
-        return Hdf5Store(locate(path).path, access)
+        return Hdf5Store(_name(path), access)
 
     def describe(self, path: AnyPath) -> Contents:
-        path = locate(path).path
+        path = _name(path)
         with translated(f"cannot read {path}"), open_file(path) as file:
             return describe(path, file)
 
@@ -127,6 +127,10 @@ class Hdf5(Format):
 
 
 FORMAT = Hdf5()
+
+
+def _name(path: AnyPath) -> str:
+    return str(path) if is_url(path) else locate(path).path
 
 
 def _read_empty_file(file: File) -> _EmptyFile | None:

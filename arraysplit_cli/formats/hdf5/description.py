@@ -10,12 +10,13 @@ from arraysplit_cli.errors import Refusal, count_text
 from arraysplit_cli.formats.hdf5 import types
 from arraysplit_cli.formats.hdf5.attributes import read_attributes
 from arraysplit_cli.formats.hdf5.dataset import Dataset
-from arraysplit_cli.formats.hdf5.external import has_other_files, value_files
+from arraysplit_cli.formats.hdf5.external import NOT_FROM_A_URL, has_other_files, value_files
 from arraysplit_cli.formats.hdf5.library import H5, Damage, decoded, encoded, node_at, translated
 from arraysplit_cli.formats.hdf5.scales import read_scales, role_of, with_dimension_names
 from arraysplit_cli.formats.hdf5.tree import LinkType, Tree
 from arraysplit_cli.model.contents import Contents, Role, Variable
 from arraysplit_cli.model.layout import Layout
+from arraysplit_cli.storage import is_url
 
 _NO_TYPE = np.dtype("V1")
 _EXTRAS = {
@@ -32,7 +33,8 @@ def describe(path: str, file: H5) -> Contents:
     variables = _with_aliases(list(map(reader.variable, tree.paths(LinkType.DATASET))), tree)
     warnings = []
     for name in tree.paths(LinkType.EXTERNAL):
-        if problem := _unreadable(tree, name):
+        remote = f"is a link to another file, {NOT_FROM_A_URL}" if is_url(path) else None
+        if problem := remote or _unreadable(tree, name):
             native = {"format": "hdf5", "linked": True}
             variables.append(Variable(name, (), Layout(_NO_TYPE), native=native, problem=problem))
         else:

@@ -14,7 +14,9 @@ from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.hdf5.filters import load_plugins
 from arraysplit_cli.formats.hdf5.library import H5, ORIGIN, file_name, open_object, translated
 from arraysplit_cli.formats.hdf5.types import check_type
-from arraysplit_cli.storage import locate
+from arraysplit_cli.storage import is_url, locate
+
+NOT_FROM_A_URL = "which cannot be followed from a URL. Download the files to use it."
 
 
 class ValueFiles(NamedTuple):
@@ -36,6 +38,8 @@ def find_file(name: str, holder: str, variable: str) -> str | None:
 
     `variable` is the environment variable in which HDF5 finds further folders to search.
     """
+    if is_url(holder):
+        return None
     folder, prefix = os.path.dirname(holder), os.environ.get(variable, "")
     folders = list(filter(None, prefix.split(":")))
     if variable == "HDF5_VDS_PREFIX" and prefix.startswith(ORIGIN):
@@ -53,6 +57,8 @@ def has_other_files(creation: H5) -> bool:
 
 def value_files(dataset: H5) -> ValueFiles:
     """Find the other files that hold a dataset's values. Refuse if any is missing or short."""
+    if is_url(file_name(dataset)):
+        raise Refusal(f"is virtual or keeps values in other files, {NOT_FROM_A_URL}")
     sources: list[str] = []
     segments: list[_Segment] = []
     _collect(dataset, sources, segments, frozenset())

@@ -12,10 +12,12 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import h5py
-from h5py import h5d, h5f, h5g, h5o, h5p
+from h5py import h5d, h5f, h5fd, h5g, h5o, h5p
 from h5py._objects import ObjectID, phil
 
 from arraysplit_cli.errors import Refusal
+from arraysplit_cli.storage import is_url, locate
+from arraysplit_cli.storage.base import Stream
 
 T = TypeVar("T")
 H5 = Any
@@ -75,6 +77,8 @@ def _is_locked(message: str) -> bool:
 
 def open_file(path: str, write: bool = False, lock: bool = True) -> H5:
     """Open an HDF5 file. Where the file system has no locks, it is opened without one."""
+    if is_url(path):
+        return open_stream(Stream(locate(path).open()))
     flags = h5f.ACC_RDWR if write else h5f.ACC_RDONLY
     try:
         return h5py.File(h5f.open(os.fsencode(path), flags, fapl=_access(lock, write)))
@@ -82,6 +86,14 @@ def open_file(path: str, write: bool = False, lock: bool = True) -> H5:
         if not lock or "unable to lock" not in str(error) or _is_locked(str(error)):
             raise
     return open_file(path, write, lock=False)
+
+
+def open_stream(stream: Stream) -> H5:
+    """Open a file that HDF5 reads through `stream`. It would look there for any other file too, so
+    no link to one may be followed."""
+    fapl = _access(lock=False, write=False)
+    fapl.set_fileobj_driver(h5fd.fileobj_driver, stream)
+    return h5py.File(h5f.open(os.fsencode(stream.file.path), h5f.ACC_RDONLY, fapl=fapl))
 
 
 def create_file(path: str, creation: H5) -> H5:

@@ -1,17 +1,18 @@
 """An open HDF5 file, and the reading and writing of its datasets."""
 
-from math import prod
-from operator import mul
-
 import numpy as np
 from h5py import h5d, h5s, h5t
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Access, Array, Store
-from arraysplit_cli.formats.chunked import ChunkedArray, CodedArray, EncodedChunk
+from arraysplit_cli.formats.chunked import (
+    ChunkedArray,
+    CodedArray,
+)
 from arraysplit_cli.formats.codecs import Pipeline
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.formats.hdf5 import filters, types
+from arraysplit_cli.formats.hdf5.chunks import RawChunks
 from arraysplit_cli.formats.hdf5.dataset import Dataset
 from arraysplit_cli.formats.hdf5.external import has_other_files, value_files
 from arraysplit_cli.formats.hdf5.lengths import stored_lengths
@@ -20,11 +21,11 @@ from arraysplit_cli.formats.hdf5.library import (
     LOCK,
     METADATA_CACHE_BYTES,
     cached_under_lock,
-    chunk_sizer,
     dataset_access,
     encoded,
     open_file,
     open_object,
+    open_stream,
     translated,
 )
 from arraysplit_cli.formats.hdf5.tree import (
@@ -33,7 +34,7 @@ from arraysplit_cli.formats.hdf5.tree import (
     paths_to_references,
     references_to_paths,
 )
-from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.elements import (
     copy_elements,
     dense,
@@ -48,7 +49,6 @@ from arraysplit_cli.model.layout import Values
 from arraysplit_cli.storage import locate
 
 _SMALL_BYTES = 2**18
-_FILTER_HEADER_BYTES = 2**16
 
 
 class Hdf5Store(Store):
@@ -56,6 +56,11 @@ class Hdf5Store(Store):
         self.path, self.access = path, access
         self._raw = locate(path).open("read" if access is Access.READ else "update")
         self._file: H5 = None
+        self._finder = None
+        if self._raw.is_remote:
+            from arraysplit_cli.formats.hdf5.remote import ChunkFinder
+
+            self._finder = ChunkFinder(self._raw)
         self._in_use = access is Access.SOLE_WRITE
         self._reserved = self._has_opened_array = False
         self._last: Dataset | None = None
@@ -64,7 +69,8 @@ class Hdf5Store(Store):
     def file(self) -> H5:
         if self._file is None:
             write, lock = self.access is Access.SOLE_WRITE, self.access is Access.READ
-            self._file = open_file(self.path, write, lock)
+            finder = self._finder
+            self._file = open_stream(finder) if finder else open_file(self.path, write, lock)
         return self._file
 
     @cached_under_lock
@@ -114,6 +120,9 @@ class Hdf5Store(Store):
             self._close_library()
         return array
 
+    def chunks_of(self, dataset: Dataset, where: str) -> RawChunks:
+        return self._finder.chunks_of(dataset, where) if self._finder else RawChunks(dataset, where)
+
     def _dataset(self, name: str) -> Dataset:
         identifier = open_object(self.file.id, name, h5d.open)
         is_linked = identifier.fileno != self.file.id.fileno
@@ -133,67 +142,10 @@ def open_array(dataset: Dataset, where: str, store: Hdf5Store) -> Array:
     if dataset.chunk and layout.encoding and dataset.steps is not None:
         codec = Pipeline(dataset.dtype, dataset.chunk, dataset.steps)
         blank = from_bytes(dataset.blank, dataset.dtype, ())
-        return CodedArray(
-            dataset.shape, layout, RawChunks(dataset, where), codec, blank, dataset.is_filled
-        )
+        chunks = store.chunks_of(dataset, where)
+        return CodedArray(dataset.shape, layout, chunks, codec, blank, dataset.is_filled)
     array = LibraryArray(dataset, where, store)
     return array if layout.encoding is None else _ChunkedLibraryArray(array)
-
-
-class RawChunks:
-    """A dataset's stored chunks. They are found by position, as HDF5 lists some files wrongly."""
-
-    lock = LOCK
-
-    def __init__(self, dataset: Dataset, where: str) -> None:
-        self.id, self.chunk, self.where = dataset.id, dataset.chunk or (), where
-        # No filter makes a chunk much larger, and a stored address is at most two pointers long.
-        self._most = 3 * prod(self.chunk) * dataset.type.get_size() + _FILTER_HEADER_BYTES
-        self._has_index: bool | None = None
-        self._size_at = chunk_sizer(dataset.id)
-        self._least = 5 if dataset.filters and dataset.filters[-1].id == filters.FLETCHER32 else 1
-
-    def name(self, index: Shape) -> str:
-        return f"the chunk at {self._origin(index)} of {self.where}"
-
-    def _origin(self, index: Shape) -> Shape:
-        return tuple(map(mul, index, self.chunk))
-
-    def locate(self, index: Shape) -> Shape | None:
-        """Return a chunk's origin, or None if it is known to be absent. The caller holds `LOCK`.
-
-        An impossible stored size is refused, since HDF5 would allocate and decode by it.
-        """
-        if self._has_index is None:
-            self._has_index = bool(self.id.get_num_chunks())
-        if not self._has_index:  # HDF5 would report a junk size for every chunk.
-            return None
-        size = self._size_at(origin := self._origin(index))
-        if size is not None and not self._least <= size <= self._most:
-            raise Refusal(f"{self.name(index)} is corrupt: it is said to take {size:,} bytes.")
-        return origin
-
-    def get(self, index: Shape) -> EncodedChunk | None:
-        try:
-            with LOCK:
-                if (origin := self.locate(index)) is None:
-                    return None
-                skipped, data = self.id.read_direct_chunk(origin)
-        except Exception as error:
-            if "not allocated" in str(error):
-                return None
-            with translated(f"cannot read {self.name(index)}"):
-                raise
-        return EncodedChunk(data, skipped)
-
-    def put(self, index: Shape, chunk: EncodedChunk | None) -> None:
-        try:
-            if chunk is not None:
-                with LOCK:
-                    self.id.write_direct_chunk(self._origin(index), chunk.data, chunk.skipped)
-        except Exception:
-            with translated("cannot write a chunk"):
-                raise
 
 
 class LibraryArray(Array):
@@ -202,7 +154,7 @@ class LibraryArray(Array):
     def __init__(self, dataset: Dataset, where: str, store: Hdf5Store) -> None:
         self.dataset, self.where, self.store = dataset, where, store
         self.shape, self.layout = dataset.shape, dataset.layout
-        self.chunks = RawChunks(dataset, where)
+        self.chunks = store.chunks_of(dataset, where)
         self.missing = [f.id for f in dataset.filters if not filters.is_available(f.id)]
 
     def read(self, box: Box, out: Values) -> None:

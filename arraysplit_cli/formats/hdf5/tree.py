@@ -30,6 +30,7 @@ from arraysplit_cli.formats.hdf5.library import (
 from arraysplit_cli.model.contents import child_of
 from arraysplit_cli.model.elements import is_string
 from arraysplit_cli.model.layout import DType, Values
+from arraysplit_cli.storage import is_url
 
 
 class LinkType(Enum):
@@ -66,7 +67,7 @@ class Tree:
         self._pending: deque[str] = deque()
         self._add("", open_object(file.id, ""), b".", "")
         # Links are followed last, so that an object of this file keeps its own path.
-        while self._pending:
+        while self._pending and not is_url(file_name(file.id)):
             path = self._pending.popleft()
             if follow is None or path in follow:
                 self._follow(path)

@@ -7,6 +7,7 @@ second to import and a millisecond for each chunk. That library runs only the ot
 import json
 import zlib
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 from arraysplit_cli.errors import UsageError, list_text
@@ -19,7 +20,7 @@ from arraysplit_cli.formats.conversion import (
 )
 from arraysplit_cli.formats.zarr import nczarr
 from arraysplit_cli.formats.zarr.attributes import to_json
-from arraysplit_cli.formats.zarr.chunks import write_object
+from arraysplit_cli.formats.zarr.chunks import write_part
 from arraysplit_cli.formats.zarr.listing import walk
 from arraysplit_cli.formats.zarr.metadata import Metadata, Node
 from arraysplit_cli.formats.zarr.new_array import new_array
@@ -27,7 +28,8 @@ from arraysplit_cli.formats.zarr.store import METADATA_NAMES, ZarrStore
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, Variable, Warn, child_of, parent_of
 from arraysplit_cli.model.ranges import Ranges
-from arraysplit_cli.storage import AnyPath, locate
+from arraysplit_cli.storage import AnyPath, Location, each, locate
+from arraysplit_cli.storage.base import NoListing
 
 
 class Zarr(Format):
@@ -67,33 +69,52 @@ class Zarr(Format):
         consolidate = bool(contents.groups) and contents.native["consolidated"]
         (root := locate(path)).make_folder()
         for key, document in (_v3 if contents.version == 3 else _v2)(nodes, consolidate).items():
-            write_object(root, key, (json.dumps(document, indent=2) + "\n").encode())
+            write_part(root, key, (json.dumps(document, indent=2) + "\n").encode())
 
     def inventory(self, path: AnyPath) -> Any:
         with ZarrStore(locate(path)) as store:
             return {
-                name: {"metadata": crc, "objects": stored.to_json()}
-                for name, _, crc, stored in _stored_objects(store)
+                name: {"metadata": crc, "objects": _stored(store.root / name, metadata).to_json()}
+                for name, metadata, crc in _arrays(store)
             }
 
     def losses(self, path: AnyPath, taken: Any) -> Iterator[str]:
         with ZarrStore(locate(path)) as store:
-            for name, metadata, crc, stored in _stored_objects(store):
+            for name, metadata, crc in _arrays(store):
                 # An array that another program has rewritten leaves out chunks of its own choice.
                 if (record := taken.get(name)) and record["metadata"] == crc:
-                    lost = (n for n in Ranges(record["objects"]) if n not in stored)
-                    yield from (child_of(name, metadata.key(metadata.index(n))) for n in lost)
+                    lost = _lost(store.root / name, metadata, Ranges(record["objects"]))
+                    yield from (child_of(name, key) for key in lost)
 
 
-def _stored_objects(store: ZarrStore) -> Iterator[tuple[str, Metadata, int, Ranges]]:
-    """Yield each array's name, its metadata, that file's CRC and the numbers of its objects."""
+def _arrays(store: ZarrStore) -> Iterator[tuple[str, Metadata, int]]:
+    """Yield each array's name, its metadata and that file's CRC."""
     for name, document in store.nodes():
         if document and "shape" in document:
             metadata, folder = store.metadata(name, document), store.root / name
-            text = (folder / ("zarr.json" if metadata.version == 3 else ".zarray")).read(2**63)
-            found = (index for _, is_folder, index in walk(folder, metadata) if not is_folder)
-            numbers = Ranges.of(metadata.number(index) for index in found if index is not None)
-            yield name, metadata, zlib.crc32(text or b""), numbers
+            text = (folder / ("zarr.json" if metadata.version == 3 else ".zarray")).read_metadata(
+                2**63
+            )
+            yield name, metadata, zlib.crc32(text or b"")
+
+
+def _stored(folder: Location, metadata: Metadata) -> Ranges:
+    """Return the numbers of an array's objects."""
+    found = (index for _, is_folder, index in walk(folder, metadata) if not is_folder)
+    return Ranges.of(metadata.number(index) for index in found if index is not None)
+
+
+def _lost(folder: Location, metadata: Metadata, numbers: Ranges) -> Iterator[str]:
+    """Return the keys of those of these objects that are gone."""
+
+    def key(number: int) -> str:
+        return metadata.key(metadata.index(number))
+
+    try:
+        return map(key, numbers - _stored(folder, metadata))
+    except NoListing:
+        are_gone = each(True, lambda number: not (folder / key(number)).is_file(), numbers)
+        return map(key, compress(numbers, are_gone))
 
 
 def _warn_of_short_arrays(arrays: Sequence[Variable], warn: Warn) -> None:

@@ -14,13 +14,14 @@ import numpy as np
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.zarr.metadata import Metadata
 from arraysplit_cli.model.box import Box, Shape
-from arraysplit_cli.model.contents import child_of
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.storage import Location
 from arraysplit_cli.storage.base import Status
 
 _NAMES_PER_REQUEST = 4
 """Listing this many names takes as long as asking for one object that is absent."""
+_REMOTE_NAMES_PER_REQUEST = 32
+"""A page has a thousand names, but pages follow each other while other requests overlap."""
 _LEAST_REQUESTS = 32
 _BLOCK = 256
 _FREE_BLOCKS = [None] * 2048
@@ -30,14 +31,10 @@ is dropped. So however many arrays are open, their listings fit in 4 MiB."""
 
 def walk(folder: Location, metadata: Metadata) -> Iterator[tuple[str, bool, Shape | None]]:
     """Yield each key below an array, whether it is a folder, and the index that it stands for."""
-    pattern, pending = re.compile(metadata.key_pattern), [""]
-    while pending:
-        parent = pending.pop()
-        for name, is_folder, _ in (folder / parent).children():
-            found = pattern.fullmatch(key := child_of(parent, name))
-            if is_folder:
-                pending.append(key)
-            yield key, is_folder, tuple(map(int, found.groups())) if found else None
+    pattern = re.compile(metadata.key_pattern)
+    for key, is_folder, _ in folder.walk():
+        found = pattern.fullmatch(key)
+        yield key, is_folder, tuple(map(int, found.groups())) if found else None
 
 
 class Listing:
@@ -48,7 +45,8 @@ class Listing:
 
     def __init__(self, folder: Location, metadata: Metadata) -> None:
         self.folder, self.metadata = folder, metadata
-        self.has_gaps = False
+        self.has_gaps = folder.is_remote
+        """Gaps are assumed of a remote array, since to look for one takes as long as a page."""
         self._numbers: Values | None = None
         """The sorted row-major numbers of the stored objects."""
         self._requests, self._next_attempt = 0, float(_LEAST_REQUESTS)
@@ -74,6 +72,8 @@ class Listing:
         return list(map(tuple, indices.tolist())) if 2 * len(indices) < count else None
 
     def has_none_in(self, box: Box) -> bool:
+        if self.folder.is_remote:  # Asking for objects in turn would take longer than the tasks.
+            return self.few_in(box) == []
         cells = box.cells(self.metadata.grid)
         # Unless a gap is known, the first object either settles the question or shows one.
         if not self.has_gaps and any(map(self._has, islice(cells, 1))):
@@ -106,8 +106,9 @@ class Listing:
             self._requests += requests
             if self._numbers is None and self._requests >= self._next_attempt:
                 self._next_attempt = 4 * self._requests
+                rate = _REMOTE_NAMES_PER_REQUEST if self.folder.is_remote else _NAMES_PER_REQUEST
                 try:
-                    self._numbers = self._list(_NAMES_PER_REQUEST * self._requests)
+                    self._numbers = self._list(rate * self._requests)
                 except (IndexError, OSError, OverflowError, Refusal):
                     # Asking for each object still works, or says what is wrong with it.
                     self._next_attempt = np.inf

@@ -1,4 +1,8 @@
-"""An open Zarr store. Consolidated metadata may be stale, so it is never read."""
+"""An open Zarr store.
+
+Consolidated metadata may be stale. So it is read only for the names of a group's members, and only
+on a web server, where nothing else tells them.
+"""
 
 import json
 from collections.abc import Iterator
@@ -6,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from arraysplit_cli.errors import Refusal, list_text
+from arraysplit_cli.errors import Refusal, Unreachable, list_text
 from arraysplit_cli.formats import ZARR_MARKERS
 from arraysplit_cli.formats.base import MAX_DEPTH, MAX_HEADER_BYTES, Array, Store
 from arraysplit_cli.formats.zarr import nczarr
@@ -24,12 +28,15 @@ from arraysplit_cli.model.contents import (
 )
 from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.storage import Location
-from arraysplit_cli.storage.base import BrokenLink
+from arraysplit_cli.storage.base import BrokenLink, Child, NoListing
+from arraysplit_cli.storage.overlap import run_each
 
 if TYPE_CHECKING:
     from arraysplit_cli.storage.zip import Archive
 
 METADATA_NAMES = (*ZARR_MARKERS, ".zattrs", ".zmetadata")
+_MOST_AHEAD = 1000
+"""The metadata of so many members stays cached until it is read."""
 _DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
@@ -66,7 +73,7 @@ class ZarrStore(Store):
                 if any(record := [nczarr.own_keys(document), nczarr.own_keys(stored)]):
                     records[path] = record
         root = nodes[0][1] or {}
-        consolidated = root.get("consolidated_metadata") or (self.root / ".zmetadata").status()
+        consolidated = root.get("consolidated_metadata") or (self.root / ".zmetadata").is_file()
         native: dict[str, Any] = {"consolidated": bool(consolidated)}
         if records:
             native["nczarr"] = records
@@ -87,16 +94,39 @@ class ZarrStore(Store):
         document = self._document(path)
         yield path, document
         if document is not None and not _is_array(document):
-            for name, is_folder, _ in sorted((self.root / path).children()):
+            children = sorted(self._children(path))
+            if self.root.is_remote:
+                members = [child_of(path, name) for name, is_folder, _ in children if is_folder]
+                run_each(True, self._fetch_ahead, members[:_MOST_AHEAD])
+            for name, is_folder, _ in children:
                 if is_folder:
                     yield from self.nodes(child_of(path, name))
                 elif not name.startswith(".") and name not in METADATA_NAMES:
                     yield child_of(path, name), None
 
+    def _children(self, path: str) -> list[Child]:
+        try:
+            return list((self.root / path).children())
+        except NoListing:
+            version_3 = (self._json("zarr.json") or {}).get("consolidated_metadata")
+            members = (version_3 or self._json(".zmetadata") or {}).get("metadata")
+        if not isinstance(members, dict):
+            raise Refusal(
+                f"{self.location} is a group without consolidated metadata, and a web server "
+                "cannot list its members. Give the address of one array."
+            )
+        paths = {key if version_3 else parent_of(key) for key in members}
+        return [Child(base_of(each), True) for each in paths if each and parent_of(each) == path]
+
+    def _fetch_ahead(self, path: str) -> None:
+        self._attributes(path, self._document(path) or {})
+
     def array(self, name: str) -> Array:
         try:
             metadata = self.metadata(name, self._document(name) or {})
             codec, layout = metadata.codec(), nczarr.planned_layout(metadata)
+        except Unreachable:
+            raise
         except (*_DAMAGE, Refusal) as error:
             raise Refusal(f"{self.root / name} cannot be used: {error}") from error
         chunks = (ShardedChunks if metadata.sharding else LooseChunks)(self.root, name, metadata)
@@ -111,8 +141,12 @@ class ZarrStore(Store):
         undeclared = "chunks" in document and not document.get("dimension_separator")
         if undeclared and len(document["shape"]) > 1:
             # Old nested stores do not say so, and the zarr library reads them as all fill.
-            entries = (entry for entry in (self.root / path).children() if entry[0][0].isdigit())
-            name, is_folder, _ = next(entries, ("", False, False))
+            entries = (entry for entry in (self.root / path).walk() if entry[0][0].isdigit())
+            try:
+                name, is_folder, _ = next(entries, ("", False, False))
+            except NoListing:
+                name = "/".join("0" * len(document["shape"]))
+                is_folder = (self.root / path / name).is_file()
             if is_folder or (name.isdigit() and _is_broken_link(self.root / path / name)):
                 document = document | {"dimension_separator": "/"}
         return Metadata(nczarr.with_true_shape(document))
@@ -129,6 +163,8 @@ class ZarrStore(Store):
             dims = nczarr.dimension_paths(Node(document, dict(stored))) or dims
             layout, storage = nczarr.planned_layout(metadata), metadata.storage
             metadata.codec()
+        except Unreachable:
+            raise
         except (*_DAMAGE, Refusal) as error:
             return _unreadable(path, f"it lacks {error}" if isinstance(error, KeyError) else error)
         conventions = {key: stored[key] for key in (DIMENSIONS, FILL) if key in stored}
@@ -158,7 +194,7 @@ class ZarrStore(Store):
         return dict(document.get("attributes") or {})
 
     def _json(self, key: str) -> Document | None:
-        if (data := (self.root / key).read(4 * MAX_HEADER_BYTES)) is None:
+        if (data := (self.root / key).read_metadata(4 * MAX_HEADER_BYTES)) is None:
             return None
         try:
             document: Any = json.loads(data)

@@ -48,8 +48,7 @@ def from_manifest(
     first: tuple[Contents, dict[str, Variable]] | None = None
     missing, depends = [], [path]
     groups, extras = dict[str, Attributes](), dict[str, tuple[str, ...]]()
-    for number in range(len(parts)):
-        part = parts.path_of(number)
+    for number, part in enumerate(parts.paths()):
         if not locate(part).kind():
             missing.append(part)
             inputs.add_missing(part)

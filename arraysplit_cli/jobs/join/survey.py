@@ -15,6 +15,7 @@ from arraysplit_cli.conventions.cf.packing import Recoded
 from arraysplit_cli.conventions.dimensions import may_be_short
 from arraysplit_cli.conventions.selection import Selection, cast_dtypes
 from arraysplit_cli.errors import Refusal, about, list_text
+from arraysplit_cli.formats import fetched_ahead
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.probe import read_blocks
 from arraysplit_cli.jobs.settings import Joining, Subset
@@ -69,7 +70,7 @@ class Survey:
             if counts_time(variable)
         }
         known: list[dict[Hashable, int]] = [{} for _ in first.variables]
-        for number, path in enumerate(paths):
+        for number, path in enumerate(fetched_ahead(paths)):
             self._add(path, self._describe(path, selection, warn) if number else first, known)
 
     def _describe(self, path: str, selection: Selection, warn: Warn) -> Contents:

@@ -17,7 +17,7 @@ from arraysplit_cli.jobs.split.planning import Cutting, Naming, Split, SplitRequ
 from arraysplit_cli.jobs.split.publishing import check_destination_of, write_together
 from arraysplit_cli.plan.cuts import Indices, Rule
 from arraysplit_cli.plan.division import Axis
-from arraysplit_cli.storage import locate
+from arraysplit_cli.storage import locate, resolved
 
 if TYPE_CHECKING:
     from arraysplit_cli.jobs.parts import Parts
@@ -191,8 +191,8 @@ def _check_apart(splits: Iterator[Split], observer: Observer) -> None:
             check_destination_of(split, observer)
         except Refusal as refusal:  # A clash among the splits themselves is the better message.
             obstacles = obstacles or [refusal]
-        label, folder = split.request.source.label, os.path.realpath(split.job.folder)
-        read[os.path.realpath(label)] = label
+        label, folder = split.request.source.label, resolved(split.job.folder)
+        read[resolved(label)] = label
         for name in split.job.all_names:
             if (key := os.path.join(folder, name)) in owners:
                 raise UsageError(

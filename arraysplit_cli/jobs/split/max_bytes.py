@@ -13,7 +13,7 @@ from math import lcm
 from arraysplit_cli import manifest
 from arraysplit_cli.conventions.dimensions import chunk_length
 from arraysplit_cli.engine.commit.fingerprint import fingerprint
-from arraysplit_cli.engine.commit.staging import Staging
+from arraysplit_cli.engine.commit.hidden_folder import HiddenFolder
 from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.jobs.settings import Report
@@ -21,7 +21,7 @@ from arraysplit_cli.jobs.split import part_sizes
 from arraysplit_cli.jobs.split.planning import Split, SplitRequest, plan_splits
 from arraysplit_cli.jobs.split.publishing import write_together
 from arraysplit_cli.plan.cuts import Indices, Packing
-from arraysplit_cli.storage import locate
+from arraysplit_cli.storage import AnyPath, locate
 
 _WORTH_REPEATING = 0.85
 """Parts that all fit are made again only if their number falls to this share."""
@@ -52,7 +52,7 @@ class CappedSplit:
         smallest = wholes if is_least else self._plan([0, self.step, self.length], quietly=True)
         self.members = list(map(_Member, wholes, smallest))
         self.is_exact = all(member.is_exact for member in self.members)
-        self.staging = Staging(wholes[0].job.folder, wholes[0].job.all_names[-1])
+        self.staging = HiddenFolder(wholes[0].job.folder, wholes[0].job.all_names[-1])
         if self.settings.policy.share and not self.is_exact:
             raise UsageError("--task cannot go with --max-bytes for chunked parts. Use --size.")
         self.first_attempt = self._plan(self._earlier_edges() or self._first_edges())
@@ -124,7 +124,7 @@ class CappedSplit:
             return self._packing().edges(0, self.length)
 
     def _review(
-        self, splits: Sequence[Split], number: int, paths: Sequence[str]
+        self, splits: Sequence[Split], number: int, paths: Sequence[AnyPath]
     ) -> list[int] | None:
         """Return better edges, or None if these staged parts may be published."""
         member, planned = self.members[number], splits[number]

@@ -1,6 +1,7 @@
 """How the bytes on disk are spread along the axis of a split."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 
 from arraysplit_cli import formats
@@ -12,7 +13,7 @@ from arraysplit_cli.jobs.split.planning import Split
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.plan.cuts import Weights
-from arraysplit_cli.storage import locate
+from arraysplit_cli.storage import AnyPath, locate
 
 _INDEX_BYTES = 64
 """A file may spend this much on finding one chunk."""
@@ -77,7 +78,7 @@ def guess(planned: Split) -> tuple[Weights, int]:
     return Weights.sum(each), copied
 
 
-def weigh(planned: Split, paths: Sequence[str], sizes: Sequence[int]) -> Weights:
+def weigh(planned: Split, paths: Sequence[AnyPath], sizes: Sequence[int]) -> Weights:
     """Return each written part's `sizes`, spread over its core as its largest array's chunks
     are."""
     job, (spans,) = planned.job, planned.division.spans
@@ -101,16 +102,17 @@ def weigh(planned: Split, paths: Sequence[str], sizes: Sequence[int]) -> Weights
 
 
 def _chunk_sizes(
-    path: str, format: str, name: str, axis: int
+    path: AnyPath, format: str, name: str, axis: int
 ) -> tuple[list[int], list[float]] | None:
     """Return the edges of an array's chunks along `axis`, and the stored bytes between them."""
-    with naming(path, "read"), formats.load(format).open(path) as store:
+    with naming(str(path), "read"), formats.load(format).open(path) as store:
         array = store.array(name)
         if not isinstance(array, ChunkedArray) or not array.shape or 0 in array.shape:
             return None
         edges = [*range(0, array.shape[axis], array.chunk[axis]), array.shape[axis]]
         sizes = [1.0] * (len(edges) - 1)
-        for index in Box.of(array.shape).cells(array.chunk):
-            if stored := array.chunks.get(index):
+        cells = partial(Box.of(array.shape).cells, array.chunk)
+        for index, stored in zip(cells(), array.chunks.get_many(cells()), strict=True):
+            if stored:
                 sizes[index[axis]] += len(stored.data) + _INDEX_BYTES
         return edges, sizes

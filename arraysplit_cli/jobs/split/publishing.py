@@ -12,12 +12,12 @@ from arraysplit_cli.engine.copy.checksums import digest
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Observer
 from arraysplit_cli.engine.run import check_destination, run_job
-from arraysplit_cli.errors import Refusal
+from arraysplit_cli.errors import Refusal, Unreachable
 from arraysplit_cli.jobs.settings import Report
 from arraysplit_cli.jobs.split.planning import Split
 from arraysplit_cli.manifest import Manifest, Part, PartArray
 from arraysplit_cli.model.ranges import Ranges
-from arraysplit_cli.storage import locate
+from arraysplit_cli.storage import AnyPath, each, is_url, locate, relative_to, resolved
 
 if TYPE_CHECKING:
     from arraysplit_cli.manifest.derivation import Derivation
@@ -32,16 +32,17 @@ def check_destination_of(planned: Split, observer: Observer) -> None:
     job, settings = planned.job, planned.request.settings
     if not settings.dry_run:
         sources = SourceState.of(job)
-        keeper = _ManifestKeeper(planned, sources, Driver(settings.resources, observer, job.folder))
+        driver = Driver(settings.resources, observer, job.folder)
+        keeper = _ManifestKeeper(planned, sources, driver)
         hooks = Hooks(keeper.find_missing, keeper.check_replacing)
-        check_destination(job, sources, hooks, settings.policy)
+        check_destination(job, sources, hooks, settings.policy, driver)
 
 
 def write_together(
     planned: Sequence[Split],
     observer: Observer,
     before_writing: Callable[[int], None] = lambda number: None,
-    review: Callable[[int, Sequence[str]], list[int] | None] = lambda number, paths: None,
+    review: Callable[[int, Sequence[AnyPath]], list[int] | None] = lambda number, paths: None,
 ) -> list[Report]:
     """Write splits that share their cuts, and publish none until all are written.
 
@@ -51,7 +52,7 @@ def write_together(
     waits = not planned[0].request.settings.policy.share  # Shares never wait for each other.
 
     def write(number: int) -> list[int] | None:
-        def review_all(paths: Sequence[str]) -> list[int] | None:
+        def review_all(paths: Sequence[AnyPath]) -> list[int] | None:
             better, following = review(number, paths), number + 1
             is_last = following == len(planned) or not following % _MOST_WAITING
             return better if better or is_last or not waits else write(following)
@@ -70,7 +71,7 @@ def _write_parts(
     planned: Split,
     observer: Observer,
     before_writing: Callable[[], None],
-    review: Callable[[Sequence[str]], list[int] | None],
+    review: Callable[[Sequence[AnyPath]], list[int] | None],
 ) -> Report:
     job, request, settings = planned.job, planned.request, planned.request.settings
     driver, sources = Driver(settings.resources, observer, job.folder), SourceState.of(job)
@@ -146,7 +147,7 @@ class _ManifestKeeper:
             c.name for c in locate(self.folder).children() if c.name.endswith(manifest.SUFFIX)
         }
         for other in others - {self.job.all_names[-1]}:
-            file = locate(os.path.abspath(self.folder)) / other
+            file = locate(resolved(self.folder)) / other
             if taken := _listed_by_other(str(file), file.kind() and file.status()).intersection(
                 names
             ):
@@ -156,7 +157,7 @@ class _ManifestKeeper:
                 )
         return listed
 
-    def write(self, paths: Sequence[str], outputs: Sequence[str]) -> None:
+    def write(self, paths: Sequence[str], outputs: Sequence[AnyPath]) -> None:
         job, (source, *more) = self.job, self._sources()
         pairs = zip(job.source_names, job.contents.variables, strict=True)
         described = Manifest(
@@ -240,33 +241,39 @@ class _ManifestKeeper:
 
     def _sources(self) -> list[str]:
         """Return the sources' paths from the manifest, with the links of the folders resolved."""
-        source, resolved = self.request.source, cache(os.path.realpath)
+        source, real = self.request.source, cache(resolved)
         is_listed = source.inputs and not self.request.parts
         paths = self.request.paths if is_listed else [source.label]
-        places = (os.path.split(os.path.abspath(path)) for path in paths)
+        places = (
+            os.path.split(resolved(path) if is_url(path) else os.path.abspath(path))
+            for path in paths
+        )
         return [
-            os.path.relpath(os.path.join(resolved(folder), name), resolved(self.folder))
+            relative_to(real(self.folder), os.path.join(real(folder), name))
             for folder, name in places
         ]
 
-    def _parts(self, outputs: Sequence[str]) -> Iterator[Part]:
+    def _parts(self, outputs: Sequence[AnyPath]) -> Iterator[Part]:
         job, format = self.job, formats.load(self.job.contents.format)
         sums = None
         if self.request.checksum:
             sums, _ = self.driver.hash(job.hashing, job.sources)
         names, hashed = job.source_names, {plan.array for plan in job.work}
+        inventories = each(is_url(job.folder), format.inventory, outputs)
         for file, name in enumerate(job.names):
             checksums = (
                 {names[n]: digest(sums, n, file) for n in job.arrays_in(file) if n in hashed}
                 if sums is not None
                 else None
             )
-            yield Part(name, checksums, format.inventory(outputs[file]))
+            yield Part(name, checksums, next(inventories))
 
 
 def _readable(path: str) -> Manifest | None:
     try:
         return manifest.read(path)
+    except Unreachable:
+        raise
     except Refusal:
         return None
 

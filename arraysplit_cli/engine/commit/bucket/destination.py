@@ -1,0 +1,318 @@
+"""A prefix in a bucket, as the place that a job writes to.
+
+A run takes the lease, claims its names and clears them. It then writes under those names: an
+object appears only whole, and a store gets its metadata after all its chunks. The manifest is last.
+"""
+
+import os
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from arraysplit_cli import formats
+from arraysplit_cli.engine.commit.bucket.lease import Fence, Lease, outwait_fences, read_state
+from arraysplit_cli.engine.commit.bucket.outputs import Spool, Writing, remove_spools, upload_memory
+from arraysplit_cli.engine.commit.bucket.work import BucketJournal, BucketWork
+from arraysplit_cli.engine.commit.destination import Destination, PlanGrids
+from arraysplit_cli.engine.commit.fingerprint import fingerprint
+from arraysplit_cli.engine.commit.hidden_folder import PREFIX, HiddenFolder, read_note, unique_name
+from arraysplit_cli.engine.commit.journal import Journal
+from arraysplit_cli.engine.commit.share_records import unfinished_shares
+from arraysplit_cli.engine.commit.source_state import SourceState
+from arraysplit_cli.engine.driver import Driver
+from arraysplit_cli.engine.job import Hooks, Job, Policy, anchored
+from arraysplit_cli.errors import Refusal, SourceChanged, naming
+from arraysplit_cli.model.constants import UnfitValue
+from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.plan.names import is_plain
+from arraysplit_cli.plan.units import Units
+from arraysplit_cli.storage import each, is_url, locate
+from arraysplit_cli.storage.overlap import run_each
+from arraysplit_cli.storage.remote import bucket
+from arraysplit_cli.storage.remote.draft import complete_stores
+from arraysplit_cli.storage.remote.objects import cache
+
+_LEASE = "lease"
+_OPENS_A_STORE = (*formats.ZARR_MARKERS, ".zmetadata")
+
+
+class BucketDestination(Destination):
+    def __init__(
+        self, job: Job, sources: SourceState, hooks: Hooks, policy: Policy, driver: Driver
+    ) -> None:
+        super().__init__(job, sources, hooks, policy, driver)
+        self.hidden = HiddenFolder(job.folder, job.all_names[-1])
+        self.folder, self.notes = bucket.locate(job.folder), bucket.locate(self.hidden.path)
+        self.lease = Lease(self.notes / _LEASE, self.hidden.shown, driver.observer.note)
+        self.journal: BucketJournal | None = None
+        temp_dir = driver.resources.temp_dir
+        self._spool_dir = anchored(temp_dir) if temp_dir and not is_url(temp_dir) else None
+        self._is_store = formats.FORMATS[job.contents.format].is_folder
+        self._files: set[str] = set()
+        self._folders: set[str] = set()
+        self._claims: set[str] = set()
+        """An unfinished run has taken these names, so that whatever has them is its own."""
+        self._spool: Spool | None = None
+        self._work: BucketWork | None = None
+
+    def existing(self) -> list[str]:
+        self._files, self._folders = set(), set()
+        with suppress(FileNotFoundError):
+            for child in self.folder.children():
+                (self._folders if child.is_folder else self._files).add(child.name)
+        return [name for name in self.job.all_names if self._exists(name)]
+
+    def _exists(self, name: str) -> bool:
+        return name in self._files or name in self._folders
+
+    def _obstacle(self, name: str) -> str | None:
+        if source := self.sources.endangered_by(os.path.join(self.job.folder, name)):
+            return f"would replace the source {source}"
+        is_ours = formats.has_only_own_files if name in self._claims else formats.is_only_a_store
+        if name in self._folders and not is_ours(self.folder / name):
+            return "is a folder that holds other files"
+        return None
+
+    def is_finished(self) -> bool:
+        cache().forget_all()
+        return super().is_finished()
+
+    def published(self, journal: Journal) -> Ranges:
+        assert isinstance(journal, BucketJournal)
+        return journal.kept
+
+    @property
+    def was_begun(self) -> bool:
+        """Whether the last listing showed the job's hidden folder."""
+        return self.notes.name in self._folders
+
+    @contextmanager
+    def claimed(self, plan_grids: PlanGrids) -> Iterator[Journal | None]:
+        existing = self.existing()
+        if was_begun := self.was_begun:
+            self.lease.read()
+        elif self.policy.resume and self.is_finished():
+            yield None
+            return
+        else:
+            self._check_names(existing)
+        self.lease.acquire()
+        with self.holding():
+            was_begun |= bool(self.lease.state.terms)
+            yield self._begin(plan_grids) if was_begun else self.new_run(plan_grids)
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Whatever happens, the lease is given up and the spool is removed."""
+        try:
+            with naming(self.hidden.shown, "write"):
+                yield
+        except BaseException as error:
+            with suppress(OSError, Refusal):
+                self._abandon(error)
+            raise
+        finally:
+            self.lease.release()
+            self.leave()
+
+    def _begin(self, plan_grids: PlanGrids) -> BucketJournal | None:
+        policy, terms = self.policy, self.lease.state.terms
+        resumes = False
+        if terms and (policy.resume or not policy.force):
+            earlier = BucketJournal.of_terms(str(self.lease.location), terms, self.lease.check)
+            if earlier.shares and not policy.force:
+                missing = missing_shares(self.notes, earlier)
+                remedy = ", or start again with --force"
+                raise unfinished_shares(self.hidden.shown, earlier.shares, missing, remedy)
+            resumes = self.may_resume(earlier, has_progress=True)
+        if policy.resume and self.is_finished() and (resumes or not terms):
+            self.close()
+            return None
+        if not resumes:
+            return self.new_run(plan_grids, was_begun=True)
+        return self.resumed()
+
+    def resumed(self) -> BucketJournal:
+        """Go on with the run of the lease, and with all that anyone has journalled of it."""
+        journal = self.enter("journal")
+        remove_spools(journal.run, self._spool_dir)
+        self._claims = _claims_in(self.hidden.path)
+        names = (name for name, _ in (self.notes / journal.run).files())
+        journal.load([f"{self.notes / journal.run}/{n}" for n in names if n.endswith("journal")])
+        return journal
+
+    def enter(self, name: str) -> BucketJournal:
+        """Take part in the run of the lease, with a journal of this name."""
+        self.leave()
+        terms, run = self.lease.state.terms, self.lease.state.run
+        assert terms and run
+        self._fence = Fence(self.lease.location, run, self.hidden.shown, is_fresh=True)
+        check = self.lease.check if self.lease.is_held else self._fence
+        self.journal = BucketJournal.of_terms(str(self.notes / run / name), terms, check)
+        return self.journal
+
+    def leave(self) -> None:
+        if self._spool:
+            self._spool.remove()
+        self.journal = self._spool = self._work = None
+
+    @property
+    def spool(self) -> Spool:
+        if self._spool is None:
+            assert self.journal is not None
+            job, is_lone = self.job, not (self.job.manifest or self._is_store)
+            memory = upload_memory(job, self.driver.resources.max_memory)
+            sources = self.sources.anchored() if is_lone else None
+            writing = Writing(self.journal.run, self._fence, self._spool_dir, memory, sources)
+            self._spool = Spool(job, writing)
+        return self._spool
+
+    def new_run(
+        self, plan_grids: PlanGrids, was_begun: bool = False, shares: int = 0
+    ) -> BucketJournal:
+        """Claim the job's names, clear them, and put the terms of a new run in the lease."""
+        job, lease = self.job, self.lease
+        if was_begun:
+            self._claims = _claims_in(self.hidden.path)
+            self._check_names(self.existing())
+        stamp, force = self.sources.stamp, self.policy.force
+        journal = BucketJournal("", fingerprint(job), stamp, force, plan_grids(), unique_name())
+        journal.shares, journal.kept = shares, Destination.published(self, journal)
+        if earlier := lease.state.run:
+            lease.update(terms=None)
+            outwait_fences()
+            remove_spools(earlier, self._spool_dir)
+            self._remove_notes(but=("claims",))
+        self.hooks.before_writing()
+        names = {name for file, name in enumerate(job.names) if file not in journal.kept}
+        self._claim(names if journal.kept else set(job.all_names))
+        self._remove_outputs()
+        lease.update(terms=journal.terms)
+        return self.enter("journal")
+
+    def _claim(self, names: set[str]) -> None:
+        """Of two jobs that want one name, the later sees the other's claim, or its outputs."""
+        earlier, claims = self._claims, self._claims | names
+        steps: list[Callable[[], None]] = [self.lease.check_conditions]
+        steps.append(partial(self._write_claims, claims))
+        try:
+            run_each(True, lambda step: step(), steps)
+            replaced = self._check_names(self.existing())
+        except Refusal:
+            self._write_claims(earlier)
+            raise
+        surplus = sorted(filter(self._exists, replaced.difference(self.job.all_names)))
+        obstacles = each(True, self._obstacle, surplus)
+        if more := {name for name, why in zip(surplus, obstacles, strict=True) if not why}:
+            self._write_claims(claims := claims | more)
+        self._claims = claims
+
+    def _write_claims(self, names: Collection[str]) -> None:
+        self.hidden.write_note("claims", sorted(names))
+
+    def _check_names(self, existing: list[str]) -> set[str]:
+        """Refuse what is in the way, or return the names of the job that is to be replaced."""
+        others = sorted(n for n in self._folders if n.startswith(PREFIX) and n != self.notes.name)
+        paths = [str(self.folder / name) for name in others]
+        for path, claims in zip(paths, each(True, _claims_in, paths), strict=True):
+            if taken := claims.intersection(self.job.all_names):
+                raise Refusal(
+                    f"another job is writing {self.folder / min(taken)}, or was interrupted there. "
+                    f"Let it finish, choose other names, or give it up by deleting {path}."
+                )
+        self.check_obstacles(sorted(filter(self._exists, self._claims)))
+        return self.check_replaceable(
+            [n for n in existing if n not in self._claims], self.policy.force
+        )
+
+    def _remove_outputs(self) -> None:
+        """Delete what has a claimed name. Whatever vouches for other objects goes before them."""
+        job, names = self.job, set(filter(self._exists, self._claims))
+        if not (job.manifest or self._is_store):  # The new object replaces the old in one step.
+            names -= self._files - self._folders
+        self.lease.check()
+        self.folder.remove_keys(names & {job.manifest or ""})
+        self.folder.remove_keys(names & self._files - {job.manifest})
+        run_each(True, self._remove_store, sorted(names & self._folders), 2**20)
+
+    def _remove_store(self, name: str) -> None:
+        store = self.folder / name
+        store.remove_keys(_OPENS_A_STORE)
+        store.remove_keys(k for k, _ in store.files() if k.rpartition("/")[2] in _OPENS_A_STORE)
+        self.lease.check()
+        store.remove_keys(key for key, _ in store.files())
+
+    def _remove_notes(self, but: Collection[str] = ()) -> None:
+        keys = [key for key, _ in self.notes.files() if key not in (_LEASE, *but)]
+        if "temporary" in keys and (temporary := self.hidden.noted_temporary_folder()):
+            locate(temporary).remove()
+        self.lease.check()
+        self.notes.remove_keys(keys)
+
+    def work(self, job: Job, units: Units) -> BucketWork:
+        self._work = BucketWork(job, units, self.spool, self.driver.observer.warn)
+        return self._work
+
+    def temporary_folder(self) -> str:
+        return self.hidden.temporary_folder(self.driver.temp_dir)
+
+    def record_path(self, number: int) -> str:
+        return os.path.join(self.spool.folder, f"record-{number}")
+
+    def publish(self, journal: Journal, threads: int) -> None:
+        job, spool = self.job, self.spool
+        self.lease.check()
+        if self._is_store:
+            stores = list(map(spool.store, job.files - self.published(journal)))
+            complete_stores(stores, formats.ZARR_MARKERS)
+        for number, name in enumerate(job.all_names[len(job.names) :], len(job.names)):
+            self.lease.check()
+            spool.draft(name, os.path.basename(self.record_path(number))).complete()
+
+    def discard(self) -> None:
+        self.lease.update(terms=None)
+        self.existing()
+        self._remove_outputs()
+        self.close()
+
+    def close(self) -> None:
+        self._remove_notes()
+        self.lease.delete()
+
+    def _abandon(self, error: BaseException) -> None:
+        """Keep the finished work of a run that can go on, and leave nothing of one that cannot."""
+        journal = self.journal
+        if not self.lease.is_held or (journal and journal.shares):
+            return
+        if journal is None:
+            if not (self.lease.state.terms or self._claims or _claims_in(self.hidden.path)):
+                self.close()
+            return
+        is_hopeless = isinstance(error, SourceChanged | UnfitValue)
+        if not isinstance(error, Exception):  # After an interrupt, a thread may still be writing.
+            return
+        if not is_hopeless and self._work and self._work.checkpoints:
+            self._work.checkpoints.flush()
+        if journal.has_progress and not is_hopeless:
+            error.add_note(f"Finished work is kept in {self.folder}, for --resume.")
+        else:
+            self.discard()
+
+
+def _claims_in(hidden: str) -> set[str]:
+    with suppress(FileNotFoundError, TypeError, ValueError):
+        return set(filter(is_plain, read_note(hidden, "claims")))
+    return set()
+
+
+def missing_shares(notes: bucket.BucketPath, terms: Journal) -> list[int]:
+    names = {name for name, _ in (notes / terms.run).files()}
+    return [share for share in range(terms.shares) if f"{share}.done" not in names]
+
+
+def check_shares(hidden: str, shown: str, other_remedy: str) -> None:
+    """Refuse if this hidden folder is that of shares which have not published their split."""
+    notes = bucket.locate(hidden)
+    if (terms := read_state(notes / _LEASE)[0].terms) and terms["shares"]:
+        journal = BucketJournal.of_terms(hidden, terms, lambda: None)
+        raise unfinished_shares(shown, journal.shares, missing_shares(notes, journal), other_remedy)

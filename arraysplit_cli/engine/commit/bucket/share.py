@@ -1,0 +1,110 @@
+"""Shares in a bucket. The lease holds their terms, and has a holder only while the first share
+clears the place and while the last one publishes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from arraysplit_cli.engine.commit.bucket.destination import BucketDestination, missing_shares
+from arraysplit_cli.engine.commit.bucket.lease import Busy, State, Superseded
+from arraysplit_cli.engine.commit.destination import OutputWork, PlanGrids, Share
+from arraysplit_cli.engine.commit.journal import Journal
+from arraysplit_cli.engine.commit.output_files import Assignment
+from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.plan.units import Units
+
+
+def _has_shares(state: State) -> bool:
+    return bool(state.terms and state.terms["shares"])
+
+
+class BucketShare(Share):
+    destination: BucketDestination
+
+    @contextmanager
+    def claimed(self, plan_grids: PlanGrids) -> Iterator[Journal]:
+        destination, lease = self.destination, self.destination.lease
+        lease.read()
+        while lease.acquire(lambda state: not _has_shares(state), lambda state: not state.terms):
+            # A share that was slow to propose may have been overtaken by another.
+            with suppress(Superseded), destination.holding():
+                self._propose(plan_grids)
+                break
+        if not _has_shares(lease.state):  # The other shares have finished the job meanwhile.
+            raise Superseded(destination.hidden.shown)
+        self._journal = destination.enter(f"{self.number}.journal")
+        try:
+            self.check_terms(self._journal)
+            with naming(destination.hidden.shown, "write"):
+                yield self._journal
+        finally:
+            destination.leave()
+
+    def _propose(self, plan_grids: PlanGrids) -> None:
+        destination = self.destination
+        if destination.lease.state.terms and not self.policy.force:
+            raise self.interrupted_whole()
+        if destination.is_finished():
+            destination.close()
+        else:
+            destination.new_run(plan_grids, was_begun=True, shares=self.count)
+
+    def missing(self) -> list[int]:
+        missing = missing_shares(self.destination.notes, self._journal)
+        # A publisher removes the marks of all shares.
+        if self.destination.lease.read().run != self._journal.run or (
+            missing and self.is_finished()
+        ):
+            raise Superseded(self.destination.hidden.shown)
+        return missing
+
+    def assign(self, units: Units, stretch: Ranges) -> tuple[OutputWork, Journal, Assignment]:
+        journal, work = self._journal, self.destination.work(self.destination.job, units)
+        journal.load([journal.path])
+        return work, journal, work.assign(stretch, journal, journal.kept)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        destination, journal = self.destination, self._journal
+        try:
+            yield
+            destination.sources.check_unchanged()
+            journal.check()
+            (destination.notes / journal.run / f"{self.number}.done").write(b"")
+        except Refusal as error:
+            if not isinstance(error, Superseded):
+                error.add_note("Finished work is kept. Run this share again to go on.")
+            raise
+
+    def become_publisher(self, from_publisher: bool) -> bool:
+        def is_wanted(state: State) -> bool:
+            return state.run == self._journal.run and (from_publisher or not state.holder)
+
+        with suppress(Busy):
+            return self.destination.lease.acquire(is_wanted)
+        return False
+
+    @contextmanager
+    def publishing(self) -> Iterator[None]:
+        with self.destination.holding():
+            yield
+            self.destination.close()
+
+    def merged_journal(self, units: Units) -> Journal:
+        return self.destination.resumed()
+
+    def clear_leftovers(self) -> None:
+        destination, lease = self.destination, self.destination.lease
+        destination.existing()
+        with suppress(Refusal):
+            lease.read()
+            if destination.was_begun and lease.acquire(self._is_over):
+                with destination.holding():
+                    destination.close()
+
+    def _is_over(self, state: State) -> bool:
+        if state.terms is None:
+            return not state.holder
+        return not self.difference(
+            Journal.parse(str(self.destination.lease.location), [state.terms])
+        )

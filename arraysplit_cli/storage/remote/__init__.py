@@ -1,0 +1,1 @@
+"""Buckets and web servers, through obstore. A local job imports nothing of this package."""

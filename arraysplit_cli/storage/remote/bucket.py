@@ -1,0 +1,172 @@
+"""Objects in S3, Google Cloud Storage and Azure. A folder is the prefix that some keys share."""
+
+import errno
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import obstore
+
+from arraysplit_cli.errors import UsageError
+from arraysplit_cli.storage import session
+from arraysplit_cli.storage.base import Child, File, Location, Mode, Status
+from arraysplit_cli.storage.overlap import run_each
+from arraysplit_cli.storage.remote.clients import client
+from arraysplit_cli.storage.remote.failures import request, translated
+from arraysplit_cli.storage.remote.objects import RemotePath, Version, cache, status_of
+from arraysplit_cli.storage.remote.pieces import PieceFile
+
+_PAGE = 1000
+
+
+def locate(text: str) -> "BucketPath":
+    """A key is taken as it is typed, as the vendors' own tools take it."""
+    scheme, _, rest = text.partition("://")
+    name, _, key = rest.partition("/")
+    return BucketPath(f"{scheme}://{name}", key.rstrip("/"))
+
+
+@dataclass(frozen=True, repr=False)
+class BucketPath(RemotePath):
+    bucket: str
+    """This is the URL of the bucket, such as s3://name."""
+    key: str
+
+    def __str__(self) -> str:
+        return f"{self.bucket}/{self.key}" if self.key else self.bucket
+
+    def __truediv__(self, key: str) -> "BucketPath":
+        return BucketPath(self.bucket, f"{self.key}/{key}" if self.key and key else self.key or key)
+
+    def public_name(self) -> str:
+        scheme, _, name = self.bucket.partition("://")
+        if not name or set(name) & set("@:?"):
+            raise UsageError(
+                f"a URL of a bucket is {scheme}://BUCKET/KEY. Credentials and endpoints go in the "
+                "vendor's variables."
+            )
+        if scheme == "az" and "sig=" in (query := self.key.partition("?")[2]):
+            raise UsageError(
+                f"{str(self).removesuffix(query)}... has a signature. Put that in "
+                "AZURE_STORAGE_SAS_TOKEN, or give the https:// address."
+            )
+        if self.key and ({"", ".", ".."} & set(self.key.split("/")) or min(self.key) < " "):
+            raise UsageError(
+                f"{self} has an empty step, a step of . or .., or a control character, and so "
+                "cannot be used. Choose another key."
+            )
+        return str(self)
+
+    @property
+    def store(self) -> Any:
+        return client(session.current(), self.bucket)
+
+    def get(self, **options: Any) -> Any:
+        if not self.key:
+            raise FileNotFoundError
+        return obstore.get(self.store, self.key, options=options)  # type: ignore[arg-type]
+
+    def head(self) -> Status | None:
+        with suppress(FileNotFoundError):
+            return request(str(self), "read", lambda: status_of(self.get(head=True).meta))
+        return None
+
+    def _is_folder(self) -> bool:
+        return any(True for _ in self.files()) or not self.key
+
+    def files(self) -> Iterator[tuple[str, Status]]:
+        skipped, last = len(self.key) + 1 if self.key else 0, None
+        pages: Iterator[Any] | None = None
+
+        def next_page() -> Any:
+            """A listing that has failed goes on after the last key that it gave."""
+            nonlocal pages
+            own, pages = pages, None
+            own = own or iter(obstore.list(self.store, self.key, offset=last, chunk_size=_PAGE))
+            page, pages = next(own, None), own
+            return page
+
+        while page := request(str(self), "list", next_page):
+            last = page[-1]["path"]
+            # Consoles make a folder as an empty object, whose key loses its slash here.
+            found = ((meta["path"][skipped:], meta) for meta in page)
+            yield from ((key, status_of(meta)) for key, meta in found if key)
+
+    def children(self) -> Iterator[Child]:
+        listed = request(
+            str(self), "list", lambda: obstore.list_with_delimiter(self.store, self.key)
+        )
+        if not (listed["objects"] or listed["common_prefixes"] or not self.key):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+        skipped = len(self.key) + 1 if self.key else 0
+        yield from (Child(prefix[skipped:], True) for prefix in listed["common_prefixes"])
+        names = (meta["path"][skipped:] for meta in listed["objects"])
+        yield from (Child(name, False) for name in names if name)
+
+    def walk(self, follows_links: bool = True) -> Iterator[Child]:
+        above: list[str] = []
+        for key, _ in self.files():
+            steps = key.split("/")[:-1]
+            for depth in range(1, len(steps) + 1):
+                if steps[:depth] != above[:depth]:
+                    yield Child("/".join(steps[:depth]), True)
+            above = steps
+            yield Child(key, False)
+
+    def total_bytes(self) -> int:
+        own = self.head()
+        return own.size if own else sum(status.size for _, status in self.files())
+
+    def open_shared(self, mode: Mode = "read") -> File:
+        return PieceFile(self)
+
+    def write(self, data: Any) -> None:
+        self.write_if("overwrite", data)
+
+    def write_if(self, condition: str | Version, data: Any) -> Version:
+        """With "create" there must be no such object, and with a version it must have that one."""
+        if isinstance(condition, dict):
+            condition = {name: value for name, value in condition.items() if value}
+        with translated(str(self), "write"):
+            done = obstore.put(self.store, self.key, data, mode=condition, use_multipart=False)  # type: ignore[arg-type]
+        self.forget()
+        return {"e_tag": done["e_tag"], "version": done["version"]}
+
+    def can_copy(self, source: Location) -> bool:
+        return isinstance(source, BucketPath) and source.bucket == self.bucket
+
+    def copy_from(self, source: Location) -> None:
+        assert isinstance(source, BucketPath)
+        request(
+            f"{source} to {self}", "copy", lambda: obstore.copy(self.store, source.key, self.key)
+        )
+        self.forget()
+
+    def make_folder(self) -> None:
+        return
+
+    def remove(self) -> None:
+        self.remove_keys(key for key, _ in self.files())
+        if self.head():
+            self.remove_keys([""])
+
+    def remove_keys(self, keys: Iterable[str]) -> None:
+        """Delete these objects below this folder, a page at a time."""
+
+        def delete(page: list[str]) -> None:
+            with suppress(FileNotFoundError):
+                request(str(self), "delete", lambda: obstore.delete(self.store, page))
+
+        whole = ((self / key).key for key in keys)
+        run_each(True, delete, iter(lambda: list(islice(whole, _PAGE)), []), 2**20)
+        cache().forget_all()
+
+    def forget(self) -> None:
+        """Drop what is cached of this object, and of the folders that it may have made."""
+        known, key = cache(), self.key
+        known.forget((self, "file"))
+        while key := key.rpartition("/")[0]:
+            known.forget((BucketPath(self.bucket, key), "folder"))

@@ -1,0 +1,118 @@
+"""Files on a web server, which can be read and not listed.
+
+A path here is plain text, as a key in a bucket is. `public_name` decodes the address that a user
+typed, and keeps its query and password out of the name.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+import obstore
+from obstore.exceptions import NotSupportedError
+
+from arraysplit_cli.errors import Unreachable, UsageError, size_text
+from arraysplit_cli.storage import session
+from arraysplit_cli.storage.base import Child, NoListing, Status
+from arraysplit_cli.storage.overlap import each
+from arraysplit_cli.storage.remote.clients import client
+from arraysplit_cli.storage.remote.failures import OutOfRange, request
+from arraysplit_cli.storage.remote.objects import RemotePath, cache, status_of
+
+FOLDER_FILES = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
+"""A folder is known only by the files that are asked for by name, and these are a store's."""
+_WHOLE_BYTES = 2**20
+"""A server that ignores ranges may send a file of this size again for each range."""
+
+
+def locate(text: str) -> "WebPath":
+    return WebPath(text.rstrip("/"))
+
+
+@dataclass(frozen=True, repr=False)
+class WebPath(RemotePath):
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __truediv__(self, key: str) -> "WebPath":
+        return WebPath(f"{self.text}/{key}") if key else self
+
+    def public_name(self) -> str:
+        try:
+            url = urlsplit(self.text)._replace(fragment="")
+        except ValueError:
+            raise UsageError("a web address that was given is malformed.") from None
+        name = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{unquote(url.path)}".rstrip("/")
+        if url.query or "@" in url.netloc or "%2f" in url.path.lower():
+            exact = url._replace(path=url.path.rstrip("/")).geturl()
+            if session.current().typed.setdefault(name, exact) != exact:
+                raise UsageError(
+                    f"two addresses differ only after the ? of {name}, which is kept secret, so "
+                    "nothing could tell them apart. Download one of them."
+                )
+        return name
+
+    def _store_and_key(self) -> tuple[Any, str]:
+        """The query of a folder's address serves for all that lies below it."""
+        current, above = session.current(), self.text
+        while above.count("/") > 2 and above not in current.typed:
+            above = above.rpartition("/")[0]
+        address = current.typed.get(above) or quote(above, safe=":/[]")
+        return client(current, address), self.text[len(above) + 1 :]
+
+    def get(self, **options: Any) -> Any:
+        answer = obstore.get(*self._store_and_key(), options=options)  # type: ignore[arg-type]
+        facts = {name.lower(): value for name, value in answer.attributes.items()}
+        if facts.get("content-type", "").startswith("text/html"):
+            raise Unreachable("the server answers with a web page. Give the file's own address.")
+        if facts.get("content-encoding", "identity") != "identity":
+            raise Unreachable("the server sends it compressed. Download it first.")
+        return answer
+
+    def _get_range(self, start: int, stop: int) -> tuple[Status, Any]:
+        with suppress(NotSupportedError):
+            return super()._get_range(start, stop)
+        if (status := status_of((answer := self.get()).meta)).size > _WHOLE_BYTES:
+            raise Unreachable(
+                "the server ignores requests for ranges, and would send all "
+                f"{size_text(status.size)} for each. Download the file first."
+            )
+        return status, answer.bytes()[start:stop]
+
+    def head(self) -> Status | None:
+        """A signature may allow no HEAD, so this is a GET of one byte, or of an empty file."""
+        with suppress(FileNotFoundError):
+            with suppress(OutOfRange):
+                return request(self.text, "read", lambda: self._get_range(0, 1))[0]
+            return request(self.text, "read", lambda: status_of(self.get().meta))
+        return None
+
+    def status(self) -> Status | None:
+        return cache().fact((self, "status"), self._status)
+
+    def _status(self) -> Status | None:
+        try:
+            return super().status()
+        except Unreachable:  # A server may show a page for a folder, or forbid the look.
+            with suppress(Unreachable):
+                if self._is_folder():
+                    return Status("folder")
+            raise
+
+    def _is_folder(self) -> bool:
+        return any(each(True, lambda name: (self / name).is_file(), FOLDER_FILES[:3]))
+
+    def files(self) -> Iterator[tuple[str, Status]]:
+        statuses = each(True, lambda name: (self / name).head(), FOLDER_FILES)
+        return ((name, s) for name, s in zip(FOLDER_FILES, statuses, strict=True) if s)
+
+    def children(self) -> Iterator[Child]:
+        raise NoListing(f"{self} is on a web server, which cannot list it. Name a file in it.")
+
+    def total_bytes(self) -> int:
+        """A folder's size is not known."""
+        return status.size if (status := self.status()) else 0

@@ -1,0 +1,40 @@
+"""What one command knows about reaching its URLs. What is cached of them lives as long as this."""
+
+import re
+
+from arraysplit_cli.errors import UsageError
+from arraysplit_cli.storage import PLACES, is_url, locate
+
+
+class Session:
+    """It is pickled for the workers of a cluster, and is never stored."""
+
+    def __init__(self) -> None:
+        self.is_anonymous = False
+        self.typed: dict[str, str] = {}
+        """These web addresses were typed with more than their names show, such as a signature."""
+
+
+_current = Session()
+
+
+def current() -> Session:
+    return _current
+
+
+def begin(session: Session) -> None:
+    global _current
+    _current = session
+
+
+def public_name(typed: str) -> str:
+    """Return the name by which the program knows a path that a user gave. It holds no secret, so
+    it may stand in any message or file."""
+    if not (found := re.match(r"([A-Za-z][\w+.-]+)://", typed)):
+        return typed
+    if is_url(url := found[0].lower() + typed[found.end() :]):
+        return locate(url).public_name()
+    if locate(found[1] + ":").kind():  # A local folder has this odd name.
+        return typed
+    known = ", ".join(filter(None, PLACES))
+    raise UsageError(f"{found[0]} is no kind of URL that arraysplit knows. Use a path, or {known}.")
