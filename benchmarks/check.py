@@ -1,7 +1,7 @@
 """Holds the folder `out` against its source, with NumPy, h5py, tensorstore and xarray.
 
 python check.py split SOURCE AXIS COUNT, or shuffle SOURCE AXIS COUNT, or whole SOURCE, or
-pad SOURCE WIDTH MODE, or climate FOLDER [SOUTH NORTH WEST EAST].
+pad SOURCE WIDTH MODE, or cells SOURCE AXIS, or climate FOLDER [SOUTH NORTH WEST EAST].
 """
 
 import sys
@@ -59,10 +59,25 @@ def require_months(outputs, folder, box):
         xarray.testing.assert_allclose(found, expected, rtol=2e-7)
 
 
+def require_cells(outputs, source, axis):
+    """Each contestant shuffles in its own order, so the parts are compared by their names."""
+    import anndata
+
+    whole, names = anndata.read_h5ad(source), []
+    for part in map(anndata.read_h5ad, outputs):
+        assert not (whole[part.obs_names, part.var_names].X != part.X).nnz
+        names += list(part.var_names if axis else part.obs_names)
+    assert len(outputs) == 8
+    assert sorted(names) == sorted(whole.var_names if axis else whole.obs_names)
+
+
 def main(kind, source, *arguments):
     outputs = sorted(p for p in Path("out").iterdir() if not p.name.endswith((".json", "rows.npy")))
     if kind == "climate":
         require_months(outputs, source, arguments)
+        return
+    if kind == "cells":
+        require_cells(outputs, source, int(arguments[0]))
         return
     sources = [array if isinstance(array, np.ndarray) else array[...] for array in arrays(source)]
     if kind == "pad":

@@ -130,7 +130,23 @@ def tiny(count):
     return field(4).reshape(-1)[: count * 10].reshape(count, 10)
 
 
+def cells(path, rows=200_000, columns=20_000, each=600):
+    """AnnData with a CSR matrix, whose rows have one entry in each of so many runs of columns."""
+    import anndata
+    from scipy import sparse
+
+    random, width = np.random.default_rng(0), columns // each
+    indices = random.integers(0, width, (rows, each), "i4") + np.arange(each, dtype="i4") * width
+    counts = random.integers(1, 50, rows * each, "u1").astype("f4")
+    offsets = np.arange(rows + 1, dtype="i4") * each
+    data = anndata.AnnData(sparse.csr_matrix((counts, indices.ravel(), offsets), (rows, columns)))
+    data.obs_names = [f"cell{number}" for number in range(rows)]
+    data.obs["cell_type"] = random.choice(["B", "NK", "T"], rows)
+    data.write_h5ad(path)
+
+
 MAKERS = {
+    "cells.h5ad": cells,
     "wide.npy": lambda path: noise(path, (SIDE, SIDE)),
     "wide10.npy": lambda path: noise(path, (10 * SIDE, SIDE)),
     "wide28.npy": lambda path: noise(path, (28 * SIDE, SIDE)),

@@ -134,6 +134,33 @@ CLIMATE = [
     ),
 ]
 
+
+def cells(title, options, check, target, **peers):
+    ours = f"split cells.h5ad -n 8 -o out {options}"
+    return Job(title, ("cells.h5ad",), ours, f"cells cells.h5ad {check}", peers, target)
+
+
+CELLS = [
+    cells(
+        "AnnData into 8",
+        "",
+        0,
+        4,
+        annslicer="annslicer_split cells.h5ad 25000",
+        anndata="anndata_split cells.h5ad 0 8",
+        cp="cp cells.h5ad out",
+    ),
+    cells(
+        "AnnData into 8, shuffled",
+        "--shuffle",
+        0,
+        2,
+        annslicer="annslicer_split cells.h5ad 25000 --shuffle",
+        anndata="anndata_split cells.h5ad 0 8 1",
+    ),
+    cells("AnnData into 8 by its genes", "-a var", 1, None, anndata="anndata_split cells.h5ad 1 8"),
+]
+
 CLIFFS = [
     split("Fortran order, axis 0", "fortran.npy", 0, 8, "numpy"),
     split("Fortran order, axis 1", "fortran.npy", 1, 8, "numpy"),
@@ -194,6 +221,7 @@ SUITES = {
     "rechunking": RECHUNKING,
     "rows": ROWS,
     "climate": CLIMATE,
+    "cells": CELLS,
     "cliffs": CLIFFS,
     "growth": GROWTH,
     "beyond-memory": BEYOND_MEMORY,

@@ -108,6 +108,21 @@ def h5py_shuffle(source, count):
             part.create_dataset("data", data=array[order[index]], **_like(file["data"], shape))
 
 
+def anndata_split(source, axis, count, shuffles=0):
+    import anndata
+    import numpy as np
+
+    data = anndata.read_h5ad(source)
+    order = np.random.RandomState(0).permutation(len(data))
+    for path, index, _ in parts(data.shape, axis, count, ".h5ad"):
+        data[order[index] if shuffles else index].write_h5ad(path)
+
+
+def annslicer_split(source, size, *options):
+    command = os.path.join(os.path.dirname(sys.executable), "annslicer")
+    os.execv(command, [command, "slice", source, "out/cells", f"--size={size}", *options])
+
+
 def h5py_rechunk(source, *chunks):
     h5py, file = _open_hdf5(source)
     with h5py.File("out/whole.h5", "w") as whole:

@@ -66,6 +66,72 @@ def make_climate(random: np.random.Generator) -> None:
     climate.to_netcdf(HERE / "climate.nc", encoding=encoding, unlimited_dims=["time"])
 
 
+def make_slide(random: np.random.Generator) -> None:
+    """An OME-Zarr pyramid of three levels, with two stains of round cells."""
+    y, x = np.mgrid[:64, :64]
+    centres = random.uniform(0, 64, (2, 9, 2, 1, 1))
+    image = (np.hypot(y - centres[:, :, 0], x - centres[:, :, 1]) < 4).any(1).astype("u1") * 200
+    root, datasets = zarr.create_group(HERE / "slide.ome.zarr", overwrite=True), []
+    for level in range(3):
+        values, scale = image[:, :: 2**level, :: 2**level], [1.0, *[0.5 * 2**level] * 2]
+        root.create_array(str(level), data=values, chunks=(2, 32, 32), dimension_names=list("cyx"))
+        transform = {"type": "scale", "scale": scale}
+        datasets.append({"path": str(level), "coordinateTransformations": [transform]})
+    axes = [{"name": name, "type": "space", "unit": "micrometer"} for name in "yx"]
+    window = {"min": 0, "max": 255, "start": 0, "end": 200}
+    stains = {"DAPI": "0000FF", "GFP": "00FF00"}
+    root.attrs["ome"] = {
+        "version": "0.5",
+        "multiscales": [{"axes": [{"name": "c", "type": "channel"}, *axes], "datasets": datasets}],
+        "omero": {
+            "channels": [{"label": k, "color": v, "window": window} for k, v in stains.items()]
+        },
+    }
+
+
+def make_cells(random: np.random.Generator) -> None:
+    """Counts of 40 genes in 120 cells of three types."""
+    import anndata
+    from scipy import sparse
+
+    cells = anndata.AnnData(sparse.csr_matrix(random.poisson(0.2, (120, 40)).astype("f4")))
+    cells.obs_names = [f"cell{number}" for number in range(120)]
+    cells.var_names = [f"gene{number}" for number in range(40)]
+    cells.obs["cell_type"] = random.choice(["B", "NK", "T"], 120, p=[0.3, 0.1, 0.6])
+    cells.write_h5ad(HERE / "cells.h5ad")
+
+
+def make_episodes(random: np.random.Generator) -> None:
+    """Eight runs of a robot's arm, each of its own length."""
+    lengths = random.integers(10, 30, 8)
+    with h5py.File(HERE / "episodes.h5", "w") as file:
+        file.create_group("data").attrs["total"] = lengths.sum()
+        for number, length in enumerate(lengths):
+            actions = file[f"data/demo_{number}/actions"] = random.normal(size=(length, 3)).astype(
+                "f4"
+            )
+            file[f"data/demo_{number}/positions"] = actions.cumsum(0)
+
+
+def make_sentences(random: np.random.Generator) -> None:
+    """The tokens of 50 sentences, end to end."""
+    offsets = np.cumsum([0, *random.integers(3, 20, 50)])
+    tokens = random.integers(0, 1000, offsets[-1], dtype="u2")
+    np.savez(
+        HERE / "sentences.npz", offsets=offsets, tokens=tokens, label=random.integers(0, 2, 50)
+    )
+
+
 if __name__ == "__main__":
-    for make in (make_readings, make_spirals, make_shapes, make_volume, make_climate):
+    for make in (
+        make_readings,
+        make_spirals,
+        make_shapes,
+        make_volume,
+        make_climate,
+        make_slide,
+        make_cells,
+        make_episodes,
+        make_sentences,
+    ):
         make(np.random.default_rng(0))

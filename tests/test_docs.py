@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import anndata
 import numpy as np
 
 from tests.support import ROOT, assert_same, load
@@ -36,6 +37,12 @@ def test_the_recipes_run():
     assert np.all(np.diff(labels := load("shapes.h5", "labels").astype(int)) >= 0)
     assert abs(load("sets/val.h5", "labels").mean() - labels.mean()) < 1 / 20
     assert_same(load("shards/train-00000.npz", "images"), shuffled_shard("sets/train.h5"))
+    assert_same(load("stains/GFP.zarr", "1"), load("slide.ome.zarr", "1")[1:])
+    assert_same(load("strip.ome.zarr", "0"), load("slide.ome.zarr", "0")[..., 16:48])
+    assert set(anndata.read_h5ad("lymphocytes.h5ad").obs.cell_type) == {"B", "T"}
+    assert_same(
+        load("more-episodes.h5", "data/demo_2/actions"), load("episodes.h5", "data/demo_0/actions")
+    )
     assert_same(load("images.npy"), load("shapes.h5", "images"))
     assert_same(load("readings.npy"), np.load(ROOT / "sample_data/readings.npy"))
 
