@@ -69,9 +69,15 @@ def list_text(items: Sequence[str], most: int = 8) -> str:
     return ", ".join(items[:most]) + rest
 
 
-def suggestion(typed: str, known: Sequence[str]) -> str:
+def suggestion(typed: str, known: Sequence[str], prefix: str = "") -> str:
     """Return ' Did you mean ...?' if one of `known` is close to `typed`, else nothing."""
     from difflib import get_close_matches
 
     close = get_close_matches(typed, known, n=1)
-    return f" Did you mean {close[0]}?" if close else ""
+    if not close:  # One may be short for the other, as lat is for latitude.
+        close = [name for name in known if _is_short_for(*sorted([typed, name], key=len))]
+    return f" Did you mean {prefix}{close[0]}?" if close else ""
+
+
+def _is_short_for(short: str, long: str) -> bool:
+    return len(short) >= 3 and long.startswith(short)

@@ -24,6 +24,25 @@ def make_spirals(random: np.random.Generator) -> None:
     np.savez_compressed(HERE / "spirals.npz", points=points.astype("f4"), arms=arms)
 
 
+def make_table(random: np.random.Generator) -> None:
+    """The features of 300 samples, and their classes in a file of their own."""
+    classes = random.integers(0, 3, 300, dtype="u1")
+    np.save(HERE / "X.npy", random.normal(classes[:, None], size=(300, 4)).astype("f4"))
+    np.save(HERE / "y.npy", classes)
+
+
+def make_shards(random: np.random.Generator) -> None:
+    """Embeddings in five files of unequal lengths."""
+    (HERE / "shards").mkdir(exist_ok=True)
+    for number, rows in enumerate(random.integers(10, 40, 5)):
+        np.save(HERE / f"shards/shard-{number}.npy", random.normal(size=(rows, 8)).astype("f4"))
+
+
+def make_tokens(random: np.random.Generator) -> None:
+    """1,025 tokens in a file with no header."""
+    random.integers(0, 50_000, 1025).astype("<u2").tofile(HERE / "tokens.bin")
+
+
 def make_shapes(random: np.random.Generator) -> None:
     """A training set: 200 small images of discs and squares, sorted by their labels."""
     labels = np.sort(random.integers(0, 2, 200, dtype="u1"))
@@ -64,6 +83,26 @@ def make_climate(random: np.random.Generator) -> None:
     )
     encoding = {"tas": {"zlib": True, "chunksizes": (12, 6, 12)}}
     climate.to_netcdf(HERE / "climate.nc", encoding=encoding, unlimited_dims=["time"])
+
+
+def make_monthly(random: np.random.Generator) -> None:
+    """Four months of daily maps as netCDF-3. Each has its own packing and its own epoch."""
+    import netCDF4
+
+    (HERE / "monthly").mkdir(exist_ok=True)
+    lat, lon = np.arange(75.0, -76, -30), np.arange(0.0, 360, 60)
+    for month, days in {"2020-11": 30, "2020-12": 31, "2021-01": 31, "2021-02": 28}.items():
+        kelvin = 300 - np.abs(lat)[:, None] / 2 + random.normal(0, 2, (days, 6, 6))
+        path = HERE / f"monthly/t2m-{month}.nc"
+        with netCDF4.Dataset(path, "w", format="NETCDF3_64BIT_OFFSET") as file:
+            for name, values in {"time": np.arange(days), "lat": lat, "lon": lon}.items():
+                file.createDimension(name, None if name == "time" else len(values))
+                file.createVariable(name, "f8", (name,))[:] = values
+            file["time"].units = f"days since {month}-01"
+            t2m = file.createVariable("t2m", "i2", ("time", "lat", "lon"), fill_value=-32767)
+            t2m.units = "K"
+            t2m.scale_factor, t2m.add_offset = np.ptp(kelvin) / 30_000, kelvin.mean()
+            t2m[:] = kelvin
 
 
 def make_slide(random: np.random.Generator) -> None:
@@ -126,9 +165,13 @@ if __name__ == "__main__":
     for make in (
         make_readings,
         make_spirals,
+        make_table,
+        make_shards,
+        make_tokens,
         make_shapes,
         make_volume,
         make_climate,
+        make_monthly,
         make_slide,
         make_cells,
         make_episodes,

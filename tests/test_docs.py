@@ -36,7 +36,7 @@ def test_the_recipes_run():
     assert_same(load("mask.zarr"), load("volume.zarr") > 500)
     assert np.all(np.diff(labels := load("shapes.h5", "labels").astype(int)) >= 0)
     assert abs(load("sets/val.h5", "labels").mean() - labels.mean()) < 1 / 20
-    assert_same(load("shards/train-00000.npz", "images"), shuffled_shard("sets/train.h5"))
+    assert_same(load("batches/train-00000.npz", "images"), shuffled_shard("sets/train.h5"))
     assert_same(load("stains/GFP.zarr", "1"), load("slide.ome.zarr", "1")[1:])
     assert_same(load("strip.ome.zarr", "0"), load("slide.ome.zarr", "0")[..., 16:48])
     assert set(anndata.read_h5ad("lymphocytes.h5ad").obs.cell_type) == {"B", "T"}

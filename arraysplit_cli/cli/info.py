@@ -5,16 +5,22 @@ from typing import Any
 import click
 
 from arraysplit_cli.cli import options, terminal
-from arraysplit_cli.cli.options import Command
+from arraysplit_cli.cli.help import Command
 from arraysplit_cli.errors import Refusal, about
 
-_EXAMPLES = """\b
-Examples:
-  arraysplit info climate.nc
-  arraysplit info train-parts/*.npy --json"""
+_EXAMPLES = {
+    "Show a file's arrays and coordinates.": "climate.nc",
+    "Describe several files to a script.": "shards/*.npy --json",
+}
 
 
-@click.command("info", cls=Command, epilog=_EXAMPLES, short_help="Show what a file holds.")
+@click.command(
+    "info",
+    cls=Command,
+    short_help="Show what a file holds.",
+    common="--dataset --dtype --anonymous --json",
+    examples=_EXAMPLES,
+)
 @click.argument("paths", nargs=-1, required=True, metavar="SOURCE...", type=options.PATH)
 @options.dataset
 @options.raw

@@ -5,19 +5,26 @@ from typing import Any
 import click
 
 from arraysplit_cli.cli import options
-from arraysplit_cli.cli.options import Command, Given, under
+from arraysplit_cli.cli.help import Command
+from arraysplit_cli.cli.options import Given, under
 from arraysplit_cli.cli.terminal import Terminal
 
 _listed, _parts = under("Without a manifest"), under("With a manifest")
 
-_EXAMPLES = """\b
-Examples:
-  arraysplit join train-parts -o train.npy
-  arraysplit join 2020.nc 2021.nc --axis time -o both.nc
-  arraysplit join era5-*.nc --by-coords --unpack --select lat=30..60 -o europe.nc
-  arraysplit join frame*.npy --sort --stack -o movie.zarr
-  arraysplit join big.h5 --chunks 64,64 --compression zstd -o big.zarr
-  arraysplit join big.npy --slice ::10 --cast float16 -o small.npy"""
+_COMMON = """--output --axis --stack --sort --by-coords --select --unpack --chunks
+--compression --dry-run --force --resume"""
+_EXAMPLES = {
+    "Undo a split.": "readings-parts -o again.npy",
+    "Join files by their numbers.": "shards/*.npy --sort -o all.npy",
+    "Convert to Zarr, and turn maps into time series.": (
+        "climate.nc --chunks time=-1,lat=2,lon=2 -o series.zarr"
+    ),
+    "Join packed downloads, in the order of their times, for a region.": (
+        "monthly/*.nc --by-coords --unpack --select lat=0..60 -o north.nc"
+    ),
+    "Stack files along a new axis.": "X.npy X.npy --stack -o twice.zarr",
+    "Make a small copy.": "readings.npy --slice ::10 --cast float16 -o small.npy",
+}
 
 _OPTIONS = options.together(
     click.argument("paths", nargs=-1, metavar="PARTS...", type=options.PATH),
@@ -35,11 +42,11 @@ _OPTIONS = options.together(
     _parts(
         "--check",
         is_flag=True,
-        help="Refuse a part that differs from its checksum, in place of a warning.",
+        help="Refuse a part that differs from its checksum. Default: warn of it.",
     ),
     options.axis(
         _listed,
-        "A number or a dimension's name. Default: 0. Under --by-coords, several make a mosaic.",
+        "Join on this axis, by number or name. Default: 0.",
     ),
     _listed(
         "--stack",
@@ -50,12 +57,20 @@ _OPTIONS = options.together(
     options.files_from(_listed),
     options.coordinates(_listed),
     options.subset,
-    options.writing,
+    options.selection,
+    options.ties(),
     options.renumber,
+    options.writing,
 )
 
 
-@click.command("join", cls=Command, epilog=_EXAMPLES, short_help="Join parts into one file.")
+@click.command(
+    "join",
+    cls=Command,
+    short_help="Join files into one, or convert or rechunk one file.",
+    common=_COMMON,
+    examples=_EXAMPLES,
+)
 @_OPTIONS
 def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
     """Join PARTS into one file. PARTS is a manifest, its folder, or a list of files.

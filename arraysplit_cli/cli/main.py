@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from arraysplit_cli.cli import info, join, options, pad, signals, split, terminal, verify
-from arraysplit_cli.cli.options import Program
+from arraysplit_cli.cli.help import Program
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.storage import session
 
@@ -25,9 +25,11 @@ _RECYCLED_BYTES = 4 * 2**20
     epilog="""\b
 Examples:
   arraysplit info climate.nc
-  arraysplit split train.npy --sections 8
-  arraysplit verify train-parts
-  arraysplit join train-parts -o train-again.npy
+  arraysplit split readings.npy --sections 8
+  arraysplit verify readings-parts
+  arraysplit join readings-parts -o again.npy
+
+'arraysplit COMMAND -h' shows a command's common options, and --help shows all.
 
 Exit codes: 0 done, 1 the data or the system said no, 2 a wrong call, 130 interrupted.""",
 )
@@ -35,7 +37,7 @@ Exit codes: 0 done, 1 the data or the system said no, 2 a wrong call, 130 interr
 @options.debug
 def arraysplit() -> None:
     """Split, join and pad .npy, .npz, HDF5, netCDF and Zarr arrays that are too large for
-    memory, by NumPy's rules."""
+    memory, by NumPy's rules. They may be files, or objects in a bucket."""
 
 
 def main(arguments: Sequence[str]) -> int:

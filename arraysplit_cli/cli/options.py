@@ -1,67 +1,16 @@
-"""The options that commands share, their headings in the help, and their shell completion."""
+"""The options that commands share, with their headings in the help."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-from arraysplit_cli.cli import values
+from arraysplit_cli.cli import completion, values
+from arraysplit_cli.cli.completion import offering
+from arraysplit_cli.cli.help import Option
 from arraysplit_cli.cli.values import Parsed
-from arraysplit_cli.errors import Refusal
 from arraysplit_cli.storage import session
-
-
-class Option(click.Option):
-    def __init__(self, *arguments: Any, heading: str, **settings: Any) -> None:
-        super().__init__(*arguments, **settings)
-        self.heading = heading
-
-
-class Command(click.Command):
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {}
-        for parameter in self.get_params(ctx):
-            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                sections.setdefault(getattr(parameter, "heading", "Reporting"), []).append(record)
-        for heading, records in sections.items():
-            with formatter.section(heading):
-                formatter.write_dl(records, col_max=26)
-
-
-class Program(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
-
-if TYPE_CHECKING:
-    from arraysplit_cli.model.contents import Variable
-
-
-def _complete_datasets(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    return [
-        v.name
-        for v in _arrays_named_so_far(context)
-        if v.name and v.name.startswith(typed.lstrip("/"))
-    ]
-
-
-def _complete_dimensions(
-    context: click.Context, parameter: click.Parameter, typed: str
-) -> list[str]:
-    dims = {dim for variable in _arrays_named_so_far(context) for dim in variable.dims if dim}
-    return sorted(dim for dim in dims if dim.startswith(typed))
-
-
-def _arrays_named_so_far(context: click.Context) -> "list[Variable]":
-    from arraysplit_cli.jobs.sources import describe
-
-    given = [context.params.get("source"), *(context.params.get("paths") or ()), *context.args]
-    try:
-        return next((describe(path).arrays for path in given if isinstance(path, str)), [])
-    except Refusal:
-        return []
-
 
 F = TypeVar("F", bound=Callable[..., Any])
 Given = Mapping[str, Any]
@@ -122,8 +71,8 @@ def numbers(least: int | None = None, empty: bool = False) -> Parsed:
 
 def axis(option: Callable[..., Decorator], help: str) -> Decorator:
     """`option` is what `under` gave."""
-    axes = Parsed("axis", values.axes)
-    return option("-a", "--axis", type=axes, shell_complete=_complete_dimensions, help=help)
+    axes, names = Parsed("axis", values.axes), offering(completion.dimensions)
+    return option("-a", "--axis", type=axes, shell_complete=names, help=help)
 
 
 def flag(name: str) -> str:
@@ -148,26 +97,35 @@ _arrays = partial(
     under("Files with several arrays"),
     multiple=True,
     metavar="PATTERN",
-    shell_complete=_complete_datasets,
+    shell_complete=offering(completion.arrays),
 )
-_tied = under("Files with several arrays")
+_tied = under("Ragged arrays and episodes")
 dataset = _arrays("-d", "--dataset", help="Keep only these arrays, with their coordinates.")
 selection = together(
     dataset,
     _arrays("--exclude", help="Leave these arrays out."),
-    _arrays("--copy", help="Keep these arrays whole. Each of the three takes globs, and repeats."),
-    _tied(
-        "--offsets",
-        type=Parsed("offsets:values", values.pair),
-        multiple=True,
-        help="The first array holds where each row starts in the second, and then the end.",
-    ),
-    _tied(
-        "--members",
-        metavar="PATTERN",
-        help="Deal out these groups or arrays whole, or join them side by side: 'data/demo_*'.",
-    ),
+    _arrays("--copy", help="Keep these arrays whole. All three take globs, and may be repeated."),
 )
+
+
+def ties(hidden: bool = False) -> Decorator:
+    return together(
+        _tied(
+            "--offsets",
+            type=Parsed("offsets:values", values.pair),
+            multiple=True,
+            hidden=hidden,
+            help="The first array holds where each row starts in the second, and then the end.",
+        ),
+        _tied(
+            "--members",
+            metavar="PATTERN",
+            hidden=hidden,
+            help="Treat each of these groups or arrays as one row, as in 'data/demo_*'.",
+        ),
+    )
+
+
 renumber = _tied("--renumber", is_flag=True, help="Number the joined --members from 0.")
 
 _subset = under("Which array (in this order)")
@@ -176,19 +134,20 @@ subset = together(
         "--slice",
         type=Parsed("slices", values.slices),
         multiple=True,
-        help="Such as 1000:5000 or ::10 on the --axis, or time=0:24,2=5:.",
+        help="Keep a Python slice: 1000:5000 or ::10 on the --axis, or time=0:24,2=5: on others.",
     ),
     _subset(
         "--select",
         type=Parsed("name=values", values.selections),
         multiple=True,
-        help="By coordinate, with both ends: lat=30..60,time=2000-01..2009-12,level=500.",
+        shell_complete=offering(completion.dimensions),
+        help="Keep by coordinate: lat=30..60,time=2000..2009.",
     ),
     _subset(
         "--take",
         type=PATH,
         metavar="FILE",
-        help="These indices of the --axis, or a mask: a .npy, or text with one a line.",
+        help="Keep the indices or the mask in FILE: a .npy, or text with one on each line.",
     ),
     _subset("--unpack", is_flag=True, help="Apply scale_factor and add_offset, and store floats."),
     _subset(
@@ -201,14 +160,24 @@ subset = together(
 
 _raw = under("Files with no header")
 raw = together(
-    _raw("--dtype", type=Parsed("dtype", values.dtype), help="The elements, such as uint16."),
-    _raw("--shape", type=numbers(-1, empty=True), help="Such as -1,768. Default: one axis."),
-    _raw("--offset", type=Parsed("bytes", values.offset), help="Where the array begins."),
+    _raw(
+        "--dtype",
+        type=Parsed("dtype", values.dtype),
+        help="The type of the elements, such as uint16.",
+    ),
+    _raw(
+        "--shape",
+        type=numbers(-1, empty=True),
+        help="The shape, such as -1,768. Default: one axis.",
+    ),
+    _raw(
+        "--offset", type=Parsed("bytes", values.offset), help="Skip this many bytes at the start."
+    ),
 )
 
 
 def files_from(option: Callable[..., Decorator]) -> Decorator:
-    help = "Read names from this file, one a line, or from - for stdin."
+    help = "Read file names from the lines of LIST, or of stdin if it is -."
     return option("--files-from", type=PATH, metavar="LIST", help=help)
 
 
@@ -219,12 +188,12 @@ def coordinates(option: Callable[..., Decorator]) -> Decorator:
         option(
             "--duplicates",
             type=values.choice("first", "last"),
-            help="Which file wins where coordinates repeat.",
+            help="Choose which file wins where coordinates repeat.",
         ),
         option(
             "--tolerance",
             type=Parsed("x", values.tolerance),
-            help="Arrays that are kept once may differ by this much, relatively.",
+            help="Let arrays that are kept once differ by this fraction.",
         ),
     )
 
@@ -256,20 +225,23 @@ storage = together(
     _storage(
         "-f",
         "--format",
-        type=values.choice("npy", "npz", "hdf5", "netcdf3", "zarr", "raw"),
+        type=values.choice(
+            "npy", "npz", "hdf5", "netcdf3", "zarr", "raw", note="For netCDF-4, give hdf5."
+        ),
         metavar="FORMAT",
-        help="npy, npz, hdf5, netcdf3, zarr or raw. An output file's suffix chooses too.",
+        help="npy, npz, hdf5 (or netCDF-4), netcdf3, zarr or raw.",
     ),
     _storage("--zarr-format", type=values.choice("2", "3"), help="The version of Zarr."),
     _storage(
         "--chunks",
         type=Parsed("shape", values.grid),
-        help="Such as 64,64 or time=1,lat=90; -1 is a whole axis. Or auto, or none.",
+        help="As in 64,64 or time=-1,lat=10, where -1 is the whole axis. Or auto, or none.",
     ),
     _storage("--shards", type=Parsed("shape", values.grid), help="The same, for Zarr 3's shards."),
     _storage(
         "--compression",
         type=Parsed("name[:level]", values.compression),
+        shell_complete=offering(lambda context: values.LEVELS),
         help="none, gzip, zstd, lz4, lzf, bzip2, blosc or blosc-zstd, as in gzip:4.",
     ),
 )
@@ -279,37 +251,39 @@ limits = together(
     _running(
         "--max-memory",
         type=Parsed("size", values.size),
-        help="Cap on the whole process. Default: 512MiB, or what one chunk needs.",
+        help="Cap the memory of the process. Default: 512MiB, or more if one chunk needs it.",
     ),
     _running(
         "-j",
         "--jobs",
         type=Parsed("n", partial(values.integer, least=1)),
-        help="Worker threads. Default: one for each usable core.",
+        help="Use N threads. Default: one for each usable core.",
     ),
     _running(
         "--temp-dir",
         type=WRITTEN_PATH,
         metavar="DIR",
-        help="Where intermediates and uploads wait. Default: beside a local output.",
+        help="Keep temporary files here. Default: beside a local output.",
     ),
 )
 running = together(
     _running("--dry-run", is_flag=True, help="Show the plan and write nothing."),
     _running("--force", is_flag=True, help="Replace earlier output."),
-    _running("--resume", is_flag=True, help="Finish an interrupted job. Safe to pass always."),
+    _running(
+        "--resume", is_flag=True, help="Finish an interrupted job. It is always safe to give."
+    ),
     _running("--fsync", is_flag=True, help="Have everything on disk before exiting."),
     limits,
     _running(
         "--backend",
         type=values.choice("cpu", "gpu"),
         default="cpu",
-        help="Where slabs are rearranged. Default: cpu.",
+        help="Rearrange the values there. Default: cpu.",
     ),
     _running(
         "--device",
         type=Parsed("n", partial(values.integer, least=0)),
-        help="Which GPU. Default: 0.",
+        help="Use this GPU. Default: 0.",
     ),
     _running(
         "--scheduler",
@@ -322,7 +296,7 @@ debug = click.option(
     "--debug", is_flag=True, expose_value=False, help="Show a traceback with an error."
 )
 reporting = together(
-    under("URLs")(
+    under("URLs (s3://, gs://, az:// and http(s)://)")(
         "--anonymous",
         is_flag=True,
         expose_value=False,
@@ -333,19 +307,17 @@ reporting = together(
     click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings."),
     debug,
 )
-writing = together(selection, raw, storage, running, reporting)
+writing = together(raw, storage, running, reporting)
 
 _pad = under("Padding")
 pad_details = together(
     _pad(
         "--value",
         metavar="VALUE",
-        help="The constant: 0 by default. Numbers also as BEFORE:AFTER, and for each axis.",
+        help="The constant, or BEFORE:AFTER, or one for each axis. Default: 0.",
     ),
-    _pad(
-        "--stat-length", metavar="N", help="How many elements at an edge a statistic is taken of."
-    ),
-    _pad("--end-values", metavar="VALUE", help="Where a linear_ramp ends: 0 by default."),
+    _pad("--stat-length", metavar="N", help="Take a statistic of only N elements at each edge."),
+    _pad("--end-values", metavar="VALUE", help="End a linear_ramp here. Default: 0."),
     _pad(
         "--reflect-type",
         type=values.choice("even", "odd"),

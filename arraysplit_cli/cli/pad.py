@@ -5,17 +5,19 @@ from typing import Any
 import click
 
 from arraysplit_cli.cli import options, values
-from arraysplit_cli.cli.options import Command, numbers, under
+from arraysplit_cli.cli.help import Command
+from arraysplit_cli.cli.options import numbers, under
 from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.cli.values import Parsed
 
 _amount = under("How much (exactly one)")
 
-_EXAMPLES = """\b
-Examples:
-  arraysplit pad image.npy --width 16 --mode reflect -o padded.npy
-  arraysplit pad image.npy --width 1:2,0:3 --value -1 -o padded.npy
-  arraysplit pad scan.zarr --multiple-of 64 --axis 1,2 -o padded.zarr"""
+_COMMON = "--output --width --to --multiple-of --axis --mode --value --dry-run --force --resume"
+_EXAMPLES = {
+    "Add a reflected border.": "readings.npy --width 2 --mode reflect -o border.npy",
+    "Give each edge its own width.": "readings.npy --width 1:2,0:3 --value -1 -o edges.npy",
+    "Fit a model's block size.": "volume.zarr --multiple-of 48 --axis y,x -o blocks.zarr",
+}
 
 _OPTIONS = options.together(
     click.argument("source", type=options.PATH),
@@ -23,7 +25,7 @@ _OPTIONS = options.together(
     _amount(
         "--width",
         type=Parsed("widths", values.widths),
-        help="2 all round, 1:2 before and after, or 1:2,0:3 for each axis.",
+        help="Add 2 all round, 1:2 before and after, or 1:2,0:3 by axis.",
     ),
     _amount(
         "--to",
@@ -43,11 +45,19 @@ _OPTIONS = options.together(
         help=f"{', '.join(options.PAD_MODES.choices)}. Default: constant.",
     ),
     options.pad_details,
+    options.selection,
+    options.ties(hidden=True),  # They are refused, with the way out.
     options.writing,
 )
 
 
-@click.command("pad", cls=Command, epilog=_EXAMPLES, short_help="Pad a file, as numpy.pad does.")
+@click.command(
+    "pad",
+    cls=Command,
+    short_help="Pad a file, as numpy.pad does.",
+    common=_COMMON,
+    examples=_EXAMPLES,
+)
 @_OPTIONS
 def command(source: str, output: str, **given: Any) -> None:
     """Pad SOURCE as numpy.pad would, from file to file."""

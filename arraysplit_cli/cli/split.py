@@ -1,11 +1,14 @@
 """arraysplit split"""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from arraysplit_cli.cli import options, values
-from arraysplit_cli.cli.options import Command, Given, numbers, under
+from arraysplit_cli.cli import completion, options, values
+from arraysplit_cli.cli.completion import offering
+from arraysplit_cli.cli.help import Command
+from arraysplit_cli.cli.options import Given, numbers, under
 from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.cli.values import Parsed
 
@@ -24,20 +27,34 @@ _EXCLUSIVE = (
     *(("group_by", other) for other in ("exact", "align", "drop_last")),
 )
 _rule, _cut, _part = under("Rule (exactly one)"), under("Cutting"), under("Parts")
-_rows, _several = under("Which rows go where"), under("Several sources")
+_rows, _several = under("Which rows go where"), under("Several sources (default: each by itself)")
 
-_EXAMPLES = """\b
-Examples:
-  arraysplit split train.npy -n 8
-  arraysplit split set.h5 --fractions 80%,10%,10% --names train,val,test
-  arraysplit split set.h5 --fractions 80%,20% --shuffle --stratify labels
-  arraysplit split X.npy y.npy --together --shuffle --size 10_000 -o shards
-  arraysplit split old/*.npy --concat -n 8 -o new
-  arraysplit split tokens.bin --dtype uint16 --size 1024 --overlap 0:1 --drop-last
-  arraysplit split scan.zarr -a 0,1 --size 256 --overlap 16 --pad reflect
-  arraysplit split climate.nc --by year
-  arraysplit split 20*.nc --concat --unpack --select lat=30..60,lon=0..40 --by year -o years
-  arraysplit split --shape 1000,3 --indices 100,-100"""
+_labels = partial(
+    _rows, type=options.PATH, metavar="LABELS", shell_complete=offering(completion.labels)
+)
+
+_COMMON = """--sections --size --fractions --max-bytes --by --axis --shuffle --stratify --concat
+--select --output --names --format --dry-run --force --resume"""
+_EXAMPLES = {
+    "Make eight parts.": "readings.npy -n 8",
+    "Make a training set and a test set, each with its share of each label.": (
+        "shapes.h5 --fractions 80%,20% --shuffle --stratify labels"
+    ),
+    "Make a file for each year.": "climate.nc --by year",
+    "Turn monthly downloads into yearly files for a region.": (
+        "monthly/*.nc --concat --unpack --select lat=0..60 --by year -o years"
+    ),
+    "Turn many shards into two.": "shards/*.npy --concat --sort -n 2 -o two",
+    "Give two files the same rows.": "X.npy y.npy --together --shuffle --size 100 -o batches",
+    "Cut windows out of a file that has no header.": (
+        "tokens.bin --dtype uint16 --size 64 --overlap 0:1 --drop-last"
+    ),
+    "Make tiles of one shape, with a margin.": (
+        "volume.zarr -a y,x --size 24 --overlap 4 --pad reflect"
+    ),
+    "Tile every level of an OME-Zarr pyramid.": "slide.ome.zarr -a y,x --size 32",
+    "Try a rule without a file.": "--shape 1000,3 --indices 100,-100",
+}
 
 _OPTIONS = options.together(
     click.argument("paths", nargs=-1, metavar="[SOURCE]...", type=options.PATH),
@@ -46,49 +63,45 @@ _OPTIONS = options.together(
         "--sections",
         type=numbers(1),
         metavar="N",
-        help="N parts; the first ones are one longer if need be.",
+        help="Make N parts, as numpy.array_split does.",
     ),
-    _rule("--size", type=numbers(1), metavar="K", help="K elements each; the last may be shorter."),
+    _rule(
+        "--size",
+        type=numbers(1),
+        metavar="K",
+        help="Make parts of length K. The last may be shorter.",
+    ),
     _rule(
         "--indices", type=numbers(empty=True), help="Cut before these: 2,5 gives :2, 2:5 and 5:."
     ),
-    _rule("--lengths", type=numbers(), help="These lengths; one -1 takes the rest."),
+    _rule("--lengths", type=numbers(), help="Make parts of these lengths. One -1 takes the rest."),
     _rule(
         "--fractions",
         type=Parsed("list", values.fractions),
-        help="Shares that add up to 1: 0.8,0.2 or 80%,20%.",
+        help="Make parts with these shares: 0.8,0.2 or 80%,20%.",
     ),
     _rule(
         "--max-bytes",
         type=Parsed("size", values.size),
-        help="Few parts, none larger on disk than this: 2GB, 500MiB.",
+        help="Make parts of at most this size on disk, such as 2GB.",
     ),
     _rule(
         "--by",
         type=options.PATH,
         metavar="PERIOD|LABELS",
-        help=f"A part for each {', '.join(_PERIODS[:-1])} or {_PERIODS[-1]}, or for each label.",
+        shell_complete=offering(lambda context: _PERIODS, completion.labels),
+        help=f"Make a part for each label, {', '.join(_PERIODS[:-1])} or {_PERIODS[-1]}.",
     ),
-    _rule(
-        "--use-bounds", is_flag=True, help="Under --by, date a record by the middle of its bounds."
-    ),
-    _rows("--shuffle", is_flag=True, help="Cut the rows in a random order. join restores theirs."),
-    _rows("--seed", type=Parsed("n", values.seed), help="For --shuffle. Default: 0."),
-    _rows(
-        "--stratify",
-        type=options.PATH,
-        metavar="LABELS",
-        help="Give each part its share of each label. LABELS is an array of the source, a .npy, "
-        "or text with one a line.",
-    ),
-    _rows(
-        "--group-by",
-        type=options.PATH,
-        metavar="LABELS",
-        help="Keep the rows of one label in one part.",
-    ),
+    _rows("--shuffle", is_flag=True, help="Deal the rows out in a random order."),
+    _rows("--seed", type=Parsed("n", values.seed), help="Seed the shuffle. Default: 0."),
+    _labels("--stratify", help="Give each part its share of each label."),
+    _labels("--group-by", help="Keep the rows of one label in one part."),
     options.axis(
-        _cut, "A number or a dimension's name. Default: 0, or time under --by. Several cut a grid."
+        _cut,
+        "Cut this axis, by number or name. Several make a grid. Default: 0, or time for a period.",
+    ),
+    _cut(
+        "--use-bounds", is_flag=True, help="Under --by, date a record by the middle of its bounds."
     ),
     _cut("--exact", is_flag=True, help="Refuse --sections or --size that leaves unequal parts."),
     _cut("--no-empty", is_flag=True, help="Refuse a rule that makes empty parts."),
@@ -101,8 +114,8 @@ _OPTIONS = options.together(
         help="Extend parts by K on both sides, or by BEFORE:AFTER.",
     ),
     options.subset,
-    _several("--together", is_flag=True, help="Give them all the same rows and cuts."),
-    _several("--concat", is_flag=True, help="Cut them as one array, joined along the --axis."),
+    _several("--together", is_flag=True, help="Give several sources the same rows and cuts."),
+    _several("--concat", is_flag=True, help="Cut several sources as one, joined on the --axis."),
     _several("--sort", is_flag=True, help="Order them by the numbers in their names."),
     options.files_from(_several),
     options.coordinates(_several),
@@ -119,31 +132,42 @@ _OPTIONS = options.together(
         type=options.WRITTEN_PATH,
         metavar="DIR",
         callback=options.no_dash,
-        help="Default: <stem>-parts.",
+        help="Write into this folder. Default: <stem>-parts.",
     ),
     _part(
         "--name",
         metavar="TEMPLATE",
-        help="Default: {stem}-{index}. Also {total}, {start}, {stop}, {period}, {value} "
-        "and {name}.",
+        help="Name the parts so. Default: {stem}-{index}. The other fields are {total}, {start}, "
+        "{stop}, {period}, {value} and {name}.",
     ),
-    _part("--names", type=Parsed("list", values.words), help="One name for each part."),
+    _part(
+        "--names", type=Parsed("list", values.words), help="Name each part, as in train,val,test."
+    ),
     _part("--checksum", is_flag=True, help="Record hashes, so that verify needs no source."),
+    options.selection,
+    options.ties(),
     options.writing,
     under("Running")(
         "--task",
         type=Parsed("k/n", values.share),
-        help="Do the K-th of N shares, K from 0: for job arrays.",
+        help="Do share K of N in a job array. K counts from 0.",
     ),
 )
 
 
-@click.command("split", cls=Command, epilog=_EXAMPLES, short_help="Cut a file into parts.")
+@click.command(
+    "split",
+    cls=Command,
+    short_help="Cut files into parts: shards, training sets, years or tiles.",
+    common=_COMMON,
+    examples=_EXAMPLES,
+)
 @_OPTIONS
 def command(paths: tuple[str, ...], **given: Any) -> None:
-    """Cut each SOURCE into one file for each sub-array, and write a manifest beside them.
+    """Cut each SOURCE into parts, and write a manifest beside them for join and verify.
 
-    A manifest or its folder as SOURCE is cut anew. A --shape with no SOURCE makes a dry run.
+    SOURCE is a file, a URL, or the folder of an earlier split. LABELS is an array of the source,
+    a .npy file, or text with one label on each line.
     """
     has_sources = bool(paths or given["files_from"])
     if not has_sources and given["shape"] is None:

@@ -8,8 +8,10 @@ from typing import Any
 
 import click
 
+from arraysplit_cli.errors import suggestion
+
 _PREFIXES = "kmgtp"
-_LEVELS = {
+LEVELS = {
     "none": range(0),
     "gzip": range(10),
     "zstd": range(-7, 23),
@@ -138,9 +140,9 @@ def grid(text: str) -> Any:
 def compression(text: str) -> tuple[str, int | None]:
     name, _, level = (part.strip() for part in text.lower().partition(":"))
     name = _SYNONYMS.get(name.replace("_", "-"), name.replace("_", "-"))
-    if name not in _LEVELS:
-        raise ValueError(f"{text!r} is none of {', '.join(_LEVELS)}")
-    if level and integer(level) not in (levels := _LEVELS[name]):
+    if name not in LEVELS:
+        raise ValueError(f"{text!r} is none of {', '.join(LEVELS)}")
+    if level and integer(level) not in (levels := LEVELS[name]):
         raise ValueError(
             f"{name} has " + (f"levels {levels[0]} to {levels[-1]}" if levels else "no levels")
         )
@@ -212,8 +214,19 @@ def dtype(text: str) -> Any:
         raise ValueError(f"{text!r} is no NumPy dtype, such as f4 or uint8") from None
 
 
-def choice(*names: str) -> click.Choice[str]:
-    return click.Choice(names, case_sensitive=False)
+class _Choice(click.Choice):  # type: ignore[type-arg]
+    note = ""
+
+    def get_invalid_choice_message(self, value: Any, ctx: click.Context | None) -> str:
+        message = super().get_invalid_choice_message(value, ctx)
+        return message + (f" {self.note}" if self.note else suggestion(value, list(self.choices)))
+
+
+def choice(*names: str, note: str = "") -> click.Choice[str]:
+    """`note` follows the list of names if none of them was given."""
+    kind = _Choice(names, case_sensitive=False)
+    kind.note = note
+    return kind
 
 
 def pair(text: str) -> tuple[str, str]:

@@ -6,19 +6,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from arraysplit_cli.cli import options, terminal
-from arraysplit_cli.cli.options import Command, Given, under
+from arraysplit_cli.cli.help import Command
+from arraysplit_cli.cli.options import Given, under
 from arraysplit_cli.errors import UsageError, count_text
 
 if TYPE_CHECKING:
     from arraysplit_cli.engine.driver import Driver
 
 _checking, _file = under("Checking"), under("Comparing a file with its sources")
-_EXAMPLES = """\b
-Examples:
-  arraysplit verify train-parts
-  arraysplit verify train-parts --source /archive/train.npy && rm /archive/train.npy
-  arraysplit verify big.zarr --source big.h5
-  arraysplit verify both.nc --source 2020.nc 2021.nc"""
+_COMMON = "--source --checksums --structure-only --axis --sort --json"
+_EXAMPLES = {
+    "Compare the parts of a split with their source.": "readings-parts",
+    "Check a conversion.": "series.zarr --source climate.nc",
+    "Check a join.": "all.npy --source shards/*.npy --sort",
+    "Delete a source only if its parts are right.": "readings-parts && rm readings.npy",
+}
 
 _OPTIONS = options.together(
     click.argument("paths", nargs=-1, required=True, metavar="PARTS...|FILE", type=options.PATH),
@@ -29,7 +31,9 @@ _OPTIONS = options.together(
         metavar="FILE...",
         help="Compare with this file, or with these joined. Default: the manifest's source.",
     ),
-    _checking("--checksums", is_flag=True, help="Use them even if the source is there."),
+    _checking(
+        "--checksums", is_flag=True, help="Compare with the checksums, even if the source is there."
+    ),
     _checking("--structure-only", is_flag=True, help="Check all but the values."),
     options.axis(_file, "The sources were joined along this axis. Default: as the shapes suggest."),
     _file("--stack", is_flag=True, help="They were joined along a new axis."),
@@ -37,6 +41,7 @@ _OPTIONS = options.together(
     options.coordinates(_file),
     options.subset,
     options.selection,
+    options.ties(),
     options.renumber,
     options.raw,
     options.limits,
@@ -56,7 +61,13 @@ _FOR_FILES: tuple[str, ...] = (
 _FOR_FILES += ("slice", "select", "take", "unpack", "cast", "offsets", "members", "renumber")
 
 
-@click.command("verify", cls=Command, epilog=_EXAMPLES, short_help="Check parts, or a whole file.")
+@click.command(
+    "verify",
+    cls=Command,
+    short_help="Check parts, or a whole file, against their source.",
+    common=_COMMON,
+    examples=_EXAMPLES,
+)
 @_OPTIONS
 def command(paths: tuple[str, ...], source: tuple[str, ...], **given: Any) -> int:
     """Check that PARTS, a manifest or its folder, is complete and right. Or check that FILE holds

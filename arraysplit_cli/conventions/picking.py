@@ -65,7 +65,7 @@ def check_multiples(ties: Ties, name: str, places: Iterable[int], what: str, adv
         )
         raise Refusal(
             f"{what} on {name} falls at {list_text(list(map(str, odd)), 6)}, but the levels of the "
-            f"pyramid need multiples of {step}. The nearest are "
+            f"pyramid need multiples of {step}. The nearest {'are' if len(nearest) > 1 else 'is'} "
             f"{list_text(list(map(str, nearest)), 6)}. {advice}."
         )
 

@@ -14,7 +14,7 @@ from arraysplit_cli.errors import Refusal, Unreachable, naming
 from arraysplit_cli.formats.base import Format
 from arraysplit_cli.storage import AnyPath, File, Location, each, is_url, locate
 
-_FOR_PARTS = " The parts of one split go to join or verify; those of several must be listed."
+_FOR_PARTS = " Give it by itself to join, split or verify, or list its parts."
 _ZARR_FILE = re.compile(
     r"zarr\.json|\.z(array|group|attrs|metadata)|\.DS_Store|c|(c\.)?\d+(\.\d+)*"
 )
@@ -111,7 +111,10 @@ def detect(path: AnyPath) -> str:
     if status and status.kind == "folder":
         if is_store_folder(location):
             return "zarr"
-        raise Refusal(f"{path} is no Zarr store: it has no zarr.json or .zarray.{_FOR_PARTS}")
+        raise Refusal(
+            f"{path} is a folder, and has no zarr.json or .zarray as a Zarr store would. "
+            f"To use the files in it, list them, as in {str(path).rstrip('/')}/*.npy."
+        )
     if status and status.kind == "other":
         raise Refusal(f"{path} is a pipe or a device. Save the array to a file first.")
     with naming(str(location), "read"), location.open() as file:

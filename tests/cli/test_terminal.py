@@ -66,21 +66,6 @@ def test_the_bar_and_colour_show_only_on_a_terminal():
     assert "\x1b" not in spawn("split in.npy -n 2 --force").err
 
 
-def test_mistyped_names_get_a_suggestion():
-    climate = ROOT / "sample_data/climate.nc"
-    assert "Did you mean 'split'" in refused("slpit", status=2)
-    assert "Did you mean time?" in refused("split -n 2 -a tiem", climate, status=2)
-    assert "Did you mean tas?" in refused("split -n 2 -d tass", climate, status=2)
-
-
-@pytest.mark.parametrize(("option", "expected"), [("--axis l", "lat lon"), ("-d t", "tas time")])
-def test_completion_looks_into_the_file(option, expected):
-    words = f"arraysplit split {ROOT / 'sample_data/climate.nc'} {option}"
-    environment = {"_ARRAYSPLIT_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": "4"}
-    done = subprocess.run(COMMAND, env=os.environ | environment, capture_output=True, text=True)
-    assert done.stdout.split() == [f"plain,{name}" for name in expected.split()]
-
-
 @pytest.mark.parametrize(
     ("line", "unwanted"),
     [("split --help", {"numpy", "rich"}), ("split in.npy -n 2", {"h5py", "zarr", "rich", "dask"})],

@@ -99,7 +99,7 @@ def test_cuts_must_suit_every_level():
     said = refused("split in.zarr -a y -n 3")
     assert "at 13, 26" in said and "The nearest are 12, 28" in said and "--align" in said
     assert "multiple of 4" in refused("split in.zarr -a y --size 16 --overlap 2")
-    assert "The nearest are 4" in refused("join in.zarr --slice x=3: -o no.zarr")
+    assert "The nearest is 4" in refused("join in.zarr --slice x=3: -o no.zarr")
     parts = run("split in.zarr -a y -n 3 --align --json").json["parts"]
     assert [part["start"] for part in parts] == [[0], [16], [24]]
     assert_image(parts[2]["path"], values[..., 24:, :], (24, 0))

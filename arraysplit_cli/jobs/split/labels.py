@@ -83,7 +83,7 @@ def _found(name: str, option: str, sources: Sequence[Labelled]) -> Labels:
             is_there = path in holder.variables or path in holder.contents.groups
             holder = holder if is_there else open_array(path)
         except UsageError:
-            known += [variable.name for variable in holder.contents.arrays if variable.name]
+            known += [v.name.removesuffix("/codes") for v in holder.contents.arrays if v.name]
         if holder.contents.ties:
             from arraysplit_cli.jobs.tied.labels import column_labels
 

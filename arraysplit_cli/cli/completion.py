@@ -1,0 +1,55 @@
+"""Shell completion of the names that are found in the source that has been typed."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+import click
+
+from arraysplit_cli.errors import Refusal
+
+if TYPE_CHECKING:
+    from arraysplit_cli.model.contents import Contents
+
+Names = Callable[[click.Context], Iterable[str]]
+
+
+def offering(*kinds: Names) -> Callable[[click.Context, click.Parameter, str], list[object]]:
+    """Complete the last item of a list. If no name fits, a path completes as a file."""
+
+    def complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[object]:
+        earlier, comma, last = typed.rpartition(",")
+        names = dict.fromkeys(name for kind in kinds for name in kind(context))
+        fitting = [earlier + comma + name for name in names if name.startswith(last.lstrip("/"))]
+        return [*(fitting or parameter.type.shell_complete(context, parameter, typed))]
+
+    return complete
+
+
+def arrays(context: click.Context) -> list[str]:
+    return [array.name for source in _source(context) for array in source.arrays if array.name]
+
+
+def labels(context: click.Context) -> list[str]:
+    """A column of AnnData that has categories is a group, and its labels go by that name."""
+    return [
+        array.name.removesuffix("/codes")
+        for source in _source(context)
+        for array in source.arrays
+        if array.name and len(array.shape) == 1 and not array.name.endswith("/categories")
+    ]
+
+
+def dimensions(context: click.Context) -> list[str]:
+    found = (array.dims for source in _source(context) for array in source.arrays)
+    return sorted({name for names in found for name in names if name})
+
+
+def _source(context: click.Context) -> "list[Contents]":
+    """Return the contents of the first file on the command line, if it can be read."""
+    from arraysplit_cli.jobs.sources import describe
+
+    given = [context.params.get("source"), *(context.params.get("paths") or ()), *context.args]
+    try:
+        return [describe(path) for path in [each for each in given if isinstance(each, str)][:1]]
+    except Refusal:
+        return []
