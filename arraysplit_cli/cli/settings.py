@@ -1,6 +1,8 @@
 """From the shared options to what a job is told."""
 
+import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from itertools import chain
 
@@ -133,7 +135,7 @@ def _read_list(path: str) -> list[str]:
     with naming(path, "read"):
         stream = locate(path).stream() if is_url(path) else click.open_file(path, "rb")
         with stream as file:
-            text = re.sub(r"\r\n?", "\n", file.read().decode("utf-8-sig", "surrogateescape"))
+            text = re.sub(r"\r\n?", "\n", os.fsdecode(file.read().removeprefix(BOM_UTF8)))
     if "\0" in text:
         raise Refusal(f"{path} is not UTF-8 text with one name a line. Save it as that.")
     lines = (line for line in text.split("\n") if line.strip())

@@ -53,6 +53,7 @@ _EXAMPLES = {
         "volume.zarr -a y,x --size 24 --overlap 4 --pad reflect"
     ),
     "Tile every level of an OME-Zarr pyramid.": "slide.ome.zarr -a y,x --size 32",
+    "Go from a bucket to a bucket.": "s3://lab/climate.zarr --by year -o s3://results/years",
     "Try a rule without a file.": "--shape 1000,3 --indices 100,-100",
 }
 
@@ -202,7 +203,9 @@ def _check_options(given: Given, has_sources: bool) -> None:
     if given["exact"] and name not in ("sections", "size"):
         raise click.UsageError("--exact goes with --sections or --size.")
     if is_grid and name not in ("sections", "size"):
-        raise click.UsageError("A grid is cut by --sections or --size.")
+        raise click.UsageError(
+            f"A grid is cut by --sections or --size, and not by {options.flag(name)}."
+        )
     if given["drop_last"] and name != "size":
         raise click.UsageError("--drop-last goes with --size.")
     if given["use_bounds"] and not _period(given):

@@ -78,7 +78,8 @@ def recognise(
     if len(own) == 1 and selection.datasets:
         dimensions = found.dimensions_of_lone(own[0].name)
     data = found.data or {variable.name for variable in own}
-    broken = [group for group, parts in everything.parts.items() if set() < parts & names < parts]
+    stored = {variable.name for variable in whole.arrays}
+    broken = [g for g, parts in everything.parts.items() if set() < parts & names < parts & stored]
     if broken:
         found.problem = f"only some of the arrays of {broken[0]} are chosen. Choose all or none."
     ties = AnnData(

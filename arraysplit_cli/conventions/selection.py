@@ -62,16 +62,9 @@ def with_only(contents: Contents, names: Set[str]) -> Contents:
 
 def matching(contents: Contents, patterns: Sequence[str], option: str) -> set[str]:
     """Return the arrays that the patterns name: exactly, by glob, or as members of a group."""
-    paths = {p: v.name for v in contents.variables for p in (v.name, *v.aliases)}
     found = set()
     for typed in patterns:
-        pattern = typed.strip("/")
-        matches = {paths[pattern]} if pattern in paths else set()
-        matches = matches or {
-            name
-            for path, name in paths.items()
-            if any(p == pattern or fnmatchcase(p, pattern) for p in (path, *ancestors(path)))
-        }
+        pattern, matches = typed.strip("/"), _named(contents, typed)
         if not matches and "," in pattern:
             matches = matching(
                 contents, [p.strip() for p in pattern.split(",") if p.strip()], option
@@ -84,6 +77,26 @@ def matching(contents: Contents, patterns: Sequence[str], option: str) -> set[st
             )
         found |= matches
     return found
+
+
+def sorted_out(contents: Contents, patterns: Sequence[str]) -> tuple[tuple[str, ...], set[str]]:
+    """Return the patterns that name an array, and those that name none. Lists are taken apart."""
+    lists = ([typed] if _named(contents, typed) else typed.split(",") for typed in patterns)
+    single = [pattern.strip() for each in lists for pattern in each if pattern.strip()]
+    present = tuple(pattern for pattern in single if _named(contents, pattern))
+    return present, set(single) - set(present)
+
+
+def _named(contents: Contents, typed: str) -> set[str]:
+    pattern = typed.strip("/")
+    paths = {p: v.name for v in contents.variables for p in (v.name, *v.aliases)}
+    if pattern in paths:
+        return {paths[pattern]}
+    return {
+        name
+        for path, name in paths.items()
+        if any(p == pattern or fnmatchcase(p, pattern) for p in (path, *ancestors(path)))
+    }
 
 
 def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -> dict[str, DType]:

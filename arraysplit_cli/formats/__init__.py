@@ -14,7 +14,7 @@ from arraysplit_cli.errors import Refusal, Unreachable, naming
 from arraysplit_cli.formats.base import Format
 from arraysplit_cli.storage import AnyPath, File, Location, each, is_url, locate
 
-_FOR_PARTS = " Give it by itself to join, split or verify, or list its parts."
+_FOR_PARTS = " Give it alone to join, split or verify, or list its parts."
 _ZARR_FILE = re.compile(
     r"zarr\.json|\.z(array|group|attrs|metadata)|\.DS_Store|c|(c\.)?\d+(\.\d+)*"
 )

@@ -4,6 +4,7 @@ import io
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from decimal import Decimal, InvalidOperation
 from functools import partial
 from itertools import count
@@ -35,10 +36,10 @@ def labels_in_file(path: str) -> Labels:
     numbers = list(map(_number, labels.values))
     if None in numbers:
         return labels
-    for code, number in enumerate(numbers):
-        if number is not None and number.is_nan():
-            raise _no_label(path, int((labels.codes == code).argmax()), "NaN")
-    return _in_order(labels, sorted(range(len(numbers)), key=lambda code: numbers[code] or 0))
+    is_nan = np.array([number is not None and number.is_nan() for number in numbers], bool)
+    unlabelled = is_nan[labels.codes] if is_nan.any() else None
+    order = sorted(range(len(numbers)), key=lambda code: 0 if is_nan[code] else numbers[code] or 0)
+    return replace(_in_order(labels, order), unlabelled=unlabelled)
 
 
 def labels_in_array(source: Source, variable: Variable, where: str) -> Labels:
@@ -54,9 +55,7 @@ def labels_in_array(source: Source, variable: Variable, where: str) -> Labels:
     if variable.dtype.kind not in "biufMm":
         raise Refusal(f"{where} holds {dtype_text(variable.dtype)}. Labels are numbers or text.")
     found: list[Values] = [np.empty(0, variable.dtype)]
-    for number, block in enumerate(blocks()):
-        if (unknown := block != block).any():
-            raise _no_label(where, number * BLOCK + int(unknown.argmax()), block[unknown][0])
+    for block in blocks():
         found.append(np.unique(block))
         if sum(map(len, found)) > 2 * len(found[0]):
             found = [np.unique(np.concatenate(found))]
@@ -64,7 +63,8 @@ def labels_in_array(source: Source, variable: Variable, where: str) -> Labels:
     codes = np.empty(variable.shape[0], np.min_scalar_type(len(values)))
     for start, block in zip(count(0, BLOCK), blocks()):
         codes[start : start + BLOCK] = np.searchsorted(values, block)
-    return Labels(values, codes)
+    is_nan = values != values
+    return Labels(values, codes, is_nan[codes] if is_nan.any() else None)
 
 
 def indices_in_file(path: str, check_room: Callable[[int], None]) -> tuple[Values, bool]:
@@ -92,6 +92,8 @@ def indices_in_file(path: str, check_room: Callable[[int], None]) -> tuple[Value
                 f"{path}: line {number} is {line[:40]!r}. Each line must hold one whole number, "
                 "or each true or false."
             ) from None
+    if not numbers:
+        raise Refusal(f"{path} lists no indices.")
     if 0 < truths < len(numbers):
         raise Refusal(f"{path} has both numbers and true or false. Use one kind.")
     return np.array(numbers, bool) if truths else np.frombuffer(numbers, np.int64), True
@@ -154,9 +156,3 @@ def _in_order(labels: Labels, order: list[int]) -> Labels:
     for start in range(0, len(labels.codes), BLOCK):
         labels.codes[start : start + BLOCK] = ranks[labels.codes[start : start + BLOCK]]
     return Labels(labels.values[np.array(order, int)], labels.codes.astype(ranks.dtype))
-
-
-def _no_label(where: str, row: int, value: object) -> Refusal:
-    return Refusal(
-        f"{where}: the label of row {row} is {value}. Give such rows a label of their own."
-    )

@@ -26,6 +26,8 @@ class Labels:
     """These are the distinct labels, in sorted order."""
     codes: Values
     """Each row has the number of its label."""
+    unlabelled: Values | None = None
+    """This is a mask of the rows whose label is missing. A job must leave them out."""
 
     @cached_property
     def counts(self) -> Values:
@@ -47,6 +49,14 @@ class Labels:
             counts = self.counts_of(order, start, stop)
             codes, counts = np.flatnonzero(counts), counts[counts > 0]
         return dict(zip(map(str, self.values[codes]), counts.tolist(), strict=True))
+
+    def first_unlabelled(self, rows: IndexMap | None) -> int | None:
+        """Return the first of these rows, or of all, that has no label."""
+        if self.unlabelled is not None:
+            for block in (IndexMap(range(len(self.codes))) if rows is None else rows).blocks():
+                if (lacks := self.unlabelled[block]).any():
+                    return int(block[lacks.argmax()])
+        return None
 
     def picked(self, rows: IndexMap) -> "Labels":
         """Return the labels of these rows, without those that no longer occur."""

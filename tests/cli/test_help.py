@@ -34,7 +34,8 @@ def test_the_short_help_fits_a_screen_and_the_long_one_has_everything(command, m
 
 def test_the_examples_run_on_the_samples(samples):
     for command in arraysplit.commands:
-        for line in re.findall(r"^  arraysplit ([^&\n]*)", run(f"{command} --help").out, re.M):
+        lines = re.findall(r"^  arraysplit ([^&\n]*)", run(f"{command} --help").out, re.MULTILINE)
+        for line in (line for line in lines if "://" not in line):
             run("", *(name for word in line.split() for name in sorted(glob.glob(word)) or [word]))
     assert_same(load("again.npy"), load("readings.npy"))
     assert_same(

@@ -2,11 +2,12 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import h5py
 import pytest
 
-from tests.support import COMMAND, ROOT, numbered, refused, run, save, spawn
+from tests.support import COMMAND, ROOT, assert_same, load, numbered, refused, run, save, spawn
 
 HOSTILE = "[red]a\x1b[31m\nb:smile:"
 SPELLED = r"[red]a\x1b[31m\nb:smile:"
@@ -80,3 +81,11 @@ def test_only_what_a_job_needs_is_imported(line, unwanted):
 
 def test_version():
     assert run("--version").out.startswith("arraysplit 0.")
+
+
+def test_a_list_of_files_is_read_in_any_locale(monkeypatch):
+    Path("list.txt").write_text(save("café.npy", numbered(4)), "utf-8-sig")
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    assert spawn("join --files-from list.txt -o out.npy").status == 0
+    assert_same(load("out.npy"), numbered(4))

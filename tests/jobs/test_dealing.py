@@ -112,6 +112,11 @@ def test_text_labels_stay_text_in_names_and_json(labels):
     assert found == [("b.h5.npy", {"b.h5": 1}), ("é.npy", {"é": 2})]
 
 
+def test_a_table_in_place_of_labels_draws_a_warning():
+    Path("table.csv").write_text("".join(f"{row},{label}\n" for row, label in enumerate(Y)))
+    assert "only its column of labels" in run("split x.npy -n 2 --stratify table.csv").err
+
+
 def test_labels_may_come_through_a_pipe():
     os.mkfifo("pipe")
     threading.Thread(target=Path("pipe").write_text, args=["a\nb\n" * 50], daemon=True).start()
@@ -123,8 +128,8 @@ def test_labels_may_come_through_a_pipe():
     [
         (Y[:99], "--stratify", "has 99 labels, and x.npy has 100 rows"),
         ("label\n" + "a\n" * 100, "--stratify", "heading"),
-        (np.where(Y == 1, np.nan, Y), "--group-by", "row 60 is nan"),
-        ("1\n" * 99 + "NaN\n", "--by", "row 99 is NaN"),
+        (np.where(Y == 1, np.nan, Y), "--group-by", "in row 60, or NaN"),
+        ("1\n" * 99 + "NaN\n", "--by", "in row 99, or NaN"),
         (np.eye(100), "--stratify", "one axis"),
         (Y.astype("c8"), "--by", "numbers or text"),
         ("Cat\ncat\n" * 50, "--by", "the labels 'Cat' and 'cat' would both give"),

@@ -1,4 +1,4 @@
-"""What the shares of a job know of each other. docs/clusters.md describes these files.
+"""What the shares of a job know of each other. docs/manifest.md describes these files.
 
 Every agreement rests on a link or a rename, which one process wins on any shared file system.
 """

@@ -13,7 +13,7 @@ from arraysplit_cli.conventions.cf.coordinates import bounds_of, counts_time
 from arraysplit_cli.conventions.cf.extent import JoinedExtent
 from arraysplit_cli.conventions.cf.packing import Recoded
 from arraysplit_cli.conventions.dimensions import may_be_short
-from arraysplit_cli.conventions.selection import Selection, cast_dtypes
+from arraysplit_cli.conventions.selection import Selection, cast_dtypes, matching, sorted_out
 from arraysplit_cli.errors import Refusal, about, list_text
 from arraysplit_cli.formats import fetched_ahead
 from arraysplit_cli.jobs import sources
@@ -52,6 +52,8 @@ class Survey:
         self.with_members: list[Contents] = []
         """The survey itself is of what these inputs have outside their members."""
         selection = selection._replace(may_lack_members=bool(selection.members and paths[1:]))
+        self._absent: set[str] | None = None
+        """So far, no input has an array for these patterns of --exclude."""
         self.contents = first = self._describe(paths[0], selection, warn)
         if first.ties and first.ties.problem and (stack or paths[1:]):
             raise Refusal(f"{paths[0]}: {first.ties.problem}")
@@ -72,11 +74,18 @@ class Survey:
         known: list[dict[Hashable, int]] = [{} for _ in first.variables]
         for number, path in enumerate(fetched_ahead(paths)):
             self._add(path, self._describe(path, selection, warn) if number else first, known)
+        if self._absent:
+            with about(paths[0]):
+                matching(first, sorted(self._absent), "--exclude")
 
     def _describe(self, path: str, selection: Selection, warn: Warn) -> Contents:
         contents = sources.describe(path, selection.raw)
         is_lone = len(contents.variables) == 1 and not contents.variables[0].name
         plain = Selection(offsets=selection.offsets, members=selection.members)
+        if selection.excludes and not is_lone:  # An array may be left out as only some have it.
+            present, absent = sorted_out(contents, selection.excludes)
+            self._absent = absent if self._absent is None else absent & self._absent
+            selection = selection._replace(excludes=present)
         contents = sources.choose(path, contents, plain if is_lone else selection, warn)
         if contents.ties:
             from arraysplit_cli.conventions.members import with_members

@@ -153,7 +153,7 @@ class Splitter(NamedTuple):
         labelled = [
             Labelled(r.source, r.dimensions()[0], partial(self._open_array, r)) for r in requests
         ]
-        return dealing_for(labelled, seed, names, self.settings.resources)
+        return dealing_for(labelled, seed, names, self.settings.resources, self.observer.warn)
 
     def _open_array(self, request: SplitRequest, name: str) -> Source:
         selection = self.settings.selection

@@ -9,6 +9,7 @@ from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, UsageError, suggestion
 from arraysplit_cli.jobs import lists
 from arraysplit_cli.jobs.sources import Source
+from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.plan.cuts import MAX_PARTS
 from arraysplit_cli.plan.dealing import Dealing, Labels
 from arraysplit_cli.plan.division import Dimension
@@ -32,12 +33,19 @@ def dealing_for(
     seed: int | None,
     names: dict[str, str | None],
     resources: Resources,
+    warn: Warn,
 ) -> Dealing:
     """`names` has what was typed for --stratify, --group-by and --by, by the option."""
     length = sources[0].dimension.length
     what, each = f"the order of {length:,} rows", _LABELLED_BYTES
     check_room(what, length * (each if any(names.values()) else _ORDER_BYTES), resources)
     strata, groups, by = (name and _labels(name, key, sources) for key, name in names.items())
+    for option, labels in (("--stratify", strata), ("--group-by", groups)):
+        if labels and len(labels.values) == length > 1:
+            warn(
+                f"each row has a label of its own in {names[option]}, so {option} does nothing. "
+                "If that is a table, keep only its column of labels."
+            )
     if groups:
         check_room(what, length * each + len(groups.values) * _GROUP_BYTES, resources)
     if by and not length:
@@ -60,10 +68,14 @@ def _labels(name: str, option: str, sources: Sequence[Labelled]) -> Labels:
     else:
         pairs = zip(whole.variables, dimension.axes, strict=True)
         length = max(v.shape[axis] for v, axis in pairs if axis is not None and v.has_values)
-    if len(labels.codes) == length:
+    if len(labels.codes) in (length, dimension.length):
+        rows = rows if len(labels.codes) == length else None
+        if (row := labels.first_unlabelled(rows)) is not None:
+            raise Refusal(
+                f"{option} {name} has no value in row {row:,}, or NaN. Give such rows a label of "
+                "their own, or leave them out with --select or --take."
+            )
         return labels if rows is None else labels.picked(rows)
-    if len(labels.codes) == dimension.length:
-        return labels
     hint = (
         " If its first line is a heading, remove that." if len(labels.codes) == length + 1 else ""
     )

@@ -1,6 +1,7 @@
 """The labels and coordinates of tied arrays: coded columns, names, channels and physical places."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,15 +25,22 @@ def column_labels(source: Source, path: str) -> Labels | None:
     ties, where = source.contents.ties, f"{source.label}: {path}"
     assert ties is not None
     if (name := _main_array(source, path)) in ties.masks:
-        _check_none_missing(_whole(source, ties.masks[name]), where)
-        return lists.labels_in_array(source, source.variables[name], where)
+        labels, masked = (
+            lists.labels_in_array(source, source.variables[name], where),
+            _whole(source, ties.masks[name]),
+        )
+        return replace(
+            labels, unlabelled=masked if labels.unlabelled is None else masked | labels.unlabelled
+        )
     if name not in ties.categories:
         return None
     categories = lists.labels_in_array(source, source.variables[ties.categories[name]], where)
     codes = _whole(source, name)
-    _check_none_missing((codes < 0) | (codes >= len(categories.codes)), where)
-    labels = Labels(categories.values, categories.codes[codes])
-    return labels.picked(IndexMap(range(len(codes))))
+    if not len(categories.codes):
+        return Labels(categories.values, codes, unlabelled=np.ones(len(codes), bool))
+    missing = (codes < 0) | (codes >= len(categories.codes))
+    labels = Labels(categories.values, categories.codes[np.where(missing, 0, codes)])
+    return replace(labels.picked(IndexMap(range(len(codes)))), unlabelled=missing)
 
 
 def coordinate_in(source: Source, dimension: Dimension) -> tuple[Source, Variable] | None:
@@ -84,11 +92,3 @@ def _main_array(source: Source, path: str) -> str:
 def _whole(source: Source, name: str) -> Values:
     empty = np.empty(0, source.variables[name].dtype)
     return np.concatenate([empty, *source_blocks(source, name, (BLOCK,))])
-
-
-def _check_none_missing(is_missing: Values, where: str) -> None:
-    if is_missing.any():
-        raise Refusal(
-            f"{where} has no value in row {is_missing.argmax():,}, so that row has no label. "
-            "Give it one, or leave such rows out with --select or --take."
-        )

@@ -1,0 +1,102 @@
+"""What NumPy makes of the options in `options.py`. `given` maps each flag to its value."""
+
+from fractions import Fraction
+from itertools import pairwise, product
+
+import numpy as np
+
+from tests.pairs.files import DAYS, LENGTH, OFFSET, SCALE
+
+LABELS = np.array(list("abbcaccbadba"))
+INDICES = [5, 0, 3, 2, 1, 4]
+DATES = np.datetime64("2000-01-01") + DAYS
+
+
+def subset(given, values, axis, kind):
+    """Return the array that is worked on, and the source's indices on each of its axes."""
+    kept = [np.arange(length) for length in values.shape]
+    if text := given.get("--slice"):
+        name, _, bounds = text.rpartition("=")
+        part = slice(*(int(bound) if bound else None for bound in bounds.split(":")))
+        kept[int(name or axis)] = kept[int(name or axis)][part]
+    if "--select" in given:
+        time = values.ndim - 2
+        dates = DATES[kept[time]].astype("M8[M]")
+        kept[time] = kept[time][(dates >= np.datetime64("2000-02"))]
+    if "--take" in given:
+        kept[axis] = kept[axis][[0, -1, 0] if values.ndim == 3 else INDICES]
+    values = values[np.ix_(*kept)]
+    if "--unpack" in given:
+        # A number in Zarr's attributes is a double.
+        values = values.astype("f8" if kind == "xarray" else "f4") * SCALE + OFFSET
+    return values.astype(given.get("--cast", values.dtype)), kept
+
+
+def edges(given, length):
+    """Return where the parts begin, and where the last one ends."""
+    if "--sections" in given:
+        lengths = map(len, np.array_split(range(length), int(given["--sections"])))
+    elif "--size" in given:
+        size = int(given["--size"])
+        end = length // size * size if "--drop-last" in given else length
+        return [*range(0, end, size), end]
+    elif "--indices" in given:
+        lengths = map(len, np.split(np.arange(length), [2, 4]))
+    elif "--lengths" in given:
+        lengths = [2, length - 2]
+    else:
+        shares = np.array([Fraction(length, n) for n in (2, 4, 4)])
+        lengths = (shares // 1).astype(int)
+        lengths[np.argsort(lengths - shares, kind="stable")[: length - lengths.sum()]] += 1
+    return np.cumsum([0, *lengths]).tolist()
+
+
+def order(given, length):
+    if "--shuffle" in given:
+        return np.random.RandomState(int(given["--seed"])).permutation(length)
+    return np.arange(length)
+
+
+def rows_by(given, rows):
+    """Return the positions among `rows` that each part of --by gets."""
+    keys = (DATES.astype("M8[M]") if given["--by"] == "month" else LABELS)[rows]
+    positions = order(given, len(rows))
+    parts = [positions[keys[positions] == key] for key in np.unique(keys)]
+    return sorted(parts, key=min) if given["--by"] == "month" else parts
+
+
+def windows(given, values, cuts):
+    """Return the parts between the edges that `cuts` has for each axis, overlapped and padded."""
+    before, spans = 2 if "--overlap" in given else 0, []
+    mode = given.get("--pad")
+    for each in cuts.values():
+        longest = int(given.get("--size", max(np.diff(each))))
+        padded = [(start, start + before + longest) for start in each[:-1]]
+        plain = [(max(start - before, 0), stop) for start, stop in pairwise(each)]
+        spans.append(padded if mode else plain)
+    if mode:
+        widths = [(before, LENGTH) if axis in cuts else (0, 0) for axis in range(2)]
+        values = pad(given, values, widths, mode)
+    parts = []
+    for box in product(*spans):
+        slices = dict(zip(cuts, (slice(*span) for span in box), strict=True))
+        parts.append(values[slices.get(0, ...), slices.get(1, slice(None))])
+    return parts
+
+
+def pad_widths(given):
+    if "--width" in given:
+        width = (2, 4)
+    else:
+        width = (0, int(given["--to"]) - LENGTH if "--to" in given else -LENGTH % 10)
+    return [(0, 0) if "--axis" in given else width, width]
+
+
+def pad(given, values, widths, mode):
+    details = {
+        "--value": {"constant_values": 7},
+        "--reflect-type": {"reflect_type": "odd"},
+        "--stat-length": {"stat_length": 2},
+    }
+    settings = {key: value for flag in given for key, value in details.get(flag, {}).items()}
+    return np.pad(values, widths, mode, **settings)

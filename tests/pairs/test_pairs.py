@@ -1,0 +1,267 @@
+"""Each pair of options gives NumPy's answer, or is refused by name before anything is written.
+
+A seeded share of the pairs runs by default, and the rest are `heavy`. ARRAYSPLIT_SEED chooses
+another share, and other kinds of file for each pair.
+"""
+
+import os
+import random
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import zarr
+from distributed import Client, LocalCluster
+
+from tests.backends.stand_in import StandIn
+from tests.pairs import files, oracle
+from tests.pairs.files import CLIMATE, DAYS, VALUES
+from tests.pairs.options import RULES, cases
+from tests.pairs.refusals import assert_refused_by_name
+from tests.support import assert_all_same, assert_same, attempt, run, slabs_of, snapshot
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+SEED = int(os.environ.get("ARRAYSPLIT_SEED", 0))
+CASES = list(cases(SEED))
+QUICK = set(random.Random(SEED).sample([c for c in CASES if "--scheduler" not in str(c)], 100))
+LIMITS = {"npy": 280, "raw": 150, "npz": 420, "netcdf3": 520}
+"""--max-bytes makes several parts of these formats, and one of any other."""
+_ON_WORKER = """
+import sys
+from tests.backends.stand_in import StandIn
+sys.modules["cupy"] = StandIn(devices=1)
+"""
+
+
+def cases_of(command):
+    return [
+        pytest.param(case, id=str(case), marks=[] if case in QUICK else [pytest.mark.heavy])
+        for case in CASES
+        if case.command == command
+    ]
+
+
+@pytest.fixture(scope="module")
+def scheduler():
+    address = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": address}
+    with LocalCluster(n_workers=1, threads_per_worker=2, silence_logs=50, **settings) as cluster:
+        with Client(cluster, set_as_default=False) as client:
+            client.run(exec, _ON_WORKER, {})
+        yield cluster.scheduler_address
+
+
+@pytest.fixture
+def given(case, request, monkeypatch):
+    """These are the pair's options, with the files and services that they name."""
+    given = case.given
+    Path("labels.txt").write_text("\n".join(oracle.LABELS))
+    np.savetxt("indices.txt", [0, -1, 0] if "--stack" in given else oracle.INDICES, "%d")
+    monkeypatch.setitem(sys.modules, "cupy", StandIn(devices=1))
+    if case.kind in CLIMATE and given.get("-f") in ("npy", "raw"):
+        given["--dataset"] = "data"
+    if "--scheduler" in given:
+        given["--scheduler"] = request.getfixturevalue("scheduler")
+    if "--max-bytes" in given:
+        format = given.get("-f", case.kind) if case.kind in files.PLAIN else None
+        given["--max-bytes"] = str(LIMITS.get(format, 100_000))
+    with slabs_of(64 if "--max-memory" in given else 2**22):
+        yield given
+
+
+def words(given, *only):
+    return " ".join(f"{flag} {value}" for flag, value in given.items() if flag in (only or given))
+
+
+def write(case, stem, axis=0, span=slice(None), factor=1):
+    has_spare = "--dataset" in case.given or "--exclude" in case.given
+    box = (slice(None), span) if axis else (span, slice(None))
+    return files.write(case.kind, stem, *box, factor, has_spare)
+
+
+def listed(case, given, axis):
+    """Write the table as two files, and return them as the options expect to find them."""
+    if "--stack" in given:
+        paths = [write(case, "in9"), write(case, "in10", factor=2)]
+    else:
+        second = slice(3 if "--duplicates" in given else 4, None)
+        paths = [write(case, "in9", axis, slice(4)), write(case, "in10", axis, second)]
+    if "--sort" in given or "--by-coords" in given:
+        paths.reverse()
+    Path("list.txt").write_text("\n".join(paths))
+    return paths
+
+
+def outcome(case, given, sources, output):
+    """Return the report of the job, or None if it was rightly refused."""
+    sources = "" if "--files-from" in given else " ".join(sources)
+    described = "" if sources == "parts" else files.DESCRIPTIONS.get(case.kind, "")
+    line = f"{case.command} {sources} {described} {words(given)} -o {output} --json"
+    before = snapshot()
+    result = attempt(line.replace("K/2", "1/2"))
+    if result.status == 0 and "--task" in given:
+        result = attempt(line.replace("K/2", "0/2"))
+    if result.status or "--dry-run" in given:
+        assert snapshot() == before, result.err
+    if result.status:
+        assert_refused_by_name(case, result.json["error"])
+        return None
+    if "--force" in given or "--resume" in given:
+        run(line.replace("K/2", "0/2"))
+        if "--task" in given:
+            run(line.replace("K/2", "1/2"))
+    return result.json
+
+
+def found_in(case, given, report, file, like):
+    """Return the table in an output, after checking that it is stored as was asked."""
+    path, format = file.get("path") or file["output"], report["format"]
+    assert format == given.get("-f", format)
+    if format == "raw":
+        order = ">" if any("big-endian" in text for text in report["warnings"]) else "<"
+        return np.fromfile(path, like.dtype.newbyteorder(order)).reshape(like.shape)
+    if case.kind in CLIMATE and format != "npy":
+        assert "spare" not in files.arrays_in(path, format)
+    if "--zarr-format" in given:
+        assert zarr.open(path, mode="r").metadata.zarr_format == 2
+    if "--compression" in given and format == "hdf5" and case.kind in files.PLAIN and like.size:
+        with h5py.File(path) as opened:
+            assert (opened["data"].compression, opened["data"].compression_opts) == ("gzip", 1)
+    return files.read(case.kind, path, format)
+
+
+def check_file(case, given, report, expected):
+    if "--dry-run" not in given:
+        if case.kind == "members":
+            expected = expected[np.argsort(expected[:, -1], kind="stable")]
+        assert_same(found_in(case, given, report, report, expected), expected)
+    elif case.kind in files.PLAIN:
+        assert list(expected.shape) in [array["shape"] for array in report["arrays"]]
+
+
+@pytest.mark.parametrize("case", cases_of("pad"))
+def test_pad(case, given):
+    if not given.keys() & {"--width", "--to", "--multiple-of"}:
+        given["--width"] = "2:4"
+    if report := outcome(case, given, [write(case, "in")], output_of(case, given)):
+        mode = given.get("--mode", "constant")
+        check_file(case, given, report, oracle.pad(given, VALUES, oracle.pad_widths(given), mode))
+
+
+def output_of(case, given):
+    return "out" if "-f" in given else "out" + files.SUFFIXES[case.kind]
+
+
+@pytest.mark.parametrize("case", cases_of("join"))
+def test_join(case, given):
+    axis, whole = int(given.get("--axis", 0)), VALUES.copy()
+    if "--check" in given or "--fill-missing" in given:
+        described = files.DESCRIPTIONS.get(case.kind, "-a time" if case.kind in CLIMATE else "")
+        split = run(f"split {write(case, 'in')} {described} -n 3 --checksum -o parts --json")
+        Path("list.txt").write_text("parts")
+        sources = ["parts"]
+        if "--fill-missing" in given:
+            Path(split.json["parts"][1]["path"]).rename("lost")
+            whole[4:8] = 7
+    else:
+        sources = listed(case, given, axis)
+    if not (report := outcome(case, given, sources, output_of(case, given))):
+        return
+    if "--stack" in given:
+        whole = np.stack([whole, whole * 2], axis)
+    check_file(case, given, report, oracle.subset(given, whole, axis, case.kind)[0])
+    if not given.keys() & {"--dry-run", "--fill-missing"} and report["format"] != "raw":
+        flags = "--axis --stack --sort --by-coords --duplicates --dataset --exclude"
+        shared = words(given, *f"{flags} --slice --select --take --unpack --cast".split())
+        described = "" if sources == ["parts"] else files.DESCRIPTIONS.get(case.kind, "")
+        run(f"verify {report['output']} --source {' '.join(sources)} {shared} {described}")
+
+
+@pytest.mark.parametrize("case", cases_of("split"))
+def test_split(case, given):
+    if not given.keys() & {rule.split()[0] for rule in RULES}:
+        if "--squeeze" in given or "--drop-last" in given:
+            given["--size"] = "1" if "--squeeze" in given else "5"
+        else:
+            given["--sections"] = "2"
+    axes = [int(axis) for axis in given.get("--axis", "0").split(",")]
+    if "--concat" in given:
+        sources = listed(case, given, axes[0])
+    else:
+        sources = [write(case, "in"), write(case, "twice", factor=2)][: 1 + ("--together" in given)]
+    if not (report := outcome(case, given, sources, "out")):
+        return
+    splits = report.get("splits", [report])
+    assert len(splits) == 1 + ("--together" in given)
+    for factor, split in enumerate(splits, 1):
+        chosen, kept = oracle.subset(given, VALUES * factor, axes[0], case.kind)
+        check_split(case, given, split, chosen, kept, axes)
+
+
+def check_split(case, given, report, chosen, kept, axes):
+    parts, axis = report["parts"], axes[0]
+    cuts = {each: edges_of(given, report, chosen.shape[each], each) for each in axes}
+    positions = [np.arange(*span) for span in pairwise(cuts[axis])]
+    if given.keys() & {"--shuffle", "--stratify", "--group-by"} or "labels" in given.get(
+        "--by", ""
+    ):
+        if "--dry-run" in given:
+            return
+        positions = dealt_rows(given, report, kept[axis], cuts[axis])
+        expected = [chosen.take(each, axis) for each in positions]
+    else:
+        expected = oracle.windows(given, chosen, cuts)
+    if "--squeeze" in given:
+        expected = [part.squeeze(tuple(axes)) for part in expected]
+    for part, values in zip(parts, expected, strict=True):
+        check_file(case, given, report | part, values)
+    if "--dry-run" in given:
+        return
+    if "--max-bytes" in given and report["format"] != "zarr":
+        assert max(os.path.getsize(part["path"]) for part in parts) <= int(given["--max-bytes"])
+    if case.kind in CLIMATE and axes == [0] and report["format"] not in ("npy", "raw"):
+        times = [files.arrays_in(part["path"], report["format"])["time"] for part in parts]
+        if not given.keys() & {"--overlap", "--pad"}:
+            days = [DAYS[kept[0][each]].astype("i4") for each in positions]
+            assert_all_same(map(np.atleast_1d, times), days)
+    run("verify --checksums" if "--checksum" in given else "verify", report["manifest"])
+    back = f"back-{Path(report['manifest']).stem}{files.SUFFIXES[case.kind]}"
+    joined = run(f"join {report['manifest']} -o {back} --json").json
+    for each in axes:
+        rows = np.sort(np.concatenate(positions)) if each == axis else range(cuts[each][-1])
+        chosen = chosen.take(rows, each)
+    check_file(case, {}, joined, chosen)
+
+
+def edges_of(given, report, length, axis):
+    """Where the rule leaves the edges open, the report's must be sound ones."""
+    if not given.keys() & {"--by", "--max-bytes", "--align", "--group-by"}:
+        return oracle.edges(given, length)
+    place = axis if len(report["parts"][0]["core_stop"]) > 1 else 0
+    edges = [0, *(part["core_stop"][place] for part in report["parts"])]
+    edges = sorted(set(edges)) if given.get("--axis") == "0,1" else edges
+    assert edges == sorted(edges) and (edges[-1] == length or "--drop-last" in given)
+    return edges
+
+
+def dealt_rows(given, report, rows, edges):
+    """Return each part's positions among `rows`, checking them where NumPy has no one answer."""
+    if "--by" in given:
+        return oracle.rows_by(given, rows)
+    if not given.keys() & {"--stratify", "--group-by"}:
+        order = oracle.order(given, len(rows))
+        return [order[start:stop] for start, stop in pairwise(edges)]
+    recorded = [rows.tolist().index(row) for row in np.load(report["rows"])]
+    assert len(set(recorded)) == len(recorded) == edges[-1]
+    positions = [np.array(recorded[start:stop], int) for start, stop in pairwise(edges)]
+    labels = oracle.LABELS[rows]
+    for label in set(labels):
+        counts = np.array([np.sum(labels[each] == label) for each in positions])
+        if "--group-by" in given:
+            assert np.count_nonzero(counts) == 1
+        else:
+            assert np.all(abs(counts - np.diff(edges) * np.mean(labels == label)) < 1)
+    return positions

@@ -1,0 +1,347 @@
+"""Where a message suggests an option, taking it gives a file that opens and holds the right values.
+
+The messages about interrupted jobs, clusters, buckets and GPUs are followed in the tests of those.
+"""
+
+import re
+from pathlib import Path
+
+import anndata
+import netCDF4
+import numpy as np
+import pytest
+import xarray
+from ome_zarr_models import open_ome_zarr
+from zarr import open_group
+
+from tests.pairs.files import arrays_in
+from tests.support import attempt, refused, run
+from tests.ways_out.inputs import BIG_ENDIAN, BOTTOM, DATA, NESTED, TOP, make
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def ways(line, said, *changes, gives=DATA, array="data", axis=0):
+    """`line` draws a message that contains `said`. A change is words to add, or `OLD => NEW`.
+
+    The outputs' `array`, joined on `axis`, must then equal `gives`.
+    """
+    return [
+        pytest.param(line, said, change, array, axis, gives, id=f"{line}: {change}")
+        for change in changes
+    ]
+
+
+def holed(values, fill):
+    return np.concatenate([values, np.full_like(values, fill)])
+
+
+CELLS, LEVEL = {"array": "X"}, {"array": "0"}
+MASKED = np.where(DATA == 16, netCDF4.default_fillvals["i2"], DATA)
+BORDERED = np.pad(DATA, 1, constant_values=-1)
+CALLS = [
+    *ways("split in.npy --size 1kB", "use --max-bytes", "--size => --max-bytes"),
+    *ways("split in.npy -n 2,1", "name its axes", "--axis 0,1"),
+    *ways("split in.npy -n 3 --exact", "Drop --exact", "--exact =>"),
+    *ways("split in.npy --size 3 --exact", "Drop --exact", "--exact =>"),
+    *ways("split in.npy --fractions 80,20", "80%,20%", "80,20 => 80%,20%"),
+    *ways("split in.npy -n 2 --squeeze", "Use --size 1", "-n 2 => --size 1", gives=DATA.ravel()),
+    *ways("split in.npy --max-bytes 130", "Raise it", "130 => 200"),
+    *ways("split in.npy --max-bytes 140 -a 1", "another --axis", "-a 1 => --axis 0"),
+    *ways("split in.npy -n 2 --name part", "{index}", "part => part{index}"),
+    *ways("split in.npy -n 2 --names a,a", "different --names", "a,a => a,b"),
+    *ways("split in.npy -n 2 --name {value}", "Use {index}", "{value} => {index}"),
+    *ways("split in.npy --by slashes.txt", "Number the parts", "--name '{stem}-{index}'"),
+    *ways("split in.npy --by nan.npy", "no value in row 7", "--take first.txt", gives=TOP),
+    *ways("split in.npy --by nan.txt", "no value in row 7", "--take first.txt", gives=TOP),
+    *ways("split in.npy --by cases.txt", "in --name", "--name {index}"),
+    *ways("split in.npy -n 2 -o out.zarr", "-o names a folder", "--format zarr"),
+    *ways("split in.npy -n 2 --chunks 2,2", "another --format", "--format zarr"),
+    *ways("split in.zarr --max-bytes 9kB --task 0/1", "Use --size", "--max-bytes 9kB => --size 4"),
+    *ways(
+        "split in.npy --size 3 --overlap 0:3 --drop-last",
+        "lacks some of its overlap",
+        "--slice :6",
+        gives=DATA[[0, 1, 2, 3, 4, 5, 3, 4, 5]],
+    ),
+    *ways(
+        "split in.npy --size 4 --overlap 0:1 --drop-last",
+        "lacks some of its overlap",
+        "--pad edge",
+        gives=DATA[[0, 1, 2, 3, 4, 4, 5, 6, 7, 7]],
+    ),
+    *ways("split in.npy -n 2 --slice :,:", "Name the axis", "--slice :,: => --slice 0=:,1=:"),
+    *ways("join in.npy --dtype f4 -o out.npy", "use --cast", "--dtype => --cast"),
+    *ways("join in.npy -o in9.npy", "Use --force", "--force"),
+    *ways("join in.npy -o in9.npy --dry-run", "needs --force", "--dry-run => --force"),
+    *ways("join in.npy --max-memory 1MB -o out.npy", "--max-memory", "1MB => 9GB"),
+    *ways("join in10.npy in9.npy -o out.npy", "--sort orders", "--sort"),
+    *ways("join scalar.npy scalar.npy -o out.npy", "use --stack", "--stack", gives=[1, 1]),
+    *ways("join in9.npy wide.npy -o out.npy", "Give --cast", "--cast int32"),
+    *ways("join in9.npy in10.npy --by-coords -o out.npy", "use --sort", "--by-coords => --sort"),
+    *ways(
+        "pad in.npy --width 0,0,0 -o out.npy", "one for each", "--width 0,0,0 => --width 0 --axis 1"
+    ),
+    *ways(
+        "pad in.npy --width 1 --mode fill -o out.npy",
+        "no missing value",
+        "fill => constant --value -1",
+        gives=BORDERED,
+    ),
+    *ways(
+        "pad two.h5 --width 1 --value -1 -o out.h5",
+        "See",
+        "--dataset data",
+        "--exclude other",
+        gives=BORDERED,
+    ),
+]
+FORMATS = [
+    *ways("split in.bin -n 2", "with --dtype", "--dtype i2 -f npy", gives=DATA.ravel()),
+    *ways("join headed.bin --dtype i2 --shape -1,4 -o out.npy", "Check --dtype", "--offset 3"),
+    *ways("join in.npy -o out.bin", "For no header", "-f raw"),
+    *ways("join big.npy -f raw -o out.bin", "big-endian", "--cast <i2"),
+    *ways("join two.h5 -o out.npy", "holds one array", "--dataset data", "--exclude other"),
+    *ways("split two.h5 -n 2 -f npy", "holds one array", "-f npy => --format npz"),
+    *ways("join two.h5 -f raw -o out.bin", "holds one array", "--dataset data", "--exclude other"),
+    *ways("split texts.h5 -n 2 -f npy", "pickle", "-f npy => --format hdf5", gives=[b"a", b"bc"]),
+    *ways("split texts.h5 -n 2 -f raw", "fixed", "-f raw => --format zarr", gives=["a", "bc"]),
+    *ways("split pickled.npz -n 2", "Leave it out", "--exclude objects"),
+    *ways("split frame.h5 -n 2", "one array", "--dataset data --format npy"),
+    *ways("split reserved.h5 -n 2 -f zarr", "cannot hold the name", "--exclude zarr.json"),
+    *ways("split sharded.zarr -n 2 --zarr-format 2 --shards 4,4", "no shards", "4,4 => none"),
+    *ways("split in.zarr -n 2 --shards 6,4", "See --chunks", "--chunks 2,4"),
+    *ways("split nested.npy -n 2 -f zarr --zarr-format 2", "try", "at 2 => at 3", gives=NESTED),
+    *ways("split fields.npy -n 2 -f zarr", "try", "--zarr-format 2", gives=BIG_ENDIAN),
+    *ways("split summed.h5 -n 2 -f zarr --zarr-format 2", "checksums", "--compression gzip"),
+    *ways("join in.nc --cast float16 -o out.nc", "float16", "float16 => float32"),
+    *ways("join in.nc --cast float16 -o out.nc", "float16", "-o out.nc => --format zarr -o out"),
+    *ways("split grouped.h5 -n 2 -f netcdf3", "groups", "--format hdf5", "--exclude group/other"),
+    *ways("split bool.npy -n 2 -f netcdf3", "no type", "--cast int8", gives=DATA > 9),
+    *ways("join endless.nc -f netcdf3 -o out.nc", "unlimited", "--format hdf5", "--dataset data"),
+    *ways("split classic.nc -n 9", "the length 0", "--format hdf5"),
+    *ways("split classic.nc -n 2 --cast u8", "variant", "--format netcdf3", "--format hdf5"),
+    *ways("split refers.h5 -n 2 -d data", "is left out", "--copy other"),
+    *ways("split region.h5 -n 2", "a region", "--copy other"),
+]
+SEVERAL_ARRAYS = [
+    *ways("split uneven.h5 -n 2", "disagree", "--dataset data", "--exclude other", "--copy other"),
+    *ways("split mixed.nc -n 2", "disagree", "--axis time"),
+    *ways("split square.nc -n 2 -a time", "twice", "--exclude other"),
+    *ways("split mixed.nc -n 2 -a time --copy other", "whole copy", "--copy => --exclude"),
+    *ways("split mixed.nc -n 2 -a time --copy other", "whole copy", "--copy other =>"),
+    *ways("split short.nc --size 1 --squeeze", "only 5", "--exclude other", gives=DATA.ravel()),
+    *ways("split ragged.h5 -n 2", "a ragged array", "--offsets offsets:data"),
+    *ways(
+        "split ragged.h5 -n 2 --copy offsets",
+        "looks like",
+        "--copy offsets => --offsets offsets:data",
+    ),
+    *ways(
+        "split ragged-more.h5 -n 2 --offsets offsets:data",
+        "Leave it",
+        "--exclude other",
+        "--copy other",
+    ),
+    *ways("split episodes.h5 -n 2", "whole groups", "--members 'run_*'"),
+    *ways("split alike.h5 -n 2", "must stay whole", "--members 'run_*'"),
+    *ways("split linked.h5 -n 2 --members run_*", "are one array", "--exclude run_0/x"),
+    *ways("split alike.h5 -n 2 --members run_* -f netcdf3", "netCDF-3", "--format hdf5"),
+    *ways(
+        "join alike.h5 episodes.h5 --members run_* -o out.h5",
+        "both have",
+        "--renumber",
+        gives=np.tile(DATA, (2, 1)),
+    ),
+]
+CLIMATE = [
+    *ways(
+        "join scaled.nc packed.nc -o out.nc",
+        "stand for",
+        "--unpack",
+        gives=[*TOP * 2, *BOTTOM + 100],
+    ),
+    *ways("join early.nc filled.nc -o out.nc", "one missing value", "--unpack", "--cast float32"),
+    *ways("join unsigned.nc --cast f4 -o out.nc", "_Unsigned", "--unpack"),
+    *ways("join narrow.nc broad.nc -o out.nc", "masks", "--unpack --cast float64", gives=MASKED),
+    *ways("join early.nc shifted.nc -o out.nc", "kept once", "--exclude x", "--tolerance 1e-6"),
+    *ways("join early.nc more.nc -o out.nc", "only one has", "--dataset data", "--exclude other"),
+    *ways("join late.nc early.nc -o out.nc", "order", "--by-coords"),
+    *ways("join early.nc overlapping.nc -o out.nc", "overlap", "--duplicates first"),
+    *ways("join early.nc overlapping.nc --by-coords -o out.nc", "repeat", "--duplicates last"),
+    *ways("join in.nc in.nc --by-coords -o out.nc", "both have", "--duplicates first"),
+    *ways("join short.nc --by-coords -a time -o out.nc", "ends before", "--exclude other"),
+    *ways(
+        "join early.nc corner.nc --by-coords -o out.nc",
+        "join anyway",
+        "--fill-missing 0",
+        gives=np.block([[TOP, 0 * TOP], [0 * TOP, BOTTOM]]),
+    ),
+    *ways("join in.nc --stack -a x -o out.nc", "a new name", "-a x => -a run", gives=[DATA]),
+    *ways("join bare.nc --select x=0..9 -o out.nc", "Use", "--select x=0..9 => --slice x=0:9"),
+    *ways("join in.nc --select data=0..9 -o out.nc", "Use", "--select data=0..9 => --slice 0:9"),
+    *ways("split staggered.nc -n 2 -a x", "stays whole", "--exclude other", axis=1),
+    *ways(
+        "pad bytes.nc -a x --width 1 -o out.nc",
+        "pass the range",
+        "--exclude x",
+        gives=np.pad(DATA, ((0, 0), (1, 1))),
+    ),
+    *ways("split leads.nc --by month", "several time dimensions", "--axis time"),
+    *ways("split clocks.nc --by month", "several times", "--exclude two"),
+    *ways("split 360.nc --by week", "no weeks", "--by week => --size 7"),
+    *ways("split means.nc --by month", "another month", "--use-bounds"),
+    *ways(
+        "split dates.npy --by year",
+        "goes backwards",
+        "--by year => --indices 1",
+        gives=np.array(["2001", "2000"], "M8[D]"),
+    ),
+]
+TIED = [
+    *ways("split awkward.h5ad -n 2", "the encoding", "--exclude obsm/odd", **CELLS),
+    *ways("split broken.h5ad -n 2", "no whole sparse", "--exclude obsp/near", **CELLS),
+    *ways("split misshapen.h5ad -n 2", "has the shape", "--exclude obsp/near", **CELLS),
+    *ways("split in.h5ad -n 2 --copy obsp/near", "whole copy", "--copy => --exclude", **CELLS),
+    *ways("split in.h5ad -n 2 --overlap 1", "the one or the other", "--overlap 1 =>", **CELLS),
+    *ways("split in.h5ad --by obs/kind", "no value", "--select obs/kind=a", gives=TOP, **CELLS),
+    *ways("split in.h5ad --by obs/kind", "no value", "--take first.txt", gives=TOP, **CELLS),
+    *ways("join low.h5ad high.h5ad -o out.h5ad", "is ordered", "--exclude obs/kind", **CELLS),
+    *ways("join low.h5ad coded.h5ad -o out.h5ad", "numbers", "--exclude obs/kind", **CELLS),
+    *ways(
+        "split csr.npz --size 1 --squeeze",
+        "one array",
+        "--dataset data --format npy",
+        gives=DATA.ravel(),
+    ),
+    *ways(
+        "pad csr.npz --width 0 -o out",
+        "one array",
+        "--dataset data --format npy",
+        gives=DATA.ravel(),
+    ),
+    *ways(
+        "join csr.npz --select rows=0..9 -o out.npz",
+        "Use",
+        "--select rows=0..9 => --slice 0:9",
+        gives=DATA.ravel(),
+    ),
+    *ways("split ome.zarr -n 3", "picks such cuts", "--align", **LEVEL),
+    *ways(
+        "split ome.zarr -n 2 --overlap 1",
+        "multiple of 2",
+        "lap 1 => lap 2",
+        gives=[*DATA[:6], *DATA[2:]],
+        **LEVEL,
+    ),
+    *ways(
+        "join ome.zarr --slice 3: -o out.zarr", "nearest is 4", "3: => 4:", gives=BOTTOM, **LEVEL
+    ),
+    *ways("split ome.zarr -n 2 --shuffle", "cut in order", "--shuffle =>", **LEVEL),
+    *ways(
+        "pad ome.zarr --width 1:0 -o out.zarr",
+        "nearest is -2",
+        "1:0 => 2:0",
+        gives=np.pad(DATA, (2, 0)),
+        **LEVEL,
+    ),
+    *ways("join odd.zarr rest.zarr -o out.zarr", "largest level alone", "--dataset 0", **LEVEL),
+    *ways("split rescaled.zarr -n 2", "its scale", "--exclude 1", "--dataset 0", **LEVEL),
+    *ways("split labelled.zarr -n 2", "the labels", "--exclude labels/cells", **LEVEL),
+    *ways("split images.zarr -n 2", "one image", "--dataset a", array="a/0"),
+    *ways(
+        "split plate.zarr -n 2",
+        "the wells",
+        "--members '*/*'",
+        gives=[*DATA, *DATA[:6]],
+        array="0/0",
+    ),
+    *ways(
+        "pad stained.zarr --width 0:1,0,0 -o out.zarr",
+        "omero",
+        "0:1,0,0 => 0 --axis y,x",
+        gives=[DATA],
+        **LEVEL,
+    ),
+]
+PARTS = [
+    *ways("join gappy -o out.npy", "join anyway", "--fill-missing 0", gives=holed(TOP, 0)),
+    *ways("join hollow -o out.npy", "in place", "--allow-missing-chunks", gives=holed(TOP, 0)),
+    *ways("join edited --check -o out.npy", "Leave out", "--check =>", gives=[*TOP, *-BOTTOM]),
+    *ways("join grown -o out.h5", "has gained", "--dataset data"),
+    *ways("join parts -a 0 -o out.npy", "drop --axis", "-a 0 =>"),
+    *ways("join parts/in.manifest.json in9.npy -o out.npy", "alone", "in9.npy =>"),
+]
+
+
+def follow(line, said, change):
+    """Return the changed line, and whether the first only warned.
+
+    The message must name each option that the change adds.
+    """
+    for word in f"{line} {change}".split():
+        make(word.partition("/")[0])
+    first = attempt(line)
+    message = first.err
+    assert said in message
+    old, arrow, new = (text.strip() for text in change.rpartition("=>"))
+    for flag in re.findall(r"--[a-z-]+", new):
+        assert flag in message or flag in old
+    return line.replace(old, new) if arrow else f"{line} {new}", first.status == 0
+
+
+def opened(path, format, array):
+    """Return the array, or all of that name in the groups, after the file's readers opened it."""
+    if format == "raw":
+        return [np.fromfile(path, DATA.dtype).reshape(DATA.shape)]
+    if path.endswith(".h5ad"):
+        return [anndata.read_h5ad(path).X.toarray()]
+    if path.endswith(".nc"):
+        xarray.load_dataset(path)
+    arrays = arrays_in(path, format)
+    if format == "zarr" and "data" not in arrays and "ome" in open_group(path, mode="r").attrs:
+        open_ome_zarr(open_group(path, mode="r"))
+    return [
+        np.atleast_1d(arrays[name]) for name in sorted(arrays) if f"/{name}".endswith(f"/{array}")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "said", "change", "array", "axis", "gives"),
+    [*CALLS, *FORMATS, *SEVERAL_ARRAYS, *CLIMATE, *TIED, *PARTS],
+)
+def test_a_suggestion_leads_to_a_sound_file(line, said, change, array, axis, gives):
+    changed, has_output = follow(line, said, change)
+    result = run(f"{changed} --force --json" if has_output else f"{changed} --json")
+    paths = [part["path"] for part in result.json.get("parts", [])] or [result.json["output"]]
+    found = [each for path in paths for each in opened(path, result.json["format"], array)]
+    np.testing.assert_array_equal(np.concatenate(found, axis), gives)
+
+
+@pytest.mark.parametrize(
+    ("line", "said", "change"),
+    [
+        ("verify orphans", "went unchecked", "--source moved.npy"),
+        ("verify orphans", "went unchecked", "--structure-only"),
+        ("verify outdated", "the parts alone", "--checksums"),
+        ("verify in.zarr", "is no manifest", "--source in.npy"),
+        ("verify in.h5 --source two.h5", "what to compare", "--dataset data"),
+        ("verify in.h5 --source two.h5", "what to compare", "--exclude other"),
+    ],
+)
+def test_a_suggestion_of_verify_leads_to_a_verdict(line, said, change):
+    make("in.npy")
+    assert run(follow(line, said, change)[0], "--json").json["ok"]
+
+
+def test_an_exclusion_must_match_in_one_input():
+    said = refused(f"join {make('early.nc')} {make('late.nc')} --exclude x,dta -o out.nc", status=2)
+    assert "--exclude dta matches no array. Did you mean data?" in said
+
+
+def test_the_files_of_a_folder_can_be_listed():
+    Path("folder").mkdir()
+    np.save("folder/in.npy", DATA)
+    (pattern,) = re.findall(r"as in (\S+)\.$", attempt("split folder -n 2").err)
+    run("split -n 2 -o out", *Path().glob(pattern))
+    np.testing.assert_array_equal(np.load("out/in-00001.npy"), BOTTOM)
