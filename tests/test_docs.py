@@ -7,6 +7,7 @@ import sys
 
 import anndata
 import numpy as np
+import xarray
 
 from tests.support import ROOT, assert_same, load
 
@@ -48,9 +49,13 @@ def test_the_recipes_run():
 
 
 def test_the_examples_of_the_readme_run():
-    shutil.copytree(ROOT / "sample_data", "sample_data")
+    shutil.copytree(ROOT / "sample_data", ".", dirs_exist_ok=True)
     run_examples((ROOT / "README.md").read_text())
-    assert_same(load("climate.zarr", "tas"), load("sample_data/climate.nc", "tas"))
+    assert_same(load("series.zarr", "tas"), load("climate.nc", "tas"))
+    assert_same(load("all.npy"), np.concatenate([load(f"shards/shard-{n}.npy") for n in range(5)]))
+    months = [xarray.load_dataset(f"monthly/t2m-2021-0{month}.nc") for month in (1, 2)]
+    region = xarray.concat(months, "time").sel(lat=slice(60, 0), lon=slice(0, 180))
+    xarray.testing.assert_equal(xarray.load_dataset("t2m-parts/t2m-2021.nc"), region)
 
 
 def test_ci_runs_the_test_command_of_the_readme():
@@ -64,6 +69,13 @@ def test_the_reference_is_what_help_prints():
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name}: {link}"
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {name}#{anchor}"
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text().lower(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
