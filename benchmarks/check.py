@@ -20,6 +20,8 @@ _STEP_BYTES = 2**28
 def arrays(path):
     if str(path).endswith(".npy"):
         return [np.load(path, "r")]
+    if str(path).endswith(".npz"):
+        return list(np.load(path).values())
     if Path(path, ".zarray").exists():  # tensorstore refuses the zstd settings of zarr 2.
         return [zarr.open_array(path, mode="r")[...]]
     if str(path).endswith(".zarr"):

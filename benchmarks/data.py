@@ -114,11 +114,15 @@ def pictures():
     return values + random.integers(0, 180, (100_000, 1, 1, 3), "u1")
 
 
-def many(path, **storage):
+def small_arrays():
     arrays = field(25).reshape(-1)[: 1000 * 6400].reshape(1000, 64, 100)
+    return {f"d{number}": values for number, values in enumerate(arrays)}
+
+
+def many(path, **storage):
     with h5py.File(path, "w") as file:
-        for number, values in enumerate(arrays):
-            file.create_dataset(f"d{number}", data=values, **storage)
+        for name, values in small_arrays().items():
+            file.create_dataset(name, data=values, **storage)
 
 
 def strings(path):
@@ -186,6 +190,7 @@ MAKERS = {
     "tiny.zarr": lambda path: zarr.create_array(path, data=tiny(10**5), chunks=(1, 10)),
     "many.h5": lambda path: many(path, chunks=(16, 100), compression="gzip"),
     "many-flat.h5": many,
+    "many.npz": lambda path: np.savez(path, **small_arrays()),
     "strings.h5": strings,
 }
 

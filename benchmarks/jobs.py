@@ -184,6 +184,9 @@ CLIFFS = [
     ),
     split("1,000 small datasets", "many.h5", 0, 4, "h5py"),
     split("1,000 small contiguous datasets", "many-flat.h5", 0, 4, "h5py"),
+    with_peers(
+        split("1,000 members of an .npz", "many.npz", 0, 4), numpy="numpy_members many.npz 4"
+    ),
     split("variable-length strings", "strings.h5", 0, 7, "h5py"),
     *map(pad, ("constant", "reflect", "mean")),
     Job(

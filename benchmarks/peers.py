@@ -30,6 +30,14 @@ def numpy_split(source, axis, count):
         np.save(path, contiguous(array[index]))
 
 
+def numpy_members(source, count):
+    import numpy as np
+
+    arrays = dict(np.load(source))
+    for path, index, _ in parts(arrays["d0"].shape, 0, count, ".npz"):
+        np.savez(path, **{name: array[index] for name, array in arrays.items()})
+
+
 def numpy_join(folder, axis):
     import numpy as np
 

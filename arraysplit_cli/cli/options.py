@@ -251,7 +251,7 @@ limits = together(
     _running(
         "--max-memory",
         type=Parsed("size", values.size),
-        help="Cap the memory of the process. Default: 512MiB, or more if one chunk needs it.",
+        help="Cap the memory of the process. Default: 128MiB a core, and at least 512MiB.",
     ),
     _running(
         "-j",

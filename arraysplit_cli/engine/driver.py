@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import accumulate
+from typing import TYPE_CHECKING
 
 from arraysplit_cli import backends
 from arraysplit_cli.backends import Backend
@@ -12,7 +13,6 @@ from arraysplit_cli.engine.commit.output_files import Assignment, prepare_output
 from arraysplit_cli.engine.commit.staging import prepare_stages, scratch_folder
 from arraysplit_cli.engine.copy import Outputs
 from arraysplit_cli.engine.copy.checksums import Checksums, Sums
-from arraysplit_cli.engine.copy.comparison import Comparison, Fault
 from arraysplit_cli.engine.copy.open_files import footprint
 from arraysplit_cli.engine.copy.work import Result, Work
 from arraysplit_cli.engine.executors import Executor
@@ -26,6 +26,9 @@ from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.units import Units
 from arraysplit_cli.storage import is_url
 
+if TYPE_CHECKING:
+    from arraysplit_cli.engine.copy.comparison import Fault
+
 _SAMPLED_SOURCES = 16
 """A remote worker makes sure that it sees about so many of the sources."""
 
@@ -38,6 +41,7 @@ class Driver:
             _system_temp_dir() if is_url(folder) else folder or "."
         )
         self.executor: Executor = ThisProcess()
+        self._has_told = False
         self.backend = backends.load("cpu")
         """A dry run needs no device, so the job's own backend is loaded only as it starts."""
 
@@ -77,9 +81,14 @@ class Driver:
             if job.hashing:
                 peak = self._reading_budget(job.hashing, [job.sources]).peak
                 budget = budget._replace(peak=max(budget.peak, peak), cap=max(budget.cap, peak))
-        if budget.note:
-            self.observer.note(budget.note)
+        self._tell(budget)
         return budget
+
+    def _tell(self, budget: Budget) -> None:
+        """A job may have several passes, and the first one's note speaks for all."""
+        if budget.note and not self._has_told:
+            self._has_told = True
+            self.observer.note(budget.note)
 
     def write(
         self,
@@ -120,8 +129,10 @@ class Driver:
         skipped: Container[int] = (),
         tasks: tuple[Units, Ranges] | None = None,
         finds_first: bool = False,
-    ) -> dict[int, Fault]:
+    ) -> "dict[int, Fault]":
         """Return a fault of each `stored` file that is not what the plans would write."""
+        from arraysplit_cli.engine.copy.comparison import Comparison
+
         stored = stored.anchored() if self.executor.is_remote else stored
         outputs = partial(Comparison, stored, skipped, finds_first)
         faults: dict[int, Fault] = {}
@@ -167,7 +178,7 @@ class Driver:
 
         plans = [plan._replace(direct=False) for plan in plans if plan.nbytes]
         grids = [schedule.grids for schedule in tasks[0].schedules] if tasks else None
-        budget = self._reading_budget(plans, sides, grids)
+        self._tell(budget := self._reading_budget(plans, sides, grids))
         cpu, threads, results = partial(backends.load, "cpu"), budget.workers, []
         with scratch_folder(self.temp_dir) if budget.temporary_bytes else nullcontext("") as folder:
             chain, passes = chain_of(sides[0], budget, folder), []

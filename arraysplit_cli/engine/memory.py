@@ -1,13 +1,19 @@
 """Fitting slabs, stages and threads under the cap on the whole process's memory."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 from math import prod
 from typing import Any, NamedTuple
 
 from arraysplit_cli.engine.copy.open_files import most_open_files
 from arraysplit_cli.engine.executors import Capacity
 from arraysplit_cli.engine.job import Resources
-from arraysplit_cli.engine.limits import available_memory, group_memory, resident_memory
+from arraysplit_cli.engine.limits import (
+    available_memory,
+    group_memory,
+    resident_memory,
+    usable_cores,
+)
 from arraysplit_cli.errors import Refusal, size_text
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.plan import Plan
@@ -23,6 +29,8 @@ from arraysplit_cli.plan.stages import (
 )
 
 DEFAULT_CAP = 512 * MIB
+_CAP_PER_CORE = 128 * MIB
+"""With more than four cores the default grows by this, up to a quarter of the memory."""
 _HEADROOM = 8 * MIB
 """This is left for the progress bar, the allocator's slack and the lists of a slab's pieces."""
 _LEAST_SLABS = MIB
@@ -82,13 +90,17 @@ def fit(
     base += _map_bytes(plans, capacity.is_remote, not no_stages)
     if any(layout.chunk for side in sides for layout in side.distinct_layouts):
         base += _CODEC_LIBRARIES
-    cap, note = (resources.max_memory, None) if resources.max_memory else _default(base, capacity)
-    models = [SlabModel(plan, copies) for plan in plans]
+    cap, note = resources.max_memory or 0, None
+    if not cap:
+        cap, note = _default(base, capacity, resources.jobs)
+    # A file may have thousands of arrays, but few that differ in form.
+    by_form = {plan.form: plan for plan in plans}
+    model_of = cache(lambda form: SlabModel(by_form[form], copies))
+    models, passes = [model_of(plan.form) for plan in plans], cache(_passes)
     if grids is None:
-        needs = [_least(model, cap - base, not no_stages) for model in models]
+        needs = list(map(cache(partial(_least, room=cap - base, may_stage=not no_stages)), models))
     else:
-        needs = [_peak(_passes(model, grid)) for model, grid in zip(models, grids, strict=True)]
-
+        needs = list(map(_peak, map(passes, models, grids)))
     if base + (least := max(needs, default=_LEAST_SLABS)) > cap:
         model = models[needs.index(least)] if plans else None
         need = f"{_largest_need(model)} needs {size_text(base + least)} of memory"
@@ -107,19 +119,28 @@ def fit(
     wanted = resources.jobs or capacity.threads
     if capacity.is_remote:
         wanted = min(wanted, capacity.threads)
-    if grids is None and any(model.memory(model.smallest()) > least for model in models):
+    if grids is None and any(model.memory(model.smallest()) > least for model in set(models)):
         least = max(least, _STAGE_BYTES)
-    workers = max(min(wanted, most_open_files(), (cap - base) // least), 1)
+    wanted = min(wanted, most_open_files())
+    workers = max(min(wanted, (cap - base) // least), 1)
     if grids is None:
-        grids = [_choose_grids(model, (cap - base) // workers, not no_stages) for model in models]
-
-    chains = [_passes(model, grid) for model, grid in zip(models, grids, strict=True)]
-    busy = min(workers, sum(each.schedule.count for chain in chains for each in chain))
+        choose = partial(_choose_grids, memory=(cap - base) // workers, may_stage=not no_stages)
+        grids = list(map(cache(choose), models))
+    chains = [
+        _passes(SlabModel(plan, copies), grid) if (chain := passes(model, grid))[1:] else chain
+        for plan, model, grid in zip(plans, models, grids, strict=True)
+    ]
+    tasks = sum(each.schedule.count for chain in chains for each in chain)
+    if workers < (useful := min(wanted, tasks)) and not note:
+        note = (
+            f"the memory cap of {size_text(cap)} leaves room for {workers} of {useful} threads. "
+            f"For all, give --max-memory {(base + useful * least) // MIB + 2}MiB."
+        )
     return Budget(
-        [chain[-1].model.plan for chain in chains],
+        [chain[-1].model.plan if chain[1:] else p for p, chain in zip(plans, chains, strict=True)],
         [chain[-1].schedule for chain in chains],
         [[each.stage for each in chain if each.stage] for chain in chains],
-        *(workers, base + busy * max(map(_peak, chains), default=0), cap, note),
+        *(workers, base + min(workers, tasks) * max(map(_peak, chains), default=0), cap, note),
     )
 
 
@@ -204,19 +225,20 @@ def _choose_grids(model: SlabModel, memory: int, may_stage: bool) -> tuple[Shape
     return (*model.schedule(memory).grids, *bands)
 
 
-def _default(base: int, capacity: Capacity) -> tuple[int, str | None]:
+def _default(base: int, capacity: Capacity, jobs: int | None) -> tuple[int, str | None]:
     """Return the cap for a user who names none, and a note if it is not the usual one."""
     if capacity.is_remote:
         return max(DEFAULT_CAP, base + DEFAULT_CAP // 2), None
+    limit, cores = group_memory(), usable_cores()
+    usual = max(DEFAULT_CAP, min(min(jobs or cores, cores) * _CAP_PER_CORE, limit // 4))
     # A device's libraries or a million inputs may alone fill the usual cap.
-    cap = max(DEFAULT_CAP, base + max(capacity.room, DEFAULT_CAP // 8))
-    limit = group_memory()
+    cap = max(usual, base + max(capacity.room, DEFAULT_CAP // 8))
     if (allowed := limit * 3 // 4) < cap:  # The rest is for the page cache, which counts too.
         return (
             allowed,
             f"memory is limited to {size_text(limit)}, so the cap is {size_text(allowed)}.",
         )
-    if cap > DEFAULT_CAP:
+    if cap > usual:
         return cap, f"{size_text(base)} is in use already, so the memory cap is {size_text(cap)}."
     return cap, None
 

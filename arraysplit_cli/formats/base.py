@@ -139,6 +139,12 @@ class Format(ABC):
         """Do `create` and `open` in one step. Only a format that `creates_on_open` offers this."""
         raise NotImplementedError
 
+    def open_output(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], access: Access
+    ) -> Store:
+        """Open what `create` made of these, in any process, so that its values can be written."""
+        return self.open(path, access)
+
     def check_whole(self, path: AnyPath, names: Sequence[str], reads_all: bool = True) -> None:
         """Check what no single task can check of these arrays. A job calls it once for a source,
         and says whether it `reads_all` their values."""
@@ -148,7 +154,7 @@ class Format(ABC):
         """Whether only one process may write a file. If so, a half-written file is begun again."""
         return False
 
-    def finish(self, path: AnyPath, contents: Contents) -> None:
+    def finish(self, path: AnyPath, contents: Contents, shapes: Sequence[Shape]) -> None:
         """Complete a file that has a sole writer, once its values are written and it is closed."""
         return
 

@@ -166,7 +166,7 @@ class Npy(Format):
         return Contents("npy", (variable,), warnings=(warning,))
 
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
-        return open_npy(path, access)
+        return NpyStore(locate(path).open("read" if access is Access.READ else "update"))
 
     def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
         if len(arrays := wanted.arrays) != 1:
@@ -187,10 +187,6 @@ class Npy(Format):
         self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
     ) -> Store:
         return create_npy(path, contents.variables[0], shapes[0], sparse)
-
-
-def open_npy(path: AnyPath, access: Access) -> Store:
-    return NpyStore(locate(path).open("read" if access is Access.READ else "update"))
 
 
 def describe_npy(name: str, header: Header, size: int, where: str) -> Variable:
@@ -231,13 +227,19 @@ def adapt_npy(variable: Variable, warn: Warn) -> Variable:
     return Variable(variable.name, variable.shape, layout, Storage(order), native=native)
 
 
-def create_npy(path: AnyPath, variable: Variable, shape: Shape, sparse: bool) -> Store:
+def header_for(variable: Variable, shape: Shape) -> Header:
+    """Return the header of an adapted variable."""
     header = parse_header(header_bytes(variable.native["descr"], shape, variable.layout.order))
     if "header" in variable.native:
         # The same array gets the same header, whichever NumPy wrote it.
         earlier = parse_header(variable.native["header"].encode("latin1"))
         if (earlier.shape, earlier.layout.order) == (shape, variable.layout.order):
-            header = earlier
+            return earlier
+    return header
+
+
+def create_npy(path: AnyPath, variable: Variable, shape: Shape, sparse: bool) -> Store:
+    header = header_for(variable, shape)
     file = locate(path).open("create")
     try:
         file.grow(len(header.raw) + flat_bytes(shape, variable.layout), sparse)

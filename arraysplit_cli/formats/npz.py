@@ -1,19 +1,17 @@
-""".npz archives. One is written as a folder of .npy files, and packed when they are complete."""
+""".npz archives. One is written with its members stored, and deflated after that if need be."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 from arraysplit_cli.formats.base import Access, Array, Format, Store
 from arraysplit_cli.formats.conversion import named, plainly_named, warn_of_losses
-from arraysplit_cli.formats.flat import FlatArray, SerialArray
-from arraysplit_cli.formats.npy import adapt_npy, create_npy, describe_npy, open_npy, read_header
-from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.formats.flat import FlatArray, SerialArray, flat_bytes
+from arraysplit_cli.formats.npy import Header, adapt_npy, describe_npy, header_for, read_header
+from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Compression, Contents, Variable, Warn
-from arraysplit_cli.model.layout import Values
 from arraysplit_cli.storage import AnyPath, Location, locate
-from arraysplit_cli.storage.local import replace_folder
-from arraysplit_cli.storage.zip import Archive, pack
+from arraysplit_cli.storage.zip import Archive
+from arraysplit_cli.storage.zip_writing import NewMember, complete
 
 
 class NpzStore(Store):
@@ -59,33 +57,32 @@ class NpzStore(Store):
         self.archive.close()
 
 
-class _Unpacked(Store):
-    """An archive that is being written. A member's file is open only during a write to it."""
+class _Unfinished(Store):
+    """An archive that is being written, which has neither headers nor a directory yet."""
 
-    def __init__(self, path: Location) -> None:
-        self.path = path
+    def __init__(self, path: AnyPath, contents: Contents, shapes: Sequence[Shape]) -> None:
+        self.headers, self.members = _planned(contents, shapes)
+        self.file = locate(path).open("update")
 
     def array(self, name: str) -> Array:
-        return _UnpackedArray(_member_path(self.path, name))
+        header, start = self.headers[name], self.members[name].start
+        return FlatArray(self.file, start + len(header.raw), header.shape, header.layout)
 
     def close(self) -> None:
-        return
+        self.file.close()
 
 
-class _UnpackedArray(Array):
-    def __init__(self, path: Location) -> None:
-        self.path = path
-        with open_npy(path, Access.READ) as store:
-            array = store.array("")
-        self.shape, self.layout = array.shape, array.layout
-
-    def write(self, box: Box, values: Values) -> None:
-        with open_npy(self.path, Access.SOLE_WRITE) as store:
-            store.array("").write(box, values)
-
-    def move(self, box: Box, source: Array, source_box: Box) -> None:
-        with open_npy(self.path, Access.SOLE_WRITE) as store:
-            store.array("").move(box, source, source_box)
+def _planned(
+    contents: Contents, shapes: Sequence[Shape]
+) -> tuple[dict[str, Header], dict[str, NewMember]]:
+    headers, members, end = {}, {}, 0
+    for variable, shape in zip(contents.variables, shapes, strict=True):
+        name, compression = variable.name, variable.storage.compression
+        header = headers[name] = header_for(variable, shape)
+        size = len(header.raw) + flat_bytes(shape, variable.layout)
+        members[name] = NewMember(f"{name}.npy", end, header.raw, size, compression)
+        end = members[name].start + size
+    return headers, members
 
 
 class Npz(Format):
@@ -94,7 +91,13 @@ class Npz(Format):
             return store.describe()
 
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
-        return NpzStore(locate(path)) if access is Access.READ else _Unpacked(locate(path))
+        assert access is Access.READ, "only `open_output` knows where new members lie"
+        return NpzStore(locate(path))
+
+    def open_output(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], access: Access
+    ) -> Store:
+        return _Unfinished(path, contents, shapes)
 
     def check_whole(self, path: AnyPath, names: Sequence[str], reads_all: bool = True) -> None:
         """A checksum covers a whole member, so the reads of a single task cannot check it."""
@@ -121,26 +124,16 @@ class Npz(Format):
     def create(
         self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
     ) -> None:
-        locate(path).make_folder()
-        for variable, shape in zip(contents.variables, shapes, strict=True):
-            create_npy(_member_path(path, variable.name), variable, shape, sparse).close()
+        members = _planned(contents, shapes)[1].values()
+        with locate(path).open("create") as file:
+            file.grow(max((member.start + member.size for member in members), default=0), sparse)
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         return True
 
-    def finish(self, path: AnyPath, contents: Contents) -> None:
-        members = (
-            (f"{v.name}.npy", _member_path(path, v.name), v.storage.compression)
-            for v in contents.variables
-        )
+    def finish(self, path: AnyPath, contents: Contents, shapes: Sequence[Shape]) -> None:
         template = locate(contents.template) if contents.template else None
-        pack(locate(path) / "packed", members, template)
-        replace_folder(locate(path), "packed")
-
-
-def _member_path(folder: AnyPath, name: str) -> Location:
-    """A member's name may be no valid file name, so its file is named by a hash."""
-    return locate(folder) / hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()
+        complete(locate(path), _planned(contents, shapes)[1].values(), template)
 
 
 FORMAT = Npz()

@@ -1,7 +1,6 @@
 """What planning has to know that metadata does not tell."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from math import prod
@@ -72,11 +71,13 @@ def warn_of_suspicions(
 @contextmanager
 def empty_output(job: Job) -> Iterator[str]:
     """Give the path of a scratch copy of the job's first output, with no values in it."""
+    import tempfile
+
     format = formats.load(job.contents.format)
     with naming(tempfile.gettempdir(), "write to"), tempfile.TemporaryDirectory() as folder:
         path, contents = os.path.join(folder, "part"), job.contents_of(0)
         format.create(path, contents, job.shapes(0), sparse=True)
-        format.finish(path, contents)
+        format.finish(path, contents, job.shapes(0))
         yield path
 
 

@@ -1,6 +1,6 @@
 """Shape logic: pure functions of integers, with no I/O and no knowledge of any format."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from arraysplit_cli.model.box import Shape
@@ -99,6 +99,14 @@ class Plan(NamedTuple):
         return bool(self.maps or self.transforms or self.views or self.gap is not None)
 
     @property
+    def form(self) -> Hashable:
+        """Plans of equal forms differ only in their array, so they get the same slabs and moves."""
+        if self.is_picked or self.boundary or self.dtype.hasobject:
+            return id(self)
+        sides = self.sources.form, self.outputs.form
+        return self.shape, self.dtype, sides, self.direct, self.slab, self.has_latency
+
+    @property
     def scattered_axis(self) -> int | None:
         """The map of at most one axis goes back and forth in the sources."""
         if self.views:
@@ -122,11 +130,13 @@ class Plan(NamedTuple):
 
     @property
     def is_serial(self) -> bool:
-        """Whether nearly all the work holds one lock, so that a second thread would only add the
-        cost of handing it over."""
-        sides = [self.sources.layouts[0].serial, self.outputs.layouts[0].serial]
-        is_slight = self.dtype.hasobject or self.nbytes <= _SLIGHT_BYTES
-        return any(sides) if is_slight else sides == ["coded", "coded"]
+        """Whether nearly all the work holds the interpreter's lock or a library's, so that a
+        second thread would only add the cost of handing it over."""
+        layouts = self.sources.layouts[0], self.outputs.layouts[0]
+        sides = [layout.serial for layout in layouts]
+        if self.dtype.hasobject or self.nbytes <= _SLIGHT_BYTES:
+            return any(sides) or (all(layout.flat for layout in layouts) and not self.has_latency)
+        return sides == ["coded", "coded"]
 
     @property
     def order(self) -> Order:

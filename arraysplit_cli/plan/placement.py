@@ -1,9 +1,9 @@
 """Where stored arrays lie on the canvas, the one logical array of a job."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, chain, product
 from math import ceil
 from operator import mul
@@ -32,6 +32,7 @@ class Spans:
         return Spans(edges, edges[:-1], edges[1:])
 
     @staticmethod
+    @lru_cache(maxsize=256)
     def whole(length: int, before: int = 0, after: int = 0) -> "Spans":
         return Spans([0, length], [-before], [length + after])
 
@@ -171,6 +172,15 @@ class Tiling:
             tuple(axis.starts[0] for axis in self.spans),
             tuple(axis.stops[-1] for axis in self.spans),
         )
+
+    @property
+    def form(self) -> Hashable:
+        """Tilings of equal forms have the same pieces. Spans are equal only if they are shared."""
+        (layout, *others), copies = self.layouts[:2], self.copies[:2]
+        # Equal dtypes may differ in their marks, and in those of their fields.
+        if others or copies[1:] or self.substitutes or layout.dtype.metadata or layout.dtype.names:
+            return self
+        return self.spans, self.strides, layout, self.dropped, *copies, self.is_diagonal
 
     @cached_property
     def distinct_layouts(self) -> list[Layout]:

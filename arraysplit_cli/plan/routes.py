@@ -60,7 +60,7 @@ def direct_move(source: Piece, output: Piece) -> Move | None:
     return None if box.is_empty else Move(Route.CHUNKS, source, box)
 
 
-def _may_move(plan: Plan) -> bool:
+def may_move(plan: Plan) -> bool:
     """Whether any pair of layouts has a direct route, which is quick to rule out."""
     is_grid = not (plan.sources.is_diagonal or plan.outputs.is_diagonal)
     return (
@@ -98,7 +98,7 @@ def divide(plan: Plan, output: Piece, box: Box) -> tuple[list[Move], list[Box]]:
 def survey(plan: Plan) -> Counter[Route]:
     """Return the bytes that will take each route. Pieces that are alike are judged once."""
     routes: Counter[Route] = Counter()
-    if _may_move(plan):
+    if may_move(plan):
         for kinds in product(*(_alike(plan, axis) for axis in range(len(plan.shape)))):
             source = plan.sources.piece(tuple(kind[0] for kind in kinds))
             output = plan.outputs.piece(tuple(kind[1] for kind in kinds))

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import xxhash
 
-from arraysplit_cli.model.elements import opaque
+from arraysplit_cli.model.elements import dense, opaque, raw_bytes
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan import Reading, View
 from arraysplit_cli.plan.index_map import BLOCK, index_dtype
@@ -185,16 +185,27 @@ def run_indices(starts: Values, lengths: Values) -> Values:
 
 
 def copy_runs(values: Values, starts: Values, lengths: Values, out: Values, places: Values) -> None:
-    values, out = opaque(values), opaque(out)
+    """`out` must be contiguous, in C order."""
+    values, out = opaque(dense(values)), opaque(out)
+    # A memoryview keeps the GIL, which takes longer to hand over than a short run takes to copy.
+    source: Any
+    target: Any
+    source, target, size = (
+        (values, out, 1)
+        if out.dtype.hasobject
+        else (raw_bytes(values).data, raw_bytes(out).data, out[:1].nbytes)
+    )
     for low in range(0, len(starts), BLOCK // 8):
         own = slice(low, low + BLOCK // 8)
-        if lengths[own].mean() < _SHORT_RUN:
+        if lengths[own].sum() < _SHORT_RUN * len(lengths[own]):
             indices = run_indices(starts[own], lengths[own])
             out[run_indices(places[own], lengths[own])] = values[indices]
             continue
-        runs = zip(starts[own].tolist(), lengths[own].tolist(), places[own].tolist(), strict=True)
-        for start, length, place in runs:
-            out[place : place + length] = values[start : start + length]
+        runs = (
+            (size * table[own].astype(np.int64)).tolist() for table in (starts, lengths, places)
+        )
+        for start, length, place in zip(*runs, strict=True):
+            target[place : place + length] = source[start : start + length]
 
 
 def checksum(*tables: Values) -> str:

@@ -113,6 +113,7 @@ class SlabModel:
         self.itemsize = max(_element_memory(plan, plan.mean_length), 1)
         self.source_chunk = _largest(plan.sources, "chunk")
         self.output_chunk = _largest(plan.outputs, "chunk")
+        self._memory: dict[Shape, int] = {}
         self._longest = [max(axis.lengths) for axis in plan.outputs.spans]
         self._sources_on_grid = _on_grid(plan.sources, self.source_chunk)
         self._outputs_on_source_grid = _on_grid(plan.outputs, self.source_chunk)
@@ -195,6 +196,11 @@ class SlabModel:
 
     def memory(self, slab: Shape) -> int:
         """Return the peak of one worker, in bytes."""
+        if slab not in self._memory:
+            self._memory[slab] = self._peak(slab)
+        return self._memory[slab]
+
+    def _peak(self, slab: Shape) -> int:
         plan = self.plan
         # Where the grids differ, a slab's last output chunk reaches beyond the slab.
         grid = zip(slab, self.output_chunk, self._outputs_on_grid, self._grain(slab), strict=True)

@@ -74,8 +74,9 @@ class Units(Workload):
 
     def tasks_around(self, files: Ranges) -> "Units":
         """Return new tasks that visit only the slabs near these output files."""
-        pairs = zip(self.plans, self.schedules, strict=True)
-        return Units(self.plans, [replace(s, extent=_around(p.outputs, files)) for p, s in pairs])
+        plans = dict(zip(self.schedules, self.plans, strict=True))  # Plans of one form share one.
+        near = {s: replace(s, extent=_around(plan.outputs, files)) for s, plan in plans.items()}
+        return Units(self.plans, [near[schedule] for schedule in self.schedules])
 
     def files_of(self, units: Ranges) -> Ranges:
         """Return the output files in which these units write."""

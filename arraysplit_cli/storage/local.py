@@ -216,10 +216,3 @@ def disk_bytes(path: str) -> int:
     return sum(
         os.lstat(os.path.join(f, name)).st_size for f, _, names in os.walk(path) for name in names
     )
-
-
-def replace_folder(folder: Location, name: str) -> None:
-    """Put the file `name`, which is all that `folder` holds, in the folder's place."""
-    os.replace((folder / name).path, beside := f"{folder.path}.{name}")
-    os.rmdir(folder.path)
-    os.replace(beside, folder.path)

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import stat
 import struct
 import threading
@@ -10,7 +9,7 @@ import weakref
 import zipfile
 import zlib
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -18,8 +17,7 @@ from typing import Any
 import deflate
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.model.contents import Compression
-from arraysplit_cli.storage.base import BLOCK_BYTES, Child, File, Location, Mode, Status
+from arraysplit_cli.storage.base import Child, File, Location, Mode, Status
 
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -250,33 +248,3 @@ class _DeflatedMember(_Member):
             if cursor.position >= self.bookmarks[-1].position + self.spacing:
                 self.bookmarks.append(cursor.copy())
         return data
-
-
-def pack(
-    target: Location,
-    members: Iterable[tuple[str, Location, Compression]],
-    template: Location | None,
-) -> None:
-    """Move files into a new archive, followed by the members of `template` that are no .npy."""
-    with zipfile.ZipFile(target.path, "x", strict_timestamps=False) as archive:
-        for name, source, compression in members:
-            method = zipfile.ZIP_STORED if compression.name == "none" else zipfile.ZIP_DEFLATED
-            archive.compression, archive.compresslevel = method, compression.level
-            with open(source.path, "rb") as file, archive.open(name, "w", force_zip64=True) as out:
-                shutil.copyfileobj(file, out, BLOCK_BYTES)
-            source.remove()
-        if template:
-            _copy_other_members(template, archive)
-
-
-def _copy_other_members(template: Location, archive: zipfile.ZipFile) -> None:
-    with template.stream() as stream, zipfile.ZipFile(stream) as original:
-        for info in (info for info in original.infolist() if not info.filename.endswith(".npy")):
-            try:
-                with original.open(info) as source, archive.open(info, "w") as target:
-                    shutil.copyfileobj(source, target, BLOCK_BYTES)
-            except Exception as error:  # Each method of packing has its own error.
-                if isinstance(error, Refusal) or (isinstance(error, OSError) and error.errno):
-                    raise
-                reason = str(error) or "it ends early"
-                raise Refusal(f"{info.filename} in {template} is damaged: {reason}") from error

@@ -107,7 +107,7 @@ def named_by(contents: Contents, variables: Sequence[Variable], keys: Sequence[s
 def _named_by(variable: Variable, keys: Sequence[str], names: Set[str]) -> Iterator[str]:
     """Return the arrays that CF attributes name, looked for from the variable's own group
     upwards."""
-    for key in keys:
+    for key in filter(variable.attributes.__contains__, keys):
         text = text_attribute(variable, key)
         # In "a: p0 b: ps" the words with a colon are roles, but a grid mapping is named by one.
         for word in (text if key == "grid_mapping" else re.sub(r"\S+:", "", text)).split():

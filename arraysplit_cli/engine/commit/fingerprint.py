@@ -6,6 +6,7 @@ named here, so that renaming a class or adding a field cannot change what users 
 
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import xxhash
@@ -19,31 +20,44 @@ from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.boundary import Boundary
 from arraysplit_cli.plan.placement import Tiling
 
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
+
+@lru_cache(maxsize=2)
 def fingerprint(job: Job, version: int = 2) -> str:
     digest = xxhash.xxh3_128()
-    for fact in _version_1_texts(job) if version == 1 else map(_canonical_json, _facts(job)):
-        digest.update(fact.encode())
+    for text in _version_1_texts(job) if version == 1 else _texts(job):
+        digest.update(text.encode())
     return digest.hexdigest()
 
 
 def _canonical_json(fact: Any) -> str:
-    return json.dumps(fact, sort_keys=True, separators=(",", ":")) + "\n"
+    return _ENCODER.encode(fact) + "\n"
 
 
-def _facts(job: Job) -> Iterator[Any]:
+def _texts(job: Job) -> Iterator[str]:
     fills = {str(array): canonical(value).hex() for array, value in job.sources.fills.items()}
-    yield from (list(job.names), job.contents.format, job.salt, fills)
+    yield from map(_canonical_json, (list(job.names), job.contents.format, job.salt, fills))
+    form, storage, plan_text, storage_text = None, None, "", ""
     for plan, variable in zip(job.plans, job.contents.variables, strict=True):
-        yield from (variable.name, storage_to_json(variable.storage), variable.native, plan.direct)
-        yield from _picking(plan, job)
-        if pad := plan.boundary:
-            values = [[canonical(value).hex() for value in pair] for pair in pad.values]
-            yield [pad.mode, pad.widths, values, pad.stat_lengths, pad.odd]
-        for side in (plan.sources, plan.outputs):
-            yield [side.strides, side.dropped]
-            for spans in side.spans:
-                yield from map(list, (spans.edges, spans.starts, spans.stops))
+        # Neighbouring arrays are often alike, and there may be thousands.
+        if variable.storage is not storage:
+            storage_text = _canonical_json(storage_to_json(storage := variable.storage))
+        if plan.form != form:
+            form, plan_text = plan.form, "".join(map(_canonical_json, _plan_facts(plan, job)))
+        yield from (_canonical_json(variable.name), storage_text)
+        yield from (_canonical_json(variable.native), plan_text)
+
+
+def _plan_facts(plan: Plan, job: Job) -> Iterator[Any]:
+    yield from (plan.direct, *_picking(plan, job))
+    if pad := plan.boundary:
+        values = [[canonical(value).hex() for value in pair] for pair in pad.values]
+        yield [pad.mode, pad.widths, values, pad.stat_lengths, pad.odd]
+    for side in (plan.sources, plan.outputs):
+        yield [side.strides, side.dropped]
+        for spans in side.spans:
+            yield from map(list, (spans.edges, spans.starts, spans.stops))
 
 
 def _picking(plan: Plan, job: Job) -> Iterator[Any]:

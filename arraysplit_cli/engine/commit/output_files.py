@@ -87,7 +87,8 @@ class SharedFiles(Outputs):
         self.open_files = OpenFiles(job.outputs(self.staged), self.access, shown, self._open_new)
 
     def _open_new(self, file: int) -> Store | None:
-        return None
+        contents, shapes = self.job.contents_of(file), self.job.shapes(file)
+        return self.format.open_output(self.staged(file), contents, shapes, self.access)
 
     def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
         return self.open_files.lease(array, piece)
@@ -179,7 +180,7 @@ class SoleWriterFiles(SharedFiles):
             del self._awaited[file]
         self.open_files.close_file(file)
         with naming(self.path(file), "write"):
-            self.format.finish(self.staged(file), self.job.contents_of(file))
+            self.format.finish(self.staged(file), self.job.contents_of(file), self.job.shapes(file))
             self._hand_in(file)
 
     def _hand_in(self, file: int) -> None:

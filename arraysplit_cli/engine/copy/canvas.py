@@ -15,7 +15,8 @@ from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.boundary import Fold
 from arraysplit_cli.plan.placement import Piece
-from arraysplit_cli.plan.routes import Route, survey
+from arraysplit_cli.plan.routes import Route, may_move, survey
+from arraysplit_cli.plan.slabs import SLAB_BYTES
 
 
 class Canvas:
@@ -46,6 +47,9 @@ class Canvas:
 
     @cached_property
     def has_moves(self) -> bool:
+        """Whether tasks should look for moves. For a single task, that is as quick as a survey."""
+        if self.plan.nbytes <= SLAB_BYTES:
+            return may_move(self.plan)
         return survey(self.plan)[Route.VALUES] < self.plan.nbytes
 
     def slab(self, region: Box, outputs: Sequence[Box]) -> Slab:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from itertools import islice
 from math import prod
+from typing import NamedTuple
 
 from arraysplit_cli.backends import Rearranger
 from arraysplit_cli.engine.copy import Outputs
@@ -19,8 +20,31 @@ from arraysplit_cli.plan.slabs import MAX_OBJECTS, Schedule
 
 Target = tuple[Piece, Box]
 """A target is a box of an output that is to be filled."""
+
+
+class _Move(NamedTuple):
+    """A direct move. Its boxes count as their stored arrays do."""
+
+    route: Route
+    source: Piece
+    origin: Box
+    output: Piece
+    place: Box
+    is_whole: bool
+    nbytes: int
+
+
+class _Steps(NamedTuple):
+    """What fills some targets. It is found from the plan's form alone."""
+
+    moves: Sequence[_Move]
+    rest: Sequence[Target]
+    """These go through the backend."""
+
+
 _GOLDEN_RATIO = 1.618033988749895
 """Its multiples spread evenly, whatever the step between them."""
+_MOST_PREPARED = 64
 
 
 class Transfer:
@@ -30,9 +54,14 @@ class Transfer:
         """`check` raises if the work is to stop."""
         self.outputs, self.rearranger, self.check = outputs, rearranger, check
         self.routes = Counter(dict.fromkeys(Route, 0))
+        self._prepared: dict[Schedule, _Steps] = {}
+        """Small plans of one form share a schedule of one task, and so its steps too."""
 
     def run(self, canvas: Canvas, schedule: Schedule, number: int) -> None:
-        plan = canvas.plan
+        if steps := self._prepared.get(schedule):
+            self._take(canvas, steps)
+            return
+        plan, count = canvas.plan, 0
         task = schedule.box(number, plan.order)
         pieces = (piece for piece in plan.outputs.holding(task) if self.outputs.wants(piece.file))
         while batch := list(islice(pieces, MAX_OBJECTS)):
@@ -43,7 +72,11 @@ class Transfer:
             if any(piece.layout.shard for piece, _ in targets):
                 self._fill_shards(canvas, schedule, targets)
             else:
-                self._fill(canvas, targets)
+                self._take(canvas, steps := _steps(canvas, targets))
+            count += len(batch)
+        is_small = steps and schedule.count == 1 and count + len(steps.moves) <= _MOST_PREPARED
+        if steps and is_small and len(self._prepared) < _MOST_PREPARED:
+            self._prepared[schedule] = steps
 
     def _fill_shards(self, canvas: Canvas, schedule: Schedule, targets: Sequence[Target]) -> None:
         with ExitStack() as held:  # A shard grows over several slabs, so its array must stay open.
@@ -53,14 +86,15 @@ class Transfer:
                 parts = [
                     (p, p.blocks_starting_in(slab, p.layout.chunk).meet(box)) for p, box in targets
                 ]
-                self._fill(canvas, _filled(parts))
+                self._take(canvas, _steps(canvas, _filled(parts)))
 
-    def _fill(self, canvas: Canvas, targets: Sequence[Target]) -> None:
+    def _take(self, canvas: Canvas, steps: _Steps) -> None:
         self.check()
-        if canvas.has_moves:
-            targets = [
-                (piece, rest) for piece, box in targets for rest in self._move(canvas, piece, box)
-            ]
+        wants = self.outputs.wants  # An output may have been finished since the steps were found.
+        for move in steps.moves:
+            if wants(move.output.file):
+                self._move(canvas, move)
+        targets = [target for target in steps.rest if wants(target[0].file)]
         if not targets:
             return
         # What was moved may leave far less than the box around the rest.
@@ -71,21 +105,17 @@ class Transfer:
             for target in targets:
                 self._copy_values(canvas, target[1], [target])
 
-    def _move(self, canvas: Canvas, piece: Piece, box: Box) -> list[Box]:
-        """Move what can be moved, and return the rest."""
-        plan = canvas.plan
-        moves, rest = divide(plan, piece, box)
-        for route, source, moved in moves:
-            try:
-                with (
-                    canvas.sources.lease(plan.array, source) as stored,
-                    self._lease(plan.array, piece, moved) as array,
-                ):
-                    array.move(piece.local(moved), stored, source.local(moved))
-            except OSError as error:
-                raise self._failure(piece, error) from error
-            self._count(route, piece, prod(moved.shape) * plan.itemsize)
-        return rest
+    def _move(self, canvas: Canvas, move: _Move) -> None:
+        number, output = canvas.plan.array, move.output
+        try:
+            with (
+                canvas.sources.lease(number, move.source) as stored,
+                self._lease(number, output, move.is_whole) as array,
+            ):
+                array.move(move.place, stored, move.origin)
+        except OSError as error:
+            raise self._failure(output, error) from error
+        self._count(move.route, output, move.nbytes)
 
     def _copy_values(self, canvas: Canvas, region: Box, targets: Sequence[Target]) -> None:
         plan, boxes = canvas.plan, [box for _, box in targets]
@@ -93,14 +123,14 @@ class Transfer:
         for (piece, box), values in zip(targets, parts, strict=True):
             values = convert(values.squeeze(piece.dropped), piece.layout.dtype)
             try:
-                with self._lease(plan.array, piece, box) as array:
+                with self._lease(plan.array, piece, box == piece.box) as array:
                     array.write(piece.local(box), values)
             except OSError as error:
                 raise self._failure(piece, error) from error
             self._count(Route.VALUES, piece, values.size * plan.itemsize)
 
-    def _lease(self, array: int, piece: Piece, box: Box) -> AbstractContextManager[Array]:
-        return (self.outputs.lease_once if box == piece.box else self.outputs.lease)(array, piece)
+    def _lease(self, array: int, piece: Piece, is_whole: bool) -> AbstractContextManager[Array]:
+        return (self.outputs.lease_once if is_whole else self.outputs.lease)(array, piece)
 
     def _count(self, route: Route, piece: Piece, nbytes: int) -> None:
         self.routes[route] += nbytes
@@ -108,6 +138,19 @@ class Transfer:
 
     def _failure(self, piece: Piece, error: OSError) -> SystemRefusal:
         return system_refusal(error, self.outputs.path(piece.file), "write")
+
+
+def _steps(canvas: Canvas, targets: Sequence[Target]) -> _Steps:
+    if not canvas.has_moves:
+        return _Steps((), targets)
+    plan, moves, rest = canvas.plan, [], []
+    for piece, target in targets:
+        direct, left = divide(plan, piece, target)
+        for route, source, box in direct:
+            origin, place, nbytes = source.local(box), piece.local(box), box.size * plan.itemsize
+            moves.append(_Move(route, source, origin, piece, place, box == piece.box, nbytes))
+        rest += [(piece, box) for box in left]
+    return _Steps(moves, rest)
 
 
 def _filled(targets: Sequence[Target]) -> list[Target]:

@@ -4,22 +4,18 @@ h5py runs one call at a time, so values avoid it where they can: contiguous data
 and chunks with common filters are fetched raw and decoded on the calling thread.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import Any
 
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.formats.base import Access, Format, Store
 from arraysplit_cli.formats.conversion import groups_above, named, out_of_netcdf3, warn_of_losses
-from arraysplit_cli.formats.hdf5 import builder, filters, types
+from arraysplit_cli.formats.hdf5 import builder, creation, filters, types
 from arraysplit_cli.formats.hdf5.attributes import storable
 from arraysplit_cli.formats.hdf5.description import describe
 from arraysplit_cli.formats.hdf5.library import (
-    LOCK,
     METADATA_CACHE_BYTES,
-    create_file,
     memory_file,
     open_file,
     translated,
@@ -30,26 +26,9 @@ from arraysplit_cli.formats.hdf5.scales import (
     with_new_scales,
 )
 from arraysplit_cli.formats.hdf5.store import Hdf5Store
-from arraysplit_cli.formats.hdf5.tree import Tree
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Attributes, Contents, Variable, Warn
-from arraysplit_cli.storage import AnyPath, File, is_url, locate
-
-_MAX_KEPT_FILES = 3
-_MAX_FILE_BYTES, _MAX_KEPT_BYTES = 2**24, 2**20
-_BLOCK_BYTES = 4096
-
-
-class _EmptyFile(NamedTuple):
-    """The bytes of a new file, before its values are written."""
-
-    size: int
-    blocks: dict[int, bytearray]
-    """The keys are offsets. Blocks of zeros are left out."""
-
-
-_EMPTY_FILES: WeakKeyDictionary[Contents, dict[tuple[Shape, ...], _EmptyFile | None]]
-_EMPTY_FILES = WeakKeyDictionary()
+from arraysplit_cli.storage import AnyPath, is_url, locate
 
 
 class Hdf5(Format):
@@ -96,7 +75,7 @@ class Hdf5(Format):
         if template is None:
             warn_of_losses(replace(wanted, variables=()), "hdf5", warn)
         native = wanted.native if wanted.format == "hdf5" else {}
-        with _template(template, native) as tree, memory_file() as scratch:
+        with creation.open_template(template, native) as tree, memory_file() as scratch:
             adapted = list(map(builder.StoragePredictor(tree, scratch).adapted, variables))
         return Contents(
             "hdf5",
@@ -110,17 +89,12 @@ class Hdf5(Format):
     def create(
         self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
     ) -> None:
-        """Parts of one shape start as the same bytes, and copying those beats building them."""
-        with LOCK:
-            known, key = _EMPTY_FILES.setdefault(contents, {}), tuple(shapes)
-            if (empty := known.get(key)) is None:
-                _build(locate(path).path, contents, shapes)
-            with locate(path).open("create") as file:
-                if key not in known and len(known) < _MAX_KEPT_FILES:
-                    known[key] = _read_empty_file(file)
-                file.grow(empty.size if empty else file.size, sparse)
-                for offset, block in empty.blocks.items() if empty else ():
-                    file.write(block, offset)
+        creation.create(locate(path), contents, tuple(shapes), sparse)
+
+    def open_output(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], access: Access
+    ) -> Store:
+        return Hdf5Store(_name(path), access, creation.known_offsets(locate(path), contents))
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         return any(array.nbytes and not array.layout.flat for array in contents.arrays)
@@ -131,43 +105,6 @@ FORMAT = Hdf5()
 
 def _name(path: AnyPath) -> str:
     return str(path) if is_url(path) else locate(path).path
-
-
-def _read_empty_file(file: File) -> _EmptyFile | None:
-    """Return None for a file that is too large to keep in memory."""
-    if file.size > _MAX_FILE_BYTES:
-        return None
-    blocks = {}
-    for offset in range(0, file.size, _BLOCK_BYTES):
-        block = file.read(offset, min(_BLOCK_BYTES, file.size - offset))
-        if block != bytes(len(block)):
-            blocks[offset] = block
-        if len(blocks) * _BLOCK_BYTES > _MAX_KEPT_BYTES:
-            return None
-    return _EmptyFile(file.size, blocks)
-
-
-def _build(path: str, contents: Contents, shapes: Sequence[Shape]) -> None:
-    problem = f"cannot copy {contents.template}" if contents.template else "cannot create HDF5"
-    with _template(contents.template, contents.native) as tree, translated(problem):
-        with create_file(path, builder.file_creation(tree)) as file:
-            builder.Builder(file, contents, shapes, tree).build()
-        block_bytes = tree.file.userblock_size if tree else 0
-    if block_bytes and contents.template:
-        with locate(path).open("update") as raw, locate(contents.template).open() as original:
-            raw.write(original.read(0, block_bytes), 0)
-
-
-@contextmanager
-def _template(path: str | None, native: Mapping[str, Any]) -> Iterator[Tree | None]:
-    """Open the file that outputs are modelled on. Links that the job did not follow stay links."""
-    if path is None:
-        yield None
-        return
-    with translated(f"cannot read {path}"):
-        tree = Tree(open_file(path), set(native.get("followed", ())))
-    with tree.file:
-        yield tree
 
 
 def _warn_of_foreign_types(variables: Sequence[Variable], warn: Warn) -> None:

@@ -113,6 +113,8 @@ class Builder:
             kept = {p: link for p, link in template.links.items() if self._survives(template, p)}
             self.links = kept | self.links
         self.made = {""}
+        self.offsets: dict[str, int] = {}
+        """The values of each flat dataset belong at its offset."""
         self.without_attributes: set[str] = set()
         """These datasets get no attributes, and so are not opened again."""
         self.dimension_ids: set[int] = {
@@ -167,7 +169,9 @@ class Builder:
             case LinkType.DATASET:
                 variable, shape = self.variables[path]
                 type = self._own_type(stored_type(variable, original))
-                create_dataset(self.file, path, variable, shape, type, original)
+                dataset = create_dataset(self.file, path, variable, shape, type, original)
+                if variable.layout.flat and 0 not in shape:
+                    self.offsets[path] = dataset.get_offset()
                 if (
                     original is not None
                     and original.id.rank == len(shape)
@@ -311,14 +315,18 @@ class StoragePredictor:
         self._results: dict[object, tuple[Layout, Storage]] = {}
 
     def adapted(self, variable: Variable) -> Variable:
+        # The dtype tells all of a number's type, if its values are read without HDF5.
+        dtype, is_plain = variable.dtype, variable.layout.serial == "opened"
+        is_told = is_plain and dtype.kind in "iuf" and not dtype.metadata
         variable = _with_settings(variable)
-        original = counterpart(self.template, variable.name, LinkType.DATASET)
+        original = None if is_told else counterpart(self.template, variable.name, LinkType.DATASET)
         with translated(f"HDF5 cannot store {variable.name}, of type {str(variable.dtype)[:80]}"):
-            type = stored_type(variable, original).copy()
+            type = None if is_told else stored_type(variable, original).copy()
+            told = dtype.str if type is None else type.encode()
             settings = repr([variable.native.get(name) for name in _STORAGE_KEYS])
-            key = (type.encode(), variable.role, variable.storage, variable.fill, settings)
+            key = (told, variable.role, variable.storage, variable.fill, settings)
             if key not in self._results:
-                self._results[key] = self._create_in_memory(variable, type)
+                self._results[key] = self._create_in_memory(variable, type or types.new_type(dtype))
         layout, storage = self._results[key]
         return replace(variable, layout=layout, storage=storage)
 

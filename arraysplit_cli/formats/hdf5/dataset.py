@@ -4,11 +4,11 @@ import ctypes
 from math import prod
 
 import h5py
-from h5py import h5d
+from h5py import h5d, h5s
 
 from arraysplit_cli.formats.hdf5 import filters, types
 from arraysplit_cli.formats.hdf5.library import H5, cached_under_lock, call
-from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import UNLIMITED, Storage
 from arraysplit_cli.model.elements import is_string, string_bytes
 from arraysplit_cli.model.layout import DType, Layout
@@ -108,11 +108,19 @@ class Dataset:
         layout = Layout(self.dtype, "C", self.is_flat, self.chunk, None, encoding)
         return layout._replace(serial="opened" if is_ours else "coded")
 
+    def spaces(self, box: Box) -> tuple[H5, H5]:
+        """Return the dataspaces of a box, in memory and in the file."""
+        if not self.shape:
+            return h5s.ALL, h5s.ALL
+        space = self.id.get_space()
+        space.select_hyperslab(box.start, box.shape)
+        return h5s.create_simple(box.shape), space
+
     @property
     def storage(self) -> Storage:
         most = self.id.get_space().get_simple_extent_dims(True) or ()
         limits = tuple(
-            UNLIMITED if limit == h5py.h5s.UNLIMITED else None if limit == n else limit
+            UNLIMITED if limit == h5s.UNLIMITED else None if limit == n else limit
             for n, limit in zip(self.shape, most, strict=True)
         )
         return Storage(

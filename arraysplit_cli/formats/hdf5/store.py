@@ -1,7 +1,9 @@
 """An open HDF5 file, and the reading and writing of its datasets."""
 
+from collections.abc import Mapping
+
 import numpy as np
-from h5py import h5d, h5s, h5t
+from h5py import h5d, h5t
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Access, Array, Store
@@ -34,7 +36,8 @@ from arraysplit_cli.formats.hdf5.tree import (
     paths_to_references,
     references_to_paths,
 )
-from arraysplit_cli.model.box import Box
+from arraysplit_cli.formats.hdf5.unfiltered import UnfilteredRows, has_unfiltered_rows
+from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.elements import (
     copy_elements,
     dense,
@@ -45,15 +48,16 @@ from arraysplit_cli.model.elements import (
     opaque,
     string_bytes,
 )
-from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.layout import Layout, Values
 from arraysplit_cli.storage import locate
 
 _SMALL_BYTES = 2**18
 
 
 class Hdf5Store(Store):
-    def __init__(self, path: str, access: Access) -> None:
-        self.path, self.access = path, access
+    def __init__(self, path: str, access: Access, offsets: Mapping[str, int] = {}) -> None:
+        """The `offsets` of flat datasets spare the library's slow calls, where they are known."""
+        self.path, self.access, self._offsets = path, access, offsets
         self._raw = locate(path).open("read" if access is Access.READ else "update")
         self._file: H5 = None
         self._finder = None
@@ -103,6 +107,11 @@ class Hdf5Store(Store):
                 self._file.close()
             self._file = self._last = None
 
+    def array_as(self, name: str, shape: Shape, layout: Layout) -> Array:
+        if (offset := self._offsets.get(name)) is None:
+            return self.array(name)
+        return FlatArray(self._raw, offset, shape, layout)
+
     def array(self, name: str) -> Array:
         with LOCK, translated(f"cannot open {self.path}"):
             dataset = self._dataset(name)
@@ -140,9 +149,11 @@ class Hdf5Store(Store):
 def open_array(dataset: Dataset, where: str, store: Hdf5Store) -> Array:
     layout = dataset.layout
     if dataset.chunk and layout.encoding and dataset.steps is not None:
+        chunks = store.chunks_of(dataset, where)
+        if has_unfiltered_rows(dataset) and not chunks.is_remote:
+            return UnfilteredRows(dataset, chunks)
         codec = Pipeline(dataset.dtype, dataset.chunk, dataset.steps)
         blank = from_bytes(dataset.blank, dataset.dtype, ())
-        chunks = store.chunks_of(dataset, where)
         return CodedArray(dataset.shape, layout, chunks, codec, blank, dataset.is_filled)
     array = LibraryArray(dataset, where, store)
     return array if layout.encoding is None else _ChunkedLibraryArray(array)
@@ -164,7 +175,9 @@ class LibraryArray(Array):
         with LOCK, translated(f"cannot read {box.start} to {box.stop} of {self.where}"):
             for index in box.cells(self.chunks.chunk) if self.dataset.chunk else ():
                 self.chunks.locate(index)
-            self.dataset.id.read(*self._spaces(box), opaque(values), self._memory_type(False))
+            self.dataset.id.read(
+                *self.dataset.spaces(box), opaque(values), self._memory_type(False)
+            )
             if has_references(values.dtype):
                 values = references_to_paths(values, self.store.tree, self.dataset.id)
         copy_elements(out, values)
@@ -185,17 +198,10 @@ class LibraryArray(Array):
             if dtype.hasobject:
                 self.store.reserve(2 * (values.nbytes + object_bytes(values)))
             values = opaque(dense(values))
-            self.dataset.id.write(*self._spaces(box), values, self._memory_type(True))
+            self.dataset.id.write(*self.dataset.spaces(box), values, self._memory_type(True))
 
     def _memory_type(self, writing: bool) -> H5:
         return types.memory_type(self.dataset.type, self.dataset.id.dtype, writing)
-
-    def _spaces(self, box: Box) -> tuple[H5, H5]:
-        if not self.shape:
-            return h5s.ALL, h5s.ALL
-        space = self.dataset.id.get_space()
-        space.select_hyperslab(box.start, box.shape)
-        return h5s.create_simple(box.shape), space
 
     def _check_filters(self) -> None:
         if self.missing:

@@ -141,7 +141,7 @@ class _Objects(SoleWriterFiles):
 
     def _open_new(self, file: int) -> Store | None:
         if not self.format.creates_on_open:
-            return None
+            return super()._open_new(file)
         draft, job = self._draft(file), self.job
         upload = self._uploads.setdefault(file, Upload(draft.target, draft.spool, draft.room))
         return self.format.create_open(
