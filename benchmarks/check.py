@@ -1,7 +1,6 @@
 """Holds the folder `out` against its source, with NumPy, h5py, tensorstore and xarray.
 
-python check.py split SOURCE AXIS COUNT, or shuffle SOURCE AXIS COUNT, or whole SOURCE, or
-pad SOURCE WIDTH MODE, or cells SOURCE AXIS, or climate FOLDER [SOUTH NORTH WEST EAST].
+python check.py KIND SOURCE ARGUMENTS..., as `jobs.py` calls it for each job.
 """
 
 import sys
@@ -73,6 +72,30 @@ def require_cells(outputs, source, axis):
     assert sorted(names) == sorted(whole.var_names if axis else whole.obs_names)
 
 
+def require_mosaic(output, folder):
+    import xarray
+
+    whole, count = xarray.load_dataset(output), 0
+    for tile in map(xarray.load_dataset, Path(folder).iterdir()):
+        xarray.testing.assert_equal(whole.sel(lat=tile.lat, lon=tile.lon), tile)
+        count += tile["data"].size
+    assert whole["data"].size == count
+
+
+def require_picked(outputs, array, kind, arguments):
+    if kind == "labels":
+        labels = np.load(arguments[0])
+        assert len(outputs) == len(np.unique(labels))
+        indices = [labels == int(path.stem.rpartition("-")[2]) for path in outputs]
+    elif kind == "take":
+        indices = [np.load(arguments[0])]
+    else:
+        axis, step = map(int, arguments)
+        indices = [(slice(None),) * axis + (slice(None, None, step),)]
+    for path, index in zip(outputs, indices, strict=True):
+        require_same(np.load(path, "r"), array[index])
+
+
 def main(kind, source, *arguments):
     outputs = sorted(p for p in Path("out").iterdir() if not p.name.endswith((".json", "rows.npy")))
     if kind == "climate":
@@ -80,6 +103,12 @@ def main(kind, source, *arguments):
         return
     if kind == "cells":
         require_cells(outputs, source, int(arguments[0]))
+        return
+    if kind == "mosaic":
+        require_mosaic(*outputs, source)
+        return
+    if kind in ("labels", "take", "strided"):
+        require_picked(outputs, np.load(source, "r"), kind, arguments)
         return
     sources = [array if isinstance(array, np.ndarray) else array[...] for array in arrays(source)]
     if kind == "pad":

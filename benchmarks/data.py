@@ -59,10 +59,27 @@ def columns(path):
         np.save(f"{path}/{number}.npy", part)
 
 
-def shards(path):
+def shards(path, count=100):
     os.mkdir(path)
-    for number, part in enumerate(np.array_split(np.load("vectors.npy", "r"), 100)):
-        np.save(f"{path}/{number:02}.npy", part)
+    for number, part in enumerate(np.array_split(np.load("vectors.npy", "r"), count)):
+        np.save(f"{path}/{number:0{len(str(count - 1))}}.npy", part)
+
+
+def numbers(path, below, count):
+    np.save(path, np.random.default_rng(0).integers(0, below, count))
+
+
+def tiles(path, count=20, side=100):
+    """A map at 16 times, in 400 netCDF-4 files whose names do not tell their places."""
+    os.mkdir(path)
+    random = np.random.default_rng(0)
+    for name, place in enumerate(random.permutation(count * count)):
+        with netCDF4.Dataset(f"{path}/{name:03}.nc", "w") as file:
+            starts = {"time": 0, "lat": place // count * side, "lon": place % count * side}
+            for axis, start in starts.items():
+                length = len(file.createDimension(axis, 16 if axis == "time" else side))
+                file.createVariable(axis, "f8", axis)[:] = (start + np.arange(length)) / 32
+            file.createVariable("data", "f4", tuple(starts))[:] = random.random((16, side, side))
 
 
 def months(path, own_packing=False):
@@ -170,6 +187,12 @@ MAKERS = {
     "packed-months": lambda path: months(path, own_packing=True),
     "year.nc": year,
     "shards": shards,
+    "small-shards": lambda path: shards(path, 1000),
+    "tiles": tiles,
+    "labels.npy": lambda path: numbers(path, 1000, 2**28 // 768),
+    "few.npy": lambda path: numbers(path, 2**28 // 768, 1000),
+    "tiny-rows.npy": lambda path: noise(path, (2**24, 1)),
+    "huge-rows.npy": lambda path: noise(path, (16, 2**24)),
     "columns": columns,
     "field.h5": lambda path: hdf5(path, field(), **GZIP),
     "field.zarr": lambda path: zarr.create_array(path, data=field(), chunks=CHUNKS),

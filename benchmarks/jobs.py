@@ -36,26 +36,28 @@ def pad(mode):
 
 ZARR_PEERS = "tensorstore zarrs zarr dask"
 TARGETS = [
-    with_peers(split("wide, axis 0, 8 parts", "wide.npy", 0, 8, "numpy", 2), cp="cp wide.npy out"),
-    split("wide, axis 1, 8 parts", "wide.npy", 1, 8, "numpy", 1.3),
+    with_peers(
+        split("wide, axis 0, 8 parts", "wide.npy", 0, 8, "numpy", 2.3), cp="cp wide.npy out"
+    ),
+    split("wide, axis 1, 8 parts", "wide.npy", 1, 8, "numpy", 1.5),
     split("narrow, axis 1, 4 parts", "narrow.npy", 1, 4, "numpy", 1.8),
-    split("wide, axis 0, 8,192 parts", "wide.npy", 0, 8192, "numpy", 1),
+    split("wide, axis 0, 8,192 parts", "wide.npy", 0, 8192, "numpy", 1.3),
     Job(
         "join 8 column parts of wide",
         ("wide.npy", "columns"),
         f"join {' '.join(f'columns/{n}.npy' for n in range(8))} -a 1 -o out/whole.npy",
         "whole wide.npy",
         {"numpy": "numpy_join columns 1"},
-        1.3,
+        1.4,
     ),
-    split("field HDF5, 8 parts", "field.h5", 0, 8, "ncks h5py", 20),
-    split("field HDF5, 7 parts", "field.h5", 0, 7, "ncks h5py", 2),
+    split("field HDF5, 8 parts", "field.h5", 0, 8, "ncks h5py", 30),
+    split("field HDF5, 7 parts", "field.h5", 0, 7, "ncks h5py", 3.2),
     with_peers(
-        split("field HDF5 to 8 .npy", "field.h5", 0, 8, target=2.5, options="-f npy"),
+        split("field HDF5 to 8 .npy", "field.h5", 0, 8, target=4, options="-f npy"),
         h5py="h5py_to_npy field.h5 0 8",
     ),
-    split("field Zarr, 8 parts", "field.zarr", 0, 8, ZARR_PEERS, 6),
-    split("field Zarr, 7 parts", "field.zarr", 0, 7, ZARR_PEERS, 1.3),
+    split("field Zarr, 8 parts", "field.zarr", 0, 8, ZARR_PEERS, 14),
+    split("field Zarr, 7 parts", "field.zarr", 0, 7, ZARR_PEERS, 1.5),
 ]
 
 RECHUNKING = [
@@ -201,6 +203,50 @@ CLIFFS = [
     split("cold cache, wide, axis 1", "wide.npy", 1, 8, "numpy", cold=True),
 ]
 
+
+def strided(axis, step):
+    ours = f"join wide.npy --slice {axis}=::{step} -o out/whole.npy"
+    arguments = f"wide.npy {axis} {step}"
+    peers = {"numpy": f"numpy_strided {arguments}"}
+    return Job(
+        f"--slice ::{step} on axis {axis}", ("wide.npy",), ours, f"strided {arguments}", peers
+    )
+
+
+PICKING_CLIFFS = [
+    shuffle("shuffle rows of 4 B", "tiny-rows.npy", "numpy"),
+    shuffle("shuffle rows of 64 MiB", "huge-rows.npy", "numpy"),
+    Job(
+        "a part for each of 1,000 labels",
+        ("vectors.npy", "labels.npy"),
+        "split vectors.npy --by labels.npy -o out",
+        "labels vectors.npy labels.npy",
+        {"numpy": "numpy_by_label vectors.npy labels.npy"},
+    ),
+    Job(
+        "--take 1,000 scattered rows",
+        ("vectors.npy", "few.npy"),
+        "join vectors.npy --take few.npy -o out/whole.npy",
+        "take vectors.npy few.npy",
+        {"numpy": "numpy_take vectors.npy few.npy"},
+    ),
+    *(strided(axis, step) for axis in (0, 1) for step in (2, 10)),
+    Job(
+        "join 1,000 inputs",
+        ("vectors.npy", "small-shards"),
+        f"join {' '.join(f'small-shards/{n:03}.npy' for n in range(1000))} -o out/whole.npy",
+        "whole vectors.npy",
+        {"numpy": "numpy_join small-shards 0"},
+    ),
+    Job(
+        "a mosaic of 400 tiles",
+        ("tiles",),
+        f"join {' '.join(f'tiles/{n:03}.nc' for n in range(400))} --by-coords -o out/whole.nc",
+        "mosaic tiles",
+        {"xarray": "xarray_mosaic tiles"},
+    ),
+]
+
 GROWTH = [
     split("1 GiB, axis 0", "wide.npy", 0, 8),
     with_peers(split("10 GiB, axis 0", "wide10.npy", 0, 8), cp="cp wide10.npy out"),
@@ -226,6 +272,7 @@ SUITES = {
     "climate": CLIMATE,
     "cells": CELLS,
     "cliffs": CLIFFS,
+    "picking-cliffs": PICKING_CLIFFS,
     "growth": GROWTH,
     "beyond-memory": BEYOND_MEMORY,
 }

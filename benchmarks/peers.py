@@ -62,6 +62,36 @@ def numpy_reshard(folder, count):
         np.save(path, array[index])
 
 
+def numpy_by_label(source, labels):
+    import numpy as np
+
+    array, labels = np.load(source, "r"), np.load(labels)
+    groups = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+    for label, rows in enumerate(groups):
+        np.save(f"out/label-{label}.npy", array[rows])
+
+
+def numpy_take(source, rows):
+    import numpy as np
+
+    np.save("out/whole.npy", np.load(source, "r")[np.load(rows)])
+
+
+def numpy_strided(source, axis, step):
+    import numpy as np
+
+    index = (slice(None),) * axis + (slice(None, None, step),)
+    np.save("out/whole.npy", np.ascontiguousarray(np.load(source, "r")[index]))
+
+
+def xarray_mosaic(folder):
+    import xarray
+
+    xarray.combine_by_coords(list(map(xarray.load_dataset, _files_in(folder)))).to_netcdf(
+        "out/whole.nc"
+    )
+
+
 def numpy_pad(source, width, mode):
     import numpy as np
 

@@ -1,3 +1,4 @@
+import compileall
 import os
 import warnings
 from pathlib import Path
@@ -18,6 +19,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Hundreds of tests start the command. Where Python writes no bytecode, each would compile."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(config.rootpath / "arraysplit_cli", quiet=2)
 
 
 @pytest.fixture(autouse=True)

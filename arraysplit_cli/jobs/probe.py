@@ -13,6 +13,7 @@ from arraysplit_cli.engine.copy.canvas import Canvas
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.engine.job import FileSet, Job
 from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.formats.base import Array
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.box import Box, Shape, halved_to
 from arraysplit_cli.model.contents import Warn
@@ -28,12 +29,10 @@ _RUN = 2 ** (_LEVELS - 1)
 """Lengths are judged in runs of at least so many, which is more than a slab usually holds."""
 
 
-def read_blocks(path: str, format: str, name: str, block: Shape) -> Iterator[Values]:
-    with naming(path, "read"), formats.load(format).open(path) as store:
-        array = store.array(name)
-        for box in Box.of(array.shape).tiles(block):
-            array.read(box, values := np.empty(box.shape, array.layout.dtype))
-            yield values
+def blocks_of(array: Array, block: Shape) -> Iterator[Values]:
+    for box in Box.of(array.shape).tiles(block):
+        array.read(box, values := np.empty(box.shape, array.layout.dtype))
+        yield values
 
 
 def source_blocks(source: Source, name: str, block: Shape) -> Iterator[Values]:

@@ -43,10 +43,14 @@ class _Gathering:
         row = out.size // len(indices)
         if self.layout.flat and axis == self.axes[0] and row * out.itemsize >= SEEK_BYTES:
             return self._read_runs(picks, axis, indices, indices + 1, out)
+        low, high = indices.min(keepdims=True), indices.max(keepdims=True) + 1
+        # No gap in so full a stretch is worth a second read, so it need not be sorted to find one.
+        if (span := int(high[0] - low[0])) <= len(indices) and span * row <= self.room:
+            return self._take_from_runs(picks, axis, low, high, out)
         ascending = np.sort(indices)
         starts, stops = self._runs(ascending, axis)
         ends = np.cumsum(stops - starts)
-        if (total := int(ends[-1])) * row > self.room:
+        if int(ends[-1]) * row > self.room:
             for part_picks, index in self._parts(picks, axis, row, ascending, stops - ends):
                 if is_view := isinstance(index[-1], slice):
                     part = out[index]
@@ -56,11 +60,16 @@ class _Gathering:
                 if not is_view:
                     opaque(out)[index] = opaque(part)
             return None
-        runs = self._new(replaced(out.shape, axis, total))
+        return self._take_from_runs(picks, axis, starts, stops, out)
+
+    def _take_from_runs(
+        self, picks: Sequence[Pick], axis: int, starts: Values, stops: Values, out: Values
+    ) -> None:
+        ends, indices = np.cumsum(stops - starts), np.asarray(picks[axis])
+        runs = self._new(replaced(out.shape, axis, int(ends[-1])))
         self._read_runs(picks, axis, starts, stops, runs)
-        shifts = stops - ends
-        places = indices - shifts[np.searchsorted(stops, indices, "right") if len(ends) > 1 else 0]
-        return _take(opaque(runs), places, axis, opaque(out))
+        places = indices - _of_run(stops - ends, starts, stops, indices)
+        _take(opaque(runs), places, axis, opaque(out))
 
     def _new(self, shape: tuple[int, ...]) -> Values:
         return new_array(shape, self.layout.dtype, self.layout.order)
@@ -125,7 +134,26 @@ def _box(picks: Sequence[Any]) -> Box:
     return Box(tuple(pick.start for pick in picks), tuple(pick.stop for pick in picks))
 
 
+def _of_run(entries: Values, starts: Values, stops: Values, indices: Values) -> Values:
+    """Return the entry of the run that holds each index."""
+    if len(stops) == 1:
+        return entries
+    # No stretch of the least gap's length meets two runs, and a table beats a search.
+    bits = int((starts[1:] - stops[:-1]).min()).bit_length() - 1
+    if bits < 0 or stops[-1] >> bits > len(indices):
+        return entries[stops.searchsorted(indices, "right")]
+    firsts = np.arange(0, stops[-1], 2**bits)
+    return entries[stops.searchsorted(firsts, "right")].take(indices >> bits)
+
+
 def _take(values: Values, places: Values, axis: int, out: Values) -> None:
+    step = int(places[1] - places[0]) if len(places) > 1 else 0
+    is_even = step and places[-1] - places[0] == step * (len(places) - 1)
+    if is_even and (np.diff(places) == step).all():
+        copy_elements(
+            out, values[along(axis, slice(places[0], None, step))][along(axis, slice(len(places)))]
+        )
+        return
     if not is_dense(values, "C"):
         values, out, axis = values.T, out.T, values.ndim - 1 - axis
     if is_dense(out, "C"):

@@ -91,7 +91,7 @@ def open_file(path: str, write: bool = False, lock: bool = True) -> H5:
 def open_stream(stream: Stream) -> H5:
     """Open a file that HDF5 reads through `stream`. It would look there for any other file too, so
     no link to one may be followed."""
-    fapl = _access(lock=False, write=False)
+    fapl = _access(lock=False, write=False).copy()
     fapl.set_fileobj_driver(h5fd.fileobj_driver, stream)
     return h5py.File(h5f.open(os.fsencode(stream.file.path), h5f.ACC_RDONLY, fapl=fapl))
 
@@ -107,6 +107,7 @@ def memory_file() -> H5:
     return h5py.File(name, "x", driver="core", backing_store=False, libver=("v108", "latest"))
 
 
+@cache
 def _access(lock: bool, write: bool) -> H5:
     fapl = h5p.create(h5p.FILE_ACCESS)
     fapl.set_file_locking(lock, ignore_when_disabled=True)

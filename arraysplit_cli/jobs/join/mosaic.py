@@ -1,6 +1,6 @@
 """Placing the inputs of a join by their coordinates, on one axis or on several."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, islice, product
 from typing import NamedTuple
@@ -33,15 +33,17 @@ class _Strip(NamedTuple):
 def by_coordinates(survey: Survey, joining: Joining, copies: Sequence[str]) -> Source:
     contents, paths = survey.contents, survey.inputs.paths
     with about(paths[0]):
-        axes = joining.axes or (joining.by_coords and _varying_axes(survey, joining)) or [0]
+        read = _read(survey, _candidates(survey)) if joining.by_coords and not joining.axes else {}
+        axes = joining.axes or _varying_axes(survey, read, joining.tolerance) or [0]
         dimensions = find_dimensions(contents, axes, copies)
         coordinates = [_coordinate(survey, d, a) for d, a in zip(dimensions, axes, strict=True)]
     survey.check_shapes(dimensions)
     for dimension, axis in zip(dimensions, axes, strict=True):
         _check_complete(survey, dimension, axis)
+    read |= _read(survey, [c for c in coordinates if c.name not in read])
     strips, picks = [], []
     for coordinate in coordinates:
-        found = _strips(survey, coordinate, joining.tolerance if len(axes) > 1 else None)
+        found = _strips(read[coordinate.name], joining.tolerance if len(axes) > 1 else None)
         descends = next((s.values[0] > s.values[-1] for s in found if len(s.values) > 1), False)
         if joining.by_coords:
             empty = [strip for strip in found if not len(strip.values)]
@@ -78,12 +80,20 @@ def by_coordinates(survey: Survey, joining: Joining, copies: Sequence[str]) -> S
     return source.as_whole() if source.whole else source
 
 
-def _varying_axes(survey: Survey, joining: Joining) -> list[Axis]:
+def _candidates(survey: Survey) -> list[Variable]:
     return [
-        dim
+        variable
         for variable in survey.contents.arrays
         if (is_coordinate(variable) and len(variable.shape) == 1) or is_text_time(variable)
-        if (dim := variable.dim(0)) and len(_strips(survey, variable, joining.tolerance)) > 1
+        if variable.dim(0)
+    ]
+
+
+def _varying_axes(survey: Survey, read: Mapping[str, list[Values]], tolerance: float) -> list[Axis]:
+    return [
+        dim
+        for variable in _candidates(survey)
+        if (dim := variable.dim(0)) and len(_strips(read.get(variable.name, []), tolerance)) > 1
     ]
 
 
@@ -110,8 +120,24 @@ def _check_complete(survey: Survey, dimension: Dimension, axis: Axis) -> None:
             )
 
 
-def _values(survey: Survey, number: int, coordinate: Variable) -> Values:
-    blocks = survey.blocks(number, survey.inputs.names.index(coordinate.name))
+def _read(survey: Survey, coordinates: Sequence[Variable]) -> dict[str, list[Values]]:
+    """Return each coordinate's values in each input. Those that are equal are held once."""
+    read: dict[str, list[Values]] = {coordinate.name: [] for coordinate in coordinates}
+    shared: dict[object, Values] = {}
+    indices = [survey.inputs.names.index(coordinate.name) for coordinate in coordinates]
+    for number in range(len(survey.shapes)) if coordinates else ():
+        with survey.opened(number) as blocks:
+            for coordinate, index in zip(coordinates, indices, strict=True):
+                values = _values(coordinate, blocks(index), survey.inputs.paths[number])
+                read[coordinate.name].append(shared.setdefault((index, _key(values)), values))
+    return read
+
+
+def _key(values: Values) -> object:
+    return tuple(values) if values.dtype.hasobject else values.tobytes()
+
+
+def _values(coordinate: Variable, blocks: Iterable[Values], path: str) -> Values:
     values = np.concatenate([np.empty((0, *coordinate.shape[1:]), coordinate.dtype), *blocks])
     if is_text_time(coordinate):  # Such dates sort as text.
         return values.view(f"S{values.shape[1]}")[:, 0].astype(str)
@@ -119,24 +145,16 @@ def _values(survey: Survey, number: int, coordinate: Variable) -> Values:
     if values.dtype.kind in "iuf":
         values, absent = decoded(coordinate, values)
     if absent.any():
-        path = survey.inputs.paths[number]
         raise Refusal(f"{path}: {coordinate.name} has no value at index {absent.argmax()}.")
     return values
 
 
-def _strips(survey: Survey, coordinate: Variable, tolerance: float | None) -> list[_Strip]:
+def _strips(inputs: Sequence[Values], tolerance: float | None) -> list[_Strip]:
     """With no `tolerance`, not even one of 0, each input is a strip of its own."""
     strips: list[_Strip] = []
     exact: dict[object, _Strip] = {}
-    for number in range(len(survey.shapes)):
-        values = _values(survey, number, coordinate)
-        key = (
-            number
-            if tolerance is None
-            else tuple(values)
-            if values.dtype.hasobject
-            else values.tobytes()
-        )
+    for number, values in enumerate(inputs):
+        key = number if tolerance is None else _key(values)
         if key not in exact:
             alike = (s for s in strips if tolerance and s.values.shape == values.shape)
             close = (s for s in alike if are_close(s.values, values, tolerance or 0).all())

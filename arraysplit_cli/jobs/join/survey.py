@@ -1,12 +1,14 @@
 """Going through the listed inputs of a join, and making them mean the same by their values."""
 
-from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
+from arraysplit_cli import formats
 from arraysplit_cli.conventions.cf import agreement, packing
 from arraysplit_cli.conventions.cf.agreement import Agreement, disagreement, form_of
 from arraysplit_cli.conventions.cf.coordinates import bounds_of, counts_time
@@ -14,10 +16,10 @@ from arraysplit_cli.conventions.cf.extent import JoinedExtent
 from arraysplit_cli.conventions.cf.packing import Recoded
 from arraysplit_cli.conventions.dimensions import may_be_short
 from arraysplit_cli.conventions.selection import Selection, cast_dtypes, matching, sorted_out
-from arraysplit_cli.errors import Refusal, about, list_text
+from arraysplit_cli.errors import Refusal, about, list_text, naming
 from arraysplit_cli.formats import fetched_ahead
 from arraysplit_cli.jobs import sources
-from arraysplit_cli.jobs.probe import read_blocks
+from arraysplit_cli.jobs.probe import blocks_of
 from arraysplit_cli.jobs.settings import Joining, Subset
 from arraysplit_cli.jobs.sources import Inputs, Source
 from arraysplit_cli.model.box import Shape, halved_to
@@ -148,16 +150,26 @@ class Survey:
                 )
         return [found[shapes] for shapes in self.shapes]
 
-    def blocks(self, number: int, index: int) -> Iterator[Values]:
-        """Yield one input's values of one variable, as far as they are reconciled."""
-        kind, form = self.inputs.kinds[number], self._form_of(number, index)
+    @contextmanager
+    def opened(self, number: int) -> Iterator[Callable[[int], Iterator[Values]]]:
+        """Give what yields one input's values of a variable, as far as they are reconciled."""
+        path, kind = self.inputs.paths[number], self.inputs.kinds[number]
         assert kind is not None
-        shape = self.shapes[number][index]
-        block = (*halved_to(shape, _BLOCK)[:1], *(max(n, 1) for n in shape[1:]))
-        for values in read_blocks(self.inputs.paths[number], kind.format, kind.names[index], block):
-            if form.steps:
-                transform(form.steps, values, values := np.empty(values.shape, form.variable.dtype))
-            yield values
+
+        def blocks(index: int) -> Iterator[Values]:
+            form, shape = self._form_of(number, index), self.shapes[number][index]
+            block = (*halved_to(shape, _BLOCK)[:1], *(max(n, 1) for n in shape[1:]))
+            for values in blocks_of(store.array(kind.names[index]), block):
+                if steps := form.steps:
+                    transform(steps, values, values := np.empty(values.shape, form.variable.dtype))
+                yield values
+
+        with naming(path, "read"), formats.load(kind.format).open(path) as store:
+            yield blocks
+
+    def blocks(self, number: int, index: int) -> Iterator[Values]:
+        with self.opened(number) as blocks:
+            yield from blocks(index)
 
     def _form_of(self, number: int, index: int) -> _Form:
         return self._forms[index][self._form_numbers[number][index]]
