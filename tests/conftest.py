@@ -35,6 +35,13 @@ def in_own_folder(tmp_path, monkeypatch):
         yield
 
 
+@pytest.fixture(autouse=True)
+def in_small_process(monkeypatch):
+    """What earlier tests left in memory must not count against a job in this process."""
+    for module in ("memory", "executors.threads"):
+        monkeypatch.setattr(f"arraysplit_cli.engine.{module}.resident_memory", lambda: 2**26)
+
+
 @pytest.fixture
 def tiny_slabs():
     with slabs_of(64):

@@ -6,8 +6,8 @@ named here, so that renaming a class or adding a field cannot change what users 
 
 import json
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import xxhash
 
@@ -21,14 +21,16 @@ from arraysplit_cli.plan.boundary import Boundary
 from arraysplit_cli.plan.placement import Tiling
 
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+_KNOWN = WeakKeyDictionary[Job, dict[int, str]]()
 
 
-@lru_cache(maxsize=2)
 def fingerprint(job: Job, version: int = 2) -> str:
-    digest = xxhash.xxh3_128()
-    for text in _version_1_texts(job) if version == 1 else _texts(job):
-        digest.update(text.encode())
-    return digest.hexdigest()
+    if version not in (known := _KNOWN.setdefault(job, {})):
+        digest = xxhash.xxh3_128()
+        for text in _version_1_texts(job) if version == 1 else _texts(job):
+            digest.update(text.encode())
+        known[version] = digest.hexdigest()
+    return known[version]
 
 
 def _canonical_json(fact: Any) -> str:
