@@ -3,13 +3,15 @@
 import gc
 import os
 import sys
+from collections import UserDict
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NoReturn
+from importlib import import_module
+from typing import Any, NoReturn
 
 import click
 
-from arraysplit_cli.cli import info, join, options, pad, signals, split, terminal, verify
+from arraysplit_cli.cli import options, signals, terminal
 from arraysplit_cli.cli.help import Program
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.storage import session
@@ -18,9 +20,19 @@ INTERRUPTED = 130
 _RECYCLED_BYTES = 4 * 2**20
 
 
+class _Commands(UserDict[str, Any]):
+    """A command is imported only when it is asked for, since making its options takes time."""
+
+    def __getitem__(self, name: str) -> click.Command:
+        if name not in self:
+            raise KeyError(name)
+        command: click.Command = import_module(f"{__package__}.{name}").command
+        return command
+
+
 @click.group(
     cls=Program,
-    commands=[info.command, split.command, join.command, pad.command, verify.command],
+    commands=_Commands(dict.fromkeys(("info", "split", "join", "pad", "verify"))),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""\b
 Examples:

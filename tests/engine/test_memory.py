@@ -141,3 +141,29 @@ def test_a_hundred_thousand_inputs():
     ):
         assert measured(f"{line} --max-memory 128MiB", limits=limits)[1] <= 128 * MIB
     assert_all_same([load("first.npy"), load("second.npy")], [values, values])
+
+
+@pytest.mark.parametrize(
+    ("cores", "memory", "options", "cap", "threads"),
+    [
+        (2, 64, "", 512, 2),
+        (64, 256, "", 8192, 64),
+        (64, 256, "-j 8", 1024, 8),
+        (64, 8, "", 2048, None),
+        (64, 256, "--max-memory 300MiB", 300, None),
+    ],
+)
+def test_the_default_cap_grows_with_the_cores(monkeypatch, cores, memory, options, cap, threads):
+    for module in ("memory", "executors.threads"):
+        monkeypatch.setattr(f"arraysplit_cli.engine.{module}.usable_cores", lambda: cores)
+    monkeypatch.setattr("arraysplit_cli.engine.memory.group_memory", lambda: memory * 2**30)
+    zarr.create_array("in.zarr", shape=(4096, 1024, 1024), chunks=(4, 1024, 1024), dtype="f4")
+    line = "split in.zarr -n 7 --dry-run --json"
+    result = run(f"{line} {options}")
+    assert result.json["memory"]["estimate"] <= result.json["memory"]["cap"] == cap * MIB
+    if threads:
+        assert (result.json["jobs"], result.err) == (threads, "")
+    else:
+        assert f"leaves room for {result.json['jobs']} of 64 threads" in result.err
+        advised = run(f"{line} {result.err.rpartition('give ')[2].strip().rstrip('.')}")
+        assert (advised.json["jobs"], advised.err) == (64, "")

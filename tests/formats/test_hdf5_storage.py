@@ -12,7 +12,17 @@ import pytest
 from arraysplit_cli import formats
 from arraysplit_cli.formats.hdf5 import builder, store
 from tests.formats.reading import assert_same_file, facts_of
-from tests.support import assert_all_same, assert_same, load, numbered, parts_of, refused, run, save
+from tests.support import (
+    assert_all_same,
+    assert_same,
+    load,
+    numbered,
+    parts_of,
+    refused,
+    run,
+    save,
+    slabs_of,
+)
 
 VALUES = np.cumsum(np.random.default_rng(0).normal(size=(48, 40)), 1).astype("f4")
 LOSSLESS = {
@@ -256,3 +266,20 @@ def test_neighbours_whose_fields_differ_in_order_alone_keep_their_own(chunks):
     with h5py.File("in.h5") as source:
         for name, dataset in source.items():
             assert_same(load("out.h5", name), dataset[...])
+
+
+@pytest.mark.parametrize("slab", [64, 2**22])
+@pytest.mark.parametrize("stored", [slice(None), slice(8, 30)])
+def test_unfiltered_rows_keep_their_values_and_leave_blank_chunks_absent(stored, slab):
+    values = np.full((43, 3), 7, ">i2")
+    values[stored] = np.arange(129).reshape(43, 3)[stored]
+    values[13:26], values[18, 1] = 7, 0
+    with h5py.File("in.h5", "w") as file:
+        dataset = file.create_dataset("data", (43, 3), ">i2", chunks=(4, 3), fillvalue=7)
+        dataset[stored] = values[stored]
+    with slabs_of(slab):
+        run("join in.h5 --slice 1: -o out.h5")
+    chunks = [values[start : start + 4] for start in range(1, 43, 4)]
+    with h5py.File("out.h5") as file:
+        np.testing.assert_array_equal(file["data"], values[1:], strict=True)
+        assert file["data"].id.get_num_chunks() == sum((chunk != 7).any() for chunk in chunks)

@@ -132,8 +132,7 @@ def mutated(data, rng):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_a_mutated_file_is_used_or_refused_in_one_line_that_names_it(name, monkeypatch):
-    # Late in a run this process is so large that each job would add a note on its memory cap.
+def test_a_mutated_file_is_used_or_refused_in_one_line_that_names_it(name):
     source, target = SAMPLES[name]()
     sound, rng = target.read_bytes(), random.Random(name)
     for number in range(ROUNDS):

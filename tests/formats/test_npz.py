@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 from unittest import mock
 
+import h5py
 import numpy as np
 import pytest
 
@@ -162,3 +163,22 @@ def test_check_whole_finds_the_damage_that_reading_an_array_would_miss(method):
     formats.load("npz").check_whole("in.npz", ["good"])
     with pytest.raises(Refusal, match=r"bad\.npy in in\.npz is damaged"):
         formats.load("npz").check_whole("in.npz", ["good", "bad"])
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".h5"])
+def test_arrays_of_one_form_each_keep_their_own_values(suffix):
+    arrays = {
+        f"ä{n}": (np.arange(7 * (1 + n % 2)) + 20 * n)
+        .reshape(7, -1)
+        .astype(("<i4", ">f4")[n % 3 % 2])
+        for n in range(12)
+    }
+    np.savez("in.npz", **arrays)
+    run(f"join in.npz -o source{suffix}")
+    run(f"split source{suffix} -n 3 -o out")
+    for number in range(3):
+        path = f"out/source-{number:05}{suffix}"
+        with np.load(path) if suffix == ".npz" else h5py.File(path) as part:
+            for name, values in arrays.items():
+                expected = np.array_split(values, 3)[number]
+                np.testing.assert_array_equal(part[name], expected, strict=True)
