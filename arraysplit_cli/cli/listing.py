@@ -187,5 +187,7 @@ def _size(arrays: Sequence[Variable]) -> str:
 
 def _attribute_lines(attributes: Attributes) -> Iterator[str]:
     for key, value in attributes.items():
+        if isinstance(value, np.ndarray):  # Only the start is shown, and it may be huge.
+            value = value[(slice(_VALUE_CHARACTERS),) * value.ndim + (...,)]
         text = str(value if isinstance(value, np.generic) else _json(value))
         yield f"@{key} = {text[:_VALUE_CHARACTERS]}{'...' if text[_VALUE_CHARACTERS:] else ''}"

@@ -102,7 +102,9 @@ def _counts(
 
     def is_count(name: str, value: object) -> bool:
         is_number = isinstance(value, int | list | np.integer | np.ndarray)
-        if not is_number or len(numbers := np.array(value, object).ravel()) > 8:
+        if not is_number or getattr(value, "size", 1) > 8:  # A large array must not be converted.
+            return False
+        if len(numbers := np.array(value, object).ravel()) > 8:
             return False
         is_telling = length > 1 and (_COUNT.fullmatch(name) or names_count(name, dimension.name))
         is_telling = is_telling or (length >= _TELLING_LENGTH and len(numbers) == 1)
