@@ -53,6 +53,18 @@ def hdf5(path, values, **storage):
         file.create_dataset("data", data=values, **storage)
 
 
+def slices():
+    """157 MB that compress by only a fifth. Each first index is a chunk."""
+    return 280 + 10 * np.random.default_rng(0).random((400, 256, 384), "f4")
+
+
+def slices_netcdf(path):
+    with netCDF4.Dataset(path, "w") as file:
+        dims = [file.createDimension(*pair) for pair in zip("zyx", (400, 256, 384), strict=True)]
+        options = {"chunksizes": (1, 256, 384), "compression": "zlib", "shuffle": False}
+        file.createVariable("data", "f4", dims, **options)[:] = slices()
+
+
 def columns(path):
     os.mkdir(path)
     for number, part in enumerate(np.array_split(np.load("wide.npy", "r"), 8, 1)):
@@ -202,6 +214,9 @@ MAKERS = {
     "sharded.zarr": lambda path: zarr.create_array(
         path, data=field(), chunks=CHUNKS, shards=(64, 512, 512)
     ),
+    "slices.npy": lambda path: np.save(path, slices()),
+    "slices.nc": slices_netcdf,
+    "slices.zarr": lambda path: zarr.create_array(path, data=slices(), chunks=(1, 256, 384)),
     "blosc.h5": lambda path: hdf5(path, field(), chunks=CHUNKS, **hdf5plugin.Blosc()),
     "zstd.h5": lambda path: hdf5(path, field(), chunks=CHUNKS, **hdf5plugin.Zstd()),
     "lzf.h5": lambda path: hdf5(path, field(128), chunks=CHUNKS, compression="lzf"),

@@ -21,7 +21,7 @@ _EXAMPLES = {
     common="--dataset --dtype --anonymous --json",
     examples=_EXAMPLES,
 )
-@click.argument("paths", nargs=-1, required=True, metavar="SOURCE...", type=options.PATH)
+@options.paths(required=True, metavar="SOURCE...")
 @options.dataset
 @options.raw
 @options.reporting

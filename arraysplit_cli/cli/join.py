@@ -27,7 +27,7 @@ _EXAMPLES = {
 }
 
 _OPTIONS = options.together(
-    click.argument("paths", nargs=-1, metavar="PARTS...", type=options.PATH),
+    options.paths(metavar="PARTS..."),
     options.output_file,
     _parts(
         "--fill-missing",

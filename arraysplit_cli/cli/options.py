@@ -10,7 +10,7 @@ from arraysplit_cli.cli import completion, values
 from arraysplit_cli.cli.completion import offering
 from arraysplit_cli.cli.help import Option
 from arraysplit_cli.cli.values import Parsed
-from arraysplit_cli.storage import session
+from arraysplit_cli.storage import is_url, locate, session
 
 F = TypeVar("F", bound=Callable[..., Any])
 Given = Mapping[str, Any]
@@ -29,6 +29,25 @@ class _Path(click.Path):
         if self._is_written and name.startswith(("http://", "https://")):
             self.fail(f"{name} can only be read. Give a path, or the URL of a bucket", param, ctx)
         return name
+
+
+def expand_patterns(
+    context: click.Context, parameter: click.Parameter, paths: tuple[str, ...]
+) -> tuple[str, ...]:
+    """No shell can expand a * in the URL of a bucket."""
+
+    def matches(path: str) -> list[str]:
+        is_pattern = is_url(path) and "*" in path.rpartition("/")[2]
+        return locate(path).matches() if is_pattern and not context.resilient_parsing else [path]
+
+    return tuple(found for path in paths for found in matches(path))
+
+
+def paths(metavar: str, required: bool = False) -> Decorator:
+    """Return the argument that takes any number of paths."""
+    return click.argument(
+        "paths", nargs=-1, required=required, metavar=metavar, type=PATH, callback=expand_patterns
+    )
 
 
 def _sign_nothing(context: click.Context, parameter: click.Parameter, is_given: bool) -> None:
@@ -300,6 +319,7 @@ reporting = together(
         "--anonymous",
         is_flag=True,
         expose_value=False,
+        is_eager=True,
         callback=_sign_nothing,
         help="Sign no request, as for a public bucket.",
     ),

@@ -58,7 +58,7 @@ _EXAMPLES = {
 }
 
 _OPTIONS = options.together(
-    click.argument("paths", nargs=-1, metavar="[SOURCE]...", type=options.PATH),
+    options.paths(metavar="[SOURCE]..."),
     _rule(
         "-n",
         "--sections",

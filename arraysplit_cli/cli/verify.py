@@ -23,11 +23,12 @@ _EXAMPLES = {
 }
 
 _OPTIONS = options.together(
-    click.argument("paths", nargs=-1, required=True, metavar="PARTS...|FILE", type=options.PATH),
+    options.paths(required=True, metavar="PARTS...|FILE"),
     _checking(
         "--source",
         type=options.PATH,
         multiple=True,
+        callback=options.expand_patterns,
         metavar="FILE...",
         help="Compare with this file, or with these joined. Default: the manifest's source.",
     ),

@@ -40,6 +40,8 @@ _STAGE_BYTES = 32 * MIB
 """A job in stages takes fewer threads rather than give each less, as its blocks would be tiny."""
 _REQUEST_THREADS = 8
 """A thread mostly waits if its files are remote, so there are at least so many."""
+_SMALL_FILE_THREADS, _SMALL_FILE_BYTES = 32, 2**18
+"""Files this small take a request each and little memory, so they get more threads."""
 _REQUEST_BYTES = 32 * MIB
 """The cache of remote metadata, the connections and their threads take this much."""
 
@@ -146,7 +148,12 @@ def fit(
 
 def for_requests(plans: Sequence[Plan], capacity: Capacity) -> tuple[list[Plan], Capacity]:
     """Return the plans and the capacity for a pass that has URLs among its files."""
-    threads = capacity.threads if capacity.is_remote else max(capacity.threads, _REQUEST_THREADS)
+    are_small = all(
+        max(model.piece_size, prod(model.smallest())) * model.itemsize <= _SMALL_FILE_BYTES
+        for model in map(SlabModel, plans)
+    )
+    least = _SMALL_FILE_THREADS if are_small else _REQUEST_THREADS
+    threads = capacity.threads if capacity.is_remote else max(capacity.threads, least)
     # Answers arrive in buffers of their own, and the stored chunks of a slab wait to be decoded.
     resident, copies = capacity.resident + _REQUEST_BYTES, capacity.copies + 2
     plans = [plan._replace(has_latency=True) for plan in plans]

@@ -92,16 +92,17 @@ def is_known(path: AnyPath) -> bool:
         return False
 
 
+def fetch_ahead(path: str) -> str:
+    """Fetch the start of a remote file, or a store's metadata, and return the path."""
+    with suppress(OSError, Refusal):  # Describing it will say what is wrong.
+        if is_url(path) and locate(path).kind() == "folder" and is_store_folder(path):
+            load("zarr").describe(path)
+    return path
+
+
 def fetched_ahead(paths: Sequence[str]) -> Iterator[str]:
-    """Yield paths that are about to be described, while the starts of the next URLs are fetched."""
-
-    def fetch(path: str) -> str:
-        with suppress(OSError, Refusal):  # Describing it will say what is wrong.
-            if is_url(path) and locate(path).kind() == "folder":
-                is_store_folder(path)
-        return path
-
-    return each(bool(paths) and is_url(paths[0]), fetch, paths)
+    """Yield paths that are about to be described, while the next URLs are fetched."""
+    return each(True, fetch_ahead, paths) if len(paths) > 1 and is_url(paths[0]) else iter(paths)
 
 
 def detect(path: AnyPath) -> str:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,7 +13,6 @@ from arraysplit_cli.conventions.selection import Selection, select
 from arraysplit_cli.engine.commit.hidden_folder import PREFIX, HiddenFolder
 from arraysplit_cli.engine.copy.checksums import digest, hashing_plan
 from arraysplit_cli.engine.driver import Driver
-from arraysplit_cli.engine.job import LazyPaths
 from arraysplit_cli.engine.run import check_shares
 from arraysplit_cli.errors import Refusal, UsageError, list_text, naming
 from arraysplit_cli.formats import is_store_folder
@@ -23,7 +23,8 @@ from arraysplit_cli.manifest import Manifest
 from arraysplit_cli.model.contents import Contents, Variable, Warn
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.storage import is_url, locate
+from arraysplit_cli.storage import each, is_url, locate
+from arraysplit_cli.storage.overlap import MOST_IN_FLIGHT
 
 if TYPE_CHECKING:
     from arraysplit_cli.manifest.derivation import RowFile
@@ -41,6 +42,7 @@ class Parts:
         original, division = self.manifest.original, self.manifest.division
         self.variables = [v for v in original.variables if v.name in self.manifest.stored]
         self._tilings = {v.name: division.tiling(v, [v.layout]) for v in self.variables}
+        self._losses = lru_cache(MOST_IN_FLIGHT)(self._find_losses)
 
     def __len__(self) -> int:
         return len(self.manifest.parts)
@@ -50,8 +52,16 @@ class Parts:
         return os.path.join(self.folder, self.file_names[number])
 
     def paths(self) -> Iterator[str]:
-        """Yield the path of each part, to be described."""
-        return formats.fetched_ahead(LazyPaths(len(self), self.path_of))
+        """Yield the path of each part, to be described, while the next URLs are fetched."""
+
+        def fetch(number: int) -> str:
+            path = formats.fetch_ahead(self.path_of(number))
+            with suppress(OSError, Refusal):  # The caller's own look will say what is wrong.
+                self._losses(number)
+            return path
+
+        is_remote = is_url(self.folder)
+        return each(is_remote, fetch if is_remote else self.path_of, range(len(self)))
 
     def rows(self, file: "RowFile") -> "IndexMap":
         from arraysplit_cli.manifest.derivation import read_rows
@@ -183,14 +193,18 @@ class Parts:
         return problems
 
     def lost_chunks(self, number: int, contents: Contents) -> str | None:
-        inventory, path = self.manifest.parts[number].inventory, self.path_of(number)
-        if inventory is None or contents.format != self.manifest.parts_format:
+        if contents.format != self.manifest.parts_format or not (lost := self._losses(number)):
             return None
+        return f"{self.path_of(number)} has lost the chunk {list_text(lost, 4)}."
+
+    def _find_losses(self, number: int) -> list[str]:
+        if (inventory := self.manifest.parts[number].inventory) is None:
+            return []
         try:
-            lost = list(islice(formats.load(contents.format).losses(path, inventory), 1000))
+            losses = formats.load(self.manifest.parts_format).losses
+            return list(islice(losses(self.path_of(number), inventory), 1000))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise Refusal(f"{self.path} is damaged: the inventory of part {number}.") from error
-        return f"{path} has lost the chunk {list_text(lost, 4)}." if lost else None
 
 
 class Assembly(NamedTuple):

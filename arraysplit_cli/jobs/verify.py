@@ -13,6 +13,7 @@ from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import FileSet
 from arraysplit_cli.errors import Refusal, Unreachable, UsageError, about, list_text
+from arraysplit_cli.formats import fetched_ahead
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.parts import Parts
 from arraysplit_cli.jobs.probe import with_element_sizes
@@ -46,9 +47,8 @@ def verify(
         raise UsageError(f"{manifest_path} was split from one file, so it has one --source.")
     recorded = (manifest.source, *manifest.more_sources)
     paths = given or [seen_from(folder, path) for path in recorded]
-    absent = (
-        [] if given or against != "any" else [path for path in paths if not locate(path).kind()]
-    )
+    sought = [] if given or against != "any" else paths
+    absent = [path for path in fetched_ahead(sought) if not locate(path).kind()]
     has_checksums = check.parts.has_checksums
     if against == "checksums" and not has_checksums:
         raise Refusal(

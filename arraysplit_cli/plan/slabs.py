@@ -18,6 +18,8 @@ LARGE_SLAB_BYTES = 32 * MIB
 """Beyond this, only decoding the same chunks again and again earns more."""
 MAX_OBJECTS = 2048
 """A slab meets at most so many chunks or pieces, as each costs memory and unreported time."""
+_REMOTE_FILES = 8
+"""A thread opens the files of a slab in turn, so a slab holds only so many remote ones."""
 CALL_BYTES = 16 * 1024
 """A system call from Python costs as much as copying this."""
 SEEK_BYTES = 64 * 1024
@@ -134,7 +136,7 @@ class SlabModel:
         """Double the axis that saves most, while it pays and one worker fits in `memory`."""
         slab = self.plan.slab or self.lengths
         is_small = prod(slab) * self.itemsize <= SLAB_BYTES and self.allows(slab, memory)
-        if not (self.plan.slab or is_small):
+        if not (self.plan.slab or (is_small and not self._waits_long(slab))):
             # Growing by the best step can miss the gain of whole rows, so those are tried too.
             slab = min(self._grown(memory, True), self._grown(memory, False), key=self.cost)
             if (axis := self.plan.scattered_axis) is not None:
@@ -253,8 +255,17 @@ class SlabModel:
                 return False
         return self.memory(slab) <= memory
 
+    @property
+    def piece_size(self) -> float:
+        """This is the mean size of the pieces, on the side that has the smaller ones."""
+        sides = self.plan.sources, self.plan.outputs
+        return min(prod(map(_mean_core, side.spans)) for side in sides)
+
+    def _waits_long(self, slab: Shape) -> bool:
+        return self.plan.has_latency and prod(slab) > _REMOTE_FILES * self.piece_size
+
     def _pays(self, slab: Shape, grown: Shape) -> bool:
-        nbytes = prod(grown) * self.itemsize
+        nbytes = inf if self._waits_long(grown) else prod(grown) * self.itemsize
         if nbytes <= (2 if self.plan.has_latency else 1) * SLAB_BYTES:
             return True
         due = 0.95 if nbytes <= LARGE_SLAB_BYTES // 2 else 0.88

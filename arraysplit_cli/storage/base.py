@@ -177,6 +177,14 @@ class Location(ABC):
     def children(self) -> Iterator[Child]:
         """Yield what this folder holds, in no particular order."""
 
+    def members(self) -> list[Child]:
+        """Do `children`, for a folder that stays as it is and will be asked for again."""
+        return list(self.children())
+
+    def matches(self) -> list[str]:
+        """Return the paths that a pattern stands for, where no shell could have expanded it."""
+        return [str(self)]
+
     def walk(self, follows_links: bool = True) -> Iterator[Child]:
         """Yield all that lies below this folder, named by its key. A folder precedes its own."""
         pending = [""]

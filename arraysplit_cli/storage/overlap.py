@@ -13,10 +13,19 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 MOST_IN_FLIGHT = 64
-"""A process makes at most so many overlapping calls, and one caller half as many."""
+"""A pool makes at most so many overlapping calls, and one caller half as many."""
 WINDOW_BYTES = 8 * 2**20
 """The calls that one caller has under way hold about this much, or else there is only one."""
-_POOL = "arraysplit-request"
+_LEVELS = 2
+"""A call may overlap calls of its own. Those go to a second pool, since a thread that waited for
+its own pool could wait for ever."""
+
+
+class _Thread(threading.local):
+    level = 0
+
+
+_this_thread = _Thread()
 
 
 def each(
@@ -28,8 +37,7 @@ def each(
     garbage collector may need on any thread.
     """
     window = min(WINDOW_BYTES // max(item_bytes, 1), MOST_IN_FLIGHT // 2) if is_remote else 1
-    # A thread of the pool that waited for the pool could wait for ever.
-    if window < 2 or threading.current_thread().name.startswith(_POOL):
+    if window < 2 or _this_thread.level == _LEVELS:
         return map(function, items)
     return _overlapped(function, items, window)
 
@@ -59,8 +67,13 @@ def run_each(
     deque(each(is_remote, function, items, item_bytes), maxlen=0)
 
 
-@cache
 def pool() -> "ThreadPoolExecutor":
+    """Return the pool that the calling thread may wait for."""
+    return _pool_of(_this_thread.level + 1)
+
+
+@cache
+def _pool_of(level: int) -> "ThreadPoolExecutor":
     from concurrent.futures import ThreadPoolExecutor
 
-    return ThreadPoolExecutor(MOST_IN_FLIGHT, _POOL)
+    return ThreadPoolExecutor(MOST_IN_FLIGHT, "request", setattr, (_this_thread, "level", level))

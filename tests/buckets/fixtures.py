@@ -14,10 +14,14 @@ from tests.buckets import servers, services
 _VENDORS = ("AWS_", "AZURE_", "GOOGLE_", "GCE_", "IDENTITY_", "MSI_", "SERVICE_ACCOUNT")
 _numbers = count()
 
+
+def quick_only(cases, *quick):
+    """Return the cases as parameters, of which all but the quick ones are heavy."""
+    return [c if c in quick else pytest.param(c, marks=pytest.mark.heavy) for c in cases]
+
+
 on_every_service = pytest.mark.parametrize(
-    "bucket",
-    ["moto", *(pytest.param(name, marks=pytest.mark.heavy) for name in ("minio", "azurite"))],
-    indirect=True,
+    "bucket", quick_only(["moto", "minio", "azurite"], "moto"), indirect=True
 )
 
 

@@ -8,7 +8,7 @@ from contextlib import chdir
 import numpy as np
 import pytest
 
-from tests.buckets.fixtures import on_every_service
+from tests.buckets.fixtures import on_every_service, quick_only
 from tests.buckets.test_jobs import VALUES, fetched_parts
 from tests.buckets.test_promises import THIRDS, refused
 from tests.engine.spread import in_stages
@@ -22,7 +22,7 @@ def on_own_machine(number, line):
 
 
 @on_every_service
-@pytest.mark.parametrize("format", ["hdf5", "zarr --chunks 5,24"])
+@pytest.mark.parametrize("format", quick_only(["hdf5", "zarr --chunks 5,24"], "hdf5"))
 def test_shares_take_turns_and_the_last_publishes(bucket, format):
     line = f"split {bucket.upload(save('in.npy', VALUES))} -n 3 -f {format} -o {bucket / 'out'}"
     assert on_own_machine(2, line)["share"]["missing"] == [0, 1]
@@ -39,6 +39,7 @@ def test_shares_take_turns_and_the_last_publishes(bucket, format):
     assert len(bucket.names("out")) == 4
 
 
+@pytest.mark.heavy
 @on_every_service
 def test_shares_that_start_at_once_replace_a_split(bucket):
     line = f"split {bucket.upload(save('in.npy', VALUES))} -o {bucket / 'out'} --force"
@@ -55,6 +56,7 @@ def test_shares_that_start_at_once_replace_a_split(bucket):
     run(f"verify {bucket / 'out'}")
 
 
+@pytest.mark.heavy
 @on_every_service
 def test_dask_rechunks_through_a_bucket(bucket):
     source = bucket.upload(save("in.zarr", VALUES, chunks=(6, 24)))

@@ -111,6 +111,7 @@ def test_a_part_that_cannot_be_reached_is_not_missing(bucket, proxy):
     assert "503" in one_line(f"join {bucket / 'parts'} --fill-missing 0 -o out.npy")
 
 
+@pytest.mark.heavy
 def test_a_failed_upload_leaves_no_parts_behind(bucket, proxy):
     save("in.npy", np.ones(17 * 2**20, "u1"))
     proxy.fault = striking(FAULTS["denied"][0], lambda request: "partNumber=2" in request.query)
@@ -147,6 +148,7 @@ def test_wrong_addresses(bucket, line, text):
     assert text in message and "hush" not in message
 
 
+@pytest.mark.heavy
 def test_every_page_of_a_listing_counts(bucket, proxy):
     def in_pages(handler, request, body):
         handler.path += "&max-keys=3" if request.method == "LIST" else ""
@@ -264,6 +266,21 @@ def test_no_credentials_are_said_at_once(no_vendor_settings, monkeypatch):
         message = one_line("info s3://bucket/in.npy")
     assert "cannot read s3://bucket/in.npy: no credentials were found" in message
     assert {request.path.split("/")[1] for request in metadata.requests()} == {"latest"}
+
+
+@pytest.mark.parametrize("scheme", ["gs", "az"])
+def test_the_other_vendors_say_so_too_and_read_anonymously(web, monkeypatch, scheme):
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT", "test")
+    for name in ("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"):
+        monkeypatch.setenv(name, web.url.removeprefix("http://"))
+    for name in ("GOOGLE_BASE_URL", "AZURE_STORAGE_ENDPOINT"):
+        monkeypatch.setenv(name, web.url)
+    monkeypatch.setenv("AZURE_MSI_ENDPOINT", f"{web.url}/token")
+    os.mkdir("lab")
+    line = f"join {scheme}://{save('lab/in.npy', LARGE)} -o out.npy"
+    assert "no credentials were found" in one_line(line)
+    run(f"{line} --anonymous")
+    assert_same(np.load("out.npy"), LARGE)
 
 
 def test_without_the_extra_a_url_gets_the_line_that_installs_it(no_vendor_settings):

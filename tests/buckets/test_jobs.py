@@ -12,7 +12,7 @@ import pytest
 import xarray
 import zarr
 
-from tests.buckets.fixtures import on_every_service
+from tests.buckets.fixtures import on_every_service, quick_only
 from tests.engine.spread import in_stages
 from tests.support import ROOT, assert_all_same, assert_same, attempt, load, numbered, run, save
 
@@ -58,7 +58,7 @@ def fetched_parts(bucket, prefix, read=read):
 
 
 @on_every_service
-@pytest.mark.parametrize("kind", SOURCES)
+@pytest.mark.parametrize("kind", quick_only(SOURCES, "npy", "chunked hdf5", "netcdf3", "zarr 3"))
 def test_each_format_is_split_verified_and_joined_within_a_bucket(bucket, kind):
     name, make = SOURCES[kind]
     make(name, VALUES)
@@ -75,6 +75,7 @@ def test_each_format_is_split_verified_and_joined_within_a_bucket(bucket, kind):
     assert os.listdir("system-temp") == []
 
 
+@pytest.mark.heavy
 @on_every_service
 @pytest.mark.parametrize("suffix", [".npy", ".h5"])
 def test_a_file_of_several_parts_goes_up_and_comes_down(bucket, suffix):
@@ -85,6 +86,7 @@ def test_a_file_of_several_parts_goes_up_and_comes_down(bucket, suffix):
     assert_same(np.load("out/whole-00001.npy"), values[:, 4096:])
 
 
+@pytest.mark.heavy
 def test_a_netcdf4_file_keeps_its_metadata_through_a_bucket(bucket):
     source = bucket.upload(sample := ROOT / "sample_data/climate.nc", "climate.nc")
     assert run(f"info {source} --json").out.count("tas") == run(f"info {sample} --json").out.count(
@@ -97,6 +99,7 @@ def test_a_netcdf4_file_keeps_its_metadata_through_a_bucket(bucket):
     run(f"verify {bucket / 'again.nc'} --source {source}")
 
 
+@pytest.mark.heavy
 @on_every_service
 def test_odd_characters_stay_what_they_are(bucket):
     name, folder = "a b+%41#?é[1]&.zarr", "100% ~{x}/ü?#"
@@ -136,6 +139,14 @@ def test_lists_lie_in_buckets_too(bucket):
     assert_same(np.load("again.npy"), VALUES)
 
 
+def test_a_star_stands_for_the_names_in_a_prefix(bucket):
+    for number, name in enumerate(["a-2.npy", "a-1.npy", ".a-0.npy", "b*.npy", "b1.npy"]):
+        bucket.upload(save("in.npy", VALUES + number), f"in/{name}")
+    run(f"join {bucket / 'in/*a-*.npy'} {bucket / 'in/b*.npy'} -o out.npy")
+    assert_same(np.load("out.npy"), np.vstack([VALUES + 1, VALUES, VALUES + 3]))
+    assert "c*.npy: No such file" in attempt(f"info {bucket / 'in/c*.npy'}").err
+
+
 def test_a_pad_and_an_empty_part(bucket):
     source = bucket.upload(save("in.npy", VALUES))
     run(f"pad {source} --width 3 --mode mean -o {bucket / 'padded.zarr'}")
@@ -145,6 +156,7 @@ def test_a_pad_and_an_empty_part(bucket):
     run(f"verify {bucket / 'parts'}")
 
 
+@pytest.mark.heavy
 def test_several_sources_go_together_under_a_cap(bucket):
     noise = np.random.default_rng(0).integers(0, 4, (16, 6000), "i4")
     sources = save("x.npy", noise), save("y.npy", noise[:, :1])
@@ -157,7 +169,7 @@ def test_several_sources_go_together_under_a_cap(bucket):
     assert_same(np.concatenate([load(part) for part in parts]), noise)
 
 
-@pytest.mark.parametrize("temp_dir", ["", "scratch", "URL"])
+@pytest.mark.parametrize("temp_dir", quick_only(["", "scratch", "URL"], ""))
 def test_stages_keep_their_intermediate_where_they_are_told(bucket, proxy, temp_dir):
     source = bucket.upload(save("in.zarr", VALUES, chunks=(6, 24)))
     option = temp_dir and f"--temp-dir {temp_dir.replace('URL', bucket / 'temp')}"
@@ -169,6 +181,7 @@ def test_stages_keep_their_intermediate_where_they_are_told(bucket, proxy, temp_
     assert not bucket.versions("temp") and not list(Path().glob("*/.arraysplit*"))
 
 
+@pytest.mark.heavy
 def test_a_sparse_store_stays_sparse(bucket):
     array = zarr.create_array(
         "in.zarr", shape=(4000, 40), chunks=(10, 10), dtype="i4", fill_value=7
@@ -179,6 +192,7 @@ def test_a_sparse_store_stays_sparse(bucket):
     assert len(bucket.versions("parts")) == 4
 
 
+@pytest.mark.heavy
 def test_a_zipped_store_and_a_folder_that_a_console_made(bucket):
     shutil.make_archive("in", "zip", save("in.zarr", VALUES, chunks=(12, 16)))
     bucket.put("parts/", b"")
@@ -187,6 +201,7 @@ def test_a_zipped_store_and_a_folder_that_a_console_made(bucket):
     assert_same(np.load("out.npy"), VALUES)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("libver", ["earliest", "latest"])
 def test_every_index_of_hdf5_chunks_is_followed(bucket, libver):
     limits = {"fixed": None, "first": (None, 24), "second": (30, None), "both": (None, None)}

@@ -99,6 +99,7 @@ def kill_and_resume(bucket, job, kills, monkeypatch):
         assert os.listdir("system-temp") == []
 
 
+@pytest.mark.heavy
 def test_a_few_kills(bucket, monkeypatch):
     kill_and_resume(bucket, "copied zarr", 2, monkeypatch)
 

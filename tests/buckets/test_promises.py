@@ -135,6 +135,7 @@ def test_resume_keeps_finished_parts_on_another_machine(bucket, proxy, format, m
     assert "Nothing to do" in run(f"{line} --resume").err
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("format", "damage"),
     [
@@ -151,6 +152,7 @@ def test_journalled_work_that_was_lost_is_done_again(bucket, proxy, format, dama
     assert_all_same(fetched_parts(bucket, "out"), THIRDS)
 
 
+@pytest.mark.heavy
 def test_force_clears_what_an_interrupted_job_of_other_options_left(bucket, proxy):
     line = f"split {save('in.npy', VALUES)} -o {bucket / 'out'}"
     interrupt(proxy, f"{line} -n 3 -f zarr --chunks 5,24")
@@ -158,6 +160,7 @@ def test_force_clears_what_an_interrupted_job_of_other_options_left(bucket, prox
     assert bucket.names("out") == ["in-00000.npy", "in.manifest.json"]
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("format", ["npy", "zarr"])
 def test_resume_makes_deleted_parts_again(bucket, proxy, format):
     run(line := f"split {save('in.npy', VALUES)} -n 3 -f {format} -o {bucket / 'out'}")
@@ -169,6 +172,7 @@ def test_resume_makes_deleted_parts_again(bucket, proxy, format):
     run(f"verify {bucket / 'out'}")
 
 
+@pytest.mark.heavy
 @on_every_service
 def test_a_second_job_is_refused_while_the_first_lives(bucket):
     options, rivals = f"-n 2 --names a,b -o {bucket / 'out'} --force", []

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from arraysplit_cli.storage.local import LocalFile
+from tests.engine.test_memory import measured
 from tests.support import assert_same, load, numbered, run, save
 
 WIDE = numbered(64, 2**15)
@@ -88,6 +89,44 @@ def test_one_thread_keeps_many_small_outputs_in_flight(bucket, proxy, format):
     assert met.is_set()
 
 
+@pytest.mark.parametrize("suffix", [".npy", ".zarr"])
+def test_many_small_parts_are_asked_for_together_and_once(web, suffix):
+    values = numbered(32, 3)
+    run(f"split {save(f'in{suffix}', values)} --size 1 -o parts")
+    web.fault, met = in_company(16, lambda request: "/in-0" in request.path)
+    run(f"verify {web.url}/parts/in.manifest.json --structure-only")
+    assert met.is_set()
+    asked = [request.path for request in web.requests("GET", "/in-0")]
+    assert len(asked) == len(set(asked))
+
+
+@pytest.mark.heavy
+def test_small_files_are_read_together_and_checked_together(bucket, proxy):
+    values = numbered(32, 3)
+    run(f"split {save('in.npy', values)} --size 1 -o parts")
+    proxy.fault, met = in_company(16, lambda request: request.method == "HEAD")
+    run(f"join {bucket.upload('parts')} -o {bucket / 'out.npy'}")
+    assert met.is_set()
+    assert [len(proxy.requests(method, "/in-0")) for method in ("GET", "HEAD")] == [32, 32]
+    assert_same(np.load(bucket.download("out.npy")), values)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("bucket", ["minio"], indirect=True)
+def test_requests_and_uploads_stay_under_the_cap(bucket):
+    values = np.random.default_rng(0).integers(0, 256, (6144, 2**16), "u1")
+    save("in.npy", values)
+    for line in (
+        "split in.npy -n 3 -a 1 -o B/columns",
+        "join B/columns -o B/whole.zarr --chunks 64,16384 --compression none",
+        "split B/whole.zarr -n 2 -f hdf5 --chunks 100,8192 -o B/halves",
+        "join B/halves -o B/again.npy",
+    ):
+        line = line.replace("B/", f"{bucket.url}/")
+        assert measured(f"{line} --max-memory 200MiB")[1] <= 200 * 2**20, line
+    assert_same(np.load(bucket.download("again.npy")), values)
+
+
 def test_an_output_in_order_is_streamed_past_the_disk(bucket):
     values, spooled = np.tile(WIDE, (3, 1)), []
 
@@ -101,6 +140,7 @@ def test_an_output_in_order_is_streamed_past_the_disk(bucket):
     assert_same(np.load(bucket.download("out.npy")), values)
 
 
+@pytest.mark.heavy
 def test_more_outputs_at_once_than_the_memory_can_stream(bucket):
     values = np.tile(WIDE, (2, 2))[:-1]
     values = np.hstack([values, values[:, :9000]])

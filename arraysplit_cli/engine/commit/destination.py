@@ -78,6 +78,10 @@ class Destination(ABC):
     def record_path(self, number: int) -> str:
         """Return where the manifest, or a file that goes with it, waits to be published."""
 
+    def check_sources(self) -> None:
+        """Refuse to publish if a source has changed since the job began."""
+        self.sources.check_unchanged()
+
     @abstractmethod
     def publish(self, journal: Journal, threads: int) -> None: ...
 

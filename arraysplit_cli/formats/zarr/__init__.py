@@ -7,7 +7,7 @@ second to import and a millisecond for each chunk. That library runs only the ot
 import json
 import zlib
 from collections.abc import Iterator, Sequence
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 from arraysplit_cli.errors import UsageError, list_text
@@ -30,6 +30,8 @@ from arraysplit_cli.model.contents import Contents, Variable, Warn, child_of, pa
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.storage import AnyPath, Location, each, locate
 from arraysplit_cli.storage.base import NoListing
+
+_Array = tuple[str, Metadata, int]
 
 
 class Zarr(Format):
@@ -72,22 +74,28 @@ class Zarr(Format):
             write_part(root, key, (json.dumps(document, indent=2) + "\n").encode())
 
     def inventory(self, path: AnyPath) -> Any:
+        def listed(array: _Array) -> tuple[str, Any]:
+            name, metadata, crc = array
+            objects = _stored(store.root / name, metadata).to_json()
+            return name, {"metadata": crc, "objects": objects}
+
         with ZarrStore(locate(path)) as store:
-            return {
-                name: {"metadata": crc, "objects": _stored(store.root / name, metadata).to_json()}
-                for name, metadata, crc in _arrays(store)
-            }
+            return dict(each(store.root.is_remote, listed, _arrays(store)))
 
     def losses(self, path: AnyPath, taken: Any) -> Iterator[str]:
+        def lost(array: _Array) -> Iterator[str]:
+            name, metadata, crc = array
+            # An array that another program has rewritten leaves out chunks of its own choice.
+            if not (record := taken.get(name)) or record["metadata"] != crc:
+                return iter(())
+            keys = _lost(store.root / name, metadata, Ranges(record["objects"]))
+            return (child_of(name, key) for key in keys)
+
         with ZarrStore(locate(path)) as store:
-            for name, metadata, crc in _arrays(store):
-                # An array that another program has rewritten leaves out chunks of its own choice.
-                if (record := taken.get(name)) and record["metadata"] == crc:
-                    lost = _lost(store.root / name, metadata, Ranges(record["objects"]))
-                    yield from (child_of(name, key) for key in lost)
+            yield from chain.from_iterable(each(store.root.is_remote, lost, _arrays(store)))
 
 
-def _arrays(store: ZarrStore) -> Iterator[tuple[str, Metadata, int]]:
+def _arrays(store: ZarrStore) -> Iterator[_Array]:
     """Yield each array's name, its metadata and that file's CRC."""
     for name, document in store.nodes():
         if document and "shape" in document:

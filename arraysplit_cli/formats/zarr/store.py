@@ -106,7 +106,7 @@ class ZarrStore(Store):
 
     def _children(self, path: str) -> list[Child]:
         try:
-            return list((self.root / path).children())
+            return (self.root / path).members()
         except NoListing:
             version_3 = (self._json("zarr.json") or {}).get("consolidated_metadata")
             members = (version_3 or self._json(".zmetadata") or {}).get("metadata")
@@ -119,7 +119,10 @@ class ZarrStore(Store):
         return [Child(base_of(each), True) for each in paths if each and parent_of(each) == path]
 
     def _fetch_ahead(self, path: str) -> None:
-        self._attributes(path, self._document(path) or {})
+        if (document := self._document(path)) is not None:
+            self._attributes(path, document)
+            if not _is_array(document):
+                self._children(path)
 
     def array(self, name: str) -> Array:
         try:

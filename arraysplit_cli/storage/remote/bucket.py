@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any
 
@@ -14,9 +15,10 @@ from arraysplit_cli.errors import UsageError
 from arraysplit_cli.storage import session
 from arraysplit_cli.storage.base import Child, File, Location, Mode, Status
 from arraysplit_cli.storage.overlap import run_each
+from arraysplit_cli.storage.remote.cache import cache
 from arraysplit_cli.storage.remote.clients import client
 from arraysplit_cli.storage.remote.failures import request, translated
-from arraysplit_cli.storage.remote.objects import RemotePath, Version, cache, status_of
+from arraysplit_cli.storage.remote.objects import RemotePath, Version, status_of
 from arraysplit_cli.storage.remote.pieces import PieceFile
 
 _PAGE = 1000
@@ -106,6 +108,17 @@ class BucketPath(RemotePath):
         names = (meta["path"][skipped:] for meta in listed["objects"])
         yield from (Child(name, False) for name in names if name)
 
+    def matches(self) -> list[str]:
+        """Return the URLs that a pattern in the last step stands for, as a shell would. A key that
+        exists is no pattern, and one that matches nothing stays as it is."""
+        above, _, pattern = self.key.rpartition("/")
+        folder, names = BucketPath(self.bucket, above), []
+        with suppress(FileNotFoundError):
+            names = sorted({child.name for child in folder.children()})
+        shown = (name for name in names if pattern.startswith(".") or not name.startswith("."))
+        found = [] if pattern in names else [n for n in shown if fnmatchcase(n, pattern)]
+        return [str(folder / name) for name in found or [pattern]]
+
     def walk(self, follows_links: bool = True) -> Iterator[Child]:
         above: list[str] = []
         for key, _ in self.files():
@@ -159,14 +172,15 @@ class BucketPath(RemotePath):
         def delete(page: list[str]) -> None:
             with suppress(FileNotFoundError):
                 request(str(self), "delete", lambda: obstore.delete(self.store, page))
+            for key in page:
+                BucketPath(self.bucket, key).forget()
 
         whole = ((self / key).key for key in keys)
         run_each(True, delete, iter(lambda: list(islice(whole, _PAGE)), []), 2**20)
-        cache().forget_all()
 
     def forget(self) -> None:
-        """Drop what is cached of this object, and of the folders that it may have made."""
+        """Drop what is cached of this object, and of the folders that hold it."""
         known, key = cache(), self.key
-        known.forget((self, "file"))
-        while key := key.rpartition("/")[0]:
-            known.forget((BucketPath(self.bucket, key), "folder"))
+        while key:
+            known.forget(BucketPath(self.bucket, key))
+            key = key.rpartition("/")[0]

@@ -7,85 +7,24 @@ be of that version, so a file that is replaced is never read as a mixture.
 import errno
 import io
 import os
-import threading
 from abc import abstractmethod
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
-from typing import Any, BinaryIO, TypeVar
+from functools import partial
+from typing import Any, BinaryIO
 
 from arraysplit_cli.errors import Refusal, SourceChanged, system_refusal
-from arraysplit_cli.storage import session
-from arraysplit_cli.storage.base import File, Location, Mode, Run, Status, Stream
+from arraysplit_cli.storage.base import Child, File, Location, Mode, Run, Status, Stream
 from arraysplit_cli.storage.overlap import WINDOW_BYTES, run_each
+from arraysplit_cli.storage.remote.cache import BLOCK_BYTES, ENTRY_BYTES, cache
 from arraysplit_cli.storage.remote.failures import OutOfRange, request
 
-T = TypeVar("T")
 Version = dict[str, str | None]
 """A service knows one state of an object by this."""
 
-BLOCK_BYTES = 2**16
-"""Small reads, such as those of HDF5's metadata, go through cached blocks of this size."""
 GAP_BYTES = 2**16
 """Fetching a gap of this size takes less than another request would."""
-CACHE_BYTES = 16 * 2**20
-_SMALL_BYTES = 2**11
-_ENTRY_BYTES = 512
 _READ_AHEAD_BYTES = 4 * 2**20
-
-
-class Cache:
-    """What was learned last. It has no lock, which could deadlock with h5py's."""
-
-    def __init__(self) -> None:
-        self._entries: OrderedDict[Hashable, Any] = OrderedDict()
-        self._blocks: OrderedDict[Hashable, bytes] = OrderedDict()
-        self._small_files: OrderedDict[Hashable, bytes] = OrderedDict()
-        self.ahead = threading.local()
-        """Each thread keeps what it has read ahead of the one file that it reads in order."""
-
-    def fact(self, key: Hashable, find: Callable[[], T]) -> T:
-        return _kept(self._entries, key, find, CACHE_BYTES // 4 // _ENTRY_BYTES)
-
-    def block(
-        self, location: Location, status: Status, start: int, fetch: Callable[[], Any]
-    ) -> bytes:
-        kept, most = self._blocks, CACHE_BYTES // 2 // BLOCK_BYTES
-        if status.size <= _SMALL_BYTES:  # A large group has thousands of these.
-            kept, most = self._small_files, CACHE_BYTES // 4 // _SMALL_BYTES
-        return _kept(kept, (location, status, start), lambda: bytes(fetch()), most)
-
-    def forget(self, key: Hashable) -> None:
-        self._entries.pop(key, None)
-
-    def forget_all(self) -> None:
-        """Blocks stay, since their keys name the version that they are of."""
-        self._entries.clear()
-
-
-def _kept(
-    entries: OrderedDict[Hashable, Any], key: Hashable, make: Callable[[], T], most: int
-) -> T:
-    value: T
-    try:
-        entries.move_to_end(key)
-        value = entries[key]
-    except KeyError:
-        value = entries[key] = make()
-        with suppress(KeyError):
-            while len(entries) > most:
-                entries.popitem(last=False)
-    return value
-
-
-def cache() -> Cache:
-    return _cache_of(session.current())
-
-
-@lru_cache(maxsize=1)
-def _cache_of(owner: session.Session) -> Cache:
-    return Cache()
 
 
 def status_of(meta: Any) -> Status:
@@ -143,7 +82,7 @@ class RemotePath(Location):
     def status(self) -> Status | None:
         if status := self._file_status():
             return status
-        return Status("folder") if cache().fact((self, "folder"), self._is_folder) else None
+        return Status("folder") if cache().fact(self, "folder", self._is_folder) else None
 
     def kind(self) -> str | None:
         """What cannot be reached is refused, since it must not pass for absent."""
@@ -153,7 +92,7 @@ class RemotePath(Location):
         return self._file_status() is not None
 
     def _file_status(self) -> Status | None:
-        return cache().fact((self, "file"), self._first_request)
+        return cache().fact(self, "file", self._first_request)
 
     def _first_request(self) -> Status | None:
         try:
@@ -172,6 +111,9 @@ class RemotePath(Location):
 
     def read_metadata(self, most: int) -> Any:
         return Location.read(self, most)
+
+    def members(self) -> list[Child]:
+        return cache().members(self)
 
     def stream(self) -> BinaryIO:
         return io.BufferedReader(Stream(self.open()), BLOCK_BYTES)
@@ -275,6 +217,6 @@ def _in_windows(groups: Iterable[list[Run]]) -> Iterator[list[list[Run]]]:
             yield window
             window, nbytes = [], 0
         window.append(group)
-        nbytes += _span(group) + _ENTRY_BYTES * len(group)
+        nbytes += _span(group) + ENTRY_BYTES * len(group)
     if window:
         yield window

@@ -17,9 +17,10 @@ from arraysplit_cli.errors import Unreachable, UsageError, size_text
 from arraysplit_cli.storage import session
 from arraysplit_cli.storage.base import Child, NoListing, Status
 from arraysplit_cli.storage.overlap import each
+from arraysplit_cli.storage.remote.cache import cache
 from arraysplit_cli.storage.remote.clients import client
 from arraysplit_cli.storage.remote.failures import OutOfRange, request
-from arraysplit_cli.storage.remote.objects import RemotePath, cache, status_of
+from arraysplit_cli.storage.remote.objects import RemotePath, status_of
 
 FOLDER_FILES = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
 """A folder is known only by the files that are asked for by name, and these are a store's."""
@@ -92,7 +93,7 @@ class WebPath(RemotePath):
         return None
 
     def status(self) -> Status | None:
-        return cache().fact((self, "status"), self._status)
+        return cache().fact(self, "status", self._status)
 
     def _status(self) -> Status | None:
         try:

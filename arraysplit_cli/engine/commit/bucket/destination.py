@@ -29,8 +29,8 @@ from arraysplit_cli.plan.units import Units
 from arraysplit_cli.storage import each, is_url, locate
 from arraysplit_cli.storage.overlap import run_each
 from arraysplit_cli.storage.remote import bucket
+from arraysplit_cli.storage.remote.cache import cache
 from arraysplit_cli.storage.remote.draft import complete_stores
-from arraysplit_cli.storage.remote.objects import cache
 
 _LEASE = "lease"
 _OPENS_A_STORE = (*formats.ZARR_MARKERS, ".zmetadata")
@@ -48,6 +48,8 @@ class BucketDestination(Destination):
         temp_dir = driver.resources.temp_dir
         self._spool_dir = anchored(temp_dir) if temp_dir and not is_url(temp_dir) else None
         self._is_store = formats.FORMATS[job.contents.format].is_folder
+        self._is_lone = not (job.manifest or self._is_store)
+        """Whether the job makes one object, which is published by being written."""
         self._files: set[str] = set()
         self._folders: set[str] = set()
         self._claims: set[str] = set()
@@ -74,8 +76,14 @@ class BucketDestination(Destination):
         return None
 
     def is_finished(self) -> bool:
-        cache().forget_all()
+        self._look_afresh()
         return super().is_finished()
+
+    def _look_afresh(self) -> None:
+        """Other machines may have written. The sources stay held to their known versions."""
+        for location in cache().locations():
+            if not self.sources.holding(str(location)):
+                cache().forget(location)
 
     def published(self, journal: Journal) -> Ranges:
         assert isinstance(journal, BucketJournal)
@@ -160,9 +168,9 @@ class BucketDestination(Destination):
     def spool(self) -> Spool:
         if self._spool is None:
             assert self.journal is not None
-            job, is_lone = self.job, not (self.job.manifest or self._is_store)
+            job = self.job
             memory = upload_memory(job, self.driver.resources.max_memory)
-            sources = self.sources.anchored() if is_lone else None
+            sources = self.sources.anchored() if self._is_lone else None
             writing = Writing(self.journal.run, self._fence, self._spool_dir, memory, sources)
             self._spool = Spool(job, writing)
         return self._spool
@@ -228,7 +236,7 @@ class BucketDestination(Destination):
     def _remove_outputs(self) -> None:
         """Delete what has a claimed name. Whatever vouches for other objects goes before them."""
         job, names = self.job, set(filter(self._exists, self._claims))
-        if not (job.manifest or self._is_store):  # The new object replaces the old in one step.
+        if self._is_lone:  # The new object replaces the old in one step.
             names -= self._files - self._folders
         self.lease.check()
         self.folder.remove_keys(names & {job.manifest or ""})
@@ -250,7 +258,8 @@ class BucketDestination(Destination):
         self.notes.remove_keys(keys)
 
     def work(self, job: Job, units: Units) -> BucketWork:
-        self._work = BucketWork(job, units, self.spool, self.driver.observer.warn)
+        warn = self.driver.observer.warn
+        self._work = BucketWork(job, units, self.spool, warn, self._look_afresh)
         return self._work
 
     def temporary_folder(self) -> str:
@@ -258,6 +267,10 @@ class BucketDestination(Destination):
 
     def record_path(self, number: int) -> str:
         return os.path.join(self.spool.folder, f"record-{number}")
+
+    def check_sources(self) -> None:
+        if not self._is_lone:  # Its writer checked them before the object appeared.
+            super().check_sources()
 
     def publish(self, journal: Journal, threads: int) -> None:
         job, spool = self.job, self.spool

@@ -24,7 +24,6 @@ from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.units import Units
 from arraysplit_cli.storage import AnyPath, each, locate
 from arraysplit_cli.storage.remote import bucket
-from arraysplit_cli.storage.remote.objects import cache
 from arraysplit_cli.storage.remote.pieces import PieceFile
 
 _MAX_BYTES = 2**30
@@ -82,7 +81,10 @@ def _read(path: str) -> bytes | bytearray | None:
 
 
 class BucketWork:
-    def __init__(self, job: Job, units: Units, spool: Spool, warn: Warn) -> None:
+    def __init__(
+        self, job: Job, units: Units, spool: Spool, warn: Warn, look_afresh: Callable[[], None]
+    ) -> None:
+        self._look_afresh = look_afresh
         self.job, self.units, self._spool, self._warn = job, units, spool, warn
         self.format = formats.load(job.contents.format)
         self.key = "files" if units.are_files else "tasks"
@@ -140,7 +142,7 @@ class BucketWork:
     def current_paths(self) -> Callable[[int], AnyPath]:
         if self.checkpoints:
             self.checkpoints.end()
-        cache().forget_all()  # Other machines may have written.
+        self._look_afresh()
         is_draft = self.job.files - self._skipped if self._is_folder else Ranges()
         return lambda file: self._spool.store(file) if file in is_draft else self.job.path(file)
 
