@@ -14,6 +14,7 @@ import zarr
 
 from arraysplit_cli.storage.remote import clients
 from tests.buckets import servers, services
+from tests.buckets.fixtures import quick_only
 from tests.buckets.servers import Answer, error
 from tests.buckets.test_jobs import SOURCES, VALUES, read
 from tests.support import assert_same, attempt, load, numbered, refused, run, save, spawn
@@ -65,7 +66,7 @@ def one_line(line, status=1):
 
 
 @pytest.mark.parametrize("fault", [dropped, FAULTS["busy"][0]])
-@pytest.mark.parametrize("source", ["in.h5", "in.zarr"])
+@pytest.mark.parametrize("source", quick_only(["in.h5", "in.zarr"], "in.h5"))
 def test_a_passing_fault_of_every_request_changes_nothing(bucket, proxy, fault, source):
     bucket.upload(save(source, LARGE, chunks=(150, 200)))
     proxy.fault = striking(fault, lambda request: True, 1)

@@ -147,6 +147,7 @@ def test_a_star_stands_for_the_names_in_a_prefix(bucket):
     assert "c*.npy: No such file" in attempt(f"info {bucket / 'in/c*.npy'}").err
 
 
+@pytest.mark.heavy
 def test_a_pad_and_an_empty_part(bucket):
     source = bucket.upload(save("in.npy", VALUES))
     run(f"pad {source} --width 3 --mode mean -o {bucket / 'padded.zarr'}")

@@ -9,7 +9,7 @@ import pytest
 
 from arraysplit_cli.engine.commit.bucket import lease
 from arraysplit_cli.engine.driver import Driver
-from tests.buckets.fixtures import on_every_service
+from tests.buckets.fixtures import on_every_service, quick_only
 from tests.buckets.servers import error
 from tests.buckets.test_jobs import VALUES, fetched_parts
 from tests.support import (
@@ -69,6 +69,7 @@ def around_writing(action, before=False):
     (patch := mock.patch.object(Driver, "write", write)).start()
 
 
+@pytest.mark.heavy
 @on_every_service
 def test_force_replaces_a_split_and_nothing_else(bucket):
     line = f"split {save('in.npy', VALUES)} -o {bucket / 'out'}"
@@ -119,7 +120,7 @@ def test_metadata_follows_its_chunks_and_the_manifest_follows_all(bucket, proxy)
         assert order == sorted(order) and set(order) == {0, 1, 2, 3, 4}
 
 
-@pytest.mark.parametrize("format", ["npy", "zarr"])
+@pytest.mark.parametrize("format", quick_only(["npy", "zarr"], "npy"))
 def test_resume_keeps_finished_parts_on_another_machine(bucket, proxy, format, monkeypatch):
     line = f"split {bucket.upload(save('in.npy', VALUES))} -n 3 -f {format} -o {bucket / 'out'}"
     line += " --chunks 5,24" if format == "zarr" else ""

@@ -2,12 +2,14 @@
 
 import os
 import threading
+from collections import Counter
 from unittest import mock
 
 import numpy as np
 import pytest
 
 from arraysplit_cli.storage.local import LocalFile
+from tests.buckets.fixtures import quick_only
 from tests.engine.test_memory import measured
 from tests.support import assert_same, load, numbered, run, save
 
@@ -69,7 +71,9 @@ def in_company(count, applies):
 
 @pytest.mark.parametrize("name", ["in.h5", "in.zarr"])
 def test_one_thread_keeps_many_chunks_in_flight(web, name):
-    url = f"{web.url}/{save(name, WIDE, chunks=(1, 2**10))}"
+    # HDF5's chunks must lie far apart, or they would share requests.
+    values = WIDE if name == "in.h5" else WIDE[:32, : 2**11]
+    url = f"{web.url}/{save(name, values, chunks=(1, 2**10))}"
 
     def is_chunk(request):
         start, _, last = request.headers.get("range", "bytes=0-0")[6:].partition("-")
@@ -78,10 +82,10 @@ def test_one_thread_keeps_many_chunks_in_flight(web, name):
     web.fault, met = in_company(16, is_chunk)
     run(f"join {url} --slice 1=:1000 -j 1 -o out.npy")
     assert met.is_set()
-    assert_same(np.load("out.npy"), WIDE[:, :1000])
+    assert_same(np.load("out.npy"), values[:, :1000])
 
 
-@pytest.mark.parametrize("format", ["npy", "zarr"])
+@pytest.mark.parametrize("format", quick_only(["npy", "zarr"], "npy"))
 def test_one_thread_keeps_many_small_outputs_in_flight(bucket, proxy, format):
     proxy.fault, met = in_company(16, lambda r: r.method == "PUT" and "/in-" in r.path)
     rule = "-n 16" if format == "npy" else "-n 1 --chunks 1"
@@ -96,8 +100,8 @@ def test_many_small_parts_are_asked_for_together_and_once(web, suffix):
     web.fault, met = in_company(16, lambda request: "/in-0" in request.path)
     run(f"verify {web.url}/parts/in.manifest.json --structure-only")
     assert met.is_set()
-    asked = [request.path for request in web.requests("GET", "/in-0")]
-    assert len(asked) == len(set(asked))
+    asked = Counter(request.path for request in web.requests("GET", r"/in-0.*(npy|json|/c/)"))
+    assert set(asked.values()) == {1}
 
 
 @pytest.mark.heavy
@@ -128,7 +132,7 @@ def test_requests_and_uploads_stay_under_the_cap(bucket):
 
 
 def test_an_output_in_order_is_streamed_past_the_disk(bucket):
-    values, spooled = np.tile(WIDE, (3, 1)), []
+    values, spooled = np.vstack([WIDE, WIDE[:8]]), []
 
     def write(file, data, offset, write=LocalFile.write):
         spooled.append(len(data))

@@ -54,6 +54,7 @@ def test_a_pyramid_is_tiled_and_joined_back(bucket, version):
     test_ome.assert_image(bucket.download("again.zarr"), values, (0, 0), values[:, :1] % 7)
 
 
+@pytest.mark.heavy
 def test_members_are_dealt_out_and_joined_back(bucket):
     test_members.episodes("in.h5", range(3, 7))
     run(f"split {bucket.upload('in.h5')} --members data/demo_* -n 2 -o {bucket / 'out'}")

@@ -289,6 +289,8 @@ class BucketDestination(Destination):
         self.close()
 
     def close(self) -> None:
+        if run := self.lease.state.run:  # Once the lease is gone, nothing names the run's spools.
+            remove_spools(run, self._spool_dir)
         self._remove_notes()
         self.lease.delete()
 
