@@ -8,6 +8,7 @@ import argparse
 import compileall
 import importlib.util
 import os
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from proxy import Proxy
-from run import COMMAND, OURS, clear_output, measure, script
+from run import COMMAND, OURS, measure, script
 
 
 class Job(NamedTuple):
@@ -62,6 +63,10 @@ def use_endpoint(port):
 def step(name, port):
     use_endpoint(port)
     subprocess.run(script("remote_peers.py", name), check=True)
+
+
+def clear_output():
+    shutil.rmtree("out", ignore_errors=True)
 
 
 def race(job, runs, proxy):

@@ -132,7 +132,7 @@ def test_requests_and_uploads_stay_under_the_cap(bucket):
 
 
 def test_an_output_in_order_is_streamed_past_the_disk(bucket):
-    values, spooled = np.vstack([WIDE, WIDE[:8]]), []
+    values, spooled = np.tile(WIDE, (3, 1)), []
 
     def write(file, data, offset, write=LocalFile.write):
         spooled.append(len(data))
