@@ -125,7 +125,7 @@ def _within(variable: Variable, values: Values, ends: Sequence[str]) -> Values:
     # A grid that was computed in floats misses its round values by a few last digits.
     slack = 0
     if values.dtype.kind == "f":
-        closest = np.diff(np.unique(values)).min(initial=np.inf)
+        closest = (steps := np.diff(np.sort(values)))[steps != 0].min(initial=np.inf)
         slack = min(4 * np.spacing(abs(values).max(initial=0)), closest / 100)
     within = np.ones(len(values), bool)
     if ends[0]:

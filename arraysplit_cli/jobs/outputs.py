@@ -87,7 +87,7 @@ def plan_outputs(
         kept = variables if len(variables) == len(adapted.variables) else contents.arrays
         plans = [make_plan(*pair) for pair in zip(kept, adapted.variables, strict=True)]
         plans = [p._replace(array=n, direct=direct and p.direct) for n, p in enumerate(plans)]
-        return kept, adapted, plans
+        return kept, adapted, list(map(_in_output_byte_order, plans))
 
     kept, adapted, plans = attempt()
     spoiled = [
@@ -125,6 +125,14 @@ def with_true_extent(
     from arraysplit_cli.conventions.cf import extent
 
     return extent.with_true_extent(contents, changed, warn, *known)
+
+
+def _in_output_byte_order(plan: Plan) -> Plan:
+    """A transform can swap the bytes of its results, which spares them another pass."""
+    dtype = plan.outputs.layouts[0].dtype
+    is_swapped = plan.transforms and dtype.kind in "iuf" and dtype == plan.dtype.newbyteorder()
+    is_plain = not (plan.boundary or plan.views) and plan.gap is None
+    return plan._replace(dtype=dtype) if is_swapped and is_plain else plan
 
 
 def _in_zarr_version(wanted: Contents, version: int) -> Contents:

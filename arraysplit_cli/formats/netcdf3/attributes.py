@@ -19,7 +19,7 @@ from arraysplit_cli.formats.netcdf3.header import (
 from arraysplit_cli.model.contents import Attributes, Warn
 from arraysplit_cli.model.layout import DType, Values
 
-_NAME = re.compile(r"[\w\x80-\U0010ffff][^\0-\x1f/\x7f]*(?<! )")
+_NAME = re.compile(r"(?:\w|[^\0-\x7f])[^\0-\x1f/\x7f]*(?<! )")
 _MAX_NAME_BYTES = 256
 _OF_VALUES = (FILL, "missing_value", "valid_min", "valid_max", "valid_range", "flag_values")
 """These attributes should have the type of their variable."""

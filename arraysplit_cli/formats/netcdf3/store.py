@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from itertools import count
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from arraysplit_cli.formats.flat import FlatArray
 from arraysplit_cli.formats.netcdf3.header import Entry, layouts_of
 from arraysplit_cli.formats.netcdf3.parsing import read_header
 from arraysplit_cli.model.box import Box, Shape
-from arraysplit_cli.model.elements import copy_elements, new_array, view_of
+from arraysplit_cli.model.elements import copy_elements, dense, new_array, raw_bytes, view_of
 from arraysplit_cli.model.layout import RECORD_BYTE, Layout, Values
 from arraysplit_cli.storage import File
 
@@ -56,8 +57,8 @@ class Netcdf3Store(Store):
     def array_as(self, name: str, shape: Shape, layout: Layout) -> Array:
         if layout.dtype != RECORD_BYTE:
             return self.array(name)
-        begin, count = self._records
-        return FlatArray(self.file, begin, (count, self._record_bytes), layout)
+        begin, records = self._records
+        return FlatArray(self.file, begin, (records, self._record_bytes), layout)
 
     def close(self) -> None:
         self.file.close()
@@ -73,8 +74,15 @@ class RecordArray(FlatArray):
         self._nbytes, self._padding = entry.nbytes, padding
 
     def write(self, box: Box, values: Values) -> None:
-        super().write(box, values)
-        self._pad(box)
+        if not (self._is_padded(box) and box.shape[1:] == self.shape[1:]):
+            super().write(box, values)
+            return self._pad(box)
+        # A whole record and its padding take one call.
+        padded = np.empty((len(values), self._nbytes + len(self._padding)), np.uint8)
+        padded[:, : self._nbytes] = raw_bytes(dense(values)).reshape(len(values), -1)
+        padded[:, self._nbytes :] = np.frombuffer(self._padding, np.uint8)
+        offsets = count(self.offset + box.start[0] * self._strides[0], self._strides[0])
+        return self.file.write_runs(zip((row.data for row in padded), offsets, strict=False))
 
     def move(self, box: Box, source: FlatArray, source_box: Box) -> None:
         super().move(box, source, source_box)
@@ -136,9 +144,9 @@ class NarrowRecordArray(RecordArray):
 
     def _read_block(self, tile: Box, last_bytes: int) -> tuple[Values, Values]:
         """Return the bytes that span the records of `tile`, and a view of the tile in them."""
-        count, step = tile.shape[0], self._strides[0]
-        block = new_array(((count - 1) * step + last_bytes,), np.dtype(np.uint8))
+        records, step = tile.shape[0], self._strides[0]
+        block = new_array(((records - 1) * step + last_bytes,), np.dtype(np.uint8))
         self.file.read_into(block.data, self.offset + tile.start[0] * step)
-        shape = (count, *self.shape[1:])
-        records: Values = np.ndarray(shape, self.layout.dtype, block, strides=self._strides)
-        return block, view_of(records, tile.with_range(0, 0, count))
+        shape = (records, *self.shape[1:])
+        values: Values = np.ndarray(shape, self.layout.dtype, block, strides=self._strides)
+        return block, view_of(values, tile.with_range(0, 0, records))

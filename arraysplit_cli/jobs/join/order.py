@@ -59,7 +59,7 @@ def _stretches(source: Source, coordinate: Variable) -> list[_Stretch]:
     from arraysplit_cli.jobs.coordinates import values_at
 
     plan = source.plan(coordinate.name, Tiling.single(coordinate.shape, coordinate.layout))
-    edges = origins = np.unique(plan.sources.spans[0].edges)
+    edges = origins = np.array(sorted(set(plan.sources.spans[0].edges)))
     if rows := plan.maps.get(0):
         owners = np.searchsorted(edges, rows.indices, "right")
         edges = np.flatnonzero(np.diff(owners, prepend=-1, append=-1))
