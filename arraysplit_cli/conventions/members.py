@@ -104,10 +104,8 @@ def owners(members: Sequence[str], paths: Sequence[str]) -> dict[str, str]:
 
 def with_members(contents: Contents, members: Sequence[str], kept: Sequence[str]) -> Contents:
     """Return the contents with only the `kept` ones of these members."""
-    owner, wanted = (
-        owners(members, [*contents.groups, *(v.name for v in contents.variables)]),
-        {*kept, None},
-    )
+    owner = owners(members, [*contents.groups, *(v.name for v in contents.variables)])
+    wanted = {*kept, None}
     variables = tuple(v for v in contents.variables if owner.get(v.name) in wanted)
     groups = {g: attributes for g, attributes in contents.groups.items() if owner.get(g) in wanted}
     # A row of a plate must not be there without a well.

@@ -7,7 +7,7 @@ from arraysplit_cli.conventions import anndata, members, ome, ragged
 from arraysplit_cli.conventions.cf.coordinates import followers
 from arraysplit_cli.conventions.selection import Selection, matching, select
 from arraysplit_cli.errors import UsageError
-from arraysplit_cli.model.contents import Attributes, Contents, Warn, base_of, parent_of
+from arraysplit_cli.model.contents import Attributes, Contents, Warn, base_of, no_warning, parent_of
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.ties import Ties
 
@@ -45,7 +45,7 @@ def select_tied(whole: Contents, selection: Selection, read: Read, warn: Warn) -
     unmet = [option for option in selection.needs if option not in ties.allows]
     if len(names) == 1 and not (selection.members or selection.offsets):
         if selection.is_bare and ties.implied:
-            return _by_itself(chosen, ties, lambda message: None)
+            return _by_itself(chosen, ties, no_warning)
         if unmet or ties.problem:
             return _by_itself(chosen, ties, warn)
     if unmet and not ties.problem:

@@ -79,7 +79,9 @@ def matching(contents: Contents, patterns: Sequence[str], option: str) -> set[st
     return found
 
 
-def sorted_out(contents: Contents, patterns: Sequence[str]) -> tuple[tuple[str, ...], set[str]]:
+def present_and_absent(
+    contents: Contents, patterns: Sequence[str]
+) -> tuple[tuple[str, ...], set[str]]:
     """Return the patterns that name an array, and those that name none. Lists are taken apart."""
     lists = ([typed] if _named(contents, typed) else typed.split(",") for typed in patterns)
     single = [pattern.strip() for each in lists for pattern in each if pattern.strip()]

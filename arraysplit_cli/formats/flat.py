@@ -118,9 +118,7 @@ class FlatArray(SerialArray):
     def move(self, box: Box, source: "FlatArray", source_box: Box) -> None:
         shape, their_shape = box.shape, source_box.shape
         run = min(self._run(shape), source._run(their_shape))
-        if (
-            source.file.is_remote
-        ):  # No kernel can copy from there, and all runs are fetched at once.
+        if source.file.is_remote:  # No kernel can copy from there, so all runs are fetched at once.
             data = new_array((prod(shape) * self.layout.dtype.itemsize,), np.dtype("u1"))
             source.file.read_runs(source._runs(source_box, data))
             return self.file.write_runs(self._runs(box, data))

@@ -17,7 +17,7 @@ from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.errors import Refusal, list_text, naming
 from arraysplit_cli.jobs.probe import source_blocks
 from arraysplit_cli.jobs.sources import Source
-from arraysplit_cli.model.contents import Variable
+from arraysplit_cli.model.contents import Variable, no_warning
 from arraysplit_cli.model.elements import dtype_text, is_string, string_bytes
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan.dealing import Labels
@@ -103,7 +103,7 @@ def _array_file(path: str) -> Source | None:
     """Return the file as a source of one array, or None if it is to be read as text."""
     if not formats.is_known(path):
         return None
-    source = Source.of_file(path, Selection(), lambda message: None)
+    source = Source.of_file(path, Selection(), no_warning)
     if len(arrays := principals(source.contents)) > 1:
         names = list_text([variable.name for variable in arrays])
         raise Refusal(f"{path} holds several arrays: {names}. Save the list by itself.")

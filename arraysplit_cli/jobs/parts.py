@@ -79,11 +79,9 @@ class Parts:
 
     def original(self, selection: Selection, warn: Warn) -> Contents:
         """Return the chosen arrays of what was split, and warn of what the split dropped."""
-        original, derivation, division = (
-            self.manifest.original,
-            self.manifest.derivation,
-            self.manifest.division,
-        )
+        original = self.manifest.original
+        derivation = self.manifest.derivation
+        division = self.manifest.division
         if derivation is None or derivation.ties is None:
             return select(original, selection)
         from arraysplit_cli.conventions.recognition import select_tied

@@ -20,6 +20,7 @@ from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.settings import Joining, Settings, Subset
 from arraysplit_cli.jobs.source_plans import SourcePlanner
 from arraysplit_cli.jobs.sources import Inputs, Source
+from arraysplit_cli.model.contents import no_warning
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.storage import locate, seen_from
 
@@ -114,7 +115,8 @@ class _Check:
         path = self.parts.path_of(number)
         if not locate(path).kind():
             raise Refusal(f"{path} is missing.")
-        wanted = [*self.shared, *self.alone.get(number, ())]
+        alone = self.alone.get(number, [])
+        wanted = [*self.shared, *alone]
         contents, found = self.parts.describe(number, wanted)
         for variable, theirs in zip(wanted, found, strict=True):
             dtype = self.manifest.stored[variable.name].dtype
@@ -136,14 +138,13 @@ class _Check:
             if key := wrong_attribute(self.original, self.manifest.division, number, contents):
                 raise Refusal(f"{path}: the attribute {key} is not what the split wrote.")
         self.inputs.add(path, contents.format, found[: len(self.shared)])
-        self.inputs.homes |= list(zip((v.name for v in wanted), found, strict=True))[
-            len(self.shared) :
-        ]
+        for variable, theirs in zip(alone, found[len(self.shared) :], strict=True):
+            self.inputs.homes[variable.name] = theirs
 
     def open_source(self, paths: Sequence[str]) -> Source:
-        derivation, warn = self.manifest.derivation, lambda message: None
+        derivation = self.manifest.derivation
         if derivation and derivation.ties and derivation.joined is None:
-            return Source.of_file(paths[0], derivation.selection, warn)
+            return Source.of_file(paths[0], derivation.selection, no_warning)
         if derivation is None or derivation.joined is None:
             contents = sources.describe(paths[0], derivation.selection.raw if derivation else None)
             return Source(paths[0], contents, contents.depends)
@@ -159,7 +160,7 @@ class _Check:
             subset=subset,
             joining=joining,
         )
-        return assemble(paths, settings, warn).source
+        return assemble(paths, settings, no_warning).source
 
     def _as_split(self, source: Source) -> tuple[Source, list[str]]:
         """Return the arrays that were split, and the source's names for them."""
@@ -182,11 +183,9 @@ class _Check:
         from arraysplit_cli.jobs.subset import recoded
 
         dtypes = {name: variable.dtype for variable, name in zip(self.arrays, names, strict=True)}
-        source, changed, picks = (
-            recoded(source, derivation.unpack, dtypes, lambda message: None),
-            {},
-            {},
-        )
+        source = recoded(source, derivation.unpack, dtypes, no_warning)
+        changed = {}
+        picks = {}
         for variable, name in zip(self.arrays, names, strict=True):
             picks[name] = dict(derivation.origins[variable.name].slices)
             axis = self.manifest.division.axes[variable.name][0]
@@ -200,11 +199,9 @@ class _Check:
         from arraysplit_cli.jobs.tied import cut_tied
         from arraysplit_cli.manifest.derivation import map_of
 
-        derivation, division, ties = (
-            self.manifest.derivation,
-            self.manifest.division,
-            source.contents.ties,
-        )
+        derivation = self.manifest.derivation
+        division = self.manifest.division
+        ties = source.contents.ties
         assert derivation and derivation.ties
         other = Refusal(f"{source.label} is not the source of these parts: its arrays differ.")
         if ties is None or ties.lengths != derivation.ties.source_lengths:
@@ -217,7 +214,7 @@ class _Check:
         if not source.variables.keys() >= {variable.name for variable in self.arrays}:
             raise other
         dtypes = {v.name: v.dtype for v in self.arrays if v.name not in ties.structure}
-        source = recoded(source, derivation.unpack, dtypes, lambda message: None)
+        source = recoded(source, derivation.unpack, dtypes, no_warning)
         axes = dict.fromkeys(source.variables, (None,) * len(division.cuts)) | {**division.axes}
         with about(source.label):
             source = cut_tied(
@@ -232,7 +229,7 @@ class _Check:
             return
         source, names = (self._with_ties_as_split if self.parts.tied else self._as_split)(source)
         division = self.manifest.division
-        planner = SourcePlanner(source, self.manifest.padding, lambda message: None)
+        planner = SourcePlanner(source, self.manifest.padding, no_warning)
         plans = []
         for number, (variable, name) in enumerate(zip(self.arrays, names, strict=True)):
             outputs = division.tiling(variable, self.inputs.layouts_of(variable))

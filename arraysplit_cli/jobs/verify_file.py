@@ -22,7 +22,7 @@ from arraysplit_cli.jobs.settings import Settings
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.jobs.subset import subset_of
 from arraysplit_cli.model.box import Box, without
-from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.contents import Contents, Variable, Warn, no_warning
 from arraysplit_cli.model.elements import dtype_text, is_string, packed
 from arraysplit_cli.model.layout import DType
 from arraysplit_cli.plan.division import Axis
@@ -80,9 +80,7 @@ def _likely_axis(
     first = sources.describe(others[0], selection.raw)
     with suppress(Refusal):
         files = (path, found), (others[0], first)
-        ours, theirs = (
-            sources.choose(*file, selection, lambda message: None).ties for file in files
-        )
+        ours, theirs = (sources.choose(*file, selection, no_warning).ties for file in files)
         if ours and theirs and not stack:
             longer = (n for n in ours.dimensions if ours.lengths[n] != theirs.lengths.get(n))
             return next(longer, 0) if others[1:] else 0, False
@@ -169,10 +167,8 @@ def _value_difference(
         return None
     if fault.error:
         return fault.error
-    plan, fact = (
-        plans[fault.array],
-        f"{path}: {pairs[fault.array][1].label} differs at {fault.position}",
-    )
+    plan = plans[fault.array]
+    fact = f"{path}: {pairs[fault.array][1].label} differs at {fault.position}"
     if plan.views or plan.sources.is_diagonal:
         return f"{fact} from its sources."
     start = tuple(

@@ -10,7 +10,7 @@ from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.manifest.ties import TiedSplit
 from arraysplit_cli.model.box import Box, Shape
-from arraysplit_cli.model.contents import Contents, RawLayout, Variable
+from arraysplit_cli.model.contents import Contents, RawLayout, Variable, no_warning
 from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
 from arraysplit_cli.model.layout import DType, Layout
 from arraysplit_cli.plan.index_map import BLOCK, IndexMap, index_dtype
@@ -164,7 +164,7 @@ def map_of(runs: Sequence[Sequence[int]]) -> IndexMap:
 def write_rows(path: str, rows: IndexMap) -> None:
     npy, shape = formats.load("npy"), (len(rows),)
     wanted = Contents("npy", (Variable("", shape, Layout(_ROW, flat=True)),))
-    with npy.create_open(path, npy.adapt(wanted, "", lambda message: None), [shape], False) as file:
+    with npy.create_open(path, npy.adapt(wanted, "", no_warning), [shape], False) as file:
         for box, block in zip(Box.of(shape).tiles((BLOCK,)), rows.blocks(), strict=True):
             file.array("").write(box, block.astype(_ROW))
 

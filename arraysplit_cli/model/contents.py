@@ -209,6 +209,10 @@ class Contents:
         return [variable for variable in self.variables if variable.has_values]
 
 
+def no_warning(message: str) -> None:
+    """This stands for a `Warn` where the user has heard the warnings, or will."""
+
+
 def attribute_bytes(value: Any) -> int:
     """Return the size of a text or a NumPy value. Other JSON values count as nothing."""
     if isinstance(value, str):

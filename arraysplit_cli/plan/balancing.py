@@ -85,10 +85,8 @@ class _Groups:
 
     def vectors(self, chosen: Values) -> Values:
         """Return the rows of each label in these groups."""
-        table, lengths = (
-            np.zeros((len(chosen), self.labels)),
-            self.starts[chosen + 1] - self.starts[chosen],
-        )
+        table = np.zeros((len(chosen), self.labels))
+        lengths = self.starts[chosen + 1] - self.starts[chosen]
         shifts = self.starts[chosen] - (lengths.cumsum() - lengths)
         cells = np.arange(lengths.sum()) + shifts.repeat(lengths)
         table[np.arange(len(chosen)).repeat(lengths), self.label[cells]] = self.amount[cells]

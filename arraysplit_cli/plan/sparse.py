@@ -148,10 +148,8 @@ class PickedColumns(_ByKeys):
             new = self._order[ranks].astype(np.int64)
         if not self.diagonal:
             return places, new, 0
-        parts, edges = (
-            self.diagonal[0][first:last][self._rows(first, last)[places]],
-            self.diagonal[1],
-        )
+        parts = self.diagonal[0][first:last][self._rows(first, last)[places]]
+        edges = self.diagonal[1]
         within = (new >= edges[parts]) & (new < edges[1:][parts])
         return places[within], (new - edges[parts])[within], len(new) - int(within.sum())
 

@@ -92,10 +92,8 @@ def in_bands(plan: Plan, slab: Shape) -> tuple[Stage, Plan]:
     rest = plan._replace(sources=banding.outputs, maps={}, transforms=(), gap=None)
     if plan.views:
         before, after = plan.views[-1].in_bands(slab[axis])
-        banding, rest = (
-            banding._replace(views=[*plan.views[:-1], before]),
-            rest._replace(views=[after]),
-        )
+        banding = banding._replace(views=[*plan.views[:-1], before])
+        rest = rest._replace(views=[after])
     else:
         first, second = plan.maps[axis].in_bands(slab[axis])
         banding = banding._replace(maps={**plan.maps, axis: first})
@@ -211,20 +209,16 @@ def _from_intermediate(plan: Plan) -> Plan:
     """Return a plan that fills the outputs from an intermediate, on whose canvas they lie whole."""
     extent = plan.outputs.extent
     spans = tuple(s.moved_by(-low) for s, low in zip(plan.outputs.spans, extent.start, strict=True))
-    sources, outputs = (
-        Tiling.single(extent.shape, _layout(plan)),
-        replace(plan.outputs, spans=spans),
-    )
+    sources = Tiling.single(extent.shape, _layout(plan))
+    outputs = replace(plan.outputs, spans=spans)
     return Plan(extent.shape, plan.dtype, sources, outputs, array=plan.array, direct=False)
 
 
 def _edges(plan: Plan, axis: int) -> Iterator[int]:
     """Yield where the regions of a plan's slabs begin and end, counted from its first element."""
-    schedule, spans, layout = (
-        SlabModel(plan).schedule(0),
-        plan.outputs.spans[axis],
-        plan.outputs.layouts[0],
-    )
+    schedule = SlabModel(plan).schedule(0)
+    spans = plan.outputs.spans[axis]
+    layout = plan.outputs.layouts[0]
     start, stop = spans.starts[0], spans.stops[-1]
     yield from (0, stop - start)
     grids = (schedule.slab, layout.chunk or schedule.grain), (schedule.task, layout.shard)

@@ -88,11 +88,9 @@ class Units(Workload):
         """Yield each box of an output that these tasks write."""
         for run in tasks.runs():
             for index in range(self.find(run.start)[0], self.find(run[-1])[0] + 1):
-                plan, schedule, first = (
-                    self.plans[index],
-                    self.schedules[index],
-                    self._firsts[index],
-                )
+                plan = self.plans[index]
+                schedule = self.schedules[index]
+                first = self._firsts[index]
                 numbers = range(max(run.start - first, 0), min(run.stop - first, schedule.count))
                 for box in schedule.boxes(numbers, plan.order):
                     for piece in plan.outputs.holding(box):

@@ -9,7 +9,7 @@ import numpy as np
 
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.model.casting import UnfitElement, cast, family, unfit_at
-from arraysplit_cli.model.contents import Variable, Warn
+from arraysplit_cli.model.contents import Variable, Warn, no_warning
 from arraysplit_cli.model.elements import dtype_to_json, from_bytes, is_string, marks
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.transforms import Cast, Transform
@@ -204,7 +204,7 @@ def casted(variable: Variable, dtype: DType, warn: Warn) -> Recoded:
     return result, steps
 
 
-def retyped(variable: Variable, dtype: DType, warn: Warn = lambda message: None) -> Recoded:
+def retyped(variable: Variable, dtype: DType, warn: Warn = no_warning) -> Recoded:
     """Return the array in another dtype, with the attributes that must share its dtype."""
     if variable.dtype == dtype:
         return variable, ()

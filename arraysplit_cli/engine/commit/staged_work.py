@@ -39,13 +39,11 @@ class StagedWork:
         key: str | None = None,
     ) -> None:
         """`compare` is that of the driver. A stage's records have its own `key` in the journal."""
-        self.job, self.units, self.folder, self._compare, self._warn = (
-            job,
-            units,
-            folder,
-            compare,
-            warn,
-        )
+        self.job = job
+        self.units = units
+        self.folder = folder
+        self._compare = compare
+        self._warn = warn
         self.format, self.staged = formats.load(job.contents.format), partial(staged_in, folder)
         self.key = key or ("files" if units.are_files else "tasks")
         self._is_stage, self._skipped = key is not None, Ranges()

@@ -14,7 +14,7 @@ from arraysplit_cli.engine.commit.sync import sync_entry
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, SystemRefusal, naming, size_text
 from arraysplit_cli.formats import ZARR_MARKERS
-from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.model.contents import Warn, no_warning
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.names import is_plain
 from arraysplit_cli.storage import is_url, locate
@@ -27,7 +27,7 @@ _ATTEMPT = ".attempt"
 class Staging(HiddenFolder):
     """Nothing in it has an output's name or suffix, so no pattern finds a half-written file."""
 
-    def __init__(self, folder: str, key: str, warn: Warn = lambda message: None) -> None:
+    def __init__(self, folder: str, key: str, warn: Warn = no_warning) -> None:
         super().__init__(folder, key)
         self.journal = os.path.join(self.path, "journal")
         self.shares = os.path.join(self.path, SHARES)

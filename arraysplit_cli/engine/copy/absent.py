@@ -57,10 +57,10 @@ class AbsentTasks:
                 if not self._is_absent(plan, piece, box):
                     return None
                 moves, rest = divide(plan, piece, box) if plan.direct else ([], [box])
-                for route, part in [(m.route, m.box) for m in moves] + [
-                    (Route.VALUES, b) for b in rest
-                ]:
-                    routes[route] += part.size * plan.itemsize
+                for move in moves:
+                    routes[move.route] += move.box.size * plan.itemsize
+                for part in rest:
+                    routes[Route.VALUES] += part.size * plan.itemsize
         return routes
 
     def _is_absent(self, plan: Plan, piece: Piece, box: Box) -> bool:

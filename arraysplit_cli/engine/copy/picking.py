@@ -58,10 +58,8 @@ class Picker:
         spans = self.plan.sources.spans[axis]
         if axis not in self.plan.maps:
             for i in spans.owning(start, stop):
-                low, high = (
-                    max(spans.edges[i], start),
-                    min(spans.edges[i + 1], spans.stops[i], stop),
-                )
+                low = max(spans.edges[i], start)
+                high = min(spans.edges[i + 1], spans.stops[i], stop)
                 if low < high:
                     pick = range(low - spans.starts[i], high - spans.starts[i])
                     yield _FromPiece(spans.edges[i], pick, slice(low - start, high - start))

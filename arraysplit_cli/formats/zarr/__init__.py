@@ -100,9 +100,8 @@ def _arrays(store: ZarrStore) -> Iterator[_Array]:
     for name, document in store.nodes():
         if document and "shape" in document:
             metadata, folder = store.metadata(name, document), store.root / name
-            text = (folder / ("zarr.json" if metadata.version == 3 else ".zarray")).read_metadata(
-                2**63
-            )
+            file = folder / ("zarr.json" if metadata.version == 3 else ".zarray")
+            text = file.read_metadata(2**63)
             yield name, metadata, zlib.crc32(text or b"")
 
 

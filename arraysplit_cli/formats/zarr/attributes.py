@@ -35,9 +35,7 @@ def read_conventions(
         elif dtype == "S1":
             attributes.setdefault(FILL, metadata.fill.decode(errors="surrogateescape"))
     elif dtype.kind == "f" and isinstance(text := attributes.get(FILL), str):
-        with suppress(
-            ValueError, struct.error
-        ):  # Text that does not decode was not written by xarray.
+        with suppress(ValueError, struct.error):  # Such text was not written by xarray.
             data = base64.b64decode(text, validate=True)
             attributes[FILL] = dtype.type(struct.unpack("<d", data)[0])
     return tuple(dim if isinstance(dim, str) else None for dim in dims), attributes

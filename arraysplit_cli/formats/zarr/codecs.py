@@ -147,13 +147,11 @@ class LibraryCodec:
         """`document` describes that array, and `key` names its chunk. The `outer` steps follow."""
         from zarr.core.buffer import default_buffer_prototype
 
-        self.document, self.key, self.dtype, self.outer, self.most = (
-            document,
-            key,
-            dtype,
-            outer,
-            most,
-        )
+        self.document = document
+        self.key = key
+        self.dtype = dtype
+        self.outer = outer
+        self.most = most
         self.buffer = default_buffer_prototype().buffer.from_bytes
         self._of_thread = threading.local()
         try:

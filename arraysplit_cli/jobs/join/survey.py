@@ -15,7 +15,12 @@ from arraysplit_cli.conventions.cf.coordinates import bounds_of, counts_time
 from arraysplit_cli.conventions.cf.extent import JoinedExtent
 from arraysplit_cli.conventions.cf.packing import Recoded
 from arraysplit_cli.conventions.dimensions import may_be_short
-from arraysplit_cli.conventions.selection import Selection, cast_dtypes, matching, sorted_out
+from arraysplit_cli.conventions.selection import (
+    Selection,
+    cast_dtypes,
+    matching,
+    present_and_absent,
+)
 from arraysplit_cli.errors import Refusal, about, list_text, naming
 from arraysplit_cli.formats import fetched_ahead
 from arraysplit_cli.jobs import sources
@@ -85,7 +90,7 @@ class Survey:
         is_lone = len(contents.variables) == 1 and not contents.variables[0].name
         plain = Selection(offsets=selection.offsets, members=selection.members)
         if selection.excludes and not is_lone:  # An array may be left out as only some have it.
-            present, absent = sorted_out(contents, selection.excludes)
+            present, absent = present_and_absent(contents, selection.excludes)
             self._absent = absent if self._absent is None else absent & self._absent
             selection = selection._replace(excludes=present)
         contents = sources.choose(path, contents, plain if is_lone else selection, warn)

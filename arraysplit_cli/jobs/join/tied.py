@@ -151,10 +151,8 @@ def _with_all_categories(source: Source, survey: Survey, codes: str, name: str) 
     lists = [
         known.setdefault(own := tuple(_items(survey, n, index)), own) for n in range(len(paths))
     ]
-    variable, column = (
-        source.variables[name],
-        parent_of(codes) if base_of(codes) == "codes" else codes,
-    )
+    variable = source.variables[name]
+    column = parent_of(codes) if base_of(codes) == "codes" else codes
     dtypes = [
         own.dtype
         for own, items in zip(survey.inputs.layouts_of(variable), lists, strict=True)

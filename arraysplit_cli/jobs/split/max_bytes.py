@@ -20,6 +20,7 @@ from arraysplit_cli.jobs.settings import Report
 from arraysplit_cli.jobs.split import part_sizes
 from arraysplit_cli.jobs.split.planning import Split, SplitRequest, plan_splits
 from arraysplit_cli.jobs.split.publishing import write_together
+from arraysplit_cli.model.contents import no_warning
 from arraysplit_cli.plan.cuts import Indices, Packing
 from arraysplit_cli.storage import AnyPath, locate
 
@@ -78,7 +79,7 @@ class CappedSplit:
             self.staging.write_note("edges", [fingerprint(planned[0].job), edges])
 
     def _plan(self, edges: Sequence[int], quietly: bool = False) -> list[Split]:
-        warn = (lambda message: None) if quietly else self.observer.warn
+        warn = no_warning if quietly else self.observer.warn
         rules = [Indices(tuple(edges[1:-1]))]
         return plan_splits(self.requests, rules, warn, f"max-bytes={self.cap},")
 

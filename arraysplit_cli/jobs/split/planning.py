@@ -299,10 +299,8 @@ def _bare_names(
         template, listed["value"] = "{stem}-{value}", list(zip(request.dealing.by.values))
     if naming.names is not None:
         if len(naming.names) != division.count:
-            given, needed = (
-                count_text(len(naming.names), "name"),
-                count_text(division.count, "part"),
-            )
+            given = count_text(len(naming.names), "name")
+            needed = count_text(division.count, "part")
             raise UsageError(f"--names has {given}, and the rule makes {needed}.")
         template, listed["name"] = "{name}", list(zip(naming.names))
     template = naming.template or template

@@ -25,10 +25,8 @@ def column_labels(source: Source, path: str) -> Labels | None:
     ties, where = source.contents.ties, f"{source.label}: {path}"
     assert ties is not None
     if (name := _main_array(source, path)) in ties.masks:
-        labels, masked = (
-            lists.labels_in_array(source, source.variables[name], where),
-            _whole(source, ties.masks[name]),
-        )
+        labels = lists.labels_in_array(source, source.variables[name], where)
+        masked = _whole(source, ties.masks[name])
         return replace(
             labels, unlabelled=masked if labels.unlabelled is None else masked | labels.unlabelled
         )

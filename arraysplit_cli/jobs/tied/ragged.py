@@ -164,10 +164,8 @@ class _Matrix:
                 }
                 for first, lengths in _row_lengths(read, block.offsets, count, totals, where):
                     first += rows.starts[i]
-                    low, high = (
-                        max(first, rows.edges[i]),
-                        min(first + len(lengths), rows.edges[i + 1]),
-                    )
+                    low = max(first, rows.edges[i])
+                    high = min(first + len(lengths), rows.edges[i + 1])
                     if low < high:
                         ends[low + 1 : high + 1] += lengths[low - first : high - first].astype(
                             ends.dtype
