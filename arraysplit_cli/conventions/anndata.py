@@ -61,6 +61,12 @@ def recognise(
     everything = _Elements(whole)
     if not all(name in everything.tables or name in everything.arrays for name in (OBS, VAR)):
         return None
+    raw = {name for name in names if name.startswith("raw/")}
+    # Without `raw/X`, anndata would show `X` in its place, or fail.
+    lacks_raw = raw and "raw/X" in paths - names - chosen.groups.keys()
+    if lacks_raw and raw < names:
+        warn("raw means nothing without raw/X, so all of it is left out.")
+        chosen = with_only(whole, names := names - raw)
     implied = {
         index
         for table, index in everything.tables.items()
@@ -80,7 +86,7 @@ def recognise(
     data = found.data or {variable.name for variable in own}
     stored = {variable.name for variable in whole.arrays}
     broken = [g for g, parts in everything.parts.items() if set() < parts & names < parts & stored]
-    if broken:
+    if broken := broken or (["raw"] if lacks_raw and raw == names else []):
         found.problem = f"only some of the arrays of {broken[0]} are chosen. Choose all or none."
     ties = AnnData(
         "AnnData",

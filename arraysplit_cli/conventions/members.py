@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,10 @@ from arraysplit_cli.model.ties import Groups, Held, TiedInput
 from arraysplit_cli.plan.names import by_number
 
 MEMBERS = "members"
-_COUNT = re.compile(r"total\w*|count|\w+_count|(n|nb|num|number_of)_\w+", re.IGNORECASE)
+_COUNTED = (
+    "member|episode|demo|demonstration|trajectory|trajectorie|traj|rollout|run|trial|sample|example"
+    "|item|record|row|entry|entrie|frame|step|time_?step|transition|observation"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +36,7 @@ class Members(OmeAttributes):
         changes = {g: dict(own) for g, own in ome_metadata.pruned(groups, None).items()}
         for (group, key), amounts in self.counts.items():
             if key in groups.get(group, {}):
-                total = sum(amounts[name] for name in names)
+                total = sum(amounts.get(name, 0) for name in names)
                 changes.setdefault(group, {})[key] = _like(groups[group][key], total)
         return changes
 
@@ -49,7 +53,12 @@ class Members(OmeAttributes):
         return changes
 
     def coordinates(self, groups: Groups, dimension: str) -> Values | None:
-        return np.array([base_of(member) for member in self.members], str)
+        """A member is named by what sets its path apart, and a well by its row and its column."""
+        paths = [member.split("/") for member in self.members]
+        steps = zip(*(path[:-1] for path in paths), strict=True)
+        shared = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, steps))
+        shared = 0 if "plate" in ome_metadata.fields(groups.get("", {})) else shared
+        return np.array(["_".join(path[shared:]) for path in paths], str)
 
 
 def recognise(
@@ -73,7 +82,8 @@ def recognise(
 
 def tied_as_members(chosen: Contents, members: Sequence[str]) -> Contents:
     owner = owners(members, [name for v in chosen.variables for name in (v.name, *v.aliases)])
-    rows = dict.fromkeys(members, 0)
+    firsts: dict[str, int] = {}
+    by_array: dict[str, dict[str, int]] = {}
     for variable in chosen.variables:
         member = owner.get(variable.name)
         if member and (others := [name for name in variable.aliases if owner.get(name) != member]):
@@ -81,9 +91,12 @@ def tied_as_members(chosen: Contents, members: Sequence[str]) -> Contents:
                 f"{variable.name} and {others[0]} are one array, so they cannot lie in "
                 f"different files. Leave it out with --exclude {variable.name}."
             )
-        if variable.name in owner and variable.shape:
-            rows[owner[variable.name]] = rows[owner[variable.name]] or variable.shape[0]
-    counts = _counts(chosen.groups, members, rows)
+        if member and variable.shape:
+            firsts[member] = firsts.get(member) or variable.shape[0]
+            by_array.setdefault(variable.name[len(member) :], {})[member] = variable.shape[0]
+    # Any array that all members have may be the one with their rows.
+    common = [rows for rows in by_array.values() if len(rows) == len(members)]
+    counts = _counts(chosen.groups, members, [firsts, *common, dict.fromkeys(members, 1)])
     ties = Members(
         "members",
         (MEMBERS,),
@@ -102,24 +115,46 @@ def owners(members: Sequence[str], paths: Sequence[str]) -> dict[str, str]:
     return {path: top for path, top in tops if top in known}
 
 
+class GroupsByMember:
+    """It sorts the groups of a file once, so that a part costs only as much as it holds."""
+
+    def __init__(self, contents: Contents, members: Sequence[str]) -> None:
+        self.groups = contents.groups
+        self.depth = members[0].count("/") + 1 if members else 0
+        self.members = set(members)
+        self.inside: dict[str | None, list[tuple[int, str]]] = {}
+        for place, group in enumerate(self.groups):
+            self.inside.setdefault(self.owner(group), []).append((place, group))
+        # A row of a plate must not be there without a well, nor a well without an image.
+        above = {group for member in members for group in ancestors(member) if group}
+        self.holders = {
+            group
+            for group in above
+            if not self.groups.get(group) or "well" in ome_metadata.fields(self.groups[group])
+        }
+        """These groups are there only for the members below them."""
+        others = [group for _, group in self.inside.get(None, ()) if group not in self.holders]
+        others += [v.name for v in contents.variables if self.owner(v.name) is None]
+        self.holders -= {group for path in others for group in ancestors(path)}
+
+    def owner(self, path: str) -> str | None:
+        top = "/".join(path.split("/")[: self.depth])
+        return top if top in self.members else None
+
+    def keeping(self, contents: Contents, kept: Sequence[str]) -> Contents:
+        wanted, needed = {*kept, None}, {group for member in kept for group in ancestors(member)}
+        groups = {
+            group: self.groups[group]
+            for _, group in sorted(pair for own in wanted for pair in self.inside.get(own, ()))
+            if group not in self.holders or group in needed or not kept
+        }
+        variables = tuple(v for v in contents.variables if self.owner(v.name) in wanted)
+        return replace(contents, variables=variables, groups=groups)
+
+
 def with_members(contents: Contents, members: Sequence[str], kept: Sequence[str]) -> Contents:
     """Return the contents with only the `kept` ones of these members."""
-    owner = owners(members, [*contents.groups, *(v.name for v in contents.variables)])
-    wanted = {*kept, None}
-    variables = tuple(v for v in contents.variables if owner.get(v.name) in wanted)
-    groups = {g: attributes for g, attributes in contents.groups.items() if owner.get(g) in wanted}
-    # A row of a plate must not be there without a well.
-    above = {group for member in members for group in ancestors(member) if group}
-    bare = {g for g in above if not groups.get(g)} - {
-        group
-        for path in (
-            *(v.name for v in variables),
-            *(g for g in groups if g not in above or groups[g]),
-        )
-        for group in ancestors(path)
-    }
-    groups = {g: attributes for g, attributes in groups.items() if g not in bare or not kept}
-    return replace(contents, variables=variables, groups=groups)
+    return GroupsByMember(contents, members).keeping(contents, kept)
 
 
 def renumbered(member: str, number: int) -> str:
@@ -136,18 +171,35 @@ def _matches(path: Sequence[str], pattern: Sequence[str]) -> bool:
     return len(path) == len(pattern) and all(a == b or fnmatchcase(a, b) for a, b in pairs)
 
 
+def counting_attributes(groups: Groups, members: Sequence[str]) -> list[tuple[str, str]]:
+    """Return the numbers above the members whose names say that they count those or their rows.
+
+    Another, such as `num_cameras`, may equal such a count by chance.
+    """
+    stems = {re.sub(r"[\W\d_]*$", "", base_of(member)) for member in members[:1]}
+    noun = f"({'|'.join([_COUNTED, *map(re.escape, filter(None, stems))])})s?"
+    names = re.compile(
+        rf"total|count|(total_?)?(n|nb|num|number_of|total)_?{noun}|{noun}_?count", re.IGNORECASE
+    )
+    above = {group for member in members for group in ancestors(member)}
+    return [
+        (group, key)
+        for group in sorted(above & groups.keys())
+        for key, value in groups[group].items()
+        if names.fullmatch(key) and isinstance(value, int | np.integer)
+    ]
+
+
 def _counts(
-    groups: Groups, members: Sequence[str], rows: Mapping[str, int]
+    groups: Groups, members: Sequence[str], candidates: Sequence[Mapping[str, int]]
 ) -> dict[tuple[str, str], Mapping[str, int]]:
-    """Return the attributes above the members that count them, or their rows."""
-    found = {}
-    for group in {group for member in members for group in ancestors(member)} & groups.keys():
-        for key, value in groups[group].items():
-            if _COUNT.fullmatch(key) and isinstance(value, int | np.integer):
-                for amounts in (dict.fromkeys(members, 1), rows):
-                    if value == sum(amounts.values()):
-                        found[group, key] = amounts
-    return found
+    """Return the attributes that are the sum of one of these lists of the members' numbers."""
+    by_sum = {sum(amounts.values()): amounts for amounts in reversed(candidates)}
+    return {
+        (group, key): by_sum[total]
+        for group, key in counting_attributes(groups, members)
+        if (total := int(groups[group][key])) in by_sum
+    }
 
 
 def _like(old: Any, new: int) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from arraysplit_cli.conventions import ome_metadata as metadata
 from arraysplit_cli.conventions.ome_metadata import Level
-from arraysplit_cli.conventions.selection import Selection
+from arraysplit_cli.conventions.selection import Selection, with_only
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.model.contents import Contents, Variable, Warn, base_of, parent_of
 from arraysplit_cli.model.layout import Values
@@ -101,16 +101,15 @@ def recognise(
 ) -> Contents | None:
     if not any(map(metadata.is_ome, whole.groups.values())):
         return None
-    arrays = {variable.name: variable for variable in chosen.arrays}
     ties: Ties = OmeAttributes("OME-Zarr", own_keys=metadata.KEYS, marks=metadata.KEYS)
     try:
         if chosen is not whole:
-            chosen = chosen.with_changes(metadata.pruned(chosen.groups, arrays.keys()))
+            chosen = _with_true_lists(whole, chosen, warn)
         if not (levels := list(metadata.levels(chosen.groups))):
             if any(metadata.levels(whole.groups)):
                 warn("no level of a pyramid is chosen, so the output is no OME-Zarr.")
             return chosen
-        ties = _pyramids(levels, arrays, chosen.groups)
+        ties = _pyramids(levels, {v.name: v for v in chosen.arrays}, chosen.groups)
     except Refusal as refusal:
         ties = replace(ties, problem=str(refusal))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -119,6 +118,30 @@ def recognise(
             "OME-Zarr", marks=metadata.KEYS, problem=f"its OME metadata is damaged: {reason}."
         )
     return replace(chosen, ties=ties)
+
+
+def _with_true_lists(whole: Contents, chosen: Contents, warn: Warn) -> Contents:
+    """Labels must have the levels of their image, so those that the image loses go too."""
+    names, paths = {variable.name for variable in chosen.variables}, dict[str, list[str]]()
+    for level in metadata.levels(whole.groups):
+        paths.setdefault(level.group, []).append(level.path)
+    spare, lacking = [], []
+    for group, own in paths.items():
+        image = paths.get(parent_of(parent_of(group)), ())
+        if _holds_labels(group) and len(own) == len(image) and names & {*own} and names & {*image}:
+            pairs = list(zip(own, image, strict=True))
+            spare += [label for label, level in pairs if label in names and level not in names]
+            lacking += [label for label, level in pairs if label not in names and level in names]
+    if spare:
+        warn(f"{list_text(spare, 4)} is left out too, as the image lacks that level.")
+        chosen = with_only(whole, names := names.difference(spare))
+    if lacking:
+        warn(f"without {list_text(lacking, 4)}, the labels lack a level that readers expect.")
+    chosen = chosen.with_changes(metadata.pruned(chosen.groups, names))
+    first = next(metadata.levels(chosen.groups), None)
+    if first and "" in paths and not metadata.is_ome(chosen.groups[""]):
+        warn(f"the image itself is left out, so readers must open {first.group} in the output.")
+    return chosen
 
 
 def _pyramids(levels: Sequence[Level], arrays: dict[str, Variable], groups: Groups) -> Pyramids:
@@ -151,6 +174,7 @@ def _pyramids(levels: Sequence[Level], arrays: dict[str, Variable], groups: Grou
                 )
             elif factor != 1:
                 factors[name][level.path] = factor
+    labels = {level.path for level in levels if _is_label(level) and not _is_label(levels[0])}
     return Pyramids(
         "OME-Zarr",
         levels[0].names,
@@ -158,7 +182,8 @@ def _pyramids(levels: Sequence[Level], arrays: dict[str, Variable], groups: Grou
         {name: axes.get(name, {}) for name in lengths},
         factors,
         spare_axes=spare,
-        followers={level.path for level in levels if _is_label(level) and not _is_label(levels[0])},
+        followers=labels,
+        regions=labels,
         known={level.path for level in levels},
         own_keys=metadata.KEYS,
         marks=metadata.KEYS,
@@ -188,7 +213,11 @@ def _factor(top: Level, level: Level, axis: int, full: int, length: int) -> Frac
 
 
 def _is_label(level: Level) -> bool:
-    return base_of(parent_of(level.group)) == "labels"
+    return _holds_labels(level.group)
+
+
+def _holds_labels(group: str) -> bool:
+    return base_of(parent_of(group)) == "labels"
 
 
 def _other_length(image: Level, first: Level, name: str, groups: Groups) -> str:

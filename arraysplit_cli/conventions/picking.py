@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.conventions.members import with_members
+from arraysplit_cli.conventions.members import GroupsByMember, with_members
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.model.contents import Contents
 from arraysplit_cli.model.ties import Groups, Ties
@@ -70,7 +70,8 @@ def check_multiples(ties: Ties, name: str, places: Iterable[int], what: str, adv
         )
 
 
-class PartMetadata(NamedTuple):
+@dataclass(eq=False, repr=False)
+class PartMetadata:
     """It gives the groups and attributes of each part, from those that all would have alike."""
 
     ties: Ties
@@ -78,6 +79,7 @@ class PartMetadata(NamedTuple):
     """These are the source's, for a format that holds them in another form."""
     cuts: Sequence[Cut]
     squeeze: bool
+    _by_member: GroupsByMember | None = None
 
     def of_part(self, contents: Contents, file: int) -> Contents:
         ties, spans = self.ties, [cut.spans for cut in self.cuts]
@@ -85,7 +87,9 @@ class PartMetadata(NamedTuple):
         held = {str(cut.name): range(own.starts[i], own.stops[i]) for cut, own, i in places}
         if ties.members:
             (rows,) = held.values()
-            contents = with_members(contents, ties.members, ties.members[rows.start : rows.stop])
+            if self._by_member is None or self._by_member.groups is not contents.groups:
+                self._by_member = GroupsByMember(contents, ties.members)
+            contents = self._by_member.keeping(contents, ties.members[rows.start : rows.stop])
         groups = contents.groups
         if contents.format != "zarr":
             groups = {path: self.groups[path] for path in groups if path in self.groups}
@@ -106,15 +110,23 @@ def in_version_of(contents: Contents, other: Contents) -> Contents:
     return contents.with_changes(contents.ties.zarr_attributes(contents.groups, other.version or 3))
 
 
-def wrong_attribute(
-    original: Contents, division: Division, number: int, part: Contents
-) -> str | None:
-    """Return one of a convention's own attributes that a part does not have as it should."""
-    ties = original.ties
-    assert ties is not None
-    original = in_version_of(original, part)
-    metadata = PartMetadata(ties, original.groups, division.cuts, division.squeeze)
-    return differing_attribute(ties, metadata.of_part(original, number).groups, part.groups)
+class ExpectedAttributes:
+    """It knows what the parts of a split must have of a convention's own attributes."""
+
+    def __init__(self, original: Contents, division: Division) -> None:
+        self.original, self.division = replace(original, variables=()), division
+        self._known: dict[tuple[str, int | None], tuple[Contents, PartMetadata]] = {}
+
+    def wrong_in(self, number: int, part: Contents) -> str | None:
+        """Return one that a part does not have as it should."""
+        ties, division = self.original.ties, self.division
+        assert ties is not None
+        if (key := (part.format, part.version)) not in self._known:
+            whole = in_version_of(self.original, part)
+            metadata = PartMetadata(ties, whole.groups, division.cuts, division.squeeze)
+            self._known[key] = whole, metadata
+        whole, metadata = self._known[key]
+        return differing_attribute(ties, metadata.of_part(whole, number).groups, part.groups)
 
 
 def differing_attribute(ties: Ties, expected: Groups, found: Groups) -> str | None:

@@ -124,4 +124,9 @@ def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -
                 f"{dtype}. A cast keeps numbers as numbers, text as text and times as times."
             )
         dtypes |= {variable.name: dtype for variable in chosen if variable not in others}
+    for matrix in contents.ties.ragged if contents.ties else ():
+        if matrix.keys and matrix.values[0] in dtypes and dtypes[matrix.values[0]].char == "e":
+            raise UsageError(
+                f"{matrix.label} is sparse, and scipy cannot read float16. Cast it to float32."
+            )
     return dtypes

@@ -3,20 +3,22 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from arraysplit_cli.conventions.cf.extent import names_count
-from arraysplit_cli.conventions.members import owners
+from arraysplit_cli.conventions.members import counting_attributes, owners
 from arraysplit_cli.errors import list_text
 from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import Contents, Variable, ancestors, base_of, parent_of
 from arraysplit_cli.model.elements import string_text
 from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.ties import Ties
 from arraysplit_cli.plan.division import Dimension
 
 _START = re.compile(r"start(ing)?_?time|time_?start|t_?start|t_?0|first_?time(stamp)?", re.I)
-_COUNT = re.compile(r"n|total|len|length|size|shape", re.IGNORECASE)
+_COUNT = re.compile(r"n|total|len|length|size|shape|(n|nb|num|number_of)_\w+", re.IGNORECASE)
 _NO_COUNTS = ("NROWS", "_FillValue", "missing_value", "valid_min", "valid_max", "valid_range")
 _TELLING_LENGTH = 20
 """A shorter length equals other numbers by chance, so their names have to tell a count too."""
@@ -36,7 +38,7 @@ def suspicions(
     tied |= ties.structure if ties else set()
     copied = [v for v, axis in pairs if axis is None and v.name not in tied]
     if ties and ties.members:
-        yield from _lists_of_members(contents, ties.members, read)
+        yield from _beside_members(contents, ties, copied, dimension, read)
     else:
         yield from _copies_like(copied, length, read)
         yield from _counts(contents, cut, copied, dimension, read)
@@ -56,14 +58,36 @@ def episode_pattern(arrays: Sequence[Variable]) -> str | None:
     return next((pattern for pattern, count in patterns.most_common(1) if count > 1), None)
 
 
-def _lists_of_members(
-    contents: Contents, members: Sequence[str], read: Callable[[str], Values]
+def _beside_members(
+    contents: Contents,
+    ties: Ties,
+    copied: Sequence[Variable],
+    dimension: Dimension,
+    read: Callable[[str], Values],
 ) -> Iterator[str]:
-    inside, names = owners(members, [v.name for v in contents.arrays]), set(map(base_of, members))
-    texts = [v for v in contents.arrays if v.name not in inside and family(v.dtype) == "text"]
-    small = [v.name for v in texts if len(v.shape) == 1 and v.shape[0] <= len(members)]
+    members, length = ties.members, len(ties.members)
+    inside = owners(members, [*contents.groups, *(v.name for v in copied)])
+    copied, names = [v for v in copied if v.name not in inside], set(map(base_of, members))
+    texts = [v for v in copied if family(v.dtype) == "text"]
+    small = [v.name for v in texts if len(v.shape) == 1 and v.shape[0] <= length]
     if lists := [name for name in small if names & set(map(string_text, read(name).tolist()))]:
         yield f"{list_text(lists, 4)} names members, and is kept as it is, whichever are there."
+    tables = [v.name for v in copied if v.shape[:1] == (length,) and v.name not in lists]
+    if tables and length > 1:
+        yield (
+            f"{list_text(tables, 4)} is kept whole, though it has a row for each of the "
+            f"{length:,} members. If it goes with them, it will not match those that are there."
+        )
+    counts = counting_attributes(contents.groups, members)
+    if unknown := [f"{g}:{key}".lstrip(":") for g, key in counts if key not in ties.own_keys]:
+        yield f"{list_text(unknown, 4)} may count what the members hold, and is kept as it is."
+    told = {*ties.own_keys, *(key for _, key in counts)}
+    groups = {
+        group: {key: value for key, value in attributes.items() if key not in told}
+        for group, attributes in contents.groups.items()
+        if group not in inside
+    }
+    yield from _counts(replace(contents, groups=groups), {}, copied, dimension, read)
     if any("soft link" in extra for extra in contents.extras):
         yield "a soft link is left out wherever it leads into a member that the output lacks."
 

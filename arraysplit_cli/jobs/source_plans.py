@@ -98,6 +98,10 @@ class SourcePlanner:
         widths: Sequence[Pair],
         axes: Sequence[int | None],
     ) -> Boundary:
+        ties = self.source.contents.ties
+        repeats = padding.mode in ("edge", "reflect", "symmetric", "wrap") and not padding.odd
+        if ties and variable.name in ties.regions and not repeats:
+            padding = Padding()
         is_zero = padding.mode in ("constant", "empty") and padding.value is None
         if padding.mode == "fill" or (is_zero and variable.attributes):
             from arraysplit_cli.conventions.cf import packing

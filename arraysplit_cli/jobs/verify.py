@@ -88,10 +88,13 @@ class _Check:
         self.arrays = [variable for variable in parts.variables if variable.has_values]
         self.shared, self.alone = parts.by_part(self.arrays)
         self.inputs = Inputs([variable.name for variable in self.shared])
-        self.original = self.manifest.original
+        self.expected = None
         if parts.tied:
+            from arraysplit_cli.conventions.picking import ExpectedAttributes
+
             with suppress(Refusal):  # Each part that cannot be read is named below.
-                self.original = parts.original(Selection(), driver.observer.warn)
+                if (original := parts.original(Selection(), driver.observer.warn)).ties:
+                    self.expected = ExpectedAttributes(original, self.manifest.division)
         self.problems: dict[int, str] = {}
         for number, _ in enumerate(parts.paths()):
             try:
@@ -132,11 +135,8 @@ class _Check:
                 raise Refusal(f"{path}: the {changed[0]} of {theirs.label} is not the source's.")
         if loss := self.parts.lost_chunks(number, contents):
             raise Refusal(loss)
-        if self.original.ties and contents.groups:
-            from arraysplit_cli.conventions.picking import wrong_attribute
-
-            if key := wrong_attribute(self.original, self.manifest.division, number, contents):
-                raise Refusal(f"{path}: the attribute {key} is not what the split wrote.")
+        if self.expected and contents.groups and (key := self.expected.wrong_in(number, contents)):
+            raise Refusal(f"{path}: the attribute {key} is not what the split wrote.")
         self.inputs.add(path, contents.format, found[: len(self.shared)])
         for variable, theirs in zip(alone, found[len(self.shared) :], strict=True):
             self.inputs.homes[variable.name] = theirs

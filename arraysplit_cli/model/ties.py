@@ -64,6 +64,8 @@ class Ties:
     """If there are such, the one dimension counts these groups or arrays."""
     followers: Set[str] = frozenset()
     """These arrays are not the data, but are there for its sake."""
+    regions: Set[str] = frozenset()
+    """These arrays number regions of the data, with 0 for none, so a pad must not invent one."""
     implied: Set[str] = frozenset()
     """The user did not choose these arrays, but the convention's readers need them."""
     known: Set[str] = frozenset()

@@ -32,25 +32,30 @@ def table(rng, prefix, length, first=0, kinds=("B", "NK", "T", "unused")):
     )
 
 
-def cells(rows=23, columns=11, form="csr", seed=0, first=0, pairs=True, **obs):
-    """`seed` varies what belongs to the cells. What belongs to the genes is always the same."""
+def cells(rows=23, columns=11, form="csr", seed=0, first=0, pairs=True, forms=None, **obs):
+    """`seed` varies what belongs to the cells. What belongs to the genes is always the same.
+
+    A job takes time for each array, so only with `forms` does the file have every kind of column.
+    """
     rng, fixed = np.random.default_rng(seed), np.random.default_rng(99)
+    own, other = (slice(None), slice(None)) if forms else (["kind", "stage", "count"], [])
+    is_full, forms = bool(forms), forms or [form]
     data = anndata.AnnData(
         matrix(rng, rows, columns, form),
-        table(rng, "cell", rows, first, **obs),
-        table(fixed, "gene", columns),
-        uns={"title": "some cells", "steps": {"n": 3, "weights": np.arange(3.0)}},
-        layers={name: matrix(rng, rows, columns, name, "i4") for name in FORMS},
-        obsm={name: matrix(rng, rows, 4, name) for name in FORMS},
-        varm={name: matrix(fixed, columns, 3, name) for name in FORMS},
-        obsp={name: matrix(rng, rows, rows, name) for name in FORMS if pairs},
-        varp={name: matrix(fixed, columns, columns, name) for name in FORMS if pairs},
+        table(rng, "cell", rows, first, **obs).loc[:, own],
+        table(fixed, "gene", columns).loc[:, other],
+        uns={"title": "some cells"},
+        layers={name: matrix(rng, rows, columns, name, "i4") for name in forms},
+        obsp={name: matrix(rng, rows, rows, name) for name in forms if pairs},
+        varp={name: matrix(fixed, columns, columns, name) for name in forms if pairs},
     )
-    data.obsm["table"] = data.obs[["score", "kind"]].copy()
-    raw = anndata.AnnData(
-        matrix(rng, rows, columns + 2, form), data.obs, table(fixed, "raw", columns + 2)
-    )
-    data.raw = raw
+    if is_full:
+        data.uns["steps"] = {"n": 3, "weights": np.arange(3.0)}
+        data.obsm = {name: matrix(rng, rows, 4, name) for name in forms}
+        data.varm = {name: matrix(fixed, columns, 3, name) for name in forms}
+        data.obsm["table"] = data.obs[["score", "kind"]].copy()
+        genes = table(fixed, "raw", columns + 2)[["kind"]]
+        data.raw = anndata.AnnData(matrix(rng, rows, columns + 2, form), data.obs, genes)
     return data
 
 

@@ -17,6 +17,7 @@ from tests.conventions.cells import (
     assert_same_cells,
     assert_same_element,
     cells,
+    matrix,
     read,
     within_parts,
     write,
@@ -34,6 +35,7 @@ def along(data, axis, rows):
     return data[:, rows] if axis else data[rows]
 
 
+@pytest.mark.heavy
 @settings(max_examples=settings().max_examples // 5)
 @given(
     st.sampled_from(list(FORMS)),
@@ -44,9 +46,26 @@ def along(data, axis, rows):
     st.sampled_from([slice(None), slice(1, 9), slice(None, None, -3)]),
     st.sampled_from([128, 2**22]),
 )
-def test_parts_are_the_same_rows_of_the_whole(form, axis, count, seed, ours, other, slab):
+def test_generated_files_with_every_encoding(form, axis, count, seed, ours, other, slab):
+    check_parts(cells(form=form, forms=FORMS), axis, count, seed, ours, other, slab)
+
+
+@pytest.mark.parametrize(
+    ("form", "forms", "axis", "seed", "ours", "other", "slab"),
+    [
+        ("csr", FORMS, 0, 5, slice(2, None), slice(1, 9), 2**22),
+        ("csr", None, 1, None, slice(None, None, -2), slice(None), 128),
+        ("csc", None, 1, 5, slice(None), slice(None, None, -3), 128),
+        ("dense", ["dense"], 1, None, slice(2, None), slice(None), 2**22),
+    ],
+)
+def test_parts_are_the_same_rows_of_the_whole(form, forms, axis, seed, ours, other, slab):
+    check_parts(cells(form=form, forms=forms), axis, 2, seed, ours, other, slab)
+
+
+def check_parts(data, axis, count, seed, ours, other, slab):
     with new_folder(), slabs_of(slab):
-        whole = along(along(write(cells(form=form), "in.h5ad"), axis, ours), 1 - axis, other).copy()
+        whole = along(along(write(data, "in.h5ad"), axis, ours), 1 - axis, other).copy()
         length = whole.shape[axis]
         order = (
             np.arange(length) if seed is None else np.random.RandomState(seed).permutation(length)
@@ -65,9 +84,10 @@ def test_parts_are_the_same_rows_of_the_whole(form, axis, count, seed, ours, oth
         assert_same_cells(read("back.h5ad"), within_parts(whole, axis, rows))
 
 
+@pytest.mark.parametrize("forms", [None, pytest.param(FORMS, marks=pytest.mark.heavy)])
 @pytest.mark.parametrize(("source", "format"), [("in.zarr", "hdf5"), ("in.h5ad", "zarr")])
-def test_formats_convert_into_each_other(source, format):
-    whole = write(cells(pairs=False), source)
+def test_formats_convert_into_each_other(source, format, forms):
+    whole = write(cells(pairs=False, forms=forms), source)
     result = run(f"split {source} -n 2 -f {format} --checksum --json")
     assert result.json["convention"] == "AnnData"
     assert_same_cells(read(paths_of(result)[1]), whole[12:])
@@ -88,7 +108,9 @@ def test_a_grid_is_cut_and_joined():
 
 
 def test_dropped_pairs_are_counted_recorded_and_repeated():
-    whole = write(cells(), "in.h5ad")
+    data, rng = cells(pairs=False), np.random.default_rng(1)
+    data.obsp = {name: matrix(rng, 23, 23, name) for name in FORMS}
+    whole = write(data, "in.h5ad")
     counts = {
         f"obsp/{name}": np.count_nonzero(values[:12, 12:]) + np.count_nonzero(values[12:, :12])
         for name, own in whole.obsp.items()
@@ -129,11 +151,14 @@ def test_rows_are_selected_by_a_column_and_taken_twice():
     run("verify in-parts")
 
 
-@pytest.mark.parametrize("form", list(FORMS))
-def test_listed_files_join_as_anndata_concatenates_them(form):
+@pytest.mark.parametrize(
+    ("form", "forms"),
+    [("csc", None), *(pytest.param(form, FORMS, marks=pytest.mark.heavy) for form in FORMS)],
+)
+def test_listed_files_join_as_anndata_concatenates_them(form, forms):
     kinds = ("B", "T", "x"), tuple(f"type {n}" for n in range(200, 0, -1)), ("T", "NK", "x")
     inputs = [
-        write(cells(5 + n, form=form, seed=n, first=100 * n, kinds=own), f"{n}.h5ad")
+        write(cells(5 + n, form=form, seed=n, first=100 * n, forms=forms, kinds=own), f"{n}.h5ad")
         for n, own in enumerate(kinds)
     ]
     run("join 0.h5ad 1.h5ad 2.h5ad -o all.h5ad")
@@ -141,8 +166,8 @@ def test_listed_files_join_as_anndata_concatenates_them(form):
     expected = anndata.concat(inputs, merge="same", uns_merge="same", pairwise=True)
     for name in ("obs", "var"):
         assert_same_element(getattr(found, name), getattr(expected, name))
-    for name in ("layers", "obsm", "obsp", "varm"):
-        for key in FORMS:
+    for name in ("layers", "obsp", "obsm", "varm") if forms else ("layers", "obsp"):
+        for key in forms or [form]:
             ours, theirs = (getattr(data, name)[key] for data in (found, expected))
             assert_same_element(
                 *(m.toarray() if hasattr(m, "toarray") else m for m in (ours, theirs))
@@ -166,8 +191,16 @@ def test_inputs_that_do_not_fit_are_refused_by_their_first_difference():
     assert "at 11, a.h5ad has nothing and c.h5ad has 'gene11'" in refused(
         "join a.h5ad c.h5ad -o x.h5ad"
     )
-    write(cells(form="csc"), "d.h5ad")
+    other = cells()
+    other.X = other.X.tocsc()
+    write(other, "d.h5ad")
     assert "one stores X by rows" in refused("join a.h5ad d.h5ad -o x.h5ad")
+    other = cells()
+    other.obs["kind"] = [f"own {n}" for n in range(23)]
+    write(other, "f.h5ad")
+    assert "obs/kind is one array in f.h5ad and a group in a.h5ad" in refused(
+        "join a.h5ad f.h5ad -o x.h5ad"
+    )
     other = cells()
     other.obs["stage"] = pd.Categorical(["hi"] * 23, ["hi", "lo"], ordered=True)
     write(other, "e.h5ad")
@@ -177,7 +210,7 @@ def test_inputs_that_do_not_fit_are_refused_by_their_first_difference():
 
 
 def test_chosen_arrays_make_a_file_that_opens():
-    whole = write(cells(form="dense"), "in.h5ad")
+    whole = write(cells(form="dense", forms=["dense"], pairs=False), "in.h5ad")
     run("split in.h5ad -n 2 -d obsm/dense")
     part = read("in-parts/in-00001.h5ad")
     assert list(part.obs_names) == list(whole.obs_names[12:])
@@ -198,8 +231,17 @@ def test_chosen_arrays_make_a_file_that_opens():
         assert_same_element(file["X"][...], np.pad(whole.X, 1))
 
 
+def test_raw_goes_with_its_matrix():
+    data = cells(form="dense", pairs=False)
+    data.raw = anndata.AnnData(np.ones((23, 3)), var={"length": [4, 5, 6]})
+    write(data, "in.h5ad")
+    assert "all of it is left out" in run("split in.h5ad -n 2 --exclude raw/X").err
+    assert read("in-parts/in-00000.h5ad").raw is None
+    assert "arrays of raw" in refused("split in.h5ad -n 2 -d raw/var -o no")
+
+
 def test_a_cast_changes_the_data_alone():
-    whole = write(cells(), "in.h5ad")
+    whole = write(cells(form="csc", pairs=False), "in.h5ad")
     run("join in.h5ad --cast float64 --cast layers/csc=int16 -o out.h5ad")
     found = read("out.h5ad")
     assert_same_element(found.X, whole.X.astype("f8"))
@@ -207,9 +249,11 @@ def test_a_cast_changes_the_data_alone():
     assert_same_element(found.obs, whole.obs)
 
 
-@pytest.mark.parametrize(
-    ("options", "message", "status"),
-    [
+def test_what_cannot_be_done_is_refused_by_name():
+    data = cells(11, 11)
+    data.var["is_odd"] = np.arange(11) % 2 == 1
+    write(data, "in.h5ad")
+    for options, message, status in [
         ("--size 5 --pad edge", "--pad cannot go with AnnData", 2),
         ("--size 1 --squeeze", "--squeeze cannot go with AnnData", 2),
         ("-n 2 --overlap 1", "--overlap cannot go with", 2),
@@ -217,11 +261,10 @@ def test_a_cast_changes_the_data_alone():
         ("-n 2 --copy obs", "whole copy would not fit", 1),
         ("-n 2 --exclude X/indptr", "only some of the arrays of X", 1),
         ("-n 2 --cast X/indices=float32", "must keep whole numbers", 2),
-    ],
-)
-def test_what_cannot_be_done_is_refused_by_name(options, message, status):
-    write(cells(), "in.h5ad")
-    assert message in refused(f"split in.h5ad {options}", status=status)
+        ("-n 2 --cast float16", "scipy cannot read float16", 2),
+        ("--by var/is_odd", "Give --axis var", 2),
+    ]:
+        assert message in refused(f"split in.h5ad {options}", status=status)
 
 
 def test_verify_sees_a_wrong_shape_and_a_wrong_offset():
@@ -238,6 +281,7 @@ def test_verify_sees_a_wrong_shape_and_a_wrong_offset():
     assert "X/indptr differs from the source at (3,)" in said
 
 
+@pytest.mark.heavy
 def test_a_file_of_anndata_0_7(corpus):
     shutil.copy(corpus / "hdf5/anndata-v0.7.8-adata.h5ad", "in.h5ad")
     whole = read("in.h5ad")

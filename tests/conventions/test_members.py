@@ -143,6 +143,24 @@ def test_a_list_of_members_is_named():
     assert "mask/train names members" in run("split in.h5 --members data/* -n 2").err
 
 
+def test_only_counts_of_the_members_are_set_anew():
+    episodes("in.h5", [3, 4, 5])
+    with h5py.File("in.h5", "r+") as file:
+        file.attrs.update(num_cameras=3, num_demos=3, total_frames=99)
+        file["lengths"], file["n_episodes"] = [3, 4, 5], 3
+        for group in file["data"].values():
+            group["K"] = np.eye(2)
+    said = run("split in.h5 --members data/* -n 2").err
+    assert "num_cameras, n_episodes holds the old length 3" in said
+    assert "total_frames may count" in said
+    assert "lengths is kept whole" in said
+    run("join in.h5 in.h5 --members data/* --renumber -o twice.h5")
+    for path, demos, total in (("in-parts/in-00001.h5", 1, 5), ("twice.h5", 6, 24)):
+        with h5py.File(path) as file:
+            assert dict(file.attrs) == {"num_cameras": 3, "num_demos": demos, "total_frames": 99}
+            assert file["data"].attrs["total"] == total
+
+
 def test_a_copied_array_that_looks_cut_is_named():
     with h5py.File("in.h5", "w") as file:
         file["matrix"], file["col_attrs/CellID"], file["row_attrs/Gene"] = (

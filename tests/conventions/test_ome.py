@@ -12,7 +12,15 @@ from tests.support import assert_same, attempt, numbered, refused, run
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 KINDS = {"t": "time", "c": "channel"}
+
+
+def heavy(*values):
+    return pytest.param(*values, marks=pytest.mark.heavy)
+
+
 versions = pytest.mark.parametrize("version", [2, 3])
+one_version = pytest.mark.parametrize("version", [heavy(2), 3])
+other_version = pytest.mark.parametrize("version", [2, heavy(3)])
 
 
 def set_ome(group, **fields):
@@ -36,7 +44,7 @@ def add_pyramid(group, values, names, levels=3, scale=lambda level, n: 2.0**leve
         own = values[..., :: 2**level, :: 2**level]
         dims = {"dimension_names": list(names)} if group.metadata.zarr_format == 3 else {}
         keys = {} if dims else {"chunk_key_encoding": {"name": "v2", "separator": "/"}}
-        chunks = (1,) * (own.ndim - 2) + (8, 8)
+        chunks = (2,) * (own.ndim - 2) + (8, 32)
         group.create_array(str(level), data=own, chunks=chunks, **dims, **keys)
         scales = [1.0] * (own.ndim - 2) + [0.5 * scale(level, n) for n in values.shape[-2:]]
         shift = [0.0] * (own.ndim - 2) + [100.0, 200.0]
@@ -79,7 +87,7 @@ def assert_image(path, values, origin, cells=None, levels=3):
             assert translation[-2:] == [100 + origin[0] / 2, 200 + origin[1] / 2]
 
 
-@versions
+@one_version
 def test_tiles_know_their_place_and_join_back(version):
     values = image(version=version)
     assert "(zarr, OME-Zarr)" in run("split in.zarr -a y,x --size 16 --dry-run").out
@@ -106,7 +114,7 @@ def test_cuts_must_suit_every_level():
     assert "evenly spaced" in refused("split in.zarr -a t -n 2 --shuffle -o no")
 
 
-@versions
+@other_version
 def test_channels_keep_their_names(version):
     values = image(version=version)
     run("split in.zarr -a c --size 1 --name {stem}-{value}")
@@ -118,8 +126,7 @@ def test_channels_keep_their_names(version):
     run("verify swapped.zarr --source in-parts/in-GFP.zarr in-parts/in-DAPI.zarr")
 
 
-@versions
-@pytest.mark.parametrize("axis", ["t", "c"])
+@pytest.mark.parametrize(("version", "axis"), [(2, "t"), (3, "c"), heavy(2, "c"), heavy(3, "t")])
 def test_a_squeeze_takes_the_axis_out_of_every_list(version, axis):
     values = image(version=version)
     run(f"split in.zarr -a {axis} --size 1 --squeeze")
@@ -175,6 +182,15 @@ def test_pads_move_the_origin():
     assert_image("back.zarr", values, (0, 0))
 
 
+@pytest.mark.parametrize("options", ["--value 9", "--mode mean", "--mode edge"])
+def test_a_pad_invents_no_label(options):
+    cells = image(shape=(1, 2, 8, 8))[:, :1] % 7
+    run(f"pad in.zarr -a y --width 4 {options} -o out.zarr")
+    mode = "edge" if "edge" in options else "constant"
+    expected = np.pad(cells, [(0, 0), (0, 0), (4, 4), (0, 0)], mode)
+    assert_same(zarr.open_array("out.zarr/labels/cells/0")[...], expected)
+
+
 def test_levels_that_are_left_out_leave_the_list():
     values = image()
     run("split in.zarr -d 0 -a y -n 3")
@@ -182,6 +198,11 @@ def test_levels_that_are_left_out_leave_the_list():
     run("verify in-parts")
     run("split in.zarr --exclude labels/cells --exclude 2 -a y --size 18 -o two")
     assert_image("two/in-00001.zarr", values[..., 18:36, :], (18, 0), levels=2)
+    said = run("split in.zarr -d 0 -d labels -a y -n 2 -o one").err
+    assert "labels/cells/1, labels/cells/2 is left out too" in said
+    assert_image("one/in-00001.zarr", values[..., 19:, :], (19, 0), values[:, :1, 19:] % 7, 1)
+    run("verify one")
+    assert "must open labels/cells" in run("join in.zarr -d labels -o cells.zarr").err
 
 
 def test_listed_tiles_join_and_a_wrong_order_is_told():
@@ -219,7 +240,7 @@ def test_max_bytes_cuts_on_multiples():
     )
 
 
-@versions
+@other_version
 def test_a_plate_is_split_by_well(version):
     root, wells = zarr.create_group("in.zarr", zarr_format=version), ["A/1", "A/10", "B/2"]
     columns = ["1", "2", "10"]
@@ -254,6 +275,10 @@ def test_a_plate_is_split_by_well(version):
         open_ome_zarr(zarr.open_group(path, mode="r"))
         assert ome_of(path) == ome_of("in.zarr")
         assert_image(f"{path}/B/2/0", numbered(16, 8), (0, 0))
+    run("split in.zarr --members */*/* --size 1 --name {value} -o fields")
+    assert ome_of("fields/A_10_0.zarr")["plate"]["wells"] == listed[1:2]
+    assert not Path("fields/A_10_0.zarr/A/1").exists()
+    run("verify fields")
 
 
 @pytest.mark.parametrize("version", ["0.4", "0.5"])

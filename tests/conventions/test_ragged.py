@@ -9,7 +9,7 @@ import h5py
 import netCDF4
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -51,7 +51,7 @@ def small_steps(slab):
         yield
 
 
-@given(
+cases = st.tuples(
     st.tuples(st.integers(0, 30), st.integers(1, 30)),
     st.sampled_from(["csr", "csc"]),
     st.sampled_from([0, 0.05, 0.6]),
@@ -70,9 +70,22 @@ def small_steps(slab):
     slices,
     st.sampled_from([32, 256, 2**22]),
 )
-def test_a_matrix_is_cut_and_joined_as_scipy_slices_it(
-    shape, form, density, axis, rule, first, second, slab
-):
+
+
+@settings(max_examples=settings().max_examples // 5)
+@given(cases)
+def test_a_matrix_is_cut_and_joined_as_scipy_slices_it(case):
+    check_matrix(*case)
+
+
+@pytest.mark.heavy
+@settings(max_examples=settings().max_examples * 2)
+@given(cases)
+def test_many_matrices_are_cut_and_joined(case):
+    check_matrix(*case)
+
+
+def check_matrix(shape, form, density, axis, rule, first, second, slab):
     with new_folder(), small_steps(slab):
         sparse.save_npz("in.npz", source := matrix(shape, form, density), compressed=slab == 256)
         whole = source.toarray()[first, second]

@@ -84,7 +84,9 @@ def _stored_dtype(variable: Variable, version: int, warn: Warn) -> DType:
         "only strings can vary in length" if dtype.kind == "O" else types.obstacle(dtype, version)
     )
     if reason:
-        raise Refusal(f"{variable.label} of type {dtype_text(dtype)} cannot be stored: {reason}.")
+        fact = f"{variable.label} of type {dtype_text(dtype)} cannot be stored: {reason}."
+        way_out = f" Leave it out with --exclude {variable.name}." if "/" in variable.name else ""
+        raise Refusal(fact + way_out)
     if marks(dtype).get("enum"):
         warn(f"Zarr cannot hold the names of the enum of {variable.label}.")
     if packed(dtype).itemsize != dtype.itemsize:

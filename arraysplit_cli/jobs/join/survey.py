@@ -284,6 +284,12 @@ def _counterparts(
         return list(contents.variables)
     by_name = {variable.name: variable for variable in contents.variables}
     if odd := {v.name for v in first.arrays} ^ {v.name for v in contents.arrays}:
+        for name in sorted(odd & {*first.groups, *contents.groups}):
+            array, group = (path, first_path) if name in first.groups else (first_path, path)
+            raise Refusal(
+                f"{name} is one array in {array} and a group in {group}, as a sparse matrix or a "
+                f"column with categories is. Save both alike, or use --exclude {name}."
+            )
         raise Refusal(
             f"of {first_path} and {path}, only one has {list_text(sorted(odd))}. "
             "Choose with --dataset or --exclude."

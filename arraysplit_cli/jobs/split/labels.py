@@ -99,7 +99,7 @@ def _found(name: str, option: str, sources: Sequence[Labelled]) -> Labels:
         if holder.contents.ties:
             from arraysplit_cli.jobs.tied.labels import column_labels
 
-            if labels := column_labels(holder, path):
+            if labels := column_labels(holder, path, sources[0].dimension):
                 return labels
         if path in holder.variables and holder.variables[path].has_values:
             return lists.labels_in_array(holder, holder.variables[path], f"{source.label}: {path}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from arraysplit_cli.conventions.cf.coordinates import coordinate_of
 from arraysplit_cli.conventions.dimensions import find_dimensions
-from arraysplit_cli.errors import Refusal
+from arraysplit_cli.errors import Refusal, UsageError
 from arraysplit_cli.jobs import lists
 from arraysplit_cli.jobs.coordinates import selected
 from arraysplit_cli.jobs.probe import source_blocks
@@ -20,11 +20,17 @@ from arraysplit_cli.plan.index_map import BLOCK, IndexMap
 from arraysplit_cli.plan.runs import Constant
 
 
-def column_labels(source: Source, path: str) -> Labels | None:
+def column_labels(source: Source, path: str, dimension: Dimension) -> Labels | None:
     """Return the labels of a column that has categories or a mask, or None for any other."""
     ties, where = source.contents.ties, f"{source.label}: {path}"
     assert ties is not None
-    if (name := _main_array(source, path)) in ties.masks:
+    name = _main_array(source, path)
+    along = [own for own, axes in ties.axes.items() if name in axes]
+    if along and dimension.name not in along:
+        raise UsageError(
+            f"{where} labels {along[0]}, not {dimension.name}. Give --axis {along[0]}."
+        )
+    if name in ties.masks:
         labels = lists.labels_in_array(source, source.variables[name], where)
         masked = _whole(source, ties.masks[name])
         return replace(
