@@ -1,10 +1,13 @@
 """--members, and the warnings for files that follow no convention."""
 
+from unittest import mock
+
 import h5py
 import numpy as np
 import pytest
 import zarr
 
+from arraysplit_cli.formats.hdf5.tree import Tree
 from tests.support import assert_same, attempt, load, numbered, refused, run
 
 
@@ -84,6 +87,17 @@ def test_members_go_with_the_other_options(options, second):
     run("verify in-parts")
     run("join in-parts -o back.h5")
     assert origins("back.h5") == {name: n for path in paths for name, n in origins(path).items()}
+
+
+def test_the_source_is_not_walked_through_for_each_part():
+    walks = []
+    for count in (2, 6):
+        episodes(f"in{count}.h5", [2] * count)
+        with mock.patch.object(Tree, "_add", autospec=True, side_effect=Tree._add) as add:
+            run(f"split in{count}.h5 --members data/* --size 1")
+        walks.append(add.call_count)
+        assert origins(f"in{count}-parts/in{count}-00001.h5") == named([1])
+    assert walks[1] <= 3 * walks[0]
 
 
 def test_shares_names_and_other_formats():

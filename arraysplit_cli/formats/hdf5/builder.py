@@ -110,7 +110,8 @@ class Builder:
         self.links = {path: Link(LinkType.GROUP) for path in contents.groups}
         self.links |= {path: Link(LinkType.DATASET) for path in self.variables}
         if template:
-            kept = {p: link for p, link in template.links.items() if self._survives(template, p)}
+            near = template.links_around(self.links)
+            kept = {path: template.links[path] for path in near if self._survives(template, path)}
             self.links = kept | self.links
         self.made = {""}
         self.offsets: dict[str, int] = {}

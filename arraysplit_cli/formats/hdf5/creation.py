@@ -31,6 +31,9 @@ class _EmptyFile(NamedTuple):
 
 
 _EMPTY_FILES = WeakKeyDictionary[Contents, dict[tuple[Shape, ...], _EmptyFile]]()
+_WALKED: dict[str, tuple[Mapping[str, Any], Tree]] = {}
+"""The last template is not walked through again for each part. Each job describes its source anew,
+so `native` tells whether the job is still the same."""
 
 
 def create(path: Location, contents: Contents, shapes: tuple[Shape, ...], sparse: bool) -> None:
@@ -91,6 +94,12 @@ def open_template(path: str | None, native: Mapping[str, Any]) -> Iterator[Tree 
         yield None
         return
     with translated(f"cannot read {path}"):
-        tree = Tree(open_file(path), set(native.get("followed", ())))
+        file, known = open_file(path), _WALKED.get(path)
+        if known and known[0] is native:
+            tree = known[1].reopened(file)
+        else:
+            tree = Tree(file, set(native.get("followed", ())))
+            _WALKED.clear()
+            _WALKED[path] = native, tree
     with tree.file:
         yield tree

@@ -7,7 +7,8 @@ address in one file, so it passes to another file as a path.
 
 import os
 from collections import deque
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection, Container
+from copy import copy
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ from arraysplit_cli.formats.hdf5.library import (
     node_at,
     open_object,
 )
-from arraysplit_cli.model.contents import child_of
+from arraysplit_cli.model.contents import child_of, parent_of
 from arraysplit_cli.model.elements import is_string
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.storage import is_url
@@ -71,6 +72,25 @@ class Tree:
             path = self._pending.popleft()
             if follow is None or path in follow:
                 self._follow(path)
+        self._places = {path: place for place, path in enumerate(self.links)}
+        self._others: dict[str, list[str]] = {}
+        """By their group, these links are neither groups nor datasets."""
+        for path, link in self.links.items():
+            if link.type not in (LinkType.GROUP, LinkType.DATASET):
+                self._others.setdefault(parent_of(path), []).append(path)
+
+    def reopened(self, file: H5) -> "Tree":
+        """Return this tree for another opening of its file, without walking through it again."""
+        tree = copy(self)
+        tree.file, tree._number = file, file.id.fileno
+        return tree
+
+    def links_around(self, paths: Collection[str]) -> list[str]:
+        """Return, in order, those of these paths that it has, and the other links in them."""
+        others = (other for path in paths for other in self._others.get(path, ()))
+        return sorted(
+            {"", *others, *(p for p in paths if p in self.links)}, key=self._places.__getitem__
+        )
 
     def _follow(self, path: str) -> None:
         try:
