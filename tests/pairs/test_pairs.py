@@ -165,7 +165,8 @@ def test_join(case, given):
         sources = ["parts"]
         if "--fill-missing" in given:
             Path(split.json["parts"][1]["path"]).rename("lost")
-            whole[4:8] = 7
+            # The value is what the output holds, so it is not unpacked.
+            whole[4:8] = (7 - files.OFFSET) / files.SCALE if "--unpack" in given else 7
     else:
         sources = listed(case, given, axis)
     if not (report := outcome(case, given, sources, output_of(case, given))):

@@ -189,6 +189,8 @@ MAKERS = {
     "scaled.nc": lambda p: netcdf(p, EARLY, {"scale_factor": 2.0, "add_offset": 0.0}),
     "packed.nc": lambda p: netcdf(p, LATE, {"scale_factor": 1.0, "add_offset": 100.0}),
     "filled.nc": lambda p: netcdf(p, LATE, {"_FillValue": -1}),
+    "marked.nc": lambda p: netcdf(p, EARLY, {"_FillValue": 20}),
+    "holds-mark.nc": lambda p: netcdf(p, LATE, {"_FillValue": -1}),
     "unsigned.nc": lambda p: netcdf(p, marks={"_Unsigned": "true"}),
     "narrow.nc": lambda p: netcdf(p, EARLY, {"valid_max": np.int16(15)}),
     "broad.nc": lambda p: netcdf(p, LATE, {"valid_max": np.int16(99)}),

@@ -1,6 +1,6 @@
 """Where a message suggests an option, taking it gives a file that opens and holds the right values.
 
-The messages about interrupted jobs, clusters, buckets and GPUs are followed in the tests of those.
+Messages about interrupted jobs, memory, clusters, buckets and GPUs are left to the tests of those.
 """
 
 import re
@@ -75,6 +75,7 @@ CALLS = [
     *ways("join in.npy -o in9.npy", "Use --force", "--force"),
     *ways("join in.npy -o in9.npy --dry-run", "needs --force", "--dry-run => --force"),
     *ways("join in.npy --max-memory 1MB -o out.npy", "--max-memory", "1MB => 9GB"),
+    *ways("join in.zarr --temp-dir in.zarr/tmp -o out.npy", "Choose another", "in.zarr/tmp => tmp"),
     *ways("join in10.npy in9.npy -o out.npy", "--sort orders", "--sort"),
     *ways("join scalar.npy scalar.npy -o out.npy", "use --stack", "--stack", gives=[1, 1]),
     *ways("join in9.npy wide.npy -o out.npy", "Give --cast", "--cast int32"),
@@ -176,6 +177,18 @@ CLIMATE = [
         "join anyway",
         "--fill-missing 0",
         gives=np.block([[TOP, 0 * TOP], [0 * TOP, BOTTOM]]),
+    ),
+    *ways(
+        "join staggered.nc --slice x=:2 -o out.nc",
+        "both dimensions",
+        "--slice x_stag=:3",
+        gives=DATA[:, :2],
+    ),
+    *ways(
+        "join marked.nc holds-mark.nc --cast i4 -o out.nc",
+        "List this input first",
+        "marked.nc holds-mark.nc => holds-mark.nc marked.nc",
+        gives=[*BOTTOM, *TOP],
     ),
     *ways("join in.nc --stack -a x -o out.nc", "a new name", "-a x => -a run", gives=[DATA]),
     *ways("join bare.nc --select x=0..9 -o out.nc", "Use", "--select x=0..9 => --slice x=0:9"),
