@@ -154,7 +154,9 @@ def _in_zarr_version(wanted: Contents, version: int) -> Contents:
 
 def _lone(wanted: Contents, warn: Warn) -> Contents:
     """For a file of one array, the coordinates that came with it are left behind."""
-    chosen, silent = principals(wanted), dependents(wanted)
+    named = with_scalar_coordinates(wanted)  # A squeezed coordinate is still one.
+    names, silent = {variable.name for variable in principals(named)}, dependents(named)
+    chosen = [variable for variable in wanted.arrays if variable.name in names]
     chosen = [variable for variable in chosen if variable.name not in silent] or chosen
     is_tied = wanted.ties and len(wanted.arrays) - len(wanted.ties.implied) > 1
     if len(chosen) != 1 or len(wanted.arrays) == 1 or is_tied:

@@ -19,14 +19,27 @@ from distributed import Client, LocalCluster
 from tests.backends.stand_in import StandIn
 from tests.pairs import files, oracle
 from tests.pairs.files import CLIMATE, DAYS, VALUES
-from tests.pairs.options import RULES, cases
+from tests.pairs.options import RULES, Case, cases
 from tests.pairs.refusals import assert_refused_by_name
 from tests.support import assert_all_same, assert_same, attempt, run, slabs_of, snapshot
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SEED = int(os.environ.get("ARRAYSPLIT_SEED", 0))
-CASES = list(cases(SEED))
-QUICK = set(random.Random(SEED).sample([c for c in CASES if "--scheduler" not in str(c)], 100))
+DELICATE = [
+    Case("split", "members", "--shuffle --seed 3", "--drop-last"),
+    Case("split", "xarray", "-f raw", "--squeeze"),
+    # netCDF-3 is big-endian, and the values that these make are not.
+    Case("join", "netcdf3", "--unpack", "--fill-missing 7"),
+    Case("join", "npy", "-f netcdf3", "--fill-missing 7"),
+    Case("join", "netcdf3", "--cast float32", "--fill-missing 7"),
+    Case("split", "netcdf3", "--unpack", "--pad constant --value 7"),
+    Case("split", "netcdf3", "--cast float32", "--pad constant --value 7"),
+    Case("pad", "npy", "-f netcdf3", "--value 7"),
+]
+"""These always run."""
+CASES = list(dict.fromkeys([*cases(SEED), *DELICATE]))
+QUICK = set(random.Random(SEED).sample([c for c in CASES if "--scheduler" not in str(c)], 60))
+QUICK.update(DELICATE)
 LIMITS = {"npy": 280, "raw": 150, "npz": 420, "netcdf3": 520}
 """--max-bytes makes several parts of these formats, and one of any other."""
 _ON_WORKER = """
@@ -97,8 +110,8 @@ def listed(case, given, axis):
 
 def outcome(case, given, sources, output):
     """Return the report of the job, or None if it was rightly refused."""
+    described = "" if sources == ["parts"] else files.DESCRIPTIONS.get(case.kind, "")
     sources = "" if "--files-from" in given else " ".join(sources)
-    described = "" if sources == "parts" else files.DESCRIPTIONS.get(case.kind, "")
     line = f"{case.command} {sources} {described} {words(given)} -o {output} --json"
     before = snapshot()
     result = attempt(line.replace("K/2", "1/2"))

@@ -15,7 +15,7 @@ from arraysplit_cli.engine.job import FileSet
 from arraysplit_cli.errors import Refusal, naming, system_refusal
 from arraysplit_cli.formats.base import Access, Array, Store
 from arraysplit_cli.model.box import Box, without
-from arraysplit_cli.model.elements import copy_elements
+from arraysplit_cli.model.elements import convert, copy_elements
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan.placement import Piece
 
@@ -196,4 +196,5 @@ class _Constant(Array):
 
     def read(self, box: Box, out: Values) -> None:
         # A stage copies missing files too, though a check will not look at their values.
-        copy_elements(out, np.zeros((), out.dtype) if self.element is None else self.element)
+        element = np.zeros((), out.dtype) if self.element is None else self.element
+        copy_elements(out, convert(element, out.dtype))  # The byte order may be the output's.

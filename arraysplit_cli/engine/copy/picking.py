@@ -38,7 +38,7 @@ class Picker:
     def fill(self, box: Box, out: Values) -> None:
         per_axis = [list(self._by_piece(a, *ends)) for a, ends in enumerate(zip(*box, strict=True))]
         if self.plan.gap is not None:
-            copy_elements(out, self.plan.gap)
+            copy_elements(out, convert(self.plan.gap, out.dtype))
         for sources in product(*per_axis):
             edges, picks, places = zip(*sources, strict=True) if sources else [()] * 3
             corner = Box(edges, tuple(edge + 1 for edge in edges))

@@ -91,15 +91,18 @@ def plan_splits(
         shared, order = _cuts(requests, each, rules, warn)
     splits = []
     for request, dimensions in zip(requests, each, strict=True):
-        source, tied = request.source, None
+        source, tied, rows = request.source, None, dimensions[0]
         with about(source.label):
             changed = [d for d, cut in zip(dimensions, shared, strict=True) if _changes(cut)]
             warn_of_suspicions(source, changed, True, warn)
             if order is not None:
-                source = source.picked(dimensions[0], order)
+                source = source.picked(rows, order)
+                # Members that no part gets are gone, and their arrays with them.
+                axes = dict(zip(request.source.variables, rows.axes, strict=True))
+                dimensions = [rows._replace(axes=tuple(map(axes.get, source.variables)))]
             own = [replace(cut, name=d.name) for cut, d in zip(shared, dimensions, strict=True)]
             division = _divide(source.contents, request.cutting, dimensions, own, warn)
-        lists = _lists_of_rows(request.source, source, dimensions[0], order)
+        lists = _lists_of_rows(request.source, source, rows, order)
         bare = _bare_names(request, source, dimensions, division)
         if source.contents.ties:
             from arraysplit_cli.jobs.tied import cut_tied, dropped_pairs_text
