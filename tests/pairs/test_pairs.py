@@ -28,6 +28,7 @@ SEED = int(os.environ.get("ARRAYSPLIT_SEED", 0))
 DELICATE = [
     Case("split", "members", "--shuffle --seed 3", "--drop-last"),
     Case("split", "xarray", "-f raw", "--squeeze"),
+    Case("split", "raw", "--concat --sort", "--axis 1"),
     # netCDF-3 is big-endian, and the values that these make are not.
     Case("join", "netcdf3", "--unpack", "--fill-missing 7"),
     Case("join", "npy", "-f netcdf3", "--fill-missing 7"),
@@ -111,6 +112,8 @@ def listed(case, given, axis):
 def outcome(case, given, sources, output):
     """Return the report of the job, or None if it was rightly refused."""
     described = "" if sources == ["parts"] else files.DESCRIPTIONS.get(case.kind, "")
+    if "--concat" in given and given.get("--axis") == "1":  # Raw files then differ in columns.
+        described = described.replace(f"-1,{LENGTH}", f"{LENGTH},-1")
     sources = "" if "--files-from" in given else " ".join(sources)
     line = f"{case.command} {sources} {described} {words(given)} -o {output} --json"
     before = snapshot()
