@@ -97,7 +97,11 @@ def _choice_of(given: Given) -> Selection:
         given.get("output_file") or given.get("name") or ""
     )
     is_bare = bool(format and formats.FORMATS[format].bare)
-    return Selection(datasets, excludes, copies, None, offsets, members, needs, is_bare=is_bare)
+    reorders = any(map(given.get, ("shuffle", "stratify", "group_by", "by", "take"))) or any(
+        (part.step or 1) < 0 for _, part in chain(*given.get("slice", ()))
+    )
+    chosen = Selection(datasets, excludes, copies, None, offsets, members, needs)
+    return chosen._replace(is_bare=is_bare, reorders=reorders)
 
 
 def subset_of(given: Given) -> Subset:

@@ -103,6 +103,7 @@ def recognise(
         known={name for name in names | implied if not name.startswith("uns/") and _is_own(name)},
         own_keys=("shape", "h5sparse_shape"),
         marks=(_ENCODING, "encoding-version", _COLUMNS, "_index", "shape"),
+        suffixes={"hdf5": ".h5ad"},
         problem=found.problem,
         shapes=found.shapes,
     )

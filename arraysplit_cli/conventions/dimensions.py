@@ -167,7 +167,9 @@ def _way_out(places: dict[Variable, int]) -> str:
     for variable in places:
         is_column = len(variable.shape) == 1 and variable.dtype.kind in "iu"
         is_named = any(word in variable.name.lower() for word in ("offset", "ptr", "splits"))
-        if is_column and variable is not longest and (is_named or variable.shape[0] - 1 in lengths):
+        is_beside = parent_of(variable.name) == parent_of(longest.name)
+        fits = is_column and is_beside and variable.shape[0] - 1 in lengths
+        if is_column and variable is not longest and (is_named or fits):
             pair = f"{variable.name}:{longest.name}"
             return f"If they make a ragged array, use --offsets {pair}. Otherwise settle it {plain}"
     return f"Settle it {plain}"

@@ -68,7 +68,8 @@ class Level(NamedTuple):
             if self.kind(axis) != "channel":
                 raise Refusal(
                     f"OME-Zarr can only describe evenly spaced, ascending places on "
-                    f"{self.names[axis]}. Use --slice, or cut in order."
+                    f"{self.names[axis]}. Keep the order, or take one level out with "
+                    f"--dataset {self.path} and --format npy."
                 )
         elif scale := self.scale:
             translation = self.translation

@@ -44,7 +44,8 @@ def select_tied(whole: Contents, selection: Selection, read: Read, warn: Warn) -
         return contents
     unmet = [option for option in selection.needs if option not in ties.allows]
     if len(names) == 1 and not (selection.members or selection.offsets):
-        if selection.is_bare and ties.implied:
+        # Attributes that the output cannot hold are no reason to refuse an order.
+        if selection.is_bare and (ties.implied or (selection.reorders and ties.marks)):
             return _by_itself(chosen, ties, no_warning)
         if unmet or ties.problem:
             return _by_itself(chosen, ties, warn)
@@ -61,7 +62,9 @@ def _by_itself(contents: Contents, ties: Ties, warn: Warn) -> Contents:
     }
     if any(changes.values()):
         warn(f"the array is taken by itself, so the output is no {ties.name}.")
-    return contents.with_changes(changes)
+    names = {} if ties.problem else ties.axis_names(contents.groups)
+    variables = (replace(v, dims=names.get(v.name, v.dims)) for v in contents.variables)
+    return replace(contents, variables=tuple(variables)).with_changes(changes)
 
 
 def _unknown_ties(contents: Contents) -> Iterator[str]:

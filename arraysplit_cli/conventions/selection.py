@@ -28,6 +28,8 @@ class Selection(NamedTuple):
     """Offsets that are those of several parts, end to end, describe so many rows."""
     is_bare: bool = False
     """Whether the output holds no attributes, and so follows no convention that needs them."""
+    reorders: bool = False
+    """Whether the job may put indices in another order."""
 
     @property
     def is_everything(self) -> bool:

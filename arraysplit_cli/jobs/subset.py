@@ -11,7 +11,7 @@ from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.conventions.selection import cast_dtypes
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.engine.memory import check_room
-from arraysplit_cli.errors import Refusal, UsageError, about
+from arraysplit_cli.errors import Refusal, UsageError, about, count_text
 from arraysplit_cli.jobs.outputs import with_true_extent
 from arraysplit_cli.jobs.probe import warn_of_suspicions
 from arraysplit_cli.jobs.settings import Settings
@@ -24,6 +24,8 @@ from arraysplit_cli.plan.index_map import IndexMap, index_dtype
 
 _INDEX_BYTES = 24
 """Reading and checking one index of --take needs this much memory."""
+_MOST_WARNINGS = 10
+"""A file of episodes may have thousands of arrays, of which a cast would each say the same."""
 
 
 def subset_of(
@@ -161,15 +163,19 @@ def _taken(path: str, label: str, length: int, resources: Resources, warn: Warn)
 
 def recoded(source: Source, unpacks: bool, dtypes: Mapping[str, DType], warn: Warn) -> Source:
     """Return the arrays unpacked, and then those that `dtypes` names cast."""
-    changed, transforms = {}, dict(source.transforms)
+    changed, transforms, warnings = {}, dict(source.transforms), list[str]()
     for variable in source.contents.arrays:
         name, steps = variable.name, Transform()
         if unpacks:
             variable, steps = packing.unpacked(variable)
         if name in dtypes:
-            variable, more = packing.casted(variable, dtypes[name], warn)
+            variable, more = packing.casted(variable, dtypes[name], warnings.append)
             steps += more
         if steps:
             changed[name] = variable
             transforms[name] = [earlier + steps for earlier in transforms.get(name, [()])]
+    for message in warnings[:_MOST_WARNINGS]:
+        warn(message)
+    if more_warnings := warnings[_MOST_WARNINGS:]:
+        warn(f"the cast has {count_text(len(more_warnings), 'further warning')} on other arrays.")
     return replace(source.with_variables(changed), transforms=transforms) if changed else source

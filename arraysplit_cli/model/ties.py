@@ -76,6 +76,8 @@ class Ties:
     """Readers know the convention by the attributes of these names."""
     allows: Set[str] = frozenset()
     """Of --pad, --squeeze, --stack and --by-coords, it can go with these."""
+    suffixes: Mapping[str, str] = field(default_factory=dict)
+    """By format, the convention's readers expect a file's name to end so."""
     problem: str | None = None
     """This says why the file can be converted, but neither cut nor joined."""
     unfit: Mapping[str, str] = field(default_factory=dict)

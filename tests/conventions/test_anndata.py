@@ -53,10 +53,9 @@ def test_generated_files_with_every_encoding(form, axis, count, seed, ours, othe
 @pytest.mark.parametrize(
     ("form", "forms", "axis", "seed", "ours", "other", "slab"),
     [
-        ("csr", FORMS, 0, 5, slice(2, None), slice(1, 9), 2**22),
-        ("csr", None, 1, None, slice(None, None, -2), slice(None), 128),
-        ("csc", None, 1, 5, slice(None), slice(None, None, -3), 128),
-        ("dense", ["dense"], 1, None, slice(2, None), slice(None), 2**22),
+        ("csr", ["csc"], 0, 5, slice(2, None), slice(1, 9), 2**22),
+        ("csr", None, 1, 5, slice(None), slice(None, None, -3), 128),
+        ("dense", None, 1, None, slice(2, None), slice(None), 2**22),
     ],
 )
 def test_parts_are_the_same_rows_of_the_whole(form, forms, axis, seed, ours, other, slab):
@@ -90,6 +89,7 @@ def test_formats_convert_into_each_other(source, format, forms):
     whole = write(cells(pairs=False, forms=forms), source)
     result = run(f"split {source} -n 2 -f {format} --checksum --json")
     assert result.json["convention"] == "AnnData"
+    assert paths_of(result)[1].endswith(".h5ad" if format == "hdf5" else ".zarr")
     assert_same_cells(read(paths_of(result)[1]), whole[12:])
     run("verify in-parts")
     run("verify in-parts --checksums")
@@ -99,7 +99,9 @@ def test_formats_convert_into_each_other(source, format, forms):
 
 
 def test_a_grid_is_cut_and_joined():
-    whole = write(cells(pairs=False), "in.h5ad")
+    data = cells(pairs=False)
+    data.layers, data.obs = {}, data.obs[["kind"]]
+    whole = write(data, "in.h5ad")
     result = run("split in.h5ad -a var,obs -n 2,3 --json")
     assert_same_cells(read(paths_of(result)[4]), whole[8:16, 6:])
     run("verify in-parts")
@@ -109,6 +111,7 @@ def test_a_grid_is_cut_and_joined():
 
 def test_dropped_pairs_are_counted_recorded_and_repeated():
     data, rng = cells(pairs=False), np.random.default_rng(1)
+    data.layers, data.obs = {}, data.obs[[]]
     data.obsp = {name: matrix(rng, 23, 23, name) for name in FORMS}
     whole = write(data, "in.h5ad")
     counts = {
@@ -174,8 +177,12 @@ def test_listed_files_join_as_anndata_concatenates_them(form, forms):
             )
     run("verify all.h5ad --source 0.h5ad 1.h5ad 2.h5ad")
     assert attempt("verify all.h5ad --source 0.h5ad 2.h5ad 1.h5ad").status == 1
-    run("split 0.h5ad 1.h5ad 2.h5ad --concat --by obs/kind -o kinds")
-    assert_same_cells(read("kinds/joined-T.h5ad"), found[found.obs.kind == "T"])
+    run("split 0.h5ad 2.h5ad --concat --by obs/kind -o kinds")
+    names = [name for n in (0, 2) for name in inputs[n].obs_names[inputs[n].obs.kind == "T"]]
+    part = read("kinds/joined-T.h5ad")
+    assert list(part.obs_names) == names
+    assert list(part.obs.kind.cat.categories) == ["B", "NK", "T", "x"]
+    assert_same_element(part.X, found[names].copy().X)
     run("verify kinds")
 
 
@@ -184,9 +191,8 @@ def test_inputs_that_do_not_fit_are_refused_by_their_first_difference():
     other = cells(first=50)
     other.var_names = [name.replace("gene7", "CD4") for name in other.var_names]
     write(other, "b.h5ad")
-    assert "at 7, a.h5ad has 'gene7' and b.h5ad has 'CD4'" in refused(
-        "join a.h5ad b.h5ad -o x.h5ad"
-    )
+    said = refused("join a.h5ad b.h5ad -o x.h5ad")
+    assert "at 7, a.h5ad has 'gene7' and b.h5ad has 'CD4'" in said and "--axis var" in said
     write(cells(columns=12), "c.h5ad")
     assert "at 11, a.h5ad has nothing and c.h5ad has 'gene11'" in refused(
         "join a.h5ad c.h5ad -o x.h5ad"

@@ -157,6 +157,24 @@ def test_a_list_of_members_is_named():
     assert "mask/train names members" in run("split in.h5 --members data/* -n 2").err
 
 
+def test_links_stay_in_their_parts_and_a_join_names_each_kind_that_it_loses():
+    episodes("in.h5", [3, 4, 5])
+    with h5py.File("in.h5", "r+") as file:
+        file["data/demo_1/same"] = file["data/demo_1/actions"]
+        file["latest"] = h5py.SoftLink("/data/demo_2")
+    run("split in.h5 --members data/* --size 1")
+    with h5py.File("in-parts/in-00001.h5") as second, h5py.File("in-parts/in-00002.h5") as third:
+        assert second["data/demo_1/same"] == second["data/demo_1/actions"]
+        assert "latest" not in list(second) and third["latest"] == third["data/demo_2"]
+    assert "second hard links, soft links" in run("join in-parts -o back.h5").err
+
+
+def test_a_cast_of_many_members_warns_briefly():
+    np.savez("in", **{f"a{n}": numbered(2) for n in range(30)})
+    said = run("split in.npz --members a* -n 1 --cast float32").err
+    assert said.count("Warning") == 11 and "20 further warnings" in said
+
+
 def test_only_counts_of_the_members_are_set_anew():
     episodes("in.h5", [3, 4, 5])
     with h5py.File("in.h5", "r+") as file:

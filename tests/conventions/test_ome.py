@@ -111,12 +111,24 @@ def test_cuts_must_suit_every_level():
     parts = run("split in.zarr -a y -n 3 --align --json").json["parts"]
     assert [part["start"] for part in parts] == [[0], [16], [24]]
     assert_image(parts[2]["path"], values[..., 24:, :], (24, 0))
-    assert "evenly spaced" in refused("split in.zarr -a t -n 2 --shuffle -o no")
+
+
+@other_version
+def test_only_a_bare_level_is_put_in_another_order(version):
+    values = image(version=version, shape=(3, 2, 8, 8))
+    assert "--dataset 0 and --format npy" in refused("split in.zarr -a t -n 2 --shuffle")
+    run("split in.zarr -a t -n 2 --shuffle --dataset 0 --format npy")
+    order = np.random.RandomState(0).permutation(3)
+    assert_same(np.load("in-parts/in-00000.npy"), values[order[:2]])
+    run("verify in-parts")
+    run("join in.zarr -d 0 --slice y=::-1 -o flipped.npy")
+    assert_same(np.load("flipped.npy"), values[:, :, ::-1])
+    run("verify flipped.npy --source in.zarr -d 0 --slice y=::-1")
 
 
 @other_version
 def test_channels_keep_their_names(version):
-    values = image(version=version)
+    values = image(version=version, shape=(3, 2, 8, 8))
     run("split in.zarr -a c --size 1 --name {stem}-{value}")
     assert_image("in-parts/in-GFP.zarr", values[:, 1:], (0, 0), values[:, :1] % 7)
     assert ome_of("in-parts/in-GFP.zarr")["omero"]["channels"] == [channel("GFP")]
@@ -128,7 +140,7 @@ def test_channels_keep_their_names(version):
 
 @pytest.mark.parametrize(("version", "axis"), [(2, "t"), (3, "c"), heavy(2, "c"), heavy(3, "t")])
 def test_a_squeeze_takes_the_axis_out_of_every_list(version, axis):
-    values = image(version=version)
+    values = image(version=version, shape=(3, 2, 8, 8))
     run(f"split in.zarr -a {axis} --size 1 --squeeze")
     own, cells = (values[1], values[1, :1]) if axis == "t" else (values[:, 1], values[:, 0])
     assert_image("in-parts/in-00001.zarr", own, (0, 0), cells % 7)
@@ -143,8 +155,8 @@ def test_a_squeeze_takes_the_axis_out_of_every_list(version, axis):
 
 @versions
 def test_the_metadata_moves_between_versions(version):
-    values, other = image(version=version), 5 - version
-    image("expected.zarr", other)
+    values, other = image(version=version, shape=(3, 2, 8, 8)), 5 - version
+    image("expected.zarr", other, shape=(3, 2, 8, 8))
     run(f"join in.zarr --zarr-format {other} -o out.zarr")
     assert_image("out.zarr", values, (0, 0), values[:, :1] % 7)
     assert ome_of("out.zarr")["multiscales"] == ome_of("expected.zarr")["multiscales"]
@@ -281,7 +293,7 @@ def test_a_plate_is_split_by_well(version):
     run("verify fields")
 
 
-@pytest.mark.parametrize("version", ["0.4", "0.5"])
+@pytest.mark.parametrize("version", [heavy("0.4"), "0.5"])
 def test_the_pyramids_of_another_writer(corpus, version):
     source = corpus / f"zarr/zarrjava-ome-v{version}.zarr"
     parts = run("split -a y,x -n 2 -o tiles --json", source).json["parts"]

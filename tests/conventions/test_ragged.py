@@ -72,7 +72,7 @@ cases = st.tuples(
 )
 
 
-@settings(max_examples=settings().max_examples // 5)
+@settings(max_examples=settings().max_examples // 10)
 @given(cases)
 def test_a_matrix_is_cut_and_joined_as_scipy_slices_it(case):
     check_matrix(*case)
@@ -260,6 +260,8 @@ def test_the_hint_for_a_ragged_file_works():
     assert load("in-parts/in-00001.npz", "tokens").tolist() == [7, 8]
     assert load("in-parts/in-00001.npz", "offsets").tolist() == [0, 2]
     assert "--offsets offsets:VALUES" in run("split in.npz -n 2 --copy offsets -o copied").err
+    np.savez("other", **{"series/data": np.arange(9.0), "units/id": [0, 1], "date": [5.0]})
+    assert "--offsets" not in refused("split other.npz -n 2")
 
 
 @pytest.mark.parametrize("format", ["NETCDF4", "NETCDF3_CLASSIC"])

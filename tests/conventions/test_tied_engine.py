@@ -31,7 +31,7 @@ def shuffled_cells():
 
 def joined_cells():
     cells.write(cells.cells(pairs=False), "a.h5ad")
-    last = cells.write(cells.cells(seed=1, first=50, pairs=False, kinds="xyz"), "b.h5ad")
+    last = cells.write(cells.cells(seed=1, first=50, pairs=False, kinds=list("xyz")), "b.h5ad")
 
     def check():
         found = cells.read("out/all.h5ad")[23:].copy()

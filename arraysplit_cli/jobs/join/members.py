@@ -1,5 +1,6 @@
 """A join that puts the members of its inputs side by side."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import accumulate
@@ -73,7 +74,10 @@ def beyond_template(contents: Contents, template: Contents | None) -> Contents:
 
 def warn_of_extras(extras: Mapping[str, tuple[str, ...]], warn: Warn) -> None:
     if paths := [path for path, own in extras.items() if own]:
-        lost = list_text(extras[paths[0]])
+        kinds = (
+            re.sub(r"^[\d,]+ (.*?)s?$", r"\1s", each) for own in extras.values() for each in own
+        )
+        lost = list_text(list(dict.fromkeys(kinds)))
         warn(f"the members of {list_text(paths, 3)} are joined without any of these: {lost}.")
 
 

@@ -135,7 +135,8 @@ def _check_index(survey: Survey, number: int, dimension: str, index: int) -> Non
             paths = survey.inputs.paths
             raise Refusal(
                 f"the inputs must have the same {dimension}, but at {place:,}, {paths[0]} has "
-                f"{ours} and {paths[number]} has {theirs}."
+                f"{ours} and {paths[number]} has {theirs}. If they hold different {dimension}, "
+                f"join them with --axis {dimension}."
             )
 
 

@@ -227,7 +227,8 @@ def _job(
     if typed.lower() in formats.FORMATS[format].suffixes:
         suffix = typed
     elif format != contents.format and not _is_shared(suffix, format, contents.format):
-        suffix = formats.FORMATS[format].suffixes[0]
+        own = contents.ties and contents.ties.suffixes.get(format)
+        suffix = own or formats.FORMATS[format].suffixes[0]
     planner = SourcePlanner(source, request.cutting.padding, warn)
 
     def as_part(variable: Variable) -> Variable:
