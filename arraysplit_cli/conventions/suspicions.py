@@ -18,7 +18,9 @@ from arraysplit_cli.model.ties import Ties
 from arraysplit_cli.plan.division import Dimension
 
 _START = re.compile(r"start(ing)?_?time|time_?start|t_?start|t_?0|first_?time(stamp)?", re.I)
-_COUNT = re.compile(r"n|total|len|length|size|shape|(n|nb|num|number_of)_\w+", re.IGNORECASE)
+_COUNT = re.compile(r"n|total|len|length|size|shape", re.IGNORECASE)
+_ANY_COUNT = re.compile(rf"{_COUNT.pattern}|(n|nb|num|number_of)_\w+", re.IGNORECASE)
+"""Members go by many names, so a number of anything may be theirs."""
 _NO_COUNTS = ("NROWS", "_FillValue", "missing_value", "valid_min", "valid_max", "valid_range")
 _TELLING_LENGTH = 20
 """A shorter length equals other numbers by chance, so their names have to tell a count too."""
@@ -87,7 +89,7 @@ def _beside_members(
         for group, attributes in contents.groups.items()
         if group not in inside
     }
-    yield from _counts(replace(contents, groups=groups), {}, copied, dimension, read)
+    yield from _counts(replace(contents, groups=groups), {}, copied, dimension, read, _ANY_COUNT)
     if any("soft link" in extra for extra in contents.extras):
         yield "a soft link is left out wherever it leads into a member that the output lacks."
 
@@ -121,6 +123,7 @@ def _counts(
     copied: Sequence[Variable],
     dimension: Dimension,
     read: Callable[[str], Values],
+    telling: re.Pattern[str] = _COUNT,
 ) -> Iterator[str]:
     length = dimension.length
 
@@ -130,7 +133,7 @@ def _counts(
             return False
         if len(numbers := np.array(value, object).ravel()) > 8:
             return False
-        is_telling = length > 1 and (_COUNT.fullmatch(name) or names_count(name, dimension.name))
+        is_telling = length > 1 and (telling.fullmatch(name) or names_count(name, dimension.name))
         is_telling = is_telling or (length >= _TELLING_LENGTH and len(numbers) == 1)
         return bool(is_telling) and any(_is_whole(n) and n == length for n in numbers)
 

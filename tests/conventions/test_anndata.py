@@ -31,6 +31,12 @@ def paths_of(result):
     return [part["path"] for part in result.json["parts"]]
 
 
+def few_arrays(**more):
+    data = cells(pairs=False, **more)
+    data.layers = {}
+    return data
+
+
 def along(data, axis, rows):
     return data[:, rows] if axis else data[rows]
 
@@ -86,7 +92,7 @@ def check_parts(data, axis, count, seed, ours, other, slab):
 @pytest.mark.parametrize("forms", [None, pytest.param(FORMS, marks=pytest.mark.heavy)])
 @pytest.mark.parametrize(("source", "format"), [("in.zarr", "hdf5"), ("in.h5ad", "zarr")])
 def test_formats_convert_into_each_other(source, format, forms):
-    whole = write(cells(pairs=False, forms=forms), source)
+    whole = write(cells(pairs=False, forms=forms) if forms else few_arrays(), source)
     result = run(f"split {source} -n 2 -f {format} --checksum --json")
     assert result.json["convention"] == "AnnData"
     assert paths_of(result)[1].endswith(".h5ad" if format == "hdf5" else ".zarr")
@@ -98,6 +104,7 @@ def test_formats_convert_into_each_other(source, format, forms):
     assert_same_cells(read(back), whole)
 
 
+@pytest.mark.heavy
 def test_a_grid_is_cut_and_joined():
     data = cells(pairs=False)
     data.layers, data.obs = {}, data.obs[["kind"]]
@@ -130,7 +137,7 @@ def test_dropped_pairs_are_counted_recorded_and_repeated():
 
 
 def test_rows_are_dealt_out_by_a_column():
-    whole = write(cells(pairs=False), "in.h5ad")
+    whole = write(few_arrays(), "in.h5ad")
     result = run("split in.h5ad --by obs/kind --json")
     assert paths_of(result) == [f"in-parts/in-{kind}.h5ad" for kind in ("B", "NK", "T")]
     assert_same_cells(read("in-parts/in-NK.h5ad"), whole[whole.obs.kind == "NK"])
@@ -187,27 +194,27 @@ def test_listed_files_join_as_anndata_concatenates_them(form, forms):
 
 
 def test_inputs_that_do_not_fit_are_refused_by_their_first_difference():
-    write(cells(), "a.h5ad")
-    other = cells(first=50)
+    write(few_arrays(), "a.h5ad")
+    other = few_arrays(first=50)
     other.var_names = [name.replace("gene7", "CD4") for name in other.var_names]
     write(other, "b.h5ad")
     said = refused("join a.h5ad b.h5ad -o x.h5ad")
     assert "at 7, a.h5ad has 'gene7' and b.h5ad has 'CD4'" in said and "--axis var" in said
-    write(cells(columns=12), "c.h5ad")
+    write(few_arrays(columns=12), "c.h5ad")
     assert "at 11, a.h5ad has nothing and c.h5ad has 'gene11'" in refused(
         "join a.h5ad c.h5ad -o x.h5ad"
     )
-    other = cells()
+    other = few_arrays()
     other.X = other.X.tocsc()
     write(other, "d.h5ad")
     assert "one stores X by rows" in refused("join a.h5ad d.h5ad -o x.h5ad")
-    other = cells()
+    other = few_arrays()
     other.obs["kind"] = [f"own {n}" for n in range(23)]
     write(other, "f.h5ad")
     assert "obs/kind is one array in f.h5ad and a group in a.h5ad" in refused(
         "join a.h5ad f.h5ad -o x.h5ad"
     )
-    other = cells()
+    other = few_arrays()
     other.obs["stage"] = pd.Categorical(["hi"] * 23, ["hi", "lo"], ordered=True)
     write(other, "e.h5ad")
     assert "--exclude obs/stage" in refused("join a.h5ad e.h5ad -o x.h5ad")

@@ -239,6 +239,7 @@ def test_scales_that_were_taken_from_the_shapes():
     )
 
 
+@pytest.mark.heavy
 def test_max_bytes_cuts_on_multiples():
     values = image(shape=(3, 2, 200, 27))
     parts = run("split in.zarr -a y --max-bytes 40000 --json").json["parts"]

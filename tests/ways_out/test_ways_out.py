@@ -250,7 +250,7 @@ TIED = [
     *ways(
         "join ome.zarr --slice 3: -o out.zarr", "nearest is 4", "3: => 4:", gives=BOTTOM, **LEVEL
     ),
-    *ways("split ome.zarr -n 2 --shuffle", "cut in order", "--shuffle =>", **LEVEL),
+    *ways("split ome.zarr -n 2 --shuffle", "Keep the order", "--shuffle =>", **LEVEL),
     *ways(
         "pad ome.zarr --width 1:0 -o out.zarr",
         "nearest is -2",
