@@ -18,7 +18,7 @@ from distributed import Client, LocalCluster
 
 from tests.backends.stand_in import StandIn
 from tests.pairs import files, oracle
-from tests.pairs.files import CLIMATE, DAYS, VALUES
+from tests.pairs.files import CLIMATE, DAYS, LENGTH, VALUES
 from tests.pairs.options import RULES, Case, cases
 from tests.pairs.refusals import assert_refused_by_name
 from tests.support import assert_all_same, assert_same, attempt, run, slabs_of, snapshot
