@@ -28,6 +28,7 @@ CLASHES = [
     (("--shards",), ("--zarr-format",)),
     (("--stack",), ("--chunks", "--shards", "--by-coords", "--duplicates")),
     (MANIFEST, ("--axis", "--stack", "--by-coords", "--duplicates", "--tolerance")),
+    (("--fill-missing",), ("--select",)),
     (AMOUNTS, AMOUNTS),
     (("--value",), ("--mode",)),
 ]

@@ -231,6 +231,7 @@ MAKERS = {
     "plate.zarr": _plate,
     "parts": lambda p: _split(p, "in.npy"),
     "gappy": lambda p: _split(p, "in.npy", then=Path.unlink),
+    "undated": lambda p: _split(p, "in.nc", then=Path.unlink),
     "edited": lambda p: _split(p, "in.npy", "--checksum", lambda part: np.save(part, -BOTTOM)),
     "grown": lambda p: _split(p, "in.h5", then=_add_array),
     "hollow": lambda p: _split(p, "in.zarr", then=lambda part: shutil.rmtree(part / "c")),

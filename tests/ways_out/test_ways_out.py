@@ -281,6 +281,12 @@ PARTS = [
     *ways("join gappy -o out.npy", "join anyway", "--fill-missing 0", gives=holed(TOP, 0)),
     *ways("join hollow -o out.npy", "in place", "--allow-missing-chunks", gives=holed(TOP, 0)),
     *ways("join edited --check -o out.npy", "Leave out", "--check =>", gives=[*TOP, *-BOTTOM]),
+    *ways(
+        "join undated --fill-missing 0 --select time=2000 -o out.nc",
+        "is unknown",
+        "--select time=2000 => --slice :8",
+        gives=holed(TOP, 0),
+    ),
     *ways("join grown -o out.h5", "has gained", "--dataset data"),
     *ways("join parts -a 0 -o out.npy", "drop --axis", "-a 0 =>"),
     *ways("join parts/in.manifest.json in9.npy -o out.npy", "alone", "in9.npy =>"),

@@ -70,6 +70,13 @@ def join(
         raise Refusal(
             f"{parts.path} has no checksums for --check: the split was made without --checksum."
         )
+    if parts and settings.subset.selects and source.files(()).missing:
+        cut = {dimension.name for dimension in source.joined_dimensions()}
+        for name in cut.intersection(name for name, _ in settings.subset.selects):
+            raise Refusal(
+                f"{parts.path}: {name} is unknown where parts are missing, so --select cannot "
+                "go by it. Use --slice."
+            )
     if any(settings.subset):
         from arraysplit_cli.jobs.subset import subset_of
 
