@@ -149,6 +149,7 @@ def main():
     parser.add_argument("folder", help="for the data, which is kept for the next run")
     parser.add_argument("--suite", choices=SUITES, default="targets")
     parser.add_argument("--only", default="", help="only the jobs whose title has this text")
+    parser.add_argument("--without", default="", help="peers to leave out, such as dask,cubed")
     parser.add_argument("--runs", type=int, default=7)
     parser.add_argument("--chart", type=lambda path: Path(path).resolve(), help="an .svg to draw")
     parser.add_argument("--baseline", help="the command of another release, to time beside ours")
@@ -172,6 +173,8 @@ def main():
     raced = []
     for job in SUITES[options.suite]:
         if options.only in job.title:
+            for name in options.without.split(","):
+                job.peers.pop(name, None)
             raced.append((job, race(job, options.runs, options.baseline, pythons)))
             print(f"| {' | '.join(row(*raced[-1]))} |", flush=True)
     if options.chart:

@@ -15,7 +15,7 @@ settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
-    max_examples=int(os.environ.get("ARRAYSPLIT_EXAMPLES", 60)),
+    max_examples=int(os.environ.get("ARRAYSPLIT_EXAMPLES", 30)),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

@@ -24,6 +24,8 @@ class Reading(NamedTuple):
     dtype: DType
     row_shape: Shape
     chunk_length: int
+    in_runs: Callable[[Values, Values], Values] | None = None
+    """If what lies below is one flat array, this reads many starts and stops of it, end to end."""
 
 
 class View:

@@ -69,7 +69,14 @@ class Runs(View):
         gap = max(
             reading.chunk_length, SEEK_BYTES // 4 // max(prod(out.shape[1:]) * out.itemsize, 1)
         )
-        for low, high in pairwise(_read_together(starts, lengths, gap, max(len(out), gap))):
+        edges = _read_together(starts, lengths, gap, max(len(out), gap))
+        lows, highs = starts[edges[:-1]], np.maximum.reduceat(starts + lengths, edges[:-1])
+        ends = np.cumsum(highs - lows)
+        if reading.in_runs and ends[-1] <= len(out) + len(out) // 8:
+            shifts = np.repeat(highs - ends, np.diff(edges))
+            copy_runs(reading.in_runs(lows, highs), starts - shifts, lengths, out, places)
+            return out
+        for low, high in pairwise(edges):
             own, begin = slice(low, high), int(starts[low])
             values = reading.below(begin, int((starts[own] + lengths[own]).max()))
             copy_runs(values, starts[own] - begin, lengths[own], out, places[own])

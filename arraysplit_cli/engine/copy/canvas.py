@@ -1,6 +1,6 @@
 """Reading any box of the canvas, or of the pad around it, as the inputs of a slab."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import product
 
@@ -33,9 +33,7 @@ class Canvas:
         if plan.views:
             from arraysplit_cli.engine.copy.viewing import Viewer
 
-            self.picker = Viewer(
-                plan, lambda below: Canvas(below, sources, None, unreadable).read
-            ).fill
+            self.picker = Viewer(plan, lambda below: Canvas(below, sources, None, unreadable)).fill
         elif plan.is_picked:
             from arraysplit_cli.engine.copy.picking import Picker
 
@@ -47,7 +45,7 @@ class Canvas:
 
     @cached_property
     def has_moves(self) -> bool:
-        """Whether tasks should look for moves. For a single task, that is as quick as a survey."""
+        """Whether tasks should look for moves. A survey is spared where one task would see all."""
         if self.plan.nbytes <= SLAB_BYTES:
             return may_move(self.plan)
         return survey(self.plan)[Route.VALUES] < self.plan.nbytes
@@ -69,6 +67,21 @@ class Canvas:
     def read(self, box: Box, out: Values) -> None:
         for place, fill in self._inputs(box, (0,) * out.ndim):
             fill(view_of(out, place))
+
+    @cached_property
+    def is_one_flat_array(self) -> bool:
+        plan = self.plan
+        if plan.is_picked or self.unreadable is not None or max(map(len, plan.sources.spans)) > 1:
+            return False
+        (piece,) = plan.sources.owning(self.box)
+        is_as_stored = piece.layout.dtype == plan.dtype and piece.box == self.box
+        return piece.layout.flat and is_as_stored and not piece.dropped
+
+    def read_runs(self, box: Box, runs: Iterable[tuple[int, int]], out: Values) -> None:
+        """Read runs of the first axis end to end. The canvas must be one flat array."""
+        (piece,) = self.plan.sources.owning(box)
+        with self.sources.lease(self.plan.name or self.plan.array, piece) as array:
+            array.read_runs(box, 0, runs, out)
 
     def close(self) -> None:
         if self.border:

@@ -1,8 +1,9 @@
 """Reading the canvas of a plan that has views, each of which reads from the one below it."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
@@ -11,15 +12,24 @@ from arraysplit_cli.model.elements import copy_elements
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan import Plan, Reading
 
-ReadBox = Callable[[Box, Values], None]
 Read = Callable[[int, int], Values]
 _last = threading.local()
 """A thread keeps the readers of its last plan alone, as they hold what they last read."""
 
 
+class Opened(Protocol):
+    """This is the canvas of a plan that has no views."""
+
+    @property
+    def is_one_flat_array(self) -> bool: ...
+
+    def read(self, box: Box, out: Values) -> None: ...
+
+    def read_runs(self, box: Box, runs: Iterable[tuple[int, int]], out: Values) -> None: ...
+
+
 class Viewer:
-    def __init__(self, plan: Plan, open_plan: Callable[[Plan], ReadBox]) -> None:
-        """`open_plan` gives what reads a plan that has no views."""
+    def __init__(self, plan: Plan, open_plan: Callable[[Plan], Opened]) -> None:
         self.plan, self.open_plan = plan, open_plan
 
     def fill(self, box: Box, out: Values) -> None:
@@ -30,7 +40,7 @@ class Viewer:
         copy_elements(out, values.astype(out.dtype, copy=False))
 
 
-def reader(plan: Plan, open_plan: Callable[[Plan], ReadBox], box: Box | None = None) -> Read:
+def reader(plan: Plan, open_plan: Callable[[Plan], Opened], box: Box | None = None) -> Read:
     """Return what reads a stretch of a plan's first axis, and `box` on its other axes."""
     box, others = box or Box.of(plan.shape), dict[int, Read]()
 
@@ -41,9 +51,10 @@ def reader(plan: Plan, open_plan: Callable[[Plan], ReadBox], box: Box | None = N
 
     stored = _Stored(plan.without_views(), open_plan, box)
     read: Read = stored.read
+    in_runs = stored.read_runs if stored.canvas.is_one_flat_array else None
     for view in plan.views:
-        reading = Reading(read, read_other, plan.dtype, box.shape[1:], stored.chunk_length)
-        read = partial(_read_view, view.read, reading)
+        reading = Reading(read, read_other, plan.dtype, box.shape[1:], stored.chunk_length, in_runs)
+        read, in_runs = partial(_read_view, view.read, reading), None
     return read
 
 
@@ -59,8 +70,8 @@ class _Stored:
     """Views read on in small steps, and a little backwards. That must not decode a chunk each
     time, nor make an inflater start again."""
 
-    def __init__(self, plan: Plan, open_plan: Callable[[Plan], ReadBox], box: Box) -> None:
-        self.plan, self.box, self._read = plan, box, open_plan(plan)
+    def __init__(self, plan: Plan, open_plan: Callable[[Plan], Opened], box: Box) -> None:
+        self.plan, self.box, self.canvas = plan, box, open_plan(plan)
         self.chunk_length = (plan.sources.layouts[0].chunk or (0,))[0]
         self._start, self._values = -1, np.empty((0, *box.shape[1:]), plan.dtype)
 
@@ -74,6 +85,11 @@ class _Stored:
             )
             values = np.empty((reach - start, *kept.shape[1:]), self.plan.dtype)
             values[: len(kept)] = kept
-            self._read(self.box.with_range(0, start + len(kept), reach), values[len(kept) :])
+            self.canvas.read(self.box.with_range(0, start + len(kept), reach), values[len(kept) :])
             self._start, self._values = start, values
         return self._values[start - self._start : stop - self._start]
+
+    def read_runs(self, starts: Values, stops: Values) -> Values:
+        values = np.empty((int((stops - starts).sum()), *self.box.shape[1:]), self.plan.dtype)
+        self.canvas.read_runs(self.box, zip(starts.tolist(), stops.tolist(), strict=True), values)
+        return values

@@ -295,7 +295,7 @@ class _Matrix:
     @contextmanager
     def _reading(self, plan: Plan) -> Iterator[Read]:
         with OpenFiles(self.source.files(())) as files:
-            yield reader(plan, lambda stored: Canvas(stored, files, None, None).read)
+            yield reader(plan, lambda stored: Canvas(stored, files, None, None))
 
     def _check_room(self, nbytes: int) -> None:
         check_room(f"keeping track of the rows of {self.ragged.label}", nbytes, self.resources)
