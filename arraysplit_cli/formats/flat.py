@@ -117,15 +117,15 @@ class FlatArray(SerialArray):
 
     def move(self, box: Box, source: "FlatArray", source_box: Box) -> None:
         shape, their_shape = box.shape, source_box.shape
-        run = min(self._run(shape), source._run(their_shape))
+        run, size = min(self._run(shape), source._run(their_shape)), self.layout.dtype.itemsize
         if source.file.is_remote:  # No kernel can copy from there, so all runs are fetched at once.
-            data = new_array((prod(shape) * self.layout.dtype.itemsize,), np.dtype("u1"))
+            data = new_array((prod(shape) * size,), np.dtype("u1"))
             source.file.read_runs(source._runs(source_box, data))
             return self.file.write_runs(self._runs(box, data))
         targets = self._offsets(box.start, shape, run)
         origins = source._offsets(source_box.start, their_shape, run)
         for target, origin in zip(targets, origins, strict=True):
-            self.file.copy(target, source.file, origin, run * self.layout.dtype.itemsize)
+            self.file.copy(target, source.file, origin, run * size)
         return None
 
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 Shape = tuple[int, ...]
 _SHORT_RANGE = 4096
+_new = tuple.__new__
+"""It makes a box without the Python call of a named tuple, which counts for small parts."""
 
 
 class Box(NamedTuple):
@@ -47,10 +49,11 @@ class Box(NamedTuple):
     def meet(self, other: "Box") -> "Box":
         """Return the intersection. Where there is none, only `is_empty` and `size` mean
         anything."""
-        return Box(tuple(map(max, self.start, other.start)), tuple(map(min, self.stop, other.stop)))
+        start, stop = map(max, self.start, other.start), map(min, self.stop, other.stop)
+        return _new(Box, (tuple(start), tuple(stop)))
 
     def relative_to(self, origin: Shape) -> "Box":
-        return Box(tuple(map(sub, self.start, origin)), tuple(map(sub, self.stop, origin)))
+        return _new(Box, (tuple(map(sub, self.start, origin)), tuple(map(sub, self.stop, origin))))
 
     def moved_by(self, offset: Shape) -> "Box":
         return Box(tuple(map(add, self.start, offset)), tuple(map(add, self.stop, offset)))

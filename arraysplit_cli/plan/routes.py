@@ -60,7 +60,7 @@ def direct_move(source: Piece, output: Piece) -> Move | None:
     return None if box.is_empty else Move(Route.CHUNKS, source, box)
 
 
-def may_move(plan: Plan) -> bool:
+def _may_move(plan: Plan) -> bool:
     """Whether any pair of layouts has a direct route, which is quick to rule out."""
     is_grid = not (plan.sources.is_diagonal or plan.outputs.is_diagonal)
     return (
@@ -73,6 +73,15 @@ def may_move(plan: Plan) -> bool:
             for theirs in plan.outputs.distinct_layouts
         )
     )
+
+
+def has_moves(plan: Plan) -> bool:
+    """Whether some elements take a direct route. The first pieces often tell, without a survey."""
+    if not _may_move(plan):
+        return False
+    first = (0,) * len(plan.shape)
+    move = direct_move(plan.sources.piece(first), plan.outputs.piece(first))
+    return bool(move) or survey(plan)[Route.VALUES] < plan.nbytes
 
 
 def divide(plan: Plan, output: Piece, box: Box) -> tuple[list[Move], list[Box]]:
@@ -98,7 +107,7 @@ def divide(plan: Plan, output: Piece, box: Box) -> tuple[list[Move], list[Box]]:
 def survey(plan: Plan) -> Counter[Route]:
     """Return the bytes that will take each route. Pieces that are alike are judged once."""
     routes: Counter[Route] = Counter()
-    if may_move(plan):
+    if _may_move(plan):
         for kinds in product(*(_alike(plan, axis) for axis in range(len(plan.shape)))):
             source = plan.sources.piece(tuple(kind[0] for kind in kinds))
             output = plan.outputs.piece(tuple(kind[1] for kind in kinds))

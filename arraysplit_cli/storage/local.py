@@ -163,7 +163,8 @@ class LocalFile(File):
         if not isinstance(source, LocalFile):
             return super().copy(offset, source, start, count)
         shift = offset - start
-        for low, high in source._data_ranges(start, start + count):
+        whole = start, start + count
+        for low, high in source._data_ranges(*whole) if source.is_sparse else [whole]:
             with suppress(AttributeError, OSError):  # Only Linux has the call.
                 while low < high and (
                     copied := os.copy_file_range(source.fd, self.fd, high - low, low, low + shift)
@@ -175,7 +176,7 @@ class LocalFile(File):
 
     def _data_ranges(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """Yield the parts of a range that are not known to be holes."""
-        while start < stop and self.is_sparse:
+        while start < stop:
             try:
                 data = os.lseek(self.fd, start, os.SEEK_DATA)
                 hole = os.lseek(self.fd, data, os.SEEK_HOLE)

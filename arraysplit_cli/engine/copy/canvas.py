@@ -15,8 +15,7 @@ from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.boundary import Fold
 from arraysplit_cli.plan.placement import Piece
-from arraysplit_cli.plan.routes import Route, may_move, survey
-from arraysplit_cli.plan.slabs import SLAB_BYTES
+from arraysplit_cli.plan.routes import has_moves
 
 
 class Canvas:
@@ -45,10 +44,7 @@ class Canvas:
 
     @cached_property
     def has_moves(self) -> bool:
-        """Whether tasks should look for moves. A survey is spared where one task would see all."""
-        if self.plan.nbytes <= SLAB_BYTES:
-            return may_move(self.plan)
-        return survey(self.plan)[Route.VALUES] < self.plan.nbytes
+        return has_moves(self.plan)
 
     def slab(self, region: Box, outputs: Sequence[Box]) -> Slab:
         plan, folds, shape = self.plan, None, region.shape
