@@ -73,7 +73,8 @@ def suggestion(typed: str, known: Sequence[str], prefix: str = "") -> str:
     """Return ' Did you mean ...?' if one of `known` is close to `typed`, else nothing."""
     from difflib import get_close_matches
 
-    close = get_close_matches(typed, known, n=1)
+    close = [name for name in known if name.lower() == typed.lower()]
+    close = close or get_close_matches(typed, known, n=1)
     if not close:  # One may be short for the other, as lat is for latitude.
         close = [name for name in known if _is_short_for(*sorted([typed, name], key=len))]
     return f" Did you mean {prefix}{close[0]}?" if close else ""

@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import warnings
 from pathlib import Path
@@ -25,6 +26,11 @@ def pytest_configure(config):
     """Hundreds of tests start the command. Where Python writes no bytecode, each would compile."""
     if not hasattr(config, "workerinput"):
         compileall.compile_dir(config.rootpath / "arraysplit_cli", quiet=2)
+
+
+def pytest_collection_finish():
+    """The libraries and the list of tests live to the end, so the collector need not visit them."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -59,7 +59,7 @@ def storages(draw, values):
         storage = {"chunks": chunks}
         if kind == "v2":
             storage |= {"zarr_format": 2, "order": draw(st.sampled_from("CF"))}
-        if kind == "sharded":
+        if kind == "sharded" and dtype.kind != "V":  # zarr fails to write those in shards.
             storage["shards"] = tuple(n * draw(st.integers(1, 3)) for n in chunks)
         return "in.zarr", storage
     return "in.npy", {"order": "F" if kind == "F" else "C"}

@@ -10,12 +10,15 @@ import sys
 import tempfile
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from importlib import import_module
+from itertools import cycle, islice, product
 from pathlib import Path
 from unittest import mock
 
 import h5py
 import hdf5plugin  # noqa: F401
 import numpy as np
+import pytest
 import zarr
 
 from arraysplit_cli.cli.main import main
@@ -35,6 +38,20 @@ class Result:
     @property
     def json(self):
         return json.loads(self.out)
+
+
+def quick_only(cases, *quick):
+    """Return the cases as parameters, of which all but the quick ones are heavy."""
+    return [c if c in quick else pytest.param(c, marks=pytest.mark.heavy) for c in cases]
+
+
+def quick_pairs(firsts, seconds):
+    """Return all pairs as parameters. The quick ones are the fewest that use every value."""
+    quick = set(islice(zip(cycle(firsts), cycle(seconds)), max(len(firsts), len(seconds))))
+    return [
+        pytest.param(*pair, marks=() if pair in quick else pytest.mark.heavy)
+        for pair in product(firsts, seconds)
+    ]
 
 
 def arguments(line, more):
@@ -107,6 +124,14 @@ def new_folder():
 def slabs_of(nbytes):
     with mock.patch.multiple(slabs, SLAB_BYTES=nbytes, LARGE_SLAB_BYTES=nbytes):
         yield
+
+
+def short_seeks():
+    """Make the planner take rows of 64 bytes for long ones."""
+    # These would keep the false value for good, if they were first imported meanwhile.
+    for name in ("engine.copy.gather", "plan.runs", "plan.stages"):
+        import_module(f"arraysplit_cli.{name}")
+    return mock.patch("arraysplit_cli.plan.slabs.SEEK_BYTES", 64)
 
 
 def slow_route():

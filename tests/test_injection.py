@@ -23,6 +23,7 @@ CALLS = {
     "pwrite": "os.pwrite(fd, b'x', 0)",
     "rename": "os.rename('file', 'file')",
     "sched_getaffinity": "os.sched_getaffinity(0)",
+    "splice": "os.splice(fd, os.pipe()[1], 1, 0)",
     "statfs": "os.statvfs('.')",
     "syncfs": "syncfs(fd)",
 }

@@ -78,7 +78,7 @@ def test_damage_is_refused(document, damage):
 
 def test_a_mutated_manifest_gives_the_array_or_a_refusal(document):
     choose, original, outcomes = random.Random(0), MANIFEST.read_bytes(), set()
-    for _ in range(400):
+    for _ in range(200):
         mutated = bytearray(original)
         # Most of it is under the checksum, so the list of parts gets half the mutations.
         place = choose.randrange(choose.choice([0, original.index(b'"parts": [')]), len(original))

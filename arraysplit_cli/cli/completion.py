@@ -35,7 +35,7 @@ def labels(context: click.Context) -> list[str]:
         array.name.removesuffix("/codes")
         for source in _source(context)
         for array in source.arrays
-        if array.name and len(array.shape) == 1 and not array.name.endswith("/categories")
+        if array.name and len(array.shape) == 1 and "/categories/" not in f"{array.name}/"
     ]
 
 
@@ -49,7 +49,8 @@ def _source(context: click.Context) -> "list[Contents]":
     from arraysplit_cli.jobs.sources import describe
 
     given = [context.params.get("source"), *(context.params.get("paths") or ()), *context.args]
+    paths = [each for each in given if isinstance(each, str)]
     try:
-        return [describe(path) for path in [each for each in given if isinstance(each, str)][:1]]
+        return [describe(paths[0])] if paths else []
     except Refusal:
         return []

@@ -23,6 +23,12 @@ _OPTIONS_ELSEWHERE = {
     "--no-sign-request": "--anonymous",
 }
 """These are other tools' words for our options."""
+_VARIABLES = {
+    "--endpoint-url": "AWS_ENDPOINT_URL",
+    "--endpoint": "AWS_ENDPOINT_URL",
+    "--profile": "AWS_PROFILE",
+}
+"""These options of the aws command are left to its variables."""
 _JOBS_WITHOUT_A_COMMAND = {
     "convert": "join SOURCE -o OUTPUT",
     "rechunk": "join SOURCE --chunks SHAPE -o OUTPUT",
@@ -112,6 +118,8 @@ class Command(click.Command):
         own = flags[str(self.name)]
         if _OPTIONS_ELSEWHERE.get(typed) in own:
             return f" Did you mean {_OPTIONS_ELSEWHERE[typed]}?"
+        if typed in _VARIABLES:
+            return f" For S3, set the variable {_VARIABLES[typed]}."
         if owners := [name for name in flags if typed in flags[name]]:
             return f" It is an option of {' and '.join(owners)}."
         # The dashes are left out, since they would make all short names look alike.

@@ -35,9 +35,9 @@ def command(paths: tuple[str, ...], dataset: tuple[str, ...], **given: Any) -> i
     errors: list[str] = []
     raw = None
     if any(given[name] is not None for name in ("dtype", "shape", "offset")):
-        from arraysplit_cli.cli.settings import selection_of
+        from arraysplit_cli.cli.settings import raw_layout_of
 
-        raw = selection_of(given).raw
+        raw = raw_layout_of(given)
 
     def fail(message: str) -> None:
         errors.append(message)
@@ -61,6 +61,7 @@ def command(paths: tuple[str, ...], dataset: tuple[str, ...], **given: Any) -> i
         described.append((path, contents))
     if given["json"]:
         listing.show_json(described, " ".join(errors))
-    elif described:
-        listing.show_trees(described)
+    else:
+        for path, contents in described:
+            listing.show_tree(path, contents)
     return status

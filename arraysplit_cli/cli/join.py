@@ -7,7 +7,6 @@ import click
 from arraysplit_cli.cli import options
 from arraysplit_cli.cli.help import Command
 from arraysplit_cli.cli.options import Given, under
-from arraysplit_cli.cli.terminal import Terminal
 
 _listed, _parts = under("Without a manifest"), under("With a manifest")
 
@@ -44,10 +43,7 @@ _OPTIONS = options.together(
         is_flag=True,
         help="Refuse a part that differs from its checksum. Default: warn of it.",
     ),
-    options.axis(
-        _listed,
-        "Join on this axis, by number or name. Default: 0.",
-    ),
+    options.axis(_listed, "Join on this axis, by number or name. Default: 0."),
     _listed(
         "--stack",
         is_flag=True,
@@ -84,14 +80,14 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
         raise click.UsageError(
             "Files are joined along one --axis. A grid needs its manifest, or --by-coords."
         )
-    observer = Terminal(given["quiet"])
+    observer = options.terminal(given)
 
     from arraysplit_cli.cli import report
     from arraysplit_cli.cli.settings import paths_of, settings_of
     from arraysplit_cli.jobs.join import assemble, join
     from arraysplit_cli.jobs.parts import manifest_among
 
-    listed, settings = paths_of(paths, given), settings_of(given | {"output_file": output})
+    listed, settings = paths_of(paths, given), settings_of(given, output)
     manifest = manifest_among(listed)
     _check_options(given, has_manifest=manifest is not None)
     assembly = assemble([manifest] if manifest else listed, settings, observer.warn)

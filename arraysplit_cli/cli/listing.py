@@ -1,7 +1,8 @@
 """What `info` prints."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -68,9 +69,8 @@ def _meaning_json(path: str, contents: Contents, variable: Variable) -> dict[str
 
         with suppress(OverflowError, Refusal, ValueError):  # A listing must not fail on values.
             if summary := summary_of(Source(path, contents), variable):
-                found["coordinate"] = dict(
-                    zip(("first", "last", "step"), map(_plain_number, summary), strict=True)
-                )
+                first, last, spacing = map(_plain_number, summary)
+                found["coordinate"] = {"first": first, "last": last, "step": spacing}
     if variable.attributes:
         from arraysplit_cli.conventions.cf.packing import Unpack, unpacked
 
@@ -119,64 +119,56 @@ def _json(value: Any) -> Any:
     return value if value is None or is_number else str(value)
 
 
-def show_trees(described: Sequence[tuple[str, Contents]]) -> None:
+def show_tree(path: str, contents: Contents) -> None:
     from rich.text import Text
     from rich.tree import Tree
 
     from arraysplit_cli.cli.tables import storage_text
 
-    def label(variable: Variable, meaning: dict[str, Any]) -> Text:
-        dims = [
-            f"{base_of(d)}={n}" if (d := variable.dim(i)) else str(n)
-            for i, n in enumerate(variable.shape)
-        ]
-        shape = f"({', '.join(dims)})" if variable.dims else variable.shape
-        facts = f"{shape}  {dtype_text(variable.dtype)[:200]}  {_size([variable])}"
-        text = Text.assemble(
-            (plain(base_of(variable.name) or "array"), "bold cyan"), "  ", plain(facts)
-        )
-        value = _json(_fill(variable))
-        shown = value if variable.dtype.kind in "fc" else repr(value)
-        fill = [] if variable.fill is None else [f"fill {shown}"]
-        details = [
-            ", ".join([storage_text(variable.storage), *fill]),
-            *_meaning_lines(meaning),
-            *_attribute_lines(variable.attributes),
-        ]
-        return text.append("".join(f"\n  {plain(line)}" for line in details), "dim")
+    def label(name: str, style: str, facts: str, details: Iterable[str]) -> Text:
+        lines = "".join(f"\n  {plain(line)}" for line in details)
+        return Text.assemble((plain(name), style), facts and f"  {plain(facts)}", (lines, "dim"))
 
-    def group_label(title: Text, attributes: Attributes) -> Text:
-        return title.append(
-            "".join(f"\n  {plain(line)}" for line in _attribute_lines(attributes)), "dim"
+    def array_label(variable: Variable) -> Text:
+        storage = storage_text(variable.storage)
+        if variable.fill is not None:
+            value = _json(_fill(variable))
+            storage += f", fill {value if variable.dtype.kind in 'fc' else repr(value)}"
+        meaning = _meaning_lines(_meaning_json(path, contents, variable))
+        details = [storage, *meaning, *_attribute_lines(variable.attributes)]
+        return label(
+            base_of(variable.name) or "array", "bold cyan", _array_facts(variable), details
         )
 
-    for path, contents in described:
-        arrays = contents.arrays
-        facts = [
-            f"{contents.format} {contents.version or ''}".strip(),
-            count_text(len(arrays), "array"),
-        ]
-        facts += [
-            _size(arrays)
-            + (f" in {size_text(n)}" if (n := _stored_bytes(path)) is not None else ""),
-            *contents.extras,
-        ]
-        title = Text.assemble((plain(path), "bold"), "  ", plain(", ".join(facts)))
-        nodes = {"": Tree(group_label(title, contents.groups.get("", {})))}
-        members: dict[str, list[Variable]] = {}
-        for variable in arrays:
-            members.setdefault(parent_of(variable.name) if contents.groups else "", []).append(
-                variable
-            )
-        for group in contents.groups or [""]:
-            if group:
-                heading = Text.assemble((f"{plain(base_of(group))}/", "bold"))
-                nodes[group] = nodes[parent_of(group)].add(
-                    group_label(heading, contents.groups[group])
-                )
-            for variable in members.get(group, ()):
-                nodes[group].add(label(variable, _meaning_json(path, contents, variable)))
-        terminal.render(nodes[""])
+    attributes = _attribute_lines(contents.groups.get("", {}))
+    nodes = {"": Tree(label(path, "bold", _file_facts(path, contents), attributes))}
+    members = defaultdict(list)
+    for variable in contents.arrays:
+        members[parent_of(variable.name) if contents.groups else ""].append(variable)
+    for group in contents.groups or [""]:
+        if group:
+            attributes = _attribute_lines(contents.groups[group])
+            heading = label(f"{base_of(group)}/", "bold", "", attributes)
+            nodes[group] = nodes[parent_of(group)].add(heading)
+        for variable in members[group]:
+            nodes[group].add(array_label(variable))
+    terminal.render(nodes[""])
+
+
+def _file_facts(path: str, contents: Contents) -> str:
+    kind, size = f"{contents.format} {contents.version or ''}".strip(), _size(contents.arrays)
+    if (stored := _stored_bytes(path)) is not None:
+        size += f" in {size_text(stored)}"
+    return ", ".join([kind, count_text(len(contents.arrays), "array"), size, *contents.extras])
+
+
+def _array_facts(variable: Variable) -> str:
+    lengths = (
+        f"{base_of(dim)}={length}" if (dim := variable.dim(axis)) else str(length)
+        for axis, length in enumerate(variable.shape)
+    )
+    shape = f"({', '.join(lengths)})" if variable.dims else variable.shape
+    return f"{shape}  {dtype_text(variable.dtype)[:200]}  {_size([variable])}"
 
 
 def _size(arrays: Sequence[Variable]) -> str:

@@ -9,8 +9,9 @@ import click
 from arraysplit_cli.cli import completion, values
 from arraysplit_cli.cli.completion import offering
 from arraysplit_cli.cli.help import Option
+from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.cli.values import Parsed
-from arraysplit_cli.storage import is_url, locate, session
+from arraysplit_cli.storage import locate, session
 
 F = TypeVar("F", bound=Callable[..., Any])
 Given = Mapping[str, Any]
@@ -34,11 +35,12 @@ class _Path(click.Path):
 def expand_patterns(
     context: click.Context, parameter: click.Parameter, paths: tuple[str, ...]
 ) -> tuple[str, ...]:
-    """No shell can expand a * in the URL of a bucket."""
+    """No shell can expand a * in the URL of a bucket, and none expands one in quotes."""
 
     def matches(path: str) -> list[str]:
-        is_pattern = is_url(path) and "*" in path.rpartition("/")[2]
-        return locate(path).matches() if is_pattern and not context.resilient_parsing else [path]
+        if "*" not in path or context.resilient_parsing:
+            return [path]
+        return locate(path).matches()
 
     return tuple(found for path in paths for found in matches(path))
 
@@ -48,6 +50,24 @@ def paths(metavar: str, required: bool = False) -> Decorator:
     return click.argument(
         "paths", nargs=-1, required=required, metavar=metavar, type=PATH, callback=expand_patterns
     )
+
+
+def _keep_last(context: click.Context, parameter: click.Parameter, given: tuple[Any, ...]) -> Any:
+    """Other lists add up when their option is repeated, so a user may expect that of this one."""
+    if any(value != given[-1] for value in given):
+        context.meta.setdefault("repeated", []).append(parameter.opts[-1])
+    return given[-1] if given else None
+
+
+ONE_LIST: Given = {"multiple": True, "callback": _keep_last}
+
+
+def terminal(given: Given) -> Terminal:
+    """Return the observer of a job, once it has warned of options that were repeated in vain."""
+    observer = Terminal(given["quiet"])
+    for name in click.get_current_context().meta.get("repeated", ()):
+        observer.warn(f"only the last {name} counts. For several axes, give one list with commas.")
+    return observer
 
 
 def _sign_nothing(context: click.Context, parameter: click.Parameter, is_given: bool) -> None:
@@ -89,9 +109,9 @@ def numbers(least: int | None = None, empty: bool = False) -> Parsed:
 
 
 def axis(option: Callable[..., Decorator], help: str) -> Decorator:
-    """`option` is what `under` gave."""
+    """Return --axis. `option` comes from `under`, and so chooses its heading."""
     axes, names = Parsed("axis", values.axes), offering(completion.dimensions)
-    return option("-a", "--axis", type=axes, shell_complete=names, help=help)
+    return option("-a", "--axis", type=axes, shell_complete=names, help=help, **ONE_LIST)
 
 
 def flag(name: str) -> str:
@@ -190,7 +210,9 @@ raw = together(
         help="The shape, such as -1,768. Default: one axis.",
     ),
     _raw(
-        "--offset", type=Parsed("bytes", values.offset), help="Skip this many bytes at the start."
+        "--offset",
+        type=Parsed("bytes", partial(values.size, least=0)),
+        help="Skip this many bytes at the start.",
     ),
 )
 
@@ -255,8 +277,14 @@ storage = together(
         "--chunks",
         type=Parsed("shape", values.grid),
         help="As in 64,64 or time=-1,lat=10, where -1 is the whole axis. Or auto, or none.",
+        **ONE_LIST,
     ),
-    _storage("--shards", type=Parsed("shape", values.grid), help="The same, for Zarr 3's shards."),
+    _storage(
+        "--shards",
+        type=Parsed("shape", values.grid),
+        help="The same, for Zarr 3's shards.",
+        **ONE_LIST,
+    ),
     _storage(
         "--compression",
         type=Parsed("name[:level]", values.compression),

@@ -7,7 +7,6 @@ import click
 from arraysplit_cli.cli import options, values
 from arraysplit_cli.cli.help import Command
 from arraysplit_cli.cli.options import numbers, under
-from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.cli.values import Parsed
 
 _amount = under("How much (exactly one)")
@@ -62,7 +61,7 @@ _OPTIONS = options.together(
 def command(source: str, output: str, **given: Any) -> None:
     """Pad SOURCE as numpy.pad would, from file to file."""
     options.exactly_one(given, "width", "to", "multiple_of")
-    observer = Terminal(given["quiet"])
+    observer = options.terminal(given)
 
     from arraysplit_cli.cli import report
     from arraysplit_cli.cli.settings import padding_of, settings_of
@@ -71,5 +70,6 @@ def command(source: str, output: str, **given: Any) -> None:
     amount = Amount(given["width"] or (), given["to"] or (), given["multiple_of"] or ())
     padding = padding_of(given["mode"], given)
     assert padding is not None
-    result = pad(source, output, given["axis"], amount, padding, settings_of(given), observer)
+    settings = settings_of(given, output)
+    result = pad(source, output, given["axis"], amount, padding, settings, observer)
     report.show("pad", result, given["json"], observer)

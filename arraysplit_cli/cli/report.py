@@ -63,12 +63,14 @@ def _summary(command: str, report: Report, seconds: float) -> str:
         return f"Nothing to do: {_outputs_text(report)} already complete."
     nbytes = outcome.share.nbytes if outcome.share else report.job.nbytes
     details = [f"{size_text(nbytes)} in {seconds:.1f} s"]
-    details += [f"on {count_text(n, 'worker')}" for n in [outcome.cluster_workers] if n]
+    if outcome.cluster_workers:
+        details.append(f"on {count_text(outcome.cluster_workers, 'worker')}")
     if outcome.budget.stage_count > 1:
         details.append(f"in {outcome.budget.stage_count} stages")
     if outcome.resumed:
         details.append("resumed")
-    details += [f"{size_text(n)} through the GPU" for n in [outcome.device_bytes] if n]
+    if outcome.device_bytes:
+        details.append(f"{size_text(outcome.device_bytes)} through the GPU")
     if outcome.share:
         return _share_summary(report, outcome.share, ", ".join(details))
     done = f"{_VERBS[command]} {_sources_text(report)} into {_outputs_text(report)}"
@@ -94,26 +96,43 @@ def _status(report: Report) -> str:
     return "share done" if share and not share.published else "done"
 
 
-def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> Iterator[str]:
-    """Yield a line for each part, so that a million of them need no memory."""
-    job, outcome, division = report.job, report.outcome, report.division
-    status = _status(report)
-    head: dict[str, Any] = {"command": command, "status": status, "dry_run": report.dry_run}
-    head |= {"sources": list(job.sources.paths), "format": job.contents.format, "bytes": job.nbytes}
-    head["convention"] = report.convention
-    head["routes"] = {route.value: outcome.routes[route] for route in Route}
-    head["device_bytes"] = outcome.device_bytes
-    head["memory"] = {"estimate": outcome.budget.peak, "cap": outcome.budget.cap}
-    head["stages"] = outcome.budget.stage_count
-    head["temporary_bytes"] = outcome.budget.temporary_bytes
-    head |= {"jobs": outcome.budget.workers, "resumed": outcome.resumed}
+def _head(command: str, report: Report) -> dict[str, Any]:
+    """Return the keys of the JSON that all commands share."""
+    job, outcome, budget = report.job, report.outcome, report.outcome.budget
+    head = {
+        "command": command,
+        "status": _status(report),
+        "dry_run": report.dry_run,
+        "sources": list(job.sources.paths),
+        "format": job.contents.format,
+        "bytes": job.nbytes,
+        "convention": report.convention,
+        "routes": {route.value: outcome.routes[route] for route in Route},
+        "device_bytes": outcome.device_bytes,
+        "memory": {"estimate": budget.peak, "cap": budget.cap},
+        "stages": budget.stage_count,
+        "temporary_bytes": budget.temporary_bytes,
+        "jobs": budget.workers,
+        "resumed": outcome.resumed,
+    }
     if outcome.cluster_workers:
         head["workers"] = outcome.cluster_workers
     if share := outcome.share:
-        head["share"] = {"number": share.number, "count": share.shares, "bytes": share.nbytes}
-        head["share"] |= {"written": share.written, "published": share.published}
-        head["share"]["missing"] = share.missing
-    head |= {"seconds": round(seconds, 3), "warnings": warnings}
+        head["share"] = {
+            "number": share.number,
+            "count": share.shares,
+            "bytes": share.nbytes,
+            "written": share.written,
+            "published": share.published,
+            "missing": share.missing,
+        }
+    return head
+
+
+def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> Iterator[str]:
+    """Yield a line for each part, so that a million of them need no memory."""
+    job, division = report.job, report.division
+    head = _head(command, report) | {"seconds": round(seconds, 3), "warnings": warnings}
     variables = job.contents.variables
     dtypes = [dtype_text(variable.dtype) for variable in variables]
 

@@ -1,4 +1,4 @@
-"""From the shared options to what a job is told."""
+"""Turning the options that commands share into the settings of a job."""
 
 import os
 import re
@@ -51,10 +51,11 @@ def resources_of(given: Given) -> Resources:
     )
 
 
-def settings_of(given: Given) -> Settings:
+def settings_of(given: Given, output_name: str) -> Settings:
+    """The suffix of `output_name`, which may be a template, can choose the format."""
     version = given["zarr_format"] and int(given["zarr_format"])
     return Settings(
-        selection_of(given),
+        selection_of(given, given["format"] or formats.by_suffix(output_name)),
         resources_of(given),
         Target(given["format"], version, given["chunks"], given["shards"], given["compression"]),
         Policy(given["force"], given["resume"], given["fsync"], given.get("task")),
@@ -64,44 +65,42 @@ def settings_of(given: Given) -> Settings:
     )
 
 
-def selection_of(given: Given) -> Selection:
-    dtype, shape, offset = given["dtype"], given["shape"], given["offset"]
-    chosen = _choice_of(given)
-    if dtype is None:
-        if shape is not None or offset is not None:
-            raise click.UsageError(
-                "--shape and --offset describe a raw file, and need its --dtype."
-            )
-        return chosen
-    if dtype.hasobject or dtype.subdtype or not dtype.itemsize:
-        raise click.UsageError(f"--dtype {dtype} is no element of a fixed size. See --shape.")
-    if shape and shape.count(-1) > 1:
-        raise click.UsageError("--shape may have only one -1.")
-    raw = RawLayout(dtype, (-1,) if shape is None else shape, offset or 0)
-    return chosen._replace(raw=raw)
-
-
-def _choice_of(given: Given) -> Selection:
-    datasets, excludes, copies, offsets = (
-        given.get(n, ()) for n in ("dataset", "exclude", "copy", "offsets")
-    )
-    if (members := given.get("members")) is not None and (offsets or given.get("axis")):
+def selection_of(given: Given, output_format: str | None = None) -> Selection:
+    if (members := given["members"]) is not None and (given["offsets"] or given["axis"]):
         raise click.UsageError("--members works on no axis, so drop --axis and --offsets.")
     if members == "":
         raise click.UsageError("--members needs a pattern.")
     if given.get("renumber") and not members:
         raise click.UsageError("--renumber goes with --members.")
-    names = "pad", "squeeze", "stack", "by_coords", "duplicates"
-    needs = tuple(flag(name) for name in names if given.get(name))
-    format = given.get("format") or formats.by_suffix(
-        given.get("output_file") or given.get("name") or ""
+    needs = "pad", "squeeze", "stack", "by_coords", "duplicates"
+    is_ordered = any(map(given.get, ("shuffle", "stratify", "group_by", "by", "take")))
+    is_reversed = any((part.step or 1) < 0 for _, part in subset_of(given).slices)
+    return Selection(
+        given["dataset"],
+        given["exclude"],
+        given["copy"],
+        raw_layout_of(given),
+        given["offsets"],
+        members,
+        needs=tuple(flag(name) for name in needs if given.get(name)),
+        is_bare=bool(output_format and formats.FORMATS[output_format].bare),
+        reorders=is_ordered or is_reversed,
     )
-    is_bare = bool(format and formats.FORMATS[format].bare)
-    reorders = any(map(given.get, ("shuffle", "stratify", "group_by", "by", "take"))) or any(
-        (part.step or 1) < 0 for _, part in chain(*given.get("slice", ()))
-    )
-    chosen = Selection(datasets, excludes, copies, None, offsets, members, needs)
-    return chosen._replace(is_bare=is_bare, reorders=reorders)
+
+
+def raw_layout_of(given: Given) -> RawLayout | None:
+    dtype, shape, offset = given["dtype"], given["shape"], given["offset"]
+    if dtype is None:
+        if shape is not None or offset is not None:
+            raise click.UsageError(
+                "--shape and --offset describe a raw file, and need its --dtype."
+            )
+        return None
+    if dtype.hasobject or dtype.subdtype or not dtype.itemsize:
+        raise click.UsageError(f"--dtype {dtype} is no element of a fixed size. See --shape.")
+    if shape and shape.count(-1) > 1:
+        raise click.UsageError("--shape may have only one -1.")
+    return RawLayout(dtype, (-1,) if shape is None else shape, offset or 0)
 
 
 def subset_of(given: Given) -> Subset:
@@ -112,18 +111,15 @@ def subset_of(given: Given) -> Subset:
 def joining_of(given: Given) -> Joining:
     if "by_coords" not in given:
         return Joining()
-    axes, stack = given["axis"] or (), given.get("stack", False)
-    if stack:
+    if stack := given.get("stack", False):
         exclude_each_other(given, ("stack", "by_coords"), ("stack", "duplicates"))
     return Joining(
-        *(
-            axes,
-            stack,
-            given["sort"],
-            given["by_coords"],
-            given["duplicates"],
-            given["tolerance"] or 0,
-        ),
+        given["axis"] or (),
+        stack,
+        given["sort"],
+        given["by_coords"],
+        given["duplicates"],
+        given["tolerance"] or 0,
         fills_parts=given.get("fill_missing") is not None,
         fills_chunks=given.get("allow_missing_chunks", False),
         renumber=given.get("renumber", False),

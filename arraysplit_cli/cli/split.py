@@ -1,5 +1,6 @@
 """arraysplit split"""
 
+import re
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,6 +12,8 @@ from arraysplit_cli.cli.help import Command
 from arraysplit_cli.cli.options import Given, numbers, under
 from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.cli.values import Parsed
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.storage import locate
 
 if TYPE_CHECKING:
     from arraysplit_cli.jobs.sources import Source
@@ -174,7 +177,8 @@ def command(paths: tuple[str, ...], **given: Any) -> None:
     if not has_sources and given["shape"] is None:
         raise click.UsageError("Give a SOURCE or a --shape.")
     _check_options(given, has_sources)
-    observer = Terminal(given["quiet"])
+    _check_strays(paths)
+    observer = options.terminal(given)
 
     from arraysplit_cli.cli import report
 
@@ -216,7 +220,8 @@ def _check_options(given: Given, has_sources: bool) -> None:
         raise click.UsageError("--seed goes with --shuffle.")
     dealing = [option for option in ("shuffle", "stratify", "group_by") if given[option]]
     if _period(given):
-        options.exclude_each_other(given, *([] if has_sources else [("by", "shape")]))
+        if not has_sources:
+            raise click.UsageError("--by and --shape exclude each other.")
         options.exclude_each_other(given, ("by", "shuffle"), why=", if it names a period")
     elif name == "by":
         dealing.append("by")
@@ -229,11 +234,22 @@ def _check_options(given: Given, has_sources: bool) -> None:
         raise click.UsageError("--by, --stratify, --group-by and --take need a name.")
 
 
+def _check_strays(paths: tuple[str, ...]) -> None:
+    """A list that was typed with spaces leaves its other items among the sources."""
+    for path in paths if len(paths) > 1 else ():
+        if re.fullmatch(r"[\d.]+%?,?|\w+=[-\d.:,]+", path) and not locate(path).kind():
+            raise Refusal(
+                f"there is no file {path}. If it belongs to an option's list, write that with "
+                "commas and no spaces."
+            )
+
+
 def _period(given: Given) -> str | None:
     return typed if (typed := (given["by"] or "").lower()) in _PERIODS else None
 
 
 def _groups(paths: tuple[str, ...], given: Given) -> "list[list[list[str] | Source]]":
+    """Return the groups of sources that get the same cuts. A source is the files that make it."""
     from arraysplit_cli.cli.settings import paths_of
 
     listed = paths_of(paths, given)
@@ -261,8 +277,8 @@ def _splitter(given: Given, is_many: bool, observer: Terminal) -> "Splitter":
 
     axes = given["axis"] or ()
     overlaps = _per_axis("overlap", given["overlap"] or ((0, 0),), len(axes) or 1)
-    flags = (given[name] for name in ("squeeze", "align", "no_empty", "drop_last"))
-    cutting = Cutting(axes, overlaps, padding_of(given["pad"], given), *flags)
+    flags = {name: given[name] for name in ("squeeze", "align", "no_empty", "drop_last")}
+    cutting = Cutting(axes, overlaps, padding_of(given["pad"], given), **flags)
     seed = (given["seed"] or 0) if given["shuffle"] else None
     template = given["name"] or ("{stem}-{name}" if is_many and given["names"] else None)
     return Splitter(
@@ -271,7 +287,7 @@ def _splitter(given: Given, is_many: bool, observer: Terminal) -> "Splitter":
         RowOptions(seed, given["stratify"], given["group_by"]),
         Naming(given["output"], template, given["names"]),
         given["checksum"],
-        settings_of(given),
+        settings_of(given, given["name"] or ""),
         observer,
     )
 

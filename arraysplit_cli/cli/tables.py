@@ -1,7 +1,6 @@
 """The tables of a dry run."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
 from itertools import groupby
 
 from rich.table import Table
@@ -26,10 +25,10 @@ _ROUTE_WORDS = {
 }
 
 
-def new_table(*headings: str, right: Sequence[str] = ()) -> Table:
+def _new_table(*headings: str) -> Table:
     table = Table(box=None, header_style="bold", pad_edge=False)
     for heading in headings:
-        table.add_column(heading, justify="right" if heading in right else "left", overflow="fold")
+        table.add_column(heading, justify="right" if heading == "Size" else "left", overflow="fold")
     return table
 
 
@@ -93,7 +92,7 @@ def _elision(count: int) -> str:
 
 
 def _arrays_table(report: Report) -> Table:
-    table = new_table("Array", "Shape", "Dtype", "Stored as")
+    table = _new_table("Array", "Shape", "Dtype", "Stored as")
     pairs = [
         pair
         for pair in zip(report.job.plans, report.job.contents.variables, strict=True)
@@ -123,13 +122,11 @@ def _arrays_table(report: Report) -> Table:
 
 
 def _bar(cut: Cut, axis: int | None) -> Text:
-    """Neighbouring parts alternate between two shades."""
+    """Return a picture of the cuts, in which the parts alternate between two shades."""
     length, count = cut.edges[-1], len(cut.edges) - 1
-    cells = (
-        _BAR_CELLS // count * count
-        if 0 < count <= _BAR_CELLS and length % count == 0
-        else _BAR_CELLS
-    )
+    cells = _BAR_CELLS
+    if 0 < count <= cells and length % count == 0:  # Equal parts must look equal.
+        cells -= cells % count
     owners = [bisect_right(cut.edges, (2 * i + 1) * length // (2 * cells)) for i in range(cells)]
     bar = Text(f"{plain(cut.name or f'axis {axis}')}  0 ")
     for number, (_, run) in enumerate(groupby(owners)):
@@ -149,7 +146,7 @@ def _parts_table(report: Report, division: Division, main: int) -> Table:
     overlap = ["Overlap"] if margins else []
     labels = ["Labels"] if report.label_counts else []
     holds = "Arrays" if job.holdings else f"Shape{of}"
-    table = new_table("Part", "Range", *overlap, holds, "Size", *labels, right=["Size"])
+    table = _new_table("Part", "Range", *overlap, holds, "Size", *labels)
     for file in _shown(division.count):
         if file is None:
             table.add_row(_elision(division.count), style="dim")

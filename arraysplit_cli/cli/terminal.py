@@ -21,11 +21,9 @@ _PIPE_COLUMNS = 1000
 def plain(text: object) -> str:
     """Return users' text with escape codes, newlines and stray bytes spelled out."""
     text = str(text)
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    )
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def emit(pieces: Iterable[str], stream: TextIO | None = None) -> None:
@@ -70,7 +68,7 @@ def _say(label: str, colour: str | None, message: str) -> None:
 
 
 class Terminal:
-    """A job's observer."""
+    """It shows what a job reports while it runs: warnings, notes and progress."""
 
     def __init__(self, quiet: bool) -> None:
         self.quiet = quiet

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
-from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from arraysplit_cli.errors import suggestion
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 _PREFIXES = "kmgtp"
 LEVELS = {
@@ -24,7 +26,7 @@ _SYNONYMS = {"zlib": "gzip", "deflate": "gzip", "bz2": "bzip2", "blosc": "blosc-
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
-    """Reads a value with a function that raises ValueError to say what is wrong."""
+    """It reads a value with a function that raises ValueError to say what is wrong."""
 
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
         self.name, self.parse = name, parse
@@ -49,7 +51,7 @@ def integer(text: str, least: int | None = None) -> int:
         number = Decimal(text.strip())
     except InvalidOperation:
         number = Decimal("NaN")
-    if not number.is_finite() or abs(number) >= 2**63 or number != int(number):
+    if not number.is_finite() or number.copy_abs() >= 2**63 or number != int(number):
         if (
             re.fullmatch(rf"\s*[\d.]+\s*([{_PREFIXES}]i?)?b?\s*", text, re.IGNORECASE)
             and not text[-1].isdigit()
@@ -74,20 +76,24 @@ def integers(text: str, least: int | None = None, empty: bool = False) -> tuple[
     return numbers
 
 
-def size(text: str) -> int:
+def size(text: str, least: int = 1) -> int:
     match = re.fullmatch(
         rf"([\d_]*\.?\d+(?:e\d\d?)?)\s*(?:([{_PREFIXES}])(i?))?b?", text.strip().lower()
     )
     if match is None:
         raise ValueError(f"{text!r} is no size, such as 500MB or 1.5GiB")
     power = _PREFIXES.index(match[2]) + 1 if match[2] else 0
-    if (nbytes := int(Decimal(match[1]) * (1024 if match[3] else 1000) ** power)) < 1:
+    if (nbytes := int(Decimal(match[1]) * (1024 if match[3] else 1000) ** power)) < least:
         raise ValueError("the size must be at least one byte")
     return nbytes
 
 
-def fractions(text: str) -> tuple[Fraction, ...]:
+def fractions(text: str) -> "tuple[Fraction, ...]":
+    from fractions import Fraction
+
     try:
+        if re.search(r"[eE][-+]?\d{3}|\d{100}", text):  # Exact arithmetic would take for ever.
+            raise ValueError
         shares = items(re.sub(r"\s+%", "%", text))
         return tuple(
             Fraction(share.removesuffix("%")) / (100 if "%" in share else 1) for share in shares
@@ -129,7 +135,11 @@ def widths(text: str) -> tuple[tuple[int, int], ...]:
 def grid(text: str) -> Any:
     if text.strip().lower() in ("auto", "none"):
         return text.strip().lower()
+    if ":" in text and "=" not in text:
+        raise ValueError("a name and its length take an equals sign, as in time=-1,lat=10")
     pairs = [word.rpartition("=") for word in words(text)] if "=" in text else []
+    if not all(name.strip() for name, _, _ in pairs):
+        raise ValueError("name every length, as in time=-1,lat=10, or none of them")
     named = {name.strip(): integer(length, -1) for name, _, length in pairs}
     lengths = tuple(named.values()) or integers(text, -1)
     if 0 in lengths:
@@ -199,10 +209,6 @@ def seed(text: str) -> int:
     if (number := integer(text, 0)) >= 2**32:
         raise ValueError(f"{text} is more than NumPy's largest seed, {2**32 - 1}")
     return number
-
-
-def offset(text: str) -> int:
-    return 0 if text.strip() == "0" else size(text)
 
 
 def dtype(text: str) -> Any:

@@ -48,18 +48,8 @@ _OPTIONS = options.together(
     options.limits,
     options.reporting,
 )
-_FOR_FILES: tuple[str, ...] = (
-    "axis",
-    "stack",
-    "sort",
-    "dataset",
-    "exclude",
-    "copy",
-    "by_coords",
-    "duplicates",
-    "tolerance",
-)
-_FOR_FILES += ("slice", "select", "take", "unpack", "cast", "offsets", "members", "renumber")
+_FOR_FILES = """axis stack sort by_coords duplicates tolerance slice select take unpack cast dataset
+exclude copy offsets members renumber"""
 
 
 @click.command(
@@ -79,27 +69,31 @@ def command(paths: tuple[str, ...], source: tuple[str, ...], **given: Any) -> in
     """
     if sum(map(bool, (source, given["checksums"], given["structure_only"]))) > 1:
         raise click.UsageError("--source, --checksums and --structure-only exclude each other.")
-    if paths[1:] and source[1:]:
+    if len(paths) > 1 and len(source) > 1:
         raise click.UsageError("Give one PARTS or FILE, and all its sources after one --source.")
-    observer = terminal.Terminal(given["quiet"])
+    observer = options.terminal(given)
     from arraysplit_cli.jobs.parts import each_manifest
 
+    # A shell expands `--source *.npy` into one --source and further arguments.
     sources = [*source, *paths[1:]] if source else []
     targets = paths[:1] if source else [each for path in paths for each in each_manifest(path)]
     reports, failures = [], []
     for path in targets:
         finding = _verify(path, sources, given, observer)
-        problems = [{"path": path, "problem": text} for path, text in finding.problems.items()]
+        problems = [{"path": bad, "problem": text} for bad, text in finding.problems.items()]
         report = {"command": "verify", "ok": finding.is_ok, **finding.facts, "problems": problems}
         reports.append(report | {"warnings": list(observer.warnings)})
         for problem in finding.problems.values():
             if problem != finding.summary:
                 terminal.say(problem)
-        (observer.conclude if finding.is_ok else terminal.error)(finding.summary)
-        failures += [] if finding.is_ok else [finding.summary]
+        if finding.is_ok:
+            observer.conclude(finding.summary)
+        else:
+            terminal.error(finding.summary)
+            failures.append(finding.summary)
     if given["json"]:
         several = {"command": "verify", "ok": not failures, "splits": reports}
-        terminal.emit_json(several if reports[1:] else reports[0], " ".join(failures) or None)
+        terminal.emit_json(several if len(reports) > 1 else reports[0], " ".join(failures) or None)
     return 1 if failures else 0
 
 
@@ -118,7 +112,7 @@ def _verify(path: str, sources: list[str], given: Given, observer: terminal.Term
                 "To compare a file with others, give --source."
             )
         return _verify_file(path, sources, given, driver)
-    if any(given[name] for name in _FOR_FILES):
+    if manifest and any(given[name] for name in _FOR_FILES.split()):
         raise click.UsageError("A manifest says how its parts lie, and how they were chosen.")
     return _verify_parts(manifest or path, sources, given, driver)
 

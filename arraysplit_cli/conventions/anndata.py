@@ -1,6 +1,6 @@
 """AnnData, in HDF5 or Zarr: matrices and tables that share the axes `obs` and `var`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -31,6 +31,7 @@ _MAPPINGS: Mapping[str, Dimensions] = {
     "varp": (VAR, VAR),
 }
 _ENCODING, _COLUMNS, _OLD_CATEGORIES = "encoding-type", "column-order", "__categories"
+NUMBERED = "has the numbered keys that anndata writes with compat='0.14'"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +47,14 @@ class AnnData(Ties):
                     len(held[name]) if name in held else self.lengths[name] for name in dimensions
                 ]
                 changes[group] = {key: _like(groups[group][key], shape)}
+        return changes
+
+    def listing_attributes(self, groups: Groups, paths: Set[str]) -> Groups:
+        changes = {}
+        for table, attributes in groups.items():
+            names = list(map(string_text, np.atleast_1d(attributes.get(_COLUMNS, ())).tolist()))
+            if (kept := [name for name in names if child_of(table, name) in paths]) != names:
+                changes[table] = {_COLUMNS: kept}
         return changes
 
 
@@ -76,9 +85,9 @@ def recognise(
         implied |= {
             index for table, index in everything.tables.items() if table == "raw/var"
         } - names
+    implied |= {everything.masks[index] for index in implied if index in everything.masks} - names
     contents = with_only(whole, names | implied) if implied else chosen
     found = everything if contents is whole else _Elements(contents)
-    contents = contents.with_changes(found.shorter_columns())
     own = [v for v in chosen.arrays if v.name not in matching(chosen, selection.copies, "--copy")]
     dimensions: tuple[str, ...] = OBS, VAR
     if len(own) == 1 and selection.datasets:
@@ -107,7 +116,7 @@ def recognise(
         problem=found.problem,
         shapes=found.shapes,
     )
-    return replace(contents, ties=ties)
+    return replace(contents, ties=ties).with_true_lists()
 
 
 class _Elements:
@@ -137,6 +146,9 @@ class _Elements:
         for path in ("X", "raw/X", "raw.X"):
             self._add(path, _ELEMENTS[path], is_data=True)
         for group, dimensions in _MAPPINGS.items():
+            if is_numbered(self.groups.get(group, {})):
+                self._cannot_cut(group, NUMBERED)
+                continue
             is_record = group in self.arrays  # Old files keep all of `obsm` in one array.
             for path in [group] if is_record else self.children.get(group, ()):
                 self._add(path, dimensions, is_data=group == "layers")
@@ -149,17 +161,21 @@ class _Elements:
             return
         encoding = _text(attributes, _ENCODING) or f"{_text(attributes, 'h5sparse_format')}_matrix"
         inner = {base_of(child): child for child in self.children.get(path, ())}
-        if encoding in ("csr_matrix", "csc_matrix"):
+        if is_numbered(attributes):
+            self._cannot_cut(path, NUMBERED)
+        elif encoding in ("csr_matrix", "csc_matrix"):
             self.parts[path] = {child_of(path, name) for name in ("data", "indices", "indptr")}
             self._add_matrix(path, encoding == "csr_matrix", dimensions)
             self.data |= {child_of(path, "data")} if is_data else set()
         elif encoding == "dataframe" or "_index" in attributes:
             self._add_table(path, inner, dimensions[:1])
         elif encoding == "categorical":
-            self.parts[path] = set(inner.values())
-            self._add(child_of(path, "codes"), dimensions)
-            if inner.keys() >= {"codes", "categories"} and inner["categories"] in self.arrays:
-                self.categories[inner["codes"]] = inner["categories"]
+            codes, categories = child_of(path, "codes"), child_of(path, "categories")
+            self._add(codes, dimensions)
+            self._add(categories, ())  # With pandas 3, they may be strings that have a mask.
+            self.parts[path] = set(inner.values()) | self.parts.get(categories, set())
+            if codes in self.arrays and (values := self._values(categories)):
+                self.categories[codes] = values
         elif encoding.startswith("nullable-"):
             self.parts[path] = set(inner.values())
             for child in inner.values():
@@ -167,8 +183,10 @@ class _Elements:
             self.masks[child_of(path, "values")] = child_of(path, "mask")
         elif dimensions and inner:
             kind = _text(attributes, _ENCODING) or "unknown"
-            self.problem = f"{path} has the encoding {kind}, which cannot be cut or joined. "
-            self.problem += f"Leave it out with --exclude {path}."
+            self._cannot_cut(path, f"has the encoding {kind}, which cannot be cut or joined")
+
+    def _cannot_cut(self, path: str, fact: str) -> None:
+        self.problem = f"{path} {fact}. Leave it out with --exclude {path}."
 
     def _add_array(self, path: str, dimensions: Dimensions) -> None:
         shape = self.arrays[path].shape
@@ -181,15 +199,17 @@ class _Elements:
             self.lengths.setdefault(name, length)
 
     def _add_table(self, path: str, columns: dict[str, str], dimensions: Dimensions) -> None:
-        index = child_of(path, _text(self.groups[path], "_index") or "_index")
-        index = index if index in self.arrays else child_of(index, "values")
-        if index in self.arrays:
+        if index := self._values(child_of(path, _text(self.groups[path], "_index") or "_index")):
             self.tables[path] = index
         for name, column in sorted(columns.items(), key=lambda pair: pair[1] != index):
             if name != _OLD_CATEGORIES:
                 self._add(column, dimensions)
             if (old := f"{path}/{_OLD_CATEGORIES}/{name}") in self.arrays:
                 self.categories[column] = old
+
+    def _values(self, path: str) -> str | None:
+        """Return an element's array of values, which lies in a group if it has a mask."""
+        return next(filter(self.arrays.__contains__, (path, child_of(path, "values"))), None)
 
     def _add_matrix(self, path: str, is_csr: bool, dimensions: Dimensions) -> None:
         key = "shape" if "shape" in self.groups[path] else "h5sparse_shape"
@@ -199,16 +219,14 @@ class _Elements:
             or shape.dtype.kind not in "iu"
             or self.parts[path] - self.arrays.keys()
         ):
-            self.problem = f"{path} is no whole sparse matrix. Leave it out with --exclude {path}."
+            self._cannot_cut(path, "is no whole sparse matrix")
             return
         first, second = (*dimensions, f"the columns of {path}")[:2]
         assert first and second
         for name, length in zip((first, second), shape.tolist(), strict=True):
             if self.lengths.setdefault(name, length) != length:
-                self.problem = f"{path} has the shape {tuple(shape.tolist())}, and {name} has the "
-                self.problem += (
-                    f"length {self.lengths[name]:,}. Leave it out with --exclude {path}."
-                )
+                known = f"{name} has the length {self.lengths[name]:,}"
+                self._cannot_cut(path, f"has the shape {tuple(shape.tolist())}, and {known}")
         rows, columns = (first, second) if is_csr else (second, first)
         data, keys, offsets = (child_of(path, name) for name in ("data", "indices", "indptr"))
         self.matrices.append(Ragged(path, offsets, (data,), rows, keys, columns))
@@ -220,26 +238,16 @@ class _Elements:
         names: list[str] = []
         for axis, length in enumerate(self.arrays[path].shape):
             own = (name for name, axes in self.axes.items() if axes.get(path) == axis)
-            names.append(
-                name := next(own, names[0] if path in self.squares and axis == 1 else str(axis))
-            )
+            names.append(name := next(own, str(axis)))
             if name not in self.lengths:
                 self.lengths[name], self.axes[name] = length, {path: axis}
         return tuple(names)
 
-    def shorter_columns(self) -> Groups:
-        """Return the lists of columns, without those that were left out."""
-        changes = {}
-        for table in self.tables:
-            listed = self.groups[table].get(_COLUMNS, ())
-            names = [string_text(name) for name in np.atleast_1d(listed).tolist()]
-            paths = (child_of(table, name) for name in names)
-            is_kept = [path in self.arrays or path in self.groups for path in paths]
-            if not all(is_kept):
-                changes[table] = {
-                    _COLUMNS: [n for n, kept in zip(names, is_kept, strict=True) if kept]
-                }
-        return changes
+
+def is_numbered(attributes: Attributes) -> bool:
+    """Whether a group numbers its members, and lists their names and its shape apart from them."""
+    encoding = _text(attributes, _ENCODING), _text(attributes, "encoding-version")
+    return encoding in (("dataframe", "0.3.0"), ("dict", "0.2.0"))
 
 
 def _is_own(path: str) -> bool:

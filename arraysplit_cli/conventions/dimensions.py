@@ -172,6 +172,15 @@ def _way_out(places: dict[Variable, int]) -> str:
         if is_column and variable is not longest and (is_named or fits):
             pair = f"{variable.name}:{longest.name}"
             return f"If they make a ragged array, use --offsets {pair}. Otherwise settle it {plain}"
+    largest = max(places, key=lambda variable: variable.nbytes)
+    odd = [v for v, place in places.items() if v.shape[place] != largest.shape[places[largest]]]
+    # Such an array is most often a table for all rows, such as the names of the classes.
+    if len(odd) == 1 and not any(variable.dim(place) for variable, place in places.items()):
+        name = odd[0].name
+        return (
+            f"Keep {name} whole with --copy {name}, leave it out with --exclude {name}, "
+            "or choose arrays with --dataset."
+        )
     return f"Settle it {plain}"
 
 

@@ -187,7 +187,7 @@ def _pyramids(levels: Sequence[Level], arrays: dict[str, Variable], groups: Grou
         known={level.path for level in levels},
         own_keys=metadata.KEYS,
         marks=metadata.KEYS,
-        allows={"--pad", "--squeeze"},
+        allows={"pad", "--pad", "--squeeze"},
         unfit=unfit,
     )
 

@@ -47,7 +47,8 @@ def select_tied(whole: Contents, selection: Selection, read: Read, warn: Warn) -
         # Attributes that the output cannot hold are no reason to refuse an order.
         if selection.is_bare and (ties.implied or (selection.reorders and ties.marks)):
             return _by_itself(chosen, ties, no_warning)
-        if unmet or ties.problem:
+        # A square that is asked for alone is cut as any array is, so that none of it is dropped.
+        if unmet or ties.problem or names <= ties.squares:
             return _by_itself(chosen, ties, warn)
     if unmet and not ties.problem:
         raise UsageError(f"{unmet[0]} cannot go with {ties.name}. {ONE_ARRAY}")
@@ -72,6 +73,8 @@ def _unknown_ties(contents: Contents) -> Iterator[str]:
     for variable in contents.arrays:
         members.setdefault(parent_of(variable.name), set()).add(base_of(variable.name))
     if {"X", "obs", "var"} <= contents.groups.keys() | members.get("", set()):
+        if anndata.is_numbered(contents.groups.get("obs", {})):
+            yield f"it {anndata.NUMBERED}"
         yield "it looks like AnnData, but its tables have no index"
     for path, attributes in contents.groups.items():
         if _says(attributes, "encoding-type", "anndata", "MuData"):

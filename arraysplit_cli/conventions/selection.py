@@ -5,7 +5,12 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from arraysplit_cli.conventions.cf.coordinates import counts_time, principals, with_coordinates
+from arraysplit_cli.conventions.cf.coordinates import (
+    counts_time,
+    principals,
+    text_attribute,
+    with_coordinates,
+)
 from arraysplit_cli.errors import UsageError, list_text, suggestion
 from arraysplit_cli.model.contents import Contents, RawLayout, Variable, ancestors
 from arraysplit_cli.model.elements import dtype_text
@@ -111,7 +116,7 @@ def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -
     from arraysplit_cli.model.casting import family
 
     for pattern, dtype in sorted(casts, key=lambda entry: entry[0] is not None):
-        chosen = [array for array in principals(contents) if not counts_time(array)]
+        chosen = [array for array in principals(contents) if not _is_time_or_span(array)]
         chosen = chosen or principals(contents)
         if pattern is not None:
             names = matching(contents, [pattern], "--cast")
@@ -132,3 +137,8 @@ def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -
                 f"{matrix.label} is sparse, and scipy cannot read float16. Cast it to float32."
             )
     return dtypes
+
+
+def _is_time_or_span(variable: Variable) -> bool:
+    """xarray marks the numbers that it reads as durations."""
+    return counts_time(variable) or text_attribute(variable, "dtype").startswith("timedelta")

@@ -18,19 +18,21 @@ from arraysplit_cli.engine.copy.work import Result, Work
 from arraysplit_cli.engine.executors import Executor
 from arraysplit_cli.engine.executors.threads import ThisProcess
 from arraysplit_cli.engine.job import FileSet, Job, Observer, Resources, anchored
-from arraysplit_cli.engine.limits import release_large_blocks
+from arraysplit_cli.engine.limits import group_memory, release_large_blocks
 from arraysplit_cli.engine.memory import Budget, Grids, fit, for_requests
 from arraysplit_cli.errors import about
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.units import Units
-from arraysplit_cli.storage import is_url
+from arraysplit_cli.storage import is_url, locate
 
 if TYPE_CHECKING:
     from arraysplit_cli.engine.copy.comparison import Fault
 
 _SAMPLED_SOURCES = 16
 """A remote worker makes sure that it sees about so many of the sources."""
+_MOST_CACHED_SOURCES = 16
+"""With more, a slab of shuffled rows would take too few from each."""
 
 
 class Driver:
@@ -69,7 +71,7 @@ class Driver:
         held = footprint(job.sources, job.outputs(job.path)) + job.attribute_memory
         if job.attribute_memory:
             release_large_blocks()
-        plans = job.writing
+        plans = self._with_cache_state(job.writing, job.sources)
         if is_url(job.folder):
             from arraysplit_cli.engine.commit.bucket.outputs import upload_memory
 
@@ -83,6 +85,19 @@ class Driver:
                 budget = budget._replace(peak=max(budget.peak, peak), cap=max(budget.cap, peak))
         self._tell(budget)
         return budget
+
+    def _with_cache_state(self, plans: Sequence[Plan], sources: FileSet) -> Sequence[Plan]:
+        """Mark plans that read at random, if their files are in memory and can stay there."""
+        if all(plan.scattered_axis is None for plan in plans) or self.executor.is_remote:
+            return plans
+        if sources.has_urls or len(sources.paths) > _MOST_CACHED_SOURCES:
+            return plans
+        files = list(map(locate, sources.paths))
+        is_cached = all(file.is_cached() for file in files)
+        # The outputs pass through the cache too, and must not push the sources out.
+        if is_cached and 3 * sum(file.total_bytes() for file in files) < group_memory():
+            return [plan._replace(is_cached=True) for plan in plans]
+        return plans
 
     def _tell(self, budget: Budget) -> None:
         """A job may have several passes, and the first one's note speaks for all."""
@@ -160,6 +175,7 @@ class Driver:
         self, plans: Sequence[Plan], sides: Sequence[FileSet], grids: Grids | None = None
     ) -> Budget:
         capacity = self.executor.capacity(backends.load("cpu"))
+        plans = self._with_cache_state(plans, sides[0])
         if any(side.has_urls for side in sides):
             plans, capacity = for_requests(plans, capacity)
         return fit(plans, self.resources, capacity, footprint(*sides), grids)

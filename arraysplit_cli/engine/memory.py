@@ -150,7 +150,7 @@ def for_requests(plans: Sequence[Plan], capacity: Capacity) -> tuple[list[Plan],
     """Return the plans and the capacity for a pass that has URLs among its files."""
     are_small = all(
         max(model.piece_size, prod(model.smallest())) * model.itemsize <= _SMALL_FILE_BYTES
-        for model in map(SlabModel, plans)
+        for model in map(SlabModel, {plan.form: plan for plan in plans}.values())
     )
     least = _SMALL_FILE_THREADS if are_small else _REQUEST_THREADS
     threads = capacity.threads if capacity.is_remote else max(capacity.threads, least)
@@ -257,7 +257,7 @@ def _largest_need(model: SlabModel | None) -> str:
     if rows and rows.nbytes > model.memory(model.smallest()):
         return f"the order of {len(rows):,} rows"
     chunk = max(model.source_chunk, model.output_chunk, key=prod)
-    if (line := median_line_bytes(model.plan)) > prod(chunk) * model.itemsize:
+    if (line := median_line_bytes(model.plan)) > max(prod(chunk) * model.itemsize, 2**20):
         return f"a median of lines of {size_text(line)} (see --stat-length)"
     if model.codec_bytes > prod(chunk) * model.itemsize:
         return f"the compression of chunks of {chunk}"

@@ -239,8 +239,8 @@ class _Run:
         if not outcome.better_cuts:
             numbers = range(len(job.names), len(job.all_names))
             hooks.write_manifest(list(map(destination.record_path, numbers)), paths)
-            self.destination.check_sources()
-            self.destination.publish(journal, outcome.budget.workers)
+            destination.check_sources()
+            destination.publish(journal, budget.workers)
 
     def _run_stages(self, journal: Journal, budget: Budget, show: Callable[[int], None]) -> Job:
         """Fill any intermediates, and return the job that makes the outputs from them."""

@@ -3,11 +3,14 @@
 Each format is imported when it is first used, because its library is slow to load.
 """
 
+import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from itertools import islice
 from typing import NamedTuple
 
 from arraysplit_cli.errors import Refusal, Unreachable, naming
@@ -114,12 +117,20 @@ def detect(path: AnyPath) -> str:
             return "zarr"
         raise Refusal(
             f"{path} is a folder, and has no zarr.json or .zarray as a Zarr store would. "
-            f"To use the files in it, list them, as in {str(path).rstrip('/')}/*.npy."
+            f"To use the files in it, list them, as in {location / '*'}{_usual_suffix(location)}."
         )
     if status and status.kind == "other":
         raise Refusal(f"{path} is a pipe or a device. Save the array to a file first.")
     with naming(str(location), "read"), location.open() as file:
         return _detect_file(location, file)
+
+
+def _usual_suffix(folder: Location) -> str:
+    known = {suffix for format in FORMATS.values() for suffix in format.suffixes}
+    found = (os.path.splitext(child.name)[1] for child in islice(folder.children(), 1000))
+    with naming(str(folder), "read"):
+        counts = Counter(suffix for suffix in found if suffix in known)
+    return max(counts, key=counts.__getitem__, default=".npy")
 
 
 def _detect_file(path: Location, file: File) -> str:

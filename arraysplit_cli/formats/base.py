@@ -1,7 +1,7 @@
 """The interface that every format offers: the format itself, an open file and an open array."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import Any, Self
 
@@ -48,10 +48,10 @@ class Array:
         """Return the bytes of each variable-length element, if they are stored apart from it."""
         return None
 
-    def read_runs(self, box: Box, axis: int, runs: Iterable[tuple[int, int]], out: Values) -> None:
+    def read_runs(self, box: Box, axis: int, starts: Values, stops: Values, out: Values) -> None:
         """Read `box` with each of these starts and stops on `axis`, into `out` end to end."""
         whole, done = Box.of(out.shape), 0
-        for start, stop in runs:
+        for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
             place = whole.with_range(axis, done, done := done + stop - start)
             self.read(box.with_range(axis, start, stop), view_of(out, place))
 

@@ -75,6 +75,11 @@ def warn_of_losses(wanted: Contents, format: str, warn: Warn) -> None:
         holders = [*wanted.groups.values(), *(v.attributes for v in wanted.variables)]
         if keys := list(dict.fromkeys(key for attributes in holders for key in attributes)):
             lost.append(f"attributes ({list_text(keys)})")
+        if packing := [key for key in keys if key in ("scale_factor", "add_offset")]:
+            warn(
+                f"the values stay packed, and {format} cannot hold their {' and '.join(packing)}. "
+                "To store what they stand for, use --unpack."
+            )
         if dims := list(dict.fromkeys(d for v in wanted.variables for d in v.dims if d)):
             lost.append(f"dimension names ({list_text(dims)})")
         if any(any(variable.fill or b"") for variable in wanted.variables):

@@ -8,21 +8,24 @@ from operator import mul
 import numpy as np
 
 from arraysplit_cli.formats.base import Array
-from arraysplit_cli.model.box import Box, Shape, grid_points
+from arraysplit_cli.model.box import Box, Shape, grid_points, replaced
 from arraysplit_cli.model.elements import (
     copy_elements,
     dense,
     is_dense,
     new_array,
     raw_bytes,
+    run_indices,
     view_of,
 )
-from arraysplit_cli.model.layout import Layout, Values, axes_inward_out, run_length
+from arraysplit_cli.model.layout import Layout, Values, axes_inward_out, byte_strides, run_length
 from arraysplit_cli.storage import File
 from arraysplit_cli.storage.base import Run
 
 _GAP_BYTES = 4096
 """Reading through a gap this small is cheaper than a system call, and the disk reads it anyway."""
+_SHORT_ROW_BYTES, _SHORT_RUN = 2**15, 16
+"""Parts of such rows, in such runs, take less time to read than Python takes to find each run."""
 
 
 class SerialArray(Array):
@@ -30,11 +33,11 @@ class SerialArray(Array):
 
     def __init__(self, data: File, offset: int, shape: Shape, layout: Layout) -> None:
         self.data, self.offset, self.shape, self.layout = data, offset, shape, layout
-        self._axes = axes_inward_out(len(shape), layout.order)
-        self._strides = [0] * len(shape)
-        stride = layout.dtype.itemsize
-        for axis in self._axes:
-            self._strides[axis], stride = stride, stride * shape[axis]
+        self._strides = byte_strides(shape, layout.order, layout.dtype.itemsize)
+
+    @property
+    def _axes(self) -> range:
+        return axes_inward_out(len(self.shape), self.layout.order)
 
     def read(self, box: Box, out: Values) -> None:
         wide = self._without_small_gaps(box)
@@ -50,30 +53,51 @@ class SerialArray(Array):
                 )
         return None
 
-    def read_runs(self, box: Box, axis: int, runs: Iterable[tuple[int, int]], out: Values) -> None:
-        stride, is_outermost = self._strides[axis], axis == self._axes[-1]
-        has_whole_rows = is_outermost and out.nbytes == out.shape[axis] * stride
-        if not (has_whole_rows and is_dense(out, self.layout.order)):
-            return super().read_runs(box, axis, runs, out)
-        buffer, done = raw_bytes(out).data, 0
-        return self.data.read_runs(
-            (buffer[done : (done := done + (stop - start) * stride)], self.offset + start * stride)
-            for start, stop in runs
-        )
+    def read_runs(self, box: Box, axis: int, starts: Values, stops: Values, out: Values) -> None:
+        if axis != self._axes[-1]:
+            return super().read_runs(box, axis, starts, stops, out)
+        stride, row = self._strides[axis], box.with_range(axis, 0, 1)
+        starts, lengths = starts.astype(np.int64), (stops - starts).astype(np.int64)
+        if out.nbytes == out.shape[axis] * stride and is_dense(out, self.layout.order):
+            runs = runs_of(out, self.offset + stride * starts, stride * lengths)
+            return self.data.read_runs(runs)
+        if self._span(row) > _SHORT_ROW_BYTES or out.shape[axis] > _SHORT_RUN * len(starts):
+            return super().read_runs(box, axis, starts, stops, out)
+        return self._read_rows(row, axis, run_indices(starts, lengths), out)
+
+    def _read_rows(self, row: Box, axis: int, indices: Values, out: Values) -> None:
+        """Read `row` at each index of `axis` in one call, together with any gaps in it."""
+        span, whole = self._span(row), Box.of(out.shape)
+        strides = replaced(self._strides, axis, span)
+        for low in range(0, len(indices), step := self.data.block_bytes // span):
+            offsets = self._first(row) + self._strides[axis] * indices[low : low + step]
+            sieve = new_array((len(offsets) * span,), np.dtype("u1"))
+            self.data.read_runs(runs_of(sieve, offsets, np.full(len(offsets), span)))
+            target = view_of(out, whole.with_range(axis, low, low + len(offsets)))
+            copy_elements(target, np.ndarray(target.shape, out.dtype, sieve, strides=strides))
+
+    def _span(self, box: Box) -> int:
+        """Return the bytes from the first element of a box to the end of its last."""
+        lengths = zip(box.shape, self._strides, strict=True)
+        return sum((n - 1) * stride for n, stride in lengths) + self.layout.dtype.itemsize
 
     def _runs(self, box: Box, data: Values) -> Iterator[Run]:
         """Yield each run of `data`, the bytes of `box`, with its place in the file."""
-        run = self._run(shape := box.shape)
+        run = self._run(box.shape)
         buffer, step = data.data, run * self.layout.dtype.itemsize
-        for start, offset in zip(count(0, step), self._offsets(box.start, shape, run)):
+        for start, offset in zip(count(0, step), self._offsets(box, run)):
             yield buffer[start : start + step], offset
 
     def _run(self, shape: Shape) -> int:
         return run_length(shape, self.shape, self.layout.order)
 
-    def _offsets(self, start: Shape, shape: Shape, run: int) -> Iterable[int]:
+    def _first(self, box: Box) -> int:
+        """Return where the first element of a box lies in the file."""
+        return self.offset + sum(map(mul, box.start, self._strides))
+
+    def _offsets(self, box: Box, run: int) -> Iterable[int]:
         """Return where each run of `run` elements of a box begins, in the order of the file."""
-        first = self.offset + sum(map(mul, start, self._strides))
+        first, shape = self._first(box), box.shape
         if prod(shape) == run:
             return (first,)
         steps, covered = [], 1
@@ -116,14 +140,16 @@ class FlatArray(SerialArray):
             self.file.write_runs(self._runs(box, data))
 
     def move(self, box: Box, source: "FlatArray", source_box: Box) -> None:
-        shape, their_shape = box.shape, source_box.shape
-        run, size = min(self._run(shape), source._run(their_shape)), self.layout.dtype.itemsize
+        shape, size = box.shape, self.layout.dtype.itemsize
         if source.file.is_remote:  # No kernel can copy from there, so all runs are fetched at once.
             data = new_array((prod(shape) * size,), np.dtype("u1"))
             source.file.read_runs(source._runs(source_box, data))
             return self.file.write_runs(self._runs(box, data))
-        targets = self._offsets(box.start, shape, run)
-        origins = source._offsets(source_box.start, their_shape, run)
+        if (run := min(self._run(shape), source._run(source_box.shape))) == prod(shape):
+            target, origin = self._first(box), source._first(source_box)
+            return self.file.copy(target, source.file, origin, run * size)
+        targets = self._offsets(box, run)
+        origins = source._offsets(source_box, run)
         for target, origin in zip(targets, origins, strict=True):
             self.file.copy(target, source.file, origin, run * size)
         return None
@@ -131,3 +157,10 @@ class FlatArray(SerialArray):
 
 def flat_bytes(shape: Shape, layout: Layout) -> int:
     return prod(shape) * layout.dtype.itemsize
+
+
+def runs_of(values: Values, offsets: Values, sizes: Values) -> Iterator[Run]:
+    """Cut the bytes of contiguous `values` into runs of these sizes, each with its offset."""
+    ends = np.cumsum(sizes).tolist()
+    buffers = map(raw_bytes(values).data.__getitem__, map(slice, [0, *ends], ends))
+    return zip(buffers, offsets.tolist(), strict=True)

@@ -229,13 +229,20 @@ def adapt_npy(variable: Variable, warn: Warn) -> Variable:
 
 def header_for(variable: Variable, shape: Shape) -> Header:
     """Return the header of an adapted variable."""
-    header = parse_header(header_bytes(variable.native["descr"], shape, variable.layout.order))
     if "header" in variable.native:
         # The same array gets the same header, whichever NumPy wrote it.
         earlier = parse_header(variable.native["header"].encode("latin1"))
         if (earlier.shape, earlier.layout.order) == (shape, variable.layout.order):
             return earlier
-    return header
+    return _new_header(variable.native["descr"], shape, variable.layout.order)
+
+
+@lru_cache(maxsize=16)
+def _new_header(descr: str, shape: Shape, order: Order) -> Header:
+    """Parts may all differ in shape, so only the type is parsed, and that once."""
+    layout = parse_header(header_bytes(descr, (), "C")).layout
+    layout = layout._replace(order=order if has_order(shape) else "C")
+    return Header(header_bytes(descr, shape, order), descr, shape, layout)
 
 
 def create_npy(path: AnyPath, variable: Variable, shape: Shape, sparse: bool) -> Store:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -113,26 +114,53 @@ def selected(source: Source, variable: Variable, text: str, warn: Warn) -> Index
 
 
 def _within(variable: Variable, values: Values, ends: Sequence[str]) -> Values:
-    bounds: list[Any] = list(ends)
-    if values.dtype.kind in "biuf":
-        if not all(re.fullmatch(f"({_NUMBER})?", end) for end in ends):
-            raise UsageError(f"{variable.name} holds numbers. Select them as in 500 or 30..60.")
-        # The float32 nearest to 0.1 is what a user means by 0.1.
-        is_float = values.dtype.kind == "f"
-        with np.errstate(over="ignore"):
-            bounds = [e and (values.dtype.type(e) if is_float else _exact(e)) for e in ends]
+    if values.dtype.kind in "OU":
+        return _texts_within(values, ends)
+    if values.dtype.kind == "b":
+        ends = [{"true": "1", "false": "0"}.get(end.lower(), end) for end in ends]
+    elif values.dtype.kind not in "iuf":
+        raise Refusal(f"--select cannot go by the {values.dtype} of {variable.name}. Use --slice.")
+    if not all(re.fullmatch(f"({_NUMBER})?", end) for end in ends):
+        if values.dtype.kind == "b":
+            raise UsageError(f"{variable.name} holds truths. Select true or false.")
+        raise UsageError(f"{variable.name} holds numbers. Select them as in 500 or 30..60.")
+    # The float32 nearest to 0.1 is what a user means by 0.1.
+    is_float = values.dtype.kind == "f"
+    with np.errstate(over="ignore"):
+        bounds: list[Any] = [e and (values.dtype.type(e) if is_float else _exact(e)) for e in ends]
     low, high = sorted(bounds[:1] + bounds[-1:]) if all(ends) else (bounds[0], bounds[-1])
-    # A grid that was computed in floats misses its round values by a few last digits.
-    slack = 0
-    if values.dtype.kind == "f":
-        closest = (steps := np.diff(np.sort(values)))[steps != 0].min(initial=np.inf)
-        slack = min(4 * np.spacing(abs(values).max(initial=0)), closest / 100)
+    slack = _slack(values, [end for end in ends if end]) if is_float else 0
     within = np.ones(len(values), bool)
     if ends[0]:
         within &= values >= (low - slack if slack else low)
     if ends[-1]:
         within &= values <= (high + slack if slack else high)
     return within
+
+
+def _slack(values: Values, ends: Sequence[str]) -> Any:
+    """Return by how much a grid may miss a round value. It may have been summed up step by step,
+    or stored as float32 once. But that is far less than its step, and than the last typed digit."""
+    largest = abs(values).max(initial=0)
+    decimals = max((-int(Decimal(end).as_tuple().exponent) for end in ends), default=0)
+    drift = min(2**-23 * largest, 1e-3 * 0.1 ** max(decimals, 0))
+    steps = np.diff(np.sort(values))
+    return min(max(4 * np.spacing(largest), drift), steps[steps != 0].min(initial=np.inf) / 100)
+
+
+def _texts_within(values: Values, ends: Sequence[str]) -> Values:
+    """Clusters and stations are often numbered as text, so 10 must come after 9."""
+    if len(ends) == 1:
+        return np.asarray(values == ends[0])
+
+    def key(text: str) -> list[Any]:
+        is_number = re.fullmatch(_NUMBER, text)
+        pieces = ["", text, ""] if is_number else re.split(r"(\d+(?:\.\d+)?)", text)
+        return [Decimal(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
+
+    low, high = sorted(map(key, ends)) if all(ends) else map(key, ends)
+    keys = map(key, values.tolist())
+    return np.array([(not ends[0] or low <= k) and (not ends[1] or k <= high) for k in keys], bool)
 
 
 def _exact(text: str) -> int | float:

@@ -17,7 +17,7 @@ from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.errors import Refusal, list_text, naming
 from arraysplit_cli.jobs.probe import source_blocks
 from arraysplit_cli.jobs.sources import Source
-from arraysplit_cli.model.contents import Variable, no_warning
+from arraysplit_cli.model.contents import Variable, Warn, no_warning
 from arraysplit_cli.model.elements import dtype_text, is_string, string_bytes
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan.dealing import Labels
@@ -26,16 +26,25 @@ from arraysplit_cli.storage import locate
 
 _SAVETXT = re.compile(r"-?\d\.\d{18}e[+-]\d\d")
 """`numpy.savetxt` writes every number so, unless it is told otherwise."""
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _TRUTHS = {"true": 1, "false": 0}
 
 
-def labels_in_file(path: str) -> Labels:
+def labels_in_file(path: str, warn: Warn) -> Labels:
     if source := _array_file(path):
         return labels_in_array(source, principals(source.contents)[0], path)
-    labels = _coded(_plain_number(line) for _, line in _lines(path))
-    numbers = list(map(_number, labels.values))
+    blanks: list[int] = []
+    labels = _coded(_plain_number(_unquoted(line)) for _, line in _lines(path, blanks))
+    # With a heading and one empty cell, the count is right and the labels are in the wrong rows.
+    if blanks and len(labels.values) < len(labels.codes) and labels.counts[labels.codes[0]] == 1:
+        warn(
+            f"line {blanks[0]} of {path} is blank, and {labels.values[labels.codes[0]]!r} is only "
+            "in its first line. If that is a heading, and the blank a missing label, mend both."
+        )
+    numbers = [_number(value or "NaN") for value in labels.values]
     if None in numbers:
-        return labels
+        is_missing = labels.values == ""
+        return replace(labels, unlabelled=is_missing[labels.codes] if is_missing.any() else None)
     is_nan = np.array([number is not None and number.is_nan() for number in numbers], bool)
     unlabelled = is_nan[labels.codes] if is_nan.any() else None
     order = sorted(range(len(numbers)), key=lambda code: 0 if is_nan[code] else numbers[code] or 0)
@@ -54,17 +63,23 @@ def labels_in_array(source: Source, variable: Variable, where: str) -> Labels:
         return _coded(string_bytes(text).decode(errors="surrogateescape") for text in texts)
     if variable.dtype.kind not in "biufMm":
         raise Refusal(f"{where} holds {dtype_text(variable.dtype)}. Labels are numbers or text.")
+    # The distinct values of the blocks are merged whenever they have doubled.
     found: list[Values] = [np.empty(0, variable.dtype)]
     for block in blocks():
-        found.append(np.unique(block))
+        found.append(_distinct(block))
         if sum(map(len, found)) > 2 * len(found[0]):
-            found = [np.unique(np.concatenate(found))]
-    values = np.unique(np.concatenate(found))
+            found = [_distinct(np.concatenate(found))]
+    values = _distinct(np.concatenate(found))
     codes = np.empty(variable.shape[0], np.min_scalar_type(len(values)))
     for start, block in zip(count(0, BLOCK), blocks()):
         codes[start : start + BLOCK] = np.searchsorted(values, block)
     is_nan = values != values
     return Labels(values, codes, is_nan[codes] if is_nan.any() else None)
+
+
+def _distinct(values: Values) -> Values:
+    """Asking for the counts makes NumPy sort. It would hash, which is slow for many values."""
+    return np.unique(values, return_counts=True)[0]
 
 
 def indices_in_file(path: str, check_room: Callable[[int], None]) -> tuple[Values, bool]:
@@ -79,14 +94,15 @@ def indices_in_file(path: str, check_room: Callable[[int], None]) -> tuple[Value
             raise Refusal(f"{path}: entry {odd.argmax()} is {indices[odd][0]}, and no index.")
         return indices, False
     numbers, truths = array("q"), 0
-    for number, line in _lines(path):
+    for number, line in _lines(path, []):
         if line.startswith("#"):
             continue
-        truths += line.lower() in _TRUTHS
         try:
-            numbers.append(
-                _TRUTHS[line.lower()] if truths else int(_plain_number(line).removesuffix(".0"))
-            )
+            if truths or line.lower() in _TRUTHS:
+                numbers.append(_TRUTHS[line.lower()])
+                truths += 1
+            else:
+                numbers.append(int(_plain_number(line).removesuffix(".0")))
         except (KeyError, OverflowError, ValueError):
             raise Refusal(
                 f"{path}: line {number} is {line[:40]!r}. Each line must hold one whole number, "
@@ -117,8 +133,9 @@ def _column(source: Source, variable: Variable, where: str) -> Iterator[Values]:
     return (values.ravel() for values in source_blocks(source, variable.name, block))
 
 
-def _lines(path: str) -> Iterator[tuple[int, str]]:
-    """Yield the lines that are not blank, with their numbers and without the spaces around them."""
+def _lines(path: str, blanks: list[int]) -> Iterator[tuple[int, str]]:
+    """Yield the lines that are not blank, with their numbers and without the spaces around them.
+    The number of the first blank one is put in `blanks`."""
     with naming(path, "read"), io.TextIOWrapper(locate(path).stream(), "utf-8-sig") as file:
         try:
             for number, line in enumerate(file, 1):
@@ -126,10 +143,17 @@ def _lines(path: str) -> Iterator[tuple[int, str]]:
                     raise UnicodeError
                 if text := line.strip():
                     yield number, text
+                elif not blanks:
+                    blanks.append(number)
         except UnicodeError:
             raise Refusal(
                 f"{path} is neither an array file nor UTF-8 text. Save it as one of those."
             ) from None
+
+
+def _unquoted(line: str) -> str:
+    """A column that was saved as CSV has quotes around some cells, or around all."""
+    return line[1:-1].replace('""', '"') if _QUOTED.fullmatch(line) else line
 
 
 def _plain_number(text: str) -> str:
@@ -152,6 +176,7 @@ def _coded(texts: Iterable[str]) -> Labels:
 
 
 def _in_order(labels: Labels, order: list[int]) -> Labels:
+    """Return the labels with their values in this order. Their old codes are overwritten."""
     ranks = np.argsort(order).astype(np.min_scalar_type(len(order)))
     for start in range(0, len(labels.codes), BLOCK):
         labels.codes[start : start + BLOCK] = ranks[labels.codes[start : start + BLOCK]]

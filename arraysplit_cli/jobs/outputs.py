@@ -13,7 +13,7 @@ from arraysplit_cli.conventions.cf.coordinates import (
     with_scalar_coordinates,
 )
 from arraysplit_cli.engine.job import FileSet, Job
-from arraysplit_cli.errors import list_text
+from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.settings import Settings
 from arraysplit_cli.jobs.storage import check_options, storage_for
@@ -156,6 +156,11 @@ def _lone(wanted: Contents, warn: Warn) -> Contents:
     """For a file of one array, the coordinates that came with it are left behind."""
     named = with_scalar_coordinates(wanted)  # A squeezed coordinate is still one.
     names, silent = {variable.name for variable in principals(named)}, dependents(named)
+    for matrix in wanted.ties.ragged if wanted.ties else ():
+        if matrix.keys and matrix.values[0] in names:
+            raise Refusal(
+                f"{matrix.label} is sparse, and so is several arrays. Use --format hdf5 or zarr."
+            )
     chosen = [variable for variable in wanted.arrays if variable.name in names]
     chosen = [variable for variable in chosen if variable.name not in silent] or chosen
     is_tied = wanted.ties and len(wanted.arrays) - len(wanted.ties.implied) > 1

@@ -73,7 +73,7 @@ def pad(
     observer: Observer,
 ) -> Report:
     folder, name = output_place(output)
-    source = Source.of_file(path, settings.selection._replace(needs=("--pad",)), observer.warn)
+    source = Source.of_file(path, settings.selection._replace(needs=("pad",)), observer.warn)
     contents, planner = source.contents, SourcePlanner(source, padding, observer.warn)
     with about(path):
         copies = settings.selection.copies

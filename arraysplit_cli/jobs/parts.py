@@ -128,7 +128,9 @@ class Parts:
             found.setdefault(self.manifest.division.home(variable.name), []).append(variable)
         return found.get(None, []), {n: own for n, own in found.items() if n is not None}
 
-    def describe(self, number: int, wanted: Sequence[Variable]) -> tuple[Contents, list[Variable]]:
+    def describe(
+        self, number: int, wanted: Sequence[Variable], advice: str = ""
+    ) -> tuple[Contents, list[Variable]]:
         """Return a part, and its arrays in the order of `wanted`. Refuse a wrong shape."""
         path = self.path_of(number)
         if self.manifest.parts_format == "raw":
@@ -149,7 +151,8 @@ class Parts:
                 raise Refusal(f"{path}: {theirs.label} {theirs.problem}")
             shape = self._tilings[variable.name].stored_shape(number)
             if variable.has_values and theirs.shape != shape:
-                raise Refusal(f"{path}: {theirs.label} has the shape {theirs.shape}, not {shape}.")
+                fact = f"{path}: {theirs.label} has the shape {theirs.shape}, not {shape}."
+                raise Refusal(fact + advice)
             found.append(theirs)
         return contents, found
 

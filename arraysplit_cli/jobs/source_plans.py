@@ -119,7 +119,18 @@ class SourcePlanner:
                     f"{variable.label} is packed, so its pad of zeros reads as {reading}. "
                     "To pad it with its missing value, use the mode fill."
                 )
+        if variable.attributes and padding.computes:
+            self._warn_of_stored_numbers(variable)
         return padding.boundary(variable, widths, axes)
+
+    def _warn_of_stored_numbers(self, variable: Variable) -> None:
+        from arraysplit_cli.conventions.cf import packing
+
+        fact = f"the pad of {variable.label} is computed from its stored numbers"
+        if marks := [mark for mark in packing.markers(variable) if mark == mark]:
+            self.warn(f"{fact}, so a missing value counts as {marks[0]:g}.")
+        if packing.is_unsigned(variable):
+            self.warn(f"{fact}, which are signed in spite of _Unsigned.")
 
 
 _BLOCK = 2**16

@@ -9,18 +9,14 @@ from typing import TYPE_CHECKING, TypeVar, cast
 import numpy as np
 
 from arraysplit_cli import formats
+from arraysplit_cli.conventions.cf.coordinates import broken_references
 from arraysplit_cli.conventions.selection import Selection, select
 from arraysplit_cli.engine.job import FileKind, FileSet
-from arraysplit_cli.errors import Refusal, UsageError, about, naming
+from arraysplit_cli.errors import Refusal, UsageError, about, list_text, naming
 from arraysplit_cli.formats import detect
 from arraysplit_cli.jobs.storage import resized
 from arraysplit_cli.model.box import Box, Shape, replaced
-from arraysplit_cli.model.contents import (
-    Contents,
-    RawLayout,
-    Variable,
-    Warn,
-)
+from arraysplit_cli.model.contents import Contents, RawLayout, Variable, Warn
 from arraysplit_cli.model.layout import DType, Layout, Values
 from arraysplit_cli.plan import Plan, View
 from arraysplit_cli.plan.division import Dimension, Division, check_complete
@@ -232,13 +228,19 @@ def check_raw(selection: Selection, path: str, contents: Contents) -> None:
 def choose(path: str, contents: Contents, selection: Selection, warn: Warn) -> Contents:
     """Return the selected arrays, all of which can be copied."""
     with about(path):
-        contents = _select(path, contents, selection, warn)
+        whole, contents = contents, _select(path, contents, selection, warn)
         for variable in contents.variables:
             if variable.problem:
                 way_out = f" Leave it out with --exclude {variable.name}." if variable.name else ""
                 raise Refusal(f"{variable.label} {variable.problem}{way_out}")
         if not (contents.arrays or selection.may_lack_members):
             raise Refusal("there is nothing to cut: it has no arrays with values.")
+    if (
+        selection.excludes
+        and not selection.is_bare
+        and (broken := broken_references(whole, contents))
+    ):
+        warn(f"these attributes name arrays that are left out: {list_text(broken)}.")
     for warning in contents.warnings:
         warn(warning)
     return contents

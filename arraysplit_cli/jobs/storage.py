@@ -6,7 +6,7 @@ from math import prod
 from typing import Literal, NamedTuple
 
 from arraysplit_cli import formats
-from arraysplit_cli.errors import UsageError
+from arraysplit_cli.errors import UsageError, list_text, suggestion
 from arraysplit_cli.model.box import Shape, halved_to
 from arraysplit_cli.model.contents import (
     UNLIMITED,
@@ -79,7 +79,11 @@ def check_options(wanted: Contents, target: Target, format: str) -> None:
             )
         dims = {base_of(dim) for variable in wanted.arrays for dim in variable.dims if dim}
         if isinstance(grid, Mapping) and (unknown := sorted(grid.keys() - dims)):
-            raise UsageError(f"{option} names {unknown[0]}, and the dimensions are {sorted(dims)}.")
+            name, known = unknown[0], sorted(dims)
+            has = f"It has {list_text(known)}." if known else "Its axes have no names."
+            raise UsageError(
+                f"{option} names {name}, which is no dimension.{suggestion(name, known)} {has}"
+            )
 
 
 def storage_for(variable: Variable, target: Target, format: str, is_follower: bool) -> Storage:

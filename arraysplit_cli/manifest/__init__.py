@@ -92,7 +92,8 @@ def _lines(manifest: Manifest, parts: Iterable[Part]) -> Iterator[str]:
     for number, (part, (start, stop)) in enumerate(zip(parts, held, strict=True)):
         entry = f'"path": {json.dumps(part.path)}, "start": {list(start)}, "stop": {list(stop)}'
         for key, value in (("checksums", part.checksums), ("inventory", part.inventory)):
-            entry += "" if value is None else f', "{key}": {json.dumps(value)}'
+            if value is not None:
+                entry += f', "{key}": {json.dumps(value)}'
         yield f"{',' if number else ''}\n    {{{entry}}}"
     yield "\n  ]\n}\n"
 
@@ -133,7 +134,8 @@ def _split_to_json(manifest: Manifest) -> Any:
     division, stored = manifest.division, manifest.stored
     source = described.to_json(manifest.original, manifest.parts_format)
     for array in source["arrays"]:
-        array["cut_axes"] = division.axes[name := array["name"]]
+        name = array["name"]
+        array["cut_axes"] = division.axes[name]
         if name in division.own:
             from arraysplit_cli.manifest.ties import own_cuts_to_json
 

@@ -41,6 +41,22 @@ class Joined(NamedTuple):
     tolerance: float
     casts: Sequence[tuple[str | None, DType]]
 
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "axes": self.axes,
+            "by_coords": self.by_coords,
+            "duplicates": self.duplicates,
+            "tolerance": self.tolerance,
+            "cast": [[pattern, dtype_to_json(dtype)] for pattern, dtype in self.casts],
+        }
+
+    @staticmethod
+    def from_json(entry: dict[str, Any]) -> "Joined":
+        casts = [(pattern, dtype_from_json(dtype)) for pattern, dtype in entry["cast"]]
+        return Joined(
+            entry["axes"], entry["by_coords"], entry["duplicates"], entry["tolerance"], casts
+        )
+
 
 class Derivation(NamedTuple):
     origins: Mapping[str, Origin]
@@ -61,7 +77,7 @@ class Derivation(NamedTuple):
         return [file for file in (self.rows, self.order) if file]
 
     def to_json(self) -> dict[str, Any]:
-        selection, raw, joined = self.selection, self.selection.raw, self.joined
+        selection = self.selection
         arrays = {
             name: {
                 "shape": origin.shape,
@@ -81,17 +97,9 @@ class Derivation(NamedTuple):
             "dataset": selection.datasets,
             "exclude": selection.excludes,
             "copy": selection.copies,
-            "raw": raw
-            and {"dtype": dtype_to_json(raw.dtype), "shape": raw.shape, "offset": raw.offset},
+            "raw": selection.raw and _raw_to_json(selection.raw),
             "unpack": self.unpack,
-            "joined": joined
-            and {
-                "axes": joined.axes,
-                "by_coords": joined.by_coords,
-                "duplicates": joined.duplicates,
-                "tolerance": joined.tolerance,
-                "cast": [[pattern, dtype_to_json(dtype)] for pattern, dtype in joined.casts],
-            },
+            "joined": self.joined and self.joined.to_json(),
             "rows": rows,
             "dealt": self.is_dealt,
             "order": order,
@@ -103,20 +111,14 @@ class Derivation(NamedTuple):
     @staticmethod
     def from_json(entry: dict[str, Any]) -> "Derivation":
         origins = {
-            name: Origin(
-                tuple(array["shape"]),
-                dtype_from_json(array["dtype"]),
-                _maps(array["slices"]),
-            )
-            for name, array in entry["arrays"].items()
+            name: Origin(tuple(a["shape"]), dtype_from_json(a["dtype"]), _maps(a["slices"]))
+            for name, a in entry["arrays"].items()
         }
-        raw = entry["raw"]
-        raw = raw and RawLayout(dtype_from_json(raw["dtype"]), tuple(raw["shape"]), raw["offset"])
         selection = Selection(
             tuple(entry["dataset"]),
             tuple(entry["exclude"]),
             tuple(entry["copy"]),
-            raw,
+            entry["raw"] and _raw_from_json(entry["raw"]),
             tuple(map(tuple, entry["offsets"])),
             entry["members"],
         )
@@ -125,19 +127,19 @@ class Derivation(NamedTuple):
         )
         if not all(is_plain(file.path) for file in (rows, order) if file):
             raise ValueError("its list of rows lies outside its folder")
-        if joined := entry["joined"]:
-            casts = [(pattern, dtype_from_json(dtype)) for pattern, dtype in joined["cast"]]
-            joined = Joined(
-                joined["axes"],
-                joined["by_coords"],
-                joined["duplicates"],
-                joined["tolerance"],
-                casts,
-            )
+        joined = entry["joined"] and Joined.from_json(entry["joined"])
         ties = entry["ties"] and TiedSplit.from_json(entry["ties"])
         return Derivation(
             origins, selection, entry["unpack"], joined, rows, entry["dealt"], order, ties
         )
+
+
+def _raw_to_json(raw: RawLayout) -> dict[str, Any]:
+    return {"dtype": dtype_to_json(raw.dtype), "shape": raw.shape, "offset": raw.offset}
+
+
+def _raw_from_json(entry: dict[str, Any]) -> RawLayout:
+    return RawLayout(dtype_from_json(entry["dtype"]), tuple(entry["shape"]), entry["offset"])
 
 
 def runs_of(rows: IndexMap) -> list[list[int]]:
@@ -158,7 +160,7 @@ def _maps(slices: list[list[int]]) -> dict[int, IndexMap]:
 def map_of(runs: Sequence[Sequence[int]]) -> IndexMap:
     """This is the inverse of `runs_of`."""
     ranges = [range(*bounds) for bounds in runs]
-    return IndexMap(np.concatenate(ranges) if ranges[1:] else ranges[0])
+    return IndexMap(np.concatenate(ranges) if len(ranges) > 1 else ranges[0])
 
 
 def write_rows(path: str, rows: IndexMap) -> None:

@@ -53,9 +53,9 @@ def _cast_block(values: Values, out: Values) -> Any:
     if source.kind == "c" and target.kind != "c":
         bad = _cast_block(values.real, out)
         return (values.imag != 0) | (False if bad is None else bad)
-    out[...] = values
     if target.kind in "Mm":
-        return (out.astype(source) != values) & ~np.isnat(values)
+        return _cast_times(values, out)
+    out[...] = values
     if np.can_cast(source, target):
         return None
     if target.kind == "c":
@@ -69,6 +69,22 @@ def _cast_block(values: Values, out: Values) -> Any:
     # The lowest value and the one past the highest are powers of two, so a float holds them.
     fits = (values >= np.float64(low)) & (values < np.float64(high + 1))
     return ~(fits & (values == np.trunc(values)))
+
+
+def _cast_times(values: Values, out: Values) -> Any:
+    try:
+        out[...] = values
+    except OverflowError:  # NumPy 2.5 raises this where earlier releases wrap around.
+        if values.size == 1:
+            return np.ones(values.shape, bool)
+        halves = np.array_split(values.ravel(), 2)
+        bad = np.zeros(values.size, bool)
+        for start, half in zip((0, len(halves[0])), halves, strict=True):
+            bad[start : start + len(half)] = _cast_times(half, np.empty(len(half), out.dtype))
+            if bad.any():  # Only the first is named.
+                break
+        return bad.reshape(values.shape)
+    return (out.astype(values.dtype) != values) & ~np.isnat(values)
 
 
 def _cast_text(values: Values, out: Values) -> Values:

@@ -197,6 +197,13 @@ class Contents:
         rewritten = {**self.rewritten, group: (*self.rewritten.get(group, ()), *keys)}
         return replace(self, groups={**self.groups, group: attributes}, rewritten=rewritten)
 
+    def with_true_lists(self) -> "Contents":
+        """Return the contents, with no array that they lack in their convention's attributes."""
+        if self.ties is None:
+            return self
+        paths = {path for v in self.variables for path in (v.name, *ancestors(v.name))}
+        return self.with_changes(self.ties.listing_attributes(self.groups, paths))
+
     def with_changes(self, changes: Mapping[str, Attributes]) -> "Contents":
         """Do `with_attributes` for each of these groups."""
         contents = self

@@ -100,6 +100,14 @@ def dense(values: Values, order: Order = "C") -> Values:
     return copy
 
 
+def run_indices(starts: Values, lengths: Values) -> Values:
+    """Return all indices of some runs: 5, 6, 0 for the starts 5, 0 and the lengths 2, 1."""
+    ends = np.cumsum(lengths)
+    indices: Values = np.repeat(starts - ends + lengths, lengths)
+    indices += np.arange(len(indices))
+    return indices
+
+
 def string_bytes(element: str | bytes) -> bytes:
     return element.encode("utf-8", "surrogatepass") if isinstance(element, str) else element
 

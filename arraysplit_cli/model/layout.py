@@ -1,6 +1,7 @@
 """How an array lies in its file, as far as the planner needs to know."""
 
 from collections.abc import Hashable
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -63,6 +64,16 @@ def has_order(shape: Shape) -> bool:
     return 0 not in shape and sum(n > 1 for n in shape) > 1
 
 
+@lru_cache(maxsize=64)
+def byte_strides(shape: Shape, order: Order, itemsize: int) -> Shape:
+    """Return the strides of a flat array. Thousands of parts may have one shape."""
+    strides, stride = [0] * len(shape), itemsize
+    for axis in axes_inward_out(len(shape), order):
+        strides[axis], stride = stride, stride * shape[axis]
+    return tuple(strides)
+
+
+@lru_cache(maxsize=64)
 def run_length(part: Shape, whole: Shape, order: Order) -> int:
     """Return how many elements of a box lie in a row in a flat array.
 

@@ -16,7 +16,14 @@ class Ranges:
     def of(numbers: Iterable[int]) -> "Ranges":
         if isinstance(numbers, range) and numbers.step == 1:
             return Ranges([(numbers.start, numbers.stop)])
-        return Ranges((number, number + 1) for number in numbers)
+        ranges = Ranges()
+        bounds = ranges._bounds
+        for number in numbers:
+            if bounds and number == bounds[-1]:  # Most numbers lengthen the last run.
+                bounds[-1] += 1
+            else:
+                ranges.add(number, number + 1)
+        return ranges
 
     def add(self, start: int, stop: int) -> None:
         self._set(start, stop, True)

@@ -75,7 +75,7 @@ class Ties:
     marks: tuple[str, ...] = ()
     """Readers know the convention by the attributes of these names."""
     allows: Set[str] = frozenset()
-    """Of --pad, --squeeze, --stack and --by-coords, it can go with these."""
+    """Of pad, --pad, --squeeze, --stack and --by-coords, it can go with these."""
     suffixes: Mapping[str, str] = field(default_factory=dict)
     """By format, the convention's readers expect a file's name to end so."""
     problem: str | None = None
@@ -101,6 +101,10 @@ class Ties:
         """Return the changes to the first input's attributes, or refuse inputs that do not fit."""
         length = sum(each.ties.lengths[dimension] for each in inputs)
         return self.part_attributes(inputs[0].groups, {dimension: range(length)})
+
+    def listing_attributes(self, groups: Groups, paths: Set[str]) -> Groups:
+        """Return the changes for a file that has only the arrays and groups of these paths."""
+        return {}
 
     def zarr_attributes(self, groups: Groups, version: int) -> Groups:
         """Return the changes for a version of Zarr."""

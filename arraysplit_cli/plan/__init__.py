@@ -88,6 +88,8 @@ class Plan(NamedTuple):
     """A plan that only a view reads has no number, and finds its array by this name."""
     has_latency: bool = False
     """Whether its files are reached by requests, which makes larger slabs pay."""
+    is_cached: bool = False
+    """Whether the system holds its sources in memory, which makes short reads at random pay."""
 
     def without_views(self) -> "Plan":
         if not self.views:

@@ -1,14 +1,16 @@
 """The rules that cut one axis. Each gives *edges*: part i is `edges[i]:edges[i + 1]`."""
 
 from collections.abc import Sequence
-from fractions import Fraction
 from itertools import accumulate, groupby, pairwise
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
 from arraysplit_cli.errors import Refusal, UsageError
 from arraysplit_cli.model.layout import Values
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 MAX_PARTS = 1_000_000
 
@@ -18,7 +20,7 @@ class Rule(Protocol):
 
 
 class Sections(NamedTuple):
-    """`numpy.array_split`: 10 in 3 gives 4, 3, 3. With `exact`, `numpy.split`."""
+    """It cuts as `numpy.array_split` does, so 10 in 3 gives 4, 3, 3. `exact` is `numpy.split`."""
 
     parts: int
     exact: bool = False
@@ -37,7 +39,7 @@ class Sections(NamedTuple):
 
 
 class Size(NamedTuple):
-    """`torch.split`: 5 by 2 gives 2, 2, 1."""
+    """It cuts as `torch.split` does, so 5 by 2 gives 2, 2, 1."""
 
     size: int
     exact: bool = False
@@ -55,7 +57,7 @@ class Size(NamedTuple):
 
 
 class Indices(NamedTuple):
-    """Slice bounds, as NumPy takes them: 2, -1 on 10 gives 2, 7, 1."""
+    """It cuts before these indices, as NumPy takes them, so 2, -1 on 10 gives 2, 7, 1."""
 
     indices: tuple[int, ...]
 
@@ -72,7 +74,7 @@ class Indices(NamedTuple):
 
 
 class Lengths(NamedTuple):
-    """Each part's length, where one -1 takes the rest: 3, -1, 2 on 10 gives 3, 5, 2."""
+    """The parts have these lengths, and one -1 takes the rest: 3, -1, 2 on 10 gives 3, 5, 2."""
 
     lengths: tuple[int, ...]
 
@@ -87,14 +89,14 @@ class Lengths(NamedTuple):
 
 
 class Fractions(NamedTuple):
-    """Shares, by largest remainder: each part is within one element of its exact share."""
+    """Each part is within one element of its share, as the largest remainders are rounded up."""
 
-    shares: tuple[Fraction, ...]
+    shares: "tuple[Fraction, ...]"
 
     def edges(self, length: int) -> list[int]:
-        total = sum(self.shares, Fraction())
+        total = sum(self.shares)
         # The slack admits thirds that a program printed as 0.3333333.
-        if any(share < 0 for share in self.shares) or abs(total - 1) > Fraction(1, 10**6):
+        if any(share < 0 for share in self.shares) or not -1 <= (total - 1) * 10**6 <= 1:
             raise UsageError(
                 f"--fractions must be 0 or more and add up to 1; these add up to {float(total):g}. "
                 "Write them as 0.8,0.2 or 80%,20% or 1/3,2/3."
@@ -168,6 +170,8 @@ class Weights(NamedTuple):
 
 
 class Packing(NamedTuple):
+    """It cuts parts that are as long as --max-bytes allows."""
+
     limits: Sequence[tuple[Weights, float]]
     """Each file that is cut has its weights, and the bytes that one of its parts has room for."""
     overlap: tuple[int, int]
@@ -182,13 +186,10 @@ class Packing(NamedTuple):
         edges, (before, after) = [first], self.overlap
         while (start := edges[-1]) < last:
             reach = min(weights.reach(start - before, room) for weights, room in self.limits)
-            at_end = reach >= self.limits[0][0].indices[-1]
-            stop = min(
-                last
-                if at_end
-                else max((reach - after) // self.step * self.step, start + self.step),
-                last,
-            )
+            if reach >= self.limits[0][0].indices[-1]:  # No overlap follows the end of the axis.
+                stop = last
+            else:
+                stop = min(max((reach - after) // self.step * self.step, start + self.step), last)
             edge = stop - stop % self.chunk
             least = 1 if self.aligned else _FULL_ENOUGH * (stop - start)
             edges.append(edge if stop < last and edge - start >= least else stop)
@@ -199,7 +200,8 @@ class Packing(NamedTuple):
         """Cut each run of heavy parts anew, into more than it had. The others stay."""
         refined, first = [edges[0]], 0
         for is_heavy, run in groupby(heavy):
-            old = edges[first : (first := first + len(list(run))) + 1]
+            last = first + len(list(run))
+            old, first = edges[first : last + 1], last
             new = self.edges(old[0], old[-1]) if is_heavy else old
             if is_heavy and len(new) <= len(old):
                 middles = ((start + stop + self.step - 1) // 2 for start, stop in pairwise(old))

@@ -136,8 +136,8 @@ class Division:
                     f"--squeeze needs parts of length 1, but part {part} has length {length}. "
                     + ("Use --size 1." if cut.edges[-1] else "The axis is empty.")
                 )
-            for variable in contents.arrays if self.squeeze or cut.padded_core is not None else ():
-                if not contents.ties:
+            if (self.squeeze or cut.padded_core is not None) and not contents.ties:
+                for variable in contents.arrays:
                     check_complete(variable, self.axes[variable.name][number], cut.length)
 
 

@@ -95,14 +95,21 @@ class IndexMap:
 
     def sorting(self) -> "IndexMap":
         """Return the map that sorts these indices, as a stable `numpy.argsort` does."""
-        count = len(self)
-        result = np.full(count, count, index_dtype(count + 1))
-        if count and np.max(self.indices) < count:  # A permutation needs no sort, nor its memory.
+        result = np.empty(len(self), index_dtype(len(self) + 1))
+        if self._is_permutation():  # It needs no sort, nor the memory of one.
             for number, block in enumerate(self.blocks()):
                 result[block] = np.arange(len(block)) + number * BLOCK
-        if result.max(initial=0) == count:
+        else:
             result[:] = np.argsort(self.indices, kind="stable")
         return IndexMap(result)
+
+    def _is_permutation(self) -> bool:
+        seen = np.zeros(len(self), bool)
+        for block in self.blocks():
+            if block.max() >= len(self):
+                return False
+            seen[block] = True
+        return bool(seen.all())
 
     @cached_property
     def checksum(self) -> str:
@@ -131,7 +138,7 @@ class IndexMap:
         forward = backward = breaks = 0.0
         for start in range(0, len(self), BLOCK):
             steps = np.diff(self.part(start, start + BLOCK + 1)).astype(np.float64)
-            forward, backward = forward + steps[steps > 0].sum(), backward - steps[steps < 0].sum()
+            forward, backward = forward + steps.clip(0).sum(), backward + (-steps).clip(0).sum()
             breaks += np.count_nonzero(abs(steps) > 1)
         extent, travel = int(indices.max()) - int(indices.min()) + 1, max(forward, backward, 1)
         turns = bool(forward and backward)
@@ -153,8 +160,9 @@ class IndexMap:
         first, second = (self._banded.get((length, step)) for step in (0, 1))
         if first is None or second is None:
             indices = np.asarray(self.indices)
-            bounds = np.sort(indices)[length::length].copy()
-            is_even = np.array_equal(bounds, np.arange(length, len(self), length))
+            bounds: Values = np.arange(length, len(self), length)
+            if not (is_even := self._is_permutation()):
+                bounds = np.sort(indices)[length::length].copy()
 
             def band_of(rows: slice) -> Values:
                 if is_even:  # Dividing is ten times faster than searching.

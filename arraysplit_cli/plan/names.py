@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import product
+from itertools import product, repeat
 from math import prod
 from typing import Any
 
@@ -21,8 +21,9 @@ class _Field:
         self.values, self.spec = values, spec
 
     def __format__(self, spec: str) -> str:
-        spec = spec or self.spec
-        return "_".join([format(value, spec) if spec else str(value) for value in self.values])
+        if spec := spec or self.spec:
+            return "_".join(map(format, self.values, repeat(spec)))
+        return "_".join(map(str, self.values))
 
 
 def from_template(
@@ -35,13 +36,18 @@ def from_template(
     starts, stops = product(*(cut.starts for cut in cuts)), product(*(cut.stops for cut in cuts))
     total = prod(map(len, cuts))
     digits = f"0{max(_INDEX_DIGITS, len(str(total - 1)))}d"
-    fields: dict[str, object] = {"stem": stem, "total": _Field([total], digits)}
+    index, start, stop = _Field((), digits), _Field(()), _Field(())
+    more = {name: _Field(()) for name in listed}
+    fields = {"stem": stem, "total": _Field([total], digits)}
+    fields |= {"index": index, "start": start, "stop": stop, **more}
+    if "," in template and "{" not in template and total > 1:
+        raise UsageError(f"--name takes one template. To list the names, use --names {template}.")
     names = []
     try:
-        for index, (start, stop) in enumerate(zip(starts, stops, strict=True)):
-            fields.update(index=_Field([index], digits), start=_Field(start), stop=_Field(stop))
-            for field, values in listed.items():
-                fields[field] = _Field(values[index])
+        for number, bounds in enumerate(zip(starts, stops, strict=True)):
+            index.values, (start.values, stop.values) = [number], bounds
+            for name, field in more.items():
+                field.values = listed[name][number]
             names.append(template.format_map(fields))
     except (AttributeError, LookupError, TypeError, ValueError):
         known = ", ".join(f"{{{field}}}" for field in fields)
@@ -55,7 +61,7 @@ def with_suffix(names: Sequence[str], suffix: str, labels: Sequence[Any] = ()) -
     `labels` are those that the names were made from, if any.
     """
     files = [name if name.endswith(suffix) else name + suffix for name in names]
-    # Folded, because the folder may be on a file system that ignores case.
+    # Names are compared without their case, which the folder's file system may ignore.
     seen: set[str] = set()
     for number, (name, file) in enumerate(zip(names, files, strict=True)):
         if not is_plain(name) or not is_plain(file):

@@ -1,6 +1,7 @@
-"""From the pad that a user typed to the boundary of one array."""
+"""Turning the pad that a user typed into the boundary of one array."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -24,6 +25,11 @@ class Padding(NamedTuple):
     stat_length: str | None = None
     odd: bool = False
 
+    @property
+    def computes(self) -> bool:
+        """Whether it does arithmetic with the array's values."""
+        return self.mode in (*STATISTIC_MODES, "linear_ramp") or self.odd
+
     def boundary(
         self, variable: Variable, widths: Sequence[Pair], axes: Sequence[int | None]
     ) -> Boundary:
@@ -34,8 +40,7 @@ class Padding(NamedTuple):
                 raise Refusal(
                     f"axis {axis} of {variable.label} is empty, so only a constant can pad it."
                 )
-        computes = mode in (*STATISTIC_MODES, "linear_ramp") or self.odd
-        if computes and dtype.kind not in _kinds(mode):
+        if self.computes and dtype.kind not in _kinds(mode):
             name = "odd reflection" if self.odd else mode
             raise Refusal(f"{name} needs numbers, and {variable.label} has {dtype_text(dtype)}.")
 
@@ -53,9 +58,11 @@ class Padding(NamedTuple):
             value = zero(dtype) if self.value is None else element(self.value, dtype, variable.name)
             values = [(value, value)] * len(widths)
         elif mode in ("constant", "linear_ramp"):
-            read = _ramp_end if mode == "linear_ramp" else element
+            option, read = (
+                ("--value", element) if mode == "constant" else ("--end-values", _ramp_end)
+            )
             values = per_axis(
-                self.value, "--value", lambda text: read(text, dtype, variable.name), zero(dtype)
+                self.value, option, lambda text: read(text, dtype, variable.name), zero(dtype)
             )
         lengths = per_axis(
             self.stat_length, "--stat-length", _stat_length, max(variable.shape, default=0)
@@ -67,6 +74,7 @@ class Padding(NamedTuple):
 
 
 def _kinds(mode: str) -> str:
+    """Return the kinds of dtype with which a mode can compute."""
     if mode in ("minimum", "maximum"):
         return "biufcMm"
     return "biufc" if mode == "linear_ramp" else "biufcm"
@@ -85,9 +93,10 @@ def _pairs(text: str | None, count: int, option: str) -> list[tuple[str, str]]:
 
 
 def _stat_length(text: str) -> int:
-    if not text.replace("_", "").isdecimal() or int(text) < 1:
-        raise UsageError(f"--stat-length must be a whole number of at least 1, not {text}.")
-    return int(text)
+    with suppress(ValueError):
+        if (number := float(text)).is_integer() and number >= 1:
+            return int(number)
+    raise UsageError(f"--stat-length must be a whole number of at least 1, not {text}.")
 
 
 def _ramp_end(text: str, dtype: DType, name: str) -> Values:

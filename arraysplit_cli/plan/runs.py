@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import xxhash
 
-from arraysplit_cli.model.elements import dense, opaque, raw_bytes
+from arraysplit_cli.model.elements import dense, opaque, raw_bytes, run_indices
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan import Reading, View
 from arraysplit_cli.plan.index_map import BLOCK, index_dtype
@@ -181,14 +181,6 @@ def row_blocks(
         reach = ends.dtype.type(min(int(near[0]) + entries, int(near[-1])))
         count = max(int(near.searchsorted(reach, "right")) - 1, 1)
         yield first, (first := first + count)
-
-
-def run_indices(starts: Values, lengths: Values) -> Values:
-    """Return all indices of some runs: 5, 6, 0 for the starts 5, 0 and the lengths 2, 1."""
-    ends = np.cumsum(lengths)
-    indices: Values = np.repeat(starts - ends + lengths, lengths)
-    indices += np.arange(len(indices))
-    return indices
 
 
 def copy_runs(values: Values, starts: Values, lengths: Values, out: Values, places: Values) -> None:

@@ -24,6 +24,8 @@ CALL_BYTES = 16 * 1024
 """A system call from Python costs as much as copying this."""
 SEEK_BYTES = 64 * 1024
 """Shorter runs are not worth reading at random."""
+_CACHED_SEEK_BYTES = 3 * 1024
+"""This takes its place where no read waits for a disk."""
 _INDEX_BYTES = 48
 """Sorting and finding one index of a map takes this much memory."""
 PIECE_CALLS = 16
@@ -183,7 +185,11 @@ class SlabModel:
         stride = max(prod(lengths[a] for a in inner) * self.itemsize, 1)
         if not (layout.chunk or layout.flat or layout.encoding):
             return lengths[axis]  # Such an array is inflated from its start.
-        return max(self.source_chunk[axis], SEEK_BYTES / stride)
+        # Only on the outermost axis of a flat array are many indices read in one step.
+        is_quick = layout.flat and axis == axes[-1] and len(self.plan.maps) == 1
+        is_quick &= self.plan.is_cached
+        seek = min(SEEK_BYTES, _CACHED_SEEK_BYTES) if is_quick else SEEK_BYTES
+        return max(self.source_chunk[axis], seek / stride)
 
     def _grown(self, memory: int, rows_first: bool) -> Shape:
         slab = self.smallest()

@@ -18,16 +18,16 @@ PLACES = {
     **dict.fromkeys(("s3://", "gs://", "az://"), "remote.bucket"),
     **dict.fromkeys(("http://", "https://"), "remote.web"),
 }
-"""The module for the paths that begin with each prefix. The longest prefix that fits counts."""
+"""Each module serves the paths that begin with its prefix, and the first serves all others."""
 _SCHEMES = tuple(filter(None, PLACES))
 
 
 def locate(path: AnyPath) -> Location:
     """Return the location that a path names, without touching it. A location stays as it is."""
-    if isinstance(path, Location):
+    if not isinstance(path, str) and isinstance(path, Location):  # The second test is slow.
         return path
     text = os.fspath(path)
-    prefix = max(filter(text.startswith, PLACES), key=len)
+    prefix = next(filter(text.startswith, _SCHEMES)) if text.startswith(_SCHEMES) else ""
     try:
         return _locator(prefix)(text)
     except ModuleNotFoundError as error:

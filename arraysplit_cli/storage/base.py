@@ -173,6 +173,10 @@ class Location(ABC):
     def is_file(self) -> bool:
         return bool((status := self.status()) and status.kind == "file")
 
+    def is_cached(self) -> bool:
+        """Whether the system seems to hold all of this file in memory, so that no read waits."""
+        return False
+
     @abstractmethod
     def children(self) -> Iterator[Child]:
         """Yield what this folder holds, in no particular order."""

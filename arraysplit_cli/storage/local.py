@@ -6,21 +6,36 @@ work, and reports the error if there is a real one.
 
 import ctypes
 import errno
+import fcntl
 import os
 import stat
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice, repeat
 from typing import Any, BinaryIO
 
 from arraysplit_cli.errors import system_refusal
-from arraysplit_cli.storage.base import BLOCK_BYTES, BrokenLink, Child, File, Location, Mode, Status
+from arraysplit_cli.storage.base import (
+    BLOCK_BYTES,
+    BrokenLink,
+    Child,
+    File,
+    Location,
+    Mode,
+    Run,
+    Status,
+)
 
 _FLAGS = {"read": os.O_RDONLY, "update": os.O_RDWR, "create": os.O_RDWR | os.O_CREAT}
 _LEAST_RESERVED_BYTES = 2**18
 """A smaller file is written faster if its space is not reserved."""
+_LEAST_SPLICED_BYTES = 2**19
+_PAGE_BYTES = 4096
+_SAMPLED_PAGES = 64
+_RUNS_AT_ONCE = 1024
 _PUNCH_HOLE = 3
 """These are fallocate's flags FALLOC_FL_PUNCH_HOLE and FALLOC_FL_KEEP_SIZE."""
 
@@ -53,9 +68,23 @@ class LocalPath(Location):
             return Status("file", found.st_size, found.st_mtime_ns, has_holes(found))
         return Status("folder" if stat.S_ISDIR(found.st_mode) else "other", 0, found.st_mtime_ns)
 
+    def is_cached(self) -> bool:
+        # Only Linux has reads that fail where they would wait, and not on every file system.
+        with suppress(AttributeError, OSError), LocalFile(self.text) as file:
+            # A read that fails has its page fetched, so the next sample must lie elsewhere.
+            step = file.size // _SAMPLED_PAGES + 1
+            places = range(int.from_bytes(os.urandom(8)) % step, file.size, step)
+            return all(os.preadv(file.fd, [bytearray(1)], at, os.RWF_NOWAIT) for at in places)
+        return False
+
     def children(self) -> Iterator[Child]:
         with os.scandir(self.text) as entries:
             yield from (Child(entry.name, entry.is_dir(), entry.is_symlink()) for entry in entries)
+
+    def matches(self) -> list[str]:
+        from glob import glob
+
+        return [self.text] if self.kind() else sorted(glob(self.text)) or [self.text]
 
     def open(self, mode: Mode = "read") -> File:
         try:
@@ -129,6 +158,17 @@ class LocalFile(File):
                 raise self._truncated(offset)
             buffer, offset = buffer[count:], offset + count
 
+    def read_runs(self, runs: Iterable[Run]) -> None:
+        """No Python runs between the calls, so other threads seldom find its lock taken."""
+        runs = iter(runs)
+        while batch := list(islice(runs, _RUNS_AT_ONCE)):
+            buffers, offsets = zip(*batch, strict=True)
+            with suppress(AttributeError, OSError):
+                counts = map(os.preadv, repeat(self.fd), zip(buffers), offsets)
+                if sum(counts) == sum(map(len, buffers)):
+                    continue
+            super().read_runs(batch)
+
     def _read_plainly(self, buffer: memoryview, offset: int) -> int:
         try:
             data = os.pread(self.fd, min(len(buffer), BLOCK_BYTES), offset)
@@ -165,14 +205,39 @@ class LocalFile(File):
         shift = offset - start
         whole = start, start + count
         for low, high in source._data_ranges(*whole) if source.is_sparse else [whole]:
-            with suppress(AttributeError, OSError):  # Only Linux has the call.
-                while low < high and (
-                    copied := os.copy_file_range(source.fd, self.fd, high - low, low, low + shift)
-                ):
-                    low += copied
+            if high - low >= _LEAST_SPLICED_BYTES and not self._has_shortcut(low, low + shift):
+                low += self._splice(low + shift, source, low, high - low)
+            while low < high and (copied := self._copy_range(low + shift, source, low, high - low)):
+                low += copied
             if low < high:
                 super().copy(low + shift, source, low, high - low)
         return None
+
+    def _copy_range(self, offset: int, source: "LocalFile", start: int, count: int) -> int:
+        try:
+            return os.copy_file_range(source.fd, self.fd, count, start, offset)
+        except (AttributeError, OSError):  # Only Linux has the call.
+            return 0
+
+    def _has_shortcut(self, start: int, offset: int) -> bool:
+        """Whether `copy_file_range` might share whole blocks, or leave the copy to a server."""
+        is_aligned = start % _PAGE_BYTES == offset % _PAGE_BYTES == 0
+        return is_aligned or not _is_disk(os.fstat(self.fd).st_dev)
+
+    def _splice(self, offset: int, source: "LocalFile", start: int, count: int) -> int:
+        """Copy through a large pipe, and return how many bytes that has done. `copy_file_range`
+        uses a small one, which makes the page cache take half as long again."""
+        done = 0
+        with suppress(AttributeError, OSError), ExitStack() as stack:  # Only Linux has the calls.
+            for end in (pipe := os.pipe()):
+                stack.callback(os.close, end)
+            fcntl.fcntl(pipe[1], fcntl.F_SETPIPE_SZ, BLOCK_BYTES)
+            while done < count:
+                taken = os.splice(source.fd, pipe[1], count - done, start + done)
+                if not taken or os.splice(pipe[0], self.fd, taken, None, offset + done) < taken:
+                    break
+                done += taken
+        return done
 
     def _data_ranges(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """Yield the parts of a range that are not known to be holes."""
@@ -189,6 +254,12 @@ class LocalFile(File):
             yield data, min(hole, stop)
             start = hole
         yield start, stop
+
+
+@cache
+def _is_disk(device: int) -> bool:
+    """Whether Linux knows a file system's device as a disk of this machine."""
+    return os.path.exists(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}")
 
 
 @cache

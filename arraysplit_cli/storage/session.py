@@ -31,6 +31,10 @@ def public_name(typed: str) -> str:
     """Return the name by which the program knows a path that a user gave. It holds no secret, so
     it may stand in any message or file."""
     if not (found := re.match(r"([A-Za-z][\w+.-]+)://", typed)):
+        # pathlib drops the second slash, and the output would then land in a local folder.
+        scheme, _, rest = typed.partition(":/")
+        if rest and scheme.isalnum() and is_url(f"{scheme}://") and not locate(f"{scheme}:").kind():
+            raise UsageError(f"a URL has two slashes after its colon, as in {scheme}://NAME/KEY.")
         return typed
     if is_url(url := found[0].lower() + typed[found.end() :]):
         return locate(url).public_name()

@@ -23,7 +23,7 @@ _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _END_RECORD = struct.Struct("<4s6xH10x")
 _COUNT_IS_IN_ZIP64 = 0xFFFF
-_NAME_IS_UTF8 = 0x800
+_IS_ENCRYPTED, _NAME_IS_UTF8 = 0x1, 0x800
 _STEP_BYTES = 2**18
 _BOOKMARKS = 128
 """A deflated member keeps this many places to resume from. Each takes some 40 KiB."""
@@ -52,12 +52,12 @@ class Archive:
 
     @cached_property
     def open_recent(self) -> Callable[[str], File]:
-        """A function like `open`, but a member opened lately keeps its inflater's place."""
+        """It is like `open`, but a member that was opened lately keeps its inflater's place."""
         return lru_cache(maxsize=8)(self.open)
 
     @cached_property
     def folders(self) -> dict[str, dict[str, Child]]:
-        """The children of each folder that the names of the members imply."""
+        """These are the children of each folder that the names of the members imply."""
         folders: dict[str, dict[str, Child]] = {"": {}}
         for name in self.members:
             steps = name.split("/")
@@ -114,7 +114,7 @@ class Archive:
 
     def open(self, name: str) -> File:
         info = self.members[name]
-        if info.flag_bits & 1 or info.compress_type not in _METHODS:
+        if info.flag_bits & _IS_ENCRYPTED or info.compress_type not in _METHODS:
             raise Refusal(f"{self.where(name)} is encrypted, or not packed by deflate. Unpack it.")
         return (_Member if self.is_stored(name) else _DeflatedMember)(self, name)
 
@@ -145,8 +145,7 @@ class ZipPath(Location):
         return str(self.home / self.key)
 
     def __truediv__(self, key: str) -> "ZipPath":
-        joined = f"{self.key}/{key}" if self.key and key else self.key or key
-        return ZipPath(self.home, joined, self.archive)
+        return ZipPath(self.home, "/".join(filter(None, (self.key, key))), self.archive)
 
     def status(self) -> Status | None:
         info = self.archive.members.get(self.key)

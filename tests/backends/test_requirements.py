@@ -4,10 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.backends.stand_in import CUDARuntimeError
-from tests.support import numbered, refused, run, save
+from tests.support import assert_all_same, numbered, parts_of, refused, run, save
 
 LINE = "split in.npy -n 2 --backend gpu"
 
@@ -57,6 +58,7 @@ def test_no_device(install, monkeypatch):
 
 def test_no_such_device(runtime):
     assert "there is no GPU 2: CuPy finds 2 CUDA devices" in refused(f"{LINE} --device 2")
+    assert_all_same(parts_of(run(f"{LINE} --device 1 --json")), np.split(numbered(4, 3), 2))
 
 
 def test_no_compiler(install):

@@ -10,15 +10,10 @@ import pytest
 
 from arraysplit_cli.storage import session
 from tests.buckets import servers, services
+from tests.support import quick_only
 
 _VENDORS = ("AWS_", "AZURE_", "GOOGLE_", "GCE_", "IDENTITY_", "MSI_", "SERVICE_ACCOUNT")
 _numbers = count()
-
-
-def quick_only(cases, *quick):
-    """Return the cases as parameters, of which all but the quick ones are heavy."""
-    return [c if c in quick else pytest.param(c, marks=pytest.mark.heavy) for c in cases]
-
 
 on_every_service = pytest.mark.parametrize(
     "bucket", quick_only(["moto", "minio", "azurite"], "moto"), indirect=True

@@ -8,11 +8,20 @@ from contextlib import chdir
 import numpy as np
 import pytest
 
-from tests.buckets.fixtures import on_every_service, quick_only
+from tests.buckets.fixtures import on_every_service
 from tests.buckets.test_jobs import VALUES, fetched_parts
 from tests.buckets.test_promises import THIRDS, refused
-from tests.engine.spread import in_stages
-from tests.support import COMMAND, assert_all_same, assert_same, load, run, save, slabs_of
+from tests.engine.victim import in_stages
+from tests.support import (
+    COMMAND,
+    assert_all_same,
+    assert_same,
+    load,
+    quick_only,
+    run,
+    save,
+    slabs_of,
+)
 
 
 def on_own_machine(number, line):

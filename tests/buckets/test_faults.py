@@ -14,10 +14,19 @@ import zarr
 
 from arraysplit_cli.storage.remote import clients
 from tests.buckets import servers, services
-from tests.buckets.fixtures import quick_only
 from tests.buckets.servers import Answer, error
 from tests.buckets.test_jobs import SOURCES, VALUES, read
-from tests.support import assert_same, attempt, load, numbered, refused, run, save, spawn
+from tests.support import (
+    assert_same,
+    attempt,
+    load,
+    numbered,
+    quick_only,
+    refused,
+    run,
+    save,
+    spawn,
+)
 
 LARGE = numbered(300, 200)
 

@@ -12,9 +12,19 @@ import pytest
 import xarray
 import zarr
 
-from tests.buckets.fixtures import on_every_service, quick_only
-from tests.engine.spread import in_stages
-from tests.support import ROOT, assert_all_same, assert_same, attempt, load, numbered, run, save
+from tests.buckets.fixtures import on_every_service
+from tests.engine.victim import in_stages
+from tests.support import (
+    ROOT,
+    assert_all_same,
+    assert_same,
+    attempt,
+    load,
+    numbered,
+    quick_only,
+    run,
+    save,
+)
 
 VALUES = numbered(30, 24)
 

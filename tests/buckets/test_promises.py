@@ -9,7 +9,7 @@ import pytest
 
 from arraysplit_cli.engine.commit.bucket import lease
 from arraysplit_cli.engine.driver import Driver
-from tests.buckets.fixtures import on_every_service, quick_only
+from tests.buckets.fixtures import on_every_service
 from tests.buckets.servers import error
 from tests.buckets.test_jobs import VALUES, fetched_parts
 from tests.support import (
@@ -17,6 +17,7 @@ from tests.support import (
     assert_same,
     attempt,
     load,
+    quick_only,
     run,
     save,
     slabs_of,

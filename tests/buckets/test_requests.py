@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 
 from arraysplit_cli.storage.local import LocalFile
-from tests.buckets.fixtures import quick_only
 from tests.engine.test_memory import measured
-from tests.support import assert_same, load, numbered, run, save
+from tests.support import assert_same, load, numbered, quick_only, run, save
 
 WIDE = numbered(64, 2**15)
 """It has 8 MiB, in rows of 128 KiB."""

@@ -1,14 +1,21 @@
 """Shuffles and tied arrays, from bucket to bucket. The formats' own libraries read them back."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 
-from tests.buckets.fixtures import quick_only
 from tests.buckets.test_jobs import fetched_parts
 from tests.conventions import cells, test_members, test_ome
-from tests.support import assert_all_same, assert_same, load, numbered, run, save, slabs_of
+from tests.support import (
+    assert_all_same,
+    assert_same,
+    load,
+    numbered,
+    quick_only,
+    run,
+    save,
+    short_seeks,
+    slabs_of,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 heavy_on_minio = pytest.mark.parametrize("bucket", quick_only(["minio"]), indirect=True)
@@ -19,7 +26,7 @@ def test_a_shuffle_goes_through_an_intermediate(bucket, temp_dir):
     values = numbered(96, 8)
     source = bucket.upload(save("in.h5", values, chunks=(8, 8), compression="gzip"))
     option = temp_dir and f"--temp-dir {bucket / 'temp'}"
-    with slabs_of(512), mock.patch("arraysplit_cli.plan.slabs.SEEK_BYTES", 64):
+    with slabs_of(512), short_seeks():
         line = f"split {source} -n 2 --shuffle --seed 3 -f npy -o {bucket / 'out'} --json"
         assert run(f"{line} {option}").json["stages"] == 2
     shuffled = values[np.random.RandomState(3).permutation(96)]

@@ -1,11 +1,13 @@
 """Failures as JSON, and names of outputs that promise something else."""
 
+import os
 from unittest import mock
 
+import numpy as np
 import pytest
 
 from arraysplit_cli.engine.driver import Driver
-from tests.support import attempt, numbered, refused, run, save
+from tests.support import assert_same, attempt, load, numbered, refused, run, save
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +24,10 @@ def source(in_own_folder):
         ("join in.npy", 2, "--output"),
         ("pad in.npy --width 1 -o in.npy", 1, "source"),
         ("verify absent", 1, "absent"),
+        ("verify absent.npy --source in.npy --slice :2", 1, "absent.npy"),
+        ("split in.npy --size 1e999999999", 2, "no whole number"),
+        ("split in.npy --fractions 1e999999999,1", 2, "no list of shares"),
+        ("join in.npy --chunks a=1,2 -o out.zarr", 2, "name every length"),
         ("info absent.npy", 1, "absent.npy"),
         ("info in.npy absent.npy", 1, "absent.npy"),
     ],
@@ -54,3 +60,12 @@ def test_a_suffix_that_promises_another_format(suffix):
 @pytest.mark.parametrize("line", ["join in.npy", "pad in.npy --width 1", "split in.npy -n 2"])
 def test_standard_output_is_refused(line):
     assert "standard output" in refused(f"{line} -o -", status=2)
+
+
+def test_the_pattern_that_is_suggested_for_a_folder_finds_its_files():
+    os.mkdir("months")
+    for name in "ab":
+        save(f"months/{name}.h5", numbered(4))
+    assert "as in months/*.h5." in refused("split months --concat -n 1")
+    run("split months/*.h5 --concat -n 1 -f npy --names all -o .")
+    assert_same(load("all.npy"), np.tile(numbered(4), 2))

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support import assert_all_same, numbered, parts_of, refused, run, save
@@ -158,3 +159,21 @@ def test_a_dry_run_of_ten_thousand_parts_fits_a_screen(monkeypatch):
         " ".join(x.split()) for x in lines
     ]
     assert os.listdir() == ["in.npy"]
+
+
+def test_a_pattern_in_quotes_is_expanded_unless_a_file_has_that_name():
+    np.save("p2.npy", [3, 4])
+    np.save("p1.npy", [1, 2])
+    run("split 'p*.npy' --concat --size 3 -o both --name {index}")
+    assert [np.load(f"both/0000{n}.npy").tolist() for n in range(2)] == [[1, 2, 3], [4]]
+    np.save("p*.npy", [5])
+    run("join 'p*.npy' -o one.npy")
+    assert np.load("one.npy").tolist() == [5]
+
+
+def test_a_repeated_list_keeps_its_last_value_and_warns():
+    np.save("in.npy", values := np.arange(8).reshape(2, 4))
+    report = run("split in.npy -n 2 -a 0 -a 1 --json").json
+    assert "only the last --axis counts" in report["warnings"][0]
+    assert np.array_equal(np.load(report["parts"][0]["path"]), values[:, :2])
+    assert not run("split in.npy -n 2 -a 1 -a 1 -q -o same").err

@@ -69,7 +69,10 @@ def test_the_bar_and_colour_show_only_on_a_terminal():
 
 @pytest.mark.parametrize(
     ("line", "unwanted"),
-    [("split --help", {"numpy", "rich"}), ("split in.npy -n 2", {"h5py", "zarr", "rich", "dask"})],
+    [
+        ("split --help", {"numpy", "rich"}),
+        ("split in.npy -n 2", {"h5py", "zarr", "rich", "dask", "fractions", "tempfile"}),
+    ],
 )
 def test_only_what_a_job_needs_is_imported(line, unwanted):
     save("in.npy", numbered(4))

@@ -1,6 +1,7 @@
 """AnnData with every encoding, and comparing two of them as their users would."""
 
 import anndata
+import h5py
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -61,6 +62,15 @@ def cells(rows=23, columns=11, form="csr", seed=0, first=0, pairs=True, forms=No
 
 def write(data, path):
     (data.write_zarr if path.endswith(".zarr") else data.write_h5ad)(path)
+    return read(path)
+
+
+def with_masked_strings(path):
+    """Store the names and the categories as strings with a mask, as anndata may with pandas 3."""
+    with h5py.File(path, "r+") as file:
+        for name in ("obs/_index", "var/_index", "obs/kind/categories", "obs/stage/categories"):
+            strings = pd.array(list(anndata.io.read_elem(file[name])), "string")
+            anndata.io.write_elem(file[name].parent, name.rpartition("/")[2], strings)
     return read(path)
 
 

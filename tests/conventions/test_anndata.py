@@ -19,6 +19,7 @@ from tests.conventions.cells import (
     cells,
     matrix,
     read,
+    with_masked_strings,
     within_parts,
     write,
 )
@@ -193,6 +194,34 @@ def test_listed_files_join_as_anndata_concatenates_them(form, forms):
     run("verify kinds")
 
 
+def test_names_and_categories_may_have_a_mask():
+    for n, kinds in enumerate([("B", "T", "x"), ("NK", "T", "y", "z")]):
+        write(few_arrays(first=100 * n, kinds=kinds), f"{n}.h5ad")
+    first, second = map(with_masked_strings, ["0.h5ad", "1.h5ad"])
+    run("split 0.h5ad --by obs/kind")
+    assert_same_cells(read("0-parts/0-T.h5ad"), first[first.obs.kind == "T"])
+    run("join 0-parts -o back.h5ad")
+    assert_same_cells(read("back.h5ad"), first)
+    assert "needs obs/kind" in refused("join 0.h5ad --select obs/kind=B -d X -o b.h5ad", status=2)
+    run("join 0.h5ad --select obs/kind=B -d X -d obs/kind -o b.h5ad")
+    assert list(read("b.h5ad").obs_names) == list(first.obs_names[first.obs.kind == "B"])
+    run("join 0.h5ad 1.h5ad -o all.h5ad")
+    run("verify all.h5ad --source 0.h5ad 1.h5ad")
+    kinds = read("all.h5ad").obs.kind
+    assert list(kinds) == [*first.obs.kind, *second.obs.kind]
+    assert list(kinds.cat.categories) == ["B", "NK", "T", "x", "y", "z"]
+    assert "only some" in refused("split 0.h5ad -n 2 --exclude obs/kind/categories/mask -o no")
+
+
+def test_the_indexes_of_inputs_may_have_different_names():
+    first, second = few_arrays(), few_arrays(first=50)
+    second.obs_names.name, second.var_names.name = "barcode", "symbol"
+    inputs = [write(first, "0.h5ad"), write(second, "1.h5ad")]
+    run("join 0.h5ad 1.h5ad -o all.h5ad")
+    assert_same_element(read("all.h5ad").obs, anndata.concat(inputs).obs)
+    run("verify all.h5ad --source 0.h5ad 1.h5ad")
+
+
 def test_inputs_that_do_not_fit_are_refused_by_their_first_difference():
     write(few_arrays(), "a.h5ad")
     other = few_arrays(first=50)
@@ -209,7 +238,7 @@ def test_inputs_that_do_not_fit_are_refused_by_their_first_difference():
     write(other, "d.h5ad")
     assert "one stores X by rows" in refused("join a.h5ad d.h5ad -o x.h5ad")
     other = few_arrays()
-    other.obs["kind"] = [f"own {n}" for n in range(23)]
+    other.obs["kind"] = np.arange(23)
     write(other, "f.h5ad")
     assert "obs/kind is one array in f.h5ad and a group in a.h5ad" in refused(
         "join a.h5ad f.h5ad -o x.h5ad"
@@ -242,6 +271,26 @@ def test_chosen_arrays_make_a_file_that_opens():
     with h5py.File("padded.h5") as file:
         assert "encoding-type" not in file.attrs
         assert_same_element(file["X"][...], np.pad(whole.X, 1))
+
+
+def test_a_dense_square_by_itself_keeps_all_its_pairs():
+    square = write(cells(form="dense"), "in.h5ad").obsp["dense"]
+    for axes, expected in (("0", square[12:]), ("0,1", square[12:, 12:])):
+        result = run(f"split in.h5ad -d obsp/dense -a {axes} -n 2 -o {axes} --json")
+        with h5py.File(paths_of(result)[-1]) as file:
+            assert_same_element(file["obsp/dense"][...], expected)
+        run(f"verify {axes}")
+
+
+def test_a_column_that_the_parts_have_gained_may_be_left_out():
+    whole = write(few_arrays(), "in.h5ad")
+    for path in paths_of(run("split in.h5ad -n 2 --json")):
+        part = read(path)
+        part.obs["score"], part.obs["new"] = 1.0, part.obs.kind
+        write(part, path)
+    assert "--dataset" in refused("join in-parts -o out.h5ad")
+    assert "obs/score, which the join" in run("join in-parts --dataset X,obs -o out.h5ad").err
+    assert_same_element(read("out.h5ad").obs, whole.obs)
 
 
 def test_raw_goes_with_its_matrix():
@@ -278,6 +327,24 @@ def test_what_cannot_be_done_is_refused_by_name():
         ("--by var/is_odd", "Give --axis var", 2),
     ]:
         assert message in refused(f"split in.h5ad {options}", status=status)
+
+
+@pytest.mark.parametrize(
+    ("group", "version"), [("obs", "0.3.0"), ("obsm/table", "0.3.0"), ("obsm", "0.2.0")]
+)
+def test_numbered_keys_are_refused(group, version):
+    data = few_arrays()
+    data.obsm["table"] = data.obs[["kind"]]
+    write(data, "in.h5ad")
+    with h5py.File("in.h5ad", "r+") as file:
+        file[group].attrs["encoding-version"] = version
+        file[group].attrs.pop("_index", None)
+        if group == "obs":
+            file.move("obs/_index", "obs/column_0")
+    assert "numbered keys" in refused("split in.h5ad -n 2")
+    if group != "obs":
+        run(f"split in.h5ad -n 2 --exclude {group}")
+        assert_same_element(read("in-parts/in-00001.h5ad").X, data.X[12:])
 
 
 def test_verify_sees_a_wrong_shape_and_a_wrong_offset():

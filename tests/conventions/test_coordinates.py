@@ -66,6 +66,38 @@ def test_noisy_unsorted_and_text_coordinates_are_selected():
     assert load("b.nc", "v").tolist() == [2]
 
 
+@pytest.mark.parametrize(
+    ("values", "text", "wanted"),
+    [
+        (np.arange(-90, 90.01, 0.1), "30..60", slice(1200, 1501)),
+        (np.arange(-90, 90.01, 0.1), "0", slice(900, 901)),
+        (np.array([1e5, 92500, 85000, 7e4]) + 1e-8, "85000..100000", slice(3)),
+        ((np.arange(300, 310, dtype="f4") / 10).astype("f8"), "30.3..30.6", slice(3, 7)),
+        (1.7e9 + np.arange(9.0), "1700000002..1700000004", slice(2, 5)),
+        (np.repeat([20240101.0, 20240102.0], 2**16), "20240101", slice(2**16)),
+        (np.array(["0.1mM", "0.25mM", "0.5mM", "1mM"]), "0.1mM..0.5mM", slice(3)),
+        (np.arange(22).astype(str), "2..10", slice(2, 11)),
+        (np.arange(22).astype(str), "5..1", slice(1, 6)),
+        (np.array(["-2.5", "-1", "0.25", "0.5", "3"]), "-1..0.5", slice(1, 4)),
+        (np.array([f"site {n}" for n in range(12)]), "site 9..", slice(9, 12)),
+        (np.array(["007", "7", "70"]), "7", slice(1, 2)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_range_has_both_its_ends_and_all_between(values, text, wanted):
+    write("in.nc", {"x": ("x", values), "row": ("x", np.arange(len(values)))})
+    run("join in.nc -o out.nc --select", f"x={text}")
+    assert opened("out.nc").row.values.tolist() == list(range(len(values)))[wanted]
+
+
+def test_truths_are_selected_and_durations_are_not():
+    np.savez("in.npz", ok=[True, False, True], span=np.arange(3).astype("m8[h]"), row=[5, 6, 7])
+    run("join in.npz --select ok=True -o out.npz")
+    assert np.load("out.npz")["row"].tolist() == [5, 7]
+    assert "true or false" in refused("join in.npz --select ok=yes -o no.npz", status=2)
+    assert "Use --slice" in refused("join in.npz --select span=1 -o no.npz")
+
+
 def test_longitudes_that_would_wrap_draw_a_warning():
     write("in.nc", {"lon": ("lon", np.arange(0.0, 360, 10))})
     assert "does not wrap" in run("join in.nc --select lon=-20..20 -o out.nc").err
@@ -129,6 +161,13 @@ def test_interleaved_times_are_merged():
     run("split --concat --by-coords -n 1 -o out", *paths)
     assert_identical(opened("out/joined-00000.nc"), joined(paths).sortby("time"))
     run("verify out")
+
+
+def test_an_unsorted_input_does_not_tell_the_direction():
+    series("a.nc", [2, 0, 1], 1)
+    series("b.nc", [3, 4, 5], 2)
+    run("join a.nc b.nc --by-coords -o out.nc")
+    assert opened("out.nc", decode_times=False).time.values.tolist() == list(range(6))
 
 
 def test_halos_of_a_mosaic_are_trimmed():

@@ -253,6 +253,14 @@ def test_offsets_are_shuffled_and_joined(format, tiny_slabs):
     run(f"verify both.h5 --source in.h5 more.h5 {PAIRS} --slice 5:")
 
 
+def test_ragged_parts_are_split_again_and_joined():
+    rows = ragged("in.h5", [3, 0, 9, 1, 0, 4])
+    run(f"split in.h5 -n 2 --shuffle {PAIRS} -o halves")
+    run("split halves -n 3 -o thirds")
+    assert "Warning" not in run("verify thirds").err + run("join thirds -o back.h5").err
+    assert_rows("back.h5", rows, range(6))
+
+
 def test_the_hint_for_a_ragged_file_works():
     np.savez("in", offsets=[0, 2, 7, 9], tokens=np.arange(9))
     assert "--offsets offsets:tokens" in refused("split in.npz -n 2")

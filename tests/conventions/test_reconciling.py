@@ -219,6 +219,22 @@ def test_the_valid_range_of_a_time_follows_it():
     assert masked("padded.nc", "time") == [-1, 0, 1, 2, 3, 4]
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        [h5py.vlen_dtype("f4"), h5py.vlen_dtype("f8")],
+        [h5py.enum_dtype({"mu": 0, "e": 1}), h5py.enum_dtype({"mu": 1, "e": 0})],
+    ],
+    ids=["variable length", "enum"],
+)
+def test_structs_whose_fields_differ_in_their_marks_are_refused(fields):
+    for path, field in zip(("a.h5", "b.h5"), fields, strict=True):
+        with h5py.File(path, "w") as file:
+            file.create_dataset("events", (2,), [("n", "i4"), ("inner", [("hits", field)])])
+    assert "field inner/hits of events" in refused("join a.h5 b.h5 -o out.h5")
+    run("join a.h5 a.h5 -o out.h5")
+
+
 def test_flags_that_differ_are_refused_by_name():
     for name, meanings in (("a.nc", "land sea"), ("b.nc", "sea land")):
         data(name, [0], "i1", flag_values=np.array([0, 1], "i1"), flag_meanings=meanings)

@@ -1,5 +1,6 @@
 """Attributes that a cut, a join or a pad would make false."""
 
+import h5py
 import netCDF4
 import numpy as np
 import pytest
@@ -82,6 +83,99 @@ def test_a_dimension_that_is_gathered_cannot_be_cut():
     write("in.nc", grid | {"land": land, "v": ("land", [1.0, 2])})
     assert "Cut along land" in refused("split in.nc -a lat -n 2")
     run("split in.nc -a land -n 2")
+
+
+def test_a_mesh_may_be_cut_by_faces_and_warns_where_its_nodes_are_cut():
+    mesh = {
+        "cf_role": "mesh_topology",
+        "node_coordinates": "x",
+        "face_node_connectivity": "corners",
+    }
+    variables = {
+        "mesh": ("", 0, mesh),
+        "x": ("node", np.arange(4.0)),
+        "corners": ("face three", [[0, 1, 2], [1, 2, 3]]),
+    }
+    write("in.nc", variables)
+    assert "corners goes by positions on the dimension node" in run("split in.nc -a node -n 2").err
+    assert "Warning" not in run("split in.nc -a face -n 2 -o faces").err
+
+
+@pytest.mark.parametrize("dimension", ["line", "node"])
+def test_a_cut_through_geometries_draws_a_warning(dimension):
+    container = {"geometry_type": "line", "node_count": "counts", "node_coordinates": "x"}
+    variables = {"lines": ("", 0, container), "x": ("node", np.arange(5.0))}
+    write("in.nc", variables | {"counts": ("line", [3, 2])})
+    assert "counts goes by positions" in run(f"split in.nc -a {dimension} -n 2").err
+
+
+def test_the_grid_of_grib_is_dropped_only_where_it_changes():
+    grib = {"GRIB_Nx": 2, "GRIB_latitudeOfFirstGridPointInDegrees": 60.0, "GRIB_paramId": 167}
+    variables = {"lat": ("lat", [60.0, 50.0]), "t2m": ("time lat lon", np.ones((2, 2, 2)), grib)}
+    write("in.nc", variables)
+    assert "t2m:GRIB_Nx" in run("join in.nc --select lat=50 -o south.nc").err
+    assert opened("south.nc").t2m.attrs == {"GRIB_paramId": 167}
+    run("join in.nc --slice time=1: -o late.nc")
+    assert opened("late.nc").t2m.attrs == grib
+
+
+def test_an_attribute_that_names_an_excluded_array_draws_a_warning():
+    assert "left out: time:bounds" in run(f"join {month(1)} --exclude bnds -o out.nc").err
+
+
+def test_a_join_names_the_attributes_that_it_takes_from_the_first_input_alone():
+    for n, (classes, more) in enumerate([("cat dog", {}), ("dog fox", {"note": "redone"})]):
+        own = {"classes": classes, "weights": [0.5, np.nan], "long_name": "label"}
+        made = {"history": f"run {n}", "date_created": str(n), "rate": 100 + n, "site": "Oslo"}
+        write(f"{n}.nc", {"y": ("row", [0, 1], own | more)}, **made)
+    assert "as in the first: rate, y:classes, y:note." in run("join 0.nc 1.nc -o out.nc").err
+    assert opened("out.nc").y.classes == "cat dog"
+    assert "Warning" not in run("join 0.nc 0.nc -o twice.nc").err
+
+
+@pytest.mark.parametrize(
+    ("key", "first", "second", "is_named"),
+    [
+        ("n_events", 2, 3, True),
+        ("units", "GeV", "MeV", True),
+        ("production_cross_section", 1.5, 2.5, True),
+        ("table", np.zeros(2, [("a", "i4")]), np.zeros(2, [("b", "i4")]), True),
+        ("num_samples", 2, 3, False),
+        ("processing_date", "2020", "2021", False),
+        ("gain", np.float32(0.1), 0.1, False),
+        ("steps", [1, 1], [1.0, 1.0], False),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_which_attributes_of_a_file_count_as_differing(key, first, second, is_named):
+    for length, value in ((2, first), (3, second)):
+        with h5py.File(save(f"{length}.h5", np.arange(length)), "r+") as file:
+            file.attrs[key] = value
+    assert (f"as in the first: {key}." in run("join 2.h5 3.h5 -o out.h5").err) == is_named
+
+
+@pytest.mark.parametrize(
+    ("attributes", "said"),
+    [({"_FillValue": np.int8(-99)}, "counts as -99"), ({"_Unsigned": "true"}, "signed")],
+)
+def test_a_pad_that_computes_warns_that_it_takes_the_stored_numbers(attributes, said):
+    write("in.nc", {"v": ("x", np.array([100, -99], "i1"), attributes)})
+    assert said in run("pad in.nc --width 1 --mode mean -o mean.nc").err
+    assert "Warning" not in run("pad in.nc --width 1 --mode edge -o edge.nc").err
+
+
+def test_packed_values_in_a_bare_file_draw_a_warning():
+    assert "use --unpack" in run(f"join {month(1)} -d tas -o packed.npy").err
+    assert "packed" not in run("join m01.nc -d tas --unpack -o plain.npy").err
+    np.testing.assert_allclose(load("plain.npy"), opened("m01.nc").tas, rtol=1e-6)
+
+
+def test_a_cast_of_all_leaves_durations_alone():
+    span = {"units": "hours", "dtype": "timedelta64[ns]"}
+    write("in.nc", {"span": ("x", [1, 2049], span), "v": ("x", [1.0, 2.0])})
+    run("join in.nc --cast float32 -o out.nc")
+    with netCDF4.Dataset("out.nc") as file:
+        assert (file["span"].dtype, file["v"].dtype) == ("i8", "f4")
 
 
 def test_a_chosen_array_keeps_its_formula_terms_and_measures():

@@ -2,12 +2,10 @@
 
 import os
 import time
+from functools import cache
 from pathlib import Path
-from unittest import mock
 
-from arraysplit_cli.engine import memory
-from arraysplit_cli.plan import stages
-from tests.support import ROOT, assert_same, load, numbered, run, save
+from tests.support import ROOT, assert_same, load, new_folder, numbered, run, save, snapshot
 
 VALUES = numbered(60, 48)
 SPLITS = {
@@ -21,26 +19,20 @@ SPLITS = {
 }
 
 
-def make_sources(values=VALUES):
-    save("in.npy", values)
-    save("in.h5", values, chunks=(8, 8), compression="gzip")
-    save("in.zarr", values, chunks=(5, 5), shards=(10, 15), overwrite=True)
+@cache
+def _source_files(sign):
+    with new_folder():
+        save("in.npy", values := sign * VALUES)
+        save("in.h5", values, chunks=(8, 8), compression="gzip")
+        save("in.zarr", values, chunks=(5, 5), shards=(10, 15))
+        return {Path(path): data for path, data in snapshot().items() if data}
 
 
-def in_stages(count, choose=None):
-    """Give every plan that can have them so many stages, with slabs as small as they come."""
-
-    def slabs(model, room):
-        plan = model.plan
-        if not stages.may_have_stages(plan):
-            return []
-        first, last = (end.smallest() for end in stages._end_models(plan, 0))
-        if choose:
-            first, last = (tuple(n * choose.randint(1, 3) for n in end) for end in (first, last))
-            first, last = (tuple(map(min, end, plan.outputs.extent.shape)) for end in (first, last))
-        return stages._between(first, last, count)
-
-    return mock.patch.object(memory, "choose_slabs", slabs)
+def make_sources(sign=1):
+    """Store VALUES, or their negatives, in three formats. zarr is slow, so it runs only once."""
+    for path, data in _source_files(sign).items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
 
 
 def until(condition):

@@ -21,8 +21,8 @@ from arraysplit_cli.engine.executors import dask as cluster
 from arraysplit_cli.engine.executors.dask import Cluster
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.ranges import Ranges
-from tests.engine.spread import SPLITS, VALUES, assert_as_local, in_stages, make_sources, until
-from tests.engine.victim import InstantSync
+from tests.engine.spread import SPLITS, VALUES, assert_as_local, make_sources, until
+from tests.engine.victim import InstantSync, in_stages
 from tests.support import COMMAND, assert_same, attempt, load, refused, run, save, slabs_of, spawn
 
 LINE = SPLITS["npy"]
@@ -53,12 +53,15 @@ def client():
 
 
 @pytest.fixture
-def on(client):
+def on(client, in_own_folder):
     """The option. A real sync would wait for whatever else this machine writes."""
     client.wait_for_workers(2)
     code = "import arraysplit_cli.engine.commit.output_files as o; o.sync_file_system = len"
     client.run(exec, code, {})
-    return f"--scheduler {client.scheduler.address}"
+    yield f"--scheduler {client.scheduler.address}"
+    # A killed worker starts again in this folder, and Python 3.13.0 cannot import once it is gone.
+    client.wait_for_workers(2)
+    client.run(os.chdir, "/")
 
 
 @pytest.fixture(autouse=True)
@@ -265,7 +268,7 @@ def test_a_scheduler_that_cannot_be_reached():
     assert "is no scheduler file" in refused(f"{LINE} --scheduler in.npy")
 
 
-def test_a_scheduler_without_workers_is_waited_for_until_it_goes():
+def test_a_scheduler_without_workers_is_waited_for_until_it_goes(on):
     with (
         started(0) as empty,
         subprocess.Popen(
@@ -278,6 +281,8 @@ def test_a_scheduler_without_workers_is_waited_for_until_it_goes():
         empty.cluster.close()
         assert "lost the scheduler" in process.communicate(timeout=120)[1]
     assert process.returncode == 1
+    run(f"{LINE} --resume {on}")
+    assert_as_local(LINE, "in-parts")
 
 
 def is_alive(process):

@@ -3,16 +3,15 @@
 import os
 import random
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.support import ROOT, assert_same, load, numbered, refused, run, save, spawn
+from tests.engine.spread import VALUES, make_sources
+from tests.engine.victim import VICTIM
+from tests.support import ROOT, assert_same, load, refused, run, save, spawn
 
-VICTIM = [sys.executable, str(Path(__file__).with_name("victim.py"))]
-VALUES = numbered(60, 48)
 COLUMNS = np.array_split(VALUES, 5, axis=1)
 
 
@@ -35,12 +34,6 @@ JOBS = {
         {"out/p.npy": np.pad(VALUES, 9, "maximum")},
     ),
 }
-
-
-def make_sources():
-    save("in.npy", VALUES)
-    save("in.h5", VALUES, chunks=(8, 8), compression="gzip")
-    save("in.zarr", VALUES, chunks=(5, 5), shards=(10, 15))
 
 
 def victim(line, step, signal="SIGKILL"):

@@ -11,7 +11,17 @@ import numpy as np
 import pytest
 
 from arraysplit_cli.engine.driver import Driver
-from tests.support import assert_same, attempt, load, numbered, refused, run, save, snapshot
+from tests.support import (
+    assert_same,
+    attempt,
+    load,
+    numbered,
+    quick_pairs,
+    refused,
+    run,
+    save,
+    snapshot,
+)
 
 OLD, NEW = numbered(12, 4), -numbered(12, 4)
 
@@ -32,8 +42,9 @@ def failing_at(step):
     return mock.patch.multiple(os, **{name: wrap(getattr(os, name)) for name in names}), steps
 
 
-@pytest.mark.parametrize("format", ["npy", "zarr"])
-@pytest.mark.parametrize("retry", ["-n 3 --resume --force", "-n 2 --force"])
+@pytest.mark.parametrize(
+    ("format", "retry"), quick_pairs(["npy", "zarr"], ["-n 2 --force", "-n 3 --resume --force"])
+)
 def test_a_failure_at_each_step_of_replacing_a_split(format, retry):
     save("new.npy", NEW)
     run(f"split {save('in.npy', OLD)} -n 5 -o old -f {format}")

@@ -52,7 +52,10 @@ def test_a_fast_route_runs_and_equals_the_slow_one(name, storage, options, route
 def test_long_runs_are_copied_by_the_kernel(order, axis):
     shape = (2, 2**17) if axis else (2**17, 2)
     values = np.asarray(numbered(*shape), order=order)
-    with mock.patch("os.copy_file_range", wraps=os.copy_file_range) as copy:
+    with (
+        mock.patch("os.copy_file_range", wraps=os.copy_file_range) as copy,
+        mock.patch("arraysplit_cli.storage.local._is_disk", return_value=False),
+    ):
         result = run(f"split {save('in.npy', values)} -n 2 -a {axis} --json")
     assert sum(call.args[2] for call in copy.call_args_list) == values.nbytes
     assert_all_same(parts_of(result), np.split(values, 2, axis))

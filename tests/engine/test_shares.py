@@ -7,8 +7,6 @@ import os
 import shlex
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -17,10 +15,9 @@ from arraysplit_cli.engine.commit import journal
 from arraysplit_cli.engine.commit.folder import FolderDestination
 from arraysplit_cli.engine.commit.share_records import ShareRecords
 from tests.engine.spread import SPLITS, VALUES, assert_as_local, make_sources, until
-from tests.engine.victim import InstantSync
+from tests.engine.victim import VICTIM, InstantSync
 from tests.support import attempt, refused, run, save, slabs_of, snapshot, spawn
 
-VICTIM = [sys.executable, str(Path(__file__).with_name("victim.py"))]
 LINE = SPLITS["npy"]
 
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from pathlib import Path
 from unittest import mock
 
@@ -14,9 +13,18 @@ from arraysplit_cli.engine.commit.staging import Staging
 from arraysplit_cli.engine.copy.transfer import Transfer
 from arraysplit_cli.formats.zarr.store import ZarrStore
 from tests.engine.spread import VALUES, make_sources
-from tests.support import assert_all_same, attempt, load, run, slabs_of, snapshot, spawn
+from tests.engine.victim import VICTIM
+from tests.support import (
+    assert_all_same,
+    attempt,
+    load,
+    quick_pairs,
+    run,
+    slabs_of,
+    snapshot,
+    spawn,
+)
 
-VICTIM = [sys.executable, str(Path(__file__).with_name("victim.py"))]
 JOBS = {
     "npy": ("split in.npy -n 4 -a 1", 1),
     "flat hdf5": ("split in.npy -n 4 -a 1 -f hdf5", 1),
@@ -74,8 +82,7 @@ def killed(tmp_path_factory):
     return copy
 
 
-@pytest.mark.parametrize("damage", DAMAGES)
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize(("job", "damage"), quick_pairs(JOBS, DAMAGES))
 def test_work_that_was_lost_after_a_kill_is_done_again(killed, job, damage, sample):
     killed(job)
     DAMAGES[damage](first_staged())
@@ -123,8 +130,7 @@ def test_a_kill_during_the_repair_does_not_hide_the_loss(killed, sample):
     assert_right(1)
 
 
-@pytest.mark.parametrize("damage", DAMAGES)
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize(("job", "damage"), quick_pairs(JOBS, [*reversed(DAMAGES)]))
 def test_work_that_was_lost_between_shares_is_done_again(job, damage, sample):
     line, axis = JOBS[job]
     run(f"{line} -o out --task 0/3")
@@ -134,11 +140,10 @@ def test_work_that_was_lost_between_shares_is_done_again(job, damage, sample):
     assert_right(axis)
 
 
-@pytest.mark.parametrize("job", JOBS)
-@pytest.mark.parametrize("lost", ["0.partial", "4.partial"])
+@pytest.mark.parametrize(("job", "lost"), quick_pairs(JOBS, ["0.partial", "4.partial"]))
 def test_an_old_part_never_stays_beneath_the_new_manifest(job, lost):
     line, axis = JOBS[job]
-    make_sources(-VALUES)
+    make_sources(-1)
     run(f"{line} -o out")
     make_sources()
     with mock.patch.object(Staging, "publish", side_effect=KeyboardInterrupt):
@@ -149,8 +154,7 @@ def test_an_old_part_never_stays_beneath_the_new_manifest(job, lost):
     assert_right(axis)
 
 
-@pytest.mark.parametrize("job", JOBS)
-@pytest.mark.parametrize("options", ["", "--checksum", "--task 0/1"])
+@pytest.mark.parametrize(("job", "options"), quick_pairs(JOBS, ["", "--checksum", "--task 0/1"]))
 def test_resume_makes_deleted_parts_again(job, options):
     line, axis = JOBS[job]
     run(f"{line} -o out {options}")

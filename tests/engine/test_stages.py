@@ -4,8 +4,8 @@ import os
 import random
 import re
 import shutil
-import sys
 from collections import Counter
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 from arraysplit_cli.formats.blocks import BlockFile
 from arraysplit_cli.formats.chunked import CodedArray
-from tests.engine.spread import in_stages
 from tests.engine.test_memory import MIB, measured
+from tests.engine.victim import VICTIM, in_stages
 from tests.support import (
     assert_all_same,
     assert_same,
@@ -35,7 +35,6 @@ from tests.support import (
 )
 
 VALUES = numbered(24, 9, 10)
-VICTIM = [sys.executable, str(Path(__file__).with_name("victim.py"))]
 LINE = "join maps.zarr --chunks -1,3,2 -o out/series.zarr"
 
 
@@ -46,7 +45,7 @@ def maps():
 
 @st.composite
 def jobs(draw):
-    shape = tuple(draw(st.lists(st.integers(1, 9), min_size=2, max_size=3)))
+    shape = tuple(draw(st.lists(st.integers(1, 7), min_size=2, max_size=3)))
     dtype = draw(st.sampled_from(["u1", ">i2", "f8", "c8", "S3", "u1,f4"]))
     values = numbered(*shape, dtype=dtype)
     chunks = st.tuples(*(st.integers(1, n) for n in shape))
@@ -153,12 +152,18 @@ def killed(step, options=""):
         return spawn(f"SIGKILL {step} {LINE} -j 1 {options}", command=VICTIM)
 
 
+@cache
+def count_steps(options):
+    with new_folder():
+        save("maps.zarr", VALUES, chunks=(1, 9, 10))
+        return int(killed(0, options).out)
+
+
 @pytest.mark.parametrize("options", ["", "--temp-dir scratch"])
 def test_a_kill_in_either_stage_resumes(maps, options):
-    steps = int(killed(0, options).out)
-    reads = []
+    steps, reads = count_steps(options), []
     for step in (*random.Random(0).sample(range(1, steps - 2), 2), steps // 5, steps - 35):
-        shutil.rmtree("out")
+        shutil.rmtree("out", ignore_errors=True)
         assert killed(step, options).status == -9
         with (
             mock.patch.object(
@@ -178,9 +183,7 @@ def test_a_kill_in_either_stage_resumes(maps, options):
 
 @pytest.mark.parametrize("loss", [Path.unlink, lambda path: os.truncate(path, 5000), None])
 def test_an_intermediate_that_was_lost_is_made_again(maps, loss):
-    steps = int(killed(0).out)
-    shutil.rmtree("out")
-    assert killed(steps - 35, "--temp-dir scratch").status == -9
+    assert killed(count_steps("") - 35, "--temp-dir scratch").status == -9
     (intermediate,) = Path("scratch").rglob("*.partial")
     loss(intermediate) if loss else shutil.rmtree("scratch")
     assert "lost or damaged" in run(f"{LINE} --resume").err

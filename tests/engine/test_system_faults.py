@@ -74,6 +74,7 @@ def test_short_counts_are_continued():
 @pytest.mark.parametrize("lack", ["another file system", "no such call"])
 def test_copying_without_the_kernel(lack, monkeypatch):
     monkeypatch.delattr(os, "copy_file_range", raising=False)
+    monkeypatch.delattr(os, "splice", raising=False)
     monkeypatch.delattr(os, "posix_fallocate", raising=False)
     if lack == "another file system":
         crossing = mock.Mock(side_effect=OSError(errno.EXDEV, ""))

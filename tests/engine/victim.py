@@ -9,14 +9,16 @@ import os
 import signal
 import sys
 import time
-from pathlib import Path
 from unittest import mock
 
 from arraysplit_cli.cli import main
+from arraysplit_cli.engine import memory
 from arraysplit_cli.engine.commit import journal
 from arraysplit_cli.engine.copy.transfer import Transfer
 from arraysplit_cli.engine.executors import threads
-from arraysplit_cli.plan import slabs
+from arraysplit_cli.plan import slabs, stages
+
+VICTIM = [sys.executable, __file__]
 
 
 class InstantSync:
@@ -29,6 +31,22 @@ class InstantSync:
         return True
 
     wait = outcome
+
+
+def in_stages(count, choose=None):
+    """Give every plan that can have them so many stages, with slabs as small as they come."""
+
+    def slabs(model, room):
+        plan = model.plan
+        if not stages.may_have_stages(plan):
+            return []
+        first, last = (end.smallest() for end in stages._end_models(plan, 0))
+        if choose:
+            first, last = (tuple(n * choose.randint(1, 3) for n in end) for end in (first, last))
+            first, last = (tuple(map(min, end, plan.outputs.extent.shape)) for end in (first, last))
+        return stages._between(first, last, count)
+
+    return mock.patch.object(memory, "choose_slabs", slabs)
 
 
 def counted(function):
@@ -62,11 +80,9 @@ if __name__ == "__main__":
     mock.patch.multiple(journal, CHECKPOINT_SECONDS=0, BackgroundSync=InstantSync).start()
     mock.patch.object(threads, "_TICK_SECONDS", 0.001).start()
     if "VICTIM_STAGES" in os.environ:
-        sys.path.append(str(Path(__file__).parents[2]))
-        from tests.engine.spread import in_stages
-
         in_stages(int(os.environ["VICTIM_STAGES"])).start()
-    for call in ("pwrite", "copy_file_range", "rename", "replace", "unlink", "rmdir", "mkdir"):
+    writes = "pwrite", "copy_file_range", "splice"
+    for call in (*writes, "rename", "replace", "unlink", "rmdir", "mkdir"):
         if hasattr(os, call):
             setattr(os, call, counted(getattr(os, call)))
     Transfer.run = counted(Transfer.run)

@@ -20,7 +20,7 @@ UNREADABLE = (PICKLED,)
 ONE_ARRAY, NO_FIXED_SIZE = "a .npy file holds one array", "can only pickle"
 NOT_IN_ZARR, NOT_IN_HDF5 = "cannot be stored", "HDF5 cannot store"
 LOST_TARGET = "refers to"
-LOSSY = "lossy filter"
+LOSSY, SPARSE = "lossy filter", "is sparse"
 OF_CODECS = ("filters", "compressor", "codecs")
 
 
@@ -58,7 +58,7 @@ OUTCOMES = {
     "npy/numsharp-empty.npy": WORKS,
     "npy/ndarraynpy-example_c64_big_endian_fortran.npy": WORKS,
     "npy/npyjs-4x4x4x4x4-float16.npy": WORKS,
-    "npy/npyz-sparse-csr.npz": GROUP,
+    "npy/npyz-sparse-csr.npz": GROUP._replace(npy=SPARSE),
     "npy/scipy-stable-loc-scale-sample-data.npy": WORKS,
     "npy/scipy-fftw_longdouble_ref.npz": UNEVEN._replace(zarr=NOT_IN_ZARR),
     "npy/scipy-test.npz": UNEVEN,
@@ -93,7 +93,7 @@ OUTCOMES = {
     "hdf5/matjl-partial.mat": GROUP,
     "hdf5/matjl-cell.mat": UNEVEN_WITH_HDF5_TYPES,
     "hdf5/nexpy-chopper.nxs": UNEVEN_WITH_STRINGS,
-    "hdf5/anndata-v0.7.8-adata.h5ad": UNEVEN_WITH_HDF5_TYPES._replace(split=PAIRS),
+    "hdf5/anndata-v0.7.8-adata.h5ad": UNEVEN_WITH_HDF5_TYPES._replace(split=PAIRS, npy=SPARSE),
     "netcdf/pyfive-issue23_B.nc": Outcome(principal="tas"),
     "netcdf/pyfive-h5netcdf_test.hdf5": UNEVEN_WITH_STRINGS,
     "netcdf/netcdf4py-test_gold.nc": UNEVEN,

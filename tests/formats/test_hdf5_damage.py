@@ -17,7 +17,17 @@ import h5py
 import numpy as np
 import pytest
 
-from tests.support import COMMAND, assert_same, attempt, load, numbered, run, save, spawn
+from tests.support import (
+    COMMAND,
+    assert_same,
+    attempt,
+    load,
+    numbered,
+    quick_pairs,
+    run,
+    save,
+    spawn,
+)
 
 ROUNDS = int(os.environ.get("ARRAYSPLIT_EXAMPLES", 40))
 VALUES = numbered(6, 4, dtype="f4")
@@ -119,8 +129,9 @@ def has_open(pid, name):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can end such a process")
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize("place", ["attribute", "dataset"])
+@pytest.mark.parametrize(
+    ("place", "ending"), quick_pairs(["attribute", "dataset"], [signal.SIGINT, signal.SIGTERM])
+)
 def test_a_signal_ends_a_process_that_hdf5_keeps_in_an_endless_loop(place, ending):
     texts = np.array(["a", "last one"], h5py.string_dtype())
     with h5py.File(save("in.h5", texts if place == "dataset" else VALUES), "a") as file:

@@ -2,6 +2,7 @@
 
 import threading
 import zlib
+from pathlib import Path
 from unittest import mock
 
 import h5py
@@ -283,3 +284,25 @@ def test_unfiltered_rows_keep_their_values_and_leave_blank_chunks_absent(stored,
     with h5py.File("out.h5") as file:
         np.testing.assert_array_equal(file["data"], values[1:], strict=True)
         assert file["data"].id.get_num_chunks() == sum((chunk != 7).any() for chunk in chunks)
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+@pytest.mark.parametrize("maxshape", [None, (None, 1024), (43, None), (None, None)])
+@pytest.mark.parametrize("userblock", [0, 512])
+def test_large_unfiltered_chunks_are_read_rightly_from_any_index(libver, maxshape, userblock):
+    values = numbered(43, 1024)
+    with h5py.File("in.h5", "w", libver=libver, userblock_size=userblock) as file:
+        whole, holed = (
+            file.create_dataset(name, values.shape, "i4", chunks=(4, 1024), maxshape=maxshape)
+            for name in ("whole", "holed")
+        )
+        for start in range(40, -1, -4):  # The chunks lie backwards, between those of the other.
+            for dataset in (whole, holed) if start != 20 else (whole,):
+                dataset[start : start + 4] = values[start : start + 4]
+    with slabs_of(2**15):
+        result = run("split in.h5 -n 3 --json")
+    assert_all_same(parts_of(result, "whole"), np.array_split(values, 3))
+    values[20:24] = 0
+    assert_all_same(parts_of(result, "holed"), np.array_split(values, 3))
+    for part in Path("in-parts").glob("*.h5"):  # No reserved space is left over.
+        assert part.stat().st_size < 2**18

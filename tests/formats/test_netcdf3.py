@@ -297,16 +297,16 @@ def calls(monkeypatch):
     """How often files were read, written and copied, and under "read" how many bytes were read."""
     counts = Counter()
 
-    def counting(name, method):
+    def counting(name, function):
         def counted(file, first, *more):
             counts[name] += 1
-            counts["read"] += len(first) if name == "read_into" else 0
-            return method(file, first, *more)
+            counts["read"] += len(first[0]) if name == "preadv" else 0
+            return function(file, first, *more)
 
         return counted
 
-    for name in ("read_into", "write", "copy"):
-        monkeypatch.setattr(LocalFile, name, counting(name, getattr(LocalFile, name)))
+    for owner, name in ((os, "preadv"), (LocalFile, "write"), (LocalFile, "copy")):
+        monkeypatch.setattr(owner, name, counting(name, getattr(owner, name)))
     return counts
 
 
@@ -318,7 +318,7 @@ def test_records_move_whole_and_small_variables_take_few_calls(calls):
     assert calls["read"] < 200_000
     run("join in.nc --cast flag=int16 -o cast.nc")
     run("join in.nc -o out.zarr")
-    assert calls["read_into"] + calls["write"] + calls["copy"] < 300
+    assert calls["preadv"] + calls["write"] + calls["copy"] < 300
 
 
 def test_a_box_is_read_without_the_rest(calls):
@@ -326,7 +326,7 @@ def test_a_box_is_read_without_the_rest(calls):
     run("join in.nc --slice lat=20:30,lon=50:90 -o out.nc")
     assert_same(arrays_of("out.nc")["b"], numbered(4, 200, 300)[:, 20:30, 50:90])
     assert calls["read"] < os.path.getsize("in.nc") / 10
-    assert calls["read_into"] < 20
+    assert calls["preadv"] < 20
 
 
 def test_a_thousand_inputs_join_with_few_open_files():

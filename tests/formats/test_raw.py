@@ -39,6 +39,13 @@ def test_vectors_after_a_header_are_split_and_joined(options, tiny_slabs):
     run("verify back.npy --source v.fbin --dtype f4 --shape -1,6 --offset 8")
 
 
+@pytest.mark.parametrize("offset", ["0", "0B", "0KiB"])
+def test_an_offset_may_be_zero(offset):
+    numbered(6).tofile("in.bin")
+    run(f"join in.bin --dtype i4 --offset {offset} -o out.npy")
+    assert_same(load("out.npy"), numbered(6))
+
+
 def test_another_format_becomes_raw_in_row_major_order_only_when_asked():
     save("v.npy", np.asfortranarray(VECTORS))
     assert "-f raw" in run("join v.npy -o kept.bin").err

@@ -15,7 +15,17 @@ from arraysplit_cli import formats
 from arraysplit_cli.engine.copy.transfer import Transfer
 from arraysplit_cli.formats.zarr import listing
 from arraysplit_cli.model.box import Box
-from tests.support import assert_all_same, assert_same, load, numbered, parts_of, refused, run, save
+from tests.support import (
+    assert_all_same,
+    assert_same,
+    load,
+    numbered,
+    parts_of,
+    quick_pairs,
+    refused,
+    run,
+    save,
+)
 
 STORAGES = {
     "nested": {},
@@ -35,8 +45,10 @@ def sparse_store(side=400, **storage):
     return values
 
 
-@pytest.mark.parametrize("storage", STORAGES)
-@pytest.mark.parametrize("options", ["-n 2", "-n 3 -a 1 -f npy", "-n 2 --shards 40,40"])
+@pytest.mark.parametrize(
+    ("storage", "options"),
+    quick_pairs(STORAGES, ["-n 2", "-n 3 -a 1 -f npy", "-n 2 --shards 40,40"]),
+)
 def test_absent_chunks_are_not_asked_for_one_by_one(storage, options):
     values = sparse_store(**STORAGES[storage])
     with (

@@ -117,6 +117,39 @@ def test_a_table_in_place_of_labels_draws_a_warning():
     assert "only its column of labels" in run("split x.npy -n 2 --stratify table.csv").err
 
 
+def test_the_quotes_of_csv_are_no_part_of_a_label():
+    Path("quoted.csv").write_text('"cat, big"\n"5"" nail"\ndog\n"dog"\n' * 25)
+    parts = run("split x.npy --by quoted.csv --json").json["parts"]
+    assert [part["labels"] for part in parts] == [{'5" nail': 25}, {"cat, big": 25}, {"dog": 50}]
+
+
+def test_a_heading_that_a_blank_line_makes_up_for_draws_a_warning():
+    Path("headed.csv").write_text("label\n" + "a\nb\n" * 49 + "a\n\n")
+    assert "'label' is only in its first line" in run("split x.npy -n 2 --stratify headed.csv").err
+    Path("plain.csv").write_text("a\nb\n" * 50 + "\n")
+    assert "Warning" not in run("split x.npy -n 2 --stratify plain.csv -o plain").err
+
+
+def test_parts_that_stay_empty_are_explained_by_the_groups():
+    Path("groups.txt").write_text("a\nb\n" * 50)
+    assert "lie in 2 groups" in run("split x.npy -n 3 --group-by groups.txt").err
+
+
+@pytest.mark.parametrize(
+    ("names", "stem"),
+    [
+        ("era5_2020-11 era5_2021-01", "era5"),
+        ("cifar10_1 cifar10_2", "cifar10"),
+        ("part10 part11", "part"),
+        ("2020-01 2020-02", "joined"),
+    ],
+)
+def test_files_that_are_taken_as_one_lend_their_name_without_its_numbering(names, stem):
+    paths = [save(f"{name}.npy", X[:2]) for name in names.split()]
+    run(f"split {' '.join(paths)} --concat -n 1")
+    assert os.path.exists(f"{stem}-parts/{stem}-00000.npy")
+
+
 def test_labels_may_come_through_a_pipe():
     os.mkfifo("pipe")
     threading.Thread(target=Path("pipe").write_text, args=["a\nb\n" * 50], daemon=True).start()
@@ -130,6 +163,8 @@ def test_labels_may_come_through_a_pipe():
         ("label\n" + "a\n" * 100, "--stratify", "heading"),
         (np.where(Y == 1, np.nan, Y), "--group-by", "in row 60, or NaN"),
         ("1\n" * 99 + "NaN\n", "--by", "in row 99, or NaN"),
+        ("1\n" * 99 + '""\n', "--by", "in row 99, or NaN"),
+        ('a\n""\n' * 50, "--stratify", "in row 1, or NaN"),
         (np.eye(100), "--stratify", "one axis"),
         (Y.astype("c8"), "--by", "numbers or text"),
         ("Cat\ncat\n" * 50, "--by", "the labels 'Cat' and 'cat' would both give"),

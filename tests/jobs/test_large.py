@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import zarr
 
-from tests.support import run
+from tests.support import quick_only, run
 
 LONG = (2**32 + 1000,)
 WIDE = (2**16 + 5, 2**16 + 3)
 TALL = (2**31 + 7, 2)
+COPYING = ["constant", "edge", "reflect", "symmetric"]
 
 
 def marks(shape):
@@ -73,7 +74,7 @@ def test_split_on_an_inner_axis_and_verify(suffix):
     check_marks(f"out{suffix}", WIDE)
 
 
-@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric", "minimum"])
+@pytest.mark.parametrize("mode", quick_only([*COPYING, "minimum"], *COPYING))
 @pytest.mark.parametrize(("suffix", "shape"), cases((".npy", LONG)))
 def test_pad(suffix, shape, mode):
     source = make(suffix, shape)

@@ -3,6 +3,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import xarray
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -183,6 +184,9 @@ def test_refusals():
     assert "3 amounts" in refused("pad in.npy --width 1,2,3 -o o.npy", status=2)
     assert "--value needs" in refused("pad in.npy --width 1 --mode edge --value 1 -o o", status=2)
     assert "less than 0" in refused("pad in.npy --width -1 -o o.npy", status=2)
+    line = "pad in.npy --width 1 -o o.npy --mode"
+    assert "--end-values 1,2,3:" in refused(f"{line} linear_ramp --end-values 1,2,3", status=2)
+    assert "a whole number" in refused(f"{line} mean --stat-length 1_", status=2)
     run("pad empty.npy --width 1 --value 7 -o o.npy")
     assert_same(load("o.npy"), np.full((2, 4), 7, "i4"))
 
@@ -238,3 +242,18 @@ def test_processed_tiles_of_another_dtype_are_stitched(suffix):
         save(part["path"], mask, **({"overwrite": True, "config": {}} if suffix == ".zarr" else {}))
     run(f"join in-parts -o out{suffix}")
     assert_same(load(f"out{suffix}"), values > 60)
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".npz", ".h5", ".zarr"])
+def test_the_suffix_of_the_output_chooses_its_format(suffix):
+    values = numbered(3, 4)
+    for source in "in.npy", "in.h5":
+        run(f"pad {save(source, values)} --width 1 --force -o out{suffix}")
+        assert_same(load(f"out{suffix}"), np.pad(values, 1))
+
+
+def test_a_bare_output_takes_the_data_without_its_coordinates():
+    values = numbered(3, 4)
+    xarray.Dataset({"tas": (("y", "x"), values)}, {"x": np.arange(4.0)}).to_netcdf("in.nc")
+    run("pad in.nc --dataset tas --width 1 -o out.npy")
+    assert_same(np.load("out.npy"), np.pad(values, 1))

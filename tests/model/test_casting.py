@@ -80,3 +80,10 @@ def test_the_first_unfit_element_is_first_in_row_major_order():
     with pytest.raises(UnfitElement, match=r"is 0\.5, which int8") as caught:
         transform((Cast(np.dtype("i1")),), values, np.empty(values.shape, "i1"))
     assert caught.value.position == (3, 890)
+
+
+def test_the_first_time_that_overflows_is_named():
+    years = np.array([["2000", "2001", "2002"], ["2003", "3000", "3001"]], "M8[s]")
+    with pytest.raises(UnfitElement, match="3000") as error:
+        casted(years, "M8[ns]")
+    assert error.value.position == (1, 1)

@@ -34,6 +34,8 @@ def sparse_source():
         Fault("fallocate", errno.EOPNOTSUPP),
         Fault("fallocate", errno.ENOSYS),
         Fault("fallocate", errno.EIO),
+        Fault("splice", errno.EINVAL),
+        Fault("splice", 0),
         Fault("copy_file_range", errno.EBADF),
         Fault("copy_file_range", errno.EIO),
         Fault("copy_file_range", errno.ENOSPC),
@@ -46,7 +48,9 @@ def sparse_source():
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_split_is_exact_without_a_fast_call(fault, axis):
     values = noise((1000, 700), "f4")
-    result = spawn_failing(f"split {save('in.npy', values)} -n 2 -a {axis} --json", fault)
+    # A long run reaches copy_file_range only after splice has failed.
+    faults = {fault, Fault("splice", errno.ENOSYS) if fault.call == "copy_file_range" else fault}
+    result = spawn_failing(f"split {save('in.npy', values)} -n 2 -a {axis} --json", *faults)
     assert result.status == 0, result.err
     assert_all_same(parts_of(result), np.split(values, 2, axis))
 
@@ -70,7 +74,7 @@ def test_a_sparse_source_is_copied_where_its_holes_cannot_be_found(faults):
 
 
 @pytest.mark.parametrize("error", [errno.ENOSPC, errno.EDQUOT])
-@pytest.mark.parametrize("calls", [["fallocate"], ["copy_file_range", "pwrite"]], ids=str)
+@pytest.mark.parametrize("calls", [["fallocate"], ["splice", "copy_file_range", "pwrite"]], ids=str)
 def test_a_full_disk_still_stops_the_job(calls, error):
     save("in.npy", noise((1000, 700), "f4"))
     result = spawn_failing("split in.npy -n 2 -j 1", *(Fault(call, error) for call in calls))
@@ -112,7 +116,7 @@ def test_room_for_strings_is_made_without_harm_to_what_other_threads_write():
 
 
 def test_a_system_without_linux_s_calls(monkeypatch):
-    for name in ("copy_file_range", "posix_fallocate", "preadv"):
+    for name in ("copy_file_range", "posix_fallocate", "preadv", "splice"):
         monkeypatch.delattr(os, name, raising=False)
     with mock.patch.object(sys, "platform", "darwin"):
         assert local._fallocate.__wrapped__() is None
@@ -135,3 +139,50 @@ def test_removing_a_link_keeps_its_target():
     os.symlink("real", "link")
     locate("link").remove()
     assert (os.listdir(), os.listdir("real")) == (["real"], ["inner"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can tell")
+def test_a_file_is_cached_only_while_the_system_holds_it():
+    with open("file", "w+b", buffering=0) as file:
+        file.write(noise((2**22,), "u1").data)
+        try:
+            os.preadv(file.fileno(), [bytearray(1)], 0, os.RWF_NOWAIT)
+        except OSError:
+            assert not locate("file").is_cached()  # This file system cannot tell.
+            return
+        assert locate("file").is_cached()
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 2**21, 0, os.POSIX_FADV_DONTNEED)
+    assert not locate("file").is_cached()
+    assert not locate("absent").is_cached()
+
+
+@pytest.mark.skipif(not hasattr(os, "splice"), reason="only Linux has the call")
+@pytest.mark.parametrize(
+    ("is_disk", "start", "is_spliced"), [(True, 7, True), (True, 4096, False), (False, 7, False)]
+)
+def test_a_copy_is_spliced_only_where_no_block_can_be_shared(is_disk, start, is_spliced):
+    Path("in").write_bytes(data := noise((3 * 2**20,), "u1").tobytes())
+    with (
+        mock.patch.object(local, "_is_disk", return_value=is_disk),
+        mock.patch("os.splice", wraps=os.splice) as splice,
+        locate("in").open() as source,
+        locate("out").open("create") as target,
+    ):
+        target.copy(0, source, start, len(data) - start - 5)
+        assert Path("out").read_bytes() == data[start:-5]
+        with pytest.raises(Refusal, match="truncated"):
+            target.copy(0, source, start, len(data))
+    assert splice.called == is_spliced
+
+
+@pytest.mark.skipif(not hasattr(os, "splice"), reason="only Linux has the call")
+def test_a_splice_that_writes_only_some_bytes_loses_none(monkeypatch):
+    def short(source, target, count, start, offset=None, real=os.splice):
+        return real(source, target, count if offset is None else count // 2, start, offset)
+
+    monkeypatch.setattr(os, "splice", short)
+    monkeypatch.setattr(local, "_is_disk", lambda device: True)
+    values = noise((1000, 700), "f4")
+    result = run(f"split {save('in.npy', values)} -n 2 --json")
+    assert_all_same(parts_of(result), np.split(values, 2))

@@ -1,11 +1,13 @@
 """Awkward files, each made on demand by its name. Most hold DATA as `data`, or half of it."""
 
+import json
 import shutil
 from pathlib import Path
 
 import anndata
 import h5py
 import netCDF4
+import numcodecs
 import numpy as np
 import pandas as pd
 import zarr
@@ -65,6 +67,11 @@ def cells(path, rows=slice(None), edit=None, **columns):
             edit(file)
 
 
+def _genes(path, columns):
+    var = pd.DataFrame({"kind": range(4)}, list("abcd"))
+    anndata.AnnData(sparse.csr_matrix(DATA), var=var)[:, columns].copy().write_h5ad(path)
+
+
 def pyramid(path, values=DATA, names="yx", edit=None, **fields):
     add_pyramid(root := zarr.create_group(path), values, names, levels=2, **fields)
     if edit:
@@ -108,6 +115,33 @@ def _refer(file):
 
 def _refer_to_region(file):
     file["data"].attrs["see"] = file["other"].regionref[:2]
+
+
+def _link_to_references(file):
+    with h5py.File("near.h5", "w") as near:
+        near["target"] = DATA
+        near["references"] = np.array([near["target"].ref] * 8, h5py.ref_dtype)
+    file["far"] = h5py.ExternalLink("near.h5", "references")
+
+
+def _unknown_filter(file):
+    """Its chunks are marked as having skipped the filter, so that h5py can read them."""
+    storage = {"chunks": (4, 4), "compression": 40000, "allow_unknown_filter": True}
+    data = file.create_dataset("data", DATA.shape, DATA.dtype, **storage)
+    for start, rows in ((0, TOP), (4, BOTTOM)):
+        data.id.write_direct_chunk((start, 0), rows.tobytes(), filter_mask=1)
+
+
+def _snappy(path):
+    """Blosc reads each chunk by its own header, but numcodecs has no snappy to write with."""
+    save(path, DATA, chunks=(4, 4), zarr_format=2, compressors=numcodecs.Blosc())
+    metadata = json.loads((file := Path(path, ".zarray")).read_text())
+    metadata["compressor"]["cname"] = "snappy"
+    file.write_text(json.dumps(metadata))
+
+
+def _tile(path, columns):
+    netcdf(path, LATE, x=("x", np.arange(4.0)[columns]), data=("time x", BOTTOM[:, columns]))
 
 
 def _split(path, source, options="", then=None):
@@ -156,12 +190,15 @@ MAKERS = {
     "nan.npy": lambda p: np.save(p, [1, 1, 2, 2, 2, 2, 2, np.nan]),
     "cases.txt": lambda p: Path(p).write_text("A\n" * 4 + "a\n" * 4),
     "in.zarr": lambda p: save(p, DATA, chunks=(4, 4)),
+    "long.zarr": lambda p: save(p, DATA, chunks=(4, 999)),
     "sharded.zarr": lambda p: save(p, DATA, chunks=(2, 4), shards=(4, 4)),
+    "snappy.zarr": _snappy,
     "pickled.npz": lambda p: np.savez(p, data=DATA, objects=np.array([{}] * 8)),
     "frame.h5": lambda p: hdf5(p, lambda file: file.attrs.update(pandas_type="frame"), other=TOP),
     "csr.npz": lambda p: sparse.save_npz(p, sparse.csr_array(DATA)),
     "in.h5": hdf5,
     "summed.h5": lambda p: save(p, DATA, fletcher32=True),
+    "filtered.h5": lambda p: hdf5(p, _unknown_filter, data=None),
     "texts.h5": lambda p: hdf5(p, data=TEXTS),
     "two.h5": lambda p: hdf5(p, other=DATA.astype("u1")),
     "uneven.h5": lambda p: hdf5(p, other=np.ones(3)),
@@ -170,6 +207,9 @@ MAKERS = {
     "ragged.h5": lambda p: hdf5(p, offsets=[0, 3, 8]),
     "ragged-more.h5": lambda p: hdf5(p, offsets=[0, 3, 8], other=np.ones(5)),
     "episodes.h5": lambda p: hdf5(p, data=None, run_0__data=DATA[:3], run_1__data=DATA[3:]),
+    "single-rows.h5": lambda p: hdf5(
+        p, data=None, **{f"run_{n}__data": DATA[[n]] for n in range(8)}
+    ),
     "alike.h5": lambda p: hdf5(p, data=None, run_0__data=TOP, run_1__data=BOTTOM),
     "linked.h5": lambda p: hdf5(
         p,
@@ -180,6 +220,8 @@ MAKERS = {
         run_1__data=BOTTOM,
     ),
     "refers.h5": lambda p: hdf5(p, _refer, other=DATA),
+    "far.h5": lambda p: hdf5(p, _link_to_references),
+    "titled.h5": lambda p: hdf5(p, lambda file: file.attrs.update(title="x" * 2**24)),
     "region.h5": lambda p: hdf5(p, _refer_to_region, other=DATA),
     "in.nc": netcdf,
     "classic.nc": lambda p: netcdf(p, format="NETCDF3_CLASSIC"),
@@ -197,6 +239,8 @@ MAKERS = {
     "shifted.nc": lambda p: netcdf(p, LATE, x=("x", np.arange(4.0) * (1 + 1e-9))),
     "more.nc": lambda p: netcdf(p, LATE, other=("time", np.ones(4))),
     "corner.nc": lambda p: netcdf(p, LATE, x=("x", np.arange(4.0) + 4)),
+    "left.nc": lambda p: _tile(p, slice(2)),
+    "right.nc": lambda p: _tile(p, slice(2, None)),
     "square.nc": lambda p: netcdf(p, other=("time time", np.eye(8))),
     "mixed.nc": lambda p: netcdf(p, other=("x time", DATA.T)),
     "short.nc": lambda p: netcdf(p, unlimited=["time"], other=("time", np.ones(5))),
@@ -220,6 +264,9 @@ MAKERS = {
     "misshapen.h5ad": lambda p: cells(p, edit=lambda f: f["obsp/near"].attrs.update(shape=[3, 3])),
     "low.h5ad": lambda p: cells(p, EARLY, kind=_ordered("a", "b")),
     "high.h5ad": lambda p: cells(p, LATE, kind=_ordered("b", "a")),
+    "plain.h5ad": lambda p: cells(p, LATE, kind=np.arange(4)),
+    "genes.h5ad": lambda p: _genes(p, slice(2)),
+    "others.h5ad": lambda p: _genes(p, slice(2, None)),
     "coded.h5ad": lambda p: cells(p, LATE, kind=_ordered(1, 2)),
     "ome.zarr": pyramid,
     "odd.zarr": lambda p: pyramid(p, DATA[:3]),

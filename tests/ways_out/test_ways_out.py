@@ -1,6 +1,6 @@
 """Where a message suggests an option, taking it gives a file that opens and holds the right values.
 
-Messages about interrupted jobs, memory, clusters, buckets and GPUs are left to the tests of those.
+Those that take more than an awkward file are in test_systems.py, or in the tests of their subject.
 """
 
 import re
@@ -15,8 +15,8 @@ from ome_zarr_models import open_ome_zarr
 from zarr import open_group
 
 from tests.pairs.files import arrays_in
-from tests.support import attempt, refused, run
-from tests.ways_out.inputs import BIG_ENDIAN, BOTTOM, DATA, NESTED, TOP, make
+from tests.support import attempt, load, parts_of, refused, run
+from tests.ways_out.inputs import BIG_ENDIAN, BOTTOM, DATA, NESTED, TOP, make, netcdf
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -44,11 +44,18 @@ CALLS = [
     *ways("split in.npy -n 2,1", "name its axes", "--axis 0,1"),
     *ways("split in.npy -n 3 --exact", "Drop --exact", "--exact =>"),
     *ways("split in.npy --size 3 --exact", "Drop --exact", "--exact =>"),
+    *ways("split in.npy --lengths 2,3", "Give -1", "2,3 => 2,3,-1"),
+    *ways("split in.npy --size 1,000", "as 1_000", "1,000 => 1_000"),
     *ways("split in.npy --fractions 80,20", "80%,20%", "80,20 => 80%,20%"),
+    *ways("split in.npy --fractions 0.5 0.5", "with commas", "0.5 0.5 => 0.5,0.5"),
+    *ways("split in.npy --indices 2 5", "with commas", "2 5 => 2,5"),
+    *ways("split in.npy -n 2 -a 1 -a 0", "last --axis", "-n 2 -a 1 -a 0 => -n 2,1 -a 0,1"),
     *ways("split in.npy -n 2 --squeeze", "Use --size 1", "-n 2 => --size 1", gives=DATA.ravel()),
     *ways("split in.npy --max-bytes 130", "Raise it", "130 => 200"),
     *ways("split in.npy --max-bytes 140 -a 1", "another --axis", "-a 1 => --axis 0"),
+    *ways("split long.zarr --max-bytes 2kB --compression none", "smaller --chunks", "--chunks 1,4"),
     *ways("split in.npy -n 2 --name part", "{index}", "part => part{index}"),
+    *ways("split in.npy -n 2 --name a,b", "use --names a,b", "--name => --names"),
     *ways("split in.npy -n 2 --names a,a", "different --names", "a,a => a,b"),
     *ways("split in.npy -n 2 --name {value}", "Use {index}", "{value} => {index}"),
     *ways("split in.npy --by slashes.txt", "Number the parts", "--name '{stem}-{index}'"),
@@ -56,6 +63,7 @@ CALLS = [
     *ways("split in.npy --by nan.txt", "no value in row 7", "--take first.txt", gives=TOP),
     *ways("split in.npy --by cases.txt", "in --name", "--name {index}"),
     *ways("split in.npy -n 2 -o out.zarr", "-o names a folder", "--format zarr"),
+    *ways("split -n 1 --dry-run in.npy -o out.npy", "use join", "split -n 1 --dry-run => join"),
     *ways("split in.npy -n 2 --chunks 2,2", "another --format", "--format zarr"),
     *ways("split in.zarr --max-bytes 9kB --task 0/1", "Use --size", "--max-bytes 9kB => --size 4"),
     *ways(
@@ -115,6 +123,8 @@ FORMATS = [
     *ways("split nested.npy -n 2 -f zarr --zarr-format 2", "try", "at 2 => at 3", gives=NESTED),
     *ways("split fields.npy -n 2 -f zarr", "try", "--zarr-format 2", gives=BIG_ENDIAN),
     *ways("split summed.h5 -n 2 -f zarr --zarr-format 2", "checksums", "--compression gzip"),
+    *ways("split snappy.zarr -n 3", "cannot be encoded", "--compression gzip"),
+    *ways("split filtered.h5 --indices 3", "needs HDF5 filter 40000", "--align"),
     *ways("join in.nc --cast float16 -o out.nc", "float16", "float16 => float32"),
     *ways("join in.nc --cast float16 -o out.nc", "float16", "-o out.nc => --format zarr -o out"),
     *ways("split grouped.h5 -n 2 -f netcdf3", "groups", "--format hdf5", "--exclude group/other"),
@@ -123,10 +133,18 @@ FORMATS = [
     *ways("split classic.nc -n 9", "the length 0", "--format hdf5"),
     *ways("split classic.nc -n 2 --cast u8", "variant", "--format netcdf3", "--format hdf5"),
     *ways("split refers.h5 -n 2 -d data", "is left out", "--copy other"),
+    *ways("split far.h5 -n 2", "no link of", "--exclude far"),
+    *ways("split titled.h5 -n 2 -f netcdf3", "netCDF-3 cannot hold", "--format hdf5"),
     *ways("split region.h5 -n 2", "a region", "--copy other"),
 ]
 SEVERAL_ARRAYS = [
-    *ways("split uneven.h5 -n 2", "disagree", "--dataset data", "--exclude other", "--copy other"),
+    *ways(
+        "split uneven.h5 -n 2",
+        "Keep other whole with --copy other",
+        "--dataset data",
+        "--exclude other",
+        "--copy other",
+    ),
     *ways("split mixed.nc -n 2", "disagree", "--axis time"),
     *ways("split square.nc -n 2 -a time", "twice", "--exclude other"),
     *ways("split mixed.nc -n 2 -a time --copy other", "whole copy", "--copy => --exclude"),
@@ -146,6 +164,12 @@ SEVERAL_ARRAYS = [
     ),
     *ways("split episodes.h5 -n 2", "whole groups", "--members 'run_*'"),
     *ways("split alike.h5 -n 2", "must stay whole", "--members 'run_*'"),
+    *ways(
+        "split single-rows.h5 --members run_* --max-bytes 4kB --task 0/1",
+        "Shares cannot cut anew",
+        "--task 0/1 =>",
+        "--max-bytes 4kB => --size 2",
+    ),
     *ways("split linked.h5 -n 2 --members run_*", "are one array", "--exclude run_0/x"),
     *ways("split alike.h5 -n 2 --members run_* -f netcdf3", "netCDF-3", "--format hdf5"),
     *ways(
@@ -171,6 +195,12 @@ CLIMATE = [
     *ways("join early.nc overlapping.nc -o out.nc", "overlap", "--duplicates first"),
     *ways("join early.nc overlapping.nc --by-coords -o out.nc", "repeat", "--duplicates last"),
     *ways("join in.nc in.nc --by-coords -o out.nc", "both have", "--duplicates first"),
+    *ways(
+        "join early.nc corner.nc early.nc --by-coords --fill-missing 0 -o out.nc",
+        "the same coordinates",
+        "--duplicates first",
+        gives=np.block([[TOP, 0 * TOP], [0 * TOP, BOTTOM]]),
+    ),
     *ways("join short.nc --by-coords -a time -o out.nc", "ends before", "--exclude other"),
     *ways(
         "join early.nc corner.nc --by-coords -o out.nc",
@@ -202,6 +232,10 @@ CLIMATE = [
     ),
     *ways("split leads.nc --by month", "several time dimensions", "--axis time"),
     *ways("split clocks.nc --by month", "several times", "--exclude two"),
+    *ways("split late.nc early.nc --concat --by month", "wrong order", "--by-coords"),
+    *ways("split in.nc -n 2 -a TIME", "Did you mean time?", "TIME => time"),
+    *ways("split in.nc -n 2 --chunks tim=2", "Did you mean time?", "tim= => time="),
+    *ways("split in.nc -n 2 --chunks time:2", "equals sign", "time:2 => time=2"),
     *ways("split 360.nc --by week", "no weeks", "--by week => --size 7"),
     *ways("split means.nc --by month", "another month", "--use-bounds"),
     *ways(
@@ -212,6 +246,7 @@ CLIMATE = [
     ),
 ]
 TIED = [
+    *ways("split in.h5ad -n 2 -f npy", "is sparse", "-f npy => --format hdf5", **CELLS),
     *ways("split awkward.h5ad -n 2", "the encoding", "--exclude obsm/odd", **CELLS),
     *ways("split broken.h5ad -n 2", "no whole sparse", "--exclude obsp/near", **CELLS),
     *ways("split misshapen.h5ad -n 2", "has the shape", "--exclude obsp/near", **CELLS),
@@ -220,6 +255,16 @@ TIED = [
     *ways("split in.h5ad --by obs/kind", "no value", "--select obs/kind=a", gives=TOP, **CELLS),
     *ways("split in.h5ad --by obs/kind", "no value", "--take first.txt", gives=TOP, **CELLS),
     *ways("join low.h5ad high.h5ad -o out.h5ad", "is ordered", "--exclude obs/kind", **CELLS),
+    *ways("join low.h5ad plain.h5ad -o out.h5ad", "and a group", "--exclude obs/kind", **CELLS),
+    *ways("join genes.h5ad others.h5ad -o out.h5ad", "same var", "--axis var", **CELLS),
+    *ways(
+        "split genes.h5ad --by var/kind",
+        "labels var",
+        "--axis var",
+        axis=1,
+        gives=DATA[:, :2],
+        **CELLS,
+    ),
     *ways("join low.h5ad coded.h5ad -o out.h5ad", "numbers", "--exclude obs/kind", **CELLS),
     *ways(
         "split csr.npz --size 1 --squeeze",
@@ -351,6 +396,72 @@ def test_a_suggestion_leads_to_a_sound_file(line, said, change, array, axis, giv
 def test_a_suggestion_of_verify_leads_to_a_verdict(line, said, change):
     make("in.npy")
     assert run(follow(line, said, change)[0], "--json").json["ok"]
+
+
+@pytest.mark.parametrize(
+    ("command", "gives"),
+    [
+        *((command, [DATA]) for command in ("convert", "rechunk", "merge", "concat")),
+        ("stack", [[TOP, BOTTOM]]),
+        ("reshard", [TOP, BOTTOM]),
+        ("shuffle", np.split(DATA[np.random.RandomState(0).permutation(8)], 2)),
+        ("tile", [TOP, BOTTOM]),
+    ],
+)
+def test_the_line_that_is_offered_for_a_missing_command_does_the_job(command, gives):
+    meanings = {"SOURCE": make("in.npy"), "FILE...": f"{make('in9.npy')} {make('in10.npy')}"}
+    meanings |= {"OUTPUT": "out.zarr", "SHAPE": "8,1", "N": "2", "K": "4"}
+    (offered,) = re.findall(r"run '\S+ (.*?)'", refused(command, status=2))
+    result = run(" ".join(meanings.get(word, word) for word in offered.split()), "--json")
+    found = parts_of(result) if "parts" in result.json else [load("out.zarr")]
+    np.testing.assert_array_equal(found, gives)
+
+
+def test_a_median_that_cannot_fit_can_be_taken_of_less():
+    values = np.lib.format.open_memmap("long.npy", "w+", "u1", (2**25,))
+    values[:3], values[-3:] = (1, 9, 4), (7, 2, 5)
+    line = "pad long.npy --width 1 --mode median --max-memory 128MB -o out.npy"
+    run(follow(line, "a median of lines", "--stat-length 3e0")[0])
+    assert np.array_equal(np.load("out.npy"), np.pad(values, 1, "median", stat_length=3))
+
+
+def test_more_labels_than_parts_can_be_kept_together(monkeypatch):
+    monkeypatch.setattr("arraysplit_cli.jobs.split.labels.MAX_PARTS", 3)
+    np.save("pairs.npy", np.arange(8) // 2)
+    change = "--by pairs.npy => --group-by pairs.npy --sections 2"
+    changed, _ = follow("split in.npy --by pairs.npy", "4 distinct values", change)
+    first, second = parts_of(run(changed, "--json"))
+    pairs = np.concatenate([first, second]).reshape(4, 2, 4)
+    assert len(first) == len(second)
+    assert sorted(pairs.tolist()) == DATA.reshape(4, 2, 4).tolist()
+
+
+def test_tiles_that_form_no_grid_can_be_joined_row_by_row():
+    tiles = map(make, ("early.nc", "left.nc", "right.nc"))
+    assert "each row of tiles" in refused("join --by-coords --duplicates first -o out.nc", *tiles)
+    run("join left.nc right.nc --by-coords -o row.nc")
+    run("join early.nc row.nc --by-coords -o out.nc")
+    np.testing.assert_array_equal(opened("out.nc", "hdf5", "data"), [DATA])
+
+
+def test_overlapping_tiles_whose_coordinates_differ_by_noise_need_a_tolerance():
+    for row, rows in enumerate((slice(5), slice(3, None))):
+        for column, columns in enumerate((slice(2), slice(2, None))):
+            x = ("x", np.arange(1.0, 5)[columns] * (1 + row * 1e-9))
+            netcdf(f"{row}{column}.nc", rows, x=x, data=("time x", DATA[rows, columns]))
+    line = "join 00.nc 01.nc 10.nc 11.nc --by-coords --duplicates first -o out.nc"
+    run(follow(line, "others overlap", "--tolerance 1e-6")[0])
+    with xarray.open_dataset("out.nc") as joined:
+        np.testing.assert_array_equal(joined.data, DATA)
+        np.testing.assert_array_equal(joined.x, [1, 2, 3, 4])
+
+
+def test_a_first_axis_of_one_index_is_pointed_out():
+    line = "split stained.zarr --size 4"
+    changed, only_warned = follow(line, "c has the length 1", "--axis y -o tiles")
+    assert only_warned and not run(changed, "--quiet").err
+    tiles = [open_group(path, mode="r")["0"][0] for path in sorted(Path("tiles").glob("*.zarr"))]
+    np.testing.assert_array_equal(tiles, [TOP, BOTTOM])
 
 
 def test_an_exclusion_must_match_in_one_input():

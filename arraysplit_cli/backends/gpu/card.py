@@ -38,7 +38,7 @@ class Card:
         cupy = find_cupy(number)
         self.number, self._runtime = number, cupy.cuda.runtime
         self._errors = (self._runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
-        # CUDA's per-thread stream: unlike a stream of our own, it has no destructor that would
+        # This is CUDA's per-thread stream. Unlike one of our own, it has no destructor that would
         # raise again once the context has failed.
         self._stream = cupy.cuda.Stream.ptds
         with self.selected():
@@ -60,7 +60,7 @@ class Card:
                 ) from error
             raise SystemRefusal(
                 f"GPU {self.number} failed: {gist(error)}. "
-                "Check the card with nvidia-smi, or use --backend cpu."
+                f"Check the card with nvidia-smi, {_OR_CPU}"
             ) from error
 
     def _compiled(self, cupy: Any) -> dict[str, Any]:

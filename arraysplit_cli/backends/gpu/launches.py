@@ -1,4 +1,4 @@
-"""What each kernel of kernels.cu is told: pure arithmetic on shapes, with no device in sight."""
+"""What each kernel of kernels.cu is told. It is pure arithmetic, and needs no device."""
 
 from collections.abc import Sequence
 from itertools import accumulate, groupby
@@ -64,6 +64,7 @@ def move_parts(
     origins, sizes, spans, gaps = _geometry(shape, itemsize, order, boxes)
     runs = np.where(gaps > 0, sizes[:, None] // spans, 1).max(1, initial=1)
     group = _group_size(len(boxes), int(sizes.sum() // runs.sum()))
+    # The word is the largest power of two that divides all of these.
     measures = np.concatenate([origins, sizes, gaps.ravel(), spans[gaps > 0]])
     word = gcd(WORDS[-1], int(np.bitwise_or.reduce(measures)))
 
@@ -91,10 +92,10 @@ def _geometry(
     Columns 2:5 of a (100, 8) slab of bytes have origin 2, one span of 3 and one gap of 5. An axis
     that interrupts no box has no column, which is how contiguous runs merge.
     """
-    inward_out = slice(None, None, 1 if order == "F" else -1)
-    corners = np.array(boxes, np.int64).reshape(len(boxes), 2, len(shape))[..., inward_out]
+    innermost_first = slice(None, None, 1 if order == "F" else -1)
+    corners = np.array(boxes, np.int64).reshape(len(boxes), 2, len(shape))[..., innermost_first]
     starts, lengths = corners[:, 0], corners[:, 1] - corners[:, 0]
-    whole = np.array(shape[inward_out], np.int64)
+    whole = np.array(shape[innermost_first], np.int64)
     strides = itemsize * whole.cumprod() // whole
     sizes, spans = itemsize * lengths.prod(1), itemsize * lengths.cumprod(1)
     gaps = np.where(spans < sizes[:, None], (whole - lengths) * strides, 0)

@@ -23,7 +23,7 @@ class Buffers:
     """A buffer of pinned bytes on the host, and `copies` buffers of its length on the device."""
 
     def __init__(self, card: Card, nbytes: int, copies: int) -> None:
-        # Slabs differ a little, and freeing stalls every stream: leave room to grow.
+        # Slabs differ a little, and freeing stalls every stream, so there is room to grow.
         length = -(-(nbytes + nbytes // 8) // 4096) * 4096
         self.host = card.pinned(length)
         self._memory = card.allocate(copies * length)

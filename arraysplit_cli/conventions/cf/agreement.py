@@ -2,7 +2,7 @@
 exact."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,7 +13,11 @@ from arraysplit_cli.conventions.cf import packing
 from arraysplit_cli.conventions.cf.packing import MARKERS, PACKING, VALID, Recoded, Refill
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.casting import family
-from arraysplit_cli.model.contents import Attributes, Variable, base_of
+from arraysplit_cli.model.contents import (
+    Attributes,
+    Variable,
+    base_of,
+)
 from arraysplit_cli.model.elements import dtype_text, marks
 from arraysplit_cli.model.layout import DType, Values
 
@@ -32,12 +36,17 @@ _SYNONYMS |= {f"degree{end}": "degree_north" for end in ("_north", "_n", "n")}
 _SYNONYMS |= {f"degree{end}": "degree_east" for end in ("_east", "_e", "e")}
 
 
+def is_compared(key: str) -> bool:
+    """Whether a join reconciles or refuses arrays that differ in this attribute."""
+    return key in (*_MEANING, *VALID, *_STATED)
+
+
 def form_of(variable: Variable) -> Hashable:
     """Return all that says how an input stores an array. Inputs with one form need no change."""
     attributes, dtype = variable.attributes, variable.dtype
     keys = (*_MEANING, *VALID, *_FLAGS, *_stated(attributes)) if attributes else ()
     facts = (repr(_comparable(attributes.get(key))) for key in keys)
-    return dtype, repr(marks(dtype)), variable.dims, *facts
+    return dtype, repr(marks(dtype)), *_field_facts(dtype), variable.dims, *facts
 
 
 def _stated(attributes: Attributes) -> list[str]:
@@ -68,6 +77,7 @@ class Agreement:
         facts = {key: facts[key] for key in PACKING} | {"dtype": _dtype_fact(dtype)} | facts
         if names := marks(dtype).get("enum"):
             facts["enum"] = sorted(names.items())
+        facts |= _field_facts(dtype)
         if variable.dims and all(variable.dims):
             facts["dimensions"] = tuple(base_of(dim or "") for dim in variable.dims)
         for key, value in facts.items():
@@ -89,6 +99,19 @@ class Agreement:
 
 def _dtype_fact(dtype: DType) -> Any:
     return dtype_text(dtype) if dtype.hasobject else dtype
+
+
+def _field_facts(dtype: DType, above: str = "") -> Iterator[tuple[str, str]]:
+    """Yield what h5py marks on the fields of a struct, as equal dtypes may differ in that."""
+    if isinstance(element := marks(dtype).get("vlen"), np.dtype):
+        yield from _field_facts(element, above)
+    for name in dtype.names or ():
+        field, path = dtype[name].base, above + name
+        if names := marks(field).get("enum"):
+            yield f"enum in the field {path}", str(sorted(names.items()))
+        if field.kind == "O":
+            yield f"field {path}", dtype_text(field)
+        yield from _field_facts(field, f"{path}/")
 
 
 def _meaning(key: str, value: Any, variable: Variable) -> Any:

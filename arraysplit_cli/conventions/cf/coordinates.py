@@ -46,6 +46,17 @@ def dependents(contents: Contents) -> set[str]:
     return followers(contents) | linked | {v.name for v in contents.variables if is_text_time(v)}
 
 
+def broken_references(whole: Contents, kept: Contents) -> list[str]:
+    """Return the attributes that name an array of `whole` which `kept` lacks."""
+    names, present = ({variable.name for variable in each.variables} for each in (whole, kept))
+    return [
+        f"{variable.name}:{key}"
+        for variable in kept.variables
+        for key in _LINKED
+        if not present.issuperset(_named_by(variable, [key], names))
+    ]
+
+
 def bounds_of(variable: Variable, names: Set[str]) -> list[str]:
     return list(_named_by(variable, _BOUNDS, names))
 

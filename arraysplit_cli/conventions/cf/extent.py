@@ -15,7 +15,8 @@ from arraysplit_cli.conventions.cf.coordinates import (
     named_by,
     text_attribute,
 )
-from arraysplit_cli.errors import Refusal, list_text
+from arraysplit_cli.conventions.cf.positions import check_dependent_dimensions
+from arraysplit_cli.errors import list_text
 from arraysplit_cli.model.contents import Attributes, Contents, Variable, Warn, base_of
 
 Changed = Mapping[str, Sequence[int]]
@@ -24,17 +25,21 @@ Changed = Mapping[str, Sequence[int]]
 _OF_ARRAYS = ("actual_range", "actual_min", "actual_max")
 _OF_FILES = re.compile(
     r"(?P<time>time_coverage_(?:start|end|duration))|geospatial_(?P<place>lat|lon|vertical)_(?:min|max)"
-    r"|(?P<both>geospatial_bounds)"
+    r"|(?P<both>geospatial_bounds|GRIB_(?:N[xy]|numberOfPoints|\w+GridPointInDegrees))"
     r"|(?P<map>GeoTransform|(?:WEST-EAST|SOUTH-NORTH)_(?:GRID_DIMENSION|PATCH_END_\w+))|tracking_id"
 )
 _ROWS = "samples|rows|records|examples|items|frames|obs|observations|entries|images|steps|times"
 _COUNT = rf"(n|nb|num|number_of|total)_?({_ROWS}|{{0}}s?)|({_ROWS}|sample|row|{{0}})_?count|count"
 
 
-def is_extent(key: str) -> bool:
-    """Whether a split may have dropped an attribute of this name from its parts."""
-    is_count = re.fullmatch(_COUNT.format(r"\w+"), key, re.IGNORECASE)
-    return bool(key in _OF_ARRAYS or _OF_FILES.fullmatch(key) or is_count)
+def is_extent(key: str, value: Any) -> bool:
+    """Whether a split may have dropped such an attribute from its parts."""
+    is_count = _is_count(value) and re.fullmatch(_COUNT.format(r"\w+"), key, re.IGNORECASE)
+    return bool(is_range_or_grid(key) or is_count)
+
+
+def is_range_or_grid(key: str) -> bool:
+    return bool(key in _OF_ARRAYS or _OF_FILES.fullmatch(key))
 
 
 def names_count(key: str, dimension: str | None) -> bool:
@@ -56,7 +61,7 @@ def with_true_extent(
     touched = [(v, axis) for v in contents.arrays for axis in changed.get(v.name, ())]
     if not touched:
         return contents
-    _check_dependent_dimensions(contents, touched, changed, warn)
+    check_dependent_dimensions(contents, changed, warn)
     bounds = named_by(contents, contents.arrays, ["bounds"])
     kinds = {kind for v, axis in touched for kind in _kinds(v, axis, v.name in bounds)}
     counts = {
@@ -116,29 +121,6 @@ def _kinds(variable: Variable, axis: int, is_bounds: bool) -> Iterator[str]:
         yield "map"
 
 
-def _check_dependent_dimensions(
-    contents: Contents, touched: Sequence[tuple[Variable, int]], changed: Changed, warn: Warn
-) -> None:
-    dims = {base_of(dim): v.shape[axis] for v, axis in touched if (dim := v.dim(axis))}
-    edges: dict[tuple[str, str], list[str]] = {}
-    for variable in contents.arrays:
-        if spanned := dims.keys() & text_attribute(variable, "compress").split():
-            raise Refusal(
-                f"{variable.name} holds positions on the dimension {min(spanned)}, which would "
-                f"change. Cut along {base_of(variable.dim(0) or variable.name)} instead."
-            )
-        for axis, dim in enumerate(base_of(dim or "") for dim in variable.dims):
-            cells = dim.removesuffix("_stag")
-            is_kept = axis not in changed.get(variable.name, ())
-            if is_kept and cells != dim and dims.get(cells) == variable.shape[axis] - 1:
-                edges.setdefault((dim, cells), []).append(variable.name)
-    for (dim, cells), names in edges.items():
-        warn(
-            f"{dim} has the edges of {cells} but stays whole, so {list_text(names, 4)} will not "
-            "match the other arrays. --slice both dimensions, or --exclude those."
-        )
-
-
 class JoinedExtent:
     """The extent of a join, which is the widest that its inputs give, if all of them give one."""
 
@@ -153,7 +135,7 @@ class JoinedExtent:
         owners += zip(names, (variable.attributes for variable in variables), strict=True)
         for owner, attributes in owners:
             for key, value in attributes.items():
-                if key in _OF_ARRAYS or _OF_FILES.fullmatch(key):
+                if is_range_or_grid(key):
                     count, known = self._found.get((owner, key), (0, value))
                     with suppress(TypeError, ValueError):
                         self._found[owner, key] = count + 1, _widest(key, known, value)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from arraysplit_cli.engine.commit.destination import Destination, PlanGrids
 from arraysplit_cli.engine.commit.fingerprint import fingerprint
@@ -70,7 +70,10 @@ class FolderDestination(Destination):
             return None
         if not policy.force and (shares := ShareRecords.read(self.staging.path)):
             shares.check_published(output, ", or start again with --force")
-        journal = Journal.read(self.staging.journal)
+        journal = None
+        # With --force, a job starts again where its journal cannot be read.
+        with suppress(Refusal) if policy.force else nullcontext():
+            journal = Journal.read(self.staging.journal)
         return journal if journal and self.may_resume(journal, journal.has_progress) else None
 
     def _begin(self, journal: Journal | None, plan_grids: PlanGrids) -> Journal | None:

@@ -16,7 +16,7 @@ from arraysplit_cli.engine.executors.threads import Threads
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import naming
 from arraysplit_cli.formats.base import Access, Array, Store
-from arraysplit_cli.model.box import without
+from arraysplit_cli.model.box import Shape, without
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.placement import Piece
 from arraysplit_cli.plan.units import Units
@@ -120,20 +120,20 @@ class LateFiles(SharedFiles):
 
     def _open_new(self, file: int) -> Store | None:
         is_new = not self._created[file] and file in self.assignment.new
-        return self._create_open(file) if is_new else None
+        return self._create_open(file, self.job.shapes(file)) if is_new else None
 
-    def _create_open(self, file: int) -> Store:
-        job, sparse = self.job, self.assignment.sparse
-        store = self.format.create_open(self.staged(file), job.contents, job.shapes(file), sparse)
+    def _create_open(self, file: int, shapes: list[Shape]) -> Store:
+        contents, sparse = self.job.contents, self.assignment.sparse
+        store = self.format.create_open(self.staged(file), contents, shapes, sparse)
         self._created[file] = True
         return store
 
     @contextmanager
     def lease_once(self, array: int, piece: Piece) -> Iterator[Array]:
         # Keeping the file among the open ones would take longer than writing a small part.
-        with self._create_open(piece.file) as store:
-            name = self.job.contents.variables[array].name
-            yield store.array_as(name, without(piece.box.shape, piece.dropped), piece.layout)
+        shape = without(piece.box.shape, piece.dropped)
+        with self._create_open(piece.file, [shape]) as store:
+            yield store.array_as(self.job.contents.variables[array].name, shape, piece.layout)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         super().__exit__(kind, error, traceback)

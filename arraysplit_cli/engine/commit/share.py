@@ -9,7 +9,7 @@ from arraysplit_cli.engine.commit.destination import OutputWork, PlanGrids, Shar
 from arraysplit_cli.engine.commit.folder import FolderDestination
 from arraysplit_cli.engine.commit.journal import Journal
 from arraysplit_cli.engine.commit.output_files import Assignment
-from arraysplit_cli.engine.commit.share_records import ShareRecords
+from arraysplit_cli.engine.commit.share_records import RUN_SHARE_AGAIN, ShareRecords
 from arraysplit_cli.engine.commit.staging import remove, revoke
 from arraysplit_cli.engine.memory import Grids
 from arraysplit_cli.errors import Refusal, naming
@@ -71,7 +71,7 @@ class FolderShare(Share):
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """A failure is none if a twin did the share meanwhile."""
+        """A failure is ignored if another process has done the same share meanwhile."""
         records = self._records
         try:
             with naming(self.staging.shown, "write"):
@@ -80,7 +80,7 @@ class FolderShare(Share):
                 records.mark_done(self.number)
         except Refusal as error:
             if self.number in records.missing():
-                error.add_note("Finished work is kept. Run this share again to go on.")
+                error.add_note(RUN_SHARE_AGAIN)
                 raise
             if not records.folder():
                 raise
@@ -95,7 +95,7 @@ class FolderShare(Share):
 
     @contextmanager
     def publishing(self) -> Iterator[None]:
-        """A failure is none if another share has taken the staged files over meanwhile."""
+        """A failure is ignored if another share has taken the staged files over meanwhile."""
         records = self._records
         try:
             yield

@@ -16,6 +16,8 @@ from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.units import Units
 
+RUN_SHARE_AGAIN = "Finished work is kept. Run this share again to go on."
+
 
 class ShareRecords:
     def __init__(self, staging: str, terms: Journal) -> None:
@@ -78,7 +80,7 @@ class ShareRecords:
     def missing(self) -> list[int]:
         try:
             names = set(os.listdir(self.work))
-        except FileNotFoundError:  # It was taken, which needs all shares.
+        except FileNotFoundError:  # A publisher has taken it, so all shares were done.
             return []
         return [share for share in range(self.terms.shares) if f"{share}.done" not in names]
 
@@ -94,10 +96,9 @@ class ShareRecords:
         """Become the publisher, by renaming the folder of staged files. Each step of publishing
         names that folder, so one from whom it is taken can do no more, dead or alive."""
         name = f"{self.terms.run}.{unique_name()}"
+        folder = self.folder() if from_publisher else None
         try:
-            os.rename(
-                (from_publisher and self.folder()) or self.work, os.path.join(self.staging, name)
-            )
+            os.rename(folder or self.work, os.path.join(self.staging, name))
         except FileNotFoundError:
             return None
         return name
@@ -112,7 +113,7 @@ class ShareRecords:
     def dissolve(self) -> None:
         """The terms go last, so that a share which runs after a kill knows what to clear away."""
         with suppress(FileNotFoundError):
-            for name in sorted(os.listdir(self.staging), key=SHARES.__eq__):
+            for name in sorted(os.listdir(self.staging), key=lambda name: name == SHARES):
                 revoke(os.path.join(self.staging, name))
         with suppress(OSError):
             os.rmdir(self.staging)

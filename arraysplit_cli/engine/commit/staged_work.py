@@ -3,7 +3,7 @@
 Work that an earlier run or another share staged is never trusted on the journal's word alone.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import islice, starmap
 
@@ -11,7 +11,6 @@ from arraysplit_cli import formats
 from arraysplit_cli.engine.commit.journal import Checkpoints, Journal, Record, units_of
 from arraysplit_cli.engine.commit.output_files import Assignment
 from arraysplit_cli.engine.commit.staging import keep_only, staged_files, staged_in
-from arraysplit_cli.engine.copy.comparison import Fault, as_read
 from arraysplit_cli.engine.job import FileSet, Job
 from arraysplit_cli.errors import Refusal, SystemRefusal, list_text
 from arraysplit_cli.model.box import Box
@@ -34,7 +33,7 @@ class StagedWork:
         job: Job,
         units: Units,
         folder: str,
-        compare: Callable[..., dict[int, Fault]],
+        compare: Callable[..., Collection[int]],
         warn: Warn,
         key: str | None = None,
     ) -> None:
@@ -166,6 +165,8 @@ class StagedWork:
         if largest is None or not (found := self._describe(largest, path(largest))):
             return files
         skipped = job.files - (files - broken)
+        from arraysplit_cli.engine.copy.comparison import as_read
+
         return broken | self._faulty(as_read(job, found), job.outputs(path), skipped)
 
     def _faulty(

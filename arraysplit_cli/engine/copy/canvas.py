@@ -1,6 +1,6 @@
 """Reading any box of the canvas, or of the pad around it, as the inputs of a slab."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import product
 
@@ -73,11 +73,11 @@ class Canvas:
         is_as_stored = piece.layout.dtype == plan.dtype and piece.box == self.box
         return piece.layout.flat and is_as_stored and not piece.dropped
 
-    def read_runs(self, box: Box, runs: Iterable[tuple[int, int]], out: Values) -> None:
+    def read_runs(self, box: Box, starts: Values, stops: Values, out: Values) -> None:
         """Read runs of the first axis end to end. The canvas must be one flat array."""
         (piece,) = self.plan.sources.owning(box)
         with self.sources.lease(self.plan.name or self.plan.array, piece) as array:
-            array.read_runs(box, 0, runs, out)
+            array.read_runs(box, 0, starts, stops, out)
 
     def close(self) -> None:
         if self.border:

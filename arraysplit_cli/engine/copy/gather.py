@@ -41,17 +41,20 @@ class _Gathering:
             return self.array.read(_box(picks), out)
         indices = np.asarray(picks[axis])
         row = out.size // len(indices)
-        if self.layout.flat and axis == self.axes[0] and row * out.itemsize >= SEEK_BYTES:
+        is_outermost = self.layout.flat and axis == self.axes[0]
+        if is_outermost and row * out.itemsize >= SEEK_BYTES:
             return self._read_runs(picks, axis, indices, indices + 1, out)
         low, high = indices.min(keepdims=True), indices.max(keepdims=True) + 1
         # No gap in so full a stretch is worth a second read, so it need not be sorted to find one.
         if (span := int(high[0] - low[0])) <= len(indices) and span * row <= self.room:
             return self._take_from_runs(picks, axis, low, high, out)
-        ascending = np.sort(indices)
-        starts, stops = self._runs(ascending, axis)
+        starts, stops = self._runs(indices, axis)
+        # Where few rows would share a read, each is read straight into its place.
+        if is_outermost and 2 * len(starts) > len(indices):
+            return self._read_runs(picks, axis, indices, indices + 1, out)
         ends = np.cumsum(stops - starts)
         if int(ends[-1]) * row > self.room:
-            for part_picks, index in self._parts(picks, axis, row, ascending, stops - ends):
+            for part_picks, index in self._parts(picks, axis, row, stops, stops - ends):
                 if is_view := isinstance(index[-1], slice):
                     part = out[index]
                 else:
@@ -74,31 +77,39 @@ class _Gathering:
     def _new(self, shape: tuple[int, ...]) -> Values:
         return new_array(shape, self.layout.dtype, self.layout.order)
 
-    def _runs(self, ascending: Values, axis: int) -> tuple[Values, Values]:
+    def _runs(self, indices: Values, axis: int) -> tuple[Values, Values]:
         """Return the starts and stops of the reads. A gap is read through if it is less than a
         chunk, or costs less than a call."""
         inner = self.axes[self.axes.index(axis) + 1 :]
-        stride = prod(self.array.shape[a] for a in inner) * self.layout.dtype.itemsize
+        step, length = prod(self.array.shape[a] for a in inner), self.array.shape[axis]
+        stride = step * self.layout.dtype.itemsize
         reach = self.chunk[axis] if self.layout.chunk else 1 + CALL_BYTES // max(stride, 1)
-        breaks = np.flatnonzero(np.diff(ascending) > reach)
-        return ascending[np.append(0, breaks + 1)], ascending[np.append(breaks, -1)] + 1
+        firsts, lasts = _clusters(indices, reach)
+        breaks = np.flatnonzero(firsts[1:] - lasts[:-1] > reach)
+        starts, stops = firsts[np.append(0, breaks + 1)], lasts[np.append(breaks, -1)] + 1
+        # Whole lines follow each other in a flat file, and so are read in one piece.
+        has_lines = self.layout.flat and axis != self.axes[0] and length * step <= self.room
+        is_nearly_all = starts[0] + length - stops[0] < min(reach, length // 8)
+        if has_lines and is_nearly_all and len(starts) == 1:
+            starts[0], stops[0] = 0, length
+        return starts, stops
 
     def _read_runs(
         self, picks: Sequence[Pick], axis: int, starts: Values, stops: Values, out: Values
     ) -> None:
         """Read these runs of one axis into `out`, end to end."""
-        runs, picks = zip(starts.tolist(), stops.tolist(), strict=True), list(picks)
+        picks = list(picks)
         picks[axis] = range(1)
         if all(isinstance(pick, range) for pick in picks):
-            return self.array.read_runs(_box(picks), axis, runs, out)
+            return self.array.read_runs(_box(picks), axis, starts, stops, out)
         done = 0
-        for start, stop in runs:
+        for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
             picks[axis] = range(start, stop)
             self.fill(picks, out[along(axis, slice(done, done := done + stop - start))])
         return None
 
     def _parts(
-        self, picks: Sequence[Pick], axis: int, row: int, ascending: Values, shifts: Values
+        self, picks: Sequence[Pick], axis: int, row: int, stops: Values, shifts: Values
     ) -> Iterator[tuple[list[Pick], tuple[Any, ...]]]:
         """Cut a read that is too large. Yield the picks of each part, and its index in `out`."""
 
@@ -118,8 +129,8 @@ class _Gathering:
                     yield with_pick(other, pick[half]), along(other, half)
                 return
         indices, n, most = np.asarray(picks[axis]), self.chunk[axis], max(self.room // row, 1)
-        order = None if np.array_equal(indices, ascending) else np.argsort(indices)
-        stops = self._runs(ascending, axis)[1]
+        order = None if _ascends(indices) else np.argsort(indices)
+        ascending = indices if order is None else indices[order]
         places, done = ascending - shifts[np.searchsorted(stops, ascending, "right")], 0
         while done < len(indices):
             end = int(np.searchsorted(places, places[done] + most))
@@ -134,13 +145,32 @@ def _box(picks: Sequence[Any]) -> Box:
     return Box(tuple(pick.start for pick in picks), tuple(pick.stop for pick in picks))
 
 
+def _ascends(indices: Values) -> bool:
+    return bool((indices[:-1] <= indices[1:]).all())
+
+
+def _clusters(indices: Values, reach: int) -> tuple[Values, Values]:
+    """Return, in order, the first and last of each group of indices that has no gap over `reach`.
+    Neighbouring groups may be as close as that too."""
+    if _ascends(indices):
+        return indices, indices
+    low, high, bits = indices.min(), indices.max(), reach.bit_length() - 1
+    if (count := ((high - low) >> bits) + 1) > len(indices):
+        return (ascending := np.sort(indices)), ascending
+    # Where there are few stretches of that length, going through the indices beats sorting them.
+    stretches = (indices - low) >> bits
+    np.minimum.at(firsts := np.full(count, high), stretches, indices)
+    np.maximum.at(lasts := np.full(count, low), stretches, indices)
+    return firsts[firsts <= lasts], lasts[firsts <= lasts]
+
+
 def _of_run(entries: Values, starts: Values, stops: Values, indices: Values) -> Values:
     """Return the entry of the run that holds each index."""
     if len(stops) == 1:
         return entries
     # No stretch of the least gap's length meets two runs, and a table beats a search.
     bits = int((starts[1:] - stops[:-1]).min()).bit_length() - 1
-    if bits < 0 or stops[-1] >> bits > len(indices):
+    if stops[-1] >> bits > len(indices):
         return entries[stops.searchsorted(indices, "right")]
     firsts = np.arange(0, stops[-1], 2**bits)
     return entries[stops.searchsorted(firsts, "right")].take(indices >> bits)

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from itertools import islice
+from itertools import groupby, islice
 from math import prod
+from operator import attrgetter
 from typing import NamedTuple
 
 from arraysplit_cli.backends import Rearranger
@@ -74,8 +75,8 @@ class Transfer:
             else:
                 self._take(canvas, steps := _steps(canvas, targets))
             count += len(batch)
-        is_small = steps and schedule.count == 1 and count + len(steps.moves) <= _MOST_PREPARED
-        if steps and is_small and len(self._prepared) < _MOST_PREPARED:
+        is_kept = schedule.count == 1 and len(self._prepared) < _MOST_PREPARED
+        if steps and is_kept and count + len(steps.moves) <= _MOST_PREPARED:
             self._prepared[schedule] = steps
 
     def _fill_shards(self, canvas: Canvas, schedule: Schedule, targets: Sequence[Target]) -> None:
@@ -91,9 +92,11 @@ class Transfer:
     def _take(self, canvas: Canvas, steps: _Steps) -> None:
         self.check()
         wants = self.outputs.wants  # An output may have been finished since the steps were found.
-        for move in steps.moves:
-            if wants(move.output.file):
-                self._move(canvas, move)
+        moves = (move for move in steps.moves if wants(move.output.file))
+        for source, own in groupby(moves, attrgetter("source")):
+            with canvas.sources.lease(canvas.plan.array, source) as stored:
+                for move in own:
+                    self._move(canvas.plan.array, stored, move)
         targets = [target for target in steps.rest if wants(target[0].file)]
         if not targets:
             return
@@ -105,13 +108,10 @@ class Transfer:
             for target in targets:
                 self._copy_values(canvas, target[1], [target])
 
-    def _move(self, canvas: Canvas, move: _Move) -> None:
-        number, output = canvas.plan.array, move.output
+    def _move(self, number: int, stored: Array, move: _Move) -> None:
+        output = move.output
         try:
-            with (
-                canvas.sources.lease(number, move.source) as stored,
-                self._lease(number, output, move.is_whole) as array,
-            ):
+            with self._lease(number, output, move.is_whole) as array:
                 array.move(move.place, stored, move.origin)
         except OSError as error:
             raise self._failure(output, error) from error

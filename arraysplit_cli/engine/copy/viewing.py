@@ -1,7 +1,7 @@
 """Reading the canvas of a plan that has views, each of which reads from the one below it."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
@@ -25,7 +25,7 @@ class Opened(Protocol):
 
     def read(self, box: Box, out: Values) -> None: ...
 
-    def read_runs(self, box: Box, runs: Iterable[tuple[int, int]], out: Values) -> None: ...
+    def read_runs(self, box: Box, starts: Values, stops: Values, out: Values) -> None: ...
 
 
 class Viewer:
@@ -91,5 +91,5 @@ class _Stored:
 
     def read_runs(self, starts: Values, stops: Values) -> Values:
         values = np.empty((int((stops - starts).sum()), *self.box.shape[1:]), self.plan.dtype)
-        self.canvas.read_runs(self.box, zip(starts.tolist(), stops.tolist(), strict=True), values)
+        self.canvas.read_runs(self.box, starts, stops, values)
         return values

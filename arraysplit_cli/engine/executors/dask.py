@@ -25,6 +25,9 @@ from arraysplit_cli.errors import Refusal, SystemRefusal, naming
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.units import Workload
 
+Answer = tuple[str, str | None, Any]
+"""A worker answers with its address, the class of any refusal, and a value or a message."""
+
 CONNECT_SECONDS = 5
 _BATCH_BYTES = 2**30
 """A worker's death costs no more than this, unless one file with a sole writer is larger."""
@@ -34,7 +37,7 @@ _BATCHES_PER_WORKER = 4
 _BYTES_PER_FILE = 1024
 """A worker's copy of the job holds this much for each source and output."""
 _TICK_SECONDS = 0.1
-_CENSUS_SECONDS = 1.0
+_RECOUNT_SECONDS = 1.0
 
 
 @contextmanager
@@ -49,7 +52,7 @@ def connected(resources: Resources, job: Job, observer: Observer) -> Iterator["C
         else:
             address = _address(resources.scheduler)
         cluster = Cluster(stack.enter_context(_client(address)), address, observer)
-        cluster.greet(job, resources)
+        cluster.check_workers(job, resources)
         yield cluster
 
 
@@ -61,27 +64,27 @@ class Cluster:
         self.used: set[str] = set()
         self._call = _caller(metadata.version("arraysplit"))
         self._workers: dict[str, int] = {}
-        self._counted = -_CENSUS_SECONDS
+        self._counted = -_RECOUNT_SECONDS
 
-    def greet(self, job: Job, resources: Resources) -> None:
+    def check_workers(self, job: Job, resources: Resources) -> None:
         """Wait for a worker, and refuse the cluster if any of those present is unfit."""
         names = sorted({job.contents.format, *(k.format for k in job.sources.kinds if k)})
-        greeting = ("greet", names, resources.backend, resources.device)
+        request = ("load_libraries", names, resources.backend, resources.device)
         with self._translated():
             # Submitting a task makes a cluster that grows on demand start a worker.
-            first = self.client.submit(self._call, *greeting, pure=False)
+            first = self.client.submit(self._call, *request, pure=False)
             while not first.done():
-                self._census()
+                self._current_workers()
                 time.sleep(_TICK_SECONDS / 10)
             answers = [first.result()]
-            answers += self.client.run(self._call, *greeting, on_error="ignore").values()
+            answers += self.client.run(self._call, *request, on_error="ignore").values()
             threads = max(self.client.nthreads().values(), default=1)
         files = len(job.names) + len(job.sources.paths)
-        resident, copies = max(_opened(answer)[1] for answer in answers)
+        resident, copies = max(map(_value_of, answers))
         self._capacity = Capacity(resident + files * _BYTES_PER_FILE, copies, 0, threads, True)
 
     def capacity(self, backend: Backend) -> Capacity:
-        """Return that of the largest worker, whose backend the client does not load."""
+        """Return the capacity of the largest worker, whose backend the client does not load."""
         return self._capacity
 
     def map(
@@ -106,13 +109,15 @@ class Cluster:
         batches = workload.batches(self._batch_count(workload), wanted)
 
         def start_batches() -> None:
-            workers = self._census()
+            workers = self._current_workers()
             busy = Counter(address for _, address in running.values())
             idle: list[str | None] = [address for address in workers if not busy[address]]
-            for address, units in zip(idle if idle or running else [None], batches, strict=False):
+            if not (idle or running):  # There is no worker, so a batch waits for whichever comes.
+                idle = [None]
+            for address, units in zip(idle, batches, strict=False):
                 count = min(threads, workers.get(address or "", 1))
                 future = self.client.submit(
-                    *(self._call, "perform", sent, topic, units.start, units.stop, count),
+                    *(self._call, "run_batch", sent, topic, units.start, units.stop, count),
                     key=f"{topic}-{units.start}",
                     workers=address and [address],
                     allow_other_workers=bool(address),
@@ -131,25 +136,25 @@ class Cluster:
             except queue.Empty:
                 continue
             with self._translated():
-                address, result = _opened(future.result())
+                result = _value_of(answer := future.result())
             units, _ = running.pop(future)
             future.release()
             under_way.pop(units.start, None)
-            self.used.add(address)
+            self.used.add(answer[0])
             done += workload.bytes_of(Ranges.of(units))
             finished(units)
             yield pickle.loads(result)
 
     def _batch_count(self, workload: Workload) -> int:
         with self._translated():
-            spread = _BATCHES_PER_WORKER * max(len(self._census()), 1)
+            spread = _BATCHES_PER_WORKER * max(len(self._current_workers()), 1)
         return max(spread, workload.nbytes // _BATCH_BYTES + 1, workload.count // _BATCH_UNITS + 1)
 
-    def _census(self) -> dict[str, int]:
+    def _current_workers(self) -> dict[str, int]:
         """Return the threads of each worker. Workers may come and go."""
         if self.client.status != "running":
             raise ConnectionError("the connection closed")
-        if time.monotonic() - self._counted >= _CENSUS_SECONDS:
+        if time.monotonic() - self._counted >= _RECOUNT_SECONDS:
             self._workers, self._counted = self.client.nthreads(), time.monotonic()
             if not self._workers:
                 self.observer.warn(f"the scheduler {self.address} has no workers. Waiting for one.")
@@ -176,11 +181,11 @@ class Cluster:
             ) from error
 
 
-def _caller(version: str) -> Callable[..., tuple[str, str | None, Any]]:
+def _caller(version: str) -> Callable[..., Answer]:
     """A nested function is pickled whole, so the scheduler needs no arraysplit, and a worker that
-    lacks it can say so. It answers with its worker, the kind of any refusal, and a value."""
+    lacks it can say so."""
 
-    def call(name: str, *arguments: Any, dask_worker: Any = None) -> tuple[str, str | None, Any]:
+    def call(name: str, *arguments: Any, dask_worker: Any = None) -> Answer:
         from importlib import import_module, metadata
 
         from distributed import get_worker
@@ -201,11 +206,11 @@ def _caller(version: str) -> Callable[..., tuple[str, str | None, Any]]:
     return call
 
 
-def _opened(answer: tuple[str, str | None, Any]) -> tuple[str, Any]:
+def _value_of(answer: Answer) -> Any:
     address, refusal, value = answer
     if refusal:
         raise getattr(errors, refusal, Refusal)(f"the worker {address}: {value}")
-    return address, value
+    return value
 
 
 def _address(scheduler: str) -> str:

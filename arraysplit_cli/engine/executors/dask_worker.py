@@ -18,16 +18,16 @@ from arraysplit_cli.errors import Refusal, SystemRefusal
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.storage import is_url, locate, session
 
-Landmark = tuple[int, int] | None
+Identity = tuple[int, int] | None
 
 _REPORT_SECONDS = 0.5
 _PATIENCE_SECONDS = 2.0
 """A network file system may take a moment to show what another machine has just made."""
-_TURN = threading.Lock()
+_BATCH_LOCK = threading.Lock()
 """A worker does one batch at a time, so that its memory is that of a local run."""
 
 
-def landmark(path: str) -> Landmark:
+def _identity(path: str) -> Identity:
     """Return what tells a file from another of its name on a worker's own disk."""
     if is_url(path):
         if (found := locate(path).status()) is None:
@@ -39,11 +39,11 @@ def landmark(path: str) -> Landmark:
 
 def pack(work: BatchFunction[Any], paths: Iterable[str]) -> bytes:
     """Return the work as bytes, with the `paths` that a worker must see as the client does."""
-    landmarks = {path: landmark(path) for path in paths}
-    return zlib.compress(pickle.dumps((work, landmarks, session.current())), 1)
+    identities = {path: _identity(path) for path in paths}
+    return zlib.compress(pickle.dumps((work, identities, session.current())), 1)
 
 
-def greet(format_names: Iterable[str], backend: str, device: int) -> tuple[int, int]:
+def load_libraries(format_names: Iterable[str], backend: str, device: int) -> tuple[int, int]:
     """Load the job's libraries, and return the worker's memory and its backend's `copies`."""
     for name in format_names:
         formats.load(name)
@@ -51,7 +51,7 @@ def greet(format_names: Iterable[str], backend: str, device: int) -> tuple[int, 
     return resident_memory(), copies
 
 
-def perform(packed: bytes, topic: str, start: int, stop: int, threads: int) -> bytes:
+def run_batch(packed: bytes, topic: str, start: int, stop: int, threads: int) -> bytes:
     from distributed import get_worker
 
     worker, reported = get_worker(), time.monotonic()
@@ -65,7 +65,7 @@ def perform(packed: bytes, topic: str, start: int, stop: int, threads: int) -> b
             reported = time.monotonic()
             worker.log_event(topic, (start, nbytes))
 
-    with _TURN:
+    with _BATCH_LOCK:
         show(0)
         # The client hears of the units when the whole batch is done and synced.
         work, batch = _unpack(packed), Ranges([(start, stop)])
@@ -74,24 +74,24 @@ def perform(packed: bytes, topic: str, start: int, stop: int, threads: int) -> b
 
 @lru_cache(maxsize=1)
 def _unpack(packed: bytes) -> BatchFunction[Any]:
-    work, landmarks, theirs = pickle.loads(zlib.decompress(packed))
+    work, identities, theirs = pickle.loads(zlib.decompress(packed))
     session.begin(theirs)
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while problem := _unseen(landmarks):
+    while problem := _unseen(identities):
         if time.monotonic() > deadline:
             raise Refusal(problem)
         time.sleep(_PATIENCE_SECONDS / 10)
     return cast(BatchFunction[Any], work)
 
 
-def _unseen(landmarks: Mapping[str, Landmark]) -> str | None:
+def _unseen(identities: Mapping[str, Identity]) -> str | None:
     remedy = (
         "Every worker needs the sources and the output's folder under the client's paths. "
         "Without a shared folder, give URLs, for --temp-dir too."
     )
-    for path, expected in landmarks.items():
+    for path, expected in identities.items():
         try:
-            if landmark(path) != expected:
+            if _identity(path) != expected:
                 return f"it sees another file at {path} than the client did. {remedy}"
         except OSError as error:
             return f"it cannot see {path}: {error.strerror}. {remedy}"

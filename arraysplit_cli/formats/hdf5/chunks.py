@@ -4,17 +4,10 @@ from math import prod
 from operator import mul
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.formats.chunked import (
-    Chunks,
-    EncodedChunk,
-)
+from arraysplit_cli.formats.chunked import Chunks, EncodedChunk
 from arraysplit_cli.formats.hdf5 import filters
 from arraysplit_cli.formats.hdf5.dataset import Dataset
-from arraysplit_cli.formats.hdf5.library import (
-    LOCK,
-    chunk_sizer,
-    translated,
-)
+from arraysplit_cli.formats.hdf5.library import LOCK, chunk_sizer, translated
 from arraysplit_cli.model.box import Shape
 
 _FILTER_HEADER_BYTES = 2**16

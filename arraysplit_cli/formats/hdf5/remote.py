@@ -6,18 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.formats.chunked import (
-    ChunkRange,
-    EncodedChunk,
-    read_chunks,
-)
+from arraysplit_cli.formats.chunked import ChunkRange, EncodedChunk, read_chunks
 from arraysplit_cli.formats.hdf5.chunks import RawChunks
 from arraysplit_cli.formats.hdf5.dataset import Dataset
-from arraysplit_cli.formats.hdf5.library import (
-    H5,
-    LOCK,
-    translated,
-)
+from arraysplit_cli.formats.hdf5.library import H5, LOCK, translated
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.storage import File
 from arraysplit_cli.storage.base import Stream

@@ -7,10 +7,7 @@ from h5py import h5d, h5t
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Access, Array, Store
-from arraysplit_cli.formats.chunked import (
-    ChunkedArray,
-    CodedArray,
-)
+from arraysplit_cli.formats.chunked import ChunkedArray, CodedArray
 from arraysplit_cli.formats.codecs import Pipeline
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.formats.hdf5 import filters, types
@@ -49,7 +46,7 @@ from arraysplit_cli.model.elements import (
     string_bytes,
 )
 from arraysplit_cli.model.layout import Layout, Values
-from arraysplit_cli.storage import locate
+from arraysplit_cli.storage import File, locate
 
 _SMALL_BYTES = 2**18
 
@@ -86,7 +83,7 @@ class Hdf5Store(Store):
         return super().footprint if self._file is None else METADATA_CACHE_BYTES
 
     def reserve(self, nbytes: int) -> None:
-        """Reserve space, as HDF5 crashes on a full disk while it writes variable-length values."""
+        """Reserve space for the next write. What is left of it is given back on closing."""
         self._reserved = True
         self._raw.grow(self.file.id.get_filesize() + nbytes + METADATA_CACHE_BYTES, sparse=False)
 
@@ -132,6 +129,13 @@ class Hdf5Store(Store):
     def chunks_of(self, dataset: Dataset, where: str) -> RawChunks:
         return self._finder.chunks_of(dataset, where) if self._finder else RawChunks(dataset, where)
 
+    def file_of_chunks(self, dataset: Dataset) -> File | None:
+        """Return the file in which a dataset's chunks can be read at their listed addresses."""
+        # Whether those count from the end of a user block depends on the version of HDF5.
+        if self.access is not Access.READ or dataset.is_linked or self.file.userblock_size:
+            return None
+        return self._raw
+
     def _dataset(self, name: str) -> Dataset:
         identifier = open_object(self.file.id, name, h5d.open)
         is_linked = identifier.fileno != self.file.id.fileno
@@ -151,7 +155,7 @@ def open_array(dataset: Dataset, where: str, store: Hdf5Store) -> Array:
     if dataset.chunk and layout.encoding and dataset.steps is not None:
         chunks = store.chunks_of(dataset, where)
         if has_unfiltered_rows(dataset) and not chunks.is_remote:
-            return UnfilteredRows(dataset, chunks)
+            return UnfilteredRows(dataset, chunks, store.file_of_chunks(dataset), store.reserve)
         codec = Pipeline(dataset.dtype, dataset.chunk, dataset.steps)
         blank = from_bytes(dataset.blank, dataset.dtype, ())
         return CodedArray(dataset.shape, layout, chunks, codec, blank, dataset.is_filled)
@@ -195,7 +199,7 @@ class LibraryArray(Array):
                 values = map_elements(string_bytes, values)
             elif has_references(dtype):
                 values = paths_to_references(values, self.store.file, name)
-            if dtype.hasobject:
+            if dtype.hasobject:  # HDF5 crashes if it meets a full disk while it writes these.
                 self.store.reserve(2 * (values.nbytes + object_bytes(values)))
             values = opaque(dense(values))
             self.dataset.id.write(*self.dataset.spaces(box), values, self._memory_type(True))
@@ -207,7 +211,7 @@ class LibraryArray(Array):
         if self.missing:
             raise Refusal(
                 f"{self.where} needs HDF5 filter {self.missing[0]}, which is not installed. Point "
-                "HDF5_PLUGIN_PATH at it, or use --align, which moves chunks without decoding them."
+                "HDF5_PLUGIN_PATH at it. Only a split into HDF5 with --align can do without it."
             )
 
     def _check_precision(self, values: Values) -> None:

@@ -1,5 +1,7 @@
-"""Chunks that have no filters and hold whole rows. HDF5 moves many of them in one call."""
+"""Chunks that have no filters and hold whole rows, and so can be moved many at a time."""
 
+from array import array
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from math import prod
 
@@ -7,12 +9,17 @@ import numpy as np
 
 from arraysplit_cli.formats.chunked import CodedArray
 from arraysplit_cli.formats.codecs import Pipeline
+from arraysplit_cli.formats.flat import runs_of
 from arraysplit_cli.formats.hdf5.chunks import RawChunks
 from arraysplit_cli.formats.hdf5.dataset import Dataset
-from arraysplit_cli.formats.hdf5.library import LOCK, cached_under_lock, translated
+from arraysplit_cli.formats.hdf5.library import H5, LOCK, cached_under_lock, translated
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.elements import dense, from_bytes, is_dense, opaque, raw_bytes
 from arraysplit_cli.model.layout import Values
+from arraysplit_cli.storage.base import File, Run
+
+_LEAST_CHUNK_BYTES, _MOST_CHUNKS = 2**14, 2**16
+"""Reading without HDF5 lets threads overlap, but takes a list of the chunks and a call for each."""
 
 
 def has_unfiltered_rows(dataset: Dataset) -> bool:
@@ -22,24 +29,59 @@ def has_unfiltered_rows(dataset: Dataset) -> bool:
 class UnfilteredRows(CodedArray):
     """HDF5 has no chunk cache here, so whole rows pass straight between the file and a slab."""
 
-    def __init__(self, dataset: Dataset, chunks: RawChunks) -> None:
+    def __init__(
+        self, dataset: Dataset, chunks: RawChunks, file: File | None, reserve: Callable[[int], None]
+    ) -> None:
+        """If `file` is given, the chunks lie in it at the addresses that HDF5 lists."""
         codec = Pipeline(dataset.dtype, chunks.chunk, [])
         blank = from_bytes(dataset.blank, dataset.dtype, ())
         super().__init__(dataset.shape, dataset.layout, chunks, codec, blank, dataset.is_filled)
-        self.dataset, self.where = dataset, chunks.where
+        self.dataset, self.where, self._file = dataset, chunks.where, file
+        self._count = -(-self.shape[0] // self.chunk[0])
+        self._row_bytes = prod(self.chunk[1:]) * dataset.dtype.itemsize
+        self._reserve = reserve
 
     @cached_under_lock
     def _has_all_chunks(self) -> bool:
         """HDF5 may leave the place of an absent chunk untouched."""
-        return bool(self.dataset.id.get_num_chunks() == -(-self.shape[0] // self.chunk[0]))
+        return bool(self.dataset.id.get_num_chunks() == self._count)
+
+    @cached_under_lock
+    def _addresses(self) -> Values | None:
+        """Each chunk lies at its address. There are none unless HDF5's list is just as expected,
+        since it lists some files wrongly."""
+        length, nbytes = self.chunk[0], self.chunk[0] * self._row_bytes
+        if nbytes < _LEAST_CHUNK_BYTES or self._count > _MOST_CHUNKS:
+            return None
+        addresses = array("q")
+
+        def note(chunk: H5) -> bool | None:
+            row, *others = chunk.chunk_offset
+            if row != len(addresses) * length or any(others) or chunk.size != nbytes:
+                return True  # This ends the listing.
+            addresses.append(chunk.byte_offset)
+            return None
+
+        self.dataset.id.chunk_iter(note)
+        return np.array(addresses) if len(addresses) == self._count else None
 
     def read(self, box: Box, out: Values) -> None:
+        if box.shape[1:] != self.shape[1:] or not is_dense(out, "C"):
+            return super().read(box, out)
         with translated(f"cannot read {box.start} to {box.stop} of {self.where}"):
-            if box.shape[1:] == self.shape[1:] and is_dense(out, "C") and self._has_all_chunks:
+            if self._file and self._addresses is not None:
+                return self._file.read_runs(self._runs(self._addresses, box, out))
+            if self._has_all_chunks:
                 with LOCK:
                     self.dataset.id.read(*self.dataset.spaces(box), opaque(out), self.dataset.type)
-                return
-        super().read(box, out)
+                return None
+        return super().read(box, out)
+
+    def _runs(self, addresses: Values, box: Box, out: Values) -> Iterator[Run]:
+        length, cells = self.chunk[0], box.cell_ranges(self.chunk)[0]
+        edges = (np.arange(cells.start, cells.stop + 1) * length).clip(box.start[0], box.stop[0])
+        offsets = addresses[cells.start : cells.stop] + edges[:-1] % length * self._row_bytes
+        return runs_of(out, offsets, np.diff(edges) * self._row_bytes)
 
     def write(self, box: Box, values: Values) -> None:
         """A chunk that may be blank, or that the array ends in, takes the usual way."""
@@ -54,6 +96,7 @@ class UnfilteredRows(CodedArray):
             part, rows = box.with_range(0, first + start, first + stop), values[start:stop]
             if direct:
                 with LOCK, translated("cannot write a chunk"):
+                    self._reserve(rows.nbytes)  # That takes a third off the time of the write.
                     self.dataset.id.write(
                         *self.dataset.spaces(part), opaque(rows), self.dataset.type
                     )

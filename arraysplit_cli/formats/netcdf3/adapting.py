@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 from arraysplit_cli.errors import Refusal, list_text, size_text
 from arraysplit_cli.formats.base import MAX_HEADER_BYTES, Lengths
@@ -168,8 +169,8 @@ def with_lengths(contents: Contents, lengths: Sequence[Lengths]) -> Contents:
     """Name the axes that have no name, and choose the variant."""
     variables = _with_dimensions(contents.variables, lengths)
     for variable, axes in zip(variables, lengths, strict=True):
-        is_record = bool(variable.storage.limits)
-        for dim, each in list(zip(variable.dims, axes, strict=True))[is_record:]:
+        first_fixed = 1 if variable.storage.limits else 0
+        for dim, each in list(zip(variable.dims, axes, strict=True))[first_fixed:]:
             if 0 in each:
                 fewer = ", or cut so that no part is empty" if any(each) else ""
                 raise Refusal(
@@ -188,7 +189,9 @@ def _with_dimensions(
     pairs = list(zip(variables, lengths, strict=True))
     for variable, axes in pairs:
         for dim, each in zip(variable.dims, axes, strict=False):
-            first, theirs = known.setdefault(dim, (variable, each)) if dim else (variable, each)
+            if not dim:
+                continue
+            first, theirs = known.setdefault(dim, (variable, each))
             if theirs != each and (odd := _first_difference(theirs, each)):
                 shorter = first if odd[0] < odd[1] else variable
                 raise Refusal(
@@ -215,17 +218,17 @@ def _with_dimensions(
 
 def _first_difference(first: Sequence[int], second: Sequence[int]) -> tuple[int, int] | None:
     """An axis that is not cut has one length for all files."""
-    if len(first) != len(second):
-        return next(((a, b) for a in set(first) for b in set(second) if a != b), None)
-    return next(((a, b) for a, b in zip(first, second, strict=True) if a != b), None)
+    is_by_file = len(first) == len(second)
+    pairs = zip(first, second, strict=True) if is_by_file else product(set(first), set(second))
+    return next(((a, b) for a, b in pairs if a != b), None)
 
 
 def _version(contents: Contents) -> int:
     """Keep the variant that is asked for, or else find the oldest that holds the largest output."""
     least, shapes = contents.native.get("version", 1), [v.shape for v in contents.variables]
+    header = header_for(replace(contents, version=5), shapes)
     problems = {
         version: next(_problems(contents, replace(header, version=version)), None)
-        for header in [header_for(replace(contents, version=5), shapes)]
         for version in VARIANTS
         if version >= least
     }

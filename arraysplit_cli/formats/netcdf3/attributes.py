@@ -91,7 +91,8 @@ class Conversion:
     def _value(self, key: str, value: Any, dtype: DType | None, owner: str) -> Any:
         is_typed = isinstance(value, np.ndarray | np.generic)
         if not (is_typed or value is None or isinstance(value, str | int | float | list | dict)):
-            return self.warn(f"netCDF-3 cannot hold the attribute {key} of {owner}.")
+            self.warn(f"netCDF-3 cannot hold the attribute {key} of {owner}.")
+            return None
         text, numbers = _text(value), _numbers(value)
         is_element = (key == FILL and self.is_foreign) or (key in _OF_VALUES and not is_typed)
         if dtype is not None and is_element:
@@ -100,7 +101,8 @@ class Conversion:
             if items is not None and (key != FILL or len(items) <= 1):
                 return element
             if key == FILL and self.is_foreign:
-                return self.warn(f"the {FILL} of {owner} is no value of it, so it is left out.")
+                self.warn(f"the {FILL} of {owner} is no value of it, so it is left out.")
+                return None
         if text is not None:
             return text
         if numbers is not None and (new := self._typed(numbers, is_typed)) is not None:
@@ -111,11 +113,15 @@ class Conversion:
         return json.dumps(value.tolist() if is_typed else value, default=_json_text)
 
     def _typed(self, numbers: Values, is_typed: bool) -> Values | None:
+        """Return the numbers in the first type that holds them exactly."""
         own = numbers.dtype.newbyteorder(">")
         nearest = {"b": np.dtype("i1"), "f": np.dtype(">f4" if own.itemsize < 4 else ">f8")}
         choices = [own] if is_typed and own in self.types else []
-        choices += [nearest[own.kind]] if own.kind in nearest else []
-        choices += [*_CLASSIC_NUMBERS, *([own] if own in TYPES else [])]
+        if own.kind in nearest:
+            choices.append(nearest[own.kind])
+        choices += _CLASSIC_NUMBERS
+        if own in TYPES:
+            choices.append(own)
         found = (_as_type(numbers, dtype) for dtype in choices)
         return next((values for values in found if values is not None), None)
 
@@ -135,7 +141,7 @@ def _numbers(value: Any) -> Values | None:
         if not all(isinstance(item, int | float) for item in items):
             return None
         value = np.array(items)
-        if any(new != old == old for new, old in zip(value.tolist(), items, strict=True)):
+        if not _are_equal(value.tolist(), items):
             return None
     return np.ravel(value) if value.dtype.kind in "biuf" and value.ndim < 2 else None
 
@@ -147,9 +153,12 @@ def _as_type(numbers: Values | None, dtype: DType, may_round: bool = False) -> V
         new = numbers.astype(dtype.newbyteorder("="))
     if np.can_cast(numbers.dtype, dtype, "equiv") or (may_round and dtype.kind == "f"):
         return new
-    # Python compares integers with floats exactly, and NumPy does not.
-    pairs = zip(new.tolist(), numbers.tolist(), strict=True)
-    return new if all(a == b or (a != a and b != b) for a, b in pairs) else None
+    return new if _are_equal(new.tolist(), numbers.tolist()) else None
+
+
+def _are_equal(first: list[float], second: list[float]) -> bool:
+    """Python compares integers with floats exactly, and NumPy does not. A NaN equals a NaN."""
+    return all(a == b or (a != a and b != b) for a, b in zip(first, second, strict=True))
 
 
 def _json_text(value: Any) -> str:

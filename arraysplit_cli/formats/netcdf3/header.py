@@ -71,7 +71,7 @@ class Entry(NamedTuple):
     @property
     def nbytes(self) -> int:
         """This counts the values alone, and of a record variable only one record."""
-        return prod(self.shape[self.is_record :]) * self.dtype.itemsize
+        return prod(self.shape[1:] if self.is_record else self.shape) * self.dtype.itemsize
 
     @property
     def room(self) -> int:
@@ -143,7 +143,7 @@ class Header:
 
 
 def layouts_of(entries: Sequence[Entry], is_complete: bool = True) -> list[Layout]:
-    """Records that lack their last padding are not `complete`, and so match no others."""
+    """Records that lack their last padding are not complete, and so match no others."""
     members = [(e.name, e.dtype.str, e.shape[1:]) for e in entries if e.is_record]
     key = xxh3_128_digest(ascii((members, is_complete)).encode())
     nbytes = sum(entry.room for entry in entries if entry.is_record)

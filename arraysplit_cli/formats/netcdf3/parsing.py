@@ -69,9 +69,8 @@ class _Parser:
         ]
         header = Header(self.version, dims, unlimited, attributes, entries)
         if unlimited is not None:
-            header = _with_records(
-                header, unlimited, self._counted(header) if is_streamed else count
-            )
+            count = self._counted(header) if is_streamed else count
+            header = _with_records(header, unlimited, count)
         if (longest := max(header.dims.values(), default=0)) >= 2**63:
             raise self._damaged(f"a dimension has the length {longest:,}")
         self._check_sizes(header)

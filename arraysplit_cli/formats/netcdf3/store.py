@@ -1,4 +1,4 @@
-"""An open file. A fixed variable is a flat array, and record variables take turns."""
+"""An open file. A fixed variable is a flat array, and record variables are interleaved."""
 
 import threading
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ class Netcdf3Store(Store):
             for entry, layout in zip(header.entries, layouts_of(header.entries), strict=True)
         }
         self._records = header.in_records[0].begin if header.in_records else 0, header.record_count
-        self._turn = threading.Lock() if access is Access.SOLE_WRITE else None
+        self._lock = threading.Lock() if access is Access.SOLE_WRITE else None
 
     @property
     def footprint(self) -> int:
@@ -52,7 +52,7 @@ class Netcdf3Store(Store):
             return FlatArray(self.file, entry.begin, entry.shape, layout)
         if self._record_bytes > NARROW_BYTES:
             return RecordArray(self.file, entry, layout, padding)
-        return NarrowRecordArray(self.file, entry, layout, padding, self._turn)
+        return NarrowRecordArray(self.file, entry, layout, padding, self._lock)
 
     def array_as(self, name: str, shape: Shape, layout: Layout) -> Array:
         if layout.dtype != RECORD_BYTE:
@@ -70,7 +70,8 @@ class RecordArray(FlatArray):
     def __init__(self, file: File, entry: Entry, layout: Layout, padding: bytes) -> None:
         super().__init__(file, entry.begin, entry.shape, layout)
         assert layout.records is not None
-        self._strides[0], self._longest_run = layout.records.nbytes, layout.records.run
+        self._strides = layout.records.nbytes, *self._strides[1:]
+        self._longest_run = layout.records.run
         self._nbytes, self._padding = entry.nbytes, padding
 
     def write(self, box: Box, values: Values) -> None:
@@ -95,14 +96,16 @@ class RecordArray(FlatArray):
         return any(self._padding) and box.stop[1:] == self.shape[1:]
 
     def _pad(self, box: Box) -> None:
-        for record in range(box.start[0], box.stop[0]) if self._is_padded(box) else ():
-            self.file.write(self._padding, self.offset + record * self._strides[0] + self._nbytes)
+        if self._is_padded(box):
+            first = self.offset + self._nbytes
+            for record in range(box.start[0], box.stop[0]):
+                self.file.write(self._padding, first + record * self._strides[0])
 
 
 class NarrowRecordArray(RecordArray):
     """Many records pass through memory at once, with the other variables' bytes between ours.
 
-    To write so is to write those bytes back. It takes the file's one lock, `turn`, and so is done
+    To write so is to write those bytes back. It takes the file's one `lock`, and so is done
     only where no other process writes.
     """
 
@@ -112,10 +115,10 @@ class NarrowRecordArray(RecordArray):
         entry: Entry,
         layout: Layout,
         padding: bytes,
-        turn: AbstractContextManager[object] | None,
+        lock: AbstractContextManager[object] | None,
     ) -> None:
         super().__init__(file, entry, layout, padding)
-        self._turn = turn
+        self._lock = lock
 
     def read(self, box: Box, out: Values) -> None:
         for tile in self._tiles(box):
@@ -123,11 +126,11 @@ class NarrowRecordArray(RecordArray):
             copy_elements(view_of(out, tile.relative_to(box.start)), values)
 
     def write(self, box: Box, values: Values) -> None:
-        if self._turn is None:
+        if self._lock is None:
             return super().write(box, values)
         padding, step = np.frombuffer(self._padding, np.uint8), self._strides[0]
         for tile in self._tiles(box):
-            with self._turn:
+            with self._lock:
                 block, ours = self._read_block(tile, self._nbytes + len(padding))
                 copy_elements(ours, view_of(values, tile.relative_to(box.start)))
                 for place, byte in enumerate(padding, self._nbytes):
@@ -136,7 +139,7 @@ class NarrowRecordArray(RecordArray):
         return None
 
     def move(self, box: Box, source: FlatArray, source_box: Box) -> None:
-        with self._turn or nullcontext():
+        with self._lock or nullcontext():
             super().move(box, source, source_box)
 
     def _tiles(self, box: Box) -> Iterator[Box]:

@@ -33,8 +33,9 @@ class _Strip(NamedTuple):
 def by_coordinates(survey: Survey, joining: Joining, copies: Sequence[str]) -> Source:
     contents, paths = survey.contents, survey.inputs.paths
     with about(paths[0]):
-        read = _read(survey, _candidates(survey)) if joining.by_coords and not joining.axes else {}
-        axes = joining.axes or _varying_axes(survey, read, joining.tolerance) or [0]
+        candidates = _candidates(survey) if joining.by_coords and not joining.axes else []
+        read = _read(survey, candidates)
+        axes = joining.axes or _varying_axes(candidates, read, joining.tolerance) or [0]
         dimensions = find_dimensions(contents, axes, copies)
         coordinates = [_coordinate(survey, d, a) for d, a in zip(dimensions, axes, strict=True)]
     survey.check_shapes(dimensions)
@@ -44,13 +45,13 @@ def by_coordinates(survey: Survey, joining: Joining, copies: Sequence[str]) -> S
     strips, picks = [], []
     for coordinate in coordinates:
         found = _strips(read[coordinate.name], joining.tolerance if len(axes) > 1 else None)
-        descends = next((s.values[0] > s.values[-1] for s in found if len(s.values) > 1), False)
+        descends = _descends(found)
         if joining.by_coords:
             empty = [strip for strip in found if not len(strip.values)]
             found = [strip for strip in found if len(strip.values)]
-            found = empty + sorted(found, key=lambda s: s.values[0], reverse=bool(descends))
+            found = empty + sorted(found, key=lambda s: s.values[0], reverse=descends)
         strips.append(found)
-        picks.append(_order(found, coordinate, bool(descends), joining, paths))
+        picks.append(_order(found, coordinate, descends, joining, paths))
     cells = _cells(strips, joining, paths)
     if None in cells:
         _check_holes(strips, cells, coordinates, joining, any(map(bool, picks)), survey)
@@ -89,11 +90,13 @@ def _candidates(survey: Survey) -> list[Variable]:
     ]
 
 
-def _varying_axes(survey: Survey, read: Mapping[str, list[Values]], tolerance: float) -> list[Axis]:
+def _varying_axes(
+    candidates: Sequence[Variable], read: Mapping[str, list[Values]], tolerance: float
+) -> list[Axis]:
     return [
         dim
-        for variable in _candidates(survey)
-        if (dim := variable.dim(0)) and len(_strips(read.get(variable.name, []), tolerance)) > 1
+        for variable in candidates
+        if (dim := variable.dim(0)) and len(_strips(read[variable.name], tolerance)) > 1
     ]
 
 
@@ -162,6 +165,15 @@ def _strips(inputs: Sequence[Values], tolerance: float | None) -> list[_Strip]:
             strips += [] if exact[key].inputs else [exact[key]]
         exact[key].inputs.append(number)
     return strips
+
+
+def _descends(strips: Sequence[_Strip]) -> bool:
+    """The first strip that runs one way only tells the direction."""
+    for values, _ in strips:
+        falls, rises = (values[1:] < values[:-1]).any(), (values[1:] > values[:-1]).any()
+        if falls != rises:
+            return bool(falls)
+    return False
 
 
 def _order(

@@ -26,6 +26,7 @@ from arraysplit_cli.storage import locate
 
 _ROW_BYTES = 12
 """Reading a list of rows and inverting it takes this much memory for each."""
+_LIST_THEM = " If it was changed on purpose, list the parts in the manifest's place."
 
 
 def from_manifest(
@@ -46,20 +47,22 @@ def from_manifest(
     original = replace(original, variables=tuple(v for v in original.variables if v.name in names))
     agreements = [Agreement() for _ in wanted]
     first: tuple[Contents, dict[str, Variable]] | None = None
-    missing, depends = [], [path]
+    missing, depends, known = [], [path], {array.name for array in stored.values()}
     groups, extras = dict[str, Attributes](), dict[str, tuple[str, ...]]()
     for number, part in enumerate(parts.paths()):
         if not locate(part).kind():
             missing.append(part)
             inputs.add_missing(part)
             continue
-        contents, found = parts.describe(number, [*wanted, *alone.get(number, ())])
+        contents, found = parts.describe(number, [*wanted, *alone.get(number, ())], _LIST_THEM)
         added = sorted(variable.name for variable in set(contents.arrays).difference(found))
         if added and selection.is_everything:
             raise Refusal(
                 f"{part} has gained {list_text(added)}, which the manifest does not know. "
                 "List the parts in its place to join that too, or choose arrays with --dataset."
             )
+        if gained := [name for name in added if name not in known]:
+            warn(f"the manifest does not know {list_text(gained)}, which the join leaves out.")
         if not sparse and (loss := parts.lost_chunks(number, contents)):
             raise Refusal(f"{loss} If it was rewritten in place, use --allow-missing-chunks.")
         if alone:
@@ -91,7 +94,7 @@ def from_manifest(
     lender = replace(first[0], groups=groups) if alone else first[0]
     contents = _restored(original, parts, lender, first[1] | inputs.homes, warn)
     if parts.tied:
-        contents = _with_own_attributes(contents, original, lender)
+        contents = _with_own_attributes(contents, original, lender).with_true_lists()
     if alone and contents.template:
         from arraysplit_cli.jobs.join.members import beyond_template, warn_of_extras
 
@@ -191,7 +194,8 @@ def _restored(
 
 def _with_extent(source: Attributes, part: Attributes) -> tuple[Any, Any]:
     """Put back, in their places, the attributes that were true only of the whole, and name them."""
-    if not (lost := tuple(key for key in source if key not in part and is_extent(key))):
+    lost = tuple(key for key in source if key not in part and is_extent(key, source[key]))
+    if not lost:
         return part, lost
     return {key: value for key, value in source.items() if key in (*lost, *part)} | {**part}, lost
 

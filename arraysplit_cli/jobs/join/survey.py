@@ -9,8 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from arraysplit_cli import formats
+from arraysplit_cli.conventions.attributes import DifferingAttributes
 from arraysplit_cli.conventions.cf import agreement, packing
-from arraysplit_cli.conventions.cf.agreement import Agreement, disagreement, form_of
+from arraysplit_cli.conventions.cf.agreement import (
+    Agreement,
+    disagreement,
+    form_of,
+)
 from arraysplit_cli.conventions.cf.coordinates import bounds_of, counts_time
 from arraysplit_cli.conventions.cf.extent import JoinedExtent
 from arraysplit_cli.conventions.cf.packing import Recoded
@@ -72,6 +77,7 @@ class Survey:
         self._forms: list[list[_Form]] = [[] for _ in first.variables]
         self._orders: dict[int, Order] = {}
         self._formats: set[str] = set()
+        self._differing = DifferingAttributes(first)
         places = {name: index for index, name in enumerate(self.inputs.names)}
         self._bounds = {
             index: [places[name] for name in bounds_of(variable, places.keys())]
@@ -122,6 +128,8 @@ class Survey:
         self.shapes.append(self.inputs.shared(tuple(variable.shape for variable in found)))
         self._form_numbers.append(self.inputs.shared(tuple(numbers)))
         self.extent.add(contents, self.inputs.names, found)
+        if contents is not self.contents:
+            self._differing.add(contents, found)
         self.depends += contents.depends
         self._formats.add(contents.format)
 
@@ -261,6 +269,8 @@ class Survey:
         cells: Sequence[int | None] | None = None,
     ) -> Source:
         """`cells` has the input that lies in each cell of the grid, if not as they are listed."""
+        if names := list_text(self._differing.kept_in(contents)):
+            self.warn(f"the inputs differ in these attributes, which are as in the first: {names}.")
         numbers = range(len(self.shapes)) if cells is None else cells
         transforms = {
             name: [() if n is None else self._form_of(n, index).steps for n in numbers]
@@ -282,8 +292,10 @@ def _counterparts(
         if ours != theirs and {ours, theirs}.isdisjoint(("", LONE_NAME)):
             warn(f"an array called {theirs} is joined to {ours} of {first_path}, under that name.")
         return list(contents.variables)
-    by_name = {variable.name: variable for variable in contents.variables}
-    if odd := {v.name for v in first.arrays} ^ {v.name for v in contents.arrays}:
+    indexes = (each.ties.indexes.values() if each.ties else () for each in (contents, first))
+    renamed = dict(zip(*indexes, strict=False))  # An index may go by any name.
+    by_name = {renamed.get(v.name, v.name): v for v in contents.variables}
+    if odd := {v.name for v in first.arrays} ^ {n for n, v in by_name.items() if v.has_values}:
         for name in sorted(odd & {*first.groups, *contents.groups}):
             array, group = (path, first_path) if name in first.groups else (first_path, path)
             raise Refusal(

@@ -17,7 +17,7 @@ from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.jobs.tied.ragged import stands_for, wide_enough
 from arraysplit_cli.model.box import replaced
 from arraysplit_cli.model.casting import family, unfit_at
-from arraysplit_cli.model.contents import Variable, base_of, parent_of
+from arraysplit_cli.model.contents import base_of, parent_of
 from arraysplit_cli.model.elements import string_text
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.plan.division import Cut, Division, OwnCuts
@@ -57,11 +57,12 @@ def tied_in_a_row(
     ragged = {v.name for v in first.variables for r in along if stands_for(first, r, v)}
     squares = {array for array in ties.squares if places[array] is not None}
     coded = {codes: own for codes, own in ties.categories.items() if places[codes] is not None}
-    free = dict.fromkeys([*ragged, *coded.values()], range(1)) | dict.fromkeys(squares, range(2))
+    merged = {*coded.values(), *(ties.masks[own] for own in coded.values() if own in ties.masks)}
+    free = dict.fromkeys([*ragged, *merged], range(1)) | dict.fromkeys(squares, range(2))
     survey.check_shapes([dimension], free)
-    survey.reconciled(subset, ties.structure | set(coded.values()))
+    survey.reconciled(subset, ties.structure | merged)
     edges = [0, *accumulate(each.ties.lengths[name] for each in survey.tied)]
-    own, variables = {array: OwnCuts(home=0) for array in coded.values()}, []
+    own, variables = {array: OwnCuts(home=0) for array in merged}, []
     for index, variable in enumerate(survey.contents.variables):
         is_own = variable.name in ragged or variable.name in ties.shape_arrays
         if (axis := 0 if is_own else places[variable.name]) is not None:
@@ -186,9 +187,9 @@ def _with_all_categories(source: Source, survey: Survey, codes: str, name: str) 
     steps = {own: (Recode(tuple(places[item] for item in own), dtype),) for own in known}
     source = source.with_variables({codes: source.variables[codes].with_dtype(dtype)})
     source = replace(source, transforms={**source.transforms, codes: [steps[own] for own in lists]})
-    return source.with_views(
-        _holding(variable, values := _array(merged, dtypes)), [Constant(values)]
-    )
+    if mask := survey.tied[0].ties.masks.get(name):  # A category is never missing.
+        source = _holding(source, mask, np.zeros(len(merged), source.variables[mask].dtype))
+    return _holding(source, name, _array(merged, dtypes))
 
 
 def _array(items: Sequence[Any], dtypes: Sequence[DType]) -> Values:
@@ -196,6 +197,9 @@ def _array(items: Sequence[Any], dtypes: Sequence[DType]) -> Values:
     return np.array(items, is_varying[0] if is_varying else np.result_type(*dtypes))
 
 
-def _holding(variable: Variable, values: Values) -> Variable:
+def _holding(source: Source, name: str, values: Values) -> Source:
+    """Return the source with these values in place of an array's own."""
+    variable = source.variables[name]
     fill = variable.fill if values.dtype == variable.dtype else None
-    return replace(variable, shape=values.shape, fill=fill).with_dtype(values.dtype)
+    variable = replace(variable, shape=values.shape, fill=fill).with_dtype(values.dtype)
+    return source.with_views(variable, [Constant(values)])

@@ -39,7 +39,7 @@ def dealing_for(
     length = sources[0].dimension.length
     what, each = f"the order of {length:,} rows", _LABELLED_BYTES
     check_room(what, length * (each if any(names.values()) else _ORDER_BYTES), resources)
-    strata, groups, by = (name and _labels(name, key, sources) for key, name in names.items())
+    strata, groups, by = (name and _labels(name, key, sources, warn) for key, name in names.items())
     for option, labels in (("--stratify", strata), ("--group-by", groups)):
         if labels and len(labels.values) == length > 1:
             warn(
@@ -53,15 +53,16 @@ def dealing_for(
     if by and len(by.values) > MAX_PARTS:
         raise Refusal(
             f"--by {names['--by']} has {len(by.values):,} distinct values, and a split makes "
-            f"at most {MAX_PARTS:,} parts. To keep each value within one part, use --group-by."
+            f"at most {MAX_PARTS:,} parts. To keep each value within one part, use --group-by "
+            "with a rule such as --sections."
         )
     return Dealing(seed, strata or None, groups or None, by or None)
 
 
-def _labels(name: str, option: str, sources: Sequence[Labelled]) -> Labels:
+def _labels(name: str, option: str, sources: Sequence[Labelled], warn: Warn) -> Labels:
     """Return the labels of the rows that are split. Given labels go with the source's own rows."""
     source, dimension, _ = sources[0]
-    labels, rows = _found(name, option, sources), source.picks_on(dimension)
+    labels, rows = _found(name, option, sources, warn), source.picks_on(dimension)
     whole = (source.whole or source).contents
     if whole.ties:
         length = whole.ties.lengths[str(dimension.name)]
@@ -85,7 +86,7 @@ def _labels(name: str, option: str, sources: Sequence[Labelled]) -> Labels:
     )
 
 
-def _found(name: str, option: str, sources: Sequence[Labelled]) -> Labels:
+def _found(name: str, option: str, sources: Sequence[Labelled], warn: Warn) -> Labels:
     """An array of a source wins over a file of the same name."""
     path, known = name.strip("/"), []
     for source, _, open_array in sources if path else ():
@@ -108,7 +109,7 @@ def _found(name: str, option: str, sources: Sequence[Labelled]) -> Labels:
         nor = "period, array or file" if option == "--by" else "array of the source, and no file"
         close = suggestion(path, known + periods if option == "--by" else known)
         raise UsageError(f"{option} {name} is no {nor}.{close}")
-    return lists.labels_in_file(name)
+    return lists.labels_in_file(name, warn)
 
 
 def first_coordinates(source: Source, dimension: Dimension, starts: Sequence[int]) -> list[Any]:

@@ -99,7 +99,8 @@ def _check_order(time: Variable, values: Values, last: Values | None, offset: in
         index = int(backwards.argmax())
         raise Refusal(
             f"{time.label} goes backwards at index {offset + index + 1}, from {values[index]} to "
-            f"{values[index + 1]}, so --by cannot cut it into periods. Sort it, or use --indices."
+            f"{values[index + 1]}, so --by cannot cut it into periods. If --concat took files in "
+            "the wrong order, add --by-coords. Otherwise sort it, or use --indices."
         )
 
 

@@ -101,7 +101,7 @@ def plan_splits(
                 axes = dict(zip(request.source.variables, rows.axes, strict=True))
                 dimensions = [rows._replace(axes=tuple(map(axes.get, source.variables)))]
             own = [replace(cut, name=d.name) for cut, d in zip(shared, dimensions, strict=True)]
-            division = _divide(source.contents, request.cutting, dimensions, own, warn)
+            division = _divide(source.contents, request, dimensions, own, warn)
         lists = _lists_of_rows(request.source, source, rows, order)
         bare = _bare_names(request, source, dimensions, division)
         if source.contents.ties:
@@ -140,6 +140,8 @@ def _cuts(
     for number, (rule, overlap) in enumerate(zip(rules, cutting.overlaps, strict=True)):
         dimension, size = dimensions[0][number], rule.size if isinstance(rule, cuts.Size) else 0
         edges: Sequence[int] = rule.edges(dimension.length)
+        if size > 1 and len(rules) == dimension.length == 1 and dimension.name:
+            warn(f"{dimension.name} has the length 1, so there is one part. See --axis.")
         if cutting.align:
             edges = _aligned(edges, requests, [each[number] for each in dimensions], warn)
         if dealing:
@@ -181,11 +183,12 @@ def _aligned(
 
 def _divide(
     contents: Contents,
-    cutting: Cutting,
+    request: SplitRequest,
     dimensions: Sequence[Dimension],
     each: Sequence[Cut],
     warn: Warn,
 ) -> Division:
+    cutting = request.cutting
     division = Division.of(contents, dimensions, each, cutting.squeeze)
     division.check(contents)
     if empty := division.count_empty():
@@ -193,6 +196,8 @@ def _divide(
         aligned = ", after --align" if cutting.align else ""
         share = f"{empty:,} of {division.count:,} parts"
         why = f"(the length to cut is {lengths}{aligned})"
+        if request.dealing and (groups := request.dealing.groups):
+            why = f"(the rows lie in {count_text(len(groups.values), 'group')})"
         if cutting.no_empty:
             raise Refusal(f"{share} would be empty {why}, and --no-empty refuses that.")
         warn(f"{share} will be empty {why}.")
@@ -253,8 +258,9 @@ def _job(
         design = plan_outputs(wanted, settings, format, suffix, make_plan, warn)
     folder = f"{stem}-parts" if naming.folder is None else naming.folder
     hoped = formats.by_suffix(folder.rstrip("/"), format)
-    if hoped not in (None, format) and not target.format:
-        warn(f"-o names a folder, and the parts in it are {format}. See --format {hoped}.")
+    if hoped and not target.format:
+        advice = "For one file, use join." if hoped == format else f"See --format {hoped}."
+        warn(f"-o names a folder, and the parts in it are {format}. {advice}")
     by = request.dealing and request.dealing.by
     parts = names.with_suffix(bare, suffix, list(by.values) if by else ())
     records = [stem + ending for ending in manifest.LIST_SUFFIXES[:lists]]
@@ -284,7 +290,7 @@ def _stem_and_suffix(request: SplitRequest) -> tuple[str, str]:
     named = [sources.split_name(path, format) for path in request.paths or [source.path or "array"]]
     stem = os.path.commonprefix([stem for stem, _ in named])  # noqa: RUF071
     if len({stem for stem, _ in named}) > 1:
-        stem = re.sub(r"[-_. \d]*$", "", stem) or "joined"
+        stem = re.sub(r"(^\d*)?([-_. ]\d*)+$|\d+$", "", stem) or "joined"
     return stem, named[0][1]
 
 

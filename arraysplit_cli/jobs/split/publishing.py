@@ -207,10 +207,14 @@ class _ManifestKeeper:
         if source.inputs:
             axes = () if settings.joining.by_coords else self.request.cutting.axes[:1]
             joined = Joined(axes, *settings.joining[3:6], subset.casts)
-        is_dealt = self.planned.order is not None
+        is_dealt, selection = self.planned.order is not None, settings.selection
+        if earlier := self.request.parts and self.request.parts.manifest.derivation:
+            # Only the manifest that is split again knows what ties its arrays.
+            ties = earlier.selection
+            selection = selection._replace(offsets=ties.offsets, members=ties.members)
         return Derivation(
             origins,
-            settings.selection,
+            selection,
             subset.unpack,
             joined,
             files[0],

@@ -89,9 +89,8 @@ def cut_tied(source: Source, division: Division, resources: Resources) -> TiedCu
     for name, dimensions in ties.shape_arrays.items():
         shapes = [_lengths(ties, dimensions, cuts, file) for file in range(division.count)]
         values = np.array(shapes).ravel()
-        dtype = np.promote_types(
-            source.variables[name].dtype, np.min_scalar_type(-values.max() - 1)
-        )
+        signed = np.min_scalar_type(-values.max() - 1)
+        dtype = np.promote_types(source.variables[name].dtype, signed)
         variable = replace(source.variables[name], shape=values.shape).with_dtype(dtype)
         source = source.with_views(variable, [Constant(values)])
         own[name] = OwnCuts([Spans.between(range(0, len(values) + 1, len(dimensions)))], (0,))
@@ -105,6 +104,7 @@ def dropped_pairs_text(dropped: Mapping[str, int], tense: str) -> str:
 
 
 def _scaled(ties: Ties, variable: Variable, division: Division) -> OwnCuts | None:
+    """Return the cuts of an array at another scale, or None if it simply follows the division."""
     name, axes = variable.name, division.axes[variable.name]
     names = [str(cut.name) for cut in division.cuts]
     factors = [ties.factors.get(dimension, {}).get(name) for dimension in names]
@@ -140,9 +140,8 @@ def _count_off_diagonal(source: Source, variable: Variable, spans: Spans) -> int
     for box, values in zip(Box.of(variable.shape).tiles(block), blocks, strict=True):
         places = (np.arange(box.start[axis], min(box.stop[axis], end)) for axis in (0, 1))
         rows, columns = (np.searchsorted(spans.edges, each, "right") for each in places)
-        count += int(
-            np.count_nonzero(values[: len(rows), : len(columns)][rows[:, None] != columns])
-        )
+        crossing = values[: len(rows), : len(columns)][rows[:, None] != columns]
+        count += int(np.count_nonzero(crossing))
     return count
 
 

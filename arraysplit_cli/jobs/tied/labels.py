@@ -67,11 +67,12 @@ def selected_with_ties(
     ties, path = source.contents.ties, _main_array(source, name.strip("/"))
     assert ties is not None
     along = next((key for key, axes in ties.axes.items() if path in axes), None)
-    is_column = name not in ties.dimensions and along and len(source.variables[path].shape) == 1
-    (dimension,) = find_dimensions(
-        source.contents, [along if along and is_column else name], copies
-    )
-    if not is_column:
+    if along and (name in ties.dimensions or len(source.variables[path].shape) != 1):
+        along = None
+    if "/" in path and path not in source.variables:
+        raise UsageError(f"--select needs {path}, which the file lacks or the job leaves out.")
+    (dimension,) = find_dimensions(source.contents, [along or name], copies)
+    if not along:
         if (coordinate := coordinate_in(source, dimension)) is None:
             raise Refusal(f"the dimension {name} has no coordinate to select by. Use --slice.")
         return dimension, selected(*coordinate, text, warn)

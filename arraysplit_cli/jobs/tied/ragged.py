@@ -72,9 +72,8 @@ def cut_ragged(
     source, own = matrix.source_for(entries, offsets), {}
     for variable in source.contents.variables:
         if (name := stands_for(source.contents, ragged, variable)) and names & cuts.keys():
-            own[variable.name] = _own_cuts(
-                offsets if name == ragged.offsets else entries, names, cuts
-            )
+            spans = offsets if name == ragged.offsets else entries
+            own[variable.name] = _own_cuts(spans, names, cuts)
     return source, own, matrix.dropped
 
 
@@ -114,7 +113,7 @@ def _own_cuts(spans: Spans, names: set[str | None], cuts: Mapping[str, Spans]) -
 
 
 class _Matrix:
-    """It begins as its inputs hold it, and each step lays another view over it."""
+    """A ragged array begins as its inputs hold it, and each step lays another view over it."""
 
     def __init__(self, source: Source, ragged: Ragged, resources: Resources) -> None:
         self.source, self.ragged, self.resources = source, ragged, resources
@@ -134,13 +133,12 @@ class _Matrix:
         """These are the offsets of the rows, as the views so far make them."""
 
     def _read_offsets(self, stored: Source) -> Values:
+        """Return the offsets of the inputs as one, and add the views that join their entries."""
         ragged, ties, division = self.ragged, stored.contents.ties, stored.division
         assert ties is not None
-        cuts = (
-            {c.name: c.spans for c in division.cuts}
-            if division and ragged.offsets in division.own
-            else {}
-        )
+        cuts = {}
+        if division and ragged.offsets in division.own:
+            cuts = {cut.name: cut.spans for cut in division.cuts}
         rows = cuts.get(ragged.rows) or Spans.whole(ties.lengths[ragged.rows])
         self._check_room(rows.edges[-1] * _ROW_BYTES)
         plan, entries = self._stored_plan(ragged.offsets), self._stored_plan(ragged.entries[0])
@@ -167,9 +165,8 @@ class _Matrix:
                     low = max(first, rows.edges[i])
                     high = min(first + len(lengths), rows.edges[i + 1])
                     if low < high:
-                        ends[low + 1 : high + 1] += lengths[low - first : high - first].astype(
-                            ends.dtype
-                        )
+                        owned = lengths[low - first : high - first]
+                        ends[low + 1 : high + 1] += owned.astype(ends.dtype)
                 grid[i].append(block)
         np.cumsum(ends, out=ends)
         if len(grid[0]) > 1:
@@ -207,9 +204,8 @@ class _Matrix:
         self.pick_rows(rows if rows is None or ranks is None else rows.then(ranks))
         diagonal = None
         if edges is not None:
-            parts = np.arange(len(edges) - 1, dtype=np.min_scalar_type(len(edges))).repeat(
-                np.diff(edges)
-            )
+            numbers = np.arange(len(edges) - 1, dtype=np.min_scalar_type(len(edges)))
+            parts = numbers.repeat(np.diff(edges))
             diagonal = parts if ranks is None else parts[ranks.indices], edges
         columns = IndexMap(range(self.columns)) if columns is None else columns
         self._check_room(0 if isinstance(columns.indices, range) else self.columns * _COLUMN_BYTES)
@@ -246,26 +242,19 @@ class _Matrix:
         source, ragged = self.source, self.ragged
         # A plain stretch needs no view, and so keeps the direct routes.
         window = None
-        if (
-            len(self.of_values) == 1
-            and isinstance(runs := self.of_values[0], Runs)
-            and len(runs.starts) < 2
-        ):
-            window = IndexMap(range(start := int(runs.starts.sum()), start + int(runs.ends[-1])))
+        runs = self.of_values[0] if len(self.of_values) == 1 else None
+        if isinstance(runs, Runs) and len(runs.starts) < 2:
+            start = int(runs.starts.sum())
+            window = IndexMap(range(start, start + int(runs.ends[-1])))
         for variable in source.contents.variables:
             if (name := stands_for(source.contents, ragged, variable)) is None:
                 continue
             spans = offsets if name == ragged.offsets else entries
-            variable = replace(
-                variable, shape=(spans.edges[-1] + spans.left_out, *variable.shape[1:])
-            )
-            views = (
-                []
-                if window is not None
-                else self.of_keys
-                if name == ragged.keys
-                else self.of_values
-            )
+            length = spans.edges[-1] + spans.left_out
+            variable = replace(variable, shape=(length, *variable.shape[1:]))
+            views = self.of_keys if name == ragged.keys else self.of_values
+            if window is not None:
+                views = []
             if variable.name == ragged.offsets:
                 variable = variable.with_dtype(wide_enough(variable.dtype, max(entries.lengths)))
                 views = self.of_offsets

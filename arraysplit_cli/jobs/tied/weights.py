@@ -5,6 +5,7 @@ import numpy as np
 from arraysplit_cli.jobs.probe import source_blocks
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.ties import Ragged
 from arraysplit_cli.plan.cuts import Weights
 from arraysplit_cli.plan.index_map import BLOCK
 
@@ -26,10 +27,7 @@ class TiedWeights:
         for ragged in self.ties.ragged:
             if name in ragged.entries and self.dimension in (ragged.rows, ragged.columns):
                 if ragged.label not in self._counts:
-                    is_rows = self.dimension == ragged.rows
-                    self._counts[ragged.label] = self._ends(
-                        ragged.offsets if is_rows else ragged.entries[-1], is_rows
-                    )
+                    self._counts[ragged.label] = self._entries_before(ragged)
                 ends = self._counts[ragged.label]
                 return Weights(np.arange(self.length + 1.0), ends * (nbytes / max(ends[-1], 1)))
             if name == ragged.offsets and self.dimension == ragged.rows:
@@ -40,11 +38,13 @@ class TiedWeights:
         depth = self.ties.members[0].count("/") + 1 if self.ties.members else 0
         return top if (top := "/".join(name.split("/")[:depth])) in self._places else None
 
-    def _ends(self, name: str, are_offsets: bool) -> Values:
-        blocks = source_blocks(self.source, name, (4 * BLOCK,))
-        if are_offsets:
-            return np.concatenate(list(blocks)).astype(np.float64)
+    def _entries_before(self, ragged: Ragged) -> Values:
+        """Return how many entries lie before each index of the dimension, and before its end."""
+        if self.dimension == ragged.rows:
+            offsets = source_blocks(self.source, ragged.offsets, (4 * BLOCK,))
+            return np.concatenate(list(offsets)).astype(np.float64)
+        assert ragged.keys is not None
         counts = np.zeros(self.length + 1)
-        for keys in blocks:
+        for keys in source_blocks(self.source, ragged.keys, (4 * BLOCK,)):
             np.add.at(counts[1:], keys.clip(0, self.length - 1), 1)
         return counts.cumsum()

@@ -1,7 +1,5 @@
 """Objects in S3, Google Cloud Storage and Azure. A folder is the prefix that some keys share."""
 
-import errno
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +15,7 @@ from arraysplit_cli.storage.base import Child, File, Location, Mode, Status
 from arraysplit_cli.storage.overlap import run_each
 from arraysplit_cli.storage.remote.cache import cache
 from arraysplit_cli.storage.remote.clients import client
-from arraysplit_cli.storage.remote.failures import request, translated
+from arraysplit_cli.storage.remote.failures import not_found, request, translated
 from arraysplit_cli.storage.remote.objects import RemotePath, Version, status_of
 from arraysplit_cli.storage.remote.pieces import PieceFile
 
@@ -41,7 +39,7 @@ class BucketPath(RemotePath):
         return f"{self.bucket}/{self.key}" if self.key else self.bucket
 
     def __truediv__(self, key: str) -> "BucketPath":
-        return BucketPath(self.bucket, f"{self.key}/{key}" if self.key and key else self.key or key)
+        return BucketPath(self.bucket, "/".join(filter(None, (self.key, key))))
 
     def public_name(self) -> str:
         scheme, _, name = self.bucket.partition("://")
@@ -68,7 +66,7 @@ class BucketPath(RemotePath):
 
     def get(self, **options: Any) -> Any:
         if not self.key:
-            raise FileNotFoundError
+            raise not_found()
         return obstore.get(self.store, self.key, options=options)  # type: ignore[arg-type]
 
     def head(self) -> Status | None:
@@ -76,11 +74,15 @@ class BucketPath(RemotePath):
             return request(str(self), "read", lambda: status_of(self.get(head=True).meta))
         return None
 
+    def _key_below(self, whole_key: str) -> str:
+        """Return a listed key as it is seen from this folder."""
+        return whole_key[len(self.key) + 1 :] if self.key else whole_key
+
     def _is_folder(self) -> bool:
         return any(True for _ in self.files()) or not self.key
 
     def files(self) -> Iterator[tuple[str, Status]]:
-        skipped, last = len(self.key) + 1 if self.key else 0, None
+        last = None
         pages: Iterator[Any] | None = None
 
         def next_page() -> Any:
@@ -94,24 +96,25 @@ class BucketPath(RemotePath):
         while page := request(str(self), "list", next_page):
             last = page[-1]["path"]
             # Consoles make a folder as an empty object, whose key loses its slash here.
-            found = ((meta["path"][skipped:], meta) for meta in page)
+            found = ((self._key_below(meta["path"]), meta) for meta in page)
             yield from ((key, status_of(meta)) for key, meta in found if key)
 
     def children(self) -> Iterator[Child]:
         listed = request(
             str(self), "list", lambda: obstore.list_with_delimiter(self.store, self.key)
         )
-        if not (listed["objects"] or listed["common_prefixes"] or not self.key):
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
-        skipped = len(self.key) + 1 if self.key else 0
-        yield from (Child(prefix[skipped:], True) for prefix in listed["common_prefixes"])
-        names = (meta["path"][skipped:] for meta in listed["objects"])
+        if self.key and not (listed["objects"] or listed["common_prefixes"]):
+            raise not_found()
+        yield from (Child(self._key_below(prefix), True) for prefix in listed["common_prefixes"])
+        names = (self._key_below(meta["path"]) for meta in listed["objects"])
         yield from (Child(name, False) for name in names if name)
 
     def matches(self) -> list[str]:
         """Return the URLs that a pattern in the last step stands for, as a shell would. A key that
         exists is no pattern, and one that matches nothing stays as it is."""
         above, _, pattern = self.key.rpartition("/")
+        if "*" not in pattern:
+            return [str(self)]
         folder, names = BucketPath(self.bucket, above), []
         with suppress(FileNotFoundError):
             names = sorted({child.name for child in folder.children()})

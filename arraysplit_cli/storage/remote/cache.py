@@ -16,7 +16,8 @@ BLOCK_BYTES = 2**16
 """Small reads, such as those of HDF5's metadata, go through cached blocks of this size."""
 ENTRY_BYTES = 512
 """Keeping anything takes about this much, beside its bytes."""
-_SHELF_BYTES = 4 * 2**20
+_KEPT_BYTES = 4 * 2**20
+"""Each kind of entry may take a small multiple or fraction of this."""
 _SMALL_BYTES = 2**11
 _MOST_MEMBERS = 64
 
@@ -33,11 +34,11 @@ class Cache:
         """Each thread keeps what it has read ahead of the one file that it reads in order."""
 
     def fact(self, location: Location, name: str, find: Callable[[], T]) -> T:
-        return _kept(self._facts, (location, name), find, _SHELF_BYTES // ENTRY_BYTES)
+        return _kept(self._facts, (location, name), find, _KEPT_BYTES // ENTRY_BYTES)
 
     def members(self, folder: Location) -> list[Child]:
         """Return what a folder holds. A long list is not kept."""
-        key, most = (folder, "members"), _SHELF_BYTES // 4 // ENTRY_BYTES
+        key, most = (folder, "members"), _KEPT_BYTES // 4 // ENTRY_BYTES
         found = _kept(self._members, key, lambda: list(folder.children()), most)
         if len(found) > _MOST_MEMBERS:
             self._members.pop(key, None)
@@ -46,9 +47,9 @@ class Cache:
     def block(
         self, location: Location, status: Status, start: int, fetch: Callable[[], Any]
     ) -> bytes:
-        kept, most = self._blocks, 2 * _SHELF_BYTES // BLOCK_BYTES
+        kept, most = self._blocks, 2 * _KEPT_BYTES // BLOCK_BYTES
         if status.size <= _SMALL_BYTES:  # A large group has thousands of these.
-            kept, most = self._small_files, _SHELF_BYTES // _SMALL_BYTES
+            kept, most = self._small_files, _KEPT_BYTES // _SMALL_BYTES
         return _kept(kept, (location, status, start), lambda: bytes(fetch()), most)
 
     def forget(self, location: Location) -> None:

@@ -72,10 +72,12 @@ def _s3_settings(session: Session) -> dict[str, Any]:
     endpoint = variables.get("AWS_ENDPOINT_URL_S3") or variables.get("AWS_ENDPOINT_URL")
     region = variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION")
     has_keys = variables.get("AWS_ACCESS_KEY_ID") and variables.get("AWS_SECRET_ACCESS_KEY")
-    settings: dict[str, Any] = {"endpoint": endpoint, "region": region}
-    if not ((has_keys or session.is_anonymous) and endpoint):
-        found = _from_botocore(needs_keys=not (has_keys or session.is_anonymous))
-        settings = found | {name: value for name, value in settings.items() if value}
+    needs_keys = not (has_keys or session.is_anonymous)
+    found = _from_botocore(needs_keys) if needs_keys or not endpoint else {}
+    return _given(found) | _given({"endpoint": endpoint, "region": region})
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value}
 
 
@@ -117,4 +119,4 @@ def _azure_settings() -> dict[str, Any]:
     }
     if not (found["account_name"] or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME")):
         raise Unreachable("its storage account is not known. Set AZURE_STORAGE_ACCOUNT.")
-    return {setting: value for setting, value in found.items() if value}
+    return _given(found)

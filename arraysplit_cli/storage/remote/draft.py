@@ -83,7 +83,7 @@ def complete_stores(drafts: list[Draft], markers: tuple[str, ...]) -> None:
     """Send all that these stores hold in their spools. A file that `markers` names makes its folder
     an array or a group, so it follows everything else in that folder and below."""
 
-    def turn(entry: tuple[Draft, str]) -> tuple[bool, int]:
+    def rank(entry: tuple[Draft, str]) -> tuple[bool, int]:
         *above, name = entry[1].split("/")
         return (True, -len(above)) if name in markers else (False, 0)
 
@@ -91,5 +91,5 @@ def complete_stores(drafts: list[Draft], markers: tuple[str, ...]) -> None:
     for draft in drafts:
         with suppress(FileNotFoundError):
             entries += [(draft, key) for key, is_folder, _ in draft.spool.walk() if not is_folder]
-    for _, wave in groupby(sorted(entries, key=turn), turn):
-        run_each(True, lambda entry: (entry[0] / entry[1]).complete(), wave)
+    for _, together in groupby(sorted(entries, key=rank), rank):
+        run_each(True, lambda entry: (entry[0] / entry[1]).complete(), together)

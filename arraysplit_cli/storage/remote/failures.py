@@ -10,12 +10,14 @@ from typing import TypeVar
 from obstore import exceptions
 
 from arraysplit_cli.errors import Unreachable
+from arraysplit_cli.storage import session
 from arraysplit_cli.storage.remote.clients import no_credentials
 
 T = TypeVar("T")
 
 _ATTEMPTS = 3
 _BREAKING = "the connection keeps breaking. Try again later."
+_DENIED = "access is denied."
 _NO_BUCKET = r"NoSuchBucket|ContainerNotFound"
 _CHECK_ADDRESS = "Check the address, the endpoint and the network."
 _CAUSES = {
@@ -26,10 +28,7 @@ _CAUSES = {
     r"InvalidAccessKeyId|SignatureDoesNotMatch|AuthenticationFailed|ExpiredToken|InvalidToken": (
         "the server does not accept the credentials. Check them, or renew them."
     ),
-    r"status code: 40[13]|lacked the necessary privileges|lacked valid authentication": (
-        "access is denied. Check the credentials and what they allow, or that the link has not "
-        "expired; for public data, give --anonymous."
-    ),
+    r"status code: 40[13]|lacked the necessary privileges|lacked valid authentication": _DENIED,
     r"status code: (429|5\d\d)": "the server keeps answering {0}. Try again later.",
     r"status code: (\d\d\d)": "the server answers {0}.",
     r"Content-Length": "the server does not tell its size. Download it first.",
@@ -55,7 +54,11 @@ class OutOfRange(Unreachable):
 
 
 class _Broken(Unreachable):
-    pass
+    """The connection broke off, so the request is worth repeating."""
+
+
+def not_found() -> FileNotFoundError:
+    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
 
 
 def request(url: str, action: str, call: Callable[[], T]) -> T:
@@ -81,10 +84,21 @@ def translated(url: str, action: str) -> Iterator[None]:
         text = str(error)
         is_absent = isinstance(error, FileNotFoundError) and action in ("read", "copy", "delete")
         if is_absent and not re.search(_NO_BUCKET, text):
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT)) from None
+            raise not_found() from None
         cause = _cause(url, text)
+        if cause == _DENIED:
+            cause += f" {_way_in(url, action)}"
         kind = {_BREAKING: _Broken, "the server answers 416.": OutOfRange}.get(cause, Unreachable)
         raise kind(f"cannot {action} {url}: {cause}") from None
+
+
+def _way_in(url: str, action: str) -> str:
+    if url.startswith("http"):
+        return "Check the address, and that it has not expired."
+    if session.current().is_anonymous:
+        return "Leave out --anonymous, so that your credentials are used."
+    or_public = " For public data, give --anonymous." if action in ("read", "list") else ""
+    return f"Check the credentials and what they allow.{or_public}"
 
 
 def _cause(url: str, text: str) -> str:

@@ -4,9 +4,7 @@ An object's first request brings its size, its version and its first block. Ever
 be of that version, so a file that is replaced is never read as a mixture.
 """
 
-import errno
 import io
-import os
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -17,7 +15,7 @@ from arraysplit_cli.errors import Refusal, SourceChanged, system_refusal
 from arraysplit_cli.storage.base import Child, File, Location, Mode, Run, Status, Stream
 from arraysplit_cli.storage.overlap import WINDOW_BYTES, run_each
 from arraysplit_cli.storage.remote.cache import BLOCK_BYTES, ENTRY_BYTES, cache
-from arraysplit_cli.storage.remote.failures import OutOfRange, request
+from arraysplit_cli.storage.remote.failures import OutOfRange, not_found, request
 
 Version = dict[str, str | None]
 """A service knows one state of an object by this."""
@@ -25,6 +23,7 @@ Version = dict[str, str | None]
 GAP_BYTES = 2**16
 """Fetching a gap of this size takes less than another request would."""
 _READ_AHEAD_BYTES = 4 * 2**20
+_RUNS_PER_REQUEST = 4096
 
 
 def status_of(meta: Any) -> Status:
@@ -106,7 +105,7 @@ class RemotePath(Location):
         if mode != "read":
             raise Refusal(f"{self} can only be read, or written whole.")
         if (status := self._file_status()) is None:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+            raise not_found()
         return RemoteFile(self, status)
 
     def read_metadata(self, most: int) -> Any:
@@ -135,10 +134,10 @@ class RemoteFile(File):
         stop = self._checked_stop(buffer, offset)
         if len(buffer) > BLOCK_BYTES:
             buffer[:] = self._read_ahead(offset, stop)
-            return
-        for start in range(offset - offset % BLOCK_BYTES, stop, BLOCK_BYTES) if len(buffer) else ():
-            low, high = max(start, offset), min(start + BLOCK_BYTES, stop)
-            buffer[low - offset : high - offset] = self.block(start)[low - start : high - start]
+        elif len(buffer):
+            for start in range(offset - offset % BLOCK_BYTES, stop, BLOCK_BYTES):
+                low, high = max(start, offset), min(start + BLOCK_BYTES, stop)
+                buffer[low - offset : high - offset] = self.block(start)[low - start : high - start]
 
     def block(self, start: int) -> memoryview:
         fetch = partial(self._fetch, start, min(start + BLOCK_BYTES, self.size))
@@ -169,8 +168,8 @@ class RemoteFile(File):
         end = 0
         for buffer, offset in runs:
             stop = self._checked_stop(buffer, offset)
-            is_near = group and end <= offset <= end + GAP_BYTES
-            if group and not (is_near and stop - group[0][1] <= WINDOW_BYTES and len(group) < 4096):
+            is_near = end <= offset <= end + GAP_BYTES and len(group) < _RUNS_PER_REQUEST
+            if group and not (is_near and stop - group[0][1] <= WINDOW_BYTES):
                 yield group
                 group = []
             # A long run is cut up, so that no answer holds more than a window.

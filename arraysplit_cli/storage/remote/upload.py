@@ -68,7 +68,7 @@ class Room:
 
 
 class Upload(File):
-    """A file on its way. Bytes that come in order are sent at once, and the rest wait in `spool`,
+    """A file that is being sent. Bytes that come in order go at once, and the rest wait in `spool`,
     each at its own offset. So a file that lies there whole can be sent too.
 
     A byte that is written twice must have the same value.
@@ -119,10 +119,12 @@ class Upload(File):
 
     def _open(self, share: int) -> None:
         part, target = _part_bytes(self.size), self.target
-        self._share, in_flight = share, max(-(-share // part) - (share < self.size), 1)
+        self._share, in_flight = share, -(-share // part)
+        if share < self.size:  # One part is being filled while others are sent.
+            in_flight -= 1
         with translated(self.path, "write"):
             self._writer = obstore.open_writer(
-                target.store, target.key, buffer_size=part, max_concurrency=in_flight
+                target.store, target.key, buffer_size=part, max_concurrency=max(in_flight, 1)
             )
 
     def _send(self, data: Any) -> None:

@@ -6,7 +6,7 @@ object appears only whole, and a store gets its metadata after all its chunks. T
 
 import os
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 
 from arraysplit_cli import formats
@@ -76,10 +76,10 @@ class BucketDestination(Destination):
         return None
 
     def is_finished(self) -> bool:
-        self._look_afresh()
+        self._forget_cached_outputs()
         return super().is_finished()
 
-    def _look_afresh(self) -> None:
+    def _forget_cached_outputs(self) -> None:
         """Other machines may have written. The sources stay held to their known versions."""
         for location in cache().locations():
             if not self.sources.holding(str(location)):
@@ -125,9 +125,12 @@ class BucketDestination(Destination):
 
     def _begin(self, plan_grids: PlanGrids) -> BucketJournal | None:
         policy, terms = self.policy, self.lease.state.terms
-        resumes = False
+        earlier, resumes = None, False
         if terms and (policy.resume or not policy.force):
-            earlier = BucketJournal.of_terms(str(self.lease.location), terms, self.lease.check)
+            # With --force, a job starts again where its terms cannot be read.
+            with suppress(Refusal) if policy.force else nullcontext():
+                earlier = BucketJournal.of_terms(str(self.lease.location), terms, self.lease.check)
+        if earlier:
             if earlier.shares and not policy.force:
                 missing = missing_shares(self.notes, earlier)
                 remedy = ", or start again with --force"
@@ -136,9 +139,7 @@ class BucketDestination(Destination):
         if policy.resume and self.is_finished() and (resumes or not terms):
             self.close()
             return None
-        if not resumes:
-            return self.new_run(plan_grids, was_begun=True)
-        return self.resumed()
+        return self.resumed() if resumes else self.new_run(plan_grids, was_begun=True)
 
     def resumed(self) -> BucketJournal:
         """Go on with the run of the lease, and with all that anyone has journalled of it."""
@@ -201,8 +202,8 @@ class BucketDestination(Destination):
     def _claim(self, names: set[str]) -> None:
         """Of two jobs that want one name, the later sees the other's claim, or its outputs."""
         earlier, claims = self._claims, self._claims | names
-        steps: list[Callable[[], None]] = [self.lease.check_conditions]
-        steps.append(partial(self._write_claims, claims))
+        steps: list[Callable[[], None]]
+        steps = [self.lease.check_conditions, partial(self._write_claims, claims)]
         try:
             run_each(True, lambda step: step(), steps)
             replaced = self._check_names(self.existing())
@@ -240,7 +241,7 @@ class BucketDestination(Destination):
             names -= self._files - self._folders
         self.lease.check()
         self.folder.remove_keys(names & {job.manifest or ""})
-        self.folder.remove_keys(names & self._files - {job.manifest})
+        self.folder.remove_keys((names & self._files) - {job.manifest})
         run_each(True, self._remove_store, sorted(names & self._folders), 2**20)
 
     def _remove_store(self, name: str) -> None:
@@ -259,7 +260,7 @@ class BucketDestination(Destination):
 
     def work(self, job: Job, units: Units) -> BucketWork:
         warn = self.driver.observer.warn
-        self._work = BucketWork(job, units, self.spool, warn, self._look_afresh)
+        self._work = BucketWork(job, units, self.spool, warn, self._forget_cached_outputs)
         return self._work
 
     def temporary_folder(self) -> str:
@@ -303,12 +304,12 @@ class BucketDestination(Destination):
             if not (self.lease.state.terms or self._claims or _claims_in(self.hidden.path)):
                 self.close()
             return
-        is_hopeless = isinstance(error, SourceChanged | UnfitValue)
         if not isinstance(error, Exception):  # After an interrupt, a thread may still be writing.
             return
-        if not is_hopeless and self._work and self._work.checkpoints:
+        can_finish = not isinstance(error, SourceChanged | UnfitValue)
+        if can_finish and self._work and self._work.checkpoints:
             self._work.checkpoints.flush()
-        if journal.has_progress and not is_hopeless:
+        if journal.has_progress and can_finish:
             error.add_note(f"Finished work is kept in {self.folder}, for --resume.")
         else:
             self.discard()

@@ -102,7 +102,7 @@ class Spool:
 
 
 class _Stores(SharedFiles):
-    """Their chunks go straight to the bucket. The publisher sends the metadata."""
+    """The chunks of these stores go straight to the bucket. The publisher sends the metadata."""
 
     def __init__(self, job: Job, assignment: Assignment, spool: Spool) -> None:
         super().__init__(job, assignment)
@@ -129,7 +129,7 @@ class _Objects(SoleWriterFiles):
         super().__init__(job, assignment._replace(folder=spool.folder, sparse=True), False)
         self._uploads: dict[int, Upload] = {}
         self._sending: set[Future[None]] = set()
-        self._turns = threading.Semaphore(MOST_IN_FLIGHT // 2)
+        self._free_senders = threading.Semaphore(MOST_IN_FLIGHT // 2)
         self._errors: list[BaseException] = []
 
     def path(self, file: int) -> str:
@@ -161,7 +161,7 @@ class _Objects(SoleWriterFiles):
         upload = self._uploads.pop(file, None) or Upload.of_file(
             draft.target, draft.spool, draft.room
         )
-        self._turns.acquire()
+        self._free_senders.acquire()
         upload.reserve()
         self._sending.add(future := pool().submit(self._send, file, upload))
         future.add_done_callback(self._sending.discard)
@@ -174,13 +174,14 @@ class _Objects(SoleWriterFiles):
         except BaseException as error:
             self._errors.append(error)
         finally:
-            self._turns.release()
+            self._free_senders.release()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         super().__exit__(kind, error, traceback)
+        is_interrupted = error is not None and not isinstance(error, Exception)
         (ending := threading.Thread(target=self._end_uploads, daemon=True)).start()
         try:
-            ending.join(None if error is None or isinstance(error, Exception) else _ABORT_SECONDS)
+            ending.join(_ABORT_SECONDS if is_interrupted else None)
         finally:
             self._spool.remove()
         if self._errors and not error:

@@ -9,6 +9,7 @@ from arraysplit_cli.engine.commit.bucket.lease import Busy, State, Superseded
 from arraysplit_cli.engine.commit.destination import OutputWork, PlanGrids, Share
 from arraysplit_cli.engine.commit.journal import Journal
 from arraysplit_cli.engine.commit.output_files import Assignment
+from arraysplit_cli.engine.commit.share_records import RUN_SHARE_AGAIN
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.units import Units
@@ -51,10 +52,9 @@ class BucketShare(Share):
 
     def missing(self) -> list[int]:
         missing = missing_shares(self.destination.notes, self._journal)
-        # A publisher removes the marks of all shares.
-        if self.destination.lease.read().run != self._journal.run or (
-            missing and self.is_finished()
-        ):
+        is_over = self.destination.lease.read().run != self._journal.run
+        # A publisher removes the marks of all shares, which then seem to be missing.
+        if is_over or (missing and self.is_finished()):
             raise Superseded(self.destination.hidden.shown)
         return missing
 
@@ -73,7 +73,7 @@ class BucketShare(Share):
             (destination.notes / journal.run / f"{self.number}.done").write(b"")
         except Refusal as error:
             if not isinstance(error, Superseded):
-                error.add_note("Finished work is kept. Run this share again to go on.")
+                error.add_note(RUN_SHARE_AGAIN)
             raise
 
     def become_publisher(self, from_publisher: bool) -> bool:

@@ -33,7 +33,7 @@ _CHECKPOINT_SHARE = 1 / 6
 
 @dataclass(eq=False, repr=False)
 class BucketJournal(Journal):
-    """One object that is written anew for each record. It has one record for each kind of unit."""
+    """It is one object, which is written anew each time, with one record for each kind of unit."""
 
     evidence: dict[int, list[Any]] = field(default_factory=dict)
     """For each output, this is what each journal saw of it in the bucket."""
@@ -81,10 +81,12 @@ def _read(path: str) -> bytes | bytearray | None:
 
 
 class BucketWork:
+    """The unpublished outputs of a job in a bucket. It is an `OutputWork`."""
+
     def __init__(
-        self, job: Job, units: Units, spool: Spool, warn: Warn, look_afresh: Callable[[], None]
+        self, job: Job, units: Units, spool: Spool, warn: Warn, forget_cached: Callable[[], None]
     ) -> None:
-        self._look_afresh = look_afresh
+        self._forget_cached = forget_cached
         self.job, self.units, self._spool, self._warn = job, units, spool, warn
         self.format = formats.load(job.contents.format)
         self.key = "files" if units.are_files else "tasks"
@@ -142,9 +144,9 @@ class BucketWork:
     def current_paths(self) -> Callable[[int], AnyPath]:
         if self.checkpoints:
             self.checkpoints.end()
-        self._look_afresh()
-        is_draft = self.job.files - self._skipped if self._is_folder else Ranges()
-        return lambda file: self._spool.store(file) if file in is_draft else self.job.path(file)
+        self._forget_cached()
+        drafts = self.job.files - self._skipped if self._is_folder else Ranges()
+        return lambda file: self._spool.store(file) if file in drafts else self.job.path(file)
 
 
 class BucketCheckpoints(Progress):
@@ -178,10 +180,10 @@ class BucketStage:
         self.job, self.units = job, units
 
     def assign_rest(self, journal: Journal, published: Ranges, sparse: bool) -> Assignment:
-        none, all = Ranges(), self.units.all
-        if PieceFile(bucket.locate(staged_in(self.job.folder, 0))).is_complete:
-            return Assignment(self.job.folder, none, all, none, none, False)
-        return Assignment(self.job.folder, all, none, self.job.files, none, False)
+        folder, none = self.job.folder, Ranges()
+        if PieceFile(bucket.locate(staged_in(folder, 0))).is_complete:
+            return Assignment(folder, none, self.units.all, none, none, False)
+        return Assignment(folder, self.units.all, none, self.job.files, none, False)
 
     def progress(self, journal: Journal, assignment: Assignment) -> Progress:
         return Progress()
