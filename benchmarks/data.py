@@ -17,7 +17,7 @@ GZIP = {"chunks": CHUNKS, "compression": "gzip", "compression_opts": 4, "shuffle
 
 
 def noise(path, shape, dtype="f4", fortran=False):
-    """Written in pieces, since one of these is larger than memory."""
+    """Written in pieces, since some of these may be larger than memory."""
     header = {"descr": np.dtype(dtype).str, "fortran_order": fortran, "shape": shape}
     block = np.random.default_rng(0).random(2**24 + 13, "f4").view("u1")
     left = int(np.prod(shape)) * np.dtype(dtype).itemsize
@@ -75,6 +75,12 @@ def shards(path, count=100):
     os.mkdir(path)
     for number, part in enumerate(np.array_split(np.load("vectors.npy", "r"), count)):
         np.save(f"{path}/{number:0{len(str(count - 1))}}.npy", part)
+
+
+def tiny_sources(path):
+    os.mkdir(path)
+    for number in range(200):
+        noise(f"{path}/{number:03}.npy", (100, 4))
 
 
 def numbers(path, below, count):
@@ -182,14 +188,13 @@ MAKERS = {
     "cells.h5ad": cells,
     "wide.npy": lambda path: noise(path, (SIDE, SIDE)),
     "wide10.npy": lambda path: noise(path, (10 * SIDE, SIDE)),
-    "wide28.npy": lambda path: noise(path, (28 * SIDE, SIDE)),
     "rows10.npy": lambda path: noise(path, (10, SIDE * SIDE)),
     "narrow.npy": lambda path: noise(path, (2**26, 4)),
     "fortran.npy": lambda path: noise(path, (SIDE, SIDE), fortran=True),
     "bytes3.npy": lambda path: noise(path, (2**27, 3), "u1"),
     "bytes64.npy": lambda path: noise(path, (2**22, 64), "u1"),
     "vectors.npy": lambda path: noise(path, (2**28 // 768, 768)),
-    "vectors28.npy": lambda path: noise(path, (28 * 2**28 // 768, 768)),
+    "vectors10.npy": lambda path: noise(path, (10 * 2**28 // 768, 768)),
     "short-rows.npy": lambda path: noise(path, (2**23, 32)),
     "long-rows.npy": lambda path: noise(path, (2**30 // 150_528, 224, 224, 3), "u1"),
     "pictures.h5": lambda path: hdf5(
@@ -200,6 +205,7 @@ MAKERS = {
     "year.nc": year,
     "shards": shards,
     "small-shards": lambda path: shards(path, 1000),
+    "tiny-sources": tiny_sources,
     "tiles": tiles,
     "labels.npy": lambda path: numbers(path, 1000, 2**28 // 768),
     "few.npy": lambda path: numbers(path, 2**28 // 768, 1000),
@@ -210,7 +216,6 @@ MAKERS = {
     "field.zarr": lambda path: zarr.create_array(path, data=field(), chunks=CHUNKS),
     "maps.zarr": maps,
     "maps-v2.zarr": lambda path: maps(path, zarr_format=2, compressors={"id": "zstd", "level": 0}),
-    "maps4.zarr": lambda path: maps(path, 16600),
     "sharded.zarr": lambda path: zarr.create_array(
         path, data=field(), chunks=CHUNKS, shards=(64, 512, 512)
     ),

@@ -1,6 +1,6 @@
 """The jobs: ten with targets, those that look for cliffs, and those that measure growth."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,8 @@ class Job:
     target: float | None = None
     cold: bool = False
     setup: str | None = None
+    memory_gib: float = 0
+    """If this is set, another process holds the rest of the machine's memory."""
 
 
 def split(title, source, axis, count, peers="", target=None, options="", cold=False):
@@ -84,6 +86,7 @@ def shuffle(title, source, peer, target=None, options=""):
 
 ROWS = [
     shuffle("shuffle rows of 3 KiB in 128 MiB", "vectors.npy", "numpy", 0.9, "--max-memory 128MiB"),
+    replace(shuffle("the same, with a cold cache", "vectors.npy", "numpy"), cold=True),
     shuffle("shuffle rows of 128 B", "short-rows.npy", "numpy"),
     shuffle("shuffle rows of 147 KiB", "long-rows.npy", "numpy"),
     shuffle("shuffle pictures in gzip HDF5", "pictures.h5", "h5py", 2.5),
@@ -247,6 +250,7 @@ PICKING_CLIFFS = [
     ),
 ]
 
+TINY_SOURCES = " ".join(f"tiny-sources/{n:03}.npy" for n in range(200))
 GROWTH = [
     split("1 GiB, axis 0", "wide.npy", 0, 8),
     with_peers(split("10 GiB, axis 0", "wide10.npy", 0, 8), cp="cp wide10.npy out"),
@@ -257,12 +261,17 @@ GROWTH = [
     split("81,920 parts", "narrow.npy", 0, 81920),
     split("10,000 chunks", "tiny-tenth.h5", 0, 7),
     split("100,000 chunks", "tiny.h5", 0, 7),
+    Job("1 tiny source", ("tiny-sources",), "split tiny-sources/000.npy -n 4 -o out", None),
+    Job("200 tiny sources", ("tiny-sources",), f"split {TINY_SOURCES} -n 4 -o out", None),
     Job("dry run of a million parts", (), "split --shape 1e9,3 -n 1e6", None),
 ]
 
 BEYOND_MEMORY = [
-    with_peers(split("28 GiB, axis 1", "wide28.npy", 1, 8), cp="cp wide28.npy out"),
-    shuffle("shuffle 28 GiB in rows of 3 KiB", "vectors28.npy", "numpy", 5),
+    replace(job, cold=True, memory_gib=5)
+    for job in (
+        with_peers(split("10 GiB in 5, axis 1", "wide10.npy", 1, 8), cp="cp wide10.npy out"),
+        shuffle("shuffle 10 GiB in 5, in rows of 3 KiB", "vectors10.npy", "numpy", 5),
+    )
 ]
 
 SUITES = {

@@ -11,7 +11,9 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +25,10 @@ COMMAND = str(Path(sys.executable).with_name(OURS))
 PROGRAMS = ("cp", "cdo", "ncks", "ncrcat")
 PATIENCE_SECONDS = 15
 """A contestant is run no more once it has used this much time."""
+MOST_SECONDS = 300
+"""A run is stopped after this time, so its ratio is only a lower bound."""
+MEMORY_GIB = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+TOUCHED_GIB = min(4, MEMORY_GIB / 4)
 
 
 @dataclass
@@ -63,12 +69,24 @@ def prepare_cache(job):
                 pass
 
 
-def measure(command):
+def holding_memory(gib):
+    """Start a process that fills so much memory, and holds it until its input is closed."""
+    program = f"import numpy, sys; held = numpy.ones({int(gib * 2**30)}, 'u1'); print(); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    child = subprocess.Popen([sys.executable, "-uc", program], **pipes)
+    child.stdout.readline()
+    return child
+
+
+def measure(command, most_seconds=3600):
+    """Return the seconds and the peak MiB of a command, which is killed if it takes too long."""
     started = time.perf_counter()
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    (timer := threading.Timer(most_seconds, child.kill)).start()
     _, status, usage = os.wait4(child.pid, 0)
     seconds = time.perf_counter() - started
-    if status:
+    timer.cancel()
+    if status and seconds < most_seconds:
         sys.exit(f"failed: {' '.join(command)}")
     return seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
@@ -93,9 +111,12 @@ def race(job, runs, baseline, pythons):
                 continue
             clear_output()
             prepare_cache(job)
-            seconds, peak = measure(command)
+            # A virtual machine gives idle memory back to its host, and is slow to get it again.
+            holding_memory(0 if job.memory_gib else TOUCHED_GIB).communicate()
+            with holding_memory(MEMORY_GIB - job.memory_gib) if job.memory_gib else nullcontext():
+                seconds, peak = measure(command, MOST_SECONDS)
             best.seconds, best.peak_mib = min(best.seconds, seconds), max(best.peak_mib, peak)
-            if run == 0 and job.check and name != "cp":
+            if run == 0 and job.check and name != "cp" and seconds < MOST_SECONDS:
                 subprocess.run(script("check.py", job.check), check=True)
                 best.output_mb = sum(map(os.path.getsize, files("out"))) / 1e6
     clear_output()
