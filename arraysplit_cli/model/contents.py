@@ -103,6 +103,8 @@ class Variable:
     """These attributes were changed or dropped, so those of a template no longer hold."""
     is_retyped: bool = False
     """Whether the job gives the array another dtype than its source has."""
+    is_linked: bool = False
+    """Whether the file holds only a link to this array, which lies in another file."""
     problem: str | None = None
     """This says why the array cannot be copied. The rest of its file still can."""
 

@@ -26,7 +26,6 @@ from tests.support import (
 )
 
 FRAMES = numbered(4, 3)
-TAKEN_FOR_NEW = pytest.mark.xfail(reason="join takes an array behind a part's link for a new one")
 
 
 def virtual(path, source, shape, taken=..., member="data"):
@@ -308,10 +307,24 @@ def test_released_parts_with_a_link_verify_and_join(released_parts):
     assert_same(load("data/out.h5", "frames"), FRAMES)
 
 
-@pytest.mark.parametrize("options", ["-d omega", pytest.param("", marks=TAKEN_FOR_NEW)])
+@pytest.mark.parametrize("options", ["-d omega", ""])
 def test_a_link_that_is_kept_resolves_from_the_output(released_parts, options):
     os.mkdir("elsewhere")
     with chdir("data"):  # The parts' links resolve from this folder only.
         run("verify parts")
-        run(f"join parts -o ../elsewhere/out.h5 {options}")
+        warned = run(f"join parts -o ../elsewhere/out.h5 {options}").err
+    assert warned.count("frames, which the parts only link to") == 1
     assert_same(load("elsewhere/out.h5", "frames"), FRAMES)
+    with h5py.File("elsewhere/out.h5") as file:
+        assert isinstance(file.get("frames", getlink=True), h5py.ExternalLink)
+
+
+@pytest.mark.parametrize("output", ["out.h5", "out.zarr", "out.npy"])
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_released_parts_join_whatever_lies_behind_their_link(released_parts, output, is_damaged):
+    shutil.copy("data/frames.h5", "data/parts")
+    if is_damaged:
+        os.truncate("data/parts/frames.h5", 1000)
+    assert "frames, which the parts only link to" in run(f"join data/parts -o {output}").err
+    joined = load(output) if output == "out.npy" else load(output, "omega")
+    assert_same(joined, numbered(4, dtype="f4"))

@@ -35,8 +35,7 @@ def describe(path: str, file: H5) -> Contents:
     for name in tree.paths(LinkType.EXTERNAL):
         remote = f"is a link to another file, {NOT_FROM_A_URL}" if is_url(path) else None
         if problem := remote or _unreadable(tree, name):
-            native = {"format": "hdf5", "linked": True}
-            variables.append(Variable(name, (), Layout(_NO_TYPE), native=native, problem=problem))
+            variables.append(_unusable(name, problem, is_linked=True))
         else:
             other, member = map(decoded, tree.links[name].target)
             warnings.append(
@@ -65,6 +64,10 @@ def describe(path: str, file: H5) -> Contents:
     )
 
 
+def _unusable(name: str, problem: str, is_linked: bool) -> Variable:
+    return Variable(name, (), Layout(_NO_TYPE), is_linked=is_linked, problem=problem)
+
+
 def _unreadable(tree: Tree, link: str) -> str | None:
     """Say what is wrong with the file that an external link names, if that file exists."""
     if (other := tree.linked_files.get(link)) is None:
@@ -88,14 +91,13 @@ class _Reader:
         self._last: Dataset | None = None
 
     def variable(self, name: str) -> Variable:
-        node = node_at(self.tree.file, name)
+        node, is_linked = node_at(self.tree.file, name), name in self.tree.holders
         try:
-            dataset = self._last = Dataset(node.id, self._last, name in self.tree.holders)
+            dataset = self._last = Dataset(node.id, self._last, is_linked)
         except Damage as error:
-            return Variable(name, (), Layout(_NO_TYPE), problem=f"is damaged: {error}.")
+            return _unusable(name, f"is damaged: {error}.", is_linked)
         except (TypeError, ValueError) as error:
-            problem = f"has a type that NumPy lacks: {error}."
-            return Variable(name, (), Layout(_NO_TYPE), problem=problem)
+            return _unusable(name, f"has a type that NumPy lacks: {error}.", is_linked)
         has_no_attributes = not h5a.get_num_attrs(node.id)
         attributes, forms = ({}, {}) if has_no_attributes else read_attributes(node, self.netcdf)
         native = ({} if has_no_attributes else read_scales(node, self.tree)) | {
@@ -108,8 +110,6 @@ class _Reader:
             "compact": dataset.layout_class == h5d.COMPACT,
             "fill_time": dataset.creation.get_fill_time(),
         }
-        if dataset.is_linked:
-            native["linked"] = True
         return Variable(
             name,
             dataset.shape,
@@ -119,6 +119,7 @@ class _Reader:
             fill=dataset.fill,
             role=Role.NULL if dataset.id.shape is None else role_of(native),
             native=native,
+            is_linked=is_linked,
             problem=self._add_value_files(dataset),
         )
 

@@ -55,14 +55,7 @@ def from_manifest(
             inputs.add_missing(part)
             continue
         contents, found = parts.describe(number, [*wanted, *alone.get(number, ())], _LIST_THEM)
-        added = sorted(variable.name for variable in set(contents.arrays).difference(found))
-        if added and selection.is_everything:
-            raise Refusal(
-                f"{part} has gained {list_text(added)}, which the manifest does not know. "
-                "List the parts in its place to join that too, or choose arrays with --dataset."
-            )
-        if gained := [name for name in added if name not in known]:
-            warn(f"the manifest does not know {list_text(gained)}, which the join leaves out.")
+        _check_unjoined(part, set(contents.arrays).difference(found), known, selection, warn)
         if not sparse and (loss := parts.lost_chunks(number, contents)):
             raise Refusal(f"{loss} If it was rewritten in place, use --allow-missing-chunks.")
         if alone:
@@ -102,6 +95,26 @@ def from_manifest(
         warn_of_extras(dict(list(extras.items())[1:]), warn)
     source = Source(path, contents, depends, inputs, parts.manifest.division)
     return Assembly(_in_order(source, parts, resources), parts)
+
+
+def _check_unjoined(
+    part: str, arrays: set[Variable], known: set[str], selection: Selection, warn: Warn
+) -> None:
+    """Refuse, or warn of, those arrays of a part that the join would leave out."""
+    # Version 0.1 copied a link into each part, and its manifest omits what lies behind it.
+    if linked := sorted(v.name for v in arrays if v.is_linked and v.name not in known):
+        warn(
+            f"the manifest does not know {list_text(linked)}, which the parts only link to. "
+            "That is not joined, and an HDF5 output keeps the links of the first part."
+        )
+    added = sorted({variable.name for variable in arrays}.difference(linked))
+    if added and selection.is_everything:
+        raise Refusal(
+            f"{part} has gained {list_text(added)}, which the manifest does not know. "
+            "List the parts in its place to join that too, or choose arrays with --dataset."
+        )
+    if gained := [name for name in added if name not in known]:
+        warn(f"the manifest does not know {list_text(gained)}, which the join leaves out.")
 
 
 def _with_own_attributes(contents: Contents, original: Contents, part: Contents) -> Contents:
