@@ -67,6 +67,16 @@ def groups_above(variables: Sequence[Variable]) -> dict[str, Attributes]:
     return {group: {} for variable in variables for group in reversed(ancestors(variable.name))}
 
 
+def _warn_of_packing(lost_keys: Sequence[str], format: str, warn: Warn) -> None:
+    from arraysplit_cli.conventions.cf.packing import PACKING
+
+    if packing := [key for key in lost_keys if key in PACKING]:
+        warn(
+            f"the values stay packed, and {format} cannot hold their {' and '.join(packing)}. "
+            "To store what they stand for, use --unpack."
+        )
+
+
 def warn_of_losses(wanted: Contents, format: str, warn: Warn) -> None:
     """Warn of everything in `wanted` that `format` cannot hold."""
     lost = list(wanted.extras) if wanted.format != format else []
@@ -75,11 +85,7 @@ def warn_of_losses(wanted: Contents, format: str, warn: Warn) -> None:
         holders = [*wanted.groups.values(), *(v.attributes for v in wanted.variables)]
         if keys := list(dict.fromkeys(key for attributes in holders for key in attributes)):
             lost.append(f"attributes ({list_text(keys)})")
-        if packing := [key for key in keys if key in ("scale_factor", "add_offset")]:
-            warn(
-                f"the values stay packed, and {format} cannot hold their {' and '.join(packing)}. "
-                "To store what they stand for, use --unpack."
-            )
+            _warn_of_packing(keys, format, warn)
         if dims := list(dict.fromkeys(d for v in wanted.variables for d in v.dims if d)):
             lost.append(f"dimension names ({list_text(dims)})")
         if any(any(variable.fill or b"") for variable in wanted.variables):

@@ -13,11 +13,7 @@ from arraysplit_cli.conventions.cf import packing
 from arraysplit_cli.conventions.cf.packing import MARKERS, PACKING, VALID, Recoded, Refill
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.casting import family
-from arraysplit_cli.model.contents import (
-    Attributes,
-    Variable,
-    base_of,
-)
+from arraysplit_cli.model.contents import Attributes, Variable, base_of
 from arraysplit_cli.model.elements import dtype_text, marks
 from arraysplit_cli.model.layout import DType, Values
 

@@ -11,11 +11,7 @@ import numpy as np
 from arraysplit_cli import formats
 from arraysplit_cli.conventions.attributes import DifferingAttributes
 from arraysplit_cli.conventions.cf import agreement, packing
-from arraysplit_cli.conventions.cf.agreement import (
-    Agreement,
-    disagreement,
-    form_of,
-)
+from arraysplit_cli.conventions.cf.agreement import Agreement, disagreement, form_of
 from arraysplit_cli.conventions.cf.coordinates import bounds_of, counts_time
 from arraysplit_cli.conventions.cf.extent import JoinedExtent
 from arraysplit_cli.conventions.cf.packing import Recoded
