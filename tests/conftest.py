@@ -48,6 +48,14 @@ def in_small_process(monkeypatch):
         monkeypatch.setattr(f"arraysplit_cli.engine.{module}.resident_memory", lambda: 2**26)
 
 
+@pytest.fixture(autouse=True)
+def with_quick_disk(monkeypatch):
+    """Jobs in this process go through all their syncs, but the disk is not made to wait."""
+    monkeypatch.setattr("os.fsync", lambda fd: None)
+    monkeypatch.setattr("arraysplit_cli.engine.commit.sync.sync_file_system", lambda path: None)
+    monkeypatch.setattr("arraysplit_cli.engine.commit.sync.start_write_back", lambda path: None)
+
+
 @pytest.fixture
 def tiny_slabs():
     with slabs_of(64):

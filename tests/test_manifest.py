@@ -45,8 +45,8 @@ def test_a_manifest_that_was_saved_on_windows(document, encoding):
 
 
 def test_a_newer_version_is_refused(document):
-    MANIFEST.write_text(json.dumps({"format": document["format"], "version": 3}))
-    assert "version 3" in refused("join in-parts -o out.npy")
+    MANIFEST.write_text(json.dumps({"format": document["format"], "version": 4}))
+    assert "version 4" in refused("join in-parts -o out.npy")
 
 
 @pytest.mark.parametrize("path", ["../in.npy", "/in.npy", "a/../../in.npy", "..", ""])
@@ -101,4 +101,4 @@ def test_a_job_and_its_source_are_known_by_the_hashes_that_a_release_gave_them()
     run("split in.zarr -n 2 --overlap 1 --pad constant --value 7")
     split = json.loads(MANIFEST.read_text())["split"]
     assert split["source_stamp"] == "9613a05d226cd673987e086654df3d9a"
-    assert split["job"] == "c061e2924765c0182752b8f907169b50"
+    assert split["fingerprint"] == "c1a94e7ea0179b022cef69f74f1e1b24"

@@ -104,6 +104,19 @@ def test_tied_arrays_open_in_their_own_readers():
     assert list(cells.obs["type"]) == ["BTN"[label] for label in LABELS]
 
 
+@pytest.mark.parametrize("name", ["shuffled", "taken", "cast", "cells", "placed"])
+def test_resume_finds_a_finished_split_complete(name):
+    line = f"split {SPLITS[name][0]} --checksum -o {name} --resume --json"
+    assert run(line).json["status"] == "already complete"
+
+
+def test_a_list_of_rows_beside_the_parts_is_no_part_and_is_replaced_with_them():
+    run("join -o lie.npy", *sorted(Path("shuffled").glob("*.npy")))
+    assert_same(load("lie.npy"), VALUES[np.random.RandomState(5).permutation(12)])
+    run("split in.npy -n 1 --shuffle -o shuffled --force")
+    assert sorted(os.listdir("shuffled")) == ["in-00000.npy", "in.manifest.json", "in.sidecar"]
+
+
 @pytest.mark.parametrize("name", ["shuffled", "unsorted", "rounded", "resharded"])
 def test_verify_still_finds_a_changed_value(name):
     part = min(Path(name).glob("*-00000.npy"))

@@ -112,7 +112,7 @@ class Command(click.Command):
         program = ctx.find_root().command
         assert isinstance(program, Program)
         flags = {
-            name: [flag for parameter in command.params for flag in parameter.opts]
+            name: [flag for parameter in command.params for flag in _flags(parameter)]
             for name, command in program.commands.items()
         }
         own = flags[str(self.name)]
@@ -140,6 +140,10 @@ class Program(click.Group):
         if (words := _JOBS_WITHOUT_A_COMMAND.get(args[0])) and not ctx.resilient_parsing:
             ctx.fail(f"No such command {args[0]!r}. For that job, run '{ctx.info_name} {words}'.")
         return super().resolve_command(ctx, args)
+
+
+def _flags(parameter: click.Parameter) -> list[str]:
+    return [*parameter.opts, *parameter.secondary_opts]
 
 
 def _write_lines(formatter: click.HelpFormatter, lines: Iterable[str]) -> None:

@@ -7,6 +7,7 @@ import click
 from arraysplit_cli.cli import options
 from arraysplit_cli.cli.help import Command
 from arraysplit_cli.cli.options import Given, under
+from arraysplit_cli.cli.terminal import Terminal
 
 _listed, _parts = under("Without a manifest"), under("With a manifest")
 
@@ -38,18 +39,16 @@ _OPTIONS = options.together(
         is_flag=True,
         help="Read Zarr chunks that vanished since the split as fill.",
     ),
-    _parts(
-        "--check",
-        is_flag=True,
-        help="Refuse a part that differs from its checksum. Default: warn of it.",
+    options.check(_parts),
+    options.axis(
+        _listed, "Join on this axis, by number or name. Default: that of their split, or 0."
     ),
-    options.axis(_listed, "Join on this axis, by number or name. Default: 0."),
     _listed(
         "--stack",
         is_flag=True,
         help="Join along a new axis, which --axis NAME=POSITION names and places.",
     ),
-    _listed("--sort", is_flag=True, help="Order the files by the numbers in their names."),
+    options.sort(_listed),
     options.files_from(_listed),
     options.coordinates(_listed),
     options.subset,
@@ -80,7 +79,7 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
         raise click.UsageError(
             "Files are joined along one --axis. A grid needs its manifest, or --by-coords."
         )
-    observer = options.terminal(given)
+    observer = Terminal(given["quiet"])
 
     from arraysplit_cli.cli import report
     from arraysplit_cli.cli.settings import paths_of, settings_of
@@ -91,7 +90,7 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
     manifest = manifest_among(listed)
     _check_options(given, has_manifest=manifest is not None)
     assembly = assemble([manifest] if manifest else listed, settings, observer.warn)
-    result = join(assembly, output, given["fill_missing"], given["check"], settings, observer)
+    result = join(assembly, output, given["fill_missing"], settings, observer)
     report.show("join", result, given["json"], observer)
 
 
@@ -108,5 +107,3 @@ def _check_options(given: Given, has_manifest: bool) -> None:
         )
     if has_manifest and (given["offsets"] or given["members"] or given["renumber"]):
         raise click.UsageError("--offsets, --members and --renumber are for listed files.")
-    if not has_manifest and given["check"]:
-        raise click.UsageError("--check needs a manifest, which holds the checksums.")

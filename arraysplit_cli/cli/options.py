@@ -9,9 +9,8 @@ import click
 from arraysplit_cli.cli import completion, values
 from arraysplit_cli.cli.completion import offering
 from arraysplit_cli.cli.help import Option
-from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.cli.values import Parsed
-from arraysplit_cli.storage import locate, session
+from arraysplit_cli.storage import locate, resolved, session
 
 F = TypeVar("F", bound=Callable[..., Any])
 Given = Mapping[str, Any]
@@ -52,26 +51,23 @@ def paths(metavar: str, required: bool = False) -> Decorator:
     )
 
 
-def _keep_last(context: click.Context, parameter: click.Parameter, given: tuple[Any, ...]) -> Any:
-    """Other lists add up when their option is repeated, so a user may expect that of this one."""
-    if any(value != given[-1] for value in given):
-        context.meta.setdefault("repeated", []).append(parameter.opts[-1])
+def _only_one(context: click.Context, parameter: click.Parameter, given: tuple[Any, ...]) -> Any:
+    """Other options add up when they are repeated, so a user may expect that of this one."""
+    if any(value != given[-1] for value in given) and not context.resilient_parsing:
+        how = "one file or array" if parameter.type is PATH else "one list with commas"
+        raise click.UsageError(f"{parameter.opts[-1]} is given more than once. Give it {how}.")
     return given[-1] if given else None
 
 
-ONE_LIST: Given = {"multiple": True, "callback": _keep_last}
-
-
-def terminal(given: Given) -> Terminal:
-    """Return the observer of a job, once it has warned of options that were repeated in vain."""
-    observer = Terminal(given["quiet"])
-    for name in click.get_current_context().meta.get("repeated", ()):
-        observer.warn(f"only the last {name} counts. For several axes, give one list with commas.")
-    return observer
+ONCE: Given = {"multiple": True, "callback": _only_one}
 
 
 def _sign_nothing(context: click.Context, parameter: click.Parameter, is_given: bool) -> None:
     session.current().is_anonymous = is_given
+
+
+def _follow(context: click.Context, parameter: click.Parameter, folders: tuple[str, ...]) -> None:
+    session.current().followed = tuple(map(resolved, folders))
 
 
 PATH, WRITTEN_PATH = _Path(), _Path(is_written=True)
@@ -111,7 +107,7 @@ def numbers(least: int | None = None, empty: bool = False) -> Parsed:
 def axis(option: Callable[..., Decorator], help: str) -> Decorator:
     """Return --axis. `option` comes from `under`, and so chooses its heading."""
     axes, names = Parsed("axis", values.axes), offering(completion.dimensions)
-    return option("-a", "--axis", type=axes, shell_complete=names, help=help, **ONE_LIST)
+    return option("-a", "--axis", type=axes, shell_complete=names, help=help, **ONCE)
 
 
 def flag(name: str) -> str:
@@ -186,6 +182,7 @@ subset = together(
         "--take",
         type=PATH,
         metavar="FILE",
+        **ONCE,
         help="Keep the indices or the mask in FILE: a .npy, or text with one on each line.",
     ),
     _subset("--unpack", is_flag=True, help="Apply scale_factor and add_offset, and store floats."),
@@ -219,7 +216,17 @@ raw = together(
 
 def files_from(option: Callable[..., Decorator]) -> Decorator:
     help = "Read file names from the lines of LIST, or of stdin if it is -."
-    return option("--files-from", type=PATH, metavar="LIST", help=help)
+    return option("--files-from", type=PATH, metavar="LIST", help=help, **ONCE)
+
+
+def sort(option: Callable[..., Decorator]) -> Decorator:
+    help = "Order the files by the numbers in their names, or as listed. Default: by coordinate."
+    return option("--sort/--no-sort", default=None, help=help)
+
+
+def check(option: Callable[..., Decorator]) -> Decorator:
+    help = "Demand checksums of the parts, or ignore them. Default: they must match any they have."
+    return option("--check/--no-check", default=None, help=help)
 
 
 def coordinates(option: Callable[..., Decorator]) -> Decorator:
@@ -277,13 +284,13 @@ storage = together(
         "--chunks",
         type=Parsed("shape", values.grid),
         help="As in 64,64 or time=-1,lat=10, where -1 is the whole axis. Or auto, or none.",
-        **ONE_LIST,
+        **ONCE,
     ),
     _storage(
         "--shards",
         type=Parsed("shape", values.grid),
         help="The same, for Zarr 3's shards.",
-        **ONE_LIST,
+        **ONCE,
     ),
     _storage(
         "--compression",
@@ -313,13 +320,18 @@ limits = together(
         help="Keep temporary files here. Default: beside a local output.",
     ),
 )
+fsync = _running(
+    "--fsync/--no-fsync",
+    default=True,
+    help="Have the outputs on disk, so that they outlast a power cut. Default: do.",
+)
 running = together(
     _running("--dry-run", is_flag=True, help="Show the plan and write nothing."),
     _running("--force", is_flag=True, help="Replace earlier output."),
     _running(
         "--resume", is_flag=True, help="Finish an interrupted job. It is always safe to give."
     ),
-    _running("--fsync", is_flag=True, help="Have everything on disk before exiting."),
+    fsync,
     limits,
     _running(
         "--backend",
@@ -343,6 +355,15 @@ debug = click.option(
     "--debug", is_flag=True, expose_value=False, help="Show a traceback with an error."
 )
 reporting = together(
+    under("Links")(
+        "--follow",
+        type=click.Path(exists=True, file_okay=False),
+        metavar="DIR",
+        multiple=True,
+        expose_value=False,
+        callback=_follow,
+        help="Let a source's links lead into DIR too. Default: only within the source's folder.",
+    ),
     under("URLs (s3://, gs://, az:// and http(s)://)")(
         "--anonymous",
         is_flag=True,
@@ -362,6 +383,7 @@ pad_details = together(
     _pad(
         "--value",
         metavar="VALUE",
+        **ONCE,
         help="The constant, or BEFORE:AFTER, or one for each axis. Default: 0.",
     ),
     _pad("--stat-length", metavar="N", help="Take a statistic of only N elements at each edge."),

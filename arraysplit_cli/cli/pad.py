@@ -1,5 +1,6 @@
 """arraysplit pad"""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -7,9 +8,10 @@ import click
 from arraysplit_cli.cli import options, values
 from arraysplit_cli.cli.help import Command
 from arraysplit_cli.cli.options import numbers, under
+from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.cli.values import Parsed
 
-_amount = under("How much (exactly one)")
+_amount = partial(under("How much (exactly one)"), **options.ONCE)
 
 _COMMON = "--output --width --to --multiple-of --axis --mode --value --dry-run --force --resume"
 _EXAMPLES = {
@@ -61,7 +63,7 @@ _OPTIONS = options.together(
 def command(source: str, output: str, **given: Any) -> None:
     """Pad SOURCE as numpy.pad would, from file to file."""
     options.exactly_one(given, "width", "to", "multiple_of")
-    observer = options.terminal(given)
+    observer = Terminal(given["quiet"])
 
     from arraysplit_cli.cli import report
     from arraysplit_cli.cli.settings import padding_of, settings_of

@@ -13,6 +13,7 @@ from arraysplit_cli.engine.commit.share_records import shares_text
 from arraysplit_cli.engine.run import ShareState
 from arraysplit_cli.errors import count_text, size_text
 from arraysplit_cli.jobs.settings import Report
+from arraysplit_cli.manifest import LIST_NAMES
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.plan.routes import Route
 
@@ -155,8 +156,8 @@ def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> 
         yield json.dumps(head | {"output": job.path(0)} | contents(0), indent=2) + "\n"
         return
     head |= {"output": job.folder, "manifest": os.path.join(job.folder, job.manifest or "")}
-    if job.records:
-        head["rows"] = os.path.join(job.folder, job.records[0])
+    if job.sidecar:
+        head["rows"] = os.path.join(job.folder, job.sidecar, LIST_NAMES[0])
     yield "{\n"
     yield from (f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items())
     yield '  "parts": ['

@@ -11,6 +11,7 @@ import click
 from arraysplit_cli import formats
 from arraysplit_cli.cli.options import Given, exclude_each_other, flag
 from arraysplit_cli.conventions.selection import Selection
+from arraysplit_cli.engine.commit.read_files import ReadFiles
 from arraysplit_cli.engine.job import Policy, Resources
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.jobs.settings import Joining, Settings, Subset
@@ -58,11 +59,18 @@ def settings_of(given: Given, output_name: str) -> Settings:
         selection_of(given, given["format"] or formats.by_suffix(output_name)),
         resources_of(given),
         Target(given["format"], version, given["chunks"], given["shards"], given["compression"]),
-        Policy(given["force"], given["resume"], given["fsync"], given.get("task")),
+        _policy_of(given),
         given["dry_run"],
         subset_of(given),
         joining_of(given),
     )
+
+
+def _policy_of(given: Given) -> Policy:
+    """A name of labels that is no file, but an array or a period, does no harm here."""
+    lists = [name for key in ("take", "stratify", "group_by", "by") if (name := given.get(key))]
+    read = ReadFiles(filter(None, [*lists, given.get("files_from"), given["scheduler"]]))
+    return Policy(given["force"], given["resume"], given["fsync"], given.get("task"), read, lists)
 
 
 def selection_of(given: Given, output_format: str | None = None) -> Selection:
@@ -123,6 +131,7 @@ def joining_of(given: Given) -> Joining:
         fills_parts=given.get("fill_missing") is not None,
         fills_chunks=given.get("allow_missing_chunks", False),
         renumber=given.get("renumber", False),
+        check=given.get("check", False),
     )
 
 

@@ -29,11 +29,19 @@ _EXCLUSIVE = (
     *(("max_bytes", other) for other in ("names", "squeeze", "group_by")),
     *(("group_by", other) for other in ("exact", "align", "drop_last")),
 )
-_rule, _cut, _part = under("Rule (exactly one)"), under("Cutting"), under("Parts")
+_rule, _cut, _part = (
+    partial(under("Rule (exactly one)"), **options.ONCE),
+    under("Cutting"),
+    under("Parts"),
+)
 _rows, _several = under("Which rows go where"), under("Several sources (default: each by itself)")
 
 _labels = partial(
-    _rows, type=options.PATH, metavar="LABELS", shell_complete=offering(completion.labels)
+    _rows,
+    type=options.PATH,
+    metavar="LABELS",
+    shell_complete=offering(completion.labels),
+    **options.ONCE,
 )
 
 _COMMON = """--sections --size --fractions --max-bytes --by --axis --shuffle --stratify --concat
@@ -111,16 +119,18 @@ _OPTIONS = options.together(
     _cut("--no-empty", is_flag=True, help="Refuse a rule that makes empty parts."),
     _cut("--align", is_flag=True, help="Move cuts to chunk edges, so nothing is recompressed."),
     _cut("--squeeze", is_flag=True, help="Drop the cut axis, on which parts have length 1."),
-    _cut("--drop-last", is_flag=True, help="Leave out a last part that is shorter than --size."),
+    _cut("--drop-last", is_flag=True, help="Leave out short parts, so that all are equal."),
     _cut(
         "--overlap",
         type=Parsed("k", values.overlaps),
+        **options.ONCE,
         help="Extend parts by K on both sides, or by BEFORE:AFTER.",
     ),
     options.subset,
     _several("--together", is_flag=True, help="Give several sources the same rows and cuts."),
     _several("--concat", is_flag=True, help="Cut several sources as one, joined on the --axis."),
-    _several("--sort", is_flag=True, help="Order them by the numbers in their names."),
+    options.sort(_several),
+    options.check(_several),
     options.files_from(_several),
     options.coordinates(_several),
     under("Padding")(
@@ -145,7 +155,10 @@ _OPTIONS = options.together(
         "{stop}, {period}, {value} and {name}.",
     ),
     _part(
-        "--names", type=Parsed("list", values.words), help="Name each part, as in train,val,test."
+        "--names",
+        type=Parsed("list", values.words),
+        **options.ONCE,
+        help="Name each part, as in train,val,test.",
     ),
     _part("--checksum", is_flag=True, help="Record hashes, so that verify needs no source."),
     options.selection,
@@ -178,7 +191,7 @@ def command(paths: tuple[str, ...], **given: Any) -> None:
         raise click.UsageError("Give a SOURCE or a --shape.")
     _check_options(given, has_sources)
     _check_strays(paths)
-    observer = options.terminal(given)
+    observer = Terminal(given["quiet"])
 
     from arraysplit_cli.cli import report
 
@@ -210,8 +223,10 @@ def _check_options(given: Given, has_sources: bool) -> None:
         raise click.UsageError(
             f"A grid is cut by --sections or --size, and not by {options.flag(name)}."
         )
-    if given["drop_last"] and name != "size":
-        raise click.UsageError("--drop-last goes with --size.")
+    if given["drop_last"] and name not in ("sections", "size"):
+        raise click.UsageError("--drop-last goes with --sections or --size.")
+    if name == "sections":
+        options.exclude_each_other(given, ("drop_last", "align"), why=", under --sections")
     if given["use_bounds"] and not _period(given):
         raise click.UsageError("--use-bounds goes with --by and a period.")
     if not given["concat"] and any(given[n] for n in ("by_coords", "duplicates", "tolerance")):

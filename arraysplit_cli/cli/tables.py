@@ -134,8 +134,8 @@ def _bar(cut: Cut, axis: int | None) -> Text:
     facts = [f" {length}", f"in {count_text(count, 'part')}"]
     if any(cut.overlap):
         facts.append(f"overlap {':'.join(map(str, dict.fromkeys(cut.overlap)))}")
-    if cut.left_out:
-        facts.append(f"{cut.left_out} left out")
+    if left_out := cut.edges[0] + cut.left_out:
+        facts.append(f"{left_out} left out")
     return bar.append(", ".join(facts))
 
 

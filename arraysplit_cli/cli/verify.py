@@ -8,7 +8,7 @@ import click
 from arraysplit_cli.cli import options, terminal
 from arraysplit_cli.cli.help import Command
 from arraysplit_cli.cli.options import Given, under
-from arraysplit_cli.errors import UsageError, count_text
+from arraysplit_cli.errors import UsageError, count_text, list_text, naming
 
 if TYPE_CHECKING:
     from arraysplit_cli.engine.driver import Driver
@@ -38,13 +38,14 @@ _OPTIONS = options.together(
     _checking("--structure-only", is_flag=True, help="Check all but the values."),
     options.axis(_file, "The sources were joined along this axis. Default: as the shapes suggest."),
     _file("--stack", is_flag=True, help="They were joined along a new axis."),
-    _file("--sort", is_flag=True, help="Order them by the numbers in their names."),
+    options.sort(_file),
     options.coordinates(_file),
     options.subset,
     options.selection,
     options.ties(),
     options.renumber,
     options.raw,
+    options.fsync,
     options.limits,
     options.reporting,
 )
@@ -65,13 +66,14 @@ def command(paths: tuple[str, ...], source: tuple[str, ...], **given: Any) -> in
     the values of its --source files, in whichever formats.
 
     Values are compared bit for bit. If the source of a split is gone, they are compared with the
-    checksums of 'split --checksum'.
+    checksums of 'split --checksum'. The verdict says what of the source was left out, and what
+    passes is synced to the disk.
     """
     if sum(map(bool, (source, given["checksums"], given["structure_only"]))) > 1:
         raise click.UsageError("--source, --checksums and --structure-only exclude each other.")
     if len(paths) > 1 and len(source) > 1:
         raise click.UsageError("Give one PARTS or FILE, and all its sources after one --source.")
-    observer = options.terminal(given)
+    observer = terminal.Terminal(given["quiet"])
     from arraysplit_cli.jobs.parts import each_manifest
 
     # A shell expands `--source *.npy` into one --source and further arguments.
@@ -82,6 +84,8 @@ def command(paths: tuple[str, ...], source: tuple[str, ...], **given: Any) -> in
         finding = _verify(path, sources, given, observer)
         problems = [{"path": bad, "problem": text} for bad, text in finding.problems.items()]
         report = {"command": "verify", "ok": finding.is_ok, **finding.facts, "problems": problems}
+        left_out = finding.left_out if finding.is_ok else None
+        report |= {"whole": None if left_out is None else not left_out, "left_out": left_out}
         reports.append(report | {"warnings": list(observer.warnings)})
         for problem in finding.problems.values():
             if problem != finding.summary:
@@ -122,6 +126,7 @@ class _Finding(NamedTuple):
     summary: str
     facts: dict[str, Any]
     problems: dict[str, str]
+    left_out: list[str] | None = None
 
 
 def _verify_parts(manifest: str, sources: list[str], given: Given, driver: "Driver") -> _Finding:
@@ -141,27 +146,41 @@ def _verify_parts(manifest: str, sources: list[str], given: Given, driver: "Driv
         return _Finding(False, summary, facts, {})
     done = {"source": f"identical to {verdict.source}", "checksums": "matching the checksums"}
     values = done.get(verdict.against or "", "unchecked")
-    return _Finding(True, f"OK: {count} complete, values {values}.", facts, {})
+    _sync(os.path.dirname(manifest), verdict.entries, given)
+    summary = f"OK: {count} complete, values {values}.{_lacking('No part holds', verdict.left_out)}"
+    return _Finding(True, summary, facts, {}, verdict.left_out)
+
+
+def _lacking(opening: str, left_out: list[str] | None) -> str:
+    return f" {opening} this of the source: {list_text(left_out)}." if left_out else ""
+
+
+def _sync(folder: str, names: list[str], given: Given) -> None:
+    """What was read may lie only in memory, and the source may be deleted next."""
+    from arraysplit_cli.engine.commit.sync import sync_with_names
+    from arraysplit_cli.storage import is_url
+
+    if given["fsync"] and not is_url(folder):
+        with naming(folder or ".", "sync"):
+            sync_with_names(folder or ".", names)
 
 
 def _verify_file(path: str, sources: list[str], given: Given, driver: "Driver") -> _Finding:
     from arraysplit_cli.cli.settings import joining_of, selection_of, subset_of
-    from arraysplit_cli.jobs.join.order import check_order
     from arraysplit_cli.jobs.settings import Settings
-    from arraysplit_cli.jobs.verify_file import find_difference
-    from arraysplit_cli.plan.names import by_number
+    from arraysplit_cli.jobs.verify_file import compare
 
     if len(given["axis"] or ()) > 1 and not given["by_coords"]:
         raise click.UsageError("Files are joined along one --axis.")
-    if given["sort"]:
-        sources = sorted(sources, key=by_number)
-    elif not given["by_coords"]:
-        check_order(sources, driver.observer.warn)
     settings = Settings(
         selection_of(given), driver.resources, subset=subset_of(given), joining=joining_of(given)
     )
     facts = {"file": path, "sources": sources, "compared_with": "source"}
-    if difference := find_difference(path, sources, settings, driver):
+    difference, left_out = compare(path, sources, settings, driver)
+    if difference:
         return _Finding(False, difference, facts, {path: difference})
     others = sources[0] if len(sources) == 1 else f"its {len(sources):,} sources"
-    return _Finding(True, f"OK: {path} has the values of {others}.", facts, {})
+    folder, name = os.path.split(path.rstrip("/"))
+    _sync(folder, [name], given)
+    summary = f"OK: {path} has the values of {others}.{_lacking('It lacks', left_out)}"
+    return _Finding(True, summary, facts, {}, left_out)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli.conventions.ragged import check_matrix
-from arraysplit_cli.conventions.selection import Selection, matching, with_only
+from arraysplit_cli.conventions.selection import Selection, matching, with_chosen_groups, with_only
 from arraysplit_cli.model.contents import Attributes, Contents, Warn, base_of, child_of, parent_of
 from arraysplit_cli.model.elements import string_text
 from arraysplit_cli.model.ties import Groups, Held, Ragged, Ties
@@ -75,7 +75,7 @@ def recognise(
     lacks_raw = raw and "raw/X" in paths - names - chosen.groups.keys()
     if lacks_raw and raw < names:
         warn("raw means nothing without raw/X, so all of it is left out.")
-        chosen = with_only(whole, names := names - raw)
+        chosen = with_only(chosen, names := names - raw)
     implied = {
         index
         for table, index in everything.tables.items()
@@ -86,7 +86,9 @@ def recognise(
             index for table, index in everything.tables.items() if table == "raw/var"
         } - names
     implied |= {everything.masks[index] for index in implied if index in everything.masks} - names
-    contents = with_only(whole, names | implied) if implied else chosen
+    contents = chosen
+    if implied:
+        contents = with_chosen_groups(with_only(whole, names | implied), selection)
     found = everything if contents is whole else _Elements(contents)
     own = [v for v in chosen.arrays if v.name not in matching(chosen, selection.copies, "--copy")]
     dimensions: tuple[str, ...] = OBS, VAR

@@ -10,6 +10,7 @@ import numpy as np
 from arraysplit_cli.conventions.members import GroupsByMember, with_members
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.model.contents import Contents
+from arraysplit_cli.model.elements import string_text
 from arraysplit_cli.model.ties import Groups, Ties
 from arraysplit_cli.plan.cuts import aligned
 from arraysplit_cli.plan.division import Cut, Dimension, Division
@@ -132,7 +133,7 @@ class ExpectedAttributes:
 def differing_attribute(ties: Ties, expected: Groups, found: Groups) -> str | None:
     """Return the first of a convention's own attributes that a file lacks or has otherwise."""
     for path, attributes in expected.items():
-        for key in (key for key in ties.own_keys if key in attributes):
+        for key in (key for key in (*ties.own_keys, *ties.marks) if key in attributes):
             if _plain(attributes[key]) != _plain(found.get(path, {}).get(key)):
                 return f"{key} of /{path}"
     return None
@@ -141,6 +142,8 @@ def differing_attribute(ties: Ties, expected: Groups, found: Groups) -> str | No
 def _plain(value: Any) -> Any:
     if isinstance(value, str) and value.startswith(("{", "[")):  # HDF5 holds JSON as text.
         return json.loads(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OS" and value.ndim == 1:
+        return list(map(string_text, value.tolist()))
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 

@@ -42,23 +42,62 @@ class Selection(NamedTuple):
 
 
 def select(contents: Contents, selection: Selection) -> Contents:
-    """Keep the chosen arrays with their coordinates, and the groups that are not left bare."""
+    """Keep the chosen arrays with their coordinates, and the groups that hold any or are chosen."""
     if not selection.datasets and not selection.excludes:
         return contents
     names = {variable.name for variable in contents.variables}
     if selection.datasets:
         chosen = matching(contents, selection.datasets, "--dataset")
         names = with_coordinates(contents, chosen | matching(contents, selection.copies, "--copy"))
-    return with_only(contents, names - matching(contents, selection.excludes, "--exclude"))
+    kept = with_only(contents, names - matching(contents, selection.excludes, "--exclude"))
+    return with_chosen_groups(kept, selection)
+
+
+def with_chosen_groups(contents: Contents, selection: Selection) -> Contents:
+    """A group of attributes alone may say whom the data is of, so it too must be chosen."""
+    needed = {"", *_holders(contents.variables)}
+    wanted = _single(*selection.datasets, *selection.copies)
+    for group in contents.groups.keys() - needed:
+        is_wanted = not selection.datasets or _fits(group, wanted)
+        if is_wanted and not _fits(group, _single(*selection.excludes)):
+            needed.update((group, *ancestors(group)))
+    groups = {path: own for path, own in contents.groups.items() if path in needed}
+    return without_other_members(replace(contents, groups=groups), selection)
+
+
+def without_other_members(contents: Contents, selection: Selection) -> Contents:
+    """The members of an archive that are no arrays cannot be chosen, and so stay behind."""
+    stay_behind = selection.datasets and contents.format == "npz"
+    return replace(contents, extras=()) if stay_behind else contents
+
+
+def left_behind(whole: Contents, kept: Contents) -> tuple[str, ...]:
+    """Name the arrays, the groups of attributes and the other things that only `whole` has."""
+    names = {variable.name for variable in kept.variables}
+    arrays = [variable.name for variable in whole.arrays if variable.name not in names]
+    held = _holders(whole.variables)
+    groups = [g for g, own in whole.groups.items() if own and g and g not in kept.groups]
+    extras = (extra for extra in whole.extras if extra not in kept.extras)
+    return *arrays, *(f"the group {g}" for g in groups if g not in held), *extras
+
+
+def _holders(variables: Sequence[Variable]) -> set[str]:
+    return {g for v in variables for name in (v.name, *v.aliases) for g in ancestors(name)}
+
+
+def _single(*patterns: str) -> list[str]:
+    return [p.strip().strip("/") for typed in patterns for p in (typed, *typed.split(","))]
+
+
+def _fits(path: str, patterns: Sequence[str]) -> bool:
+    """Whether a pattern names this path, or a group above it."""
+    steps = path, *ancestors(path)
+    return any(p == pattern or fnmatchcase(p, pattern) for pattern in patterns for p in steps)
 
 
 def with_only(contents: Contents, names: Set[str]) -> Contents:
     kept = tuple(variable for variable in contents.variables if variable.name in names)
-
-    def holders(variables: Sequence[Variable]) -> set[str]:
-        return {g for v in variables for name in (v.name, *v.aliases) for g in ancestors(name)}
-
-    bare = holders(contents.variables) - holders(kept) - {""}
+    bare = _holders(contents.variables) - _holders(kept) - {""}
     groups = {
         path: attributes
         for path, attributes in contents.groups.items()
@@ -72,11 +111,13 @@ def matching(contents: Contents, patterns: Sequence[str], option: str) -> set[st
     found = set()
     for typed in patterns:
         pattern, matches = typed.strip("/"), _named(contents, typed)
+        if not matches and _names_any(contents, typed):
+            continue
         if not matches and "," in pattern:
             matches = matching(
                 contents, [p.strip() for p in pattern.split(",") if p.strip()], option
             )
-        if not matches:
+        elif not matches:
             known = [variable.name for variable in contents.arrays if variable.name]
             has = f"It has {list_text(known)}." if known else "It holds one unnamed array."
             raise UsageError(
@@ -90,10 +131,16 @@ def present_and_absent(
     contents: Contents, patterns: Sequence[str]
 ) -> tuple[tuple[str, ...], set[str]]:
     """Return the patterns that name an array, and those that name none. Lists are taken apart."""
-    lists = ([typed] if _named(contents, typed) else typed.split(",") for typed in patterns)
+    lists = ([typed] if _names_any(contents, typed) else typed.split(",") for typed in patterns)
     single = [pattern.strip() for each in lists for pattern in each if pattern.strip()]
-    present = tuple(pattern for pattern in single if _named(contents, pattern))
+    present = tuple(pattern for pattern in single if _names_any(contents, pattern))
     return present, set(single) - set(present)
+
+
+def _names_any(contents: Contents, typed: str) -> bool:
+    """Whether a pattern names an array or a group, which may hold only attributes."""
+    groups = (_fits(group, [typed.strip("/")]) for group in contents.groups if group)
+    return bool(_named(contents, typed)) or any(groups)
 
 
 def _named(contents: Contents, typed: str) -> set[str]:
@@ -101,11 +148,7 @@ def _named(contents: Contents, typed: str) -> set[str]:
     paths = {p: v.name for v in contents.variables for p in (v.name, *v.aliases)}
     if pattern in paths:
         return {paths[pattern]}
-    return {
-        name
-        for path, name in paths.items()
-        if any(p == pattern or fnmatchcase(p, pattern) for p in (path, *ancestors(path)))
-    }
+    return {name for path, name in paths.items() if _fits(path, [pattern])}
 
 
 def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -> dict[str, DType]:

@@ -10,6 +10,7 @@ from math import prod
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from arraysplit_cli import formats
+from arraysplit_cli.engine.commit.read_files import ReadFiles
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents
 from arraysplit_cli.model.layout import Values
@@ -45,9 +46,13 @@ class Resources(NamedTuple):
 class Policy(NamedTuple):
     force: bool = False
     resume: bool = False
-    fsync: bool = False
+    fsync: bool = True
     share: tuple[int, int] | None = None
     """With (K, N), this process does only the K-th of N shares."""
+    read: ReadFiles | None = None
+    """The command reads these besides the job's sources."""
+    lists: Sequence[str] = ()
+    """These files of labels or indices shape the outputs, which must be as private as they."""
 
 
 class Hooks(NamedTuple):
@@ -64,7 +69,7 @@ class Hooks(NamedTuple):
     review: Callable[[Sequence[AnyPath]], list[int] | None] = lambda paths: None
     """It sees the finished outputs, and may reject them by returning better cuts."""
     write_manifest: Callable[[Sequence[str], Sequence[AnyPath]], None] = lambda paths, outputs: None
-    """It is given the paths at which to stage the job's records and its manifest."""
+    """It is given the paths at which to stage the job's sidecar, if any, and its manifest."""
 
 
 class FileKind(NamedTuple):
@@ -126,8 +131,8 @@ class Job:
     names: Sequence[str]
     manifest: str | None = None
     """This is the name of one more file, which is published last."""
-    records: Sequence[str] = ()
-    """These files belong to the manifest, and are published just before it."""
+    sidecar: str | None = None
+    """This folder belongs to the manifest, and is published just before it."""
     depends: Sequence[str] = ()
     """Like the sources, these files must be neither changed nor replaced."""
     salt: str = ""
@@ -166,7 +171,7 @@ class Job:
 
     @property
     def all_names(self) -> list[str]:
-        return [*self.names, *self.records, *filter(None, [self.manifest])]
+        return [*self.names, *filter(None, [self.sidecar, self.manifest])]
 
     @property
     def source_names(self) -> Sequence[str]:

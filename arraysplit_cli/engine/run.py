@@ -113,7 +113,7 @@ def run_job(
             driver.observer.warn(f"{existing[-1]} exists, so a real run needs --force or --resume.")
         budget = _Run(destination, driver).new_budget
         return Outcome(budget, sum(map(survey, budget.plans), Counter()))
-    sources.check_outside(destination.hidden.folder)
+    destination.check_outside_sources()
     if temp_dir := driver.resources.temp_dir:
         destination.check_temp_dir(temp_dir)
     with (
@@ -157,7 +157,7 @@ class _Run:
         with self.destination.claimed(lambda: self.new_budget.grids) as journal:
             self.destination.hooks.check_sources()
             if journal is None:
-                self.destination.freshen()
+                self.destination.confirm()
                 return Outcome(self.new_budget, already_done=True)
             outcome = self._adopt(journal)
             outcome.resumed = journal.has_progress or self.destination.is_mending
@@ -166,8 +166,6 @@ class _Run:
                 self.destination.discard()
                 return outcome
             self.destination.close()
-        if self.destination.policy.fsync:
-            self.destination.sync()
         return outcome
 
     def as_share(self, number: int, count: int) -> Outcome:
@@ -182,6 +180,7 @@ class _Run:
             if not share.is_finished():
                 raise
         share.clear_leftovers()
+        self.destination.confirm()
         state = ShareState(share.number, share.count)
         return Outcome(self.new_budget, already_done=True, share=state)
 
@@ -203,8 +202,6 @@ class _Run:
             with share.publishing():
                 self._finish(share.merged_journal(units), outcome)
                 published = True
-            if published and self.destination.policy.fsync:
-                self.destination.sync()
         outcome.share = ShareState(share.number, share.count, nbytes, is_due, published, missing)
         return outcome
 
@@ -227,7 +224,8 @@ class _Run:
             last = self._run_stages(journal, budget, show)
             work = destination.work(last, self._units(last, budget))
             assignment = work.assign_rest(journal, published, destination.sources.sparse)
-            outcome.add(self._write(work, journal, assignment, budget, show))
+            with destination.writing_back():
+                outcome.add(self._write(work, journal, assignment, budget, show))
         paths = LazyPaths(len(job.names), work.current_paths())
         if not assignment.skipped:  # Otherwise the outputs passed their review in an earlier run.
             try:
@@ -240,7 +238,7 @@ class _Run:
             numbers = range(len(job.names), len(job.all_names))
             hooks.write_manifest(list(map(destination.record_path, numbers)), paths)
             destination.check_sources()
-            destination.publish(journal, budget.workers)
+            destination.publish(journal)
 
     def _run_stages(self, journal: Journal, budget: Budget, show: Callable[[int], None]) -> Job:
         """Fill any intermediates, and return the job that makes the outputs from them."""

@@ -34,8 +34,6 @@ class Row(NamedTuple):
     """A file of this format holds exactly one array."""
     bare: bool = False
     """The format has no attributes, dimension names or fill values."""
-    has_header: bool = True
-    """Without one, neither a file's content nor its suffix tells the format."""
     is_folder: bool = False
     """It is a folder of files, each of which is written by one task."""
 
@@ -50,7 +48,7 @@ FORMATS = {
     ),
     "netcdf3": Row((".nc",)),
     "zarr": Row((".zarr",), chunked=True, sharded=True, compressed=True, is_folder=True),
-    "raw": Row((".bin", ".raw", ".dat"), lone=True, bare=True, has_header=False),
+    "raw": Row((".bin", ".raw", ".dat"), lone=True, bare=True),
 }
 
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
@@ -64,8 +62,9 @@ def load(name: str) -> Format:
 
 def by_suffix(path: str, preferred: str | None = None) -> str | None:
     """Where formats share the suffix, the `preferred` one wins, or else the first."""
-    lowered = path.lower()
-    found = [n for n, row in FORMATS.items() if row.has_header and lowered.endswith(row.suffixes)]
+    if (lowered := path.lower()).endswith(".dat"):  # Files of any format are called so.
+        return None
+    found = [n for n, row in FORMATS.items() if lowered.endswith(row.suffixes)]
     return preferred if preferred in found else next(iter(found), None)
 
 

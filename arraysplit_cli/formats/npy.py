@@ -159,11 +159,12 @@ class Npy(Format):
         extra = size - len(header.raw) - variable.nbytes
         if extra <= 0 or variable.problem:
             return Contents("npy", (variable,))
+        unread = f"{extra:,} bytes after the array"
         warning = (
             f"{path} has {extra:,} bytes after its array, which are left out. "
             "If several arrays were saved to it, only the first is read."
         )
-        return Contents("npy", (variable,), warnings=(warning,))
+        return Contents("npy", (variable,), warnings=(warning,), unread=(unread,))
 
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
         return NpyStore(locate(path).open("read" if access is Access.READ else "update"))

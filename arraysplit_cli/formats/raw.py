@@ -29,8 +29,9 @@ def describe_raw(path: AnyPath, raw: RawLayout) -> Contents:
     if -1 not in raw.shape and size != unit:
         raise Refusal(f"{has}, and {raw.shape} of {raw.dtype} takes {unit:,}. {advice}")
     shape = tuple(size // unit if n == -1 else n for n in raw.shape)
-    skipped = (f"the first {raw.offset:,} bytes of {path} are left out.",) if raw.offset else ()
-    return Contents("raw", (_variable(shape, raw.dtype),), warnings=skipped)
+    unread = (f"the first {raw.offset:,} bytes",) if raw.offset else ()
+    warnings = tuple(f"{header} of {path} are left out." for header in unread)
+    return Contents("raw", (_variable(shape, raw.dtype),), warnings=warnings, unread=unread)
 
 
 def _variable(shape: Shape, dtype: DType) -> Variable:

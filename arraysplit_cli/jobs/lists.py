@@ -17,7 +17,7 @@ from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.errors import Refusal, list_text, naming
 from arraysplit_cli.jobs.probe import source_blocks
 from arraysplit_cli.jobs.sources import Source
-from arraysplit_cli.model.contents import Variable, Warn, no_warning
+from arraysplit_cli.model.contents import Variable, no_warning
 from arraysplit_cli.model.elements import dtype_text, is_string, string_bytes
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan.dealing import Labels
@@ -27,21 +27,27 @@ from arraysplit_cli.storage import locate
 _SAVETXT = re.compile(r"-?\d\.\d{18}e[+-]\d\d")
 """`numpy.savetxt` writes every number so, unless it is told otherwise."""
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_SEPARATORS = {",": "a comma", ";": "a semicolon", "\t": "a tab", "|": "a bar"}
 _TRUTHS = {"true": 1, "false": 0}
 
 
-def labels_in_file(path: str, warn: Warn) -> Labels:
+def labels_in_file(path: str) -> Labels:
     if source := _array_file(path):
         return labels_in_array(source, principals(source.contents)[0], path)
     blanks: list[int] = []
-    labels = _coded(_plain_number(_unquoted(line)) for _, line in _lines(path, blanks))
-    # With a heading and one empty cell, the count is right and the labels are in the wrong rows.
-    if blanks and len(labels.values) < len(labels.codes) and labels.counts[labels.codes[0]] == 1:
-        warn(
-            f"line {blanks[0]} of {path} is blank, and {labels.values[labels.codes[0]]!r} is only "
-            "in its first line. If that is a heading, and the blank a missing label, mend both."
-        )
+    cells = _cells(path, _lines(path, blanks))
+    labels = _coded(map(_plain_number, cells))
     numbers = [_number(value or "NaN") for value in labels.values]
+    # With a heading and one empty cell, the count is right and the labels are in the wrong rows.
+    if blanks and len(labels.values) < len(labels.codes) and numbers[labels.codes[0]] is None:
+        is_single, is_inside = labels.counts == 1, blanks[0] <= len(labels.codes)
+        stands_out = numbers.count(None) == 1 or is_single.sum() == 1
+        if is_single[labels.codes[0]] and (is_inside or stands_out):
+            raise Refusal(
+                f"line {blanks[0]} of {path} is blank, and {labels.values[labels.codes[0]]!r} is "
+                "only in its first line. If that is a heading, remove it and fill in the missing "
+                "label. If not, remove the blank line."
+            )
     if None in numbers:
         is_missing = labels.values == ""
         return replace(labels, unlabelled=is_missing[labels.codes] if is_missing.any() else None)
@@ -82,8 +88,8 @@ def _distinct(values: Values) -> Values:
     return np.unique(values, return_counts=True)[0]
 
 
-def indices_in_file(path: str, check_room: Callable[[int], None]) -> tuple[Values, bool]:
-    """Return whole numbers or a mask, and whether they were text. `check_room` is told how many."""
+def indices_in_file(path: str, check_room: Callable[[int], None]) -> Values:
+    """Return whole numbers or a mask. `check_room` is told how many."""
     if source := _array_file(path):
         variable = principals(source.contents)[0]
         if variable.dtype.kind not in "biuf":
@@ -92,7 +98,7 @@ def indices_in_file(path: str, check_room: Callable[[int], None]) -> tuple[Value
         indices = np.concatenate([np.empty(0, variable.dtype), *_column(source, variable, path)])
         if indices.dtype.kind == "f" and (odd := indices != np.floor(indices)).any():
             raise Refusal(f"{path}: entry {odd.argmax()} is {indices[odd][0]}, and no index.")
-        return indices, False
+        return indices
     numbers, truths = array("q"), 0
     for number, line in _lines(path, []):
         if line.startswith("#"):
@@ -112,7 +118,7 @@ def indices_in_file(path: str, check_room: Callable[[int], None]) -> tuple[Value
         raise Refusal(f"{path} lists no indices.")
     if 0 < truths < len(numbers):
         raise Refusal(f"{path} has both numbers and true or false. Use one kind.")
-    return np.array(numbers, bool) if truths else np.frombuffer(numbers, np.int64), True
+    return np.array(numbers, bool) if truths else np.frombuffer(numbers, np.int64)
 
 
 def _array_file(path: str) -> Source | None:
@@ -135,15 +141,17 @@ def _column(source: Source, variable: Variable, where: str) -> Iterator[Values]:
 
 def _lines(path: str, blanks: list[int]) -> Iterator[tuple[int, str]]:
     """Yield the lines that are not blank, with their numbers and without the spaces around them.
-    The number of the first blank one is put in `blanks`."""
+    The number of the first blank one that follows any text is put in `blanks`."""
+    text_began = False
     with naming(path, "read"), io.TextIOWrapper(locate(path).stream(), "utf-8-sig") as file:
         try:
             for number, line in enumerate(file, 1):
                 if "\0" in line:
                     raise UnicodeError
                 if text := line.strip():
+                    text_began = True
                     yield number, text
-                elif not blanks:
+                elif text_began and not blanks:
                     blanks.append(number)
         except UnicodeError:
             raise Refusal(
@@ -151,9 +159,21 @@ def _lines(path: str, blanks: list[int]) -> Iterator[tuple[int, str]]:
             ) from None
 
 
-def _unquoted(line: str) -> str:
-    """A column that was saved as CSV has quotes around some cells, or around all."""
-    return line[1:-1].replace('""', '"') if _QUOTED.fullmatch(line) else line
+def _cells(path: str, lines: Iterable[tuple[int, str]]) -> Iterator[str]:
+    """Yield the one cell of each line, without the quotes of CSV. Refuse a table, whose whole rows
+    would be the labels, so that one patient's could land in several parts."""
+    separators: set[str] | None = None
+    for _, line in lines:
+        is_quoted = _QUOTED.fullmatch(line)
+        if separators is None or separators:
+            bare = _QUOTED.sub("", line)
+            separators = {s for s in separators or _SEPARATORS if s in bare}
+        yield line[1:-1].replace('""', '"') if is_quoted else line
+    if separators:
+        raise Refusal(
+            f"{path} is a table: each line has {_SEPARATORS[min(separators)]}. Save its column of "
+            "labels by itself, with no heading. If each line is one label, put it in quotes."
+        )
 
 
 def _plain_number(text: str) -> str:

@@ -1,6 +1,5 @@
 """From the arrays that outputs should hold to what their format makes of them, and the plans."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -26,13 +25,8 @@ from arraysplit_cli.model.contents import (
 )
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.routes import Route, survey
+from arraysplit_cli.storage import is_url, resolved
 
-_OTHER_FORMATS = re.compile(
-    r"\.(arrow|avro|bin|[bfi]vecs|ckpt|[ct]sv|feather|fits?|f(16)?bin|gguf|gif|gri?b[12]?|gz"
-    r"|[iu]8?bin|joblib|jpe?g|jsonl?|mp[34]|mrc|mtx|n5|nii|nrrd|onnx|orc|parquet|pickle|pkl|png|pth?"
-    r"|raw|rds|safetensors|tar|tfrecords?|tiff?|txt|wav|xlsx?|xz|zst)"
-)
-"""With one of these suffixes, a user may hope for a conversion that arraysplit does not make."""
 _ATTRIBUTE_COPIES = 8
 """While an attribute passes from one file to another, this many copies of it may be in memory."""
 
@@ -47,7 +41,8 @@ class Design(NamedTuple):
     def job(self, sources: FileSet, folder: str, names: Sequence[str], **more: Any) -> Job:
         """`more` are the further fields of a job."""
         more["attribute_memory"] = self.attribute_memory
-        job = Job(self.plans, sources, self.contents, folder, names, **more)
+        contents = replace(self.contents, folder=None if is_url(folder) else resolved(folder))
+        job = Job(self.plans, sources, contents, folder, names, **more)
         measured = {plan.array: plan for plan in with_element_sizes(job.work, sources)}
         return replace(job, plans=[measured.get(plan.array, plan) for plan in self.plans])
 
@@ -68,10 +63,6 @@ def plan_outputs(
         _lone(wanted, warn) if formats.FORMATS[format].lone else with_scalar_coordinates(wanted)
     )
     check_options(wanted, target, format)
-    is_other = target.format and formats.by_suffix(suffix, format) not in (None, format)
-    if is_other or (_OTHER_FORMATS.fullmatch(suffix.lower()) and format != "raw"):
-        hint = " For no header, give -f raw." if suffix in formats.FORMATS["raw"].suffixes else ""
-        warn(f"the output is {format}, though its name ends in {suffix}.{hint}")
     version = target.version_for(format, wanted)
     if wanted.ties and format == "zarr":
         wanted = _in_zarr_version(wanted, version or 3)

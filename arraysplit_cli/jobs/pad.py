@@ -17,6 +17,7 @@ from arraysplit_cli.jobs.settings import Report, Settings
 from arraysplit_cli.jobs.single_output import output_place, write_single_output
 from arraysplit_cli.jobs.source_plans import SourcePlanner
 from arraysplit_cli.jobs.sources import Source
+from arraysplit_cli.jobs.suffixes import check_suffix
 from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.plan import Plan
@@ -106,6 +107,7 @@ def pad(
             wanted = _with_new_origin(wanted, contents.ties, dimensions, widths)
         suffix = os.path.splitext(name)[1]
         format = settings.target.format_for(name, contents.format)
+        check_suffix(name, format, bool(settings.target.format), source, observer.warn)
         design = plan_outputs(wanted, settings, format, suffix, make_plan, observer.warn)
     job = design.job(source.files(design.names), folder, [name], depends=contents.depends)
     report = write_single_output(job, settings, Driver(settings.resources, observer, job.folder))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli import formats, manifest
@@ -18,12 +18,14 @@ from arraysplit_cli.errors import Refusal, UsageError, list_text, naming
 from arraysplit_cli.formats import is_store_folder
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.probe import with_element_sizes
+from arraysplit_cli.jobs.settings import Joining
 from arraysplit_cli.jobs.sources import Inputs, Source
 from arraysplit_cli.manifest import Manifest
 from arraysplit_cli.model.contents import Contents, Variable, Warn
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.storage import each, is_url, locate
+from arraysplit_cli.storage.links import LinkBounds
 from arraysplit_cli.storage.overlap import MOST_IN_FLIGHT
 
 if TYPE_CHECKING:
@@ -51,6 +53,21 @@ class Parts:
         """The numbers after those of the parts are for the lists of rows."""
         return os.path.join(self.folder, self.file_names[number])
 
+    def check_links(self) -> None:
+        """Refuse files of the split that are links out of its folder. The user named none."""
+        if not is_url(self.path):
+            bounds = LinkBounds(self.path)
+            names = chain(self.manifest.entries, self.file_names[len(self) :])
+            paths = (os.path.join(self.folder, name) for name in names)
+            if links := sorted(filter(bounds.leads_out, paths)):
+                raise Refusal(f"{links[0]} {bounds.problem(links)}")
+
+    @property
+    def is_dealt(self) -> bool:
+        """Whether the rows lie in another order than in the source. Members have their names."""
+        derivation = self.manifest.derivation
+        return bool(derivation and derivation.is_dealt and not derivation.selection.members)
+
     def paths(self) -> Iterator[str]:
         """Yield the path of each part, to be described, while the next URLs are fetched."""
 
@@ -60,6 +77,7 @@ class Parts:
                 self._losses(number)
             return path
 
+        self.check_links()
         is_remote = is_url(self.folder)
         return each(is_remote, fetch if is_remote else self.path_of, range(len(self)))
 
@@ -165,11 +183,10 @@ class Parts:
         inputs: Inputs,
         wanted: Sequence[Variable],
         driver: Driver,
-        skipped: Set[int] = frozenset(),
     ) -> dict[int, str]:
         """Hash these variables in the parts that are present, and return what is wrong."""
         files, plans = inputs.files([variable.name for variable in wanted]), []
-        left_out = files.missing | skipped
+        left_out = files.missing
         for array, variable in enumerate(wanted):
             # A part is hashed whole, with its overlap and its pad.
             whole = self.manifest.division.tiling(
@@ -212,8 +229,15 @@ class Assembly(NamedTuple):
     """Some files, as the one file that joining them would make."""
 
     source: Source
+    paths: Sequence[str]
+    """This is the manifest, or else the listed files in the order in which they are joined."""
+    joining: Joining
+    selection: Selection
+    """Under these two, those paths give the same source again, with nothing left to find out."""
     parts: Parts | None = None
     """Only inputs with a manifest have this."""
+    listed_parts: Sequence[tuple[Parts, Set[int]]] = ()
+    """Of these splits, the parts with these numbers were listed."""
 
 
 def manifests_in(folder: str) -> list[str]:
@@ -282,7 +306,7 @@ def manifest_among(paths: Sequence[str]) -> str | None:
     if (found := next((path for path in paths if path.endswith(manifest.SUFFIX)), None)) is None:
         return None
     folder = os.path.dirname(found)
-    own = {os.path.join(folder, name) for name in manifest.read(_published(found)).file_names}
+    own = {os.path.join(folder, name) for name in manifest.read(_published(found)).entries}
     if set(paths) - {found} != {path for path in own if locate(path).kind()}:
         raise UsageError(f"give the manifest {found} alone, or only array files.")
     return found

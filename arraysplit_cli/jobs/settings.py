@@ -1,7 +1,7 @@
 """What every command that writes is told, and what it answers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.engine.job import Job, Policy, Resources
@@ -9,6 +9,9 @@ from arraysplit_cli.engine.run import Outcome
 from arraysplit_cli.jobs.storage import Target
 from arraysplit_cli.model.layout import DType
 from arraysplit_cli.plan.division import Axis, Division
+
+if TYPE_CHECKING:
+    from arraysplit_cli.conventions.cf.packing import CastChecks
 
 
 class Subset(NamedTuple):
@@ -22,6 +25,14 @@ class Subset(NamedTuple):
     unpack: bool = False
     casts: Sequence[tuple[str | None, DType]] = ()
     """A cast without a pattern is for all the data."""
+    may_round_integers: bool = False
+
+    def cast_checks(self, selection: Selection) -> "CastChecks":
+        from arraysplit_cli.conventions.cf.packing import CastChecks
+
+        if self.may_round_integers:
+            return CastChecks.NONE
+        return CastChecks.DECLARED if selection.is_bare else CastChecks.ALL
 
 
 class Joining(NamedTuple):
@@ -29,7 +40,8 @@ class Joining(NamedTuple):
 
     axes: Sequence[Axis] = ()
     stack: bool = False
-    sort: bool = False
+    sort: bool | None = None
+    """True orders the files by their names, False leaves them, and None goes by coordinates."""
     by_coords: bool = False
     duplicates: str | None = None
     """Where coordinates repeat, the "first" or the "last" input wins."""
@@ -38,6 +50,10 @@ class Joining(NamedTuple):
     """Whether parts of a manifest, or tiles of a mosaic, may be missing."""
     fills_chunks: bool = False
     renumber: bool = False
+    check: bool | None = None
+    """Parts must match any checksums, unless this is False. With True, they must have some."""
+    unshuffles: bool = True
+    """Whether the rows of a split's parts are put back in the order of its source."""
 
     @property
     def uses_coordinates(self) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from arraysplit_cli import formats
 from arraysplit_cli.conventions.cf.coordinates import broken_references
-from arraysplit_cli.conventions.selection import Selection, select
+from arraysplit_cli.conventions.selection import Selection, left_behind, select
 from arraysplit_cli.engine.job import FileKind, FileSet
 from arraysplit_cli.errors import Refusal, UsageError, about, list_text, naming
 from arraysplit_cli.formats import detect
@@ -59,8 +59,8 @@ class Source:
 
     @staticmethod
     def of_file(path: str, selection: Selection, warn: Warn) -> "Source":
-        contents = choose(path, describe(path, selection.raw), selection, warn)
-        check_raw(selection, path, contents)
+        check_raw(selection, path, contents := describe(path, selection.raw))
+        contents = choose(path, contents, selection, warn)
         return Source(path, contents, contents.depends)
 
     @staticmethod
@@ -243,7 +243,9 @@ def choose(path: str, contents: Contents, selection: Selection, warn: Warn) -> C
         warn(f"these attributes name arrays that are left out: {list_text(broken)}.")
     for warning in contents.warnings:
         warn(warning)
-    return contents
+    if selection.is_everything:
+        return contents
+    return replace(contents, unread=(*left_behind(whole, contents), *contents.unread))
 
 
 def _select(path: str, contents: Contents, selection: Selection, warn: Warn) -> Contents:

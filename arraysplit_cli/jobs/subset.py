@@ -66,7 +66,8 @@ def subset_of(
             source = _picked(source, dimensions[0], rows, warn)
     with about(source.label):
         source = _with_true_extent(before, source, warn)
-        return recoded(source, subset.unpack, cast_dtypes(source.contents, subset.casts), warn)
+        dtypes = cast_dtypes(source.contents, subset.casts)
+        return recoded(source, subset.unpack, dtypes, subset.cast_checks(settings.selection), warn)
 
 
 def _selected(source: Source, name: str, text: str, copies: Sequence[str], warn: Warn) -> Source:
@@ -139,7 +140,7 @@ def _taken(path: str, label: str, length: int, resources: Resources, warn: Warn)
     def check_count(count: int) -> None:
         check_room(f"--take of {count:,} rows", count * _INDEX_BYTES, resources)
 
-    indices, is_text = indices_in_file(path, check_count)
+    indices = indices_in_file(path, check_count)
     if indices.dtype == bool:
         if len(indices) != length:
             raise Refusal(
@@ -147,10 +148,10 @@ def _taken(path: str, label: str, length: int, resources: Resources, warn: Warn)
             )
         indices = np.flatnonzero(indices)
     elif len(indices) == length > 2 and 0 <= indices.min() <= indices.max() <= 1:
-        fact = f"{path} has a 0 or 1 for each row, which may be a mask or indices"
-        if is_text:
-            raise Refusal(f"{fact}. Write a mask as true and false, or save a .npy of bool or int.")
-        warn(f"{fact}. They are taken as indices, since a mask has the dtype bool.")
+        raise Refusal(
+            f"{path} has a 0 or 1 for each row, which may be a mask or indices. Write a mask as "
+            f"true and false, or save it as bool. Write indices as {-length} and {1 - length}."
+        )
     if (outside := (indices < -length) | (indices >= length)).any():
         entry = int(outside.argmax())
         raise Refusal(
@@ -161,7 +162,13 @@ def _taken(path: str, label: str, length: int, resources: Resources, warn: Warn)
     return IndexMap(np.add(wide, length, wide, where=wide < 0).astype(index_dtype(length)))
 
 
-def recoded(source: Source, unpacks: bool, dtypes: Mapping[str, DType], warn: Warn) -> Source:
+def recoded(
+    source: Source,
+    unpacks: bool,
+    dtypes: Mapping[str, DType],
+    checks: packing.CastChecks,
+    warn: Warn,
+) -> Source:
     """Return the arrays unpacked, and then those that `dtypes` names cast."""
     changed, transforms, warnings = {}, dict(source.transforms), list[str]()
     for variable in source.contents.arrays:
@@ -169,7 +176,7 @@ def recoded(source: Source, unpacks: bool, dtypes: Mapping[str, DType], warn: Wa
         if unpacks:
             variable, steps = packing.unpacked(variable)
         if name in dtypes:
-            variable, more = packing.casted(variable, dtypes[name], warnings.append)
+            variable, more = packing.casted(variable, dtypes[name], checks, warnings.append)
             steps += more
         if steps:
             changed[name] = variable

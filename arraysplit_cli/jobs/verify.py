@@ -1,27 +1,32 @@
 """`verify`: are the parts of a split complete and right?"""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from arraysplit_cli.conventions.cf.agreement import changed_meaning, lost_packing
+from arraysplit_cli import formats
+from arraysplit_cli.conventions.cf.agreement import differing_meaning
 from arraysplit_cli.conventions.dimensions import find_dimensions
-from arraysplit_cli.conventions.selection import Selection
+from arraysplit_cli.conventions.selection import Selection, left_behind
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import FileSet
-from arraysplit_cli.errors import Refusal, Unreachable, UsageError, about, list_text
+from arraysplit_cli.errors import Refusal, Unreachable, UsageError, about, count_text, list_text
 from arraysplit_cli.formats import fetched_ahead
 from arraysplit_cli.jobs import sources
+from arraysplit_cli.jobs.omissions import omissions
 from arraysplit_cli.jobs.parts import Parts
 from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.settings import Joining, Settings, Subset
 from arraysplit_cli.jobs.source_plans import SourcePlanner
 from arraysplit_cli.jobs.sources import Inputs, Source
-from arraysplit_cli.model.contents import no_warning
+from arraysplit_cli.model.box import without
+from arraysplit_cli.model.contents import Variable, no_warning
 from arraysplit_cli.model.elements import dtype_text
+from arraysplit_cli.model.layout import DType
 from arraysplit_cli.storage import locate, seen_from
 
 if TYPE_CHECKING:
@@ -35,6 +40,10 @@ class Verdict(NamedTuple):
     """This is "source" or "checksums", or None if the values went unchecked."""
     problems: dict[str, str]
     """The keys are the paths of the bad files."""
+    left_out: list[str] | None
+    """No part holds these things of the source. That is unknown unless the source was read."""
+    entries: list[str]
+    """The split has these names in its folder."""
 
 
 def verify(
@@ -58,7 +67,7 @@ def verify(
     if against == "any":
         against = "source" if not absent else "checksums" if has_checksums else None
     if against == "source":
-        source = check.open_source(paths)
+        source = check.open_source(paths, bool(given))
         if not given and not SourceState(source.all_paths).has_stamp(manifest.stamp):
             hint = " To check the parts alone, use --checksums." if has_checksums else ""
             driver.observer.warn(f"{paths[0]} was modified or copied after the split.{hint}")
@@ -71,7 +80,8 @@ def verify(
         check.parts.path_of(number): text for number, text in sorted(check.problems.items())
     }
     shown = absent[0] if absent else list_text(paths, 1)
-    return Verdict(len(check.parts), shown, against, problems)
+    entries = [*manifest.entries, os.path.basename(manifest_path)]
+    return Verdict(len(check.parts), shown, against, problems, check.left_out, entries)
 
 
 def find_problems(manifest: str, driver: Driver) -> dict[int, str]:
@@ -96,6 +106,8 @@ class _Check:
                 if (original := parts.original(Selection(), driver.observer.warn)).ties:
                     self.expected = ExpectedAttributes(original, self.manifest.division)
         self.problems: dict[int, str] = {}
+        self.left_out: list[str] | None = None
+        self._extras: tuple[str, ...] = ()
         for number, _ in enumerate(parts.paths()):
             try:
                 self._add(number)
@@ -128,39 +140,82 @@ class _Check:
                     f"{path}: {theirs.label} has the dtype {dtype_text(theirs.dtype)}, "
                     f"not {dtype_text(dtype)}."
                 )
-            changed = list(changed_meaning(theirs.attributes, variable.attributes))
-            if contents.format == self.manifest.original.format:
-                changed += lost_packing(theirs.attributes, variable.attributes)
-            if changed:
-                raise Refusal(f"{path}: the {changed[0]} of {theirs.label} is not the source's.")
+            if what := self._differing_meaning(theirs, variable, contents.format):
+                raise Refusal(f"{path}: the {what} of {theirs.label} is not the source's.")
         if loss := self.parts.lost_chunks(number, contents):
             raise Refusal(loss)
         if self.expected and contents.groups and (key := self.expected.wrong_in(number, contents)):
             raise Refusal(f"{path}: the attribute {key} is not what the split wrote.")
+        self._extras = self._extras or contents.extras
         self.inputs.add(path, contents.format, found[: len(self.shared)])
         for variable, theirs in zip(alone, found[len(self.shared) :], strict=True):
             self.inputs.homes[variable.name] = theirs
 
-    def open_source(self, paths: Sequence[str]) -> Source:
+    def _differing_meaning(self, found: Variable, variable: Variable, format: str) -> str | None:
+        if formats.FORMATS[format].bare:
+            return None
+        kept = without(tuple(range(len(variable.shape))), self.manifest.division.dropped(variable))
+        expected = variable.with_axes(kept)
+        if self.parts.tied and not found.dims:  # A convention's attributes may name the axes.
+            expected = replace(expected, dims=())
+        return differing_meaning(found, expected, self.manifest.padding is not None)
+
+    def open_source(self, paths: Sequence[str], is_given: bool) -> Source:
+        """The recorded paths lie in the order in which they were joined, and given ones may not."""
         derivation = self.manifest.derivation
         if derivation and derivation.ties and derivation.joined is None:
             return Source.of_file(paths[0], derivation.selection, no_warning)
-        if derivation is None or derivation.joined is None:
+        if derivation is None or (joined := derivation.joined) is None:
             contents = sources.describe(paths[0], derivation.selection.raw if derivation else None)
             return Source(paths[0], contents, contents.depends)
         from arraysplit_cli.jobs.join import assemble
 
-        axes, by_coords, duplicates, tolerance, casts = derivation.joined
-        joining = Joining(axes, by_coords=by_coords, duplicates=duplicates, tolerance=tolerance)
-        subset = Subset(unpack=derivation.unpack, casts=casts)
-        settings = Settings(
-            derivation.selection,
-            self.driver.resources,
-            dry_run=True,
-            subset=subset,
-            joining=joining,
+        joining = Joining(
+            joined.axes,
+            joined.stack,
+            joined.sort if is_given else False,
+            joined.by_coords,
+            joined.duplicates,
+            joined.tolerance,
+            check=False,
+            unshuffles=joined.unshuffled,
         )
+        selection = derivation.selection
+        selection = selection._replace(copies=joined.copies or selection.copies)
+        subset = self._subset()._replace(casts=joined.casts)
+        settings = Settings(selection, self.driver.resources, subset=subset, joining=joining)
         return assemble(paths, settings, no_warning).source
+
+    def _subset(self) -> Subset:
+        unpack = bool(self.manifest.derivation and self.manifest.derivation.unpack)
+        return Subset(unpack=unpack, may_round_integers=self.manifest.version < 3)
+
+    def _recoded(self, source: Source, dtypes: Mapping[str, DType]) -> Source:
+        from arraysplit_cli.jobs.subset import recoded
+
+        subset = self._subset()
+        checks = subset.cast_checks(Selection(is_bare=True))
+        return recoded(source, subset.unpack, dtypes, checks, no_warning)
+
+    def _check_meaning(self, source: Source, names: Sequence[str]) -> None:
+        """The parts were held against the manifest, so it must still say what the source says."""
+        for variable, name in zip(self.arrays, names, strict=True):
+            theirs, is_bare = source.variables[name], formats.FORMATS[source.contents.format].bare
+            if not is_bare and (what := differing_meaning(variable, theirs)):
+                raise Refusal(
+                    f"{source.label} is not the source of these parts, or no longer: the {what} "
+                    f"of {theirs.label} differs."
+                )
+
+    def _omissions(self, source: Source, names: Sequence[str]) -> list[str]:
+        manifest, contents = self.manifest, source.contents
+        # The manifest holds the groups, but only the parts can hold links and other members.
+        kept = replace(contents, groups=manifest.original.groups, extras=self._extras)
+        lost = omissions(source, set(names), manifest.parts_format, manifest.division)
+        lost += left_behind(replace(contents, extras=() if self._extras else contents.extras), kept)
+        for label, count in self.parts.tied.dropped_pairs.items() if self.parts.tied else ():
+            lost.append(f"{count_text(count, 'pair')} of {label}")
+        return list(dict.fromkeys(lost))
 
     def _as_split(self, source: Source) -> tuple[Source, list[str]]:
         """Return the arrays that were split, and the source's names for them."""
@@ -172,7 +227,9 @@ class _Check:
             shape, dtype = variable.shape, variable.dtype
             if derivation:
                 shape, dtype, _ = derivation.origins[variable.name]
-            if theirs is None or theirs.problem or (theirs.shape, theirs.dtype) != (shape, dtype):
+            if theirs and theirs.problem:
+                raise Refusal(f"{source.label}: {theirs.label} {theirs.problem}")
+            if theirs is None or (theirs.shape, theirs.dtype) != (shape, dtype):
                 raise Refusal(
                     f"{source.label} is not the source of these parts, in which {variable.label} "
                     f"had the shape {shape} and the dtype {dtype_text(dtype)}."
@@ -180,10 +237,8 @@ class _Check:
             names.append(theirs.name)
         if derivation is None:
             return source, names
-        from arraysplit_cli.jobs.subset import recoded
-
         dtypes = {name: variable.dtype for variable, name in zip(self.arrays, names, strict=True)}
-        source = recoded(source, derivation.unpack, dtypes, no_warning)
+        source = self._recoded(source, dtypes)
         changed = {}
         picks = {}
         for variable, name in zip(self.arrays, names, strict=True):
@@ -195,7 +250,6 @@ class _Check:
         return replace(source.with_variables(changed), picks=picks), names
 
     def _with_ties_as_split(self, source: Source) -> tuple[Source, list[str]]:
-        from arraysplit_cli.jobs.subset import recoded
         from arraysplit_cli.jobs.tied import cut_tied
         from arraysplit_cli.manifest.derivation import map_of
 
@@ -214,7 +268,7 @@ class _Check:
         if not source.variables.keys() >= {variable.name for variable in self.arrays}:
             raise other
         dtypes = {v.name: v.dtype for v in self.arrays if v.name not in ties.structure}
-        source = recoded(source, derivation.unpack, dtypes, no_warning)
+        source = self._recoded(source, dtypes)
         axes = dict.fromkeys(source.variables, (None,) * len(division.cuts)) | {**division.axes}
         with about(source.label):
             source = cut_tied(
@@ -228,6 +282,8 @@ class _Check:
         if len(self.parts) in self.problems:  # Without the list of rows, nothing can be compared.
             return
         source, names = (self._with_ties_as_split if self.parts.tied else self._as_split)(source)
+        self._check_meaning(source, names)
+        self.left_out = self._omissions(source, names)
         division = self.manifest.division
         planner = SourcePlanner(source, self.manifest.padding, no_warning)
         plans = []

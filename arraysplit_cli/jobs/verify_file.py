@@ -2,27 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import permutations
+from dataclasses import replace
+from typing import NamedTuple
 
 from arraysplit_cli import formats
-from arraysplit_cli.conventions.cf.agreement import changed_meaning, lost_packing
+from arraysplit_cli.conventions.cf.agreement import differing_meaning
 from arraysplit_cli.conventions.cf.coordinates import principals
-from arraysplit_cli.conventions.selection import Selection
+from arraysplit_cli.conventions.selection import Selection, left_behind
 from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import FileKind, FileSet
 from arraysplit_cli.errors import Refusal, UsageError, about, list_text
 from arraysplit_cli.formats.conversion import plainly_named
 from arraysplit_cli.jobs import sources
-from arraysplit_cli.jobs.join import listed, restoring
+from arraysplit_cli.jobs.join import assemble, listed_parts
 from arraysplit_cli.jobs.join.checks import check_copies
-from arraysplit_cli.jobs.parts import Parts, manifest_among
+from arraysplit_cli.jobs.omissions import omissions
+from arraysplit_cli.jobs.parts import manifest_among
 from arraysplit_cli.jobs.probe import with_element_sizes
-from arraysplit_cli.jobs.settings import Settings
+from arraysplit_cli.jobs.settings import Joining, Settings
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.jobs.subset import subset_of
 from arraysplit_cli.model.box import Box, without
-from arraysplit_cli.model.contents import Contents, Variable, Warn, no_warning
+from arraysplit_cli.model.contents import Contents, Variable, no_warning
 from arraysplit_cli.model.elements import dtype_text, is_string, packed
 from arraysplit_cli.model.layout import DType
 from arraysplit_cli.plan.division import Axis
@@ -30,25 +32,26 @@ from arraysplit_cli.plan.placement import Tiling
 from arraysplit_cli.storage import resolved
 
 
-def find_difference(
-    path: str, others: Sequence[str], settings: Settings, driver: Driver
-) -> str | None:
-    """Return the first difference in words, or None if there is none."""
+class Finding(NamedTuple):
+    difference: str | None
+    """This is the first difference in words, if there is any."""
+    left_out: list[str] | None = None
+    """Where there is none, the file lacks these things of its sources."""
+
+
+def compare(path: str, others: Sequence[str], settings: Settings, driver: Driver) -> Finding:
     warn, selection, joining = driver.observer.warn, settings.selection, settings.joining
     if resolved(path) in map(resolved, others):
         raise UsageError(f"{path} is among its own sources, so a match would prove nothing.")
     found = sources.describe(path, selection.raw)
     selection = selection._replace(is_bare=formats.FORMATS[found.format].bare)
-    if manifest := manifest_among(others):
-        source, _ = restoring.from_manifest(
-            Parts(manifest), selection, False, False, driver.resources, warn
-        )
-    else:
+    if not manifest_among(others):
+        if selection.raw and formats.is_known(others[0]):  # It describes the file alone.
+            selection = selection._replace(raw=None)
         if not (joining.axes or joining.by_coords or selection.members):
-            axis, stack = _likely_axis(path, found, others, joining.stack, selection)
-            selection = selection._replace(needs=("--stack",)) if stack else selection
-            joining = joining._replace(axes=[axis], stack=stack)
-        source = listed.from_files(others, joining, selection, settings.subset, warn)
+            joining, selection = _likely_way(path, found, others, joining, selection)
+    settings = settings._replace(selection=selection, joining=joining)
+    source = assemble(others, settings, warn).source
     if any(settings.subset):
         source = subset_of(source, None, settings, warn)
     if ties := source.contents.ties:
@@ -59,18 +62,44 @@ def find_difference(
             source = as_one_file(source, driver.resources)
         wanted = in_version_of(source.contents, found)
         if found.groups and (key := differing_attribute(ties, wanted.groups, found.groups)):
-            return f"{path}: the attribute {key} is not what its sources give."
+            return Finding(f"{path}: the attribute {key} is not what its sources give.")
     try:
-        pairs = _counterparts(path, found, source.contents, selection.is_everything, warn)
+        pairs = _counterparts(path, found, source.contents, selection.is_everything)
     except Refusal as difference:
-        return str(difference)
+        return Finding(str(difference))
     is_bare = any(formats.FORMATS[each.format].bare for each in (found, source.contents))
     for ours, theirs in pairs:
+        if ties and not theirs.dims:  # A convention's attributes may name the axes.
+            ours = replace(ours, dims=())
         if fact := next(_metadata_differences(ours, theirs, is_bare), None):
-            return f"{path}: {theirs.label} {fact}."
-        if lost := lost_packing(theirs.attributes, ours.attributes):
-            warn(f"{path} cannot hold the {list_text(lost)} of {ours.label}.")
-    return _value_difference(path, found.format, pairs, source, driver)
+            return Finding(f"{path}: {theirs.label} {fact}.")
+    if unequal := _value_difference(path, found.format, pairs, source, driver):
+        return Finding(unequal)
+    contents = source.contents
+    lost = omissions(source, {ours.name for ours, _ in pairs}, found.format)
+    if formats.FORMATS[found.format].bare:
+        holders = [*contents.groups.values(), *(ours.attributes for ours, _ in pairs)]
+        keys = list(dict.fromkeys(key for attributes in holders for key in attributes))
+        lost += [f"attributes ({list_text(keys, 4)})"] if keys else []
+    else:
+        kept = replace(contents, groups=found.groups, extras=found.extras and contents.extras)
+        lost += left_behind(contents, kept)
+    return Finding(None, list(dict.fromkeys(lost)))
+
+
+def _likely_way(
+    path: str, found: Contents, others: Sequence[str], joining: Joining, selection: Selection
+) -> tuple[Joining, Selection]:
+    """The shapes tell the axis. If the sources are parts, their split tells what it kept whole."""
+    axis, stack = _likely_axis(path, found, others, joining.stack, selection)
+    with suppress(UsageError):
+        if others[1:] and (splits := listed_parts.splits_of(others)):
+            cut, tied = listed_parts.as_they_were_cut(splits, joining, selection)
+            is_tied = (tied.offsets, tied.members) != (selection.offsets, selection.members)
+            if is_tied or (tied.copies != selection.copies and cut.stack == stack):
+                return cut, tied
+    selection = selection._replace(needs=("--stack",)) if stack else selection
+    return joining._replace(axes=[axis], stack=stack), selection
 
 
 def _likely_axis(
@@ -99,15 +128,13 @@ def _likely_axis(
 
 
 def _counterparts(
-    path: str, found: Contents, wanted: Contents, is_whole: bool, warn: Warn
+    path: str, found: Contents, wanted: Contents, is_whole: bool
 ) -> list[tuple[Variable, Variable]]:
     """Pair each array of the sources with that of the file. Lone arrays match by any name."""
     arrays, main = wanted.arrays, principals(wanted)
     if len(found.arrays) == len(main) == 1 and (
         len(arrays) == 1 or formats.FORMATS[found.format].lone
     ):
-        if left := [array.name for array in arrays if array not in main]:
-            warn(f"{path} holds only {main[0].name}, without its coordinates: {list_text(left)}.")
         return [(main[0], found.arrays[0])]
     by_name = {variable.name: variable for variable in found.arrays}
     names = [array.name for array in arrays]
@@ -130,11 +157,8 @@ def _metadata_differences(ours: Variable, theirs: Variable, is_bare: bool) -> It
     if not _hold_alike(theirs.dtype, ours.dtype):
         found, wanted = dtype_text(theirs.dtype), dtype_text(ours.dtype)
         yield f"has the dtype {found}, and its source has {wanted}"
-    if not is_bare:
-        for first, second in permutations((ours.attributes, theirs.attributes)):
-            yield from (
-                f"has another {key} than its source" for key in changed_meaning(first, second)
-            )
+    if not is_bare and (what := differing_meaning(theirs, ours)):
+        yield f"has another {what} than its source"
 
 
 def _hold_alike(first: DType, second: DType) -> bool:

@@ -16,16 +16,17 @@ from arraysplit_cli.plan.cuts import MAX_PARTS
 from arraysplit_cli.plan.division import Cut, Division
 from arraysplit_cli.plan.names import is_plain
 from arraysplit_cli.plan.padding import Padding
-from arraysplit_cli.storage import locate
+from arraysplit_cli.storage import AnyPath, locate
 
 if TYPE_CHECKING:
     from arraysplit_cli.manifest.derivation import Derivation
 
 FORMAT = "arraysplit-manifest"
-VERSION = 2
-"""A split that needs nothing of this latest version writes version 1, which all releases read."""
+VERSION = 3
 SUFFIX = ".manifest.json"
-LIST_SUFFIXES = ".rows.npy", ".order.npy"
+SIDECAR_SUFFIX = ".sidecar"
+LIST_NAMES = "rows.npy", "order.npy"
+"""These lie in the sidecar. Version 2 had them beside the parts, after the stem and a dot."""
 _MAX_BYTES = 2**30
 _LINES_AT_ONCE = 256
 
@@ -48,8 +49,8 @@ class Manifest(NamedTuple):
     source: str
     """The path is relative to the manifest's folder."""
     stamp: str
-    job: str
-    """This is the job's fingerprint of version 1, which every release can read."""
+    job: str | None
+    """Release 0.1 recorded its job by this alone, which is a fingerprint of version 1."""
     fingerprint: str | None
     original: Contents
     division: Division
@@ -57,16 +58,31 @@ class Manifest(NamedTuple):
     parts_format: str
     stored: Mapping[str, PartArray]
     derivation: "Derivation | None" = None
-    """Only version 2 has this."""
+    """A plain split of one file has none."""
     more_sources: Sequence[str] = ()
     """These were joined to `source`, in this order."""
     parts: Sequence[Part] = ()
+    version: int = VERSION
 
     @property
     def file_names(self) -> list[str]:
         """These are the parts, and then any lists of rows."""
         lists = self.derivation.files if self.derivation else ()
         return [*(part.path for part in self.parts), *(file.path for file in lists)]
+
+    @property
+    def entries(self) -> set[str]:
+        """These names in the manifest's folder belong to the split."""
+        return {name.partition("/")[0] for name in self.file_names}
+
+
+def is_only_a_sidecar(path: AnyPath) -> bool:
+    """Whether a folder holds nothing but a sidecar's own files, so that it may be replaced."""
+    folder = locate(path)
+    return folder.name.endswith(SIDECAR_SUFFIX) and all(
+        name in (*LIST_NAMES, ".DS_Store") and not is_folder
+        for name, is_folder, _ in folder.children()
+    )
 
 
 def write(path: str, manifest: Manifest, parts: Iterable[Part]) -> None:
@@ -80,7 +96,7 @@ def write(path: str, manifest: Manifest, parts: Iterable[Part]) -> None:
 def _lines(manifest: Manifest, parts: Iterable[Part]) -> Iterator[str]:
     """Yield a line for each part, so that the parts need no memory."""
     split = _split_to_json(manifest)
-    head: dict[str, Any] = {"format": FORMAT, "version": 2 if manifest.derivation else 1}
+    head: dict[str, Any] = {"format": FORMAT, "version": VERSION}
     head["source"] = manifest.source
     if manifest.more_sources:
         head["more_sources"] = manifest.more_sources
@@ -153,7 +169,6 @@ def _split_to_json(manifest: Manifest) -> Any:
         "parts_format": manifest.parts_format,
         "source": source,
         "source_stamp": manifest.stamp,
-        "job": manifest.job,
         "fingerprint": manifest.fingerprint,
     }
 
@@ -190,7 +205,7 @@ def _from_json(document: Any, path: str) -> Manifest:
         raise ValueError("its description of the split does not match its checksum")
     arrays = split["source"]["arrays"]
     cuts = tuple(map(_cut_from_json, split["cuts"]))
-    if any(cut.edges[0] or any(a > b for a, b in pairwise(cut.edges)) for cut in cuts):
+    if any(a > b for cut in cuts for a, b in pairwise([0, *cut.edges])):
         raise ValueError("its cuts are out of order")
     division = Division(cuts, {a["name"]: tuple(a["cut_axes"]) for a in arrays}, split["squeeze"])
     stored = {
@@ -202,7 +217,7 @@ def _from_json(document: Any, path: str) -> Manifest:
     if not all(isinstance(each, str) and "\0" not in each for each in [source, *more]):
         raise ValueError("its source is no path")
     derivation = None
-    if version > 1:
+    if "derivation" in split:
         from arraysplit_cli.manifest.derivation import Derivation
         from arraysplit_cli.manifest.ties import own_cuts_from_json
 
@@ -213,7 +228,7 @@ def _from_json(document: Any, path: str) -> Manifest:
     return Manifest(
         source,
         split["source_stamp"],
-        split["job"],
+        split.get("job"),
         split.get("fingerprint"),
         described.from_json(split["source"]),
         division,
@@ -223,6 +238,7 @@ def _from_json(document: Any, path: str) -> Manifest:
         derivation,
         more,
         _parts(document["parts"], division, path),
+        version,
     )
 
 

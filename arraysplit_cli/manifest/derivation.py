@@ -1,4 +1,4 @@
-"""What version 2 of the manifest adds: how the array that was split came from its source."""
+"""The manifest's record of how the array that was split came from its source."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -40,6 +40,11 @@ class Joined(NamedTuple):
     duplicates: str | None
     tolerance: float
     casts: Sequence[tuple[str | None, DType]]
+    stack: bool = False
+    copies: tuple[str, ...] = ()
+    sort: bool | None = False
+    """The user asked for this order. The manifest lists the sources in the one that came of it."""
+    unshuffled: bool = True
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -48,14 +53,22 @@ class Joined(NamedTuple):
             "duplicates": self.duplicates,
             "tolerance": self.tolerance,
             "cast": [[pattern, dtype_to_json(dtype)] for pattern, dtype in self.casts],
+            "stack": self.stack,
+            "copy": self.copies,
+            "sort": self.sort,
+            "unshuffled": self.unshuffled,
         }
 
     @staticmethod
     def from_json(entry: dict[str, Any]) -> "Joined":
         casts = [(pattern, dtype_from_json(dtype)) for pattern, dtype in entry["cast"]]
-        return Joined(
+        joined = Joined(
             entry["axes"], entry["by_coords"], entry["duplicates"], entry["tolerance"], casts
         )
+        if "sort" not in entry:  # Version 2 had none of the other keys.
+            return joined
+        more = entry["stack"], tuple(entry["copy"]), entry["sort"], entry["unshuffled"]
+        return Joined(*joined[:5], *more)
 
 
 class Derivation(NamedTuple):
@@ -125,7 +138,8 @@ class Derivation(NamedTuple):
         rows, order = (
             e and RowFile(e["path"], e["xxh3_128"]) for e in (entry["rows"], entry["order"])
         )
-        if not all(is_plain(file.path) for file in (rows, order) if file):
+        steps = (step for file in (rows, order) if file for step in file.path.split("/", 1))
+        if not all(map(is_plain, steps)):
             raise ValueError("its list of rows lies outside its folder")
         joined = entry["joined"] and Joined.from_json(entry["joined"])
         ties = entry["ties"] and TiedSplit.from_json(entry["ties"])
@@ -173,13 +187,19 @@ def write_rows(path: str, rows: IndexMap) -> None:
 
 def read_rows(path: str, file: RowFile, length: int) -> IndexMap:
     """Read a list of rows below `length`, and refuse one that the manifest did not record."""
+    wrong = Refusal(f"{path} is not the list of rows that its split wrote.")
     with naming(path, "read"), formats.load("npy").open(path) as store:
         array = store.array("")
-        if array.layout.dtype == _ROW and len(array.shape) == 1:
-            rows = np.empty(array.shape, index_dtype(length))
-            for box in Box.of(array.shape).tiles((BLOCK,)):
-                array.read(box, block := np.empty(box.shape, _ROW))
-                rows[box.start[0] : box.stop[0]] = block
-            if (found := IndexMap(rows)).checksum == file.checksum:
-                return found
-    raise Refusal(f"{path} is not the list of rows that its split wrote.")
+        is_list = array.layout.dtype == _ROW and len(array.shape) == 1
+        if not is_list or array.shape[0] > length:
+            raise wrong
+        rows = np.empty(array.shape, index_dtype(length))
+        for box in Box.of(array.shape).tiles((BLOCK,)):
+            array.read(box, block := np.empty(box.shape, _ROW))
+            (narrow := rows[box.start[0] : box.stop[0]])[...] = block
+            # The hash is taken of the narrower numbers, which would hide damage to the high bytes.
+            if (narrow != block).any():
+                raise wrong
+    if (found := IndexMap(rows)).checksum != file.checksum:
+        raise wrong
+    return found

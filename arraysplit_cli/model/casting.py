@@ -45,6 +45,16 @@ def unfit_at(values: Values, bad: Any, why: str) -> UnfitElement:
     return error
 
 
+def rounded_integers(values: Values, out: Values) -> Values | None:
+    """Return a mask of the integers that became other numbers in `out`, if there can be any."""
+    limit = 2 ** (np.finfo(out.dtype).nmant + 1)
+    if not values.size or -limit <= int(values.min()) <= int(values.max()) <= limit:
+        return None
+    with np.errstate(invalid="ignore"):
+        is_beyond = out.real >= np.float64(np.iinfo(values.dtype).max + 1)
+        return np.asarray(is_beyond | (out.real.astype(values.dtype) != values))
+
+
 def _cast_block(values: Values, out: Values) -> Any:
     """Fill `out`, and return a mask of the unfit elements, or None if there can be none."""
     source, target = values.dtype, out.dtype

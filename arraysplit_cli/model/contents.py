@@ -184,6 +184,10 @@ class Contents:
     depends: tuple[str, ...] = ()
     """These other files hold some of the values."""
     warnings: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()
+    """These words name what the file holds besides, which no output gets."""
+    folder: str | None = None
+    """Local outputs will lie in this folder, from which their links must lead."""
     rewritten: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """By group, these attributes were changed or dropped, so the template's no longer hold."""
     ties: "Ties | None" = None

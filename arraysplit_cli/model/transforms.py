@@ -35,6 +35,8 @@ Transform = tuple[Step, ...]
 
 class Cast(NamedTuple):
     dtype: DType
+    may_round: bool = False
+    """Whether some values may lose digits."""
 
     def apply(self, values: Values, out: Values) -> None:
         cast(values, out)

@@ -109,6 +109,17 @@ class Fractions(NamedTuple):
         return [0, *accumulate(lengths)]
 
 
+def equal_sections(length: int, parts: int, reach: tuple[int, int]) -> tuple[list[int], int]:
+    """Return edges with so many equal cores, around each of which `reach` more elements lie, and
+    their size. 10 in 3 gives 0, 3, 6, 9, 10, and with a reach of (1, 0) it gives 0, 1, 4, 7, 10."""
+    size = max((length - sum(reach)) // parts, 0)
+    if not size:
+        raise Refusal(
+            f"--drop-last leaves nothing, as a length of {length} makes no {parts} equal parts."
+        )
+    return sorted({0, *range(reach[0], reach[0] + parts * size + 1, size), length}), size
+
+
 def aligned(edges: Sequence[int], chunk: int, start: int = 0) -> list[int]:
     """Move each cut to the nearest chunk edge. The ends of the axis count as such.
 

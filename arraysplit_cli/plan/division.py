@@ -35,7 +35,7 @@ class Cut:
     padded_core: int | None = None
     """If parts are padded, every core is brought to this length."""
     left_out: int = 0
-    """So many elements at the end of the axis are in no part's core."""
+    """So many elements at the end are in no part's core, as are those before the first edge."""
 
     @property
     def length(self) -> int:

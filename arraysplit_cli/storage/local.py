@@ -36,6 +36,7 @@ _LEAST_SPLICED_BYTES = 2**19
 _PAGE_BYTES = 4096
 _SAMPLED_PAGES = 64
 _RUNS_AT_ONCE = 1024
+_SYNC_FILE_RANGE_WRITE = 2
 _PUNCH_HOLE = 3
 """These are fallocate's flags FALLOC_FL_PUNCH_HOLE and FALLOC_FL_KEEP_SIZE."""
 
@@ -274,6 +275,20 @@ def _fallocate() -> Any:
     libc = ctypes.CDLL(None, use_errno=True)
     if call := getattr(libc, "fallocate64", None) or getattr(libc, "fallocate", None):
         call.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64
+    return call
+
+
+def start_write_back(path: str) -> None:
+    """Begin to write a file's changed pages to the disk, and do not wait. Only Linux can."""
+    if sync_file_range := _sync_file_range():
+        with suppress(OSError), LocalFile(path) as file:
+            sync_file_range(file.fd, 0, 0, _SYNC_FILE_RANGE_WRITE)
+
+
+@cache
+def _sync_file_range() -> Any:
+    if call := getattr(ctypes.CDLL(None), "sync_file_range", None):
+        call.argtypes = ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint
     return call
 
 

@@ -1,4 +1,4 @@
-"""What one command knows about reaching its URLs. What is cached of them lives as long as this."""
+"""What one command knows about reaching its files. What is cached of URLs lives as long as this."""
 
 import re
 
@@ -11,6 +11,8 @@ class Session:
 
     def __init__(self) -> None:
         self.is_anonymous = False
+        self.followed: tuple[str, ...] = ()
+        """The links of sources may lead into these folders too."""
         self.typed: dict[str, str] = {}
         """These web addresses were typed with more than their names show, such as a signature."""
 

@@ -252,5 +252,5 @@ def test_hdf5_values_in_other_files_are_refused_and_never_taken_from_the_same_on
         line += f" --exclude {name}"
     run(line)
     with h5py.File("out.h5") as file:
-        assert isinstance(file.get("linked", getlink=True), h5py.ExternalLink)
+        assert list(file) == ["data"]
         assert_same(file["data"][...], VALUES)

@@ -52,11 +52,6 @@ def test_an_interrupt_is_json_too():
     assert (result.status, result.json["status"]) == (130, "failed")
 
 
-@pytest.mark.parametrize("suffix", [".safetensors", ".fbin", ".u8bin", ".bin", ".TIF", ".grib2"])
-def test_a_suffix_that_promises_another_format(suffix):
-    assert f"is npy, though its name ends in {suffix}" in run(f"join in.npy -o w{suffix}").err
-
-
 @pytest.mark.parametrize("line", ["join in.npy", "pad in.npy --width 1", "split in.npy -n 2"])
 def test_standard_output_is_refused(line):
     assert "standard output" in refused(f"{line} -o -", status=2)

@@ -171,9 +171,8 @@ def test_a_pattern_in_quotes_is_expanded_unless_a_file_has_that_name():
     assert np.load("one.npy").tolist() == [5]
 
 
-def test_a_repeated_list_keeps_its_last_value_and_warns():
-    np.save("in.npy", values := np.arange(8).reshape(2, 4))
-    report = run("split in.npy -n 2 -a 0 -a 1 --json").json
-    assert "only the last --axis counts" in report["warnings"][0]
-    assert np.array_equal(np.load(report["parts"][0]["path"]), values[:, :2])
+def test_an_option_that_does_not_add_up_is_refused_if_it_is_repeated():
+    np.save("in.npy", np.arange(8).reshape(2, 4))
+    for options in ("-n 2 -a 0 -a 1", "-a 0,1 --size 1 --size 2", "-n 2 --group-by a --group-by b"):
+        assert "is given more than once" in refused(f"split in.npy {options}", status=2)
     assert not run("split in.npy -n 2 -a 1 -a 1 -q -o same").err

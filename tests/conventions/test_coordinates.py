@@ -152,7 +152,7 @@ def test_the_first_or_last_listed_input_wins_where_coordinates_repeat(winner, va
     assert "both have time = 1" in refused("join --by-coords -o out.nc", *paths)
     run(f"join --by-coords --duplicates {winner} -o out.nc", *paths)
     assert (load("out.nc", "time").tolist(), load("out.nc", "v").tolist()) == ([*range(5)], values)
-    run(f"join --duplicates {winner} -o listed.nc", *paths)
+    run(f"join --duplicates {winner} --no-sort -o listed.nc", *paths)
     assert_equal(opened("listed.nc"), joined(paths).drop_duplicates("time", keep=winner))
 
 
@@ -197,8 +197,8 @@ def wrf(path, hours):
 @pytest.mark.parametrize(
     ("bands", "words"),
     [
-        ([[30, 40], [10, 20]], "lat goes from 40 in 0.nc to 10 in 1.nc. Check"),
-        ([[10, 20], [20, 30]], "from 20 in 0.nc to 20 in 1.nc. Check"),
+        ([[30, 40], [10, 20]], "lat goes from 40 in 0.nc to 10 in 1.nc. It repeats or turns"),
+        ([[10, 20], [20, 30]], "from 20 in 0.nc to 20 in 1.nc. It repeats"),
         ([[10, 20], [30, 40], [60, 70]], "from 40 in 1.nc to 60 in 2.nc. That is a gap"),
         ([[0], [31], [59], [120], [151]], "from 59 in 2.nc to 120 in 3.nc. That is a gap"),
         ([[0], [31], [59], [90]], None),
@@ -207,14 +207,17 @@ def wrf(path, hours):
 )
 def test_a_gap_a_repeat_or_a_reversal_names_the_files(bands, words):
     paths = [write(f"{n}.nc", {"lat": ("lat", values)}) for n, values in enumerate(bands)]
-    warnings = run("join -a lat -o out.nc --json", *paths).json["warnings"]
+    warnings = run("join -a lat --no-sort -o out.nc --json", *paths).json["warnings"]
     assert [words in warning for warning in warnings] == [True] * bool(words)
 
 
 def test_wrf_files_are_ordered_cut_and_selected_by_their_text_times():
     paths = wrf("b.nc", [24, 36]), wrf("a.nc", [0, 12])
-    assert "2020-01-02T12:00 in b.nc to 2020-01-01 in a.nc" in run("join -o x.nc", *paths).err
-    run("join --by-coords -o all.nc", *paths)
+    assert (
+        "2020-01-02T12:00 in b.nc to 2020-01-01 in a.nc"
+        in run("join --no-sort -o x.nc", *paths).err
+    )
+    run("join -o all.nc", *paths)
     run("split all.nc --by day --select Time=2020-01-01T12..")
     assert [len(load(f"all-parts/all-2020-01-0{day}.nc", "T")) for day in (1, 2)] == [1, 2]
     assert "west_east_stag has the edges" in run("split all.nc -a west_east -n 2 -o tiles").err

@@ -170,8 +170,10 @@ def test_links_stay_in_their_parts_and_a_join_names_each_kind_that_it_loses():
 
 
 def test_a_cast_of_many_members_warns_briefly():
-    np.savez("in", **{f"a{n}": numbered(2) for n in range(30)})
-    said = run("split in.npz --members a* -n 1 --cast float32").err
+    with h5py.File("in.h5", "w") as file:
+        for number in range(30):
+            file.create_dataset(f"a{number}", data=numbered(2), fillvalue=-1)
+    said = run("split in.h5 --members a* -n 1 --cast uint8").err
     assert said.count("Warning") == 11 and "20 further warnings" in said
 
 

@@ -117,9 +117,9 @@ def check_matrix(shape, form, density, axis, rule, first, second, slab):
             assert_matrix(path, whole.take(own, axis), form)
         run("verify in-parts")
         run("join in-parts -o back.npz")
-        assert_matrix("back.npz", kept := whole.take(np.sort(np.concatenate(rows)), axis), form)
+        assert_matrix("back.npz", whole.take(np.sort(np.concatenate(rows)), axis), form)
         run(f"join -a {axis} -o listed.npz", *paths)
-        assert_matrix("listed.npz", whole.take(np.concatenate(rows), axis), form)
+        assert_matrix("listed.npz", kept := whole.take(np.concatenate(rows), axis), form)
         run(f"split in-parts -a {1 - axis} -n 2 -o other")
         assert_matrix("other/in-00001.npz", np.array_split(kept, 2, 1 - axis)[1], form)
         run("verify other")
@@ -258,7 +258,8 @@ def test_ragged_parts_are_split_again_and_joined():
     run(f"split in.h5 -n 2 --shuffle {PAIRS} -o halves")
     run("split halves -n 3 -o thirds")
     assert "Warning" not in run("verify thirds").err + run("join thirds -o back.h5").err
-    assert_rows("back.h5", rows, range(6))
+    order = np.random.RandomState(0).permutation(6)
+    assert_rows("back.h5", [rows[n] for n in order], order)
 
 
 def test_the_hint_for_a_ragged_file_works():

@@ -4,7 +4,9 @@ import os
 import time
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
+from arraysplit_cli.engine.driver import Driver
 from tests.support import ROOT, assert_same, load, new_folder, numbered, run, save, snapshot
 
 VALUES = numbered(60, 48)
@@ -35,6 +37,17 @@ def make_sources(sign=1):
         path.write_bytes(data)
 
 
+def during_writing(action):
+    real = Driver.write
+
+    def write(*arguments):
+        with mock.patch.object(Driver, "write", real):
+            action()
+        return real(*arguments)
+
+    return mock.patch.object(Driver, "write", write)
+
+
 def until(condition):
     for _ in range(6000):
         if condition():
@@ -51,6 +64,8 @@ def assert_as_local(line, folder="out"):
         theirs = Path("local", ours.name)
         if ours.suffix in (".json", ".npy"):
             assert ours.read_bytes() == theirs.read_bytes()
+        elif ours.suffix == ".sidecar":
+            assert (ours / "rows.npy").read_bytes() == (theirs / "rows.npy").read_bytes()
         elif ours.suffix != ".nc":
             assert_same(load(ours), load(theirs))
     run(f"verify {folder}")

@@ -1,4 +1,4 @@
-"""--force, --fsync, rival jobs, and a failure at each step of publishing."""
+"""--force, rival jobs, and a failure at each step of publishing."""
 
 import errno
 import itertools
@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from arraysplit_cli.engine.driver import Driver
+from tests.engine.spread import during_writing
 from tests.support import (
     assert_same,
     attempt,
@@ -20,7 +20,6 @@ from tests.support import (
     refused,
     run,
     save,
-    snapshot,
 )
 
 OLD, NEW = numbered(12, 4), -numbered(12, 4)
@@ -54,7 +53,7 @@ def test_a_failure_at_each_step_of_replacing_a_split(format, retry):
         shutil.copytree("old", "out")
         failure, steps = failing_at(step)
         with failure:
-            result = attempt(f"split in.npy -n 3 -o out -f {format} --force --fsync -j 1")
+            result = attempt(f"split in.npy -n 3 -o out -f {format} --force -j 1")
         if next(steps) <= step:
             break
         assert result.status in (0, 1)
@@ -104,7 +103,7 @@ def test_no_output_may_be_contain_or_lie_in_a_source():
     ):
         assert "source" in refused(f"{line} --force")
     run("split in.npy -n 2")
-    assert "source" in refused("join in-parts -o in-parts/in.manifest.json --force")
+    assert "source" in refused("join in-parts -o in-parts/in.manifest.json -f npy --force")
     assert "source" in refused("join in-parts -o in-parts/in-00001.npy --force")
 
 
@@ -121,15 +120,37 @@ def test_force_does_not_delete_a_folder_with_other_files():
     assert "holds other files" in refused("join in.npy -o out.zarr --force")
 
 
-def during_writing(action):
-    real = Driver.write
+@pytest.mark.parametrize(
+    "options",
+    [
+        "-n 2 --stratify list.npy",
+        "-n 2 --group-by ./list.npy",
+        "--by link.npy",
+        "-n 2 --take list.npy",
+    ],
+)
+def test_force_spares_labels_and_lists(options):
+    save("in.npy", OLD), save("list.npy", np.arange(12) % 2 * 3), os.symlink("list.npy", "link.npy")
+    assert "would replace" in refused(f"split in.npy {options} --names list,rest -o . --force")
 
-    def write(*arguments):
-        with mock.patch.object(Driver, "write", real):
-            action()
-        return real(*arguments)
 
-    return mock.patch.object(Driver, "write", write)
+def test_force_spares_a_list_of_files_and_a_list_in_a_sidecar():
+    Path("names").write_text(save("in.npy", OLD))
+    assert "would replace" in refused("join --files-from names -o names --force")
+    run("split in.npy -n 2 --shuffle")
+    line = "split in.npy -n 2 --take in-parts/in.sidecar/rows.npy --force"
+    assert "would replace" in refused(line)
+    Path("in-parts/in.sidecar/notes.txt").write_text("mine")
+    assert "holds other files" in refused("split in.npy -n 2 --shuffle --force")
+
+
+def test_force_removes_no_earlier_part_that_the_command_reads():
+    save("in.npy", np.arange(6))
+    run("split in.npy -n 3 --names a,rows,c -o out")
+    run("split in.npy out/c.npy -n 1 --take out/a.npy -o out --force --name {stem}-all")
+    assert_same(load("out/a.npy"), np.arange(2))
+    assert_same(load("out/c.npy"), np.arange(4, 6))
+    assert not Path("out/rows.npy").exists()
 
 
 def test_a_second_run_at_the_same_outputs_is_refused():
@@ -168,16 +189,6 @@ def test_a_source_that_is_rewritten_midway_publishes_nothing():
     with during_writing(lambda: save("in.npy", NEW)):
         assert "changed while it was read" in attempt("split in.npy -n 2").err
     assert os.listdir() == ["in.npy"]
-
-
-def test_fsync_reaches_every_file_and_folder():
-    save("in.npy", np.ones((8, 4)))
-    synced = set()
-    with mock.patch("os.fsync", lambda fd: synced.add(os.fstat(fd).st_ino)):
-        run("split in.npy -n 2 -f zarr -o new/out")
-        assert not synced
-        run("split in.npy -n 2 -f zarr -o newer/out --fsync")
-    assert synced >= {os.stat(path).st_ino for path in (".", "newer", *snapshot("newer"))}
 
 
 def test_force_spares_the_split_of_another_source_with_the_same_stem():

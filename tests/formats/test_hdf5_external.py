@@ -106,11 +106,12 @@ def test_a_virtual_source_is_found_where_hdf5_finds_it(name, place, prefix, monk
     if prefix:
         monkeypatch.setenv("HDF5_VDS_PREFIX", prefix)
         save("data/source.h5", -numbered(2))  # The prefix comes first.
-    result = spawn("join data/in.h5 -o out.npy")
+    follow = "" if prefix or place.startswith("data") else "--follow ."
+    result = spawn(f"join data/in.h5 -o out.npy {follow}")
     assert result.status == 0, result.err
     assert_same(load("out.npy"), numbered(6))
     assert_same(read_by_h5py("data/in.h5"), numbered(6))
-    assert spawn(f"join data/in.h5 -o {place} --force").status == 1
+    assert spawn(f"join data/in.h5 -o {place} --force {follow}").status == 1
     assert_same(load(place), numbered(6))
 
 

@@ -289,6 +289,7 @@ def test_a_value_that_only_the_data_can_hold_pads_an_uneven_coordinate_with_zero
     assert found.tas[[0, -1]].isnull().all() and found.tas[1:-1].notnull().all()
 
 
-@pytest.mark.parametrize(("name", "warns"), [("lzf", True), ("lz4", True), ("gzip", False)])
-def test_a_filter_that_netcdf_lacks_draws_a_warning(name, warns):
-    assert ("cannot read" in run(f"join in.nc -o out.nc --compression {name}").err) == warns
+@pytest.mark.parametrize("name", ["lzf", "lz4"])
+def test_a_filter_that_netcdf_lacks_is_refused(name):
+    assert "cannot read" in refused(f"join in.nc -o out.nc --compression {name}", status=2)
+    assert "Warning" not in run(f"join in.nc -o out.h5 --compression {name}").err

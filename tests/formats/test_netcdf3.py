@@ -249,9 +249,9 @@ def test_a_killed_split_resumes(dim):
 
 def test_a_finished_join_is_known():
     write_weather("in.nc", weather())
-    run("join in.nc in.nc -a time -o out.nc")
+    run("join in.nc in.nc -a time --no-sort -o out.nc")
     before = os.stat("out.nc").st_ino
-    run("join in.nc in.nc -a time -o out.nc --resume")
+    run("join in.nc in.nc -a time --no-sort -o out.nc --resume")
     assert os.stat("out.nc").st_ino == before
 
 
@@ -343,7 +343,7 @@ def test_the_manifest_is_one_that_earlier_releases_refuse():
     for source, format in (("in.nc", "npz"), ("other.npy", "netcdf3")):
         run(f"split {source} -n 2 -f {format} -o {format}")
         (manifest,) = Path(format).glob("*.json")
-        assert json.loads(manifest.read_text())["version"] == 2
+        assert json.loads(manifest.read_text())["version"] == 3
 
 
 @pytest.mark.parametrize("program", ["ncdump", "cdo -s info"])

@@ -46,11 +46,11 @@ def test_an_offset_may_be_zero(offset):
     assert_same(load("out.npy"), numbered(6))
 
 
-def test_another_format_becomes_raw_in_row_major_order_only_when_asked():
+def test_another_format_becomes_raw_in_row_major_order():
     save("v.npy", np.asfortranarray(VECTORS))
-    assert "-f raw" in run("join v.npy -o kept.bin").err
+    assert "is npy, though" in run("join v.npy -f npy -o kept.bin").err
     assert_same(np.load("kept.bin"), VECTORS)
-    assert not run("join v.npy -f raw -o v.bin --json").json["warnings"]
+    assert not run("join v.npy -o v.bin --json").json["warnings"]
     assert Path("v.bin").read_bytes() == VECTORS.tobytes()
     run("split v.npy -n 2 -f raw -o out")
     os.truncate("out/v-00001.bin", 100)

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from arraysplit_cli.formats.chunked import CodedArray
-from arraysplit_cli.jobs.join import checks
 from tests.support import SUFFIXES, assert_same, load, numbered, refused, run, save
 
 VALUES = numbered(12, 4)
@@ -26,11 +25,11 @@ def test_swapped_parts_are_named(suffix):
     run(f"split {save(f'in{suffix}', VALUES, **chunks)} -n 3 --checksum")
     assert not run(f"join in-parts -o good{suffix} --check --json").json["warnings"]
     swap(suffix)
-    assert f"in-00000{suffix}: " in refused(f"join in-parts -o out{suffix} --check")
-    warnings = run(f"join in-parts -o out{suffix} --json").json["warnings"]
-    assert [text.partition(":")[0] for text in warnings] == [
-        f"in-parts/in-0000{n}{suffix}" for n in (0, 2)
-    ]
+    assert f"in-00000{suffix}: " in refused(f"join in-parts -o out{suffix}")
+    listed = sorted(Path("in-parts").glob(f"*{suffix}"))
+    assert f"in-00002{suffix}: " in refused(f"join -o out{suffix}", *listed[1:])
+    assert f"in-00002{suffix}: " in refused("split --concat -n 2 -o new", *listed[1:])
+    run(f"join in-parts -o out{suffix} --no-check")
     assert_same(load(f"out{suffix}"), np.vstack(np.split(VALUES, 3)[::-1]))
     assert "checksum" in refused(f"join in-parts -o out{suffix} --check --resume")
 
@@ -47,7 +46,8 @@ def test_processed_parts_still_join():
     run(f"split {save('in.npy', VALUES)} -n 2 --checksum")
     for part in Path("in-parts").glob("*.npy"):
         np.save(part, np.load(part) / 2)
-    assert run("join in-parts -o out.npy").err.count("does not match its checksum") == 2
+    assert "In all, 2 parts differ" in refused("join in-parts -o out.npy")
+    run("join in-parts -o out.npy --no-check")
     assert_same(load("out.npy"), VALUES / 2)
 
 
@@ -63,11 +63,7 @@ def test_check_needs_checksums():
     assert "needs a manifest" in refused("join in.npy -o out.npy --check", status=2)
 
 
-def test_large_parts_move_undecoded_unless_they_are_to_be_checked():
+def test_with_no_check_chunks_move_undecoded():
     run(f"split {save('in.zarr', VALUES, chunks=(2, 4))} -n 3 --checksum")
-    swap(".zarr")
-    with mock.patch.object(checks, "_CHEAP_BYTES", 0):
-        with mock.patch.object(CodedArray, "read", side_effect=AssertionError):
-            assert "Use --check" in run("join in-parts -o out.zarr").err
-        assert "does not match" in refused("join in-parts -o other.zarr --check")
-        assert "does not match" in run("join in-parts -o out.npy").err
+    with mock.patch.object(CodedArray, "read", side_effect=AssertionError):
+        assert "Warning" not in run("join in-parts -o out.zarr --no-check").err

@@ -43,7 +43,7 @@ def sorted_set(in_own_folder):
 def test_all_arrays_get_the_same_stratified_rows_and_join_back(tiny_slabs):
     line = "split set.h5 --fractions 80%,10%,10% --names train,val,test --shuffle --stratify y"
     result = run(f"{line} --json")
-    rows = np.split(np.load("set-parts/set.rows.npy"), [80, 90])
+    rows = np.split(np.load("set-parts/set.sidecar/rows.npy"), [80, 90])
     for name, whole in (("x", X), ("y", Y), ("meta/name", NAMES)):
         assert_all_same(parts_of(result, name), [whole[each] for each in rows])
     assert [np.bincount(Y[each]).tolist() for each in rows] == [[48, 24, 8], [6, 3, 1], [6, 3, 1]]
@@ -112,9 +112,20 @@ def test_text_labels_stay_text_in_names_and_json(labels):
     assert found == [("b.h5.npy", {"b.h5": 1}), ("é.npy", {"é": 2})]
 
 
-def test_a_table_in_place_of_labels_draws_a_warning():
-    Path("table.csv").write_text("".join(f"{row},{label}\n" for row, label in enumerate(Y)))
-    assert "only its column of labels" in run("split x.npy -n 2 --stratify table.csv").err
+@pytest.mark.parametrize("row", ["{},{}", "{};{}", "{}\t{}", '"{}","{}"', "scan{} p{}", "{1},{1}"])
+def test_a_table_in_place_of_labels_is_refused(row):
+    Path("table.csv").write_text("".join(f"{row.format(*pair)}\n" for pair in enumerate(Y)))
+    assert "its column of labels" in refused("split x.npy -n 2 --group-by table.csv")
+
+
+@pytest.mark.parametrize(
+    "names", [['"T, naive"', '"B, naive"', '"NK, any"'], ["T, naive", "B", "N K"]]
+)
+def test_labels_with_commas_are_no_table(names):
+    Path("labels.csv").write_text("".join(f"{names[label]}\n" for label in Y))
+    parts = run("split x.npy --by labels.csv --json").json["parts"]
+    found = {label: count for part in parts for label, count in part["labels"].items()}
+    assert found == {name.strip('"'): sum(n == Y) for n, name in enumerate(names)}
 
 
 def test_the_quotes_of_csv_are_no_part_of_a_label():
@@ -123,9 +134,9 @@ def test_the_quotes_of_csv_are_no_part_of_a_label():
     assert [part["labels"] for part in parts] == [{'5" nail': 25}, {"cat, big": 25}, {"dog": 50}]
 
 
-def test_a_heading_that_a_blank_line_makes_up_for_draws_a_warning():
+def test_a_heading_that_a_blank_line_makes_up_for_is_refused():
     Path("headed.csv").write_text("label\n" + "a\nb\n" * 49 + "a\n\n")
-    assert "'label' is only in its first line" in run("split x.npy -n 2 --stratify headed.csv").err
+    assert "'label' is only in its first line" in refused("split x.npy -n 2 --stratify headed.csv")
     Path("plain.csv").write_text("a\nb\n" * 50 + "\n")
     assert "Warning" not in run("split x.npy -n 2 --stratify plain.csv -o plain").err
 
@@ -208,30 +219,30 @@ def test_more_distinct_values_than_parts_are_refused():
         ("-n 2 -a 0,1 --shuffle", "no grid"),
         ("--max-bytes 1MB --group-by y", "--max-bytes and --group-by"),
         ("--by month --shuffle", "--by and --shuffle"),
-        ("-n 2 --drop-last", "--size"),
-        ("-n 2 --shuffle -f npy -d x --names a,set.rows", "list of its rows"),
+        ("--indices 2 --drop-last", "--size"),
+        ("-n 2 --drop-last --align", "--drop-last and --align"),
     ],
 )
 def test_options_that_cannot_go_together_are_refused_by_name(options, message):
     assert message in refused(f"split set.h5 {options}", status=2)
 
 
-def test_only_splits_that_need_it_write_manifest_version_2():
-    for options, version in (("", 1), ("--overlap 2:2", 1), ("--shuffle", 2), ("--slice 1:", 2)):
+def test_only_splits_that_need_it_have_a_sidecar():
+    for options in ("", "--shuffle", "--slice 1:"):
         manifest = run(f"split x.npy -n 2 {options} --force --json").json["manifest"]
-        assert json.loads(Path(manifest).read_text())["version"] == version
-        assert os.path.exists("x-parts/x.rows.npy") == (options == "--shuffle")
+        assert json.loads(Path(manifest).read_text())["version"] == 3
+        assert os.path.exists("x-parts/x.sidecar") == (options == "--shuffle")
 
 
 def test_a_lost_or_changed_list_of_rows_is_noticed():
     run("split x.npy -n 2 --shuffle")
-    np.save("x-parts/x.rows.npy", ORDER[::-1])
+    np.save("x-parts/x.sidecar/rows.npy", ORDER[::-1])
     for line in ("verify x-parts", "verify x-parts --structure-only", "join x-parts -o j.npy"):
-        assert "x.rows.npy is not the list" in refused(line)
-    os.remove("x-parts/x.rows.npy")
+        assert "x.sidecar/rows.npy is not the list" in refused(line)
+    os.remove("x-parts/x.sidecar/rows.npy")
     assert "list the parts" in refused("join x-parts -o j.npy")
     run("split x.npy -n 2 --shuffle --resume")
-    assert_same(np.load("x-parts/x.rows.npy"), ORDER)
+    assert_same(np.load("x-parts/x.sidecar/rows.npy"), ORDER)
 
 
 def test_a_changed_value_in_a_dealt_out_part_is_found():
@@ -244,7 +255,7 @@ def test_a_changed_value_in_a_dealt_out_part_is_found():
 
 def test_listed_parts_are_joined_as_they_lie():
     run("split x.npy -n 3 --shuffle")
-    assert "left out" in run("join -o lie.npy", *sorted(Path("x-parts").glob("*.npy"))).err
+    run("join -o lie.npy", *sorted(Path("x-parts").glob("*.npy")))
     assert_same(load("lie.npy"), X[ORDER])
     run("join -o back.npy", *Path("x-parts").iterdir())
     assert_same(load("back.npy"), X)

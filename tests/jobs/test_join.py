@@ -53,15 +53,6 @@ def test_byte_order_and_memory_order_are_kept():
     assert Path("c.npy").read_bytes() == Path(save("expected.npy", values)).read_bytes()
 
 
-def test_the_order_of_a_shell_draws_a_warning_and_sort_mends_it():
-    names = sorted(save(f"p{n}.npy", np.array([n])) for n in (1, 2, 10))
-    assert "--sort" in run("join -o out.npy", *names).err
-    assert load("out.npy").tolist() == [1, 10, 2]
-    assert "Warning" not in run("join -o out.npy --sort --force", *names).err
-    assert load("out.npy").tolist() == [1, 2, 10]
-    assert "Warning" not in run("join p10.npy p1.npy -o out.npy --force").err
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -155,13 +146,13 @@ def test_a_coordinate_of_missing_parts_draws_a_warning():
         ([[0, 1], [2], [], [2, 3]], "from 2 in 1.nc to 2 in 3.nc"),
     ],
 )
-def test_a_time_that_steps_back_between_files_draws_a_warning(times, step):
+def test_under_no_sort_a_time_that_steps_back_draws_a_warning(times, step):
     for number, days in enumerate(times):
         time = ("time", np.array(days, "i4"), {"units": "days since 2000-01-01"})
         dataset = xarray.Dataset({"tas": ("time", np.ones(len(days)))}, {"time": time})
         dataset.to_netcdf(f"{number}.nc", unlimited_dims=["time"])
     files = [f"{number}.nc" for number in range(len(times))]
-    warnings = run("join --axis time -o out.nc --json", *files).json["warnings"]
+    warnings = run("join --axis time --no-sort -o out.nc --json", *files).json["warnings"]
     assert [step in warning for warning in warnings] == [True] * bool(step)
     assert load("out.nc", "time").tolist() == [day for days in times for day in days]
 

@@ -1,6 +1,5 @@
 """Every way of choosing and dealing out rows, alone and combined, against NumPy."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +83,8 @@ def test_a_dealt_out_subset_equals_numpy_and_joins_back(values, data, target, sl
     labels = np.random.default_rng(0).integers(3, size=values.shape[axis])
     with new_folder(), slabs_of(slab):
         sources = draw_sources(data, values, axis)
+        if sources == "earlier":  # Its rows are taken as they lie.
+            values = values.take(np.random.RandomState(9).permutation(values.shape[axis]), axis)
         options, chosen, rows = draw_subset(data, values, axis)
         assume(len(rows))
         order = np.arange(len(rows))
@@ -94,6 +95,7 @@ def test_a_dealt_out_subset_equals_numpy_and_joins_back(values, data, target, sl
         if rule == "-n 3":
             orders = np.array_split(order, 3)
         elif "--by" in rule:
+            assume(sources != "earlier")
             np.save("labels.npy", labels)
             orders = [order[labels[rows][order] == label] for label in np.unique(labels[rows])]
         else:
@@ -120,19 +122,21 @@ def test_windows_with_an_uneven_overlap_equal_numpy(data, length, drops, mode):
         assume(len(chosen) >= size and chosen.size)
         options += f" --size {size} --overlap {before}:{after}" + " --drop-last" * drops
         options += f" --pad {mode}" if mode else ""
-        result = run(f"split {stored(data, values)} {options} -o out --json")
         kept = len(chosen) // size * size if drops else len(chosen)
+        starts = list(range(0, kept, size))
+        if drops and not mode:
+            starts = [i for i in starts if before <= i <= len(chosen) - size - after]
+            assume(starts)
+            kept = starts[-1] + size
+        result = run(f"split {stored(data, values)} {options} -o out --json")
         if mode:
             overhang = max(-(-kept // size) * size + after - len(chosen), 0)
             padded = np.pad(chosen, ((before, overhang), (0, 0)), mode)
             expected = [padded[i : i + before + size + after] for i in range(0, kept, size)]
         else:
-            expected = [chosen[max(i - before, 0) : i + size + after] for i in range(0, kept, size)]
+            expected = [chosen[max(i - before, 0) : i + size + after] for i in starts]
         for found, wanted in zip(parts_of(result), expected, strict=True):
             np.testing.assert_allclose(found, wanted, 1e-12, strict=True)
         run("verify out")
         run("join out -o back.npy")
-        assert_same(load("back.npy"), chosen[:kept])
-        is_plain = before == after and kept == len(chosen) and options.startswith(" --size")
-        version = json.loads(Path(result.json["manifest"]).read_text())["version"]
-        assert version == (1 if is_plain else 2)
+        assert_same(load("back.npy"), chosen[starts[0] : kept])

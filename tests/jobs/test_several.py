@@ -113,7 +113,9 @@ def test_files_are_resharded_with_no_joined_copy():
     assert result.json["parts"][0]["path"] == "shard-parts/shard-00000.npy"
     run("verify shard-parts")
     run("verify shard-parts --source X.npy")
-    assert "differs" in refused("verify shard-parts --source", *paths[::-1])
+    run("verify shard-parts --source", *sorted(paths))
+    run("split --concat -n 3 -o listed", *paths)
+    assert "differs" in refused("verify listed --source", *paths[::-1])
     os.remove(paths[4])
     assert "shard-4.npy is not there" in refused("verify shard-parts")
 
@@ -124,7 +126,8 @@ def test_the_parts_of_a_manifest_are_cut_anew_and_never_replaced():
     assert_all_same(parts_of(run("split X-parts -n 2 -o new --json")), np.array_split(X, 2))
     assert not run("verify new --json").json["warnings"]
     np.load("X-parts/X-00003.npy", "r+")[1] = 0
-    assert "does not match its checksum" in run("split X-parts/X.manifest.json -n 2 -o next").err
+    assert "does not match its checksum" in refused("split X-parts/X.manifest.json -n 2 -o next")
+    run("split X-parts -n 2 -o next --no-check")
 
 
 def test_months_are_cut_into_years_in_one_call():

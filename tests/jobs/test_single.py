@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import zarr
 
-from tests.support import ROOT, assert_same, load, numbered, refused, run, save
+from tests.support import ROOT, numbered, refused, run, save
 
 SAMPLES = ROOT / "sample_data"
 
@@ -41,11 +41,3 @@ def test_resume_refuses_an_output_with_one_wrong_value():
     run(f"join {save('in.npy', numbered(4, 3))} -o out.npy")
     np.load("out.npy", "r+")[3, 2] = 0
     assert "not what this job" in refused("join in.npy -o out.npy --resume")
-
-
-def test_a_suffix_that_promises_a_conversion_draws_a_warning():
-    save("in.npy", values := numbered(4, 3))
-    assert "the output is npy, though" in run("join in.npy -o out.csv").err
-    assert "Warning" not in run("join in.npy -o out.dat").err
-    assert "See --format hdf5" in run("split in.npy -n 1 -o out.h5").err
-    assert_same(load("out.h5/in-00000.npy"), values)

@@ -153,11 +153,6 @@ def test_resume_tells_one_subset_from_another():
     assert os.path.exists("x-parts/x.manifest.json")
 
 
-def test_a_float_that_is_too_short_for_some_integers_draws_a_warning():
-    assert "beyond 2,048" in run("join x.npy --cast f2 -o half.npy").err
-    assert not run("join x.npy --cast f8 -o double.npy --json").json["warnings"]
-
-
 def test_an_empty_list_of_indices_is_refused():
     Path("rows.txt").write_text("# nothing\n")
     said = refused("join --take rows.txt -o out.npy", save("some.npy", numbered(4)))

@@ -52,7 +52,7 @@ def test_the_axis_and_the_order_can_be_given():
     frames = [numbered(2, 2) + 10 * n for n in range(2)]
     save("all.npy", np.stack(frames, 2))
     names = f"{save('f10.npy', frames[1])} {save('f9.npy', frames[0])}"
-    assert "--sort" in refused(f"verify all.npy --source {names} --stack -a 2")
+    assert "--sort" in refused(f"verify all.npy --source {names} --stack -a 2", status=2)
     run(f"verify all.npy --source {names} --stack -a 2 --sort")
     run("verify all.npy --source f9.npy --source f10.npy --stack -a 2")
 
@@ -80,7 +80,8 @@ def test_a_netcdf_file_against_its_parts_and_its_conversions():
     run("verify in.nc --source", *parts)
     run("verify in.nc --source in-parts")
     assert "shape" in refused("verify in.nc --source", *parts[:2])
-    assert "differs" in refused("verify in.nc --source", *parts[::-1])
+    run("verify in.nc --source", *parts[::-1])
+    assert "differs" in refused("verify in.nc --no-sort --source", *parts[::-1])
     for suffix in (".zarr", ".npz"):
         run(f"join in.nc -o out{suffix}")
         run(f"verify out{suffix} --source in.nc")

@@ -151,7 +151,7 @@ def test_a_file_is_cached_only_while_the_system_holds_it():
             assert not locate("file").is_cached()  # This file system cannot tell.
             return
         assert locate("file").is_cached()
-        os.fsync(file.fileno())
+        os.fdatasync(file.fileno())
         os.posix_fadvise(file.fileno(), 2**21, 0, os.POSIX_FADV_DONTNEED)
     assert not locate("file").is_cached()
     assert not locate("absent").is_cached()

@@ -1,8 +1,10 @@
 """Whether the inputs of a join mean the same by their values, and making them agree where that is
 exact."""
 
+import json
 import re
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,8 +15,8 @@ from arraysplit_cli.conventions.cf import packing
 from arraysplit_cli.conventions.cf.packing import MARKERS, PACKING, VALID, Recoded, Refill
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.casting import family
-from arraysplit_cli.model.contents import Attributes, Variable, base_of
-from arraysplit_cli.model.elements import dtype_text, marks
+from arraysplit_cli.model.contents import STACK_DIMENSION, Attributes, Variable, base_of
+from arraysplit_cli.model.elements import dtype_text, marks, string_text
 from arraysplit_cli.model.layout import DType, Values
 
 _FLAGS = ("flag_values", "flag_masks", "flag_meanings")
@@ -221,6 +223,38 @@ def changed_meaning(part: Attributes, source: Attributes) -> Attributes:
         and not isinstance(source.get(key), dict | list)  # A format may have made text of it.
         and _comparable(part[key]) != _comparable(source.get(key))
     }
+
+
+def differing_meaning(found: Variable, expected: Variable, is_padded: bool = False) -> str | None:
+    """Return the first thing that makes a copy's numbers read otherwise than they should."""
+    ours, theirs = expected.attributes, found.attributes
+    for key in (*PACKING, "_Unsigned", "units", "calendar", *_FLAGS, *_stated(ours)):
+        is_plain = not isinstance(ours.get(key), dict) and not isinstance(theirs.get(key), dict)
+        if is_plain and _words(ours.get(key)) != _words(theirs.get(key)):
+            return key
+    marked, wanted = ({m for m in packing.markers(v) if m == m} for v in (found, expected))
+    # A pad may bring a missing value, and take the valid range off a coordinate.
+    if marked != wanted and (wanted or not is_padded):
+        return "missing value"
+    if packing.valid_range(found) != packing.valid_range(expected) and not is_padded:
+        return "valid range"
+    for axis, name in enumerate(expected.dims):
+        if name not in (None, STACK_DIMENSION) and base_of(name) != base_of(found.dim(axis) or ""):
+            return f"name of axis {axis}"
+    return None
+
+
+def _words(value: Any) -> Any:
+    """A format may have made JSON text of a list, or bytes of its texts."""
+    if isinstance(value, str) and value.startswith(("[", "{")):
+        with suppress(ValueError):
+            value = json.loads(value)
+    items = _comparable(value)
+    texts = (
+        string_text(i) if isinstance(i, bytes) else i
+        for i in (items if isinstance(items, list) else [items])
+    )
+    return list(texts)
 
 
 def lost_packing(part: Attributes, source: Attributes) -> list[str]:

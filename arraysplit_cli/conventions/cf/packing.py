@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from arraysplit_cli.errors import Refusal, list_text
-from arraysplit_cli.model.casting import UnfitElement, cast, family, unfit_at
+from arraysplit_cli.model.casting import UnfitElement, cast, family, rounded_integers, unfit_at
 from arraysplit_cli.model.contents import Variable, Warn, no_warning
 from arraysplit_cli.model.elements import dtype_to_json, from_bytes, is_string, marks
 from arraysplit_cli.model.layout import DType, Values
@@ -186,22 +187,68 @@ def range_attributes(variable: Variable, low: Any, high: Any) -> dict[str, Any]:
     return changes | {key: end for key, end in ends.items() if abs(end) != inf}
 
 
-def casted(variable: Variable, dtype: DType, warn: Warn) -> Recoded:
+class CastChecks(Enum):
+    """What --cast refuses, besides a value that the dtype cannot hold at all."""
+
+    NONE = auto()
+    """Release 0.2 checked no more, and its splits must still verify."""
+    DECLARED = auto()
+    """It refuses to round an integer, or to give a valid value a declared missing value."""
+    ALL = auto()
+    """The output may be read as netCDF, which has a missing value where none is declared."""
+
+
+class CheckedCast(NamedTuple):
+    """A cast that keeps every integer the number that it was, and every valid value valid."""
+
+    dtype: DType
+    may_round: bool
+    markers: tuple[Any, ...]
+    new_markers: tuple[Any, ...]
+
+    def apply(self, values: Values, out: Values) -> None:
+        cast(values, out)
+        if values.dtype.kind in "iu" and out.dtype.kind in "fc":
+            why = "would round. Cast to a wider dtype, or only other arrays with --cast NAME=DTYPE"
+            self._refuse(values, rounded_integers(values, out), why)
+        if self.new_markers:
+            why = "would turn into the missing value. Cast to a wider dtype"
+            self._refuse(values, is_marked(out, self.new_markers), why)
+
+    def _refuse(self, values: Values, changed: Values | None, why: str) -> None:
+        has_any = changed is not None and changed.any()
+        if has_any and (bad := changed & ~is_marked(values, self.markers)).any():
+            raise unfit_at(values, bad, f"which {self.dtype} {why}")
+
+    def facts(self) -> Any:
+        return Cast(self.dtype).facts()
+
+
+def casted(variable: Variable, dtype: DType, checks: CastChecks, warn: Warn) -> Recoded:
     """Return the array as --cast makes it."""
-    if variable.dtype == dtype:
+    if (earlier := variable.dtype) == dtype:
         return variable, ()
-    if variable.dtype.kind in "iu" and dtype.kind == "f":
-        digits = np.finfo(dtype).nmant + 1
-        if np.iinfo(variable.dtype).max > 2**digits:
-            warn(f"{dtype} rounds any whole number of {variable.label} beyond {2**digits:,}.")
-    result, steps = retyped(variable, dtype, warn)
-    default = default_fill(variable) if variable.dtype.itemsize > 1 else None
-    if default and "_FillValue" not in variable.attributes and family(dtype) == "numbers":
+    result = retyped(variable, dtype, warn)[0]
+    default = _undeclared_fill(variable)
+    if default and family(dtype) == "numbers":
         # The new dtype has another default, so records that were never written need a mark.
-        element = exactly(np.array(default), dtype)
-        if element is not None and element.item() == default:
+        element = exactly(np.array(default[0]), dtype)
+        if element is not None and element.item() == default[0]:
             result = _with(result, dtype, {"_FillValue": element[()]}, element.tobytes())
-    return result, steps
+    may_round = dtype.kind in "fc" and not np.can_cast(earlier, dtype)
+    is_integer = earlier.kind in "iu"
+    new = (*markers(result), *(_undeclared_fill(result) if checks is CastChecks.ALL else ()))
+    new = tuple(marker for marker in new if marker == marker)
+    if checks is CastChecks.NONE or not (new or (is_integer and dtype.kind in "fc")):
+        return result, (Cast(dtype, may_round),)
+    old = *markers(variable), *(own for own in default if own in new)
+    return result, (CheckedCast(dtype, may_round and not is_integer, old, new),)
+
+
+def _undeclared_fill(variable: Variable) -> tuple[int, ...]:
+    """netCDF's readers take no byte as missing by default."""
+    fill = default_fill(variable) if variable.dtype.itemsize > 1 else None
+    return (fill,) if fill and "_FillValue" not in variable.attributes else ()
 
 
 def retyped(variable: Variable, dtype: DType, warn: Warn = no_warning) -> Recoded:
@@ -278,7 +325,8 @@ class Refill(NamedTuple):
                 raise unfit_at(values, invalid, why if has_mark else f"{why} --cast float64")
             absent |= invalid
         if (taken := is_marked(values, self.new_markers) & ~absent & (values == values)).any():
-            why = "which is the _FillValue of another input. List this input first, or join fewer"
+            why = "which is the _FillValue of another input. List this input first, and give "
+            why += "--by-coords if they have a coordinate, or else join fewer"
             raise unfit_at(values, taken, why)
         if absent.any() and (self.new_markers != self.markers or self.valid != self.new_valid):
             np.copyto(out, self.dtype.type((*self.new_markers, np.nan)[0]), where=absent)

@@ -3,14 +3,16 @@ what may be resumed. `folder.py` and `bucket/` each have their own way to claim 
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cached_property
 from typing import Protocol
 
 from arraysplit_cli.engine.commit.fingerprint import fingerprint
 from arraysplit_cli.engine.commit.hidden_folder import HiddenFolder
 from arraysplit_cli.engine.commit.journal import Journal, Progress
 from arraysplit_cli.engine.commit.output_files import Assignment
+from arraysplit_cli.engine.commit.read_files import ReadFiles
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.commit.staging import prepare_stages
 from arraysplit_cli.engine.driver import Driver
@@ -51,13 +53,19 @@ class Destination(ABC):
         self.missing: Ranges | None = None
         """If this very job published here before, these of its outputs are gone."""
 
+    @cached_property
+    def read(self) -> ReadFiles:
+        read = self.policy.read or ReadFiles()
+        read.add([*self.sources.paths, *self.sources.links])
+        return read
+
     @abstractmethod
     def existing(self) -> list[str]:
         """Return those of the job's names that are taken."""
 
     @abstractmethod
     def _obstacle(self, name: str) -> str | None:
-        """Say why what has this name may not be replaced."""
+        """Say why what has this name is not of a kind that may be replaced."""
 
     @abstractmethod
     def claimed(self, plan_grids: PlanGrids) -> AbstractContextManager[Journal | None]:
@@ -76,14 +84,14 @@ class Destination(ABC):
 
     @abstractmethod
     def record_path(self, number: int) -> str:
-        """Return where the manifest, or a file that goes with it, waits to be published."""
+        """Return where the manifest, or its sidecar, waits to be published."""
 
     def check_sources(self) -> None:
         """Refuse to publish if a source has changed since the job began."""
         self.sources.check_unchanged()
 
     @abstractmethod
-    def publish(self, journal: Journal, threads: int) -> None: ...
+    def publish(self, journal: Journal) -> None: ...
 
     @abstractmethod
     def discard(self) -> None:
@@ -93,18 +101,22 @@ class Destination(ABC):
     def close(self) -> None:
         """Remove the hidden folder of a job that is published."""
 
-    def freshen(self) -> None:
-        """Make finished outputs newer than their sources, where Make would look at that."""
+    def writing_back(self) -> AbstractContextManager[None]:
+        """Send the outputs on their way to the disk while they are written."""
+        return nullcontext()
+
+    def confirm(self) -> None:
+        """Make outputs that were finished already as durable and as recent as new ones."""
         return
 
-    def sync(self) -> None:
-        """Have the names of the published outputs on the disk."""
-        return
+    def check_outside_sources(self) -> None:
+        if source := self.read.holding(folder := self.hidden.folder):
+            raise Refusal(f"{folder} lies within the source {source}. Choose another output.")
 
     def check_temp_dir(self, folder: str) -> None:
         """Refuse a temporary folder that is, or lies within, a source or an output."""
         first = os.path.relpath(resolved(folder), resolved(self.hidden.folder))
-        if self.sources.holding(folder) or first.split("/")[0] in self.job.all_names:
+        if self.read.holding(folder) or first.split("/")[0] in self.job.all_names:
             raise UsageError(
                 f"--temp-dir {folder} lies within a source or an output. Choose another."
             )
@@ -153,8 +165,23 @@ class Destination(ABC):
             raise Refusal(f"{fact}. Use --force to replace it.")
         return self.hooks.check_replacing(existing) if existing else set()
 
+    def _obstacles(self, names: list[str]) -> list[str | None]:
+        """Say for each name why what has it may not be replaced or removed."""
+        paths = (os.path.join(self.job.folder, name) for name in names)
+        read = [self.read.endangered_by(path) for path in paths]
+        own = each(is_url(self.job.folder), self._obstacle, names)
+        return [
+            f"would replace the source {source}" if source else obstacle
+            for source, obstacle in zip(read, own, strict=True)
+        ]
+
+    def _removable(self, names: Collection[str]) -> list[str]:
+        """Return those of an earlier job's names that this one neither uses nor must spare."""
+        surplus = sorted(set(names).difference(self.job.all_names))
+        return [n for n, why in zip(surplus, self._obstacles(surplus), strict=True) if not why]
+
     def check_obstacles(self, names: list[str]) -> None:
-        obstacles = each(is_url(self.job.folder), self._obstacle, names)
+        obstacles = self._obstacles(names)
         for name, obstacle in zip(names, obstacles, strict=True):
             if obstacle:
                 path = os.path.join(self.job.folder, name)

@@ -1,26 +1,30 @@
 """A local folder, as the place that a job writes to: it is locked, and published by renames."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from arraysplit_cli.engine.commit.destination import Destination, PlanGrids
 from arraysplit_cli.engine.commit.fingerprint import fingerprint
 from arraysplit_cli.engine.commit.hidden_folder import unique_name
 from arraysplit_cli.engine.commit.journal import Journal
+from arraysplit_cli.engine.commit.permissions import Readers, common, readers_of
 from arraysplit_cli.engine.commit.share_records import ShareRecords
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.commit.staged_work import StagedWork
-from arraysplit_cli.engine.commit.staging import Staging, check_space, prepare_stages, staged_files
-from arraysplit_cli.engine.commit.sync import sync_tree
+from arraysplit_cli.engine.commit.staging import Staging, check_space, prepare_stages, staged_names
+from arraysplit_cli.engine.commit.sync import sync_trees, sync_with_names, writing_back
 from arraysplit_cli.engine.driver import Driver
-from arraysplit_cli.engine.executors.threads import Threads
 from arraysplit_cli.engine.job import Hooks, Job, Policy
 from arraysplit_cli.engine.memory import Grids
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.formats import is_only_a_store
+from arraysplit_cli.manifest import is_only_a_sidecar
 from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.plan.units import Units
+from arraysplit_cli.storage import locate
+
+_STAGES = "stages"
 
 
 class FolderDestination(Destination):
@@ -35,12 +39,33 @@ class FolderDestination(Destination):
         present = set(os.listdir(folder)) if os.path.exists(folder) else set()
         return [name for name in self.job.all_names if name in present]
 
-    def freshen(self) -> None:
-        """Make finished outputs newer than their sources, or Make would run the job for ever."""
+    def readers(self, replaced: Iterable[str]) -> Readers:
+        """Return who may read the outputs, which take the place of what has these names."""
+        folder = self.staging.folder
+        lists = [path for path in self.policy.lists if locate(path).kind() in ("file", "folder")]
+        each = [self.sources.readers(folder), SourceState(lists).readers(folder)]
+        for path in (os.path.join(folder, name) for name in replaced):
+            with suppress(OSError):
+                each.append(readers_of(path, os.stat(path)))
+        return common(each)
+
+    def locked(self, shared: bool = False) -> AbstractContextManager[None]:
+        """The names of a split's parts may tell its labels, so a new folder is private too."""
+        return self.staging.locked(shared, self.readers(self.existing()), bool(self.job.manifest))
+
+    def confirm(self) -> None:
+        names = self.existing()
+        # Unless the outputs are newer than their sources, Make would run the job for ever.
         with suppress(OSError):
             if os.stat(self.staging.shown).st_mtime_ns < self.sources.modified_ns:
-                for name in self.job.all_names:
+                for name in names:
                     os.utime(os.path.join(self.job.folder, name))
+        if self.policy.fsync:
+            sync_with_names(self.staging.folder, names)
+
+    def writing_back(self) -> AbstractContextManager[None]:
+        is_wanted = self.policy.fsync and not self.driver.executor.is_remote
+        return writing_back(self.staging.work, _STAGES) if is_wanted else nullcontext()
 
     @contextmanager
     def claimed(self, plan_grids: PlanGrids) -> Iterator[Journal | None]:
@@ -48,7 +73,7 @@ class FolderDestination(Destination):
         if not staging.exists() and self._check_outputs():
             yield None
             return
-        with staging.locked():
+        with self.locked():
             journal = self._resumable()
             try:
                 with naming(staging.shown, "write"):
@@ -107,7 +132,7 @@ class FolderDestination(Destination):
     def temporary_folder(self) -> str:
         if parent := self.driver.resources.temp_dir:
             return self.staging.temporary_folder(parent)
-        return self.staging.noted_temporary_folder() or os.path.join(self.staging.work, "stages")
+        return self.staging.noted_temporary_folder() or os.path.join(self.staging.work, _STAGES)
 
     def prepare_stages(self, stages: Sequence[Job], folder: str, is_new: bool) -> None:
         outputs = self.known_bytes if is_new else 0
@@ -122,33 +147,32 @@ class FolderDestination(Destination):
     def close(self) -> None:
         self.staging.remove()
 
-    def sync(self) -> None:
-        self.staging.sync()
-
-    def publish(self, journal: Journal, threads: int) -> None:
+    def publish(self, journal: Journal) -> None:
         """Give the staged files their names, or go on with that after a kill."""
-        staging, names = self.staging, self.job.all_names
+        staging, names, existing = self.staging, self.job.all_names, self.existing()
+        staging.restrict(self.readers({*existing, *self._claims(existing, journal)}))
         if self.policy.fsync:
-            Threads(threads).each(
-                staged_files(staging.work), lambda n: sync_tree(staging.staged(n))
-            )
+            sync_trees(staging.work, staged_names(staging.work))
         with staging.publishing():
             # The names are checked once more, as another job may have taken them meanwhile.
-            claims, force = staging.claims(), self.policy.force or journal.force
-            claims |= self.check_replaceable([n for n in self.existing() if n not in claims], force)
-            surplus = [name for name in claims.difference(names) if not self._obstacle(name)]
+            surplus = self._removable(self._claims(self.existing(), journal))
             staging.claim([*names, *surplus])
             journal.record_complete()
-            staging.publish(names, surplus)
+            staging.publish(names, surplus, self.policy.fsync)
+
+    def _claims(self, existing: list[str], journal: Journal) -> set[str]:
+        """Refuse what is in the way, or return the names of the job that is to be replaced."""
+        claims, force = self.staging.claims(), self.policy.force or journal.force
+        self.check_obstacles([name for name in existing if name in claims])
+        return claims | self.check_replaceable([n for n in existing if n not in claims], force)
 
     def _obstacle(self, name: str) -> str | None:
         path = os.path.join(self.job.folder, name)
         if not os.path.exists(path):
             return None
-        if source := self.sources.endangered_by(path):
-            return f"would replace the source {source}"
         if os.path.isdir(path):
-            return None if is_only_a_store(path) else "is a folder that holds other files"
+            is_ours = is_only_a_sidecar(path) or is_only_a_store(path)
+            return None if is_ours else "is a folder that holds other files"
         return None if os.path.isfile(path) else "is a pipe or a device"
 
     @property

@@ -39,7 +39,7 @@ class HiddenFolder:
         self.write_note("temporary", path)
         if not is_url(path):
             with naming(parent, "write to"):
-                os.makedirs(path, 0o700 if is_url(self.path) else 0o777)
+                os.makedirs(path, 0o700)
         return path
 
     def noted_temporary_folder(self) -> str | None:

@@ -31,7 +31,7 @@ class FolderShare(Share):
         if ShareRecords.read(self.staging.path) is None:
             self.destination.check_replaceable(existing, self.policy.force)
             grids = plan_grids()
-        with self.staging.locked(shared=True):
+        with self.destination.locked(shared=True):
             if grids is not None:
                 self._propose(grids)
             self._records = self._agreed()

@@ -1,4 +1,4 @@
-"""Knowing the sources by their files: so that a change is noticed, and none is ever replaced."""
+"""Knowing the sources by their files: so that a change is noticed, and their privacy kept."""
 
 import os
 import stat
@@ -8,10 +8,11 @@ from itertools import filterfalse
 
 import xxhash
 
-from arraysplit_cli.engine.commit.staging import upwards
+from arraysplit_cli.engine.commit.permissions import Readers, common, readers_of
+from arraysplit_cli.engine.commit.read_files import upwards
 from arraysplit_cli.engine.job import Job, anchored
-from arraysplit_cli.errors import Refusal, SourceChanged, naming
-from arraysplit_cli.storage import each, is_url, locate, resolved
+from arraysplit_cli.errors import SourceChanged, naming
+from arraysplit_cli.storage import each, is_url, locate
 from arraysplit_cli.storage.local import has_holes
 
 
@@ -36,9 +37,10 @@ class SourceState:
     def _found(self) -> "_Scan":
         return _Scan(self.paths, follows_links=True)
 
-    @cached_property
-    def _urls(self) -> set[str]:
-        return {resolved(path) for path in self.paths if is_url(path)}
+    @property
+    def links(self) -> list[str]:
+        """These lie within the sources' stores, and what they lead to is read too."""
+        return self._found.links
 
     @property
     def stamp(self) -> str:
@@ -65,37 +67,12 @@ class SourceState:
             source = self.paths[0] if len(self.paths) == 1 else "a source"
             raise SourceChanged(f"{source} changed while it was read, so nothing was published.")
 
-    def check_outside(self, folder: str) -> None:
-        if source := self.holding(folder):
-            raise Refusal(f"{folder} lies within the source {source}. Choose another output.")
-
-    def endangered_by(self, path: str) -> str | None:
-        """Return the source that the existing `path` is, lies within or contains."""
-        if source := self.holding(path):
-            return source
-        if is_url(path):
-            folder = f"{resolved(path)}/"
-            return next((url for url in self._urls if url.startswith(folder)), None)
-        if not os.path.isdir(path):
-            return None
-        folder = os.path.join(os.path.realpath(path), "")
-        for source in (*filterfalse(is_url, self.paths), *self._found.links):
-            parent, name = os.path.split(os.path.abspath(source))
-            places = os.path.realpath(source), os.path.join(os.path.realpath(parent), name)
-            if any(place.startswith(folder) for place in places):
-                return source
-        return None
-
-    def holding(self, path: str) -> str | None:
-        """Return the source that `path` is or lies within."""
-        if is_url(path):
-            steps = resolved(path).split("/")
-            above = ("/".join(steps[:n]) for n in range(3, len(steps) + 1))
-            return next(filter(self._urls.__contains__, above), None)
-        for status in map(os.stat, filter(os.path.exists, upwards(path))):
-            if source := self._found.inodes.get((status.st_dev, status.st_ino)):
-                return source
-        return None
+    def readers(self, folder: str) -> Readers:
+        """Return who may read all the sources, among those who can reach `folder`."""
+        found, shared = self._found, set(upwards(folder))
+        above = {place for own in found.folders for place in upwards(own)} - shared
+        statuses = [*found.modes.values(), *((place, os.stat(place)) for place in above)]
+        return common(readers_of(*each) for each in statuses)
 
 
 def _remote_stamp(is_afresh: bool, url: str) -> bytes:
@@ -119,23 +96,31 @@ class _Scan:
     def __init__(self, paths: Sequence[str], follows_links: bool, is_afresh: bool = False) -> None:
         """Unless it `is_afresh`, a remote file has the version that its reads are held to."""
         self.sparse, self.follows_links = False, follows_links
-        self.inodes: dict[tuple[int, int], str] = {}
-        """These are the sources, and what the links within them lead to."""
+        self._seen: set[tuple[int, int]] = set()
         self.links: list[str] = []
+        self.modes: dict[object, tuple[str, os.stat_result]] = {}
+        """One file or folder stands for all that have its mode, owner and group."""
+        self.folders: set[str] = set()
+        """The sources lie in these, and so does what their links lead to."""
         digest = xxhash.xxh3_128()
         urls = [path for path in paths if is_url(path)]
         for stamp in each(bool(urls[1:]), partial(_remote_stamp, is_afresh), urls):
             digest.update(stamp)
         for path in filterfalse(is_url, paths):
             with naming(path, "read"):
-                status = os.stat(path)
-                self.inodes[status.st_dev, status.st_ino] = path
+                self._note_mode(path, status := os.stat(path))
+                self._seen.add((status.st_dev, status.st_ino))
+                real = os.path.realpath(path) if os.path.islink(path) else path.rstrip("/")
+                self.folders.add(os.path.dirname(real))
                 self.sparse |= has_holes(status)
                 digest.update(os.fsencode(os.path.basename(os.path.abspath(path))))
                 files = self._files(path, "") if stat.S_ISDIR(status.st_mode) else [("", status)]
                 for name, found in files:
                     digest.update(ascii((name, found.st_size, found.st_mtime_ns)).encode())
         self.stamp = digest.hexdigest()
+
+    def _note_mode(self, path: str, status: os.stat_result) -> None:
+        self.modes.setdefault((status.st_mode, status.st_uid, status.st_gid), (path, status))
 
     def _files(self, root: str, folder: str) -> Iterator[tuple[str, os.stat_result]]:
         # Only names are held while they are sorted, as a folder may have millions.
@@ -146,9 +131,11 @@ class _Scan:
             if stat.S_ISLNK(status.st_mode) and self.follows_links and os.path.exists(path):
                 status = os.stat(path)
                 self.links.append(path)
-                if (key := (status.st_dev, status.st_ino)) in self.inodes and os.path.isdir(path):
+                self.folders.add(os.path.dirname(os.path.realpath(path)))
+                if (key := (status.st_dev, status.st_ino)) in self._seen and os.path.isdir(path):
                     continue  # It is stamped already, and may be a folder above this one.
-                self.inodes[key] = path
+                self._seen.add(key)
+            self._note_mode(path, status)
             if stat.S_ISDIR(status.st_mode):
                 yield from self._files(root, f"{folder}/{name}")
             else:

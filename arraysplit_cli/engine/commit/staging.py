@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from itertools import filterfalse
 
 from arraysplit_cli.engine.commit.hidden_folder import TEMPORARY, HiddenFolder, unique_name
+from arraysplit_cli.engine.commit.permissions import Readers, restrict, restrict_tree
+from arraysplit_cli.engine.commit.read_files import upwards
 from arraysplit_cli.engine.commit.sync import sync_entry
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, SystemRefusal, naming, size_text
@@ -45,11 +47,17 @@ class Staging(HiddenFolder):
         return staged_in(self.work, number)
 
     @contextmanager
-    def locked(self, shared: bool = False) -> Iterator[None]:
-        """The lock dies with its process, so a killed job leaves none behind."""
+    def locked(
+        self, shared: bool = False, readers: Readers = None, hides_names: bool = False
+    ) -> Iterator[None]:
+        """The lock dies with its process, so a killed job leaves none behind. Only the `readers`
+        may enter, and if it `hides_names`, that holds for a new folder of outputs too."""
         self._made = list(filterfalse(os.path.exists, upwards(self.folder)))
         os.makedirs(self.path, exist_ok=True)
         try:
+            with self._setting_permissions():
+                restrict(self.path, readers)
+                restrict(self.folder, readers if hides_names and self._made else None)
             with open(lock := os.path.join(self.path, "lock"), "a+") as file:
                 kind = fcntl.LOCK_NB | (fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
                 # If the file is no longer there, its last holder has just finished.
@@ -65,6 +73,24 @@ class Staging(HiddenFolder):
             with suppress(OSError):
                 for place in self._made if self._discarded else ():
                     os.rmdir(place)
+
+    def restrict(self, readers: Readers) -> None:
+        """Leave only these readers their rights to the staged files."""
+        with self._setting_permissions():
+            for name in staged_names(self.work) if readers is not None else ():
+                restrict_tree(os.path.join(self.work, name), readers)
+
+    @contextmanager
+    def _setting_permissions(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.ENOSYS, errno.ENOTSUP):
+                raise
+            self._warn(
+                f"permissions cannot be set in {self.folder} ({error.strerror}), so the outputs "
+                "may be less private than their sources."
+            )
 
     def _lock(self, fd: int, flags: int) -> bool:
         try:
@@ -103,7 +129,7 @@ class Staging(HiddenFolder):
 
     def claims(self) -> set[str]:
         """Return the names that an interrupted publication was giving or taking."""
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, ValueError):  # A power cut may have emptied the note.
             return set(filter(is_plain, self.read_note("claims")))
         return set()
 
@@ -123,25 +149,32 @@ class Staging(HiddenFolder):
         finally:
             os.close(fd)
 
-    def publish(self, names: Sequence[str], surplus: Collection[str]) -> None:
+    def publish(self, names: Sequence[str], surplus: Collection[str], syncs: bool) -> None:
         """Rename the staged files, which may be repeated after a kill. The last name is gone first
-        and given last, so a manifest never stands beside parts that it does not describe."""
+        and given last, so a manifest never stands beside parts that it does not describe. If it
+        `syncs`, that holds after a power cut too."""
+
+        def sync(folder: str = self.folder) -> None:
+            if syncs:
+                sync_entry(folder)
+
         staged, present = set(os.listdir(self.work)), set(os.listdir(self.folder))
         pending = [(n, name) for n, name in enumerate(names) if f"{n}{STAGED}" in staged]
         if len(names) > 1 and pending and names[-1] in present:
             self._retire(names[-1])
             present.remove(names[-1])
+            sync()
         for name in present.intersection(surplus):
             self._retire(name)
         for number, name in pending:
             final = f"{self.folder}/{name}"
             if name in present and (os.path.isdir(final) or os.path.isdir(self.staged(number))):
                 self._retire(name)  # Only a file can replace a file in one step.
+            if 0 < number == len(names) - 1:
+                sync()
             os.rename(self.staged(number), final)
-
-    def sync(self) -> None:
         for folder in (self.folder, *map(os.path.dirname, self._made)):
-            sync_entry(folder)
+            sync(folder)
 
     def _retire(self, name: str) -> None:
         _move_away(os.path.join(self.folder, name), self.work)
@@ -149,6 +182,10 @@ class Staging(HiddenFolder):
 
 def staged_in(folder: str, number: int) -> str:
     return f"{folder}/{number}{STAGED}"
+
+
+def staged_names(folder: str) -> list[str]:
+    return [name for name in os.listdir(folder) if name.endswith(STAGED)]
 
 
 def staged_files(folder: str) -> Ranges:
@@ -171,7 +208,7 @@ def scratch_folder(parent: str) -> Iterator[str]:
     path = os.path.join(parent, f"{TEMPORARY}{unique_name()}")
     try:
         if not is_url(path):
-            os.makedirs(path)
+            os.makedirs(path, 0o700)
     except OSError as error:
         raise SystemRefusal(
             f"the chunks cross, which takes a temporary file, and {parent} cannot hold one: "
@@ -220,14 +257,6 @@ def new_attempt(work: str) -> str:
 
 def _is_at(fd: int, path: str) -> bool:
     return os.path.exists(path) and os.path.samestat(os.fstat(fd), os.stat(path))
-
-
-def upwards(path: str) -> Iterator[str]:
-    """Yield where `path` really is or would be, and each folder above that."""
-    below, path = "", os.path.realpath(path)
-    while path != below:
-        yield path
-        below, path = path, os.path.dirname(path)
 
 
 def revoke(path: str) -> None:

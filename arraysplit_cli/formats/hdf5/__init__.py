@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from arraysplit_cli.errors import Refusal, list_text
+from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.formats.base import Access, Format, Store
 from arraysplit_cli.formats.conversion import groups_above, named, out_of_netcdf3, warn_of_losses
 from arraysplit_cli.formats.hdf5 import builder, creation, filters, types
@@ -55,8 +55,8 @@ class Hdf5(Format):
                 variables = with_dimension_ids(variables, wanted.native["dimensions"])
             if netcdf:
                 _warn_of_foreign_types(variables, warn)
-        if netcdf:
-            _warn_of_foreign_filters(variables, warn)
+        if suffix.lower().startswith(".nc"):
+            _check_netcdf_filters(variables)
         groups = groups_above(variables) | dict(wanted.groups)
 
         def stored(plain: Attributes, keys: Collection[str], dtype: Any, owner: str) -> Attributes:
@@ -117,9 +117,12 @@ def _warn_of_foreign_types(variables: Sequence[Variable], warn: Warn) -> None:
         warn(f"netCDF has no type for {list_text(foreign)}: only HDF5's own readers may show it.")
 
 
-def _warn_of_foreign_filters(variables: Sequence[Variable], warn: Warn) -> None:
+def _check_netcdf_filters(variables: Sequence[Variable]) -> None:
     for variable in variables:
         name = variable.storage.compression.name
         is_new = filters.compression_of(filters.recorded(variable)).name != name
         if name in ("lzf", "lz4") and variable.storage.chunks and is_new:
-            warn(f"netCDF's own library cannot read {name}. Every netCDF-4 reader has gzip.")
+            raise UsageError(
+                f"netCDF's own library cannot read {name}. Use --compression gzip, or end the "
+                "name in .h5."
+            )

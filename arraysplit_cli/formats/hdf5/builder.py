@@ -30,6 +30,7 @@ from arraysplit_cli.model.contents import (
     parent_of,
 )
 from arraysplit_cli.model.layout import Layout
+from arraysplit_cli.storage import resolved
 
 _STORAGE_KEYS = ("filters", "compact", "fill_time")
 """`create_dataset` reads these entries of `Variable.native`."""
@@ -150,6 +151,8 @@ class Builder:
             and leads_to.type in (LinkType.GROUP, LinkType.DATASET)
             and target not in self.links
         )
+        # A job goes on without a link that it cannot use only if the user has left that out.
+        is_left_out = is_left_out or path in self.contents.native.get("unusable", ())
         return parent_of(path) in self.links and not is_left_out
 
     def _make(self, path: str) -> None:
@@ -187,10 +190,15 @@ class Builder:
             case LinkType.SOFT:
                 links.create_soft(name, target, lcpl=naming)
             case LinkType.EXTERNAL:
-                # The output may lie anywhere, so a file that exists is named by its whole path.
-                found = self.template and self.template.linked_files.get(path)
-                other = os.fsencode(os.path.realpath(found)) if found else target[0]
-                links.create_external(name, other, target[1], lcpl=naming)
+                links.create_external(name, self._linked_file(path), target[1], lcpl=naming)
+
+    def _linked_file(self, path: str) -> bytes:
+        """A link keeps its text, unless it works in the template and would not in the output."""
+        template, folder = self.template, self.contents.folder
+        assert template is not None
+        if folder and path in template.unfollowed and path in template.linked_files:
+            return os.fsencode(os.path.relpath(resolved(template.linked_files[path]), folder))
+        return bytes(template.links[path].target[0])
 
     def _own_type(self, type: H5) -> H5:
         path = self.template.path_of(type) if self.template and type.committed() else None

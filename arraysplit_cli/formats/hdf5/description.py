@@ -31,11 +31,16 @@ def describe(path: str, file: H5) -> Contents:
     tree = Tree(file)
     reader = _Reader(path, tree)
     variables = _with_aliases(list(map(reader.variable, tree.paths(LinkType.DATASET))), tree)
-    warnings = []
-    for name in tree.paths(LinkType.EXTERNAL):
+    # One message serves all, so that following its advice once is enough.
+    if link_problem := tree.bounds.problem([*tree.barred.values(), *reader.depends]):
+        variables = [
+            replace(v, problem=link_problem) if v.name in reader.barred else v for v in variables
+        ]
+    warnings, unusable = [], [_unusable(name, link_problem, True) for name in tree.barred]
+    for name in (name for name in tree.paths(LinkType.EXTERNAL) if name not in tree.barred):
         remote = f"is a link to another file, {NOT_FROM_A_URL}" if is_url(path) else None
         if problem := remote or _unreadable(tree, name):
-            variables.append(_unusable(name, problem, is_linked=True))
+            unusable.append(_unusable(name, problem, is_linked=True))
         else:
             other, member = map(decoded, tree.links[name].target)
             warnings.append(
@@ -52,19 +57,20 @@ def describe(path: str, file: H5) -> Contents:
     # The file that a link names may hold only a further link.
     named = (tree.linked_files[name] for name in tree.followed if name in tree.linked_files)
     linked = [*map(os.path.realpath, named), *tree.holders.values()]
+    links = {"followed": tree.followed, "unusable": [variable.name for variable in unusable]}
     return Contents(
         "hdf5",
-        tuple(with_dimension_names(variables)),
+        tuple(with_dimension_names([*variables, *unusable])),
         attributes,
         template=path,
         extras=tuple(extras),
-        native={"text_attributes": forms} | ({"followed": tree.followed} if tree.followed else {}),
+        native={"text_attributes": forms} | {key: own for key, own in links.items() if own},
         depends=tuple(dict.fromkeys([*reader.depends, *linked])),
         warnings=tuple(warnings),
     )
 
 
-def _unusable(name: str, problem: str, is_linked: bool) -> Variable:
+def _unusable(name: str, problem: str | None, is_linked: bool) -> Variable:
     return Variable(name, (), Layout(_NO_TYPE), is_linked=is_linked, problem=problem)
 
 
@@ -88,6 +94,8 @@ class _Reader:
             for name in tree.paths(LinkType.DATASET)
         )
         self.depends: list[str] = []
+        self.barred: set[str] = set()
+        """These datasets keep values in files that lie out of bounds."""
         self._last: Dataset | None = None
 
     def variable(self, name: str) -> Variable:
@@ -120,14 +128,15 @@ class _Reader:
             role=Role.NULL if dataset.id.shape is None else role_of(native),
             native=native,
             is_linked=is_linked,
-            problem=self._add_value_files(dataset),
+            problem=self._add_value_files(name, dataset),
         )
 
-    def _add_value_files(self, dataset: Dataset) -> str | None:
+    def _add_value_files(self, name: str, dataset: Dataset) -> str | None:
         """Add the other files that hold values to `depends`, or return what is wrong with them."""
         try:
             if has_other_files(dataset.creation):
-                self.depends += value_files(dataset.id).paths
+                self.depends += (paths := value_files(dataset.id).paths)
+                self.barred |= set() if all(map(self.tree.bounds.allows, paths)) else {name}
         except Refusal as refusal:
             return str(refusal)
         return None

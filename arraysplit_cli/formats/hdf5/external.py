@@ -15,6 +15,7 @@ from arraysplit_cli.formats.hdf5.filters import load_plugins
 from arraysplit_cli.formats.hdf5.library import H5, ORIGIN, file_name, open_object, translated
 from arraysplit_cli.formats.hdf5.types import check_type
 from arraysplit_cli.storage import is_url, locate
+from arraysplit_cli.storage.links import LinkBounds
 
 NOT_FROM_A_URL = "which cannot be followed from a URL. Download the files to use it."
 
@@ -49,6 +50,13 @@ def find_file(name: str, holder: str, variable: str) -> str | None:
     if os.path.isabs(name):
         places = [name, *(os.path.join(folder, os.path.basename(name)) for folder in folders)]
     return next((place for place in places if _size(place) is not None), None)
+
+
+def link_bounds(source: str) -> LinkBounds:
+    """Return where a source's values may lie. HDF5's own variables name further such folders."""
+    variables = "HDF5_EXT_PREFIX", "HDF5_VDS_PREFIX", "HDF5_EXTFILE_PREFIX"
+    prefixes = (prefix for name in variables for prefix in os.environ.get(name, "").split(":"))
+    return LinkBounds(source, [_expanded(prefix, source) for prefix in prefixes if prefix])
 
 
 def has_other_files(creation: H5) -> bool:

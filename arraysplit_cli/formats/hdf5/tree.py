@@ -19,7 +19,7 @@ from h5py import h5, h5g, h5l, h5p, h5r, h5s
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import MAX_DEPTH
-from arraysplit_cli.formats.hdf5.external import find_file
+from arraysplit_cli.formats.hdf5.external import find_file, link_bounds
 from arraysplit_cli.formats.hdf5.library import (
     H5,
     decoded,
@@ -54,7 +54,8 @@ _OBJECT_TYPES = {h5g.GROUP: LinkType.GROUP, h5g.DATASET: LinkType.DATASET, h5g.T
 
 class Tree:
     def __init__(self, file: H5, follow: Container[str] | None = None) -> None:
-        """`follow` holds the paths of the external links to follow. By default, all are."""
+        """`follow` holds the paths of the external links to follow. By default, those are
+        all that stay within the file's folder."""
         self.file = file
         self.links: dict[str, Link] = {}
         self.followed: list[str] = []
@@ -63,15 +64,18 @@ class Tree:
         """This maps the path of each object that lies in another file to that file."""
         self.linked_files: dict[str, str] = {}
         """This maps the path of each external link to the file that it names, if that exists."""
+        self.barred: dict[str, str] = {}
+        """This maps the path of each link that leads out of bounds to the file there."""
+        self.unfollowed: set[str] = set()
+        """These links lead somewhere, but were not among those to follow."""
+        self.bounds = link_bounds(file_name(file.id))
         self._number = file.id.fileno
         self._paths: dict[tuple[str, object], str] = {}
         self._pending: deque[str] = deque()
         self._add("", open_object(file.id, ""), b".", "")
         # Links are followed last, so that an object of this file keeps its own path.
         while self._pending and not is_url(file_name(file.id)):
-            path = self._pending.popleft()
-            if follow is None or path in follow:
-                self._follow(path)
+            self._follow(self._pending.popleft(), follow)
         self._places = {path: place for place, path in enumerate(self.links)}
         self._others: dict[str, list[str]] = {}
         """By their group, these links are neither groups nor datasets."""
@@ -92,13 +96,19 @@ class Tree:
             {"", *others, *(p for p in paths if p in self.links)}, key=self._places.__getitem__
         )
 
-    def _follow(self, path: str) -> None:
+    def _follow(self, path: str, follow: Container[str] | None) -> None:
         try:
             found = open_object(self.file.id, path)
         except (KeyError, OSError, RuntimeError, ValueError):
             return
-        self.followed.append(path)
-        self._add(path, found, b".", self.holder_of(found))
+        holder = "" if found.fileno == self._number else os.path.realpath(file_name(found))
+        if follow is not None and path not in follow:
+            self.unfollowed.add(path)
+        elif follow is None and holder and not self.bounds.allows(holder):
+            self.barred[path] = holder
+        else:
+            self.followed.append(path)
+            self._add(path, found, b".", holder)
 
     def _add(self, path: str, parent: H5, name: bytes, holder: str) -> None:
         """Add the object that `name` leads to from `parent`, with all that is below it."""

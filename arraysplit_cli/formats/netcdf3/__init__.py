@@ -44,13 +44,15 @@ class Netcdf3(Format):
         warning = f"{path} has {surplus:,} bytes after its values, which are left out."
         if header.in_records and surplus >= header.record_bytes:
             warning += " Its writer may have stopped before it counted its last records."
+        has_more = surplus >= ALIGNMENT and not is_rounded
         return Contents(
             NAME,
             tuple(map(_variable, header.entries, layouts_of(header.entries, surplus >= 0))),
             {"": plain(header.attributes)},
             header.version,
             native=native,
-            warnings=(warning,) if surplus >= ALIGNMENT and not is_rounded else (),
+            warnings=(warning,) if has_more else (),
+            unread=(f"{surplus:,} bytes after the values",) if has_more else (),
         )
 
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:

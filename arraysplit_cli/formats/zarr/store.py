@@ -5,7 +5,7 @@ on a web server, where nothing else tells them.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from arraysplit_cli.model.contents import (
     Attributes,
     Contents,
     Variable,
+    ancestors,
     base_of,
     child_of,
     parent_of,
@@ -29,6 +30,8 @@ from arraysplit_cli.model.contents import (
 from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.storage import Location
 from arraysplit_cli.storage.base import BrokenLink, Child, NoListing
+from arraysplit_cli.storage.links import LinkBounds
+from arraysplit_cli.storage.local import LocalPath
 from arraysplit_cli.storage.overlap import run_each
 
 if TYPE_CHECKING:
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
 METADATA_NAMES = (*ZARR_MARKERS, ".zattrs", ".zmetadata")
 _MOST_AHEAD = 1000
 """The metadata of so many members stays cached until it is read."""
+_NO_LAYOUT = Layout(np.dtype("V1"))
 _DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
@@ -60,8 +64,12 @@ class ZarrStore(Store):
         variables, groups, strays = [], {}, []
         records: dict[str, Any] = {}
         nodes = list(self.nodes())
+        barred, link_problem = self._links_leading_out(nodes)
         for path, document in nodes:
-            if document is None and _is_broken_link(self.root / path):
+            if not barred.isdisjoint((path, *ancestors(path))):
+                if path in barred:
+                    variables.append(Variable(path, (), _NO_LAYOUT, problem=link_problem))
+            elif document is None and _is_broken_link(self.root / path):
                 variables.append(_unreadable(path, "it is a link whose target is missing"))
             elif document is None:
                 strays.append(path)
@@ -77,6 +85,7 @@ class ZarrStore(Store):
         native: dict[str, Any] = {"consolidated": bool(consolidated)}
         if records:
             native["nczarr"] = records
+        unread = (f"files that are not Zarr's ({list_text(strays)})",) if strays else ()
         warning = f"{self.location} has files that are not Zarr's: {list_text(strays)}."
         return Contents(
             "zarr",
@@ -85,7 +94,31 @@ class ZarrStore(Store):
             version=root.get("zarr_format"),
             native=native,
             warnings=(f"{warning} They are left out.",) if strays else (),
+            unread=unread,
         )
+
+    def _links_leading_out(
+        self, nodes: Sequence[tuple[str, Document | None]]
+    ) -> tuple[set[str], str | None]:
+        """Return the members that would be read from beyond the store's folder, and the way out."""
+        barred: set[str] = set()
+        if not isinstance(self.root, LocalPath):
+            return barred, None
+        bounds = LinkBounds(self.root.path)
+
+        def links() -> Iterator[str]:
+            for path, document in nodes:
+                folder = (self.root / path).path
+                if document and _is_array(document):
+                    found = bounds.leading_out(folder)
+                else:
+                    own = (folder, *(f"{folder}/{name}" for name in METADATA_NAMES))
+                    found = filter(bounds.leads_out, own if document else ())
+                for link in found:
+                    barred.add(path)
+                    yield link
+
+        return barred, bounds.problem(links())
 
     def nodes(self, path: str = "") -> Iterator[tuple[str, Document | None]]:
         """Yield every array and group, parents first. Anything else in a group comes with None."""
@@ -237,7 +270,7 @@ def _is_broken_link(location: Location) -> bool:
 
 def _unreadable(path: str, reason: object) -> Variable:
     """Describe a member that cannot be read. The store can still be used if it is left out."""
-    return Variable(path, (), Layout(np.dtype("V1")), problem=f"cannot be read: {reason}.")
+    return Variable(path, (), _NO_LAYOUT, problem=f"cannot be read: {reason}.")
 
 
 def _is_array(document: Document) -> bool:

@@ -9,46 +9,66 @@ from arraysplit_cli.conventions.cf.coordinates import followers
 from arraysplit_cli.conventions.cf.packing import markers
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Job, Observer
-from arraysplit_cli.errors import Refusal, about
-from arraysplit_cli.jobs.join import listed, order, restoring
+from arraysplit_cli.errors import Refusal, UsageError, about
+from arraysplit_cli.jobs.join import listed, listed_parts, order, restoring
 from arraysplit_cli.jobs.join.checks import check_inputs
 from arraysplit_cli.jobs.outputs import plan_outputs
 from arraysplit_cli.jobs.parts import Assembly, Parts, manifest_among
-from arraysplit_cli.jobs.settings import Report, Settings
+from arraysplit_cli.jobs.settings import Joining, Report, Settings
 from arraysplit_cli.jobs.single_output import output_place, write_single_output
-from arraysplit_cli.jobs.sources import Source, check_raw
+from arraysplit_cli.jobs.sources import Source
+from arraysplit_cli.jobs.suffixes import check_suffix
 from arraysplit_cli.model.constants import UnfitValue, element, zero
 from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.names import by_number
+from arraysplit_cli.plan.division import Axis
 from arraysplit_cli.plan.placement import Tiling
 from arraysplit_cli.storage import locate
 
 
-def assemble(paths: Sequence[str], settings: Settings, warn: Warn) -> Assembly:
-    """`paths` are a manifest, its folder, or a list of files."""
+def assemble(
+    paths: Sequence[str], settings: Settings, warn: Warn, usual_axes: Sequence[Axis] = ()
+) -> Assembly:
+    """`paths` are a manifest, its folder, or a list of files. Those are joined on the first of the
+    `usual_axes`, unless the settings or the split that made them say otherwise."""
     selection, joining = settings.selection, settings.joining
     if path := manifest_among(paths):
-        fills = joining.fills_parts, joining.fills_chunks
-        return restoring.from_manifest(Parts(path), selection, *fills, settings.resources, warn)
+        parts = Parts(path)
+        _check_has_checksums([parts], joining)
+        return restoring.from_manifest(parts, selection, joining, settings.resources, warn)
     paths = _without_lists_of_rows(paths, warn)
-    if joining.sort:
-        paths = sorted(paths, key=by_number)
-    elif not joining.by_coords:
-        order.check_order(paths, warn)
-    source = listed.from_files(paths, joining, selection, settings.subset, warn)
-    check_raw(selection, paths[0], source.contents)
-    if not settings.dry_run:
-        order.check_coordinates(source, warn)
-    return Assembly(source)
+    is_told = joining.axes or joining.stack or joining.by_coords or selection.members
+    is_needed = joining.check or (paths[1:] and not (is_told and joining.check is False))
+    splits = listed_parts.splits_of(paths) if is_needed else []
+    if joining.check and sum(len(numbers) for _, numbers in splits) < len(set(paths)):
+        raise UsageError("--check needs a manifest, which holds the checksums.")
+    _check_has_checksums([parts for parts, _ in splits], joining)
+    if splits and paths[1:] and not is_told:
+        joining, selection = listed_parts.as_they_were_cut(splits, joining, selection)
+    elif not is_told:
+        joining = joining._replace(axes=usual_axes[:1])
+
+    def open_as_one(paths: Sequence[str], joining: Joining) -> Source:
+        return listed.from_files(paths, joining, selection, settings.subset, warn)
+
+    source, paths, joining = order.in_order(paths, joining, open_as_one, warn)
+    return Assembly(source, paths, joining, selection, listed_parts=splits)
+
+
+def _check_has_checksums(splits: Sequence[Parts], joining: Joining) -> None:
+    for parts in splits if joining.check else ():
+        if not parts.has_checksums:
+            raise Refusal(
+                f"{parts.path} has no checksums for --check: the split was made without --checksum."
+            )
 
 
 def _without_lists_of_rows(paths: Sequence[str], warn: Warn) -> list[str]:
-    """A shell's `parts/*.npy` also finds the lists that lie beside a manifest."""
-    kept = []
+    """A shell's `parts/*.npy` also finds the lists that lie beside a manifest of version 2."""
+    kept, endings = [], tuple(f".{name}" for name in manifest.LIST_NAMES)
     for path in paths:
-        stem, found = path.rsplit(".", 2)[0], path.endswith(manifest.LIST_SUFFIXES)
+        stem, found = path.rsplit(".", 2)[0], path.endswith(endings)
         if found and len(paths) > 1 and locate(stem + manifest.SUFFIX).kind():
             warn(f"{path} is a split's list of rows, and no part, so it is left out.")
         else:
@@ -57,18 +77,13 @@ def _without_lists_of_rows(paths: Sequence[str], warn: Warn) -> list[str]:
 
 
 def join(
-    assembly: Assembly,
-    output: str,
-    fill: str | None,
-    check: bool,
-    settings: Settings,
-    observer: Observer,
+    assembly: Assembly, output: str, fill: str | None, settings: Settings, observer: Observer
 ) -> Report:
-    """With `check`, every part must match the checksums of its manifest."""
-    source, parts = assembly
-    if check and parts and not parts.has_checksums:
-        raise Refusal(
-            f"{parts.path} has no checksums for --check: the split was made without --checksum."
+    source, parts = assembly.source, assembly.parts
+    if parts and parts.is_dealt:
+        observer.note(
+            "the rows are put back in the order of the source. To keep them as they lie, list "
+            "the parts."
         )
     if parts and settings.subset.selects and source.files(()).missing:
         cut = {dimension.name for dimension in source.joined_dimensions()}
@@ -88,7 +103,7 @@ def join(
             source = as_one_file(source, settings.resources)
     job = _plan_join(source, output, fill, settings, observer.warn)
     driver = Driver(settings.resources, observer, job.folder)
-    checking = partial(check_inputs, source, parts, job, check, driver)
+    checking = partial(check_inputs, assembly, driver)
     report = write_single_output(job, settings, driver, checking)
     return report._replace(convention=source.convention)
 
@@ -105,6 +120,7 @@ def _plan_join(
     format = settings.target.format_for(name, contents.format)
     with about(output):
         suffix = os.path.splitext(name)[1]
+        check_suffix(name, format, bool(settings.target.format), source, warn)
         design = plan_outputs(contents, settings, format, suffix, make_plan, warn)
         silent, fills = followers(contents), {}
         arrays = zip(design.plans, design.contents.variables, design.names, strict=True)

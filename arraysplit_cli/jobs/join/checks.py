@@ -1,6 +1,6 @@
 """Checking the values of a join's inputs against their checksums, and against each other."""
 
-from collections import Counter
+from collections.abc import Set
 from dataclasses import replace
 
 import numpy as np
@@ -9,65 +9,60 @@ from arraysplit_cli.conventions.cf.agreement import are_close
 from arraysplit_cli.engine.copy.canvas import Canvas
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.engine.driver import Driver
-from arraysplit_cli.engine.job import FileSet, Job
-from arraysplit_cli.errors import Refusal, SystemRefusal, count_text
-from arraysplit_cli.jobs.parts import Parts
+from arraysplit_cli.engine.job import FileSet
+from arraysplit_cli.errors import Refusal, SystemRefusal
+from arraysplit_cli.jobs.parts import Assembly, Parts
 from arraysplit_cli.jobs.probe import with_element_sizes
-from arraysplit_cli.jobs.sources import Source
+from arraysplit_cli.jobs.sources import Inputs, Source
 from arraysplit_cli.model.box import Box, Shape, halved_to
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.placement import Tiling
-from arraysplit_cli.plan.routes import Route, direct_move
 
 _BLOCK = 2**18
-_CHEAP_BYTES = 32 * 2**20
-"""Hashing this much takes no time that anyone would notice."""
 
 
-def check_inputs(
-    source: Source, parts: Parts | None, job: Job, strict: bool, driver: Driver
-) -> None:
-    """If the check is `strict`, every part must match the checksums of its manifest."""
-    if parts and parts.has_checksums:
-        _check_checksums(parts, source, job, strict, driver)
+def check_inputs(assembly: Assembly, driver: Driver) -> None:
+    """Refuse parts that differ from their checksums, and copies that differ from each other."""
+    source, parts, problems = assembly.source, assembly.parts, list[str]()
+    try:
+        if assembly.joining.check is not False:
+            if parts and parts.has_checksums and source.inputs:
+                found = parts.checksum_problems(
+                    source.inputs, source.stored.contents.arrays, driver
+                )
+                problems += map(found.__getitem__, sorted(found))
+            for split, numbers in assembly.listed_parts:
+                problems += _listed_problems(split, numbers, driver) if split.has_checksums else ()
+    except Refusal as refusal:
+        refusal.add_note("That was while the checksums were compared, which --no-check leaves out.")
+        raise
+    if problems:
+        others = f" In all, {len(problems):,} parts differ." if problems[1:] else ""
+        raise Refusal(f"{problems[0]}{others} If that is on purpose, give --no-check.")
     check_copies(source, driver)
 
 
-def _check_checksums(parts: Parts, source: Source, job: Job, strict: bool, driver: Driver) -> None:
-    """Warn of each part that differs from its checksum, or refuse it if the check is `strict`."""
-    assert source.inputs is not None
-    wanted = source.stored.contents.arrays
-    undecoded = set() if strict or job.nbytes <= _CHEAP_BYTES else _moved_undecoded(job)
-    if undecoded:
-        driver.observer.note(
-            f"the chunks of {count_text(len(undecoded), 'part')} move undecoded, so their "
-            "checksums are not compared. Use --check for that."
-        )
-    try:
-        problems = parts.checksum_problems(source.inputs, wanted, driver, undecoded)
-    except Refusal as refusal:
-        if strict or isinstance(refusal, SystemRefusal):
+def _listed_problems(parts: Parts, numbers: Set[int], driver: Driver) -> list[str]:
+    arrays = [variable for variable in parts.variables if variable.has_values]
+    shared, alone = parts.by_part(arrays)
+    inputs, problems = Inputs([variable.name for variable in shared]), {}
+    for number in range(len(parts)):
+        own, path = alone.get(number, []), parts.path_of(number)
+        try:
+            described = parts.describe(number, [*shared, *own]) if number in numbers else None
+        except SystemRefusal:
             raise
-        return driver.observer.warn(f"the checksums were not compared: {refusal}")
-    if problems and strict:
-        others = f" In all, {len(problems):,} parts differ." if len(problems) > 1 else ""
-        raise Refusal(f"{problems[min(problems)]}{others} Leave out --check to join anyway.")
-    for _, problem in sorted(problems.items()):
-        driver.observer.warn(problem)
-    return None
-
-
-def _moved_undecoded(job: Job) -> set[int]:
-    """Return the inputs of which most bytes move as stored chunks."""
-    balance: Counter[int] = Counter()
-    for plan in job.work:
-        for output in plan.outputs.owning(plan.outputs.extent):
-            for source in plan.sources.owning(output.box):
-                move = direct_move(source, output) if plan.direct else None
-                moved = move.box.size if move and move.route is Route.CHUNKS else 0
-                used = source.core.meet(output.box).size
-                balance[source.file] += (2 * moved - used) * plan.itemsize
-    return {file for file, surplus in balance.items() if surplus > 0}
+        except Refusal as refusal:
+            described, problems[number] = None, str(refusal)
+        if described is None:
+            inputs.add_missing(path)
+            continue
+        contents, found = described
+        inputs.add(path, contents.format, found[: len(shared)])
+        inputs.homes |= zip((variable.name for variable in own), found[len(shared) :], strict=True)
+    if len(inputs.missing) < len(parts):
+        problems |= parts.checksum_problems(inputs, arrays, driver)
+    return [problem for _, problem in sorted(problems.items())]
 
 
 def check_copies(source: Source, driver: Driver) -> None:

@@ -76,6 +76,10 @@ def by_coordinates(survey: Survey, joining: Joining, copies: Sequence[str]) -> S
         for v in contents.variables
     )
     source = survey.source(replace(contents, variables=grown), division, joining, cells)
+    is_shorter = any(rows and len(rows) < own[-1] for rows, own in zip(picks, edges, strict=True))
+    if is_shorter or len(set(cells) - {None}) < len(paths):
+        unread = (*source.contents.unread, "the records that --duplicates dropped")
+        source = replace(source, contents=replace(source.contents, unread=unread))
     for dimension, own, rows in zip(dimensions, edges, picks, strict=True):
         source = source.picked(dimension._replace(length=own[-1]), rows) if rows else source
     return source.as_whole() if source.whole else source
@@ -203,7 +207,8 @@ def _order(
         raise Refusal(
             f"{first} and {second} both have {coordinate.name} = {values[order[repeats[0]]]}, and "
             f"{len(repeats):,} in all repeat. Choose with --duplicates first or last. If the "
-            f"files should share {coordinate.name}, name the axis to join with --axis."
+            f"files should share {coordinate.name}, name the axis to join with --axis. To keep "
+            "the repeats, join them as listed with --no-sort."
         )
     order = np.delete(order, repeats)
     if not joining.by_coords:

@@ -1,110 +1,198 @@
-"""The order of listed files, and the signs that it is not the one that the user means."""
+"""The order of listed files: that of their coordinate, or else as listed, unless by a shell."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-from itertools import pairwise
-from typing import Any, NamedTuple
+import re
+from collections.abc import Callable, Sequence
+from itertools import groupby, pairwise
+from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.conventions.cf.coordinates import (
-    coordinate_of,
-    is_time,
-    text_attribute,
-)
-from arraysplit_cli.errors import Refusal, count_text
+from arraysplit_cli.conventions.cf.coordinates import is_time, text_attribute
+from arraysplit_cli.errors import Refusal, UsageError, count_text
+from arraysplit_cli.jobs.join.stretches import Stretch, joined_coordinates
+from arraysplit_cli.jobs.settings import Joining
 from arraysplit_cli.jobs.sources import Source
-from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.plan.names import by_number
-from arraysplit_cli.plan.placement import Tiling
 
 _EVEN, _GAP = 1.2, 1.5
 """Steps count as even within the first factor, as months do. A gap passes the second."""
+_AS_LISTED = "To join them as they are listed, give --no-sort."
+
+Seam = tuple[Stretch, Stretch]
 
 
-def check_order(paths: Sequence[str], warn: Warn) -> None:
-    """A shell sorts 1, 10, 2. Locales differ on what comes between, so only that step is sought."""
-    for first, second in pairwise(paths):
-        ours, theirs = by_number(first), by_number(second)
-        if ours > theirs and first < second and [t for _, t in ours] == [t for _, t in theirs]:
-            warn(f"{first} comes before {second}, as a shell sorts names. --sort orders by number.")
-            return
+def in_order(
+    paths: Sequence[str],
+    joining: Joining,
+    open_as_one: Callable[[Sequence[str], Joining], Source],
+    warn: Warn,
+) -> tuple[Source, Sequence[str], Joining]:
+    """Return the files as one, and the list and the options that give that with no sorting."""
+    paths = sorted(paths, key=by_number) if joining.sort else list(paths)
+    if paths[1:] and not joining.by_coords:
+        listed = open_as_one(paths, joining._replace(duplicates=None))
+        coordinate, stretches = next(joined_coordinates(listed), (None, []))
+        falls = _direction(coordinate, stretches) if coordinate else None
+        if joining.sort is None and falls is None:
+            _check_names(paths)
+        if joining.duplicates:
+            merges = joining.sort is None and falls is not None
+        else:
+            merges = bool(coordinate and _must_merge(listed, coordinate, stretches, falls, joining))
+        if not (merges or joining.duplicates):
+            if joining.sort is None and falls is not None:
+                stretches = _sorted(stretches, falls)
+            _warn_of_seams(coordinate, stretches, warn)
+            if (ordered := _paths_of(stretches, paths)) != paths:
+                listed = open_as_one(ordered, joining)
+            return listed, ordered, joining._replace(sort=False)
+        joining = joining._replace(by_coords=merges, axes=joining.axes or [0])
+    source = open_as_one(paths, joining)
+    for coordinate, stretches in joined_coordinates(source) if paths[1:] else ():
+        _warn_of_seams(coordinate, stretches, warn)
+    return source, paths, joining._replace(sort=False)
 
 
-def check_coordinates(source: Source, warn: Warn) -> None:
-    """Warn where a joined coordinate has a gap, repeats or turns round between two inputs."""
-    division = source.division
-    for dimension in source.joined_dimensions():
-        coordinate = coordinate_of(source.contents, dimension.axes)
-        assert division is not None
-        if coordinate and not division.squeeze and coordinate.name not in source.spans:
-            # This is only advice, and chunks that cannot be decoded can still be moved.
-            with suppress(Refusal):
-                if coordinate.dtype.kind in "iufM" or is_time(coordinate):
-                    _check_seams(coordinate, _stretches(source, coordinate), warn)
+def _direction(coordinate: Variable, stretches: Sequence[Stretch]) -> bool | None:
+    """Return whether a coordinate falls in all files, or None unless it runs one way in all."""
+    rises, falls = any(each.rises for each in stretches), any(each.falls for each in stretches)
+    if (rises and falls) or not _has_order(coordinate) or len(stretches) < 2:
+        return None
+    if rises or falls:
+        return falls
+    # Files of one value each may be listed downwards, as levels are, but time goes forward.
+    return not is_time(coordinate) and all(a.last > b.first for a, b in pairwise(stretches))
 
 
-class _Stretch(NamedTuple):
-    """The first two values that one input gives to a coordinate, and its last two."""
-
-    path: str
-    first: Any
-    second: Any
-    before_last: Any
-    last: Any
+def _has_order(coordinate: Variable) -> bool:
+    return coordinate.dtype.kind in "iufMm" or is_time(coordinate)
 
 
-def _stretches(source: Source, coordinate: Variable) -> list[_Stretch]:
-    from arraysplit_cli.jobs.coordinates import values_at
-
-    plan = source.plan(coordinate.name, Tiling.single(coordinate.shape, coordinate.layout))
-    edges = origins = np.array(sorted(set(plan.sources.spans[0].edges)))
-    if rows := plan.maps.get(0):
-        owners = np.searchsorted(edges, rows.indices, "right")
-        edges = np.flatnonzero(np.diff(owners, prepend=-1, append=-1))
-        origins = np.asarray(rows.indices)[edges[:-1]]
-    if len(edges) < 3:
-        return []
-    firsts, lasts = edges[:-1], edges[1:] - 1
-    places = [firsts, np.minimum(firsts + 1, lasts), np.maximum(lasts - 1, firsts), lasts]
-    values = values_at(source, coordinate, np.stack(places, 1).ravel().tolist()).reshape(-1, 4)
-    paths, whole = source.files(()).paths, Box.of(coordinate.shape)
-    pieces = (plan.sources.owning(whole.with_range(0, i, i + 1)) for i in origins.tolist())
-    return [
-        _Stretch(paths[next(iter(p)).file], *own) for own, p in zip(values, pieces, strict=False)
-    ]
+def _sorted(stretches: Sequence[Stretch], falls: bool) -> list[Stretch]:
+    return sorted(stretches, key=lambda each: (each.first, each.last), reverse=falls)
 
 
-def _check_seams(coordinate: Variable, stretches: Sequence[_Stretch], warn: Warn) -> None:
-    """A coordinate may run backwards throughout, as the times of ice cores do."""
+def _paths_of(stretches: Sequence[Stretch], paths: list[str]) -> list[str]:
+    """Files that give the coordinate nothing keep their places."""
+    files, places = iter(stretches), {each.file for each in stretches}
+    return [next(files).path if file in places else path for file, path in enumerate(paths)]
+
+
+def _must_merge(
+    listed: Source,
+    coordinate: Variable,
+    stretches: Sequence[Stretch],
+    falls: bool | None,
+    joining: Joining,
+) -> bool:
+    """Return whether the files reach into each other, or refuse them if that cannot be mended."""
+    if joining.sort is False:
+        return False
+    _check_distinct(coordinate.name, stretches, joining.stack)
+    has_ties = any(each.has_ties for each in stretches)
+    for before, after in () if falls is None else pairwise(_sorted(stretches, falls)):
+        low, high = (after.first, before.last) if falls else (before.last, after.first)
+        # Where values repeat within a file, as the times of events do, they may at a seam too.
+        if (low > high) if has_ties else (low >= high or _are_one(low, high, before, joining)):
+            fact = f"{before.path} and {after.path} overlap in {coordinate.name}."
+            if has_ties or joining.stack or listed.contents.ties:
+                raise Refusal(f"{fact} {_AS_LISTED}")
+            if joining.sort:
+                advice = "To merge them, give --by-coords, or --duplicates to drop the repeats."
+                raise Refusal(f"{fact} {advice} {_AS_LISTED}")
+            return True
+    return False
+
+
+def _check_distinct(name: str, stretches: Sequence[Stretch], is_stacked: bool) -> None:
+    firsts: dict[int, Stretch] = {}
+    for stretch in stretches:
+        if (first := firsts.setdefault(stretch.digest, stretch)) is not stretch:
+            advice = (
+                f" If they share {name}, join them on another --axis, or along a new one with "
+                "--stack. If they hold the same records, choose with --duplicates first or last."
+            )
+            fact = f"{first.path} and {stretch.path} have the same {name}."
+            raise Refusal(f"{fact}{'' if is_stacked else advice} {_AS_LISTED}")
+
+
+def _are_one(low: Any, high: Any, before: Stretch, joining: Joining) -> bool:
+    """Whether two values differ only by rounding, or within the tolerance and by no real step."""
+    if not isinstance(low, np.floating):
+        return False
+    size, step = max(abs(low), abs(high)), abs(before.last - before.tail[0]) or np.inf
+    return bool(high - low <= min(max(4 * np.spacing(size), joining.tolerance * size), step / 100))
+
+
+def _check_names(paths: Sequence[str]) -> None:
+    """Refuse a run of numbered names that a shell has sorted as text: 1, 10, 2 or 10, 1, 2."""
+    steps = ((_numbers_between(*pair), pair) for pair in pairwise(paths))
+    for is_numbered, run in groupby(steps, lambda step: step[0] is not None):
+        falling, is_as_text = None, is_numbered
+        for numbers, pair in run if is_numbered else ():
+            assert numbers is not None
+            first, second = numbers
+            # Locales differ on whether 1 comes before 10, by what follows the digits.
+            is_as_text &= first < second or first.startswith(second)
+            falling = falling or (pair if int(first) > int(second) else None)
+        if falling and is_as_text:
+            raise UsageError(
+                f"{falling[0]} comes before {falling[1]}, as a shell sorts names. To order them "
+                f"by their numbers, give --sort. {_AS_LISTED}"
+            )
+
+
+def _numbers_between(first: str, second: str) -> tuple[str, str] | None:
+    """Return the numbers in which two names first differ, unless they first differ in text."""
+    ours, theirs = re.split(r"(\d+)", first), re.split(r"(\d+)", second)
+    for place, (a, b) in enumerate(zip(ours, theirs, strict=False)):
+        if a != b:
+            if not place % 2:
+                return None
+            # Hashes have one length, and their digits are no numbers.
+            is_hash = len(a) != len(b) and len(first) == len(second)
+            is_hash &= ours[place + 1][:1].isalpha() or theirs[place + 1][:1].isalpha()
+            return None if is_hash else (a, b)
+    return None
+
+
+def _warn_of_seams(coordinate: Variable | None, stretches: Sequence[Stretch], warn: Warn) -> None:
+    """Warn where a coordinate has a gap, or turns round in an order that the user asked for."""
+    if coordinate is None or _direction(coordinate, stretches) is None:
+        return
     from arraysplit_cli.jobs.coordinates import shown
 
-    seams = list(pairwise(stretches))
+    seams, has_ties = list(pairwise(stretches)), any(each.has_ties for each in stretches)
     spans = [(each.first, each.last) for each in stretches] + [(a.last, b.first) for a, b in seams]
     rises = next((first < last for first, last in spans if first != last), True)
     odd = [(a, b) for a, b in seams if not (a.last < b.first if rises else a.last > b.first)]
-    advice = "Check the files' order, and whether they overlap. See --by-coords and --duplicates."
+    odd = [(a, b) for a, b in odd if not (has_ties and a.last == b.first)]
+    remark = "It repeats or turns round there, as the files are not ordered by it."
     if not odd:
-        odd, advice = _gaps(seams), "That is a gap: is a file missing?"
+        odd, remark = _gaps(seams), "That is a gap: is a file missing?"
     for before, after in odd[:1]:
         units = text_attribute(coordinate, "units")
         low, high = (n if units else shown(coordinate, n) for n in (before.last, after.first))
         more = f", and so at {count_text(len(odd) - 1, 'more seam')}" if odd[1:] else ""
         warn(
             f"{coordinate.name}{f' ({units})' if units else ''} goes from {low} in {before.path} "
-            f"to {high} in {after.path}{more}. {advice}"
+            f"to {high} in {after.path}{more}. {remark}"
         )
 
 
-def _gaps(seams: Sequence[tuple[_Stretch, _Stretch]]) -> list[tuple[_Stretch, _Stretch]]:
+def _gaps(seams: Sequence[Seam]) -> list[Seam]:
     """Return the seams that are much wider than the steps around them, if those are even."""
-    widths = [abs(float(after.first) - float(before.last)) for before, after in seams]
+
+    def width(first: Any, second: Any) -> float:
+        return abs(float(first.astype("f8")) - float(second.astype("f8")))
+
+    widths = [width(before.last, after.first) for before, after in seams]
     gaps, usual = [], sorted(widths or [0])[max(len(widths) - 1, 0) // 2]
-    for (before, after), width in zip(seams, widths, strict=True):
-        pairs = (pair for each in (before, after) for pair in (each[1:3], each[3:]))
-        steps = [abs(float(a) - float(b)) for a, b in pairs if a != b]
+    for (before, after), own in zip(seams, widths, strict=True):
+        ends = (end for each in (before, after) for end in (each.head, each.tail))
+        steps = [width(end[0], end[-1]) for end in ends if end[0] != end[-1]]
         steps = steps or [usual]  # Inputs of one value each have only their seams to go by.
-        if max(steps) <= _EVEN * min(steps) and width > _GAP * max(steps):
+        if max(steps) <= _EVEN * min(steps) and own > _GAP * max(steps):
             gaps.append((before, after))
     return gaps

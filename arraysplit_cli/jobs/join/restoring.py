@@ -6,11 +6,12 @@ from typing import Any
 
 from arraysplit_cli.conventions.cf.agreement import Agreement, changed_meaning, without_meaning
 from arraysplit_cli.conventions.cf.extent import is_extent
-from arraysplit_cli.conventions.selection import Selection
+from arraysplit_cli.conventions.selection import Selection, left_behind, without_other_members
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, about, count_text, list_text
 from arraysplit_cli.jobs.parts import Assembly, Parts
+from arraysplit_cli.jobs.settings import Joining
 from arraysplit_cli.jobs.sources import Inputs, Source
 from arraysplit_cli.model.contents import (
     COORDINATES,
@@ -30,9 +31,8 @@ _LIST_THEM = " If it was changed on purpose, list the parts in the manifest's pl
 
 
 def from_manifest(
-    parts: Parts, selection: Selection, fill: bool, sparse: bool, resources: Resources, warn: Warn
+    parts: Parts, selection: Selection, joining: Joining, resources: Resources, warn: Warn
 ) -> Assembly:
-    """With `fill`, parts may be missing; with `sparse`, chunks may."""
     path, stored = parts.path, parts.manifest.stored
     with about(path):
         original = parts.original(selection, warn)
@@ -56,7 +56,7 @@ def from_manifest(
             continue
         contents, found = parts.describe(number, [*wanted, *alone.get(number, ())], _LIST_THEM)
         _check_unjoined(part, set(contents.arrays).difference(found), known, selection, warn)
-        if not sparse and (loss := parts.lost_chunks(number, contents)):
+        if not joining.fills_chunks and (loss := parts.lost_chunks(number, contents)):
             raise Refusal(f"{loss} If it was rewritten in place, use --allow-missing-chunks.")
         if alone:
             inputs.homes |= zip(
@@ -77,14 +77,16 @@ def from_manifest(
             original.ties.ragged or original.ties.members or original.ties.categories
         ):
             raise Refusal(f"{path}: {fact}. To join the others, list them.")
-        if not fill or first is None:
+        if not joining.fills_parts or first is None:
             way_out = " Use --fill-missing VALUE to join anyway." if first else ""
             raise Refusal(f"{path}: {fact}.{way_out}")
         warn(f"{fact}; filled in.")
     assert first is not None
     lists = map(parts.path_of, range(len(parts), len(parts.file_names)))
-    depends += lists if parts.manifest.derivation and parts.manifest.derivation.is_dealt else ()
+    derivation = parts.manifest.derivation
+    depends += (p for p in lists if locate(p).kind()) if derivation and derivation.is_dealt else ()
     lender = replace(first[0], groups=groups) if alone else first[0]
+    lender = without_other_members(lender, selection)
     contents = _restored(original, parts, lender, first[1] | inputs.homes, warn)
     if parts.tied:
         contents = _with_own_attributes(contents, original, lender).with_true_lists()
@@ -93,8 +95,16 @@ def from_manifest(
 
         contents = beyond_template(contents, first[0])
         warn_of_extras(dict(list(extras.items())[1:]), warn)
+    if not selection.is_everything:
+        held = tuple(v for v in parts.manifest.original.variables if v.name in stored)
+        whole = replace(parts.manifest.original, variables=held)
+        contents = replace(contents, unread=left_behind(whole, contents))
     source = Source(path, contents, depends, inputs, parts.manifest.division)
-    return Assembly(_in_order(source, parts, resources), parts)
+    source = _in_order(source, parts, joining.unshuffles, resources)
+    if derivation:
+        ties = derivation.selection
+        selection = selection._replace(offsets=ties.offsets, members=ties.members)
+    return Assembly(source, [path], joining, selection, parts)
 
 
 def _check_unjoined(
@@ -127,8 +137,8 @@ def _with_own_attributes(contents: Contents, original: Contents, part: Contents)
     return contents
 
 
-def _in_order(source: Source, parts: Parts, resources: Resources) -> Source:
-    """Return the arrays without what no part owns, and with any dealt-out rows put back."""
+def _in_order(source: Source, parts: Parts, unshuffles: bool, resources: Resources) -> Source:
+    """Return the arrays without what no part owns, and perhaps with their rows put back."""
     derivation, division = parts.manifest.derivation, parts.manifest.division
     if derivation is None or derivation.selection.members:  # Members have their names.
         return source
@@ -137,9 +147,9 @@ def _in_order(source: Source, parts: Parts, resources: Resources) -> Source:
     for number, cut in enumerate(division.cuts):
         axes = tuple(division.axes[v.name][number] for v in source.contents.variables)
         dimension = Dimension(cut.name, cut.length, axes)
-        if cut.left_out:
-            source = source.picked(dimension, IndexMap(range(cut.edges[-1])))
-        if derivation.is_dealt:
+        if cut.edges[0] or cut.left_out:
+            source = source.picked(dimension, IndexMap(range(cut.edges[0], cut.edges[-1])))
+        if derivation.is_dealt and unshuffles:
             file = derivation.files[-1]
             if not locate(path := os.path.join(parts.folder, file.path)).kind():
                 raise Refusal(

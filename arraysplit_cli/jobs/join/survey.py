@@ -60,6 +60,7 @@ class Survey:
         self.with_members: list[Contents] = []
         """The survey itself is of what these inputs have outside their members."""
         selection = selection._replace(may_lack_members=bool(selection.members and paths[1:]))
+        self._selection, self._unread = selection, dict[str, None]()
         self._absent: set[str] | None = None
         """So far, no input has an array for these patterns of --exclude."""
         self.contents = first = self._describe(paths[0], selection, warn)
@@ -88,7 +89,7 @@ class Survey:
                 matching(first, sorted(self._absent), "--exclude")
 
     def _describe(self, path: str, selection: Selection, warn: Warn) -> Contents:
-        contents = sources.describe(path, selection.raw)
+        sources.check_raw(selection, path, contents := sources.describe(path, selection.raw))
         is_lone = len(contents.variables) == 1 and not contents.variables[0].name
         plain = Selection(offsets=selection.offsets, members=selection.members)
         if selection.excludes and not is_lone:  # An array may be left out as only some have it.
@@ -128,6 +129,9 @@ class Survey:
             self._differing.add(contents, found)
         self.depends += contents.depends
         self._formats.add(contents.format)
+        self._unread |= dict.fromkeys(contents.unread)
+        # Only the first input lends its links and the like.
+        self._unread |= dict.fromkeys(e for e in contents.extras if e not in self.contents.extras)
 
     def check_shapes(
         self, dimensions: Sequence[Dimension], more: Mapping[str, Sequence[int]] = {}
@@ -193,7 +197,7 @@ class Survey:
         for time in set(varied) & self._bounds.keys():
             self._put_on_one_clock([time, *self._bounds[time]])
         for index in varied:
-            self._reconcile(index, subset.unpack, dtypes.get(variables[index].name))
+            self._reconcile(index, subset, dtypes.get(variables[index].name))
             variables[index] = self._forms[index][0].variable
         for index, order in self._orders.items():
             storage = variables[index].storage._replace(order=order)
@@ -201,12 +205,15 @@ class Survey:
         self.contents = replace(self.contents, variables=tuple(variables))
         return self
 
-    def _reconcile(self, index: int, unpacks: bool, dtype: DType | None) -> None:
-        forms = self._forms[index]
+    def _reconcile(self, index: int, subset: Subset, dtype: DType | None) -> None:
+        forms, unpacks = self._forms[index], subset.unpack
+        checks = subset.cast_checks(self._selection)
         if unpacks:
             forms = [form.then(packing.unpacked(form.variable)) for form in forms]
         if dtype is not None:
-            forms = [form.then(packing.casted(form.variable, dtype, self.warn)) for form in forms]
+            forms = [
+                form.then(packing.casted(form.variable, dtype, checks, self.warn)) for form in forms
+            ]
         # netCDF-3 is big-endian whether its user likes it or not.
         wide = agreement.widened([f.variable for f in forms], unpacks, "netcdf3" in self._formats)
         masked = agreement.with_one_mask(wide, refills=unpacks or dtype is not None)
@@ -275,6 +282,7 @@ class Survey:
         }
         inputs = self.inputs if cells is None else self.inputs.rearranged(cells)
         depends = self.depends if cells is None else [*self.depends, *self.inputs.paths]
+        contents = replace(contents, unread=tuple(self._unread))
         source = Source(self.inputs.paths[0], contents, depends, inputs, division)
         return replace(source, transforms=transforms, tolerance=joining.tolerance)
 

@@ -11,7 +11,7 @@ from arraysplit_cli.conventions.cf.coordinates import is_time
 from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
-from arraysplit_cli.jobs.settings import Report, Settings, Subset
+from arraysplit_cli.jobs.settings import Report, Settings
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.jobs.split.planning import Cutting, Naming, Split, SplitRequest, plan_splits
 from arraysplit_cli.jobs.split.publishing import check_destination_of, write_together
@@ -20,7 +20,7 @@ from arraysplit_cli.plan.division import Axis
 from arraysplit_cli.storage import locate, resolved
 
 if TYPE_CHECKING:
-    from arraysplit_cli.jobs.parts import Parts
+    from arraysplit_cli.jobs.parts import Assembly
     from arraysplit_cli.jobs.split.max_bytes import CappedSplit
     from arraysplit_cli.plan.dealing import Dealing
 
@@ -89,11 +89,15 @@ class Splitter(NamedTuple):
     def _request(self, paths: Paths | Source) -> SplitRequest:
         settings, cutting, warn = self.settings, self.cutting, self.observer.warn
         if isinstance(paths, Source):
-            source, parts, paths = paths, None, ()
+            source, assembly, paths = paths, None, ()
         else:
             if len(paths) > 1 and not cutting.axes and not self._is_manifest(paths):
-                cutting = self._with_axis(self._open(paths[:1], 0, settings.selection)[0])
-            source, parts = self._open(paths, (*cutting.axes, 0)[0], settings.selection)
+                cutting = self._with_axis(self._open(paths[:1], settings)[0])
+            # The inputs of a mosaic need not be joined along the axis that is cut.
+            axes = () if settings.joining.by_coords else self.cutting.axes[:1]
+            joining = settings.joining._replace(axes=axes, unshuffles=False)
+            source, assembly = self._open(paths, settings._replace(joining=joining), cutting.axes)
+            paths = assembly.paths if assembly else paths
         cutting = cutting if cutting.axes else self._with_axis(source)
         selects = (source.variables.get(name) for name, _ in settings.subset.selects)
         if self.rules.use_bounds and any(variable and is_time(variable) for variable in selects):
@@ -102,20 +106,17 @@ class Splitter(NamedTuple):
             from arraysplit_cli.jobs.subset import subset_of
 
             source = subset_of(source, cutting.axes, settings, warn)
-        return SplitRequest(source, paths, parts, cutting, self.naming, self.checksum, settings)
+        return SplitRequest(source, paths, assembly, cutting, self.naming, self.checksum, settings)
 
     def _open(
-        self, paths: Paths, axis: Axis, selection: Selection
-    ) -> "tuple[Source, Parts | None]":
+        self, paths: Paths, settings: Settings, usual_axes: Sequence[Axis] = ()
+    ) -> "tuple[Source, Assembly | None]":
         if len(paths) == 1 and not self._is_manifest(paths):
-            return Source.of_file(paths[0], selection, self.observer.warn), None
+            return Source.of_file(paths[0], settings.selection, self.observer.warn), None
         from arraysplit_cli.jobs.join import assemble
 
-        # The inputs of a mosaic need not be joined along the axis that is cut.
-        joining = self.settings.joining
-        joining = joining._replace(axes=() if joining.by_coords else [axis])
-        settings = self.settings._replace(selection=selection, joining=joining)
-        return assemble(paths, settings, self.observer.warn)
+        assembly = assemble(paths, settings, self.observer.warn, usual_axes)
+        return assembly.source, assembly
 
     def _is_manifest(self, paths: Paths) -> bool:
         if len(paths) > 1 or locate(paths[0]).kind() != "folder":
@@ -151,7 +152,13 @@ class Splitter(NamedTuple):
         from arraysplit_cli.jobs.split.labels import Labelled, dealing_for
 
         labelled = [
-            Labelled(r.source, r.dimensions()[0], partial(self._open_array, r)) for r in requests
+            Labelled(
+                r.source,
+                r.dimensions()[0],
+                partial(self._open_array, r),
+                bool(r.parts and r.parts.is_dealt),
+            )
+            for r in requests
         ]
         return dealing_for(labelled, seed, names, self.settings.resources, self.observer.warn)
 
@@ -159,9 +166,11 @@ class Splitter(NamedTuple):
         selection = self.settings.selection
         if not request.paths or not (selection.datasets or selection.excludes):
             raise UsageError("No array was left out.")
-        axis = request.dimensions()[0].name or 0
-        plain = self._replace(settings=self.settings._replace(subset=Subset()))
-        return plain._open(request.paths, axis, Selection((name,)))[0]
+        joining = request.assembly.joining if request.assembly else self.settings.joining
+        if joining.axes and not joining.stack:
+            joining = joining._replace(axes=[request.dimensions()[0].name or 0])
+        plain = Settings(Selection((name,)), self.settings.resources, dry_run=True, joining=joining)
+        return self._open(request.paths, plain)[0]
 
     def _check_lists(self) -> None:
         paths = self.settings.subset.take, self.rules.labels, *self.rows[1:]
@@ -193,6 +202,8 @@ def _check_apart(splits: Iterator[Split], observer: Observer) -> None:
             obstacles = obstacles or [refusal]
         label, folder = split.request.source.label, resolved(split.job.folder)
         read[resolved(label)] = label
+        if files := split.request.settings.policy.read:
+            files.add(split.request.source.all_paths)
         for name in split.job.all_names:
             if (key := os.path.join(folder, name)) in owners:
                 raise UsageError(

@@ -26,6 +26,8 @@ class Labelled(NamedTuple):
     dimension: Dimension
     open_array: Callable[[str], Source]
     """It opens an array that the job leaves out, and raises UsageError if there is none."""
+    is_dealt: bool
+    """Whether it is the parts of an earlier split, which gave its rows another order."""
 
 
 def dealing_for(
@@ -39,13 +41,15 @@ def dealing_for(
     length = sources[0].dimension.length
     what, each = f"the order of {length:,} rows", _LABELLED_BYTES
     check_room(what, length * (each if any(names.values()) else _ORDER_BYTES), resources)
-    strata, groups, by = (name and _labels(name, key, sources, warn) for key, name in names.items())
+    strata, groups, by = (name and _labels(name, key, sources) for key, name in names.items())
     for option, labels in (("--stratify", strata), ("--group-by", groups)):
         if labels and len(labels.values) == length > 1:
-            warn(
-                f"each row has a label of its own in {names[option]}, so {option} does nothing. "
-                "If that is a table, keep only its column of labels."
-            )
+            fact = f"each row has a label of its own in {names[option]}, so {option} does nothing"
+            if all(isinstance(label, str) and " " in label for label in labels.values):
+                raise Refusal(
+                    f"{fact}. It looks like a table, so save its column of labels by itself."
+                )
+            warn(f"{fact}.")
     if groups:
         check_room(what, length * each + len(groups.values) * _GROUP_BYTES, resources)
     if by and not length:
@@ -59,10 +63,10 @@ def dealing_for(
     return Dealing(seed, strata or None, groups or None, by or None)
 
 
-def _labels(name: str, option: str, sources: Sequence[Labelled], warn: Warn) -> Labels:
+def _labels(name: str, option: str, sources: Sequence[Labelled]) -> Labels:
     """Return the labels of the rows that are split. Given labels go with the source's own rows."""
-    source, dimension, _ = sources[0]
-    labels, rows = _found(name, option, sources, warn), source.picks_on(dimension)
+    source, dimension, *_ = sources[0]
+    labels, rows = _found(name, option, sources), source.picks_on(dimension)
     whole = (source.whole or source).contents
     if whole.ties:
         length = whole.ties.lengths[str(dimension.name)]
@@ -86,10 +90,10 @@ def _labels(name: str, option: str, sources: Sequence[Labelled], warn: Warn) -> 
     )
 
 
-def _found(name: str, option: str, sources: Sequence[Labelled], warn: Warn) -> Labels:
+def _found(name: str, option: str, sources: Sequence[Labelled]) -> Labels:
     """An array of a source wins over a file of the same name."""
     path, known = name.strip("/"), []
-    for source, _, open_array in sources if path else ():
+    for source, _, open_array, _ in sources if path else ():
         holder = source.whole or source
         path = next((v.name for v in holder.contents.arrays if path in v.aliases), path)
         try:
@@ -109,7 +113,13 @@ def _found(name: str, option: str, sources: Sequence[Labelled], warn: Warn) -> L
         nor = "period, array or file" if option == "--by" else "array of the source, and no file"
         close = suggestion(path, known + periods if option == "--by" else known)
         raise UsageError(f"{option} {name} is no {nor}.{close}")
-    return lists.labels_in_file(name, warn)
+    if dealt := next((each.source.label for each in sources if each.is_dealt), None):
+        raise Refusal(
+            f"the rows of {dealt} were dealt out, and {name} may follow their first order or "
+            "their present one. For the first, join the parts and split that file. For the "
+            "present one, list the parts with --concat."
+        )
+    return lists.labels_in_file(name)
 
 
 def first_coordinates(source: Source, dimension: Dimension, starts: Sequence[int]) -> list[Any]:

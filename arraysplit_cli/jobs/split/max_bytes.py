@@ -92,7 +92,10 @@ class CappedSplit:
                     noted, edges = self.staging.read_note("edges")
                 else:
                     earlier = manifest.read(self.staging.shown)
-                    noted, edges = earlier.job, list(earlier.division.cuts[0].edges)
+                    noted, edges = (
+                        earlier.fingerprint or earlier.job,
+                        list(earlier.division.cuts[0].edges),
+                    )
                 job = self._plan(edges, quietly=True)[0].job
                 return edges if noted in (fingerprint(job), fingerprint(job, version=1)) else None
         return None

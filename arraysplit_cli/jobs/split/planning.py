@@ -12,7 +12,7 @@ from arraysplit_cli.conventions.dimensions import chunk_length, find_dimensions
 from arraysplit_cli.engine.copy.checksums import hashing_plan
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text
-from arraysplit_cli.jobs import sources, storage
+from arraysplit_cli.jobs import sources, storage, suffixes
 from arraysplit_cli.jobs.outputs import plan_outputs
 from arraysplit_cli.jobs.probe import warn_of_suspicions
 from arraysplit_cli.jobs.settings import Settings
@@ -23,9 +23,10 @@ from arraysplit_cli.model.contents import Contents, Variable, Warn
 from arraysplit_cli.plan import Plan, cuts, names
 from arraysplit_cli.plan.division import Axis, Cut, Dimension, Division, largest_shape
 from arraysplit_cli.plan.padding import Padding
+from arraysplit_cli.storage import locate
 
 if TYPE_CHECKING:
-    from arraysplit_cli.jobs.parts import Parts
+    from arraysplit_cli.jobs.parts import Assembly, Parts
     from arraysplit_cli.plan.dealing import Dealing
     from arraysplit_cli.plan.index_map import IndexMap
 
@@ -53,14 +54,18 @@ class SplitRequest(NamedTuple):
 
     source: Source
     paths: Sequence[str]
-    """These were named as the source."""
-    parts: "Parts | None"
-    """If a manifest was named, the source is its parts."""
+    """These make up the source, in the order in which they are joined."""
+    assembly: "Assembly | None"
+    """If the source is several files, or the parts of a manifest, they were taken as one so."""
     cutting: Cutting
     naming: Naming
     checksum: bool
     settings: Settings
     dealing: "Dealing | None" = None
+
+    @property
+    def parts(self) -> "Parts | None":
+        return self.assembly.parts if self.assembly else None
 
     def dimensions(self) -> list[Dimension]:
         with about(self.source.label):
@@ -78,7 +83,7 @@ class Split(NamedTuple):
     order: "IndexMap | None"
     """If the rows were dealt out, this says which of the request's rows each one is."""
     lists: "Sequence[IndexMap]"
-    """The job's records hold these."""
+    """The job's sidecar holds these."""
     dropped_pairs: Mapping[str, int] = {}
 
 
@@ -140,30 +145,48 @@ def _cuts(
     for number, (rule, overlap) in enumerate(zip(rules, cutting.overlaps, strict=True)):
         dimension, size = dimensions[0][number], rule.size if isinstance(rule, cuts.Size) else 0
         edges: Sequence[int] = rule.edges(dimension.length)
-        if size > 1 and len(rules) == dimension.length == 1 and dimension.name:
+        reach = (0, 0) if cutting.padding else overlap
+        if cutting.drop_last and isinstance(rule, cuts.Sections):
+            edges, size = cuts.equal_sections(dimension.length, rule.parts, reach)
+        if (
+            isinstance(rule, cuts.Size)
+            and size > 1
+            and len(rules) == dimension.length == 1
+            and dimension.name
+        ):
             warn(f"{dimension.name} has the length 1, so there is one part. See --axis.")
         if cutting.align:
             edges = _aligned(edges, requests, [each[number] for each in dimensions], warn)
         if dealing:
             order, edges = dealing.deal(edges)
-        if cutting.drop_last and dimension.length % size:
-            if len(edges := edges[:-1]) == 1:
-                raise Refusal(
-                    f"--drop-last leaves nothing, as the length {dimension.length} is less than "
-                    f"--size {size}."
-                )
+        if cutting.drop_last and dimension.length:
+            edges = _without_short_parts(edges, rule, size, reach, cutting.align)
             order = order and type(order)(order.indices[: edges[-1]])
-        if cutting.drop_last and not cutting.padding and edges[-1] + overlap[1] > dimension.length:
-            warn(
-                "the last part lacks some of its overlap, as the array ends there. To make all "
-                "parts equal, add --pad or end the array sooner with --slice."
-            )
         longest = max(stop - start for start, stop in pairwise(edges))
         core = max(longest, 0 if cutting.align else size) if cutting.padding else None
         found.append(
             Cut(None, edges, overlap, core, 0 if dealing else dimension.length - edges[-1])
         )
     return found, order
+
+
+def _without_short_parts(
+    edges: Sequence[int], rule: cuts.Rule, size: int, reach: tuple[int, int], is_aligned: bool
+) -> Sequence[int]:
+    """A window holds a core of `size`, and `reach` elements before and after it."""
+    length, (before, after) = edges[-1], reach
+    if is_aligned:  # The cores differ in any case, so only what the rule left over counts as short.
+        edges, size = edges[:-1] if length % size else edges, 0
+    cores = [
+        (a, b) for a, b in pairwise(edges) if b - a >= size and before <= a <= b <= length - after
+    ]
+    if not cores:
+        raise Refusal(
+            f"--drop-last leaves nothing, as the length {length} is less than that of one part"
+            + (", with its --overlap." if any(reach) else ".")
+        )
+    cores = cores[: rule.parts] if isinstance(rule, cuts.Sections) else cores
+    return [cores[0][0], *(stop for _, stop in cores)]
 
 
 def _aligned(
@@ -225,10 +248,16 @@ def _job(
     naming, settings = request.naming, request.settings
     contents, target = source.contents, settings.target
     stem, suffix = _stem_and_suffix(request)
-    # Only a suffix that the user typed counts, and not one that a label happens to end in.
-    is_typed = (naming.names or naming.template) and not (naming.template or "").endswith("{value}")
-    typed = os.path.splitext(bare[0])[1] if is_typed else ""
+    ending = _typed_ending(naming, bare[0])
+    typed = os.path.splitext(f"_{ending}")[1]
     format = target.format_for(typed, contents.format)
+    if typed and not target.format:
+        suffixes.check_suffix(ending, format, False, source, warn)
+    is_narrowed = settings.selection.datasets or settings.selection.excludes
+    if suffixes.lacks_header(contents) or (
+        is_narrowed and suffixes.broken_promise(suffix, contents.format, contents)
+    ):
+        suffix = formats.FORMATS[contents.format].suffixes[0]
     if typed.lower() in formats.FORMATS[format].suffixes:
         suffix = typed
     elif format != contents.format and not _is_shared(suffix, format, contents.format):
@@ -257,23 +286,37 @@ def _job(
         wanted = replace(wanted, variables=tuple(parts_of))
         design = plan_outputs(wanted, settings, format, suffix, make_plan, warn)
     folder = f"{stem}-parts" if naming.folder is None else naming.folder
-    hoped = formats.by_suffix(folder.rstrip("/"), format)
-    if hoped and not target.format:
-        advice = "For one file, use join." if hoped == format else f"See --format {hoped}."
-        warn(f"-o names a folder, and the parts in it are {format}. {advice}")
+    if naming.folder and not target.format:
+        _check_folder_name(naming.folder, format)
     by = request.dealing and request.dealing.by
     parts = names.with_suffix(bare, suffix, list(by.values) if by else ())
-    records = [stem + ending for ending in manifest.LIST_SUFFIXES[:lists]]
-    if taken := set(records).intersection(parts):
-        raise UsageError(f"a part would be called {min(taken)}, as the list of its rows is.")
     return design.job(
         source.files(design.names),
         folder,
         parts,
         manifest=stem + manifest.SUFFIX,
-        records=records,
+        sidecar=stem + manifest.SIDECAR_SUFFIX if lists else None,
         depends=source.depends,
     )
+
+
+def _typed_ending(naming: Naming, first: str) -> str:
+    """Return the end of the first part's name as the user typed it, and not as a field gave it."""
+    template = naming.template or ("{name}" if naming.names else "{index}")
+    return first if template.endswith("{name}") else template.rpartition("}")[2]
+
+
+def _check_folder_name(folder: str, format: str) -> None:
+    """Whoever types the name of a file after -o expects such a file."""
+    hoped = formats.by_suffix(folder, format)
+    is_file_name = hoped or suffixes.is_foreign(os.path.splitext(folder)[1])
+    if is_file_name and (locate(folder).kind() != "folder" or formats.is_store_folder(folder)):
+        advice = f"give --format {hoped}" if hoped not in (None, format) else "use join"
+        want = "such parts" if hoped not in (None, format) else "one file"
+        raise UsageError(
+            f"-o {folder} would be a folder of {format} parts. For {want}, {advice}. For a folder "
+            "of that name, end it with a slash."
+        )
 
 
 def _is_shared(suffix: str, *names: str) -> bool:

@@ -79,10 +79,10 @@ def _write_parts(
 
     def prepare() -> None:
         before_writing()
-        if request.source.inputs:
+        if request.assembly:
             from arraysplit_cli.jobs.join.checks import check_inputs
 
-            check_inputs(request.source, request.parts, job, False, driver)
+            check_inputs(request.assembly, driver)
 
     hooks = Hooks(
         keeper.find_missing,
@@ -123,7 +123,7 @@ class _ManifestKeeper:
             return None
         missing = Ranges.of(find_problems(self.path, self.driver))
         # A part that is there and is not whole may have been processed, so it takes --force.
-        folder, names = locate(self.folder), self.job.all_names
+        folder, names = locate(self.folder), earlier.file_names
         return None if any((folder / names[file]).status() for file in missing) else missing
 
     def _is_ours(self, earlier: Manifest) -> bool:
@@ -163,7 +163,7 @@ class _ManifestKeeper:
         described = Manifest(
             source,
             self.sources.stamp,
-            fingerprint(job, version=1),
+            None,
             fingerprint(job),
             self.planned.source.contents,
             self.planned.division,
@@ -176,10 +176,10 @@ class _ManifestKeeper:
         manifest.write(paths[-1], described, self._parts(outputs))
 
     def _derivation(self, paths: Sequence[str]) -> "Derivation | None":
-        """Write the lists of rows. Return what version 1 could not tell, if there is any."""
+        """Write the lists of rows. Return how the array came from its source, unless plainly."""
         source, cuts = self.planned.source, self.planned.division.cuts
         is_new_format = {"raw", "netcdf3"} & {source.contents.format, self.job.contents.format}
-        is_uneven = any(cut.left_out or len(set(cut.overlap)) > 1 for cut in cuts)
+        is_uneven = any(cut.edges[0] or cut.left_out or len(set(cut.overlap)) > 1 for cut in cuts)
         pad, settings = self.request.cutting.padding, self.request.settings
         is_new = is_new_format or is_uneven or (pad and pad.mode == "fill")
         if not (source.whole or source.inputs or is_new):
@@ -193,9 +193,11 @@ class _ManifestKeeper:
         )
 
         files: list[RowFile | None] = [None, None]
-        for number, (path, rows) in enumerate(zip(paths, self.planned.lists, strict=True)):
-            write_rows(path, rows)
-            files[number] = RowFile(self.job.records[number], rows.checksum)
+        for sidecar in paths:
+            locate(sidecar).make_folder()
+            for number, rows in enumerate(self.planned.lists):
+                write_rows(os.path.join(sidecar, name := manifest.LIST_NAMES[number]), rows)
+                files[number] = RowFile(f"{self.job.sidecar}/{name}", rows.checksum)
         origins = {}
         for variable in (source.whole or source).contents.arrays:
             picks = source.picks.get(variable.name, {}).items()
@@ -204,13 +206,15 @@ class _ManifestKeeper:
             slices = {axis: rows for axis, rows in picks if axis != listed}
             origins[variable.name] = Origin(variable.shape, variable.dtype, slices)
         joined, subset = None, settings.subset
-        if source.inputs:
-            axes = () if settings.joining.by_coords else self.request.cutting.axes[:1]
-            joined = Joined(axes, *settings.joining[3:6], subset.casts)
+        if assembly := self.request.assembly:
+            how = assembly.joining
+            joined = Joined(
+                *(how.axes, how.by_coords, how.duplicates, how.tolerance, subset.casts, how.stack),
+                *(assembly.selection.copies, settings.joining.sort, how.unshuffles),
+            )
         is_dealt, selection = self.planned.order is not None, settings.selection
-        if earlier := self.request.parts and self.request.parts.manifest.derivation:
-            # Only the manifest that is split again knows what ties its arrays.
-            ties = earlier.selection
+        if assembly:  # Only the split that made the sources may know what ties their arrays.
+            ties = assembly.selection
             selection = selection._replace(offsets=ties.offsets, members=ties.members)
         return Derivation(
             origins,
@@ -284,7 +288,7 @@ def _readable(path: str) -> Manifest | None:
 
 def _listed(manifest: Manifest | None) -> set[str]:
     """A manifest that cannot be read names nothing that may be deleted."""
-    return set(manifest.file_names if manifest else ())
+    return manifest.entries if manifest else set()
 
 
 @lru_cache(maxsize=4096)

@@ -143,6 +143,7 @@ class _Matrix:
         self._check_room(rows.edges[-1] * _ROW_BYTES)
         plan, entries = self._stored_plan(ragged.offsets), self._stored_plan(ragged.entries[0])
         ends = np.zeros(rows.edges[-1] + 1, index_dtype(entries.shape[0] + 1))
+        ends[0] = entries.sources.spans[0].edges[0]  # The first rows may be in no part's core.
         sizes = [self._stored_plan(name).sources.spans[0].lengths for name in ragged.entries]
         grid: list[list[Block]] = [[] for _ in range(len(rows))]
         joined = [name for name in cuts if name in (ragged.rows, ragged.columns)]

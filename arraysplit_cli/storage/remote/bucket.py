@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import obstore
 
-from arraysplit_cli.errors import UsageError
+from arraysplit_cli.errors import SystemRefusal, UsageError
 from arraysplit_cli.storage import session
 from arraysplit_cli.storage.base import Child, File, Location, Mode, Status
 from arraysplit_cli.storage.overlap import run_each
@@ -20,6 +20,7 @@ from arraysplit_cli.storage.remote.objects import RemotePath, Version, status_of
 from arraysplit_cli.storage.remote.pieces import PieceFile
 
 _PAGE = 1000
+_MOST_SWEEPS = 5
 
 
 def locate(text: str) -> "BucketPath":
@@ -109,6 +110,13 @@ class BucketPath(RemotePath):
         names = (self._key_below(meta["path"]) for meta in listed["objects"])
         yield from (Child(name, False) for name in names if name)
 
+    def tags(self) -> dict[str, str]:
+        """Return the version of each object that lies directly in this folder."""
+        listed = request(
+            str(self), "list", lambda: obstore.list_with_delimiter(self.store, self.key)
+        )
+        return {self._key_below(meta["path"]): status_of(meta).tag for meta in listed["objects"]}
+
     def matches(self) -> list[str]:
         """Return the URLs that a pattern in the last step stands for, as a shell would. A key that
         exists is no pattern, and one that matches nothing stays as it is."""
@@ -165,16 +173,30 @@ class BucketPath(RemotePath):
         return
 
     def remove(self) -> None:
-        self.remove_keys(key for key, _ in self.files())
+        self.empty()
         if self.head():
             self.remove_keys([""])
+
+    def empty(self) -> None:
+        """Delete all objects below this folder, until a listing shows that they are gone."""
+        for _ in range(_MOST_SWEEPS):
+            keys = (key for key, _ in self.files())
+            if (first := next(keys, None)) is None:
+                return
+            self.remove_keys(chain([first], keys))
+        raise SystemRefusal(
+            f"cannot delete {self}: it still holds {first}. Is another program writing there?"
+        )
 
     def remove_keys(self, keys: Iterable[str]) -> None:
         """Delete these objects below this folder, a page at a time."""
 
         def delete(page: list[str]) -> None:
-            with suppress(FileNotFoundError):
+            try:
                 request(str(self), "delete", lambda: obstore.delete(self.store, page))
+            except FileNotFoundError:
+                # obstore stops at the first key that is absent, which some services report.
+                run_each(True, lambda key: delete([key]), page if page[1:] else [])
             for key in page:
                 BucketPath(self.bucket, key).forget()
 

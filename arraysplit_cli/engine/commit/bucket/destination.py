@@ -1,7 +1,8 @@
 """A prefix in a bucket, as the place that a job writes to.
 
-A run takes the lease, claims its names and clears them. It then writes under those names: an
-object appears only whole, and a store gets its metadata after all its chunks. The manifest is last.
+A run takes the lease, claims its names and deletes any earlier manifest. It then writes under those
+names: an object appears only whole, and a store gets its metadata after all its chunks. An earlier
+output goes only as its successor comes. The manifest is last.
 """
 
 import os
@@ -11,6 +12,7 @@ from functools import partial
 
 from arraysplit_cli import formats
 from arraysplit_cli.engine.commit.bucket.lease import Fence, Lease, outwait_fences, read_state
+from arraysplit_cli.engine.commit.bucket.old_stores import OldStores, remove_store
 from arraysplit_cli.engine.commit.bucket.outputs import Spool, Writing, remove_spools, upload_memory
 from arraysplit_cli.engine.commit.bucket.work import BucketJournal, BucketWork
 from arraysplit_cli.engine.commit.destination import Destination, PlanGrids
@@ -22,6 +24,7 @@ from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Job, Policy, anchored
 from arraysplit_cli.errors import Refusal, SourceChanged, naming
+from arraysplit_cli.manifest import is_only_a_sidecar
 from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.names import is_plain
@@ -33,7 +36,6 @@ from arraysplit_cli.storage.remote.cache import cache
 from arraysplit_cli.storage.remote.draft import complete_stores
 
 _LEASE = "lease"
-_OPENS_A_STORE = (*formats.ZARR_MARKERS, ".zmetadata")
 
 
 class BucketDestination(Destination):
@@ -68,10 +70,9 @@ class BucketDestination(Destination):
         return name in self._files or name in self._folders
 
     def _obstacle(self, name: str) -> str | None:
-        if source := self.sources.endangered_by(os.path.join(self.job.folder, name)):
-            return f"would replace the source {source}"
         is_ours = formats.has_only_own_files if name in self._claims else formats.is_only_a_store
-        if name in self._folders and not is_ours(self.folder / name):
+        path = self.folder / name
+        if name in self._folders and not (is_only_a_sidecar(path) or is_ours(path)):
             return "is a folder that holds other files"
         return None
 
@@ -82,7 +83,7 @@ class BucketDestination(Destination):
     def _forget_cached_outputs(self) -> None:
         """Other machines may have written. The sources stay held to their known versions."""
         for location in cache().locations():
-            if not self.sources.holding(str(location)):
+            if not self.read.holding(str(location)):
                 cache().forget(location)
 
     def published(self, journal: Journal) -> Ranges:
@@ -146,6 +147,7 @@ class BucketDestination(Destination):
         journal = self.enter("journal")
         remove_spools(journal.run, self._spool_dir)
         self._claims = _claims_in(self.hidden.path)
+        self.existing()
         names = (name for name, _ in (self.notes / journal.run).files())
         journal.load([f"{self.notes / journal.run}/{n}" for n in names if n.endswith("journal")])
         return journal
@@ -179,7 +181,7 @@ class BucketDestination(Destination):
     def new_run(
         self, plan_grids: PlanGrids, was_begun: bool = False, shares: int = 0
     ) -> BucketJournal:
-        """Claim the job's names, clear them, and put the terms of a new run in the lease."""
+        """Claim the job's names, and put the terms of a new run in the lease."""
         job, lease = self.job, self.lease
         if was_begun:
             self._claims = _claims_in(self.hidden.path)
@@ -195,7 +197,7 @@ class BucketDestination(Destination):
         self.hooks.before_writing()
         names = {name for file, name in enumerate(job.names) if file not in journal.kept}
         self._claim(names if journal.kept else set(job.all_names))
-        self._remove_outputs()
+        self._make_way(shares)
         lease.update(terms=journal.terms)
         return self.enter("journal")
 
@@ -210,9 +212,7 @@ class BucketDestination(Destination):
         except Refusal:
             self._write_claims(earlier)
             raise
-        surplus = sorted(filter(self._exists, replaced.difference(self.job.all_names)))
-        obstacles = each(True, self._obstacle, surplus)
-        if more := {name for name, why in zip(surplus, obstacles, strict=True) if not why}:
+        if more := set(self._removable(list(filter(self._exists, replaced)))):
             self._write_claims(claims := claims | more)
         self._claims = claims
 
@@ -234,22 +234,39 @@ class BucketDestination(Destination):
             [n for n in existing if n not in self._claims], self.policy.force
         )
 
-    def _remove_outputs(self) -> None:
-        """Delete what has a claimed name. Whatever vouches for other objects goes before them."""
-        job, names = self.job, set(filter(self._exists, self._claims))
-        if self._is_lone:  # The new object replaces the old in one step.
-            names -= self._files - self._folders
-        self.lease.check()
-        self.folder.remove_keys(names & {job.manifest or ""})
-        self.folder.remove_keys((names & self._files) - {job.manifest})
-        run_each(True, self._remove_store, sorted(names & self._folders), 2**20)
+    def _make_way(self, shares: int) -> None:
+        """Delete the earlier manifest, and whatever no output can replace as it is written."""
+        job, taken = self.job, self._claims.intersection(self.job.names)
+        self._remove({job.manifest or ""} & self._claims)
+        if self._is_store:  # Shares do not know of each other which stores they have begun.
+            self._remove(taken if shares else taken & self._files)
+        else:
+            self._remove(taken & self._folders)
+        if job.manifest and self._claims & self._files:
+            tags = self.folder.tags()
+            self.hidden.write_note("replaced", {n: tags[n] for n in self._claims & tags.keys()})
 
-    def _remove_store(self, name: str) -> None:
-        store = self.folder / name
-        store.remove_keys(_OPENS_A_STORE)
-        store.remove_keys(k for k, _ in store.files() if k.rpartition("/")[2] in _OPENS_A_STORE)
-        self.lease.check()
-        store.remove_keys(key for key, _ in store.files())
+    def _remove(self, names: set[str]) -> None:
+        files, folders = names & self._files, names & self._folders
+        if files:
+            self.lease.check()
+            self.folder.remove_keys(files)
+        stores = [self.folder / name for name in sorted(folders)]
+        run_each(True, partial(remove_store, check=self.lease.check), stores, 2**20)
+        self._files, self._folders = self._files - files, self._folders - folders
+
+    def _earlier_outputs(self) -> set[str]:
+        """Return the claimed names that still have what they had before the run, and whole."""
+        whole = {name for name in self._claims & self._folders if self._is_whole_folder(name)}
+        if self._is_lone:  # The new object replaces the old in one step.
+            return self._claims & self._files
+        with suppress(FileNotFoundError):
+            before = self.hidden.read_note("replaced")
+            whole |= {name for name, _ in self.folder.tags().items() & before.items()}
+        return whole
+
+    def _is_whole_folder(self, name: str) -> bool:
+        return is_only_a_sidecar(self.folder / name) or formats.is_store_folder(self.folder / name)
 
     def _remove_notes(self, but: Collection[str] = ()) -> None:
         keys = [key for key, _ in self.notes.files() if key not in (_LEASE, *but)]
@@ -260,7 +277,13 @@ class BucketDestination(Destination):
 
     def work(self, job: Job, units: Units) -> BucketWork:
         warn = self.driver.observer.warn
-        self._work = BucketWork(job, units, self.spool, warn, self._forget_cached_outputs)
+        assert self.journal is not None
+        taken = self._claims & self._folders if self._is_store and not self.journal.shares else ()
+        stores = {n: self.folder / name for n, name in enumerate(job.names) if name in taken}
+        old, is_alone = OldStores(stores, self.lease.check), not self.driver.executor.is_remote
+        self._work = BucketWork(
+            job, units, self.spool, warn, self._forget_cached_outputs, old, is_alone
+        )
         return self._work
 
     def temporary_folder(self) -> str:
@@ -273,26 +296,31 @@ class BucketDestination(Destination):
         if not self._is_lone:  # Its writer checked them before the object appeared.
             super().check_sources()
 
-    def publish(self, journal: Journal, threads: int) -> None:
+    def publish(self, journal: Journal) -> None:
         job, spool = self.job, self.spool
         self.lease.check()
         if self._is_store:
             stores = list(map(spool.store, job.files - self.published(journal)))
             complete_stores(stores, formats.ZARR_MARKERS)
+        self._remove({*self._removable(self._claims), *self._claims & {job.sidecar or ""}})
         for number, name in enumerate(job.all_names[len(job.names) :], len(job.names)):
             self.lease.check()
-            spool.draft(name, os.path.basename(self.record_path(number))).complete()
+            draft = spool.draft(name, os.path.basename(self.record_path(number)))
+            complete_stores([draft], ()) if name == job.sidecar else draft.complete()
 
     def discard(self) -> None:
         self.lease.update(terms=None)
         self.existing()
-        self._remove_outputs()
-        self.close()
+        self._forget_cached_outputs()
+        earlier = self._earlier_outputs()
+        self._remove(self._claims - earlier)
+        # With their manifest gone, only the claims tell the next run which parts to replace.
+        self.close(keeps_claims=bool(earlier and self.job.manifest))
 
-    def close(self) -> None:
+    def close(self, keeps_claims: bool = False) -> None:
         if run := self.lease.state.run:  # Once the lease is gone, nothing names the run's spools.
             remove_spools(run, self._spool_dir)
-        self._remove_notes()
+        self._remove_notes(but=("claims",) if keeps_claims else ())
         self.lease.delete()
 
     def _abandon(self, error: BaseException) -> None:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from arraysplit_cli import formats
 from arraysplit_cli.engine.commit.bucket.lease import Fence
+from arraysplit_cli.engine.commit.bucket.old_stores import OldStores
 from arraysplit_cli.engine.commit.output_files import Assignment, SharedFiles, SoleWriterFiles
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.copy import Outputs
@@ -53,9 +54,10 @@ class Writing(NamedTuple):
     sources: SourceState | None
     """No manifest follows a lone output, so these are checked before that appears."""
 
-    def outputs(self, job: Job, assignment: Assignment) -> Outputs:
-        is_folder = formats.FORMATS[job.contents.format].is_folder
-        return (_Stores if is_folder else _Objects)(job, assignment, Spool(job, self))
+    def outputs(self, job: Job, assignment: Assignment, old: OldStores | None = None) -> Outputs:
+        if formats.FORMATS[job.contents.format].is_folder:
+            return _Stores(job, assignment, Spool(job, self), old)
+        return _Objects(job, assignment, Spool(job, self))
 
     def check(self) -> None:
         if self.sources:
@@ -104,14 +106,18 @@ class Spool:
 class _Stores(SharedFiles):
     """The chunks of these stores go straight to the bucket. The publisher sends the metadata."""
 
-    def __init__(self, job: Job, assignment: Assignment, spool: Spool) -> None:
+    def __init__(
+        self, job: Job, assignment: Assignment, spool: Spool, old: OldStores | None
+    ) -> None:
         super().__init__(job, assignment)
-        self._spool = spool
+        self._spool, self._old = spool, old
 
     def path(self, file: int) -> str:
         return self._spool.shown(file)
 
     def _open_new(self, file: int) -> Store:
+        if self._old:
+            self._old.remove(file)
         return self.format.open(self._spool.store(file), self.access)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 from arraysplit_cli import formats
 from arraysplit_cli.engine.commit import journal as journals
+from arraysplit_cli.engine.commit.bucket.old_stores import OldStores
 from arraysplit_cli.engine.commit.bucket.outputs import Spool
 from arraysplit_cli.engine.commit.journal import Journal, Progress, Record, units_of
 from arraysplit_cli.engine.commit.output_files import Assignment
@@ -84,9 +85,17 @@ class BucketWork:
     """The unpublished outputs of a job in a bucket. It is an `OutputWork`."""
 
     def __init__(
-        self, job: Job, units: Units, spool: Spool, warn: Warn, forget_cached: Callable[[], None]
+        self,
+        job: Job,
+        units: Units,
+        spool: Spool,
+        warn: Warn,
+        forget_cached: Callable[[], None],
+        old: OldStores,
+        is_alone: bool,
     ) -> None:
-        self._forget_cached = forget_cached
+        """If it `is_alone`, only this process writes."""
+        self._forget_cached, self._old, self._is_alone = forget_cached, old, is_alone
         self.job, self.units, self._spool, self._warn = job, units, spool, warn
         self.format = formats.load(job.contents.format)
         self.key = "files" if units.are_files else "tasks"
@@ -111,9 +120,11 @@ class BucketWork:
             journal.records = [*others, Record(self.key, kept)]
             journal.evidence = {f: e for f, e in journal.evidence.items() if f not in damaged}
         todo = wanted - kept - (published if units.are_files else Ranges())
-        return Assignment(
-            "", todo, kept, Ranges(), published, True, opener=self._spool.writing.outputs
-        )
+        self._old.spare(units.files_of(kept) | published)
+        if not self._is_alone:  # One process could delete what another had written.
+            self._old.remove_all()
+        opener = partial(self._spool.writing.outputs, old=self._old if self._is_alone else None)
+        return Assignment("", todo, kept, Ranges(), published, True, opener=opener)
 
     def _is_whole(self, journal: BucketJournal, file: int) -> bool:
         seen = journal.evidence.get(file)
@@ -126,6 +137,7 @@ class BucketWork:
 
     def _evidence(self, file: int) -> Any:
         if self._is_folder:
+            self._old.remove(file)
             return self.format.inventory(self._spool.store(file))
         status = bucket.locate(self.job.path(file)).head()
         return status and status.tag
@@ -142,6 +154,7 @@ class BucketWork:
         return self.checkpoints
 
     def current_paths(self) -> Callable[[int], AnyPath]:
+        self._old.remove_all()  # No task meets an empty output.
         if self.checkpoints:
             self.checkpoints.end()
         self._forget_cached()

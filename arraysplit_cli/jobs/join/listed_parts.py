@@ -1,0 +1,109 @@
+"""Listed files that are the parts of a split, whose manifest lies beside them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from arraysplit_cli import manifest
+from arraysplit_cli.conventions.selection import Selection
+from arraysplit_cli.errors import Refusal, Unreachable, UsageError
+from arraysplit_cli.jobs import sources
+from arraysplit_cli.jobs.parts import Parts
+from arraysplit_cli.jobs.settings import Joining
+from arraysplit_cli.model.contents import base_of
+from arraysplit_cli.plan.division import Axis, Cut
+from arraysplit_cli.storage import locate
+
+
+def splits_of(paths: Sequence[str]) -> list[tuple[Parts, set[int]]]:
+    """Return the splits that some of these files are parts of, with the numbers of those."""
+    by_folder: dict[str, set[str]] = {}
+    for folder, name in (os.path.split(path.rstrip("/")) for path in paths):
+        by_folder.setdefault(folder, set()).add(name)
+    found = []
+    for folder, names in by_folder.items():
+        for parts in _splits_in(folder, min(names)):
+            own = {n for n, part in enumerate(parts.manifest.parts) if part.path in names}
+            found += [(parts, own)] if own else []
+            names.difference_update(parts.file_names[number] for number in own)
+            if not names:
+                break
+    return found
+
+
+def _splits_in(folder: str, name: str) -> Iterator[Parts]:
+    """The manifest with the stem of this name comes first. One that is damaged says nothing."""
+    manifests = []
+    with suppress(OSError, Refusal):  # Not everyone who may read files may list their folder.
+        children = locate(folder or ".").children()
+        manifests = [child.name for child in children if child.name.endswith(manifest.SUFFIX)]
+    manifests.sort(key=lambda own: (not name.startswith(own.removesuffix(manifest.SUFFIX)), own))
+    for own in manifests:
+        try:
+            yield Parts(os.path.join(folder, own))
+        except Unreachable:
+            raise
+        except Refusal:
+            continue
+
+
+def as_they_were_cut(
+    splits: Sequence[tuple[Parts, set[int]]], joining: Joining, selection: Selection
+) -> tuple[Joining, Selection]:
+    """Return the options under which the parts are joined along the axis that was cut."""
+    ways = [_way_of(parts, min(numbers), joining, selection) for parts, numbers in splits]
+    for (parts, _), (other, _) in zip(splits, ways, strict=True):
+        if (other.axes, other.stack) != (ways[0][0].axes, ways[0][0].stack):
+            raise UsageError(
+                f"the splits of {splits[0][0].path} and {parts.path} cut different axes. Choose "
+                "one with --axis, or give --stack."
+            )
+    return ways[0]
+
+
+def _way_of(
+    parts: Parts, first: int, joining: Joining, selection: Selection
+) -> tuple[Joining, Selection]:
+    division, derivation = parts.manifest.division, parts.manifest.derivation
+    several = [n for n, cut in enumerate(division.cuts) if len(cut.spans) > 1] or [0]
+    is_grid = several[1:] or (division.squeeze and division.cuts[1:])
+    if fact := "are a grid" if is_grid else next(filter(None, map(_margins, division.cuts)), None):
+        raise _needs_its_manifest(parts, fact)
+    if derivation and derivation.selection.members:
+        return joining, selection._replace(members=derivation.selection.members)
+    if derivation and not selection.offsets:
+        selection = selection._replace(offsets=derivation.selection.offsets)
+    cut, stored = division.cuts[several[0]], parts.manifest.stored
+    places = {v.name: division.axes[v.name][several[0]] for v in parts.variables if v.has_values}
+    numbers = {place for place in places.values() if place is not None}
+    held = sources.describe(parts.path_of(first), selection.raw).arrays
+    axis: Axis | None = min(numbers) if len(numbers) == 1 else None
+    if division.squeeze:
+        # Only coordinates have the axis elsewhere, and those are scalars now.
+        axis = max(numbers)
+        axis = f"{cut.name}={axis}" if cut.name and any(v.dims for v in held) else axis
+    elif (parts.tied and held[1:]) or any(
+        cut.name == base_of(d) for v in held for d in v.dims if d
+    ):
+        axis = cut.name
+    if axis is None:
+        raise _needs_its_manifest(parts, "have the cut on another axis of each array")
+    if selection.is_everything and not parts.tied and held[1:]:
+        copied = {stored[name].name for name, place in places.items() if place is None}
+        selection = selection._replace(copies=tuple(v.name for v in held if v.name in copied))
+    return joining._replace(axes=[axis], stack=division.squeeze), selection
+
+
+def _margins(cut: Cut) -> str | None:
+    spans = cut.spans
+    if (list(spans.starts), list(spans.stops)) == (list(cut.edges[:-1]), list(cut.edges[1:])):
+        return None
+    return "overlap" if any(cut.overlap) else "are padded"
+
+
+def _needs_its_manifest(parts: Parts, fact: str) -> UsageError:
+    return UsageError(
+        f"the parts of {parts.path} {fact}, so end to end they are not its source. To undo the "
+        f"split, give the folder {parts.folder or '.'} in their place. To join them as they are, "
+        "give --axis or --stack."
+    )

@@ -1,0 +1,90 @@
+"""What each listed file gives to the joined coordinate, summed up in flat memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from arraysplit_cli.conventions.cf.coordinates import coordinate_of
+from arraysplit_cli.errors import Refusal, SystemRefusal
+from arraysplit_cli.jobs.sources import Source
+from arraysplit_cli.model.box import Box
+from arraysplit_cli.model.contents import Variable
+from arraysplit_cli.model.layout import Values
+from arraysplit_cli.plan.placement import Tiling
+
+
+@dataclass(slots=True, eq=False)
+class Stretch:
+    """The values that one file gives to a coordinate, one after another."""
+
+    file: int
+    path: str
+    head: list[Any]
+    """These are the first two values, or the only one. The tail has the last two."""
+    tail: list[Any]
+    digest: int = 0
+    """Stretches with the same values have the same digest."""
+    rises: bool = False
+    falls: bool = False
+    has_ties: bool = False
+    """Whether two neighbours are equal."""
+
+    @property
+    def first(self) -> Any:
+        return self.head[0]
+
+    @property
+    def last(self) -> Any:
+        return self.tail[-1]
+
+    def extend(self, values: Values) -> None:
+        run = np.concatenate([np.array(self.tail[-1:], values.dtype), values])
+        has_gaps = bool((values != values).any())  # With a NaN, it runs neither way.
+        self.rises |= has_gaps or bool((run[1:] > run[:-1]).any())
+        self.falls |= has_gaps or bool((run[1:] < run[:-1]).any())
+        self.has_ties |= bool((run[1:] == run[:-1]).any())
+        self.head, self.tail = [*self.head, *values[:2]][:2], [*self.tail, *values[-2:]][-2:]
+
+
+def joined_coordinates(source: Source) -> Iterator[tuple[Variable, list[Stretch]]]:
+    """Yield the coordinate of each dimension along which files lie, with their stretches of it."""
+    for dimension in source.joined_dimensions():
+        coordinate = coordinate_of(source.contents, dimension.axes)
+        if coordinate and coordinate.name not in source.spans and coordinate.dtype.kind != "V":
+            try:
+                yield coordinate, list(_stretches(source, coordinate))
+            except SystemRefusal:
+                raise
+            except Refusal:  # Chunks that cannot be decoded can still be moved.
+                continue
+
+
+def _stretches(source: Source, coordinate: Variable) -> Iterator[Stretch]:
+    from arraysplit_cli.jobs.coordinates import number_blocks
+
+    plan = source.plan(coordinate.name, Tiling.single(coordinate.shape, coordinate.layout))
+    edges = origins = np.array(sorted(set(plan.sources.spans[0].edges)))
+    if rows := plan.maps.get(0):
+        owners = np.searchsorted(edges, rows.indices, "right")
+        edges = np.flatnonzero(np.diff(owners, prepend=-1, append=-1))
+        origins = np.asarray(rows.indices)[edges[:-1]]
+    paths, whole = source.files(()).paths, Box.of(coordinate.shape)
+    blocks, values = number_blocks(source, coordinate), np.empty(0)
+    for origin, count in zip(origins.tolist(), np.diff(edges).tolist(), strict=False):
+        file = next(iter(plan.sources.owning(whole.with_range(0, origin, origin + 1)))).file
+        stretch, digest = Stretch(file, paths[file], [], []), xxhash.xxh3_64()
+        while count:
+            values = values if len(values) else next(blocks)[0]
+            own, values = values[:count], values[count:]
+            stretch.extend(own)
+            digest.update(
+                "\0".join([*map(str, own), ""]).encode(errors="replace")
+                if own.dtype.hasobject
+                else own.tobytes()
+            )
+            count -= len(own)
+        stretch.digest = digest.intdigest()
+        yield stretch
