@@ -16,6 +16,12 @@ class Job:
     setup: str | None = None
     memory_gib: float = 0
     """If this is set, another process holds the rest of the machine's memory."""
+    syncs: bool = False
+    """No peer waits for the disk, so we do that only where we race `cp` and `sync`."""
+
+    @property
+    def arguments(self):
+        return [*self.ours.split(), "-q", *([] if self.syncs else ["--no-fsync"])]
 
 
 def split(title, source, axis, count, peers="", target=None, options="", cold=False):
@@ -60,6 +66,15 @@ TARGETS = [
     ),
     split("field Zarr, 8 parts", "field.zarr", 0, 8, ZARR_PEERS, 14),
     split("field Zarr, 7 parts", "field.zarr", 0, 7, ZARR_PEERS, 1.5),
+]
+
+DURABLE = [
+    replace(job, peers={"cp": f"cp {job.inputs[0]} out && sync"}, syncs=True)
+    for job in (
+        split("wide, axis 0, 8 parts", "wide.npy", 0, 8),
+        split("wide, axis 1, 8 parts", "wide.npy", 1, 8),
+        split("wide, axis 0, 8,192 parts", "wide.npy", 0, 8192),
+    )
 ]
 
 RECHUNKING = [
@@ -276,6 +291,7 @@ BEYOND_MEMORY = [
 
 SUITES = {
     "targets": TARGETS,
+    "durable": DURABLE,
     "rechunking": RECHUNKING,
     "rows": ROWS,
     "climate": CLIMATE,

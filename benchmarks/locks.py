@@ -24,7 +24,7 @@ def samples(job, *options):
     clear_output()
     prepare_cache(job)
     spy = [PY_SPY, "record", "--full-filenames", "-f", "raw", "-o", "stacks.txt", "-r", str(RATE)]
-    command = [*spy, *options, "--", COMMAND, *job.ours.split(), "-q", "-j", "1"]
+    command = [*spy, *options, "--", COMMAND, *job.arguments, "-j", "1"]
     subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     counts = Counter()
     for line in Path("stacks.txt").read_text().splitlines():

@@ -72,7 +72,7 @@ def clear_output():
 def race(job, runs, proxy):
     """Return the best seconds, peak MiB, requests and megabytes of each contestant."""
     ours = f"split {job.ours} -n 4 -q".replace("B/", "s3://benchmark/").split()
-    commands = {OURS: [COMMAND, *ours], job.peer: script("remote_peers.py", job.peer)}
+    commands = {OURS: [COMMAND, *ours, "--no-fsync"], job.peer: script("remote_peers.py", job.peer)}
     results = {name: [] for name in commands}
     for run in range(runs):
         for name, command in commands.items():

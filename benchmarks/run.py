@@ -95,14 +95,17 @@ def race(job, runs, baseline, pythons):
     subprocess.run(script("data.py", " ".join(job.inputs)), check=True)
     if job.setup:
         subprocess.run([COMMAND, *job.setup.split(), "-q"], check=True)
-    commands = {OURS: [COMMAND, *job.ours.split(), "-q"]}
+    commands = {OURS: [COMMAND, *job.arguments]}
     if baseline:
-        commands[BASELINE] = [baseline, *commands[OURS][1:]]
+        # A release that lacks --no-fsync syncs only when it is asked to.
+        is_durable = b"--no-fsync" in subprocess.check_output([baseline, "split", "--help"])
+        older = [*job.ours.split(), "-q", *(["--fsync"] if job.syncs else [])]
+        commands[BASELINE] = [baseline, *(job.arguments if is_durable else older)]
     for name, line in job.peers.items():
         if name in pythons:
             commands[name] = script("peers.py", line, pythons[name])
         elif is_installed(name):
-            commands[name] = line.split() if name == "cp" else script("peers.py", line)
+            commands[name] = ["sh", "-c", line] if name == "cp" else script("peers.py", line)
     results = {name: Best() for name in commands}
     for run in range(runs):
         for name, command in commands.items():

@@ -54,7 +54,7 @@ def measure(folder: Path, cut: cuts.Cut, mib: int, device: int) -> None:
         ("join", [parts], "out.npy"),
         ("pad", [source, "--width=2", "--mode=reflect"], "out.npy"),
     ):
-        line = [command, *map(str, arguments), "-q", f"--max-memory={MEMORY}"]
+        line = [command, *map(str, arguments), "-q", "--no-fsync", f"--max-memory={MEMORY}"]
         cpu, gpu = (
             seconds([*line, *flags, f"--output={folder / backend / name}"], folder / backend)
             for backend, flags in backends.items()
