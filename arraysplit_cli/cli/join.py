@@ -20,7 +20,7 @@ _EXAMPLES = {
         "climate.nc --chunks time=-1,lat=2,lon=2 -o series.zarr"
     ),
     "Join packed downloads, in the order of their times, for a region.": (
-        "monthly/*.nc --by-coords --unpack --select lat=0..60 -o north.nc"
+        "monthly/*.nc --unpack --select lat=0..60 -o north.nc"
     ),
     "Stack files along a new axis.": "X.npy X.npy --stack -o twice.zarr",
     "Make a small copy.": "readings.npy --slice ::10 --cast float16 -o small.npy",

@@ -53,7 +53,7 @@ def check_suffix(name: str, format: str, is_typed: bool, source: Source, warn: W
     """Refuse a name that its readers could not open, unless the format `is_typed` with it."""
     suffix = os.path.splitext(f"_{name}")[1].lower()
     if is_typed:
-        if formats.by_suffix(suffix, format) not in (None, format) or is_foreign(suffix):
+        if formats.by_suffix(suffix, format) not in (None, format) or _is_foreign(suffix):
             warn(f"the output is {format}, though its name ends in {suffix}.")
         return
     usual = formats.FORMATS[format].suffixes[0]
@@ -63,7 +63,7 @@ def check_suffix(name: str, format: str, is_typed: bool, source: Source, warn: W
     # What has a source's own suffix and format is of its kind, unless its header is left out.
     is_own = source.files(()).paths[0].rstrip("/").lower().endswith(suffix)
     is_own &= format == source.contents.format and not lacks_header(source.contents)
-    if is_foreign(suffix) and not is_own:
+    if _is_foreign(suffix) and not is_own:
         raise UsageError(f"{suffix} promises a format that arraysplit does not write. {advice}")
 
 
@@ -75,7 +75,11 @@ def broken_promise(name: str, format: str, contents: Contents) -> str | None:
     return None
 
 
-def is_foreign(suffix: str) -> bool:
+def promises_anything(suffix: str) -> bool:
+    return bool(formats.by_suffix(suffix)) or suffix.lower() in _LAYOUTS or _is_foreign(suffix)
+
+
+def _is_foreign(suffix: str) -> bool:
     return bool(_OTHER_FORMATS.fullmatch(suffix.lower()))
 
 

@@ -32,6 +32,8 @@ def test_a_promise_that_would_be_broken_is_refused(suffix):
         assert "promises" in refused(line + suffix, status=2)
     run(f"join in.npy -o out{suffix} --format npy")
     assert_same(np.load(f"out{suffix}"), VALUES)
+    run(f"split in.npy -n 1 --names all{suffix} --format npy -o .")
+    assert_same(np.load(f"all{suffix}"), VALUES)
 
 
 @pytest.mark.parametrize("name", ["out", "out.dat", "out.v2", "out.tmp", "tif"])
@@ -65,6 +67,8 @@ def test_raw_values_keep_their_suffix_only_with_all_their_bytes():
     run("split base.fbin --dtype i4 --offset 12 -n 1 --names all -o rest")
     assert Path("rest/all.bin").read_bytes() == VALUES[1:].tobytes()
     assert "promises" in refused("join base.fbin --dtype i4 --offset 12 -o out.fbin", status=2)
+    run("split base.fbin --dtype i4 --offset 12 -n 1 --name {stem}-{index}.fbin -o named")
+    assert Path("named/base-00000.fbin").read_bytes() == VALUES[1:].tobytes()
     assert "promises" in refused("join rest -o out.fbin", status=2)
 
 

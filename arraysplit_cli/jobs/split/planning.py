@@ -247,22 +247,8 @@ def _job(
 ) -> Job:
     naming, settings = request.naming, request.settings
     contents, target = source.contents, settings.target
-    stem, suffix = _stem_and_suffix(request)
-    ending = _typed_ending(naming, bare[0])
-    typed = os.path.splitext(f"_{ending}")[1]
-    format = target.format_for(typed, contents.format)
-    if typed and not target.format:
-        suffixes.check_suffix(ending, format, False, source, warn)
-    is_narrowed = settings.selection.datasets or settings.selection.excludes
-    if suffixes.lacks_header(contents) or (
-        is_narrowed and suffixes.broken_promise(suffix, contents.format, contents)
-    ):
-        suffix = formats.FORMATS[contents.format].suffixes[0]
-    if typed.lower() in formats.FORMATS[format].suffixes:
-        suffix = typed
-    elif format != contents.format and not _is_shared(suffix, format, contents.format):
-        own = contents.ties and contents.ties.suffixes.get(format)
-        suffix = own or formats.FORMATS[format].suffixes[0]
+    stem = _stem_and_suffix(request)[0]
+    format, suffix = _format_and_suffix(request, source, bare[0], warn)
     planner = SourcePlanner(source, request.cutting.padding, warn)
 
     def as_part(variable: Variable) -> Variable:
@@ -300,6 +286,31 @@ def _job(
     )
 
 
+def _format_and_suffix(
+    request: SplitRequest, source: Source, first: str, warn: Warn
+) -> tuple[str, str]:
+    """`first` is the name of the first part, to which the suffix is added if it lacks that."""
+    contents, target, selection = (
+        source.contents,
+        request.settings.target,
+        request.settings.selection,
+    )
+    own, ending = _stem_and_suffix(request)[1], _typed_ending(request.naming, first)
+    typed = os.path.splitext(f"_{ending}")[1]
+    format = target.format_for(typed, contents.format)
+    row = formats.FORMATS[format]
+    if format == contents.format == "raw" and typed == own:  # The user vouches for it.
+        return format, typed
+    if typed:
+        suffixes.check_suffix(ending, format, bool(target.format), source, warn)
+    if typed.lower() in row.suffixes or suffixes.promises_anything(typed):
+        return format, typed
+    if format != contents.format and not _is_shared(own, format, contents.format):
+        return format, (contents.ties and contents.ties.suffixes.get(format)) or row.suffixes[0]
+    is_broken = not selection.is_everything and suffixes.broken_promise(own, format, contents)
+    return format, row.suffixes[0] if is_broken or suffixes.lacks_header(contents) else own
+
+
 def _typed_ending(naming: Naming, first: str) -> str:
     """Return the end of the first part's name as the user typed it, and not as a field gave it."""
     template = naming.template or ("{name}" if naming.names else "{index}")
@@ -309,7 +320,7 @@ def _typed_ending(naming: Naming, first: str) -> str:
 def _check_folder_name(folder: str, format: str) -> None:
     """Whoever types the name of a file after -o expects such a file."""
     hoped = formats.by_suffix(folder, format)
-    is_file_name = hoped or suffixes.is_foreign(os.path.splitext(folder)[1])
+    is_file_name = suffixes.promises_anything(os.path.splitext(folder)[1])
     if is_file_name and (locate(folder).kind() != "folder" or formats.is_store_folder(folder)):
         advice = f"give --format {hoped}" if hoped not in (None, format) else "use join"
         want = "such parts" if hoped not in (None, format) else "one file"
