@@ -288,7 +288,7 @@ def _of_shape(given: Given) -> "Source":
 def _splitter(given: Given, is_many: bool, observer: Terminal) -> "Splitter":
     from arraysplit_cli.cli.settings import padding_of, settings_of
     from arraysplit_cli.jobs.split import RowOptions, Splitter
-    from arraysplit_cli.jobs.split.planning import Cutting, Naming
+    from arraysplit_cli.jobs.split.request import Cutting, Naming
 
     axes = given["axis"] or ()
     overlaps = _per_axis("overlap", given["overlap"] or ((0, 0),), len(axes) or 1)

@@ -33,6 +33,8 @@ RUNNING = dict.fromkeys(
     [
         "--dry-run",
         "--force",
+        "--no-fsync",
+        "--follow .",
         "--resume",
         "--max-memory 300MiB --jobs 1 --temp-dir scratch",
         "--backend gpu",
@@ -51,6 +53,7 @@ SUBSET = {
 }
 LISTED = {
     "--sort": ALL,
+    "--no-sort": ALL,
     "--files-from list.txt": ALL,
     "--by-coords": CLIMATE,
     "--duplicates first": CLIMATE,
@@ -95,7 +98,13 @@ OPTIONS = {
     "join": SUBSET
     | SHARED
     | LISTED
-    | {"--axis 1": SHAPED, "--stack": PLAIN, "--check": ALL, "--fill-missing 7": PLAIN},
+    | {
+        "--axis 1": SHAPED,
+        "--stack": PLAIN,
+        "--check": ALL,
+        "--no-check": ALL,
+        "--fill-missing 7": PLAIN,
+    },
     "pad": {words: kinds & DENSE for words, kinds in SHARED.items()}
     | dict.fromkeys(["--width 2:4", "--to 16", "--multiple-of 10", "--axis 1", "--value 7"], DENSE)
     | dict.fromkeys(["--mode wrap", "--mode reflect --reflect-type odd"], DENSE)

@@ -34,12 +34,15 @@ def subset(given, values, axis, kind):
 
 def edges(given, length):
     """Return where the parts begin, and where the last one ends."""
-    if "--sections" in given:
+    if "--sections" in given and "--drop-last" in given:
+        lengths = [length // (count := int(given["--sections"]))] * count
+    elif "--sections" in given:
         lengths = map(len, np.array_split(range(length), int(given["--sections"])))
     elif "--size" in given:
         size = int(given["--size"])
         end = length // size * size if "--drop-last" in given else length
-        return [*range(0, end, size), end]
+        starts_short = "--drop-last" in given and "--overlap" in given and "--pad" not in given
+        return [*range(size * starts_short, end, size), end]
     elif "--indices" in given:
         lengths = map(len, np.split(np.arange(length), [2, 4]))
     elif "--lengths" in given:

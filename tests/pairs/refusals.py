@@ -10,7 +10,8 @@ AMOUNTS = ("--width", "--to", "--multiple-of")
 MANIFEST, GRID = ("--check", "--fill-missing"), ("--axis 0,1",)
 
 CLASHES = [
-    (RULES, (*RULES, "--squeeze", "--drop-last", "--exact", "--names")),
+    (RULES, (*RULES, "--squeeze", "--exact", "--names")),
+    (UNEVEN_RULES, ("--drop-last",)),
     (GRID, (*UNEVEN_RULES, *DEALING, "--slice", "--take", "--names", "--concat")),
     (DEALING, ("--overlap", "--pad")),
     (("--by ",), ("--align", "--stratify", "--group-by")),

@@ -191,7 +191,7 @@ def test_join(case, given):
         whole = np.stack([whole, whole * 2], axis)
     check_file(case, given, report, oracle.subset(given, whole, axis, case.kind)[0])
     if not given.keys() & {"--dry-run", "--fill-missing"} and report["format"] != "raw":
-        flags = "--axis --stack --sort --by-coords --duplicates --dataset --exclude"
+        flags = "--axis --stack --sort --no-sort --by-coords --duplicates --dataset --exclude"
         shared = words(given, *f"{flags} --slice --select --take --unpack --cast".split())
         described = "" if sources == ["parts"] else files.DESCRIPTIONS.get(case.kind, "")
         run(f"verify {report['output']} --source {' '.join(sources)} {shared} {described}")
@@ -248,7 +248,11 @@ def check_split(case, given, report, chosen, kept, axes):
     back = f"back-{Path(report['manifest']).stem}{files.SUFFIXES[case.kind]}"
     joined = run(f"join {report['manifest']} -o {back} --json").json
     for each in axes:
-        rows = np.sort(np.concatenate(positions)) if each == axis else range(cuts[each][-1])
+        rows = (
+            np.sort(np.concatenate(positions))
+            if each == axis
+            else range(cuts[each][0], cuts[each][-1])
+        )
         chosen = chosen.take(rows, each)
     check_file(case, {}, joined, chosen)
 

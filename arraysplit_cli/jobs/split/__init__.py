@@ -13,8 +13,9 @@ from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.jobs.settings import Report, Settings
 from arraysplit_cli.jobs.sources import Source
-from arraysplit_cli.jobs.split.planning import Cutting, Naming, Split, SplitRequest, plan_splits
+from arraysplit_cli.jobs.split.planning import Split, plan_splits
 from arraysplit_cli.jobs.split.publishing import check_destination_of, write_together
+from arraysplit_cli.jobs.split.request import Cutting, Naming, SplitRequest
 from arraysplit_cli.plan.cuts import Indices, Rule
 from arraysplit_cli.plan.division import Axis
 from arraysplit_cli.storage import locate, resolved

@@ -18,8 +18,9 @@ from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.jobs.settings import Report
 from arraysplit_cli.jobs.split import part_sizes
-from arraysplit_cli.jobs.split.planning import Split, SplitRequest, plan_splits
+from arraysplit_cli.jobs.split.planning import Split, plan_splits
 from arraysplit_cli.jobs.split.publishing import write_together
+from arraysplit_cli.jobs.split.request import SplitRequest
 from arraysplit_cli.model.contents import no_warning
 from arraysplit_cli.plan.cuts import Indices, Packing
 from arraysplit_cli.storage import AnyPath, locate

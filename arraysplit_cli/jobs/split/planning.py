@@ -1,77 +1,34 @@
 """From what was asked of a split to its job: one source and many outputs."""
 
-import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise, product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
 
-from arraysplit_cli import formats, manifest
-from arraysplit_cli.conventions.dimensions import chunk_length, find_dimensions
+from arraysplit_cli import manifest
+from arraysplit_cli.conventions.dimensions import chunk_length
 from arraysplit_cli.engine.copy.checksums import hashing_plan
 from arraysplit_cli.engine.job import Job
-from arraysplit_cli.errors import Refusal, UsageError, about, count_text
-from arraysplit_cli.jobs import sources, storage, suffixes
+from arraysplit_cli.errors import Refusal, about, count_text
+from arraysplit_cli.jobs import storage
 from arraysplit_cli.jobs.outputs import plan_outputs
 from arraysplit_cli.jobs.probe import warn_of_suspicions
-from arraysplit_cli.jobs.settings import Settings
 from arraysplit_cli.jobs.source_plans import SourcePlanner
 from arraysplit_cli.jobs.sources import Source
+from arraysplit_cli.jobs.split.part_names import (
+    bare_names,
+    check_folder_name,
+    format_and_suffix,
+    stem_and_suffix,
+)
+from arraysplit_cli.jobs.split.request import SplitRequest
 from arraysplit_cli.model.box import without
 from arraysplit_cli.model.contents import Contents, Variable, Warn
 from arraysplit_cli.plan import Plan, cuts, names
-from arraysplit_cli.plan.division import Axis, Cut, Dimension, Division, largest_shape
-from arraysplit_cli.plan.padding import Padding
-from arraysplit_cli.storage import locate
+from arraysplit_cli.plan.division import Cut, Dimension, Division, largest_shape
 
 if TYPE_CHECKING:
-    from arraysplit_cli.jobs.parts import Assembly, Parts
-    from arraysplit_cli.plan.dealing import Dealing
     from arraysplit_cli.plan.index_map import IndexMap
-
-
-class Cutting(NamedTuple):
-    axes: Sequence[Axis]
-    overlaps: Sequence[tuple[int, int]]
-    """There is one overlap for each axis."""
-    padding: Padding | None = None
-    squeeze: bool = False
-    align: bool = False
-    no_empty: bool = False
-    drop_last: bool = False
-
-
-class Naming(NamedTuple):
-    folder: str | None = None
-    template: str | None = None
-    names: Sequence[str] | None = None
-    periods: Sequence[str] | None = None
-
-
-class SplitRequest(NamedTuple):
-    """All that was asked of one source's split, apart from the rules that cut."""
-
-    source: Source
-    paths: Sequence[str]
-    """These make up the source, in the order in which they are joined."""
-    assembly: "Assembly | None"
-    """If the source is several files, or the parts of a manifest, they were taken as one so."""
-    cutting: Cutting
-    naming: Naming
-    checksum: bool
-    settings: Settings
-    dealing: "Dealing | None" = None
-
-    @property
-    def parts(self) -> "Parts | None":
-        return self.assembly.parts if self.assembly else None
-
-    def dimensions(self) -> list[Dimension]:
-        with about(self.source.label):
-            return find_dimensions(
-                self.source.contents, self.cutting.axes, self.settings.selection.copies
-            )
 
 
 class Split(NamedTuple):
@@ -108,7 +65,7 @@ def plan_splits(
             own = [replace(cut, name=d.name) for cut, d in zip(shared, dimensions, strict=True)]
             division = _divide(source.contents, request, dimensions, own, warn)
         lists = _lists_of_rows(request.source, source, rows, order)
-        bare = _bare_names(request, source, dimensions, division)
+        bare = bare_names(request, source, dimensions, division)
         if source.contents.ties:
             from arraysplit_cli.jobs.tied import cut_tied, dropped_pairs_text
 
@@ -246,9 +203,9 @@ def _job(
     warn: Warn,
 ) -> Job:
     naming, settings = request.naming, request.settings
-    contents, target = source.contents, settings.target
-    stem = _stem_and_suffix(request)[0]
-    format, suffix = _format_and_suffix(request, source, bare[0], warn)
+    target = settings.target
+    stem = stem_and_suffix(request)[0]
+    format, suffix = format_and_suffix(request, source, bare[0], warn)
     planner = SourcePlanner(source, request.cutting.padding, warn)
 
     def as_part(variable: Variable) -> Variable:
@@ -273,7 +230,7 @@ def _job(
         design = plan_outputs(wanted, settings, format, suffix, make_plan, warn)
     folder = f"{stem}-parts" if naming.folder is None else naming.folder
     if naming.folder and not target.format:
-        _check_folder_name(naming.folder, format)
+        check_folder_name(naming.folder, format)
     by = request.dealing and request.dealing.by
     parts = names.with_suffix(bare, suffix, list(by.values) if by else ())
     return design.job(
@@ -284,95 +241,3 @@ def _job(
         sidecar=stem + manifest.SIDECAR_SUFFIX if lists else None,
         depends=source.depends,
     )
-
-
-def _format_and_suffix(
-    request: SplitRequest, source: Source, first: str, warn: Warn
-) -> tuple[str, str]:
-    """`first` is the name of the first part, to which the suffix is added if it lacks that."""
-    contents, target, selection = (
-        source.contents,
-        request.settings.target,
-        request.settings.selection,
-    )
-    own, ending = _stem_and_suffix(request)[1], _typed_ending(request.naming, first)
-    typed = os.path.splitext(f"_{ending}")[1]
-    format = target.format_for(typed, contents.format)
-    row = formats.FORMATS[format]
-    if format == contents.format == "raw" and typed == own:  # The user vouches for it.
-        return format, typed
-    if typed:
-        suffixes.check_suffix(ending, format, bool(target.format), source, warn)
-    if typed.lower() in row.suffixes or suffixes.promises_anything(typed):
-        return format, typed
-    if format != contents.format and not _is_shared(own, format, contents.format):
-        return format, (contents.ties and contents.ties.suffixes.get(format)) or row.suffixes[0]
-    is_broken = not selection.is_everything and suffixes.broken_promise(own, format, contents)
-    return format, row.suffixes[0] if is_broken or suffixes.lacks_header(contents) else own
-
-
-def _typed_ending(naming: Naming, first: str) -> str:
-    """Return the end of the first part's name as the user typed it, and not as a field gave it."""
-    template = naming.template or ("{name}" if naming.names else "{index}")
-    return first if template.endswith("{name}") else template.rpartition("}")[2]
-
-
-def _check_folder_name(folder: str, format: str) -> None:
-    """Whoever types the name of a file after -o expects such a file."""
-    hoped = formats.by_suffix(folder, format)
-    is_file_name = suffixes.promises_anything(os.path.splitext(folder)[1])
-    if is_file_name and (locate(folder).kind() != "folder" or formats.is_store_folder(folder)):
-        advice = f"give --format {hoped}" if hoped not in (None, format) else "use join"
-        want = "such parts" if hoped not in (None, format) else "one file"
-        raise UsageError(
-            f"-o {folder} would be a folder of {format} parts. For {want}, {advice}. For a folder "
-            "of that name, end it with a slash."
-        )
-
-
-def _is_shared(suffix: str, *names: str) -> bool:
-    return all(suffix.lower() in formats.FORMATS[name].suffixes for name in names)
-
-
-def _stem_and_suffix(request: SplitRequest) -> tuple[str, str]:
-    """Files that are taken as one lend what their stems begin with, without its numbering."""
-    source, format = request.source, request.source.contents.format
-    if parts := request.parts:
-        stem = os.path.basename(parts.path).removesuffix(manifest.SUFFIX)
-        own = format == parts.manifest.parts_format
-        return stem, sources.split_name(parts.path_of(0) if own else "part", format)[1]
-    named = [sources.split_name(path, format) for path in request.paths or [source.path or "array"]]
-    stem = os.path.commonprefix([stem for stem, _ in named])  # noqa: RUF071
-    if len({stem for stem, _ in named}) > 1:
-        stem = re.sub(r"(^\d*)?([-_. ]\d*)+$|\d+$", "", stem) or "joined"
-    return stem, named[0][1]
-
-
-def _bare_names(
-    request: SplitRequest,
-    source: Source,
-    dimensions: Sequence[Dimension],
-    division: Division,
-) -> Sequence[str]:
-    stem = _stem_and_suffix(request)[0]
-    naming, listed = request.naming, dict[str, Sequence[Sequence[Any]]]()
-    template = names.DEFAULT_TEMPLATE
-    if naming.periods:
-        template, listed["period"] = "{stem}-{period}", list(zip(naming.periods))
-    if request.dealing and request.dealing.by:
-        template, listed["value"] = "{stem}-{value}", list(zip(request.dealing.by.values))
-    if naming.names is not None:
-        if len(naming.names) != division.count:
-            given = count_text(len(naming.names), "name")
-            needed = count_text(division.count, "part")
-            raise UsageError(f"--names has {given}, and the rule makes {needed}.")
-        template, listed["name"] = "{name}", list(zip(naming.names))
-    template = naming.template or template
-    if "{value" in template and "value" not in listed:
-        from arraysplit_cli.jobs.split.labels import first_coordinates
-
-        pairs = zip(dimensions, division.cuts, strict=True)
-        with about(source.label):
-            firsts = [first_coordinates(source, d, cut.edges[:-1]) for d, cut in pairs]
-        listed["value"] = list(product(*firsts))
-    return names.from_template(template, stem, division.spans, listed)
