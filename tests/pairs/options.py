@@ -137,5 +137,7 @@ def cases(seed):
             if any(one == other for one, other in combinations(flags, 2)):
                 continue
             kinds = options[pair[0]] & options[pair[1]]
+            if {"--sort", "--no-sort"} <= set(flags) or {"--check", "--no-check"} <= set(flags):
+                continue
             for family in filter(None, (kinds & PLAIN, kinds - PLAIN)):
                 yield Case(command, choice(sorted(family)), *pair)
