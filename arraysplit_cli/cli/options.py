@@ -54,8 +54,8 @@ def paths(metavar: str, required: bool = False) -> Decorator:
 def _only_one(context: click.Context, parameter: click.Parameter, given: tuple[Any, ...]) -> Any:
     """Other options add up when they are repeated, so a user may expect that of this one."""
     if any(value != given[-1] for value in given) and not context.resilient_parsing:
-        how = "one file or array" if parameter.type is PATH else "one list with commas"
-        raise click.UsageError(f"{parameter.opts[-1]} is given more than once. Give it {how}.")
+        how = "" if parameter.type is PATH else " Several values go in one list, with commas."
+        raise click.UsageError(f"{parameter.opts[-1]} is given more than once.{how}")
     return given[-1] if given else None
 
 

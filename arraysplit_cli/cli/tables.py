@@ -134,7 +134,7 @@ def _bar(cut: Cut, axis: int | None) -> Text:
     facts = [f" {length}", f"in {count_text(count, 'part')}"]
     if any(cut.overlap):
         facts.append(f"overlap {':'.join(map(str, dict.fromkeys(cut.overlap)))}")
-    if left_out := cut.edges[0] + cut.left_out:
+    if left_out := cut.spans.edges[0] + cut.spans.left_out:
         facts.append(f"{left_out} left out")
     return bar.append(", ".join(facts))
 

@@ -34,7 +34,7 @@ def _indices_left_out(
 ) -> Iterator[str]:
     before, count_held = source.whole or source, cache(_count_held)
     cuts = division.cuts if division else ()
-    held = [range(max(cut.spans.starts[0], 0), cut.spans.stops[-1]) for cut in cuts]
+    held = [range(cut.spans.edges[0], cut.spans.edges[-1]) for cut in cuts]
 
     def left_out(label: str, length: int, rows: IndexMap | None, cut: range | None) -> list[str]:
         lost = length - count_held(length, rows, cut)

@@ -238,6 +238,23 @@ class Assembly(NamedTuple):
     """Only inputs with a manifest have this."""
     listed_parts: Sequence[tuple[Parts, Set[int]]] = ()
     """Of these splits, the parts with these numbers were listed."""
+    is_reordered: bool = False
+    """Whether the rows lie otherwise than they were listed, and no option asked for that."""
+
+    def check_list(self, path: str) -> None:
+        """Refuse a file with an entry for each row, if two orders of the rows are likely."""
+        if self.is_reordered:
+            raise Refusal(
+                f"the inputs are joined in another order than they are listed, and {path} may "
+                "follow either. If it follows the list, give --no-sort. If not, list the inputs "
+                "in its order, or give --by-coords."
+            )
+        if self.parts and self.parts.is_dealt and not self.joining.unshuffles:
+            raise Refusal(
+                f"the rows of {self.parts.path} were dealt out, and {path} may follow their first "
+                "order or their present one. For the first, join the parts and split that file. "
+                "For the present one, list the parts with --concat."
+            )
 
 
 def manifests_in(folder: str) -> list[str]:

@@ -77,13 +77,14 @@ def compare(path: str, others: Sequence[str], settings: Settings, driver: Driver
         return Finding(unequal)
     contents = source.contents
     lost = omissions(source, {ours.name for ours, _ in pairs}, found.format)
-    if formats.FORMATS[found.format].bare:
-        holders = [*contents.groups.values(), *(ours.attributes for ours, _ in pairs)]
-        keys = list(dict.fromkeys(key for attributes in holders for key in attributes))
-        lost += [f"attributes ({list_text(keys, 4)})"] if keys else []
-    else:
-        kept = replace(contents, groups=found.groups, extras=found.extras and contents.extras)
-        lost += left_behind(contents, kept)
+    holders = [(own, found.groups.get(group, {})) for group, own in contents.groups.items()]
+    holders += [(ours.attributes, theirs.attributes) for ours, theirs in pairs]
+    if keys := list(
+        dict.fromkeys(key for own, other in holders for key in own if key not in other)
+    ):
+        lost.append(f"attributes ({list_text(keys, 4)})")
+    kept = replace(contents, groups=found.groups, extras=found.extras and contents.extras)
+    lost += left_behind(contents, kept)
     return Finding(None, list(dict.fromkeys(lost)))
 
 

@@ -180,10 +180,12 @@ def _cut_to_json(cut: Cut) -> dict[str, Any]:
     return entry | ({"left_out": cut.left_out} if cut.left_out else {})
 
 
-def _cut_from_json(entry: dict[str, Any]) -> Cut:
+def _cut_from_json(entry: dict[str, Any], version: int) -> Cut:
     before, after = overlap if isinstance(overlap := entry["overlap"], list) else [overlap] * 2
     left_out = entry.get("left_out", 0)
-    return Cut(entry["name"], entry["edges"], (before, after), entry["padded_core"], left_out)
+    return Cut(
+        entry["name"], entry["edges"], (before, after), entry["padded_core"], left_out, version > 2
+    )
 
 
 def _padding_to_json(pad: Padding) -> dict[str, Any]:
@@ -204,7 +206,7 @@ def _from_json(document: Any, path: str) -> Manifest:
     if _checksum(split) != document["split_crc32"]:
         raise ValueError("its description of the split does not match its checksum")
     arrays = split["source"]["arrays"]
-    cuts = tuple(map(_cut_from_json, split["cuts"]))
+    cuts = tuple(_cut_from_json(entry, version) for entry in split["cuts"])
     if any(a > b for cut in cuts for a, b in pairwise([0, *cut.edges])):
         raise ValueError("its cuts are out of order")
     division = Division(cuts, {a["name"]: tuple(a["cut_axes"]) for a in arrays}, split["squeeze"])

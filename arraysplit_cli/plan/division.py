@@ -36,6 +36,8 @@ class Cut:
     """If parts are padded, every core is brought to this length."""
     left_out: int = 0
     """So many elements at the end are in no part's core, as are those before the first edge."""
+    keeps_margins: bool = True
+    """Whether the end parts also own what they hold of that, so that a join gives it back."""
 
     @property
     def length(self) -> int:
@@ -43,7 +45,11 @@ class Cut:
 
     @cached_property
     def spans(self) -> Spans:
-        return Spans.overlapping(self.edges, self.overlap, self.padded_core, self.left_out)
+        spans = Spans.overlapping(self.edges, self.overlap, self.padded_core, self.left_out)
+        if not (self.keeps_margins and (self.edges[0] or self.left_out)):
+            return spans
+        first, last = max(spans.starts[0], 0), min(spans.stops[-1], self.length)
+        return replace(spans, edges=[first, *self.edges[1:-1], last], left_out=self.length - last)
 
 
 class OwnCuts(NamedTuple):

@@ -26,7 +26,6 @@ def test_old_parts_stay_until_their_successors_are_begun(bucket, proxy, format):
     save("in.npy", NEW)
     with denying(proxy, "in-00000"), slabs_of(16):
         assert attempt(f"{line} -n 3 --force").status == 1
-    assert "in.manifest.json" not in bucket.names("out")
     assert_same(fetched(bucket, f"out/in-00011.{suffix}"), OLD[11:])
     if suffix == "zarr":
         assert_same(fetched(bucket, "out/in-00002.zarr"), OLD[2:3])
@@ -41,8 +40,27 @@ def test_a_job_that_is_refused_midway_leaves_what_it_had_not_reached(bucket):
     save("in.npy", np.where(OLD < 40, -OLD, 300))
     with slabs_of(16):
         assert "int8 cannot hold" in attempt(f"{line} --cast i1").err
-    assert [name for name in bucket.names("out") if name.startswith("in")] == ["in-00002.npy"]
+    assert bucket.names("out") == ["in-00002.npy", "in.manifest.json"]
     assert_same(fetched(bucket, "out/in-00002.npy"), OLD[8:])
+    assert "2 parts of 3 missing" in attempt(f"join {bucket / 'out'} -o back.npy").err
+    assert "Use --force" in attempt(line.removesuffix("--force")).err
+
+
+def test_a_job_that_is_refused_at_once_leaves_the_old_split_whole(bucket, proxy):
+    line = f"split in.npy -n 3 --shuffle -o {bucket / 'out'} --force"
+    save("in.npy", OLD), run(line)
+    before = bucket.versions()
+    save("in.npy", OLD + 300)
+    assert "int8 cannot hold" in attempt(f"{line} --cast i1").err
+    assert bucket.versions().keys() == before.keys()
+    assert_same(fetched(bucket, "out"), OLD)
+    proxy.log.clear()
+    run(line)
+    assert proxy.log.index(next(e for e in proxy.log if "delete" in e[0].query)) < min(
+        n
+        for n, (request, _) in enumerate(proxy.log)
+        if request.method == "PUT" and "in-0" in request.path
+    )
 
 
 @pytest.mark.parametrize("options", [[""], ["--task 0/2", "--task 1/2"]])

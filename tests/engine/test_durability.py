@@ -154,6 +154,12 @@ def test_a_failed_write_that_the_write_back_finds_stops_the_job():
     assert not Path("in-parts/in.manifest.json").exists()
 
 
+def test_a_broken_link_in_a_store_is_nothing_to_sync():
+    run("join in.npy -o out.zarr")
+    os.symlink("nowhere", "out.zarr/old")
+    assert run("verify out.zarr --source in.npy --json").json["ok"]
+
+
 def test_a_file_system_that_offers_no_sync_is_no_obstacle():
     result = spawn_failing("split in.npy -n 1 --json", Fault("fsync", errno.EINVAL))
     assert_all_same(parts_of(result), [VALUES])

@@ -7,6 +7,7 @@ import struct
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 
 from tests.engine.spread import during_writing
@@ -61,6 +62,14 @@ def test_the_most_private_of_all_that_is_read_counts(private):
     os.chmod(private, mode(private) & 0o700)
     run("join in.npy b.npy c.zarr --take rows.npy -o out.npy")
     assert mode("out.npy") == 0o600
+
+
+def test_labels_of_one_source_make_the_parts_of_all_private():
+    os.chmod(save("labels.h5", np.arange(8) % 2), 0o600)
+    run("split in.npy labels.h5 --together --by data -o out")
+    assert modes("out") == ({0o600}, {0o700})
+    run("split in.npy labels.h5 --together -n 2 -o plain")
+    assert mode("plain/in-00000.npy") == 0o644
 
 
 def test_a_private_folder_counts_unless_the_output_lies_in_it_too():

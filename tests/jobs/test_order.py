@@ -41,6 +41,7 @@ def assert_series(path, expected, name="time"):
         "1_cat 10_ox 2_ant",
         "t_0_10 t_0_2 t_1_0",
         "run1/x run10/x run2/x",
+        "run9/s1 run9/s10 run9/s2 run10/s1",
     ],
 )
 def test_the_order_of_a_shell_is_refused(names):
@@ -55,7 +56,7 @@ def test_the_order_of_a_shell_is_refused(names):
 
 
 @pytest.mark.parametrize(
-    "names", ["p1 p2 p10", "p11 p10 p9 p8", "p3 p1 p10 p2", "p01 p02 p10", "a12fb a3cde", "b a c"]
+    "names", ["p1 p2 p10", "p11 p10 p9 p8", "p3 p1 p2 p10", "p01 p02 p10", "a12fb a3cde", "b a c"]
 )
 def test_any_other_order_of_names_is_the_users_own(names):
     paths = [save(f"{name}.npy", np.array([n])) for n, name in enumerate(names.split())]
@@ -70,6 +71,7 @@ def test_any_other_order_of_names_is_the_users_own(names):
         ([[4, 3], [2], [1, 0]], [4, 3, 2, 1, 0]),
         ([[0], [1], [2]], [0, 1, 2]),
         ([[0, 2], [1, 3], []], [0, 1, 2, 3]),
+        ([[0, 2, 1], [3, 4], [5, 6]], [0, 2, 1, 3, 4, 5, 6]),
         ([[0, 1, 1], [1, 2], [3, 3]], [0, 1, 1, 1, 2, 3, 3]),
     ],
 )
@@ -125,6 +127,7 @@ def test_maps_are_stacked_by_their_scalar_time_and_never_glued():
     run("join --stack -a time -o out.nc", *paths)
     assert load("out.nc", "v").tolist() == [[1, 1], [2, 2], [10, 10]]
     assert "the same time" in refused("join day1.nc day1.nc --stack -a time -o twice.nc")
+    silently("join day1.nc day1.nc --stack -a member -o ensemble.nc")
 
 
 @pytest.mark.parametrize("rule", ["-n 2 -a 1", "-n 1,2 -a 0,1", "--size 1 -a 1 --squeeze"])
@@ -161,6 +164,39 @@ def test_listed_parts_keep_what_their_split_copied_and_tied():
         run(f"verify {stem}-back.npz --source", *paths)
         for name, expected in np.load(f"{stem}.npz").items():
             assert_same(load(f"{stem}-back.npz", name), expected)
+
+
+def test_all_the_parts_of_a_split_in_a_shells_order_get_their_own():
+    run(f"split {save('in.npy', VALUES)} -n 3 --names train,val,test -o out")
+    silently("join -o back.npy", *sorted(Path("out").glob("*.npy")))
+    assert_same(load("back.npy"), VALUES)
+    run("verify back.npy --source out/*.npy")
+    silently("join -o typed.npy out/val.npy out/test.npy out/train.npy")
+    assert_same(load("typed.npy"), np.roll(VALUES, -2, 0))
+    assert "would replace" in refused("join out/*.npy -f npy -o out/in.manifest.json --force")
+
+
+def test_listed_parts_that_were_dealt_out_stay_so():
+    Path("labels").write_text("a\nb\n" * 3)
+    run(f"split {series('in.nc', range(6), **DAYS)} --by labels -o out")
+    silently("join out/*.nc -o lie.nc")
+    assert_series("lie.nc", [0, 2, 4, 1, 3, 5])
+
+
+@pytest.mark.parametrize("option", ["--by list.npy", "-n 2 --take list.npy"])
+def test_a_list_is_not_laid_over_rows_that_were_reordered_unasked(option):
+    paths = series("a.nc", [2, 3], "id"), series("b.nc", [0, 1], "id")
+    save("list.npy", np.array([0, 0, 2, 2]))
+    line = f"split --concat {option} --names x,y --force -o out"
+    assert "may follow either" in refused(line, *paths)
+    for way, first in (("--no-sort", 2), ("--by-coords", 0)):
+        run(f"{line} {way}", *paths)
+        assert load("out/x.nc", "id")[0] == first
+
+
+def test_times_out_of_place_do_not_hide_an_overlap():
+    paths = series("a.nc", [0, 2, 1], **DAYS), series("b.nc", [1.5, 3], **DAYS)
+    assert "overlap in time" in refused("join -o out.nc", *paths)
 
 
 def test_a_reshard_keeps_a_shuffle_and_only_a_join_undoes_it():

@@ -139,4 +139,4 @@ def test_windows_with_an_uneven_overlap_equal_numpy(data, length, drops, mode):
             np.testing.assert_allclose(found, wanted, 1e-12, strict=True)
         run("verify out")
         run("join out -o back.npy")
-        assert_same(load("back.npy"), chosen[starts[0] : kept])
+        assert_same(load("back.npy"), chosen[max(starts[0] - before, 0) : kept + after])

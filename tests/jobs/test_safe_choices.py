@@ -96,8 +96,7 @@ def test_drop_last_leaves_only_whole_windows(options, starts, width, format):
         starts[0] == 0 == starts[-1] + width - 12
     )
     run("join in-parts -o back.npy")
-    first, last = result.json["parts"][0], result.json["parts"][-1]
-    assert_same(load("back.npy"), values[first["core_start"][0] : last["core_stop"][0]])
+    assert_same(load("back.npy"), values[starts[0] : starts[-1] + width])
 
 
 def test_drop_last_with_a_shuffle_a_grid_or_too_few_rows():
@@ -118,8 +117,8 @@ def test_drop_last_leaves_only_whole_windows_of_ragged_rows():
     assert_all_same(parts_of(result, "tokens"), [tokens[1:7], tokens[3:12]])
     run("verify in-parts")
     run("join in-parts -o back.npz")
-    assert_same(load("back.npz", "tokens"), tokens[3:9])
-    assert_same(load("back.npz", "offsets"), offsets[2:7] - 3)
+    assert_same(load("back.npz", "tokens"), tokens[1:12])
+    assert_same(load("back.npz", "offsets"), offsets[1:8] - 1)
 
 
 @pytest.mark.parametrize(

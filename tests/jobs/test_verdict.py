@@ -92,6 +92,9 @@ def test_the_verdict_on_a_file():
     *things, attributes = left_out("out.npy --source in.nc -d v --slice 1:")
     assert things == ["x", "1 of the 4 indices of x", "w", "the group subject"]
     assert "units" in attributes
+    with netCDF4.Dataset(shutil.copy("in.nc", "copy.nc"), "a") as file:
+        file["subject"].delncattr("donor")
+    assert left_out("copy.nc --source in.nc") == ["attributes (donor)"]
 
 
 def test_without_the_source_nothing_is_claimed_of_it():

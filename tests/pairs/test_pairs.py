@@ -248,12 +248,13 @@ def check_split(case, given, report, chosen, kept, axes):
     back = f"back-{Path(report['manifest']).stem}{files.SUFFIXES[case.kind]}"
     joined = run(f"join {report['manifest']} -o {back} --json").json
     for each in axes:
+        margin = range(max(cuts[each][0] - 2, 0), cuts[each][0])  # The first part overlaps these.
         rows = (
             np.sort(np.concatenate(positions))
             if each == axis
             else range(cuts[each][0], cuts[each][-1])
         )
-        chosen = chosen.take(rows, each)
+        chosen = chosen.take(np.r_[margin, rows].astype(int), each)
     check_file(case, {}, joined, chosen)
 
 

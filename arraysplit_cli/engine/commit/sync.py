@@ -137,8 +137,11 @@ def _few_entries(folder: str, names: Iterable[str]) -> list[str] | None:
 
 
 def _tree(path: str) -> Iterator[str]:
-    yield path
-    if os.path.isdir(path):
+    """A broken link or a pipe holds nothing to sync."""
+    if os.path.isfile(path):
+        yield path
+    elif os.path.isdir(path):
+        yield path
         with os.scandir(path) as entries:
             for entry in entries:
                 yield from _tree(entry.path)

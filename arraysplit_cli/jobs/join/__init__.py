@@ -39,8 +39,11 @@ def assemble(
         return restoring.from_manifest(parts, selection, joining, settings.resources, warn)
     paths = _without_lists_of_rows(paths, warn)
     is_told = joining.axes or joining.stack or joining.by_coords or selection.members
-    is_needed = joining.check or (paths[1:] and not (is_told and joining.check is False))
+    is_settled = is_told and joining.check is False and joining.sort is not None
+    is_needed = joining.check or (paths[1:] and not is_settled)
     splits = listed_parts.splits_of(paths) if is_needed else []
+    if read := settings.policy.read:
+        read.add(parts.path for parts, _ in splits)
     if joining.check and sum(len(numbers) for _, numbers in splits) < len(set(paths)):
         raise UsageError("--check needs a manifest, which holds the checksums.")
     _check_has_checksums([parts for parts, _ in splits], joining)
@@ -52,8 +55,19 @@ def assemble(
     def open_as_one(paths: Sequence[str], joining: Joining) -> Source:
         return listed.from_files(paths, joining, selection, settings.subset, warn)
 
-    source, paths, joining = order.in_order(paths, joining, open_as_one, warn)
-    return Assembly(source, paths, joining, selection, listed_parts=splits)
+    listing = listed_parts.in_their_order(splits, paths) if joining.sort is None else paths
+    is_dealt = any(parts.is_dealt for parts, _ in splits)
+    try:
+        ordered = order.in_order(listing, joining, open_as_one, is_dealt, warn)
+    except Refusal as refusal:
+        if splits and not is_told:
+            refusal.add_note(f"They were joined as {splits[0][0].path} cut them. See --axis.")
+        raise
+    is_reordered = ordered.is_unasked or list(listing) != list(paths)
+    assembly = Assembly(*ordered[:3], selection, None, splits, is_reordered)
+    if settings.subset.take:
+        assembly.check_list(settings.subset.take)
+    return assembly
 
 
 def _check_has_checksums(splits: Sequence[Parts], joining: Joining) -> None:

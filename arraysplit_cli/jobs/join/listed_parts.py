@@ -1,6 +1,7 @@
 """Listed files that are the parts of a split, whose manifest lies beside them."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -47,6 +48,18 @@ def _splits_in(folder: str, name: str) -> Iterator[Parts]:
             continue
 
 
+def in_their_order(splits: Sequence[tuple[Parts, set[int]]], paths: Sequence[str]) -> list[str]:
+    """A shell lists all the parts of a split by their names, as test, train and val."""
+    names = [os.path.basename(path.rstrip("/")) for path in paths]
+    # Many locales pass over letter case and punctuation.
+    as_text = sorted(names), sorted(names, key=lambda name: re.sub(r"[\W_]", "", name.casefold()))
+    if len(splits) != 1 or names not in as_text:
+        return list(paths)
+    by_name, own = dict(zip(names, paths, strict=True)), splits[0][0].manifest.parts
+    is_all = len(own) == len(paths) == len(splits[0][1])
+    return [by_name[part.path] for part in own] if is_all else list(paths)
+
+
 def as_they_were_cut(
     splits: Sequence[tuple[Parts, set[int]]], joining: Joining, selection: Selection
 ) -> tuple[Joining, Selection]:
@@ -56,7 +69,7 @@ def as_they_were_cut(
         if (other.axes, other.stack) != (ways[0][0].axes, ways[0][0].stack):
             raise UsageError(
                 f"the splits of {splits[0][0].path} and {parts.path} cut different axes. Choose "
-                "one with --axis, or give --stack."
+                "one with --axis."
             )
     return ways[0]
 
@@ -105,5 +118,5 @@ def _needs_its_manifest(parts: Parts, fact: str) -> UsageError:
     return UsageError(
         f"the parts of {parts.path} {fact}, so end to end they are not its source. To undo the "
         f"split, give the folder {parts.folder or '.'} in their place. To join them as they are, "
-        "give --axis or --stack."
+        "give --axis."
     )

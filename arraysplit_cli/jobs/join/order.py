@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import groupby, pairwise
-from typing import Any
+from itertools import groupby, pairwise, starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,43 +22,57 @@ _AS_LISTED = "To join them as they are listed, give --no-sort."
 Seam = tuple[Stretch, Stretch]
 
 
+class Order(NamedTuple):
+    source: Source
+    paths: Sequence[str]
+    joining: Joining
+    """With this, those paths give the source with no more sorting."""
+    is_unasked: bool = False
+    """Whether the rows lie otherwise than they were listed, and no option asked for that."""
+
+
 def in_order(
     paths: Sequence[str],
     joining: Joining,
     open_as_one: Callable[[Sequence[str], Joining], Source],
+    is_dealt: bool,
     warn: Warn,
-) -> tuple[Source, Sequence[str], Joining]:
-    """Return the files as one, and the list and the options that give that with no sorting."""
+) -> Order:
+    """Return the files as one. If their rows were dealt out, no coordinate may undo that."""
     paths = sorted(paths, key=by_number) if joining.sort else list(paths)
+    is_free, merges = joining.sort is None, False
     if paths[1:] and not joining.by_coords:
         listed = open_as_one(paths, joining._replace(duplicates=None))
-        coordinate, stretches = next(joined_coordinates(listed), (None, []))
+        coordinate, stretches = next(
+            iter(()) if is_dealt else joined_coordinates(listed), (None, [])
+        )
         falls = _direction(coordinate, stretches) if coordinate else None
-        if joining.sort is None and falls is None:
+        if is_free and falls is None:
             _check_names(paths)
         if joining.duplicates:
-            merges = joining.sort is None and falls is not None
-        else:
-            merges = bool(coordinate and _must_merge(listed, coordinate, stretches, falls, joining))
+            merges = is_free and falls is not None
+        elif coordinate:
+            merges = _must_merge(listed, coordinate, stretches, falls, joining)
         if not (merges or joining.duplicates):
-            if joining.sort is None and falls is not None:
-                stretches = _sorted(stretches, falls)
+            stretches = _sorted(stretches, falls) if is_free and falls is not None else stretches
             _warn_of_seams(coordinate, stretches, warn)
-            if (ordered := _paths_of(stretches, paths)) != paths:
+            if is_moved := (ordered := _paths_of(stretches, paths)) != paths:
                 listed = open_as_one(ordered, joining)
-            return listed, ordered, joining._replace(sort=False)
+            return Order(listed, ordered, joining._replace(sort=False), is_moved)
         joining = joining._replace(by_coords=merges, axes=joining.axes or [0])
     source = open_as_one(paths, joining)
     for coordinate, stretches in joined_coordinates(source) if paths[1:] else ():
         _warn_of_seams(coordinate, stretches, warn)
-    return source, paths, joining._replace(sort=False)
+    return Order(source, paths, joining._replace(sort=False), merges)
 
 
 def _direction(coordinate: Variable, stretches: Sequence[Stretch]) -> bool | None:
-    """Return whether a coordinate falls in all files, or None unless it runs one way in all."""
+    """Return whether a coordinate falls in all files, or None if it gives them no order."""
     rises, falls = any(each.rises for each in stretches), any(each.falls for each in stretches)
-    if (rises and falls) or not _has_order(coordinate) or len(stretches) < 2:
+    if not _has_order(coordinate) or len(stretches) < 2 or not all(each.ends for each in stretches):
         return None
+    if rises and falls:  # A record out of place within one file says nothing against their order.
+        return False if is_time(coordinate) else None
     if rises or falls:
         return falls
     # Files of one value each may be listed downwards, as levels are, but time goes forward.
@@ -70,7 +84,7 @@ def _has_order(coordinate: Variable) -> bool:
 
 
 def _sorted(stretches: Sequence[Stretch], falls: bool) -> list[Stretch]:
-    return sorted(stretches, key=lambda each: (each.first, each.last), reverse=falls)
+    return sorted(stretches, key=lambda each: each.ends, reverse=falls)
 
 
 def _paths_of(stretches: Sequence[Stretch], paths: list[str]) -> list[str]:
@@ -90,13 +104,13 @@ def _must_merge(
     if joining.sort is False:
         return False
     _check_distinct(coordinate.name, stretches, joining.stack)
-    has_ties = any(each.has_ties for each in stretches)
+    is_loose = not all(each.is_strict for each in stretches)
     for before, after in () if falls is None else pairwise(_sorted(stretches, falls)):
-        low, high = (after.first, before.last) if falls else (before.last, after.first)
+        low, high = (after.ends[1], before.ends[0]) if falls else (before.ends[1], after.ends[0])
         # Where values repeat within a file, as the times of events do, they may at a seam too.
-        if (low > high) if has_ties else (low >= high or _are_one(low, high, before, joining)):
+        if (low > high) if is_loose else (low >= high or _are_one(low, high, before, joining)):
             fact = f"{before.path} and {after.path} overlap in {coordinate.name}."
-            if has_ties or joining.stack or listed.contents.ties:
+            if is_loose or joining.stack or listed.contents.ties:
                 raise Refusal(f"{fact} {_AS_LISTED}")
             if joining.sort:
                 advice = "To merge them, give --by-coords, or --duplicates to drop the repeats."
@@ -125,26 +139,40 @@ def _are_one(low: Any, high: Any, before: Stretch, joining: Joining) -> bool:
     return bool(high - low <= min(max(4 * np.spacing(size), joining.tolerance * size), step / 100))
 
 
+class _Step(NamedTuple):
+    """Two names that follow each other, and the digits in which they first differ."""
+
+    paths: tuple[str, str]
+    first: str
+    second: str
+    follows_point: bool
+
+    @property
+    def falls(self) -> bool:
+        return int(self.first) > int(self.second)
+
+    @property
+    def is_as_text(self) -> bool:
+        """Locales differ on whether 1 comes before 10, by what follows the digits."""
+        return self.first < self.second or self.first.startswith(self.second)
+
+
 def _check_names(paths: Sequence[str]) -> None:
-    """Refuse a run of numbered names that a shell has sorted as text: 1, 10, 2 or 10, 1, 2."""
-    steps = ((_numbers_between(*pair), pair) for pair in pairwise(paths))
-    for is_numbered, run in groupby(steps, lambda step: step[0] is not None):
-        falling, is_as_text = None, is_numbered
-        for numbers, pair in run if is_numbered else ():
-            assert numbers is not None
-            first, second = numbers
-            # Locales differ on whether 1 comes before 10, by what follows the digits.
-            is_as_text &= first < second or first.startswith(second)
-            falling = falling or (pair if int(first) > int(second) else None)
-        if falling and is_as_text:
+    """Refuse numbered names that a shell has sorted as text: 1, 10, 2 or 10, 1, 2."""
+    for _, run in groupby(starmap(_step_between, pairwise(paths)), lambda step: step is None):
+        steps = list(filter(None, run))
+        if all(step.falls for step in steps) and not all(step.is_as_text for step in steps):
+            continue  # They count down on purpose.
+        for step in (step for step in steps if step.falls and step.is_as_text):
+            unless = ", unless those are decimal places" if step.follows_point else ""
             raise UsageError(
-                f"{falling[0]} comes before {falling[1]}, as a shell sorts names. To order them "
-                f"by their numbers, give --sort. {_AS_LISTED}"
+                f"{step.paths[0]} comes before {step.paths[1]}, as a shell sorts names. To order "
+                f"them by their numbers, give --sort{unless}. {_AS_LISTED}"
             )
 
 
-def _numbers_between(first: str, second: str) -> tuple[str, str] | None:
-    """Return the numbers in which two names first differ, unless they first differ in text."""
+def _step_between(first: str, second: str) -> _Step | None:
+    """Return None unless the names first differ in a number."""
     ours, theirs = re.split(r"(\d+)", first), re.split(r"(\d+)", second)
     for place, (a, b) in enumerate(zip(ours, theirs, strict=False)):
         if a != b:
@@ -153,7 +181,8 @@ def _numbers_between(first: str, second: str) -> tuple[str, str] | None:
             # Hashes have one length, and their digits are no numbers.
             is_hash = len(a) != len(b) and len(first) == len(second)
             is_hash &= ours[place + 1][:1].isalpha() or theirs[place + 1][:1].isalpha()
-            return None if is_hash else (a, b)
+            follows_point = place > 1 and ours[place - 1] == "."
+            return None if is_hash else _Step((first, second), a, b, follows_point)
     return None
 
 

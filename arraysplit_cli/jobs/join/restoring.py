@@ -147,8 +147,8 @@ def _in_order(source: Source, parts: Parts, unshuffles: bool, resources: Resourc
     for number, cut in enumerate(division.cuts):
         axes = tuple(division.axes[v.name][number] for v in source.contents.variables)
         dimension = Dimension(cut.name, cut.length, axes)
-        if cut.edges[0] or cut.left_out:
-            source = source.picked(dimension, IndexMap(range(cut.edges[0], cut.edges[-1])))
+        if len(owned := range(cut.spans.edges[0], cut.spans.edges[-1])) < cut.length:
+            source = source.picked(dimension, IndexMap(owned))
         if derivation.is_dealt and unshuffles:
             file = derivation.files[-1]
             if not locate(path := os.path.join(parts.folder, file.path)).kind():

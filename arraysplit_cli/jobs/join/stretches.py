@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from arraysplit_cli.conventions.cf.coordinates import coordinate_of
+from arraysplit_cli.conventions.cf.coordinates import coordinate_of, is_coordinate
 from arraysplit_cli.errors import Refusal, SystemRefusal
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.box import Box
@@ -31,6 +31,12 @@ class Stretch:
     falls: bool = False
     has_ties: bool = False
     """Whether two neighbours are equal."""
+    ends: tuple[Any, ...] = ()
+    """These are the lowest value and the highest."""
+
+    @property
+    def is_strict(self) -> bool:
+        return not (self.has_ties or (self.rises and self.falls))
 
     @property
     def first(self) -> Any:
@@ -46,6 +52,9 @@ class Stretch:
         self.rises |= has_gaps or bool((run[1:] > run[:-1]).any())
         self.falls |= has_gaps or bool((run[1:] < run[:-1]).any())
         self.has_ties |= bool((run[1:] == run[:-1]).any())
+        known = values[values == values]
+        if len(known) and values.dtype.kind in "iufm":
+            self.ends = min([*self.ends, known.min()]), max([*self.ends, known.max()])
         self.head, self.tail = [*self.head, *values[:2]][:2], [*self.tail, *values[-2:]][-2:]
 
 
@@ -53,7 +62,10 @@ def joined_coordinates(source: Source) -> Iterator[tuple[Variable, list[Stretch]
     """Yield the coordinate of each dimension along which files lie, with their stretches of it."""
     for dimension in source.joined_dimensions():
         coordinate = coordinate_of(source.contents, dimension.axes)
-        if coordinate and coordinate.name not in source.spans and coordinate.dtype.kind != "V":
+        if coordinate is None or coordinate.name in source.spans or coordinate.dtype.kind == "V":
+            continue
+        # The members of an ensemble share their time, which says nothing of the new axis.
+        if is_coordinate(coordinate) or not (source.division and source.division.squeeze):
             try:
                 yield coordinate, list(_stretches(source, coordinate))
             except SystemRefusal:

@@ -80,12 +80,28 @@ class Splitter(NamedTuple):
             requests = [request._replace(dealing=dealing) for request in requests]
             if dealing.by:
                 rules = [Indices(tuple(accumulate(dealing.by.counts[:-1].tolist())))]
+        if len(group) > 1:
+            requests = self._as_private_as_their_labels(requests)
         if self.rules.max_bytes is None:
             return plan_splits(requests, rules, self.observer.warn), None
         from arraysplit_cli.jobs.split.max_bytes import CappedSplit
 
         capped = CappedSplit(requests, self.rules.max_bytes, self.observer)
         return capped.first_attempt, capped
+
+    def _as_private_as_their_labels(self, requests: Sequence[SplitRequest]) -> list[SplitRequest]:
+        """The labels or times of one source show in the names and the rows of all the parts."""
+        names = [name.strip("/") for name in (self.rules.labels, *self.rows[1:]) if name]
+        lenders = requests[:1] if self.rules.period else requests
+
+        def may_lend(request: SplitRequest) -> bool:
+            contents, is_whole = request.source.contents, self.settings.selection.is_everything
+            held = {*contents.groups, *(n for v in contents.arrays for n in (v.name, *v.aliases))}
+            return bool(self.rules.period or any(name in held or not is_whole for name in names))
+
+        lent = [path for request in filter(may_lend, lenders) for path in request.source.all_paths]
+        policy = self.settings.policy._replace(lists=[*self.settings.policy.lists, *lent])
+        return [r._replace(settings=r.settings._replace(policy=policy)) for r in requests]
 
     def _request(self, paths: Paths | Source) -> SplitRequest:
         settings, cutting, warn = self.settings, self.cutting, self.observer.warn
@@ -157,7 +173,7 @@ class Splitter(NamedTuple):
                 r.source,
                 r.dimensions()[0],
                 partial(self._open_array, r),
-                bool(r.parts and r.parts.is_dealt),
+                r.assembly,
             )
             for r in requests
         ]

@@ -1,7 +1,7 @@
 """The labels by which a split deals out its rows, and the values that name its parts."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from arraysplit_cli.conventions.cf.coordinates import coordinate_of
 from arraysplit_cli.engine.job import Resources
@@ -15,6 +15,9 @@ from arraysplit_cli.plan.dealing import Dealing, Labels
 from arraysplit_cli.plan.division import Dimension
 from arraysplit_cli.storage import locate
 
+if TYPE_CHECKING:
+    from arraysplit_cli.jobs.parts import Assembly
+
 _ORDER_BYTES, _LABELLED_BYTES, _GROUP_BYTES = 4, 20, 120
 """Planning takes so much memory for each row, without and with labels, and for each group."""
 
@@ -26,8 +29,7 @@ class Labelled(NamedTuple):
     dimension: Dimension
     open_array: Callable[[str], Source]
     """It opens an array that the job leaves out, and raises UsageError if there is none."""
-    is_dealt: bool
-    """Whether it is the parts of an earlier split, which gave its rows another order."""
+    assembly: "Assembly | None"
 
 
 def dealing_for(
@@ -113,12 +115,8 @@ def _found(name: str, option: str, sources: Sequence[Labelled]) -> Labels:
         nor = "period, array or file" if option == "--by" else "array of the source, and no file"
         close = suggestion(path, known + periods if option == "--by" else known)
         raise UsageError(f"{option} {name} is no {nor}.{close}")
-    if dealt := next((each.source.label for each in sources if each.is_dealt), None):
-        raise Refusal(
-            f"the rows of {dealt} were dealt out, and {name} may follow their first order or "
-            "their present one. For the first, join the parts and split that file. For the "
-            "present one, list the parts with --concat."
-        )
+    for assembly in filter(None, (each.assembly for each in sources)):
+        assembly.check_list(name)
     return lists.labels_in_file(name)
 
 

@@ -36,6 +36,8 @@ from arraysplit_cli.storage.remote.cache import cache
 from arraysplit_cli.storage.remote.draft import complete_stores
 
 _LEASE = "lease"
+_OLD_MANIFEST, _OLD_TAGS = "old-manifest", "old-tags"
+"""These notes let a run that is given up leave what it had not replaced as it found it."""
 
 
 class BucketDestination(Destination):
@@ -193,11 +195,11 @@ class BucketDestination(Destination):
             lease.update(terms=None)
             outwait_fences()
             remove_spools(earlier, self._spool_dir)
-            self._remove_notes(but=("claims",))
+            self._remove_notes(but=("claims", _OLD_MANIFEST, _OLD_TAGS))
         self.hooks.before_writing()
         names = {name for file, name in enumerate(job.names) if file not in journal.kept}
         self._claim(names if journal.kept else set(job.all_names))
-        self._make_way(shares)
+        self._make_way(shares, was_begun)
         lease.update(terms=journal.terms)
         return self.enter("journal")
 
@@ -234,17 +236,20 @@ class BucketDestination(Destination):
             [n for n in existing if n not in self._claims], self.policy.force
         )
 
-    def _make_way(self, shares: int) -> None:
-        """Delete the earlier manifest, and whatever no output can replace as it is written."""
+    def _make_way(self, shares: int, was_begun: bool) -> None:
+        """Set the old manifest aside, and delete what no output can replace as it is written."""
         job, taken = self.job, self._claims.intersection(self.job.names)
-        self._remove({job.manifest or ""} & self._claims)
+        old = self._claims & self._files
+        if job.manifest and old and not (was_begun and (self.notes / _OLD_TAGS).is_file()):
+            tags = self.folder.tags()
+            self.hidden.write_note(_OLD_TAGS, {name: tags[name] for name in old & tags.keys()})
+            if job.manifest in old:
+                (self.notes / _OLD_MANIFEST).copy_from(self.folder / job.manifest)
+        self._remove({job.manifest or ""} & old)
         if self._is_store:  # Shares do not know of each other which stores they have begun.
             self._remove(taken if shares else taken & self._files)
         else:
             self._remove(taken & self._folders)
-        if job.manifest and self._claims & self._files:
-            tags = self.folder.tags()
-            self.hidden.write_note("replaced", {n: tags[n] for n in self._claims & tags.keys()})
 
     def _remove(self, names: set[str]) -> None:
         files, folders = names & self._files, names & self._folders
@@ -261,7 +266,7 @@ class BucketDestination(Destination):
         if self._is_lone:  # The new object replaces the old in one step.
             return self._claims & self._files
         with suppress(FileNotFoundError):
-            before = self.hidden.read_note("replaced")
+            before = self.hidden.read_note(_OLD_TAGS)
             whole |= {name for name, _ in self.folder.tags().items() & before.items()}
         return whole
 
@@ -299,6 +304,8 @@ class BucketDestination(Destination):
     def publish(self, journal: Journal) -> None:
         job, spool = self.job, self.spool
         self.lease.check()
+        if journal.force and job.manifest:  # From here on, new outputs could pass for old ones.
+            self.notes.remove_keys([_OLD_MANIFEST])
         if self._is_store:
             stores = list(map(spool.store, job.files - self.published(journal)))
             complete_stores(stores, formats.ZARR_MARKERS)
@@ -314,13 +321,16 @@ class BucketDestination(Destination):
         self._forget_cached_outputs()
         earlier = self._earlier_outputs()
         self._remove(self._claims - earlier)
-        # With their manifest gone, only the claims tell the next run which parts to replace.
-        self.close(keeps_claims=bool(earlier and self.job.manifest))
+        # Without its manifest, what is left of a split could be neither joined nor replaced.
+        if earlier and self.job.manifest:
+            with suppress(FileNotFoundError):
+                (self.folder / self.job.manifest).copy_from(self.notes / _OLD_MANIFEST)
+        self.close()
 
-    def close(self, keeps_claims: bool = False) -> None:
+    def close(self) -> None:
         if run := self.lease.state.run:  # Once the lease is gone, nothing names the run's spools.
             remove_spools(run, self._spool_dir)
-        self._remove_notes(but=("claims",) if keeps_claims else ())
+        self._remove_notes()
         self.lease.delete()
 
     def _abandon(self, error: BaseException) -> None:
