@@ -1,4 +1,6 @@
-"""What the first release left on users' disks still verifies, joins, resumes and counts as done.
+"""What the first release left on users' disks still verifies, joins and counts as done.
+
+Its unfinished jobs are started again.
 
 tests/kept/release-0.1 holds it, and is never made again.
 """
@@ -66,17 +68,17 @@ def test_a_constant_that_differs_in_its_last_digit_is_another_job():
         ("split in.npy --max-bytes 800", "killed/capped", 3),
     ],
 )
-def test_a_killed_split_keeps_its_work(line, folder, count):
-    report = run(f"{line} -o {folder} --resume --json").json
-    assert report["resumed"] and not report["warnings"]
-    assert sum(report["routes"].values()) < VALUES.nbytes
+def test_a_killed_split_starts_again(line, folder, count):
+    result = run(f"{line} -o {folder} --resume --json")
+    assert "another release" in result.err and not result.json["warnings"]
+    assert sum(result.json["routes"].values()) == VALUES.nbytes
     assert_all_same(parts(folder), np.split(VALUES, count))
     run(f"verify {folder}")
 
 
-def test_a_killed_pad_keeps_its_work():
+def test_a_killed_pad_starts_again():
     report = run("pad in.npy --width 2 --mode mean -o killed/pad/p.npy --resume --json").json
-    assert sum(report["routes"].values()) < report["bytes"]
+    assert sum(report["routes"].values()) == report["bytes"]
     assert_same(load("killed/pad/p.npy"), np.pad(VALUES, 2, "mean"))
 
 
@@ -88,16 +90,21 @@ SHARES = [
 
 
 @pytest.mark.parametrize(("line", "folder", "expected"), SHARES)
-def test_the_other_share_finishes_a_job_array(line, folder, expected):
-    report = run(f"{line} -o {folder} --json").json
-    assert (report["status"], report["warnings"]) == ("done", [])
-    assert sum(report["routes"].values()) == report["share"]["bytes"] < VALUES.nbytes
+def test_a_job_array_starts_again(line, folder, expected):
+    line = f"{line.partition('--task')[0]} -o {folder} --json"
+    reports = [run(f"{line} --task {number}/2").json for number in (1, 0)]
+    assert [report["status"] for report in reports] == ["share done", "done"]
     assert_all_same(parts(folder), expected)
 
 
 @pytest.mark.parametrize(("line", "folder", "expected"), SHARES)
-def test_its_staged_work_is_checked_too(line, folder, expected):
-    staged = [path for path in Path(folder).rglob("*") if ".partial" in str(path)]
-    max(path for path in staged if path.is_file() and path.suffix != ".json").unlink()
-    run(f"{line} -o {folder}")
+def test_a_job_array_can_be_finished_by_one_process(line, folder, expected):
+    run(f"{line.partition('--task')[0]} -o {folder} --resume")
     assert_all_same(parts(folder), expected)
+
+
+@pytest.mark.parametrize("options", ["-n 2 -a 1", "-n 2 --checksum", "-n 2 --slice ::-1", "-n 3"])
+def test_a_finished_split_is_not_taken_for_another(options):
+    assert "not what this job makes" in refused(
+        f"split in.npy {options} -o finished/plain --resume"
+    )

@@ -200,7 +200,7 @@ class _Run:
         # Only a share that is run again takes over from a publisher, which may have been killed.
         if not missing and share.become_publisher(from_publisher=not is_due):
             with share.publishing():
-                self._finish(share.merged_journal(units), outcome)
+                self._finish(share.merged_journal(), outcome)
                 published = True
         outcome.share = ShareState(share.number, share.count, nbytes, is_due, published, missing)
         return outcome

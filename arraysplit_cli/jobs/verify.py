@@ -68,7 +68,7 @@ def verify(
         against = "source" if not absent else "checksums" if has_checksums else None
     if against == "source":
         source = check.open_source(paths, bool(given))
-        if not given and not SourceState(source.all_paths).has_stamp(manifest.stamp):
+        if not given and SourceState(source.all_paths).stamp != manifest.stamp:
             hint = " To check the parts alone, use --checksums." if has_checksums else ""
             driver.observer.warn(f"{paths[0]} was modified or copied after the split.{hint}")
         check.compare_with(source)

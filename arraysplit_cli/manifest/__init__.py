@@ -49,9 +49,8 @@ class Manifest(NamedTuple):
     source: str
     """The path is relative to the manifest's folder."""
     stamp: str
-    job: str | None
-    """Release 0.1 recorded its job by this alone, which is a fingerprint of version 1."""
     fingerprint: str | None
+    """Release 0.1 recorded none."""
     original: Contents
     division: Division
     padding: Padding | None
@@ -230,7 +229,6 @@ def _from_json(document: Any, path: str) -> Manifest:
     return Manifest(
         source,
         split["source_stamp"],
-        split.get("job"),
         split.get("fingerprint"),
         described.from_json(split["source"]),
         division,

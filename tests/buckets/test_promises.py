@@ -103,6 +103,18 @@ def test_force_spares_foreign_folders_sources_and_other_splits(bucket):
     assert "part of another split" in refused(bucket, f"split {save('y.npy', -VALUES)} {options}")
 
 
+@pytest.mark.parametrize("ways", [["--resume"], ["--task 0/2", "--task 1/2"]])
+def test_the_job_of_another_release_starts_again(bucket, proxy, ways):
+    line = f"split in.npy -n 3 -o {bucket / 'out'}"
+    save("in.npy", -VALUES)
+    with mock.patch("arraysplit_cli.engine.commit.journal.VERSION", 2):
+        interrupt(proxy, line)
+    save("in.npy", VALUES)
+    for way in ways:
+        run(f"{line} {way}")
+    assert_all_same(fetched_parts(bucket, "out"), THIRDS)
+
+
 def test_a_lone_object_survives_a_replacement_that_fails(bucket, proxy):
     bucket.upload(save("old.npy", -VALUES), "out.npy")
     with denying(proxy, "out.npy"):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.engine.spread import VALUES, make_sources
 from tests.engine.victim import VICTIM
-from tests.support import ROOT, assert_same, load, refused, run, save, spawn
+from tests.support import assert_same, load, refused, run, save, spawn
 
 COLUMNS = np.array_split(VALUES, 5, axis=1)
 
@@ -142,12 +142,3 @@ def test_resume_runs_a_new_job_and_leaves_a_finished_one_alone(job):
     save("in.npy", -VALUES)
     save("in.h5", -VALUES, chunks=(8, 8), compression="gzip")
     assert "not what this job makes" in refused(f"{line} --resume")
-
-
-def test_a_journal_of_version_1_resumes_for_good():
-    """tests/kept holds what a release left when it was killed. It is never made again."""
-    shutil.copytree(ROOT / "tests/kept/journal-1", ".", dirs_exist_ok=True)
-    os.utime("in.npy", (0, 0))
-    report = run("split in.npy -n 5 -a 1 -o out --resume --json").json
-    assert 0 < sum(report["routes"].values()) < VALUES.nbytes
-    assert check_visible(parts(".npy")) > parts(".npy").keys()

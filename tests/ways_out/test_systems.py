@@ -44,16 +44,12 @@ def interrupt(line, owner, method):
         assert attempt(line).status == 130
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "said"),
-    [('"version": 2', '"version": 99', "a newer arraysplit"), ('"grids"', '"?"', "is damaged")],
-)
 @pytest.mark.parametrize("change", ["--resume => --force", "--force"])
-def test_a_journal_that_cannot_be_read(old, new, said, change):
+def test_a_journal_that_cannot_be_read(change):
     interrupt(SPLIT, Staging, "publish")
     (journal,) = Path("out").glob(".*/journal")
-    journal.write_text(journal.read_text().replace(old, new))
-    assert_leads_to_the_parts(f"{SPLIT} --resume", said, change)
+    journal.write_text(journal.read_text().replace('"grids"', '"?"'))
+    assert_leads_to_the_parts(f"{SPLIT} --resume", "is damaged", change)
 
 
 def test_a_whole_run_is_finished_without_shares():

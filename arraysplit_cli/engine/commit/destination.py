@@ -139,6 +139,9 @@ class Destination(ABC):
     def may_resume(self, journal: Journal, has_progress: bool) -> bool:
         """Whether to go on with an earlier run. Refuse, touching nothing, rather than lose work."""
         policy, output, changed = self.policy, self.hidden.shown, self.what_changed(journal)
+        if journal.is_foreign:  # It vouches for no work, so going on with it begins the job anew.
+            self.driver.observer.note(f"another release began {output}, so the job starts again.")
+            return policy.resume
         if policy.resume and not changed:
             return True
         if policy.force or not (policy.resume or has_progress):
@@ -149,9 +152,9 @@ class Destination(ABC):
 
     def what_changed(self, journal: Journal) -> str | None:
         """Return "source" or "options" if the journal is that of another job."""
-        if not self.sources.has_stamp(journal.source_stamp):
+        if self.sources.stamp != journal.source_stamp:
             return "source"
-        return None if journal.fingerprint == fingerprint(self.job, journal.version) else "options"
+        return None if journal.fingerprint == fingerprint(self.job) else "options"
 
     def check_replaceable(self, existing: list[str], force: bool) -> set[str]:
         """Refuse, or return all names of the earlier job whose outputs are to be replaced."""
@@ -220,7 +223,7 @@ class Share(ABC):
         """Remove the hidden folder at the end."""
 
     @abstractmethod
-    def merged_journal(self, units: Units) -> Journal:
+    def merged_journal(self) -> Journal:
         """Return the publisher's journal, which begins with the records of all shares."""
 
     @abstractmethod

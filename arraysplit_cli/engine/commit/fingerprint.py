@@ -14,23 +14,20 @@ import xxhash
 from arraysplit_cli.engine.copy.checksums import canonical
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.manifest.contents import storage_to_json
-from arraysplit_cli.model.contents import Storage
 from arraysplit_cli.model.elements import dtype_to_json
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.boundary import Boundary
-from arraysplit_cli.plan.placement import Tiling
 
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
-_KNOWN = WeakKeyDictionary[Job, dict[int, str]]()
+_KNOWN = WeakKeyDictionary[Job, str]()
 
 
-def fingerprint(job: Job, version: int = 2) -> str:
-    if version not in (known := _KNOWN.setdefault(job, {})):
+def fingerprint(job: Job) -> str:
+    if job not in _KNOWN:
         digest = xxhash.xxh3_128()
-        for text in _version_1_texts(job) if version == 1 else _texts(job):
+        for text in _texts(job):
             digest.update(text.encode())
-        known[version] = digest.hexdigest()
-    return known[version]
+        _KNOWN[job] = digest.hexdigest()
+    return _KNOWN[job]
 
 
 def _canonical_json(fact: Any) -> str:
@@ -75,37 +72,3 @@ def _picking(plan: Plan, job: Job) -> Iterator[Any]:
     for axis, map in sorted(plan.maps.items()):
         is_range = isinstance(indices := map.indices, range)
         yield ["map", axis, [int(indices[0]), int(indices[-1])] if is_range else map.checksum]
-
-
-def _version_1_texts(job: Job) -> Iterator[str]:
-    """Version 1 hashed Python's text for these values, which rounds the constants of a pad."""
-    yield from map(ascii, (job.names, job.contents.format, job.salt, job.sources.fills))
-    for plan, variable in zip(job.plans, job.contents.variables, strict=True):
-        yield from (ascii(variable.name), _storage_text(variable.storage), ascii(variable.native))
-        yield from (_boundary_text(plan.boundary), ascii(plan.direct))
-        yield from map(_tiling_text, (plan.sources, plan.outputs))
-        yield from map(_canonical_json, _picking(plan, job))
-
-
-def _storage_text(s: Storage) -> str:
-    c = s.compression
-    return (
-        f"Storage(order={s.order!a}, chunks={s.chunks}, shards={s.shards}, compression=Compression("
-        f"name={c.name!a}, level={c.level!a}, shuffle={c.shuffle!a}, checksum={c.checksum!a}), "
-        f"limits={s.limits}, lossy={s.lossy!a})"
-    )
-
-
-def _boundary_text(b: Boundary | None) -> str:
-    if b is None:
-        return "None"
-    return (
-        f"Boundary(mode={b.mode!a}, widths={b.widths}, values={b.values!a}, "
-        f"stat_lengths={b.stat_lengths}, odd={b.odd})"
-    )
-
-
-def _tiling_text(t: Tiling) -> str:
-    spans = [f"Spans(edges={s.edges}, starts={s.starts}, stops={s.stops})" for s in t.spans]
-    listed = f"{spans[0]}," if len(spans) == 1 else ", ".join(spans)
-    return f"(({listed}), {t.strides}, {t.dropped})"

@@ -19,7 +19,7 @@ from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.names import is_plain
 
-VERSION = 2
+VERSION = 3
 CHECKPOINT_SECONDS = 3.0
 
 _UNIT_KEYS = re.compile(r"tasks|files|stage \d+\.\d+")
@@ -31,8 +31,8 @@ class Record(NamedTuple):
     key: str
     """The key says what the units are."""
     units: Ranges
-    stored_bytes: int | None = None
-    """The units took this much space, where that varies. Version 1 did not record it."""
+    stored_bytes: int = 0
+    """The units took this much space, where that varies."""
 
     def to_json(self) -> dict[str, Any]:
         return {self.key: self.units.to_json(), "stored_bytes": self.stored_bytes}
@@ -56,7 +56,8 @@ class Journal:
     """The staged files lie in a folder of this name."""
     shares: int = 0
     """So many shares do the job, if it is done in shares."""
-    version: int = VERSION
+    is_foreign: bool = False
+    """Another release wrote it. It is work in progress and no data, so only `force` is read."""
     records: list[Record] = field(default_factory=list)
     complete: bool = False
     """Whether publishing has begun."""
@@ -82,7 +83,7 @@ class Journal:
 
     @property
     def header(self) -> dict[str, Any]:
-        header = {"version": self.version, "plan": self.fingerprint, "sources": self.source_stamp}
+        header = {"version": VERSION, "plan": self.fingerprint, "sources": self.source_stamp}
         header |= {"force": self.force, "grids": self.grids, "run": self.run, "shares": self.shares}
         return header
 
@@ -126,8 +127,8 @@ def _parsed(line: bytes | bytearray) -> Any:
 
 
 def _from_json(path: str, header: dict[str, Any], *entries: dict[str, Any]) -> Journal:
-    if header["version"] not in (1, VERSION):
-        raise Refusal(f"{path} is from a newer arraysplit. Use that, or --force.")
+    if header["version"] != VERSION:
+        return Journal(path, "", "", bool(header.get("force")), [], is_foreign=True)
     if header["run"] and not is_plain(header["run"]):
         raise ValueError(header["run"])
     grids = [
@@ -135,14 +136,15 @@ def _from_json(path: str, header: dict[str, Any], *entries: dict[str, Any]) -> J
         for slab, task, grain, *more in header["grids"]
     ]
     records = [
-        Record(key, units, entry.get("stored_bytes"))
+        Record(key, units, entry["stored_bytes"])
         for entry in entries
         for key in filter(_UNIT_KEYS.fullmatch, entry)
         if (units := Ranges(entry[key]))
     ]
     return Journal(
         *(path, header["plan"], header["sources"], header["force"], grids),
-        *(header["run"], int(header["shares"]), header["version"], records),
+        *(header["run"], int(header["shares"])),
+        records=records,
         complete=any(entry.get("complete") for entry in entries),
     )
 

@@ -67,7 +67,7 @@ class FolderShare(Share):
     def assign(self, units: Units, stretch: Ranges) -> tuple[OutputWork, Journal, Assignment]:
         work = self.destination.work(self.destination.job, units)
         journal = self._records.journal_of(self.number)
-        return work, journal, work.assign_share(stretch, journal, self._records.finished(units))
+        return work, journal, work.assign_share(stretch, journal, self._records.finished())
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -90,8 +90,8 @@ class FolderShare(Share):
             self.staging.enter(folder)
         return bool(folder)
 
-    def merged_journal(self, units: Units) -> Journal:
-        return self._records.merged_journal(self.staging.work, units)
+    def merged_journal(self) -> Journal:
+        return self._records.merged_journal(self.staging.work)
 
     @contextmanager
     def publishing(self) -> Iterator[None]:

@@ -9,12 +9,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from arraysplit_cli.engine.commit.hidden_folder import unique_name
-from arraysplit_cli.engine.commit.journal import VERSION, Journal, Record, units_of
+from arraysplit_cli.engine.commit.journal import Journal, Record, units_of
 from arraysplit_cli.engine.commit.staging import SHARES, STAGED, install, revoke
 from arraysplit_cli.engine.commit.sync import sync_entry
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.model.ranges import Ranges
-from arraysplit_cli.plan.units import Units
 
 RUN_SHARE_AGAIN = "Finished work is kept. Run this share again to go on."
 
@@ -49,30 +48,20 @@ class ShareRecords:
             (journal := replace(self.terms, path=path, records=[])).write()
         return journal
 
-    def finished(self, units: Units) -> Ranges:
+    def finished(self) -> Ranges:
         """Return the units that any share has finished so far."""
-        return units_of(self._records(self.work, units))
+        return units_of(self._records(self.work))
 
-    def merged_journal(self, folder: str, units: Units) -> Journal:
+    def merged_journal(self, folder: str) -> Journal:
         """Return the publisher's journal, which begins with the records of all shares."""
-        journal = Journal.read(path := os.path.join(folder, "journal"))
-        # A publisher of version 1 copied no records.
-        if not journal or (journal.version == 1 and not journal.complete):
-            records = list(self._records(folder, units))
-            (journal := replace(self.terms, path=path, version=VERSION, records=records)).write()
+        if not (journal := Journal.read(path := os.path.join(folder, "journal"))):
+            (journal := replace(self.terms, path=path, records=list(self._records(folder)))).write()
         return journal
 
-    def _records(self, folder: str, units: Units) -> Iterator[Record]:
-        names, count = set(os.listdir(folder)), self.terms.shares
-        for share in range(count):
-            name = f"{share}.journal"
-            journal = Journal.read(os.path.join(folder, name)) if name in names else None
-            yield from (records := journal.records if journal else [])
-            # A share of version 1 did not journal its last seconds of work.
-            if f"{share}.done" in names and (
-                rest := units.stretch(share, count) - units_of(records)
-            ):
-                yield Record("files" if units.are_files else "tasks", rest)
+    def _records(self, folder: str) -> Iterator[Record]:
+        for share in range(self.terms.shares):
+            if journal := Journal.read(os.path.join(folder, f"{share}.journal")):
+                yield from journal.records
 
     def mark_done(self, share: int) -> None:
         open(os.path.join(self.work, f"{share}.done"), "a").close()

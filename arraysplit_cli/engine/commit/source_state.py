@@ -35,7 +35,7 @@ class SourceState:
 
     @cached_property
     def _found(self) -> "_Scan":
-        return _Scan(self.paths, follows_links=True)
+        return _Scan(self.paths)
 
     @property
     def links(self) -> list[str]:
@@ -56,14 +56,8 @@ class SourceState:
         """This is the latest modification time among the sources, as Make sees them."""
         return max((os.stat(p).st_mtime_ns for p in self.paths if not is_url(p)), default=0)
 
-    def has_stamp(self, stamp: str) -> bool:
-        """Version 1 stamped the links within a store, and not what they lead to."""
-        if stamp == self.stamp or not self._found.links:
-            return stamp == self.stamp
-        return stamp == _Scan(self.paths, follows_links=False).stamp
-
     def check_unchanged(self) -> None:
-        if _Scan(self.paths, follows_links=True, is_afresh=True).stamp != self.stamp:
+        if _Scan(self.paths, is_afresh=True).stamp != self.stamp:
             source = self.paths[0] if len(self.paths) == 1 else "a source"
             raise SourceChanged(f"{source} changed while it was read, so nothing was published.")
 
@@ -93,9 +87,9 @@ def _remote_stamp(is_afresh: bool, url: str) -> bytes:
 class _Scan:
     """One walk through all files of the sources."""
 
-    def __init__(self, paths: Sequence[str], follows_links: bool, is_afresh: bool = False) -> None:
+    def __init__(self, paths: Sequence[str], is_afresh: bool = False) -> None:
         """Unless it `is_afresh`, a remote file has the version that its reads are held to."""
-        self.sparse, self.follows_links = False, follows_links
+        self.sparse = False
         self._seen: set[tuple[int, int]] = set()
         self.links: list[str] = []
         self.modes: dict[object, tuple[str, os.stat_result]] = {}
@@ -128,7 +122,7 @@ class _Scan:
             names = sorted([entry.name for entry in entries])
         for name in names:
             status = os.lstat(path := f"{root}{folder}/{name}")
-            if stat.S_ISLNK(status.st_mode) and self.follows_links and os.path.exists(path):
+            if stat.S_ISLNK(status.st_mode) and os.path.exists(path):
                 status = os.stat(path)
                 self.links.append(path)
                 self.folders.add(os.path.dirname(os.path.realpath(path)))

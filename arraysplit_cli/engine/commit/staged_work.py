@@ -105,12 +105,11 @@ class StagedWork:
         sound = []
         for record, own in zip(records, files, strict=True):
             if not own & damaged:
-                if record.stored_bytes in (None, self._stored_bytes(record.units)):
+                if record.stored_bytes == self._stored_bytes(record.units):
                     sound.append((record, own))
                 else:
                     shrunk |= own
-        doubted = units_of(record for record, _ in sound if record.stored_bytes is None)
-        doubted |= self._sample(units_of(record for record, _ in sound))
+        doubted = self._sample(units_of(record for record, _ in sound))
         if units.are_files:
             damaged |= self._differing(doubted - self._skipped, self.staged)
         elif doubted:
@@ -123,7 +122,7 @@ class StagedWork:
         step = self.units.bytes_of(kept) // SAMPLE_BYTES + 1
         return Ranges.of(islice(kept, step - 1, None, step))
 
-    def _stored_bytes(self, units: Ranges) -> int | None:
+    def _stored_bytes(self, units: Ranges) -> int:
         """Return the space that these units take, or -1 if that cannot be told."""
         try:
             if self.units.are_files:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from itertools import filterfalse
 
 from arraysplit_cli.engine.commit.hidden_folder import TEMPORARY, HiddenFolder, unique_name
+from arraysplit_cli.engine.commit.journal import VERSION
 from arraysplit_cli.engine.commit.permissions import Readers, restrict, restrict_tree
 from arraysplit_cli.engine.commit.read_files import upwards
 from arraysplit_cli.engine.commit.sync import sync_entry
@@ -22,7 +23,8 @@ from arraysplit_cli.plan.names import is_plain
 from arraysplit_cli.storage import is_url, locate
 
 STAGED = ".partial"
-SHARES = "shares"
+SHARES = f"shares-{VERSION}"
+"""The shares of another release have terms of another name, and so are simply passed over."""
 _ATTEMPT = ".attempt"
 
 

@@ -94,11 +94,11 @@ class CappedSplit:
                 else:
                     earlier = manifest.read(self.staging.shown)
                     noted, edges = (
-                        earlier.fingerprint or earlier.job,
+                        earlier.fingerprint,
                         list(earlier.division.cuts[0].edges),
                     )
                 job = self._plan(edges, quietly=True)[0].job
-                return edges if noted in (fingerprint(job), fingerprint(job, version=1)) else None
+                return edges if noted in (fingerprint(job), None) else None
         return None
 
     def _packing(self) -> Packing:

@@ -127,13 +127,16 @@ class _ManifestKeeper:
         return None if any((folder / names[file]).status() for file in missing) else missing
 
     def _is_ours(self, earlier: Manifest) -> bool:
-        if not self.sources.has_stamp(earlier.stamp):
-            return False
-        if earlier.fingerprint:
-            return earlier.fingerprint == fingerprint(self.job)
-        # The fingerprint of version 1 rounds the constants of a pad, so their text is compared too.
-        ours = fingerprint(self.job, version=1), self.request.cutting.padding
-        return (earlier.job, earlier.padding) == ours
+        if earlier.fingerprint is not None:
+            return (earlier.stamp, earlier.fingerprint) == (
+                self.sources.stamp,
+                fingerprint(self.job),
+            )
+        from arraysplit_cli.jobs.finished import is_finished
+
+        is_hashed = earlier.parts[0].checksums is not None
+        is_alike = (earlier.file_names, is_hashed) == (list(self.job.names), self.request.checksum)
+        return is_alike and is_finished(self.job, self.driver)
 
     def check_replacing(self, names: list[str]) -> set[str]:
         listed = _listed(earlier := _readable(self.path))
@@ -163,7 +166,6 @@ class _ManifestKeeper:
         described = Manifest(
             source,
             self.sources.stamp,
-            None,
             fingerprint(job),
             self.planned.source.contents,
             self.planned.division,

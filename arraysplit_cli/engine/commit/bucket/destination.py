@@ -138,8 +138,8 @@ class BucketDestination(Destination):
                 missing = missing_shares(self.notes, earlier)
                 remedy = ", or start again with --force"
                 raise unfinished_shares(self.hidden.shown, earlier.shares, missing, remedy)
-            resumes = self.may_resume(earlier, has_progress=True)
-        if policy.resume and self.is_finished() and (resumes or not terms):
+            resumes = self.may_resume(earlier, has_progress=True) and not earlier.is_foreign
+        if policy.resume and self.is_finished() and (resumes or not self.lease.state.is_ours):
             self.close()
             return None
         return self.resumed() if resumes else self.new_run(plan_grids, was_begun=True)
@@ -367,6 +367,7 @@ def missing_shares(notes: bucket.BucketPath, terms: Journal) -> list[int]:
 def check_shares(hidden: str, shown: str, other_remedy: str) -> None:
     """Refuse if this hidden folder is that of shares which have not published their split."""
     notes = bucket.locate(hidden)
-    if (terms := read_state(notes / _LEASE)[0].terms) and terms["shares"]:
+    state = read_state(notes / _LEASE)[0]
+    if state.is_ours and (terms := state.terms) and terms["shares"]:
         journal = BucketJournal.of_terms(hidden, terms, lambda: None)
         raise unfinished_shares(shown, journal.shares, missing_shares(notes, journal), other_remedy)

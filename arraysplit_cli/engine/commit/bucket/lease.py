@@ -12,14 +12,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from arraysplit_cli.engine.commit import journal
 from arraysplit_cli.engine.commit.hidden_folder import unique_name
-from arraysplit_cli.engine.commit.journal import VERSION
 from arraysplit_cli.errors import Refusal, Unreachable
 from arraysplit_cli.plan.names import is_plain
 from arraysplit_cli.storage.remote.bucket import BucketPath
 from arraysplit_cli.storage.remote.failures import Conflict
 from arraysplit_cli.storage.remote.objects import Version
 
+VERSION = 2
+"""All releases that have this version keep out of each other's way, whatever their journals."""
 RENEWAL_SECONDS = 2.0
 PATIENCE_SECONDS = 10.0
 """A holder that changes nothing for so long is taken for dead."""
@@ -32,6 +34,11 @@ class State(NamedTuple):
     """It is new at each change, since equal bodies would have equal versions."""
     terms: dict[str, Any] | None = None
     """This is the header of the run's journal, once the place is cleared for that run."""
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether a run has terms, and those are of this release."""
+        return bool(self.terms and self.terms.get("version") == journal.VERSION)
 
     @property
     def run(self) -> str | None:

@@ -16,7 +16,7 @@ from arraysplit_cli.plan.units import Units
 
 
 def _has_shares(state: State) -> bool:
-    return bool(state.terms and state.terms["shares"])
+    return bool(state.is_ours and state.terms and state.terms["shares"])
 
 
 class BucketShare(Share):
@@ -43,7 +43,7 @@ class BucketShare(Share):
 
     def _propose(self, plan_grids: PlanGrids) -> None:
         destination = self.destination
-        if destination.lease.state.terms and not self.policy.force:
+        if destination.lease.state.is_ours and not self.policy.force:
             raise self.interrupted_whole()
         if destination.is_finished():
             destination.close()
@@ -90,7 +90,7 @@ class BucketShare(Share):
             yield
             self.destination.close()
 
-    def merged_journal(self, units: Units) -> Journal:
+    def merged_journal(self) -> Journal:
         return self.destination.resumed()
 
     def clear_leftovers(self) -> None:

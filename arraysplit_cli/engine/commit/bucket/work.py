@@ -73,7 +73,7 @@ class BucketJournal(Journal):
 
     def _merge(self, record: Record) -> None:
         same = [record, *(r for r in self.records if r.key == record.key)]
-        merged = Record(record.key, units_of(same), sum(r.stored_bytes or 0 for r in same))
+        merged = Record(record.key, units_of(same), sum(r.stored_bytes for r in same))
         self.records = [*(r for r in self.records if r.key != record.key), merged]
 
 
