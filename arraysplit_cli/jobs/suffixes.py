@@ -29,7 +29,8 @@ def _is_ome(contents: Contents) -> bool:
 
 def _is_anndata(contents: Contents) -> bool:
     paths = {*contents.groups, *(variable.name for variable in contents.variables)}
-    return {"obs", "var"} <= paths and contents.ties is not None
+    is_marked = contents.ties is not None or "_index" in contents.groups.get("obs", {})
+    return {"obs", "var"} <= paths and is_marked
 
 
 def _is_matlab(contents: Contents) -> bool:

@@ -7,7 +7,18 @@ import h5py
 import numpy as np
 import pytest
 
-from tests.support import ROOT, SUFFIXES, attempt, numbered, refused, run, save, slabs_of
+from tests.support import (
+    ROOT,
+    SUFFIXES,
+    assert_same,
+    attempt,
+    load,
+    numbered,
+    refused,
+    run,
+    save,
+    slabs_of,
+)
 
 VALUES = numbered(6, 5, 4)
 STRUCT = np.dtype([("a", "u1"), ("b", "<f8")], align=True)
@@ -33,6 +44,7 @@ def test_files_that_other_programs_wrote_are_compared_across_formats(ours, their
 )
 def test_a_conversion_matches_its_source(values, suffix):
     run(f"join {save('in.npy', values)} -o out{suffix}")
+    assert_same(load(f"out{suffix}"), values)
     run(f"verify out{suffix} --source in.npy")
     run(f"verify in.npy --source out{suffix}")
 
@@ -84,6 +96,8 @@ def test_a_netcdf_file_against_its_parts_and_its_conversions():
     assert "differs" in refused("verify in.nc --no-sort --source", *parts[::-1])
     for suffix in (".zarr", ".npz"):
         run(f"join in.nc -o out{suffix}")
+        for name in ("tas", "time", "lat", "lon"):
+            assert_same(load(f"out{suffix}", name), load("in.nc", name))
         run(f"verify out{suffix} --source in.nc")
 
 

@@ -15,7 +15,7 @@ from arraysplit_cli.conventions.cf import packing
 from arraysplit_cli.conventions.cf.packing import MARKERS, PACKING, VALID, Recoded, Refill
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.casting import family
-from arraysplit_cli.model.contents import STACK_DIMENSION, Attributes, Variable, base_of
+from arraysplit_cli.model.contents import STACK_DIMENSION, Attributes, Role, Variable, base_of
 from arraysplit_cli.model.elements import dtype_text, marks, string_text
 from arraysplit_cli.model.layout import DType, Values
 
@@ -238,7 +238,8 @@ def differing_meaning(found: Variable, expected: Variable, is_padded: bool = Fal
         return "missing value"
     if packing.valid_range(found) != packing.valid_range(expected) and not is_padded:
         return "valid range"
-    for axis, name in enumerate(expected.dims):
+    # A scale may take the name of its axis from a label on another array, which is compared there.
+    for axis, name in enumerate(() if found.role is expected.role is Role.SCALE else expected.dims):
         if name not in (None, STACK_DIMENSION) and base_of(name) != base_of(found.dim(axis) or ""):
             return f"name of axis {axis}"
     return None
