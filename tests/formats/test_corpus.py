@@ -162,8 +162,8 @@ def survives(source, expected, *options, only=None):
         assert outcome_of(source).lossy or LOSSY not in split.err
         run("verify parts")
         joined = "joined" + (".zarr" if format_of(source) == "zarr" else source.suffix)
-        if joined.endswith(".h5ad") and "is no AnnData" in split.err:
-            joined = "joined.h5"
+        if joined.endswith(".h5ad") and not any(n.endswith(".h5ad") for n in os.listdir("parts")):
+            joined = "joined.h5"  # An array that is taken by itself is no AnnData.
         run("join parts -o", joined)
         virtual = {name for (name, _), fact in expected.items() if fact == (h5py.h5d.VIRTUAL, None)}
 
