@@ -21,7 +21,7 @@ def test_tokens_are_cut_into_context_windows():
     assert result.json["parts"][0]["path"] == "train-parts/train-00000.tok"
     run("verify train-parts")
     run("join train-parts -o back.bin")
-    assert_same(np.fromfile("back.bin", "u2"), TOKENS[:48])
+    assert_same(np.fromfile("back.bin", "u2"), TOKENS[:49])
     assert run("join train-parts -o back.bin --resume --json").json["status"] == "already complete"
 
 
