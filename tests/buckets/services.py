@@ -42,6 +42,7 @@ def _command(name, port, folder):
 def serving(name, folder):
     """Start moto, minio or azurite, and give its port."""
     command, settings = _command(name, port := free_port(), str(folder))
+    settings["TMPDIR"] = str(folder)  # The server outlives the folder of the test that starts it.
     quiet = subprocess.DEVNULL
     with subprocess.Popen(
         command, env=os.environ | settings, cwd=folder, stdout=quiet, stderr=quiet
