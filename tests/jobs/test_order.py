@@ -194,6 +194,15 @@ def test_a_list_is_not_laid_over_rows_that_were_reordered_unasked(option):
         assert load("out/x.nc", "id")[0] == first
 
 
+def test_a_list_follows_rows_that_only_lost_their_repeats():
+    paths = series("a.nc", [0, 1, 2], "id"), series("b.nc", [2, 3], "id")
+    line = f"join --duplicates first --take {save('list.npy', np.array([3, 0]))} -o out.nc"
+    assert "may follow either" in refused(line, *paths[::-1])
+    assert "may follow either" in refused(line, paths[0], series("c.nc", [0.5, 2, 3], "id"))
+    run(line, *paths)
+    assert_series("out.nc", [3, 0], "id")
+
+
 def test_times_out_of_place_do_not_hide_an_overlap():
     paths = series("a.nc", [0, 2, 1], **DAYS), series("b.nc", [1.5, 3], **DAYS)
     assert "overlap in time" in refused("join -o out.nc", *paths)

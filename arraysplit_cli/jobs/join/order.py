@@ -40,30 +40,33 @@ def in_order(
 ) -> Order:
     """Return the files as one. If their rows were dealt out, no coordinate may undo that."""
     paths = sorted(paths, key=by_number) if joining.sort else list(paths)
-    is_free, merges = joining.sort is None, False
-    if paths[1:] and not joining.by_coords:
-        listed = open_as_one(paths, joining._replace(duplicates=None))
-        coordinate, stretches = next(
-            iter(()) if is_dealt else joined_coordinates(listed), (None, [])
-        )
-        falls = _direction(coordinate, stretches) if coordinate else None
-        if is_free and falls is None:
-            _check_names(paths)
-        if joining.duplicates:
-            merges = is_free and falls is not None
-        elif coordinate:
-            merges = _must_merge(listed, coordinate, stretches, falls, joining)
-        if not (merges or joining.duplicates):
-            stretches = _sorted(stretches, falls) if is_free and falls is not None else stretches
+    places = {path: place for place, path in enumerate(paths)}
+
+    def as_told(told: Joining) -> Order:
+        source, is_moved = open_as_one(paths, told), False
+        for coordinate, stretches in joined_coordinates(source) if paths[1:] else ():
             _warn_of_seams(coordinate, stretches, warn)
-            if is_moved := (ordered := _paths_of(stretches, paths)) != paths:
-                listed = open_as_one(ordered, joining)
-            return Order(listed, ordered, joining._replace(sort=False), is_moved)
-        joining = joining._replace(by_coords=merges, axes=joining.axes or [0])
-    source = open_as_one(paths, joining)
-    for coordinate, stretches in joined_coordinates(source) if paths[1:] else ():
-        _warn_of_seams(coordinate, stretches, warn)
-    return Order(source, paths, joining._replace(sort=False), merges)
+            is_moved |= any(places[a.path] > places[b.path] for a, b in pairwise(stretches))
+        is_unasked = is_moved and told.by_coords and not joining.by_coords
+        return Order(source, paths, told._replace(sort=False), is_unasked)
+
+    if not paths[1:] or joining.by_coords:
+        return as_told(joining)
+    listed = open_as_one(paths, joining._replace(duplicates=None))
+    coordinate, stretches = next(iter(()) if is_dealt else joined_coordinates(listed), (None, []))
+    falls = _direction(coordinate, stretches) if coordinate else None
+    sorts = joining.sort is None and falls is not None
+    if joining.sort is None and falls is None:
+        _check_names(paths)
+    if joining.duplicates:
+        return as_told(joining._replace(by_coords=sorts, axes=joining.axes or [0]))
+    if coordinate and _must_merge(listed, coordinate, stretches, falls, joining):
+        return as_told(joining._replace(by_coords=True, axes=joining.axes or [0]))
+    stretches = _sorted(stretches, bool(falls)) if sorts else stretches
+    _warn_of_seams(coordinate, stretches, warn)
+    if is_moved := (ordered := _paths_of(stretches, paths)) != paths:
+        listed = open_as_one(ordered, joining)
+    return Order(listed, ordered, joining._replace(sort=False), is_moved)
 
 
 def _direction(coordinate: Variable, stretches: Sequence[Stretch]) -> bool | None:
