@@ -28,7 +28,7 @@ _EXAMPLES = {
 def command(paths: tuple[str, ...], dataset: tuple[str, ...], **given: Any) -> int:
     """Show the arrays of each SOURCE, how they are stored, and how far their coordinates run."""
     from arraysplit_cli.cli import listing
-    from arraysplit_cli.conventions.selection import Selection, select
+    from arraysplit_cli.conventions.array_choice import ArrayChoice, select
     from arraysplit_cli.jobs.sources import describe
 
     observer, described, status = terminal.Terminal(given["quiet"]), [], 0
@@ -47,7 +47,7 @@ def command(paths: tuple[str, ...], dataset: tuple[str, ...], **given: Any) -> i
         try:
             contents = describe(path, raw)
             with about(path):
-                contents = select(contents, Selection(dataset))
+                contents = select(contents, ArrayChoice(dataset))
         except Refusal as refusal:
             fail(str(refusal))
             status = max(status, refusal.exit_code)

@@ -52,7 +52,7 @@ _OPTIONS = options.together(
     options.files_from(_listed),
     options.coordinates(_listed),
     options.subset,
-    options.selection,
+    options.choice,
     options.ties(),
     options.renumber,
     options.writing,

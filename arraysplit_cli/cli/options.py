@@ -136,7 +136,7 @@ _arrays = partial(
 )
 _tied = under("Ragged arrays and episodes")
 dataset = _arrays("-d", "--dataset", help="Keep only these arrays, with their coordinates.")
-selection = together(
+choice = together(
     dataset,
     _arrays("--exclude", help="Leave these arrays out."),
     _arrays("--copy", help="Keep these arrays whole. All three take globs, and may be repeated."),

@@ -46,7 +46,7 @@ _OPTIONS = options.together(
         help=f"{', '.join(options.PAD_MODES.choices)}. Default: constant.",
     ),
     options.pad_details,
-    options.selection,
+    options.choice,
     options.ties(hidden=True),  # They are refused, with the way out.
     options.writing,
 )

@@ -54,7 +54,7 @@ def _sources_text(report: Report) -> str:
 def _outputs_text(report: Report) -> str:
     job = report.job
     return (
-        f"{count_text(len(job.names), 'part')} in {job.folder}" if report.division else job.path(0)
+        f"{count_text(len(job.names), 'part')} in {job.folder}" if report.partition else job.path(0)
     )
 
 
@@ -132,7 +132,7 @@ def _head(command: str, report: Report) -> dict[str, Any]:
 
 def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> Iterator[str]:
     """Yield a line for each part, so that a million of them need no memory."""
-    job, division = report.job, report.division
+    job, partition = report.job, report.partition
     head = _head(command, report) | {"seconds": round(seconds, 3), "warnings": warnings}
     variables = job.contents.variables
     dtypes = [dtype_text(variable.dtype) for variable in variables]
@@ -152,7 +152,7 @@ def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> 
             ],
         }
 
-    if division is None:
+    if partition is None:
         yield json.dumps(head | {"output": job.path(0)} | contents(0), indent=2) + "\n"
         return
     head |= {"output": job.folder, "manifest": os.path.join(job.folder, job.manifest or "")}
@@ -162,7 +162,7 @@ def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> 
     yield from (f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items())
     yield '  "parts": ['
     for file in range(len(job.names)):
-        held, core = division.bounds(file)
+        held, core = partition.bounds(file)
         part: dict[str, Any] = {"path": job.path(file), "start": held.start, "stop": held.stop}
         part |= {"core_start": core.start, "core_stop": core.stop}
         if report.label_counts:

@@ -10,7 +10,7 @@ import click
 
 from arraysplit_cli import formats
 from arraysplit_cli.cli.options import Given, exclude_each_other, flag
-from arraysplit_cli.conventions.selection import Selection
+from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.engine.commit.read_files import ReadFiles
 from arraysplit_cli.engine.job import Policy, Resources
 from arraysplit_cli.errors import Refusal, naming
@@ -56,7 +56,7 @@ def settings_of(given: Given, output_name: str) -> Settings:
     """The suffix of `output_name`, which may be a template, can choose the format."""
     version = given["zarr_format"] and int(given["zarr_format"])
     return Settings(
-        selection_of(given, given["format"] or formats.by_suffix(output_name)),
+        choice_of(given, given["format"] or formats.by_suffix(output_name)),
         resources_of(given),
         Target(given["format"], version, given["chunks"], given["shards"], given["compression"]),
         _policy_of(given),
@@ -73,7 +73,7 @@ def _policy_of(given: Given) -> Policy:
     return Policy(given["force"], given["resume"], given["fsync"], given.get("task"), read, lists)
 
 
-def selection_of(given: Given, output_format: str | None = None) -> Selection:
+def choice_of(given: Given, output_format: str | None = None) -> ArrayChoice:
     if (members := given["members"]) is not None and (given["offsets"] or given["axis"]):
         raise click.UsageError("--members works on no axis, so drop --axis and --offsets.")
     if members == "":
@@ -83,7 +83,7 @@ def selection_of(given: Given, output_format: str | None = None) -> Selection:
     needs = "pad", "squeeze", "stack", "by_coords", "duplicates"
     is_ordered = any(map(given.get, ("shuffle", "stratify", "group_by", "by", "take")))
     is_reversed = any((part.step or 1) < 0 for _, part in subset_of(given).slices)
-    return Selection(
+    return ArrayChoice(
         given["dataset"],
         given["exclude"],
         given["copy"],

@@ -161,7 +161,7 @@ _OPTIONS = options.together(
         help="Name each part, as in train,val,test.",
     ),
     _part("--checksum", is_flag=True, help="Record hashes, so that verify needs no source."),
-    options.selection,
+    options.choice,
     options.ties(),
     options.writing,
     under("Running")(
@@ -269,7 +269,7 @@ def _groups(paths: tuple[str, ...], given: Given) -> "list[list[list[str] | Sour
 
     listed = paths_of(paths, given)
     if given["sort"]:
-        from arraysplit_cli.plan.names import by_number
+        from arraysplit_cli.partition.names import by_number
 
         listed.sort(key=by_number)
     if given["concat"]:
@@ -309,7 +309,7 @@ def _splitter(given: Given, is_many: bool, observer: Terminal) -> "Splitter":
 
 def _rules(given: Given, axes: int) -> "Rules":
     from arraysplit_cli.jobs.split import Rules
-    from arraysplit_cli.plan import cuts
+    from arraysplit_cli.partition import cuts
 
     match name := options.exactly_one(given, *_RULES):
         case "sections" | "size":

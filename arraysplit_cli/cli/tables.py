@@ -12,7 +12,7 @@ from arraysplit_cli.errors import count_text, list_text, size_text
 from arraysplit_cli.jobs.settings import Report
 from arraysplit_cli.model.contents import Storage
 from arraysplit_cli.model.elements import dtype_text
-from arraysplit_cli.plan.division import Cut, Division
+from arraysplit_cli.partition import Cut, Partition
 from arraysplit_cli.plan.routes import Route
 
 _HEAD_ROWS, _TAIL_ROWS = 12, 4
@@ -48,17 +48,17 @@ def storage_text(storage: Storage) -> str:
 
 
 def show_plan(report: Report, title: str) -> None:
-    job, outcome, division = report.job, report.outcome, report.division
+    job, outcome, partition = report.job, report.outcome, report.partition
     title = f"{title} ({', '.join(filter(None, [job.contents.format, report.convention]))})"
     blocks: list[Text | Table] = [Text(plain(title), "bold"), Text(), _arrays_table(report)]
-    if division:
+    if partition:
         main = max(job.plans, key=lambda plan: plan.nbytes)
-        axes = division.axes[job.source_names[main.array]]
+        axes = partition.axes[job.source_names[main.array]]
         blocks += [
             Text(),
-            *map(_bar, division.cuts, axes),
+            *map(_bar, partition.cuts, axes),
             Text(),
-            _parts_table(report, division, main.array),
+            _parts_table(report, partition, main.array),
         ]
     routes = [
         f"{size_text(n)} {words}"
@@ -104,11 +104,11 @@ def _arrays_table(report: Report) -> Table:
             continue
         plan, variable = pairs[row]
         shape = str(plan.shape)
-        if not report.division and plan.shape != variable.shape:
+        if not report.partition and plan.shape != variable.shape:
             shape += f" -> {variable.shape}"
         if (
-            report.division
-            and len(plan.outputs.copies) == report.division.count
+            report.partition
+            and len(plan.outputs.copies) == report.partition.count
             and not any(plan.outputs.strides)
         ):
             shape += " copied"
@@ -139,19 +139,19 @@ def _bar(cut: Cut, axis: int | None) -> Text:
     return bar.append(", ".join(facts))
 
 
-def _parts_table(report: Report, division: Division, main: int) -> Table:
+def _parts_table(report: Report, partition: Partition, main: int) -> Table:
     job = report.job
-    margins = any(any(cut.overlap) or cut.padded_core is not None for cut in division.cuts)
+    margins = any(any(cut.overlap) or cut.padded_core is not None for cut in partition.cuts)
     of = f" of {plain(job.contents.variables[main].name)}" if len(job.contents.arrays) > 1 else ""
     overlap = ["Overlap"] if margins else []
     labels = ["Labels"] if report.label_counts else []
     holds = "Arrays" if job.holdings else f"Shape{of}"
     table = _new_table("Part", "Range", *overlap, holds, "Size", *labels)
-    for file in _shown(division.count):
+    for file in _shown(partition.count):
         if file is None:
-            table.add_row(_elision(division.count), style="dim")
+            table.add_row(_elision(partition.count), style="dim")
             continue
-        held, core = division.bounds(file)
+        held, core = partition.bounds(file)
         ranges = ", ".join(f"{start}:{stop}" for start, stop in zip(*core, strict=True))
         extra = ", ".join(
             f"-{low - start} +{stop - high}"

@@ -41,7 +41,7 @@ _OPTIONS = options.together(
     options.sort(_file),
     options.coordinates(_file),
     options.subset,
-    options.selection,
+    options.choice,
     options.ties(),
     options.renumber,
     options.raw,
@@ -166,14 +166,14 @@ def _sync(folder: str, names: list[str], given: Given) -> None:
 
 
 def _verify_file(path: str, sources: list[str], given: Given, driver: "Driver") -> _Finding:
-    from arraysplit_cli.cli.settings import joining_of, selection_of, subset_of
+    from arraysplit_cli.cli.settings import choice_of, joining_of, subset_of
     from arraysplit_cli.jobs.settings import Settings
     from arraysplit_cli.jobs.verify_file import compare
 
     if len(given["axis"] or ()) > 1 and not given["by_coords"]:
         raise click.UsageError("Files are joined along one --axis.")
     settings = Settings(
-        selection_of(given), driver.resources, subset=subset_of(given), joining=joining_of(given)
+        choice_of(given), driver.resources, subset=subset_of(given), joining=joining_of(given)
     )
     facts = {"file": path, "sources": sources, "compared_with": "source"}
     difference, left_out = compare(path, sources, settings, driver)

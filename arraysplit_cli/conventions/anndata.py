@@ -6,8 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.conventions.ragged import check_matrix
-from arraysplit_cli.conventions.selection import Selection, matching, with_chosen_groups, with_only
+from arraysplit_cli.conventions.array_choice import (
+    ArrayChoice,
+    matching,
+    with_chosen_groups,
+    with_only,
+)
+from arraysplit_cli.conventions.offsets import check_matrix
 from arraysplit_cli.model.contents import Attributes, Contents, Warn, base_of, child_of, parent_of
 from arraysplit_cli.model.elements import string_text
 from arraysplit_cli.model.ties import Groups, Held, Ragged, Ties
@@ -59,7 +64,7 @@ class AnnData(Ties):
 
 
 def recognise(
-    whole: Contents, chosen: Contents, selection: Selection, read: object, warn: Warn
+    whole: Contents, chosen: Contents, choice: ArrayChoice, read: object, warn: Warn
 ) -> Contents | None:
     paths = whole.groups.keys() | {variable.name for variable in whole.variables}
     is_marked = _text(whole.groups.get("", {}), _ENCODING) == "anndata"
@@ -88,11 +93,11 @@ def recognise(
     implied |= {everything.masks[index] for index in implied if index in everything.masks} - names
     contents = chosen
     if implied:
-        contents = with_chosen_groups(with_only(whole, names | implied), selection)
+        contents = with_chosen_groups(with_only(whole, names | implied), choice)
     found = everything if contents is whole else _Elements(contents)
-    own = [v for v in chosen.arrays if v.name not in matching(chosen, selection.copies, "--copy")]
+    own = [v for v in chosen.arrays if v.name not in matching(chosen, choice.copies, "--copy")]
     dimensions: tuple[str, ...] = OBS, VAR
-    if len(own) == 1 and selection.datasets:
+    if len(own) == 1 and choice.datasets:
         dimensions = found.dimensions_of_lone(own[0].name)
     data = found.data or {variable.name for variable in own}
     stored = {variable.name for variable in whole.arrays}
@@ -109,7 +114,7 @@ def recognise(
         categories=found.categories,
         masks=found.masks,
         indexes={name: found.tables[name] for name in (OBS, VAR) if name in found.tables},
-        followers=(names | implied) - data,
+        auxiliaries=(names | implied) - data,
         implied=implied,
         known={name for name in names | implied if not name.startswith("uns/") and _is_own(name)},
         own_keys=("shape", "h5sparse_shape"),

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from math import lcm
 
-from arraysplit_cli.conventions.cf.coordinates import dependents, followers
-from arraysplit_cli.conventions.selection import matching
+from arraysplit_cli.conventions.array_choice import matching
+from arraysplit_cli.conventions.cf.coordinates import auxiliaries, dependents
 from arraysplit_cli.errors import Refusal, UsageError, list_text, suggestion
 from arraysplit_cli.model.contents import UNLIMITED, Contents, Role, Variable, base_of, parent_of
-from arraysplit_cli.plan.division import Axis, Dimension
+from arraysplit_cli.partition import Axis, Dimension
 
 
 def find_dimensions(
@@ -188,7 +188,7 @@ def chunk_length(files: Sequence[tuple[Contents, Dimension]], parts: int) -> int
     """Return the step of --align: every array's chunks if there is room, else the largest's."""
     lengths, step = [], 1
     for contents, dimension in files:
-        silent, ties = followers(contents), contents.ties
+        silent, ties = auxiliaries(contents), contents.ties
         factors = ties.factors.get(dimension.name or "", {}) if ties else {}
         step = lcm(step, ties.step(dimension.name) if ties else 1)
         lengths += [

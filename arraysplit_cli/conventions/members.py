@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli.conventions import ome_metadata
+from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.conventions.ome import OmeAttributes
-from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.model.contents import Contents, Warn, ancestors, base_of
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.ties import Groups, Held, TiedInput
-from arraysplit_cli.plan.names import by_number
+from arraysplit_cli.partition.names import by_number
 
 MEMBERS = "members"
 _COUNTED = (
@@ -62,15 +62,15 @@ class Members(OmeAttributes):
 
 
 def recognise(
-    whole: Contents, chosen: Contents, selection: Selection, read: object, warn: Warn
+    whole: Contents, chosen: Contents, choice: ArrayChoice, read: object, warn: Warn
 ) -> Contents | None:
-    if not (pattern := selection.members):
+    if not (pattern := choice.members):
         return None
     paths = [*filter(None, chosen.groups), *(v.name for v in chosen.variables if v.name)]
     paths = list(dict.fromkeys([*paths, *(g for path in paths for g in ancestors(path) if g)]))
     steps = pattern.strip("/").split("/")
     members = sorted((path for path in paths if _matches(path.split("/"), steps)), key=by_number)
-    if not members and not selection.may_lack_members:
+    if not members and not choice.may_lack_members:
         level = [path for path in paths if path.count("/") == len(steps) - 1] or paths
         has = f"It has {list_text(level)}." if level else "It holds one unnamed array."
         raise UsageError(f"--members {pattern} matches no group or array. {has}")

@@ -8,8 +8,8 @@ from math import ceil, floor, isclose, log2
 import numpy as np
 
 from arraysplit_cli.conventions import ome_metadata as metadata
+from arraysplit_cli.conventions.array_choice import ArrayChoice, with_only
 from arraysplit_cli.conventions.ome_metadata import Level
-from arraysplit_cli.conventions.selection import Selection, with_only
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.model.contents import Contents, Variable, Warn, base_of, parent_of
 from arraysplit_cli.model.layout import Values
@@ -97,7 +97,7 @@ class Pyramids(OmeAttributes):
 
 
 def recognise(
-    whole: Contents, chosen: Contents, selection: Selection, read: object, warn: Warn
+    whole: Contents, chosen: Contents, choice: ArrayChoice, read: object, warn: Warn
 ) -> Contents | None:
     if not any(map(metadata.is_ome, whole.groups.values())):
         return None
@@ -182,7 +182,7 @@ def _pyramids(levels: Sequence[Level], arrays: dict[str, Variable], groups: Grou
         {name: axes.get(name, {}) for name in lengths},
         factors,
         spare_axes=spare,
-        followers=labels,
+        auxiliaries=labels,
         regions=labels,
         known={level.path for level in levels},
         own_keys=metadata.KEYS,

@@ -11,11 +11,11 @@ from arraysplit_cli.conventions.members import GroupsByMember, with_members
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.model.contents import Contents
 from arraysplit_cli.model.elements import string_text
+from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.ties import Groups, Ties
-from arraysplit_cli.plan.cuts import aligned
-from arraysplit_cli.plan.division import Cut, Dimension, Division
-from arraysplit_cli.plan.index_map import IndexMap
-from arraysplit_cli.plan.placement import Spans, grid_index
+from arraysplit_cli.model.tiling import Spans, grid_index
+from arraysplit_cli.partition import Cut, Dimension, Partition
+from arraysplit_cli.partition.cuts import aligned
 
 
 def picked(
@@ -114,17 +114,17 @@ def in_version_of(contents: Contents, other: Contents) -> Contents:
 class ExpectedAttributes:
     """It knows what the parts of a split must have of a convention's own attributes."""
 
-    def __init__(self, original: Contents, division: Division) -> None:
-        self.original, self.division = replace(original, variables=()), division
+    def __init__(self, original: Contents, partition: Partition) -> None:
+        self.original, self.partition = replace(original, variables=()), partition
         self._known: dict[tuple[str, int | None], tuple[Contents, PartMetadata]] = {}
 
     def wrong_in(self, number: int, part: Contents) -> str | None:
         """Return one that a part does not have as it should."""
-        ties, division = self.original.ties, self.division
+        ties, partition = self.original.ties, self.partition
         assert ties is not None
         if (key := (part.format, part.version)) not in self._known:
             whole = in_version_of(self.original, part)
-            metadata = PartMetadata(ties, whole.groups, division.cuts, division.squeeze)
+            metadata = PartMetadata(ties, whole.groups, partition.cuts, partition.squeeze)
             self._known[key] = whole, metadata
         whole, metadata = self._known[key]
         return differing_attribute(ties, metadata.of_part(whole, number).groups, part.groups)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from arraysplit_cli.conventions import anndata, members, ome, ragged
-from arraysplit_cli.conventions.cf.coordinates import followers
-from arraysplit_cli.conventions.selection import Selection, matching, select
+from arraysplit_cli.conventions import anndata, members, offsets, ome
+from arraysplit_cli.conventions.array_choice import ArrayChoice, matching, select
+from arraysplit_cli.conventions.cf.coordinates import auxiliaries
 from arraysplit_cli.errors import UsageError
 from arraysplit_cli.model.contents import Attributes, Contents, Warn, base_of, no_warning, parent_of
 from arraysplit_cli.model.layout import Values
@@ -13,15 +13,15 @@ from arraysplit_cli.model.ties import Ties
 
 Read = Callable[[str], Values]
 """It returns the values of a small array."""
-Convention = Callable[[Contents, Contents, Selection, Read, Warn], Contents | None]
+Convention = Callable[[Contents, Contents, ArrayChoice, Read, Warn], Contents | None]
 """It is given a whole file and the chosen arrays, and returns those with their ties, or None."""
 
 CONVENTIONS: tuple[Convention, ...] = (
     members.recognise,
-    ragged.recognise_offsets,
+    offsets.recognise_offsets,
     anndata.recognise,
     ome.recognise,
-    ragged.recognise_scipy,
+    offsets.recognise_scipy,
 )
 
 _SPARSE_MEMBERS = ({"data", "indices", "indptr"}, {"data", "format", "shape"}, {"data", "ir", "jc"})
@@ -29,23 +29,23 @@ _CF_INDEX_MARKS = {"sample_dimension", "instance_dimension"}
 ONE_ARRAY = "To take one array out of it, give --dataset NAME and --format npy."
 
 
-def select_tied(whole: Contents, selection: Selection, read: Read, warn: Warn) -> Contents:
+def select_tied(whole: Contents, choice: ArrayChoice, read: Read, warn: Warn) -> Contents:
     """Return the chosen arrays, with what a convention knows of them."""
-    chosen = select(whole, selection)
-    found = (convention(whole, chosen, selection, read, warn) for convention in CONVENTIONS)
+    chosen = select(whole, choice)
+    found = (convention(whole, chosen, choice, read, warn) for convention in CONVENTIONS)
     contents = next(filter(None, found), chosen)
     names = {variable.name for variable in chosen.arrays}
-    if selection.datasets:
-        names -= followers(chosen) | matching(chosen, selection.copies, "--copy")
+    if choice.datasets:
+        names -= auxiliaries(chosen) | matching(chosen, choice.copies, "--copy")
     if (ties := contents.ties) is None:
         if len(names) > 1 and (fact := next(_unknown_ties(chosen), None)):
             problem = f"{fact}, so it cannot be cut or joined as a whole. {ONE_ARRAY}"
             return replace(chosen, ties=Ties("tied arrays", problem=problem))
         return contents
-    unmet = [option for option in selection.needs if option not in ties.allows]
-    if len(names) == 1 and not (selection.members or selection.offsets):
+    unmet = [option for option in choice.needs if option not in ties.allows]
+    if len(names) == 1 and not (choice.members or choice.offsets):
         # Attributes that the output cannot hold are no reason to refuse an order.
-        if selection.is_bare and (ties.implied or (selection.reorders and ties.marks)):
+        if choice.is_bare and (ties.implied or (choice.reorders and ties.marks)):
             return _by_itself(chosen, ties, no_warning)
         # A square that is asked for alone is cut as any array is, so that none of it is dropped.
         if unmet or ties.problem or names <= ties.squares:

@@ -15,7 +15,7 @@ from arraysplit_cli.model.contents import Contents, Variable, ancestors, base_of
 from arraysplit_cli.model.elements import string_text
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.ties import Ties
-from arraysplit_cli.plan.division import Dimension
+from arraysplit_cli.partition import Dimension
 
 _START = re.compile(r"start(ing)?_?time|time_?start|t_?start|t_?0|first_?time(stamp)?", re.I)
 _COUNT = re.compile(r"n|total|len|length|size|shape", re.IGNORECASE)

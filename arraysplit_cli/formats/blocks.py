@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from math import prod
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.formats.base import Access, Array, Format, Store
+from arraysplit_cli.formats.base import Access, Format, Store
 from arraysplit_cli.formats.flat import FlatArray
 from arraysplit_cli.model.box import Box, Shape, grid_points
 from arraysplit_cli.model.contents import Contents, Variable, Warn
@@ -25,6 +25,7 @@ from arraysplit_cli.model.elements import (
     view_of,
 )
 from arraysplit_cli.model.layout import Layout, Values
+from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.plan.stages import BLOCKS
 from arraysplit_cli.storage import AnyPath, File, locate
 from arraysplit_cli.storage.overlap import run_each

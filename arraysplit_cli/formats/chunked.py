@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.formats.base import Array
 from arraysplit_cli.model.box import Box, Shape, cell
 from arraysplit_cli.model.elements import copy_elements, dense, raw_bytes
 from arraysplit_cli.model.layout import Layout, Values
+from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import File
 
 _TINY_BYTES = 4096

@@ -7,7 +7,6 @@ from operator import mul
 
 import numpy as np
 
-from arraysplit_cli.formats.base import Array
 from arraysplit_cli.model.box import Box, Shape, grid_points, replaced
 from arraysplit_cli.model.elements import (
     copy_elements,
@@ -19,6 +18,7 @@ from arraysplit_cli.model.elements import (
     view_of,
 )
 from arraysplit_cli.model.layout import Layout, Values, axes_inward_out, byte_strides, run_length
+from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import File
 from arraysplit_cli.storage.base import Run
 

@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraysplit_cli.errors import Refusal, list_text, size_text
-from arraysplit_cli.formats.base import MAX_HEADER_BYTES, Access, Array, Format, Store
+from arraysplit_cli.formats.base import MAX_HEADER_BYTES, Access, Format, Store
 from arraysplit_cli.formats.conversion import warn_of_losses
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, Storage, Variable, Warn
 from arraysplit_cli.model.elements import dtype_text, marks, packed
 from arraysplit_cli.model.layout import DType, Layout, Order, has_order
+from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import AnyPath, File, locate
 
 _MAGIC = b"\x93NUMPY"

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from arraysplit_cli.formats.base import Access, Array, Format, Store
+from arraysplit_cli.formats.base import Access, Format, Store
 from arraysplit_cli.formats.conversion import named, plainly_named, warn_of_losses
 from arraysplit_cli.formats.flat import FlatArray, SerialArray, flat_bytes
 from arraysplit_cli.formats.npy import Header, adapt_npy, describe_npy, header_for, read_header
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Compression, Contents, Variable, Warn
+from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import AnyPath, Location, locate
 from arraysplit_cli.storage.zip import Archive
 from arraysplit_cli.storage.zip_writing import NewMember, complete

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from math import prod
 
 from arraysplit_cli.errors import Refusal, list_text
-from arraysplit_cli.formats.base import Access, Array, Format, Store
+from arraysplit_cli.formats.base import Access, Format, Store
 from arraysplit_cli.formats.conversion import warn_of_losses
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, RawLayout, Variable, Warn
 from arraysplit_cli.model.elements import dtype_text, dtype_to_json, marks
 from arraysplit_cli.model.layout import DType, Layout
+from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import AnyPath, File, locate
 
 

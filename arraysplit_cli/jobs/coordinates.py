@@ -15,8 +15,8 @@ from arraysplit_cli.jobs.probe import source_blocks
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.model.elements import map_elements, string_text
+from arraysplit_cli.model.index_map import BLOCK, IndexMap
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.plan.index_map import BLOCK, IndexMap
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 

@@ -12,16 +12,16 @@ from itertools import count
 import numpy as np
 
 from arraysplit_cli import formats
-from arraysplit_cli.conventions.cf.coordinates import principals
-from arraysplit_cli.conventions.selection import Selection
+from arraysplit_cli.conventions.array_choice import ArrayChoice
+from arraysplit_cli.conventions.cf.coordinates import data_variables
 from arraysplit_cli.errors import Refusal, list_text, naming
 from arraysplit_cli.jobs.probe import source_blocks
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Variable, no_warning
 from arraysplit_cli.model.elements import dtype_text, is_string, string_bytes
+from arraysplit_cli.model.index_map import BLOCK
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.plan.dealing import Labels
-from arraysplit_cli.plan.index_map import BLOCK
+from arraysplit_cli.partition.row_order import Labels
 from arraysplit_cli.storage import locate
 
 _SAVETXT = re.compile(r"-?\d\.\d{18}e[+-]\d\d")
@@ -33,7 +33,7 @@ _TRUTHS = {"true": 1, "false": 0}
 
 def labels_in_file(path: str) -> Labels:
     if source := _array_file(path):
-        return labels_in_array(source, principals(source.contents)[0], path)
+        return labels_in_array(source, data_variables(source.contents)[0], path)
     blanks: list[int] = []
     cells = _cells(path, _lines(path, blanks))
     labels = _coded(map(_plain_number, cells))
@@ -91,7 +91,7 @@ def _distinct(values: Values) -> Values:
 def indices_in_file(path: str, check_room: Callable[[int], None]) -> Values:
     """Return whole numbers or a mask. `check_room` is told how many."""
     if source := _array_file(path):
-        variable = principals(source.contents)[0]
+        variable = data_variables(source.contents)[0]
         if variable.dtype.kind not in "biuf":
             raise Refusal(f"{path} holds {dtype_text(variable.dtype)}, and no indices or mask.")
         check_room(max(variable.shape, default=0))
@@ -125,8 +125,8 @@ def _array_file(path: str) -> Source | None:
     """Return the file as a source of one array, or None if it is to be read as text."""
     if not formats.is_known(path):
         return None
-    source = Source.of_file(path, Selection(), no_warning)
-    if len(arrays := principals(source.contents)) > 1:
+    source = Source.of_file(path, ArrayChoice(), no_warning)
+    if len(arrays := data_variables(source.contents)) > 1:
         names = list_text([variable.name for variable in arrays])
         raise Refusal(f"{path} holds several arrays: {names}. Save the list by itself.")
     return source

@@ -6,14 +6,14 @@ from functools import cache
 import numpy as np
 
 from arraysplit_cli.jobs.sources import Source
-from arraysplit_cli.plan.division import Division
-from arraysplit_cli.plan.index_map import IndexMap
+from arraysplit_cli.model.index_map import IndexMap
+from arraysplit_cli.partition import Partition
 
 
 def omissions(
-    source: Source, names: Collection[str], format: str, division: Division | None = None
+    source: Source, names: Collection[str], format: str, partition: Partition | None = None
 ) -> list[str]:
-    """Name what outputs in a format lack, if they hold these arrays and are cut by `division`."""
+    """Name what outputs in a format lack, if they hold these arrays and are cut by `partition`."""
     contents, rounded = source.contents, []
     for name in names:
         steps = (step for each in set(source.transforms.get(name, ())) for step in each)
@@ -21,7 +21,7 @@ def omissions(
             rounded.append(f"the digits that the cast took from {source.variables[name].label}")
     found = [
         *(variable.name for variable in contents.arrays if variable.name not in names),
-        *_indices_left_out(source, names, division),
+        *_indices_left_out(source, names, partition),
         *rounded,
         *contents.unread,
         *(contents.extras if format != contents.format else ()),
@@ -30,10 +30,10 @@ def omissions(
 
 
 def _indices_left_out(
-    source: Source, names: Collection[str], division: Division | None
+    source: Source, names: Collection[str], partition: Partition | None
 ) -> Iterator[str]:
     before, count_held = source.whole or source, cache(_count_held)
-    cuts = division.cuts if division else ()
+    cuts = partition.cuts if partition else ()
     held = [range(cut.spans.edges[0], cut.spans.edges[-1]) for cut in cuts]
 
     def left_out(label: str, length: int, rows: IndexMap | None, cut: range | None) -> list[str]:
@@ -48,7 +48,7 @@ def _indices_left_out(
         return
     for name in names:
         variable, picks = before.variables[name], source.picks.get(name, {})
-        axes = division.axes.get(name, ()) if division else ()
+        axes = partition.axes.get(name, ()) if partition else ()
         by_axis: Mapping[int | None, range] = dict(zip(axes, held, strict=False))
         for axis, length in enumerate(variable.shape):
             label = variable.dim(axis) or f"axis {axis}"

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from arraysplit_cli import backends, formats
 from arraysplit_cli.conventions.cf.coordinates import (
+    auxiliaries,
+    data_variables,
     dependents,
-    followers,
-    principals,
     with_scalar_coordinates,
 )
 from arraysplit_cli.engine.job import FileSet, Job
@@ -66,7 +66,7 @@ def plan_outputs(
     version = target.version_for(format, wanted)
     if wanted.ties and format == "zarr":
         wanted = _in_zarr_version(wanted, version or 3)
-    silent = followers(wanted)
+    silent = auxiliaries(wanted)
     variables = [
         replace(v, storage=storage_for(v, target, format, v.name in silent)) if v.has_values else v
         for v in wanted.variables
@@ -146,7 +146,7 @@ def _in_zarr_version(wanted: Contents, version: int) -> Contents:
 def _lone(wanted: Contents, warn: Warn) -> Contents:
     """For a file of one array, the coordinates that came with it are left behind."""
     named = with_scalar_coordinates(wanted)  # A squeezed coordinate is still one.
-    names, silent = {variable.name for variable in principals(named)}, dependents(named)
+    names, silent = {variable.name for variable in data_variables(named)}, dependents(named)
     for matrix in wanted.ties.ragged if wanted.ties else ():
         if matrix.keys and matrix.values[0] in names:
             raise Refusal(

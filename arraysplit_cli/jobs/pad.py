@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from arraysplit_cli.conventions.array_choice import matching
 from arraysplit_cli.conventions.cf.coordinates import dependents
 from arraysplit_cli.conventions.dimensions import find_dimensions
-from arraysplit_cli.conventions.selection import matching
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
@@ -20,11 +20,11 @@ from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.jobs.suffixes import check_suffix
 from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.layout import Layout
+from arraysplit_cli.model.tiling import Spans, Tiling
+from arraysplit_cli.partition import Axis, Dimension, check_complete
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.boundary import Pair
-from arraysplit_cli.plan.division import Axis, Dimension, check_complete
 from arraysplit_cli.plan.padding import Padding
-from arraysplit_cli.plan.placement import Spans, Tiling
 
 if TYPE_CHECKING:
     from arraysplit_cli.model.ties import Ties
@@ -74,10 +74,10 @@ def pad(
     observer: Observer,
 ) -> Report:
     folder, name = output_place(output)
-    source = Source.of_file(path, settings.selection._replace(needs=("pad",)), observer.warn)
+    source = Source.of_file(path, settings.choice._replace(needs=("pad",)), observer.warn)
     contents, planner = source.contents, SourcePlanner(source, padding, observer.warn)
     with about(path):
-        copies = settings.selection.copies
+        copies = settings.choice.copies
         axes = _all_axes(contents, copies) if axes is None else axes
         dimensions = find_dimensions(contents, axes, copies) if axes else []
         widths = amount.for_lengths([d.length for d in dimensions]) if dimensions else []

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli import formats, manifest
-from arraysplit_cli.conventions.selection import Selection, select
+from arraysplit_cli.conventions.array_choice import ArrayChoice, select
 from arraysplit_cli.engine.commit.hidden_folder import PREFIX, HiddenFolder
 from arraysplit_cli.engine.copy.checksums import digest, hashing_plan
 from arraysplit_cli.engine.driver import Driver
@@ -31,7 +31,7 @@ from arraysplit_cli.storage.overlap import MOST_IN_FLIGHT
 if TYPE_CHECKING:
     from arraysplit_cli.manifest.derivation import RowFile
     from arraysplit_cli.manifest.ties import TiedSplit
-    from arraysplit_cli.plan.index_map import IndexMap
+    from arraysplit_cli.model.index_map import IndexMap
 
 
 class Parts:
@@ -41,9 +41,9 @@ class Parts:
         self.path, self.folder = path, os.path.dirname(path)
         self.manifest: Manifest = manifest.read(path)
         self.file_names = self.manifest.file_names
-        original, division = self.manifest.original, self.manifest.division
+        original, partition = self.manifest.original, self.manifest.partition
         self.variables = [v for v in original.variables if v.name in self.manifest.stored]
-        self._tilings = {v.name: division.tiling(v, [v.layout]) for v in self.variables}
+        self._tilings = {v.name: partition.tiling(v, [v.layout]) for v in self.variables}
         self._losses = lru_cache(MOST_IN_FLIGHT)(self._find_losses)
 
     def __len__(self) -> int:
@@ -66,7 +66,7 @@ class Parts:
     def is_dealt(self) -> bool:
         """Whether the rows lie in another order than in the source. Members have their names."""
         derivation = self.manifest.derivation
-        return bool(derivation and derivation.is_dealt and not derivation.selection.members)
+        return bool(derivation and derivation.is_dealt and not derivation.choice.members)
 
     def paths(self) -> Iterator[str]:
         """Yield the path of each part, to be described, while the next URLs are fetched."""
@@ -88,20 +88,20 @@ class Parts:
         origins = self.manifest.derivation.origins.values()
         lengths = [max(origin.shape, default=0) for origin in origins]
         lengths += self.tied.source_lengths.values() if self.tied else ()
-        longest = max(self.manifest.division.cuts[0].length, *lengths)
+        longest = max(self.manifest.partition.cuts[0].length, *lengths)
         return read_rows(os.path.join(self.folder, file.path), file, longest)
 
     @property
     def tied(self) -> "TiedSplit | None":
         return self.manifest.derivation.ties if self.manifest.derivation else None
 
-    def original(self, selection: Selection, warn: Warn) -> Contents:
+    def original(self, choice: ArrayChoice, warn: Warn) -> Contents:
         """Return the chosen arrays of what was split, and warn of what the split dropped."""
         original = self.manifest.original
         derivation = self.manifest.derivation
-        division = self.manifest.division
+        partition = self.manifest.partition
         if derivation is None or derivation.ties is None:
-            return select(original, selection)
+            return select(original, choice)
         from arraysplit_cli.conventions.recognition import select_tied
         from arraysplit_cli.jobs.tied import dropped_pairs_text
 
@@ -112,25 +112,25 @@ class Parts:
 
         if derivation.ties.dropped_pairs:
             warn(dropped_pairs_text(derivation.ties.dropped_pairs, "were"))
-        earlier = derivation.selection
-        selection = selection._replace(
+        earlier = derivation.choice
+        choice = choice._replace(
             offsets=earlier.offsets,
             members=earlier.members,
             may_lack_members=True,
-            row_count=division.cuts[0].length,
+            row_count=partition.cuts[0].length,
         )
-        contents = select_tied(original, selection, read, warn)
+        contents = select_tied(original, choice, read, warn)
         if (ties := contents.ties) is None:
             if any(
-                v.name in division.own and v.shape for v in contents.arrays if not selection.is_bare
+                v.name in partition.own and v.shape for v in contents.arrays if not choice.is_bare
             ):
                 warn("the arrays are joined end to end, as the parts hold them.")
             return contents
         # What the split was told to copy has no dimension.
         axes = dict(ties.axes)
-        for number, name in enumerate(str(cut.name) for cut in division.cuts):
+        for number, name in enumerate(str(cut.name) for cut in partition.cuts):
             own = axes.get(name, {}).items()
-            axes[name] = {array: a for array, a in own if division.axes[array][number] is not None}
+            axes[name] = {array: a for array, a in own if partition.axes[array][number] is not None}
         lengths = {name: derivation.ties.lengths.get(name, n) for name, n in ties.lengths.items()}
         if ties.members:  # They lie in the order in which they were dealt out.
             present, lengths = set(ties.members), dict(ties.lengths)
@@ -143,7 +143,7 @@ class Parts:
         """Return the variables that every part has some of, and those that each holds alone."""
         found: dict[int | None, list[Variable]] = {}
         for variable in wanted:
-            found.setdefault(self.manifest.division.home(variable.name), []).append(variable)
+            found.setdefault(self.manifest.partition.home(variable.name), []).append(variable)
         return found.get(None, []), {n: own for n, own in found.items() if n is not None}
 
     def describe(
@@ -189,7 +189,7 @@ class Parts:
         left_out = files.missing
         for array, variable in enumerate(wanted):
             # A part is hashed whole, with its overlap and its pad.
-            whole = self.manifest.division.tiling(
+            whole = self.manifest.partition.tiling(
                 variable, inputs.layouts_of(variable)
             ).side_by_side()
             plan = Plan(whole.extent.shape, variable.dtype, whole, whole, array=array)
@@ -232,7 +232,7 @@ class Assembly(NamedTuple):
     paths: Sequence[str]
     """This is the manifest, or else the listed files in the order in which they are joined."""
     joining: Joining
-    selection: Selection
+    choice: ArrayChoice
     """Under these two, those paths give the same source again, with nothing left to find out."""
     parts: Parts | None = None
     """Only inputs with a manifest have this."""

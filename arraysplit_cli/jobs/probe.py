@@ -13,15 +13,15 @@ from arraysplit_cli.engine.copy.canvas import Canvas
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.engine.job import FileSet, Job
 from arraysplit_cli.errors import Refusal, naming
-from arraysplit_cli.formats.base import Array
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.box import Box, Shape, halved_to
 from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.elements import is_string, object_bytes
 from arraysplit_cli.model.layout import Layout, Values
+from arraysplit_cli.model.open_array import Array
+from arraysplit_cli.model.tiling import Piece, Tiling
+from arraysplit_cli.partition import Dimension
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.division import Dimension
-from arraysplit_cli.plan.placement import Piece, Tiling
 
 _SAMPLES = 8
 _LEVELS = 17

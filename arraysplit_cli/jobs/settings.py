@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from arraysplit_cli.conventions.selection import Selection
+from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.engine.job import Job, Policy, Resources
 from arraysplit_cli.engine.run import Outcome
 from arraysplit_cli.jobs.storage import Target
 from arraysplit_cli.model.layout import DType
-from arraysplit_cli.plan.division import Axis, Division
+from arraysplit_cli.partition import Axis, Partition
 
 if TYPE_CHECKING:
     from arraysplit_cli.conventions.cf.packing import CastChecks
@@ -27,12 +27,12 @@ class Subset(NamedTuple):
     """A cast without a pattern is for all the data."""
     may_round_integers: bool = False
 
-    def cast_checks(self, selection: Selection) -> "CastChecks":
+    def cast_checks(self, choice: ArrayChoice) -> "CastChecks":
         from arraysplit_cli.conventions.cf.packing import CastChecks
 
         if self.may_round_integers:
             return CastChecks.NONE
-        return CastChecks.DECLARED if selection.is_bare else CastChecks.ALL
+        return CastChecks.DECLARED if choice.is_bare else CastChecks.ALL
 
 
 class Joining(NamedTuple):
@@ -61,7 +61,7 @@ class Joining(NamedTuple):
 
 
 class Settings(NamedTuple):
-    selection: Selection
+    choice: ArrayChoice
     resources: Resources
     target: Target = Target()
     policy: Policy = Policy()
@@ -74,7 +74,7 @@ class Report(NamedTuple):
     job: Job
     outcome: Outcome
     dry_run: bool
-    division: Division | None = None
+    partition: Partition | None = None
     label_counts: Callable[[int], Mapping[str, int]] | None = None
     """Where rows were dealt out by labels, this counts each label in a part."""
     convention: str | None = None

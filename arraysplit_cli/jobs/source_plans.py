@@ -14,10 +14,10 @@ from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.box import replaced
 from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.tiling import Tiling
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.boundary import Boundary, Pair
 from arraysplit_cli.plan.padding import Padding
-from arraysplit_cli.plan.placement import Tiling
 
 
 class SourcePlanner:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, TypeVar, cast
 import numpy as np
 
 from arraysplit_cli import formats
+from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind, select
 from arraysplit_cli.conventions.cf.coordinates import broken_references
-from arraysplit_cli.conventions.selection import Selection, left_behind, select
 from arraysplit_cli.engine.job import FileKind, FileSet
 from arraysplit_cli.errors import Refusal, UsageError, about, list_text, naming
 from arraysplit_cli.formats import detect
@@ -18,14 +18,14 @@ from arraysplit_cli.jobs.storage import resized
 from arraysplit_cli.model.box import Box, Shape, replaced
 from arraysplit_cli.model.contents import Contents, RawLayout, Variable, Warn
 from arraysplit_cli.model.layout import DType, Layout, Values
+from arraysplit_cli.model.tiling import Spans, Tiling
+from arraysplit_cli.partition import Dimension, Partition, check_complete
 from arraysplit_cli.plan import Plan, View
-from arraysplit_cli.plan.division import Dimension, Division, check_complete
-from arraysplit_cli.plan.placement import Spans, Tiling
 from arraysplit_cli.storage import locate
 
 if TYPE_CHECKING:
+    from arraysplit_cli.model.index_map import IndexMap
     from arraysplit_cli.model.transforms import Transform
-    from arraysplit_cli.plan.index_map import IndexMap
 
 
 Picks = Mapping[str, Mapping[int, "IndexMap"]]
@@ -43,7 +43,7 @@ class Source:
     depends: Sequence[str] = ()
     """These further files must not change while the job runs."""
     inputs: "Inputs | None" = None
-    division: Division | None = None
+    partition: Partition | None = None
     """Where there are many inputs, they lie so."""
     whole: "Source | None" = None
     """The arrays are picked or cast from these."""
@@ -51,16 +51,16 @@ class Source:
     transforms: Mapping[str, Sequence["Transform"]] = field(default_factory=dict)
     """By name, the stored values go through one transform for all inputs, or one for each."""
     spans: Mapping[str, tuple[int, Spans]] = field(default_factory=dict)
-    """On one axis, the pieces of these arrays lie otherwise than the division says."""
+    """On one axis, the pieces of these arrays lie otherwise than the partition says."""
     tolerance: float = 0
     """The copies of an array that is kept once may differ by this much, relatively."""
     views: Mapping[str, Sequence[View]] = field(default_factory=dict)
     """By name, these make an array of the one that is stored."""
 
     @staticmethod
-    def of_file(path: str, selection: Selection, warn: Warn) -> "Source":
-        check_raw(selection, path, contents := describe(path, selection.raw))
-        contents = choose(path, contents, selection, warn)
+    def of_file(path: str, choice: ArrayChoice, warn: Warn) -> "Source":
+        check_raw(choice, path, contents := describe(path, choice.raw))
+        contents = choose(path, contents, choice, warn)
         return Source(path, contents, contents.depends)
 
     @staticmethod
@@ -97,9 +97,9 @@ class Source:
     def plan(self, name: str, outputs: Tiling) -> Plan:
         variable, stored = self.variables[name], self.stored.variables[name]
         sources = Tiling.single(stored.shape, stored.layout)
-        if self.inputs and self.division:
+        if self.inputs and self.partition:
             layouts = self.inputs.layouts_of(stored) if stored.has_values else [stored.layout]
-            sources = self.division.tiling(stored, layouts).present_first(self.inputs.missing)
+            sources = self.partition.tiling(stored, layouts).present_first(self.inputs.missing)
         plan = Plan(variable.shape, variable.dtype, sources, outputs)
         if not (self.whole or self.transforms or self.spans or sources.is_diagonal):
             return plan
@@ -126,9 +126,9 @@ class Source:
     def joined_dimensions(self) -> list[Dimension]:
         """Return the dimensions along which the inputs lie."""
         dimensions, variables = [], self.contents.variables
-        for number, cut in enumerate(self.division.cuts if self.division else ()):
-            assert self.division is not None
-            axes = tuple(self.division.axes[variable.name][number] for variable in variables)
+        for number, cut in enumerate(self.partition.cuts if self.partition else ()):
+            assert self.partition is not None
+            axes = tuple(self.partition.axes[variable.name][number] for variable in variables)
             if (ties := self.contents.ties) and cut.name in ties.lengths:
                 dimensions.append(Dimension(cut.name, ties.lengths[cut.name or ""], axes))
             elif lengths := [
@@ -217,45 +217,41 @@ def describe(path: str, raw: RawLayout | None = None) -> Contents:
         return formats.load(detect(path)).describe(path)
 
 
-def check_raw(selection: Selection, path: str, contents: Contents) -> None:
-    if selection.raw and contents.format != "raw":
+def check_raw(choice: ArrayChoice, path: str, contents: Contents) -> None:
+    if choice.raw and contents.format != "raw":
         raise UsageError(
             f"--dtype describes a file with no header, and {path} is {contents.format}. "
             "To convert its values, use --cast."
         )
 
 
-def choose(path: str, contents: Contents, selection: Selection, warn: Warn) -> Contents:
+def choose(path: str, contents: Contents, choice: ArrayChoice, warn: Warn) -> Contents:
     """Return the selected arrays, all of which can be copied."""
     with about(path):
-        whole, contents = contents, _select(path, contents, selection, warn)
+        whole, contents = contents, _select(path, contents, choice, warn)
         for variable in contents.variables:
             if variable.problem:
                 way_out = f" Leave it out with --exclude {variable.name}." if variable.name else ""
                 raise Refusal(f"{variable.label} {variable.problem}{way_out}")
-        if not (contents.arrays or selection.may_lack_members):
+        if not (contents.arrays or choice.may_lack_members):
             raise Refusal("there is nothing to cut: it has no arrays with values.")
-    if (
-        selection.excludes
-        and not selection.is_bare
-        and (broken := broken_references(whole, contents))
-    ):
+    if choice.excludes and not choice.is_bare and (broken := broken_references(whole, contents)):
         warn(f"these attributes name arrays that are left out: {list_text(broken)}.")
     for warning in contents.warnings:
         warn(warning)
-    if selection.is_everything:
+    if choice.is_everything:
         return contents
     return replace(contents, unread=(*left_behind(whole, contents), *contents.unread))
 
 
-def _select(path: str, contents: Contents, selection: Selection, warn: Warn) -> Contents:
+def _select(path: str, contents: Contents, choice: ArrayChoice, warn: Warn) -> Contents:
     """One array with nothing around it is tied to nothing, and imports no convention."""
-    is_asked = selection.offsets or selection.members
+    is_asked = choice.offsets or choice.members
     if not (is_asked or contents.variables[1:] or any(contents.groups.values())):
-        return select(contents, selection)
+        return select(contents, choice)
     from arraysplit_cli.conventions.recognition import select_tied
 
-    return select_tied(contents, selection, partial(read_small, path, contents.format), warn)
+    return select_tied(contents, choice, partial(read_small, path, contents.format), warn)
 
 
 def read_small(path: str, format: str, name: str) -> Values:

@@ -86,7 +86,7 @@ def check_options(wanted: Contents, target: Target, format: str) -> None:
             )
 
 
-def storage_for(variable: Variable, target: Target, format: str, is_follower: bool) -> Storage:
+def storage_for(variable: Variable, target: Target, format: str, is_auxiliary: bool) -> Storage:
     row, storage, shape = formats.FORMATS[format], variable.storage, variable.shape
     if target.compression:
         name, level = target.compression
@@ -102,7 +102,9 @@ def storage_for(variable: Variable, target: Target, format: str, is_follower: bo
         return storage._replace(chunks=None, shards=None)
 
     def asked(grid: Grid | None, earlier: Shape | None) -> Shape | None:
-        if isinstance(grid, tuple) and (len(grid) != len(shape) or (is_follower and len(grid) > 1)):
+        if isinstance(grid, tuple) and (
+            len(grid) != len(shape) or (is_auxiliary and len(grid) > 1)
+        ):
             return None
         return _lengths(grid, variable, earlier)
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from arraysplit_cli.conventions.array_choice import cast_dtypes
 from arraysplit_cli.conventions.cf import packing
 from arraysplit_cli.conventions.cf.coordinates import coordinate_of, is_text_time
 from arraysplit_cli.conventions.dimensions import find_dimensions
-from arraysplit_cli.conventions.selection import cast_dtypes
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text
@@ -17,10 +17,10 @@ from arraysplit_cli.jobs.probe import warn_of_suspicions
 from arraysplit_cli.jobs.settings import Settings
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.model.index_map import IndexMap, index_dtype
 from arraysplit_cli.model.layout import DType
 from arraysplit_cli.model.transforms import Transform
-from arraysplit_cli.plan.division import Axis, Dimension
-from arraysplit_cli.plan.index_map import IndexMap, index_dtype
+from arraysplit_cli.partition import Axis, Dimension
 
 _INDEX_BYTES = 24
 """Reading and checking one index of --take needs this much memory."""
@@ -32,7 +32,7 @@ def subset_of(
     source: Source, axes: Sequence[Axis] | None, settings: Settings, warn: Warn
 ) -> Source:
     """`axes` are those that are cut. With None, they are those on which the inputs are joined."""
-    subset, copies, before = settings.subset, settings.selection.copies, source
+    subset, copies, before = settings.subset, settings.choice.copies, source
 
     def cut_dimensions() -> list[Dimension]:
         if axes is None and (joined := source.joined_dimensions()):
@@ -67,7 +67,7 @@ def subset_of(
     with about(source.label):
         source = _with_true_extent(before, source, warn)
         dtypes = cast_dtypes(source.contents, subset.casts)
-        return recoded(source, subset.unpack, dtypes, subset.cast_checks(settings.selection), warn)
+        return recoded(source, subset.unpack, dtypes, subset.cast_checks(settings.choice), warn)
 
 
 def _selected(source: Source, name: str, text: str, copies: Sequence[str], warn: Warn) -> Source:

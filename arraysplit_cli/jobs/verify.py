@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli import formats
+from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind
 from arraysplit_cli.conventions.cf.agreement import differing_meaning
 from arraysplit_cli.conventions.dimensions import find_dimensions
-from arraysplit_cli.conventions.selection import Selection, left_behind
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.driver import Driver
@@ -30,7 +30,7 @@ from arraysplit_cli.model.layout import DType
 from arraysplit_cli.storage import locate, seen_from
 
 if TYPE_CHECKING:
-    from arraysplit_cli.plan.index_map import IndexMap
+    from arraysplit_cli.model.index_map import IndexMap
 
 
 class Verdict(NamedTuple):
@@ -103,8 +103,8 @@ class _Check:
             from arraysplit_cli.conventions.picking import ExpectedAttributes
 
             with suppress(Refusal):  # Each part that cannot be read is named below.
-                if (original := parts.original(Selection(), driver.observer.warn)).ties:
-                    self.expected = ExpectedAttributes(original, self.manifest.division)
+                if (original := parts.original(ArrayChoice(), driver.observer.warn)).ties:
+                    self.expected = ExpectedAttributes(original, self.manifest.partition)
         self.problems: dict[int, str] = {}
         self.left_out: list[str] | None = None
         self._extras: tuple[str, ...] = ()
@@ -154,7 +154,7 @@ class _Check:
     def _differing_meaning(self, found: Variable, variable: Variable, format: str) -> str | None:
         if formats.FORMATS[format].bare:
             return None
-        kept = without(tuple(range(len(variable.shape))), self.manifest.division.dropped(variable))
+        kept = without(tuple(range(len(variable.shape))), self.manifest.partition.dropped(variable))
         expected = variable.with_axes(kept)
         if self.parts.tied and not found.dims:  # A convention's attributes may name the axes.
             expected = replace(expected, dims=())
@@ -164,9 +164,9 @@ class _Check:
         """The recorded paths lie in the order in which they were joined, and given ones may not."""
         derivation = self.manifest.derivation
         if derivation and derivation.ties and derivation.joined is None:
-            return Source.of_file(paths[0], derivation.selection, no_warning)
+            return Source.of_file(paths[0], derivation.choice, no_warning)
         if derivation is None or (joined := derivation.joined) is None:
-            contents = sources.describe(paths[0], derivation.selection.raw if derivation else None)
+            contents = sources.describe(paths[0], derivation.choice.raw if derivation else None)
             return Source(paths[0], contents, contents.depends)
         from arraysplit_cli.jobs.join import assemble
 
@@ -180,10 +180,10 @@ class _Check:
             check=False,
             unshuffles=joined.unshuffled,
         )
-        selection = derivation.selection
-        selection = selection._replace(copies=joined.copies or selection.copies)
+        choice = derivation.choice
+        choice = choice._replace(copies=joined.copies or choice.copies)
         subset = self._subset()._replace(casts=joined.casts)
-        settings = Settings(selection, self.driver.resources, subset=subset, joining=joining)
+        settings = Settings(choice, self.driver.resources, subset=subset, joining=joining)
         return assemble(paths, settings, no_warning).source
 
     def _subset(self) -> Subset:
@@ -194,7 +194,7 @@ class _Check:
         from arraysplit_cli.jobs.subset import recoded
 
         subset = self._subset()
-        checks = subset.cast_checks(Selection(is_bare=True))
+        checks = subset.cast_checks(ArrayChoice(is_bare=True))
         return recoded(source, subset.unpack, dtypes, checks, no_warning)
 
     def _check_meaning(self, source: Source, names: Sequence[str]) -> None:
@@ -211,7 +211,7 @@ class _Check:
         manifest, contents = self.manifest, source.contents
         # The manifest holds the groups, but only the parts can hold links and other members.
         kept = replace(contents, groups=manifest.original.groups, extras=self._extras)
-        lost = omissions(source, set(names), manifest.parts_format, manifest.division)
+        lost = omissions(source, set(names), manifest.parts_format, manifest.partition)
         lost += left_behind(replace(contents, extras=() if self._extras else contents.extras), kept)
         for label, count in self.parts.tied.dropped_pairs.items() if self.parts.tied else ():
             lost.append(f"{count_text(count, 'pair')} of {label}")
@@ -243,7 +243,7 @@ class _Check:
         picks = {}
         for variable, name in zip(self.arrays, names, strict=True):
             picks[name] = dict(derivation.origins[variable.name].slices)
-            axis = self.manifest.division.axes[variable.name][0]
+            axis = self.manifest.partition.axes[variable.name][0]
             if self.rows is not None and axis is not None:
                 picks[name][axis] = self.rows
             changed[name] = replace(source.variables[name], shape=variable.shape)
@@ -254,14 +254,14 @@ class _Check:
         from arraysplit_cli.manifest.derivation import map_of
 
         derivation = self.manifest.derivation
-        division = self.manifest.division
+        partition = self.manifest.partition
         ties = source.contents.ties
         assert derivation and derivation.ties
         other = Refusal(f"{source.label} is not the source of these parts: its arrays differ.")
         if ties is None or ties.lengths != derivation.ties.source_lengths:
             raise other
         picks = {name: map_of(runs) for name, runs in derivation.ties.slices.items()}
-        picks |= {} if self.rows is None else {str(division.cuts[0].name): self.rows}
+        picks |= {} if self.rows is None else {str(partition.cuts[0].name): self.rows}
         for name, rows in picks.items():
             (dimension,) = find_dimensions(source.contents, [name], ())
             source = source.picked(dimension, rows)
@@ -269,10 +269,10 @@ class _Check:
             raise other
         dtypes = {v.name: v.dtype for v in self.arrays if v.name not in ties.structure}
         source = self._recoded(source, dtypes)
-        axes = dict.fromkeys(source.variables, (None,) * len(division.cuts)) | {**division.axes}
+        axes = dict.fromkeys(source.variables, (None,) * len(partition.cuts)) | {**partition.axes}
         with about(source.label):
             source = cut_tied(
-                source, replace(division, axes=axes, own={}), self.driver.resources
+                source, replace(partition, axes=axes, own={}), self.driver.resources
             ).source
         if any(source.variables[v.name].shape != v.shape for v in self.arrays):
             raise other
@@ -284,12 +284,12 @@ class _Check:
         source, names = (self._with_ties_as_split if self.parts.tied else self._as_split)(source)
         self._check_meaning(source, names)
         self.left_out = self._omissions(source, names)
-        division = self.manifest.division
+        partition = self.manifest.partition
         planner = SourcePlanner(source, self.manifest.padding, no_warning)
         plans = []
         for number, (variable, name) in enumerate(zip(self.arrays, names, strict=True)):
-            outputs = division.tiling(variable, self.inputs.layouts_of(variable))
-            plan = planner.plan(name, outputs, division.axes[variable.name])
+            outputs = partition.tiling(variable, self.inputs.layouts_of(variable))
+            plan = planner.plan(name, outputs, partition.axes[variable.name])
             plans.append(plan._replace(array=number))
         files = source.files(names)
         check_whole(files)

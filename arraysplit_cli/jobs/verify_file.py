@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from arraysplit_cli import formats
+from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind
 from arraysplit_cli.conventions.cf.agreement import differing_meaning
-from arraysplit_cli.conventions.cf.coordinates import principals
-from arraysplit_cli.conventions.selection import Selection, left_behind
+from arraysplit_cli.conventions.cf.coordinates import data_variables
 from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import FileKind, FileSet
@@ -27,8 +27,8 @@ from arraysplit_cli.model.box import Box, without
 from arraysplit_cli.model.contents import Contents, Variable, no_warning
 from arraysplit_cli.model.elements import dtype_text, is_string, packed
 from arraysplit_cli.model.layout import DType
-from arraysplit_cli.plan.division import Axis
-from arraysplit_cli.plan.placement import Tiling
+from arraysplit_cli.model.tiling import Tiling
+from arraysplit_cli.partition import Axis
 from arraysplit_cli.storage import resolved
 
 
@@ -40,17 +40,17 @@ class Finding(NamedTuple):
 
 
 def compare(path: str, others: Sequence[str], settings: Settings, driver: Driver) -> Finding:
-    warn, selection, joining = driver.observer.warn, settings.selection, settings.joining
+    warn, choice, joining = driver.observer.warn, settings.choice, settings.joining
     if resolved(path) in map(resolved, others):
         raise UsageError(f"{path} is among its own sources, so a match would prove nothing.")
-    found = sources.describe(path, selection.raw)
-    selection = selection._replace(is_bare=formats.FORMATS[found.format].bare)
+    found = sources.describe(path, choice.raw)
+    choice = choice._replace(is_bare=formats.FORMATS[found.format].bare)
     if not manifest_among(others):
-        if selection.raw and formats.is_known(others[0]):  # It describes the file alone.
-            selection = selection._replace(raw=None)
-        if not (joining.axes or joining.by_coords or selection.members):
-            joining, selection = _likely_way(path, found, others, joining, selection)
-    settings = settings._replace(selection=selection, joining=joining)
+        if choice.raw and formats.is_known(others[0]):  # It describes the file alone.
+            choice = choice._replace(raw=None)
+        if not (joining.axes or joining.by_coords or choice.members):
+            joining, choice = _likely_way(path, found, others, joining, choice)
+    settings = settings._replace(choice=choice, joining=joining)
     source = assemble(others, settings, warn).source
     if any(settings.subset):
         source = subset_of(source, None, settings, warn)
@@ -64,7 +64,7 @@ def compare(path: str, others: Sequence[str], settings: Settings, driver: Driver
         if found.groups and (key := differing_attribute(ties, wanted.groups, found.groups)):
             return Finding(f"{path}: the attribute {key} is not what its sources give.")
     try:
-        pairs = _counterparts(path, found, source.contents, selection.is_everything)
+        pairs = _counterparts(path, found, source.contents, choice.is_everything)
     except Refusal as difference:
         return Finding(str(difference))
     is_bare = any(formats.FORMATS[each.format].bare for each in (found, source.contents))
@@ -89,34 +89,34 @@ def compare(path: str, others: Sequence[str], settings: Settings, driver: Driver
 
 
 def _likely_way(
-    path: str, found: Contents, others: Sequence[str], joining: Joining, selection: Selection
-) -> tuple[Joining, Selection]:
+    path: str, found: Contents, others: Sequence[str], joining: Joining, choice: ArrayChoice
+) -> tuple[Joining, ArrayChoice]:
     """The shapes tell the axis. If the sources are parts, their split tells what it kept whole."""
-    axis, stack = _likely_axis(path, found, others, joining.stack, selection)
+    axis, stack = _likely_axis(path, found, others, joining.stack, choice)
     with suppress(UsageError):
         if others[1:] and (splits := listed_parts.splits_of(others)):
-            cut, tied = listed_parts.as_they_were_cut(splits, joining, selection)
-            is_tied = (tied.offsets, tied.members) != (selection.offsets, selection.members)
-            if is_tied or (tied.copies != selection.copies and cut.stack == stack):
+            cut, tied = listed_parts.as_they_were_cut(splits, joining, choice)
+            is_tied = (tied.offsets, tied.members) != (choice.offsets, choice.members)
+            if is_tied or (tied.copies != choice.copies and cut.stack == stack):
                 return cut, tied
-    selection = selection._replace(needs=("--stack",)) if stack else selection
-    return joining._replace(axes=[axis], stack=stack), selection
+    choice = choice._replace(needs=("--stack",)) if stack else choice
+    return joining._replace(axes=[axis], stack=stack), choice
 
 
 def _likely_axis(
-    path: str, found: Contents, others: Sequence[str], stack: bool, selection: Selection
+    path: str, found: Contents, others: Sequence[str], stack: bool, choice: ArrayChoice
 ) -> tuple[Axis, bool]:
     """Return the axis along which the file is longer than its first source, and if that is new."""
-    first = sources.describe(others[0], selection.raw)
+    first = sources.describe(others[0], choice.raw)
     with suppress(Refusal):
         files = (path, found), (others[0], first)
-        ours, theirs = (sources.choose(*file, selection, no_warning).ties for file in files)
+        ours, theirs = (sources.choose(*file, choice, no_warning).ties for file in files)
         if ours and theirs and not stack:
             longer = (n for n in ours.dimensions if ours.lengths[n] != theirs.lengths.get(n))
             return next(longer, 0) if others[1:] else 0, False
     by_name = {variable.name: variable for variable in first.arrays}
-    for whole in sorted(principals(found), key=lambda variable: -variable.nbytes):
-        lone = principals(first) if len(principals(found)) == 1 else []
+    for whole in sorted(data_variables(found), key=lambda variable: -variable.nbytes):
+        lone = data_variables(first) if len(data_variables(found)) == 1 else []
         if not (part := by_name.get(whole.name) or next(iter(lone), None)):
             continue
         is_stacked = len(whole.shape) == len(part.shape) + 1
@@ -132,7 +132,7 @@ def _counterparts(
     path: str, found: Contents, wanted: Contents, is_whole: bool
 ) -> list[tuple[Variable, Variable]]:
     """Pair each array of the sources with that of the file. Lone arrays match by any name."""
-    arrays, main = wanted.arrays, principals(wanted)
+    arrays, main = wanted.arrays, data_variables(wanted)
     if len(found.arrays) == len(main) == 1 and (
         len(arrays) == 1 or formats.FORMATS[found.format].lone
     ):

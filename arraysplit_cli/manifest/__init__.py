@@ -12,9 +12,9 @@ from arraysplit_cli.manifest import contents as described
 from arraysplit_cli.model.contents import Contents
 from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
 from arraysplit_cli.model.layout import DType
-from arraysplit_cli.plan.cuts import MAX_PARTS
-from arraysplit_cli.plan.division import Cut, Division
-from arraysplit_cli.plan.names import is_plain
+from arraysplit_cli.partition import Cut, Partition
+from arraysplit_cli.partition.cuts import MAX_PARTS
+from arraysplit_cli.partition.names import is_plain
 from arraysplit_cli.plan.padding import Padding
 from arraysplit_cli.storage import AnyPath, locate
 
@@ -52,7 +52,7 @@ class Manifest(NamedTuple):
     fingerprint: str | None
     """Release 0.1 recorded none."""
     original: Contents
-    division: Division
+    partition: Partition
     padding: Padding | None
     parts_format: str
     stored: Mapping[str, PartArray]
@@ -103,7 +103,7 @@ def _lines(manifest: Manifest, parts: Iterable[Part]) -> Iterator[str]:
     yield "{\n"
     yield from (f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items())
     yield '  "parts": ['
-    held = zip(*manifest.division.held(), strict=True)
+    held = zip(*manifest.partition.held(), strict=True)
     for number, (part, (start, stop)) in enumerate(zip(parts, held, strict=True)):
         entry = f'"path": {json.dumps(part.path)}, "start": {list(start)}, "stop": {list(stop)}'
         for key, value in (("checksums", part.checksums), ("inventory", part.inventory)):
@@ -146,15 +146,15 @@ def _checksum(split: Any) -> int:
 
 
 def _split_to_json(manifest: Manifest) -> Any:
-    division, stored = manifest.division, manifest.stored
+    partition, stored = manifest.partition, manifest.stored
     source = described.to_json(manifest.original, manifest.parts_format)
     for array in source["arrays"]:
         name = array["name"]
-        array["cut_axes"] = division.axes[name]
-        if name in division.own:
+        array["cut_axes"] = partition.axes[name]
+        if name in partition.own:
             from arraysplit_cli.manifest.ties import own_cuts_to_json
 
-            array["own_cuts"] = own_cuts_to_json(division.own[name])
+            array["own_cuts"] = own_cuts_to_json(partition.own[name])
         if name in stored:
             array["in_parts"] = {
                 "name": stored[name].name,
@@ -162,8 +162,8 @@ def _split_to_json(manifest: Manifest) -> Any:
             }
     derived = {"derivation": manifest.derivation.to_json()} if manifest.derivation else {}
     return derived | {
-        "cuts": list(map(_cut_to_json, division.cuts)),
-        "squeeze": division.squeeze,
+        "cuts": list(map(_cut_to_json, partition.cuts)),
+        "squeeze": partition.squeeze,
         "padding": manifest.padding and _padding_to_json(manifest.padding),
         "parts_format": manifest.parts_format,
         "source": source,
@@ -208,7 +208,7 @@ def _from_json(document: Any, path: str) -> Manifest:
     cuts = tuple(_cut_from_json(entry, version) for entry in split["cuts"])
     if any(a > b for cut in cuts for a, b in pairwise([0, *cut.edges])):
         raise ValueError("its cuts are out of order")
-    division = Division(cuts, {a["name"]: tuple(a["cut_axes"]) for a in arrays}, split["squeeze"])
+    partition = Partition(cuts, {a["name"]: tuple(a["cut_axes"]) for a in arrays}, split["squeeze"])
     stored = {
         array["name"]: PartArray(entry["name"], dtype_from_json(entry["dtype"]))
         for array in arrays
@@ -224,28 +224,28 @@ def _from_json(document: Any, path: str) -> Manifest:
 
         derivation = Derivation.from_json(split["derivation"])
         own = {a["name"]: own_cuts_from_json(a["own_cuts"]) for a in arrays if "own_cuts" in a}
-        division = replace(division, own=own)
+        partition = replace(partition, own=own)
     pad = split["padding"]
     return Manifest(
         source,
         split["source_stamp"],
         split.get("fingerprint"),
         described.from_json(split["source"]),
-        division,
+        partition,
         pad and Padding(pad["mode"], pad["value"], pad["stat_length"], pad["odd"]),
         split["parts_format"],
         stored,
         derivation,
         more,
-        _parts(document["parts"], division, path),
+        _parts(document["parts"], partition, path),
         version,
     )
 
 
-def _parts(entries: list[Any], division: Division, path: str) -> list[Part]:
-    if not len(entries) == division.count <= MAX_PARTS:
-        raise ValueError(f"it lists {len(entries):,} parts, and its cuts make {division.count:,}")
-    for number, (entry, *bounds) in enumerate(zip(entries, *division.held(), strict=True)):
+def _parts(entries: list[Any], partition: Partition, path: str) -> list[Part]:
+    if not len(entries) == partition.count <= MAX_PARTS:
+        raise ValueError(f"it lists {len(entries):,} parts, and its cuts make {partition.count:,}")
+    for number, (entry, *bounds) in enumerate(zip(entries, *partition.held(), strict=True)):
         if not isinstance(entry, _Entry) or entry.bounds != hash(tuple(bounds)):
             raise ValueError(f"part {number} does not lie where its cuts say")
         if not is_plain(entry.path):

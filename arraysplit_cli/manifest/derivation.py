@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraysplit_cli import formats
-from arraysplit_cli.conventions.selection import Selection
+from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.manifest.ties import TiedSplit
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Contents, RawLayout, Variable, no_warning
 from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
+from arraysplit_cli.model.index_map import BLOCK, IndexMap, index_dtype
 from arraysplit_cli.model.layout import DType, Layout
-from arraysplit_cli.plan.index_map import BLOCK, IndexMap, index_dtype
-from arraysplit_cli.plan.names import is_plain
+from arraysplit_cli.partition.names import is_plain
 
 _ROW = np.dtype("<i8")
 
@@ -73,7 +73,7 @@ class Joined(NamedTuple):
 
 class Derivation(NamedTuple):
     origins: Mapping[str, Origin]
-    selection: Selection
+    choice: ArrayChoice
     """The sources were opened with this."""
     unpack: bool = False
     joined: Joined | None = None
@@ -90,7 +90,7 @@ class Derivation(NamedTuple):
         return [file for file in (self.rows, self.order) if file]
 
     def to_json(self) -> dict[str, Any]:
-        selection = self.selection
+        choice = self.choice
         arrays = {
             name: {
                 "shape": origin.shape,
@@ -107,17 +107,17 @@ class Derivation(NamedTuple):
         )
         return {
             "arrays": arrays,
-            "dataset": selection.datasets,
-            "exclude": selection.excludes,
-            "copy": selection.copies,
-            "raw": selection.raw and _raw_to_json(selection.raw),
+            "dataset": choice.datasets,
+            "exclude": choice.excludes,
+            "copy": choice.copies,
+            "raw": choice.raw and _raw_to_json(choice.raw),
             "unpack": self.unpack,
             "joined": self.joined and self.joined.to_json(),
             "rows": rows,
             "dealt": self.is_dealt,
             "order": order,
-            "offsets": selection.offsets,
-            "members": selection.members,
+            "offsets": choice.offsets,
+            "members": choice.members,
             "ties": self.ties and self.ties.to_json(),
         }
 
@@ -127,7 +127,7 @@ class Derivation(NamedTuple):
             name: Origin(tuple(a["shape"]), dtype_from_json(a["dtype"]), _maps(a["slices"]))
             for name, a in entry["arrays"].items()
         }
-        selection = Selection(
+        choice = ArrayChoice(
             tuple(entry["dataset"]),
             tuple(entry["exclude"]),
             tuple(entry["copy"]),
@@ -144,7 +144,7 @@ class Derivation(NamedTuple):
         joined = entry["joined"] and Joined.from_json(entry["joined"])
         ties = entry["ties"] and TiedSplit.from_json(entry["ties"])
         return Derivation(
-            origins, selection, entry["unpack"], joined, rows, entry["dealt"], order, ties
+            origins, choice, entry["unpack"], joined, rows, entry["dealt"], order, ties
         )
 
 

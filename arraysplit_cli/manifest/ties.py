@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from arraysplit_cli.plan.division import OwnCuts
-from arraysplit_cli.plan.placement import Spans
+from arraysplit_cli.model.tiling import Spans
+from arraysplit_cli.partition import OwnCuts
 
 
 class TiedSplit(NamedTuple):

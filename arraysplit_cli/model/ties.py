@@ -62,7 +62,7 @@ class Ties:
     """By dimension, this array holds the name of each index."""
     members: Sequence[str] = ()
     """If there are such, the one dimension counts these groups or arrays."""
-    followers: Set[str] = frozenset()
+    auxiliaries: Set[str] = frozenset()
     """These arrays are not the data, but are there for its sake."""
     regions: Set[str] = frozenset()
     """These arrays number regions of the data, with 0 for none, so a pad must not invent one."""

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.layout import DType, Order, Values
+from arraysplit_cli.model.tiling import Tiling
 from arraysplit_cli.plan.boundary import Boundary
-from arraysplit_cli.plan.placement import Tiling
 
 if TYPE_CHECKING:
+    from arraysplit_cli.model.index_map import IndexMap
     from arraysplit_cli.model.transforms import Transform
-    from arraysplit_cli.plan.index_map import IndexMap
 
 _SLIGHT_BYTES = 2**17
 """Such an array takes longer to open than to decode."""

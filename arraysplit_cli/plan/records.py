@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from arraysplit_cli.model.layout import RECORD_BYTE, Layout
+from arraysplit_cli.model.tiling import Spans, Tiling
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.placement import Spans, Tiling
 
 
 def with_whole_records(plans: Sequence[Plan]) -> Sequence[Plan]:

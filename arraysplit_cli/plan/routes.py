@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.layout import run_length
+from arraysplit_cli.model.tiling import Piece, Spans
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.placement import Piece, Spans
 
 LONG_RUN_BYTES = 256 * 1024
 """Below this, one system call a run costs more than a trip through memory."""

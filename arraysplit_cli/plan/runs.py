@@ -11,9 +11,9 @@ import numpy as np
 import xxhash
 
 from arraysplit_cli.model.elements import dense, opaque, raw_bytes, run_indices
+from arraysplit_cli.model.index_map import BLOCK, index_dtype
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan import Reading, View
-from arraysplit_cli.plan.index_map import BLOCK, index_dtype
 from arraysplit_cli.plan.slabs import SEEK_BYTES
 
 _SHORT_RUN = 48

@@ -7,8 +7,8 @@ from math import inf, prod
 
 from arraysplit_cli.model.box import Box, Shape, cell, replaced
 from arraysplit_cli.model.layout import Layout, Order, axes_inward_out
+from arraysplit_cli.model.tiling import Piece, Spans, Tiling
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.placement import Piece, Spans, Tiling
 from arraysplit_cli.plan.routes import Route, survey
 
 MIB = 2**20

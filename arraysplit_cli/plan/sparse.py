@@ -13,9 +13,9 @@ import numpy as np
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.elements import run_indices
+from arraysplit_cli.model.index_map import IndexMap, index_dtype
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan import Plan, Reading, View
-from arraysplit_cli.plan.index_map import IndexMap, index_dtype
 from arraysplit_cli.plan.runs import Runs, checksum, copy_runs, ends_of, row_blocks, rows_around
 
 BLOCK_ENTRIES = 2**16

@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 from arraysplit_cli.model.box import Shape, replaced
 from arraysplit_cli.model.layout import Layout, axes_inward_out
+from arraysplit_cli.model.tiling import Spans, Tiling
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.placement import Spans, Tiling
 from arraysplit_cli.plan.routes import Route, survey
 from arraysplit_cli.plan.slabs import (
     CALL_BYTES,
@@ -69,7 +69,7 @@ def choose_band(model: SlabModel, memory: int) -> Shape | None:
     plan, axis = model.plan, model.plan.scattered_axis
     if axis is None or not may_have_stages(plan) or not model.reads_at_random(memory):
         return None
-    from arraysplit_cli.plan.index_map import IndexMap
+    from arraysplit_cli.model.index_map import IndexMap
 
     banding = _to_flat(plan)
     if rows := plan.maps.get(axis):

@@ -7,8 +7,8 @@ from itertools import accumulate
 
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.model.tiling import Piece, Tiling
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.placement import Piece, Tiling
 from arraysplit_cli.plan.slabs import Schedule
 
 

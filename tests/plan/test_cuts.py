@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.plan import cuts
+from arraysplit_cli.partition import cuts
 from tests.support import attempt
 
 LENGTHS = st.integers(0, 40)

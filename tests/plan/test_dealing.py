@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from arraysplit_cli.plan.dealing import Dealing, Labels
-from arraysplit_cli.plan.index_map import IndexMap
+from arraysplit_cli.model.index_map import IndexMap
+from arraysplit_cli.partition.row_order import Labels, RowOrder
 
 SEEDS = st.none() | st.integers(0, 2**32 - 1)
 
@@ -31,14 +31,14 @@ def labelled(draw, most=12):
 
 @pytest.mark.parametrize("length", [0, 1, 7, 70_001])
 def test_a_shuffle_is_numpys_permutation(length):
-    order, _ = Dealing(5).deal([0, length])
+    order, _ = RowOrder(5).deal([0, length])
     assert np.array_equal(order.indices, np.random.RandomState(5).permutation(length))
 
 
 @given(labelled(), SEEDS)
 def test_strata_are_within_one_of_their_share(case, seed):
     values, edges = case
-    parts = dealt(Dealing(seed, strata=labels_of(values)), edges)
+    parts = dealt(RowOrder(seed, strata=labels_of(values)), edges)
     assert list(map(len, parts)) == list(np.diff(edges))
     turn = np.argsort(np.random.RandomState(seed).permutation(len(values)))
     for rows, label in product(parts, set(values)):
@@ -51,7 +51,7 @@ def test_many_labels_are_stratified_over_many_sizes():
     random = np.random.default_rng(0)
     values = random.zipf(1.3, 150_000) % 1000
     edges = [0, *sorted(random.integers(len(values), size=60).tolist()), len(values)]
-    for rows in dealt(Dealing(1, strata=labels_of(values)), edges):
+    for rows in dealt(RowOrder(1, strata=labels_of(values)), edges):
         shares = np.bincount(values) * len(rows) / len(values)
         assert (abs(np.bincount(values[rows], minlength=1000) - shares) < 1).all()
 
@@ -59,7 +59,7 @@ def test_many_labels_are_stratified_over_many_sizes():
 @given(labelled(most=5), SEEDS)
 def test_a_few_groups_give_the_nearest_sizes_that_there_are(case, seed):
     values, edges = case[0], [*case[1][:-1][:3], len(case[0])]
-    parts, sizes = dealt(Dealing(seed, groups=labels_of(values)), edges), np.diff(edges)
+    parts, sizes = dealt(RowOrder(seed, groups=labels_of(values)), edges), np.diff(edges)
     assert sum(len(set(values[rows])) for rows in parts) == len(set(values))
     counts = np.unique(values, return_counts=True)[1]
     errors = (
@@ -77,7 +77,7 @@ def test_many_groups_come_close_to_the_sizes_and_the_strata(edges, is_mixed):
     classes = random.choice(4, 20_000, p=[0.6, 0.3, 0.07, 0.03]) if is_mixed else groups % 3
     groups = np.where(groups == 0, np.arange(20_000) % 90 * 3 + 3000, groups)
     for strata in (None, labels_of(classes)):
-        parts = dealt(Dealing(3, strata, labels_of(groups)), edges)
+        parts = dealt(RowOrder(3, strata, labels_of(groups)), edges)
         assert sum(len(set(groups[rows])) for rows in parts) == len(set(groups))
         assert abs(list(map(len, parts)) - np.diff(edges)).max() <= 3
         for rows in parts if strata else ():
@@ -87,7 +87,7 @@ def test_many_groups_come_close_to_the_sizes_and_the_strata(edges, is_mixed):
 
 def test_the_seed_chooses_the_groups():
     groups = labels_of(np.arange(3000) // 10)
-    first, second = (dealt(Dealing(seed, groups=groups), [0, 2400, 3000])[1] for seed in (0, 1))
+    first, second = (dealt(RowOrder(seed, groups=groups), [0, 2400, 3000])[1] for seed in (0, 1))
     assert len(set(first) & set(second)) < 300
 
 

@@ -9,8 +9,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from arraysplit_cli.model.layout import Layout
+from arraysplit_cli.model.tiling import Spans, Tiling
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.placement import Spans, Tiling
 from arraysplit_cli.plan.slabs import MIB, SlabModel
 from arraysplit_cli.plan.stages import choose_slabs, in_stages, least_memory
 

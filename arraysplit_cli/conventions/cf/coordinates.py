@@ -30,20 +30,20 @@ def is_coordinate(variable: Variable) -> bool:
     )
 
 
-def followers(contents: Contents) -> set[str]:
+def auxiliaries(contents: Contents) -> set[str]:
     """Return the coordinates and bounds, which have no say in what an axis is."""
     coordinates = {variable.name for variable in contents.variables if is_coordinate(variable)}
     # With no names on its axes, an array has no dimension to follow.
     nameless = {v.name for v in contents.variables if v.shape and not v.dims}
     named = named_by(contents, contents.variables, _COMPANIONS) - nameless
-    return coordinates.union(named, contents.ties.followers if contents.ties else ())
+    return coordinates.union(named, contents.ties.auxiliaries if contents.ties else ())
 
 
 def dependents(contents: Contents) -> set[str]:
-    """Return the followers, and the other arrays that one names as a part of itself."""
+    """Return the auxiliaries, and the other arrays that one names as a part of itself."""
     nameless = {v.name for v in contents.variables if v.shape and not v.dims}
     linked = named_by(contents, contents.variables, _LINKED) - nameless
-    return followers(contents) | linked | {v.name for v in contents.variables if is_text_time(v)}
+    return auxiliaries(contents) | linked | {v.name for v in contents.variables if is_text_time(v)}
 
 
 def broken_references(whole: Contents, kept: Contents) -> list[str]:
@@ -75,9 +75,9 @@ def coordinates_and_bounds(contents: Contents) -> set[str]:
     return {c.name for c in coordinates} | named_by(contents, coordinates, _BOUNDS)
 
 
-def principals(contents: Contents) -> list[Variable]:
+def data_variables(contents: Contents) -> list[Variable]:
     """Return the arrays that are not there for the sake of another."""
-    silent, named = followers(contents), named_by(contents, contents.variables, _COMPANIONS)
+    silent, named = auxiliaries(contents), named_by(contents, contents.variables, _COMPANIONS)
     data = [variable for variable in contents.arrays if variable.name not in silent]
     return data or [v for v in contents.arrays if v.name not in named] or contents.arrays
 
@@ -86,7 +86,7 @@ def unstacked(contents: Contents) -> set[str]:
     """What a stack keeps once. Scalar coordinates and their bounds vary along the new axis."""
     scalars = [variable for variable in contents.arrays if not variable.shape]
     varying = {scalar.name for scalar in scalars} | named_by(contents, scalars, _BOUNDS)
-    return followers(contents) - varying | named_by(contents, contents.arrays, ["grid_mapping"])
+    return auxiliaries(contents) - varying | named_by(contents, contents.arrays, ["grid_mapping"])
 
 
 def with_scalar_coordinates(contents: Contents) -> Contents:
@@ -96,7 +96,7 @@ def with_scalar_coordinates(contents: Contents) -> Contents:
         for v in contents.arrays
         if not v.shape and list(map(base_of, v.dropped_dims)) == [base_of(v.name)]
     }
-    silent = followers(contents) if scalars else set()
+    silent = auxiliaries(contents) if scalars else set()
 
     def naming_them(variable: Variable) -> Variable:
         text = variable.attributes.get(COORDINATES, "")

@@ -17,7 +17,7 @@ from arraysplit_cli.engine.commit.sync import BackgroundSync, sync_entry, sync_f
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.ranges import Ranges
-from arraysplit_cli.plan.names import is_plain
+from arraysplit_cli.partition.names import is_plain
 
 VERSION = 3
 CHECKPOINT_SECONDS = 3.0

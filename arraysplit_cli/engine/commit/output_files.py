@@ -15,10 +15,11 @@ from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.engine.executors.threads import Threads
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import naming
-from arraysplit_cli.formats.base import Access, Array, Store
+from arraysplit_cli.formats.base import Access, Store
 from arraysplit_cli.model.box import Shape, without
+from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.model.ranges import Ranges
-from arraysplit_cli.plan.placement import Piece
+from arraysplit_cli.model.tiling import Piece
 from arraysplit_cli.plan.units import Units
 from arraysplit_cli.storage import is_url
 

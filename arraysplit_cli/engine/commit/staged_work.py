@@ -16,8 +16,8 @@ from arraysplit_cli.errors import Refusal, SystemRefusal, list_text
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.contents import Contents, Warn
 from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.model.tiling import Piece
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.placement import Piece
 from arraysplit_cli.plan.units import Units
 from arraysplit_cli.storage import locate
 

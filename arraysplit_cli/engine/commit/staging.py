@@ -19,7 +19,7 @@ from arraysplit_cli.errors import Refusal, SystemRefusal, naming, size_text
 from arraysplit_cli.formats import ZARR_MARKERS
 from arraysplit_cli.model.contents import Warn, no_warning
 from arraysplit_cli.model.ranges import Ranges
-from arraysplit_cli.plan.names import is_plain
+from arraysplit_cli.partition.names import is_plain
 from arraysplit_cli.storage import is_url, locate
 
 STAGED = ".partial"

@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 from typing import Any, Self
 
 from arraysplit_cli.engine.executors.threads import Threads
-from arraysplit_cli.formats.base import Array
+from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.model.ranges import Ranges
-from arraysplit_cli.plan.placement import Piece
+from arraysplit_cli.model.tiling import Piece
 
 
 class Outputs:

@@ -9,11 +9,11 @@ from arraysplit_cli.engine.copy import Outputs
 from arraysplit_cli.engine.copy.checksums import canonical
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.formats.base import Array
 from arraysplit_cli.model.box import Box
+from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.model.tiling import Piece
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.placement import Piece
 from arraysplit_cli.plan.routes import Route, divide
 from arraysplit_cli.plan.units import Units
 

@@ -12,9 +12,9 @@ from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.elements import convert, copy_elements, view_of
 from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.tiling import Piece
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.boundary import Fold
-from arraysplit_cli.plan.placement import Piece
 from arraysplit_cli.plan.routes import has_moves
 
 

@@ -15,12 +15,12 @@ import numpy as np
 from xxhash import xxh3_128_intdigest
 
 from arraysplit_cli.engine.copy import Outputs
-from arraysplit_cli.formats.base import Array
 from arraysplit_cli.model.box import Box, Shape, cell, halved_to, with_ones
 from arraysplit_cli.model.elements import convert, dense, packed, raw_bytes, string_bytes, view_of
 from arraysplit_cli.model.layout import DType, Layout, Values
+from arraysplit_cli.model.open_array import Array
+from arraysplit_cli.model.tiling import Piece
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.placement import Piece
 
 _BLOCK_BYTES = 2**17
 _OBJECT_BYTES = 128

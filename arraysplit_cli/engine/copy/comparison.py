@@ -13,13 +13,13 @@ from arraysplit_cli.engine.copy.checksums import canonical, canonical_element
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.engine.job import FileSet, Job
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.formats.base import Array
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Contents
 from arraysplit_cli.model.elements import dense, is_dense, new_array, raw_bytes
 from arraysplit_cli.model.layout import Order, Values
+from arraysplit_cli.model.open_array import Array
+from arraysplit_cli.model.tiling import Piece
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.placement import Piece
 
 
 class Fault(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.formats.base import Array
 from arraysplit_cli.model.box import Box, replaced
 from arraysplit_cli.model.elements import copy_elements, is_dense, new_array, opaque
 from arraysplit_cli.model.layout import Values, axes_inward_out
+from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.plan.slabs import CALL_BYTES, SEEK_BYTES
 
 Pick = range | Values

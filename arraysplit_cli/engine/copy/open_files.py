@@ -13,11 +13,12 @@ import numpy as np
 from arraysplit_cli import formats
 from arraysplit_cli.engine.job import FileSet
 from arraysplit_cli.errors import Refusal, naming, system_refusal
-from arraysplit_cli.formats.base import Access, Array, Store
+from arraysplit_cli.formats.base import Access, Store
 from arraysplit_cli.model.box import Box, without
 from arraysplit_cli.model.elements import convert, copy_elements
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.plan.placement import Piece
+from arraysplit_cli.model.open_array import Array
+from arraysplit_cli.model.tiling import Piece
 
 _MAX_OPEN_BYTES = 16 * 2**20
 _MAX_OPEN_FILES = 2048

@@ -13,9 +13,9 @@ from arraysplit_cli.model.box import Box, halved_to
 from arraysplit_cli.model.casting import UnfitElement
 from arraysplit_cli.model.elements import convert, copy_elements, new_array, opaque
 from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.tiling import Piece
 from arraysplit_cli.model.transforms import transform
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.placement import Piece
 
 _SEARCH_BYTES = 4 * 2**20
 

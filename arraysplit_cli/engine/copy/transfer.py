@@ -12,10 +12,10 @@ from arraysplit_cli.backends import Rearranger
 from arraysplit_cli.engine.copy import Outputs
 from arraysplit_cli.engine.copy.canvas import Canvas
 from arraysplit_cli.errors import SystemRefusal, system_refusal
-from arraysplit_cli.formats.base import Array
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.elements import convert
-from arraysplit_cli.plan.placement import Piece
+from arraysplit_cli.model.open_array import Array
+from arraysplit_cli.model.tiling import Piece
 from arraysplit_cli.plan.routes import Route, divide
 from arraysplit_cli.plan.slabs import MAX_OBJECTS, Schedule
 

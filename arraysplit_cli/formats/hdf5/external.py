@@ -145,7 +145,7 @@ def _covers(source: H5, creation: H5, number: int) -> bool:
     if taken.get_select_type() == h5s.SEL_ALL:
         return bool(target.get_select_npoints() <= extent.get_simple_extent_npoints())
     if taken.is_regular_hyperslab():
-        # An unlimited selection takes as much as its source has.
+        # An unlimited choice takes as much as its source has.
         stops = [
             0 if h5s.UNLIMITED in (count, block) else start + (count - 1) * stride + block
             for start, stride, count, block in zip(*taken.get_regular_hyperslab(), strict=True)

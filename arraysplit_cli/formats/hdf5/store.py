@@ -6,7 +6,7 @@ import numpy as np
 from h5py import h5d, h5t
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.formats.base import Access, Array, Store
+from arraysplit_cli.formats.base import Access, Store
 from arraysplit_cli.formats.chunked import ChunkedArray, CodedArray
 from arraysplit_cli.formats.codecs import Pipeline
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
@@ -46,6 +46,7 @@ from arraysplit_cli.model.elements import (
     string_bytes,
 )
 from arraysplit_cli.model.layout import Layout, Values
+from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import File, locate
 
 _SMALL_BYTES = 2**18

@@ -174,7 +174,7 @@ class Referent:
 
     path: str | None
     is_region: bool
-    selection: Any = None
+    choice: Any = None
     """This describes a region in a form that does not depend on the file's version."""
     space: bytes = field(default=b"", repr=False, compare=False)
 
@@ -221,7 +221,7 @@ def paths_to_references(values: Values, file: H5, owner: str) -> Values:
             )
         if not referent.is_region:
             return h5r.create(file.id, name, h5r.OBJECT)
-        if node_at(file, referent.path).shape != referent.selection[0]:
+        if node_at(file, referent.path).shape != referent.choice[0]:
             raise Refusal(
                 f"{owner} refers to a region of /{referent.path}, whose shape changes. "
                 f"Use --copy {referent.path}, or --exclude what refers to it."

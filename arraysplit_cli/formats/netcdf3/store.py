@@ -8,13 +8,14 @@ from itertools import count
 import numpy as np
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.formats.base import SMALL_FOOTPRINT, Access, Array, Store
+from arraysplit_cli.formats.base import SMALL_FOOTPRINT, Access, Store
 from arraysplit_cli.formats.flat import FlatArray
 from arraysplit_cli.formats.netcdf3.header import Entry, layouts_of
 from arraysplit_cli.formats.netcdf3.parsing import read_header
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.elements import copy_elements, dense, new_array, raw_bytes, view_of
 from arraysplit_cli.model.layout import RECORD_BYTE, Layout, Values
+from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import File
 
 NARROW_BYTES = 4096

@@ -12,7 +12,7 @@ import numpy as np
 
 from arraysplit_cli.errors import Refusal, Unreachable, list_text
 from arraysplit_cli.formats import ZARR_MARKERS
-from arraysplit_cli.formats.base import MAX_DEPTH, MAX_HEADER_BYTES, Array, Store
+from arraysplit_cli.formats.base import MAX_DEPTH, MAX_HEADER_BYTES, Store
 from arraysplit_cli.formats.zarr import nczarr
 from arraysplit_cli.formats.zarr.attributes import DIMENSIONS, FILL, read_conventions
 from arraysplit_cli.formats.zarr.chunks import LooseChunks, ShardedChunks, ZarrArray
@@ -28,6 +28,7 @@ from arraysplit_cli.model.contents import (
     parent_of,
 )
 from arraysplit_cli.model.layout import Layout
+from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import Location
 from arraysplit_cli.storage.base import BrokenLink, Child, NoListing
 from arraysplit_cli.storage.links import LinkBounds

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from arraysplit_cli import manifest
-from arraysplit_cli.conventions.cf.coordinates import followers
+from arraysplit_cli.conventions.cf.coordinates import auxiliaries
 from arraysplit_cli.conventions.cf.packing import markers
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Job, Observer
@@ -21,9 +21,9 @@ from arraysplit_cli.jobs.suffixes import check_suffix
 from arraysplit_cli.model.constants import UnfitValue, element, zero
 from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.tiling import Tiling
+from arraysplit_cli.partition import Axis
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.division import Axis
-from arraysplit_cli.plan.placement import Tiling
 from arraysplit_cli.storage import locate
 
 
@@ -32,13 +32,13 @@ def assemble(
 ) -> Assembly:
     """`paths` are a manifest, its folder, or a list of files. Those are joined on the first of the
     `usual_axes`, unless the settings or the split that made them say otherwise."""
-    selection, joining = settings.selection, settings.joining
+    choice, joining = settings.choice, settings.joining
     if path := manifest_among(paths):
         parts = Parts(path)
         _check_has_checksums([parts], joining)
-        return restoring.from_manifest(parts, selection, joining, settings.resources, warn)
+        return restoring.from_manifest(parts, choice, joining, settings.resources, warn)
     paths = _without_lists_of_rows(paths, warn)
-    is_told = joining.axes or joining.stack or joining.by_coords or selection.members
+    is_told = joining.axes or joining.stack or joining.by_coords or choice.members
     is_settled = is_told and joining.check is False and joining.sort is not None
     is_needed = joining.check or (paths[1:] and not is_settled)
     splits = listed_parts.splits_of(paths) if is_needed else []
@@ -48,12 +48,12 @@ def assemble(
         raise UsageError("--check needs a manifest, which holds the checksums.")
     _check_has_checksums([parts for parts, _ in splits], joining)
     if splits and paths[1:] and not is_told:
-        joining, selection = listed_parts.as_they_were_cut(splits, joining, selection)
+        joining, choice = listed_parts.as_they_were_cut(splits, joining, choice)
     elif not is_told:
         joining = joining._replace(axes=usual_axes[:1])
 
     def open_as_one(paths: Sequence[str], joining: Joining) -> Source:
-        return listed.from_files(paths, joining, selection, settings.subset, warn)
+        return listed.from_files(paths, joining, choice, settings.subset, warn)
 
     listing = listed_parts.in_their_order(splits, paths) if joining.sort is None else paths
     is_dealt = any(parts.is_dealt for parts, _ in splits)
@@ -64,7 +64,7 @@ def assemble(
             refusal.add_note(f"They were joined as {splits[0][0].path} cut them. See --axis.")
         raise
     is_reordered = ordered.is_unasked or list(listing) != list(paths)
-    assembly = Assembly(*ordered[:3], selection, None, splits, is_reordered)
+    assembly = Assembly(*ordered[:3], choice, None, splits, is_reordered)
     if settings.subset.take:
         assembly.check_list(settings.subset.take)
     return assembly
@@ -136,7 +136,7 @@ def _plan_join(
         suffix = os.path.splitext(name)[1]
         check_suffix(name, format, bool(settings.target.format), source, warn)
         design = plan_outputs(contents, settings, format, suffix, make_plan, warn)
-        silent, fills = followers(contents), {}
+        silent, fills = auxiliaries(contents), {}
         arrays = zip(design.plans, design.contents.variables, design.names, strict=True)
         for plan, variable, source_name in arrays:
             if fill is not None and variable.has_values and plan.sources.lacks_pieces(missing):

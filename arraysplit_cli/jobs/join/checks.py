@@ -15,8 +15,8 @@ from arraysplit_cli.jobs.parts import Assembly, Parts
 from arraysplit_cli.jobs.probe import with_element_sizes
 from arraysplit_cli.jobs.sources import Inputs, Source
 from arraysplit_cli.model.box import Box, Shape, halved_to
+from arraysplit_cli.model.tiling import Tiling
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.placement import Tiling
 
 _BLOCK = 2**18
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import accumulate
 from operator import add
 
+from arraysplit_cli.conventions.array_choice import ArrayChoice, matching
 from arraysplit_cli.conventions.cf.coordinates import unstacked
 from arraysplit_cli.conventions.dimensions import find_dimensions, may_be_short
-from arraysplit_cli.conventions.selection import Selection, matching
 from arraysplit_cli.errors import UsageError, about
 from arraysplit_cli.jobs.join.survey import Survey
 from arraysplit_cli.jobs.outputs import with_true_extent
@@ -16,42 +16,42 @@ from arraysplit_cli.jobs.settings import Joining, Subset
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.box import replaced
 from arraysplit_cli.model.contents import STACK_DIMENSION, Contents, Variable, Warn
-from arraysplit_cli.plan.cuts import check_part_count
-from arraysplit_cli.plan.division import Cut, Dimension, Division
-from arraysplit_cli.plan.placement import Spans
+from arraysplit_cli.model.tiling import Spans
+from arraysplit_cli.partition import Cut, Dimension, Partition
+from arraysplit_cli.partition.cuts import check_part_count
 
 
 def from_files(
-    paths: Sequence[str], joining: Joining, selection: Selection, subset: Subset, warn: Warn
+    paths: Sequence[str], joining: Joining, choice: ArrayChoice, subset: Subset, warn: Warn
 ) -> Source:
     """If inputs differ in how they store an array, each is unpacked or cast as `subset` says."""
     check_part_count(len(paths))
-    survey = Survey(paths, joining.stack, selection, warn)
+    survey = Survey(paths, joining.stack, choice, warn)
     first = survey.contents
     if joining.stack:
         with about(paths[0]):
-            places, name = _stacking_axes(first, joining, selection.copies)
+            places, name = _stacking_axes(first, joining, choice.copies)
         survey.check_shapes([])
         return _stacked(survey.reconciled(subset), places, name, joining)
-    if selection.members:
+    if choice.members:
         from arraysplit_cli.jobs.join.members import side_by_side
 
         return side_by_side(survey, joining, subset)
     if len(paths) == 1 and tuple(joining.axes) in ((), (0,)) and not joining.uses_coordinates:
         # This is a conversion, so nothing has to agree.
-        division = Division((Cut(None, [0, 0]),), dict.fromkeys(survey.inputs.names, (None,)))
-        return Source(paths[0], first, survey.depends, survey.inputs, division)
+        partition = Partition((Cut(None, [0, 0]),), dict.fromkeys(survey.inputs.names, (None,)))
+        return Source(paths[0], first, survey.depends, survey.inputs, partition)
     if joining.uses_coordinates:
         from arraysplit_cli.jobs.join.mosaic import by_coordinates
 
-        return by_coordinates(survey.reconciled(subset), joining, selection.copies)
+        return by_coordinates(survey.reconciled(subset), joining, choice.copies)
     if first.ties:
         from arraysplit_cli.jobs.join.tied import tied_in_a_row
 
-        return tied_in_a_row(survey, joining, selection.copies, subset)
+        return tied_in_a_row(survey, joining, choice.copies, subset)
     with about(paths[0]):
         axes = joining.axes or [0]
-        (dimension,) = find_dimensions(first, axes, selection.copies, each_group=True)
+        (dimension,) = find_dimensions(first, axes, choice.copies, each_group=True)
     if paths[1:]:
         warn_of_suspicions(Source(paths[0], first), [dimension], False, warn)
     survey.check_shapes([dimension])
@@ -91,9 +91,9 @@ def _in_a_row(survey: Survey, dimension: Dimension, axis: object, joining: Joini
         for v, place in zip(contents.variables, dimension.axes, strict=True)
     )
     axes = {v.name: (place,) for v, place in zip(variables, dimension.axes, strict=True)}
-    division = Division((cuts[0],), axes)
+    partition = Partition((cuts[0],), axes)
     return replace(
-        survey.source(replace(contents, variables=grown), division, joining), spans=spans
+        survey.source(replace(contents, variables=grown), partition, joining), spans=spans
     )
 
 
@@ -119,8 +119,8 @@ def _stacked(
     changed = {key: [place] for key, (place,) in axes.items() if place is not None and count > 1}
     contents = replace(survey.contents, variables=variables)
     contents = with_true_extent(contents, changed, survey.warn, lambda *_: count, survey.extent)
-    division = Division((Cut(name, list(range(count + 1))),), axes, squeeze=True)
-    return survey.source(contents, division, joining)
+    partition = Partition((Cut(name, list(range(count + 1))),), axes, squeeze=True)
+    return survey.source(contents, partition, joining)
 
 
 def _stacking_axes(

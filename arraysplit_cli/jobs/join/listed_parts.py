@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from arraysplit_cli import manifest
-from arraysplit_cli.conventions.selection import Selection
+from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.errors import Refusal, Unreachable, UsageError
 from arraysplit_cli.jobs import sources
 from arraysplit_cli.jobs.parts import Parts
 from arraysplit_cli.jobs.settings import Joining
 from arraysplit_cli.model.contents import base_of
-from arraysplit_cli.plan.division import Axis, Cut
+from arraysplit_cli.partition import Axis, Cut
 from arraysplit_cli.storage import locate
 
 
@@ -61,10 +61,10 @@ def in_their_order(splits: Sequence[tuple[Parts, set[int]]], paths: Sequence[str
 
 
 def as_they_were_cut(
-    splits: Sequence[tuple[Parts, set[int]]], joining: Joining, selection: Selection
-) -> tuple[Joining, Selection]:
+    splits: Sequence[tuple[Parts, set[int]]], joining: Joining, choice: ArrayChoice
+) -> tuple[Joining, ArrayChoice]:
     """Return the options under which the parts are joined along the axis that was cut."""
-    ways = [_way_of(parts, min(numbers), joining, selection) for parts, numbers in splits]
+    ways = [_way_of(parts, min(numbers), joining, choice) for parts, numbers in splits]
     for (parts, _), (other, _) in zip(splits, ways, strict=True):
         if (other.axes, other.stack) != (ways[0][0].axes, ways[0][0].stack):
             raise UsageError(
@@ -75,23 +75,23 @@ def as_they_were_cut(
 
 
 def _way_of(
-    parts: Parts, first: int, joining: Joining, selection: Selection
-) -> tuple[Joining, Selection]:
-    division, derivation = parts.manifest.division, parts.manifest.derivation
-    several = [n for n, cut in enumerate(division.cuts) if len(cut.spans) > 1] or [0]
-    is_grid = several[1:] or (division.squeeze and division.cuts[1:])
-    if fact := "are a grid" if is_grid else next(filter(None, map(_margins, division.cuts)), None):
+    parts: Parts, first: int, joining: Joining, choice: ArrayChoice
+) -> tuple[Joining, ArrayChoice]:
+    partition, derivation = parts.manifest.partition, parts.manifest.derivation
+    several = [n for n, cut in enumerate(partition.cuts) if len(cut.spans) > 1] or [0]
+    is_grid = several[1:] or (partition.squeeze and partition.cuts[1:])
+    if fact := "are a grid" if is_grid else next(filter(None, map(_margins, partition.cuts)), None):
         raise _needs_its_manifest(parts, fact)
-    if derivation and derivation.selection.members:
-        return joining, selection._replace(members=derivation.selection.members)
-    if derivation and not selection.offsets:
-        selection = selection._replace(offsets=derivation.selection.offsets)
-    cut, stored = division.cuts[several[0]], parts.manifest.stored
-    places = {v.name: division.axes[v.name][several[0]] for v in parts.variables if v.has_values}
+    if derivation and derivation.choice.members:
+        return joining, choice._replace(members=derivation.choice.members)
+    if derivation and not choice.offsets:
+        choice = choice._replace(offsets=derivation.choice.offsets)
+    cut, stored = partition.cuts[several[0]], parts.manifest.stored
+    places = {v.name: partition.axes[v.name][several[0]] for v in parts.variables if v.has_values}
     numbers = {place for place in places.values() if place is not None}
-    held = sources.describe(parts.path_of(first), selection.raw).arrays
+    held = sources.describe(parts.path_of(first), choice.raw).arrays
     axis: Axis | None = min(numbers) if len(numbers) == 1 else None
-    if division.squeeze:
+    if partition.squeeze:
         # Only coordinates have the axis elsewhere, and those are scalars now.
         axis = max(numbers)
         axis = f"{cut.name}={axis}" if cut.name and any(v.dims for v in held) else axis
@@ -101,10 +101,10 @@ def _way_of(
         axis = cut.name
     if axis is None:
         raise _needs_its_manifest(parts, "have the cut on another axis of each array")
-    if selection.is_everything and not parts.tied and held[1:]:
+    if choice.is_everything and not parts.tied and held[1:]:
         copied = {stored[name].name for name, place in places.items() if place is None}
-        selection = selection._replace(copies=tuple(v.name for v in held if v.name in copied))
-    return joining._replace(axes=[axis], stack=division.squeeze), selection
+        choice = choice._replace(copies=tuple(v.name for v in held if v.name in copied))
+    return joining._replace(axes=[axis], stack=partition.squeeze), choice
 
 
 def _margins(cut: Cut) -> str | None:

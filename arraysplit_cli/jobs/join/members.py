@@ -14,7 +14,7 @@ from arraysplit_cli.jobs.probe import warn_of_suspicions
 from arraysplit_cli.jobs.settings import Joining, Subset
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Contents, Warn
-from arraysplit_cli.plan.division import Cut, Dimension, Division, OwnCuts
+from arraysplit_cli.partition import Cut, Dimension, OwnCuts, Partition
 
 
 def side_by_side(survey: Survey, joining: Joining, subset: Subset) -> Source:
@@ -55,8 +55,8 @@ def side_by_side(survey: Survey, joining: Joining, subset: Subset) -> Source:
     lenders = list(zip(paths, survey.with_members, strict=True))
     contents = beyond_template(contents, first if keeps_template else None)
     warn_of_extras({path: each.extras for path, each in lenders[keeps_template:]}, survey.warn)
-    division = Division((Cut(MEMBERS, edges),), {v.name: (None,) for v in variables}, own=own)
-    return survey.source(contents, division, joining)
+    partition = Partition((Cut(MEMBERS, edges),), {v.name: (None,) for v in variables}, own=own)
+    return survey.source(contents, partition, joining)
 
 
 def beyond_template(contents: Contents, template: Contents | None) -> Contents:

@@ -17,10 +17,10 @@ from arraysplit_cli.jobs.outputs import with_true_extent
 from arraysplit_cli.jobs.settings import Joining
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Variable
+from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.plan.cuts import check_part_count
-from arraysplit_cli.plan.division import Axis, Cut, Dimension, Division
-from arraysplit_cli.plan.index_map import IndexMap
+from arraysplit_cli.partition import Axis, Cut, Dimension, Partition
+from arraysplit_cli.partition.cuts import check_part_count
 
 
 class _Strip(NamedTuple):
@@ -61,21 +61,21 @@ def by_coordinates(survey: Survey, joining: Joining, copies: Sequence[str]) -> S
 
     edges = [[0, *accumulate(len(strip.values) for strip in each)] for each in strips]
     cuts = [Cut(d.name, own) for d, own in zip(dimensions, edges, strict=True)]
-    division = Division.of(contents, dimensions, cuts, squeeze=False)
+    partition = Partition.of(contents, dimensions, cuts, squeeze=False)
 
     def length(variable: Variable, axis: int, picked: bool = True) -> int:
-        if axis not in (own := division.axes[variable.name]):
+        if axis not in (own := partition.axes[variable.name]):
             return variable.shape[axis]
         rows = picks[own.index(axis)]
         return len(rows) if rows and picked else edges[own.index(axis)][-1]
 
-    changed = {name: [a for a in own if a is not None] for name, own in division.axes.items()}
+    changed = {name: [a for a in own if a is not None] for name, own in partition.axes.items()}
     contents = with_true_extent(contents, changed, survey.warn, length, survey.extent)
     grown = tuple(
         replace(v, shape=tuple(length(v, axis, False) for axis in range(len(v.shape))))
         for v in contents.variables
     )
-    source = survey.source(replace(contents, variables=grown), division, joining, cells)
+    source = survey.source(replace(contents, variables=grown), partition, joining, cells)
     is_shorter = any(rows and len(rows) < own[-1] for rows, own in zip(picks, edges, strict=True))
     if is_shorter or len(set(cells) - {None}) < len(paths):
         unread = (*source.contents.unread, "the records that --duplicates dropped")

@@ -13,7 +13,7 @@ from arraysplit_cli.jobs.join.stretches import Stretch, joined_coordinates
 from arraysplit_cli.jobs.settings import Joining
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Variable, Warn
-from arraysplit_cli.plan.names import by_number
+from arraysplit_cli.partition.names import by_number
 
 _EVEN, _GAP = 1.2, 1.5
 """Steps count as even within the first factor, as months do. A gap passes the second."""

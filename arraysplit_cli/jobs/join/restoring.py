@@ -4,9 +4,9 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind, without_other_members
 from arraysplit_cli.conventions.cf.agreement import Agreement, changed_meaning, without_meaning
 from arraysplit_cli.conventions.cf.extent import is_extent
-from arraysplit_cli.conventions.selection import Selection, left_behind, without_other_members
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, about, count_text, list_text
@@ -22,7 +22,7 @@ from arraysplit_cli.model.contents import (
     large_attributes,
 )
 from arraysplit_cli.model.elements import dtype_text
-from arraysplit_cli.plan.division import Dimension
+from arraysplit_cli.partition import Dimension
 from arraysplit_cli.storage import locate
 
 _ROW_BYTES = 12
@@ -31,11 +31,11 @@ _LIST_THEM = " If it was changed on purpose, list the parts in the manifest's pl
 
 
 def from_manifest(
-    parts: Parts, selection: Selection, joining: Joining, resources: Resources, warn: Warn
+    parts: Parts, choice: ArrayChoice, joining: Joining, resources: Resources, warn: Warn
 ) -> Assembly:
     path, stored = parts.path, parts.manifest.stored
     with about(path):
-        original = parts.original(selection, warn)
+        original = parts.original(choice, warn)
     # Parts may lack what has no values, and then the manifest alone brings it back.
     wanted = [variable for variable in original.variables if variable.name in stored]
     valueless = [v for v in original.variables if v.name not in stored and not v.has_values]
@@ -55,7 +55,7 @@ def from_manifest(
             inputs.add_missing(part)
             continue
         contents, found = parts.describe(number, [*wanted, *alone.get(number, ())], _LIST_THEM)
-        _check_unjoined(part, set(contents.arrays).difference(found), known, selection, warn)
+        _check_unjoined(part, set(contents.arrays).difference(found), known, choice, warn)
         if not joining.fills_chunks and (loss := parts.lost_chunks(number, contents)):
             raise Refusal(f"{loss} If it was rewritten in place, use --allow-missing-chunks.")
         if alone:
@@ -86,7 +86,7 @@ def from_manifest(
     derivation = parts.manifest.derivation
     depends += (p for p in lists if locate(p).kind()) if derivation and derivation.is_dealt else ()
     lender = replace(first[0], groups=groups) if alone else first[0]
-    lender = without_other_members(lender, selection)
+    lender = without_other_members(lender, choice)
     contents = _restored(original, parts, lender, first[1] | inputs.homes, warn)
     if parts.tied:
         contents = _with_own_attributes(contents, original, lender).with_true_lists()
@@ -95,20 +95,20 @@ def from_manifest(
 
         contents = beyond_template(contents, first[0])
         warn_of_extras(dict(list(extras.items())[1:]), warn)
-    if not selection.is_everything:
+    if not choice.is_everything:
         held = tuple(v for v in parts.manifest.original.variables if v.name in stored)
         whole = replace(parts.manifest.original, variables=held)
         contents = replace(contents, unread=left_behind(whole, contents))
-    source = Source(path, contents, depends, inputs, parts.manifest.division)
+    source = Source(path, contents, depends, inputs, parts.manifest.partition)
     source = _in_order(source, parts, joining.unshuffles, resources)
     if derivation:
-        ties = derivation.selection
-        selection = selection._replace(offsets=ties.offsets, members=ties.members)
-    return Assembly(source, [path], joining, selection, parts)
+        ties = derivation.choice
+        choice = choice._replace(offsets=ties.offsets, members=ties.members)
+    return Assembly(source, [path], joining, choice, parts)
 
 
 def _check_unjoined(
-    part: str, arrays: set[Variable], known: set[str], selection: Selection, warn: Warn
+    part: str, arrays: set[Variable], known: set[str], choice: ArrayChoice, warn: Warn
 ) -> None:
     """Refuse, or warn of, those arrays of a part that the join would leave out."""
     # Version 0.1 copied a link into each part, and its manifest omits what lies behind it.
@@ -118,7 +118,7 @@ def _check_unjoined(
             "That is not joined, and an HDF5 output keeps the links of the first part."
         )
     added = sorted({variable.name for variable in arrays}.difference(linked))
-    if added and selection.is_everything:
+    if added and choice.is_everything:
         raise Refusal(
             f"{part} has gained {list_text(added)}, which the manifest does not know. "
             "List the parts in its place to join that too, or choose arrays with --dataset."
@@ -139,13 +139,13 @@ def _with_own_attributes(contents: Contents, original: Contents, part: Contents)
 
 def _in_order(source: Source, parts: Parts, unshuffles: bool, resources: Resources) -> Source:
     """Return the arrays without what no part owns, and perhaps with their rows put back."""
-    derivation, division = parts.manifest.derivation, parts.manifest.division
-    if derivation is None or derivation.selection.members:  # Members have their names.
+    derivation, partition = parts.manifest.derivation, parts.manifest.partition
+    if derivation is None or derivation.choice.members:  # Members have their names.
         return source
-    from arraysplit_cli.plan.index_map import IndexMap
+    from arraysplit_cli.model.index_map import IndexMap
 
-    for number, cut in enumerate(division.cuts):
-        axes = tuple(division.axes[v.name][number] for v in source.contents.variables)
+    for number, cut in enumerate(partition.cuts):
+        axes = tuple(partition.axes[v.name][number] for v in source.contents.variables)
         dimension = Dimension(cut.name, cut.length, axes)
         if len(owned := range(cut.spans.edges[0], cut.spans.edges[-1])) < cut.length:
             source = source.picked(dimension, IndexMap(owned))
@@ -180,7 +180,7 @@ def _restored(
         stored = parts.manifest.stored[variable.name].dtype
         attributes = theirs.attributes
         variable = replace(variable, attributes=with_large(variable.attributes, attributes))
-        if parts.manifest.division.squeeze:
+        if parts.manifest.partition.squeeze:
             attributes = _with_coordinates_of(variable.attributes, attributes)
         if (
             theirs.dtype != stored

@@ -13,7 +13,7 @@ from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.plan.placement import Tiling
+from arraysplit_cli.model.tiling import Tiling
 
 
 @dataclass(slots=True, eq=False)
@@ -65,7 +65,7 @@ def joined_coordinates(source: Source) -> Iterator[tuple[Variable, list[Stretch]
         if coordinate is None or coordinate.name in source.spans or coordinate.dtype.kind == "V":
             continue
         # The members of an ensemble share their time, which says nothing of the new axis.
-        if is_coordinate(coordinate) or not (source.division and source.division.squeeze):
+        if is_coordinate(coordinate) or not (source.partition and source.partition.squeeze):
             try:
                 yield coordinate, list(_stretches(source, coordinate))
             except SystemRefusal:

@@ -9,6 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from arraysplit_cli import formats
+from arraysplit_cli.conventions.array_choice import (
+    ArrayChoice,
+    cast_dtypes,
+    matching,
+    present_and_absent,
+)
 from arraysplit_cli.conventions.attributes import DifferingAttributes
 from arraysplit_cli.conventions.cf import agreement, packing
 from arraysplit_cli.conventions.cf.agreement import Agreement, disagreement, form_of
@@ -16,12 +22,6 @@ from arraysplit_cli.conventions.cf.coordinates import bounds_of, counts_time
 from arraysplit_cli.conventions.cf.extent import JoinedExtent
 from arraysplit_cli.conventions.cf.packing import Recoded
 from arraysplit_cli.conventions.dimensions import may_be_short
-from arraysplit_cli.conventions.selection import (
-    Selection,
-    cast_dtypes,
-    matching,
-    present_and_absent,
-)
 from arraysplit_cli.errors import Refusal, about, list_text, naming
 from arraysplit_cli.formats import fetched_ahead
 from arraysplit_cli.jobs import sources
@@ -32,7 +32,7 @@ from arraysplit_cli.model.box import Shape, halved_to
 from arraysplit_cli.model.contents import LONE_NAME, Contents, Variable, Warn
 from arraysplit_cli.model.layout import DType, Order, Values, has_order
 from arraysplit_cli.model.transforms import Transform, transform
-from arraysplit_cli.plan.division import Dimension, Division
+from arraysplit_cli.partition import Dimension, Partition
 
 if TYPE_CHECKING:
     from arraysplit_cli.model.ties import TiedInput
@@ -55,15 +55,15 @@ class _Form(NamedTuple):
 class Survey:
     """What is known of all inputs. Those that are alike share it, as there may be a million."""
 
-    def __init__(self, paths: Sequence[str], stack: bool, selection: Selection, warn: Warn) -> None:
+    def __init__(self, paths: Sequence[str], stack: bool, choice: ArrayChoice, warn: Warn) -> None:
         self.tied: list[TiedInput] = []
         self.with_members: list[Contents] = []
         """The survey itself is of what these inputs have outside their members."""
-        selection = selection._replace(may_lack_members=bool(selection.members and paths[1:]))
-        self._selection, self._unread = selection, dict[str, None]()
+        choice = choice._replace(may_lack_members=bool(choice.members and paths[1:]))
+        self._choice, self._unread = choice, dict[str, None]()
         self._absent: set[str] | None = None
         """So far, no input has an array for these patterns of --exclude."""
-        self.contents = first = self._describe(paths[0], selection, warn)
+        self.contents = first = self._describe(paths[0], choice, warn)
         if first.ties and first.ties.problem and (stack or paths[1:]):
             raise Refusal(f"{paths[0]}: {first.ties.problem}")
         self.warn, self.depends, self.extent = warn, list[str](), JoinedExtent()
@@ -83,26 +83,26 @@ class Survey:
         }
         known: list[dict[Hashable, int]] = [{} for _ in first.variables]
         for number, path in enumerate(fetched_ahead(paths)):
-            self._add(path, self._describe(path, selection, warn) if number else first, known)
+            self._add(path, self._describe(path, choice, warn) if number else first, known)
         if self._absent:
             with about(paths[0]):
                 matching(first, sorted(self._absent), "--exclude")
 
-    def _describe(self, path: str, selection: Selection, warn: Warn) -> Contents:
-        sources.check_raw(selection, path, contents := sources.describe(path, selection.raw))
+    def _describe(self, path: str, choice: ArrayChoice, warn: Warn) -> Contents:
+        sources.check_raw(choice, path, contents := sources.describe(path, choice.raw))
         is_lone = len(contents.variables) == 1 and not contents.variables[0].name
-        plain = Selection(offsets=selection.offsets, members=selection.members)
-        if selection.excludes and not is_lone:  # An array may be left out as only some have it.
-            present, absent = present_and_absent(contents, selection.excludes)
+        plain = ArrayChoice(offsets=choice.offsets, members=choice.members)
+        if choice.excludes and not is_lone:  # An array may be left out as only some have it.
+            present, absent = present_and_absent(contents, choice.excludes)
             self._absent = absent if self._absent is None else absent & self._absent
-            selection = selection._replace(excludes=present)
-        contents = sources.choose(path, contents, plain if is_lone else selection, warn)
+            choice = choice._replace(excludes=present)
+        contents = sources.choose(path, contents, plain if is_lone else choice, warn)
         if contents.ties:
             from arraysplit_cli.conventions.members import with_members
             from arraysplit_cli.model.ties import TiedInput
 
             self.tied.append(TiedInput(path, contents.ties, contents.groups))
-            if selection.members:
+            if choice.members:
                 self.with_members.append(contents)
                 contents = with_members(contents, contents.ties.members, ())
         return contents
@@ -207,7 +207,7 @@ class Survey:
 
     def _reconcile(self, index: int, subset: Subset, dtype: DType | None) -> None:
         forms, unpacks = self._forms[index], subset.unpack
-        checks = subset.cast_checks(self._selection)
+        checks = subset.cast_checks(self._choice)
         if unpacks:
             forms = [form.then(packing.unpacked(form.variable)) for form in forms]
         if dtype is not None:
@@ -267,7 +267,7 @@ class Survey:
     def source(
         self,
         contents: Contents,
-        division: Division,
+        partition: Partition,
         joining: Joining,
         cells: Sequence[int | None] | None = None,
     ) -> Source:
@@ -283,7 +283,7 @@ class Survey:
         inputs = self.inputs if cells is None else self.inputs.rearranged(cells)
         depends = self.depends if cells is None else [*self.depends, *self.inputs.paths]
         contents = replace(contents, unread=tuple(self._unread))
-        source = Source(self.inputs.paths[0], contents, depends, inputs, division)
+        source = Source(self.inputs.paths[0], contents, depends, inputs, partition)
         return replace(source, transforms=transforms, tolerance=joining.tolerance)
 
 

@@ -20,9 +20,9 @@ from arraysplit_cli.model.casting import family, unfit_at
 from arraysplit_cli.model.contents import base_of, parent_of
 from arraysplit_cli.model.elements import string_text
 from arraysplit_cli.model.layout import DType, Values
-from arraysplit_cli.plan.division import Cut, Division, OwnCuts
-from arraysplit_cli.plan.names import by_number
-from arraysplit_cli.plan.placement import Spans
+from arraysplit_cli.model.tiling import Spans
+from arraysplit_cli.partition import Cut, OwnCuts, Partition
+from arraysplit_cli.partition.names import by_number
 from arraysplit_cli.plan.runs import Constant
 
 
@@ -92,10 +92,10 @@ def tied_in_a_row(
     contents = contents.with_changes(ties.joined_attributes(survey.tied, name, survey.warn))
     joined = replace(ties, lengths={**ties.lengths, name: edges[-1]})
     contents = replace(contents, variables=tuple(variables), ties=joined)
-    division = Division(
+    partition = Partition(
         (Cut(name, edges),), {array: (axis,) for array, axis in places.items()}, own=own
     )
-    source = survey.source(contents, division, joining)
+    source = survey.source(contents, partition, joining)
     for codes, categories in coded.items():
         source = _with_all_categories(source, survey, codes, categories)
     return source.as_whole()

@@ -7,8 +7,8 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli import formats, manifest
+from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.conventions.cf.coordinates import is_time
-from arraysplit_cli.conventions.selection import Selection
 from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.jobs.settings import Report, Settings
@@ -16,14 +16,14 @@ from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.jobs.split.planning import Split, plan_splits
 from arraysplit_cli.jobs.split.publishing import check_destination_of, write_together
 from arraysplit_cli.jobs.split.request import Cutting, Naming, SplitRequest
-from arraysplit_cli.plan.cuts import Indices, Rule
-from arraysplit_cli.plan.division import Axis
+from arraysplit_cli.partition import Axis
+from arraysplit_cli.partition.cuts import Indices, Rule
 from arraysplit_cli.storage import locate, resolved
 
 if TYPE_CHECKING:
     from arraysplit_cli.jobs.parts import Assembly
     from arraysplit_cli.jobs.split.max_bytes import CappedSplit
-    from arraysplit_cli.plan.dealing import Dealing
+    from arraysplit_cli.partition.row_order import RowOrder
 
 Paths = Sequence[str]
 """One source is a file, or a manifest, or several files that are taken as one."""
@@ -95,7 +95,7 @@ class Splitter(NamedTuple):
         lenders = requests[:1] if self.rules.period else requests
 
         def may_lend(request: SplitRequest) -> bool:
-            contents, is_whole = request.source.contents, self.settings.selection.is_everything
+            contents, is_whole = request.source.contents, self.settings.choice.is_everything
             held = {*contents.groups, *(n for v in contents.arrays for n in (v.name, *v.aliases))}
             return bool(self.rules.period or any(name in held or not is_whole for name in names))
 
@@ -129,7 +129,7 @@ class Splitter(NamedTuple):
         self, paths: Paths, settings: Settings, usual_axes: Sequence[Axis] = ()
     ) -> "tuple[Source, Assembly | None]":
         if len(paths) == 1 and not self._is_manifest(paths):
-            return Source.of_file(paths[0], settings.selection, self.observer.warn), None
+            return Source.of_file(paths[0], settings.choice, self.observer.warn), None
         from arraysplit_cli.jobs.join import assemble
 
         assembly = assemble(paths, settings, self.observer.warn, usual_axes)
@@ -161,7 +161,7 @@ class Splitter(NamedTuple):
             )
         return [Indices(tuple(starts.values())[1:])], self.naming._replace(periods=list(starts))
 
-    def _dealing(self, requests: Sequence[SplitRequest]) -> "Dealing | None":
+    def _dealing(self, requests: Sequence[SplitRequest]) -> "RowOrder | None":
         seed, stratify, group_by = self.rows
         names = {"--stratify": stratify, "--group-by": group_by, "--by": self.rules.labels}
         if seed is None and not any(names.values()):
@@ -180,13 +180,15 @@ class Splitter(NamedTuple):
         return dealing_for(labelled, seed, names, self.settings.resources, self.observer.warn)
 
     def _open_array(self, request: SplitRequest, name: str) -> Source:
-        selection = self.settings.selection
-        if not request.paths or not (selection.datasets or selection.excludes):
+        choice = self.settings.choice
+        if not request.paths or not (choice.datasets or choice.excludes):
             raise UsageError("No array was left out.")
         joining = request.assembly.joining if request.assembly else self.settings.joining
         if joining.axes and not joining.stack:
             joining = joining._replace(axes=[request.dimensions()[0].name or 0])
-        plain = Settings(Selection((name,)), self.settings.resources, dry_run=True, joining=joining)
+        plain = Settings(
+            ArrayChoice((name,)), self.settings.resources, dry_run=True, joining=joining
+        )
         return self._open(request.paths, plain)[0]
 
     def _check_lists(self) -> None:

@@ -10,9 +10,9 @@ from arraysplit_cli.errors import Refusal, UsageError, suggestion
 from arraysplit_cli.jobs import lists
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Warn
-from arraysplit_cli.plan.cuts import MAX_PARTS
-from arraysplit_cli.plan.dealing import Dealing, Labels
-from arraysplit_cli.plan.division import Dimension
+from arraysplit_cli.partition import Dimension
+from arraysplit_cli.partition.cuts import MAX_PARTS
+from arraysplit_cli.partition.row_order import Labels, RowOrder
 from arraysplit_cli.storage import locate
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def dealing_for(
     names: dict[str, str | None],
     resources: Resources,
     warn: Warn,
-) -> Dealing:
+) -> RowOrder:
     """`names` has what was typed for --stratify, --group-by and --by, by the option."""
     length = sources[0].dimension.length
     what, each = f"the order of {length:,} rows", _LABELLED_BYTES
@@ -62,7 +62,7 @@ def dealing_for(
             f"at most {MAX_PARTS:,} parts. To keep each value within one part, use --group-by "
             "with a rule such as --sections."
         )
-    return Dealing(seed, strata or None, groups or None, by or None)
+    return RowOrder(seed, strata or None, groups or None, by or None)
 
 
 def _labels(name: str, option: str, sources: Sequence[Labelled]) -> Labels:

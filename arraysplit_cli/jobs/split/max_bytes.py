@@ -22,7 +22,7 @@ from arraysplit_cli.jobs.split.planning import Split, plan_splits
 from arraysplit_cli.jobs.split.publishing import write_together
 from arraysplit_cli.jobs.split.request import SplitRequest
 from arraysplit_cli.model.contents import no_warning
-from arraysplit_cli.plan.cuts import Indices, Packing
+from arraysplit_cli.partition.cuts import Indices, Packing
 from arraysplit_cli.storage import AnyPath, locate
 
 _WORTH_REPEATING = 0.85
@@ -76,7 +76,7 @@ class CappedSplit:
     def _note(self, planned: Sequence[Split], number: int) -> None:
         """Keep the edges for --resume, since they may come from an earlier attempt's parts."""
         if not number:
-            edges = planned[0].division.cuts[0].edges
+            edges = planned[0].partition.cuts[0].edges
             self.staging.write_note("edges", [fingerprint(planned[0].job), edges])
 
     def _plan(self, edges: Sequence[int], quietly: bool = False) -> list[Split]:
@@ -95,7 +95,7 @@ class CappedSplit:
                     earlier = manifest.read(self.staging.shown)
                     noted, edges = (
                         earlier.fingerprint,
-                        list(earlier.division.cuts[0].edges),
+                        list(earlier.partition.cuts[0].edges),
                     )
                 job = self._plan(edges, quietly=True)[0].job
                 return edges if noted in (fingerprint(job), None) else None
@@ -134,7 +134,7 @@ class CappedSplit:
         """Return better edges, or None if these staged parts may be published."""
         member, planned = self.members[number], splits[number]
         sizes = [locate(path).total_bytes() for path in paths]
-        edges, heavy = planned.division.cuts[0].edges, [size > self.cap for size in sizes]
+        edges, heavy = planned.partition.cuts[0].edges, [size > self.cap for size in sizes]
         too_many = sum(sizes) < _WORTH_REPEATING * self.cap * (len(sizes) - 1)
         may_merge = not self.attempt and not self.is_exact
         if not any(heavy) and not (may_merge and too_many):

@@ -12,8 +12,7 @@ from arraysplit_cli.jobs import sources, suffixes
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.jobs.split.request import Naming, SplitRequest
 from arraysplit_cli.model.contents import Warn
-from arraysplit_cli.plan import names
-from arraysplit_cli.plan.division import Dimension, Division
+from arraysplit_cli.partition import Dimension, Partition, names
 from arraysplit_cli.storage import locate
 
 
@@ -21,10 +20,10 @@ def format_and_suffix(
     request: SplitRequest, source: Source, first: str, warn: Warn
 ) -> tuple[str, str]:
     """`first` is the name of the first part, to which the suffix is added if it lacks that."""
-    contents, target, selection = (
+    contents, target, choice = (
         source.contents,
         request.settings.target,
-        request.settings.selection,
+        request.settings.choice,
     )
     own, ending = stem_and_suffix(request)[1], _typed_ending(request.naming, first)
     typed = os.path.splitext(f"_{ending}")[1]
@@ -38,7 +37,7 @@ def format_and_suffix(
         return format, typed
     if format != contents.format and not _is_shared(own, format, contents.format):
         return format, (contents.ties and contents.ties.suffixes.get(format)) or row.suffixes[0]
-    is_broken = not selection.is_everything and suffixes.broken_promise(own, format, contents)
+    is_broken = not choice.is_everything and suffixes.broken_promise(own, format, contents)
     return format, row.suffixes[0] if is_broken or suffixes.lacks_header(contents) else own
 
 
@@ -83,7 +82,7 @@ def bare_names(
     request: SplitRequest,
     source: Source,
     dimensions: Sequence[Dimension],
-    division: Division,
+    partition: Partition,
 ) -> Sequence[str]:
     stem = stem_and_suffix(request)[0]
     naming, listed = request.naming, dict[str, Sequence[Sequence[Any]]]()
@@ -93,17 +92,17 @@ def bare_names(
     if request.dealing and request.dealing.by:
         template, listed["value"] = "{stem}-{value}", list(zip(request.dealing.by.values))
     if naming.names is not None:
-        if len(naming.names) != division.count:
+        if len(naming.names) != partition.count:
             given = count_text(len(naming.names), "name")
-            needed = count_text(division.count, "part")
+            needed = count_text(partition.count, "part")
             raise UsageError(f"--names has {given}, and the rule makes {needed}.")
         template, listed["name"] = "{name}", list(zip(naming.names))
     template = naming.template or template
     if "{value" in template and "value" not in listed:
         from arraysplit_cli.jobs.split.labels import first_coordinates
 
-        pairs = zip(dimensions, division.cuts, strict=True)
+        pairs = zip(dimensions, partition.cuts, strict=True)
         with about(source.label):
             firsts = [first_coordinates(source, d, cut.edges[:-1]) for d, cut in pairs]
         listed["value"] = list(product(*firsts))
-    return names.from_template(template, stem, division.spans, listed)
+    return names.from_template(template, stem, partition.spans, listed)

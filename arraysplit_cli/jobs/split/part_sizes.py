@@ -12,7 +12,7 @@ from arraysplit_cli.jobs.probe import empty_output
 from arraysplit_cli.jobs.split.planning import Split
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.contents import Variable
-from arraysplit_cli.plan.cuts import Weights
+from arraysplit_cli.partition.cuts import Weights
 from arraysplit_cli.storage import AnyPath, locate
 
 _INDEX_BYTES = 64
@@ -42,7 +42,7 @@ def guess(planned: Split) -> tuple[Weights, int]:
     copies."""
     source, job = planned.source, planned.job
     originals = {variable.name: variable for variable in source.contents.variables}
-    each, copied = [Weights.of([0, planned.division.cuts[0].edges[-1]], [0])], 0
+    each, copied = [Weights.of([0, planned.partition.cuts[0].edges[-1]], [0])], 0
     total = sum(variable.nbytes for variable in source.stored.contents.arrays)
     paths = job.sources.paths if source.path else ()
     ratio = sum(locate(path).total_bytes() for path in paths) / max(total, 1) or 1
@@ -50,10 +50,10 @@ def guess(planned: Split) -> tuple[Weights, int]:
     if source.contents.ties:
         from arraysplit_cli.jobs.tied.weights import TiedWeights
 
-        tied = TiedWeights(source, str(planned.division.cuts[0].name))
+        tied = TiedWeights(source, str(planned.partition.cuts[0].name))
     for plan in job.work:
         variable = originals[job.source_names[plan.array]]
-        (axis,) = planned.division.axes[variable.name]
+        (axis,) = planned.partition.axes[variable.name]
         nbytes: float = variable.nbytes
         if plan.dtype.hasobject:
             nbytes = prod(plan.shape) * (plan.mean_length + _ADDRESS_BYTES)
@@ -81,7 +81,7 @@ def guess(planned: Split) -> tuple[Weights, int]:
 def weigh(planned: Split, paths: Sequence[AnyPath], sizes: Sequence[int]) -> Weights:
     """Return each written part's `sizes`, spread over its core as its largest array's chunks
     are."""
-    job, (spans,) = planned.job, planned.division.spans
+    job, (spans,) = planned.job, planned.partition.spans
     cut = [
         (plan, a) for plan in job.work for a, stride in enumerate(plan.outputs.strides) if stride
     ]

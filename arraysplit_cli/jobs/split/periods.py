@@ -13,8 +13,8 @@ from arraysplit_cli.jobs.coordinates import number_blocks
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Contents, Variable, Warn
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.plan.cuts import check_part_count
-from arraysplit_cli.plan.division import Axis, Dimension
+from arraysplit_cli.partition import Axis, Dimension
+from arraysplit_cli.partition.cuts import check_part_count
 
 
 def time_dimension(contents: Contents) -> Axis:

@@ -24,18 +24,18 @@ from arraysplit_cli.jobs.split.part_names import (
 from arraysplit_cli.jobs.split.request import SplitRequest
 from arraysplit_cli.model.box import without
 from arraysplit_cli.model.contents import Contents, Variable, Warn
-from arraysplit_cli.plan import Plan, cuts, names
-from arraysplit_cli.plan.division import Cut, Dimension, Division, largest_shape
+from arraysplit_cli.partition import Cut, Dimension, Partition, cuts, largest_shape, names
+from arraysplit_cli.plan import Plan
 
 if TYPE_CHECKING:
-    from arraysplit_cli.plan.index_map import IndexMap
+    from arraysplit_cli.model.index_map import IndexMap
 
 
 class Split(NamedTuple):
     request: SplitRequest
     source: Source
     """This is the request's source, with its rows in the order of the parts."""
-    division: Division
+    partition: Partition
     job: Job
     order: "IndexMap | None"
     """If the rows were dealt out, this says which of the request's rows each one is."""
@@ -63,17 +63,19 @@ def plan_splits(
                 axes = dict(zip(request.source.variables, rows.axes, strict=True))
                 dimensions = [rows._replace(axes=tuple(map(axes.get, source.variables)))]
             own = [replace(cut, name=d.name) for cut, d in zip(shared, dimensions, strict=True)]
-            division = _divide(source.contents, request, dimensions, own, warn)
+            partition = _divide(source.contents, request, dimensions, own, warn)
         lists = _lists_of_rows(request.source, source, rows, order)
-        bare = bare_names(request, source, dimensions, division)
+        bare = bare_names(request, source, dimensions, partition)
         if source.contents.ties:
             from arraysplit_cli.jobs.tied import cut_tied, dropped_pairs_text
 
             with about(source.label):
-                source, division, _ = tied = cut_tied(source, division, request.settings.resources)
+                source, partition, _ = tied = cut_tied(
+                    source, partition, request.settings.resources
+                )
             if tied.dropped_pairs:
                 warn(dropped_pairs_text(tied.dropped_pairs, "are"))
-        job = _job(request, source, division, bare, len(lists), warn)
+        job = _job(request, source, partition, bare, len(lists), warn)
         if tied:
             with about(source.label):
                 job = tied.applied_to(job)
@@ -81,7 +83,7 @@ def plan_splits(
         if request.checksum:  # They are taken from the source, so they also vouch for the copy.
             job = replace(job, hashing=[hashing_plan(plan, len(job.names)) for plan in job.work])
         splits.append(
-            Split(request, source, division, job, order, lists, tied.dropped_pairs if tied else {})
+            Split(request, source, partition, job, order, lists, tied.dropped_pairs if tied else {})
         )
     return splits
 
@@ -167,21 +169,21 @@ def _divide(
     dimensions: Sequence[Dimension],
     each: Sequence[Cut],
     warn: Warn,
-) -> Division:
+) -> Partition:
     cutting = request.cutting
-    division = Division.of(contents, dimensions, each, cutting.squeeze)
-    division.check(contents)
-    if empty := division.count_empty():
+    partition = Partition.of(contents, dimensions, each, cutting.squeeze)
+    partition.check(contents)
+    if empty := partition.count_empty():
         lengths = " x ".join(str(dimension.length) for dimension in dimensions)
         aligned = ", after --align" if cutting.align else ""
-        share = f"{empty:,} of {division.count:,} parts"
+        share = f"{empty:,} of {partition.count:,} parts"
         why = f"(the length to cut is {lengths}{aligned})"
         if request.dealing and (groups := request.dealing.groups):
             why = f"(the rows lie in {count_text(len(groups.values), 'group')})"
         if cutting.no_empty:
             raise Refusal(f"{share} would be empty {why}, and --no-empty refuses that.")
         warn(f"{share} will be empty {why}.")
-    return division
+    return partition
 
 
 def _lists_of_rows(
@@ -197,7 +199,7 @@ def _lists_of_rows(
 def _job(
     request: SplitRequest,
     source: Source,
-    division: Division,
+    partition: Partition,
     bare: Sequence[str],
     lists: int,
     warn: Warn,
@@ -210,22 +212,22 @@ def _job(
 
     def as_part(variable: Variable) -> Variable:
         part = storage.resized(
-            variable, largest_shape(division.tiling(variable, [variable.layout]))
+            variable, largest_shape(partition.tiling(variable, [variable.layout]))
         )
-        return part.with_axes(without(tuple(range(len(part.shape))), division.dropped(variable)))
+        return part.with_axes(without(tuple(range(len(part.shape))), partition.dropped(variable)))
 
     def make_plan(part: Variable, stored: Variable) -> Plan:
-        outputs = division.tiling(planner.variables[part.name], [stored.layout])
-        return planner.plan(part.name, outputs, division.axes[part.name])
+        outputs = partition.tiling(planner.variables[part.name], [stored.layout])
+        return planner.plan(part.name, outputs, partition.axes[part.name])
 
-    is_cut = list(map(_changes, division.cuts))
+    is_cut = list(map(_changes, partition.cuts))
     changed = {
         name: [axis for axis, cut in zip(axes, is_cut, strict=True) if cut and axis is not None]
-        for name, axes in division.axes.items()
+        for name, axes in partition.axes.items()
     }
     with about(source.label):
         wanted = planner.with_true_metadata(changed)
-        parts_of = map(as_part, filter(division.is_in_parts, wanted.variables))
+        parts_of = map(as_part, filter(partition.is_in_parts, wanted.variables))
         wanted = replace(wanted, variables=tuple(parts_of))
         design = plan_outputs(wanted, settings, format, suffix, make_plan, warn)
     folder = f"{stem}-parts" if naming.folder is None else naming.folder

@@ -95,13 +95,13 @@ def _write_parts(
     has_labels = request.dealing and request.dealing.labels
     counts = partial(_label_counts, planned) if has_labels else None
     return Report(
-        job, outcome, settings.dry_run, planned.division, counts, planned.source.convention
+        job, outcome, settings.dry_run, planned.partition, counts, planned.source.convention
     )
 
 
 def _label_counts(planned: Split, part: int) -> dict[str, int]:
     assert planned.request.dealing and planned.order is not None
-    labels, edges = planned.request.dealing.labels, planned.division.cuts[0].edges
+    labels, edges = planned.request.dealing.labels, planned.partition.cuts[0].edges
     assert labels is not None
     return labels.found_in(planned.order, edges[part], edges[part + 1])
 
@@ -168,7 +168,7 @@ class _ManifestKeeper:
             self.sources.stamp,
             fingerprint(job),
             self.planned.source.contents,
-            self.planned.division,
+            self.planned.partition,
             self.request.cutting.padding,
             job.contents.format,
             {name: PartArray(variable.name, variable.dtype) for name, variable in pairs},
@@ -179,7 +179,7 @@ class _ManifestKeeper:
 
     def _derivation(self, paths: Sequence[str]) -> "Derivation | None":
         """Write the lists of rows. Return how the array came from its source, unless plainly."""
-        source, cuts = self.planned.source, self.planned.division.cuts
+        source, cuts = self.planned.source, self.planned.partition.cuts
         is_new_format = {"raw", "netcdf3"} & {source.contents.format, self.job.contents.format}
         is_uneven = any(cut.edges[0] or cut.left_out or len(set(cut.overlap)) > 1 for cut in cuts)
         pad, settings = self.request.cutting.padding, self.request.settings
@@ -204,7 +204,7 @@ class _ManifestKeeper:
         for variable in (source.whole or source).contents.arrays:
             picks = source.picks.get(variable.name, {}).items()
             picks = {}.items() if source.contents.ties else picks
-            listed = self.planned.division.axes[variable.name][0] if files[0] and picks else None
+            listed = self.planned.partition.axes[variable.name][0] if files[0] and picks else None
             slices = {axis: rows for axis, rows in picks if axis != listed}
             origins[variable.name] = Origin(variable.shape, variable.dtype, slices)
         joined, subset = None, settings.subset
@@ -212,15 +212,15 @@ class _ManifestKeeper:
             how = assembly.joining
             joined = Joined(
                 *(how.axes, how.by_coords, how.duplicates, how.tolerance, subset.casts, how.stack),
-                *(assembly.selection.copies, settings.joining.sort, how.unshuffles),
+                *(assembly.choice.copies, settings.joining.sort, how.unshuffles),
             )
-        is_dealt, selection = self.planned.order is not None, settings.selection
+        is_dealt, choice = self.planned.order is not None, settings.choice
         if assembly:  # Only the split that made the sources may know what ties their arrays.
-            ties = assembly.selection
-            selection = selection._replace(offsets=ties.offsets, members=ties.members)
+            ties = assembly.choice
+            choice = choice._replace(offsets=ties.offsets, members=ties.members)
         return Derivation(
             origins,
-            selection,
+            choice,
             subset.unpack,
             joined,
             files[0],
@@ -236,7 +236,7 @@ class _ManifestKeeper:
         from arraysplit_cli.manifest.derivation import runs_of
         from arraysplit_cli.manifest.ties import TiedSplit
 
-        listed = self.planned.division.cuts[0].name if self.planned.lists else None
+        listed = self.planned.partition.cuts[0].name if self.planned.lists else None
         picks = ((name, source.picks.get(f"/{name}")) for name in ties.lengths if name != listed)
         slices = {name: runs_of(own[0]) for name, own in picks if own}
         before = (source.whole or source).contents.ties or ties

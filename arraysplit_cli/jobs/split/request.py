@@ -7,12 +7,12 @@ from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.errors import about
 from arraysplit_cli.jobs.settings import Settings
 from arraysplit_cli.jobs.sources import Source
-from arraysplit_cli.plan.division import Axis, Dimension
+from arraysplit_cli.partition import Axis, Dimension
 from arraysplit_cli.plan.padding import Padding
 
 if TYPE_CHECKING:
     from arraysplit_cli.jobs.parts import Assembly, Parts
-    from arraysplit_cli.plan.dealing import Dealing
+    from arraysplit_cli.partition.row_order import RowOrder
 
 
 class Cutting(NamedTuple):
@@ -43,7 +43,7 @@ class SplitRequest(NamedTuple):
     naming: Naming
     checksum: bool
     settings: Settings
-    dealing: "Dealing | None" = None
+    dealing: "RowOrder | None" = None
 
     @property
     def parts(self) -> "Parts | None":
@@ -52,5 +52,5 @@ class SplitRequest(NamedTuple):
     def dimensions(self) -> list[Dimension]:
         with about(self.source.label):
             return find_dimensions(
-                self.source.contents, self.cutting.axes, self.settings.selection.copies
+                self.source.contents, self.cutting.axes, self.settings.choice.copies
             )

@@ -16,10 +16,10 @@ from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.jobs.tied.ragged import cut_ragged
 from arraysplit_cli.model.box import Box, halved_to
 from arraysplit_cli.model.contents import Variable
+from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.ties import Ties
-from arraysplit_cli.plan.division import Dimension, Division, OwnCuts
-from arraysplit_cli.plan.index_map import IndexMap
-from arraysplit_cli.plan.placement import Spans, grid_index
+from arraysplit_cli.model.tiling import Spans, grid_index
+from arraysplit_cli.partition import Dimension, OwnCuts, Partition
 from arraysplit_cli.plan.runs import Constant
 
 _BLOCK = 2**19
@@ -28,20 +28,20 @@ _BLOCK = 2**19
 class TiedCut(NamedTuple):
     source: Source
     """Each ragged array of this source is those of all parts, end to end."""
-    division: Division
+    partition: Partition
     dropped_pairs: Mapping[str, int]
     """Each of these matrices loses so many entries, whose row and column go to different parts."""
 
     def applied_to(self, job: Job) -> Job:
         """Return the job, with the arrays and attributes that each of its parts has."""
-        contents, division = self.source.contents, self.division
+        contents, partition = self.source.contents, self.partition
         assert contents.ties is not None
-        metadata = PartMetadata(contents.ties, contents.groups, division.cuts, division.squeeze)
+        metadata = PartMetadata(contents.ties, contents.groups, partition.cuts, partition.squeeze)
         job = replace(job, own_metadata=metadata.of_part)
         if contents.ties.members:
             if job.contents.format == "netcdf3":
                 raise UsageError("--members cannot write netCDF-3. Use --format hdf5.")
-            homes = list(map(division.home, job.source_names))
+            homes = list(map(partition.home, job.source_names))
             holdings = [[n for n, home in enumerate(homes) if home is None] for _ in job.names]
             for array, home in enumerate(homes):
                 if home is not None:
@@ -56,15 +56,15 @@ def as_one_file(source: Source, resources: Resources) -> Source:
     """Return the arrays as a single output holds them."""
     if (ties := source.contents.ties) is None or ties.problem:
         return source
-    return cut_tied(source, Division((), dict.fromkeys(source.variables, ())), resources).source
+    return cut_tied(source, Partition((), dict.fromkeys(source.variables, ())), resources).source
 
 
-def cut_tied(source: Source, division: Division, resources: Resources) -> TiedCut:
+def cut_tied(source: Source, partition: Partition, resources: Resources) -> TiedCut:
     ties = source.contents.ties
     assert ties is not None
-    if ties.members and division.cuts:
-        return _cut_members(source, division)
-    cuts = {str(cut.name): cut.spans for cut in division.cuts}
+    if ties.members and partition.cuts:
+        return _cut_members(source, partition)
+    cuts = {str(cut.name): cut.spans for cut in partition.cuts}
     for name, spans in cuts.items():
         advice = "--align picks such cuts"
         check_multiples(ties, name, spans.edges, "a cut", advice)
@@ -72,13 +72,13 @@ def cut_tied(source: Source, division: Division, resources: Resources) -> TiedCu
         check_multiples(ties, name, [*spans.starts, *spans.stops], "an overlap", advice)
     own, dropped = dict[str, OwnCuts](), dict[str, int]()
     for variable in source.contents.arrays:
-        axes = division.axes[variable.name]
-        if scaled := _scaled(ties, variable, division):
+        axes = partition.axes[variable.name]
+        if scaled := _scaled(ties, variable, partition):
             own[variable.name] = scaled
         elif variable.name in ties.squares and set(axes) - {None}:
-            spans = division.spans[axes.index(0)]
+            spans = partition.spans[axes.index(0)]
             _check_no_overlap(variable.name, spans)
-            own[variable.name] = OwnCuts(division.spans, axes, is_diagonal=True)
+            own[variable.name] = OwnCuts(partition.spans, axes, is_diagonal=True)
             dropped[variable.name] = _count_off_diagonal(source, variable, spans)
     source = source.with_variables({})
     for ragged in ties.ragged:
@@ -87,7 +87,7 @@ def cut_tied(source: Source, division: Division, resources: Resources) -> TiedCu
         source, more, dropped[ragged.label] = cut_ragged(source, ragged, cuts, resources)
         own |= more
     for name, dimensions in ties.shape_arrays.items():
-        shapes = [_lengths(ties, dimensions, cuts, file) for file in range(division.count)]
+        shapes = [_lengths(ties, dimensions, cuts, file) for file in range(partition.count)]
         values = np.array(shapes).ravel()
         signed = np.min_scalar_type(-values.max() - 1)
         dtype = np.promote_types(source.variables[name].dtype, signed)
@@ -95,7 +95,7 @@ def cut_tied(source: Source, division: Division, resources: Resources) -> TiedCu
         source = source.with_views(variable, [Constant(values)])
         own[name] = OwnCuts([Spans.between(range(0, len(values) + 1, len(dimensions)))], (0,))
     lost = {label: count for label, count in dropped.items() if count}
-    return TiedCut(source, replace(division, own=own), lost)
+    return TiedCut(source, replace(partition, own=own), lost)
 
 
 def dropped_pairs_text(dropped: Mapping[str, int], tense: str) -> str:
@@ -103,19 +103,19 @@ def dropped_pairs_text(dropped: Mapping[str, int], tense: str) -> str:
     return f"pairs that cross a cut {tense} dropped: {each}."
 
 
-def _scaled(ties: Ties, variable: Variable, division: Division) -> OwnCuts | None:
-    """Return the cuts of an array at another scale, or None if it simply follows the division."""
-    name, axes = variable.name, division.axes[variable.name]
-    names = [str(cut.name) for cut in division.cuts]
+def _scaled(ties: Ties, variable: Variable, partition: Partition) -> OwnCuts | None:
+    """Return the cuts of an array at another scale, or None if it simply follows the partition."""
+    name, axes = variable.name, partition.axes[variable.name]
+    names = [str(cut.name) for cut in partition.cuts]
     factors = [ties.factors.get(dimension, {}).get(name) for dimension in names]
     spare = [ties.spare_axes.get(dimension, {}).get(name) for dimension in names]
-    if not any(factors) and not (division.squeeze and set(spare) - {None}):
+    if not any(factors) and not (partition.squeeze and set(spare) - {None}):
         return None
     spans = [
         own if factor is None or axis is None else own.scaled(factor, variable.shape[axis])
-        for own, factor, axis in zip(division.spans, factors, axes, strict=True)
+        for own, factor, axis in zip(partition.spans, factors, axes, strict=True)
     ]
-    dropped = sorted(axis for axis in (*axes, *spare) if axis is not None and division.squeeze)
+    dropped = sorted(axis for axis in (*axes, *spare) if axis is not None and partition.squeeze)
     return OwnCuts(spans, axes, tuple(dropped))
 
 
@@ -145,8 +145,8 @@ def _count_off_diagonal(source: Source, variable: Variable, spans: Spans) -> int
     return count
 
 
-def _cut_members(source: Source, division: Division) -> TiedCut:
-    (cut,) = division.cuts
+def _cut_members(source: Source, partition: Partition) -> TiedCut:
+    (cut,) = partition.cuts
     if any(cut.overlap):
         raise UsageError("--overlap and --members exclude each other.")
     dimension = Dimension(cut.name, cut.length, (None,) * len(source.contents.variables))
@@ -157,4 +157,4 @@ def _cut_members(source: Source, division: Division) -> TiedCut:
         member: OwnCuts(home=part) for member, part in zip(members, parts.tolist(), strict=True)
     }
     own = {name: homes[member] for name, member in owners(members, list(source.variables)).items()}
-    return TiedCut(source, replace(division, own=own), {})
+    return TiedCut(source, replace(partition, own=own), {})

@@ -13,10 +13,10 @@ from arraysplit_cli.jobs.coordinates import selected
 from arraysplit_cli.jobs.probe import source_blocks
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Contents, Variable, Warn, child_of
+from arraysplit_cli.model.index_map import BLOCK, IndexMap
 from arraysplit_cli.model.layout import Layout, Values
-from arraysplit_cli.plan.dealing import Labels
-from arraysplit_cli.plan.division import Dimension
-from arraysplit_cli.plan.index_map import BLOCK, IndexMap
+from arraysplit_cli.partition import Dimension
+from arraysplit_cli.partition.row_order import Labels
 from arraysplit_cli.plan.runs import Constant
 
 

@@ -16,13 +16,13 @@ from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Contents, Variable
+from arraysplit_cli.model.index_map import BLOCK, IndexMap, index_dtype
 from arraysplit_cli.model.layout import DType, Layout, Values
 from arraysplit_cli.model.ties import Ragged
+from arraysplit_cli.model.tiling import Spans, Tiling, grid_index
 from arraysplit_cli.model.transforms import Transform
+from arraysplit_cli.partition import OwnCuts
 from arraysplit_cli.plan import Plan, View
-from arraysplit_cli.plan.division import OwnCuts
-from arraysplit_cli.plan.index_map import BLOCK, IndexMap, index_dtype
-from arraysplit_cli.plan.placement import Spans, Tiling, grid_index
 from arraysplit_cli.plan.runs import Offsets, Runs, ends_of
 from arraysplit_cli.plan.sparse import Block, ColumnParts, Interleaved, Keys, PickedColumns
 
@@ -49,8 +49,8 @@ def cut_ragged(
 ) -> tuple[Source, dict[str, OwnCuts], int]:
     """Return the source with its arrays as the parts have them, where each is cut, and how many
     entries are lost because their row and their column go to different parts."""
-    names, division = {ragged.rows, ragged.columns}, source.stored.division
-    is_joined = division is not None and ragged.offsets in division.own
+    names, partition = {ragged.rows, ragged.columns}, source.stored.partition
+    is_joined = partition is not None and ragged.offsets in partition.own
     is_picked = any(source.all_picks_on(name) is not None for name in names)
     if not (is_joined or is_picked or names & cuts.keys()):
         return source, {}, 0
@@ -134,11 +134,11 @@ class _Matrix:
 
     def _read_offsets(self, stored: Source) -> Values:
         """Return the offsets of the inputs as one, and add the views that join their entries."""
-        ragged, ties, division = self.ragged, stored.contents.ties, stored.division
+        ragged, ties, partition = self.ragged, stored.contents.ties, stored.partition
         assert ties is not None
         cuts = {}
-        if division and ragged.offsets in division.own:
-            cuts = {cut.name: cut.spans for cut in division.cuts}
+        if partition and ragged.offsets in partition.own:
+            cuts = {cut.name: cut.spans for cut in partition.cuts}
         rows = cuts.get(ragged.rows) or Spans.whole(ties.lengths[ragged.rows])
         self._check_room(rows.edges[-1] * _ROW_BYTES)
         plan, entries = self._stored_plan(ragged.offsets), self._stored_plan(ragged.entries[0])

@@ -4,10 +4,10 @@ import numpy as np
 
 from arraysplit_cli.jobs.probe import source_blocks
 from arraysplit_cli.jobs.sources import Source
+from arraysplit_cli.model.index_map import BLOCK
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.ties import Ragged
-from arraysplit_cli.plan.cuts import Weights
-from arraysplit_cli.plan.index_map import BLOCK
+from arraysplit_cli.partition.cuts import Weights
 
 
 class TiedWeights:

@@ -27,7 +27,7 @@ from arraysplit_cli.errors import Refusal, SourceChanged, naming
 from arraysplit_cli.manifest import is_only_a_sidecar
 from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.model.ranges import Ranges
-from arraysplit_cli.plan.names import is_plain
+from arraysplit_cli.partition.names import is_plain
 from arraysplit_cli.plan.units import Units
 from arraysplit_cli.storage import each, is_url, locate
 from arraysplit_cli.storage.overlap import run_each

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from arraysplit_cli.engine.commit import journal
 from arraysplit_cli.engine.commit.hidden_folder import unique_name
 from arraysplit_cli.errors import Refusal, Unreachable
-from arraysplit_cli.plan.names import is_plain
+from arraysplit_cli.partition.names import is_plain
 from arraysplit_cli.storage.remote.bucket import BucketPath
 from arraysplit_cli.storage.remote.failures import Conflict
 from arraysplit_cli.storage.remote.objects import Version

@@ -11,8 +11,8 @@ from arraysplit_cli.errors import Refusal, count_text
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Contents, Role, Variable
 from arraysplit_cli.model.layout import Layout
-from arraysplit_cli.plan.cuts import check_part_count
-from arraysplit_cli.plan.placement import Spans, Tiling, grid_index
+from arraysplit_cli.model.tiling import Spans, Tiling, grid_index
+from arraysplit_cli.partition.cuts import check_part_count
 
 Axis = int | str
 
@@ -66,7 +66,7 @@ class OwnCuts(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Division:
+class Partition:
     """The cuts of a split, and the axes of each array on which they fall."""
 
     cuts: tuple[Cut, ...]
@@ -78,12 +78,12 @@ class Division:
     @staticmethod
     def of(
         contents: Contents, dimensions: Sequence[Dimension], cuts: Sequence[Cut], squeeze: bool
-    ) -> "Division":
+    ) -> "Partition":
         places = zip(*(dimension.axes for dimension in dimensions), strict=True)
         axes = {v.name: place for v, place in zip(contents.variables, places, strict=True)}
-        division = Division(tuple(cuts), axes, squeeze)
-        check_part_count(division.count)
-        return division
+        partition = Partition(tuple(cuts), axes, squeeze)
+        check_part_count(partition.count)
+        return partition
 
     @property
     def spans(self) -> list[Spans]:

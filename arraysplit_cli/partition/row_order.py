@@ -12,9 +12,9 @@ from itertools import accumulate
 import numpy as np
 
 from arraysplit_cli.errors import Refusal
+from arraysplit_cli.model.index_map import BLOCK, IndexMap, index_dtype, placed, sorted_places
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.plan.balancing import balanced_parts, rounded_shares
-from arraysplit_cli.plan.index_map import BLOCK, IndexMap, index_dtype, placed, sorted_places
+from arraysplit_cli.partition.balancing import balanced_parts, rounded_shares
 
 _MOST_CELLS = 2**22
 """A table of labels by parts may have so many cells."""
@@ -67,7 +67,7 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class Dealing:
+class RowOrder:
     seed: int | None = None
     """With a seed, the rows are shuffled."""
     strata: Labels | None = None

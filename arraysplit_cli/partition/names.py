@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from arraysplit_cli.errors import Refusal, UsageError
-from arraysplit_cli.plan.placement import Spans
+from arraysplit_cli.model.tiling import Spans
 
 DEFAULT_TEMPLATE = "{stem}-{index}"
 _INDEX_DIGITS = 5

@@ -3,25 +3,25 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from arraysplit_cli.conventions.selection import Selection, matching
+from arraysplit_cli.conventions.array_choice import ArrayChoice, matching
 from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.model.contents import Contents, Variable, Warn, base_of
 from arraysplit_cli.model.elements import string_text
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.ties import Ragged, Ties
-from arraysplit_cli.plan.cuts import MAX_PARTS
+from arraysplit_cli.partition.cuts import MAX_PARTS
 
 ROWS, COLUMNS = "rows", "columns"
 
 
 def recognise_offsets(
-    whole: Contents, chosen: Contents, selection: Selection, read: object, warn: Warn
+    whole: Contents, chosen: Contents, choice: ArrayChoice, read: object, warn: Warn
 ) -> Contents | None:
-    if not selection.offsets:
+    if not choice.offsets:
         return None
     variables = {variable.name: variable for variable in chosen.variables}
     pairs: dict[str, list[str]] = {}
-    for typed, pattern in selection.offsets:
+    for typed, pattern in choice.offsets:
         if len(found := matching(whole, [typed], "--offsets")) > 1:
             raise UsageError(f"--offsets {typed} must name one array, and matches {len(found)}.")
         offsets, values = found.pop(), matching(whole, [pattern], "--offsets") & variables.keys()
@@ -38,7 +38,7 @@ def recognise_offsets(
         raise UsageError(
             f"--offsets names {twice[0]} twice. Offsets into offsets are not supported."
         )
-    copied = matching(chosen, selection.copies, "--copy")
+    copied = matching(chosen, choice.copies, "--copy")
     if clash := copied.intersection(tied):
         raise UsageError(f"{min(clash)} is named by --offsets, so it cannot go with --copy.")
     for name in pairs:
@@ -54,7 +54,7 @@ def recognise_offsets(
     left = {name for offsets, values in pairs.items() for name in (offsets, *values)} | copied
     plain = [v for v in chosen.arrays if v.shape and v.name not in left]
     length = variables[next(iter(pairs))].shape[0] - 1
-    length = length if selection.row_count is None else selection.row_count
+    length = length if choice.row_count is None else choice.row_count
     named = [dim for v in plain if v.shape[0] == length and (dim := v.dim(0))]
     name = base_of(named[0]) if named else ROWS
     axes = {v.name: 0 for v in plain if not (named and v.dims)}
@@ -67,7 +67,7 @@ def recognise_offsets(
         {name: length},
         {name: axes},
         ragged=[Ragged(own[0], offsets, tuple(own), name) for offsets, own in pairs.items()],
-        followers=set(pairs),
+        auxiliaries=set(pairs),
     )
     return replace(chosen, ties=ties)
 
@@ -75,7 +75,7 @@ def recognise_offsets(
 def recognise_scipy(
     whole: Contents,
     chosen: Contents,
-    selection: Selection,
+    choice: ArrayChoice,
     read: Callable[[str], Values],
     warn: Warn,
 ) -> Contents | None:
@@ -109,7 +109,7 @@ def recognise_scipy(
         dict(zip(dimensions, shape, strict=True)),
         ragged=[matrix],
         shape_arrays={"shape": dimensions},
-        followers=variables.keys() - {"data"},
+        auxiliaries=variables.keys() - {"data"},
     )
     return replace(chosen, ties=ties)
 

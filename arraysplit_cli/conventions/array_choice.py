@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from arraysplit_cli.conventions.cf.coordinates import (
     counts_time,
-    principals,
+    data_variables,
     text_attribute,
     with_coordinates,
 )
@@ -17,7 +17,7 @@ from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.model.layout import DType
 
 
-class Selection(NamedTuple):
+class ArrayChoice(NamedTuple):
     datasets: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
     copies: tuple[str, ...] = ()
@@ -41,33 +41,33 @@ class Selection(NamedTuple):
         return not (self.datasets or self.excludes or self.copies)
 
 
-def select(contents: Contents, selection: Selection) -> Contents:
+def select(contents: Contents, choice: ArrayChoice) -> Contents:
     """Keep the chosen arrays with their coordinates, and the groups that hold any or are chosen."""
-    if not selection.datasets and not selection.excludes:
+    if not choice.datasets and not choice.excludes:
         return contents
     names = {variable.name for variable in contents.variables}
-    if selection.datasets:
-        chosen = matching(contents, selection.datasets, "--dataset")
-        names = with_coordinates(contents, chosen | matching(contents, selection.copies, "--copy"))
-    kept = with_only(contents, names - matching(contents, selection.excludes, "--exclude"))
-    return with_chosen_groups(kept, selection)
+    if choice.datasets:
+        chosen = matching(contents, choice.datasets, "--dataset")
+        names = with_coordinates(contents, chosen | matching(contents, choice.copies, "--copy"))
+    kept = with_only(contents, names - matching(contents, choice.excludes, "--exclude"))
+    return with_chosen_groups(kept, choice)
 
 
-def with_chosen_groups(contents: Contents, selection: Selection) -> Contents:
+def with_chosen_groups(contents: Contents, choice: ArrayChoice) -> Contents:
     """A group of attributes alone may say whom the data is of, so it too must be chosen."""
     needed = {"", *_holders(contents.variables)}
-    wanted = _single(*selection.datasets, *selection.copies)
+    wanted = _single(*choice.datasets, *choice.copies)
     for group in contents.groups.keys() - needed:
-        is_wanted = not selection.datasets or _fits(group, wanted)
-        if is_wanted and not _fits(group, _single(*selection.excludes)):
+        is_wanted = not choice.datasets or _fits(group, wanted)
+        if is_wanted and not _fits(group, _single(*choice.excludes)):
             needed.update((group, *ancestors(group)))
     groups = {path: own for path, own in contents.groups.items() if path in needed}
-    return without_other_members(replace(contents, groups=groups), selection)
+    return without_other_members(replace(contents, groups=groups), choice)
 
 
-def without_other_members(contents: Contents, selection: Selection) -> Contents:
+def without_other_members(contents: Contents, choice: ArrayChoice) -> Contents:
     """The members of an archive that are no arrays cannot be chosen, and so stay behind."""
-    stay_behind = selection.datasets and contents.format == "npz"
+    stay_behind = choice.datasets and contents.format == "npz"
     return replace(contents, extras=()) if stay_behind else contents
 
 
@@ -159,8 +159,8 @@ def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -
     from arraysplit_cli.model.casting import family
 
     for pattern, dtype in sorted(casts, key=lambda entry: entry[0] is not None):
-        chosen = [array for array in principals(contents) if not _is_time_or_span(array)]
-        chosen = chosen or principals(contents)
+        chosen = [array for array in data_variables(contents) if not _is_time_or_span(array)]
+        chosen = chosen or data_variables(contents)
         if pattern is not None:
             names = matching(contents, [pattern], "--cast")
             is_meant = dtype.kind in "iu" and names == {pattern.strip("/")}
