@@ -10,7 +10,6 @@ import sys
 import tempfile
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
-from importlib import import_module
 from itertools import cycle, islice, product
 from pathlib import Path
 from unittest import mock
@@ -128,9 +127,6 @@ def slabs_of(nbytes):
 
 def short_seeks():
     """Make the planner take rows of 64 bytes for long ones."""
-    # These would keep the false value for good, if they were first imported meanwhile.
-    for name in ("engine.copy.gather", "plan.runs", "plan.stages"):
-        import_module(f"arraysplit_cli.{name}")
     return mock.patch("arraysplit_cli.plan.slabs.SEEK_BYTES", 64)
 
 

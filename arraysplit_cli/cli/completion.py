@@ -46,7 +46,7 @@ def dimensions(context: click.Context) -> list[str]:
 
 def _source(context: click.Context) -> "list[Contents]":
     """Return the contents of the first file on the command line, if it can be read."""
-    from arraysplit_cli.jobs.sources import describe
+    from arraysplit_cli.dataset.files import describe
 
     given = [context.params.get("source"), *(context.params.get("paths") or ()), *context.args]
     paths = [each for each in given if isinstance(each, str)]

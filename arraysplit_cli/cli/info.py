@@ -29,7 +29,7 @@ def command(paths: tuple[str, ...], dataset: tuple[str, ...], **given: Any) -> i
     """Show the arrays of each SOURCE, how they are stored, and how far their coordinates run."""
     from arraysplit_cli.cli import listing
     from arraysplit_cli.conventions.array_choice import ArrayChoice, select
-    from arraysplit_cli.jobs.sources import describe
+    from arraysplit_cli.dataset.files import describe
 
     observer, described, status = terminal.Terminal(given["quiet"]), [], 0
     errors: list[str] = []

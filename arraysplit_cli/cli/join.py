@@ -83,14 +83,15 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
 
     from arraysplit_cli.cli import report
     from arraysplit_cli.cli.settings import paths_of, settings_of
-    from arraysplit_cli.jobs.join import assemble, join
-    from arraysplit_cli.jobs.parts import manifest_among
+    from arraysplit_cli.commands.join import join
+    from arraysplit_cli.dataset.parts import manifest_among
 
     listed, settings = paths_of(paths, given), settings_of(given, output)
     manifest = manifest_among(listed)
     _check_options(given, has_manifest=manifest is not None)
-    assembly = assemble([manifest] if manifest else listed, settings, observer.warn)
-    result = join(assembly, output, given["fill_missing"], settings, observer)
+    result = join(
+        [manifest] if manifest else listed, output, given["fill_missing"], settings, observer
+    )
     report.show("join", result, given["json"], observer)
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from arraysplit_cli.cli import terminal
 from arraysplit_cli.cli.terminal import plain
 from arraysplit_cli.conventions.cf.coordinates import is_coordinate, is_time
+from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.errors import Refusal, count_text, size_text
-from arraysplit_cli.jobs.sources import Source
 from arraysplit_cli.model.contents import Attributes, Contents, Variable, base_of, parent_of
 from arraysplit_cli.model.elements import dtype_text, from_bytes
 from arraysplit_cli.storage import locate
@@ -65,10 +65,10 @@ def _meaning_json(path: str, contents: Contents, variable: Variable) -> dict[str
     found: dict[str, Any] = {"coordinate": None, "packing": None}
     is_column = is_coordinate(variable) and len(variable.shape) == 1
     if (is_column or is_time(variable)) and not variable.problem:
-        from arraysplit_cli.jobs.coordinates import summary_of
+        from arraysplit_cli.dataset.coordinate_values import summary_of
 
         with suppress(OverflowError, Refusal, ValueError):  # A listing must not fail on values.
-            if summary := summary_of(Source(path, contents), variable):
+            if summary := summary_of(Dataset.of_file(path, contents), variable):
                 first, last, spacing = map(_plain_number, summary)
                 found["coordinate"] = {"first": first, "last": last, "step": spacing}
     if variable.attributes:

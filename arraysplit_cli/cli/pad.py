@@ -67,7 +67,7 @@ def command(source: str, output: str, **given: Any) -> None:
 
     from arraysplit_cli.cli import report
     from arraysplit_cli.cli.settings import padding_of, settings_of
-    from arraysplit_cli.jobs.pad import Amount, pad
+    from arraysplit_cli.commands.pad import Amount, pad
 
     amount = Amount(given["width"] or (), given["to"] or (), given["multiple_of"] or ())
     padding = padding_of(given["mode"], given)

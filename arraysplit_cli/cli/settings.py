@@ -10,12 +10,13 @@ import click
 
 from arraysplit_cli import formats
 from arraysplit_cli.cli.options import Given, exclude_each_other, flag
+from arraysplit_cli.commands.output_storage import Target
+from arraysplit_cli.commands.settings import Settings
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.engine.commit.read_files import ReadFiles
 from arraysplit_cli.engine.job import Policy, Resources
 from arraysplit_cli.errors import Refusal, naming
-from arraysplit_cli.jobs.settings import Joining, Settings, Subset
-from arraysplit_cli.jobs.storage import Target
+from arraysplit_cli.manifest.recipe import Joining, Recipe, Subset
 from arraysplit_cli.model.contents import RawLayout
 from arraysplit_cli.plan.boundary import STATISTIC_MODES
 from arraysplit_cli.plan.padding import Padding
@@ -56,14 +57,16 @@ def settings_of(given: Given, output_name: str) -> Settings:
     """The suffix of `output_name`, which may be a template, can choose the format."""
     version = given["zarr_format"] and int(given["zarr_format"])
     return Settings(
-        choice_of(given, given["format"] or formats.by_suffix(output_name)),
+        recipe_of(given, given["format"] or formats.by_suffix(output_name)),
         resources_of(given),
         Target(given["format"], version, given["chunks"], given["shards"], given["compression"]),
         _policy_of(given),
         given["dry_run"],
-        subset_of(given),
-        joining_of(given),
     )
+
+
+def recipe_of(given: Given, output_format: str | None = None) -> Recipe:
+    return Recipe(choice_of(given, output_format), joining_of(given), subset=subset_of(given))
 
 
 def _policy_of(given: Given) -> Policy:

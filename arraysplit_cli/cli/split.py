@@ -16,8 +16,8 @@ from arraysplit_cli.errors import Refusal
 from arraysplit_cli.storage import locate
 
 if TYPE_CHECKING:
-    from arraysplit_cli.jobs.sources import Source
-    from arraysplit_cli.jobs.split import Rules, Splitter
+    from arraysplit_cli.commands.split.split_options import Rules, SplitOptions
+    from arraysplit_cli.dataset import Dataset
 
 T = TypeVar("T")
 _RULES = ("sections", "size", "indices", "lengths", "fractions", "max_bytes", "by")
@@ -194,15 +194,16 @@ def command(paths: tuple[str, ...], **given: Any) -> None:
     observer = Terminal(given["quiet"])
 
     from arraysplit_cli.cli import report
+    from arraysplit_cli.commands.split import split
 
-    groups: list[list[list[str] | Source]]
+    groups: list[list[list[str] | Dataset]]
     if has_sources:
         groups = _groups(paths, given)
     else:
         groups = [[_of_shape(given)]]
         given |= {"dry_run": True, "shape": None, "dtype": None}
     is_many = sum(map(len, groups)) > 1
-    reports = _splitter(given, is_many, observer).run(groups)
+    reports = split(groups, _split_options(given, is_many), observer)
     # The form of the JSON must not depend on how many lines a list happens to have.
     if is_many or given["together"] or (given["files_from"] and not given["concat"]):
         report.show_splits(reports, given["json"], observer)
@@ -263,7 +264,7 @@ def _period(given: Given) -> str | None:
     return typed if (typed := (given["by"] or "").lower()) in _PERIODS else None
 
 
-def _groups(paths: tuple[str, ...], given: Given) -> "list[list[list[str] | Source]]":
+def _groups(paths: tuple[str, ...], given: Given) -> "list[list[list[str] | Dataset]]":
     """Return the groups of sources that get the same cuts. A source is the files that make it."""
     from arraysplit_cli.cli.settings import paths_of
 
@@ -277,18 +278,25 @@ def _groups(paths: tuple[str, ...], given: Given) -> "list[list[list[str] | Sour
     return [[[path] for path in listed]] if given["together"] else [[[path]] for path in listed]
 
 
-def _of_shape(given: Given) -> "Source":
-    from arraysplit_cli.jobs.sources import Source
+def _of_shape(given: Given) -> "Dataset":
+    from arraysplit_cli.dataset import Dataset
+    from arraysplit_cli.model.contents import Contents, Variable
+    from arraysplit_cli.model.layout import Layout
 
     if -1 in given["shape"]:
         raise click.UsageError("A --shape with -1 needs a raw SOURCE, whose size tells the length.")
-    return Source.of_shape(given["shape"], given["dtype"] or values.dtype("f8"))
+    layout = Layout(given["dtype"] or values.dtype("f8"), flat=True)
+    return Dataset.of_file("", Contents("npy", (Variable("", given["shape"], layout),)))
 
 
-def _splitter(given: Given, is_many: bool, observer: Terminal) -> "Splitter":
+def _split_options(given: Given, is_many: bool) -> "SplitOptions":
     from arraysplit_cli.cli.settings import padding_of, settings_of
-    from arraysplit_cli.jobs.split import RowOptions, Splitter
-    from arraysplit_cli.jobs.split.request import Cutting, Naming
+    from arraysplit_cli.commands.split.split_options import (
+        Cutting,
+        Naming,
+        RowOptions,
+        SplitOptions,
+    )
 
     axes = given["axis"] or ()
     overlaps = _per_axis("overlap", given["overlap"] or ((0, 0),), len(axes) or 1)
@@ -296,19 +304,18 @@ def _splitter(given: Given, is_many: bool, observer: Terminal) -> "Splitter":
     cutting = Cutting(axes, overlaps, padding_of(given["pad"], given), **flags)
     seed = (given["seed"] or 0) if given["shuffle"] else None
     template = given["name"] or ("{stem}-{name}" if is_many and given["names"] else None)
-    return Splitter(
+    return SplitOptions(
         _rules(given, len(axes) or 1),
         cutting,
         RowOptions(seed, given["stratify"], given["group_by"]),
         Naming(given["output"], template, given["names"]),
         given["checksum"],
         settings_of(given, given["name"] or ""),
-        observer,
     )
 
 
 def _rules(given: Given, axes: int) -> "Rules":
-    from arraysplit_cli.jobs.split import Rules
+    from arraysplit_cli.commands.split.split_options import Rules
     from arraysplit_cli.partition import cuts
 
     match name := options.exactly_one(given, *_RULES):

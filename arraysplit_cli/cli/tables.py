@@ -8,8 +8,8 @@ from rich.text import Text
 
 from arraysplit_cli.cli import terminal
 from arraysplit_cli.cli.terminal import plain
+from arraysplit_cli.commands.settings import Report
 from arraysplit_cli.errors import count_text, list_text, size_text
-from arraysplit_cli.jobs.settings import Report
 from arraysplit_cli.model.contents import Storage
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.partition import Cut, Partition
@@ -70,7 +70,7 @@ def show_plan(report: Report, title: str) -> None:
     blocks += [Text(), Text(f"Data: {'; '.join(routes) or 'none'}.")]
     if budget.stage_count > 1:
         temporary = f"{size_text(budget.temporary_bytes)} of temporary space (see --temp-dir)"
-        is_scattered = any(plan.scattered_axis is not None for plan in job.work)
+        is_scattered = any(plan.source.scattered_axis is not None for plan in job.work)
         why = "as the rows are scattered" if is_scattered else "as the chunks cross"
         blocks.append(Text(f"Stages: {budget.stage_count}, {why}, with {temporary}."))
     blocks += [

@@ -1,17 +1,17 @@
 """arraysplit verify"""
 
 import os
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from arraysplit_cli.cli import options, terminal
 from arraysplit_cli.cli.help import Command
 from arraysplit_cli.cli.options import Given, under
-from arraysplit_cli.errors import UsageError, count_text, list_text, naming
+from arraysplit_cli.errors import UsageError, naming
 
 if TYPE_CHECKING:
-    from arraysplit_cli.engine.driver import Driver
+    from arraysplit_cli.commands.verify import Verdict
 
 _checking, _file = under("Checking"), under("Comparing a file with its sources")
 _COMMON = "--source --checksums --structure-only --axis --sort --json"
@@ -74,113 +74,62 @@ def command(paths: tuple[str, ...], source: tuple[str, ...], **given: Any) -> in
     if len(paths) > 1 and len(source) > 1:
         raise click.UsageError("Give one PARTS or FILE, and all its sources after one --source.")
     observer = terminal.Terminal(given["quiet"])
-    from arraysplit_cli.jobs.parts import each_manifest
+    from arraysplit_cli.dataset.parts import each_manifest
 
     # A shell expands `--source *.npy` into one --source and further arguments.
     sources = [*source, *paths[1:]] if source else []
     targets = paths[:1] if source else [each for path in paths for each in each_manifest(path)]
     reports, failures = [], []
     for path in targets:
-        finding = _verify(path, sources, given, observer)
-        problems = [{"path": bad, "problem": text} for bad, text in finding.problems.items()]
-        report = {"command": "verify", "ok": finding.is_ok, **finding.facts, "problems": problems}
-        left_out = finding.left_out if finding.is_ok else None
+        verdict = _verify(path, sources, given, observer)
+        problems = [{"path": bad, "problem": text} for bad, text in verdict.problems.items()]
+        report = {"command": "verify", "ok": verdict.is_ok, **verdict.facts, "problems": problems}
+        left_out = verdict.left_out
         report |= {"whole": None if left_out is None else not left_out, "left_out": left_out}
         reports.append(report | {"warnings": list(observer.warnings)})
-        for problem in finding.problems.values():
-            if problem != finding.summary:
+        for problem in verdict.problems.values():
+            if problem != verdict.summary:
                 terminal.say(problem)
-        if finding.is_ok:
-            observer.conclude(finding.summary)
+        if verdict.is_ok:
+            observer.conclude(verdict.summary)
         else:
-            terminal.error(finding.summary)
-            failures.append(finding.summary)
+            terminal.error(verdict.summary)
+            failures.append(verdict.summary)
     if given["json"]:
         several = {"command": "verify", "ok": not failures, "splits": reports}
         terminal.emit_json(several if len(reports) > 1 else reports[0], " ".join(failures) or None)
     return 1 if failures else 0
 
 
-def _verify(path: str, sources: list[str], given: Given, observer: terminal.Terminal) -> "_Finding":
-    from arraysplit_cli.cli.settings import resources_of
+def _verify(path: str, sources: list[str], given: Given, observer: terminal.Terminal) -> "Verdict":
+    from arraysplit_cli.cli.settings import recipe_of, resources_of
+    from arraysplit_cli.commands.verify import verify
+    from arraysplit_cli.dataset.parts import find_manifest
+    from arraysplit_cli.engine.commit.sync import sync_with_names
     from arraysplit_cli.engine.driver import Driver
-    from arraysplit_cli.jobs.parts import find_manifest
-    from arraysplit_cli.storage import locate
+    from arraysplit_cli.storage import is_url, locate
 
     manifest = find_manifest(path)
-    driver = Driver(resources_of(given), observer, os.path.dirname((manifest or path).rstrip("/")))
-    if manifest is None and locate(path).status():
-        if not sources:
-            raise UsageError(
-                f"{path} is no manifest. Give the manifest of a split, or its folder. "
-                "To compare a file with others, give --source."
-            )
-        return _verify_file(path, sources, given, driver)
+    folder = os.path.dirname((manifest or path).rstrip("/"))
+    driver = Driver(resources_of(given), observer, folder)
     if manifest and any(given[name] for name in _FOR_FILES.split()):
         raise click.UsageError("A manifest says how its parts lie, and how they were chosen.")
-    return _verify_parts(manifest or path, sources, given, driver)
-
-
-class _Finding(NamedTuple):
-    is_ok: bool
-    summary: str
-    facts: dict[str, Any]
-    problems: dict[str, str]
-    left_out: list[str] | None = None
-
-
-def _verify_parts(manifest: str, sources: list[str], given: Given, driver: "Driver") -> _Finding:
-    from arraysplit_cli.jobs.verify import verify
-
-    against = None if given["structure_only"] else "checksums" if given["checksums"] else "any"
-    verdict = verify(manifest, sources, against, driver)
-    facts = {"manifest": manifest, "part_count": verdict.parts, "compared_with": verdict.against}
-    count, problems = count_text(verdict.parts, "part"), verdict.problems
-    if problems:
-        return _Finding(False, f"{manifest}: {len(problems):,} of {count} bad.", facts, problems)
-    if against and not verdict.against:
-        summary = (
-            f"the values of {count} went unchecked: the source {verdict.source} is not there, and "
-            "no checksums were recorded. Give --source FILE, or --structure-only."
+    if manifest or not locate(path).status():
+        against = None if given["structure_only"] else "checksums" if given["checksums"] else "any"
+        verdict = verify(manifest or path, sources, against, driver)
+    elif not sources:
+        raise UsageError(
+            f"{path} is no manifest. Give the manifest of a split, or its folder. "
+            "To compare a file with others, give --source."
         )
-        return _Finding(False, summary, facts, {})
-    done = {"source": f"identical to {verdict.source}", "checksums": "matching the checksums"}
-    values = done.get(verdict.against or "", "unchecked")
-    _sync(os.path.dirname(manifest), verdict.entries, given)
-    summary = f"OK: {count} complete, values {values}.{_lacking('No part holds', verdict.left_out)}"
-    return _Finding(True, summary, facts, {}, verdict.left_out)
-
-
-def _lacking(opening: str, left_out: list[str] | None) -> str:
-    return f" {opening} this of the source: {list_text(left_out)}." if left_out else ""
-
-
-def _sync(folder: str, names: list[str], given: Given) -> None:
-    """What was read may lie only in memory, and the source may be deleted next."""
-    from arraysplit_cli.engine.commit.sync import sync_with_names
-    from arraysplit_cli.storage import is_url
-
-    if given["fsync"] and not is_url(folder):
-        with naming(folder or ".", "sync"):
-            sync_with_names(folder or ".", names)
-
-
-def _verify_file(path: str, sources: list[str], given: Given, driver: "Driver") -> _Finding:
-    from arraysplit_cli.cli.settings import choice_of, joining_of, subset_of
-    from arraysplit_cli.jobs.settings import Settings
-    from arraysplit_cli.jobs.verify_file import compare
-
-    if len(given["axis"] or ()) > 1 and not given["by_coords"]:
+    elif len(given["axis"] or ()) > 1 and not given["by_coords"]:
         raise click.UsageError("Files are joined along one --axis.")
-    settings = Settings(
-        choice_of(given), driver.resources, subset=subset_of(given), joining=joining_of(given)
-    )
-    facts = {"file": path, "sources": sources, "compared_with": "source"}
-    difference, left_out = compare(path, sources, settings, driver)
-    if difference:
-        return _Finding(False, difference, facts, {path: difference})
-    others = sources[0] if len(sources) == 1 else f"its {len(sources):,} sources"
-    folder, name = os.path.split(path.rstrip("/"))
-    _sync(folder, [name], given)
-    summary = f"OK: {path} has the values of {others}.{_lacking('It lacks', left_out)}"
-    return _Finding(True, summary, facts, {}, left_out)
+    else:
+        from arraysplit_cli.commands.verify_file import verify_file
+
+        verdict = verify_file(path, sources, recipe_of(given), driver)
+    # What was read may lie only in memory, and the source may be deleted next.
+    if verdict.is_ok and given["fsync"] and not is_url(folder):
+        with naming(folder or ".", "sync"):
+            sync_with_names(folder or ".", list(verdict.names))
+    return verdict

@@ -1,8 +1,7 @@
 """AnnData, in HDF5 or Zarr: matrices and tables that share the axes `obs` and `var`."""
 
-from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,11 +11,21 @@ from arraysplit_cli.conventions.array_choice import (
     with_chosen_groups,
     with_only,
 )
+from arraysplit_cli.conventions.interface import Change, Convention
 from arraysplit_cli.conventions.offsets import check_matrix
-from arraysplit_cli.model.contents import Attributes, Contents, Warn, base_of, child_of, parent_of
+from arraysplit_cli.model.bindings import Binding, Dimension, Ragged, Schema
+from arraysplit_cli.model.contents import (
+    Attributes,
+    Contents,
+    Warn,
+    ancestors,
+    base_of,
+    child_of,
+    parent_of,
+)
 from arraysplit_cli.model.elements import string_text
-from arraysplit_cli.model.ties import Groups, Held, Ragged, Ties
 
+NAME = "AnnData"
 OBS, VAR = "obs", "var"
 Dimensions = tuple[str | None, ...]
 
@@ -39,31 +48,34 @@ _ENCODING, _COLUMNS, _OLD_CATEGORIES = "encoding-type", "column-order", "__categ
 NUMBERED = "has the numbered keys that anndata writes with compat='0.14'"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class AnnData(Ties):
-    shapes: Mapping[tuple[str, str], tuple[str, str]] = field(default_factory=dict)
-    """By its group and its name, an attribute holds the lengths of these dimensions."""
-
-    def part_attributes(self, groups: Groups, held: Held, dropped: Sequence[str] = ()) -> Groups:
-        changes = {}
-        for (group, key), dimensions in self.shapes.items():
-            if held.keys() & set(dimensions) and key in groups.get(group, {}):
-                shape = [
-                    len(held[name]) if name in held else self.lengths[name] for name in dimensions
-                ]
-                changes[group] = {key: _like(groups[group][key], shape)}
-        return changes
-
-    def listing_attributes(self, groups: Groups, paths: Set[str]) -> Groups:
-        changes = {}
-        for table, attributes in groups.items():
-            names = list(map(string_text, np.atleast_1d(attributes.get(_COLUMNS, ())).tolist()))
-            if (kept := [name for name in names if child_of(table, name) in paths]) != names:
-                changes[table] = {_COLUMNS: kept}
-        return changes
+def _update(contents: Contents, change: Change) -> Contents:
+    """A sparse matrix has its shape in an attribute."""
+    for matrix in contents.schema.ragged if contents.schema.convention == NAME else ():
+        attributes, names = contents.groups.get(matrix.label, {}), matrix.dimensions
+        if change.held.keys() & names and (key := _shape_key(attributes)) in attributes:
+            lengths = contents.schema.lengths | {
+                name: len(own) for name, own in change.held.items()
+            }
+            shape = [lengths[name] for name in names][
+                :: 1 if _encoding(attributes) == "csr_matrix" else -1
+            ]
+            new = shape if isinstance(attributes[key], list) else np.array(shape, np.int64)
+            contents = contents.with_attributes(matrix.label, {key: new})
+    return contents
 
 
-def recognise(
+def _prune(contents: Contents) -> Contents:
+    if contents.schema.convention != NAME:
+        return contents
+    paths = {path for v in contents.variables for path in (v.name, *ancestors(v.name))}
+    for table, attributes in contents.groups.items():
+        names = list(map(string_text, np.atleast_1d(attributes.get(_COLUMNS, ())).tolist()))
+        if (kept := [name for name in names if child_of(table, name) in paths]) != names:
+            contents = contents.with_attributes(table, {_COLUMNS: kept})
+    return contents
+
+
+def _bind(
     whole: Contents, chosen: Contents, choice: ArrayChoice, read: object, warn: Warn
 ) -> Contents | None:
     paths = whole.groups.keys() | {variable.name for variable in whole.variables}
@@ -104,16 +116,17 @@ def recognise(
     broken = [g for g, parts in everything.parts.items() if set() < parts & names < parts & stored]
     if broken := broken or (["raw"] if lacks_raw and raw == names else []):
         found.problem = f"only some of the arrays of {broken[0]} are chosen. Choose all or none."
-    ties = AnnData(
-        "AnnData",
+    labels = {name: found.tables.get(name) for name in (OBS, VAR)}
+    schema = Schema(
+        NAME,
         dimensions,
-        found.lengths,
-        found.axes,
-        squares=found.squares,
+        {
+            name: Dimension(name, length, found.bindings.get(name, {}), labels=labels.get(name))
+            for name, length in found.lengths.items()
+        },
         ragged=found.matrices,
         categories=found.categories,
         masks=found.masks,
-        indexes={name: found.tables[name] for name in (OBS, VAR) if name in found.tables},
         auxiliaries=(names | implied) - data,
         implied=implied,
         known={name for name in names | implied if not name.startswith("uns/") and _is_own(name)},
@@ -121,9 +134,8 @@ def recognise(
         marks=(_ENCODING, "encoding-version", _COLUMNS, "_index", "shape"),
         suffixes={"hdf5": ".h5ad"},
         problem=found.problem,
-        shapes=found.shapes,
     )
-    return replace(contents, ties=ties).with_true_lists()
+    return _prune(replace(contents, schema=schema))
 
 
 class _Elements:
@@ -136,10 +148,8 @@ class _Elements:
         for path in (*filter(None, self.groups), *self.arrays):
             self.children.setdefault(parent_of(path), []).append(path)
         self.lengths: dict[str, int] = {}
-        self.axes: dict[str, dict[str, int]] = {OBS: {}, VAR: {}}
-        self.squares: set[str] = set()
+        self.bindings: dict[str, dict[str, Binding]] = {OBS: {}, VAR: {}}
         self.matrices: list[Ragged] = []
-        self.shapes: dict[tuple[str, str], tuple[str, str]] = {}
         self.categories: dict[str, str] = {}
         self.masks: dict[str, str] = {}
         self.tables: dict[str, str] = {}
@@ -166,7 +176,7 @@ class _Elements:
             self.data |= {path} if is_data else set()
         if (attributes := self.groups.get(path)) is None:
             return
-        encoding = _text(attributes, _ENCODING) or f"{_text(attributes, 'h5sparse_format')}_matrix"
+        encoding = _encoding(attributes)
         inner = {base_of(child): child for child in self.children.get(path, ())}
         if is_numbered(attributes):
             self._cannot_cut(path, NUMBERED)
@@ -197,12 +207,11 @@ class _Elements:
 
     def _add_array(self, path: str, dimensions: Dimensions) -> None:
         shape = self.arrays[path].shape
-        if shape and dimensions[1:] == dimensions[:1] != ():
-            self.squares.add(path)
+        if is_square := bool(shape) and dimensions[1:] == dimensions[:1] != ():
             dimensions = dimensions[:1]
         for axis, (name, length) in enumerate(zip(dimensions, shape, strict=False)):
             assert name is not None
-            self.axes[name][path] = axis
+            self.bindings[name][path] = Binding(axis, is_square=is_square)
             self.lengths.setdefault(name, length)
 
     def _add_table(self, path: str, columns: dict[str, str], dimensions: Dimensions) -> None:
@@ -219,8 +228,7 @@ class _Elements:
         return next(filter(self.arrays.__contains__, (path, child_of(path, "values"))), None)
 
     def _add_matrix(self, path: str, is_csr: bool, dimensions: Dimensions) -> None:
-        key = "shape" if "shape" in self.groups[path] else "h5sparse_shape"
-        shape = np.asarray(self.groups[path].get(key, ()))
+        shape = np.asarray(self.groups[path].get(_shape_key(self.groups[path]), ()))
         if (
             shape.shape != (2,)
             or shape.dtype.kind not in "iu"
@@ -238,16 +246,17 @@ class _Elements:
         data, keys, offsets = (child_of(path, name) for name in ("data", "indices", "indptr"))
         self.matrices.append(Ragged(path, offsets, (data,), rows, keys, columns))
         check_matrix(self.matrices[-1], self.arrays)
-        self.shapes[path, key] = first, second
 
     def dimensions_of_lone(self, path: str) -> tuple[str, ...]:
         """The axes of one chosen array count as they do in that array."""
         names: list[str] = []
         for axis, length in enumerate(self.arrays[path].shape):
-            own = (name for name, axes in self.axes.items() if axes.get(path) == axis)
+            own = (
+                n for n, each in self.bindings.items() if path in each and each[path].axis == axis
+            )
             names.append(name := next(own, str(axis)))
             if name not in self.lengths:
-                self.lengths[name], self.axes[name] = length, {path: axis}
+                self.lengths[name], self.bindings[name] = length, {path: Binding(axis)}
         return tuple(names)
 
 
@@ -265,5 +274,12 @@ def _text(attributes: Attributes, key: str) -> str:
     return value if isinstance(value := attributes.get(key), str) else ""
 
 
-def _like(old: Any, shape: list[int]) -> Any:
-    return shape if isinstance(old, list) else np.array(shape, np.int64)
+def _encoding(attributes: Attributes) -> str:
+    return _text(attributes, _ENCODING) or f"{_text(attributes, 'h5sparse_format')}_matrix"
+
+
+def _shape_key(attributes: Attributes) -> str:
+    return "shape" if "shape" in attributes else "h5sparse_shape"
+
+
+ANNDATA = Convention(_bind, _update, _prune)

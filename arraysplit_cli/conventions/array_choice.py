@@ -164,7 +164,11 @@ def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -
         if pattern is not None:
             names = matching(contents, [pattern], "--cast")
             is_meant = dtype.kind in "iu" and names == {pattern.strip("/")}
-            if contents.ties and not is_meant and not (names := names - contents.ties.structure):
+            if (
+                contents.schema
+                and not is_meant
+                and not (names := names - contents.schema.structure)
+            ):
                 raise UsageError(f"{pattern} holds positions, so it must keep whole numbers.")
             chosen = [variable for variable in contents.arrays if variable.name in names]
         others = [variable for variable in chosen if family(variable.dtype) != family(dtype)]
@@ -174,7 +178,7 @@ def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -
                 f"{dtype}. A cast keeps numbers as numbers, text as text and times as times."
             )
         dtypes |= {variable.name: dtype for variable in chosen if variable not in others}
-    for matrix in contents.ties.ragged if contents.ties else ():
+    for matrix in contents.schema.ragged:
         if matrix.keys and matrix.values[0] in dtypes and dtypes[matrix.values[0]].char == "e":
             raise UsageError(
                 f"{matrix.label} is sparse, and scipy cannot read float16. Cast it to float32."

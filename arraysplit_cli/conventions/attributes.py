@@ -24,7 +24,7 @@ class DifferingAttributes:
     def __init__(self, first: Contents) -> None:
         self._first = _by_owner(first, first.variables, first.variables)
         self._variables = first.variables
-        self._handled = (*first.ties.own_keys, *first.ties.marks) if first.ties else ()
+        self._handled = (*first.schema.own_keys, *first.schema.marks)
         self._found: dict[tuple[str, str], None] = {}
 
     def add(self, contents: Contents, found: Sequence[Variable]) -> None:

@@ -1,13 +1,16 @@
 """On which axis of each array of a file a dimension lies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import combinations
 from math import lcm
 
 from arraysplit_cli.conventions.array_choice import matching
 from arraysplit_cli.conventions.cf.coordinates import auxiliaries, dependents
 from arraysplit_cli.errors import Refusal, UsageError, list_text, suggestion
+from arraysplit_cli.model.bindings import Axis, Binding, Dimension
 from arraysplit_cli.model.contents import UNLIMITED, Contents, Role, Variable, base_of, parent_of
-from arraysplit_cli.partition import Axis, Dimension
+from arraysplit_cli.partition.cuts import aligned
 
 
 def find_dimensions(
@@ -15,49 +18,61 @@ def find_dimensions(
 ) -> list[Dimension]:
     """With `each_group`, the arrays of different groups may differ in length."""
     copied = matching(contents, copies, "--copy") & {array.name for array in contents.arrays}
-    if contents.ties:
-        dimensions = [_tied_dimension(contents, axis, copied) for axis in axes]
-        if len({dimension.name for dimension in dimensions}) < len(dimensions):
-            raise UsageError("--axis names the same axis twice.")
-        return dimensions
-    dimensions = [_find_dimension(contents, axis, copied, each_group) for axis in axes]
-    for variable, *places in zip(contents.variables, *(d.axes for d in dimensions), strict=True):
-        taken = [place for place in places if place is not None]
-        if len(set(taken)) < len(taken):
-            raise UsageError(f"--axis names the same axis of {variable.label} twice.")
+    find = (
+        _declared_dimension if contents.schema else partial(_find_dimension, each_group=each_group)
+    )
+    dimensions = [find(contents, axis, copied) for axis in axes]
+    for first, second in combinations(dimensions, 2):
+        if first.meets(second):
+            both = (
+                v
+                for v in contents.variables
+                if None is not first.axis(v.name) == second.axis(v.name)
+            )
+            of = "" if contents.schema else f" of {next(both).label}"
+            raise UsageError(f"--axis names the same axis{of} twice.")
     return dimensions
 
 
-def _tied_dimension(contents: Contents, axis: Axis, copied: set[str]) -> Dimension:
-    """Only the arrays that simply follow the dimension get an axis. The ties know the others."""
-    ties = contents.ties
-    assert ties is not None
-    if ties.problem:
-        raise Refusal(ties.problem)
-    names = ties.dimensions
+def _declared_dimension(contents: Contents, axis: Axis, copied: set[str]) -> Dimension:
+    schema, names = contents.schema, contents.schema.axes
+    if schema.problem:
+        raise Refusal(schema.problem)
     if axis not in (*names, *range(-len(names), len(names))):
         has = ", ".join(f"{name} ({number})" for number, name in enumerate(names))
         raise UsageError(f"there is no axis {axis}.{suggestion(str(axis), names)} It has {has}.")
-    name = axis if isinstance(axis, str) else names[axis]
-    if name in ties.unfit:
-        raise Refusal(ties.unfit[name])
-    places, length = ties.axes.get(name, {}), ties.lengths[name]
-    ragged = (r for r in ties.ragged if name in (r.rows, r.columns))
-    if clash := copied & {*places, *(array for r in ragged for array in (r.offsets, *r.entries))}:
+    dimension = schema.dimensions[name := axis if isinstance(axis, str) else names[axis]]
+    if dimension.problem:
+        raise Refusal(dimension.problem)
+    ragged = (a for r in schema.ragged if name in r.dimensions for a in (r.offsets, *r.entries))
+    if clash := copied & {*dimension.bindings, *ragged}:
         raise Refusal(
             f"{min(clash)} has the dimension {name}, whose length changes, so a whole copy would "
             f"not fit beside the other arrays. Drop --copy for it, or use --exclude {min(clash)}."
         )
     for variable in contents.arrays:
-        is_plain = variable.name in places and variable.name not in ties.factors.get(name, {})
-        own = variable.shape[:2] if variable.name in ties.squares else ()
-        if is_plain and {variable.shape[places[variable.name]], *own} != {length}:
-            copy = "" if ties.known else f", or keep it whole with --copy {variable.name}"
+        binding = dimension.bindings.get(variable.name)
+        axes = binding.axes if binding and not binding.scale else ()
+        if any(variable.shape[a : a + 1] not in ((dimension.length,), ()) for a in axes):
+            copy = "" if schema.known else f", or keep it whole with --copy {variable.name}"
             raise Refusal(
                 f"{variable.name} has the shape {variable.shape}, and {name} has the length "
-                f"{length:,}. Leave it out with --exclude {variable.name}{copy}."
+                f"{dimension.length:,}. Leave it out with --exclude {variable.name}{copy}."
             )
-    return Dimension(name, length, tuple(places.get(v.name) for v in contents.variables))
+    return dimension
+
+
+def check_multiples(dimension: Dimension, places: Iterable[int], what: str, advice: str) -> None:
+    """Refuse places that would cut through an element of a smaller level."""
+    step, length = dimension.step, dimension.length
+    if odd := sorted({place for place in places if place % step and place < length}):
+        below = [n // step * step for n in odd]
+        nearest = aligned([0, *odd, length], step)[1:-1] if odd[0] > 0 else below
+        raise Refusal(
+            f"{what} on {dimension.name} falls at {list_text(list(map(str, odd)), 6)}, but the "
+            f"levels of the pyramid need multiples of {step}. The nearest "
+            f"{'are' if nearest[1:] else 'is'} {list_text(list(map(str, nearest)), 6)}. {advice}."
+        )
 
 
 def _find_dimension(
@@ -96,7 +111,7 @@ def _find_dimension(
             raise _disagreement(f"the length of axis {axis}", places)
     _check_copies([v for v in contents.variables if v.name in copied], dims, length)
     name = base_of(min(dims)) if dims else None
-    return Dimension(name, length, tuple(places.get(v) for v in contents.variables))
+    return Dimension(name, length, {v.name: Binding(place) for v, place in places.items()})
 
 
 def _check_copies(copies: Sequence[Variable], dims: set[str], length: int) -> None:
@@ -188,17 +203,11 @@ def chunk_length(files: Sequence[tuple[Contents, Dimension]], parts: int) -> int
     """Return the step of --align: every array's chunks if there is room, else the largest's."""
     lengths, step = [], 1
     for contents, dimension in files:
-        silent, ties = auxiliaries(contents), contents.ties
-        factors = ties.factors.get(dimension.name or "", {}) if ties else {}
-        step = lcm(step, ties.step(dimension.name) if ties else 1)
+        silent, step = auxiliaries(contents), lcm(step, dimension.step)
         lengths += [
-            (
-                variable.name not in silent,
-                variable.nbytes,
-                variable.layout.chunk[axis] * factors.get(variable.name, 1).numerator,
-            )
-            for variable, axis in zip(contents.variables, dimension.axes, strict=True)
-            if axis is not None and variable.has_values and variable.layout.chunk
+            (v.name not in silent, v.nbytes, v.layout.chunk[own.axis] * (own.scale or 1).numerator)
+            for v in contents.arrays
+            if (own := dimension.bindings.get(v.name)) and v.layout.chunk
         ]
     if not lengths:
         return None

@@ -1,8 +1,8 @@
 """Files with one group or array for each episode, sample or well, which --members deals out."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from typing import Any
@@ -11,11 +11,11 @@ import numpy as np
 
 from arraysplit_cli.conventions import ome_metadata
 from arraysplit_cli.conventions.array_choice import ArrayChoice
-from arraysplit_cli.conventions.ome import OmeAttributes
+from arraysplit_cli.conventions.interface import Change, Convention
 from arraysplit_cli.errors import Refusal, UsageError, list_text
-from arraysplit_cli.model.contents import Contents, Warn, ancestors, base_of
+from arraysplit_cli.model.bindings import Dimension, Schema
+from arraysplit_cli.model.contents import Contents, Groups, Warn, ancestors, base_of, number_like
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.model.ties import Groups, Held, TiedInput
 from arraysplit_cli.partition.names import by_number
 
 MEMBERS = "members"
@@ -25,43 +25,37 @@ _COUNTED = (
 )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Members(OmeAttributes):
-    counts: Mapping[tuple[str, str], Mapping[str, int]] = field(default_factory=dict)
-    """By its group and its name, an attribute is the sum of these numbers of the members."""
-
-    def part_attributes(self, groups: Groups, held: Held, dropped: Sequence[str] = ()) -> Groups:
-        """`groups` lacks those of the members that are not held."""
-        names = [self.members[index] for index in held.get(MEMBERS, range(len(self.members)))]
-        changes = {g: dict(own) for g, own in ome_metadata.pruned(groups, None).items()}
-        for (group, key), amounts in self.counts.items():
-            if key in groups.get(group, {}):
-                total = sum(amounts.get(name, 0) for name in names)
-                changes.setdefault(group, {})[key] = _like(groups[group][key], total)
-        return changes
-
-    def joined_attributes(self, inputs: Sequence[TiedInput], dimension: str, warn: Warn) -> Groups:
-        lists = ome_metadata.merged(
-            [each.groups for each in inputs], [each.path for each in inputs]
-        )
-        changes = {group: dict(own) for group, own in lists.items()}
-        for group, key in self.counts:
-            numbers = [each.groups.get(group, {}).get(key) for each in inputs]
+def _update(contents: Contents, change: Change) -> Contents:
+    """The lists of a plate, and the attributes that count, follow the members that are there."""
+    if contents.schema.convention != MEMBERS or not change.held:
+        return contents
+    groups, inputs = contents.groups, [each.groups for _, each in change.inputs]
+    if inputs:
+        contents = contents.with_changes(ome_metadata.merged(inputs, [p for p, _ in change.inputs]))
+    else:
+        contents = contents.with_changes(ome_metadata.pruned(groups, None))
+    for (group, key), amounts in change.before.schema.member_counts.items():
+        numbers: list[Any] = [each.get(group, {}).get(key) for each in inputs]
+        numbers = numbers or [amounts.get(name, 0) for name in contents.schema.members]
+        if key in groups.get(group, {}):
             is_known = all(isinstance(number, int | np.integer) for number in numbers)
-            total = _like(numbers[0], sum(map(int, numbers))) if is_known else None  # type: ignore[arg-type]
-            changes.setdefault(group, {})[key] = total
-        return changes
-
-    def coordinates(self, groups: Groups, dimension: str) -> Values | None:
-        """A member is named by what sets its path apart, and a well by its row and its column."""
-        paths = [member.split("/") for member in self.members]
-        steps = zip(*(path[:-1] for path in paths), strict=True)
-        shared = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, steps))
-        shared = 0 if "plate" in ome_metadata.fields(groups.get("", {})) else shared
-        return np.array(["_".join(path[shared:]) for path in paths], str)
+            total = number_like(groups[group][key], sum(map(int, numbers))) if is_known else None
+            contents = contents.with_attributes(group, {key: total})
+    return contents
 
 
-def recognise(
+def _coordinate(contents: Contents, dimension: Dimension) -> Values | None:
+    """A member is named by what sets its path apart, and a well by its row and its column."""
+    if contents.schema.convention != MEMBERS:
+        return None
+    paths = [member.split("/") for member in contents.schema.members]
+    steps = zip(*(path[:-1] for path in paths), strict=True)
+    shared = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, steps))
+    shared = 0 if "plate" in ome_metadata.fields(contents.groups.get("", {})) else shared
+    return np.array(["_".join(path[shared:]) for path in paths], str)
+
+
+def _bind(
     whole: Contents, chosen: Contents, choice: ArrayChoice, read: object, warn: Warn
 ) -> Contents | None:
     if not (pattern := choice.members):
@@ -77,10 +71,10 @@ def recognise(
     if chosen is not whole:
         arrays = {variable.name for variable in chosen.arrays}
         chosen = chosen.with_changes(ome_metadata.pruned(chosen.groups, arrays))
-    return tied_as_members(chosen, members)
+    return as_members(chosen, members)
 
 
-def tied_as_members(chosen: Contents, members: Sequence[str]) -> Contents:
+def as_members(chosen: Contents, members: Sequence[str]) -> Contents:
     owner = owners(members, [name for v in chosen.variables for name in (v.name, *v.aliases)])
     firsts: dict[str, int] = {}
     by_array: dict[str, dict[str, int]] = {}
@@ -97,18 +91,18 @@ def tied_as_members(chosen: Contents, members: Sequence[str]) -> Contents:
     # Any array that all members have may be the one with their rows.
     common = [rows for rows in by_array.values() if len(rows) == len(members)]
     counts = _counts(chosen.groups, members, [firsts, *common, dict.fromkeys(members, 1)])
-    ties = Members(
-        "members",
+    schema = Schema(
+        MEMBERS,
         (MEMBERS,),
-        {MEMBERS: len(members)},
+        {MEMBERS: Dimension(MEMBERS, len(members))},
         members=members,
         own_keys=(*ome_metadata.KEYS, *(key for _, key in counts)),
-        counts=counts,
+        member_counts=counts,
     )
-    return replace(chosen, ties=ties)
+    return replace(chosen, schema=schema)
 
 
-def owners(members: Sequence[str], paths: Sequence[str]) -> dict[str, str]:
+def owners(members: Sequence[str], paths: Iterable[str]) -> dict[str, str]:
     """Return the member that each of these paths is or lies in, if there is one."""
     known, depth = set(members), members[0].count("/") + 1 if members else 0
     tops = ((path, "/".join(path.split("/")[:depth])) for path in paths)
@@ -119,42 +113,45 @@ class GroupsByMember:
     """It sorts the groups of a file once, so that a part costs only as much as it holds."""
 
     def __init__(self, contents: Contents, members: Sequence[str]) -> None:
-        self.groups = contents.groups
-        self.depth = members[0].count("/") + 1 if members else 0
-        self.members = set(members)
+        self.groups, owner = contents.groups, owners(members, contents.groups)
         self.inside: dict[str | None, list[tuple[int, str]]] = {}
         for place, group in enumerate(self.groups):
-            self.inside.setdefault(self.owner(group), []).append((place, group))
+            self.inside.setdefault(owner.get(group), []).append((place, group))
         # A row of a plate must not be there without a well, nor a well without an image.
         above = {group for member in members for group in ancestors(member) if group}
         self.holders = {
-            group
-            for group in above
-            if not self.groups.get(group) or "well" in ome_metadata.fields(self.groups[group])
+            g
+            for g in above
+            if not (own := self.groups.get(g)) or "well" in ome_metadata.fields(own)
         }
         """These groups are there only for the members below them."""
-        others = [group for _, group in self.inside.get(None, ()) if group not in self.holders]
-        others += [v.name for v in contents.variables if self.owner(v.name) is None]
+        names = {variable.name for variable in contents.variables}
+        others = {*self.groups, *names}.difference(owner, owners(members, names), self.holders)
         self.holders -= {group for path in others for group in ancestors(path)}
 
-    def owner(self, path: str) -> str | None:
-        top = "/".join(path.split("/")[: self.depth])
-        return top if top in self.members else None
-
-    def keeping(self, contents: Contents, kept: Sequence[str]) -> Contents:
-        wanted, needed = {*kept, None}, {group for member in kept for group in ancestors(member)}
-        groups = {
+    def groups_with(self, kept: Sequence[str]) -> Groups:
+        needed = {group for member in kept for group in ancestors(member)}
+        return {
             group: self.groups[group]
-            for _, group in sorted(pair for own in wanted for pair in self.inside.get(own, ()))
+            for _, group in sorted(
+                pair for own in (*kept, None) for pair in self.inside.get(own, ())
+            )
             if group not in self.holders or group in needed or not kept
         }
-        variables = tuple(v for v in contents.variables if self.owner(v.name) in wanted)
-        return replace(contents, variables=variables, groups=groups)
 
 
-def with_members(contents: Contents, members: Sequence[str], kept: Sequence[str]) -> Contents:
-    """Return the contents with only the `kept` ones of these members."""
-    return GroupsByMember(contents, members).keeping(contents, kept)
+def with_members(contents: Contents, kept: Sequence[str]) -> Contents:
+    """Return the contents with only these of their members, in this order."""
+    members, wanted = contents.schema.members, {*kept, None}
+    if len(wanted) <= len(kept):
+        raise Refusal("a member is chosen twice, and a file can hold it only once.")
+    owner = owners(members, (variable.name for variable in contents.variables))
+    return replace(
+        contents,
+        variables=tuple(v for v in contents.variables if owner.get(v.name) in wanted),
+        groups=GroupsByMember(contents, members).groups_with(kept),
+        schema=contents.schema._replace(members=kept),
+    )
 
 
 def renumbered(member: str, number: int) -> str:
@@ -202,9 +199,4 @@ def _counts(
     }
 
 
-def _like(old: Any, new: int) -> Any:
-    return (
-        new
-        if isinstance(old, int)
-        else np.promote_types(old.dtype, np.min_scalar_type(new)).type(new)
-    )
+MEMBER_FILES = Convention(_bind, _update, coordinate=_coordinate)

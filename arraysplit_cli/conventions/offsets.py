@@ -1,20 +1,19 @@
 """Ragged arrays that --offsets describes, and scipy's sparse matrices."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from arraysplit_cli.conventions.array_choice import ArrayChoice, matching
+from arraysplit_cli.conventions.interface import Convention, Read
 from arraysplit_cli.errors import Refusal, UsageError, list_text
+from arraysplit_cli.model.bindings import Binding, Dimension, Ragged, Schema
 from arraysplit_cli.model.contents import Contents, Variable, Warn, base_of
 from arraysplit_cli.model.elements import string_text
-from arraysplit_cli.model.layout import Values
-from arraysplit_cli.model.ties import Ragged, Ties
 from arraysplit_cli.partition.cuts import MAX_PARTS
 
 ROWS, COLUMNS = "rows", "columns"
 
 
-def recognise_offsets(
+def _bind_offsets(
     whole: Contents, chosen: Contents, choice: ArrayChoice, read: object, warn: Warn
 ) -> Contents | None:
     if not choice.offsets:
@@ -61,22 +60,21 @@ def recognise_offsets(
     axes |= {
         v.name: v.dims.index(named[0]) for v in chosen.variables if named and named[0] in v.dims
     }
-    ties = Ties(
+    schema = Schema(
         "a ragged array",
         (name,),
-        {name: length},
-        {name: axes},
+        {name: Dimension(name, length, {array: Binding(axis) for array, axis in axes.items()})},
         ragged=[Ragged(own[0], offsets, tuple(own), name) for offsets, own in pairs.items()],
         auxiliaries=set(pairs),
     )
-    return replace(chosen, ties=ties)
+    return replace(chosen, schema=schema)
 
 
-def recognise_scipy(
+def _bind_scipy(
     whole: Contents,
     chosen: Contents,
     choice: ArrayChoice,
-    read: Callable[[str], Values],
+    read: Read,
     warn: Warn,
 ) -> Contents | None:
     variables = {variable.name: variable for variable in chosen.arrays}
@@ -96,22 +94,22 @@ def recognise_scipy(
             f"it is a sparse matrix of the form {form} and the shape {tuple(shape)}. Only CSR and "
             "CSC with two axes can be cut or joined, so save it after .tocsr()."
         )
-        return replace(chosen, ties=Ties(name, problem=problem))
+        return replace(chosen, schema=Schema(name, problem=problem))
     if lacking := {"indices", "indptr"} - variables.keys():
         raise Refusal(f"the sparse matrix lacks {list_text(sorted(lacking))}. Choose all or one.")
     dimensions = ROWS, COLUMNS
     rows, columns = dimensions if form == "csr" else dimensions[::-1]
     matrix = Ragged("the matrix", "indptr", ("data",), rows, "indices", columns)
     check_matrix(matrix, variables)
-    ties = Ties(
+    schema = Schema(
         name,
         dimensions,
-        dict(zip(dimensions, shape, strict=True)),
+        {own: Dimension(own, n) for own, n in zip(dimensions, shape, strict=True)},
         ragged=[matrix],
         shape_arrays={"shape": dimensions},
         auxiliaries=variables.keys() - {"data"},
     )
-    return replace(chosen, ties=ties)
+    return replace(chosen, schema=schema)
 
 
 def check_matrix(matrix: Ragged, variables: dict[str, Variable]) -> None:
@@ -129,3 +127,6 @@ def check_positions(variable: Variable, what: str) -> None:
             f"{variable.name} holds {variable.dtype} in the shape {variable.shape}. As {what}, it "
             "must hold whole numbers on one axis."
         )
+
+
+RAGGED_ARRAYS, SCIPY_SPARSE = Convention(_bind_offsets), Convention(_bind_scipy)

@@ -1,107 +1,125 @@
 """OME-Zarr: pyramids whose levels are cut each at its own scale, with their labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
+from itertools import product
 from math import ceil, floor, isclose, log2
 
 import numpy as np
 
 from arraysplit_cli.conventions import ome_metadata as metadata
 from arraysplit_cli.conventions.array_choice import ArrayChoice, with_only
+from arraysplit_cli.conventions.interface import Change, Convention
 from arraysplit_cli.conventions.ome_metadata import Level
 from arraysplit_cli.errors import Refusal, list_text
-from arraysplit_cli.model.contents import Contents, Variable, Warn, base_of, parent_of
+from arraysplit_cli.model.bindings import Binding, Dimension, Schema
+from arraysplit_cli.model.contents import Contents, Groups, Variable, Warn, base_of, parent_of
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.model.ties import Groups, Held, TiedInput, Ties
+
+NAME = "OME-Zarr"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class OmeAttributes(Ties):
-    """What holds for any file that may have OME's attributes."""
-
-    def zarr_attributes(self, groups: Groups, version: int) -> Groups:
-        return metadata.in_version(groups, version)
-
-    def axis_names(self, groups: Groups) -> dict[str, tuple[str, ...]]:
-        return {level.path: level.names for level in metadata.levels(groups)}
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Pyramids(OmeAttributes):
-    def part_attributes(self, groups: Groups, held: Held, dropped: Sequence[str] = ()) -> Groups:
-        edited = metadata.editable(groups)
-        for level in metadata.levels(edited):
-            for name, indices in held.items():
-                if (axis := self.axes.get(name, {}).get(level.path)) is not None:
-                    level.move(axis, indices, self.factors[name].get(level.path, Fraction(1)))
-        for group, attributes in edited.items():
-            first = next(metadata.levels({group: attributes}), None)
-            for name, indices in held.items():
-                if first and (axis := self.axes.get(name, {}).get(first.path)) is not None:
-                    kind = first.kind(axis)
-                    metadata.cut_display(attributes, name, kind, indices, self.lengths[name])
-            for name in dropped:
-                metadata.drop_axis(attributes, name)
-        return metadata.changes(groups, edited)
-
-    def joined_attributes(self, inputs: Sequence[TiedInput], dimension: str, warn: Warn) -> Groups:
-        first, edited = inputs[0], metadata.editable(inputs[0].groups)
-        ours = {level.path: level for level in metadata.levels(edited)}
-        main, length, apart = next(iter(ours.values())), 0, []
-        axis = self.axes[dimension].get(main.path)
-        for each in inputs:
-            for theirs in metadata.levels(each.groups):
-                level = ours.get(theirs.path, theirs)
-                for what in ("names", "units", "scale"):
-                    if getattr(level, what) != getattr(theirs, what):
-                        raise Refusal(
-                            f"{first.path} and {each.path} differ in the {what} of the axes of "
-                            f"{level.path}: {getattr(level, what)} and {getattr(theirs, what)}."
-                        )
-                if level is main and not _goes_on(main, theirs, axis, length):
-                    apart.append(each.path)
-            length += each.ties.lengths[dimension]
-            if length % self.step(dimension) and each is not inputs[-1]:
-                raise Refusal(
-                    f"{each.path} ends at {dimension} = {length:,}, which is no multiple of "
-                    f"{self.step(dimension)}, so its smaller levels would not meet the next "
-                    f"input's. Join the largest level alone, with --dataset {main.path}."
-                )
-        if apart:
-            warn(f"{list_text(apart, 4)} will lie elsewhere than its translation says.")
-        is_channel = axis is not None and main.kind(axis) == "channel"
-        for group in edited:
-            lists = [metadata.channels(each.groups.get(group, {})) for each in inputs]
-            labels = [[channel.get("label") for channel in own] for own in lists]
-            if is_channel and any(lists) and not all(lists):
-                raise Refusal("only some of the inputs describe their channels, under omero.")
-            if is_channel:
-                metadata.channels(edited[group])[:] = [channel for own in lists for channel in own]
-            elif odd := [
-                each.path for each, own in zip(inputs, labels, strict=True) if own != labels[0]
-            ]:
-                warn(f"{odd[0]} has other channels than {first.path}, whose names are kept.")
-        for level in ours.values():
-            level.drop_zero_translation()
-        return metadata.changes(first.groups, edited)
-
-    def coordinates(self, groups: Groups, dimension: str) -> Values | None:
-        level = next(each for each in metadata.levels(groups) if each.path in self.axes[dimension])
-        axis = self.axes[dimension][level.path]
-        labels = [channel.get("label") for channel in metadata.channels(groups[level.group])]
-        if level.kind(axis) == "channel":
-            is_named = len(labels) == self.lengths[dimension] and all(labels)
-            return np.array(labels, str) if is_named else np.arange(self.lengths[dimension])
-        return level.positions(axis, self.lengths[dimension])
+def _update(contents: Contents, change: Change) -> Contents:
+    if contents.schema.convention != NAME or not change.held:
+        return contents
+    edited = metadata.editable(contents.groups)
+    dimensions = [change.before.schema.dimensions[name] for name in change.held]
+    if change.inputs:
+        _join(edited, change, *dimensions)
+    for dimension in () if change.inputs else dimensions:
+        _move(edited, dimension, change.held[str(dimension.name)])
+    for attributes, name in product(edited.values(), change.held if change.squeezes else ()):
+        metadata.drop_axis(attributes, name)
+    return contents.with_changes(metadata.changes(contents.groups, edited))
 
 
-def recognise(
+def _move(edited: metadata.Editable, dimension: Dimension, indices: range | Values) -> None:
+    for level in metadata.levels(edited):
+        if binding := dimension.bindings.get(level.path):
+            level.move(binding.axis, indices, binding.scale or Fraction(1))
+    for group, attributes in edited.items():
+        first = next(metadata.levels({group: attributes}), None)
+        if first and (axis := dimension.axis(first.path)) is not None:
+            name, length = str(dimension.name), dimension.length
+            metadata.cut_display(attributes, name, first.kind(axis), indices, length)
+
+
+def _join(edited: metadata.Editable, change: Change, dimension: Dimension) -> None:
+    """Make the first input's attributes true of all, or refuse inputs that do not fit."""
+    inputs, first, name = change.inputs, change.inputs[0][0], str(dimension.name)
+    ours = {level.path: level for level in metadata.levels(edited)}
+    main, length, apart = next(iter(ours.values())), 0, []
+    axis = dimension.axis(main.path)
+    for number, (path, contents) in enumerate(inputs, 1):
+        for theirs in metadata.levels(contents.groups):
+            level = ours.get(theirs.path, theirs)
+            for what in ("names", "units", "scale"):
+                if getattr(level, what) != getattr(theirs, what):
+                    raise Refusal(
+                        f"{first} and {path} differ in the {what} of the axes of "
+                        f"{level.path}: {getattr(level, what)} and {getattr(theirs, what)}."
+                    )
+            if level is main and not _goes_on(main, theirs, axis, length):
+                apart.append(path)
+        length += contents.schema.lengths[name]
+        if length % dimension.step and number < len(inputs):
+            raise Refusal(
+                f"{path} ends at {name} = {length:,}, which is no multiple of "
+                f"{dimension.step}, so its smaller levels would not meet the next "
+                f"input's. Join the largest level alone, with --dataset {main.path}."
+            )
+    if apart:
+        change.warn(f"{list_text(apart, 4)} will lie elsewhere than its translation says.")
+    is_channel = axis is not None and main.kind(axis) == "channel"
+    for group in edited:
+        lists = [metadata.channels(contents.groups.get(group, {})) for _, contents in inputs]
+        labels = [[channel.get("label") for channel in own] for own in lists]
+        if is_channel and any(lists) and not all(lists):
+            raise Refusal("only some of the inputs describe their channels, under omero.")
+        if is_channel:
+            metadata.channels(edited[group])[:] = [channel for own in lists for channel in own]
+        elif odd := [
+            path for (path, _), own in zip(inputs, labels, strict=True) if own != labels[0]
+        ]:
+            change.warn(f"{odd[0]} has other channels than {first}, whose names are kept.")
+    for level in ours.values():
+        level.drop_zero_translation()
+
+
+def _in_zarr(contents: Contents, version: int) -> Contents:
+    """Zarr 3 names an array's axes itself. In Zarr 2, only OME's attributes do."""
+    is_sound = set(metadata.KEYS) <= set(contents.schema.own_keys)
+    if not (is_sound and (names := metadata.axis_names(contents.groups))):
+        return contents
+
+    def named(variable: Variable) -> Variable:
+        dims = variable.per_axis(list[str | None](names[variable.name]), None)
+        return replace(variable, dims=tuple(dims) if version == 3 else ())
+
+    variables = tuple(named(v) if v.name in names else v for v in contents.variables)
+    contents = contents.with_changes(metadata.in_version(contents.groups, version))
+    return replace(contents, variables=variables, nests_chunks=True)
+
+
+def _coordinate(contents: Contents, dimension: Dimension) -> Values | None:
+    if contents.schema.convention != NAME:
+        return None
+    level = next(own for own in metadata.levels(contents.groups) if own.path in dimension.bindings)
+    axis = dimension.bindings[level.path].axis
+    labels = [channel.get("label") for channel in metadata.channels(contents.groups[level.group])]
+    if level.kind(axis) == "channel":
+        is_named = len(labels) == dimension.length and all(labels)
+        return np.array(labels, str) if is_named else np.arange(dimension.length)
+    return level.positions(axis, dimension.length)
+
+
+def _bind(
     whole: Contents, chosen: Contents, choice: ArrayChoice, read: object, warn: Warn
 ) -> Contents | None:
     if not any(map(metadata.is_ome, whole.groups.values())):
         return None
-    ties: Ties = OmeAttributes("OME-Zarr", own_keys=metadata.KEYS, marks=metadata.KEYS)
+    schema = Schema(NAME, own_keys=metadata.KEYS, marks=metadata.KEYS)
     try:
         if chosen is not whole:
             chosen = _with_true_lists(whole, chosen, warn)
@@ -109,15 +127,15 @@ def recognise(
             if any(metadata.levels(whole.groups)):
                 warn("no level of a pyramid is chosen, so the output is no OME-Zarr.")
             return chosen
-        ties = _pyramids(levels, {v.name: v for v in chosen.arrays}, chosen.groups)
+        schema = _pyramids(levels, {v.name: v for v in chosen.arrays}, chosen.groups)
     except Refusal as refusal:
-        ties = replace(ties, problem=str(refusal))
+        schema = schema._replace(problem=str(refusal))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
-        ties = Ties(
-            "OME-Zarr", marks=metadata.KEYS, problem=f"its OME metadata is damaged: {reason}."
+        schema = Schema(
+            NAME, marks=metadata.KEYS, problem=f"its OME metadata is damaged: {reason}."
         )
-    return replace(chosen, ties=ties)
+    return replace(chosen, schema=schema)
 
 
 def _with_true_lists(whole: Contents, chosen: Contents, warn: Warn) -> Contents:
@@ -144,11 +162,10 @@ def _with_true_lists(whole: Contents, chosen: Contents, warn: Warn) -> Contents:
     return chosen
 
 
-def _pyramids(levels: Sequence[Level], arrays: dict[str, Variable], groups: Groups) -> Pyramids:
+def _pyramids(levels: Sequence[Level], arrays: dict[str, Variable], groups: Groups) -> Schema:
     levels = sorted(levels, key=_is_label)
     lengths: dict[str, int] = {}
-    axes: dict[str, dict[str, int]] = {}
-    factors: dict[str, dict[str, Fraction]] = {}
+    bindings: dict[str, dict[str, Binding]] = {}
     spare: dict[str, dict[str, int]] = {}
     unfit: dict[str, str] = {}
     largest: dict[int, Level] = {}
@@ -159,11 +176,9 @@ def _pyramids(levels: Sequence[Level], arrays: dict[str, Variable], groups: Grou
         for axis, name in enumerate(level.names):
             length, full = arrays[level.path].shape[axis], arrays[top.path].shape[axis]
             wanted = lengths.setdefault(name, full)
-            factors.setdefault(name, {})
             if _is_label(level) and full == 1 and (wanted > 1 or level.kind(axis) == "channel"):
                 spare.setdefault(name, {})[level.path] = axis
                 continue
-            axes.setdefault(name, {})[level.path] = axis
             factor = _factor(top, level, axis, full, length)
             if full != wanted:
                 unfit[name] = _other_length(top, levels[0], name, groups)
@@ -172,23 +187,24 @@ def _pyramids(levels: Sequence[Level], arrays: dict[str, Variable], groups: Grou
                     f"the length of {level.path} on {name} does not follow from its scale. Leave "
                     f"that level out with --exclude {level.path}, or choose one with --dataset."
                 )
-            elif factor != 1:
-                factors[name][level.path] = factor
+            bindings.setdefault(name, {})[level.path] = Binding(
+                axis, None if factor == 1 else factor
+            )
     labels = {level.path for level in levels if _is_label(level) and not _is_label(levels[0])}
-    return Pyramids(
-        "OME-Zarr",
+    dimensions = {
+        name: Dimension(name, n, bindings.get(name, {}), spare.get(name, {}), None, unfit.get(name))
+        for name, n in lengths.items()
+    }
+    return Schema(
+        NAME,
         levels[0].names,
-        lengths,
-        {name: axes.get(name, {}) for name in lengths},
-        factors,
-        spare_axes=spare,
+        dimensions,
         auxiliaries=labels,
         regions=labels,
         known={level.path for level in levels},
         own_keys=metadata.KEYS,
         marks=metadata.KEYS,
         allows={"pad", "--pad", "--squeeze"},
-        unfit=unfit,
     )
 
 
@@ -237,3 +253,6 @@ def _goes_on(first: Level, later: Level, axis: int | None, length: int) -> bool:
     pairs = enumerate(zip(expected, later.translation, strict=True))
     is_there = all(isclose(a, b, abs_tol=1e-9) or first.kind(n) == "channel" for n, (a, b) in pairs)
     return is_there or later.translation == first.translation
+
+
+OME_ZARR = Convention(_bind, _update, in_zarr=_in_zarr, coordinate=_coordinate)

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.model.contents import Attributes, child_of
+from arraysplit_cli.model.contents import Attributes, Groups, child_of
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.model.ties import Groups
 
 _VERSIONED = ("multiscales", "plate", "well", "image-label", "omero")
 _FIELDS = (*_VERSIONED, "labels", "series", "bioformats2raw.layout")
@@ -98,6 +97,10 @@ def levels(groups: Groups) -> Iterator[Level]:
         pyramids = fields(attributes).get("multiscales")
         for pyramid in pyramids if isinstance(pyramids, list) else ():
             yield from (Level(group, pyramid, entry) for entry in pyramid["datasets"])
+
+
+def axis_names(groups: Groups) -> dict[str, tuple[str, ...]]:
+    return {level.path: level.names for level in levels(groups)}
 
 
 def channels(attributes: Attributes) -> list[dict[str, Any]]:

@@ -2,20 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from arraysplit_cli.conventions.cf.extent import names_count
+from arraysplit_cli.conventions.interface import Change, Convention, Read
 from arraysplit_cli.conventions.members import counting_attributes, owners
 from arraysplit_cli.errors import list_text
+from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import Contents, Variable, ancestors, base_of, parent_of
 from arraysplit_cli.model.elements import string_text
-from arraysplit_cli.model.layout import Values
-from arraysplit_cli.model.ties import Ties
-from arraysplit_cli.partition import Dimension
 
 _START = re.compile(r"start(ing)?_?time|time_?start|t_?start|t_?0|first_?time(stamp)?", re.I)
 _COUNT = re.compile(r"n|total|len|length|size|shape", re.IGNORECASE)
@@ -28,25 +27,28 @@ _MOST_READ, _LONGEST_READ = 200, 2**20
 """So many copied arrays are read for a look at their values, if they are no longer than this."""
 
 
-def suspicions(
-    contents: Contents, dimension: Dimension, read: Callable[[str], Values], starts_move: bool
-) -> Iterator[str]:
-    """Yield what may be wrong once a dimension gets another length. If `starts_move`, not every
-    output begins where its source does."""
-    pairs = [p for p in zip(contents.variables, dimension.axes, strict=True) if p[0].has_values]
-    cut = {variable: axis for variable, axis in pairs if axis is not None}
-    ties, length = contents.ties, dimension.length
-    tied = {n for r in ties.ragged for n in (r.offsets, *r.entries)} | ties.known if ties else set()
-    tied |= ties.structure if ties else set()
-    copied = [v for v, axis in pairs if axis is None and v.name not in tied]
-    if ties and ties.members:
-        yield from _beside_members(contents, ties, copied, dimension, read)
+def _warn(contents: Contents, change: Change) -> Contents:
+    for dimension in change.dimensions:
+        for message in _suspicions(change, dimension, change.read) if change.read else ():
+            change.warn(message)
+    return contents
+
+
+def _suspicions(change: Change, dimension: Dimension, read: Read) -> Iterator[str]:
+    """Yield what may be wrong once a dimension gets another length."""
+    contents, schema, length = change.before, change.before.schema, dimension.length
+    cut = {v: axis for v in contents.arrays if (axis := dimension.axis(v.name)) is not None}
+    ragged = {name for each in schema.ragged for name in each.entries}
+    declared = {*ragged, *schema.known, *schema.structure}
+    copied = [v for v in contents.arrays if v not in cut and v.name not in declared]
+    if schema.members:
+        yield from _beside_members(contents, copied, dimension, read)
     else:
         yield from _copies_like(copied, length, read)
         yield from _counts(contents, cut, copied, dimension, read)
-        if starts_move:
+        if change.starts_move:
             yield from _start_times(contents, cut, copied)
-    if not ties and (pattern := episode_pattern(list(cut))):
+    if not schema and (pattern := episode_pattern(list(cut))):
         yield (
             f"each of the groups {pattern} is treated as rows of the others. If they are episodes "
             f"or samples that must stay whole, use --members '{pattern}'."
@@ -61,13 +63,10 @@ def episode_pattern(arrays: Sequence[Variable]) -> str | None:
 
 
 def _beside_members(
-    contents: Contents,
-    ties: Ties,
-    copied: Sequence[Variable],
-    dimension: Dimension,
-    read: Callable[[str], Values],
+    contents: Contents, copied: Sequence[Variable], dimension: Dimension, read: Read
 ) -> Iterator[str]:
-    members, length = ties.members, len(ties.members)
+    schema = contents.schema
+    members, length = schema.members, len(schema.members)
     inside = owners(members, [*contents.groups, *(v.name for v in copied)])
     copied, names = [v for v in copied if v.name not in inside], set(map(base_of, members))
     texts = [v for v in copied if family(v.dtype) == "text"]
@@ -81,9 +80,9 @@ def _beside_members(
             f"{length:,} members. If it goes with them, it will not match those that are there."
         )
     counts = counting_attributes(contents.groups, members)
-    if unknown := [f"{g}:{key}".lstrip(":") for g, key in counts if key not in ties.own_keys]:
+    if unknown := [f"{g}:{key}".lstrip(":") for g, key in counts if key not in schema.own_keys]:
         yield f"{list_text(unknown, 4)} may count what the members hold, and is kept as it is."
-    told = {*ties.own_keys, *(key for _, key in counts)}
+    told = {*schema.own_keys, *(key for _, key in counts)}
     groups = {
         group: {key: value for key, value in attributes.items() if key not in told}
         for group, attributes in contents.groups.items()
@@ -94,9 +93,7 @@ def _beside_members(
         yield "a soft link is left out wherever it leads into a member that the output lacks."
 
 
-def _copies_like(
-    copied: Sequence[Variable], length: int, read: Callable[[str], Values]
-) -> Iterator[str]:
+def _copies_like(copied: Sequence[Variable], length: int, read: Read) -> Iterator[str]:
     """An axis with a name is another dimension, whatever its length."""
 
     def has(variable: Variable, wanted: int) -> bool:
@@ -122,7 +119,7 @@ def _counts(
     cut: Mapping[Variable, int],
     copied: Sequence[Variable],
     dimension: Dimension,
-    read: Callable[[str], Values],
+    read: Read,
     telling: re.Pattern[str] = _COUNT,
 ) -> Iterator[str]:
     length = dimension.length
@@ -138,7 +135,7 @@ def _counts(
         return bool(is_telling) and any(_is_whole(n) and n == length for n in numbers)
 
     # The attributes that are named as counts are set anew or dropped, with a warning of their own.
-    own = contents.ties.own_keys if contents.ties else ()
+    own = contents.schema.own_keys
     owners = [*contents.groups.items(), *((v.name, v.attributes) for v in cut)]
     names = [
         f"{owner}:{key}".lstrip(":")
@@ -178,3 +175,6 @@ def _start_times(
 
 def _is_whole(value: object) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+UNKNOWN = Convention(update=_warn)

@@ -88,7 +88,7 @@ class Driver:
 
     def _with_cache_state(self, plans: Sequence[Plan], sources: FileSet) -> Sequence[Plan]:
         """Mark plans that read at random, if their files are in memory and can stay there."""
-        if all(plan.scattered_axis is None for plan in plans) or self.executor.is_remote:
+        if all(plan.source.scattered_axis is None for plan in plans) or self.executor.is_remote:
             return plans
         if sources.has_urls or len(sources.paths) > _MOST_CACHED_SOURCES:
             return plans

@@ -1,7 +1,7 @@
 """The values that a command hands to the engine."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +13,6 @@ from arraysplit_cli import formats
 from arraysplit_cli.engine.commit.read_files import ReadFiles
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents
-from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.storage import AnyPath, is_url
@@ -75,7 +74,7 @@ class Hooks(NamedTuple):
 class FileKind(NamedTuple):
     format: str
     names: tuple[str, ...]
-    """Such a file calls the arrays of the job by these names."""
+    """Such a file calls the numbered arrays by these names."""
 
 
 class FileSet(NamedTuple):
@@ -84,8 +83,6 @@ class FileSet(NamedTuple):
     paths: Sequence[str]
     kinds: Sequence[FileKind | None]
     """There is one kind for all files, or one for each. A missing file has None."""
-    fills: Mapping[int, Values] = {}
-    """Missing files read as these values, by the number of the array."""
 
     def kind(self, file: int) -> FileKind | None:
         return self.kinds[file if len(self.kinds) > 1 else 0]
@@ -133,6 +130,8 @@ class Job:
     """This is the name of one more file, which is published last."""
     sidecar: str | None = None
     """This folder belongs to the manifest, and is published just before it."""
+    source_names: Sequence[str] = ()
+    """The dataset has these names for the plans' arrays."""
     depends: Sequence[str] = ()
     """Like the sources, these files must be neither changed nor replaced."""
     salt: str = ""
@@ -172,11 +171,6 @@ class Job:
     @property
     def all_names(self) -> list[str]:
         return [*self.names, *filter(None, [self.sidecar, self.manifest])]
-
-    @property
-    def source_names(self) -> Sequence[str]:
-        """The first source that is present has these names for the plans' arrays."""
-        return next(filter(None, self.sources.kinds)).names
 
     @property
     def has_sole_writers(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache, partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from arraysplit_cli.engine.copy.open_files import most_open_files
 from arraysplit_cli.engine.executors import Capacity
@@ -181,7 +181,7 @@ class _Pass(NamedTuple):
 def _passes(model: SlabModel, grids: tuple[Shape, ...]) -> list[_Pass]:
     (slab, task, grain, *earlier), passes = grids, []
     plan, stages = model.plan, []
-    if earlier and plan.scattered_axis is not None:
+    if earlier and plan.source.scattered_axis is not None:
         stage, plan = in_bands(plan, earlier.pop(0))
         stages.append(stage)
     if earlier:
@@ -196,19 +196,16 @@ def _passes(model: SlabModel, grids: tuple[Shape, ...]) -> list[_Pass]:
 
 def _map_bytes(plans: Sequence[Plan], is_remote: bool, may_stage: bool) -> int:
     """Return the memory of the maps that stages add. This process holds the plans' own already."""
-    own: set[Any] = {map for plan in plans for map in plan.maps.values() if is_remote}
+    nodes = (node for plan in plans for node in plan.source.nodes() if is_remote)
+    own = {id(table): table.nbytes for node in nodes for table in node.tables}
     # Arrays whose rows are alike get the same bands, and share their two maps.
     banded = {
-        (
-            plan.views[-1] if plan.views else plan.maps[axis],
-            plan.nbytes,
-            plan.sources.layouts[0].chunk,
-        )
+        (id(table), plan.nbytes, plan.sources.layouts[0].chunk): 2 * table.nbytes
         for plan in plans
-        if may_stage and (axis := plan.scattered_axis) is not None and plan.nbytes > SLAB_BYTES
+        if may_stage and plan.source.scattered_axis is not None and plan.nbytes > SLAB_BYTES
+        for table in plan.source.tables
     }
-    own |= {view for plan in plans for view in plan.views if is_remote}
-    return sum(each.nbytes for each in own) + sum(2 * m.nbytes for m, *_ in banded)
+    return int(sum(own.values()) + sum(banded.values()))
 
 
 def _peak(passes: Sequence[_Pass]) -> int:
@@ -227,7 +224,11 @@ def _choose_grids(model: SlabModel, memory: int, may_stage: bool) -> tuple[Shape
     bands = []
     if may_stage and (band := choose_band(model, memory)):
         model, bands = SlabModel(in_bands(model.plan, band)[1], model.extra_copies), [band]
-    if may_stage and model.plan.scattered_axis is None and (slabs := choose_slabs(model, memory)):
+    if (
+        may_stage
+        and model.plan.source.scattered_axis is None
+        and (slabs := choose_slabs(model, memory))
+    ):
         return (*SlabModel(in_stages(model.plan, slabs)[1]).schedule(0).grids, *bands, *slabs[:-1])
     return (*model.schedule(memory).grids, *bands)
 
@@ -253,7 +254,7 @@ def _default(base: int, capacity: Capacity, jobs: int | None) -> tuple[int, str 
 def _largest_need(model: SlabModel | None) -> str:
     if model is None:
         return "the program"
-    rows = max(model.plan.maps.values(), key=lambda map: map.nbytes, default=None)
+    rows = max(model.plan.source.maps.values(), key=lambda map: map.nbytes, default=None)
     if rows and rows.nbytes > model.memory(model.smallest()):
         return f"the order of {len(rows):,} rows"
     chunk = max(model.source_chunk, model.output_chunk, key=prod)

@@ -1,8 +1,7 @@
 """The life of a job: claim, write, review, publish. It may be killed at any point."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -14,13 +13,13 @@ from arraysplit_cli.engine.commit.output_files import Assignment
 from arraysplit_cli.engine.commit.share_records import ShareRecords
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.commit.staged_work import StagedWork
-from arraysplit_cli.engine.copy.open_files import OpenFiles, check_whole
+from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.copy.work import Result
 from arraysplit_cli.engine.driver import Driver
+from arraysplit_cli.engine.first_unfit import naming_first_unfit
 from arraysplit_cli.engine.job import Hooks, Job, LazyPaths, Policy
 from arraysplit_cli.engine.memory import Budget
 from arraysplit_cli.errors import Refusal, SystemRefusal, naming
-from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.routes import Route, survey
 from arraysplit_cli.plan.units import Units
@@ -117,7 +116,7 @@ def run_job(
     if temp_dir := driver.resources.temp_dir:
         destination.check_temp_dir(temp_dir)
     with (
-        _naming_first_unfit(job),
+        naming_first_unfit(job),
         driver.started(job),
         naming(destination.hidden.folder, "write to"),
     ):
@@ -125,19 +124,6 @@ def run_job(
         outcome = run.as_share(*policy.share) if policy.share else run.whole()
         outcome.cluster_workers = 0 if outcome.already_done else len(driver.executor.used)
     return outcome
-
-
-@contextmanager
-def _naming_first_unfit(job: Job) -> Iterator[None]:
-    """A thread may meet any element that a transform refuses, so the first is then searched for."""
-    try:
-        yield
-    except UnfitValue as met:
-        from arraysplit_cli.engine.copy.picking import first_unfit
-
-        with OpenFiles(job.sources) as files:
-            firsts = (first_unfit(plan, files) for plan in job.work if plan.transforms)
-            raise next(filter(None, firsts), met) from None
 
 
 class _Run:
@@ -218,7 +204,8 @@ class _Run:
         """Write whatever is not yet soundly staged, and publish."""
         job, destination, budget = self.job, self.destination, outcome.budget
         hooks, published = destination.hooks, destination.published(journal)
-        check_whole(job.sources, all(plan.reads_all for plan in job.work))
+        arrays = [plan.source.number for plan in job.work]
+        check_whole(job.sources, arrays, all(plan.reads_all for plan in job.work))
         nbytes = budget.temporary_bytes + sum(plan.nbytes for plan in job.writing)
         with self.driver.observer.progress("Writing", nbytes) as show:
             last = self._run_stages(journal, budget, show)

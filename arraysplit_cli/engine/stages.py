@@ -13,6 +13,8 @@ from arraysplit_cli.plan.slabs import SlabModel
 from arraysplit_cli.plan.stages import BLOCKS
 from arraysplit_cli.plan.units import Units
 
+_BLOCKS = FileKind(BLOCKS, ("",))
+
 
 class Chain(NamedTuple):
     stages: list[Job]
@@ -31,29 +33,22 @@ def chain_of(sources: FileSet, budget: Budget, folder: str) -> Chain:
     for index, stages in enumerate(budget.stages):
         if not stages:
             continue
-        files = _only_array(sources, plans[index].array)
+        files = sources
         for step, (plan, edges) in enumerate(stages):
             contents = contents_of(plan.outputs.layouts[0], edges)
             own = os.path.join(folder, name := f"{index}.{step}")
             jobs.append(Job([plan._replace(array=0)], files, contents, own, [f"stage {name}"]))
-            files = FileSet([staged_in(own, 0)], [FileKind(BLOCKS, ("",))])
+            files = FileSet([staged_in(own, 0)], [_BLOCKS])
         file = len(sources.paths) + len(added)
-        plans[index] = plans[index]._replace(sources=replace(plans[index].sources, copies=[file]))
+        plan = plans[index]
+        tiling = replace(plan.sources, copies=[file])
+        plans[index] = plan._replace(source=plan.source.with_tiles(tiling=tiling))
         added += files.paths
     if added:
-        kind = FileKind(BLOCKS, ("",) * (1 + max(plan.array for plan in plans)))
         kinds = list(map(sources.kind, range(len(sources.paths))))
-        sources = FileSet([*sources.paths, *added], [*kinds, *[kind] * len(added)], sources.fills)
+        sources = FileSet([*sources.paths, *added], [*kinds, *[_BLOCKS] * len(added)])
     return Chain(jobs, plans, sources)
 
 
 def units_of_stage(job: Job) -> Units:
     return Units(job.work, [SlabModel(plan).schedule(0) for plan in job.work])
-
-
-def _only_array(files: FileSet, array: int) -> FileSet:
-    narrowed = {
-        kind: kind and kind._replace(names=(kind.names[array],)) for kind in set(files.kinds)
-    }
-    fills = {0: files.fills[array]} if array in files.fills else {}
-    return FileSet(files.paths, [narrowed[kind] for kind in files.kinds], fills)

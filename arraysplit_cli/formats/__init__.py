@@ -11,11 +11,13 @@ from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from itertools import islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli.errors import Refusal, Unreachable, naming
-from arraysplit_cli.formats.base import Format
 from arraysplit_cli.storage import AnyPath, File, Location, each, is_url, locate
+
+if TYPE_CHECKING:  # The options list the formats, and --help must not wait for NumPy.
+    from arraysplit_cli.formats.base import Format
 
 _FOR_PARTS = " Give it alone to join, split or verify, or list its parts."
 _ZARR_FILE = re.compile(
@@ -27,6 +29,8 @@ _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 class Row(NamedTuple):
     suffixes: tuple[str, ...]
     """New files get the first of these suffixes."""
+    signatures: tuple[bytes, ...] = ()
+    """A file begins with one of these, unless only more of it can tell its format."""
     chunked: bool = False
     sharded: bool = False
     compressed: bool = False
@@ -39,14 +43,14 @@ class Row(NamedTuple):
 
 
 FORMATS = {
-    "npy": Row((".npy",), lone=True, bare=True),
+    "npy": Row((".npy",), (b"\x93NUMPY",), lone=True, bare=True),
     "npz": Row((".npz",), compressed=True, bare=True),
     "hdf5": Row(
         (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".h5ad", ".nxs", ".mat"),
         chunked=True,
         compressed=True,
     ),
-    "netcdf3": Row((".nc",)),
+    "netcdf3": Row((".nc",), (b"CDF\x01", b"CDF\x02", b"CDF\x05")),
     "zarr": Row((".zarr",), chunked=True, sharded=True, compressed=True, is_folder=True),
     "raw": Row((".bin", ".raw", ".dat"), lone=True, bare=True),
 }
@@ -55,7 +59,7 @@ ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 
 @cache
-def load(name: str) -> Format:
+def load(name: str) -> "Format":
     format: Format = import_module(f"{__name__}.{name}").FORMAT
     return format
 
@@ -135,12 +139,10 @@ def _usual_suffix(folder: Location) -> str:
 def _detect_file(path: Location, file: File) -> str:
     size = file.size
     head = bytes(file.read(0, min(size, 8)))
-    if head.startswith(b"\x93NUMPY"):
-        return "npy"
+    for name in (name for name, row in FORMATS.items() if head.startswith(row.signatures)):
+        return name
     if head.startswith(b"PK"):
         return _detect_archive(path)
-    if head.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05")):
-        return "netcdf3"
     offset = 0
     while offset + 8 <= size:  # After a user block, the signature lies at 512, 1024, 2048...
         if file.read(offset, 8) == _HDF5_SIGNATURE:

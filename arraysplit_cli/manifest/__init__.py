@@ -3,23 +3,22 @@
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import islice, pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from arraysplit_cli.errors import Refusal, naming, size_text
 from arraysplit_cli.manifest import contents as described
+from arraysplit_cli.manifest.recipe import Recipe, recipe_from_json, recipe_to_json
+from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents
 from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
 from arraysplit_cli.model.layout import DType
-from arraysplit_cli.partition import Cut, Partition
+from arraysplit_cli.model.tiling import Spans
+from arraysplit_cli.partition import Cut, OwnCuts, Partition
 from arraysplit_cli.partition.cuts import MAX_PARTS
 from arraysplit_cli.partition.names import is_plain
 from arraysplit_cli.plan.padding import Padding
 from arraysplit_cli.storage import AnyPath, locate
-
-if TYPE_CHECKING:
-    from arraysplit_cli.manifest.derivation import Derivation
 
 FORMAT = "arraysplit-manifest"
 VERSION = 3
@@ -45,6 +44,16 @@ class PartArray(NamedTuple):
     dtype: DType
 
 
+class Declared(NamedTuple):
+    """What a convention had declared of the arrays that were cut, and no part can tell."""
+
+    name: str
+    lengths: Mapping[str, int]
+    members: Sequence[str]
+    """They lie in the order of the parts."""
+    dropped_pairs: Mapping[str, int]
+
+
 class Manifest(NamedTuple):
     source: str
     """The path is relative to the manifest's folder."""
@@ -56,8 +65,10 @@ class Manifest(NamedTuple):
     padding: Padding | None
     parts_format: str
     stored: Mapping[str, PartArray]
-    derivation: "Derivation | None" = None
-    """A plain split of one file has none."""
+    recipe: Recipe
+    origins: Mapping[str, tuple[Shape, DType]]
+    """Before the recipe, these arrays had another shape or dtype."""
+    convention: Declared | None
     more_sources: Sequence[str] = ()
     """These were joined to `source`, in this order."""
     parts: Sequence[Part] = ()
@@ -66,7 +77,7 @@ class Manifest(NamedTuple):
     @property
     def file_names(self) -> list[str]:
         """These are the parts, and then any lists of rows."""
-        lists = self.derivation.files if self.derivation else ()
+        lists = self.recipe.rows.files if self.recipe.rows else ()
         return [*(part.path for part in self.parts), *(file.path for file in lists)]
 
     @property
@@ -152,19 +163,20 @@ def _split_to_json(manifest: Manifest) -> Any:
         name = array["name"]
         array["cut_axes"] = partition.axes[name]
         if name in partition.own:
-            from arraysplit_cli.manifest.ties import own_cuts_to_json
-
-            array["own_cuts"] = own_cuts_to_json(partition.own[name])
+            array["own_cuts"] = _own_cuts_to_json(partition.own[name])
+        if origin := manifest.origins.get(name):
+            array["in_source"] = {"shape": origin[0], "dtype": dtype_to_json(origin[1])}
         if name in stored:
             array["in_parts"] = {
                 "name": stored[name].name,
                 "dtype": dtype_to_json(stored[name].dtype),
             }
-    derived = {"derivation": manifest.derivation.to_json()} if manifest.derivation else {}
-    return derived | {
+    return {
+        "recipe": recipe_to_json(manifest.recipe),
+        "convention": manifest.convention and manifest.convention._asdict(),
         "cuts": list(map(_cut_to_json, partition.cuts)),
         "squeeze": partition.squeeze,
-        "padding": manifest.padding and _padding_to_json(manifest.padding),
+        "padding": manifest.padding and manifest.padding._asdict(),
         "parts_format": manifest.parts_format,
         "source": source,
         "source_stamp": manifest.stamp,
@@ -179,16 +191,35 @@ def _cut_to_json(cut: Cut) -> dict[str, Any]:
     return entry | ({"left_out": cut.left_out} if cut.left_out else {})
 
 
-def _cut_from_json(entry: dict[str, Any], version: int) -> Cut:
+def _cut_from_json(entry: dict[str, Any]) -> Cut:
     before, after = overlap if isinstance(overlap := entry["overlap"], list) else [overlap] * 2
-    left_out = entry.get("left_out", 0)
-    return Cut(
-        entry["name"], entry["edges"], (before, after), entry["padded_core"], left_out, version > 2
-    )
+    more = entry["padded_core"], entry.get("left_out", 0), entry.get("keeps_margins", True)
+    return Cut(entry["name"], entry["edges"], (before, after), *more)
 
 
-def _padding_to_json(pad: Padding) -> dict[str, Any]:
-    return {"mode": pad.mode, "value": pad.value, "stat_length": pad.stat_length, "odd": pad.odd}
+def _own_cuts_to_json(own: OwnCuts) -> dict[str, Any]:
+    if own.home is not None:
+        return {"part": own.home}
+    cuts = []
+    for spans, axis in zip(own.spans, own.axes, strict=True):
+        edges, starts, stops = map(list, (spans.edges, spans.starts, spans.stops))
+        cuts.append({"axis": axis, "edges": edges, "left_out": spans.left_out})
+        if (starts, stops) != (edges[:-1], edges[1:]):
+            cuts[-1] |= {"starts": starts, "stops": stops}
+    return {"cuts": cuts, "squeezed": own.dropped, "diagonal": own.is_diagonal}
+
+
+def _own_cuts_from_json(entry: dict[str, Any]) -> OwnCuts:
+    if "part" in entry:
+        return OwnCuts(home=entry["part"])
+    spans = [
+        Spans(
+            e := cut["edges"], cut.get("starts", e[:-1]), cut.get("stops", e[1:]), cut["left_out"]
+        )
+        for cut in entry["cuts"]
+    ]
+    axes = tuple(cut["axis"] for cut in entry["cuts"])
+    return OwnCuts(spans, axes, tuple(entry["squeezed"]), entry["diagonal"])
 
 
 def _from_json(document: Any, path: str) -> Manifest:
@@ -204,11 +235,21 @@ def _from_json(document: Any, path: str) -> Manifest:
     split = document["split"]
     if _checksum(split) != document["split_crc32"]:
         raise ValueError("its description of the split does not match its checksum")
-    arrays = split["source"]["arrays"]
-    cuts = tuple(_cut_from_json(entry, version) for entry in split["cuts"])
+    if version < VERSION:
+        from arraysplit_cli.manifest.old_versions import upgrade
+
+        upgrade(split)
+    arrays, cuts = split["source"]["arrays"], tuple(map(_cut_from_json, split["cuts"]))
     if any(a > b for cut in cuts for a, b in pairwise([0, *cut.edges])):
         raise ValueError("its cuts are out of order")
-    partition = Partition(cuts, {a["name"]: tuple(a["cut_axes"]) for a in arrays}, split["squeeze"])
+    own = {a["name"]: _own_cuts_from_json(a["own_cuts"]) for a in arrays if "own_cuts" in a}
+    axes = {array["name"]: tuple(array["cut_axes"]) for array in arrays}
+    partition = Partition(cuts, axes, split["squeeze"], own)
+    origins = {
+        array["name"]: (tuple(entry["shape"]), dtype_from_json(entry["dtype"]))
+        for array in arrays
+        if (entry := array.get("in_source"))
+    }
     stored = {
         array["name"]: PartArray(entry["name"], dtype_from_json(entry["dtype"]))
         for array in arrays
@@ -217,15 +258,7 @@ def _from_json(document: Any, path: str) -> Manifest:
     source, more = document["source"], document.get("more_sources", [])
     if not all(isinstance(each, str) and "\0" not in each for each in [source, *more]):
         raise ValueError("its source is no path")
-    derivation = None
-    if "derivation" in split:
-        from arraysplit_cli.manifest.derivation import Derivation
-        from arraysplit_cli.manifest.ties import own_cuts_from_json
-
-        derivation = Derivation.from_json(split["derivation"])
-        own = {a["name"]: own_cuts_from_json(a["own_cuts"]) for a in arrays if "own_cuts" in a}
-        partition = replace(partition, own=own)
-    pad = split["padding"]
+    pad, convention = split["padding"], split["convention"]
     return Manifest(
         source,
         split["source_stamp"],
@@ -235,7 +268,9 @@ def _from_json(document: Any, path: str) -> Manifest:
         pad and Padding(pad["mode"], pad["value"], pad["stat_length"], pad["odd"]),
         split["parts_format"],
         stored,
-        derivation,
+        recipe_from_json(split["recipe"]),
+        origins,
+        convention and Declared(*map(convention.__getitem__, Declared._fields)),
         more,
         _parts(document["parts"], partition, path),
         version,

@@ -5,20 +5,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from arraysplit_cli.model.bindings import Schema
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.elements import object_bytes
 from arraysplit_cli.model.layout import DType, Layout, Order
 
-if TYPE_CHECKING:
-    from arraysplit_cli.model.ties import Ties
-
 T = TypeVar("T")
 Attributes = Mapping[str, Any]
 """Values are text, NumPy values or JSON values."""
+Groups = Mapping[str, Attributes]
+"""These are attributes, by the path of their group. As changes, None drops an attribute."""
 Warn = Callable[[str], None]
 
 UNLIMITED = -1
@@ -29,6 +29,8 @@ LONE_NAME = "data"
 """An unnamed array is called this in a format that needs a name."""
 
 LARGE_ATTRIBUTE_BYTES = 2**20
+_TRIM_BYTES = 256 * 1024
+"""A smaller chunk is kept even where outputs fill little of it."""
 
 
 class Role(StrEnum):
@@ -66,6 +68,15 @@ class Storage(NamedTuple):
     """Each axis may grow to this length or be UNLIMITED. A fixed one has None."""
     lossy: bool = False
     """Whether encoding the values again could change them."""
+
+    def shards_for(self, chunks: Shape, shape: Shape) -> Shape | None:
+        """Where a chunk changes, take the fewest new ones that cover the shard or the output."""
+        return self.shards and tuple(
+            shard if chunk == old else -(-min(shard, max(n, 1)) // chunk) * chunk
+            for shard, chunk, old, n in zip(
+                self.shards, chunks, self.chunks or chunks, shape, strict=True
+            )
+        )
 
 
 class RawLayout(NamedTuple):
@@ -163,6 +174,19 @@ class Variable:
             else self
         )
 
+    def resized(self, shape: Shape) -> "Variable":
+        """A chunk that this shape would leave mostly empty is cut down, unless all is small."""
+        storage = self.storage
+        chunk_bytes = prod(storage.chunks or ()) * self.dtype.itemsize
+        if storage.chunks and max(chunk_bytes, self.nbytes // 4) > _TRIM_BYTES:
+            waste = 2 if storage.compression.name == "none" else 4
+            sizes = zip(storage.chunks, shape, self.shape, strict=True)
+            chunks = tuple(
+                max(n, 1) if waste * n <= c and n < whole else c for c, n, whole in sizes
+            )
+            storage = storage._replace(chunks=chunks, shards=storage.shards_for(chunks, shape))
+        return replace(self, shape=shape, storage=storage)
+
     def with_dtype(self, dtype: DType) -> "Variable":
         return replace(self, layout=self.layout._replace(dtype=dtype))
 
@@ -190,8 +214,7 @@ class Contents:
     """Local outputs will lie in this folder, from which their links must lead."""
     rewritten: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """By group, these attributes were changed or dropped, so the template's no longer hold."""
-    ties: "Ties | None" = None
-    """A convention found that the arrays depend on each other so."""
+    schema: Schema = Schema()
     nests_chunks: bool = False
     """Whether a convention wants a folder for each axis, where the format has a choice."""
 
@@ -203,14 +226,7 @@ class Contents:
         rewritten = {**self.rewritten, group: (*self.rewritten.get(group, ()), *keys)}
         return replace(self, groups={**self.groups, group: attributes}, rewritten=rewritten)
 
-    def with_true_lists(self) -> "Contents":
-        """Return the contents, with no array that they lack in their convention's attributes."""
-        if self.ties is None:
-            return self
-        paths = {path for v in self.variables for path in (v.name, *ancestors(v.name))}
-        return self.with_changes(self.ties.listing_attributes(self.groups, paths))
-
-    def with_changes(self, changes: Mapping[str, Attributes]) -> "Contents":
+    def with_changes(self, changes: Groups) -> "Contents":
         """Do `with_attributes` for each of these groups."""
         contents = self
         for group, own in changes.items():
@@ -220,6 +236,13 @@ class Contents:
     @property
     def arrays(self) -> list[Variable]:
         return [variable for variable in self.variables if variable.has_values]
+
+
+def number_like(old: Any, new: int) -> Any:
+    """Return a count in the type and shape of an attribute, or a wider type if it must be."""
+    if isinstance(old, int):
+        return new
+    return np.full_like(old, new, np.promote_types(old.dtype, np.min_scalar_type(new)))[()]
 
 
 def no_warning(message: str) -> None:

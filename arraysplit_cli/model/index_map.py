@@ -44,7 +44,8 @@ class Spread(NamedTuple):
 class IndexMap:
     def __init__(self, indices: range | Values, spread: Spread | None = None) -> None:
         self.indices, self._spread = indices, spread
-        self._banded: WeakValueDictionary[tuple[int, int], IndexMap] = WeakValueDictionary()
+        self._derived: WeakValueDictionary[Any, IndexMap] = WeakValueDictionary()
+        """Arrays that share this map share those that are made of it, as each may be large."""
 
     def __reduce__(self) -> Any:
         return IndexMap, (self.indices, self._spread)
@@ -72,11 +73,21 @@ class IndexMap:
             return np.arange(part.start, part.stop, part.step)
         return part.astype(np.int64)
 
+    def at(self, places: range | Values) -> Values:
+        if isinstance(places, range):
+            return self.part(places.start, places.stop)
+        return self._then(IndexMap(places)).part(0, len(places))
+
     def blocks(self) -> Iterator[Values]:
         return (self.part(start, start + BLOCK) for start in range(0, len(self), BLOCK))
 
     def then(self, other: "IndexMap") -> "IndexMap":
         """Return the map of `array[self][other]`."""
+        if (both := self._derived.get(other)) is None:
+            both = self._derived[other] = self._then(other)
+        return both
+
+    def _then(self, other: "IndexMap") -> "IndexMap":
         ours, theirs = self.indices, other.indices
         if isinstance(theirs, range):
             stop = None if theirs.stop < 0 else theirs.stop
@@ -157,7 +168,7 @@ class IndexMap:
         band in the order of the canvas. Any stretch of the canvas is then one run in each band.
         For 5, 0, 3, 1, 4, 2 and bands of 3, the maps are 0, 1, 2, 5, 3, 4 and 3, 0, 4, 1, 5, 2.
         """
-        first, second = (self._banded.get((length, step)) for step in (0, 1))
+        first, second = (self._derived.get((length, step)) for step in (0, 1))
         if first is None or second is None:
             indices = np.asarray(self.indices)
             bounds: Values = np.arange(length, len(self), length)
@@ -173,7 +184,7 @@ class IndexMap:
             spread = self.spread._replace(most_runs=len(bounds) + 1, is_scattered=False)
             first = IndexMap(placed(indices, places), self.sorted_spread)
             second = IndexMap(places, spread._replace(extent=len(self), step=len(self)))
-            self._banded.update({(length, 0): first, (length, 1): second})
+            self._derived.update({(length, 0): first, (length, 1): second})
         return first, second
 
 

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from itertools import accumulate, chain, product
+from itertools import accumulate, chain, pairwise, product
 from math import ceil
 from operator import mul
 from typing import TYPE_CHECKING, NamedTuple
@@ -58,6 +58,13 @@ class Spans:
     @cached_property
     def lengths(self) -> list[int]:
         return [stop - start for start, stop in zip(self.starts, self.stops, strict=True)]
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether some piece ends before its core does."""
+        return any(
+            a < b > stop for (a, b), stop in zip(pairwise(self.edges), self.stops, strict=True)
+        )
 
     def clipped(self, length: int) -> "Spans":
         """Return the same cuts, for an array that ends before its dimension does."""
@@ -186,8 +193,8 @@ class Tiling:
     def distinct_layouts(self) -> list[Layout]:
         return list({id(layout): layout for layout in self.layouts}.values())
 
-    def piece(self, index: Shape) -> Piece:
-        return next(self._pieces([range(i, i + 1) for i in index], (0,)))
+    def piece(self, index: Shape, copy: int = 0) -> Piece:
+        return next(self._pieces([range(i, i + 1) for i in index], (copy,)))
 
     def holding(self, box: Box) -> Iterator[Piece]:
         """Return the pieces that hold some of `box`, in every copy."""

@@ -8,20 +8,12 @@ from math import prod
 from typing import NamedTuple
 
 from arraysplit_cli.errors import Refusal, count_text
+from arraysplit_cli.model.bindings import Binding, Dimension
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Contents, Role, Variable
 from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.model.tiling import Spans, Tiling, grid_index
 from arraysplit_cli.partition.cuts import check_part_count
-
-Axis = int | str
-
-
-class Dimension(NamedTuple):
-    name: str | None
-    length: int
-    axes: tuple[int | None, ...]
-    """Each variable has the dimension on this axis. One that is copied whole has None."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +34,15 @@ class Cut:
     @property
     def length(self) -> int:
         return self.edges[-1] + self.left_out
+
+    @property
+    def changes(self) -> bool:
+        """Whether some part has another extent on this axis than the whole."""
+        return set(self.spans.lengths) != {self.length} or bool(self.spans.starts[0])
+
+    @property
+    def owned(self) -> range:
+        return range(self.spans.edges[0], self.spans.edges[-1])
 
     @cached_property
     def spans(self) -> Spans:
@@ -77,10 +78,13 @@ class Partition:
 
     @staticmethod
     def of(
-        contents: Contents, dimensions: Sequence[Dimension], cuts: Sequence[Cut], squeeze: bool
+        contents: Contents,
+        dimensions: Sequence[Dimension] = (),
+        cuts: Sequence[Cut] = (),
+        squeeze: bool = False,
     ) -> "Partition":
-        places = zip(*(dimension.axes for dimension in dimensions), strict=True)
-        axes = {v.name: place for v, place in zip(contents.variables, places, strict=True)}
+        """With no cuts, there is one part."""
+        axes = {v.name: tuple([d.axis(v.name) for d in dimensions]) for v in contents.variables}
         partition = Partition(tuple(cuts), axes, squeeze)
         check_part_count(partition.count)
         return partition
@@ -92,6 +96,11 @@ class Partition:
     @property
     def count(self) -> int:
         return prod(len(cut.edges) - 1 for cut in self.cuts)
+
+    def dimension(self, number: int) -> Dimension:
+        """Return the dimension on which a cut falls."""
+        cut, axes = self.cuts[number], ((name, own[number]) for name, own in self.axes.items())
+        return Dimension(cut.name, cut.length, {n: Binding(a) for n, a in axes if a is not None})
 
     def tiling(self, variable: Variable, layouts: Sequence[Layout]) -> Tiling:
         shape, dropped = variable.shape, self.dropped(variable)
@@ -142,7 +151,7 @@ class Partition:
                     f"--squeeze needs parts of length 1, but part {part} has length {length}. "
                     + ("Use --size 1." if cut.edges[-1] else "The axis is empty.")
                 )
-            if (self.squeeze or cut.padded_core is not None) and not contents.ties:
+            if (self.squeeze or cut.padded_core is not None) and not contents.schema:
                 for variable in contents.arrays:
                     check_complete(variable, self.axes[variable.name][number], cut.length)
 

@@ -6,6 +6,7 @@ One array at a time would take a system call for each record of each array, or m
 from collections.abc import Sequence
 from dataclasses import replace
 
+from arraysplit_cli.lazy.stored import Stored
 from arraysplit_cli.model.layout import RECORD_BYTE, Layout
 from arraysplit_cli.model.tiling import Spans, Tiling
 from arraysplit_cli.plan import Plan
@@ -16,7 +17,7 @@ def with_whole_records(plans: Sequence[Plan]) -> Sequence[Plan]:
     same whole records between files whose records are alike. Otherwise return `plans` itself."""
     members = [plan for plan in plans if plan.outputs.layouts[0].records]
     first = members[0]
-    if any(plan.maps for plan in plans) or not all(_copies_like(p, first) for p in members):
+    if any(plan.source.maps for plan in plans) or not all(_copies_like(p, first) for p in members):
         return plans
     records = first.outputs.layouts[0].records
     assert records is not None
@@ -29,15 +30,16 @@ def with_whole_records(plans: Sequence[Plan]) -> Sequence[Plan]:
             layouts=[Layout(RECORD_BYTE, flat=True)],
         )
 
-    sides = as_bytes(first.sources), as_bytes(first.outputs)
-    whole = Plan((first.shape[0], records.nbytes), RECORD_BYTE, *sides, array=first.array)
+    shape, number = (first.shape[0], records.nbytes), first.source.number
+    source = Stored(shape, RECORD_BYTE, as_bytes(first.sources), number)
+    whole = Plan(source, as_bytes(first.outputs), array=first.array)
     return [*(plan for plan in plans if not plan.outputs.layouts[0].records), whole]
 
 
 def _copies_like(plan: Plan, first: Plan) -> bool:
     records = plan.outputs.layouts[0].records
     inner = tuple(map(Spans.whole, plan.shape[1:]))
-    return (plan.direct and not plan.boundary) and all(
+    return (plan.may_move and not plan.boundary) and all(
         all(layout.records == records for layout in side.distinct_layouts)
         and not side.dropped
         and list(map(_bounds, side.spans)) == list(map(_bounds, (theirs.spans[0], *inner)))

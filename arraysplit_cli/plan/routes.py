@@ -62,10 +62,9 @@ def direct_move(source: Piece, output: Piece) -> Move | None:
 
 def _may_move(plan: Plan) -> bool:
     """Whether any pair of layouts has a direct route, which is quick to rule out."""
-    is_grid = not (plan.sources.is_diagonal or plan.outputs.is_diagonal)
     return (
-        plan.direct
-        and is_grid
+        plan.may_move
+        and not plan.outputs.is_diagonal
         and any(
             (ours.flat and theirs.flat)
             or (ours.encoding is not None and ours.encoding == theirs.encoding)

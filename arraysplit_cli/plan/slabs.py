@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf, prod
+from operator import add
 
+from arraysplit_cli.lazy import CALL_BYTES, SEEK_BYTES
+from arraysplit_cli.lazy.rows import RowArray
 from arraysplit_cli.model.box import Box, Shape, cell, replaced
 from arraysplit_cli.model.layout import Layout, Order, axes_inward_out
 from arraysplit_cli.model.tiling import Piece, Spans, Tiling
@@ -20,14 +23,8 @@ MAX_OBJECTS = 2048
 """A slab meets at most so many chunks or pieces, as each costs memory and unreported time."""
 _REMOTE_FILES = 8
 """A thread opens the files of a slab in turn, so a slab holds only so many remote ones."""
-CALL_BYTES = 16 * 1024
-"""A system call from Python costs as much as copying this."""
-SEEK_BYTES = 64 * 1024
-"""Shorter runs are not worth reading at random."""
 _CACHED_SEEK_BYTES = 3 * 1024
-"""This takes its place where no read waits for a disk."""
-_INDEX_BYTES = 48
-"""Sorting and finding one index of a map takes this much memory."""
+"""This takes the place of SEEK_BYTES where no read waits for a disk."""
 PIECE_CALLS = 16
 """Finding a piece and opening it costs as much as this many calls."""
 MOVE_COST, DECODE_COST = 4, 12
@@ -141,7 +138,7 @@ class SlabModel:
         if not (self.plan.slab or (is_small and not self._waits_long(slab))):
             # Growing by the best step can miss the gain of whole rows, so those are tried too.
             slab = min(self._grown(memory, True), self._grown(memory, False), key=self.cost)
-            if (axis := self.plan.scattered_axis) is not None:
+            if (axis := self.plan.source.scattered_axis) is not None:
                 # Scattered rows come closer together only once a slab holds a good share of them.
                 starts = slab, self.smallest()
                 tall = min((self.lengthened(s, axis, memory) for s in starts), key=self.cost)
@@ -160,16 +157,15 @@ class SlabModel:
 
     def reads_at_random(self, memory: int) -> bool:
         """Whether one pass would decode chunks many times, or jump about a file for short runs."""
-        if (axis := self.plan.scattered_axis) is None:
+        if (axis := self.plan.source.scattered_axis) is None:
             return False
         if self.memory(self.smallest()) > memory:
             return True
         is_flat = all(layout.flat for layout in self.plan.sources.distinct_layouts)
-        if views := self.plan.views:
-            row_bytes = prod(self.lengths[1:]) * self.itemsize
-            is_direct = is_flat and len(views) == 1 and views[0].has_long_runs(row_bytes)
+        if isinstance(source := self.plan.source, RowArray):
+            is_direct = is_flat and source.has_long_runs(prod(self.lengths[1:]) * self.itemsize)
             return self.plan.nbytes > 2 * SLAB_BYTES and not is_direct
-        slab, map = self.schedule(memory).slab, self.plan.maps[axis]
+        slab, map = self.schedule(memory).slab, source.maps[axis]
         # A huge slab does not count, as it would leave the other threads idle.
         count = slab[axis] * min(LARGE_SLAB_BYTES / (prod(slab) * self.itemsize), 1)
         count, unit = max(int(count), self.smallest()[axis]), self._unit(axis)
@@ -186,7 +182,7 @@ class SlabModel:
         if not (layout.chunk or layout.flat or layout.encoding):
             return lengths[axis]  # Such an array is inflated from its start.
         # Only on the outermost axis of a flat array are many indices read in one step.
-        is_quick = layout.flat and axis == axes[-1] and len(self.plan.maps) == 1
+        is_quick = layout.flat and axis == axes[-1] and len(self.plan.source.maps) == 1
         is_quick &= self.plan.is_cached
         seek = min(SEEK_BYTES, _CACHED_SEEK_BYTES) if is_quick else SEEK_BYTES
         return max(self.source_chunk[axis], seek / stride)
@@ -220,13 +216,9 @@ class SlabModel:
         # A chunk is alive stored, half decoded and decoded; one is read while none is written.
         coding = 3 * self._most_bytes(max(prod(self.source_chunk), prod(self.output_chunk)))
         fixed = self._border_memory() + self.codec_bytes + _SMALL_CODEC_BYTES
-        # A map reads runs into one buffer, and may order them in another.
-        copies += 2 * len(plan.maps)
-        fixed += sum(slab[axis] + self.output_chunk[axis] for axis in plan.maps) * _INDEX_BYTES
-        if plan.views:
-            rows = min(slab[0] + self.output_chunk[0], self.lengths[0])
-            row_bytes = self._most_bytes(region) // rows + 1
-            fixed += sum(view.memory(rows, row_bytes) for view in plan.views) + coding
+        box = tuple(map(min, map(add, slab, self.output_chunk), self.lengths))
+        fixed += sum(node.memory(box, self._most_bytes(region)) for node in plan.source.nodes())
+        fixed += coding if plan.source.is_by_rows else 0  # Its reader keeps a few chunks.
         return copies * self._most_bytes(region) + coding + fixed
 
     def _most_bytes(self, count: int) -> int:
@@ -285,14 +277,14 @@ class SlabModel:
         if self.plan.sources.layouts[0].chunk:
             decoding = DECODE_COST * self._redecoding(slab)
         else:
-            decoding = self._redecoding(slab) - 1 if self.plan.maps else 0
+            decoding = self._redecoding(slab) - 1 if self.plan.source.maps else 0
         return MOVE_COST + decoding + calls * CALL_BYTES / (prod(slab) * self.itemsize)
 
     def _redecoding(self, slab: Shape) -> float:
         """Return how much is decoded for each byte used, as slabs take only parts of chunks."""
         times = 1.0
         for axis, n in enumerate(slab):
-            if map := self.plan.maps.get(axis):
+            if map := self.plan.source.maps.get(axis):
                 times *= max(map.spread.read(n, self._unit(axis)) / n, 1)
                 continue
             ours, theirs = self.source_chunk[axis], self.output_chunk[axis]
@@ -326,7 +318,7 @@ class SlabModel:
 
 
 def _element_memory(plan: Plan, length: int) -> int:
-    dtypes = [plan.dtype, *(x.dtype for x in plan.sources.distinct_layouts if plan.transforms)]
+    dtypes = [plan.dtype, *(x.dtype for x in plan.sources.distinct_layouts)]
     return max(d.itemsize + (2 * length + _OBJECT_BYTES if d.hasobject else 0) for d in dtypes)
 
 

@@ -15,16 +15,16 @@ from itertools import pairwise
 from math import prod, sqrt
 from typing import NamedTuple
 
+from arraysplit_cli.lazy import CALL_BYTES, SEEK_BYTES
+from arraysplit_cli.lazy.stored import Stored
 from arraysplit_cli.model.box import Shape, replaced
 from arraysplit_cli.model.layout import Layout, axes_inward_out
 from arraysplit_cli.model.tiling import Spans, Tiling
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.routes import Route, survey
 from arraysplit_cli.plan.slabs import (
-    CALL_BYTES,
     LARGE_SLAB_BYTES,
     MIB,
-    SEEK_BYTES,
     SLAB_BYTES,
     SlabModel,
 )
@@ -55,7 +55,7 @@ class Stage(NamedTuple):
 def may_have_stages(plan: Plan) -> bool:
     """Elements of variable length have no place in a flat file, and moved chunks need no slab."""
     is_plain = not (plan.dtype.hasobject or plan.slab)
-    is_plain &= len(plan.shape) > 1 or plan.scattered_axis is not None
+    is_plain &= len(plan.shape) > 1 or plan.source.scattered_axis is not None
     return is_plain and survey(plan)[Route.VALUES] > 0
 
 
@@ -66,38 +66,32 @@ def least_memory(plan: Plan, copies: int) -> int:
 
 def choose_band(model: SlabModel, memory: int) -> Shape | None:
     """Return the slab of a stage that puts scattered rows in bands, or None if none is needed."""
-    plan, axis = model.plan, model.plan.scattered_axis
+    plan, axis = model.plan, model.plan.source.scattered_axis
     if axis is None or not may_have_stages(plan) or not model.reads_at_random(memory):
         return None
     from arraysplit_cli.model.index_map import IndexMap
 
     banding = _to_flat(plan)
-    if rows := plan.maps.get(axis):
-        banding = banding._replace(
-            maps={**plan.maps, axis: IndexMap(rows.indices, rows.sorted_spread)}
-        )
+    if rows := (maps := plan.source.maps).get(axis):
+        ordered = IndexMap(rows.indices, rows.sorted_spread)
+        banding = banding._replace(source=plan.source.but(maps={**maps, axis: ordered}))
     model = SlabModel(banding, model.extra_copies)
     # The next stage reads runs of about the square of a slab's size, divided by the array's size.
     enough = sqrt(banding.nbytes * 2 * SEEK_BYTES)
-    slab = model.smallest() if plan.views and len(plan.shape) == 1 else model.schedule(memory).slab
-    enough = max(enough, SLAB_BYTES) if plan.views else enough
+    is_by_rows = plan.source.is_by_rows
+    slab = model.smallest() if is_by_rows and len(plan.shape) == 1 else model.schedule(memory).slab
+    enough = max(enough, SLAB_BYTES) if is_by_rows else enough
     return model.lengthened(slab, axis, memory, min(enough, plan.nbytes / 8))
 
 
 def in_bands(plan: Plan, slab: Shape) -> tuple[Stage, Plan]:
     """Return the stage that puts scattered rows in bands, and the plan that goes on from it."""
-    axis = plan.scattered_axis
+    axis = plan.source.scattered_axis
     assert axis is not None
-    banding = _to_flat(plan)._replace(slab=slab)
-    rest = plan._replace(sources=banding.outputs, maps={}, transforms=(), gap=None)
-    if plan.views:
-        before, after = plan.views[-1].in_bands(slab[axis])
-        banding = banding._replace(views=[*plan.views[:-1], before])
-        rest = rest._replace(views=[after])
-    else:
-        first, second = plan.maps[axis].in_bands(slab[axis])
-        banding = banding._replace(maps={**plan.maps, axis: first})
-        rest = rest._replace(maps={axis: second})
+    first, second = plan.source.in_bands(slab[axis])
+    banding = _to_flat(plan)._replace(source=first, slab=slab)
+    written = Stored(plan.shape, plan.dtype, banding.outputs)
+    rest = plan._replace(source=second.but(below=written, converts=False).with_tiles())
     return Stage(banding, [[0, length] for length in plan.shape]), rest
 
 
@@ -209,9 +203,8 @@ def _from_intermediate(plan: Plan) -> Plan:
     """Return a plan that fills the outputs from an intermediate, on whose canvas they lie whole."""
     extent = plan.outputs.extent
     spans = tuple(s.moved_by(-low) for s, low in zip(plan.outputs.spans, extent.start, strict=True))
-    sources = Tiling.single(extent.shape, _layout(plan))
-    outputs = replace(plan.outputs, spans=spans)
-    return Plan(extent.shape, plan.dtype, sources, outputs, array=plan.array, direct=False)
+    source = Stored(extent.shape, plan.dtype, Tiling.single(extent.shape, _layout(plan)))
+    return Plan(source, replace(plan.outputs, spans=spans), array=plan.array, direct=False)
 
 
 def _edges(plan: Plan, axis: int) -> Iterator[int]:

@@ -132,7 +132,7 @@ def test_dropped_pairs_are_counted_recorded_and_repeated():
         assert all(f"{count} pairs of {name}" in said for name, count in counts.items())
         assert said.count("Warning") == 1
     manifest = json.loads(Path("in-parts/in.manifest.json").read_text())
-    assert manifest["split"]["derivation"]["ties"]["dropped_pairs"] == counts
+    assert manifest["split"]["convention"]["dropped_pairs"] == counts
     assert "Warning" not in run("split in.h5ad -n 2 --exclude obsp -o none").err
 
 

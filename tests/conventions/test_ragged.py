@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from arraysplit_cli.plan import sparse as views
+from arraysplit_cli.lazy import sparse as lazy_sparse
 from tests.support import assert_same, attempt, load, new_folder, refused, run, slabs_of
 
 slices = st.builds(
@@ -47,7 +47,7 @@ def assert_matrix(path, expected, form):
 
 @contextmanager
 def small_steps(slab):
-    with slabs_of(slab), mock.patch.object(views, "BLOCK_ENTRIES", slab // 4):
+    with slabs_of(slab), mock.patch.object(lazy_sparse, "BLOCK_ENTRIES", slab // 4):
         yield
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arraysplit_cli import formats
-from arraysplit_cli.engine.copy import gather
+from arraysplit_cli.lazy import gather
 from tests.strategies import arrays, stored
 from tests.support import assert_same, load, new_folder, numbered, run, save
 

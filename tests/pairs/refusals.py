@@ -1,4 +1,4 @@
-"""The pairs that may be refused. Any other refusal is a failure, so that refusing cannot pass."""
+"""The pairs that must be refused. No other may be, so that refusing cannot pass for working."""
 
 import re
 
@@ -7,22 +7,24 @@ UNEVEN_RULES = RULES[2:]
 DEALING = ("--shuffle", "--stratify", "--group-by", "--by labels")
 FLAT = ("-f npy", "-f raw", "-f netcdf3")
 AMOUNTS = ("--width", "--to", "--multiple-of")
-MANIFEST, GRID = ("--check", "--fill-missing"), ("--axis 0,1",)
+MANIFEST, GRID = ("--check ", "--fill-missing"), ("--axis 0,1",)
+CHUNKED = {"anndata", "csc", "hdf5", "netcdf4", "ome", "xarray", "zarr2"}
 
 CLASHES = [
-    (RULES, (*RULES, "--squeeze", "--exact", "--names")),
+    (RULES, (*RULES, "--squeeze")),
+    (("--sections", *UNEVEN_RULES), ("--exact",)),
+    (tuple(rule for rule in RULES if rule != "--lengths"), ("--names",)),
     (UNEVEN_RULES, ("--drop-last",)),
-    (GRID, (*UNEVEN_RULES, *DEALING, "--slice", "--take", "--names", "--concat")),
+    (GRID, (*UNEVEN_RULES, *DEALING, "--slice 2", "--slice ::", "--take", "--names")),
     (DEALING, ("--overlap", "--pad")),
     (("--by ",), ("--align", "--stratify", "--group-by")),
     (("--by month",), ("--shuffle", "--axis", "--take", "--slice ::-1")),
     (("--group-by",), ("--max-bytes", "--exact", "--align", "--drop-last", "--squeeze")),
-    (("--squeeze",), ("--overlap", "--align", "--names", "--chunks", "--shards")),
-    (("--drop-last",), ("--exact", "--names")),
+    (("--squeeze",), ("--overlap", "--names", "--chunks", "--shards")),
+    (("--drop-last",), ("--exact",)),
     (("--names",), ("--name ",)),
-    (("--overlap",), ("--axis",)),  # A sparse matrix overlaps only along its stored rows.
     (("--together",), ("--concat",)),
-    (("--task",), ("--scheduler", "--max-bytes")),
+    (("--task",), ("--scheduler",)),
     (("--chunks", "--shards", "--zarr-format"), (*FLAT, "-f npz")),
     (("--shards", "--zarr-format"), ("-f hdf5",)),
     (("--compression",), FLAT),
@@ -33,18 +35,25 @@ CLASHES = [
     (AMOUNTS, AMOUNTS),
     (("--value",), ("--mode",)),
 ]
-"""An option that begins with a text on the left may clash with one on the right."""
+"""An option that begins with a text on the left clashes with one on the right."""
+ON_SOME_KINDS = [
+    (("--squeeze",), ("--align",), CHUNKED),
+    (("--task",), ("--max-bytes",), CHUNKED),
+    (("--overlap",), ("--axis",), {"anndata"}),  # A sparse matrix overlaps only along its rows.
+]
 
 
-def may_clash(case):
+def must_clash(case):
+    clashes = CLASHES + [
+        (left, right) for left, right, kinds in ON_SOME_KINDS if case.kind in kinds
+    ]
     return case.first != case.second and any(
-        one.startswith(left) and other.startswith(right)
+        f"{one} ".startswith(left) and f"{other} ".startswith(right)
         for one, other in ((case.first, case.second), (case.second, case.first))
-        for left, right in CLASHES
+        for left, right in clashes
     )
 
 
 def assert_refused_by_name(case, message):
-    assert may_clash(case), message
     flags = {"--format" if flag == "-f" else flag for flag in case.given}
     assert flags & set(re.findall(r"--[a-z-]+", message)), message

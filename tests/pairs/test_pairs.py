@@ -20,7 +20,7 @@ from tests.backends.stand_in import StandIn
 from tests.pairs import files, oracle
 from tests.pairs.files import CLIMATE, DAYS, LENGTH, VALUES
 from tests.pairs.options import RULES, Case, cases
-from tests.pairs.refusals import assert_refused_by_name
+from tests.pairs.refusals import assert_refused_by_name, must_clash
 from tests.support import assert_all_same, assert_same, attempt, run, slabs_of, snapshot
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -122,6 +122,7 @@ def outcome(case, given, sources, output):
         result = attempt(line.replace("K/2", "0/2"))
     if result.status or "--dry-run" in given:
         assert snapshot() == before, result.err
+    assert bool(result.status) == must_clash(case), result.err
     if result.status:
         assert_refused_by_name(case, result.json["error"])
         return None

@@ -8,6 +8,7 @@ import numpy as np
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from arraysplit_cli.lazy.stored import Stored
 from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.model.tiling import Spans, Tiling
 from arraysplit_cli.plan import Plan
@@ -23,7 +24,7 @@ def plan_of(shape, source, target, parts=1):
 
     cut = Spans.between([shape[0] * part // parts for part in range(parts + 1)])
     outputs = Tiling.grid(shape, [cut], [0], [layout(target)])
-    return Plan(shape, FLOAT, Tiling.single(shape, layout(source)), outputs)
+    return Plan(Stored(shape, FLOAT, Tiling.single(shape, layout(source))), outputs)
 
 
 @st.composite

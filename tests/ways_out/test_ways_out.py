@@ -425,7 +425,7 @@ def test_a_median_that_cannot_fit_can_be_taken_of_less():
 
 
 def test_more_labels_than_parts_can_be_kept_together(monkeypatch):
-    monkeypatch.setattr("arraysplit_cli.jobs.split.labels.MAX_PARTS", 3)
+    monkeypatch.setattr("arraysplit_cli.commands.split.labels.MAX_PARTS", 3)
     np.save("pairs.npy", np.arange(8) // 2)
     change = "--by pairs.npy => --group-by pairs.npy --sections 2"
     changed, _ = follow("split in.npy --by pairs.npy", "4 distinct values", change)

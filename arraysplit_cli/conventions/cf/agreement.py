@@ -230,7 +230,7 @@ def differing_meaning(found: Variable, expected: Variable, is_padded: bool = Fal
     ours, theirs = expected.attributes, found.attributes
     for key in (*PACKING, "_Unsigned", "units", "calendar", *_FLAGS, *_stated(ours)):
         is_plain = not isinstance(ours.get(key), dict) and not isinstance(theirs.get(key), dict)
-        if is_plain and _words(ours.get(key)) != _words(theirs.get(key)):
+        if is_plain and plain_items(ours.get(key)) != plain_items(theirs.get(key)):
             return key
     marked, wanted = ({m for m in packing.markers(v) if m == m} for v in (found, expected))
     # A pad may bring a missing value, and take the valid range off a coordinate.
@@ -245,7 +245,7 @@ def differing_meaning(found: Variable, expected: Variable, is_padded: bool = Fal
     return None
 
 
-def _words(value: Any) -> Any:
+def plain_items(value: Any) -> Any:
     """A format may have made JSON text of a list, or bytes of its texts."""
     if isinstance(value, str) and value.startswith(("[", "{")):
         with suppress(ValueError):
@@ -256,10 +256,6 @@ def _words(value: Any) -> Any:
         for i in (items if isinstance(items, list) else [items])
     )
     return list(texts)
-
-
-def lost_packing(part: Attributes, source: Attributes) -> list[str]:
-    return [key for key in PACKING if key in source and key not in part]
 
 
 def without_meaning(attributes: Attributes) -> Attributes:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
+from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.contents import (
     COORDINATES,
     Contents,
@@ -36,7 +37,7 @@ def auxiliaries(contents: Contents) -> set[str]:
     # With no names on its axes, an array has no dimension to follow.
     nameless = {v.name for v in contents.variables if v.shape and not v.dims}
     named = named_by(contents, contents.variables, _COMPANIONS) - nameless
-    return coordinates.union(named, contents.ties.auxiliaries if contents.ties else ())
+    return coordinates.union(named, contents.schema.auxiliaries)
 
 
 def dependents(contents: Contents) -> set[str]:
@@ -61,11 +62,9 @@ def bounds_of(variable: Variable, names: Set[str]) -> list[str]:
     return list(_named_by(variable, _BOUNDS, names))
 
 
-def coordinate_of(contents: Contents, axes: Sequence[int | None]) -> Variable | None:
-    """Return the coordinate of the dimension that each variable has on these axes, or its time."""
-    along = [
-        v for v, axis in zip(contents.variables, axes, strict=True) if axis == 0 and v.has_values
-    ]
+def coordinate_of(contents: Contents, dimension: Dimension) -> Variable | None:
+    """Return the coordinate of a dimension, or its time."""
+    along = [variable for variable in contents.arrays if dimension.axis(variable.name) == 0]
     own = [variable for variable in along if is_coordinate(variable) and len(variable.shape) == 1]
     return next(iter(own or best_times(along)), None)
 

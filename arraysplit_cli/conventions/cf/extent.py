@@ -1,7 +1,7 @@
 """Keeping true the attributes that describe how far an array or a file reaches."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -16,11 +16,9 @@ from arraysplit_cli.conventions.cf.coordinates import (
     text_attribute,
 )
 from arraysplit_cli.conventions.cf.positions import check_dependent_dimensions
+from arraysplit_cli.conventions.interface import Change, Convention
 from arraysplit_cli.errors import list_text
-from arraysplit_cli.model.contents import Attributes, Contents, Variable, Warn, base_of
-
-Changed = Mapping[str, Sequence[int]]
-"""By name, these axes of each array get another extent."""
+from arraysplit_cli.model.contents import Attributes, Contents, Variable, base_of, number_like
 
 _OF_ARRAYS = ("actual_range", "actual_min", "actual_max")
 _OF_FILES = re.compile(
@@ -47,25 +45,23 @@ def names_count(key: str, dimension: str | None) -> bool:
     return bool(re.fullmatch(_COUNT.format(re.escape(dimension or "row")), key, re.IGNORECASE))
 
 
-def with_true_extent(
-    contents: Contents,
-    changed: Changed,
-    warn: Warn,
-    new_length: Callable[[Variable, int], int | None] = lambda variable, axis: None,
-    joined: "JoinedExtent | None" = None,
-) -> Contents:
-    """Return the contents without the attributes that the change would make false.
-
-    Counts are set anew where `new_length` knows them, and a join knows its extent from `joined`.
-    """
-    touched = [(v, axis) for v in contents.arrays for axis in changed.get(v.name, ())]
-    if not touched:
+def _update(contents: Contents, change: Change) -> Contents:
+    """Leave out the attributes that the change makes false, unless their new values are known."""
+    before, warn = change.before, change.warn
+    changed = {
+        variable.name: axes
+        for variable in (before.arrays if change.dimensions else ())
+        if (axes := [a for d in change.dimensions if (a := d.axis(variable.name)) is not None])
+    }
+    if not (touched := [(v, axis) for v in before.arrays for axis in changed.get(v.name, ())]):
         return contents
-    check_dependent_dimensions(contents, changed, warn)
-    bounds = named_by(contents, contents.arrays, ["bounds"])
+    check_dependent_dimensions(before, changed, warn)
+    shapes = {variable.name: variable.shape for variable in contents.variables}
+    bounds = named_by(before, before.arrays, ["bounds"])
     kinds = {kind for v, axis in touched for kind in _kinds(v, axis, v.name in bounds)}
     counts = {
-        (base_of(v.dim(axis) or ""), v.shape[axis]): new_length(v, axis) for v, axis in touched
+        (base_of(v.dim(a) or ""), v.shape[a]): shapes[v.name][a] if change.is_uniform else None
+        for v, a in touched
     }
     dropped: list[str] = []
 
@@ -77,11 +73,11 @@ def with_true_extent(
             else:
                 is_stale = is_touched and key in _OF_ARRAYS
             if is_stale:
-                found[key] = joined and joined.value(owner, key)
+                found[key] = change.joined_extent(owner, key)
             elif is_touched and _is_count(value) and key != "NROWS":
                 for (dim, length), new in counts.items():
                     if np.ravel(value)[0] == length != new and names_count(key, dim):
-                        found[key] = new if new is None else _like(value, new)
+                        found[key] = new if new is None else number_like(value, new)
         dropped.extend(f"{owner}:{key}".lstrip("/:") for key, new in found.items() if new is None)
         return found
 
@@ -99,12 +95,6 @@ def with_true_extent(
 def _is_count(value: Any) -> bool:
     is_number = isinstance(value, int | np.integer | np.ndarray)
     return is_number and np.size(value) == 1 and np.asarray(value).dtype.kind in "iu"
-
-
-def _like(old: Any, new: int) -> Any:
-    if isinstance(old, int):
-        return new
-    return np.full_like(old, new, np.promote_types(old.dtype, np.min_scalar_type(new)))[()]
 
 
 def _kinds(variable: Variable, axis: int, is_bounds: bool) -> Iterator[str]:
@@ -162,3 +152,6 @@ def _widest(key: str, first: Any, second: Any) -> Any:
     if key.endswith(("min", "start", "max", "end")):
         return (min if key.endswith(("min", "start")) else max)(first, second)
     raise ValueError
+
+
+CF = Convention(update=_update)

@@ -13,6 +13,7 @@ import xxhash
 
 from arraysplit_cli.engine.copy.checksums import canonical
 from arraysplit_cli.engine.job import Job
+from arraysplit_cli.lazy.stored import stored_in
 from arraysplit_cli.manifest.contents import storage_to_json
 from arraysplit_cli.model.elements import dtype_to_json
 from arraysplit_cli.plan import Plan
@@ -35,7 +36,8 @@ def _canonical_json(fact: Any) -> str:
 
 
 def _texts(job: Job) -> Iterator[str]:
-    fills = {str(array): canonical(value).hex() for array, value in job.sources.fills.items()}
+    filled = ((plan.array, stored_in(plan.source).fill) for plan in job.plans)
+    fills = {str(array): canonical(fill).hex() for array, fill in filled if fill is not None}
     yield from map(_canonical_json, (list(job.names), job.contents.format, job.salt, fills))
     form, storage, plan_text, storage_text = None, None, "", ""
     for plan, variable in zip(job.plans, job.contents.variables, strict=True):
@@ -49,7 +51,13 @@ def _texts(job: Job) -> Iterator[str]:
 
 
 def _plan_facts(plan: Plan, job: Job) -> Iterator[Any]:
-    yield from (plan.direct, *_picking(plan, job))
+    yield plan.may_move
+    for node in plan.source.nodes():
+        yield from node.facts()
+    if job.holdings is not None:
+        yield ["holders", list(plan.outputs.copies[:2])]
+    if (kind := job.sources.kinds[0]) and kind.format == "raw":  # Only the call tells its dtype.
+        yield ["raw", dtype_to_json(plan.sources.layouts[0].dtype)]
     if pad := plan.boundary:
         values = [[canonical(value).hex() for value in pair] for pair in pad.values]
         yield [pad.mode, pad.widths, values, pad.stat_lengths, pad.odd]
@@ -57,18 +65,3 @@ def _plan_facts(plan: Plan, job: Job) -> Iterator[Any]:
         yield [side.strides, side.dropped]
         for spans in side.spans:
             yield from map(list, (spans.edges, spans.starts, spans.stops))
-
-
-def _picking(plan: Plan, job: Job) -> Iterator[Any]:
-    """A plain plan adds nothing here, so it keeps the hash that releases gave it."""
-    for steps in plan.transforms:
-        yield ["transform", *(step.facts() for step in steps)]
-    for view in plan.views:
-        yield ["view", view.facts()]
-    if job.holdings is not None:
-        yield ["holders", list(plan.outputs.copies[:2])]
-    if (kind := job.sources.kinds[0]) and kind.format == "raw":  # Only the call tells its dtype.
-        yield ["raw", dtype_to_json(plan.sources.layouts[0].dtype)]
-    for axis, map in sorted(plan.maps.items()):
-        is_range = isinstance(indices := map.indices, range)
-        yield ["map", axis, [int(indices[0]), int(indices[-1])] if is_range else map.checksum]

@@ -37,7 +37,7 @@ class AbsentTasks:
         ends = accumulate(schedule.count for schedule in self._units.schedules)
         for plan, schedule, end in zip(self._units.plans, self._units.schedules, ends, strict=True):
             is_chunked = plan.sources.layouts[0].chunk and plan.outputs.layouts[0].chunk
-            if is_chunked and not (plan.dtype.hasobject or plan.is_picked):
+            if is_chunked and plan.source.is_plain and not plan.dtype.hasobject:
                 yield end - schedule.count, end
 
     def _search(self, run: range) -> None:
@@ -69,7 +69,7 @@ class AbsentTasks:
         blanks = set()
         with suppress(OSError, Refusal):  # The task itself will say what is wrong.
             for source in plan.sources.owning(box):
-                with self._sources.lease(plan.array, source) as array:
+                with self._sources.lease(plan.source.number, source) as array:
                     if not array.is_absent(source.local(source.core.meet(box))):
                         return False
                     blanks.add(_blank(array))

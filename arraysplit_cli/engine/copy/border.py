@@ -138,7 +138,7 @@ class Border:
     def _block_shape(self, axis: int, whole: Box) -> Shape:
         """Return whole chunks, grown in memory order. A median's spans `axis`."""
         # With a map the chunks do not count, as a stage may have come between.
-        chunk = None if self.plan.maps else self.plan.sources.layouts[0].chunk
+        chunk = None if self.plan.source.maps else self.plan.sources.layouts[0].chunk
         chunk = chunk or (1,) * len(whole.start)
         block, most = tuple(map(min, chunk, whole.shape)), _BLOCK_ELEMENTS
         if self.boundary.mode == "median":

@@ -1,18 +1,16 @@
 """Reading any box of the canvas, or of the pad around it, as the inputs of a slab."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import product
 
-import numpy as np
-
 from arraysplit_cli.backends import Input, Slab
 from arraysplit_cli.engine.copy.open_files import OpenFiles
-from arraysplit_cli.errors import Refusal
+from arraysplit_cli.lazy import index_of
+from arraysplit_cli.lazy.stored import Stored
 from arraysplit_cli.model.box import Box, Shape
-from arraysplit_cli.model.elements import convert, copy_elements, view_of
+from arraysplit_cli.model.elements import view_of
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.model.tiling import Piece
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.boundary import Fold
 from arraysplit_cli.plan.routes import has_moves
@@ -21,22 +19,9 @@ from arraysplit_cli.plan.routes import has_moves
 class Canvas:
     """All threads that work on a plan share its canvas."""
 
-    def __init__(
-        self, plan: Plan, sources: OpenFiles, scratch: str | None, unreadable: dict[int, str] | None
-    ) -> None:
-        """With `unreadable`, a source that cannot be read is noted there, and reads as blank."""
+    def __init__(self, plan: Plan, sources: OpenFiles, scratch: str | None) -> None:
         self.plan, self.sources, self.box = plan, sources, Box.of(plan.shape)
-        self.unreadable = unreadable
         self.border = None
-        self.picker: Callable[[Box, Values], None] | None = None
-        if plan.views:
-            from arraysplit_cli.engine.copy.viewing import Viewer
-
-            self.picker = Viewer(plan, lambda below: Canvas(below, sources, None, unreadable)).fill
-        elif plan.is_picked:
-            from arraysplit_cli.engine.copy.picking import Picker
-
-            self.picker = Picker(plan, sources).fill
         if plan.boundary and not plan.boundary.folds:
             from arraysplit_cli.engine.copy.border import Border
 
@@ -64,21 +49,6 @@ class Canvas:
         for place, fill in self._inputs(box, (0,) * out.ndim):
             fill(view_of(out, place))
 
-    @cached_property
-    def is_one_flat_array(self) -> bool:
-        plan = self.plan
-        if plan.is_picked or self.unreadable is not None or max(map(len, plan.sources.spans)) > 1:
-            return False
-        (piece,) = plan.sources.owning(self.box)
-        is_as_stored = piece.layout.dtype == plan.dtype and piece.box == self.box
-        return piece.layout.flat and is_as_stored and not piece.dropped
-
-    def read_runs(self, box: Box, starts: Values, stops: Values, out: Values) -> None:
-        """Read runs of the first axis end to end. The canvas must be one flat array."""
-        (piece,) = self.plan.sources.owning(box)
-        with self.sources.lease(self.plan.name or self.plan.array, piece) as array:
-            array.read_runs(box, 0, starts, stops, out)
-
     def close(self) -> None:
         if self.border:
             self.border.close()
@@ -89,12 +59,15 @@ class Canvas:
         def placed(part: Box) -> Box:
             return part.relative_to(box.start).moved_by(offset)
 
-        if self.picker and not (inside := box.meet(self.box)).is_empty:
-            yield Input(placed(inside), partial(self.picker, inside))
-        elif not box.meet(self.box).is_empty:
-            for piece in self.plan.sources.owning(box):
+        source, inside = self.plan.source, box.meet(self.box)
+        if isinstance(source, Stored) and source.is_plain:
+            # Each tile is an input of its own, which the backend can read into a dense buffer.
+            for piece in () if inside.is_empty else source.tiling.owning(box):
                 if not (part := piece.core.meet(box)).is_empty:
-                    yield Input(placed(part), partial(self._read_piece, piece, part))
+                    index = index_of(part.relative_to(piece.box.start))
+                    yield Input(placed(part), partial(source.read_tile, self.sources, piece, index))
+        elif not inside.is_empty:
+            yield Input(placed(inside), partial(source.read, self.sources, index_of(inside)))
         if self.border:
             for axis, part in box.outside(self.box):
                 yield Input(placed(part), partial(self.border.fill, axis, part))
@@ -107,18 +80,3 @@ class Canvas:
         for ranges in product(*map(laid_out, folds)):
             start, stop, offset = zip(*ranges, strict=True)
             yield from self._inputs(Box(start, stop), offset)
-
-    def _read_piece(self, piece: Piece, box: Box, out: Values) -> None:
-        out = out.squeeze(piece.dropped)
-        same = piece.layout.dtype == out.dtype
-        stored = out if same else np.empty(out.shape, piece.layout.dtype)
-        try:
-            with self.sources.lease(self.plan.name or self.plan.array, piece) as array:
-                array.read(piece.local(box), stored)
-        except Refusal as refusal:
-            if self.unreadable is None:
-                raise
-            self.unreadable.setdefault(piece.file, str(refusal))
-            stored[...] = "" if stored.dtype.kind == "O" else np.zeros((), stored.dtype)
-        if not same:
-            copy_elements(out, convert(stored, out.dtype))

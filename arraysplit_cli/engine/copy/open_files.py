@@ -6,17 +6,14 @@ import resource
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache
 from operator import attrgetter
-
-import numpy as np
 
 from arraysplit_cli import formats
 from arraysplit_cli.engine.job import FileSet
 from arraysplit_cli.errors import Refusal, naming, system_refusal
 from arraysplit_cli.formats.base import Access, Store
-from arraysplit_cli.model.box import Box, without
-from arraysplit_cli.model.elements import convert, copy_elements
-from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.box import without
 from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.model.tiling import Piece
 
@@ -43,12 +40,14 @@ def footprint(*sides: FileSet) -> int:
     return total
 
 
-def check_whole(files: FileSet, reads_all: bool = True) -> None:
-    """Check what no single task can, such as the checksum of a whole member of an .npz."""
+def check_whole(files: FileSet, arrays: Sequence[int] = (), reads_all: bool = True) -> None:
+    """Check what no single task can, such as the checksum of a whole member of an .npz.
+    That is done for the arrays of these numbers, or else for all."""
+    names = cache(lambda kind: [kind.names[array] for array in arrays] or kind.names)
     for file, path in enumerate(files.paths):
         if kind := files.kind(file):
             with naming(path, "read"):
-                formats.load(kind.format).check_whole(path, kind.names, reads_all)
+                formats.load(kind.format).check_whole(path, names(kind), reads_all)
 
 
 def _make_room_for(descriptors: int) -> None:
@@ -67,10 +66,11 @@ class OpenFiles:
         access: Access = Access.READ,
         shown: Sequence[str] = (),
         opener: Callable[[int], Store | None] = lambda file: None,
+        unreadable: dict[int, str] | None = None,
     ) -> None:
         """`shown` are the names for messages, if `files` are staged under others. `opener` may
         open a file in its own way."""
-        self._opener = opener
+        self._opener, self.unreadable = opener, unreadable
         self.files, self.access, self.shown = files, access, shown or files.paths
         self._most = most_open_files()
         _make_room_for(min(len(files.paths), self._most))
@@ -79,13 +79,12 @@ class OpenFiles:
         self._idle: dict[int, None] = {}
         self._bytes = 0
 
-    def lease(self, array: int | str, piece: Piece) -> AbstractContextManager[Array]:
-        """`array` is the number of an array of the job, or the name of any other."""
-        kind = self.files.kind(piece.file)
-        if isinstance(array, str):
-            return _Lease(self, piece, kind.format, array) if kind else nullcontext(_Constant(None))
-        if kind is None:
-            return nullcontext(_Constant(self.files.fills.get(array)))
+    def find(self, array: int, file: int) -> tuple[str, str] | None:
+        return (self.shown[file], kind.names[array]) if (kind := self.files.kind(file)) else None
+
+    def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
+        if (kind := self.files.kind(piece.file)) is None:
+            raise Refusal(f"{self.shown[piece.file]} is missing.")
         return _Lease(self, piece, kind.format, kind.names[array])
 
     def open_store(self, file: int, format: str) -> Store:
@@ -189,13 +188,3 @@ class _Lease:
             }
         entry.arrays[self.name] = array
         return array
-
-
-class _Constant(Array):
-    def __init__(self, element: Values | None) -> None:
-        self.element = element
-
-    def read(self, box: Box, out: Values) -> None:
-        # A stage copies missing files too, though a check will not look at their values.
-        element = np.zeros((), out.dtype) if self.element is None else self.element
-        copy_elements(out, convert(element, out.dtype))  # The byte order may be the output's.

@@ -94,7 +94,7 @@ class Transfer:
         wants = self.outputs.wants  # An output may have been finished since the steps were found.
         moves = (move for move in steps.moves if wants(move.output.file))
         for source, own in groupby(moves, attrgetter("source")):
-            with canvas.sources.lease(canvas.plan.array, source) as stored:
+            with canvas.sources.lease(canvas.plan.source.number, source) as stored:
                 for move in own:
                     self._move(canvas.plan.array, stored, move)
         targets = [target for target in steps.rest if wants(target[0].file)]

@@ -70,13 +70,12 @@ class Work(NamedTuple):
             return run_task
 
         with (
-            OpenFiles(self.sources) as sources,
+            OpenFiles(self.sources, unreadable=unreadable if self.tolerant else None) as sources,
             self.make_outputs() as outputs,
             ExitStack() as stack,
         ):
-            noted = unreadable if self.tolerant else None
             canvases = [
-                stack.enter_context(closing(Canvas(plan, sources, self.scratch, noted)))
+                stack.enter_context(closing(Canvas(plan, sources, self.scratch)))
                 for plan in tasks.plans
             ]
             absent = AbsentTasks(self.units, batch, sources, outputs)

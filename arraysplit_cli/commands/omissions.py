@@ -1,0 +1,41 @@
+"""What of a source an output does not hold. People delete the source once `verify` has passed."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.lazy.elementwise import Map
+from arraysplit_cli.manifest.recipe import Pick, with_pick
+from arraysplit_cli.model.index_map import IndexMap
+from arraysplit_cli.partition import Partition
+
+
+def omissions(
+    dataset: Dataset, names: Collection[str], format: str, partition: Partition
+) -> list[str]:
+    """Name what outputs in a format lack, if they hold these arrays and are cut so."""
+    contents, picks = dataset.contents, dataset.recipe.picks
+    found = [variable.name for variable in contents.arrays if variable.name not in names]
+    for number, cut in enumerate(partition.cuts):
+        dimension = contents.schema.declared(partition.dimension(number))
+        picks = with_pick(picks, Pick(dimension, IndexMap(cut.owned)))
+    for dimension, rows in picks:
+        if lost := dimension.length - _count_distinct(rows, dimension.length):
+            label = dimension.name or f"axis {min(own.axis for own in dimension.bindings.values())}"
+            found.append(f"{lost:,} of the {dimension.length:,} indices of {label}")
+    for variable in (variable for variable in contents.arrays if variable.name in names):
+        maps = (node for node in dataset.arrays[variable.name].nodes() if isinstance(node, Map))
+        steps = (step for map in maps for each in set(map.transforms) for step in each)
+        if any(getattr(step, "may_round", False) for step in steps):
+            found.append(f"the digits that the cast took from {variable.label}")
+    return [*found, *contents.unread, *(contents.extras if format != contents.format else ())]
+
+
+def _count_distinct(rows: IndexMap, length: int) -> int:
+    if isinstance(rows.indices, range):
+        return len(rows)
+    is_held = np.zeros(length, bool)
+    for block in rows.blocks():
+        is_held[block] = True
+    return int(np.count_nonzero(is_held))

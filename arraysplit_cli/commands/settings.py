@@ -1,0 +1,28 @@
+"""What every command that writes is told, and what it answers."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from arraysplit_cli.commands.output_storage import Target
+from arraysplit_cli.engine.job import Job, Policy, Resources
+from arraysplit_cli.engine.run import Outcome
+from arraysplit_cli.manifest.recipe import Recipe
+from arraysplit_cli.partition import Partition
+
+
+class Settings(NamedTuple):
+    recipe: Recipe
+    resources: Resources
+    target: Target
+    policy: Policy
+    dry_run: bool
+
+
+class Report(NamedTuple):
+    job: Job
+    outcome: Outcome
+    dry_run: bool
+    convention: str | None
+    partition: Partition | None = None
+    label_counts: Callable[[int], Mapping[str, int]] | None = None
+    """Where rows were dealt out by labels, this counts each label in a part."""

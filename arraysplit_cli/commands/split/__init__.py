@@ -1,0 +1,168 @@
+"""`split`: from the sources and the rule that were named to the splits that are run."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+from arraysplit_cli.commands.settings import Report
+from arraysplit_cli.commands.split.planning import Split, plan_splits
+from arraysplit_cli.commands.split.publishing import check_destination_of, write_together
+from arraysplit_cli.commands.split.split_options import SplitOptions, Uncut
+from arraysplit_cli.conventions.cf.coordinates import is_time
+from arraysplit_cli.conventions.dimensions import find_dimensions
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.source import names_split, open_source, with_subset
+from arraysplit_cli.engine.job import Observer
+from arraysplit_cli.errors import Refusal, UsageError, about
+from arraysplit_cli.manifest.recipe import Joining
+from arraysplit_cli.model.bindings import Axis
+from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.partition.cuts import Indices
+from arraysplit_cli.storage import locate, resolved
+
+if TYPE_CHECKING:
+    from arraysplit_cli.commands.split.max_bytes import CappedSplit
+
+Group = Sequence[Sequence[str] | Dataset]
+"""These sources get the same rows and cuts. Each is a file, a manifest or files taken as one."""
+
+
+def split(groups: Sequence[Group], options: SplitOptions, observer: Observer) -> Iterator[Report]:
+    lists = options.settings.recipe.subset.take, options.rules.labels, *options.rows[1:]
+    for path in filter(None, lists) if sum(map(len, groups)) > 1 else ():
+        if locate(str(path)).kind() == "other":
+            raise UsageError(f"{path} is a pipe, which several sources cannot share. Save it.")
+    if len(groups) > 1:
+        # All are checked before any is written, and planned again to keep the memory flat.
+        _check_apart(
+            (s for group in groups for s in _planned(group, options, observer)[0]), observer
+        )
+    for group in groups:
+        planned, capped = _planned(group, options, observer)
+        if len(group) > 1:
+            _check_apart(iter(planned), observer)
+        yield from capped.run() if capped else write_together(planned, observer)
+
+
+def _planned(
+    group: Group, options: SplitOptions, observer: Observer
+) -> "tuple[list[Split], CappedSplit | None]":
+    sources, rules = [_opened(paths, options, observer.warn) for paths in group], options.rules
+    _check_lengths(sources)
+    if rules.period:
+        from arraysplit_cli.commands.split import periods
+
+        dataset, (dimension,) = sources[0]
+        with about(dataset.label):
+            starts = periods.find(dataset, dimension, rules.period, rules.use_bounds, observer.warn)
+        rules = rules._replace(per_axis=[Indices(tuple(starts.values())[1:])])
+        options = options._replace(naming=options.naming._replace(periods=list(starts)))
+    if options.rows.seed is not None or any((*options.rows[1:], rules.labels)):
+        from arraysplit_cli.commands.split.labels import row_order_of
+
+        options = options._replace(
+            row_order=(order := row_order_of(sources, options, observer.warn))
+        )
+        if order.by:
+            rules = rules._replace(
+                per_axis=[Indices(tuple(accumulate(order.by.counts[:-1].tolist())))]
+            )
+    if len(group) > 1:
+        options = _as_private_as_their_labels([dataset for dataset, _ in sources], options)
+    if rules.max_bytes is None:
+        return plan_splits(sources, options, rules.per_axis, observer.warn), None
+    from arraysplit_cli.commands.split.max_bytes import CappedSplit
+
+    capped = CappedSplit(sources, options, rules.max_bytes, observer)
+    return capped.first_attempt, capped
+
+
+def _opened(paths: Sequence[str] | Dataset, options: SplitOptions, warn: Warn) -> Uncut:
+    recipe, resources, axes = (
+        options.settings.recipe,
+        options.settings.resources,
+        options.cutting.axes,
+    )
+    if isinstance(paths, Dataset):
+        dataset = replace(paths, recipe=recipe._replace(joining=None))
+    else:
+        # The inputs of a mosaic need not be joined along the axis that is cut.
+        joining = recipe.joining or Joining()
+        joining = joining._replace(axes=() if joining.by_coords else axes[:1], unshuffles=False)
+        if paths[1:] and not axes and not names_split(paths):
+            axes = _usual_axes(open_source(paths[:1], recipe, resources, warn), options)
+        dataset = open_source(paths, recipe._replace(joining=joining), resources, warn, axes)
+    axes = axes or _usual_axes(dataset, options)
+    selects = (dataset.variables.get(name) for name, _ in recipe.subset.selects)
+    if options.rules.use_bounds and any(variable and is_time(variable) for variable in selects):
+        warn("--use-bounds dates the records for --by only: --select goes by their own times.")
+    dataset = with_subset(dataset, axes, resources, warn)
+    with about(dataset.label):
+        return dataset, find_dimensions(dataset.contents, axes, recipe.choice.copies)
+
+
+def _usual_axes(dataset: Dataset, options: SplitOptions) -> Sequence[Axis]:
+    """With no --axis, a period cuts time and every other rule cuts the first axis."""
+    if not options.rules.period:
+        return [0]
+    from arraysplit_cli.commands.split import periods
+
+    with about(dataset.label):
+        return [periods.time_dimension(dataset.contents)]
+
+
+def _as_private_as_their_labels(datasets: Sequence[Dataset], options: SplitOptions) -> SplitOptions:
+    """The labels or times of one source show in the names and the rows of all the parts."""
+    settings, rules = options.settings, options.rules
+    names = [name.strip("/") for name in (rules.labels, *options.rows[1:]) if name]
+
+    def may_lend(dataset: Dataset) -> bool:
+        contents, is_whole = dataset.contents, settings.recipe.choice.is_everything
+        held = {*contents.groups, *(n for v in contents.arrays for n in (v.name, *v.aliases))}
+        return any(name in held or not is_whole for name in names)
+
+    lenders = datasets[:1] if rules.period else filter(may_lend, datasets)
+    lists = [*settings.policy.lists, *(path for dataset in lenders for path in dataset.all_paths)]
+    return options._replace(
+        settings=settings._replace(policy=settings.policy._replace(lists=lists))
+    )
+
+
+def _check_lengths(sources: Sequence[Uncut]) -> None:
+    lengths = [" x ".join(f"{d.length:,}" for d in dimensions) for _, dimensions in sources]
+    for (dataset, _), own in zip(sources, lengths, strict=True):
+        if own != lengths[0]:
+            raise Refusal(
+                f"--together needs equal lengths, but {sources[0][0].label} has {lengths[0]} and "
+                f"{dataset.label} has {own}."
+            )
+
+
+def _check_apart(splits: Iterator[Split], observer: Observer) -> None:
+    """Refuse splits that would write the same file, or one that is in the way or is read."""
+    owners: dict[str, str] = {}
+    read: dict[str, str] = {}
+    obstacles: list[Refusal] = []
+    for each in splits:
+        try:
+            check_destination_of(each, observer)
+        except Refusal as refusal:  # A clash among the splits themselves is the better message.
+            obstacles = obstacles or [refusal]
+        label, folder = each.dataset.label, resolved(each.job.folder)
+        read[resolved(label)] = label
+        if files := each.options.settings.policy.read:
+            files.add(each.dataset.all_paths)
+        for name in each.job.all_names:
+            if (key := os.path.join(folder, name)) in owners:
+                raise UsageError(
+                    f"{owners[key]} and {label} would both write "
+                    f"{os.path.join(each.job.folder, name)}. Each source needs a stem of its own, "
+                    "and --name needs {stem}."
+                )
+            owners[key] = label
+    for path in read.keys() & owners.keys():
+        raise Refusal(f"a part of {owners[path]} would replace the source {read[path]}. See -o.")
+    if obstacles:
+        raise obstacles[0]

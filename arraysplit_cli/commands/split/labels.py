@@ -1,0 +1,156 @@
+"""The labels by which a split deals out its rows, and the values that name its parts."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from arraysplit_cli.commands.split.split_options import SplitOptions, Uncut
+from arraysplit_cli.conventions.array_choice import ArrayChoice
+from arraysplit_cli.dataset import Dataset, lists
+from arraysplit_cli.dataset.coordinate_values import column_array, coordinate_in, shown, values_at
+from arraysplit_cli.dataset.source import open_source
+from arraysplit_cli.engine.job import Resources
+from arraysplit_cli.engine.memory import check_room
+from arraysplit_cli.errors import Refusal, UsageError, suggestion
+from arraysplit_cli.manifest.recipe import Recipe
+from arraysplit_cli.model.bindings import Dimension
+from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.model.index_map import IndexMap
+from arraysplit_cli.partition.cuts import MAX_PARTS
+from arraysplit_cli.partition.row_order import Labels, RowOrder
+from arraysplit_cli.storage import locate
+
+_ORDER_BYTES, _LABELLED_BYTES, _GROUP_BYTES = 4, 20, 120
+"""Planning takes so much memory for each row, without and with labels, and for each group."""
+
+
+def row_order_of(sources: Sequence[Uncut], options: SplitOptions, warn: Warn) -> RowOrder:
+    (seed, stratify, group_by), resources = options.rows, options.settings.resources
+    names = {"--stratify": stratify, "--group-by": group_by, "--by": options.rules.labels}
+    length = sources[0][1][0].length
+    what, each = f"the order of {length:,} rows", _LABELLED_BYTES
+    check_room(what, length * (each if any(names.values()) else _ORDER_BYTES), resources)
+    strata, groups, by = (
+        name and _labels(name, key, sources, resources, warn) for key, name in names.items()
+    )
+    for option, labels in (("--stratify", strata), ("--group-by", groups)):
+        if labels and len(labels.values) == length > 1:
+            fact = f"each row has a label of its own in {names[option]}, so {option} does nothing"
+            if all(isinstance(label, str) and " " in label for label in labels.values):
+                raise Refusal(
+                    f"{fact}. It looks like a table, so save its column of labels by itself."
+                )
+            warn(f"{fact}.")
+    if groups:
+        check_room(what, length * each + len(groups.values) * _GROUP_BYTES, resources)
+    if by and not length:
+        raise Refusal(f"{sources[0][0].label} has no rows, so --by would make no part.")
+    if by and len(by.values) > MAX_PARTS:
+        raise Refusal(
+            f"--by {names['--by']} has {len(by.values):,} distinct values, and a split makes "
+            f"at most {MAX_PARTS:,} parts. To keep each value within one part, use --group-by "
+            "with a rule such as --sections."
+        )
+    return RowOrder(seed, strata or None, groups or None, by or None)
+
+
+def _labels(
+    name: str, option: str, sources: Sequence[Uncut], resources: Resources, warn: Warn
+) -> Labels:
+    """Return the labels of the rows that are split. Given labels go with the source's own rows."""
+    dataset, (dimension,) = sources[0]
+    labels, rows = _found(name, option, sources, resources, warn), dataset.rows_of(dimension)
+    before = (pick.dimension for pick in dataset.recipe.picks if pick.rows is rows)
+    length = next(before, dimension).length
+    if len(labels.codes) in (length, dimension.length):
+        rows = rows if len(labels.codes) == length else None
+        if (row := labels.first_unlabelled(rows)) is not None:
+            raise Refusal(
+                f"{option} {name} has no value in row {row:,}, or NaN. Give such rows a label of "
+                "their own, or leave them out with --select or --take."
+            )
+        return labels if rows is None else labels.picked(rows)
+    hint = (
+        " If its first line is a heading, remove that." if len(labels.codes) == length + 1 else ""
+    )
+    raise Refusal(
+        f"{option} {name} has {len(labels.codes):,} labels, and {dataset.label} has {length:,} "
+        f"rows.{hint}"
+    )
+
+
+def _found(
+    name: str, option: str, sources: Sequence[Uncut], resources: Resources, warn: Warn
+) -> Labels:
+    """An array of a source wins over a file of the same name."""
+    path, known = name.strip("/"), []
+    for dataset, (dimension,) in sources if path else ():
+        holder = dataset.opened
+        path = next((v.name for v in holder.contents.arrays if path in v.aliases), path)
+        if not (path in holder.variables or path in holder.contents.groups):
+            known += [v.name.removesuffix("/codes") for v in holder.contents.arrays if v.name]
+            with suppress(UsageError):
+                holder = _left_out(dataset, path, dimension, resources, warn)
+        if labels := _column(holder, column_array(holder, path), path, sources[0][1][0]):
+            return labels
+    if not locate(name).kind():
+        periods = ["year", "month", "day", "hour", "decade", "season", "week"]
+        nor = "period, array or file" if option == "--by" else "array of the source, and no file"
+        close = suggestion(path, known + periods if option == "--by" else known)
+        raise UsageError(f"{option} {name} is no {nor}.{close}")
+    for dataset, _ in sources:
+        dataset.check_list(name)
+    return lists.labels_in_file(name)
+
+
+def _left_out(
+    dataset: Dataset, path: str, dimension: Dimension, resources: Resources, warn: Warn
+) -> Dataset:
+    """Return an array of the source that the job leaves out, if it may leave any out."""
+    choice, joining = dataset.recipe.choice, dataset.recipe.joining
+    if not (dataset.paths and (choice.datasets or choice.excludes)):
+        return dataset.opened
+    if joining:
+        axes = [dimension.name or 0] if joining.axes and not joining.stack else joining.axes
+        joining = joining._replace(axes=axes, sort=False)
+    return open_source(dataset.paths, Recipe(ArrayChoice((path,)), joining), resources, warn)
+
+
+def _column(dataset: Dataset, name: str, typed: str, dimension: Dimension) -> Labels | None:
+    """Return the labels in an array, which may have categories or a mask."""
+    schema, where = dataset.contents.schema, f"{dataset.label}: {typed}"
+    if (along := schema.dimensions_of(name)) and dimension.name not in along:
+        raise UsageError(
+            f"{where} labels {along[0]}, not {dimension.name}. Give --axis {along[0]}."
+        )
+    variable = dataset.variables.get(schema.categories.get(name, name))
+    if not (variable and variable.has_values):
+        return None
+    labels = lists.labels_in_array(dataset, variable, where)
+    if name in schema.masks:
+        masked = dataset.values(schema.masks[name])
+        return replace(
+            labels, unlabelled=masked if labels.unlabelled is None else masked | labels.unlabelled
+        )
+    if name not in schema.categories:
+        return labels
+    codes = dataset.values(name)
+    if not len(labels.codes):
+        return Labels(labels.values, codes, unlabelled=np.ones(len(codes), bool))
+    missing = (codes < 0) | (codes >= len(labels.codes))
+    labels = Labels(labels.values, labels.codes[np.where(missing, 0, codes)])
+    return replace(labels.picked(IndexMap(range(len(codes)))), unlabelled=missing)
+
+
+def first_coordinates(dataset: Dataset, dimension: Dimension, starts: Sequence[int]) -> list[Any]:
+    """Return the coordinate of a dimension at these indices, with times as dates."""
+    dataset, coordinate = coordinate_in(dataset, dimension) or (dataset, None)
+    if coordinate is None or max(starts) >= coordinate.shape[0]:
+        raise UsageError(
+            "{value} needs --by, or a coordinate on the cut axis with a value in every part. "
+            "Use {index} or {start}."
+        )
+    return [shown(coordinate, value, "") for value in values_at(dataset, coordinate, starts)]

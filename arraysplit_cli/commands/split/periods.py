@@ -1,0 +1,119 @@
+"""Where each year, month or other period begins on a time coordinate."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from arraysplit_cli.conventions.cf.coordinates import best_times, bounds_of, counts_time
+from arraysplit_cli.conventions.cf.times import PERIODS, Clock, clock_of
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.coordinate_values import number_blocks
+from arraysplit_cli.errors import Refusal, UsageError, list_text
+from arraysplit_cli.model.bindings import Axis, Dimension
+from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.layout import Values
+from arraysplit_cli.partition.cuts import check_part_count
+
+
+def time_dimension(contents: Contents) -> Axis:
+    dims = sorted({variable.dim(0) or "" for variable in _times(contents.arrays)})
+    if len(dims) > 1:
+        raise UsageError(f"it has several time dimensions: {list_text(dims)}. Choose with --axis.")
+    return dims[0] or 0
+
+
+def find(
+    dataset: Dataset, dimension: Dimension, period: str, use_bounds: bool, warn: Warn
+) -> dict[str, int]:
+    """Return the name of each period that has records, and its first index."""
+    time, *others = _times([v for v in dataset.contents.arrays if v.name in dimension.bindings])
+    if others:
+        names = list_text([variable.name for variable in (time, *others)])
+        raise UsageError(f"it has several times on that dimension: {names}. --exclude all but one.")
+    if not 0 < time.shape[0] == dimension.length:
+        raise Refusal(f"{time.label} has {time.shape[0]} times for {dimension.length} records.")
+    named = (dataset.variables[name] for name in bounds_of(time, dataset.variables.keys()))
+    bounds = next((each for each in named if each.shape == (dimension.length, 2)), None)
+    if use_bounds:
+        if bounds is None:
+            raise Refusal(f"{time.label} has no bounds for --use-bounds.")
+        return _starts_of_middles(dataset, time, bounds, period)
+    starts = _starts(time, clock_of(time), number_blocks(dataset, time), period)
+    with suppress(Refusal):  # Bounds that cannot be read move no record.
+        if bounds and _starts_of_middles(dataset, time, bounds, period) != starts:
+            warn(
+                f"by {bounds.name}, some records belong to another {period} than their "
+                f"{time.name} says. Give --use-bounds to date them by the middle of their bounds."
+            )
+    return starts
+
+
+def _times(variables: list[Variable]) -> list[Variable]:
+    if not (times := best_times(variables)):
+        raise Refusal(
+            "--by needs a time coordinate, with units such as 'days since 2000-01-01', "
+            "and the chosen arrays and axis have none. See 'arraysplit info'."
+        )
+    return times
+
+
+def _starts_of_middles(
+    dataset: Dataset, time: Variable, bounds: Variable, period: str
+) -> dict[str, int]:
+    def middles() -> Iterator[tuple[Values, Values]]:
+        for ends, absent in number_blocks(dataset, bounds):
+            yield ends.mean(1, np.float64), np.asarray(absent.any(1))
+
+    return _starts(bounds, clock_of(bounds if counts_time(bounds) else time), middles(), period)
+
+
+def _starts(
+    time: Variable, clock: Clock, blocks: Iterable[tuple[Values, Values]], period: str
+) -> dict[str, int]:
+    def name_of(value: Any) -> str:
+        try:
+            return PERIODS[period](clock.date(value))
+        except (OverflowError, ValueError) as error:
+            raise Refusal(f"{time.label}: cannot read {value} {clock.unit}: {error}") from error
+
+    starts: dict[str, int] = {}
+    offset, last = 0, None
+    for values, absent in blocks:
+        if absent.any():
+            raise Refusal(f"{time.label} has no value at index {offset + int(absent.argmax())}.")
+        _check_order(time, values, last, offset)
+        for index, name in _changes(values, name_of):
+            starts.setdefault(name, offset + index)
+            check_part_count(len(starts))
+        offset, last = offset + len(values), values[-1:]
+    return starts
+
+
+def _check_order(time: Variable, values: Values, last: Values | None, offset: int) -> None:
+    if last is not None:
+        values, offset = np.concatenate([last, values]), offset - 1
+    if (backwards := values[1:] < values[:-1]).any():
+        index = int(backwards.argmax())
+        raise Refusal(
+            f"{time.label} goes backwards at index {offset + index + 1}, from {values[index]} to "
+            f"{values[index + 1]}, so --by cannot cut it into periods. If --concat took files in "
+            "the wrong order, add --by-coords. Otherwise sort it, or use --indices."
+        )
+
+
+def _changes(values: Values, name_of: Callable[[Any], str]) -> Iterator[tuple[int, str]]:
+    """This bisects, since dates are slow to work out and most neighbours share a period."""
+
+    def within(low: int, low_name: str, high: int, high_name: str) -> Iterator[tuple[int, str]]:
+        if low_name != high_name and high - low == 1:
+            yield high, high_name
+        elif low_name != high_name:
+            middle = (low + high) // 2
+            name = name_of(values[middle])
+            yield from within(low, low_name, middle, name)
+            yield from within(middle, name, high, high_name)
+
+    yield 0, (first := name_of(values[0]))
+    yield from within(0, first, len(values) - 1, name_of(values[-1]))

@@ -1,0 +1,204 @@
+"""From what was asked of a split to its job: one source and many outputs."""
+
+from bisect import insort
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from arraysplit_cli import manifest
+from arraysplit_cli.commands.outputs import Laid, lay_out, plan_job
+from arraysplit_cli.commands.split.part_names import (
+    bare_names,
+    check_folder_name,
+    format_and_suffix,
+    stem_and_suffix,
+)
+from arraysplit_cli.commands.split.split_options import SplitOptions, Uncut
+from arraysplit_cli.conventions.dimensions import chunk_length
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.engine.copy.checksums import hashing_plan
+from arraysplit_cli.engine.job import Job
+from arraysplit_cli.errors import Refusal, UsageError, about, count_text
+from arraysplit_cli.model.bindings import Dimension
+from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.model.index_map import IndexMap
+from arraysplit_cli.partition import Cut, Partition, cuts, names
+
+
+class Split(NamedTuple):
+    options: SplitOptions
+    dataset: Dataset
+    """Its rows lie in the order of the parts."""
+    laid: Laid
+    job: Job
+    order: IndexMap | None
+    """If the rows were dealt out, this says which of the chosen rows each one is."""
+    lists: Sequence[IndexMap]
+    """The job's sidecar holds these."""
+
+    @property
+    def partition(self) -> Partition:
+        return self.laid.partition
+
+
+def plan_splits(
+    sources: Sequence[Uncut],
+    options: SplitOptions,
+    rules: Sequence[cuts.Rule],
+    warn: Warn,
+    salt: str = "",
+) -> list[Split]:
+    """There is a rule for each axis, and all sources get the same rows and cuts."""
+    with about(sources[0][0].label):
+        shared, order = _cuts(sources, options, rules, warn)
+    return [_plan(source, options, shared, order, warn, salt) for source in sources]
+
+
+def _plan(
+    source: Uncut,
+    options: SplitOptions,
+    shared: Sequence[Cut],
+    order: IndexMap | None,
+    warn: Warn,
+    salt: str,
+) -> Split:
+    (chosen, dimensions), settings = source, options.settings
+    with about(chosen.label):
+        dataset = chosen if order is None else chosen.take(dimensions[0], order)
+        own = [replace(cut, name=d.name) for cut, d in zip(shared, dimensions, strict=True)]
+        partition = Partition.of(dataset.contents, dimensions, own, options.cutting.squeeze)
+        _check(partition, dataset, options, warn)
+    lists = _lists_of_rows(chosen, dataset, dimensions[0], order)
+    stem, bare = stem_and_suffix(dataset)[0], bare_names(dataset, options, dimensions, partition)
+    format, suffix = format_and_suffix(dataset, options, bare[0], warn)
+    folder, by = options.naming.folder, options.row_order and options.row_order.by
+    if folder and not settings.target.format:
+        check_folder_name(folder, format)
+    parts = names.with_suffix(bare, suffix, list(by.values) if by else ())
+    change = chosen.change([d for d, cut in zip(dimensions, own, strict=True) if cut.changes], warn)
+    change = change._replace(is_uniform=False, starts_move=True)
+    with about(dataset.label):
+        laid = lay_out(dataset, partition, options.cutting.padding, settings.resources)
+        job = plan_job(laid, change, settings, format, suffix, folder or f"{stem}-parts", parts)
+        job = _with_own_contents(job, laid, warn) if dataset.contents.schema else job
+    job = replace(
+        job,
+        manifest=stem + manifest.SUFFIX,
+        sidecar=stem + manifest.SIDECAR_SUFFIX if lists else None,
+        salt=f"{salt}checksum={options.checksum}",
+        # The checksums are taken from the source, so they also vouch for the copy.
+        hashing=[hashing_plan(plan, len(parts)) for plan in job.work] if options.checksum else (),
+    )
+    return Split(options, dataset, laid, job, order, lists)
+
+
+def _with_own_contents(job: Job, laid: Laid, warn: Warn) -> Job:
+    """Return the job, with the arrays and attributes that a convention gives each of its parts."""
+    from arraysplit_cli.conventions.part_attributes import PartAttributes
+    from arraysplit_cli.dataset.cut import dropped_pairs_text
+
+    if laid.dropped_pairs:
+        warn(dropped_pairs_text(laid.dropped_pairs, "are"))
+    job = replace(job, own_metadata=PartAttributes(laid.dataset.contents, laid.partition).of_part)
+    if laid.dataset.contents.schema.members:
+        if job.contents.format == "netcdf3":
+            raise UsageError("--members cannot write netCDF-3. Use --format hdf5.")
+        homes = list(map(laid.partition.home, job.source_names))
+        holdings = [[n for n, home in enumerate(homes) if home is None] for _ in job.names]
+        for array, home in enumerate(homes):
+            if home is not None:
+                insort(holdings[home], array)
+        job = replace(job, holdings=holdings)
+    for file in (0, len(job.names) - 1):  # The attributes may refuse, and must do so now.
+        job.contents_of(file)
+    return job
+
+
+def _cuts(
+    sources: Sequence[Uncut], options: SplitOptions, rules: Sequence[cuts.Rule], warn: Warn
+) -> tuple[list[Cut], IndexMap | None]:
+    """Return the cut of each axis, and the order of the rows if they are dealt out."""
+    cutting, dealing = options.cutting, options.row_order
+    found, order = [], None
+    for number, (rule, overlap) in enumerate(zip(rules, cutting.overlaps, strict=True)):
+        dimension, size = sources[0][1][number], rule.size if isinstance(rule, cuts.Size) else 0
+        edges: Sequence[int] = rule.edges(dimension.length)
+        reach = (0, 0) if cutting.padding else overlap
+        if cutting.drop_last and isinstance(rule, cuts.Sections):
+            edges, size = cuts.equal_sections(dimension.length, rule.parts, reach)
+        if (
+            isinstance(rule, cuts.Size)
+            and size > 1
+            and len(rules) == dimension.length == 1
+            and dimension.name
+        ):
+            warn(f"{dimension.name} has the length 1, so there is one part. See --axis.")
+        if cutting.align:
+            edges = _aligned(edges, sources, number, bool(dealing), warn)
+        if dealing:
+            order, edges = dealing.deal(edges)
+        if cutting.drop_last and dimension.length:
+            edges = _without_short_parts(edges, rule, size, reach, cutting.align)
+            order = order and type(order)(order.indices[: edges[-1]])
+        longest = max(stop - start for start, stop in pairwise(edges))
+        core = max(longest, 0 if cutting.align else size) if cutting.padding else None
+        found.append(
+            Cut(None, edges, overlap, core, 0 if dealing else dimension.length - edges[-1])
+        )
+    return found, order
+
+
+def _without_short_parts(
+    edges: Sequence[int], rule: cuts.Rule, size: int, reach: tuple[int, int], is_aligned: bool
+) -> Sequence[int]:
+    """A window holds a core of `size`, and `reach` elements before and after it."""
+    length, (before, after) = edges[-1], reach
+    if is_aligned:  # The cores differ in any case, so only what the rule left over counts as short.
+        edges, size = edges[:-1] if length % size else edges, 0
+    cores = [
+        (a, b) for a, b in pairwise(edges) if b - a >= size and before <= a <= b <= length - after
+    ]
+    if not cores:
+        raise Refusal(
+            f"--drop-last leaves nothing, as the length {length} is less than that of one part"
+            + (", with its --overlap." if any(reach) else ".")
+        )
+    cores = cores[: rule.parts] if isinstance(rule, cuts.Sections) else cores
+    return [cores[0][0], *(stop for _, stop in cores)]
+
+
+def _aligned(
+    edges: Sequence[int], sources: Sequence[Uncut], number: int, is_dealt: bool, warn: Warn
+) -> Sequence[int]:
+    files = [(dataset.contents, dimensions[number]) for dataset, dimensions in sources]
+    if not (chunk := chunk_length(files, len(edges) - 1)):
+        warn("--align does nothing here: the source has no chunks.")
+        return edges
+    rows = sources[0][0].rows_of(files[0][1])
+    window = None if rows is None or is_dealt else rows.window
+    return cuts.aligned(edges, chunk, window.start if window else 0)
+
+
+def _check(partition: Partition, dataset: Dataset, options: SplitOptions, warn: Warn) -> None:
+    partition.check(dataset.contents)
+    if empty := partition.count_empty():
+        cutting, lengths = options.cutting, " x ".join(str(cut.length) for cut in partition.cuts)
+        aligned = ", after --align" if cutting.align else ""
+        share = f"{empty:,} of {partition.count:,} parts"
+        why = f"(the length to cut is {lengths}{aligned})"
+        if options.row_order and (groups := options.row_order.groups):
+            why = f"(the rows lie in {count_text(len(groups.values), 'group')})"
+        if cutting.no_empty:
+            raise Refusal(f"{share} would be empty {why}, and --no-empty refuses that.")
+        warn(f"{share} will be empty {why}.")
+
+
+def _lists_of_rows(
+    chosen: Dataset, dealt: Dataset, dimension: Dimension, order: IndexMap | None
+) -> list[IndexMap]:
+    """Return the source's rows, unless they are a slice, and the order if they do not tell it."""
+    if (rows := dealt.rows_of(dimension)) is None or isinstance(rows.indices, range):
+        return []
+    earlier = chosen.rows_of(dimension)
+    return [rows] if order is None or earlier is None or earlier.ascends else [rows, order]

@@ -1,0 +1,64 @@
+"""All that is asked of a split."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from arraysplit_cli.commands.settings import Settings
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.model.bindings import Axis, Dimension
+from arraysplit_cli.partition.cuts import Rule
+from arraysplit_cli.plan.padding import Padding
+
+if TYPE_CHECKING:
+    from arraysplit_cli.partition.row_order import RowOrder
+
+
+class Rules(NamedTuple):
+    """Exactly one of the first four says where the cuts lie."""
+
+    per_axis: Sequence[Rule] = ()
+    max_bytes: int | None = None
+    period: str | None = None
+    labels: str | None = None
+    use_bounds: bool = False
+    """Whether a period dates each record by the middle of its bounds."""
+
+
+class RowOptions(NamedTuple):
+    seed: int | None = None
+    """With a seed, the rows are shuffled."""
+    stratify: str | None = None
+    group_by: str | None = None
+
+
+class Cutting(NamedTuple):
+    axes: Sequence[Axis]
+    overlaps: Sequence[tuple[int, int]]
+    """There is one overlap for each axis."""
+    padding: Padding | None = None
+    squeeze: bool = False
+    align: bool = False
+    no_empty: bool = False
+    drop_last: bool = False
+
+
+class Naming(NamedTuple):
+    folder: str | None = None
+    template: str | None = None
+    names: Sequence[str] | None = None
+    periods: Sequence[str] | None = None
+
+
+class SplitOptions(NamedTuple):
+    rules: Rules
+    cutting: Cutting
+    rows: RowOptions
+    naming: Naming
+    checksum: bool
+    settings: Settings
+    row_order: "RowOrder | None" = None
+    """This is what the options for rows come to, once the labels are read."""
+
+
+Uncut = tuple[Dataset, Sequence[Dimension]]
+"""This is a dataset, and the dimensions on which it is to be cut."""

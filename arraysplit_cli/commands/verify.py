@@ -1,0 +1,231 @@
+"""`verify`: are the parts of a split complete and right?"""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from arraysplit_cli import formats
+from arraysplit_cli.commands.omissions import omissions
+from arraysplit_cli.commands.outputs import lay_out
+from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind
+from arraysplit_cli.conventions.cf.agreement import differing_meaning
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.concat.checks import checksum_problems
+from arraysplit_cli.dataset.concat.from_parts import as_they_lie, original_of, scan
+from arraysplit_cli.dataset.parts import Parts
+from arraysplit_cli.dataset.replay import reopen, replay
+from arraysplit_cli.engine.commit.source_state import SourceState
+from arraysplit_cli.engine.copy.open_files import check_whole
+from arraysplit_cli.engine.driver import Driver
+from arraysplit_cli.engine.element_sizes import with_element_sizes
+from arraysplit_cli.engine.job import FileSet
+from arraysplit_cli.errors import Refusal, UsageError, about, count_text, list_text
+from arraysplit_cli.formats import fetched_ahead
+from arraysplit_cli.model.box import without
+from arraysplit_cli.model.contents import Contents, Variable, no_warning
+from arraysplit_cli.model.elements import dtype_text
+from arraysplit_cli.model.index_map import IndexMap
+from arraysplit_cli.storage import locate, seen_from
+
+
+class Verdict(NamedTuple):
+    is_ok: bool
+    summary: str
+    facts: dict[str, Any]
+    """These keys of the JSON depend on what was verified."""
+    problems: Mapping[str, str] = {}
+    """The keys are the paths of the bad files."""
+    left_out: list[str] | None = None
+    """What passed lacks these things of its source. That is unknown unless the source was read."""
+    names: Sequence[str] = ()
+    """The files of these names have passed."""
+
+
+def verify(
+    manifest_path: str, given: Sequence[str], against: str | None, driver: Driver
+) -> Verdict:
+    """`against` is "any", "checksums", or None to leave the values unchecked. The `given` sources
+    stand for those that the manifest names."""
+    check = _Check(Parts(manifest_path), driver)
+    manifest, folder = check.parts.manifest, check.parts.folder
+    if len(given) > 1 and manifest.recipe.joining is None:
+        raise UsageError(f"{manifest_path} was split from one file, so it has one --source.")
+    recorded = (manifest.source, *manifest.more_sources)
+    paths = given or [seen_from(folder, path) for path in recorded]
+    sought = [] if given or against != "any" else paths
+    absent = [path for path in fetched_ahead(sought) if not locate(path).kind()]
+    has_checksums = check.parts.has_checksums
+    if against == "checksums" and not has_checksums:
+        raise Refusal(
+            f"{check.parts.path} has no checksums: the split was made without --checksum."
+        )
+    if against == "any":
+        against = "source" if not absent else "checksums" if has_checksums else None
+    if against == "source" and len(check.parts) not in check.problems:  # That is the list of rows.
+        source = reopen(manifest, paths, bool(given), driver.resources)
+        if not given and SourceState(source.all_paths).stamp != manifest.stamp:
+            hint = " To check the parts alone, use --checksums." if has_checksums else ""
+            driver.observer.warn(f"{paths[0]} was modified or copied after the split.{hint}")
+        check.compare_with(replay(manifest, source, check.rows))
+    elif against == "checksums":
+        check.problems |= checksum_problems(check.parts, check.stored, driver)
+    if against:
+        check.check_whole_files()
+    count = count_text(len(check.parts), "part")
+    facts = {"manifest": manifest_path, "part_count": len(check.parts), "compared_with": against}
+    if problems := {check.parts.path_of(n): text for n, text in sorted(check.problems.items())}:
+        return Verdict(
+            False, f"{manifest_path}: {len(problems):,} of {count} bad.", facts, problems
+        )
+    if absent and not against:
+        summary = (
+            f"the values of {count} went unchecked: the source {absent[0]} is not there, and "
+            "no checksums were recorded. Give --source FILE, or --structure-only."
+        )
+        return Verdict(False, summary, facts)
+    done = {"source": f"identical to {list_text(paths, 1)}", "checksums": "matching the checksums"}
+    summary = f"OK: {count} complete, values {done.get(against or '', 'unchecked')}."
+    summary += lacking("No part holds", check.left_out)
+    return Verdict(
+        True,
+        summary,
+        facts,
+        {},
+        check.left_out,
+        [*manifest.entries, os.path.basename(manifest_path)],
+    )
+
+
+def lacking(opening: str, left_out: list[str] | None) -> str:
+    return f" {opening} this of the source: {list_text(left_out)}." if left_out else ""
+
+
+def find_problems(manifest: str, driver: Driver) -> dict[int, str]:
+    """Return what is wrong with the structure of each bad part."""
+    return _Check(Parts(manifest), driver).problems
+
+
+class _Check:
+    """It checks the parts' structure as it is made, and looks no further at a bad part."""
+
+    def __init__(self, parts: Parts, driver: Driver) -> None:
+        self.parts, self.manifest, self.driver = parts, parts.manifest, driver
+        self.problems: dict[int, str] = {}
+        self.left_out: list[str] | None = None
+        self._extras: tuple[str, ...] = ()
+        self._arrays = {
+            variable.name: variable for variable in parts.variables if variable.has_values
+        }
+        self._expected = None
+        if self.manifest.convention:
+            from arraysplit_cli.conventions.part_attributes import PartAttributes
+
+            with suppress(Refusal):  # Each part that cannot be read is named below.
+                if (original := original_of(parts, ArrayChoice(), driver.observer.warn)).schema:
+                    self._expected = PartAttributes(original, self.manifest.partition)
+        grid = scan(parts, list(self._arrays.values()), self._inspect, self.problems)
+        self.stored = as_they_lie(parts, grid)
+        for number in self.stored.files.missing:
+            self.problems.setdefault(number, f"{parts.path_of(number)} is missing.")
+        self.rows: IndexMap | None = None
+        for number, file in enumerate(
+            listed.files if (listed := self.manifest.recipe.rows) else ()
+        ):
+            try:
+                rows = parts.rows(file)
+                self.rows = self.rows if number else rows
+            except Refusal as refusal:
+                self.problems[len(parts) + number] = str(refusal)
+
+    def _inspect(self, number: int, contents: Contents, found: dict[str, Variable]) -> None:
+        path = self.parts.path_of(number)
+        for name, theirs in found.items():
+            if theirs.dtype != (dtype := self.manifest.stored[name].dtype):
+                raise Refusal(
+                    f"{path}: {theirs.label} has the dtype {dtype_text(theirs.dtype)}, "
+                    f"not {dtype_text(dtype)}."
+                )
+            if what := self._differing_meaning(theirs, self._arrays[name], contents.format):
+                raise Refusal(f"{path}: the {what} of {theirs.label} is not the source's.")
+        if loss := self.parts.lost_chunks(number, contents):
+            raise Refusal(loss)
+        if (
+            self._expected
+            and contents.groups
+            and (key := self._expected.wrong_in(number, contents))
+        ):
+            raise Refusal(f"{path}: the attribute {key} is not what the split wrote.")
+        self._extras = self._extras or contents.extras
+
+    def _differing_meaning(self, found: Variable, variable: Variable, format: str) -> str | None:
+        if formats.FORMATS[format].bare:
+            return None
+        kept = without(tuple(range(len(variable.shape))), self.manifest.partition.dropped(variable))
+        expected = variable.with_axes(kept)
+        if (
+            self.manifest.convention and not found.dims
+        ):  # A convention's attributes may name the axes.
+            expected = replace(expected, dims=())
+        return differing_meaning(found, expected, self.manifest.padding is not None)
+
+    def compare_with(self, source: Dataset) -> None:
+        manifest, stored, partition = self.manifest, self.stored, self.manifest.partition
+        axes = dict.fromkeys(source.variables, (None,) * len(partition.cuts)) | {**partition.axes}
+        with about(source.label):
+            laid = lay_out(
+                source, replace(partition, axes=axes), manifest.padding, self.driver.resources
+            )
+        self._check_source(laid.dataset)
+        self.left_out = self._omissions(source)
+        plan_of, plans = laid._replace(partition=partition).planner(no_warning), []
+        for name, array in stored.arrays.items():
+            plan = plan_of(name, [stored.variables[name].layout])
+            plans.append(
+                plan._replace(outputs=replace(array.tiling, substitutes={}), array=array.number)
+            )
+        check_whole(source.files, [plan.source.number for plan in plans])
+        plans, skipped = with_element_sizes(plans, source.files), set(self.problems)
+        faults = self.driver.compare(plans, source.files, stored.files, skipped, finds_first=True)
+        labels = {
+            array.number: stored.variables[name].label for name, array in stored.arrays.items()
+        }
+        for number, fault in faults.items():
+            differs = f"{labels[fault.array]} differs from the source at {fault.position}"
+            self.problems[number] = fault.error or f"{self.parts.path_of(number)}: {differs}."
+
+    def _check_source(self, source: Dataset) -> None:
+        """The parts were held against the manifest, so it must still say what the source says."""
+        other, declared = (
+            f"{source.label} is not the source of these parts",
+            self.manifest.convention,
+        )
+        is_resized = declared and declared.lengths != source.contents.schema.lengths
+        for name, variable in self._arrays.items():
+            theirs = source.variables.get(name)
+            if theirs is None or theirs.shape != variable.shape or is_resized:
+                raise Refusal(f"{other}: its arrays differ.")
+            is_bare = formats.FORMATS[source.contents.format].bare
+            if not is_bare and (what := differing_meaning(variable, theirs)):
+                raise Refusal(f"{other}, or no longer: the {what} of {theirs.label} differs.")
+
+    def _omissions(self, source: Dataset) -> list[str]:
+        manifest, contents = self.manifest, source.contents
+        # The manifest holds the groups, but only the parts can hold links and other members.
+        kept = replace(contents, groups=manifest.original.groups, extras=self._extras)
+        lost = omissions(source, self._arrays.keys(), manifest.parts_format, manifest.partition)
+        lost += left_behind(replace(contents, extras=() if self._extras else contents.extras), kept)
+        for label, count in (
+            manifest.convention.dropped_pairs.items() if manifest.convention else ()
+        ):
+            lost.append(f"{count_text(count, 'pair')} of {label}")
+        return list(dict.fromkeys(lost))
+
+    def check_whole_files(self) -> None:
+        files = self.stored.files
+        for number in set(range(len(self.parts))).difference(self.problems):
+            try:
+                check_whole(FileSet([files.paths[number]], [files.kind(number)]))
+            except Refusal as refusal:
+                self.problems[number] = str(refusal)

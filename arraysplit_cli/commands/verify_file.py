@@ -1,0 +1,218 @@
+"""`verify FILE --source OTHER...`: does a file hold what joining the others would put in it?"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from arraysplit_cli import formats
+from arraysplit_cli.commands.omissions import omissions
+from arraysplit_cli.commands.outputs import lay_out
+from arraysplit_cli.commands.verify import Verdict, lacking
+from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind
+from arraysplit_cli.conventions.cf.agreement import differing_meaning
+from arraysplit_cli.conventions.cf.coordinates import data_variables
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.concat import listed_parts
+from arraysplit_cli.dataset.concat.checks import check_copies
+from arraysplit_cli.dataset.files import choose, describe
+from arraysplit_cli.dataset.opening import open_as_one
+from arraysplit_cli.dataset.parts import manifest_among
+from arraysplit_cli.dataset.source import with_subset
+from arraysplit_cli.engine.copy.open_files import check_whole
+from arraysplit_cli.engine.driver import Driver
+from arraysplit_cli.engine.element_sizes import with_element_sizes
+from arraysplit_cli.engine.job import FileKind, FileSet
+from arraysplit_cli.errors import Refusal, UsageError, about, list_text
+from arraysplit_cli.formats.conversion import plainly_named
+from arraysplit_cli.lazy.stored import stored_in
+from arraysplit_cli.manifest.recipe import Joining, Recipe
+from arraysplit_cli.model.bindings import Axis
+from arraysplit_cli.model.box import without
+from arraysplit_cli.model.contents import Contents, Variable, no_warning
+from arraysplit_cli.model.elements import dtype_text, is_string, packed
+from arraysplit_cli.model.layout import DType
+from arraysplit_cli.model.tiling import Tiling
+from arraysplit_cli.partition import Partition
+from arraysplit_cli.plan import Plan
+from arraysplit_cli.storage import resolved
+
+
+def verify_file(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -> Verdict:
+    facts = {"file": path, "sources": others, "compared_with": "source"}
+    try:
+        lost = _compare(path, others, recipe, driver)
+    except _Difference as difference:
+        return Verdict(False, str(difference), facts, {path: str(difference)})
+    source = others[0] if len(others) == 1 else f"its {len(others):,} sources"
+    summary = f"OK: {path} has the values of {source}.{lacking('It lacks', lost)}"
+    return Verdict(True, summary, facts, {}, lost, [os.path.basename(path.rstrip("/"))])
+
+
+class _Difference(Exception):
+    """The file is not what its sources give."""
+
+
+def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -> list[str]:
+    """Return what the file lacks of its sources, if it differs in nothing else."""
+    warn, choice, joining = driver.observer.warn, recipe.choice, recipe.joining or Joining()
+    if resolved(path) in map(resolved, others):
+        raise UsageError(f"{path} is among its own sources, so a match would prove nothing.")
+    found = describe(path, choice.raw)
+    choice = choice._replace(is_bare=formats.FORMATS[found.format].bare)
+    if not manifest_among(others):
+        if choice.raw and formats.is_known(others[0]):  # It describes the file alone.
+            choice = choice._replace(raw=None)
+        if not (joining.axes or joining.by_coords or choice.members):
+            joining, choice = _likely_way(path, found, others, joining, choice)
+    source = open_as_one(
+        others, recipe._replace(choice=choice, joining=joining), driver.resources, warn
+    )
+    source = with_subset(source, (), driver.resources, warn)
+    with about(source.label):
+        source, partition, *_ = lay_out(
+            source, Partition.of(source.contents), None, driver.resources
+        )
+    if schema := source.contents.schema:
+        from arraysplit_cli.conventions.part_attributes import differing_attribute, in_version_of
+
+        wanted = in_version_of(source.contents, found)
+        if found.groups and (key := differing_attribute(wanted, found.groups)):
+            raise _Difference(f"{path}: the attribute {key} is not what its sources give.")
+    pairs = _counterparts(path, found, source.contents, choice.is_everything)
+    is_bare = any(formats.FORMATS[each.format].bare for each in (found, source.contents))
+    for ours, theirs in pairs:
+        if schema and not theirs.dims:  # A convention's attributes may name the axes.
+            ours = replace(ours, dims=())
+        if fact := next(_metadata_differences(ours, theirs, is_bare), None):
+            raise _Difference(f"{path}: {theirs.label} {fact}.")
+    check_copies(source.stored, joining.tolerance, driver)
+    if unequal := _value_difference(path, found.format, pairs, source, driver):
+        raise _Difference(unequal)
+    contents = source.contents
+    lost = omissions(source, {ours.name for ours, _ in pairs}, found.format, partition)
+    holders = [(own, found.groups.get(group, {})) for group, own in contents.groups.items()]
+    holders += [(ours.attributes, theirs.attributes) for ours, theirs in pairs]
+    if keys := list(
+        dict.fromkeys(key for own, other in holders for key in own if key not in other)
+    ):
+        lost.append(f"attributes ({list_text(keys, 4)})")
+    kept = replace(contents, groups=found.groups, extras=found.extras and contents.extras)
+    lost += left_behind(contents, kept)
+    return list(dict.fromkeys(lost))
+
+
+def _likely_way(
+    path: str, found: Contents, others: Sequence[str], joining: Joining, choice: ArrayChoice
+) -> tuple[Joining, ArrayChoice]:
+    """The shapes tell the axis. If the sources are parts, their split tells what it kept whole."""
+    axis, stack = _likely_axis(path, found, others, joining.stack, choice)
+    with suppress(UsageError):
+        if others[1:] and (splits := listed_parts.splits_of(others)):
+            cut, told = listed_parts.as_they_were_cut(splits, joining, choice)
+            is_declared = (told.offsets, told.members) != (choice.offsets, choice.members)
+            if is_declared or (told.copies != choice.copies and cut.stack == stack):
+                return cut, told
+    choice = choice._replace(needs=("--stack",)) if stack else choice
+    return joining._replace(axes=[axis], stack=stack), choice
+
+
+def _likely_axis(
+    path: str, found: Contents, others: Sequence[str], stack: bool, choice: ArrayChoice
+) -> tuple[Axis, bool]:
+    """Return the axis along which the file is longer than its first source, and if that is new."""
+    first = describe(others[0], choice.raw)
+    with suppress(Refusal):
+        files = (path, found), (others[0], first)
+        ours, theirs = (choose(*file, choice, no_warning).schema for file in files)
+        if ours and theirs and not stack:
+            longer = (n for n in ours.axes if ours.lengths[n] != theirs.lengths.get(n))
+            return next(longer, 0) if others[1:] else 0, False
+    by_name = {variable.name: variable for variable in first.arrays}
+    for whole in sorted(data_variables(found), key=lambda variable: -variable.nbytes):
+        lone = data_variables(first) if len(data_variables(found)) == 1 else []
+        if not (part := by_name.get(whole.name) or next(iter(lone), None)):
+            continue
+        is_stacked = len(whole.shape) == len(part.shape) + 1
+        for axis, length in enumerate(whole.shape):
+            if is_stacked and length == len(others) and without(whole.shape, (axis,)) == part.shape:
+                return axis, True
+            if len(whole.shape) == len(part.shape) and length != part.shape[axis] and others[1:]:
+                return (part.dim(axis) or axis), stack
+    return 0, stack
+
+
+def _counterparts(
+    path: str, found: Contents, wanted: Contents, is_whole: bool
+) -> list[tuple[Variable, Variable]]:
+    """Pair each array of the sources with that of the file. Lone arrays match by any name."""
+    arrays, main = wanted.arrays, data_variables(wanted)
+    if len(found.arrays) == len(main) == 1 and (
+        len(arrays) == 1 or formats.FORMATS[found.format].lone
+    ):
+        return [(main[0], found.arrays[0])]
+    by_name = {variable.name: variable for variable in found.arrays}
+    names = [array.name for array in arrays]
+    if not by_name.keys() >= set(names):
+        names = [array.name for array in plainly_named(arrays)]
+    advice = "Choose what to compare with --dataset or --exclude."
+    if absent := [name or "the array" for name in names if name not in by_name]:
+        raise _Difference(f"{path} lacks {list_text(absent)}. {advice}")
+    if is_whole and (surplus := sorted(by_name.keys() - set(names))):
+        raise _Difference(f"only {path} has {list_text(surplus)}. {advice}")
+    return [(array, by_name[name]) for array, name in zip(arrays, names, strict=True)]
+
+
+def _metadata_differences(ours: Variable, theirs: Variable, is_bare: bool) -> Iterator[str]:
+    """If one of the two formats `is_bare`, it cannot hold attributes to compare."""
+    if theirs.problem:
+        yield theirs.problem.rstrip(".")
+    if theirs.shape != ours.shape:
+        yield f"has the shape {theirs.shape}, and its source has {ours.shape}"
+    if not _hold_alike(theirs.dtype, ours.dtype):
+        found, wanted = dtype_text(theirs.dtype), dtype_text(ours.dtype)
+        yield f"has the dtype {found}, and its source has {wanted}"
+    if not is_bare and (what := differing_meaning(theirs, ours)):
+        yield f"has another {what} than its source"
+
+
+def _hold_alike(first: DType, second: DType) -> bool:
+    """Byte order, padding and the form of text differ between formats, and change no value."""
+    if is_string(first) or is_string(second):
+        return all(is_string(dtype) or dtype.kind == "U" for dtype in (first, second))
+    if first.kind == "O" or second.kind == "O":
+        return dtype_text(first) == dtype_text(second)
+    return bool(packed(first).newbyteorder("<") == packed(second).newbyteorder("<"))
+
+
+def _value_difference(
+    path: str,
+    format: str,
+    pairs: Sequence[tuple[Variable, Variable]],
+    source: Dataset,
+    driver: Driver,
+) -> str | None:
+    inputs = source.files
+    file = FileSet([path], [FileKind(format, tuple(theirs.name for _, theirs in pairs))])
+    plans = [
+        Plan(source.arrays[ours.name], Tiling.single(theirs.shape, theirs.layout), array=array)
+        for array, (ours, theirs) in enumerate(pairs)
+    ]
+    plans = with_element_sizes(plans, inputs)
+    if not (fault := driver.compare(plans, inputs, file, finds_first=True).get(0)):
+        check_whole(inputs, [plan.source.number for plan in plans])
+        check_whole(file)
+        return None
+    if fault.error:
+        return fault.error
+    array = plans[fault.array].source
+    fact = f"{path}: {pairs[fault.array][1].label} differs at {fault.position}"
+    if array.is_by_rows or array.tiling.is_diagonal:
+        return f"{fact} from its sources."
+    index = [
+        int(array.maps[a].indices[i]) if a in array.maps else i
+        for a, i in enumerate(fault.position)
+    ]
+    piece, there = stored_in(array).tile_at(index)
+    place = "" if there == fault.position else f" at {there}"
+    return f"{fact} from {inputs.paths[piece.file]}{place}."

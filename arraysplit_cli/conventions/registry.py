@@ -1,0 +1,122 @@
+"""The list of conventions, and asking all of them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from arraysplit_cli.conventions import anndata, members, offsets, ome, ome_metadata, suspicions
+from arraysplit_cli.conventions.array_choice import ArrayChoice, matching, select
+from arraysplit_cli.conventions.cf import extent
+from arraysplit_cli.conventions.cf.coordinates import auxiliaries
+from arraysplit_cli.conventions.interface import Change, Read
+from arraysplit_cli.errors import UsageError
+from arraysplit_cli.model.bindings import Dimension, Schema
+from arraysplit_cli.model.contents import Attributes, Contents, Warn, base_of, no_warning, parent_of
+from arraysplit_cli.model.layout import Values
+
+CONVENTIONS = (
+    members.MEMBER_FILES,
+    offsets.RAGGED_ARRAYS,
+    anndata.ANNDATA,
+    ome.OME_ZARR,
+    offsets.SCIPY_SPARSE,
+    suspicions.UNKNOWN,
+    extent.CF,
+)
+"""A file has one schema, which the first of these that knows it declares."""
+
+_SPARSE_MEMBERS = ({"data", "indices", "indptr"}, {"data", "format", "shape"}, {"data", "ir", "jc"})
+_CF_INDEX_MARKS = {"sample_dimension", "instance_dimension"}
+ONE_ARRAY = "To take one array out of it, give --dataset NAME and --format npy."
+
+
+def updated(contents: Contents, change: Change) -> Contents:
+    for convention in CONVENTIONS:
+        contents = convention.update(contents, change)
+    return contents
+
+
+def pruned(contents: Contents) -> Contents:
+    for convention in CONVENTIONS:
+        contents = convention.prune(contents)
+    return contents
+
+
+def in_zarr(contents: Contents, version: int) -> Contents:
+    for convention in CONVENTIONS if version != contents.version else ():
+        contents = convention.in_zarr(contents, version)
+    return contents
+
+
+def declared_coordinate(contents: Contents, dimension: Dimension) -> Values | None:
+    found = (convention.coordinate(contents, dimension) for convention in CONVENTIONS)
+    return next((values for values in found if values is not None), None)
+
+
+def bound(whole: Contents, choice: ArrayChoice, read: Read, warn: Warn) -> Contents:
+    """Return the chosen arrays, with the schema that a convention declares."""
+    chosen = select(whole, choice)
+    found = (convention.bind(whole, chosen, choice, read, warn) for convention in CONVENTIONS)
+    contents = next(filter(None, found), chosen)
+    names = {variable.name for variable in chosen.arrays}
+    if choice.datasets:
+        names -= auxiliaries(chosen) | matching(chosen, choice.copies, "--copy")
+    if not (schema := contents.schema):
+        if len(names) > 1 and (fact := next(_unknown_ties(chosen), None)):
+            problem = f"{fact}, so it cannot be cut or joined as a whole. {ONE_ARRAY}"
+            return replace(chosen, schema=Schema("tied arrays", problem=problem))
+        return contents
+    unmet = [option for option in choice.needs if option not in schema.allows]
+    if len(names) == 1 and not (choice.members or choice.offsets):
+        # Attributes that the output cannot hold are no reason to refuse an order.
+        if choice.is_bare and (schema.implied or (choice.reorders and schema.marks)):
+            return _by_itself(chosen, schema, no_warning)
+        # A square that is asked for alone is cut as any array is, so that none of it is dropped.
+        bindings = (d.bindings.get(min(names)) for d in schema.dimensions.values())
+        if unmet or schema.problem or any(each and each.is_square for each in bindings):
+            return _by_itself(chosen, schema, warn)
+    if unmet and not schema.problem:
+        raise UsageError(f"{unmet[0]} cannot go with {schema.convention}. {ONE_ARRAY}")
+    return contents
+
+
+def _by_itself(contents: Contents, schema: Schema, warn: Warn) -> Contents:
+    """Return one array without the attributes that would make readers expect more."""
+    changes = {
+        group: dict.fromkeys(key for key in attributes if key in schema.marks)
+        for group, attributes in contents.groups.items()
+    }
+    if any(changes.values()):
+        warn(f"the array is taken by itself, so the output is no {schema.convention}.")
+    is_pyramid = schema.convention == ome.NAME and not schema.problem
+    names = ome_metadata.axis_names(contents.groups) if is_pyramid else {}
+    variables = (replace(v, dims=names.get(v.name, v.dims)) for v in contents.variables)
+    return replace(contents, variables=tuple(variables)).with_changes(changes)
+
+
+def _unknown_ties(contents: Contents) -> Iterator[str]:
+    members: dict[str, set[str]] = {}
+    for variable in contents.arrays:
+        members.setdefault(parent_of(variable.name), set()).add(base_of(variable.name))
+    if {"X", "obs", "var"} <= contents.groups.keys() | members.get("", set()):
+        if anndata.is_numbered(contents.groups.get("obs", {})):
+            yield f"it {anndata.NUMBERED}"
+        yield "it looks like AnnData, but its tables have no index"
+    for path, attributes in contents.groups.items():
+        if _says(attributes, "encoding-type", "anndata", "MuData"):
+            yield f"/{path} is marked as AnnData, but is not all of a file with its obs and var"
+        if "multiscales" in attributes:
+            yield f"/{path} is an OME-Zarr pyramid whose levels are not described as in Zarr"
+        if _says(attributes, "pandas_type", "frame"):
+            yield f"/{path} is a pandas frame, whose row and column labels lie on the same axis"
+        if _says(attributes, "CLASS", "TINDEX"):
+            yield f"/{path} is a PyTables index, which holds the row numbers of its table"
+    for path, names in members.items():
+        if any(names >= sparse for sparse in _SPARSE_MEMBERS):
+            yield f"/{path} is a sparse matrix, whose arrays index each other"
+    for variable in contents.arrays:
+        if any(isinstance(variable.attributes.get(key), str) for key in _CF_INDEX_MARKS):
+            yield f"{variable.name} indexes a CF ragged array"
+
+
+def _says(attributes: Attributes, key: str, *texts: str) -> bool:
+    return isinstance(value := attributes.get(key), str) and value in texts

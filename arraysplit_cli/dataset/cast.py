@@ -1,0 +1,47 @@
+"""--unpack and --cast."""
+
+from arraysplit_cli.conventions.array_choice import cast_dtypes
+from arraysplit_cli.conventions.cf import packing
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.errors import count_text
+from arraysplit_cli.lazy.elementwise import mapped
+from arraysplit_cli.lazy.stored import stored_in
+from arraysplit_cli.manifest.recipe import Recipe
+from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.model.transforms import Transform
+
+_MOST_WARNINGS = 10
+"""A file of episodes may have thousands of arrays, of which a cast would each say the same."""
+
+
+def cast_checks(recipe: Recipe) -> packing.CastChecks:
+    if recipe.may_round_integers:
+        return packing.CastChecks.NONE
+    is_lenient = recipe.choice.is_bare or recipe.dtypes
+    return packing.CastChecks.DECLARED if is_lenient else packing.CastChecks.ALL
+
+
+def unpack_and_cast(dataset: Dataset, warn: Warn) -> Dataset:
+    recipe, structure = dataset.recipe, dataset.contents.schema.structure
+    dtypes = {name: dtype for name, dtype in recipe.dtypes.items() if name not in structure}
+    dtypes = dtypes or cast_dtypes(dataset.contents, recipe.subset.casts)
+    changed, warnings = {}, list[str]()
+    for variable in dataset.contents.arrays:
+        name, steps = variable.name, Transform()
+        if recipe.subset.unpack:
+            variable, steps = packing.unpacked(variable)
+        if name in dtypes:
+            variable, more = packing.casted(
+                variable, dtypes[name], cast_checks(recipe), warnings.append
+            )
+            steps += more
+        if steps:
+            array = mapped(dataset.arrays[name], [steps], variable.dtype)
+            if stored_in(array).fill is not None:
+                array = array.with_tiles(fill=packing.missing_element(variable))
+            changed[name] = variable, array
+    for message in warnings[:_MOST_WARNINGS]:
+        warn(message)
+    if more_warnings := warnings[_MOST_WARNINGS:]:
+        warn(f"the cast has {count_text(len(more_warnings), 'further warning')} on other arrays.")
+    return dataset.with_arrays(changed)

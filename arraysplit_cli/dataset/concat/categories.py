@@ -1,0 +1,76 @@
+"""Joining columns whose inputs have different categories."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.concat.survey import Survey
+from arraysplit_cli.dataset.ragged import wide_enough
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.lazy.elementwise import mapped
+from arraysplit_cli.model.casting import family, unfit_at
+from arraysplit_cli.model.contents import base_of, parent_of
+from arraysplit_cli.model.layout import DType, Values
+from arraysplit_cli.partition.names import by_number
+
+
+class Recode(NamedTuple):
+    """It gives the codes of one input's categories their places among those of all."""
+
+    table: tuple[int, ...]
+    dtype: DType
+
+    def apply(self, values: Values, out: Values) -> None:
+        if (unknown := (values < -1) | (values >= len(self.table))).any():
+            raise unfit_at(values, unknown, "which is the code of no category")
+        out[...] = np.array([*self.table, -1])[values]
+
+    def facts(self) -> Any:
+        return ["recode", self.table]
+
+
+def with_all_categories(dataset: Dataset, survey: Survey, codes: str, name: str) -> Dataset:
+    """Categories that differ are merged in natural order, as `anndata.concat` merges them."""
+    paths, known = survey.paths, dict[tuple[Any, ...], tuple[Any, ...]]()
+    lists = [known.setdefault(own := tuple(survey.items(n, name)), own) for n in range(len(paths))]
+    variable = dataset.variables[name]
+    column = parent_of(codes) if base_of(codes) == "codes" else codes
+    cells = zip(survey.grid.cells, lists, strict=True)
+    dtypes = [cell.layouts[survey.numbers[name]].dtype for cell, items in cells if cell and items]
+    if len({family(dtype) for dtype in dtypes}) > 1:
+        raise Refusal(
+            f"{column} has text in one input and numbers in another. Use --exclude {column}."
+        )
+    merged = list(sorted(known, key=len)[-1])
+    flag = {**dataset.contents.groups.get(column, {}), **variable.attributes}.get("ordered")
+    if flag is not None and np.all(flag):
+        for path, own in zip(paths, lists, strict=True):
+            if [item for item in merged if item in own] != list(own):
+                raise Refusal(
+                    f"{column} is ordered, and the categories of {path} have no place in those of "
+                    f"the other inputs. Give all the same categories, or use --exclude {column}."
+                )
+    elif len(known) > 1:
+        union = {item for own in known for item in own}
+        merged = sorted(
+            union, key=lambda item: (by_number(item), item) if isinstance(item, str) else item
+        )
+    if len(known) == 1:
+        return dataset
+    if (colours := f"uns/{base_of(column)}_colors") in dataset.variables:
+        survey.warn(f"{column} has other categories now, which {colours} may not match.")
+    dtype = wide_enough(dataset.variables[codes].dtype, len(merged))
+    places = {item: place for place, item in enumerate(merged)}
+    steps = {own: (Recode(tuple(places[item] for item in own), dtype),) for own in known}
+    recoded = mapped(dataset.arrays[codes], [steps[own] for own in lists], dtype)
+    dataset = dataset.with_arrays({codes: (dataset.variables[codes].with_dtype(dtype), recoded)})
+    if mask := dataset.contents.schema.masks.get(name):  # A category is never missing.
+        dataset = dataset.with_values(mask, np.zeros(len(merged), dataset.variables[mask].dtype))
+    return dataset.with_values(name, _array(merged, dtypes))
+
+
+def _array(items: Sequence[Any], dtypes: Sequence[DType]) -> Values:
+    is_varying = [dtype for dtype in dtypes if dtype.hasobject]
+    return np.array(items, is_varying[0] if is_varying else np.result_type(*dtypes))

@@ -1,0 +1,130 @@
+"""Checking the values of a join's inputs against their checksums, and against each other."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from arraysplit_cli.conventions.cf.agreement import are_close
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.concat.from_parts import as_they_lie, scan
+from arraysplit_cli.dataset.parts import Parts
+from arraysplit_cli.engine.copy.checksums import digest, hashing_plan
+from arraysplit_cli.engine.copy.open_files import OpenFiles
+from arraysplit_cli.engine.driver import Driver
+from arraysplit_cli.engine.element_sizes import with_element_sizes
+from arraysplit_cli.engine.job import FileSet
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.lazy import LazyArray, index_of
+from arraysplit_cli.lazy.stored import Stored
+from arraysplit_cli.manifest.recipe import Joining
+from arraysplit_cli.model.box import Box, Shape, halved_to
+from arraysplit_cli.plan import Plan
+
+_BLOCK = 2**18
+
+
+def check_inputs(dataset: Dataset, driver: Driver) -> None:
+    joining, problems = dataset.recipe.joining or Joining(), list[str]()
+    splits = [(dataset.parts, None)] if dataset.parts else dataset.listed_parts
+    try:
+        for parts, listed in splits if joining.check is not False else ():
+            if parts.has_checksums:
+                stored, found = dataset.stored, dict[int, str]()
+                if listed:
+                    arrays = [variable for variable in parts.variables if variable.has_values]
+                    stored = as_they_lie(parts, scan(parts, arrays, problems=found, listed=listed))
+                found |= checksum_problems(parts, stored, driver)
+                problems += map(found.__getitem__, sorted(found))
+    except Refusal as refusal:
+        refusal.add_note("That was while the checksums were compared, which --no-check leaves out.")
+        raise
+    if problems:
+        others = f" In all, {len(problems):,} parts differ." if problems[1:] else ""
+        raise Refusal(f"{problems[0]}{others} If that is on purpose, give --no-check.")
+    check_copies(dataset.stored, joining.tolerance, driver)
+
+
+def checksum_problems(parts: Parts, stored: Dataset, driver: Driver) -> dict[int, str]:
+    """Hash the arrays of the parts that are present, and return what is wrong with each."""
+    files, missing, plans = stored.files, stored.files.missing, []
+    if len(missing) == len(parts):
+        return {}
+    for number, variable in enumerate(stored.contents.arrays):
+        # A part is hashed whole, with its overlap and its pad.
+        (plan,) = with_element_sizes([_side_by_side(stored.arrays[variable.name], number)], files)
+        blocks = hashing_plan(plan, len(parts)).outputs
+        for copy in blocks.copies:
+            source = plan.source.with_tiles(
+                tiling=replace(plan.sources, copies=[copy], substitutes={})
+            )
+            plans.append(
+                plan._replace(source=source, outputs=replace(blocks, copies=[copy], substitutes={}))
+            )
+    sums, problems = driver.hash(plans, files, missing, tolerant=True)
+    for number, variable in enumerate(stored.contents.arrays):
+        home = parts.manifest.partition.home(variable.name)
+        for file in (
+            f for f in (range(len(parts)) if home is None else [home]) if f not in missing
+        ):
+            recorded = (parts.manifest.parts[file].checksums or {}).get(variable.name, f"{0:032x}")
+            if recorded != digest(sums, number, file):
+                text = f"{parts.path_of(file)}: {variable.label} does not match its checksum."
+                problems.setdefault(file, text)
+    return problems
+
+
+def _side_by_side(array: LazyArray, number: int) -> Plan:
+    """Return a plan from the whole tiles of an array to the same."""
+    tiling = array.tiling.side_by_side()
+    return Plan(
+        Stored(tiling.extent.shape, array.dtype, tiling, array.number), tiling, array=number
+    )
+
+
+def check_copies(stored: Dataset, tolerance: float, driver: Driver) -> None:
+    """Refuse inputs that differ in an array which is kept once."""
+    files, names, plans = stored.files, {}, []
+    for name in (variable.name for variable in stored.contents.arrays if variable.nbytes):
+        if not (array := stored.arrays[name]).tiling.copies[1:]:
+            continue
+        if array.converts or (tolerance and array.dtype.kind in "iuf"):
+            _compare_loosely(array, files, name, tolerance)
+            continue
+        plan, names[array.number] = _side_by_side(array, array.number), name
+        plans.append(plan._replace(outputs=replace(plan.outputs, copies=plan.outputs.copies[1:])))
+    if not plans:
+        return
+    plans = with_element_sizes(plans, files)
+    faults = driver.compare(plans, files, files, files.missing, finds_first=True)
+    for file, fault in sorted(faults.items())[:1]:
+        if fault.error:
+            raise Refusal(fault.error)
+        tiling = (array := stored.arrays[names[fault.array]]).tiling
+        first = tiling.copies[0] + max(f for f in tiling.files() if file - f in tiling.copies)
+        pair = files.paths[tiling.substitutes.get(first, first)], files.paths[file]
+        raise _differing(pair, names[fault.array], fault.position, array)
+
+
+def _compare_loosely(kept: LazyArray, files: FileSet, name: str, tolerance: float) -> None:
+    """Compare the copies as they are once reconciled, and within the tolerance."""
+    whole, missing = Box.of(kept.shape), files.missing
+    with OpenFiles(files) as opened:
+        for copy in kept.tiling.copies[1:]:
+            other = kept.with_tiles(tiling=replace(kept.tiling, copies=[copy]))
+            pieces = zip(kept.tiling.owning(whole), other.tiling.owning(whole), strict=True)
+            for ours, theirs in (pair for pair in pieces if pair[1].file not in missing):
+                for box in ours.core.tiles(halved_to(kept.shape, _BLOCK)):
+                    kept.read(opened, index_of(box), first := np.empty(box.shape, kept.dtype))
+                    other.read(opened, index_of(box), second := np.empty(box.shape, kept.dtype))
+                    if not (close := are_close(first, second, tolerance)).all():
+                        index = np.add(np.unravel_index(close.argmin(), box.shape), box.start)
+                        pair = files.paths[ours.file], files.paths[theirs.file]
+                        raise _differing(pair, name, tuple(map(int, index)), kept)
+
+
+def _differing(paths: tuple[str, str], name: str, position: Shape, array: LazyArray) -> Refusal:
+    tolerance = ", --tolerance" if array.dtype.kind == "f" else ""
+    return Refusal(
+        f"{paths[0]} and {paths[1]} differ in {name} at {position}. It is kept once, so they must "
+        f"agree. See --exclude{tolerance}, --axis and --by-coords."
+    )

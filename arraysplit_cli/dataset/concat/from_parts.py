@@ -1,0 +1,314 @@
+"""A join with a manifest: the source as it was, but for what its parts know better."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Container, Sequence
+from dataclasses import replace
+from typing import Any
+
+from arraysplit_cli.conventions.array_choice import (
+    ArrayChoice,
+    left_behind,
+    select,
+    without_other_members,
+)
+from arraysplit_cli.conventions.cf.agreement import Agreement, changed_meaning, without_meaning
+from arraysplit_cli.conventions.cf.extent import is_extent
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.concat import Grid
+from arraysplit_cli.dataset.files import read_small
+from arraysplit_cli.dataset.parts import Parts
+from arraysplit_cli.engine.job import Resources
+from arraysplit_cli.engine.memory import check_room
+from arraysplit_cli.errors import Refusal, Unreachable, about, count_text, list_text
+from arraysplit_cli.manifest.recipe import Joining, Recipe
+from arraysplit_cli.model.contents import (
+    COORDINATES,
+    Attributes,
+    Contents,
+    Variable,
+    Warn,
+    large_attributes,
+)
+from arraysplit_cli.model.elements import dtype_text
+from arraysplit_cli.model.index_map import IndexMap
+from arraysplit_cli.model.layout import Values
+from arraysplit_cli.storage import locate
+
+_ROW_BYTES = 12
+"""Reading a list of rows and inverting it takes this much memory for each."""
+_LIST_THEM = " If it was changed on purpose, list the parts in the manifest's place."
+
+
+Inspect = Callable[[int, Contents, dict[str, Variable]], None]
+"""It is given a part's number, the part, and what that has for each array. It may refuse."""
+
+
+def scan(
+    parts: Parts,
+    wanted: Sequence[Variable],
+    inspect: Inspect = lambda number, contents, found: None,
+    problems: dict[int, str] | None = None,
+    listed: Container[int] | None = None,
+) -> Grid:
+    """Describe the parts that are there, or only those that are `listed`. With `problems`, a bad
+    part is noted in that, and counts as missing."""
+    by_home: dict[int | None, list[Variable]] = {None: []}
+    for variable in wanted:
+        by_home.setdefault(parts.manifest.partition.home(variable.name), []).append(variable)
+    grid, advice = Grid([v.name for v in by_home[None]]), _LIST_THEM if problems is None else ""
+    paths = parts.paths() if listed is None else map(parts.path_of, range(len(parts)))
+    for number, path in enumerate(paths):
+        format, found = None, dict[str, Variable]()
+        try:
+            if (listed is None or number in listed) and locate(path).kind():
+                contents, own = parts.describe(
+                    number, by_home[None] + by_home.get(number, []), advice
+                )
+                inspect(number, contents, own)
+                format, found = contents.format, own
+        except Refusal as refusal:
+            if problems is None or isinstance(refusal, Unreachable):
+                raise
+            problems[number] = str(refusal)
+        grid.add(path, format, found)
+    return grid
+
+
+def as_they_lie(parts: Parts, grid: Grid) -> Dataset:
+    """Return the arrays of the parts, with nothing restored."""
+    arrays = tuple(variable for variable in parts.variables if variable.has_values)
+    return grid.concat(replace(parts.manifest.original, variables=arrays), parts.manifest.partition)
+
+
+def original_of(parts: Parts, choice: ArrayChoice, warn: Warn) -> Contents:
+    """Return the chosen arrays of what was split, and warn of what the split dropped."""
+    manifest, partition = parts.manifest, parts.manifest.partition
+    if (declared := manifest.convention) is None:
+        return select(manifest.original, choice)
+    from arraysplit_cli.conventions.registry import bound
+    from arraysplit_cli.dataset.cut import dropped_pairs_text
+
+    def read(name: str) -> Values:
+        paths = [parts.path_of(number) for number in range(len(parts))]
+        first = next((path for path in paths if locate(path).kind()), paths[0])
+        return read_small(first, manifest.parts_format, name)
+
+    if declared.dropped_pairs:
+        warn(dropped_pairs_text(declared.dropped_pairs, "were"))
+    choice = _as_declared(parts, choice)
+    choice = choice._replace(may_lack_members=True, row_count=partition.cuts[0].length)
+    contents = bound(manifest.original, choice, read, warn)
+    if not (schema := contents.schema):
+        if not choice.is_bare and any(v.name in partition.own and v.shape for v in contents.arrays):
+            warn("the arrays are joined end to end, as the parts hold them.")
+        return contents
+    if present := set(schema.members):  # They lie in the order in which they were dealt out.
+        schema = schema._replace(members=[name for name in declared.members if name in present])
+        return replace(contents, schema=schema)
+    dimensions = dict(schema.resized(declared.lengths).dimensions)
+    for number, cut in enumerate(partition.cuts):
+        if dimension := dimensions.get(str(cut.name)):  # What was copied has no binding.
+            each = dimension.bindings.items()
+            bindings = {name: own for name, own in each if partition.axes[name][number] is not None}
+            dimensions[str(cut.name)] = dimension._replace(bindings=bindings)
+    return replace(contents, schema=schema._replace(dimensions=dimensions))
+
+
+def _as_declared(parts: Parts, choice: ArrayChoice) -> ArrayChoice:
+    earlier = parts.manifest.recipe.choice
+    return choice._replace(offsets=earlier.offsets, members=earlier.members)
+
+
+def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -> Dataset:
+    choice, joining, stored = recipe.choice, recipe.joining or Joining(), parts.manifest.stored
+    with about(parts.path):
+        original = original_of(parts, choice, warn)
+    # Parts may lack what has no values, and then the manifest alone brings it back.
+    kept = tuple(v for v in original.variables if v.name in stored or not v.has_values)
+    if not (original := replace(original, variables=kept)).arrays:
+        raise Refusal(f"{parts.path}: the parts hold none of the chosen arrays.")
+    agreements, known = defaultdict[str, Agreement](Agreement), {a.name for a in stored.values()}
+    first: list[Contents] = []
+    seen, groups, extras = (
+        dict[str, Variable](),
+        dict[str, Attributes](),
+        dict[str, tuple[str, ...]](),
+    )
+    depends, has_members = [parts.path], bool(original.schema.members)
+
+    def inspect(number: int, contents: Contents, found: dict[str, Variable]) -> None:
+        path = parts.path_of(number)
+        _check_unjoined(path, set(contents.arrays).difference(found.values()), known, choice, warn)
+        if not joining.fills_chunks and (loss := parts.lost_chunks(number, contents)):
+            raise Refusal(f"{loss} If it was rewritten in place, use --allow-missing-chunks.")
+        for name, variable in found.items():
+            agreements[name].add(path, variable)
+            seen.setdefault(name, variable)
+        if has_members or not first:
+            groups.update({g: own for g, own in contents.groups.items() if g not in groups})
+            extras[path] = contents.extras
+        first[:] = first or [contents]
+        depends.extend(contents.depends)
+
+    grid = scan(parts, [variable for variable in kept if variable.name in stored], inspect)
+    _check_missing(parts, grid, original, joining, warn)
+    lender = without_other_members(replace(first[0], groups=groups), choice)
+    contents = _restored(original, parts, lender, seen, warn)
+    if parts.manifest.convention:
+        contents = _with_own_attributes(contents, original, lender)
+    if has_members and contents.template:
+        from arraysplit_cli.dataset.concat.member_files import beyond_template, warn_of_extras
+
+        contents = beyond_template(contents, first[0])
+        warn_of_extras(dict(list(extras.items())[1:]), warn)
+    if not choice.is_everything:
+        whole = replace(parts.manifest.original, variables=tuple(parts.variables))
+        contents = replace(contents, unread=left_behind(whole, contents))
+    lists = map(parts.path_of, range(len(parts), len(parts.file_names)))
+    depends += (path for path in lists if locate(path).kind())
+    dataset = replace(
+        grid.concat(contents, parts.manifest.partition),
+        paths=[parts.path],
+        recipe=recipe._replace(choice=_as_declared(parts, choice)),
+        depends=depends,
+        parts=parts,
+    )
+    # Members have their names, and need no order.
+    return dataset if has_members else _in_order(dataset, parts, joining.unshuffles, resources)
+
+
+def _check_missing(
+    parts: Parts, grid: Grid, original: Contents, joining: Joining, warn: Warn
+) -> None:
+    if missing := [path for path, cell in zip(grid.paths, grid.cells, strict=True) if not cell]:
+        fact = (
+            f"{count_text(len(missing), 'part')} of {len(parts):,} missing: {list_text(missing, 4)}"
+        )
+        schema, are_any = original.schema, any(grid.cells)
+        if schema.ragged or schema.members or schema.categories:
+            raise Refusal(f"{parts.path}: {fact}. To join the others, list them.")
+        if not (joining.fills_parts and are_any):
+            way_out = " Use --fill-missing VALUE to join anyway." if are_any else ""
+            raise Refusal(f"{parts.path}: {fact}.{way_out}")
+        warn(f"{fact}; filled in.")
+
+
+def _check_unjoined(
+    part: str, arrays: set[Variable], known: set[str], choice: ArrayChoice, warn: Warn
+) -> None:
+    """Refuse, or warn of, those arrays of a part that the join would leave out."""
+    # Version 0.1 copied a link into each part, and its manifest omits what lies behind it.
+    if linked := sorted(v.name for v in arrays if v.is_linked and v.name not in known):
+        warn(
+            f"the manifest does not know {list_text(linked)}, which the parts only link to. "
+            "That is not joined, and an HDF5 output keeps the links of the first part."
+        )
+    added = sorted({variable.name for variable in arrays}.difference(linked))
+    if added and choice.is_everything:
+        raise Refusal(
+            f"{part} has gained {list_text(added)}, which the manifest does not know. "
+            "List the parts in its place to join that too, or choose arrays with --dataset."
+        )
+    if gained := [name for name in added if name not in known]:
+        warn(f"the manifest does not know {list_text(gained)}, which the join leaves out.")
+
+
+def _with_own_attributes(contents: Contents, original: Contents, part: Contents) -> Contents:
+    """The manifest has what a convention rewrote in each part, and the groups that all lack."""
+    from arraysplit_cli.conventions.registry import pruned
+
+    for group, ours in original.groups.items():
+        rewritten = (*original.rewritten.get(group, ()), *original.schema.own_keys)
+        own = ours if group not in part.groups else {key: ours.get(key) for key in rewritten}
+        contents = contents.with_attributes(group, own)
+    return pruned(contents)
+
+
+def _in_order(dataset: Dataset, parts: Parts, unshuffles: bool, resources: Resources) -> Dataset:
+    """Return the arrays without what no part owns, and perhaps with their rows put back."""
+    partition, listed = parts.manifest.partition, parts.manifest.recipe.rows
+    for number, cut in enumerate(partition.cuts):
+        if len(cut.owned) < cut.length:
+            dataset = dataset.take(partition.dimension(number), IndexMap(cut.owned))
+    if listed and listed.is_dealt and unshuffles:
+        file, dimension = listed.files[-1], partition.dimension(0)
+        if not locate(path := os.path.join(parts.folder, file.path)).kind():
+            raise Refusal(
+                f"{path} is missing, and only it knows the order of the rows. To join them "
+                "as they lie, list the parts."
+            )
+        check_room(
+            f"the order of {dimension.length:,} rows", dimension.length * _ROW_BYTES, resources
+        )
+        dataset = dataset.take(dimension, parts.rows(file).sorting())
+    return dataset.as_opened()
+
+
+def _restored(
+    original: Contents, parts: Parts, part: Contents, found: dict[str, Variable], warn: Warn
+) -> Contents:
+    """Return the source as it was, but for what the parts know better."""
+    same_format = part.format == original.format == parts.manifest.parts_format
+    # A program that saves a processed tile seldom copies its attributes.
+    same_format &= not any(v.attributes and not found[v.name].attributes for v in original.arrays)
+
+    def with_large(recorded: Attributes, theirs: Attributes) -> Attributes:
+        """The manifest lacks the large attributes that its parts hold."""
+        is_left_out = original.format == parts.manifest.parts_format
+        return {**recorded, **large_attributes(theirs)} if is_left_out else recorded
+
+    def restore(variable: Variable) -> Variable:
+        if (theirs := found.get(variable.name)) is None:
+            return variable
+        stored = parts.manifest.stored[variable.name].dtype
+        attributes = theirs.attributes
+        variable = replace(variable, attributes=with_large(variable.attributes, attributes))
+        if parts.manifest.partition.squeeze:
+            attributes = _with_coordinates_of(variable.attributes, attributes)
+        if (
+            theirs.dtype != stored
+            and dtype_text(theirs.dtype) != dtype_text(stored)
+            and variable.has_values
+        ):
+            # Processed into another dtype: the source's fill value and packing mean nothing now.
+            if not same_format:
+                attributes = {**without_meaning(variable.attributes), **attributes}
+            if dropped := [key for key in variable.attributes if key not in attributes]:
+                warn(f"{variable.label} has another dtype now, and loses {list_text(dropped)}.")
+            storage = variable.storage._replace(lossy=False)
+            changed = replace(variable, attributes=attributes, fill=theirs.fill, storage=storage)
+            return changed.with_dtype(theirs.dtype)
+        if same_format:
+            fill = variable.fill if theirs.dtype == variable.dtype else theirs.fill
+            attributes, lost = _with_extent(variable.attributes, attributes)
+            changed = replace(variable, attributes=attributes, rewritten=lost, fill=fill)
+            return changed.with_dtype(theirs.dtype)
+        return replace(
+            variable,
+            attributes={**variable.attributes, **changed_meaning(attributes, variable.attributes)},
+        )
+
+    variables = tuple(map(restore, original.variables))
+    if not same_format:
+        groups = {g: with_large(a, part.groups.get(g, {})) for g, a in original.groups.items()}
+        return replace(original, variables=variables, groups=groups)
+    both = {g: _with_extent(own, part.groups.get(g, {})) for g, own in original.groups.items()}
+    groups, rewritten = ({g: pair[side] for g, pair in both.items()} for side in (0, 1))
+    restored = replace(original, variables=variables, groups=groups, rewritten=rewritten)
+    return replace(restored, template=part.template, extras=part.extras)
+
+
+def _with_extent(source: Attributes, part: Attributes) -> tuple[Any, Any]:
+    """Put back, in their places, the attributes that were true only of the whole, and name them."""
+    lost = tuple(key for key in source if key not in part and is_extent(key, source[key]))
+    if not lost:
+        return part, lost
+    return {key: value for key, value in source.items() if key in (*lost, *part)} | {**part}, lost
+
+
+def _with_coordinates_of(source: Attributes, part: Attributes) -> Attributes:
+    """A squeeze adds its coordinate to the list, and the join takes it out again."""
+    if COORDINATES in source:
+        return {**part, COORDINATES: source[COORDINATES]}
+    return {key: value for key, value in part.items() if key != COORDINATES}

@@ -1,0 +1,216 @@
+"""A join of listed files, which lie as their order or their coordinates say."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, zip_longest
+from operator import add
+
+from arraysplit_cli.conventions.array_choice import matching
+from arraysplit_cli.conventions.cf.coordinates import unstacked
+from arraysplit_cli.conventions.dimensions import find_dimensions, may_be_short
+from arraysplit_cli.conventions.interface import Change
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.concat.survey import Survey
+from arraysplit_cli.errors import Refusal, UsageError, about
+from arraysplit_cli.manifest.recipe import Joining, Recipe
+from arraysplit_cli.model.bindings import Binding, Dimension
+from arraysplit_cli.model.box import replaced
+from arraysplit_cli.model.contents import STACK_DIMENSION, Contents, Variable, Warn
+from arraysplit_cli.model.tiling import Spans
+from arraysplit_cli.partition import Cut, OwnCuts, Partition
+from arraysplit_cli.partition.cuts import check_part_count
+
+
+def join_listed(paths: Sequence[str], recipe: Recipe, warn: Warn) -> Dataset:
+    """If inputs differ in how they store an array, each is unpacked or cast as the recipe says."""
+    check_part_count(len(paths))
+    survey = Survey(paths, recipe, warn)
+    first, joining = survey.contents, survey.joining
+    if joining.stack:
+        return _stack(survey)
+    if recipe.choice.members:
+        from arraysplit_cli.dataset.concat.member_files import join_members
+
+        return join_members(survey)
+    if joining.uses_coordinates:
+        from arraysplit_cli.dataset.concat.mosaic import join_by_coordinates
+
+        return join_by_coordinates(survey)
+    if len(paths) == 1 and tuple(joining.axes) in ((), (0,)):  # Nothing has to agree.
+        return survey.concat(first, Partition.of(first))
+    axes = joining.axes or [0]
+    with about(paths[0]):
+        (dimension,) = find_dimensions(first, axes, recipe.choice.copies, each_group=True)
+    change = Dataset.of_file(paths[0], first).change([dimension], warn)
+    if not first.schema:
+        survey.check_shapes([dimension])
+        survey.reconcile()
+        families = [(own, survey.lengths(own, axes[0])) for own in _families(first, dimension)]
+        return survey.with_true_attributes(_end_to_end(survey, families), change)
+    dataset = _join_declared(survey, dimension)
+    held = {str(dimension.name): range(dataset.contents.schema.declared(dimension).length)}
+    return survey.with_true_attributes(dataset, change._replace(held=held))
+
+
+def _families(contents: Contents, dimension: Dimension) -> list[Dimension]:
+    """Groups may each have a length of their own on a dimension. The largest data comes first."""
+    bound = [(v, own) for v in contents.variables if (own := dimension.bindings.get(v.name))]
+    are_named = all(variable.dim(own.axis) for variable, own in bound)
+    families: dict[object, list[tuple[Variable, Binding]]] = {}
+    for variable, own in bound:
+        key = variable.dim(own.axis) if are_named else variable.shape[own.axis]
+        families.setdefault(key, []).append((variable, own))
+    ordered = sorted(families.values(), key=lambda family: -sum(v.nbytes for v, _ in family))
+    return [dimension._replace(bindings={v.name: own for v, own in each}) for each in ordered]
+
+
+def _end_to_end(
+    survey: Survey,
+    families: Sequence[tuple[Dimension, Sequence[int]]],
+    kept_first: Sequence[str] = (),
+) -> Dataset:
+    """Each family of arrays has a length in each input, and the first has those of the cut. The
+    arrays that are `kept_first` are read from the first input alone."""
+    contents, own = survey.contents, dict.fromkeys(kept_first, OwnCuts(home=0))
+    variables, cuts = {v.name: v for v in contents.variables}, list[Cut]()
+    axes: dict[str, tuple[int | None]] = dict.fromkeys(variables, (None,))
+    for dimension, lengths in families:
+        cuts.append(Cut(dimension.name, edges := [0, *accumulate(lengths)]))
+        for name, (axis, _, is_square) in dimension.bindings.items():
+            variable, stops = variables[name], edges[1:]
+            if variable.has_values and may_be_short(variable, axis):
+                stops = list(map(add, edges, survey.lengths_of(name, axis)))
+            if cuts[1:] or is_square or stops != edges[1:]:
+                own[name] = OwnCuts([Spans(edges, edges[:-1], stops)], (axis,), (), is_square)
+            for place in dimension.bindings[name].axes:
+                variable = replace(variable, shape=replaced(variable.shape, place, edges[-1]))
+            variables[name], axes[name] = variable, (axis,)
+    schema = contents.schema.resized({str(cuts[0].name): cuts[0].length})
+    contents = replace(contents, variables=tuple(variables.values()), schema=schema)
+    return survey.concat(contents, Partition((cuts[0],), axes, survey.joining.stack, own))
+
+
+def _join_declared(survey: Survey, dimension: Dimension) -> Dataset:
+    from arraysplit_cli.dataset.concat.categories import with_all_categories
+    from arraysplit_cli.dataset.ragged import stands_for
+
+    first, name = survey.contents, str(dimension.name)
+    schema, bindings = first.schema, dimension.bindings
+    _check_alike(survey, name)
+    along = [ragged for ragged in schema.ragged if name in ragged.dimensions]
+    ragged = [v.name for v in first.variables for r in along if stands_for(first, r, v)]
+    coded = {codes: own for codes, own in schema.categories.items() if codes in bindings}
+    merged = [*coded.values(), *(schema.masks[n] for n in coded.values() if n in schema.masks)]
+    free = dict.fromkeys([*ragged, *merged], (0,)) | {n: own.axes for n, own in bindings.items()}
+    survey.check_shapes([], free)
+    survey.reconcile(schema.structure.union(merged))
+    lengths = [contents.schema.lengths[name] for _, contents in survey.declared]
+    uneven = dict.fromkeys([*ragged, *schema.shape_arrays], Binding(0))
+    uneven |= {array: own for array, own in bindings.items() if own.scale}
+    even = {array: own for array, own in bindings.items() if array not in uneven}
+    for array in (v.name for v in first.arrays if v.name in even):
+        pairs = zip(survey.paths, survey.lengths_of(array, even[array].axis), lengths, strict=True)
+        for path in (path for path, found, length in pairs if found != length):
+            raise Refusal(f"{path}: {array} does not have the length of {name}.")
+    families = [(dimension._replace(bindings=even), lengths)]
+    for array, own in uneven.items():
+        families += [
+            (dimension._replace(bindings={array: own}), survey.lengths_of(array, own.axis))
+        ]
+    dataset = _end_to_end(survey, families, merged)
+    for codes, categories in coded.items():
+        dataset = with_all_categories(dataset, survey, codes, categories)
+    return dataset
+
+
+def _check_alike(survey: Survey, name: str) -> None:
+    first, ours = survey.paths[0], survey.contents.schema
+    if len(survey.declared) < len(survey.paths):
+        odd = next(
+            filter({*survey.paths}.difference(dict(survey.declared)).__contains__, survey.paths)
+        )
+        raise Refusal(f"{first} is {ours.convention}, and {odd} is not.")
+    others = [dimension for dimension in ours.dimensions.values() if dimension.name != name]
+    for number, (path, contents) in enumerate(survey.declared[1:], 1):
+        schema = contents.schema
+        if problem := schema.problem or schema.declared(Dimension(name, 0)).problem:
+            raise Refusal(f"{path}: {problem}")
+        for pair in (
+            pair for pair in zip_longest(ours.ragged, schema.ragged) if pair[0] != pair[1]
+        ):
+            raise Refusal(
+                f"of {first} and {path}, one stores {(pair[0] or pair[1]).label} by rows and "
+                "the other by columns. Save both alike, as CSR or as CSC."
+            )
+        for other in others:
+            for place, *items in _differing_labels(survey, number, other.labels):
+                raise Refusal(
+                    f"the inputs must have the same {other.name}, but at {place:,}, {first} has "
+                    f"{items[0]} and {path} has {items[1]}. If they hold different {other.name}, "
+                    f"join them with --axis {other.name}."
+                )
+            if (length := schema.lengths.get(str(other.name), 0)) != other.length:
+                raise Refusal(
+                    f"{first} and {path} differ in the length of {other.name}: {other.length:,} "
+                    f"and {length:,}."
+                )
+
+
+def _differing_labels(
+    survey: Survey, number: int, name: str | None
+) -> Iterator[tuple[int, str, str]]:
+    pairs = zip_longest(survey.items(0, name), survey.items(number, name)) if name else ()
+    for place, pair in enumerate(pairs):
+        if pair[0] != pair[1]:
+            ours, theirs = ("nothing" if item is None else repr(item) for item in pair)
+            yield place, ours, theirs
+
+
+def _stack(survey: Survey) -> Dataset:
+    """Each input gets a new axis of the length 1, on which they are then joined."""
+    with about(survey.paths[0]):
+        places, name = _stacking_axes(survey.contents, survey.joining, survey.recipe.choice.copies)
+    survey.check_shapes([])
+    survey.reconcile()
+
+    def expanded(variable: Variable) -> Variable:
+        if (place := places.get(variable.name)) is None:
+            return variable
+        kept = range(len(variable.shape))
+        variable = variable.with_axes((*kept[:place], None, *kept[place:]))
+        dims = variable.dims or (None,) * len(variable.shape)
+        named = (*dims[:place], name or STACK_DIMENSION, *dims[place + 1 :])
+        return replace(variable, dims=named) if name or variable.dims else variable
+
+    survey.contents = replace(
+        survey.contents, variables=tuple(map(expanded, survey.contents.variables))
+    )
+    dimension = Dimension(name, 1, {array: Binding(place) for array, place in places.items()})
+    dataset = _end_to_end(survey, [(dimension, [1] * len(survey.paths))])
+    return survey.with_true_attributes(dataset, Change(dataset.contents, [dimension], survey.warn))
+
+
+def _stacking_axes(
+    first: Contents, joining: Joining, copies: Sequence[str]
+) -> tuple[dict[str, int], str | None]:
+    """Return where each variable gets the new axis, and the name of that dimension."""
+    axis = (*joining.axes, 0)[0]
+    name, number = (None, axis) if isinstance(axis, int) else (axis, 0)
+    if name and (parts := name.rpartition("="))[1]:
+        name = parts[0].strip()
+        if not name or not parts[2].strip().removeprefix("-").isdecimal():
+            raise UsageError(f"--axis {axis} is not NAME=POSITION, such as member=1.")
+        number = int(parts[2])
+    taken = {dim for v in first.variables for dim in (*v.dims, v.shape and v.name) if dim}
+    if name in taken:
+        raise UsageError(f"--stack needs a new name, and it has {name} already. Choose another.")
+    kept_once = unstacked(first) | matching(first, copies, "--copy")
+    places = {}
+    for variable in (v for v in first.arrays if v.name not in kept_once):
+        rank = len(variable.shape) + 1
+        places[variable.name] = number % rank
+        if not (-rank <= number < rank or rank == 1 < len(first.arrays)):
+            raise UsageError(
+                f"there is no axis {number}: stacked, {variable.label} has {rank} axes."
+            )
+    return places, name

@@ -1,0 +1,333 @@
+"""Going through the listed inputs of a join, and making them mean the same by their values."""
+
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arraysplit_cli import formats
+from arraysplit_cli.conventions.array_choice import (
+    ArrayChoice,
+    cast_dtypes,
+    matching,
+    present_and_absent,
+)
+from arraysplit_cli.conventions.attributes import DifferingAttributes
+from arraysplit_cli.conventions.cf import agreement, packing
+from arraysplit_cli.conventions.cf.agreement import Agreement, disagreement, form_of
+from arraysplit_cli.conventions.cf.coordinates import bounds_of, counts_time
+from arraysplit_cli.conventions.cf.extent import JoinedExtent
+from arraysplit_cli.conventions.cf.packing import Recoded
+from arraysplit_cli.conventions.dimensions import may_be_short
+from arraysplit_cli.conventions.interface import Change
+from arraysplit_cli.dataset import Dataset, updated
+from arraysplit_cli.dataset.cast import cast_checks
+from arraysplit_cli.dataset.concat import Grid
+from arraysplit_cli.dataset.files import choose, describe
+from arraysplit_cli.errors import Refusal, about, list_text, naming
+from arraysplit_cli.formats import fetched_ahead
+from arraysplit_cli.manifest.recipe import Joining, Recipe
+from arraysplit_cli.model.bindings import Dimension
+from arraysplit_cli.model.box import Box, Shape, halved_to
+from arraysplit_cli.model.contents import LONE_NAME, Contents, Variable, Warn
+from arraysplit_cli.model.elements import string_text
+from arraysplit_cli.model.layout import DType, Order, Values, has_order
+from arraysplit_cli.model.transforms import Transform, transform
+from arraysplit_cli.partition import Partition
+
+_BLOCK = 2**16
+
+
+class _Form(NamedTuple):
+    """One way in which the inputs store an array."""
+
+    path: str
+    """This is the first input that stores it so."""
+    variable: Variable
+    steps: Transform = ()
+
+    def then(self, recoded: Recoded) -> "_Form":
+        return _Form(self.path, recoded[0], self.steps + recoded[1])
+
+
+class Survey:
+    """What is known of all inputs. Those that are alike share it, as there may be a million."""
+
+    def __init__(self, paths: Sequence[str], recipe: Recipe, warn: Warn) -> None:
+        self.recipe, self.joining, self.warn = recipe, recipe.joining or Joining(), warn
+        self.declared: list[tuple[str, Contents]] = []
+        """These inputs have a schema. Only files of members keep their variables here."""
+        self._may_lack_members = bool(recipe.choice.members and paths[1:])
+        self._absent: set[str] | None = None
+        """So far, no input has an array for these patterns of --exclude."""
+        self.contents = first = self._describe(paths[0])
+        """This is the first input, without any members."""
+        if first.schema.problem and (self.joining.stack or paths[1:]):
+            raise Refusal(f"{paths[0]}: {first.schema.problem}")
+        self._depends, self._unread, self.extent = list[str](), dict[str, None](), JoinedExtent()
+        self.grid = Grid([variable.name for variable in first.variables])
+        self.paths, self.numbers = self.grid.paths, self.grid.numbers
+        self.shapes: list[tuple[Shape, ...]] = []
+        """Each input has a shape for each variable."""
+        self._form_numbers: list[tuple[int, ...]] = []
+        self._forms: list[list[_Form]] = [[] for _ in first.variables]
+        self._orders: dict[int, Order] = {}
+        self._formats: set[str] = set()
+        self._differing = DifferingAttributes(first)
+        self._bounds = {
+            index: [self.numbers[name] for name in bounds_of(variable, self.numbers.keys())]
+            for index, variable in enumerate(first.variables)
+            if counts_time(variable)
+        }
+        known: list[dict[Hashable, int]] = [{} for _ in first.variables]
+        for number, path in enumerate(fetched_ahead(paths)):
+            self._add(path, self._describe(path) if number else first, known)
+        if self._absent:
+            with about(paths[0]):
+                matching(first, sorted(self._absent), "--exclude")
+
+    def _describe(self, path: str) -> Contents:
+        choice = self.recipe.choice._replace(may_lack_members=self._may_lack_members)
+        contents = describe(path, choice.raw)
+        is_lone = len(contents.variables) == 1 and not contents.variables[0].name
+        plain = ArrayChoice(raw=choice.raw, offsets=choice.offsets, members=choice.members)
+        if choice.excludes and not is_lone:  # An array may be left out as only some have it.
+            present, absent = present_and_absent(contents, choice.excludes)
+            self._absent = absent if self._absent is None else absent & self._absent
+            choice = choice._replace(excludes=present)
+        contents = choose(path, contents, plain if is_lone else choice, self.warn)
+        if contents.schema:
+            self.declared.append(
+                (path, contents if choice.members else replace(contents, variables=()))
+            )
+        if choice.members:
+            from arraysplit_cli.conventions.members import with_members
+
+            return with_members(contents, ())
+        return contents
+
+    def _add(self, path: str, contents: Contents, known: list[dict[Hashable, int]]) -> None:
+        first_path = self.paths[0] if self.paths else path
+        found = _counterparts(first_path, self.contents, path, contents, self.warn)
+        keys, numbers = list(map(form_of, found)), []
+        for time, bounds in self._bounds.items():
+            for index in bounds:  # Bounds take the units of their time.
+                keys[index] = keys[index], keys[time]
+        for index, (variable, key) in enumerate(zip(found, keys, strict=True)):
+            if key not in known[index]:
+                known[index][key] = len(known[index])
+                self._forms[index].append(_Form(path, variable))
+            numbers.append(known[index][key])
+            if has_order(variable.shape):
+                self._orders.setdefault(index, variable.storage.order)
+        self.grid.add(path, contents.format, dict(zip(self.numbers, found, strict=True)))
+        self.shapes.append(self.grid.shared(tuple(variable.shape for variable in found)))
+        self._form_numbers.append(self.grid.shared(tuple(numbers)))
+        self.extent.add(contents, list(self.numbers), found)
+        if contents is not self.contents:
+            self._differing.add(contents, found)
+        self._depends += contents.depends
+        self._formats.add(contents.format)
+        self._unread |= dict.fromkeys(contents.unread)
+        # Only the first input lends its links and the like.
+        self._unread |= dict.fromkeys(e for e in contents.extras if e not in self.contents.extras)
+
+    def check_shapes(
+        self, dimensions: Sequence[Dimension], more: Mapping[str, Sequence[int]] = {}
+    ) -> None:
+        """Refuse inputs that differ on any axis but those of the dimensions, and `more` by name."""
+        variables, paths = self.contents.variables, self.paths
+        for shapes in dict.fromkeys(self.shapes):
+            for ours, shape in zip(variables, shapes, strict=True):
+                free = {*(d.axis(ours.name) for d in dimensions), *more.get(ours.name, ())}
+                pairs = enumerate(zip(ours.shape, shape, strict=False))
+                differs = any(a != b and axis not in free for axis, (a, b) in pairs)
+                if ours.has_values and (differs or len(shape) != len(ours.shape)):
+                    path = paths[self.shapes.index(shapes)]
+                    raise disagreement(paths[0], path, ours, "shape", ours.shape, shape)
+
+    def lengths(self, dimension: Dimension, axis: object) -> list[int]:
+        """Return each input's length on a dimension, which the user called `axis`."""
+        variables, found = self.contents.variables, {}
+        members = [(self.numbers[name], own.axis) for name, own in dimension.bindings.items()]
+        members = [member for member in members if variables[member[0]].has_values] or members
+        for shapes in dict.fromkeys(self.shapes):
+            lengths = {shapes[index][place] for index, place in members}
+            found[shapes] = longest = max(lengths)
+            if any(
+                shapes[i][a] < longest and not may_be_short(variables[i], a) for i, a in members
+            ):
+                raise Refusal(
+                    f"{self.paths[self.shapes.index(shapes)]}: its arrays disagree on the "
+                    f"length of axis {axis}: {sorted(lengths)}."
+                )
+        return [found[shapes] for shapes in self.shapes]
+
+    def lengths_of(self, name: str, axis: int) -> list[int]:
+        return [shapes[self.numbers[name]][axis] for shapes in self.shapes]
+
+    @contextmanager
+    def opened(self, number: int) -> Iterator[Callable[[int], Iterator[Values]]]:
+        """Give what yields one input's values of a variable, as far as they are reconciled."""
+        path, kind = self.paths[number], self.grid.cells[number]
+        assert kind is not None
+
+        def blocks(index: int) -> Iterator[Values]:
+            form, shape = self._form_of(number, index), self.shapes[number][index]
+            block = (*halved_to(shape, _BLOCK)[:1], *(max(n, 1) for n in shape[1:]))
+            array = store.array(kind.names[index])
+            for box in Box.of(shape).tiles(block):
+                array.read(box, values := np.empty(box.shape, array.layout.dtype))
+                if steps := form.steps:
+                    transform(steps, values, values := np.empty(values.shape, form.variable.dtype))
+                yield values
+
+        with naming(path, "read"), formats.load(kind.format).open(path) as store:
+            yield blocks
+
+    def blocks(self, number: int, index: int) -> Iterator[Values]:
+        with self.opened(number) as blocks:
+            yield from blocks(index)
+
+    def items(self, number: int, name: str) -> Iterator[Any]:
+        """Yield the elements of an input's array, with text as text."""
+        for block in self.blocks(number, self.numbers[name]):
+            yield from (
+                map(string_text, block.tolist()) if block.dtype.kind in "OS" else block.tolist()
+            )
+
+    def _form_of(self, number: int, index: int) -> _Form:
+        return self._forms[index][self._form_numbers[number][index]]
+
+    def reconcile(self, skipped: Container[str] = ()) -> None:
+        """Make all forms of each array one, or refuse by the attribute in which they differ."""
+        with about(self.paths[0]):
+            dtypes = cast_dtypes(
+                self.contents, () if self.recipe.choice.members else self.recipe.subset.casts
+            )
+        variables = list(self.contents.variables)
+        varied = [i for i, forms in enumerate(self._forms) if forms[1:] and variables[i].has_values]
+        varied = [index for index in varied if variables[index].name not in skipped]
+        for time in set(varied) & self._bounds.keys():
+            self._put_on_one_clock([time, *self._bounds[time]])
+        for index in varied:
+            self._reconcile(index, dtypes.get(variables[index].name))
+            variables[index] = self._forms[index][0].variable
+        for index, order in self._orders.items():
+            storage = variables[index].storage._replace(order=order)
+            variables[index] = replace(variables[index], storage=storage)
+        self.contents = replace(self.contents, variables=tuple(variables))
+
+    def _reconcile(self, index: int, dtype: DType | None) -> None:
+        forms, unpacks = self._forms[index], self.recipe.subset.unpack
+        checks = cast_checks(self.recipe)
+        if unpacks:
+            forms = [form.then(packing.unpacked(form.variable)) for form in forms]
+        if dtype is not None:
+            forms = [
+                form.then(packing.casted(form.variable, dtype, checks, self.warn)) for form in forms
+            ]
+        # netCDF-3 is big-endian whether its user likes it or not.
+        wide = agreement.widened([f.variable for f in forms], unpacks, "netcdf3" in self._formats)
+        masked = agreement.with_one_mask(wide, refills=unpacks or dtype is not None)
+        forms = [form.then(recoded) for form, recoded in zip(forms, masked, strict=True)]
+        agreed = Agreement(advises=True)
+        for form in forms:
+            agreed.add(form.path, form.variable)
+        if any(form.steps for form in forms):
+            self.extent.forget(self.contents.variables[index].name)
+        self._forms[index] = forms
+
+    def _put_on_one_clock(self, indices: Sequence[int]) -> None:
+        """`indices` are those of a time and its bounds."""
+        from arraysplit_cli.conventions.cf import rebasing
+
+        clocks = [rebasing.clock_or_none(form.variable) for form in self._forms[indices[0]]]
+        first = clocks[0]
+        if not first or not all(
+            clock and rebasing.are_convertible(first, clock) for clock in clocks
+        ):
+            return  # The check of their agreement says in what they differ.
+        forms = self._forms[indices[0]]
+        dtypes = {form.variable.dtype.newbyteorder("<") for form in forms}
+        if len(set(map(repr, clocks))) == len(dtypes) == 1:
+            return
+        arrays = []
+        for index in indices:
+            users: dict[int, list[int]] = {}
+            for number, own in enumerate(self._form_numbers):
+                users.setdefault(own[index], []).append(number)
+            forms = self._forms[index] = [
+                f.then(packing.unpacked(f.variable)) for f in self._forms[index]
+            ]
+            timed = []
+            for form, numbers in zip(forms, users.values(), strict=True):
+                clock = (
+                    rebasing.clock_or_none(form.variable) if counts_time(form.variable) else None
+                )
+                clock = clock or clocks[self._form_numbers[numbers[0]][indices[0]]]
+                assert clock is not None
+                timed.append(
+                    rebasing.Timed(form.variable, clock, partial(self._all_blocks, numbers, index))
+                )
+            arrays.append(timed)
+        for index, recoded in zip(indices, rebasing.rebased(arrays, self.warn), strict=True):
+            self._forms[index] = list(map(_Form.then, self._forms[index], recoded))
+
+    def _all_blocks(self, numbers: Sequence[int], index: int) -> Iterator[Values]:
+        return (block for number in numbers for block in self.blocks(number, index))
+
+    def concat(
+        self, contents: Contents, partition: Partition, order: Sequence[int | None] | None = None
+    ) -> Dataset:
+        transforms = {
+            name: [self._form_of(number, index).steps for number in range(len(self.paths))]
+            for name, index in self.numbers.items()
+            if any(form.steps for form in self._forms[index])
+        }
+        contents = replace(contents, unread=tuple(self._unread))
+        depends = self._depends if order is None else [*self._depends, *self.paths]
+        dataset = self.grid.concat(contents, partition, order, transforms)
+        return replace(dataset, recipe=self.recipe, depends=depends)
+
+    def with_true_attributes(self, dataset: Dataset, change: Change) -> Dataset:
+        """Return the joined dataset, with attributes that hold for all of it."""
+        change = change._replace(inputs=self.declared, joined_extent=self.extent.value)
+        contents = updated(
+            dataset.contents, change if self.paths[1:] else change._replace(dimensions=())
+        )
+        if names := list_text(self._differing.kept_in(contents)):
+            self.warn(f"the inputs differ in these attributes, which are as in the first: {names}.")
+        return replace(dataset, contents=contents).as_opened()
+
+
+def _counterparts(
+    first_path: str, first: Contents, path: str, contents: Contents, warn: Warn
+) -> list[Variable]:
+    """Lone arrays match whatever their names; others must have the same."""
+    if len(first.variables) == len(contents.variables) == 1:
+        ours, theirs = first.variables[0].name, contents.variables[0].name
+        if ours != theirs and {ours, theirs}.isdisjoint(("", LONE_NAME)):
+            warn(f"an array called {theirs} is joined to {ours} of {first_path}, under that name.")
+        return list(contents.variables)
+    indexes = (
+        [d.labels for d in each.schema.dimensions.values() if d.labels]
+        for each in (contents, first)
+    )
+    renamed = dict(zip(*indexes, strict=False))  # An index may go by any name.
+    by_name = {renamed.get(v.name, v.name): v for v in contents.variables}
+    if odd := {v.name for v in first.arrays} ^ {n for n, v in by_name.items() if v.has_values}:
+        for name in sorted(odd & {*first.groups, *contents.groups}):
+            array, group = (path, first_path) if name in first.groups else (first_path, path)
+            raise Refusal(
+                f"{name} is one array in {array} and a group in {group}, as a sparse matrix or a "
+                f"column with categories is. Save both alike, or use --exclude {name}."
+            )
+        raise Refusal(
+            f"of {first_path} and {path}, only one has {list_text(sorted(odd))}. "
+            "Choose with --dataset or --exclude."
+        )
+    return [by_name.get(variable.name, variable) for variable in first.variables]

@@ -1,0 +1,124 @@
+"""Where the arrays that a convention binds are cut, given the cuts of their dimensions."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from arraysplit_cli.conventions.dimensions import check_multiples
+from arraysplit_cli.conventions.members import owners
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.ragged import cut_ragged
+from arraysplit_cli.engine.job import Resources
+from arraysplit_cli.errors import UsageError, count_text
+from arraysplit_cli.model.bindings import Dimension
+from arraysplit_cli.model.box import Box, halved_to
+from arraysplit_cli.model.contents import Variable
+from arraysplit_cli.model.index_map import IndexMap
+from arraysplit_cli.model.tiling import Spans, grid_index
+from arraysplit_cli.partition import OwnCuts, Partition
+
+_BLOCK = 2**19
+
+
+def cut_declared(
+    dataset: Dataset, partition: Partition, resources: Resources
+) -> tuple[Dataset, Partition, dict[str, int]]:
+    """Return the dataset with each ragged array as those of all parts end to end, the cuts of
+    each array, and how many pairs of each matrix are lost because they cross a cut."""
+    schema = dataset.contents.schema
+    if schema.members and partition.cuts:
+        return *_cut_members(dataset, partition), {}
+    cuts = {str(cut.name): cut.spans for cut in partition.cuts}
+    dimensions = [schema.dimensions[name] for name in cuts]
+    for dimension, spans in zip(dimensions, partition.spans, strict=True):
+        check_multiples(dimension, spans.edges, "a cut", "--align picks such cuts")
+        advice = f"Give an --overlap that is a multiple of {dimension.step}"
+        check_multiples(dimension, [*spans.starts, *spans.stops], "an overlap", advice)
+    own, dropped = dict[str, OwnCuts](), dict[str, int]()
+    for variable in dataset.contents.arrays:
+        name = variable.name
+        if scaled := _scaled(variable, dimensions, partition):
+            own[name] = scaled
+        for dimension in (
+            d for d in dimensions if name in d.bindings and d.bindings[name].is_square
+        ):
+            _check_no_overlap(name, spans := cuts[str(dimension.name)])
+            own[name] = OwnCuts(partition.spans, partition.axes[name], is_diagonal=True)
+            dropped[name] = _count_off_diagonal(dataset, variable, spans)
+    for ragged in () if schema.problem else schema.ragged:
+        if ragged.columns in cuts:
+            _check_no_overlap(ragged.label, cuts[ragged.columns])
+        dataset, more, dropped[ragged.label] = cut_ragged(dataset, ragged, cuts, resources)
+        own |= more
+    for name, names in schema.shape_arrays.items():
+        values = np.ravel(
+            [_lengths(schema.lengths, names, cuts, n) for n in range(partition.count)]
+        )
+        dtype = np.promote_types(
+            dataset.variables[name].dtype, np.min_scalar_type(-values.max() - 1)
+        )
+        dataset = dataset.with_values(name, values.astype(dtype))
+        own[name] = OwnCuts([Spans.between(range(0, len(values) + 1, len(names)))], (0,))
+    return dataset, replace(partition, own=own), {label: n for label, n in dropped.items() if n}
+
+
+def dropped_pairs_text(dropped: Mapping[str, int], tense: str) -> str:
+    each = ", ".join(f"{count_text(count, 'pair')} of {label}" for label, count in dropped.items())
+    return f"pairs that cross a cut {tense} dropped: {each}."
+
+
+def _scaled(
+    variable: Variable, dimensions: list[Dimension], partition: Partition
+) -> OwnCuts | None:
+    """Return the cuts of an array at another scale, or None if it simply follows the partition."""
+    name, axes = variable.name, partition.axes[variable.name]
+    bindings = [dimension.bindings.get(name) for dimension in dimensions]
+    spare = [d.spare_axes[name] for d in dimensions if partition.squeeze and name in d.spare_axes]
+    if not (spare or any(own and own.scale for own in bindings)):
+        return None
+    spans = [
+        cut.scaled(own.scale, variable.shape[own.axis]) if own and own.scale else cut
+        for cut, own in zip(partition.spans, bindings, strict=True)
+    ]
+    return OwnCuts(spans, axes, tuple(sorted([*partition.dropped(variable), *spare])))
+
+
+def _lengths(
+    whole: Mapping[str, int], names: tuple[str, ...], cuts: Mapping[str, Spans], file: int
+) -> list[int]:
+    places = dict(zip(cuts, grid_index(file, list(cuts.values())), strict=True))
+    return [cuts[n].lengths[places[n]] if n in cuts else whole[n] for n in names]
+
+
+def _check_no_overlap(label: str, spans: Spans) -> None:
+    if list(spans.starts) != list(spans.edges[:-1]) or list(spans.stops) != list(spans.edges[1:]):
+        raise UsageError(
+            f"--overlap cannot go with {label}, which is not stored in rows of this axis alone. "
+            "Leave out the one or the other."
+        )
+
+
+def _count_off_diagonal(dataset: Dataset, variable: Variable, spans: Spans) -> int:
+    if len(spans) == 1:
+        return 0
+    block, count, end = halved_to(variable.shape, _BLOCK), 0, spans.edges[-1]
+    blocks = dataset.blocks(variable.name, block)
+    for box, values in zip(Box.of(variable.shape).tiles(block), blocks, strict=True):
+        places = (np.arange(box.start[axis], min(box.stop[axis], end)) for axis in (0, 1))
+        rows, columns = (np.searchsorted(spans.edges, each, "right") for each in places)
+        crossing = values[: len(rows), : len(columns)][rows[:, None] != columns]
+        count += int(np.count_nonzero(crossing))
+    return count
+
+
+def _cut_members(dataset: Dataset, partition: Partition) -> tuple[Dataset, Partition]:
+    (cut,) = partition.cuts
+    if any(cut.overlap):
+        raise UsageError("--overlap and --members exclude each other.")
+    dataset = dataset.take(partition.dimension(0), IndexMap(range(cut.edges[-1])))
+    members = dataset.contents.schema.members
+    parts = np.searchsorted(cut.edges, range(len(members)), "right") - 1
+    homes = dict(zip(members, (OwnCuts(home=part) for part in parts.tolist()), strict=True))
+    own = {name: homes[member] for name, member in owners(members, list(dataset.variables)).items()}
+    return dataset, replace(partition, own=own)

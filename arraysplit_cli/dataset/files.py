@@ -1,0 +1,66 @@
+"""Describing one file, and choosing the arrays of it that a job takes."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from arraysplit_cli import formats
+from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind, select
+from arraysplit_cli.conventions.cf.coordinates import broken_references
+from arraysplit_cli.errors import Refusal, UsageError, about, list_text, naming
+from arraysplit_cli.model.box import Box
+from arraysplit_cli.model.contents import Contents, RawLayout, Warn
+from arraysplit_cli.model.layout import Values
+from arraysplit_cli.storage import locate
+
+
+def describe(path: str, raw: RawLayout | None = None) -> Contents:
+    """A file of no known format is taken to hold `raw`, if that is given."""
+    with naming(path, "read"):
+        if raw and locate(path).kind() == "file" and not formats.is_known(path):
+            from arraysplit_cli.formats.raw import describe_raw
+
+            return describe_raw(path, raw)
+        return formats.load(formats.detect(path)).describe(path)
+
+
+def choose(path: str, contents: Contents, choice: ArrayChoice, warn: Warn) -> Contents:
+    """Return the selected arrays, all of which can be copied."""
+    if choice.raw and contents.format != "raw":
+        raise UsageError(
+            f"--dtype describes a file with no header, and {path} is {contents.format}. "
+            "To convert its values, use --cast."
+        )
+    with about(path):
+        whole, contents = contents, _select(path, contents, choice, warn)
+        for variable in contents.variables:
+            if variable.problem:
+                way_out = f" Leave it out with --exclude {variable.name}." if variable.name else ""
+                raise Refusal(f"{variable.label} {variable.problem}{way_out}")
+        if not (contents.arrays or choice.may_lack_members):
+            raise Refusal("there is nothing to cut: it has no arrays with values.")
+    if choice.excludes and not choice.is_bare and (broken := broken_references(whole, contents)):
+        warn(f"these attributes name arrays that are left out: {list_text(broken)}.")
+    for warning in contents.warnings:
+        warn(warning)
+    if choice.is_everything:
+        return contents
+    return replace(contents, unread=(*left_behind(whole, contents), *contents.unread))
+
+
+def _select(path: str, contents: Contents, choice: ArrayChoice, warn: Warn) -> Contents:
+    """One array with nothing around it follows no convention, and imports none."""
+    is_asked = choice.offsets or choice.members
+    if not (is_asked or contents.variables[1:] or any(contents.groups.values())):
+        return select(contents, choice)
+    from arraysplit_cli.conventions.registry import bound
+
+    return bound(contents, choice, partial(read_small, path, contents.format), warn)
+
+
+def read_small(path: str, format: str, name: str) -> Values:
+    with naming(path, "read"), formats.load(format).open(path) as store:
+        array = store.array(name)
+        array.read(Box.of(array.shape), values := np.empty(array.shape, array.layout.dtype))
+        return values

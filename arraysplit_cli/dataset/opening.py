@@ -1,0 +1,94 @@
+"""Opening what a user names as one dataset: a file, the parts of a split, or a list of files."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from arraysplit_cli import manifest
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.concat import listed_parts
+from arraysplit_cli.dataset.concat.from_parts import join_parts
+from arraysplit_cli.dataset.concat.order import join_in_order
+from arraysplit_cli.dataset.parts import Parts, manifest_among
+from arraysplit_cli.engine.job import Resources
+from arraysplit_cli.errors import Refusal, UsageError
+from arraysplit_cli.manifest.recipe import Joining, Recipe
+from arraysplit_cli.model.bindings import Axis
+from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.storage import locate
+
+_REORDERED = (
+    "the inputs are joined in another order than they are listed, and {path} may follow either. If "
+    "it follows the list, give --no-sort. If not, list the inputs in its order, or give "
+    "--by-coords."
+)
+_DEALT = (
+    "were dealt out, and {path} may follow their first order or their present one. For the first, "
+    "join the parts and split that file. For the present one, list the parts with --concat."
+)
+
+
+def open_as_one(
+    paths: Sequence[str],
+    recipe: Recipe,
+    resources: Resources,
+    warn: Warn,
+    usual_axes: Sequence[Axis] = (),
+) -> Dataset:
+    """`paths` are a manifest, its folder, or a list of files. Those are joined on the first of the
+    `usual_axes`, unless the recipe or the split that made them says otherwise."""
+    choice, joining = recipe.choice, recipe.joining or Joining()
+    if path := manifest_among(paths):
+        _check_has_checksums([parts := Parts(path)], joining)
+        dataset = join_parts(parts, recipe, resources, warn)
+        is_unsure = parts.is_dealt and not joining.unshuffles
+        return (
+            replace(dataset, order_doubt=f"the rows of {path} {_DEALT}") if is_unsure else dataset
+        )
+    paths = _without_lists_of_rows(paths, warn)
+    is_told = joining.axes or joining.stack or joining.by_coords or choice.members
+    is_settled = is_told and joining.check is False and joining.sort is not None
+    is_needed = joining.check or (paths[1:] and not is_settled)
+    splits = listed_parts.splits_of(paths) if is_needed else []
+    if joining.check and sum(len(numbers) for _, numbers in splits) < len(set(paths)):
+        raise UsageError("--check needs a manifest, which holds the checksums.")
+    _check_has_checksums([parts for parts, _ in splits], joining)
+    if splits and paths[1:] and not is_told:
+        joining, choice = listed_parts.as_they_were_cut(splits, joining, choice)
+    elif not is_told:
+        joining = joining._replace(axes=usual_axes[:1])
+    listing = listed_parts.in_their_order(splits, paths) if joining.sort is None else paths
+    recipe, is_dealt = (
+        recipe._replace(choice=choice, joining=joining),
+        any(p.is_dealt for p, _ in splits),
+    )
+    try:
+        dataset, is_moved = join_in_order(listing, recipe, is_dealt, warn)
+    except Refusal as refusal:
+        if splits and not is_told:
+            refusal.add_note(f"They were joined as {splits[0][0].path} cut them. See --axis.")
+        raise
+    doubt = _REORDERED if is_moved or list(listing) != list(paths) else None
+    dataset = replace(dataset, listed_parts=splits, order_doubt=doubt)
+    if recipe.subset.take:
+        dataset.check_list(recipe.subset.take)
+    return dataset
+
+
+def _check_has_checksums(splits: Sequence[Parts], joining: Joining) -> None:
+    for parts in splits if joining.check else ():
+        if not parts.has_checksums:
+            raise Refusal(
+                f"{parts.path} has no checksums for --check: the split was made without --checksum."
+            )
+
+
+def _without_lists_of_rows(paths: Sequence[str], warn: Warn) -> list[str]:
+    """A shell's `parts/*.npy` also finds the lists that lie beside a manifest of version 2."""
+    kept, endings = [], tuple(f".{name}" for name in manifest.LIST_NAMES)
+    for path in paths:
+        stem, found = path.rsplit(".", 2)[0], path.endswith(endings)
+        if found and len(paths) > 1 and locate(stem + manifest.SUFFIX).kind():
+            warn(f"{path} is a split's list of rows, and no part, so it is left out.")
+        else:
+            kept.append(path)
+    return kept or list(paths)

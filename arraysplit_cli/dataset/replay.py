@@ -1,0 +1,66 @@
+"""Running the recipe of a manifest again, to get the dataset that its split cut."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.cast import unpack_and_cast
+from arraysplit_cli.dataset.files import describe
+from arraysplit_cli.dataset.source import open_source
+from arraysplit_cli.engine.job import Resources
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.manifest import Manifest
+from arraysplit_cli.manifest.recipe import Pick
+from arraysplit_cli.model.bindings import Schema
+from arraysplit_cli.model.contents import no_warning
+from arraysplit_cli.model.elements import dtype_text
+from arraysplit_cli.model.index_map import IndexMap
+
+
+def reopen(
+    manifest: Manifest, paths: Sequence[str], is_given: bool, resources: Resources
+) -> Dataset:
+    """A manifest lists its sources in the order of their join, and given ones may lie otherwise."""
+    dtypes = {v.name: v.dtype for v in manifest.original.arrays if v.name in manifest.stored}
+    recipe = manifest.recipe._replace(picks=(), dtypes=dtypes)
+    if recipe.joining and not is_given:
+        recipe = recipe._replace(joining=recipe.joining._replace(sort=False))
+    if recipe.joining:
+        from arraysplit_cli.dataset.opening import open_as_one
+
+        return open_as_one(paths, recipe, resources, no_warning)
+    if manifest.convention:
+        return open_source(paths, recipe, resources, no_warning)
+    # All its arrays are kept, so that those which no part holds can be named.
+    return replace(Dataset.of_file(paths[0], describe(paths[0], recipe.choice.raw)), recipe=recipe)
+
+
+def replay(manifest: Manifest, dataset: Dataset, rows: IndexMap | None) -> Dataset:
+    """`dataset` is what `reopen` gave, and `rows` are those of the sidecar."""
+    recipe = manifest.recipe
+    arrays = [variable for variable in manifest.original.arrays if variable.name in manifest.stored]
+    if not manifest.convention:  # The split may have taken an array by itself.
+        dataset = replace(dataset, contents=replace(dataset.contents, schema=Schema()))
+    if len(arrays) == len(dataset.contents.arrays) == 1:  # Lone arrays match by any name.
+        lone, name = dataset.contents.arrays[0], arrays[0].name
+        dataset = dataset.with_arrays(
+            {lone.name: (replace(lone, name=name), dataset.arrays[lone.name])}
+        )
+    for variable in arrays:
+        shape, dtype = manifest.origins.get(variable.name, (variable.shape, variable.dtype))
+        if (theirs := dataset.variables.get(variable.name)) and theirs.problem:
+            raise Refusal(f"{dataset.label}: {theirs.label} {theirs.problem}")
+        if theirs is None or (theirs.shape, theirs.dtype) != (shape, dtype):
+            raise Refusal(
+                f"{dataset.label} is not the source of these parts, in which {variable.label} "
+                f"had the shape {shape} and the dtype {dtype_text(dtype)}."
+            )
+    other = Refusal(f"{dataset.label} is not the source of these parts: its arrays differ.")
+    if manifest.convention and manifest.convention.lengths.keys() - dataset.contents.schema.lengths:
+        raise other
+    listed = [Pick(recipe.rows.dimension, rows)] if recipe.rows and rows is not None else []
+    for dimension, indices in (*recipe.picks, *listed):
+        if dataset.contents.schema.declared(dimension).length != dimension.length:
+            raise other
+        dataset = dataset.take(dimension, indices)
+    return unpack_and_cast(dataset, no_warning)

@@ -1,0 +1,158 @@
+"""--select: the indices of a dimension at which a coordinate or a column has some values."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from arraysplit_cli.conventions.cf.coordinates import is_longitude, is_text_time, is_time
+from arraysplit_cli.conventions.dimensions import find_dimensions
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.coordinate_values import (
+    column_array,
+    coordinate_in,
+    number_blocks,
+    summary_of,
+)
+from arraysplit_cli.errors import Refusal, UsageError
+from arraysplit_cli.manifest.recipe import Pick
+from arraysplit_cli.model.contents import Variable, Warn
+from arraysplit_cli.model.index_map import BLOCK, IndexMap
+from arraysplit_cli.model.layout import Values
+
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+
+
+def selected(dataset: Dataset, name: str, text: str, warn: Warn) -> Pick:
+    """`name` is that of a dimension, or of any array with one axis."""
+    schema, path = dataset.contents.schema, column_array(dataset, name.strip("/"))
+    column, along = dataset.variables.get(path), schema.dimensions_of(path)
+    is_column = column and (len(column.shape) == 1 or is_text_time(column))
+    if schema and "/" in path and not column:
+        raise UsageError(f"--select needs {path}, which the file lacks or the job leaves out.")
+    if column and column.has_values and not (is_column or schema):
+        raise Refusal(
+            f"{name} has the shape {column.shape}, and no one axis to select on. Use --slice."
+        )
+    copies = dataset.recipe.choice.copies
+    if (
+        not (column and column.has_values and is_column)
+        or name in schema.axes
+        or (schema and not along)
+    ):
+        (dimension,) = find_dimensions(dataset.contents, [name], copies)
+        if (coordinate := coordinate_in(dataset, dimension)) is None:
+            raise Refusal(f"the dimension {name} has no coordinate to select by. Use --slice.")
+        return Pick(dimension, _matching(*coordinate, text, warn))
+    (dimension,) = find_dimensions(dataset.contents, along[:1] or [column.dim(0) or 0], copies)
+    found = _matching(dataset, dataset.variables[schema.categories.get(path, path)], text, warn)
+    if not schema:
+        return Pick(dimension, found)
+    rows = np.asarray(found.indices)
+    if path in schema.categories:
+        rows = np.flatnonzero(np.isin(dataset.values(path), rows))
+    elif path in schema.masks:
+        rows = rows[~dataset.values(schema.masks[path])[rows]]
+    if not len(rows):
+        raise Refusal(f"--select {name}={text} selects nothing.")
+    return Pick(dimension, IndexMap(rows))
+
+
+def _matching(dataset: Dataset, variable: Variable, text: str, warn: Warn) -> IndexMap:
+    """Return the indices at which a coordinate lies within `text`, such as 30..60 or 2021-03."""
+    ends = [end.strip() for end in text.split("..", 1)]
+    if len(ends) == 1 and re.fullmatch(rf"({_NUMBER})?\s*:\s*({_NUMBER})?", text.strip()):
+        ends = [end.strip() for end in text.split(":")]
+    found = []
+    for number, (values, absent) in enumerate(number_blocks(dataset, variable)):
+        within = _times_within if is_time(variable) else _within
+        known = np.flatnonzero(~absent)
+        found.append(known[within(variable, values[known], ends)] + number * BLOCK)
+    if not len(indices := np.concatenate([np.empty(0, int), *found])):
+        whole = summary_of(dataset, variable)
+        has = f"runs from {whole.first} to {whole.last}" if whole else "is empty"
+        raise Refusal(f"--select {variable.name}={text} selects nothing: it {has}.")
+    if is_longitude(variable) and all(ends) and (whole := summary_of(dataset, variable)):
+        west, east = sorted(map(float, ends[:1] + ends[-1:]))
+        low, high = sorted(whole[:2])
+        if west + 360 <= high or east - 360 >= low or float(ends[0]) > float(ends[-1]):
+            warn(
+                f"{variable.name} runs from {whole.first} to {whole.last} and does not wrap, "
+                f"so only what lies within {west:g}..{east:g} on that scale is selected."
+            )
+    first, last = int(indices[0]), int(indices[-1])
+    return IndexMap(range(first, last + 1) if last - first < len(indices) else indices)
+
+
+def _within(variable: Variable, values: Values, ends: Sequence[str]) -> Values:
+    if values.dtype.kind in "OU":
+        return _texts_within(values, ends)
+    if values.dtype.kind == "b":
+        ends = [{"true": "1", "false": "0"}.get(end.lower(), end) for end in ends]
+    elif values.dtype.kind not in "iuf":
+        raise Refusal(f"--select cannot go by the {values.dtype} of {variable.name}. Use --slice.")
+    if not all(re.fullmatch(f"({_NUMBER})?", end) for end in ends):
+        if values.dtype.kind == "b":
+            raise UsageError(f"{variable.name} holds truths. Select true or false.")
+        raise UsageError(f"{variable.name} holds numbers. Select them as in 500 or 30..60.")
+    # The float32 nearest to 0.1 is what a user means by 0.1.
+    is_float = values.dtype.kind == "f"
+    with np.errstate(over="ignore"):
+        bounds: list[Any] = [e and (values.dtype.type(e) if is_float else _exact(e)) for e in ends]
+    low, high = sorted(bounds[:1] + bounds[-1:]) if all(ends) else (bounds[0], bounds[-1])
+    slack = _slack(values, [end for end in ends if end]) if is_float else 0
+    within = np.ones(len(values), bool)
+    if ends[0]:
+        within &= values >= (low - slack if slack else low)
+    if ends[-1]:
+        within &= values <= (high + slack if slack else high)
+    return within
+
+
+def _slack(values: Values, ends: Sequence[str]) -> Any:
+    """Return by how much a grid may miss a round value. It may have been summed up step by step,
+    or stored as float32 once. But that is far less than its step, and than the last typed digit."""
+    largest = abs(values).max(initial=0)
+    decimals = max((-int(Decimal(end).as_tuple().exponent) for end in ends), default=0)
+    drift = min(2**-23 * largest, 1e-3 * 0.1 ** max(decimals, 0))
+    steps = np.diff(np.sort(values))
+    return min(max(4 * np.spacing(largest), drift), steps[steps != 0].min(initial=np.inf) / 100)
+
+
+def _texts_within(values: Values, ends: Sequence[str]) -> Values:
+    """Clusters and stations are often numbered as text, so 10 must come after 9."""
+    if len(ends) == 1:
+        return np.asarray(values == ends[0])
+
+    def key(text: str) -> list[Any]:
+        is_number = re.fullmatch(_NUMBER, text)
+        pieces = ["", text, ""] if is_number else re.split(r"(\d+(?:\.\d+)?)", text)
+        return [Decimal(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
+
+    low, high = sorted(map(key, ends)) if all(ends) else map(key, ends)
+    keys = map(key, values.tolist())
+    return np.array([(not ends[0] or low <= k) and (not ends[1] or k <= high) for k in keys], bool)
+
+
+def _exact(text: str) -> int | float:
+    return int(number) if (number := Fraction(text)).denominator == 1 else float(number)
+
+
+def _times_within(variable: Variable, values: Values, ends: Sequence[str]) -> Values:
+    from arraysplit_cli.conventions.cf.times import clock_of, noise_of
+
+    periods = [clock_of(variable).period(end) if end else None for end in (ends[0], ends[-1])]
+    if periods[0] and periods[1]:
+        periods = [min(periods[0], periods[1]), max(periods[0], periods[1], key=lambda p: p[1])]
+    # A float that falls just short of a period's edge is meant to lie on it.
+    is_float = values.dtype.kind == "f"
+    values = values.astype("f8") + noise_of(values) if is_float else values
+    within = np.ones(len(values), bool)
+    for side, period in enumerate(periods):
+        if period:
+            edge = float(period[side]) if is_float else -(-period[side] // 1)
+            within &= values < edge if side else values >= edge
+    return within

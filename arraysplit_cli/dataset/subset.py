@@ -1,0 +1,93 @@
+"""Running the options of "Which array": --slice, --select, --take, --unpack and --cast."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from arraysplit_cli.conventions.dimensions import find_dimensions
+from arraysplit_cli.dataset import Dataset, updated
+from arraysplit_cli.dataset.cast import unpack_and_cast
+from arraysplit_cli.engine.job import Resources
+from arraysplit_cli.engine.memory import check_room
+from arraysplit_cli.errors import Refusal, UsageError, about
+from arraysplit_cli.model.bindings import Axis, Dimension
+from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.model.index_map import IndexMap, index_dtype
+
+_INDEX_BYTES = 24
+"""Reading and checking one index of --take needs this much memory."""
+
+
+def subset_of(opened: Dataset, axes: Sequence[Axis], resources: Resources, warn: Warn) -> Dataset:
+    """An option that names no axis is for `axes`, or else for those on which the files lie."""
+    dataset, subset, copies = opened, opened.recipe.subset, opened.recipe.choice.copies
+
+    def usual_dimensions() -> list[Dimension]:
+        joined = [] if axes else dataset.joined_dimensions()
+        return joined or find_dimensions(dataset.contents, axes or (0,), copies)
+
+    def taken(dimension: Dimension, rows: IndexMap) -> Dataset:
+        if dimension.length and not len(rows):
+            warn(f"none of the {dimension.length:,} indices of {dataset.label} is chosen.")
+        return dataset.take(dimension, rows)
+
+    with about(dataset.label):
+        unnamed = sum(axis is None for axis, _ in subset.slices)
+        places = usual_dimensions() if unnamed else []
+        if unnamed != len(places):
+            raise UsageError(
+                f"--slice has {unnamed} slices without an axis, and {len(places)} would be cut. "
+                "Name the axis of each, as in --slice 0=10:20,1=::2."
+            )
+        for axis, part in subset.slices:
+            (dimension,) = (
+                [places.pop(0)]
+                if axis is None
+                else find_dimensions(dataset.contents, [axis], copies)
+            )
+            if dataset.rows_of(dimension) is not None:
+                raise UsageError("--slice names the same axis twice.")
+            dataset = taken(dimension, IndexMap(range(dimension.length)[part]))
+        for name, text in subset.selects:
+            from arraysplit_cli.dataset.select import selected
+
+            dataset = taken(*selected(dataset, name, text, warn))
+        dimensions = usual_dimensions() if subset.take else []
+    if dimensions[1:]:
+        raise UsageError("--take picks on one axis, so it cannot go with a grid.")
+    rows = [_taken(str(subset.take), dataset.label, d.length, resources) for d in dimensions]
+    with about(dataset.label):
+        dataset = taken(dimensions[0], rows[0]) if rows else dataset
+        picks = [p for p in dataset.recipe.picks if p.rows.window != range(p.dimension.length)]
+        change = opened.change([pick.dimension for pick in picks], warn)
+        change = change._replace(starts_move=any(any(own.indices[:1]) for _, own in picks))
+        return unpack_and_cast(replace(dataset, contents=updated(dataset.contents, change)), warn)
+
+
+def _taken(path: str, label: str, length: int, resources: Resources) -> IndexMap:
+    from arraysplit_cli.dataset.lists import indices_in_file
+
+    def check_count(count: int) -> None:
+        check_room(f"--take of {count:,} rows", count * _INDEX_BYTES, resources)
+
+    indices = indices_in_file(path, check_count)
+    if indices.dtype == bool:
+        if len(indices) != length:
+            raise Refusal(
+                f"the mask {path} has {len(indices):,} entries, for {length:,} in {label}."
+            )
+        indices = np.flatnonzero(indices)
+    elif len(indices) == length > 2 and 0 <= indices.min() <= indices.max() <= 1:
+        raise Refusal(
+            f"{path} has a 0 or 1 for each row, which may be a mask or indices. Write a mask as "
+            f"true and false, or save it as bool. Write indices as {-length} and {1 - length}."
+        )
+    if (outside := (indices < -length) | (indices >= length)).any():
+        entry = int(outside.argmax())
+        raise Refusal(
+            f"{path}: entry {entry} is {indices[entry]}, which is out of range for the length "
+            f"{length:,} of {label}."
+        )
+    wide = indices.astype(np.int64)
+    return IndexMap(np.add(wide, length, wide, where=wide < 0).astype(index_dtype(length)))

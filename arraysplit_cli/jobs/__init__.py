@@ -1,1 +1,0 @@
-"""One module a command: describe the sources, plan, and hand the plans to the engine."""

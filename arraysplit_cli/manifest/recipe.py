@@ -1,0 +1,167 @@
+"""How the dataset of a job is made of its files. Options fill it in, and a manifest keeps it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arraysplit_cli.conventions.array_choice import ArrayChoice
+from arraysplit_cli.model.bindings import Axis, Binding, Dimension
+from arraysplit_cli.model.contents import RawLayout
+from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
+from arraysplit_cli.model.index_map import IndexMap
+from arraysplit_cli.model.layout import DType
+from arraysplit_cli.partition.names import is_plain
+
+_OF_JOINING = "axes", "stack", "sort", "by_coords", "duplicates", "tolerance", "unshuffles"
+
+
+class Joining(NamedTuple):
+    """How some files are to be taken as one."""
+
+    axes: Sequence[Axis] = ()
+    stack: bool = False
+    sort: bool | None = None
+    """True orders the files by their names, False leaves them, and None goes by coordinates."""
+    by_coords: bool = False
+    duplicates: str | None = None
+    """Where coordinates repeat, the "first" or the "last" input wins."""
+    tolerance: float = 0
+    fills_parts: bool = False
+    """Whether parts of a manifest, or tiles of a mosaic, may be missing."""
+    fills_chunks: bool = False
+    renumber: bool = False
+    check: bool | None = None
+    """Parts must match any checksums, unless this is False. With True, they must have some."""
+    unshuffles: bool = True
+    """Whether the rows of a split's parts are put back in the order of its source."""
+
+    @property
+    def uses_coordinates(self) -> bool:
+        return self.by_coords or self.duplicates is not None
+
+
+class Subset(NamedTuple):
+    """These options say which array is worked on, and apply in this order."""
+
+    slices: Sequence[tuple[Axis | None, slice]] = ()
+    """A slice without an axis is for the one that is cut."""
+    selects: Sequence[tuple[str, str]] = ()
+    """Each is a coordinate's name, and its value or range as typed."""
+    take: str | None = None
+    unpack: bool = False
+    casts: Sequence[tuple[str | None, DType]] = ()
+    """A cast without a pattern is for all the data."""
+
+
+class Pick(NamedTuple):
+    """The indices that are taken of a dimension, which has its length from before."""
+
+    dimension: Dimension
+    rows: IndexMap
+
+
+class RowFile(NamedTuple):
+    path: str
+    checksum: str
+
+
+class RowList(NamedTuple):
+    """A last pick, of the dimension that is cut, whose indices lie in the sidecar."""
+
+    dimension: Dimension
+    files: Sequence[RowFile]
+    """The first has the source's row for each row of the parts."""
+    is_dealt: bool
+    """Whether a join puts the rows back in order, which it does by sorting the last file."""
+
+
+class Recipe(NamedTuple):
+    """The steps apply in this order."""
+
+    choice: ArrayChoice = ArrayChoice()
+    joining: Joining | None = None
+    """One file that is read as it is has none."""
+    picks: Sequence[Pick] = ()
+    """These are what slices, selections and shuffles came to."""
+    rows: RowList | None = None
+    subset: Subset = Subset()
+    """A manifest keeps the picks in the place of the options that chose them."""
+    dtypes: Mapping[str, DType] = {}
+    """A recipe that is run again casts the arrays to these, which its casts came to."""
+    may_round_integers: bool = False
+
+
+def with_pick(picks: Sequence[Pick], new: Pick) -> Sequence[Pick]:
+    """Return the picks and then a new one, which becomes a part of the last on its dimension."""
+    last = max((n for n, old in enumerate(picks) if old.dimension.meets(new.dimension)), default=-1)
+    if last < 0 or picks[last].dimension.bindings != new.dimension.bindings:
+        return [*picks, new]
+    dimension, rows = picks[last]
+    return [*picks[:last], Pick(dimension, rows.then(new.rows)), *picks[last + 1 :]]
+
+
+def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
+    choice, joining, rows = recipe.choice, recipe.joining, recipe.rows
+    files = [{"path": file.path, "xxh3_128": file.checksum} for file in rows.files] if rows else []
+    return {
+        "dataset": choice.datasets,
+        "exclude": choice.excludes,
+        "copy": choice.copies,
+        "raw": choice.raw and choice.raw._asdict() | {"dtype": dtype_to_json(choice.raw.dtype)},
+        "offsets": choice.offsets,
+        "members": choice.members,
+        "joined": joining and {key: getattr(joining, key) for key in _OF_JOINING},
+        "picks": [_dimension_to_json(d) | {"runs": _runs(own)} for d, own in recipe.picks],
+        "rows": rows
+        and _dimension_to_json(rows.dimension) | {"files": files, "dealt": rows.is_dealt},
+        "unpack": recipe.subset.unpack,
+        "cast": [[pattern, dtype_to_json(dtype)] for pattern, dtype in recipe.subset.casts],
+    }
+
+
+def recipe_from_json(entry: dict[str, Any]) -> Recipe:
+    raw, joined, rows = entry["raw"], entry["joined"], entry["rows"]
+    files = [RowFile(each["path"], each["xxh3_128"]) for each in rows["files"]] if rows else []
+    if not all(is_plain(step) for file in files for step in file.path.split("/", 1)):
+        raise ValueError("its list of rows lies outside its folder")
+    choice = ArrayChoice(
+        tuple(entry["dataset"]),
+        tuple(entry["exclude"]),
+        tuple(entry["copy"]),
+        raw and RawLayout(dtype_from_json(raw["dtype"]), tuple(raw["shape"]), raw["offset"]),
+        tuple(map(tuple, entry["offsets"])),
+        entry["members"],
+    )
+    casts = [(pattern, dtype_from_json(dtype)) for pattern, dtype in entry["cast"]]
+    return Recipe(
+        choice,
+        joined and Joining(**{key: joined[key] for key in _OF_JOINING}, check=False),
+        [Pick(_dimension_from_json(pick), _map(pick["runs"])) for pick in entry["picks"]],
+        rows and RowList(_dimension_from_json(rows), files, rows["dealt"]),
+        Subset(unpack=entry["unpack"], casts=casts),
+        may_round_integers=entry.get("may_round_integers", False),
+    )
+
+
+def _dimension_to_json(dimension: Dimension) -> dict[str, Any]:
+    axes = {array: binding.axis for array, binding in dimension.bindings.items()}
+    return {"name": dimension.name, "length": dimension.length, "axes": axes}
+
+
+def _dimension_from_json(entry: dict[str, Any]) -> Dimension:
+    bindings = {array: Binding(axis) for array, axis in entry["axes"].items()}
+    return Dimension(entry["name"], entry["length"], bindings)
+
+
+def _runs(rows: IndexMap) -> list[list[int]]:
+    """Return the start, stop and step of each of the ranges that make up a map."""
+    if isinstance(indices := rows.indices, range):
+        return [[indices.start, indices.stop, indices.step]]
+    runs = np.split(indices, np.flatnonzero(np.diff(indices.astype(np.int64)) != 1) + 1)
+    return [[int(run[0]), int(run[-1]) + 1, 1] for run in runs]
+
+
+def _map(runs: Sequence[Sequence[int]]) -> IndexMap:
+    ranges = [range(*bounds) for bounds in runs]
+    return IndexMap(np.concatenate(ranges) if len(ranges) > 1 else ranges[0])

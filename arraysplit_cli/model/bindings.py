@@ -1,0 +1,139 @@
+"""How the arrays of a file are bound to its dimensions, in terms that every convention shares."""
+
+from collections.abc import Mapping, Sequence, Set
+from math import lcm
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from fractions import Fraction
+
+Axis = int | str
+"""A user names a dimension by its number or by its name."""
+
+
+class Binding(NamedTuple):
+    """How one array has a dimension."""
+
+    axis: int
+    scale: "Fraction | None" = None
+    """One element of the array covers so many indices, as in a smaller level of a pyramid."""
+    is_square: bool = False
+    """Whether the array has the dimension on both of its first two axes."""
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return (0, 1) if self.is_square else (self.axis,)
+
+
+class Dimension(NamedTuple):
+    name: str | None
+    length: int
+    bindings: Mapping[str, Binding] = {}
+    """An array that is not named here is independent of the dimension, and is copied."""
+    spare_axes: Mapping[str, int] = {}
+    """These copied arrays have the length 1 on this axis, which is squeezed with the dimension."""
+    labels: str | None = None
+    """This array holds the name of each index."""
+    problem: str | None = None
+    """This says why a job cannot work along the dimension."""
+
+    def axis(self, array: str) -> int | None:
+        return binding.axis if (binding := self.bindings.get(array)) else None
+
+    @property
+    def step(self) -> int:
+        """Every cut must be a multiple of this."""
+        return lcm(*(each.scale.numerator for each in self.bindings.values() if each.scale))
+
+    def meets(self, other: "Dimension") -> bool:
+        """Whether the two are one, or share an axis of some array."""
+        shared = (binding.axis == other.axis(name) for name, binding in self.bindings.items())
+        return any(shared) or (self.name, self.bindings) == (other.name, other.bindings)
+
+
+class Ragged(NamedTuple):
+    """Rows of unequal length, which lie end to end in some arrays. A sparse matrix is such."""
+
+    label: str
+    offsets: str
+    """This array holds where each row starts, and then where the last one ends."""
+    values: tuple[str, ...]
+    rows: str
+    """This names the dimension that counts the rows."""
+    keys: str | None = None
+    """For a sparse matrix, this array holds the column of each entry."""
+    columns: str | None = None
+    """This names the dimension that counts the columns. It may be that of the rows."""
+
+    @property
+    def dimensions(self) -> tuple[str, ...]:
+        return (self.rows, self.columns) if self.columns else (self.rows,)
+
+    @property
+    def entries(self) -> tuple[str, ...]:
+        """These arrays have an element for each entry."""
+        return (*self.values, self.keys) if self.keys else self.values
+
+
+class Schema(NamedTuple):
+    """What a convention declares of a file. A plain file has the empty schema, which is false."""
+
+    convention: str = ""
+    axes: tuple[str, ...] = ()
+    """A job may work along these dimensions, which also count as the axes 0, 1 and so on."""
+    dimensions: Mapping[str, Dimension] = {}
+    """These are those dimensions, and any that only a sparse matrix has."""
+    ragged: Sequence[Ragged] = ()
+    shape_arrays: Mapping[str, tuple[str, ...]] = {}
+    """Each of these arrays holds the lengths of these dimensions."""
+    categories: Mapping[str, str] = {}
+    """Each of these arrays holds positions in another, with -1 for a missing value."""
+    masks: Mapping[str, str] = {}
+    """For each of these arrays, another is true where its value is missing."""
+    members: Sequence[str] = ()
+    """If there are such, the one dimension counts these groups or arrays."""
+    member_counts: Mapping[tuple[str, str], Mapping[str, int]] = {}
+    """By its group and its name, an attribute is the sum of these numbers of the members."""
+    auxiliaries: Set[str] = frozenset()
+    """These arrays are not the data, but are there for its sake."""
+    regions: Set[str] = frozenset()
+    """These arrays number regions of the data, with 0 for none, so a pad must not invent one."""
+    implied: Set[str] = frozenset()
+    """The user did not choose these arrays, but the convention's readers need them."""
+    known: Set[str] = frozenset()
+    """The convention vouches that these arrays stay true where they are copied."""
+    own_keys: tuple[str, ...] = ()
+    """The convention keeps the attributes of these names true."""
+    marks: tuple[str, ...] = ()
+    """Readers know the convention by the attributes of these names."""
+    allows: Set[str] = frozenset()
+    """Of pad, --pad, --squeeze, --stack and --by-coords, it can go with these."""
+    suffixes: Mapping[str, str] = {}
+    """By format, the convention's readers expect a file's name to end so."""
+    problem: str | None = None
+    """This says why the file can be converted, but neither cut nor joined."""
+
+    def __bool__(self) -> bool:
+        return bool(self.convention)
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        return {name: dimension.length for name, dimension in self.dimensions.items()}
+
+    @property
+    def structure(self) -> set[str]:
+        """These arrays hold positions or lengths, and a job chooses their dtype."""
+        positions = (name for each in self.ragged for name in (each.offsets, each.keys) if name)
+        return {*positions, *self.shape_arrays, *self.categories}
+
+    def declared(self, dimension: Dimension) -> Dimension:
+        """Return the convention's own dimension of this name, if it has one."""
+        return self.dimensions.get(dimension.name or "", dimension)
+
+    def dimensions_of(self, array: str) -> list[str]:
+        return [name for name, dimension in self.dimensions.items() if array in dimension.bindings]
+
+    def resized(self, lengths: Mapping[str, int]) -> "Schema":
+        each = self.dimensions.items()
+        dimensions = {name: d._replace(length=lengths.get(name, d.length)) for name, d in each}
+        return self._replace(dimensions=dimensions)
