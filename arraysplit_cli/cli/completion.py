@@ -46,11 +46,17 @@ def dimensions(context: click.Context) -> list[str]:
 
 def _source(context: click.Context) -> "list[Contents]":
     """Return the contents of the first file on the command line, if it can be read."""
-    from arraysplit_cli.dataset.files import describe
+    from arraysplit_cli.commands.info import described
+    from arraysplit_cli.conventions.array_choice import ArrayChoice
+    from arraysplit_cli.model.contents import no_warning
 
     given = [context.params.get("source"), *(context.params.get("paths") or ()), *context.args]
     paths = [each for each in given if isinstance(each, str)]
     try:
-        return [describe(paths[0])] if paths else []
+        return [
+            each.contents
+            for path in paths[:1]
+            for each in described(path, ArrayChoice(), no_warning)
+        ]
     except Refusal:
         return []

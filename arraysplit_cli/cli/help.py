@@ -30,8 +30,7 @@ _VARIABLES = {
 }
 """These options of the aws command are left to its variables."""
 _JOBS_WITHOUT_A_COMMAND = {
-    "convert": "join SOURCE -o OUTPUT",
-    "rechunk": "join SOURCE --chunks SHAPE -o OUTPUT",
+    "rechunk": "convert SOURCE --chunks SHAPE -o OUTPUT",
     "merge": "join FILE... -o OUTPUT",
     "concat": "join FILE... -o OUTPUT",
     "stack": "join FILE... --stack -o OUTPUT",
@@ -121,7 +120,8 @@ class Command(click.Command):
         if typed in _VARIABLES:
             return f" For S3, set the variable {_VARIABLES[typed]}."
         if owners := [name for name in flags if typed in flags[name]]:
-            return f" It is an option of {' and '.join(owners)}."
+            listed = ", ".join(owners[:-1])
+            return f" It is an option of {listed}{listed and ' and '}{owners[-1]}."
         # The dashes are left out, since they would make all short names look alike.
         bare = [flag[2:] for flag in own if flag.startswith("--")]
         return suggestion(typed.lstrip("-"), bare, prefix="--")

@@ -6,7 +6,7 @@ import click
 
 from arraysplit_cli.cli import options, terminal
 from arraysplit_cli.cli.help import Command
-from arraysplit_cli.errors import Refusal, about
+from arraysplit_cli.errors import Refusal
 
 _EXAMPLES = {
     "Show a file's arrays and coordinates.": "climate.nc",
@@ -17,7 +17,7 @@ _EXAMPLES = {
 @click.command(
     "info",
     cls=Command,
-    short_help="Show what a file holds.",
+    short_help="Show what a file or a split holds.",
     common="--dataset --dtype --anonymous --json",
     examples=_EXAMPLES,
 )
@@ -26,12 +26,16 @@ _EXAMPLES = {
 @options.raw
 @options.reporting
 def command(paths: tuple[str, ...], dataset: tuple[str, ...], **given: Any) -> int:
-    """Show the arrays of each SOURCE, how they are stored, and how far their coordinates run."""
-    from arraysplit_cli.cli import listing
-    from arraysplit_cli.conventions.array_choice import ArrayChoice, select
-    from arraysplit_cli.dataset.files import describe
+    """Show the arrays of each SOURCE, how they are stored, and how far their coordinates run.
 
-    observer, described, status = terminal.Terminal(given["quiet"]), [], 0
+    SOURCE is a file, a URL, or the folder of a split, whose parts are shown as one.
+    """
+    from arraysplit_cli.cli import listing
+    from arraysplit_cli.commands.info import described
+    from arraysplit_cli.conventions.array_choice import ArrayChoice
+    from arraysplit_cli.dataset import Dataset
+
+    observer, datasets, status = terminal.Terminal(given["quiet"]), list[Dataset](), 0
     errors: list[str] = []
     raw = None
     if any(given[name] is not None for name in ("dtype", "shape", "offset")):
@@ -45,23 +49,19 @@ def command(paths: tuple[str, ...], dataset: tuple[str, ...], **given: Any) -> i
 
     for path in paths:
         try:
-            contents = describe(path, raw)
-            with about(path):
-                contents = select(contents, ArrayChoice(dataset))
+            datasets += described(path, ArrayChoice(dataset, raw=raw), observer.warn)
         except Refusal as refusal:
             fail(str(refusal))
             status = max(status, refusal.exit_code)
-            continue
-        for warning in contents.warnings:
+    for each in datasets:
+        for warning in each.contents.warnings:
             observer.warn(warning)
-        for variable in contents.variables:
-            if variable.problem:
-                fail(f"{path}: {variable.label} {variable.problem}")
-                status = max(status, 1)
-        described.append((path, contents))
+        for variable in (variable for variable in each.contents.variables if variable.problem):
+            fail(f"{each.label}: {variable.label} {variable.problem}")
+            status = max(status, 1)
     if given["json"]:
-        listing.show_json(described, " ".join(errors))
+        listing.show_json(datasets, " ".join(errors))
     else:
-        for path, contents in described:
-            listing.show_tree(path, contents)
+        for each in datasets:
+            listing.show_tree(each)
     return status

@@ -16,14 +16,10 @@ _COMMON = """--output --axis --stack --sort --by-coords --select --unpack --chun
 _EXAMPLES = {
     "Undo a split.": "readings-parts -o again.npy",
     "Join files by their numbers.": "shards/*.npy --sort -o all.npy",
-    "Convert to Zarr, and turn maps into time series.": (
-        "climate.nc --chunks time=-1,lat=2,lon=2 -o series.zarr"
-    ),
     "Join packed downloads, in the order of their times, for a region.": (
         "monthly/*.nc --unpack --select lat=0..60 -o north.nc"
     ),
     "Stack files along a new axis.": "X.npy X.npy --stack -o twice.zarr",
-    "Make a small copy.": "readings.npy --slice ::10 --cast float16 -o small.npy",
 }
 
 _OPTIONS = options.together(
@@ -52,8 +48,8 @@ _OPTIONS = options.together(
     options.files_from(_listed),
     options.coordinates(_listed),
     options.subset,
-    options.choice,
-    options.ties(),
+    options.arrays,
+    options.bindings(),
     options.renumber,
     options.writing,
 )
@@ -62,7 +58,7 @@ _OPTIONS = options.together(
 @click.command(
     "join",
     cls=Command,
-    short_help="Join files into one, or convert or rechunk one file.",
+    short_help="Join files into one, or undo a split.",
     common=_COMMON,
     examples=_EXAMPLES,
 )
@@ -70,8 +66,7 @@ _OPTIONS = options.together(
 def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
     """Join PARTS into one file. PARTS is a manifest, its folder, or a list of files.
 
-    With a manifest the split is undone, and the source's storage comes back. Joining one file
-    converts or rechunks it.
+    With a manifest the split is undone, and the source's storage comes back.
     """
     if not paths and not given["files_from"]:
         raise click.UsageError("Give a manifest, its folder, or the files to join.")

@@ -13,25 +13,26 @@ from arraysplit_cli.cli.terminal import plain
 from arraysplit_cli.conventions.cf.coordinates import is_coordinate, is_time
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.errors import Refusal, count_text, size_text
-from arraysplit_cli.model.contents import Attributes, Contents, Variable, base_of, parent_of
+from arraysplit_cli.model.contents import Attributes, Variable, base_of, parent_of
 from arraysplit_cli.model.elements import dtype_text, from_bytes
 from arraysplit_cli.storage import locate
 
 _VALUE_CHARACTERS = 60
 
 
-def show_json(described: Sequence[tuple[str, Contents]], error: str) -> None:
+def show_json(datasets: Sequence[Dataset], error: str) -> None:
     files = [
         {
-            "path": path,
-            "format": contents.format,
+            "path": dataset.label,
+            "format": (contents := dataset.contents).format,
             "version": contents.version,
+            "part_count": dataset.parts and len(dataset.parts),
             "bytes": sum(variable.nbytes for variable in contents.arrays),
-            "bytes_on_disk": _stored_bytes(path),
+            "bytes_on_disk": _stored_bytes(dataset),
             "groups": [{"name": n, "attributes": _json(a)} for n, a in contents.groups.items()],
-            "arrays": [_array_json(v) | _meaning_json(path, contents, v) for v in contents.arrays],
+            "arrays": [_array_json(v) | _meaning_json(dataset, v) for v in contents.arrays],
         }
-        for path, contents in described
+        for dataset in datasets
     ]
     terminal.emit_json({"command": "info", "files": files}, error)
 
@@ -54,13 +55,15 @@ def _array_json(variable: Variable) -> dict[str, Any]:
     }
 
 
-def _stored_bytes(path: str) -> int | None:
-    """A remote store is not listed just for its size, which could take hours."""
-    location = locate(path)
-    return None if location.is_remote and location.kind() == "folder" else location.total_bytes()
+def _stored_bytes(dataset: Dataset) -> int | None:
+    """Remote stores and parts are not listed just for their size, which could take hours."""
+    first, *others = locations = list(map(locate, dataset.files.paths))
+    if first.is_remote and (others or first.kind() == "folder"):
+        return None
+    return sum(location.total_bytes() for location in locations if location.kind())
 
 
-def _meaning_json(path: str, contents: Contents, variable: Variable) -> dict[str, Any]:
+def _meaning_json(dataset: Dataset, variable: Variable) -> dict[str, Any]:
     """Return how far a coordinate runs, and how an array is packed."""
     found: dict[str, Any] = {"coordinate": None, "packing": None}
     is_column = is_coordinate(variable) and len(variable.shape) == 1
@@ -68,7 +71,7 @@ def _meaning_json(path: str, contents: Contents, variable: Variable) -> dict[str
         from arraysplit_cli.dataset.coordinate_values import summary_of
 
         with suppress(OverflowError, Refusal, ValueError):  # A listing must not fail on values.
-            if summary := summary_of(Dataset.of_file(path, contents), variable):
+            if summary := summary_of(dataset, variable):
                 first, last, spacing = map(_plain_number, summary)
                 found["coordinate"] = {"first": first, "last": last, "step": spacing}
     if variable.attributes:
@@ -119,7 +122,7 @@ def _json(value: Any) -> Any:
     return value if value is None or is_number else str(value)
 
 
-def show_tree(path: str, contents: Contents) -> None:
+def show_tree(dataset: Dataset) -> None:
     from rich.text import Text
     from rich.tree import Tree
 
@@ -134,14 +137,15 @@ def show_tree(path: str, contents: Contents) -> None:
         if variable.fill is not None:
             value = _json(_fill(variable))
             storage += f", fill {value if variable.dtype.kind in 'fc' else repr(value)}"
-        meaning = _meaning_lines(_meaning_json(path, contents, variable))
+        meaning = _meaning_lines(_meaning_json(dataset, variable))
         details = [storage, *meaning, *_attribute_lines(variable.attributes)]
         return label(
             base_of(variable.name) or "array", "bold cyan", _array_facts(variable), details
         )
 
+    contents = dataset.contents
     attributes = _attribute_lines(contents.groups.get("", {}))
-    nodes = {"": Tree(label(path, "bold", _file_facts(path, contents), attributes))}
+    nodes = {"": Tree(label(dataset.label, "bold", _file_facts(dataset), attributes))}
     members = defaultdict(list)
     for variable in contents.arrays:
         members[parent_of(variable.name) if contents.groups else ""].append(variable)
@@ -155,9 +159,12 @@ def show_tree(path: str, contents: Contents) -> None:
     terminal.render(nodes[""])
 
 
-def _file_facts(path: str, contents: Contents) -> str:
+def _file_facts(dataset: Dataset) -> str:
+    contents, parts = dataset.contents, dataset.parts
     kind, size = f"{contents.format} {contents.version or ''}".strip(), _size(contents.arrays)
-    if (stored := _stored_bytes(path)) is not None:
+    if parts:
+        kind += f", split into {count_text(len(parts), f'{parts.manifest.parts_format} part')}"
+    if (stored := _stored_bytes(dataset)) is not None:
         size += f" in {size_text(stored)}"
     return ", ".join([kind, count_text(len(contents.arrays), "array"), size, *contents.extras])
 

@@ -32,7 +32,7 @@ class _Commands(UserDict[str, Any]):
 
 @click.group(
     cls=Program,
-    commands=_Commands(dict.fromkeys(("info", "split", "join", "pad", "verify"))),
+    commands=_Commands(dict.fromkeys(("info", "split", "join", "convert", "pad", "verify"))),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""\b
 Examples:
@@ -68,7 +68,7 @@ def main(arguments: Sequence[str]) -> int:
             message += f" See '{context.command_path} --help'."
     except (click.Abort, KeyboardInterrupt):
         message, status = "interrupted.", INTERRUPTED
-        if any(name in arguments for name in ("split", "join", "pad")):
+        if any(name in arguments for name in ("split", "join", "convert", "pad")):
             message += " Run the same command with --resume to finish."
     except Exception as error:
         if "--debug" in arguments:

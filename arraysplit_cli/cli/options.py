@@ -137,14 +137,14 @@ _arrays = partial(
 )
 _tied = under("Ragged arrays and episodes")
 dataset = _arrays("-d", "--dataset", help="Keep only these arrays, with their coordinates.")
-choice = together(
+arrays = together(
     dataset,
     _arrays("--exclude", help="Leave these arrays out."),
     _arrays("--copy", help="Keep these arrays whole. All three take globs, and may be repeated."),
 )
 
 
-def ties(hidden: bool = False) -> Decorator:
+def bindings(hidden: bool = False) -> Decorator:
     return together(
         _tied(
             "--offsets",
@@ -165,7 +165,7 @@ def ties(hidden: bool = False) -> Decorator:
 renumber = _tied("--renumber", is_flag=True, help="Number the joined --members from 0.")
 
 _subset = under("Which array (in this order)")
-subset = together(
+_picking = together(
     _subset(
         "--slice",
         type=Parsed("slices", values.slices),
@@ -186,6 +186,8 @@ subset = together(
         **ONCE,
         help="Keep the indices or the mask in FILE: a .npy, or text with one on each line.",
     ),
+)
+_recoding = together(
     _subset("--unpack", is_flag=True, help="Apply scale_factor and add_offset, and store floats."),
     _subset(
         "--cast",
@@ -193,6 +195,13 @@ subset = together(
         multiple=True,
         help="Convert the data, or one array. A value that does not fit fails the job.",
     ),
+)
+subset = together(_picking, _recoding)
+subset_and_shuffle = together(
+    _picking,
+    _subset("--shuffle", is_flag=True, help="Put the rows in a random order, as split would."),
+    _subset("--seed", type=Parsed("n", values.seed), help="Seed the shuffle. Default: 0."),
+    _recoding,
 )
 
 _raw = under("Files with no header")

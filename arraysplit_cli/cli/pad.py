@@ -46,8 +46,10 @@ _OPTIONS = options.together(
         help=f"{', '.join(options.PAD_MODES.choices)}. Default: constant.",
     ),
     options.pad_details,
-    options.choice,
-    options.ties(hidden=True),  # They are refused, with the way out.
+    options.subset,
+    options.arrays,
+    options.bindings(hidden=True),  # They are refused, with the way out.
+    options.check(under("The parts of a split")),
     options.writing,
 )
 
@@ -61,7 +63,7 @@ _OPTIONS = options.together(
 )
 @_OPTIONS
 def command(source: str, output: str, **given: Any) -> None:
-    """Pad SOURCE as numpy.pad would, from file to file."""
+    """Pad SOURCE as numpy.pad would. It is a file, a URL, or the folder of a split."""
     options.exactly_one(given, "width", "to", "multiple_of")
     observer = Terminal(given["quiet"])
 

@@ -17,7 +17,7 @@ from arraysplit_cli.manifest import LIST_NAMES
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.plan.routes import Route
 
-_VERBS = {"split": "Split", "join": "Joined", "pad": "Padded"}
+_VERBS = {"split": "Split", "join": "Joined", "convert": "Converted", "pad": "Padded"}
 
 
 def show(command: str, report: Report, as_json: bool, observer: Terminal) -> None:

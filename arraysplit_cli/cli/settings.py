@@ -69,6 +69,13 @@ def recipe_of(given: Given, output_format: str | None = None) -> Recipe:
     return Recipe(choice_of(given, output_format), joining_of(given), subset=subset_of(given))
 
 
+def with_shuffle(recipe: Recipe, given: Given) -> Recipe:
+    if given["seed"] is not None and not given["shuffle"]:
+        raise click.UsageError("--seed goes with --shuffle.")
+    subset = recipe.subset._replace(shuffle=given["shuffle"], seed=given["seed"] or 0)
+    return recipe._replace(subset=subset)
+
+
 def _policy_of(given: Given) -> Policy:
     """A name of labels that is no file, but an array or a period, does no harm here."""
     lists = [name for key in ("take", "stratify", "group_by", "by") if (name := given.get(key))]
@@ -115,13 +122,13 @@ def raw_layout_of(given: Given) -> RawLayout | None:
 
 
 def subset_of(given: Given) -> Subset:
-    slices, selects, casts = (list(chain(*given.get(n, ()))) for n in ("slice", "select", "cast"))
-    return Subset(slices, selects, given.get("take"), given.get("unpack", False), casts)
+    slices, selects, casts = (list(chain(*given[n])) for n in ("slice", "select", "cast"))
+    return Subset(slices, selects, given["take"], unpack=given["unpack"], casts=casts)
 
 
 def joining_of(given: Given) -> Joining:
     if "by_coords" not in given:
-        return Joining()
+        return Joining(check=given["check"])
     if stack := given.get("stack", False):
         exclude_each_other(given, ("stack", "by_coords"), ("stack", "duplicates"))
     return Joining(

@@ -161,8 +161,8 @@ _OPTIONS = options.together(
         help="Name each part, as in train,val,test.",
     ),
     _part("--checksum", is_flag=True, help="Record hashes, so that verify needs no source."),
-    options.choice,
-    options.ties(),
+    options.arrays,
+    options.bindings(),
     options.writing,
     under("Running")(
         "--task",

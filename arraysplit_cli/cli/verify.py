@@ -40,17 +40,17 @@ _OPTIONS = options.together(
     _file("--stack", is_flag=True, help="They were joined along a new axis."),
     options.sort(_file),
     options.coordinates(_file),
-    options.subset,
-    options.choice,
-    options.ties(),
+    options.subset_and_shuffle,
+    options.arrays,
+    options.bindings(),
     options.renumber,
     options.raw,
     options.fsync,
     options.limits,
     options.reporting,
 )
-_FOR_FILES = """axis stack sort by_coords duplicates tolerance slice select take unpack cast dataset
-exclude copy offsets members renumber"""
+_FOR_FILES = """axis stack sort by_coords duplicates tolerance slice select take shuffle unpack cast
+dataset exclude copy offsets members renumber"""
 
 
 @click.command(
@@ -102,7 +102,7 @@ def command(paths: tuple[str, ...], source: tuple[str, ...], **given: Any) -> in
 
 
 def _verify(path: str, sources: list[str], given: Given, observer: terminal.Terminal) -> "Verdict":
-    from arraysplit_cli.cli.settings import recipe_of, resources_of
+    from arraysplit_cli.cli.settings import recipe_of, resources_of, with_shuffle
     from arraysplit_cli.commands.verify import verify
     from arraysplit_cli.dataset.parts import find_manifest
     from arraysplit_cli.engine.commit.sync import sync_with_names
@@ -127,7 +127,7 @@ def _verify(path: str, sources: list[str], given: Given, observer: terminal.Term
     else:
         from arraysplit_cli.commands.verify_file import verify_file
 
-        verdict = verify_file(path, sources, recipe_of(given), driver)
+        verdict = verify_file(path, sources, with_shuffle(recipe_of(given), given), driver)
     # What was read may lie only in memory, and the source may be deleted next.
     if verdict.is_ok and given["fsync"] and not is_url(folder):
         with naming(folder or ".", "sync"):

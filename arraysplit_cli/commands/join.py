@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from arraysplit_cli.commands.outputs import lay_out
+from arraysplit_cli.commands.outputs import as_one_file
 from arraysplit_cli.commands.settings import Report, Settings
 from arraysplit_cli.commands.single_output import plan_file, write_file
 from arraysplit_cli.conventions.cf.coordinates import auxiliaries
@@ -16,7 +16,6 @@ from arraysplit_cli.errors import Refusal, about
 from arraysplit_cli.model.constants import UnfitValue, element, zero
 from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.partition import Partition
 
 
 def join(
@@ -37,8 +36,7 @@ def join(
                 "go by it. Use --slice."
             )
     dataset = with_subset(dataset, (), resources, warn)
-    with about(dataset.label):
-        laid = lay_out(dataset, Partition.of(dataset.contents), None, resources)
+    laid = as_one_file(dataset, resources)
     job = plan_file(laid, dataset.change((), warn), output, settings, output)
     with about(output):
         job = job if fill is None else _filled(job, dataset, fill, warn)

@@ -19,7 +19,7 @@ from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset, updated
 from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.engine.job import Job, Resources
-from arraysplit_cli.errors import Refusal, list_text, naming
+from arraysplit_cli.errors import Refusal, about, list_text, naming
 from arraysplit_cli.model.box import without
 from arraysplit_cli.model.contents import (
     Contents,
@@ -73,6 +73,11 @@ def lay_out(
 
     dataset, partition, dropped_pairs = cut_declared(dataset, partition, resources)
     return Laid(dataset, partition, padding, dropped_pairs)
+
+
+def as_one_file(dataset: Dataset, resources: Resources) -> Laid:
+    with about(dataset.label):
+        return lay_out(dataset, Partition.of(dataset.contents), None, resources)
 
 
 def plan_job(

@@ -10,7 +10,7 @@ from arraysplit_cli.commands.single_output import plan_file, write_file
 from arraysplit_cli.conventions.array_choice import matching
 from arraysplit_cli.conventions.cf.coordinates import dependents
 from arraysplit_cli.conventions.dimensions import check_multiples, find_dimensions
-from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.source import open_one
 from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.model.bindings import Axis
@@ -64,7 +64,9 @@ def pad(
     observer: Observer,
 ) -> Report:
     choice, warn = settings.recipe.choice._replace(needs=("pad",)), observer.warn
-    dataset = Dataset.open(path, choice, warn)
+    dataset = open_one(
+        path, settings.recipe._replace(choice=choice), axes or (), settings.resources, warn
+    )
     contents = dataset.contents
     with about(dataset.label):
         axes = _all_axes(contents, choice.copies) if axes is None else axes

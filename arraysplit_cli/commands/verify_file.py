@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from arraysplit_cli import formats
 from arraysplit_cli.commands.omissions import omissions
-from arraysplit_cli.commands.outputs import lay_out
+from arraysplit_cli.commands.outputs import as_one_file
 from arraysplit_cli.commands.verify import Verdict, lacking
 from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind
 from arraysplit_cli.conventions.cf.agreement import differing_meaning
@@ -17,13 +17,13 @@ from arraysplit_cli.dataset.concat import listed_parts
 from arraysplit_cli.dataset.concat.checks import check_copies
 from arraysplit_cli.dataset.files import choose, describe
 from arraysplit_cli.dataset.opening import open_as_one
-from arraysplit_cli.dataset.parts import manifest_among
+from arraysplit_cli.dataset.parts import Parts, manifest_among
 from arraysplit_cli.dataset.source import with_subset
 from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.engine.job import FileKind, FileSet
-from arraysplit_cli.errors import Refusal, UsageError, about, list_text
+from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.formats.conversion import plainly_named
 from arraysplit_cli.lazy.stored import stored_in
 from arraysplit_cli.manifest.recipe import Joining, Recipe
@@ -33,7 +33,6 @@ from arraysplit_cli.model.contents import Contents, Variable, no_warning
 from arraysplit_cli.model.elements import dtype_text, is_string, packed
 from arraysplit_cli.model.layout import DType
 from arraysplit_cli.model.tiling import Tiling
-from arraysplit_cli.partition import Partition
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.storage import resolved
 
@@ -41,7 +40,7 @@ from arraysplit_cli.storage import resolved
 def verify_file(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -> Verdict:
     facts = {"file": path, "sources": others, "compared_with": "source"}
     try:
-        lost = _compare(path, others, recipe, driver)
+        lost = _compare_either_way(path, others, recipe, driver)
     except _Difference as difference:
         return Verdict(False, str(difference), facts, {path: str(difference)})
     source = others[0] if len(others) == 1 else f"its {len(others):,} sources"
@@ -51,6 +50,21 @@ def verify_file(path: str, others: Sequence[str], recipe: Recipe, driver: Driver
 
 class _Difference(Exception):
     """The file is not what its sources give."""
+
+
+def _compare_either_way(
+    path: str, others: Sequence[str], recipe: Recipe, driver: Driver
+) -> list[str]:
+    """`join` puts the rows of a split back in order, and `convert` takes them as they lie."""
+    try:
+        return _compare(path, others, recipe, driver)
+    except _Difference:
+        if (manifest := manifest_among(others)) and Parts(manifest).is_dealt:
+            with suppress(_Difference):
+                lost = _compare(path, others, recipe.with_rows_as_they_lie(), driver)
+                driver.observer.note("the rows lie as in the parts, and not as in their source.")
+                return lost
+        raise
 
 
 def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -> list[str]:
@@ -68,11 +82,8 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
     source = open_as_one(
         others, recipe._replace(choice=choice, joining=joining), driver.resources, warn
     )
-    source = with_subset(source, (), driver.resources, warn)
-    with about(source.label):
-        source, partition, *_ = lay_out(
-            source, Partition.of(source.contents), None, driver.resources
-        )
+    source = with_subset(source, joining.axes if source.parts else (), driver.resources, warn)
+    source, partition, *_ = as_one_file(source, driver.resources)
     if schema := source.contents.schema:
         from arraysplit_cli.conventions.part_attributes import differing_attribute, in_version_of
 

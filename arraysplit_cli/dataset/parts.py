@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, islice
+from typing import Any
 
 from arraysplit_cli import formats, manifest
 from arraysplit_cli.dataset.files import describe
@@ -33,6 +34,12 @@ class Parts:
         self.variables = [v for v in original.variables if v.name in self.manifest.stored]
         self._tilings = {v.name: partition.tiling(v, [v.layout]) for v in self.variables}
         self._losses = lru_cache(MOST_IN_FLIGHT)(self._find_losses)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_losses"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _losses=lru_cache(MOST_IN_FLIGHT)(self._find_losses))
 
     def __len__(self) -> int:
         return len(self.manifest.parts)
@@ -68,6 +75,12 @@ class Parts:
         self.check_links()
         is_remote = is_url(self.folder)
         return each(is_remote, fetch if is_remote else self.path_of, range(len(self)))
+
+    def first_with_values(self) -> int | None:
+        """Return the first part that is there and has no empty array, for those lie otherwise."""
+        tilings = [self._tilings[v.name] for v in self.variables if v.nbytes]
+        full = (n for n in range(len(self)) if all(0 not in t.stored_shape(n) for t in tilings))
+        return next((number for number in full if locate(self.path_of(number)).kind()), None)
 
     def rows(self, file: RowFile) -> IndexMap:
         listed, cut = self.manifest.recipe.rows, self.manifest.partition.cuts[0]

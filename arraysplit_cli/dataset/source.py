@@ -30,6 +30,14 @@ def open_source(
     )
 
 
+def open_one(
+    path: str, recipe: Recipe, axes: Sequence[Axis], resources: Resources, warn: Warn
+) -> Dataset:
+    """Return one source after its recipe. An option that names no axis is for `axes`."""
+    dataset = open_source([path], recipe.with_rows_as_they_lie(), resources, warn)
+    return with_subset(dataset, axes, resources, warn)
+
+
 def names_split(paths: Sequence[str]) -> bool:
     """Whether the paths have a manifest among them, or are the folder of one."""
     if len(paths) > 1 or locate(paths[0]).kind() != "folder":

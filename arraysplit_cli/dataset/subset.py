@@ -1,4 +1,4 @@
-"""Running the options of "Which array": --slice, --select, --take, --unpack and --cast."""
+"""The options of "Which array": --slice, --select, --take, --shuffle, --unpack and --cast."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -59,6 +59,13 @@ def subset_of(opened: Dataset, axes: Sequence[Axis], resources: Resources, warn:
     rows = [_taken(str(subset.take), dataset.label, d.length, resources) for d in dimensions]
     with about(dataset.label):
         dataset = taken(dimensions[0], rows[0]) if rows else dataset
+        if subset.shuffle:
+            from arraysplit_cli.partition.row_order import RowOrder
+
+            dimension, *others = usual_dimensions()
+            if others or dataset.contents.schema.members:
+                raise UsageError("--shuffle reorders one --axis, and neither a grid nor --members.")
+            dataset = dataset.take(dimension, RowOrder(subset.seed).deal([0, dimension.length])[0])
         picks = [p for p in dataset.recipe.picks if p.rows.window != range(p.dimension.length)]
         change = opened.change([pick.dimension for pick in picks], warn)
         change = change._replace(starts_move=any(any(own.indices[:1]) for _, own in picks))

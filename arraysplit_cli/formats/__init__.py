@@ -19,7 +19,7 @@ from arraysplit_cli.storage import AnyPath, File, Location, each, is_url, locate
 if TYPE_CHECKING:  # The options list the formats, and --help must not wait for NumPy.
     from arraysplit_cli.formats.base import Format
 
-_FOR_PARTS = " Give it alone to join, split or verify, or list its parts."
+_FOR_PARTS = " Give it alone, or list its parts."
 _ZARR_FILE = re.compile(
     r"zarr\.json|\.z(array|group|attrs|metadata)|\.DS_Store|c|(c\.)?\d+(\.\d+)*"
 )

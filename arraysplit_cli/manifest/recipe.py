@@ -33,6 +33,8 @@ class Joining(NamedTuple):
     renumber: bool = False
     check: bool | None = None
     """Parts must match any checksums, unless this is False. With True, they must have some."""
+    trusts_parts: bool = False
+    """Whether one part may stand for all of a manifest, as whoever reads the others checks them."""
     unshuffles: bool = True
     """Whether the rows of a split's parts are put back in the order of its source."""
 
@@ -49,6 +51,9 @@ class Subset(NamedTuple):
     selects: Sequence[tuple[str, str]] = ()
     """Each is a coordinate's name, and its value or range as typed."""
     take: str | None = None
+    shuffle: bool = False
+    """Only a job with one output shuffles here. A split deals its rows out after the casts."""
+    seed: int = 0
     unpack: bool = False
     casts: Sequence[tuple[str | None, DType]] = ()
     """A cast without a pattern is for all the data."""
@@ -90,6 +95,10 @@ class Recipe(NamedTuple):
     dtypes: Mapping[str, DType] = {}
     """A recipe that is run again casts the arrays to these, which its casts came to."""
     may_round_integers: bool = False
+
+    def with_rows_as_they_lie(self) -> "Recipe":
+        """Only `join` undoes a split. Every other command takes the rows of its parts in turn."""
+        return self._replace(joining=(self.joining or Joining())._replace(unshuffles=False))
 
 
 def with_pick(picks: Sequence[Pick], new: Pick) -> Sequence[Pick]:

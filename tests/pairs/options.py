@@ -105,7 +105,10 @@ OPTIONS = {
         "--no-check": ALL,
         "--fill-missing 7": PLAIN,
     },
-    "pad": {words: kinds & DENSE for words, kinds in SHARED.items()}
+    "convert": SUBSET
+    | SHARED
+    | {"--axis 1": TWO_AXES, "--shuffle --seed 3": UNORDERED - {"members"}},
+    "pad": {words: kinds & DENSE for words, kinds in (SUBSET | SHARED).items()}
     | dict.fromkeys(["--width 2:4", "--to 16", "--multiple-of 10", "--axis 1", "--value 7"], DENSE)
     | dict.fromkeys(["--mode wrap", "--mode reflect --reflect-type odd"], DENSE)
     | {"--mode maximum --stat-length 2": DENSE},

@@ -87,12 +87,12 @@ def windows(given, values, cuts):
     return parts
 
 
-def pad_widths(given):
+def pad_widths(given, shape):
     if "--width" in given:
-        width = (2, 4)
+        widths = [(2, 4)] * 2
     else:
-        width = (0, int(given["--to"]) - LENGTH if "--to" in given else -LENGTH % 10)
-    return [(0, 0) if "--axis" in given else width, width]
+        widths = [(0, int(given["--to"]) - n if "--to" in given else -n % 10) for n in shape]
+    return [(0, 0) if "--axis" in given else widths[0], widths[1]]
 
 
 def pad(given, values, widths, mode):

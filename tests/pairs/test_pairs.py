@@ -165,7 +165,21 @@ def test_pad(case, given):
         given["--width"] = "2:4"
     if report := outcome(case, given, [write(case, "in")], output_of(case, given)):
         mode = given.get("--mode", "constant")
-        check_file(case, given, report, oracle.pad(given, VALUES, oracle.pad_widths(given), mode))
+        values = oracle.subset(given, VALUES, int(given.get("--axis", 0)), case.kind)[0]
+        check_file(
+            case,
+            given,
+            report,
+            oracle.pad(given, values, oracle.pad_widths(given, values.shape), mode),
+        )
+
+
+@pytest.mark.parametrize("case", cases_of("convert"))
+def test_convert(case, given):
+    axis = int(given.get("--axis", 0))
+    if report := outcome(case, given, [write(case, "in")], output_of(case, given)):
+        values = oracle.subset(given, VALUES, axis, case.kind)[0]
+        check_file(case, given, report, values.take(oracle.order(given, values.shape[axis]), axis))
 
 
 def output_of(case, given):

@@ -49,7 +49,7 @@ def check_folder_name(folder: str, format: str) -> None:
     hoped = formats.by_suffix(folder, format)
     is_file_name = suffixes.promises_anything(os.path.splitext(folder)[1])
     if is_file_name and (locate(folder).kind() != "folder" or formats.is_store_folder(folder)):
-        advice = f"give --format {hoped}" if hoped not in (None, format) else "use join"
+        advice = f"give --format {hoped}" if hoped not in (None, format) else "use convert"
         want = "such parts" if hoped not in (None, format) else "one file"
         raise UsageError(
             f"-o {folder} would be a folder of {format} parts. For {want}, {advice}. For a folder "

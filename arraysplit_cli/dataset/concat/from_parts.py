@@ -151,7 +151,17 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
         first[:] = first or [contents]
         depends.extend(contents.depends)
 
-    grid = scan(parts, [variable for variable in kept if variable.name in stored], inspect)
+    wanted = [variable for variable in kept if variable.name in stored]
+    if (
+        joining.trusts_parts
+        and not parts.manifest.convention
+        and (model := parts.first_with_values()) is not None
+    ):
+        parts.check_links()
+        grid = scan(parts, wanted, inspect, listed={model})
+        grid.cells = [grid.cells[model]] * len(parts)
+    else:
+        grid = scan(parts, wanted, inspect)
     _check_missing(parts, grid, original, joining, warn)
     lender = without_other_members(replace(first[0], groups=groups), choice)
     contents = _restored(original, parts, lender, seen, warn)

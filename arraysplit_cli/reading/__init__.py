@@ -1,0 +1,1 @@
+"""Reading a source from Python: what `open` returns, and the engine for xarray."""
