@@ -180,6 +180,11 @@ _picking = together(
         help="Keep by coordinate: lat=30..60,time=2000..2009.",
     ),
     _subset(
+        "--use-bounds/--no-use-bounds",
+        default=None,
+        help="Date a record by the middle of its time bounds. Default: do, if it has any.",
+    ),
+    _subset(
         "--take",
         type=PATH,
         metavar="FILE",
@@ -188,7 +193,11 @@ _picking = together(
     ),
 )
 _recoding = together(
-    _subset("--unpack", is_flag=True, help="Apply scale_factor and add_offset, and store floats."),
+    _subset(
+        "--unpack/--no-unpack",
+        default=None,
+        help="Apply scale_factor and add_offset. Default: only for .npy, .npz and raw.",
+    ),
     _subset(
         "--cast",
         type=Parsed("[name=]dtype", values.casts),

@@ -108,6 +108,8 @@ def _head(command: str, report: Report) -> dict[str, Any]:
         "format": job.contents.format,
         "bytes": job.nbytes,
         "convention": report.convention,
+        "bindings": job.bindings,
+        "left_out": job.left_out,
         "routes": {route.value: outcome.routes[route] for route in Route},
         "device_bytes": outcome.device_bytes,
         "memory": {"estimate": budget.peak, "cap": budget.cap},

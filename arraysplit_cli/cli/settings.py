@@ -123,7 +123,14 @@ def raw_layout_of(given: Given) -> RawLayout | None:
 
 def subset_of(given: Given) -> Subset:
     slices, selects, casts = (list(chain(*given[n])) for n in ("slice", "select", "cast"))
-    return Subset(slices, selects, given["take"], unpack=given["unpack"], casts=casts)
+    return Subset(
+        slices,
+        selects,
+        given["use_bounds"] is False,
+        given["take"],
+        unpack=given["unpack"],
+        casts=casts,
+    )
 
 
 def joining_of(given: Given) -> Joining:

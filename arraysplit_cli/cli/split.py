@@ -112,9 +112,6 @@ _OPTIONS = options.together(
         _cut,
         "Cut this axis, by number or name. Several make a grid. Default: 0, or time for a period.",
     ),
-    _cut(
-        "--use-bounds", is_flag=True, help="Under --by, date a record by the middle of its bounds."
-    ),
     _cut("--exact", is_flag=True, help="Refuse --sections or --size that leaves unequal parts."),
     _cut("--no-empty", is_flag=True, help="Refuse a rule that makes empty parts."),
     _cut("--align", is_flag=True, help="Move cuts to chunk edges, so nothing is recompressed."),

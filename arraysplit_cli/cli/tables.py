@@ -67,7 +67,18 @@ def show_plan(report: Report, title: str) -> None:
     ]
     budget = outcome.budget
     threads = count_text(budget.workers, "thread")
-    blocks += [Text(), Text(f"Data: {'; '.join(routes) or 'none'}.")]
+    blocks.append(Text())
+    for dimension, words in job.bindings.items():
+        if len(words) > 1:
+            kinds = {
+                word: [name for name in words if words[name] == word]
+                for word in set(words.values())
+            }
+            each = (f"{word}: {list_text(names, 6)}" for word, names in sorted(kinds.items()))
+            blocks.append(Text(plain(f"Bindings to {dimension} - {'; '.join(each)}.")))
+    if job.left_out:
+        blocks.append(Text(plain(f"Left out: {list_text(job.left_out, 20)}.")))
+    blocks += [Text(f"Data: {'; '.join(routes) or 'none'}.")]
     if budget.stage_count > 1:
         temporary = f"{size_text(budget.temporary_bytes)} of temporary space (see --temp-dir)"
         is_scattered = any(plan.source.scattered_axis is not None for plan in job.work)

@@ -22,8 +22,7 @@ def omissions(
         picks = with_pick(picks, Pick(dimension, IndexMap(cut.owned)))
     for dimension, rows in picks:
         if lost := dimension.length - _count_distinct(rows, dimension.length):
-            label = dimension.name or f"axis {min(own.axis for own in dimension.bindings.values())}"
-            found.append(f"{lost:,} of the {dimension.length:,} indices of {label}")
+            found.append(f"{lost:,} of the {dimension.length:,} indices of {dimension.label}")
     for variable in (variable for variable in contents.arrays if variable.name in names):
         maps = (node for node in dataset.arrays[variable.name].nodes() if isinstance(node, Map))
         steps = (step for map in maps for each in set(map.transforms) for step in each)

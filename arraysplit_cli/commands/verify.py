@@ -11,7 +11,7 @@ from arraysplit_cli.commands.omissions import omissions
 from arraysplit_cli.commands.outputs import lay_out
 from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind
 from arraysplit_cli.conventions.cf.agreement import differing_meaning
-from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset import Dataset, is_bare
 from arraysplit_cli.dataset.concat.checks import checksum_problems
 from arraysplit_cli.dataset.concat.from_parts import as_they_lie, original_of, scan
 from arraysplit_cli.dataset.parts import Parts
@@ -119,11 +119,13 @@ class _Check:
             variable.name: variable for variable in parts.variables if variable.has_values
         }
         self._expected = None
-        if self.manifest.convention:
-            from arraysplit_cli.conventions.part_attributes import PartAttributes
+        if not is_bare(self.manifest.original):
+            from arraysplit_cli.conventions.part_attributes import PartAttributes, differ_by_part
 
             with suppress(Refusal):  # Each part that cannot be read is named below.
-                if (original := original_of(parts, ArrayChoice(), driver.observer.warn)).schema:
+                original = original_of(parts, ArrayChoice(), driver.observer.warn)
+                # Earlier releases kept only the attributes of a declared convention true.
+                if original.schema or (differ_by_part(original) and self.manifest.version > 2):
                     self._expected = PartAttributes(original, self.manifest.partition)
         grid = scan(parts, list(self._arrays.values()), self._inspect, self.problems)
         self.stored = as_they_lie(parts, grid)
@@ -153,7 +155,7 @@ class _Check:
             raise Refusal(loss)
         if (
             self._expected
-            and contents.groups
+            and not formats.FORMATS[contents.format].bare
             and (key := self._expected.wrong_in(number, contents))
         ):
             raise Refusal(f"{path}: the attribute {key} is not what the split wrote.")
@@ -206,8 +208,8 @@ class _Check:
             theirs = source.variables.get(name)
             if theirs is None or theirs.shape != variable.shape or is_resized:
                 raise Refusal(f"{other}: its arrays differ.")
-            is_bare = formats.FORMATS[source.contents.format].bare
-            if not is_bare and (what := differing_meaning(variable, theirs)):
+            has_meaning = not formats.FORMATS[source.contents.format].bare
+            if has_meaning and (what := differing_meaning(variable, theirs)):
                 raise Refusal(f"{other}, or no longer: the {what} of {theirs.label} differs.")
 
     def _omissions(self, source: Dataset) -> list[str]:

@@ -1,9 +1,9 @@
 """Which arrays of a file a job takes."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from arraysplit_cli.conventions.cf.coordinates import (
     counts_time,
@@ -31,6 +31,8 @@ class ArrayChoice(NamedTuple):
     may_lack_members: bool = False
     row_count: int | None = None
     """Offsets that are those of several parts, end to end, describe so many rows."""
+    earlier: Mapping[str, Any] | None = None
+    """A manifest recorded this of the convention, where its arrays cannot tell it any more."""
     is_bare: bool = False
     """Whether the output holds no attributes, and so follows no convention that needs them."""
     reorders: bool = False

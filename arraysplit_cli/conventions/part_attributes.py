@@ -7,12 +7,23 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli.conventions.cf.agreement import plain_items
+from arraysplit_cli.conventions.cf.extent import is_extent
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.conventions.members import GroupsByMember
 from arraysplit_cli.conventions.registry import in_zarr, updated
 from arraysplit_cli.model.contents import Contents, Groups
 from arraysplit_cli.model.tiling import grid_index
 from arraysplit_cli.partition import Partition
+
+
+def differ_by_part(contents: Contents) -> bool:
+    """Whether the parts of these contents may each need attributes of their own."""
+    return bool(contents.schema)
+
+
+def is_of_whole(key: str, value: Any) -> bool:
+    """Whether a split may have changed such an attribute, or left it out of its parts."""
+    return is_extent(key, value)
 
 
 class PartAttributes:
@@ -46,6 +57,8 @@ class PartAttributes:
 
     def wrong_in(self, file: int, part: Contents) -> str | None:
         """Return an attribute that a part does not have as it should."""
+        if not part.groups:
+            return None
         if (version := part.version or 0) not in self._by_version:
             self._by_version[version] = in_version_of(self.whole, part)
         return differing_attribute(self.of_part(self._by_version[version], file), part.groups)

@@ -194,15 +194,33 @@ class Dataset:
         schema = self.contents.schema
         return schema.convention if schema and not schema.problem else None
 
+    def bindings_of(self, cut: Sequence[Dimension]) -> dict[str, dict[str, str]]:
+        """Say how each array is bound to these dimensions, and to any joined or picked one."""
+        picked = (pick.dimension for pick in self.recipe.picks)
+        joined = self.joined_dimensions() if self.files.paths[1:] else []
+        return {
+            dimension.label: {
+                variable.name: self.contents.schema.binding_word(dimension, variable.name)
+                for variable in self.contents.arrays
+            }
+            for dimension in (*joined, *picked, *cut)
+        }
+
     def check_list(self, path: str) -> None:
         if self.order_doubt:
             raise Refusal(self.order_doubt.replace("{path}", path))
 
 
+def is_bare(contents: Contents) -> bool:
+    facts = (v.attributes or v.dims for v in contents.variables)
+    return not (
+        contents.schema or contents.variables[1:] or any([*contents.groups.values(), *facts])
+    )
+
+
 def updated(contents: Contents, change: Change) -> Contents:
     """Let every convention answer to a change. A bare array follows none, and imports none."""
-    facts = (v.attributes or v.dims for v in contents.variables)
-    if not (contents.schema or contents.variables[1:] or any([*contents.groups.values(), *facts])):
+    if is_bare(contents):
         return contents
     from arraysplit_cli.conventions import registry
 

@@ -23,6 +23,8 @@ def reopen(
     """A manifest lists its sources in the order of their join, and given ones may lie otherwise."""
     dtypes = {v.name: v.dtype for v in manifest.original.arrays if v.name in manifest.stored}
     recipe = manifest.recipe._replace(picks=(), dtypes=dtypes)
+    earlier = manifest.convention and manifest.convention._asdict()
+    recipe = recipe._replace(choice=recipe.choice._replace(earlier=earlier or {"name": None}))
     if recipe.joining and not is_given:
         recipe = recipe._replace(joining=recipe.joining._replace(sort=False))
     if recipe.joining:

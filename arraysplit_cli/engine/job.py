@@ -1,9 +1,9 @@
 """The values that a command hands to the engine."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from math import prod
@@ -134,6 +134,10 @@ class Job:
     """The dataset has these names for the plans' arrays."""
     depends: Sequence[str] = ()
     """Like the sources, these files must be neither changed nor replaced."""
+    bindings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For each dimension that changes, this says in a word how each array is bound to it."""
+    left_out: Sequence[str] = ()
+    """The outputs lack these things of their sources, as a matter of course."""
     salt: str = ""
     """This text holds whatever else sets the job apart from one with the same plans."""
     hashing: Sequence[Plan] = ()

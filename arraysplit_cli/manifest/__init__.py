@@ -52,6 +52,8 @@ class Declared(NamedTuple):
     members: Sequence[str]
     """They lie in the order of the parts."""
     dropped_pairs: Mapping[str, int]
+    facts: Mapping[str, Any]
+    """The convention read these from the values, such as the form of each array of offsets."""
 
 
 class Manifest(NamedTuple):
@@ -265,7 +267,7 @@ def _from_json(document: Any, path: str) -> Manifest:
         split.get("fingerprint"),
         described.from_json(split["source"]),
         partition,
-        pad and Padding(pad["mode"], pad["value"], pad["stat_length"], pad["odd"]),
+        pad and Padding(**{key: pad[key] for key in Padding._fields if key in pad}),
         split["parts_format"],
         stored,
         recipe_from_json(split["recipe"]),

@@ -17,7 +17,7 @@ def upgrade(split: dict[str, Any]) -> None:
     rows = None
     if files := [file for file in (old["rows"], old["order"]) if file]:
         rows = picks.pop(0) | {"files": files, "dealt": old["dealt"]}
-    split["convention"] = ties and ties | {"name": ties["convention"]}
+    split["convention"] = ties and ties | {"name": ties["convention"], "facts": {}}
     split["recipe"] = old | {
         "joined": joined and joined | {"stack": False, "sort": False, "unshuffles": True},
         "picks": [pick for pick in picks.values() if pick["runs"]],

@@ -50,11 +50,14 @@ class Subset(NamedTuple):
     """A slice without an axis is for the one that is cut."""
     selects: Sequence[tuple[str, str]] = ()
     """Each is a coordinate's name, and its value or range as typed."""
+    ignores_bounds: bool = False
+    """Whether a record is dated by its time, even if it has bounds."""
     take: str | None = None
     shuffle: bool = False
     """Only a job with one output shuffles here. A split deals its rows out after the casts."""
     seed: int = 0
-    unpack: bool = False
+    unpack: bool | None = None
+    """With None, values are unpacked only for a format that cannot say how they are packed."""
     casts: Sequence[tuple[str | None, DType]] = ()
     """A cast without a pattern is for all the data."""
 

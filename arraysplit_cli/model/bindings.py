@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence, Set
 from math import lcm
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from fractions import Fraction
@@ -39,6 +39,10 @@ class Dimension(NamedTuple):
 
     def axis(self, array: str) -> int | None:
         return binding.axis if (binding := self.bindings.get(array)) else None
+
+    @property
+    def label(self) -> str:
+        return self.name or f"axis {min((own.axis for own in self.bindings.values()), default=0)}"
 
     @property
     def step(self) -> int:
@@ -110,6 +114,8 @@ class Schema(NamedTuple):
     """Of pad, --pad, --squeeze, --stack and --by-coords, it can go with these."""
     suffixes: Mapping[str, str] = {}
     """By format, the convention's readers expect a file's name to end so."""
+    facts: Mapping[str, Any] = {}
+    """This JSON says what only the values told. A manifest keeps it, as its arrays are cut."""
     problem: str | None = None
     """This says why the file can be converted, but neither cut nor joined."""
 
@@ -129,6 +135,14 @@ class Schema(NamedTuple):
     def declared(self, dimension: Dimension) -> Dimension:
         """Return the convention's own dimension of this name, if it has one."""
         return self.dimensions.get(dimension.name or "", dimension)
+
+    def binding_word(self, dimension: Dimension, array: str) -> str:
+        if binding := dimension.bindings.get(array):
+            return "square" if binding.is_square else "scaled" if binding.scale else "axis"
+        for each in (each for each in self.ragged if array in (each.offsets, *each.entries)):
+            if dimension.name in each.dimensions:
+                return "square" if each.rows == each.columns else "ragged"
+        return "none"
 
     def dimensions_of(self, array: str) -> list[str]:
         return [name for name, dimension in self.dimensions.items() if array in dimension.bindings]

@@ -210,6 +210,8 @@ class Contents:
     warnings: tuple[str, ...] = ()
     unread: tuple[str, ...] = ()
     """These words name what the file holds besides, which no output gets."""
+    left_out: tuple[str, ...] = ()
+    """These words name what outputs lack as a matter of course, for a dry run and the JSON."""
     folder: str | None = None
     """Local outputs will lie in this folder, from which their links must lead."""
     rewritten: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

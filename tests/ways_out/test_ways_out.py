@@ -63,7 +63,9 @@ CALLS = [
     *ways("split in.npy --by nan.txt", "no value in row 7", "--take first.txt", gives=TOP),
     *ways("split in.npy --by cases.txt", "in --name", "--name {index}"),
     *ways("split in.npy -n 2 -o out.zarr", "would be a folder", "--format zarr", "zarr => zarr/"),
-    *ways("split -n 1 --dry-run in.npy -o out.npy", "use join", "split -n 1 --dry-run => join"),
+    *ways(
+        "split -n 1 --dry-run in.npy -o out.npy", "use convert", "split -n 1 --dry-run => convert"
+    ),
     *ways("split in.npy -n 2 --chunks 2,2", "another --format", "--format zarr"),
     *ways("split in.zarr --max-bytes 9kB --task 0/1", "Use --size", "--max-bytes 9kB => --size 4"),
     *ways("split in.npy -n 2 --slice :,:", "Name the axis", "--slice :,: => --slice 0=:,1=:"),
@@ -400,7 +402,7 @@ def test_a_suggestion_of_verify_leads_to_a_verdict(line, said, change):
 @pytest.mark.parametrize(
     ("command", "gives"),
     [
-        *((command, [DATA]) for command in ("convert", "rechunk", "merge", "concat")),
+        *((command, [DATA]) for command in ("rechunk", "merge", "concat")),
         ("stack", [[TOP, BOTTOM]]),
         ("reshard", [TOP, BOTTOM]),
         ("shuffle", np.split(DATA[np.random.RandomState(0).permutation(8)], 2)),

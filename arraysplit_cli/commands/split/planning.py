@@ -16,7 +16,7 @@ from arraysplit_cli.commands.split.part_names import (
 )
 from arraysplit_cli.commands.split.split_options import SplitOptions, Uncut
 from arraysplit_cli.conventions.dimensions import chunk_length
-from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset import Dataset, is_bare
 from arraysplit_cli.engine.copy.checksums import hashing_plan
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text
@@ -81,7 +81,7 @@ def _plan(
     with about(dataset.label):
         laid = lay_out(dataset, partition, options.cutting.padding, settings.resources)
         job = plan_job(laid, change, settings, format, suffix, folder or f"{stem}-parts", parts)
-        job = _with_own_contents(job, laid, warn) if dataset.contents.schema else job
+        job = job if is_bare(dataset.contents) else _with_own_contents(job, laid, warn)
     job = replace(
         job,
         manifest=stem + manifest.SUFFIX,
@@ -95,10 +95,13 @@ def _plan(
 
 def _with_own_contents(job: Job, laid: Laid, warn: Warn) -> Job:
     """Return the job, with the arrays and attributes that a convention gives each of its parts."""
-    from arraysplit_cli.conventions.part_attributes import PartAttributes
-    from arraysplit_cli.dataset.cut import dropped_pairs_text
+    from arraysplit_cli.conventions.part_attributes import PartAttributes, differ_by_part
 
+    if not differ_by_part(laid.dataset.contents):
+        return job
     if laid.dropped_pairs:
+        from arraysplit_cli.dataset.cut import dropped_pairs_text
+
         warn(dropped_pairs_text(laid.dropped_pairs, "are"))
     job = replace(job, own_metadata=PartAttributes(laid.dataset.contents, laid.partition).of_part)
     if laid.dataset.contents.schema.members:

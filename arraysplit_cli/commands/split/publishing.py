@@ -167,7 +167,9 @@ class _ManifestKeeper:
             {name: PartArray(variable.name, variable.dtype) for name, variable in pairs},
             self._recipe(paths[0]),
             origins if self.planned.dataset.base or schema else {},
-            Declared(schema.convention, schema.lengths, schema.members, laid.dropped_pairs)
+            Declared(
+                schema.convention, schema.lengths, schema.members, laid.dropped_pairs, schema.facts
+            )
             if schema
             else None,
             more,

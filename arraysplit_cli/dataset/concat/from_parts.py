@@ -13,7 +13,7 @@ from arraysplit_cli.conventions.array_choice import (
     without_other_members,
 )
 from arraysplit_cli.conventions.cf.agreement import Agreement, changed_meaning, without_meaning
-from arraysplit_cli.conventions.cf.extent import is_extent
+from arraysplit_cli.conventions.part_attributes import is_of_whole
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat import Grid
 from arraysplit_cli.dataset.files import read_small
@@ -97,7 +97,9 @@ def original_of(parts: Parts, choice: ArrayChoice, warn: Warn) -> Contents:
     if declared.dropped_pairs:
         warn(dropped_pairs_text(declared.dropped_pairs, "were"))
     choice = _as_declared(parts, choice)
-    choice = choice._replace(may_lack_members=True, row_count=partition.cuts[0].length)
+    choice = choice._replace(
+        may_lack_members=True, earlier=declared._asdict(), row_count=partition.cuts[0].length
+    )
     contents = bound(manifest.original, choice, read, warn)
     if not (schema := contents.schema):
         if not choice.is_bare and any(v.name in partition.own and v.shape for v in contents.arrays):
@@ -311,10 +313,12 @@ def _restored(
 
 def _with_extent(source: Attributes, part: Attributes) -> tuple[Any, Any]:
     """Put back, in their places, the attributes that were true only of the whole, and name them."""
-    lost = tuple(key for key in source if key not in part and is_extent(key, source[key]))
+    lost = tuple(key for key in source if is_of_whole(key, source[key]))
     if not lost:
         return part, lost
-    return {key: value for key, value in source.items() if key in (*lost, *part)} | {**part}, lost
+    return {key: value for key, value in source.items() if key in (*lost, *part)} | {
+        k: v for k, v in part.items() if k not in lost
+    }, lost
 
 
 def _with_coordinates_of(source: Attributes, part: Attributes) -> Attributes:

@@ -222,7 +222,7 @@ class Survey:
         self.contents = replace(self.contents, variables=tuple(variables))
 
     def _reconcile(self, index: int, dtype: DType | None) -> None:
-        forms, unpacks = self._forms[index], self.recipe.subset.unpack
+        forms, unpacks = self._forms[index], bool(self.recipe.subset.unpack)
         checks = cast_checks(self.recipe)
         if unpacks:
             forms = [form.then(packing.unpacked(form.variable)) for form in forms]
