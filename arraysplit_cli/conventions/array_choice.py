@@ -35,6 +35,10 @@ class ArrayChoice(NamedTuple):
     """A manifest recorded this of the convention, where its arrays cannot tell it any more."""
     is_bare: bool = False
     """Whether the output holds no attributes, and so follows no convention that needs them."""
+    has_axis: bool = False
+    """Whether the user named the axis to work on."""
+    attributes: str | None = None
+    """Attributes in which joined files differ are those of the "first", or all "drop" out."""
     reorders: bool = False
     """Whether the job may put indices in another order."""
 

@@ -21,6 +21,8 @@ class Change(NamedTuple):
     warn: Warn = no_warning
     read: Read | None = None
     """If this is given, the arrays from before may be looked at."""
+    indices: Sequence[range | Values] = ()
+    """The output holds these indices of each of those, if that is known. A pad passes the ends."""
     held: Mapping[str, range | Values] = {}
     """The output holds these indices of these declared dimensions. A pad passes their ends."""
     squeezes: bool = False

@@ -148,6 +148,12 @@ class Dataset:
             contents = with_members(contents, [members[index] for index in indices])
         return replace(dataset, contents=updated(contents, Change(before, held={name: indices})))
 
+    def cropped(self, dimension: Dimension, window: range) -> "Dataset":
+        """Return the dataset without the ends of a dimension, and with true attributes."""
+        dataset = self.take(dimension, IndexMap(window))
+        change = Change(self.contents, [dimension], indices=[window])
+        return replace(dataset, contents=updated(dataset.contents, change))
+
     def with_arrays(self, changed: Mapping[str, tuple[Variable, LazyArray]]) -> "Dataset":
         variables = (
             changed[v.name][0] if v.name in changed else v for v in self.contents.variables
