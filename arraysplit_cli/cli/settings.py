@@ -103,6 +103,8 @@ def choice_of(given: Given, output_format: str | None = None) -> ArrayChoice:
         needs=tuple(flag(name) for name in needs if given.get(name)),
         is_bare=bool(output_format and formats.FORMATS[output_format].bare),
         reorders=is_ordered or is_reversed,
+        has_axis=bool(given["axis"]),
+        attributes=given.get("attributes"),
     )
 
 

@@ -50,7 +50,7 @@ _OPTIONS = options.together(
     options.reporting,
 )
 _FOR_FILES = """axis stack sort by_coords duplicates tolerance slice select take shuffle unpack cast
-dataset exclude copy offsets members renumber"""
+dataset exclude copy offsets members renumber attributes"""
 
 
 @click.command(
@@ -112,7 +112,7 @@ def _verify(path: str, sources: list[str], given: Given, observer: terminal.Term
     manifest = find_manifest(path)
     folder = os.path.dirname((manifest or path).rstrip("/"))
     driver = Driver(resources_of(given), observer, folder)
-    if manifest and any(given[name] for name in _FOR_FILES.split()):
+    if manifest and any(given.get(name) for name in _FOR_FILES.split()):
         raise click.UsageError("A manifest says how its parts lie, and how they were chosen.")
     if manifest or not locate(path).status():
         against = None if given["structure_only"] else "checksums" if given["checksums"] else "any"

@@ -26,3 +26,5 @@ class Report(NamedTuple):
     partition: Partition | None = None
     label_counts: Callable[[int], Mapping[str, int]] | None = None
     """Where rows were dealt out by labels, this counts each label in a part."""
+    has_rows: bool = False
+    """Whether the sidecar lists the rows."""

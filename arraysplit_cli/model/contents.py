@@ -20,6 +20,8 @@ Attributes = Mapping[str, Any]
 Groups = Mapping[str, Attributes]
 """These are attributes, by the path of their group. As changes, None drops an attribute."""
 Warn = Callable[[str], None]
+LeaveOut = Callable[[str], None]
+"""It is told some words for each thing that an output lacks as a matter of course."""
 
 UNLIMITED = -1
 STACK_DIMENSION = "stack"
@@ -88,6 +90,37 @@ class RawLayout(NamedTuple):
     offset: int = 0
 
 
+class Attachment(NamedTuple):
+    """Bytes of a source that belong to no array: a header, a trailer, or a file in a store."""
+
+    name: str
+    """A file in a store has its path in that. --exclude knows an attachment by this name."""
+    format: str
+    """Only this format has a place for it."""
+    size: int
+    path: str = ""
+    """The bytes lie in this file, or else in this store."""
+    offset: int | None = None
+    """They begin here in the file. A file in a store has None."""
+    describes_arrays: bool = False
+    """Whether it is true only while the arrays keep their shapes, order and dtypes."""
+    is_data: bool = True
+    """Whether to lose it is to lose data, which a job does only if it is told to."""
+
+    @property
+    def label(self) -> str:
+        is_file = self.format == "zarr"
+        return f"the file {self.name}" if is_file else f"the {self.name} of {self.size:,} bytes"
+
+
+class Packed(NamedTuple):
+    """How an array was stored, before it was unpacked for a format that has no attributes."""
+
+    dtype: DType
+    attributes: Attributes
+    fill: bytes | None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Variable:
     """One array of a file."""
@@ -114,6 +147,8 @@ class Variable:
     """These attributes were changed or dropped, so those of a template no longer hold."""
     is_retyped: bool = False
     """Whether the job gives the array another dtype than its source has."""
+    packed: Packed | None = None
+    """If this is given, a join can undo the unpacking."""
     is_linked: bool = False
     """Whether the file holds only a link to this array, which lies in another file."""
     problem: str | None = None
@@ -203,11 +238,12 @@ class Contents:
     template: str | None = None
     """This file of the same format lends what only this format can hold."""
     extras: tuple[str, ...] = ()
-    """These words name what the template lends, for a warning where it is lost."""
+    """These words name what the template lends, for the reports of where it is lost."""
     native: Mapping[str, Any] = field(default_factory=dict)
     depends: tuple[str, ...] = ()
     """These other files hold some of the values."""
     warnings: tuple[str, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
     unread: tuple[str, ...] = ()
     """These words name what the file holds besides, which no output gets."""
     left_out: tuple[str, ...] = ()

@@ -77,7 +77,8 @@ def _plan(
         check_folder_name(folder, format)
     parts = names.with_suffix(bare, suffix, list(by.values) if by else ())
     change = chosen.change([d for d, cut in zip(dimensions, own, strict=True) if cut.changes], warn)
-    change = change._replace(is_uniform=False, starts_move=True)
+    indices = [] if order is None else [order.indices][: len(change.dimensions)]
+    change = change._replace(is_uniform=False, indices=indices)
     with about(dataset.label):
         laid = lay_out(dataset, partition, options.cutting.padding, settings.resources)
         job = plan_job(laid, change, settings, format, suffix, folder or f"{stem}-parts", parts)

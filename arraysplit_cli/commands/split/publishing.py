@@ -87,6 +87,7 @@ def _write_parts(
     outcome = run_job(job, sources, hooks, settings.policy, driver, settings.dry_run)
     labels, order = planned.options.row_order and planned.options.row_order.labels, planned.order
     report = Report(job, outcome, settings.dry_run, planned.dataset.convention, planned.partition)
+    report = report._replace(has_rows=bool(planned.lists))
     if not labels or order is None:
         return report
     edges = planned.partition.cuts[0].edges
@@ -166,7 +167,7 @@ class _ManifestKeeper:
             job.contents.format,
             {name: PartArray(variable.name, variable.dtype) for name, variable in pairs},
             self._recipe(paths[0]),
-            origins if self.planned.dataset.base or schema else {},
+            origins if laid.dataset.base or schema else {},
             Declared(
                 schema.convention, schema.lengths, schema.members, laid.dropped_pairs, schema.facts
             )

@@ -18,6 +18,7 @@ from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat import Grid
 from arraysplit_cli.dataset.files import read_small
 from arraysplit_cli.dataset.parts import Parts
+from arraysplit_cli.dataset.scalars import with_whole_scalars
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, Unreachable, about, count_text, list_text
@@ -31,7 +32,6 @@ from arraysplit_cli.model.contents import (
     large_attributes,
 )
 from arraysplit_cli.model.elements import dtype_text
-from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.storage import locate
 
@@ -186,6 +186,7 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
         depends=depends,
         parts=parts,
     )
+    dataset = with_whole_scalars(dataset)
     # Members have their names, and need no order.
     return dataset if has_members else _in_order(dataset, parts, joining.unshuffles, resources)
 
@@ -242,7 +243,7 @@ def _in_order(dataset: Dataset, parts: Parts, unshuffles: bool, resources: Resou
     partition, listed = parts.manifest.partition, parts.manifest.recipe.rows
     for number, cut in enumerate(partition.cuts):
         if len(cut.owned) < cut.length:
-            dataset = dataset.take(partition.dimension(number), IndexMap(cut.owned))
+            dataset = dataset.cropped(partition.dimension(number), cut.owned)
     if listed and listed.is_dealt and unshuffles:
         file, dimension = listed.files[-1], partition.dimension(0)
         if not locate(path := os.path.join(parts.folder, file.path)).kind():
