@@ -95,8 +95,10 @@ def _check_options(given: Given, has_manifest: bool) -> None:
         raise click.UsageError(
             "A manifest says how its parts lie: drop --axis, --stack and --copy."
         )
-    if has_manifest and any(given[name] for name in ("by_coords", "duplicates", "tolerance")):
-        raise click.UsageError("--by-coords, --duplicates and --tolerance are for listed files.")
+    if has_manifest and any(given[name] for name in options.OF_LISTED_FILES):
+        raise click.UsageError(
+            "--by-coords, --duplicates, --tolerance and --attributes are for listed files."
+        )
     if not (has_manifest or given["by_coords"]) and given["fill_missing"] is not None:
         raise click.UsageError(
             "--fill-missing needs a manifest or --by-coords, which know a missing part's shape."

@@ -248,6 +248,9 @@ def check(option: Callable[..., Decorator]) -> Decorator:
     return option("--check/--no-check", default=None, help=help)
 
 
+OF_LISTED_FILES = "by_coords", "duplicates", "tolerance", "attributes"
+
+
 def coordinates(option: Callable[..., Decorator]) -> Decorator:
     """These options say how listed files are taken as one."""
     return together(
@@ -261,6 +264,11 @@ def coordinates(option: Callable[..., Decorator]) -> Decorator:
             "--tolerance",
             type=Parsed("x", values.tolerance),
             help="Let arrays that are kept once differ by this fraction.",
+        ),
+        option(
+            "--attributes",
+            type=values.choice("first", "drop"),
+            help="Where attributes differ, keep the first file's, or leave them out.",
         ),
     )
 

@@ -227,8 +227,10 @@ def _check_options(given: Given, has_sources: bool) -> None:
         options.exclude_each_other(given, ("drop_last", "align"), why=", under --sections")
     if given["use_bounds"] and not _period(given):
         raise click.UsageError("--use-bounds goes with --by and a period.")
-    if not given["concat"] and any(given[n] for n in ("by_coords", "duplicates", "tolerance")):
-        raise click.UsageError("--by-coords, --duplicates and --tolerance go with --concat.")
+    if not given["concat"] and any(given[n] for n in options.OF_LISTED_FILES):
+        raise click.UsageError(
+            "--by-coords, --duplicates, --tolerance and --attributes go with --concat."
+        )
     if given["seed"] is not None and not given["shuffle"]:
         raise click.UsageError("--seed goes with --shuffle.")
     dealing = [option for option in ("shuffle", "stratify", "group_by") if given[option]]

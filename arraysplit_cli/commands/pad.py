@@ -84,7 +84,8 @@ def pad(
                 raise Refusal(f"the shape {shape} is past the limit of 2^63 bytes.")
     held = {str(d.name): range(-own[0], d.length + own[1]) for d, own in pads if any(own)}
     change = dataset.change([dimension for dimension, own in pads if any(own)], warn)
-    change = change._replace(held=held, starts_move=any(before for before, _ in widths))
+    indices = [range(-own[0], d.length + own[1]) for d, own in pads if any(own)]
+    change = change._replace(held=held, indices=indices)
     job = plan_file(laid, change, output, settings, dataset.label)
     return write_file(job, dataset, settings, observer)
 

@@ -68,7 +68,7 @@ def subset_of(opened: Dataset, axes: Sequence[Axis], resources: Resources, warn:
             dataset = dataset.take(dimension, RowOrder(subset.seed).deal([0, dimension.length])[0])
         picks = [p for p in dataset.recipe.picks if p.rows.window != range(p.dimension.length)]
         change = opened.change([pick.dimension for pick in picks], warn)
-        change = change._replace(starts_move=any(any(own.indices[:1]) for _, own in picks))
+        change = change._replace(indices=[own.indices for _, own in picks])
         return unpack_and_cast(replace(dataset, contents=updated(dataset.contents, change)), warn)
 
 

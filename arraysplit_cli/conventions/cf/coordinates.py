@@ -1,7 +1,8 @@
 """The arrays that are there for the sake of another: coordinates, bounds and the like."""
 
+import posixpath
 import re
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Container, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 
 from arraysplit_cli.model.bindings import Dimension
@@ -17,9 +18,27 @@ from arraysplit_cli.model.contents import (
 )
 
 _BOUNDS = ("bounds", "climatology")
-_COMPANIONS = (*_BOUNDS, COORDINATES, "grid_mapping")
-_LINKED = (*_COMPANIONS, "formula_terms", "cell_measures", "ancillary_variables")
+_CONTAINERS = ("grid_mapping", "geometry", "mesh", "quantization", "coordinate_interpolation")
+"""These name a scalar that is there for its attributes."""
+_OF_GEOMETRIES = ("node_coordinates", "node_count", "part_node_count", "interior_ring", "nodes")
+_OF_TIE_POINTS = ("tie_point_mapping", "interpolation_parameters", "bounds_tie_points")
+_OF_MESHES = (
+    *(f"{place}_coordinates" for place in ("edge", "face", "volume")),
+    *(f"{place}_node_connectivity" for place in ("edge", "face", "volume", "boundary")),
+    *(f"{pair}_connectivity" for pair in ("face_edge", "face_face", "edge_face")),
+    *(f"volume_{place}_connectivity" for place in ("edge", "face", "volume")),
+    *("volume_shape_type", "location_index_set"),
+)
+_COMPANIONS = frozenset(
+    (*_BOUNDS, COORDINATES, *_CONTAINERS, *_OF_GEOMETRIES, *_OF_TIE_POINTS, *_OF_MESHES)
+)
+_LINKED = _COMPANIONS | {"formula_terms", "cell_measures", "ancillary_variables"}
 """These attributes name arrays without which their own is not complete."""
+_OF_DIMENSIONS = ("compress", "dimensions")
+"""These name dimensions that their array lacks, and whose coordinates it needs."""
+_DURATIONS = re.compile(
+    r"(?i:(week|day|hour|minute|(milli|micro|nano)?second|sec|hr)s?)|min|[dh]|[mun]?s"
+)
 _WRF_DATE_LENGTH = 19
 
 
@@ -53,13 +72,19 @@ def broken_references(whole: Contents, kept: Contents) -> list[str]:
     return [
         f"{variable.name}:{key}"
         for variable in kept.variables
-        for key in _LINKED
-        if not present.issuperset(_named_by(variable, [key], names))
+        for key in variable.attributes
+        if key in _LINKED and not present.issuperset(_named_by(variable, [key], names))
     ]
 
 
 def bounds_of(variable: Variable, names: Set[str]) -> list[str]:
     return list(_named_by(variable, _BOUNDS, names))
+
+
+def cell_bounds(variable: Variable, variables: Mapping[str, Variable]) -> Variable | None:
+    """Return the two ends of each cell. Those of a climatology span years, and are no cell's."""
+    named = map(variables.__getitem__, _named_by(variable, ["bounds"], variables.keys()))
+    return next((v for v in named if v.has_values and v.shape == (*variable.shape[:1], 2)), None)
 
 
 def coordinate_of(contents: Contents, dimension: Dimension) -> Variable | None:
@@ -85,7 +110,7 @@ def unstacked(contents: Contents) -> set[str]:
     """What a stack keeps once. Scalar coordinates and their bounds vary along the new axis."""
     scalars = [variable for variable in contents.arrays if not variable.shape]
     varying = {scalar.name for scalar in scalars} | named_by(contents, scalars, _BOUNDS)
-    return auxiliaries(contents) - varying | named_by(contents, contents.arrays, ["grid_mapping"])
+    return auxiliaries(contents) - varying | named_by(contents, contents.arrays, _CONTAINERS)
 
 
 def with_scalar_coordinates(contents: Contents) -> Contents:
@@ -109,31 +134,40 @@ def with_scalar_coordinates(contents: Contents) -> Contents:
     return replace(contents, variables=tuple(map(naming_them, contents.variables)))
 
 
-def named_by(contents: Contents, variables: Sequence[Variable], keys: Sequence[str]) -> set[str]:
+def named_by(contents: Contents, variables: Sequence[Variable], keys: Container[str]) -> set[str]:
     names = {variable.name for variable in contents.variables}
     return {name for variable in variables for name in _named_by(variable, keys, names)}
 
 
-def _named_by(variable: Variable, keys: Sequence[str], names: Set[str]) -> Iterator[str]:
-    """Return the arrays that CF attributes name, looked for from the variable's own group
-    upwards."""
-    for key in filter(variable.attributes.__contains__, keys):
+def _named_by(variable: Variable, keys: Container[str], names: Set[str]) -> Iterator[str]:
+    """Yield the arrays that these attributes of CF name."""
+    for key in filter(keys.__contains__, variable.attributes):
         text = text_attribute(variable, key)
-        # In "a: p0 b: ps" the words with a colon are roles, but a grid mapping is named by one.
-        for word in (text if key == "grid_mapping" else re.sub(r"\S+:", "", text)).split():
-            paths = (child_of(group, word.strip("/:")) for group in ancestors(variable.name))
-            if found := next((path for path in paths if path in names), None):
+        # In "a: p0 b: ps" the words with a colon are roles. Beside a container they are arrays.
+        for word in (text if key in _CONTAINERS else re.sub(r"\S+:", "", text)).split():
+            if found := _found(word.strip(":"), variable, names):
                 yield found
+
+
+def _found(reference: str, variable: Variable, names: Set[str]) -> str | None:
+    """A path counts from the root or from the array's group. A name is also sought above that."""
+    groups = ancestors(variable.name)
+    paths = [posixpath.normpath(posixpath.join("/", group, reference))[1:] for group in groups]
+    # A group that was made the root of a file keeps the paths that it had.
+    paths += (child_of(group, reference.strip("/")) for group in groups)
+    return next((path for path in paths if path in names), None)
 
 
 def with_coordinates(contents: Contents, chosen: set[str]) -> set[str]:
     variables = {variable.name: variable for variable in contents.variables}
     names = set(variables)
     coordinates = [v for v in contents.variables if is_coordinate(v) or is_text_time(v)]
+    of_dimensions = {coordinate.name for coordinate in coordinates}
     kept, pending = set(chosen), list(chosen)
     while pending:
         variable = variables[pending.pop()]
         found = set(_named_by(variable, _LINKED, names))
+        found.update(n for n in _named_by(variable, _OF_DIMENSIONS, names) if n in of_dimensions)
         found.update(c.name for c in coordinates if _is_coordinate_of(c, variable))
         pending += found - kept
         kept |= found
@@ -155,6 +189,12 @@ def text_attribute(variable: Variable, key: str) -> str:
 def counts_time(variable: Variable) -> bool:
     """Whether an array of any shape holds numbers since an epoch."""
     return variable.dtype.kind in "iuf" and " since " in text_attribute(variable, "units").lower()
+
+
+def is_duration(variable: Variable) -> bool:
+    """Whether an array counts units of time of a fixed length, and from no epoch."""
+    units = text_attribute(variable, "units")
+    return bool(units and variable.dtype.kind in "iuf" and _DURATIONS.fullmatch(units))
 
 
 def is_text_time(variable: Variable) -> bool:

@@ -1,4 +1,4 @@
-"""Putting times that count from different epochs, or in different units, on one clock."""
+"""Putting times or durations that differ in their epoch or their unit on one clock."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraysplit_cli.conventions.cf import packing
-from arraysplit_cli.conventions.cf.coordinates import text_attribute
+from arraysplit_cli.conventions.cf.coordinates import is_duration, text_attribute
 from arraysplit_cli.conventions.cf.packing import Recoded, is_marked, markers
-from arraysplit_cli.conventions.cf.times import UNITS, Clock, clock_of, noise_of
+from arraysplit_cli.conventions.cf.times import UNITS, Clock, clock_of, duration_clock, noise_of
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.model.elements import dtype_to_json
@@ -71,6 +71,16 @@ def are_convertible(first: Clock, second: Clock) -> bool:
         return True
     # Months differ in length, so they convert only to months that begin on the same day.
     return first.unit == second.unit and first.number(second.epoch).denominator == 1
+
+
+def differing_clocks(variables: Sequence[Variable]) -> list[Clock]:
+    """Return the clock of each form of an array, if they need to be made one and can be."""
+    clocks = list(filter(None, map(clock_or_none, variables)))
+    if len(clocks) < len(variables) or not all(are_convertible(clocks[0], c) for c in clocks):
+        return []  # The check of their agreement says in what they differ.
+    # Durations may be the data, whose dtypes only --cast reconciles.
+    dtypes = {v.dtype.newbyteorder("<") for v in variables if not is_duration(v)}
+    return clocks if len(set(map(repr, clocks))) > 1 or len(dtypes) > 1 else []
 
 
 def rebased(arrays: Sequence[Sequence[Timed]], warn: Warn) -> list[list[Recoded]]:
@@ -169,6 +179,6 @@ def _on_clock(
 
 def clock_or_none(variable: Variable) -> Clock | None:
     try:
-        return clock_of(variable)
+        return duration_clock(variable) if is_duration(variable) else clock_of(variable)
     except Refusal:
         return None

@@ -119,12 +119,23 @@ def clock_of(time: Variable) -> Clock:
     if time.dtype.kind == "M" or is_text_time(time):
         unit = "nanoseconds" if time.dtype.str.endswith("[ns]") else "microseconds"
         return _clock(f"{unit} since 1970-01-01", "proleptic_gregorian")
+    if "month_lengths" in time.attributes:
+        raise Refusal(
+            f"{time.label} has a calendar of its own in month_lengths, whose dates cannot be read. "
+            "Go by indices, with --slice or --size."
+        )
     try:
         return _clock(units := text_attribute(time, "units"), calendar_of(time))
     except (OverflowError, ValueError) as error:
         raise Refusal(
             f"{time.label}: cannot read {units} ({calendar_of(time)}): {error}"
         ) from error
+
+
+def duration_clock(duration: Variable) -> Clock:
+    """All durations count from one moment, in a calendar that no time shares."""
+    units = text_attribute(duration, "units")
+    return _clock(f"{units} since 2000-01-01", "noleap")._replace(calendar="of durations")
 
 
 @lru_cache(maxsize=64)
@@ -156,6 +167,12 @@ def _months_later(date: Date, count: int) -> Date:
     with warnings.catch_warnings(action="ignore"):
         first = date.replace(year=year, month=month + 1, day=1)
         return first.replace(day=min(date.day, first.daysinmonth))
+
+
+def month_start(date: Date, later: int) -> Date:
+    """Return the start of the month that lies so many after a date's own."""
+    with warnings.catch_warnings(action="ignore"):
+        return _months_later(date.replace(day=1, hour=0, minute=0, second=0, microsecond=0), later)
 
 
 def numbers_of(time: Variable, values: Values) -> tuple[Values, Values]:
