@@ -59,8 +59,9 @@ def _select(path: str, contents: Contents, choice: ArrayChoice, warn: Warn) -> C
     return bound(contents, choice, partial(read_small, path, contents.format), warn)
 
 
-def read_small(path: str, format: str, name: str) -> Values:
+def read_small(path: str, format: str, name: str, rows: slice = slice(None)) -> Values:
     with naming(path, "read"), formats.load(format).open(path) as store:
         array = store.array(name)
-        array.read(Box.of(array.shape), values := np.empty(array.shape, array.layout.dtype))
+        box = Box.of(array.shape).rows(rows)
+        array.read(box, values := np.empty(box.shape, array.layout.dtype))
         return values
