@@ -28,7 +28,7 @@ _OPTIONS = options.together(
     _parts(
         "--fill-missing",
         metavar="VALUE",
-        help="Fill the place of missing parts or tiles with VALUE.",
+        help="Fill the place of missing parts or tiles with VALUE. nan is the missing value.",
     ),
     _parts(
         "--allow-missing-chunks",

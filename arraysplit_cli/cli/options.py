@@ -409,7 +409,7 @@ pad_details = together(
         "--value",
         metavar="VALUE",
         **ONCE,
-        help="The constant, or BEFORE:AFTER, or one for each axis. Default: 0.",
+        help="The constant in physical units, or BEFORE:AFTER, or one for each axis.",
     ),
     _pad("--stat-length", metavar="N", help="Take a statistic of only N elements at each edge."),
     _pad("--end-values", metavar="VALUE", help="End a linear_ramp here. Default: 0."),

@@ -41,9 +41,9 @@ _OPTIONS = options.together(
     under("Padding")(
         "--mode",
         type=options.PAD_MODES,
-        default="constant",
         metavar="MODE",
-        help=f"{', '.join(options.PAD_MODES.choices)}. Default: constant.",
+        help=f"{', '.join(options.PAD_MODES.choices)}. Default: constant with a --value. Else "
+        "empty: missing values where an array declares them, and otherwise zeros.",
     ),
     options.pad_details,
     options.subset,
@@ -72,7 +72,9 @@ def command(source: str, output: str, **given: Any) -> None:
     from arraysplit_cli.commands.pad import Amount, pad
 
     amount = Amount(given["width"] or (), given["to"] or (), given["multiple_of"] or ())
-    padding = padding_of(given["mode"], given)
+    padding = padding_of(
+        given["mode"] or ("empty" if given["value"] is None else "constant"), given
+    )
     assert padding is not None
     settings = settings_of(given, output)
     result = pad(source, output, given["axis"], amount, padding, settings, observer)

@@ -225,8 +225,8 @@ def _check_options(given: Given, has_sources: bool) -> None:
         raise click.UsageError("--drop-last goes with --sections or --size.")
     if name == "sections":
         options.exclude_each_other(given, ("drop_last", "align"), why=", under --sections")
-    if given["use_bounds"] and not _period(given):
-        raise click.UsageError("--use-bounds goes with --by and a period.")
+    if given["use_bounds"] and not (_period(given) or given["select"]):
+        raise click.UsageError("--use-bounds goes with --select, or with --by and a period.")
     if not given["concat"] and any(given[n] for n in options.OF_LISTED_FILES):
         raise click.UsageError(
             "--by-coords, --duplicates, --tolerance and --attributes go with --concat."
@@ -330,7 +330,7 @@ def _rules(given: Given, axes: int) -> "Rules":
         case "max_bytes":
             return Rules(max_bytes=given[name])
     if period := _period(given):
-        return Rules(period=period, use_bounds=given["use_bounds"])
+        return Rules(period=period, needs_bounds=bool(given["use_bounds"]))
     return Rules(labels=given[name])
 
 

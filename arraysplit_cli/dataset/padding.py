@@ -1,134 +1,187 @@
 """What a pad means for each array: coordinates go on, and a missing value stays missing."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-
-import numpy as np
+from functools import cache, partial
 
 from arraysplit_cli.conventions.cf import packing
-from arraysplit_cli.conventions.cf.coordinates import coordinates_and_bounds
+from arraysplit_cli.conventions.cf.coordinates import (
+    coordinates_and_bounds,
+    counts_time,
+    owning_coordinates,
+)
+from arraysplit_cli.conventions.cf.typed_values import (
+    gap_in,
+    means_missing,
+    stored_element,
+    with_gaps,
+    with_missing_value,
+)
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.errors import Refusal, list_text
+from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.bindings import Dimension
+from arraysplit_cli.model.box import halved_to
 from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.masks import Mask
 from arraysplit_cli.model.tiling import Tiling
 from arraysplit_cli.plan.boundary import Boundary, Pair
 from arraysplit_cli.plan.padding import Padding
+
+_BLOCK = 2**20
+_OPPOSITE = {"minimum": "maximum", "maximum": "minimum"}
 
 
 def with_padded_attributes(
     contents: Contents, dimensions: Sequence[Dimension], padding: Padding, warn: Warn
 ) -> Contents:
-    coordinates = coordinates_and_bounds(contents)
+    own, coordinates = coordinates_and_bounds(contents), owning_coordinates(contents)
+    left_out: list[str] = []
 
     def padded(variable: Variable) -> Variable:
-        if not any(variable.name in dimension.bindings for dimension in dimensions):
+        name = variable.name
+        if not (variable.has_values and any(name in each.bindings for each in dimensions)):
             return variable
-        if variable.name in coordinates:  # It goes on past its range, where readers would mask it.
-            if keys := [key for key in packing.VALID if key in variable.attributes]:
-                warn(
-                    f"the pad may pass the {list_text(keys)} of {variable.name}, which is left out."
-                )
-            return variable.with_attributes(dict.fromkeys(keys))
-        # Not every reader knows a fill value that no attribute names.
-        is_marked = padding.mode == "fill" and variable.dims and variable.dtype.kind in "iuf"
-        missing = packing.missing_element(variable) if is_marked else None
-        if missing is None or missing != missing or packing.markers(variable):
-            return variable
-        return replace(
-            variable.with_attributes({"_FillValue": missing[()]}), fill=missing.tobytes()
-        )
+        if name in coordinates:  # It may go on past its range, where readers would mask it.
+            keys = [key for key in packing.VALID if key in variable.attributes]
+            left_out.extend(f"{name}:{key}" for key in keys)
+            variable = variable.with_attributes(dict.fromkeys(keys))
+            return variable if name in own else with_gaps(variable)
+        is_region = name in contents.schema.regions
+        return variable if is_region else _declared(variable, _for_array(padding, variable))
 
-    return replace(contents, variables=tuple(map(padded, contents.variables)))
+    variables = tuple(map(padded, contents.variables))
+    return replace(contents, variables=variables, left_out=(*contents.left_out, *left_out))
 
 
 def boundaries(
     dataset: Dataset, padding: Padding, warn: Warn
 ) -> Callable[[Variable, Tiling, Sequence[int | None]], Boundary | None]:
     """Return what finds an array's boundary, from its outputs and the axes that were named."""
-    coordinates, regions = coordinates_and_bounds(dataset.contents), dataset.contents.schema.regions
+    contents = dataset.contents
+    own, coordinates = coordinates_and_bounds(contents), owning_coordinates(contents)
     repeats = padding.mode in ("edge", "reflect", "symmetric", "wrap") and not padding.odd
+    check_unused = cache(partial(_check_unused, dataset))
 
     def boundary(
         variable: Variable, outputs: Tiling, axes: Sequence[int | None]
     ) -> Boundary | None:
-        extent = zip(variable.shape, *outputs.extent, strict=True)
+        extent, name = zip(variable.shape, *outputs.extent, strict=True), variable.name
         widths = tuple((-start, max(stop - length, 0)) for length, start, stop in extent)
         if not variable.has_values or not any(map(any, widths)):
             return None
-        if variable.name not in coordinates:
-            own = Padding() if variable.name in regions and not repeats else padding
-            return _data_boundary(own, variable, widths, axes, warn)
-        if _can_continue(dataset, variable, widths):
-            return Boundary("continue", widths)
-        uneven = f"the coordinate {variable.name} is not evenly spaced"
-        try:
-            found = _data_boundary(padding, variable, widths, axes, warn)
-        except UnfitValue:  # It was meant for the data.
-            warn(f"{uneven}, and cannot hold {padding.value or 'a gap'}, so it is padded with 0.")
-            own = Padding() if padding.mode == "fill" else padding._replace(value=None)
-            return own.boundary(variable, widths, axes)
-        warn(f"{uneven}, so it is padded like data.")
-        return found
+        if name in contents.schema.regions and not repeats:
+            return Padding().boundary(variable, widths, axes)
+        if padding.is_literal:
+            return _literal_boundary(dataset, padding, variable, widths, axes, name in own)
+        if name in coordinates:
+            from arraysplit_cli.dataset.continuation import continuation
+
+            found = continuation(dataset, variable, coordinates[name], widths)
+            return found or _constant(_gap(variable, name in own), widths)
+        meant = _for_array(padding, variable)
+        declared = _declared(variable, meant)
+        if declared is not variable and (
+            packing.is_packed(variable) or packing.is_unsigned(variable)
+        ):
+            check_unused(name, *packing.markers(declared))
+        return _data_boundary(meant, declared, widths, axes)
 
     return boundary
 
 
+def _for_array(padding: Padding, variable: Variable) -> Padding:
+    """A pad that is to hold nothing is missing, wherever a zero would read as data."""
+    is_told = packing.markers(variable) or packing.is_packed(variable) or counts_time(variable)
+    if padding.mode == "empty" and is_told:
+        return padding._replace(mode="fill")
+    if (
+        padding.mode in _OPPOSITE
+        and packing.is_packed(variable)
+        and packing.factors(variable)[0] < 0
+    ):
+        return padding._replace(mode=_OPPOSITE[padding.mode])
+    return padding
+
+
+def _declared(variable: Variable, padding: Padding) -> Variable:
+    """Return the array with an attribute that names its missing value, if the pad needs one."""
+    is_packed, is_fill = packing.is_packed(variable), padding.mode == "fill"
+    is_typed = padding.mode == "constant" and means_missing(padding.value or "")
+    has_own = variable.dims and packing.missing_element(variable) is not None
+    is_needed = (is_packed and is_typed) or (
+        is_fill and (is_packed or has_own or counts_time(variable))
+    )
+    return with_missing_value(variable) if is_needed else variable
+
+
+def _check_unused(dataset: Dataset, name: str, marker: int) -> None:
+    """A packing may use every number, and a value that is now called missing would be lost."""
+    variable = dataset.variables[name]
+    blocks = dataset.blocks(name, halved_to(variable.shape, _BLOCK)) if dataset.paths else ()
+    if any((values == marker).any() for values in blocks):
+        raise Refusal(
+            f"{variable.label} declares no missing value, and holds the {marker} that would mark "
+            "its pad as missing. Give --unpack, or the mode constant with a --value."
+        )
+
+
 def _data_boundary(
+    padding: Padding, variable: Variable, widths: Sequence[Pair], axes: Sequence[int | None]
+) -> Boundary:
+    if padding.mode == "fill":
+        return _constant(_missing(variable), widths)
+    mask = packing.mask_of(variable) if variable.dtype.kind in "iuf" else None
+    if mask is None or (mask == Mask(variable.dtype) and not packing.is_packed(variable)):
+        return padding.boundary(variable, widths, axes)
+    if padding.mode == "linear_ramp" and "nan" in (padding.value or "").lower():
+        raise UnfitValue(f"a ramp cannot end in the missing value of {variable.label}.")
+    boundary = padding.boundary(variable, widths, axes, lambda text: stored_element(text, variable))
+    return boundary._replace(mask=mask) if padding.computes else boundary
+
+
+def _missing(variable: Variable) -> Values:
+    if (missing := packing.missing_element(variable)) is None:
+        raise UnfitValue(
+            f"{variable.label} has no missing value to pad with. Use the mode constant "
+            "with a --value."
+        )
+    return missing
+
+
+def _constant(value: Values, widths: Sequence[Pair]) -> Boundary:
+    return Boundary("constant", tuple(widths), ((value, value),) * len(widths))
+
+
+def _gap(coordinate: Variable, is_of_dimension: bool) -> Values:
+    """A dimension's integers get no missing value, as readers would then take them for floats."""
+    dtype, name = coordinate.dtype, coordinate.name
+    if is_of_dimension and dtype.kind in "iu" and not any(packing.markers(coordinate)):
+        raise Refusal(
+            f"the coordinate {name} cannot go on into the pad, and {dtype} cannot say that it is "
+            f"missing. Give --cast {name}=float64, or pad other axes with --axis."
+        )
+    return gap_in(with_gaps(coordinate))
+
+
+def _literal_boundary(
+    dataset: Dataset,
     padding: Padding,
     variable: Variable,
     widths: Sequence[Pair],
     axes: Sequence[int | None],
-    warn: Warn,
+    is_coordinate: bool,
 ) -> Boundary:
-    if padding.mode == "fill":
-        if (missing := packing.missing_element(variable)) is None:
-            raise UnfitValue(
-                f"{variable.label} has no missing value to pad with. Use the mode constant "
-                "with a --value."
-            )
-        return Boundary("constant", tuple(widths), ((missing, missing),) * len(widths))
-    marks = [mark for mark in packing.markers(variable) if mark == mark]
-    is_zero = padding.mode in ("constant", "empty") and padding.value is None
-    if is_zero and packing.is_packed(variable) and 0 not in marks:
-        reading = packing.decoded(variable, np.zeros((), variable.dtype))[0]
-        warn(
-            f"{variable.label} is packed, so its pad of zeros reads as {reading}. "
-            "To pad it with its missing value, use the mode fill."
-        )
-    fact = f"the pad of {variable.label} is computed from its stored numbers"
-    if padding.computes and marks:
-        warn(f"{fact}, so a missing value counts as {marks[0]:g}.")
-    if padding.computes and packing.is_unsigned(variable):
-        warn(f"{fact}, which are signed in spite of _Unsigned.")
-    return padding.boundary(variable, widths, axes)
+    """Return the pad of a stored split, which took the stored numbers as they are."""
+    from arraysplit_cli.dataset.continuation import steps_of
 
-
-def _can_continue(dataset: Dataset, variable: Variable, widths: Sequence[Pair]) -> bool:
-    dtype, (length, *_) = variable.dtype, variable.shape
-    if not dataset.paths or dtype.kind not in "iufM" or length < 2 or any(map(any, widths[1:])):
-        return False
-    kind = np.float64 if dtype.kind == "f" else np.int64
-    last, low, high, largest = None, None, None, 0.0
-    for block in dataset.blocks(variable.name):
-        values = block.astype(kind) if last is None else np.concatenate([last, block.astype(kind)])
-        steps = np.diff(values, axis=0)
-        low = steps.min(0) if low is None else np.minimum(low, steps.min(0))
-        high = steps.max(0) if high is None else np.maximum(high, steps.max(0))
-        last, largest = values[-1:], max(largest, float(np.abs(values).max()))
-    assert low is not None and high is not None and last is not None
-    slack = 4 * float(np.finfo(dtype).eps) * largest if dtype.kind == "f" else 0
-    if not (np.all(high - low <= slack) and np.all(low != 0)):
-        return False
-    if dtype.kind in "iu":
-        ends = [
-            last.astype(object) + n * low.astype(object)
-            for n in (widths[0][1], 1 - length - widths[0][0])
-        ]
-        if not np.iinfo(dtype).min <= np.min(ends) <= np.max(ends) <= np.iinfo(dtype).max:
-            raise Refusal(
-                f"continuing the coordinate {variable.name} would pass the range of {dtype}. "
-                f"Leave it out with --exclude {variable.name}."
-            )
-    return True
+    if is_coordinate and not any(map(any, widths[1:])) and steps_of(dataset, variable).is_even:
+        return Boundary("continue", tuple(widths))
+    with suppress(*[UnfitValue] * is_coordinate):  # The value was meant for the data.
+        if padding.mode == "fill":
+            return _constant(_missing(variable), widths)
+        return padding.boundary(variable, widths, axes)
+    own = Padding() if padding.mode == "fill" else padding._replace(value=None)
+    return own.boundary(variable, widths, axes)

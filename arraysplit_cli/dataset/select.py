@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.conventions.cf.coordinates import is_longitude, is_text_time, is_time
+from arraysplit_cli.conventions.cf.coordinates import is_text_time, is_time
 from arraysplit_cli.conventions.dimensions import find_dimensions
-from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset import Dataset, longitudes
 from arraysplit_cli.dataset.coordinate_values import (
     column_array,
     coordinate_in,
@@ -18,15 +18,15 @@ from arraysplit_cli.dataset.coordinate_values import (
     summary_of,
 )
 from arraysplit_cli.errors import Refusal, UsageError
-from arraysplit_cli.manifest.recipe import Pick
-from arraysplit_cli.model.contents import Variable, Warn
+from arraysplit_cli.manifest.recipe import Pick, Wrap
+from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.model.index_map import BLOCK, IndexMap
 from arraysplit_cli.model.layout import Values
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
 
-def selected(dataset: Dataset, name: str, text: str, warn: Warn) -> Pick:
+def selected(dataset: Dataset, name: str, text: str) -> tuple[Pick, Wrap | None]:
     """`name` is that of a dimension, or of any array with one axis."""
     schema, path = dataset.contents.schema, column_array(dataset, name.strip("/"))
     column, along = dataset.variables.get(path), schema.dimensions_of(path)
@@ -46,45 +46,62 @@ def selected(dataset: Dataset, name: str, text: str, warn: Warn) -> Pick:
         (dimension,) = find_dimensions(dataset.contents, [name], copies)
         if (coordinate := coordinate_in(dataset, dimension)) is None:
             raise Refusal(f"the dimension {name} has no coordinate to select by. Use --slice.")
-        return Pick(dimension, _matching(*coordinate, text, warn))
+        found, wrap = _matching(*coordinate, text)
+        return Pick(dimension, found), wrap
     (dimension,) = find_dimensions(dataset.contents, along[:1] or [column.dim(0) or 0], copies)
-    found = _matching(dataset, dataset.variables[schema.categories.get(path, path)], text, warn)
-    if not schema:
-        return Pick(dimension, found)
+    found, wrap = _matching(dataset, dataset.variables[schema.categories.get(path, path)], text)
+    if path not in schema.categories and path not in schema.masks:
+        return Pick(dimension, found), wrap
     rows = np.asarray(found.indices)
     if path in schema.categories:
         rows = np.flatnonzero(np.isin(dataset.values(path), rows))
-    elif path in schema.masks:
+    else:
         rows = rows[~dataset.values(schema.masks[path])[rows]]
     if not len(rows):
         raise Refusal(f"--select {name}={text} selects nothing.")
-    return Pick(dimension, IndexMap(rows))
+    return Pick(dimension, IndexMap(rows)), None
 
 
-def _matching(dataset: Dataset, variable: Variable, text: str, warn: Warn) -> IndexMap:
+def _matching(dataset: Dataset, variable: Variable, text: str) -> tuple[IndexMap, Wrap | None]:
     """Return the indices at which a coordinate lies within `text`, such as 30..60 or 2021-03."""
     ends = [end.strip() for end in text.split("..", 1)]
     if len(ends) == 1 and re.fullmatch(rf"({_NUMBER})?\s*:\s*({_NUMBER})?", text.strip()):
         ends = [end.strip() for end in text.split(":")]
+    blocks, within, bounds = number_blocks(dataset, variable), _within, None
+    if is_time(variable):
+        from arraysplit_cli.dataset.dates import date_blocks, dating_bounds
+
+        blocks, within = date_blocks(dataset, variable), _times_within
+        bounds = dating_bounds(dataset, variable)
+    elif longitudes.goes_round(variable) and all(re.fullmatch(_NUMBER, end) for end in ends):
+        within = _longitudes_within
     found = []
-    for number, (values, absent) in enumerate(number_blocks(dataset, variable)):
-        within = _times_within if is_time(variable) else _within
+    for number, (values, absent) in enumerate(blocks):
         known = np.flatnonzero(~absent)
         found.append(known[within(variable, values[known], ends)] + number * BLOCK)
     if not len(indices := np.concatenate([np.empty(0, int), *found])):
         whole = summary_of(dataset, variable)
         has = f"runs from {whole.first} to {whole.last}" if whole else "is empty"
-        raise Refusal(f"--select {variable.name}={text} selects nothing: it {has}.")
-    if is_longitude(variable) and all(ends) and (whole := summary_of(dataset, variable)):
-        west, east = sorted(map(float, ends[:1] + ends[-1:]))
-        low, high = sorted(whole[:2])
-        if west + 360 <= high or east - 360 >= low or float(ends[0]) > float(ends[-1]):
-            warn(
-                f"{variable.name} runs from {whole.first} to {whole.last} and does not wrap, "
-                f"so only what lies within {west:g}..{east:g} on that scale is selected."
+        if bounds:
+            has += (
+                f". Records count by the middle of {bounds.name}, unless you give --no-use-bounds"
             )
+        raise Refusal(f"--select {variable.name}={text} selects nothing: it {has}.")
+    wrap = None
+    if within is _longitudes_within:
+        indices, wrap = longitudes.in_rising_order(
+            dataset, variable, indices, list(map(float, ends))
+        )
     first, last = int(indices[0]), int(indices[-1])
-    return IndexMap(range(first, last + 1) if last - first < len(indices) else indices)
+    for step in (1, -1):
+        if (last - first) * step == len(indices) - 1 and (np.diff(indices) == step).all():
+            return IndexMap(range(first, last + step, step)), wrap
+    return IndexMap(indices), wrap
+
+
+def _longitudes_within(variable: Variable, values: Values, ends: Sequence[str]) -> Values:
+    slack = float(_slack(values, ends)) if values.dtype.kind == "f" else 0
+    return longitudes.in_box(values, *longitudes.eastwards(float(ends[0]), float(ends[-1])), slack)
 
 
 def _within(variable: Variable, values: Values, ends: Sequence[str]) -> Values:

@@ -23,6 +23,8 @@ def subset_of(opened: Dataset, axes: Sequence[Axis], resources: Resources, warn:
     """An option that names no axis is for `axes`, or else for those on which the files lie."""
     dataset, subset, copies = opened, opened.recipe.subset, opened.recipe.choice.copies
 
+    before = opened
+
     def usual_dimensions() -> list[Dimension]:
         joined = [] if axes else dataset.joined_dimensions()
         return joined or find_dimensions(dataset.contents, axes or (0,), copies)
@@ -52,7 +54,14 @@ def subset_of(opened: Dataset, axes: Sequence[Axis], resources: Resources, warn:
         for name, text in subset.selects:
             from arraysplit_cli.dataset.select import selected
 
-            dataset = taken(*selected(dataset, name, text, warn))
+            pick, wrap = selected(dataset, name, text)
+            dataset = taken(*pick)
+            if wrap:
+                from arraysplit_cli.dataset.longitudes import wrapped
+
+                recipe = dataset.recipe._replace(wraps=[*dataset.recipe.wraps, wrap])
+                dataset = wrapped(replace(dataset, recipe=recipe), [wrap])
+                before = wrapped(before, [wrap])  # Extents are worked out from its values.
         dimensions = usual_dimensions() if subset.take else []
     if dimensions[1:]:
         raise UsageError("--take picks on one axis, so it cannot go with a grid.")
@@ -67,7 +76,7 @@ def subset_of(opened: Dataset, axes: Sequence[Axis], resources: Resources, warn:
                 raise UsageError("--shuffle reorders one --axis, and neither a grid nor --members.")
             dataset = dataset.take(dimension, RowOrder(subset.seed).deal([0, dimension.length])[0])
         picks = [p for p in dataset.recipe.picks if p.rows.window != range(p.dimension.length)]
-        change = opened.change([pick.dimension for pick in picks], warn)
+        change = before.change([pick.dimension for pick in picks], warn)
         change = change._replace(indices=[own.indices for _, own in picks])
         return unpack_and_cast(replace(dataset, contents=updated(dataset.contents, change)), warn)
 

@@ -4,10 +4,14 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 from typing import Any
 
+import numpy as np
+
 from arraysplit_cli.lazy import Files, Index, LazyArray
+from arraysplit_cli.lazy.rows import Constant
 from arraysplit_cli.lazy.stored import Stored
+from arraysplit_cli.model.casting import UnfitElement
 from arraysplit_cli.model.layout import DType, Values
-from arraysplit_cli.model.transforms import Transform
+from arraysplit_cli.model.transforms import Transform, transform
 
 
 class Map(LazyArray):
@@ -31,6 +35,13 @@ def mapped(array: LazyArray, transforms: Sequence[Transform], dtype: DType) -> L
     """Return the array after one more transform for all its files, or one for each."""
     if isinstance(array, Stored):
         return Map(array, transforms, dtype)
+    if isinstance(array, Constant):
+        (steps,) = transforms
+        try:
+            transform(steps, array.values, values := np.empty(array.shape, dtype))
+        except UnfitElement as error:
+            raise UnfitElement(f"the element {error.position} {error}") from None
+        return Constant(array.below, values)
     if isinstance(array, Map):
         count = max(len(transforms), len(array.transforms))
         pairs = zip(cycle(array.transforms), cycle(transforms))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from arraysplit_cli.lazy import Files, Index, LazyArray
+from arraysplit_cli.lazy.rows import Constant
 from arraysplit_cli.model.box import Shape, replaced
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.layout import Values
@@ -51,6 +52,9 @@ class Take(LazyArray):
 
 def take(array: LazyArray, axis: int, rows: IndexMap) -> LazyArray:
     """A plain range only moves the tiles, so that they can still be copied undecoded."""
+    if isinstance(array, Constant):
+        below = take(array.below, axis, rows) if axis else array.below
+        return Constant(below, array.values.take(rows.part(0, len(rows)), axis))
     maps = dict(array.maps)
     if isinstance(array, Take):
         array = array.below

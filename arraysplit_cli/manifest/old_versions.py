@@ -11,6 +11,8 @@ def upgrade(split: dict[str, Any]) -> None:
     arrays, joined, ties = split["source"]["arrays"], old["joined"], old["ties"]
     for cut in split["cuts"]:
         cut["keeps_margins"] = False
+    if split["padding"]:
+        split["padding"]["is_literal"] = True
     for array in (array for array in arrays if array["name"] in old["arrays"]):
         array["in_source"] = old["arrays"][array["name"]]
     picks = _declared_picks(split, ties) if ties else _picks(split)
@@ -22,6 +24,7 @@ def upgrade(split: dict[str, Any]) -> None:
         "joined": joined and joined | {"stack": False, "sort": False, "unshuffles": True},
         "picks": [pick for pick in picks.values() if pick["runs"]],
         "rows": rows,
+        "wraps": (),
         "cast": joined["cast"] if joined else (),
         "may_round_integers": True,
     }

@@ -69,6 +69,14 @@ class Pick(NamedTuple):
     rows: IndexMap
 
 
+class Wrap(NamedTuple):
+    """A longitude that was made to rise."""
+
+    coordinate: str
+    west: float | None
+    """Its values move by whole turns into the 360 degrees from here. With None they stay."""
+
+
 class RowFile(NamedTuple):
     path: str
     checksum: str
@@ -98,6 +106,8 @@ class Recipe(NamedTuple):
     dtypes: Mapping[str, DType] = {}
     """A recipe that is run again casts the arrays to these, which its casts came to."""
     may_round_integers: bool = False
+    wraps: Sequence[Wrap] = ()
+    """These apply with the picks."""
 
     def with_rows_as_they_lie(self) -> "Recipe":
         """Only `join` undoes a split. Every other command takes the rows of its parts in turn."""
@@ -127,6 +137,7 @@ def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
         "picks": [_dimension_to_json(d) | {"runs": _runs(own)} for d, own in recipe.picks],
         "rows": rows
         and _dimension_to_json(rows.dimension) | {"files": files, "dealt": rows.is_dealt},
+        "wraps": [wrap._asdict() for wrap in recipe.wraps],
         "unpack": recipe.subset.unpack,
         "cast": [[pattern, dtype_to_json(dtype)] for pattern, dtype in recipe.subset.casts],
     }
@@ -153,6 +164,7 @@ def recipe_from_json(entry: dict[str, Any]) -> Recipe:
         rows and RowList(_dimension_from_json(rows), files, rows["dealt"]),
         Subset(unpack=entry["unpack"], casts=casts),
         may_round_integers=entry.get("may_round_integers", False),
+        wraps=[Wrap(each["coordinate"], each["west"]) for each in entry["wraps"]],
     )
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.layout import DType, Values
+from arraysplit_cli.model.masks import Mask
 
 FOLDING_MODES = ("edge", "wrap", "reflect", "symmetric")
 STATISTIC_MODES = ("minimum", "maximum", "mean", "median")
@@ -17,12 +18,18 @@ class Boundary(NamedTuple):
     """A pad of one array. Every tuple has a (before, after) pair for each axis."""
 
     mode: str
-    """This is a mode of `numpy.pad`, or `continue`, which extends an evenly spaced coordinate."""
+    """This is a mode of `numpy.pad`, or `continue`, which extends a coordinate."""
     widths: tuple[Pair, ...]
     values: tuple[tuple[Values, Values], ...] = ()
-    """These 0-d arrays are the constants, or the ends of the ramps."""
+    """These are the constants, the ends of the ramps, or the pads of an uneven coordinate."""
     stat_lengths: tuple[Pair, ...] = ()
     odd: bool = False
+    mask: Mask | None = None
+    """A pad that computes leaves out the values that this marks as missing."""
+
+    def median_bytes(self, dtype: DType) -> int:
+        """A median takes so much for each element of a line, with the flags that find NaNs."""
+        return dtype.itemsize + (self.mask.float_dtype.itemsize + 4 if self.mask else 1)
 
     @property
     def folds(self) -> bool:

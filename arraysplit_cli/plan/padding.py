@@ -24,6 +24,8 @@ class Padding(NamedTuple):
     """This is the constant, or the end of a ramp."""
     stat_length: str | None = None
     odd: bool = False
+    is_literal: bool = False
+    """Whether it takes the stored numbers as they are, as the splits of releases to 0.2 did."""
 
     @property
     def computes(self) -> bool:
@@ -31,9 +33,14 @@ class Padding(NamedTuple):
         return self.mode in (*STATISTIC_MODES, "linear_ramp") or self.odd
 
     def boundary(
-        self, variable: Variable, widths: Sequence[Pair], axes: Sequence[int | None]
+        self,
+        variable: Variable,
+        widths: Sequence[Pair],
+        axes: Sequence[int | None],
+        stored: Callable[[str], Values] | None = None,
     ) -> Boundary:
-        """`axes` are those that per-axis options are listed for, in their order."""
+        """`axes` are those that per-axis options are listed for, in their order. `stored` gives
+        the element for a typed value, in an array whose numbers stand for others."""
         mode, dtype = "constant" if self.mode == "empty" else self.mode, variable.dtype
         for axis, (length, width) in enumerate(zip(variable.shape, widths, strict=True)):
             if any(width) and not length and mode != "constant":
@@ -61,9 +68,9 @@ class Padding(NamedTuple):
             option, read = (
                 ("--value", element) if mode == "constant" else ("--end-values", _ramp_end)
             )
-            values = per_axis(
-                self.value, option, lambda text: read(text, dtype, variable.name), zero(dtype)
-            )
+            typed = stored or (lambda text: read(text, dtype, variable.name))
+            text = "0" if stored and self.value is None and self.mode != "empty" else self.value
+            values = per_axis(text, option, typed, zero(dtype))
         lengths = per_axis(
             self.stat_length, "--stat-length", _stat_length, max(variable.shape, default=0)
         )

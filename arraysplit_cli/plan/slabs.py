@@ -323,13 +323,13 @@ def _element_memory(plan: Plan, length: int) -> int:
 
 
 def median_line_bytes(plan: Plan) -> int:
-    """A median needs a whole line at once, and NumPy a mask of it to find NaNs."""
+    """A median needs a whole line at once."""
     boundary = plan.boundary
     if boundary is None or boundary.mode != "median":
         return 0
     sides = zip(boundary.stat_lengths, boundary.widths, strict=True)
     lines = [n for pair, widths in sides for n, width in zip(pair, widths, strict=True) if width]
-    return max(lines, default=0) * (plan.dtype.itemsize + 1)
+    return max(lines, default=0) * boundary.median_bytes(plan.dtype)
 
 
 def _mean_core(spans: Spans) -> float:

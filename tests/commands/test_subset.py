@@ -122,9 +122,9 @@ def test_a_cast_converts_the_data_with_its_missing_value_and_not_its_coordinates
             assert out["t"]._FillValue.dtype == out["t"].valid_range.dtype == "f4"
 
 
-def test_a_fill_value_that_the_dtype_lacks_is_dropped_with_a_warning():
+def test_a_fill_value_that_the_dtype_lacks_is_dropped():
     save("v.zarr", X.astype("f4"), fill_value=np.nan)
-    assert "loses its fill value of nan" in run("join v.zarr --cast u1 -o j.zarr").err
+    assert "Warning" not in run("join v.zarr --cast u1 -o j.zarr").err
     assert_same(zarr.open_array("j.zarr")[...], X.astype("u1"))
 
 

@@ -98,11 +98,6 @@ def test_truths_are_selected_and_durations_are_not():
     assert "Use --slice" in refused("join in.npz --select span=1 -o no.npz")
 
 
-def test_longitudes_that_would_wrap_draw_a_warning():
-    write("in.nc", {"lon": ("lon", np.arange(0.0, 360, 10))})
-    assert "does not wrap" in run("join in.nc --select lon=-20..20 -o out.nc").err
-
-
 @pytest.mark.parametrize("seed", range(6))
 def test_a_mosaic_is_xarrays_combine_by_coords(seed):
     choose, descends, names_axes = random.Random(seed), seed % 2, seed % 3
@@ -247,14 +242,6 @@ def part_names(line):
 def test_periods_are_found_in_noisy_and_unusual_times(values, units, period, names):
     write("in.nc", {"time": ("time", values, {"units": units})})
     assert part_names(f"split in.nc --by {period} --dry-run") == names
-
-
-def test_bounds_date_means_that_are_stamped_at_their_end():
-    time = {"units": "days since 2001-01-01", "calendar": "360", "bounds": "bnds"}
-    write("in.nc", {"time": ("time", [30, 60], time), "bnds": ("time nv", [[0, 30], [30, 60]])})
-    assert "--use-bounds" in run("split in.nc --by month --dry-run").err
-    assert part_names("split in.nc --by month --use-bounds") == ["2001-01", "2001-02"]
-    assert "no bounds" in refused("split in.nc --by month --use-bounds --exclude bnds")
 
 
 def test_info_shows_what_a_selection_can_be_written_from():

@@ -10,7 +10,6 @@ from arraysplit_cli.commands.settings import Report
 from arraysplit_cli.commands.split.planning import Split, plan_splits
 from arraysplit_cli.commands.split.publishing import check_destination_of, write_together
 from arraysplit_cli.commands.split.split_options import SplitOptions, Uncut
-from arraysplit_cli.conventions.cf.coordinates import is_time
 from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.source import names_split, open_source, with_subset
@@ -56,7 +55,7 @@ def _planned(
 
         dataset, (dimension,) = sources[0]
         with about(dataset.label):
-            starts = periods.find(dataset, dimension, rules.period, rules.use_bounds, observer.warn)
+            starts = periods.find(dataset, dimension, rules.period, rules.needs_bounds)
         rules = rules._replace(per_axis=[Indices(tuple(starts.values())[1:])])
         options = options._replace(naming=options.naming._replace(periods=list(starts)))
     if options.rows.seed is not None or any((*options.rows[1:], rules.labels)):
@@ -95,9 +94,6 @@ def _opened(paths: Sequence[str] | Dataset, options: SplitOptions, warn: Warn) -
             axes = _usual_axes(open_source(paths[:1], recipe, resources, warn), options)
         dataset = open_source(paths, recipe._replace(joining=joining), resources, warn, axes)
     axes = axes or _usual_axes(dataset, options)
-    selects = (dataset.variables.get(name) for name, _ in recipe.subset.selects)
-    if options.rules.use_bounds and any(variable and is_time(variable) for variable in selects):
-        warn("--use-bounds dates the records for --by only: --select goes by their own times.")
     dataset = with_subset(dataset, axes, resources, warn)
     with about(dataset.label):
         return dataset, find_dimensions(dataset.contents, axes, recipe.choice.copies)

@@ -1,18 +1,17 @@
 """Where each year, month or other period begins on a time coordinate."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.conventions.cf.coordinates import best_times, bounds_of, counts_time
+from arraysplit_cli.conventions.cf.coordinates import best_times
 from arraysplit_cli.conventions.cf.times import PERIODS, Clock, clock_of
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.coordinate_values import number_blocks
+from arraysplit_cli.dataset.dates import date_blocks, dating_bounds
 from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.model.bindings import Axis, Dimension
-from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.partition.cuts import check_part_count
 
@@ -24,9 +23,7 @@ def time_dimension(contents: Contents) -> Axis:
     return dims[0] or 0
 
 
-def find(
-    dataset: Dataset, dimension: Dimension, period: str, use_bounds: bool, warn: Warn
-) -> dict[str, int]:
+def find(dataset: Dataset, dimension: Dimension, period: str, needs_bounds: bool) -> dict[str, int]:
     """Return the name of each period that has records, and its first index."""
     time, *others = _times([v for v in dataset.contents.arrays if v.name in dimension.bindings])
     if others:
@@ -34,20 +31,11 @@ def find(
         raise UsageError(f"it has several times on that dimension: {names}. --exclude all but one.")
     if not 0 < time.shape[0] == dimension.length:
         raise Refusal(f"{time.label} has {time.shape[0]} times for {dimension.length} records.")
-    named = (dataset.variables[name] for name in bounds_of(time, dataset.variables.keys()))
-    bounds = next((each for each in named if each.shape == (dimension.length, 2)), None)
-    if use_bounds:
-        if bounds is None:
-            raise Refusal(f"{time.label} has no bounds for --use-bounds.")
-        return _starts_of_middles(dataset, time, bounds, period)
-    starts = _starts(time, clock_of(time), number_blocks(dataset, time), period)
-    with suppress(Refusal):  # Bounds that cannot be read move no record.
-        if bounds and _starts_of_middles(dataset, time, bounds, period) != starts:
-            warn(
-                f"by {bounds.name}, some records belong to another {period} than their "
-                f"{time.name} says. Give --use-bounds to date them by the middle of their bounds."
-            )
-    return starts
+    bounds = dating_bounds(dataset, time)
+    if needs_bounds and bounds is None:
+        raise Refusal(f"{time.label} has no bounds for --use-bounds.")
+    label = f"the middle of {bounds.name}" if bounds else time.label
+    return _starts(label, clock_of(time), date_blocks(dataset, time), period)
 
 
 def _times(variables: list[Variable]) -> list[Variable]:
@@ -59,31 +47,21 @@ def _times(variables: list[Variable]) -> list[Variable]:
     return times
 
 
-def _starts_of_middles(
-    dataset: Dataset, time: Variable, bounds: Variable, period: str
-) -> dict[str, int]:
-    def middles() -> Iterator[tuple[Values, Values]]:
-        for ends, absent in number_blocks(dataset, bounds):
-            yield ends.mean(1, np.float64), np.asarray(absent.any(1))
-
-    return _starts(bounds, clock_of(bounds if counts_time(bounds) else time), middles(), period)
-
-
 def _starts(
-    time: Variable, clock: Clock, blocks: Iterable[tuple[Values, Values]], period: str
+    label: str, clock: Clock, blocks: Iterable[tuple[Values, Values]], period: str
 ) -> dict[str, int]:
     def name_of(value: Any) -> str:
         try:
             return PERIODS[period](clock.date(value))
         except (OverflowError, ValueError) as error:
-            raise Refusal(f"{time.label}: cannot read {value} {clock.unit}: {error}") from error
+            raise Refusal(f"{label}: cannot read {value} {clock.unit}: {error}") from error
 
     starts: dict[str, int] = {}
     offset, last = 0, None
     for values, absent in blocks:
         if absent.any():
-            raise Refusal(f"{time.label} has no value at index {offset + int(absent.argmax())}.")
-        _check_order(time, values, last, offset)
+            raise Refusal(f"{label} has no value at index {offset + int(absent.argmax())}.")
+        _check_order(label, values, last, offset)
         for index, name in _changes(values, name_of):
             starts.setdefault(name, offset + index)
             check_part_count(len(starts))
@@ -91,13 +69,13 @@ def _starts(
     return starts
 
 
-def _check_order(time: Variable, values: Values, last: Values | None, offset: int) -> None:
+def _check_order(label: str, values: Values, last: Values | None, offset: int) -> None:
     if last is not None:
         values, offset = np.concatenate([last, values]), offset - 1
     if (backwards := values[1:] < values[:-1]).any():
         index = int(backwards.argmax())
         raise Refusal(
-            f"{time.label} goes backwards at index {offset + index + 1}, from {values[index]} to "
+            f"{label} goes backwards at index {offset + index + 1}, from {values[index]} to "
             f"{values[index + 1]}, so --by cannot cut it into periods. If --concat took files in "
             "the wrong order, add --by-coords. Otherwise sort it, or use --indices."
         )

@@ -20,8 +20,8 @@ class Rules(NamedTuple):
     max_bytes: int | None = None
     period: str | None = None
     labels: str | None = None
-    use_bounds: bool = False
-    """Whether a period dates each record by the middle of its bounds."""
+    needs_bounds: bool = False
+    """Whether a period is refused where the time has no bounds to date its records by."""
 
 
 class RowOptions(NamedTuple):

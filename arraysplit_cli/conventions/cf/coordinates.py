@@ -99,6 +99,14 @@ def coordinates_and_bounds(contents: Contents) -> set[str]:
     return {c.name for c in coordinates} | named_by(contents, coordinates, _BOUNDS)
 
 
+def owning_coordinates(contents: Contents) -> dict[str, Variable]:
+    """Return each coordinate, also an auxiliary one, by its own name and by that of its bounds."""
+    named = named_by(contents, contents.variables, [COORDINATES])
+    arrays, names = contents.arrays, {variable.name for variable in contents.variables}
+    found = [v for v in arrays if is_coordinate(v) or is_text_time(v) or v.name in named]
+    return {name: c for c in found for name in bounds_of(c, names)} | {c.name: c for c in found}
+
+
 def data_variables(contents: Contents) -> list[Variable]:
     """Return the arrays that are not there for the sake of another."""
     silent, named = auxiliaries(contents), named_by(contents, contents.variables, _COMPANIONS)

@@ -3,25 +3,30 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
-from math import inf
+from math import ceil, floor, inf
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from arraysplit_cli.errors import Refusal, list_text
+from arraysplit_cli.conventions.cf.coordinates import is_coordinate
+from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.casting import UnfitElement, cast, family, rounded_integers, unfit_at
-from arraysplit_cli.model.contents import Variable, Warn, no_warning
+from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.model.elements import dtype_to_json, from_bytes, is_string, marks
 from arraysplit_cli.model.layout import DType, Values
+from arraysplit_cli.model.masks import Mask, is_marked, is_within, without_sign
 from arraysplit_cli.model.transforms import Cast, Transform
 
 PACKING = ("scale_factor", "add_offset")
 MARKERS = ("_FillValue", "missing_value")
 VALID = ("valid_min", "valid_max", "valid_range")
-_TYPED = (*MARKERS, *VALID, "actual_range", "flag_values", "flag_masks")
+_FLAGS = ("flag_values", "flag_masks")
+_TYPED = (*MARKERS, *VALID, "actual_range", *_FLAGS)
 """These attributes hold values of their array, so they are cast with it."""
-_NETCDF_FILLS = {"i1": -127, "u1": 255, "i2": -32767, "u2": 65535, "i4": 1 - 2**31}
-_NETCDF_FILLS |= {"u4": 2**32 - 1, "i8": 2 - 2**63, "u8": 2**64 - 2}
+NETCDF_FILLS = {"i1": -127, "u1": 255, "i2": -32767, "u2": 65535, "i4": 1 - 2**31}
+NETCDF_FILLS |= {"u4": 2**32 - 1, "i8": 2 - 2**63, "u8": 2**64 - 2}
+_FLOAT_FILL = 15 * 2.0**119
+"""netCDF has this in the floats that were never written."""
 
 Recoded = tuple[Variable, Transform]
 """An array as it becomes, and the steps that take its values there."""
@@ -47,13 +52,6 @@ def markers(variable: Variable) -> tuple[Any, ...]:
     return tuple(found)
 
 
-def is_marked(values: Values, marks: tuple[Any, ...]) -> Values:
-    marked = np.zeros(values.shape, bool)
-    for mark in marks:
-        marked |= values != values if mark != mark else values == values.dtype.type(mark)
-    return marked
-
-
 def is_unsigned(variable: Variable) -> bool:
     return (
         variable.dtype.kind == "i" and str(variable.attributes.get("_Unsigned")).lower() == "true"
@@ -62,6 +60,12 @@ def is_unsigned(variable: Variable) -> bool:
 
 def is_packed(variable: Variable) -> bool:
     return variable.dtype.kind in "iuf" and any(numbers(variable, key) for key in PACKING)
+
+
+def factors(variable: Variable) -> tuple[float, float]:
+    """Return the scale and the offset."""
+    scale, offset = (numbers(variable, key) for key in PACKING)
+    return float((*scale, 1)[0]), float((*offset, 0)[0])
 
 
 def valid_range(variable: Variable) -> tuple[Any, Any]:
@@ -92,10 +96,31 @@ def _is_of_unpacked(variable: Variable, ends: Sequence[Any]) -> bool:
     )
 
 
+def stored_range(variable: Variable) -> tuple[Any, Any]:
+    """Return the lowest and the highest stored number that is valid."""
+    ends = valid_range(variable)
+    low, high = (stored_end(variable, end) for end in ends)
+    if factors(variable)[0] < 0 and _is_of_unpacked(variable, [e for e in ends if abs(e) != inf]):
+        return (-inf if high == inf else high), (inf if low == -inf else low)
+    return low, high
+
+
+def _is_netcdf(variable: Variable) -> bool:
+    return bool(variable.native.get("netcdf") or variable.native.get("format") == "netcdf3")
+
+
 def default_fill(variable: Variable) -> int | None:
     """Return the integer that netCDF takes as missing where no attribute names one."""
-    is_netcdf = variable.native.get("netcdf") or variable.native.get("format") == "netcdf3"
-    return _NETCDF_FILLS.get(variable.dtype.str[1:]) if is_netcdf else None
+    return NETCDF_FILLS.get(variable.dtype.str[1:]) if _is_netcdf(variable) else None
+
+
+def mask_of(variable: Variable) -> Mask:
+    """Return all by which a reader tells the missing ones among an array's numbers."""
+    marks, dtype = markers(variable), variable.dtype
+    if not (marks or is_packed(variable) or is_unsigned(variable)):
+        is_wide_float = dtype.kind == "f" and dtype.itemsize > 2 and _is_netcdf(variable)
+        marks = (np.nan, _FLOAT_FILL) if is_wide_float else _undeclared_fill(variable)
+    return Mask(dtype, marks, stored_range(variable), is_unsigned(variable))
 
 
 def missing_element(variable: Variable) -> Values | None:
@@ -113,12 +138,23 @@ def missing_element(variable: Variable) -> Values | None:
     return None if fill is None else np.array(fill, dtype)
 
 
-def decoded(variable: Variable, values: Values) -> tuple[Values, Values]:
+def decoded(variable: Variable, values: Values, is_complete: bool = False) -> tuple[Values, Values]:
     """Return the numbers that some stored values stand for, and which of them are missing."""
-    absent = is_marked(values, markers(variable)) | ~np.isfinite(values)
-    for step in unpacked(variable)[1]:
-        step.apply(values, values := np.empty(values.shape, step.dtype))
+    marks = markers(variable)
+    if marks and (is_complete or is_coordinate(variable)):
+        marks = _strays(values, marks)
+    absent = is_marked(values, marks) | ~np.isfinite(values)
+    if step := _unpacking(variable):
+        step._replace(markers=marks).apply(values, values := np.empty(values.shape, step.dtype))
     return values, absent
+
+
+def _strays(values: Values, marks: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A dimension's coordinate has no missing values, though its format may give it a fill value.
+    Only one that lies far from all the others shows a record that was never written."""
+    others = values[~is_marked(values, marks) & np.isfinite(values)]
+    low, high = (float(others.min()), float(others.max())) if others.size else (0.0, 0.0)
+    return tuple(mark for mark in marks if mark and not 2 * low - high <= mark <= 2 * high - low)
 
 
 class Unpack(NamedTuple):
@@ -131,7 +167,7 @@ class Unpack(NamedTuple):
 
     def apply(self, values: Values, out: Values) -> None:
         with np.errstate(all="ignore"):
-            out[...] = values.view(values.dtype.str.replace("i", "u")) if self.unsigned else values
+            out[...] = values.view(without_sign(values.dtype)) if self.unsigned else values
             if self.dtype.kind == "f":
                 out *= self.dtype.type(self.scale)
                 out += self.dtype.type(self.offset)
@@ -141,20 +177,20 @@ class Unpack(NamedTuple):
         return ["unpack", dtype_to_json(self.dtype), self.unsigned, *self[2:4], self.markers]
 
 
-def unpacked(variable: Variable) -> Recoded:
+def _unpacking(variable: Variable) -> Unpack | None:
     stored, unsigned = variable.dtype, is_unsigned(variable)
-    if is_packed(variable):
-        scale, offset = (numbers(variable, key)[:1] for key in PACKING)
-        dtype = np.result_type(*scale, *offset)
-        dtype = np.promote_types(dtype, "f4" if dtype.kind == "f" else "f8")
-        factors = float((*scale, 1)[0]), float((*offset, 0)[0])
-        dtype = np.promote_types(dtype, stored) if stored.kind == "f" else dtype
-        step = Unpack(dtype, unsigned, *factors, markers(variable))
-    elif unsigned:
-        step = Unpack(np.dtype(f"u{stored.itemsize}"), unsigned)
-    else:
-        return variable, ()
+    if not is_packed(variable):
+        return Unpack(np.dtype(f"u{stored.itemsize}"), unsigned) if unsigned else None
+    dtype = np.result_type(*(number for key in PACKING for number in numbers(variable, key)[:1]))
+    dtype = np.promote_types(dtype, "f4" if dtype.kind == "f" else "f8")
+    dtype = np.promote_types(dtype, stored) if stored.kind == "f" else dtype
+    return Unpack(dtype, unsigned, *factors(variable), markers(variable))
 
+
+def unpacked(variable: Variable) -> Recoded:
+    if (step := _unpacking(variable)) is None:
+        return variable, ()
+    stored = variable.dtype
     changes: dict[str, Any] = dict.fromkeys((*PACKING, "_Unsigned", "missing_value"))
     fill = None
     if marked := [_applied(step, stored, marker) for marker in markers(variable)]:
@@ -164,6 +200,9 @@ def unpacked(variable: Variable) -> Recoded:
     plain, sign = step._replace(markers=()), -1 if step.scale < 0 else 1
     if (actual := numbers(variable, "actual_range")) and actual[0].dtype.kind != "f":
         changes["actual_range"] = np.array([_applied(plain, stored, n) for n in actual[::sign]])
+    for key in _FLAGS if step.dtype.kind == "u" else ():
+        if flags := numbers(variable, key):
+            changes[key] = np.array([_applied(plain, stored, flag) for flag in flags])
     if not _is_of_unpacked(variable, [n for key in VALID for n in numbers(variable, key)]):
         ends = [
             sign * end if abs(end) == inf else _applied(plain, stored, end)
@@ -205,9 +244,15 @@ class CheckedCast(NamedTuple):
     may_round: bool
     markers: tuple[Any, ...]
     new_markers: tuple[Any, ...]
+    ranges: tuple[tuple[Any, Any], ...] = ()
+    """If rounding may carry a value across an end of the valid range, these are the two ranges."""
 
     def apply(self, values: Values, out: Values) -> None:
         cast(values, out)
+        if self.ranges:
+            before, after = map(is_within, (values, out), self.ranges)
+            why = "would round across an end of its valid range. Cast to a wider dtype"
+            self._refuse(values, before != after, why)
         if values.dtype.kind in "iu" and out.dtype.kind in "fc":
             why = "would round. Cast to a wider dtype, or only other arrays with --cast NAME=DTYPE"
             self._refuse(values, rounded_integers(values, out), why)
@@ -228,7 +273,18 @@ def casted(variable: Variable, dtype: DType, checks: CastChecks, warn: Warn) -> 
     """Return the array as --cast makes it."""
     if (earlier := variable.dtype) == dtype:
         return variable, ()
-    result = retyped(variable, dtype, warn)[0]
+    if marks(earlier).get("enum"):
+        warn(f"as {dtype}, {variable.label} loses the names of its enum.")
+    result = retyped(variable, dtype)[0]
+    if checks is not CastChecks.NONE and earlier.kind in "iuf" and dtype.kind in "iuf":
+        result = result.with_attributes(_cast_masks(variable, dtype) | _cast_flags(variable, dtype))
+    ranges: tuple[tuple[Any, Any], ...] = ()
+    narrows = earlier.kind in "iuf" and dtype.kind in "bf" and not np.can_cast(earlier, dtype)
+    if narrows and stored_range(variable) != (-inf, inf):
+        # As doubles, the ends are not rounded to the dtype of what they are compared with.
+        ranges = tuple(
+            (np.float64(a), np.float64(b)) for a, b in map(stored_range, (variable, result))
+        )
     default = _undeclared_fill(variable)
     if default and family(dtype) == "numbers":
         # The new dtype has another default, so records that were never written need a mark.
@@ -239,10 +295,63 @@ def casted(variable: Variable, dtype: DType, checks: CastChecks, warn: Warn) -> 
     is_integer = earlier.kind in "iu"
     new = (*markers(result), *(_undeclared_fill(result) if checks is CastChecks.ALL else ()))
     new = tuple(marker for marker in new if marker == marker)
-    if checks is CastChecks.NONE or not (new or (is_integer and dtype.kind in "fc")):
+    if checks is CastChecks.NONE or not (new or ranges or (is_integer and dtype.kind in "fc")):
         return result, (Cast(dtype, may_round),)
     old = *markers(variable), *(own for own in default if own in new)
-    return result, (CheckedCast(dtype, may_round and not is_integer, old, new),)
+    return result, (CheckedCast(dtype, may_round and not is_integer, old, new, ranges),)
+
+
+def _cast_masks(variable: Variable, dtype: DType) -> dict[str, Any]:
+    """Return attributes that mask in the new dtype what was masked in the old one.
+
+    A mark that the dtype cannot hold is left out, since an element that has it fails the job.
+    """
+    changes: dict[str, Any] = {}
+    for key in (key for key in MARKERS if numbers(variable, key)):
+        own = markers(replace(variable, attributes={key: variable.attributes[key]}))
+        held = (exactly(np.array(mark, variable.dtype), dtype.newbyteorder("=")) for mark in own)
+        changes[key] = _like(variable.attributes[key], [mark for mark in held if mark is not None])
+    given = [number for key in VALID for number in numbers(variable, key)]
+    if _is_of_unpacked(variable, given) and dtype.kind != "f":
+        return changes | {key: variable.attributes.get(key) for key in VALID}
+    if not given:
+        return changes
+    low, high = stored_range(variable)
+    limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    least, most = (np.asarray(end).item() for end in (limits.min, limits.max))
+    if low > most or high < least:
+        raise Refusal(f"{dtype} holds no valid value of {variable.label}. Cast to a wider dtype.")
+    ends: list[Any] = [-inf, inf]
+    for side, (end, whole) in enumerate(((low, ceil), (high, floor))):
+        if abs(end) < inf:
+            end = min(max(end, least), most)
+            ends[side] = dtype.type(end if dtype.kind == "f" else whole(end))
+    return changes | {
+        key: value if value is None else _like(variable.attributes.get(key, value), np.ravel(value))
+        for key, value in range_attributes(variable, *ends).items()
+    }
+
+
+def _cast_flags(variable: Variable, dtype: DType) -> dict[str, Any]:
+    changes = {}
+    for key in (key for key in _FLAGS if numbers(variable, key)):
+        flags = np.array(numbers(variable, key))
+        held = exactly(flags, dtype.newbyteorder("="))
+        if held is None or (flags.dtype.kind != "f" and held.tolist() != flags.tolist()):
+            raise Refusal(
+                f"{dtype} cannot hold the {key} of {variable.label}. Cast to a wider dtype, or "
+                "only other arrays with --cast NAME=DTYPE."
+            )
+        changes[key] = _like(variable.attributes[key], held)
+    return changes
+
+
+def _like(old: Any, items: Any) -> Any:
+    """Return numbers in the form of an attribute: one or several, and typed or as JSON."""
+    if not len(items):
+        return None
+    values = np.array(items).reshape(-1 if np.ndim(old) else ())
+    return values[()] if isinstance(old, np.ndarray | np.generic) else values.tolist()
 
 
 def _undeclared_fill(variable: Variable) -> tuple[int, ...]:
@@ -251,16 +360,14 @@ def _undeclared_fill(variable: Variable) -> tuple[int, ...]:
     return (fill,) if fill and "_FillValue" not in variable.attributes else ()
 
 
-def retyped(variable: Variable, dtype: DType, warn: Warn = no_warning) -> Recoded:
+def retyped(variable: Variable, dtype: DType) -> Recoded:
     """Return the array in another dtype, with the attributes that must share its dtype."""
     if variable.dtype == dtype:
         return variable, ()
     if is_unsigned(variable):
         raise Refusal(f"{variable.label} is marked _Unsigned, so a cast needs --unpack before it.")
     changes: dict[str, Any] = {}
-    fill, lost = None, []
-    if marks(variable.dtype).get("enum"):
-        lost.append("the names of its enum")
+    fill = None
     for key in (key for key in _TYPED if numbers(variable, key) and family(dtype) == "numbers"):
         value = variable.attributes[key]
         if key == "actual_range" and is_packed(variable):
@@ -268,7 +375,6 @@ def retyped(variable: Variable, dtype: DType, warn: Warn = no_warning) -> Recode
         values = exactly(np.asarray(value), dtype.newbyteorder("="))
         is_typed = isinstance(value, np.ndarray | np.generic)
         changes[key] = values if values is None else values[()] if is_typed else values.tolist()
-        lost += [f"its {key} of {value}"] if values is None else []
     if variable.fill is not None and any(variable.fill):
         is_text = is_string(variable.dtype)
         earlier = (
@@ -276,10 +382,6 @@ def retyped(variable: Variable, dtype: DType, warn: Warn = no_warning) -> Recode
         )
         if (element := exactly(earlier, dtype)) is not None:
             fill = element.tobytes()
-        else:
-            lost.append(f"its fill value of {earlier}")
-    if lost:
-        warn(f"as {dtype}, {variable.label} loses {list_text(lost)}.")
     return _with(variable, dtype, changes, fill), (Cast(dtype),)
 
 
@@ -316,8 +418,8 @@ class Refill(NamedTuple):
     def apply(self, values: Values, out: Values) -> None:
         absent, out[...] = is_marked(values, self.markers), values
         if self.valid != self.new_valid:
-            own = values.view(values.dtype.str.replace("i", "u")) if self.unsigned else values
-            invalid = ~_within(own, self.valid) & _within(own, self.new_valid) & ~absent
+            own = values.view(without_sign(values.dtype)) if self.unsigned else values
+            invalid = ~is_within(own, self.valid) & is_within(own, self.new_valid) & ~absent
             has_mark = self.new_markers or self.dtype.kind == "f"
             if invalid.any() and not (self.may_mask and has_mark):
                 why = "which its own valid_range, valid_min or valid_max masks, and that of the "
@@ -334,7 +436,3 @@ class Refill(NamedTuple):
     def facts(self) -> Any:
         ranges = [list(map(float, ends)) for ends in (self.valid, self.new_valid)]
         return ["refill", self.markers, self.new_markers, ranges, self.may_mask]
-
-
-def _within(values: Values, ends: tuple[Any, Any]) -> Values:
-    return np.asarray((ends[0] <= values) & (values <= ends[1]))

@@ -11,12 +11,13 @@ import numpy as np
 
 from arraysplit_cli.conventions.cf import packing
 from arraysplit_cli.conventions.cf.coordinates import is_duration, text_attribute
-from arraysplit_cli.conventions.cf.packing import Recoded, is_marked, markers
+from arraysplit_cli.conventions.cf.packing import Recoded, markers
 from arraysplit_cli.conventions.cf.times import UNITS, Clock, clock_of, duration_clock, noise_of
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.model.elements import dtype_to_json
 from arraysplit_cli.model.layout import DType, Values
+from arraysplit_cli.model.masks import is_marked
 
 _WIDER = ("i4", "f8", "i8")
 """These are tried in turn. Doubles come before long integers, which classic netCDF lacks."""

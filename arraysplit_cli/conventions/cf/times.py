@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import cftime
 import numpy as np
 
-from arraysplit_cli.conventions.cf.coordinates import is_text_time, text_attribute
+from arraysplit_cli.conventions.cf.coordinates import counts_time, is_text_time, text_attribute
 from arraysplit_cli.conventions.cf.packing import decoded
 from arraysplit_cli.errors import Refusal, UsageError
 from arraysplit_cli.model.contents import Variable
@@ -132,6 +132,18 @@ def clock_of(time: Variable) -> Clock:
         ) from error
 
 
+def bounds_clock(bounds: Variable, time: Variable) -> Clock:
+    """Bounds take from their time whatever they do not say themselves."""
+    clock = clock_of(time)
+    if bounds.dtype.kind != "M" and not counts_time(bounds):
+        return clock
+    return clock_of(
+        bounds.with_attributes(
+            {"calendar": calendar_of(bounds) if "calendar" in bounds.attributes else clock.calendar}
+        )
+    )
+
+
 def duration_clock(duration: Variable) -> Clock:
     """All durations count from one moment, in a calendar that no time shares."""
     units = text_attribute(duration, "units")
@@ -175,7 +187,7 @@ def month_start(date: Date, later: int) -> Date:
         return _months_later(date.replace(day=1, hour=0, minute=0, second=0, microsecond=0), later)
 
 
-def numbers_of(time: Variable, values: Values) -> tuple[Values, Values]:
+def numbers_of(time: Variable, values: Values, is_complete: bool = False) -> tuple[Values, Values]:
     """Return a time's values as numbers of its clock, and which of them are missing."""
     if is_text_time(time):
         texts = np.ascontiguousarray(values).view(f"S{values.shape[1]}")[:, 0]
@@ -184,7 +196,7 @@ def numbers_of(time: Variable, values: Values) -> tuple[Values, Values]:
         except ValueError as error:
             raise Refusal(f"{time.label} holds text that is no date: {error}") from error
     if values.dtype.kind != "M":
-        return decoded(time, values)
+        return decoded(time, values, is_complete)
     unit = "ns" if clock_of(time).unit == "nanoseconds" else "us"
     return values.astype(f"M8[{unit}]").astype(np.int64), np.isnat(values)
 

@@ -12,6 +12,7 @@ from math import prod
 
 import numpy as np
 
+from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.box import Box, Shape, cell, halved_to, replaced
 from arraysplit_cli.model.elements import copy_elements, from_bytes, new_array, raw_bytes, view_of
 from arraysplit_cli.model.layout import DType, Values, axes_inward_out
@@ -29,7 +30,7 @@ class Border:
     ) -> None:
         assert plan.boundary is not None
         self.plan, self.boundary, self._read_into = plan, plan.boundary, read
-        self.dtype = plan.dtype.newbyteorder("=")
+        self.dtype, self.mask = plan.dtype.newbyteorder("="), plan.boundary.mask
         # A statistic is as large as a face of the array, and serves every slab of its pad.
         self._spool = tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=scratch)  # noqa: SIM115
         self._spool_lock = threading.Lock()
@@ -44,18 +45,33 @@ class Border:
         mode, after = self.boundary.mode, box.start[axis] >= 0
         if mode == "constant":
             return copy_elements(out, self.boundary.values[axis][after])
+        if mode == "continue" and self.boundary.values:
+            start = -self.plan.shape[0] if after else self.boundary.widths[0][0]
+            listed = box.with_range(0, box.start[0] + start, box.stop[0] + start)
+            return copy_elements(out, view_of(self.boundary.values[0][after], listed))
         if mode in STATISTIC_MODES:
             return self._fill_statistic(axis, after, box, out)
         compute = {"linear_ramp": self._ramp, "continue": self._continuation}.get(mode, self._odd)
         for local in Box.of(box.shape).tiles(halved_to(box.shape, _BLOCK_ELEMENTS // 2)):
             with np.errstate(all="ignore"):
-                view_of(out, local)[...] = compute(axis, after, local.moved_by(box.start))
+                view_of(out, local)[...] = self._stored(
+                    compute(axis, after, local.moved_by(box.start))
+                )
         return None
 
     def _read(self, box: Box) -> Values:
+        """Under a mask the values are floats, of which the missing ones are NaN."""
         values = new_array(box.shape, self.plan.dtype, self.plan.order)
         self._read_into(box, values)
-        return values
+        return self.mask.floats(values) if self.mask else values
+
+    def _stored(self, values: Values) -> Values:
+        if (stored := self.mask.stored(values) if self.mask else values) is None:
+            raise Refusal(
+                f"the pad passes the range of {self.dtype}, in an array that declares no missing "
+                "value. Give --unpack --cast float64, or use another mode."
+            )
+        return stored
 
     def _end(self, axis: int, after: bool, box: Box) -> Values:
         index = self.plan.shape[axis] - 1 if after else 0
@@ -67,9 +83,11 @@ class Border:
 
     def _ramp(self, axis: int, after: bool, box: Box) -> Values:
         """Return `numpy.linspace` from the end value to the edge."""
-        wide = np.result_type(self.dtype, np.float64)
-        width = self.boundary.widths[axis][after]
-        end = self.boundary.values[axis][after].astype(wide)
+        width, end = self.boundary.widths[axis][after], self.boundary.values[axis][after]
+        if self.mask:  # An end that was typed counts, even where readers would mask it.
+            end = end.view(self.mask.meant_dtype)
+        wide = np.result_type(self.mask.float_dtype if self.mask else self.dtype, np.float64)
+        end = end.astype(wide)
         indices = self._indices(axis, box)
         steps = self.plan.shape[axis] + width - 1 - indices if after else indices + width
         ramp: Values = steps * ((self._end(axis, after, box).astype(wide) - end) / width) + end
@@ -142,7 +160,7 @@ class Border:
         chunk = chunk or (1,) * len(whole.start)
         block, most = tuple(map(min, chunk, whole.shape)), _BLOCK_ELEMENTS
         if self.boundary.mode == "median":
-            most = _MEDIAN_BYTES // (self.dtype.itemsize + 1)
+            most = _MEDIAN_BYTES // self.boundary.median_bytes(self.dtype)
             lines = min(most // whole.shape[axis], _BLOCK_ELEMENTS)
             block = replaced(halved_to(replaced(block, axis, 1), lines), axis, whole.shape[axis])
             most = min(most, _BLOCK_ELEMENTS * whole.shape[axis])
@@ -155,7 +173,10 @@ class Border:
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._offsets:
                 with np.errstate(all="ignore"):
-                    values = np.ascontiguousarray(self._reduce(axis, lines, step), self.dtype)
+                    reduce = self._reduce_known if self.mask else self._reduce
+                    values = np.ascontiguousarray(
+                        self._stored(reduce(axis, lines, step)), self.dtype
+                    )
                 with self._spool_lock:
                     self._offsets[key] = self._spool.seek(0, 2)
                     self._spool.write(raw_bytes(values).data)
@@ -181,6 +202,25 @@ class Border:
             if mode == "mean":
                 result = result / (stop - start)
         return np.round(result) if self.dtype.kind in "iu" and result.dtype.kind == "f" else result
+
+    def _reduce_known(self, axis: int, lines: Box, step: int) -> Values:
+        """Take a statistic of the values that are not NaN. A line that has none gives NaN."""
+        mode, start, stop = self.boundary.mode, lines.start[axis], lines.stop[axis]
+        if mode == "median":
+            (block := self._read(lines)).sort(axis)  # NaNs go to the end.
+            known = (block == block).sum(axis, keepdims=True)
+            middle = (np.take_along_axis(block, n // 2, axis) for n in (known - 1, known))
+            return np.asarray(sum(half.astype(_sum_dtype(block.dtype)) / 2 for half in middle))
+        combine: np.ufunc = {"minimum": np.fmin, "maximum": np.fmax, "mean": np.add}[mode]
+        result, count = np.empty(0), 0
+        for low in range(start, stop, step):
+            block = self._read(lines.with_range(axis, low, min(low + step, stop)))
+            if mode == "mean":
+                count += (block == block).sum(axis, keepdims=True)
+                block[block != block] = 0
+            partial = combine.reduce(block, axis, _sum_dtype(block.dtype), keepdims=True)
+            result = partial if low == start else combine(result, partial)
+        return result / count if mode == "mean" else result
 
 
 def _sum_dtype(dtype: DType) -> DType | None:
