@@ -46,7 +46,7 @@ def in_rising_order(
     As in CDO, a box that does not cross the seam keeps its longitudes, and one that does begins
     between -180 and 180.
     """
-    if len(rows) < 2 or not _is_of_grid(dataset, variable):
+    if not _is_of_grid(dataset, variable):
         return rows, None
     whole, (west, east) = _degrees(dataset, variable), eastwards(ends[0], ends[-1])
     values, grid = whole[rows], np.unique(whole[whole == whole])
@@ -56,7 +56,8 @@ def in_rising_order(
     is_inside = west - slack <= values.min() and values.max() <= east + slack
     if is_inside or (turns == turns[0]).all():
         order = np.argsort(values, kind="stable")
-        return rows[order], None if (np.diff(order) > 0).all() else Wrap(variable.name, None)
+        rises = (np.diff(order) > 0).all() and not (np.diff(whole[:2]) < 0).any()
+        return rows[order], None if rises else Wrap(variable.name, None)
     is_regional = _TURN - (grid[-1] - grid[0]) > 1.5 * spacing.max()
     if is_regional and ends[0] > ends[-1] and east - west > _TURN / 2:
         raise Refusal(
