@@ -27,7 +27,7 @@ def year():
         ("lat=:45 --select lon=15..", {"lat": slice(45, None), "lon": slice(15, None)}),
         ("time=2021-02", {"time": "2021-02"}),
         ("time=2021-02..2021-03-08", {"time": slice("2021-02", "2021-03-08")}),
-        ("time=..2021-01-08T02:00", {"time": slice(None, "2021-01-08T02")}),
+        ("time=..2021-01-08T02:00 --no-use-bounds", {"time": slice(None, "2021-01-08T02")}),
         ("time=2021", {}),
     ],
 )
