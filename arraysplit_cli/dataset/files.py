@@ -62,6 +62,7 @@ def _select(path: str, contents: Contents, choice: ArrayChoice, warn: Warn) -> C
 def read_small(path: str, format: str, name: str, rows: slice = slice(None)) -> Values:
     with naming(path, "read"), formats.load(format).open(path) as store:
         array = store.array(name)
-        box = Box.of(array.shape).rows(rows)
+        box = Box.of(array.shape)
+        box = box.with_range(0, *rows.indices(box.stop[0])[:2]) if array.shape else box
         array.read(box, values := np.empty(box.shape, array.layout.dtype))
         return values
