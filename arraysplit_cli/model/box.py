@@ -46,6 +46,13 @@ class Box(NamedTuple):
         """This is a NumPy index. The ellipsis makes it a view of a 0-d array too."""
         return (*map(slice, self.start, self.stop), ...)
 
+    def rows(self, rows: slice) -> "Box":
+        """Return a stretch of the first axis, if there is one."""
+        own = range(*self.start[:1], *self.stop[:1])[rows] if self.start else None
+        return (
+            self if own is None else Box((own.start, *self.start[1:]), (own.stop, *self.stop[1:]))
+        )
+
     def meet(self, other: "Box") -> "Box":
         """Return the intersection. Where there is none, only `is_empty` and `size` mean
         anything."""
