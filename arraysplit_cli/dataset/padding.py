@@ -81,7 +81,12 @@ def boundaries(
 
             found = continuation(dataset, variable, coordinates[name], widths)
             return found or _constant(_gap(variable, name in own), widths)
-        meant = _for_array(padding, variable)
+        # Unpacked floats have NaN for the pad that their packing would have had.
+        stored = dataset.opened.variables.get(name, variable)
+        is_unpacked = padding.mode == "empty" and variable.dtype.kind == "f"
+        meant = _for_array(
+            padding, stored if is_unpacked and packing.is_packed(stored) else variable
+        )
         declared = _declared(variable, meant)
         if declared is not variable and (
             packing.is_packed(variable) or packing.is_unsigned(variable)

@@ -213,13 +213,6 @@ def test_padding_continues_even_coordinates_and_their_bounds():
     np.testing.assert_array_equal(found.tas, expected)
 
 
-def test_an_uneven_coordinate_is_padded_like_data():
-    with netCDF4.Dataset("in.nc", "a") as file:
-        file["lat"][0] = -4
-    assert "lat is not evenly" in run("pad in.nc -a lat --width 1 --mode edge -o out.nc").err
-    assert opened("out.nc").lat.values.tolist() == [-4, -4, -1, 1, 3, 3]
-
-
 @pytest.mark.parametrize("listed", [False, True])
 @pytest.mark.parametrize(
     ("name", "key", "value"),

@@ -5,11 +5,27 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from tests.pairs.files import DAYS, LENGTH, OFFSET, SCALE
+from tests.pairs.files import CLIMATE, DAYS, LENGTH, OFFSET, SCALE
 
 LABELS = np.array(list("abbcaccbadba"))
 INDICES = [5, 0, 3, 2, 1, 4]
 DATES = np.datetime64("2000-01-01") + DAYS
+
+
+def unpacks(given, kind):
+    return kind in CLIMATE and "--unpack" in given
+
+
+def seven(given, kind):
+    """Return what an output holds for a typed 7, which is in physical units."""
+    return (7 - OFFSET) / SCALE if kind in CLIMATE and not unpacks(given, kind) else 7
+
+
+def blank(given, kind):
+    """Return what a pad holds that was given no value. Packed arrays get a missing one."""
+    if kind not in CLIMATE:
+        return 0
+    return np.nan if unpacks(given, kind) or (kind == "xarray" and "--cast" in given) else -32767
 
 
 def subset(given, values, axis, kind):
@@ -26,7 +42,7 @@ def subset(given, values, axis, kind):
     if "--take" in given:
         kept[axis] = kept[axis][[0, -1, 0] if values.ndim == 3 else INDICES]
     values = values[np.ix_(*kept)]
-    if "--unpack" in given:
+    if unpacks(given, kind):
         # A number in Zarr's attributes is a double.
         values = values.astype("f8" if kind == "xarray" else "f4") * SCALE + OFFSET
     return values.astype(given.get("--cast", values.dtype)), kept
@@ -68,7 +84,7 @@ def rows_by(given, rows):
     return sorted(parts, key=min) if given["--by"] == "month" else parts
 
 
-def windows(given, values, cuts):
+def windows(given, values, cuts, kind):
     """Return the parts between the edges that `cuts` has for each axis, overlapped and padded."""
     before, spans = 2 if "--overlap" in given else 0, []
     mode = given.get("--pad")
@@ -79,7 +95,7 @@ def windows(given, values, cuts):
         spans.append(padded if mode else plain)
     if mode:
         widths = [(before, LENGTH) if axis in cuts else (0, 0) for axis in range(2)]
-        values = pad(given, values, widths, mode)
+        values = pad(given, values, widths, mode, kind)
     parts = []
     for box in product(*spans):
         slices = dict(zip(cuts, (slice(*span) for span in box), strict=True))
@@ -95,9 +111,11 @@ def pad_widths(given, shape):
     return [(0, 0) if "--axis" in given else widths[0], widths[1]]
 
 
-def pad(given, values, widths, mode):
+def pad(given, values, widths, mode, kind):
+    if mode == "constant" and not given.keys() & {"--value", "--pad"}:
+        return np.pad(values, widths, constant_values=blank(given, kind))
     details = {
-        "--value": {"constant_values": 7},
+        "--value": {"constant_values": seven(given, kind)},
         "--reflect-type": {"reflect_type": "odd"},
         "--stat-length": {"stat_length": 2},
     }

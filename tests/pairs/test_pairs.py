@@ -170,7 +170,7 @@ def test_pad(case, given):
             case,
             given,
             report,
-            oracle.pad(given, values, oracle.pad_widths(given, values.shape), mode),
+            oracle.pad(given, values, oracle.pad_widths(given, values.shape), mode, case.kind),
         )
 
 
@@ -196,8 +196,7 @@ def test_join(case, given):
         sources = ["parts"]
         if "--fill-missing" in given:
             Path(split.json["parts"][1]["path"]).rename("lost")
-            # The value is what the output holds, so it is not unpacked.
-            whole[4:8] = (7 - files.OFFSET) / files.SCALE if "--unpack" in given else 7
+            whole[4:8] = oracle.seven({}, case.kind)
     else:
         sources = listed(case, given, axis)
     if not (report := outcome(case, given, sources, output_of(case, given))):
@@ -245,7 +244,7 @@ def check_split(case, given, report, chosen, kept, axes):
         positions = dealt_rows(given, report, kept[axis], cuts[axis])
         expected = [chosen.take(each, axis) for each in positions]
     else:
-        expected = oracle.windows(given, chosen, cuts)
+        expected = oracle.windows(given, chosen, cuts, case.kind)
     if "--squeeze" in given:
         expected = [part.squeeze(tuple(axes)) for part in expected]
     for part, values in zip(parts, expected, strict=True):
