@@ -1,6 +1,6 @@
 """How a coordinate and its bounds go on into a pad."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,31 +43,35 @@ def steps_of(dataset: Dataset, variable: Variable) -> Steps:
     return Steps(bool(is_even), bool(np.all(low > 0) or np.all(high < 0)))
 
 
-def continuation(
-    dataset: Dataset, variable: Variable, coordinate: Variable, widths: Sequence[Pair]
-) -> Boundary | None:
-    """`variable` is the `coordinate`, or its bounds. None says that they cannot go on."""
+def goes_on(dataset: Dataset, variable: Variable, coordinate: Variable, axes: Set[int]) -> bool:
+    """Whether the `coordinate`, or its bounds `variable`, can go on along these axes."""
     length = variable.shape[0]
     is_column = len(coordinate.shape) == 1 and coordinate.shape[0] == length > 0
     is_numeric = {variable.dtype.kind, coordinate.dtype.kind} <= set("iufM")
-    if not (dataset.paths and is_column and is_numeric) or any(map(any, widths[1:])):
-        return None
+    if not (is_column and is_numeric and axes == {0}):
+        return False
     steps, bounds = steps_of(dataset, coordinate), cell_bounds(coordinate, dataset.variables)
-    if not (steps.runs_one_way or steps.is_even or (length == 1 and bounds)):
-        return None
+    if is_coordinate(coordinate) or is_time(coordinate):
+        has_step = steps.runs_one_way or (length == 1 and bounds is not None)
+    else:  # Stations may well lie in some order, which says nothing of further ones.
+        has_step = steps.is_even and length > 2
+    ends = (_End(dataset, variable, coordinate, bounds, after) for after in (False, True))
+    return has_step and not any(end.has_gaps for end in ends)
+
+
+def continuation(
+    dataset: Dataset, variable: Variable, coordinate: Variable, widths: Sequence[Pair]
+) -> Boundary:
+    """Return the pad of an array that `goes_on`."""
+    steps, bounds = steps_of(dataset, coordinate), cell_bounds(coordinate, dataset.variables)
     ends = [_End(dataset, variable, coordinate, bounds, after) for after in (False, True)]
-    if any(end.has_gaps for end in ends):
-        return None
     sides = list(zip(ends, widths[0], strict=True))
     dated = [end.by_calendar(width, exactly=steps.is_even) for end, width in sides]
-    if all(values is None for values in dated):
-        # Stations may well lie in some order, which says nothing of further ones.
-        if not (is_coordinate(coordinate) or is_time(coordinate) or (steps.is_even and length > 2)):
-            return None
-        if steps.is_even and (variable is coordinate or steps_of(dataset, variable).is_even):
-            for end, width in sides:
-                end.by_steps(np.array([width]), end.own[-1] - end.own[-2])  # This checks the range.
-            return Boundary("continue", tuple(widths))
+    is_even = steps.is_even and (variable is coordinate or steps_of(dataset, variable).is_even)
+    if is_even and all(values is None for values in dated):
+        for end, width in sides:
+            end.by_steps(np.array([width]), end.own[-1] - end.own[-2])  # This checks the range.
+        return Boundary("continue", tuple(widths))
     _check_width(variable, max(widths[0]))
     before, after = (
         end.by_steps(np.arange(1, width + 1), end.step) if values is None else values

@@ -37,18 +37,29 @@ _OPPOSITE = {"minimum": "maximum", "maximum": "minimum"}
 def with_padded_attributes(
     contents: Contents, dimensions: Sequence[Dimension], padding: Padding, warn: Warn
 ) -> Contents:
-    own, coordinates = coordinates_and_bounds(contents), owning_coordinates(contents)
+    return padded_contents(Dataset.of_file("", contents), dimensions, padding)
+
+
+def padded_contents(
+    dataset: Dataset, dimensions: Sequence[Dimension], padding: Padding
+) -> Contents:
+    """Return the contents with the attributes that let readers understand the pad."""
+    contents, coordinates = dataset.contents, owning_coordinates(dataset.contents)
     left_out: list[str] = []
 
     def padded(variable: Variable) -> Variable:
         name = variable.name
-        if not (variable.has_values and any(name in each.bindings for each in dimensions)):
+        axes = {axis for each in dimensions if (axis := each.axis(name)) is not None}
+        if not (variable.has_values and axes):
             return variable
         if name in coordinates:  # It may go on past its range, where readers would mask it.
+            from arraysplit_cli.dataset.continuation import goes_on
+
             keys = [key for key in packing.VALID if key in variable.attributes]
             left_out.extend(f"{name}:{key}" for key in keys)
             variable = variable.with_attributes(dict.fromkeys(keys))
-            return variable if name in own else with_gaps(variable)
+            is_known = not dataset.paths or goes_on(dataset, variable, coordinates[name], axes)
+            return variable if is_known else with_gaps(variable)
         is_region = name in contents.schema.regions
         return variable if is_region else _declared(variable, _for_array(padding, variable))
 
@@ -77,10 +88,12 @@ def boundaries(
         if padding.is_literal:
             return _literal_boundary(dataset, padding, variable, widths, axes, name in own)
         if name in coordinates:
-            from arraysplit_cli.dataset.continuation import continuation
+            from arraysplit_cli.dataset.continuation import continuation, goes_on
 
-            found = continuation(dataset, variable, coordinates[name], widths)
-            return found or _constant(_gap(variable, name in own), widths)
+            padded = {axis for axis, pair in enumerate(widths) if any(pair)}
+            if goes_on(dataset, variable, coordinates[name], padded):
+                return continuation(dataset, variable, coordinates[name], widths)
+            return _constant(gap_in(with_gaps(variable)), widths)
         # Unpacked floats have NaN for the pad that their packing would have had.
         stored = dataset.opened.variables.get(name, variable)
         is_unpacked = padding.mode == "empty" and variable.dtype.kind == "f"
@@ -158,17 +171,6 @@ def _missing(variable: Variable) -> Values:
 
 def _constant(value: Values, widths: Sequence[Pair]) -> Boundary:
     return Boundary("constant", tuple(widths), ((value, value),) * len(widths))
-
-
-def _gap(coordinate: Variable, is_of_dimension: bool) -> Values:
-    """A dimension's integers get no missing value, as readers would then take them for floats."""
-    dtype, name = coordinate.dtype, coordinate.name
-    if is_of_dimension and dtype.kind in "iu" and not any(packing.markers(coordinate)):
-        raise Refusal(
-            f"the coordinate {name} cannot go on into the pad, and {dtype} cannot say that it is "
-            f"missing. Give --cast {name}=float64, or pad other axes with --axis."
-        )
-    return gap_in(with_gaps(coordinate))
 
 
 def _literal_boundary(

@@ -212,7 +212,8 @@ def test_no_coordinate_is_padded_like_data(mode):
     assert_identical(opened("whole.nc"), opened("in.nc"))
 
 
-def test_integers_that_can_neither_go_on_nor_be_missing_are_refused():
-    write("in.nc", {"x": ("x", [3, 1, 2]), "v": ("x", [1, 2, 3])})
-    assert "--cast x=float64" in refused("pad in.nc --width 1 -o out.nc")
-    quiet("pad in.nc --width 1 --cast x=float64 -o out.nc")
+def test_integers_that_cannot_go_on_get_a_missing_value():
+    write("in.nc", {"x": ("x", [3, 1, 2]), "y": ("y", [1, 2]), "v": ("x y", np.ones((3, 2)))})
+    quiet("pad in.nc --width 1 -o out.nc")
+    assert_equal(opened("out.nc").x, [np.nan, 3, 1, 2, np.nan])
+    assert opened("out.nc").y.dtype == "i8"

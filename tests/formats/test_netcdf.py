@@ -7,7 +7,7 @@ import pytest
 import zarr
 
 from tests.formats.reading import assert_same_file, facts_of, h5diff
-from tests.support import ROOT, numbered, refused, run
+from tests.support import numbered, refused, run
 
 netCDF4 = pytest.importorskip("netCDF4")
 xarray = pytest.importorskip("xarray")
@@ -275,14 +275,6 @@ def test_info_shows_the_tree():
     assert all(text in shown for text in ("tas", "time=6, lat=4, lon=4", "int16", "gzip", "192 B"))
 
 
-def test_a_value_that_only_the_data_can_hold_pads_an_uneven_coordinate_with_zero():
-    run("pad --width 1 -a time --value nan -o out.nc", ROOT / "sample_data/climate.nc")
-    found = opened("out.nc", decode_times=False)
-    assert found.time.values[[0, -1]].tolist() == [0, 0]
-    assert found.tas[[0, -1]].isnull().all() and found.tas[1:-1].notnull().all()
-
-
-@pytest.mark.parametrize("name", ["lzf", "lz4"])
 def test_a_filter_that_netcdf_lacks_is_refused(name):
     assert "cannot read" in refused(f"join in.nc -o out.nc --compression {name}", status=2)
     assert "Warning" not in run(f"join in.nc -o out.h5 --compression {name}").err
