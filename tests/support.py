@@ -78,6 +78,13 @@ def run(line, *more):
     return result
 
 
+def left_out(line, *more):
+    """What a job says that its outputs lack, which must be no warning."""
+    report = run(line, *more, "--json").json
+    assert not set(report["left_out"]) & set(report["warnings"])
+    return "; ".join(report["left_out"])
+
+
 def refused(line, *more, status=1):
     """The message of a command that must fail and leave the folder as it was."""
     before = snapshot()

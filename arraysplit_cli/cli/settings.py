@@ -13,6 +13,7 @@ from arraysplit_cli.cli.options import Given, exclude_each_other, flag
 from arraysplit_cli.commands.output_storage import Target
 from arraysplit_cli.commands.settings import Settings
 from arraysplit_cli.conventions.array_choice import ArrayChoice
+from arraysplit_cli.dataset.source import unpacking_before_casts
 from arraysplit_cli.engine.commit.read_files import ReadFiles
 from arraysplit_cli.engine.job import Policy, Resources
 from arraysplit_cli.errors import Refusal, naming
@@ -66,7 +67,8 @@ def settings_of(given: Given, output_name: str) -> Settings:
 
 
 def recipe_of(given: Given, output_format: str | None = None) -> Recipe:
-    return Recipe(choice_of(given, output_format), joining_of(given), subset=subset_of(given))
+    recipe = Recipe(choice_of(given, output_format), joining_of(given), subset=subset_of(given))
+    return unpacking_before_casts(recipe)
 
 
 def with_shuffle(recipe: Recipe, given: Given) -> Recipe:

@@ -31,6 +31,8 @@ def is_finished(job: Job, driver: Driver) -> bool:
             return False
         if not _has_arrays_of(job, file, found) or not (file or _has_metadata_of(job, found)):
             return False
+        if not _has_attachments_of(job, found):
+            return False
     return not driver.compare(as_read(job, found), job.sources, job.outputs(job.path))
 
 
@@ -45,6 +47,15 @@ def _has_arrays_of(job: Job, file: int, found: Contents) -> bool:
         if variable.nbytes and _stored_form(theirs) != _stored_form(variable):
             return False
     return True
+
+
+def _has_attachments_of(job: Job, found: Contents) -> bool:
+    ours, theirs = ({a.name: a for a in each.attachments} for each in (job.contents, found))
+    if ours.keys() != theirs.keys() or not ours:
+        return ours.keys() == theirs.keys()
+    from arraysplit_cli.formats.attachments import are_equal
+
+    return all(are_equal(ours[name], theirs[name]) for name in ours)
 
 
 def _has_metadata_of(job: Job, found: Contents) -> bool:

@@ -12,9 +12,13 @@ from arraysplit_cli.partition import Partition
 
 
 def omissions(
-    dataset: Dataset, names: Collection[str], format: str, partition: Partition
+    dataset: Dataset,
+    names: Collection[str],
+    format: str,
+    partition: Partition,
+    attached: Collection[str],
 ) -> list[str]:
-    """Name what outputs in a format lack, if they hold these arrays and are cut so."""
+    """Name what outputs in a format lack, if they hold these arrays and attachments, cut so."""
     contents, picks = dataset.contents, dataset.recipe.picks
     found = [variable.name for variable in contents.arrays if variable.name not in names]
     for number, cut in enumerate(partition.cuts):
@@ -28,6 +32,7 @@ def omissions(
         steps = (step for map in maps for each in set(map.transforms) for step in each)
         if any(getattr(step, "may_round", False) for step in steps):
             found.append(f"the digits that the cast took from {variable.label}")
+    found += (each.label for each in contents.attachments if each.name not in attached)
     return [*found, *contents.unread, *(contents.extras if format != contents.format else ())]
 
 

@@ -20,6 +20,7 @@ from arraysplit_cli.dataset import Dataset, updated
 from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.engine.job import Job, Resources
 from arraysplit_cli.errors import Refusal, about, list_text, naming
+from arraysplit_cli.formats.conversion import out_of_netcdf3
 from arraysplit_cli.model.box import without
 from arraysplit_cli.model.contents import (
     Contents,
@@ -48,13 +49,13 @@ class Laid(NamedTuple):
     padding: Padding | None
     dropped_pairs: dict[str, int]
 
-    def planner(self, warn: Warn) -> Callable[[str, Sequence[Layout]], Plan]:
+    def planner(self) -> Callable[[str, Sequence[Layout]], Plan]:
         """Return what plans an array, given the layout of all its outputs or of each."""
         dataset, partition, boundary_of = self.dataset, self.partition, None
         if self.padding:
             from arraysplit_cli.dataset.padding import boundaries
 
-            boundary_of = boundaries(dataset, self.padding, warn)
+            boundary_of = boundaries(dataset, self.padding)
 
         def plan(name: str, layouts: Sequence[Layout]) -> Plan:
             outputs = partition.tiling(variable := dataset.variables[name], layouts)
@@ -100,11 +101,11 @@ def plan_job(
     if laid.padding:
         from arraysplit_cli.dataset.padding import with_padded_attributes
 
-        wanted = with_padded_attributes(wanted, change.dimensions, laid.padding, warn)
+        wanted = with_padded_attributes(wanted, change.dimensions, laid.padding)
     if partition.cuts:
         parts = map(as_largest, filter(partition.is_in_parts, wanted.variables))
         wanted = updated(replace(wanted, variables=tuple(parts)), change)
-    kept, contents, plans = _in_format(wanted, settings, format, suffix, laid.planner(warn), warn)
+    kept, contents, plans = _in_format(wanted, settings, format, suffix, laid.planner(), warn)
     if read := settings.policy.read:
         read.add(parts.path for parts, _ in dataset.listed_parts)
     contents = replace(contents, folder=None if is_url(folder) else resolved(folder))
@@ -130,9 +131,9 @@ def _in_format(
 ) -> tuple[list[Variable], Contents, list[Plan]]:
     """Return the wanted variables that a format keeps, what it makes of them, and their plans."""
     target, direct = settings.target, backends.may_be_bypassed(settings.resources.backend)
-    wanted = (
-        _lone(wanted, warn) if formats.FORMATS[format].lone else with_scalar_coordinates(wanted)
-    )
+    wanted = _lone(wanted) if formats.FORMATS[format].lone else with_scalar_coordinates(wanted)
+    if formats.FORMATS[format].bare and settings.recipe.subset.unpack is not False:
+        wanted = out_of_netcdf3(wanted)
     check_options(wanted, target, format)
     version = target.version_for(format, wanted)
     if wanted.schema and format == "zarr":
@@ -147,8 +148,13 @@ def _in_format(
 
     def attempt() -> tuple[list[Variable], Contents, list[Plan]]:
         contents = replace(wanted, variables=tuple(variables), version=version)
-        adapted = formats.load(format).adapt(contents, suffix, warn)
-        kept = variables if len(variables) == len(adapted.variables) else contents.arrays
+        lost = list(wanted.left_out)
+        adapted = formats.load(format).adapt(contents, suffix, lost.append)
+        adapted = replace(adapted, left_out=tuple(lost))
+        empty = {variable.name for variable in adapted.variables if not variable.has_values}
+        kept = variables
+        if len(variables) > len(adapted.variables):
+            kept = [v for v in variables if v.has_values or v.name in empty]
         plans = [
             plan_of(v.name, [new.layout]) for v, new in zip(kept, adapted.variables, strict=True)
         ]
@@ -167,6 +173,8 @@ def _in_format(
             for v in variables
         ]
         _, adapted, plans = attempt()
+    for warning in adapted.warnings:
+        warn(warning)
     lossy = [
         v.label
         for v, new in zip(kept, adapted.variables, strict=True)
@@ -190,7 +198,7 @@ def _in_output_byte_order(plan: Plan) -> Plan:
     return plan._replace(source=source.but(dtype=dtype))
 
 
-def _lone(wanted: Contents, warn: Warn) -> Contents:
+def _lone(wanted: Contents) -> Contents:
     """For a file of one array, the coordinates that came with it are left behind."""
     named = with_scalar_coordinates(wanted)  # A squeezed coordinate is still one.
     names, silent = {variable.name for variable in data_variables(named)}, dependents(named)
@@ -205,8 +213,8 @@ def _lone(wanted: Contents, warn: Warn) -> Contents:
     if len(chosen) != 1 or len(wanted.arrays) == 1 or is_bound:
         return wanted
     left = [array.name for array in wanted.arrays if array not in chosen]
-    warn(f"the output holds only {chosen[0].name}, without its coordinates: {list_text(left)}.")
-    return replace(wanted, variables=tuple(chosen))
+    lost = f"the coordinates of {chosen[0].name} ({list_text(left)})"
+    return replace(wanted, variables=tuple(chosen), left_out=(*wanted.left_out, lost))
 
 
 def _attribute_memory(contents: Contents, format: str) -> int:

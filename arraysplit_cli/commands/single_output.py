@@ -1,6 +1,7 @@
 """Writing a dataset into one file with no manifest, as `join`, `convert` and `pad` do."""
 
 import os
+from dataclasses import replace
 
 from arraysplit_cli.commands.finished import is_finished
 from arraysplit_cli.commands.outputs import Laid, plan_job
@@ -8,7 +9,7 @@ from arraysplit_cli.commands.settings import Report, Settings
 from arraysplit_cli.commands.suffixes import check_suffix
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.source import check_sources
+from arraysplit_cli.dataset.source import check_sources, for_format
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Job, Observer
@@ -27,8 +28,21 @@ def plan_file(laid: Laid, change: Change, output: str, settings: Settings, subje
         raise UsageError(f"-o {output}: zipped stores cannot be written.")
     format = settings.target.format_for(name, laid.dataset.contents.format)
     with about(subject):
-        check_suffix(name, format, bool(settings.target.format), laid.dataset, change.warn)
-        return plan_job(laid, change, settings, format, os.path.splitext(name)[1], folder, [name])
+        laid = laid._replace(dataset=for_format(laid.dataset, format))
+        contents, choice = laid.dataset.contents, laid.dataset.recipe.choice
+        if contents.attachments or contents.extras:
+            from arraysplit_cli.commands import carrying
+
+            carrying.check_other_members(contents, bool(choice.datasets or choice.excludes), format)
+            laid = carrying.with_carried_attachments(laid, format)
+        attached = laid.dataset.contents.attachments
+        is_typed = bool(settings.target.format)
+        check_suffix(name, format, is_typed, laid.dataset, change.warn, has_header=bool(attached))
+        job = plan_job(laid, change, settings, format, os.path.splitext(name)[1], folder, [name])
+    if not attached:
+        return job
+    salt = ascii([attachment.name for attachment in attached])
+    return replace(job, contents=replace(job.contents, attachments=attached), salt=salt)
 
 
 def write_file(job: Job, dataset: Dataset, settings: Settings, observer: Observer) -> Report:

@@ -50,7 +50,9 @@ _LAYOUTS: Mapping[str, tuple[str, str, Callable[[Contents], bool]]] = {
 """These suffixes promise a layout within a format, which an output has only if its source does."""
 
 
-def check_suffix(name: str, format: str, is_typed: bool, dataset: Dataset, warn: Warn) -> None:
+def check_suffix(
+    name: str, format: str, is_typed: bool, dataset: Dataset, warn: Warn, has_header: bool = False
+) -> None:
     """Refuse a name that its readers could not open, unless the format `is_typed` with it."""
     suffix = os.path.splitext(f"_{name}")[1].lower()
     if is_typed:
@@ -62,8 +64,10 @@ def check_suffix(name: str, format: str, is_typed: bool, dataset: Dataset, warn:
     if promise := broken_promise(name, format, dataset.contents):
         raise UsageError(f"{promise}, which the output would not be. {advice}")
     # What has a source's own suffix and format is of its kind, unless its header is left out.
-    is_own = dataset.files.paths[0].rstrip("/").lower().endswith(suffix)
-    is_own &= format == dataset.contents.format and not lacks_header(dataset.contents)
+    source = dataset.parts.manifest.source if dataset.parts and has_header else None
+    is_own = (source or dataset.files.paths[0]).rstrip("/").lower().endswith(suffix)
+    is_own &= format == dataset.contents.format
+    is_own &= has_header or not lacks_header(dataset.contents)
     if _is_foreign(suffix) and not is_own:
         raise UsageError(f"{suffix} promises a format that arraysplit does not write. {advice}")
 
@@ -86,4 +90,4 @@ def _is_foreign(suffix: str) -> bool:
 
 def lacks_header(contents: Contents) -> bool:
     """Whether these are the values of a raw file after its --offset."""
-    return contents.format == "raw" and bool(contents.unread)
+    return contents.format == "raw" and bool(contents.unread or contents.attachments)

@@ -7,13 +7,15 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from arraysplit_cli import formats
+from arraysplit_cli.commands.comparing import value_difference
 from arraysplit_cli.commands.omissions import omissions
-from arraysplit_cli.commands.outputs import lay_out
+from arraysplit_cli.commands.outputs import as_one_file, lay_out
 from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind
 from arraysplit_cli.conventions.cf.agreement import differing_meaning
 from arraysplit_cli.dataset import Dataset, is_bare
 from arraysplit_cli.dataset.concat.checks import checksum_problems
 from arraysplit_cli.dataset.concat.from_parts import as_they_lie, original_of, scan
+from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.dataset.parts import Parts
 from arraysplit_cli.dataset.replay import reopen, replay
 from arraysplit_cli.engine.commit.source_state import SourceState
@@ -23,8 +25,9 @@ from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.engine.job import FileSet
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text, list_text
 from arraysplit_cli.formats import fetched_ahead
+from arraysplit_cli.formats.attachments import checksum
 from arraysplit_cli.model.box import without
-from arraysplit_cli.model.contents import Contents, Variable, no_warning
+from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.storage import locate, seen_from
@@ -63,7 +66,7 @@ def verify(
         )
     if against == "any":
         against = "source" if not absent else "checksums" if has_checksums else None
-    if against == "source" and len(check.parts) not in check.problems:  # That is the list of rows.
+    if against == "source" and max(check.problems, default=0) < len(check.parts):
         source = reopen(manifest, paths, bool(given), driver.resources)
         if not given and SourceState(source.all_paths).stamp != manifest.stamp:
             hint = " To check the parts alone, use --checksums." if has_checksums else ""
@@ -140,6 +143,10 @@ class _Check:
                 self.rows = self.rows if number else rows
             except Refusal as refusal:
                 self.problems[len(parts) + number] = str(refusal)
+        self._numbers = {name: n for n, name in enumerate(parts.file_names) if n >= len(parts)}
+        for kept in self.manifest.sidecar.files:
+            if problem := parts.problem_of(kept):
+                self.problems[self._numbers[kept.path]] = problem
 
     def _inspect(self, number: int, contents: Contents, found: dict[str, Variable]) -> None:
         path = self.parts.path_of(number)
@@ -181,7 +188,8 @@ class _Check:
             )
         self._check_source(laid.dataset)
         self.left_out = self._omissions(source)
-        plan_of, plans = laid._replace(partition=partition).planner(no_warning), []
+        self._compare_sidecar(source)
+        plan_of, plans = laid._replace(partition=partition).planner(), []
         for name, array in stored.arrays.items():
             plan = plan_of(name, [stored.variables[name].layout])
             plans.append(
@@ -196,6 +204,24 @@ class _Check:
         for number, fault in faults.items():
             differs = f"{labels[fault.array]} differs from the source at {fault.position}"
             self.problems[number] = fault.error or f"{self.parts.path_of(number)}: {differs}."
+
+    def _compare_sidecar(self, source: Dataset) -> None:
+        sidecar, parts = self.manifest.sidecar, self.parts
+        theirs = {attachment.name: attachment for attachment in source.contents.attachments}
+        for file, ours in sidecar.attachments:
+            if ours.name not in theirs or checksum(theirs[ours.name]) != file.checksum:
+                fact = f"{parts.path_to(file)} differs from {ours.label} of the source."
+                self.problems[self._numbers[file.path]] = fact
+        if not sidecar.arrays:
+            return
+        whole = as_one_file(source, self.driver.resources).dataset
+        kept = describe(path := parts.path_to(sidecar.arrays))
+        found = {variable.name: variable for variable in kept.variables}
+        pairs = [(whole.variables[name], found[own]) for name, own in sidecar.names.items()]
+        resized = (f"{path}: {a.name} has another shape" for a, b in pairs if a.shape != b.shape)
+        problem = next(resized, None)
+        if problem := problem or value_difference(path, kept.format, pairs, whole, self.driver):
+            self.problems[self._numbers[sidecar.arrays.path]] = problem
 
     def _check_source(self, source: Dataset) -> None:
         """The parts were held against the manifest, so it must still say what the source says."""
@@ -214,14 +240,18 @@ class _Check:
 
     def _omissions(self, source: Dataset) -> list[str]:
         manifest, contents = self.manifest, source.contents
-        # The manifest holds the groups, but only the parts can hold links and other members.
-        kept = replace(contents, groups=manifest.original.groups, extras=self._extras)
-        lost = omissions(source, self._arrays.keys(), manifest.parts_format, manifest.partition)
-        lost += left_behind(replace(contents, extras=() if self._extras else contents.extras), kept)
-        for label, count in (
-            manifest.convention.dropped_pairs.items() if manifest.convention else ()
-        ):
-            lost.append(f"{count_text(count, 'pair')} of {label}")
+        sidecar, format, extras = manifest.sidecar, manifest.parts_format, self._extras
+        if sidecar.skeleton:
+            format, extras = contents.format, self.parts.skeleton(sidecar.skeleton).extras
+        # The manifest holds the groups, but not the links and other members.
+        kept = replace(contents, groups=manifest.original.groups, extras=extras)
+        names = self._arrays.keys() | sidecar.names.keys()
+        attached = {attachment.name for _, attachment in sidecar.attachments}
+        lost = omissions(source, names, format, manifest.partition, attached)
+        lost += left_behind(replace(contents, extras=() if extras else contents.extras), kept)
+        if manifest.convention and not sidecar.arrays:
+            pairs = manifest.convention.dropped_pairs.items()
+            lost += (f"{count_text(count, 'pair')} of {label}" for label, count in pairs)
         return list(dict.fromkeys(lost))
 
     def check_whole_files(self) -> None:

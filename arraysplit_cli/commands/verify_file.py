@@ -6,34 +6,29 @@ from contextlib import suppress
 from dataclasses import replace
 
 from arraysplit_cli import formats
+from arraysplit_cli.commands.comparing import value_difference
 from arraysplit_cli.commands.omissions import omissions
 from arraysplit_cli.commands.outputs import as_one_file
 from arraysplit_cli.commands.verify import Verdict, lacking
 from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind
 from arraysplit_cli.conventions.cf.agreement import differing_meaning
 from arraysplit_cli.conventions.cf.coordinates import data_variables
-from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat import listed_parts
 from arraysplit_cli.dataset.concat.checks import check_copies
 from arraysplit_cli.dataset.files import choose, describe
 from arraysplit_cli.dataset.opening import open_as_one
 from arraysplit_cli.dataset.parts import Parts, manifest_among
-from arraysplit_cli.dataset.source import with_subset
-from arraysplit_cli.engine.copy.open_files import check_whole
+from arraysplit_cli.dataset.source import for_format, unpacking_before_casts, with_subset
 from arraysplit_cli.engine.driver import Driver
-from arraysplit_cli.engine.element_sizes import with_element_sizes
-from arraysplit_cli.engine.job import FileKind, FileSet
 from arraysplit_cli.errors import Refusal, UsageError, list_text
-from arraysplit_cli.formats.conversion import plainly_named
-from arraysplit_cli.lazy.stored import stored_in
+from arraysplit_cli.formats.attachments import are_equal
+from arraysplit_cli.formats.conversion import is_stored_bool, plainly_named
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Axis
 from arraysplit_cli.model.box import without
 from arraysplit_cli.model.contents import Contents, Variable, no_warning
 from arraysplit_cli.model.elements import dtype_text, is_string, packed
 from arraysplit_cli.model.layout import DType
-from arraysplit_cli.model.tiling import Tiling
-from arraysplit_cli.plan import Plan
 from arraysplit_cli.storage import resolved
 
 
@@ -79,11 +74,10 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
             choice = choice._replace(raw=None)
         if not (joining.axes or joining.by_coords or choice.members):
             joining, choice = _likely_way(path, found, others, joining, choice)
-    source = open_as_one(
-        others, recipe._replace(choice=choice, joining=joining), driver.resources, warn
-    )
+    recipe = unpacking_before_casts(recipe._replace(choice=choice, joining=joining))
+    source = open_as_one(others, recipe, driver.resources, warn)
     source = with_subset(source, joining.axes if source.parts else (), driver.resources, warn)
-    source, partition, *_ = as_one_file(source, driver.resources)
+    source, partition, *_ = as_one_file(for_format(source, found.format), driver.resources)
     if schema := source.contents.schema:
         from arraysplit_cli.conventions.part_attributes import differing_attribute, in_version_of
 
@@ -98,10 +92,14 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
         if fact := next(_metadata_differences(ours, theirs, is_bare), None):
             raise _Difference(f"{path}: {theirs.label} {fact}.")
     check_copies(source.stored, joining.tolerance, driver)
-    if unequal := _value_difference(path, found.format, pairs, source, driver):
+    if unequal := value_difference(path, found.format, pairs, source, driver):
         raise _Difference(unequal)
     contents = source.contents
-    lost = omissions(source, {ours.name for ours, _ in pairs}, found.format, partition)
+    attached = {attachment.name: attachment for attachment in found.attachments}
+    for own in contents.attachments:
+        if own.name in attached and not are_equal(own, attached[own.name]):
+            raise _Difference(f"{path} differs from its source in {own.label}.")
+    lost = omissions(source, {ours.name for ours, _ in pairs}, found.format, partition, attached)
     holders = [(own, found.groups.get(group, {})) for group, own in contents.groups.items()]
     holders += [(ours.attributes, theirs.attributes) for ours, theirs in pairs]
     if keys := list(
@@ -180,7 +178,8 @@ def _metadata_differences(ours: Variable, theirs: Variable, is_bare: bool) -> It
         yield theirs.problem.rstrip(".")
     if theirs.shape != ours.shape:
         yield f"has the shape {theirs.shape}, and its source has {ours.shape}"
-    if not _hold_alike(theirs.dtype, ours.dtype):
+    is_bool = ours.dtype.kind == "b" and is_stored_bool(theirs)
+    if not (is_bool or _hold_alike(theirs.dtype, ours.dtype)):
         found, wanted = dtype_text(theirs.dtype), dtype_text(ours.dtype)
         yield f"has the dtype {found}, and its source has {wanted}"
     if not is_bare and (what := differing_meaning(theirs, ours)):
@@ -194,36 +193,3 @@ def _hold_alike(first: DType, second: DType) -> bool:
     if first.kind == "O" or second.kind == "O":
         return dtype_text(first) == dtype_text(second)
     return bool(packed(first).newbyteorder("<") == packed(second).newbyteorder("<"))
-
-
-def _value_difference(
-    path: str,
-    format: str,
-    pairs: Sequence[tuple[Variable, Variable]],
-    source: Dataset,
-    driver: Driver,
-) -> str | None:
-    inputs = source.files
-    file = FileSet([path], [FileKind(format, tuple(theirs.name for _, theirs in pairs))])
-    plans = [
-        Plan(source.arrays[ours.name], Tiling.single(theirs.shape, theirs.layout), array=array)
-        for array, (ours, theirs) in enumerate(pairs)
-    ]
-    plans = with_element_sizes(plans, inputs)
-    if not (fault := driver.compare(plans, inputs, file, finds_first=True).get(0)):
-        check_whole(inputs, [plan.source.number for plan in plans])
-        check_whole(file)
-        return None
-    if fault.error:
-        return fault.error
-    array = plans[fault.array].source
-    fact = f"{path}: {pairs[fault.array][1].label} differs at {fault.position}"
-    if array.is_by_rows or array.tiling.is_diagonal:
-        return f"{fact} from its sources."
-    index = [
-        int(array.maps[a].indices[i]) if a in array.maps else i
-        for a, i in enumerate(fault.position)
-    ]
-    piece, there = stored_in(array).tile_at(index)
-    place = "" if there == fault.position else f" at {there}"
-    return f"{fact} from {inputs.paths[piece.file]}{place}."

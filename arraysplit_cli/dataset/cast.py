@@ -1,17 +1,17 @@
 """--unpack and --cast."""
 
+from dataclasses import replace
+
 from arraysplit_cli.conventions.array_choice import cast_dtypes
 from arraysplit_cli.conventions.cf import packing
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.errors import count_text
+from arraysplit_cli.errors import list_text
 from arraysplit_cli.lazy.elementwise import mapped
 from arraysplit_cli.lazy.stored import stored_in
 from arraysplit_cli.manifest.recipe import Recipe
-from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.model.contents import Warn, no_warning
+from arraysplit_cli.model.elements import marks
 from arraysplit_cli.model.transforms import Transform
-
-_MOST_WARNINGS = 10
-"""A file of episodes may have thousands of arrays, of which a cast would each say the same."""
 
 
 def cast_checks(recipe: Recipe) -> packing.CastChecks:
@@ -25,23 +25,23 @@ def unpack_and_cast(dataset: Dataset, warn: Warn) -> Dataset:
     recipe, structure = dataset.recipe, dataset.contents.schema.structure
     dtypes = {name: dtype for name, dtype in recipe.dtypes.items() if name not in structure}
     dtypes = dtypes or cast_dtypes(dataset.contents, recipe.subset.casts)
-    changed, warnings = {}, list[str]()
+    changed = {}
     for variable in dataset.contents.arrays:
         name, steps = variable.name, Transform()
         if recipe.subset.unpack:
             variable, steps = packing.unpacked(variable)
         if name in dtypes:
-            variable, more = packing.casted(
-                variable, dtypes[name], cast_checks(recipe), warnings.append
-            )
+            variable, more = packing.casted(variable, dtypes[name], cast_checks(recipe), no_warning)
             steps += more
         if steps:
             array = mapped(dataset.arrays[name], [steps], variable.dtype)
             if stored_in(array).fill is not None:
                 array = array.with_tiles(fill=packing.missing_element(variable))
             changed[name] = variable, array
-    for message in warnings[:_MOST_WARNINGS]:
-        warn(message)
-    if more_warnings := warnings[_MOST_WARNINGS:]:
-        warn(f"the cast has {count_text(len(more_warnings), 'further warning')} on other arrays.")
+    enums = [
+        v.label for v in dataset.contents.arrays if v.name in changed and marks(v.dtype).get("enum")
+    ]
+    if enums:
+        left_out = *dataset.contents.left_out, f"the names of the enum of {list_text(enums)}"
+        dataset = replace(dataset, contents=replace(dataset.contents, left_out=left_out))
     return dataset.with_arrays(changed)

@@ -10,9 +10,11 @@ from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind, se
 from arraysplit_cli.conventions.cf.coordinates import broken_references
 from arraysplit_cli.errors import Refusal, UsageError, about, list_text, naming
 from arraysplit_cli.model.box import Box
-from arraysplit_cli.model.contents import Contents, RawLayout, Warn
+from arraysplit_cli.model.contents import COORDINATES, Contents, RawLayout, Variable, Warn, base_of
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.storage import locate
+
+_LISTS_OF_NAMES = COORDINATES, "ancillary_variables"
 
 
 def describe(path: str, raw: RawLayout | None = None) -> Contents:
@@ -41,12 +43,34 @@ def choose(path: str, contents: Contents, choice: ArrayChoice, warn: Warn) -> Co
         if not (contents.arrays or choice.may_lack_members):
             raise Refusal("there is nothing to cut: it has no arrays with values.")
     if choice.excludes and not choice.is_bare and (broken := broken_references(whole, contents)):
-        warn(f"these attributes name arrays that are left out: {list_text(broken)}.")
+        contents = _without_references(contents, whole, broken)
     for warning in contents.warnings:
         warn(warning)
     if choice.is_everything:
         return contents
-    return replace(contents, unread=(*left_behind(whole, contents), *contents.unread))
+    contents = replace(contents, unread=(*left_behind(whole, contents), *contents.unread))
+    if not contents.attachments:
+        return contents
+    from arraysplit_cli.dataset.attachments import chosen
+
+    return chosen(contents, choice, len(contents.arrays) == len(whole.arrays))
+
+
+def _without_references(contents: Contents, whole: Contents, broken: list[str]) -> Contents:
+    """A list of names loses those of the excluded arrays, and any other attribute goes whole."""
+    kept = {base_of(variable.name) for variable in contents.variables}
+    gone = {base_of(variable.name) for variable in whole.variables} - kept
+
+    def mended(variable: Variable) -> Variable:
+        changes: dict[str, str | None] = {}
+        for key in (key for key in variable.attributes if f"{variable.name}:{key}" in broken):
+            words = str(variable.attributes[key]).split() if key in _LISTS_OF_NAMES else []
+            changes[key] = " ".join(word for word in words if base_of(word) not in gone) or None
+        return variable.with_attributes(changes)
+
+    lost = f"the names of excluded arrays in attributes ({list_text(broken)})"
+    variables = tuple(map(mended, contents.variables))
+    return replace(contents, variables=variables, left_out=(*contents.left_out, lost))
 
 
 def _select(path: str, contents: Contents, choice: ArrayChoice, warn: Warn) -> Contents:

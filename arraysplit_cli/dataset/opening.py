@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from arraysplit_cli import manifest
+from arraysplit_cli.conventions.cf.packing import is_packed, markers
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat import listed_parts
 from arraysplit_cli.dataset.concat.from_parts import join_parts
 from arraysplit_cli.dataset.concat.order import join_in_order
+from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.dataset.parts import Parts, manifest_among
 from arraysplit_cli.engine.job import Resources
-from arraysplit_cli.errors import Refusal, UsageError
+from arraysplit_cli.errors import Refusal, SystemRefusal, UsageError
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Axis
 from arraysplit_cli.model.contents import Warn
@@ -62,16 +64,41 @@ def open_as_one(
         any(p.is_dealt for p, _ in splits),
     )
     try:
-        dataset, is_moved = join_in_order(listing, recipe, is_dealt, warn)
+        dataset, is_moved = _joined(listing, recipe, is_dealt, warn)
     except Refusal as refusal:
         if splits and not is_told:
             refusal.add_note(f"They were joined as {splits[0][0].path} cut them. See --axis.")
         raise
     doubt = _REORDERED if is_moved or list(listing) != list(paths) else None
     dataset = replace(dataset, listed_parts=splits, order_doubt=doubt)
+    if dataset.contents.attachments:
+        from arraysplit_cli.dataset import attachments
+
+        contents = attachments.chosen(dataset.contents, choice, has_all_arrays=True)
+        if paths[1:] or joining.stack:
+            contents = attachments.of_several_inputs(contents, joining.renumber)
+        dataset = replace(dataset, contents=contents)
     if recipe.subset.take:
         dataset.check_list(recipe.subset.take)
     return dataset
+
+
+def _joined(
+    paths: Sequence[str], recipe: Recipe, is_dealt: bool, warn: Warn
+) -> tuple[Dataset, bool]:
+    """Inputs that are packed in different ways can still be joined for a format that unpacks."""
+    try:
+        return join_in_order(paths, recipe, is_dealt, warn)
+    except Refusal as refusal:
+        is_open = recipe.choice.is_bare and recipe.subset.unpack is None
+        if not is_open or isinstance(refusal, SystemRefusal) or not _has_packing(paths[0], recipe):
+            raise
+    unpacking = recipe._replace(subset=recipe.subset._replace(unpack=True))
+    return join_in_order(paths, unpacking, is_dealt, warn)
+
+
+def _has_packing(path: str, recipe: Recipe) -> bool:
+    return any(is_packed(v) or markers(v) for v in describe(path, recipe.choice.raw).arrays)
 
 
 def _check_has_checksums(splits: Sequence[Parts], joining: Joining) -> None:

@@ -23,7 +23,7 @@ from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.box import halved_to
 from arraysplit_cli.model.constants import UnfitValue
-from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.masks import Mask
 from arraysplit_cli.model.tiling import Tiling
@@ -35,7 +35,7 @@ _OPPOSITE = {"minimum": "maximum", "maximum": "minimum"}
 
 
 def with_padded_attributes(
-    contents: Contents, dimensions: Sequence[Dimension], padding: Padding, warn: Warn
+    contents: Contents, dimensions: Sequence[Dimension], padding: Padding
 ) -> Contents:
     return padded_contents(Dataset.of_file("", contents), dimensions, padding)
 
@@ -68,7 +68,7 @@ def padded_contents(
 
 
 def boundaries(
-    dataset: Dataset, padding: Padding, warn: Warn
+    dataset: Dataset, padding: Padding
 ) -> Callable[[Variable, Tiling, Sequence[int | None]], Boundary | None]:
     """Return what finds an array's boundary, from its outputs and the axes that were named."""
     contents = dataset.contents

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
@@ -16,7 +17,8 @@ from arraysplit_cli.formats import is_store_folder
 from arraysplit_cli.manifest import Manifest
 from arraysplit_cli.manifest.recipe import RowFile
 from arraysplit_cli.manifest.row_files import read_rows
-from arraysplit_cli.model.contents import Contents, Variable
+from arraysplit_cli.manifest.sidecar import KeptFile
+from arraysplit_cli.model.contents import Attachment, Contents, Variable
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.storage import each, is_url, locate
 from arraysplit_cli.storage.links import LinkBounds
@@ -45,8 +47,34 @@ class Parts:
         return len(self.manifest.parts)
 
     def path_of(self, number: int) -> str:
-        """The numbers after those of the parts are for the lists of rows."""
+        """The numbers after those of the parts are for the files of the sidecar."""
         return os.path.join(self.folder, self.file_names[number])
+
+    def path_to(self, file: KeptFile) -> str:
+        return os.path.join(self.folder, file.path)
+
+    @property
+    def original(self) -> Contents:
+        """This is what was split, with the attachments as they lie in the sidecar."""
+        kept = self.manifest.sidecar.attachments
+        attached = tuple(own._replace(path=self.path_to(file), offset=0) for file, own in kept)
+        return replace(self.manifest.original, attachments=attached)
+
+    def skeleton(self, file: KeptFile) -> Contents:
+        """It may hold no array at all, and so nothing that would tell its format."""
+        with naming(path := self.path_to(file), "read"):
+            return formats.load(self.manifest.original.format).describe(path)
+
+    def problem_of(self, file: KeptFile, reads: bool = True) -> str | None:
+        """Say what is wrong with a file of the sidecar. Unless it `reads` that, only sizes tell."""
+        from arraysplit_cli.formats.attachments import checksum
+
+        if (status := locate(path := self.path_to(file)).status()) is None:
+            return f"{path} is missing."
+        is_right = (status.kind, status.size) == ("file", file.size) and (
+            not reads or checksum(Attachment("", "", file.size, path, 0)) == file.checksum
+        )
+        return None if is_right else f"{path} is not the file that its split wrote."
 
     def check_links(self) -> None:
         """Refuse files of the split that are links out of its folder. The user named none."""

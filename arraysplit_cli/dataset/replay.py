@@ -6,13 +6,13 @@ from dataclasses import replace
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.cast import unpack_and_cast
 from arraysplit_cli.dataset.files import describe
-from arraysplit_cli.dataset.source import open_source
+from arraysplit_cli.dataset.source import for_format, open_source
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.manifest import Manifest
 from arraysplit_cli.manifest.recipe import Pick
 from arraysplit_cli.model.bindings import Schema
-from arraysplit_cli.model.contents import no_warning
+from arraysplit_cli.model.contents import Variable, no_warning
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.model.index_map import IndexMap
 
@@ -21,8 +21,11 @@ def reopen(
     manifest: Manifest, paths: Sequence[str], is_given: bool, resources: Resources
 ) -> Dataset:
     """A manifest lists its sources in the order of their join, and given ones may lie otherwise."""
-    dtypes = {v.name: v.dtype for v in manifest.original.arrays if v.name in manifest.stored}
+    arrays = _arrays_of(manifest)
+    dtypes = {v.name: v.dtype for v in arrays if not v.packed or v.packed.dtype == v.dtype}
     recipe = manifest.recipe._replace(picks=(), dtypes=dtypes)
+    if any(variable.packed for variable in arrays):
+        recipe = recipe._replace(choice=recipe.choice._replace(is_bare=True))
     earlier = manifest.convention and manifest.convention._asdict()
     recipe = recipe._replace(choice=recipe.choice._replace(earlier=earlier or {"name": None}))
     if recipe.joining and not is_given:
@@ -40,7 +43,7 @@ def reopen(
 def replay(manifest: Manifest, dataset: Dataset, rows: IndexMap | None) -> Dataset:
     """`dataset` is what `reopen` gave, and `rows` are those of the sidecar."""
     recipe = manifest.recipe
-    arrays = [variable for variable in manifest.original.arrays if variable.name in manifest.stored]
+    arrays = _arrays_of(manifest)
     if not manifest.convention:  # The split may have taken an array by itself.
         dataset = replace(dataset, contents=replace(dataset.contents, schema=Schema()))
     if len(arrays) == len(dataset.contents.arrays) == 1:  # Lone arrays match by any name.
@@ -65,4 +68,15 @@ def replay(manifest: Manifest, dataset: Dataset, rows: IndexMap | None) -> Datas
         if dataset.contents.schema.declared(dimension).length != dimension.length:
             raise other
         dataset = dataset.take(dimension, indices)
-    return unpack_and_cast(dataset, no_warning)
+    if recipe.wraps:
+        from arraysplit_cli.dataset.longitudes import wrapped
+
+        dataset = wrapped(dataset, recipe.wraps)
+    dataset = unpack_and_cast(dataset, no_warning)
+    # Earlier releases wrote the stored values into every format.
+    return for_format(dataset, manifest.parts_format) if manifest.version > 2 else dataset
+
+
+def _arrays_of(manifest: Manifest) -> list[Variable]:
+    held = manifest.stored.keys() | manifest.sidecar.names.keys()
+    return [variable for variable in manifest.original.arrays if variable.name in held]

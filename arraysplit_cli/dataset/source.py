@@ -58,8 +58,35 @@ def check_sources(dataset: Dataset, driver: Driver) -> None:
 def with_subset(
     dataset: Dataset, axes: Sequence[Axis], resources: Resources, warn: Warn
 ) -> Dataset:
-    if not any(dataset.recipe.subset):
-        return dataset
-    from arraysplit_cli.dataset.subset import subset_of
+    if any(dataset.recipe.subset):
+        from arraysplit_cli.dataset.subset import subset_of
 
-    return subset_of(dataset, axes, resources, warn)
+        dataset = subset_of(dataset, axes, resources, warn)
+    return _without_packing(dataset) if dataset.recipe.choice.is_bare else dataset
+
+
+def unpacking_before_casts(recipe: Recipe) -> Recipe:
+    """A cast is meant for the numbers that an output with no attributes gets."""
+    is_due = recipe.choice.is_bare and recipe.subset.casts and recipe.subset.unpack is None
+    return recipe._replace(subset=recipe.subset._replace(unpack=True)) if is_due else recipe
+
+
+def for_format(dataset: Dataset, format: str) -> Dataset:
+    """Return the values that a format must hold, so that its readers see what the source's do."""
+    if formats.FORMATS[format].bare:
+        dataset = _without_packing(dataset)
+    # Only HDF5 lets an array end before its dimension.
+    if dataset.contents.format == "hdf5" != format and dataset.contents.variables[1:]:
+        from arraysplit_cli.dataset.short_records import filled_out
+
+        dataset = filled_out(dataset)
+    return dataset
+
+
+def _without_packing(dataset: Dataset) -> Dataset:
+    has_attributes = any(variable.attributes for variable in dataset.contents.variables)
+    if dataset.recipe.subset.unpack is False or not has_attributes:
+        return dataset
+    from arraysplit_cli.dataset.unpacking import unpacked
+
+    return unpacked(dataset)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from arraysplit_cli import formats
 from arraysplit_cli.engine.commit.read_files import ReadFiles
 from arraysplit_cli.model.box import Shape
-from arraysplit_cli.model.contents import Contents
+from arraysplit_cli.model.contents import Contents, RawLayout
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.storage import AnyPath, is_url
@@ -204,7 +204,12 @@ class Job:
     def describe(self, file: int, path: str) -> Contents:
         """Return what lies at `path`, where this output is expected."""
         format, dtype = formats.load(self.contents.format), self.contents.variables[0].dtype
-        return format.describe_as(path, self.plans[0].outputs.stored_shape(file), dtype)
+        shape = self.plans[0].outputs.stored_shape(file)
+        if self.contents.format == "raw" and self.contents.attachments:
+            from arraysplit_cli.formats.raw import describe_raw
+
+            return describe_raw(path, RawLayout(dtype, shape, self.contents.attachments[0].size))
+        return format.describe_as(path, shape, dtype)
 
     def file_bytes(self, file: int) -> int:
         plans = self.writing
@@ -220,7 +225,10 @@ class Job:
 
     def anchored(self) -> "Job":
         template = self.contents.template
-        contents = replace(self.contents, template=template and anchored(template))
+        attached = tuple(a._replace(path=anchored(a.path)) for a in self.contents.attachments)
+        contents = replace(
+            self.contents, template=template and anchored(template), attachments=attached
+        )
         return replace(
             self, sources=self.sources.anchored(), contents=contents, folder=anchored(self.folder)
         )

@@ -6,7 +6,7 @@ Each format is imported when it is first used, because its library is slow to lo
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -76,16 +76,21 @@ def is_store_folder(path: AnyPath) -> bool:
     return any((locate(path) / marker).is_file() for marker in ZARR_MARKERS)
 
 
-def is_only_a_store(path: AnyPath) -> bool:
-    """Whether a folder holds nothing but a store's own files, so that it may be replaced."""
+def is_only_a_store(path: AnyPath, attached: Container[str] = ()) -> bool:
+    """Whether a folder holds nothing but a store's own files, so that it may be replaced.
+
+    Its successor brings the `attached` files along, so those count as its own.
+    """
     folder = locate(path)
-    return not any(folder.children()) or (is_store_folder(folder) and has_only_own_files(folder))
+    return not any(folder.children()) or (
+        is_store_folder(folder) and has_only_own_files(folder, attached)
+    )
 
 
-def has_only_own_files(folder: Location) -> bool:
+def has_only_own_files(folder: Location, attached: Container[str] = ()) -> bool:
     """A link to a folder is not followed, since replacing the store removes only the link."""
     files = (key for key, is_folder, _ in folder.walk(follows_links=False) if not is_folder)
-    return all(_ZARR_FILE.fullmatch(key.rpartition("/")[2]) for key in files)
+    return all(key in attached or _ZARR_FILE.fullmatch(key.rpartition("/")[2]) for key in files)
 
 
 def is_known(path: AnyPath) -> bool:

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any, Self
 
 from arraysplit_cli.model.box import Shape
-from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.contents import Contents, LeaveOut, Variable
 from arraysplit_cli.model.layout import DType, Layout
 from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import AnyPath
@@ -70,11 +70,12 @@ class Format(ABC):
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store: ...
 
     @abstractmethod
-    def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
+    def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         """Return the nearest thing to `wanted` that this format can store, with its true layouts.
 
         Variables keep their order, and only those without values may be left out. Refuses what
-        would change a value, and warns of lost metadata. Shapes are those of the largest output.
+        would change a value, and names the metadata that is lost. Shapes are those of the largest
+        output.
         """
 
     def with_lengths(self, contents: Contents, lengths: Sequence[Lengths]) -> Contents:
@@ -91,6 +92,10 @@ class Format(ABC):
         self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
     ) -> None:
         """Make a file of adapted `contents`, complete but for the values."""
+
+    def create_skeleton(self, path: AnyPath, contents: Contents) -> None:
+        """Make a file with no values that can take the place of these contents' template."""
+        raise NotImplementedError
 
     def create_open(
         self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool

@@ -12,9 +12,9 @@ from arraysplit_cli.model.contents import (
     STACK_DIMENSION,
     Attributes,
     Contents,
+    LeaveOut,
     Role,
     Variable,
-    Warn,
     ancestors,
     base_of,
     child_of,
@@ -51,7 +51,7 @@ def out_of_netcdf3(contents: Contents) -> Contents:
     """netCDF-3 is big-endian by no one's choice, so netCDF's own tools convert it to little."""
 
     def swapped(variable: Variable) -> Variable:
-        if variable.dtype.byteorder != ">":
+        if variable.dtype.byteorder != ">" or variable.is_retyped:
             return variable
         turned = replace(variable, fill=variable.fill and variable.fill[::-1])
         return turned.with_dtype(np.dtype(variable.dtype.str.replace(">", "<")))
@@ -67,28 +67,29 @@ def groups_above(variables: Sequence[Variable]) -> dict[str, Attributes]:
     return {group: {} for variable in variables for group in reversed(ancestors(variable.name))}
 
 
-def _warn_of_packing(lost_keys: Sequence[str], format: str, warn: Warn) -> None:
-    from arraysplit_cli.conventions.cf.packing import PACKING
-
-    if packing := [key for key in lost_keys if key in PACKING]:
-        warn(
-            f"the values stay packed, and {format} cannot hold their {' and '.join(packing)}. "
-            "To store what they stand for, use --unpack."
-        )
+def with_netcdf_type(variable: Variable) -> Variable:
+    """netCDF has no booleans. xarray stores them as bytes, with an attribute that says so."""
+    if variable.dtype.kind != "b":
+        return variable
+    return variable.with_attributes({"dtype": "bool"}).with_dtype(np.dtype("i1"))
 
 
-def warn_of_losses(wanted: Contents, format: str, warn: Warn) -> None:
-    """Warn of everything in `wanted` that `format` cannot hold."""
+def is_stored_bool(variable: Variable) -> bool:
+    mark = variable.attributes.get("dtype")
+    return variable.dtype == "i1" and isinstance(mark, str) and mark == "bool"
+
+
+def name_losses(wanted: Contents, format: str, leave_out: LeaveOut) -> None:
+    """Name everything in `wanted` that `format` cannot hold."""
     lost = list(wanted.extras) if wanted.format != format else []
     lost += [f"the empty dataset {v.name}" for v in wanted.variables if v.role is Role.NULL]
     if FORMATS[format].bare:
         holders = [*wanted.groups.values(), *(v.attributes for v in wanted.variables)]
         if keys := list(dict.fromkeys(key for attributes in holders for key in attributes)):
             lost.append(f"attributes ({list_text(keys)})")
-            _warn_of_packing(keys, format, warn)
         if dims := list(dict.fromkeys(d for v in wanted.variables for d in v.dims if d)):
             lost.append(f"dimension names ({list_text(dims)})")
         if any(any(variable.fill or b"") for variable in wanted.variables):
             lost.append("the fill value")
-    if lost:
-        warn(f"{format} cannot hold {list_text(lost)}.")
+    for words in lost:
+        leave_out(words)

@@ -15,10 +15,10 @@ import numpy as np
 
 from arraysplit_cli.errors import Refusal, list_text, size_text
 from arraysplit_cli.formats.base import MAX_HEADER_BYTES, Access, Format, Store
-from arraysplit_cli.formats.conversion import warn_of_losses
+from arraysplit_cli.formats.conversion import name_losses
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.model.box import Shape
-from arraysplit_cli.model.contents import Contents, Storage, Variable, Warn
+from arraysplit_cli.model.contents import Attachment, Contents, LeaveOut, Storage, Variable
 from arraysplit_cli.model.elements import dtype_text, marks, packed
 from arraysplit_cli.model.layout import DType, Layout, Order, has_order
 from arraysplit_cli.model.open_array import Array
@@ -160,35 +160,35 @@ class Npy(Format):
         extra = size - len(header.raw) - variable.nbytes
         if extra <= 0 or variable.problem:
             return Contents("npy", (variable,))
-        unread = f"{extra:,} bytes after the array"
         warning = (
-            f"{path} has {extra:,} bytes after its array, which are left out. "
-            "If several arrays were saved to it, only the first is read."
+            f"{path} has {extra:,} bytes after its array. If several arrays were saved to it, only "
+            "the first is worked on."
         )
-        return Contents("npy", (variable,), warnings=(warning,), unread=(unread,))
+        trailer = Attachment("trailer", "npy", extra, str(path), size - extra)
+        return Contents("npy", (variable,), warnings=(warning,), attachments=(trailer,))
 
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
         return NpyStore(locate(path).open("read" if access is Access.READ else "update"))
 
-    def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
+    def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         if len(arrays := wanted.arrays) != 1:
             raise Refusal(
                 f"a .npy file holds one array, not {list_text([a.name for a in arrays])}. "
                 "Choose one with --dataset and --exclude, or use --format npz."
             )
-        variable = replace(adapt_npy(arrays[0], warn), name="")
-        warn_of_losses(wanted, "npy", warn)
+        variable = replace(adapt_npy(arrays[0], leave_out), name="")
+        name_losses(wanted, "npy", leave_out)
         return Contents("npy", (variable,))
 
     def create(
         self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
     ) -> None:
-        create_npy(path, contents.variables[0], shapes[0], sparse).close()
+        self.create_open(path, contents, shapes, sparse).close()
 
     def create_open(
         self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
     ) -> Store:
-        return create_npy(path, contents.variables[0], shapes[0], sparse)
+        return create_npy(path, contents.variables[0], shapes[0], sparse, contents.attachments)
 
 
 def describe_npy(name: str, header: Header, size: int, where: str) -> Variable:
@@ -206,7 +206,7 @@ def describe_npy(name: str, header: Header, size: int, where: str) -> Variable:
     )
 
 
-def adapt_npy(variable: Variable, warn: Warn) -> Variable:
+def adapt_npy(variable: Variable, leave_out: LeaveOut) -> Variable:
     dtype = variable.dtype
     if dtype.hasobject:
         raise Refusal(
@@ -214,7 +214,7 @@ def adapt_npy(variable: Variable, warn: Warn) -> Variable:
             "files can only pickle. Use --format hdf5 or zarr."
         )
     if marks(dtype).get("enum"):
-        warn(f"NumPy's files cannot hold the names of the enum of {variable.label}.")
+        leave_out(f"the names of the enum of {variable.label}")
     try:
         descr = descr_of(dtype)
     except ValueError:  # The fields are out of order.
@@ -247,12 +247,23 @@ def _new_header(descr: str, shape: Shape, order: Order) -> Header:
     return Header(header_bytes(descr, shape, order), descr, shape, layout)
 
 
-def create_npy(path: AnyPath, variable: Variable, shape: Shape, sparse: bool) -> Store:
+def create_npy(
+    path: AnyPath,
+    variable: Variable,
+    shape: Shape,
+    sparse: bool,
+    trailers: Sequence[Attachment] = (),
+) -> Store:
     header = header_for(variable, shape)
     file = locate(path).open("create")
     try:
-        file.grow(len(header.raw) + flat_bytes(shape, variable.layout), sparse)
+        end = len(header.raw) + flat_bytes(shape, variable.layout)
+        file.grow(end + sum(trailer.size for trailer in trailers), sparse)
         file.write(header.raw, 0)
+        for trailer in trailers:
+            from arraysplit_cli.formats.attachments import copy_into
+
+            copy_into(file, end, trailer)
     except BaseException:
         file.close()
         raise

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from arraysplit_cli.formats.base import Access, Format, Store
-from arraysplit_cli.formats.conversion import named, plainly_named, warn_of_losses
+from arraysplit_cli.formats.conversion import name_losses, named, plainly_named
 from arraysplit_cli.formats.flat import FlatArray, SerialArray, flat_bytes
 from arraysplit_cli.formats.npy import Header, adapt_npy, describe_npy, header_for, read_header
 from arraysplit_cli.model.box import Shape
-from arraysplit_cli.model.contents import Compression, Contents, Variable, Warn
+from arraysplit_cli.model.contents import Compression, Contents, LeaveOut, Variable
 from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import AnyPath, Location, locate
 from arraysplit_cli.storage.zip import Archive
@@ -107,18 +107,18 @@ class Npz(Format):
                 if f"{name}.npy" in store.archive.members:  # An array without values has none.
                     store.check(name, reads_all)
 
-    def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
+    def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         variables = []
         for array in wanted.arrays if wanted.format == "npz" else plainly_named(wanted.arrays):
             compression = array.storage.compression
             if compression.name != "none":
                 level = compression.level if compression.name == "gzip" else None
                 compression = Compression("gzip", level and min(int(level), 9))
-            variable = adapt_npy(named(array), warn)
+            variable = adapt_npy(named(array), leave_out)
             variables.append(
                 replace(variable, storage=variable.storage._replace(compression=compression))
             )
-        warn_of_losses(wanted, "npz", warn)
+        name_losses(wanted, "npz", leave_out)
         template = wanted.template if wanted.format == "npz" and wanted.extras else None
         return Contents("npz", tuple(variables), template=template)
 
@@ -128,6 +128,10 @@ class Npz(Format):
         members = _planned(contents, shapes)[1].values()
         with locate(path).open("create") as file:
             file.grow(max((member.start + member.size for member in members), default=0), sparse)
+
+    def create_skeleton(self, path: AnyPath, contents: Contents) -> None:
+        self.create(path, empty := replace(contents, variables=()), (), sparse=True)
+        self.finish(path, empty, ())
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         return True

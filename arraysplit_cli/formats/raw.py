@@ -5,10 +5,10 @@ from math import prod
 
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.formats.base import Access, Format, Store
-from arraysplit_cli.formats.conversion import warn_of_losses
+from arraysplit_cli.formats.conversion import name_losses
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.model.box import Shape
-from arraysplit_cli.model.contents import Contents, RawLayout, Variable, Warn
+from arraysplit_cli.model.contents import Attachment, Contents, LeaveOut, RawLayout, Variable
 from arraysplit_cli.model.elements import dtype_text, dtype_to_json, marks
 from arraysplit_cli.model.layout import DType, Layout
 from arraysplit_cli.model.open_array import Array
@@ -30,9 +30,10 @@ def describe_raw(path: AnyPath, raw: RawLayout) -> Contents:
     if -1 not in raw.shape and size != unit:
         raise Refusal(f"{has}, and {raw.shape} of {raw.dtype} takes {unit:,}. {advice}")
     shape = tuple(size // unit if n == -1 else n for n in raw.shape)
-    unread = (f"the first {raw.offset:,} bytes",) if raw.offset else ()
-    warnings = tuple(f"{header} of {path} are left out." for header in unread)
-    return Contents("raw", (_variable(shape, raw.dtype),), warnings=warnings, unread=unread)
+    header = Attachment("header", "raw", raw.offset, str(path), 0)
+    # The user has said that these bytes are no values.
+    attached = (header._replace(describes_arrays=True, is_data=False),) if raw.offset else ()
+    return Contents("raw", (_variable(shape, raw.dtype),), attachments=attached)
 
 
 def _variable(shape: Shape, dtype: DType) -> Variable:
@@ -71,7 +72,7 @@ class Raw(Format):
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
         return RawStore(locate(path).open("read" if access is Access.READ else "update"))
 
-    def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
+    def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         if len(arrays := wanted.arrays) != 1:
             raise Refusal(
                 f"a raw file holds one array, not {list_text([a.name for a in arrays])}. "
@@ -84,11 +85,11 @@ class Raw(Format):
                 "raw file cannot hold. Use --format hdf5 or zarr."
             )
         if marks(array.dtype).get("enum"):
-            warn(f"a raw file cannot hold the names of the enum of {array.label}.")
-        if array.dtype.byteorder == ">" and wanted.format != "raw":
-            warn(f"the raw output is big-endian, as {array.label} is. See --cast.")
-        warn_of_losses(wanted, "raw", warn)
-        return Contents("raw", (_variable(array.shape, array.dtype),))
+            leave_out(f"the names of the enum of {array.label}")
+        name_losses(wanted, "raw", leave_out)
+        is_big = array.dtype.byteorder == ">" and wanted.format != "raw"
+        warnings = (f"the raw output is big-endian, as {array.label} is. See --cast.",) * is_big
+        return Contents("raw", (_variable(array.shape, array.dtype),), warnings=warnings)
 
     def create(
         self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
@@ -100,7 +101,12 @@ class Raw(Format):
     ) -> Store:
         file = locate(path).open("create")
         try:
-            file.grow(flat_bytes(shapes[0], contents.variables[0].layout), sparse)
+            before = sum(header.size for header in contents.attachments)
+            file.grow(before + flat_bytes(shapes[0], contents.variables[0].layout), sparse)
+            for header in contents.attachments:
+                from arraysplit_cli.formats.attachments import copy_into
+
+                copy_into(file, 0, header)
         except BaseException:
             file.close()
             raise

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from arraysplit_cli.errors import Refusal, naming, size_text
 from arraysplit_cli.manifest import contents as described
+from arraysplit_cli.manifest import sidecar as kept
 from arraysplit_cli.manifest.recipe import Recipe, recipe_from_json, recipe_to_json
+from arraysplit_cli.manifest.sidecar import Sidecar
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents
 from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
@@ -18,14 +20,12 @@ from arraysplit_cli.partition import Cut, OwnCuts, Partition
 from arraysplit_cli.partition.cuts import MAX_PARTS
 from arraysplit_cli.partition.names import is_plain
 from arraysplit_cli.plan.padding import Padding
-from arraysplit_cli.storage import AnyPath, locate
+from arraysplit_cli.storage import locate
 
 FORMAT = "arraysplit-manifest"
 VERSION = 3
 SUFFIX = ".manifest.json"
-SIDECAR_SUFFIX = ".sidecar"
-LIST_NAMES = "rows.npy", "order.npy"
-"""These lie in the sidecar. Version 2 had them beside the parts, after the stem and a dot."""
+SIDECAR_SUFFIX, LIST_NAMES = kept.SUFFIX, kept.LIST_NAMES
 _MAX_BYTES = 2**30
 _LINES_AT_ONCE = 256
 
@@ -75,26 +75,19 @@ class Manifest(NamedTuple):
     """These were joined to `source`, in this order."""
     parts: Sequence[Part] = ()
     version: int = VERSION
+    sidecar: Sidecar = Sidecar()
 
     @property
     def file_names(self) -> list[str]:
-        """These are the parts, and then any lists of rows."""
+        """These are the parts, then any lists of rows, and then the sidecar's other files."""
         lists = self.recipe.rows.files if self.recipe.rows else ()
-        return [*(part.path for part in self.parts), *(file.path for file in lists)]
+        paths = [file.path for file in lists] + [file.path for file in self.sidecar.files]
+        return [*(part.path for part in self.parts), *paths]
 
     @property
     def entries(self) -> set[str]:
         """These names in the manifest's folder belong to the split."""
         return {name.partition("/")[0] for name in self.file_names}
-
-
-def is_only_a_sidecar(path: AnyPath) -> bool:
-    """Whether a folder holds nothing but a sidecar's own files, so that it may be replaced."""
-    folder = locate(path)
-    return folder.name.endswith(SIDECAR_SUFFIX) and all(
-        name in (*LIST_NAMES, ".DS_Store") and not is_folder
-        for name, is_folder, _ in folder.children()
-    )
 
 
 def write(path: str, manifest: Manifest, parts: Iterable[Part]) -> None:
@@ -181,6 +174,7 @@ def _split_to_json(manifest: Manifest) -> Any:
         "padding": manifest.padding and manifest.padding._asdict(),
         "parts_format": manifest.parts_format,
         "source": source,
+        "sidecar": kept.to_json(manifest.sidecar) if manifest.sidecar.files else None,
         "source_stamp": manifest.stamp,
         "fingerprint": manifest.fingerprint,
     }
@@ -276,6 +270,7 @@ def _from_json(document: Any, path: str) -> Manifest:
         more,
         _parts(document["parts"], partition, path),
         version,
+        kept.from_json(split["sidecar"]) if split.get("sidecar") else Sidecar(),
     )
 
 

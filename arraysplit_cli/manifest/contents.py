@@ -9,6 +9,7 @@ from arraysplit_cli.model.contents import (
     Attributes,
     Compression,
     Contents,
+    Packed,
     Role,
     Storage,
     Variable,
@@ -29,7 +30,7 @@ def to_json(contents: Contents, parts_format: str | None = None) -> dict[str, An
 
     def listed(attributes: Attributes) -> list[Any]:
         left_out = large_attributes(attributes) if parts_format == contents.format else ()
-        return _attributes_to_json({k: v for k, v in attributes.items() if k not in left_out})
+        return attributes_to_json({k: v for k, v in attributes.items() if k not in left_out})
 
     arrays = [
         {
@@ -43,11 +44,25 @@ def to_json(contents: Contents, parts_format: str | None = None) -> dict[str, An
             "attributes": listed(variable.attributes),
             "native": variable.native,
         }
+        | ({"packed": _packed_to_json(variable.packed)} if variable.packed else {})
         for variable in contents.variables
     ]
     groups = [[path, listed(plain)] for path, plain in contents.groups.items()]
     head = {"format": contents.format, "version": contents.version, "native": contents.native}
     return head | {"groups": groups, "arrays": arrays}
+
+
+def _packed_to_json(packed: Packed) -> dict[str, Any]:
+    return {
+        "dtype": dtype_to_json(packed.dtype),
+        "attributes": attributes_to_json(packed.attributes),
+        "fill": None if packed.fill is None else packed.fill.hex(),
+    }
+
+
+def _packed_from_json(entry: dict[str, Any]) -> Packed:
+    fill = None if entry["fill"] is None else bytes.fromhex(entry["fill"])
+    return Packed(dtype_from_json(entry["dtype"]), _attributes_from_json(entry["attributes"]), fill)
 
 
 def storage_to_json(storage: Storage) -> dict[str, Any]:
@@ -94,10 +109,18 @@ def _variable(entry: dict[str, Any]) -> Variable:
         None if entry["fill"] is None else bytes.fromhex(entry["fill"]),
         Role(entry["role"]),
         native=entry["native"],
+        packed=_packed_from_json(entry["packed"]) if "packed" in entry else None,
     )
 
 
-def _attributes_to_json(attributes: Attributes) -> list[Any]:
+def is_recordable(value: Any) -> bool:
+    """Whether a manifest can hold an attribute's value."""
+    if isinstance(value, np.ndarray | np.generic):
+        return not value.dtype.hasobject or is_string(value.dtype)
+    return value is None or isinstance(value, str | int | float | list | dict)
+
+
+def attributes_to_json(attributes: Attributes) -> list[Any]:
     """A list keeps their order, and JSON text keeps a NaN out of the manifest's own JSON."""
     entries = []
     for key, value in attributes.items():
@@ -110,7 +133,7 @@ def _attributes_to_json(attributes: Attributes) -> list[Any]:
             entries.append({"name": key} | typed)
         elif isinstance(value, np.ndarray) and is_string(value.dtype):
             entries.append({"name": key, "json": json.dumps(value.tolist(), default=string_text)})
-        elif value is None or isinstance(value, str | int | float | list | dict):
+        elif is_recordable(value):
             entries.append({"name": key, "json": json.dumps(value)})
     return entries
 

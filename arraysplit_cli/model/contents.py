@@ -102,6 +102,8 @@ class Attachment(NamedTuple):
     """The bytes lie in this file, or else in this store."""
     offset: int | None = None
     """They begin here in the file. A file in a store has None."""
+    group: str = ""
+    """A file in a store belongs to this group."""
     describes_arrays: bool = False
     """Whether it is true only while the arrays keep their shapes, order and dtypes."""
     is_data: bool = True
@@ -239,6 +241,8 @@ class Contents:
     """This file of the same format lends what only this format can hold."""
     extras: tuple[str, ...] = ()
     """These words name what the template lends, for the reports of where it is lost."""
+    links: Mapping[str, tuple[str, bool]] = field(default_factory=dict)
+    """By its path, a link within the file has this target, and is hard or soft."""
     native: Mapping[str, Any] = field(default_factory=dict)
     depends: tuple[str, ...] = ()
     """These other files hold some of the values."""

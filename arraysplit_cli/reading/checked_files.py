@@ -36,7 +36,7 @@ class CheckedFiles(OpenFiles):
         version = _version(path := self.files.paths[piece.file])
         if self._versions.setdefault(piece.file, version) != version:
             raise Refusal(f"{path} changed since it was opened. Open it again.")
-        if self._parts and piece.file not in self._checked:
+        if self._parts and piece.file not in self._checked and piece.file < len(self._parts):
             if not self._checked:
                 self._check_part(self._parts.first_with_values() or 0)
             self._check_part(piece.file)

@@ -66,10 +66,12 @@ def test_raw_values_keep_their_suffix_only_with_all_their_bytes():
     run("join whole -o again.fbin")
     run("split base.fbin --dtype i4 --offset 12 -n 1 --names all -o rest")
     assert Path("rest/all.bin").read_bytes() == VALUES[1:].tobytes()
-    assert "promises" in refused("join base.fbin --dtype i4 --offset 12 -o out.fbin", status=2)
+    assert "promises" in refused(
+        "join base.fbin --dtype i4 --offset 12 --slice 1: -o out.fbin", status=2
+    )
     run("split base.fbin --dtype i4 --offset 12 -n 1 --name {stem}-{index}.fbin -o named")
     assert Path("named/base-00000.fbin").read_bytes() == VALUES[1:].tobytes()
-    assert "promises" in refused("join rest -o out.fbin", status=2)
+    assert "promises" in refused("join rest --exclude header -o out.fbin", status=2)
 
 
 def test_a_file_with_a_header_is_not_joined_to_raw_ones():

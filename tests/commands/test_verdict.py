@@ -51,16 +51,17 @@ def left_out(line):
         ("in.nc --cast f8 -f zarr", []),
         ("in.nc --select x=0..2", ["1 of the 4 indices of x"]),
         ("in.nc -d v", ["w", "the group subject"]),
-        ("in.nc -d v -f npy", ["x", "w", "the group subject"]),
+        ("in.nc -d v -f npy", ["w", "the group subject"]),
         (
             "in.nc in.nc --concat --exclude w --duplicates last",
             ["w", "the records that --duplicates dropped"],
         ),
-        ("in.bin --dtype u1 --offset 2", ["the first 2 bytes"]),
-        ("more.npy", ["9 bytes after the array"]),
+        ("in.bin --dtype u1 --offset 2", []),
+        ("in.bin --dtype u1 --offset 2 --cast u2", ["the header of 2 bytes"]),
+        ("more.npy", []),
         ("in.npz", []),
         ("in.npz -d x", ["the member notes.txt"]),
-        ("in.npz -f hdf5", ["the member notes.txt"]),
+        ("in.npz -f hdf5", []),
     ],
 )
 def test_the_verdict_says_what_is_in_no_part(options, expected):
@@ -80,7 +81,7 @@ def test_the_verdict_on_tied_arrays():
     assert "2 of the 8 indices of members" in left_out("some")
     write(cells(), "in.h5ad")
     run("split in.h5ad -n 2 -o halves")
-    assert any("pairs of obsp/" in each for each in left_out("halves"))
+    assert left_out("halves") == []
     run("split in.h5ad -n 1 --shuffle -o all")
     assert left_out("all") == []
 

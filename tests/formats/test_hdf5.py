@@ -10,7 +10,16 @@ from h5py import h5a, h5d, h5p, h5s, h5t
 
 from arraysplit_cli.formats.hdf5.library import call
 from tests.formats.reading import assert_same_facts, assert_same_file, facts_of, h5diff, plain
-from tests.support import assert_all_same, assert_same, load, numbered, parts_of, refused, run
+from tests.support import (
+    assert_all_same,
+    assert_same,
+    left_out,
+    load,
+    numbered,
+    parts_of,
+    refused,
+    run,
+)
 
 COLOURS = h5py.enum_dtype({"red": 1, "green": 2}, basetype="u1")
 PART = "in-parts/in-00001.h5"
@@ -68,7 +77,7 @@ def test_array_types_and_null_dataspaces_keep_their_shapes():
         file["nothing"] = h5py.Empty("f4")
         file["scalar"] = 7
     assert_all_same(parts_of(round_trip()), np.split(numbered(4, 3), 2))
-    assert "the empty dataset nothing" in run("split in.h5 -n 2 -f npz -o other").err
+    assert "the empty dataset nothing" in left_out("split in.h5 -n 2 -f npz -o other")
     run("join other -o back.h5")
     with h5py.File("back.h5") as file:
         assert (file["nothing"].shape, file["data"].dtype.shape) == (None, (3,))
@@ -128,9 +137,9 @@ def test_links_named_types_and_the_user_block_survive():
         raw.write(b"MATLAB 7.3 MAT-file")
     assert_all_same(parts_of(round_trip(), "never written"), [np.full(2, 9, "i4")] * 2)
     assert Path(PART).read_bytes().startswith(b"MATLAB 7.3")
-    warning = run("join in.h5 -o out.zarr").err
+    words = left_out("join in.h5 -o out.zarr")
     for lost in ("2 soft links", "1 external link", "named type", "hard link", "user block"):
-        assert lost in warning
+        assert lost in words
 
 
 def test_dimension_scales_and_labels_are_cut_and_stay_attached():

@@ -7,7 +7,7 @@ import pytest
 import zarr
 
 from tests.formats.reading import assert_same_file, facts_of, h5diff
-from tests.support import numbered, refused, run
+from tests.support import left_out, numbered, refused, run
 
 netCDF4 = pytest.importorskip("netCDF4")
 xarray = pytest.importorskip("xarray")
@@ -137,7 +137,8 @@ def test_an_array_that_ends_before_its_unlimited_dimension():
         xarray.testing.assert_identical(opened(part), opened("in.nc").isel(time=cut))
     run("join in-parts -o out.nc")
     assert_same_file("out.nc", "in.nc")
-    assert "short on time" in run("join in.nc -o out.zarr").err
+    run("join in.nc -o out.zarr")
+    xarray.testing.assert_identical(opened("out.zarr").short, opened("in.nc").short)
 
 
 def test_groups_follow_their_parents_dimensions():
@@ -160,7 +161,7 @@ def test_zarr_parts_open_in_xarray_and_join_back(version):
         run(f"split in.nc -a time -n 2 --zarr-format {version} --json"),
         opened("in.nc"),
     )
-    assert "missing_value of rain is left out" in result.err
+    assert "the attribute missing_value of rain" in result.json["left_out"]
     xarray.testing.assert_identical(opened(paths(result)[1]), source.isel(time=slice(3, 6)))
     run("join in-parts -o out.nc")
     assert_reads_as("out.nc", source)
@@ -189,17 +190,17 @@ def test_the_fill_value_of_characters_is_kept_where_xarray_can_read_it():
         create(file, "flag", np.array(list("ab-dab"), "S1"), ["time"], fill_value=b"-")
     run("join in.nc -o two.zarr --zarr-format 2")
     xarray.testing.assert_identical(opened("two.zarr").flag, opened("in.nc").flag)
-    assert "_FillValue of flag" in run("join in.nc -o three.zarr").err
+    assert "_FillValue of flag" in left_out("join in.nc -o three.zarr")
     assert opened("three.zarr").flag.values.tobytes() == b"ab-dab"
 
 
 def test_one_variable_goes_to_npy_without_its_coordinates():
     result = run("split in.nc -n 2 -d tas -f npy --json")
-    assert "only tas, without its coordinates" in result.err
-    np.testing.assert_array_equal(np.load(paths(result)[1]), numbered(6, 4, 4)[3:])
+    assert "the coordinates of tas" in str(result.json["left_out"])
+    np.testing.assert_array_equal(np.load(paths(result)[1]), opened("in.nc").tas[3:])
     run("verify in-parts")
     run("join in-parts -o out.nc")
-    np.testing.assert_array_equal(opened("out.nc").tas, opened("in.nc").tas)
+    xarray.testing.assert_identical(opened("out.nc").tas, opened("in.nc").tas)
     assert "--dataset" in refused("join in.nc -o all.npy")
 
 
@@ -275,6 +276,7 @@ def test_info_shows_the_tree():
     assert all(text in shown for text in ("tas", "time=6, lat=4, lon=4", "int16", "gzip", "192 B"))
 
 
+@pytest.mark.parametrize("name", ["lzf", "lz4"])
 def test_a_filter_that_netcdf_lacks_is_refused(name):
     assert "cannot read" in refused(f"join in.nc -o out.nc --compression {name}", status=2)
     assert "Warning" not in run(f"join in.nc -o out.h5 --compression {name}").err

@@ -21,7 +21,7 @@ from tests.formats.netcdf3_files import (
     write_weather,
 )
 from tests.formats.reading import arrays_of, assert_same_file
-from tests.support import assert_same, numbered, refused, run
+from tests.support import assert_same, left_out, numbered, refused, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -106,9 +106,9 @@ def test_json_attributes_get_classic_types():
     listed = {"count": 3, "big": 2**40, "pair": [1, 2.5], "on": True, "missing_value": -1}
     listed |= {"object": {"a": None}, "a/b": 1}
     zarr.create_array("in.zarr", data=numbered(3, dtype="i2"), attributes=listed)
-    warnings = run("join in.zarr -f netcdf3 -o out.nc").err
-    assert "attribute object of data: it becomes JSON" in warnings
-    assert "cannot hold the attribute 'a/b'" in warnings
+    words = left_out("join in.zarr -f netcdf3 -o out.nc")
+    assert "attribute object of data, which becomes JSON" in words
+    assert "the attribute 'a/b'" in words
     with netCDF4.Dataset("out.nc") as file:
         found = {key: np.asarray(value) for key, value in vars(file["data"]).items()}
     assert {key: (value.dtype.str[1:], value.tolist()) for key, value in found.items()} == {
@@ -160,7 +160,6 @@ def netcdf_4(dims, dtype="i4", name="odd"):
         ((["x"], "i4", "group/odd"), "has no groups", "--exclude group/odd"),
         ((["other"],), "one unlimited dimension, not time, other", "--dataset"),
         ((["x", "time"],), "is not the first of odd", "--exclude odd"),
-        ((["time"],), "the length 2 in sound and 1 in odd", "--exclude odd"),
     ],
 )
 def test_what_netcdf_3_cannot_hold_is_refused_with_ways_out(arguments, words, way_out):
@@ -173,12 +172,11 @@ def test_what_netcdf_3_cannot_hold_is_refused_with_ways_out(arguments, words, wa
     assert "--format hdf5" in message
 
 
-@pytest.mark.parametrize(("dtype", "cast"), [("?", "int8"), ("f2", "float32")])
-def test_a_type_that_a_cast_mends(dtype, cast):
-    np.save("in.npy", np.ones(2, dtype))
-    assert f"--cast {cast}" in refused("join in.npy -f netcdf3 -o out.nc")
-    run("join in.npy -f netcdf3 -o out.nc --cast", cast)
-    assert_same(arrays_of("out.nc")["data"], np.ones(2, cast))
+def test_a_type_that_a_cast_mends():
+    np.save("in.npy", np.ones(2, "f2"))
+    assert "--cast float32" in refused("join in.npy -f netcdf3 -o out.nc")
+    run("join in.npy -f netcdf3 -o out.nc --cast float32")
+    assert_same(arrays_of("out.nc")["data"], np.ones(2, "f4"))
 
 
 def test_only_the_unlimited_dimension_may_be_empty():

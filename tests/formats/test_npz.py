@@ -18,6 +18,7 @@ from tests.support import (
     assert_all_same,
     assert_same,
     attempt,
+    left_out,
     load,
     numbered,
     parts_of,
@@ -62,7 +63,12 @@ def test_members_that_are_no_arrays_are_copied_or_named():
     run("split in.npz -n 2")
     run("join in-parts -o out.npz")
     assert_same_file("out.npz", "in.npz")
-    assert "the member README" in run("join in.npz -o out.h5").err
+    assert "--dataset '*'" in refused("join in.npz -o out.h5")
+    assert "the member README" in left_out("join in.npz -o out.h5 --dataset '*'")
+    run("split in.npz -n 2 -f zarr -o stores")
+    assert run("verify stores --json").json["whole"]
+    run("join stores -o again.npz")
+    assert_same_file("again.npz", "in.npz")
 
 
 @pytest.mark.parametrize(

@@ -29,11 +29,13 @@ def test_tokens_are_cut_into_context_windows():
 def test_vectors_after_a_header_are_split_and_joined(options, tiny_slabs):
     Path("v.fbin").write_bytes(b"12345678" + VECTORS.tobytes())
     result = run(f"split v.fbin --dtype f4 --shape -1,6 --offset 8 {options} --json")
-    assert "first 8 bytes" in result.err
+    assert not result.json["warnings"]
     order = np.random.RandomState(0).permutation(10) if "shuffle" in options else slice(None)
     expected = np.array_split(VECTORS[order], 3, int("-a" in options))
     assert_all_same(read_parts(result, "f4"), [part.ravel() for part in expected])
     run("verify v-parts")
+    run("join v-parts -o back.fbin")
+    assert Path("back.fbin").read_bytes() == Path("v.fbin").read_bytes()
     run("join v-parts -o back.npy")
     assert_same(load("back.npy"), VECTORS)
     run("verify back.npy --source v.fbin --dtype f4 --shape -1,6 --offset 8")

@@ -13,7 +13,17 @@ import pytest
 import zarr
 
 from tests.formats.reading import assert_same_file, facts_of
-from tests.support import assert_all_same, assert_same, load, numbered, parts_of, refused, run, save
+from tests.support import (
+    assert_all_same,
+    assert_same,
+    left_out,
+    load,
+    numbered,
+    parts_of,
+    refused,
+    run,
+    save,
+)
 
 VERSIONS = pytest.mark.parametrize("version", [2, 3])
 WORDS = np.array(["a", "", "é€", "long " * 99, "e"], object)
@@ -136,8 +146,8 @@ def test_a_nested_store_that_does_not_say_so_is_not_read_as_fill():
 def test_attributes_that_json_cannot_hold_are_named():
     with h5py.File(save("in.h5", numbered(2)), "a") as file:
         file["data"].attrs.update(top=np.inf, phase=1j, pair=np.array([1, 2], "f4"))
-    warnings = run("join in.h5 -o out.zarr").err
-    assert "top of data becomes text" in warnings and "cannot hold the attribute phase" in warnings
+    words = left_out("join in.h5 -o out.zarr")
+    assert "type of the attribute top of data" in words and "the attribute phase" in words
     assert json.loads(facts_of("out.zarr")["data", "attributes"]) == {
         "top": "Infinity",
         "pair": [1, 2],

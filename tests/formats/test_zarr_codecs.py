@@ -16,6 +16,7 @@ from tests.formats.reading import assert_same_file, facts_of
 from tests.support import (
     assert_all_same,
     assert_same,
+    left_out,
     load,
     numbered,
     parts_of,
@@ -304,8 +305,8 @@ CONVERTED = {
 @pytest.mark.parametrize("name", CONVERTED)
 def test_conversions_open_in_zarr_and_tensorstore(name):
     version, path, storage = CONVERTED[name]
-    result = run(f"join {save(path, VALUES, **storage)} -o out.zarr --zarr-format {version}")
-    assert ("checksums" in result.err) == (name in ("checked zstd", "Fletcher-32"))
+    words = left_out(f"join {save(path, VALUES, **storage)} -o out.zarr --zarr-format {version}")
+    assert ("checksums" in words) == (name in ("checked zstd", "Fletcher-32"))
     assert_same(load("out.zarr"), VALUES)
     array = "out.zarr/data" if path == "in.h5" else "out.zarr"
     assert_same(in_tensorstore(array, version).read().result(), VALUES)

@@ -177,7 +177,6 @@ MAKERS = {
     "in10.npy": lambda p: save(p, BOTTOM),
     "wide.npy": lambda p: save(p, BOTTOM.astype("i4")),
     "scalar.npy": lambda p: save(p, DATA[0, 0]),
-    "bool.npy": lambda p: save(p, DATA > 9),
     "big.npy": lambda p: save(p, DATA.astype(">i2")),
     "nested.npy": lambda p: save(p, NESTED),
     "fields.npy": lambda p: save(p, BIG_ENDIAN),
@@ -197,7 +196,6 @@ MAKERS = {
     "frame.h5": lambda p: hdf5(p, lambda file: file.attrs.update(pandas_type="frame"), other=TOP),
     "csr.npz": lambda p: sparse.save_npz(p, sparse.csr_array(DATA)),
     "in.h5": hdf5,
-    "summed.h5": lambda p: save(p, DATA, fletcher32=True),
     "filtered.h5": lambda p: hdf5(p, _unknown_filter, data=None),
     "texts.h5": lambda p: hdf5(p, data=TEXTS),
     "two.h5": lambda p: hdf5(p, other=DATA.astype("u1")),
@@ -253,11 +251,6 @@ MAKERS = {
         p, time=None, one=("time", np.arange(8), DAYS), two=("time", np.arange(8), DAYS)
     ),
     "360.nc": lambda p: netcdf(p, time=("time", np.arange(8.0), DAYS | {"calendar": "360_day"})),
-    "means.nc": lambda p: netcdf(
-        p,
-        time=("time", np.arange(28.0, 36), DAYS | {"bounds": "edges"}),
-        edges=("time two", np.arange(28.0, 36)[:, None] + [-1, 0]),
-    ),
     "in.h5ad": lambda p: cells(p, kind=pd.Categorical([*"aaaabbb", None])),
     "awkward.h5ad": lambda p: cells(p, edit=_awkward),
     "broken.h5ad": lambda p: cells(p, edit=lambda file: file["obsp/near"].pop("indices")),

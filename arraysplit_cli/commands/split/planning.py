@@ -4,7 +4,7 @@ from bisect import insort
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from arraysplit_cli import manifest
 from arraysplit_cli.commands.outputs import Laid, lay_out, plan_job
@@ -17,6 +17,7 @@ from arraysplit_cli.commands.split.part_names import (
 from arraysplit_cli.commands.split.split_options import SplitOptions, Uncut
 from arraysplit_cli.conventions.dimensions import chunk_length
 from arraysplit_cli.dataset import Dataset, is_bare
+from arraysplit_cli.dataset.source import for_format
 from arraysplit_cli.engine.copy.checksums import hashing_plan
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text
@@ -24,6 +25,9 @@ from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.partition import Cut, Partition, cuts, names
+
+if TYPE_CHECKING:
+    from arraysplit_cli.commands.split.sidecar import Leftovers
 
 
 class Split(NamedTuple):
@@ -35,7 +39,8 @@ class Split(NamedTuple):
     order: IndexMap | None
     """If the rows were dealt out, this says which of the chosen rows each one is."""
     lists: Sequence[IndexMap]
-    """The job's sidecar holds these."""
+    """The job's sidecar holds these, and the leftovers."""
+    leftovers: "Leftovers | None"
 
     @property
     def partition(self) -> Partition:
@@ -64,6 +69,10 @@ def _plan(
     salt: str,
 ) -> Split:
     (chosen, dimensions), settings = source, options.settings
+    if chosen.contents.attachments:
+        from arraysplit_cli.commands.split.sidecar import with_attachments_to_keep
+
+        chosen = with_attachments_to_keep(chosen)
     with about(chosen.label):
         dataset = chosen if order is None else chosen.take(dimensions[0], order)
         own = [replace(cut, name=d.name) for cut, d in zip(shared, dimensions, strict=True)]
@@ -80,30 +89,52 @@ def _plan(
     indices = [] if order is None else [order.indices][: len(change.dimensions)]
     change = change._replace(is_uniform=False, indices=indices)
     with about(dataset.label):
+        dataset = for_format(dataset, format)
+        if any(variable.packed for variable in dataset.contents.variables):
+            from arraysplit_cli.dataset.unpacking import check_reversible
+
+            check_reversible(dataset)
         laid = lay_out(dataset, partition, options.cutting.padding, settings.resources)
         job = plan_job(laid, change, settings, format, suffix, folder or f"{stem}-parts", parts)
-        job = job if is_bare(dataset.contents) else _with_own_contents(job, laid, warn)
+        job = job if is_bare(dataset.contents) else _with_own_contents(job, laid)
+    leftovers = _leftovers(laid, job)
+    crossing = (
+        f"{count_text(count, 'pair')} of {label} across the cuts, which only the sidecar holds"
+        for label, count in laid.dropped_pairs.items()
+    )
     job = replace(
         job,
+        left_out=[*job.left_out, *crossing],
         manifest=stem + manifest.SUFFIX,
-        sidecar=stem + manifest.SIDECAR_SUFFIX if lists else None,
+        sidecar=stem + manifest.SIDECAR_SUFFIX if lists or leftovers else None,
         salt=f"{salt}checksum={options.checksum}",
         # The checksums are taken from the source, so they also vouch for the copy.
         hashing=[hashing_plan(plan, len(parts)) for plan in job.work] if options.checksum else (),
     )
-    return Split(options, dataset, laid, job, order, lists)
+    return Split(options, dataset, laid, job, order, lists, leftovers)
 
 
-def _with_own_contents(job: Job, laid: Laid, warn: Warn) -> Job:
+def _leftovers(laid: Laid, job: Job) -> "Leftovers | None":
+    contents = laid.dataset.contents
+    is_converted = job.contents.format != contents.format
+    if not (
+        contents.attachments
+        or laid.dropped_pairs
+        or contents.schema.members
+        or (is_converted and (contents.template or contents.variables[1:]))
+    ):
+        return None
+    from arraysplit_cli.commands.split.sidecar import leftovers_of
+
+    return leftovers if any(leftovers := leftovers_of(laid, job)) else None
+
+
+def _with_own_contents(job: Job, laid: Laid) -> Job:
     """Return the job, with the arrays and attributes that a convention gives each of its parts."""
     from arraysplit_cli.conventions.part_attributes import PartAttributes, differ_by_part
 
     if not differ_by_part(laid.dataset.contents):
         return job
-    if laid.dropped_pairs:
-        from arraysplit_cli.dataset.cut import dropped_pairs_text
-
-        warn(dropped_pairs_text(laid.dropped_pairs, "are"))
     job = replace(job, own_metadata=PartAttributes(laid.dataset.contents, laid.partition).of_part)
     if laid.dataset.contents.schema.members:
         if job.contents.format == "netcdf3":

@@ -17,6 +17,7 @@ from arraysplit_cli.engine.run import check_destination, run_job
 from arraysplit_cli.errors import Refusal, Unreachable
 from arraysplit_cli.manifest import Declared, Manifest, Part, PartArray
 from arraysplit_cli.manifest.recipe import Recipe, RowFile, RowList
+from arraysplit_cli.manifest.sidecar import Sidecar
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.storage import AnyPath, each, is_url, locate, relative_to, resolved
 
@@ -157,6 +158,8 @@ class _ManifestKeeper:
         before = self.planned.dataset.opened.variables
         origins = {v.name: (before[v.name].shape, before[v.name].dtype) for v in contents.arrays}
         pairs = zip(job.source_names, job.contents.variables, strict=True)
+        if job.sidecar:
+            locate(paths[0]).make_folder()
         described = Manifest(
             source,
             self.sources.stamp,
@@ -174,8 +177,17 @@ class _ManifestKeeper:
             if schema
             else None,
             more,
+            sidecar=self._sidecar(paths[0]),
         )
         manifest.write(paths[-1], described, self._parts(outputs))
+
+    def _sidecar(self, folder: str) -> Sidecar:
+        if not (leftovers := self.planned.leftovers):
+            return Sidecar()
+        from arraysplit_cli.commands.split import sidecar
+
+        dataset, name, settings = self.planned.dataset, str(self.job.sidecar), self.options.settings
+        return sidecar.write(leftovers, dataset, folder, name, settings, self.driver.observer)
 
     def _recipe(self, sidecar: str) -> Recipe:
         """Write any lists of rows into the sidecar, and return the recipe that names them."""
@@ -184,7 +196,6 @@ class _ManifestKeeper:
             return recipe
         from arraysplit_cli.manifest.row_files import write_rows
 
-        locate(sidecar).make_folder()
         files = []
         for name, rows in zip(manifest.LIST_NAMES, lists, strict=False):
             write_rows(os.path.join(sidecar, name), rows)

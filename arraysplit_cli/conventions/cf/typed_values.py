@@ -27,7 +27,9 @@ def stored_element(text: str, variable: Variable) -> Values:
     scale, offset = packing.factors(variable)
     with np.errstate(all="ignore"):
         number = np.asarray((element(text, np.dtype("f8"), name) - offset) / scale)
-    value = packing.exactly(number if dtype.kind == "f" else np.array(np.round(number)), mask.meant_dtype)
+    value = packing.exactly(
+        number if dtype.kind == "f" else np.array(np.round(number)), mask.meant_dtype
+    )
     if value is None or value.view(dtype).item() in packing.markers(variable):
         missing = "nan for its missing value" if packing.markers(variable) else "another value"
         raise UnfitValue(

@@ -26,6 +26,8 @@ _BLOCK = 2**18
 def check_inputs(dataset: Dataset, driver: Driver) -> None:
     joining, problems = dataset.recipe.joining or Joining(), list[str]()
     splits = [(dataset.parts, None)] if dataset.parts else dataset.listed_parts
+    if (parts := dataset.parts) and joining.check is not False:
+        _check_sidecar(dataset, parts)
     try:
         for parts, listed in splits if joining.check is not False else ():
             if parts.has_checksums:
@@ -44,12 +46,24 @@ def check_inputs(dataset: Dataset, driver: Driver) -> None:
     check_copies(dataset.stored, joining.tolerance, driver)
 
 
+def _check_sidecar(dataset: Dataset, parts: Parts) -> None:
+    contents = dataset.contents
+    used = {*dataset.files.paths, contents.template, *(each.path for each in contents.attachments)}
+    for file in parts.manifest.sidecar.files:
+        if parts.path_to(file) in used and (problem := parts.problem_of(file)):
+            raise Refusal(f"{problem} If that is on purpose, give --no-check.")
+
+
 def checksum_problems(parts: Parts, stored: Dataset, driver: Driver) -> dict[int, str]:
     """Hash the arrays of the parts that are present, and return what is wrong with each."""
     files, missing, plans = stored.files, stored.files.missing, []
     if len(missing) == len(parts):
         return {}
-    for number, variable in enumerate(stored.contents.arrays):
+    # What is read from the sidecar has been checked with its file.
+    arrays = [
+        v for v in stored.contents.arrays if stored.arrays[v.name].tiling.copies[0] < len(parts)
+    ]
+    for number, variable in enumerate(arrays):
         # A part is hashed whole, with its overlap and its pad.
         (plan,) = with_element_sizes([_side_by_side(stored.arrays[variable.name], number)], files)
         blocks = hashing_plan(plan, len(parts)).outputs
@@ -61,7 +75,7 @@ def checksum_problems(parts: Parts, stored: Dataset, driver: Driver) -> dict[int
                 plan._replace(source=source, outputs=replace(blocks, copies=[copy], substitutes={}))
             )
     sums, problems = driver.hash(plans, files, missing, tolerant=True)
-    for number, variable in enumerate(stored.contents.arrays):
+    for number, variable in enumerate(arrays):
         home = parts.manifest.partition.home(variable.name)
         for file in (
             f for f in (range(len(parts)) if home is None else [home]) if f not in missing

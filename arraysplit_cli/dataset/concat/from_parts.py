@@ -13,6 +13,7 @@ from arraysplit_cli.conventions.array_choice import (
     without_other_members,
 )
 from arraysplit_cli.conventions.cf.agreement import Agreement, changed_meaning, without_meaning
+from arraysplit_cli.conventions.cf.packing import VALID
 from arraysplit_cli.conventions.part_attributes import is_of_whole
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat import Grid
@@ -22,6 +23,7 @@ from arraysplit_cli.dataset.scalars import with_whole_scalars
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, Unreachable, about, count_text, list_text
+from arraysplit_cli.formats.conversion import is_stored_bool
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.contents import (
     COORDINATES,
@@ -82,10 +84,10 @@ def as_they_lie(parts: Parts, grid: Grid) -> Dataset:
 
 
 def original_of(parts: Parts, choice: ArrayChoice, warn: Warn) -> Contents:
-    """Return the chosen arrays of what was split, and warn of what the split dropped."""
+    """Return the chosen arrays of what was split, and warn of what the split lost."""
     manifest, partition = parts.manifest, parts.manifest.partition
     if (declared := manifest.convention) is None:
-        return select(manifest.original, choice)
+        return select(parts.original, choice)
     from arraysplit_cli.conventions.registry import bound
     from arraysplit_cli.dataset.cut import dropped_pairs_text
 
@@ -94,13 +96,13 @@ def original_of(parts: Parts, choice: ArrayChoice, warn: Warn) -> Contents:
         first = next((path for path in paths if locate(path).kind()), paths[0])
         return read_small(first, manifest.parts_format, name)
 
-    if declared.dropped_pairs:
+    if declared.dropped_pairs and not manifest.sidecar.arrays:  # Release 0.2 kept none.
         warn(dropped_pairs_text(declared.dropped_pairs, "were"))
     choice = _as_declared(parts, choice)
     choice = choice._replace(
         may_lack_members=True, earlier=declared._asdict(), row_count=partition.cuts[0].length
     )
-    contents = bound(manifest.original, choice, read, warn)
+    contents = bound(parts.original, choice, read, warn)
     if not (schema := contents.schema):
         if not choice.is_bare and any(v.name in partition.own and v.shape for v in contents.arrays):
             warn("the arrays are joined end to end, as the parts hold them.")
@@ -127,16 +129,14 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
     with about(parts.path):
         original = original_of(parts, choice, warn)
     # Parts may lack what has no values, and then the manifest alone brings it back.
-    kept = tuple(v for v in original.variables if v.name in stored or not v.has_values)
+    sidecar = parts.manifest.sidecar
+    held = stored.keys() | sidecar.names.keys()
+    kept = tuple(v for v in original.variables if v.name in held or not v.has_values)
     if not (original := replace(original, variables=kept)).arrays:
         raise Refusal(f"{parts.path}: the parts hold none of the chosen arrays.")
     agreements, known = defaultdict[str, Agreement](Agreement), {a.name for a in stored.values()}
     first: list[Contents] = []
-    seen, groups, extras = (
-        dict[str, Variable](),
-        dict[str, Attributes](),
-        dict[str, tuple[str, ...]](),
-    )
+    seen, groups, linking = dict[str, Variable](), dict[str, Attributes](), list[Contents]()
     depends, has_members = [parts.path], bool(original.schema.members)
 
     def inspect(number: int, contents: Contents, found: dict[str, Variable]) -> None:
@@ -149,7 +149,8 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
             seen.setdefault(name, variable)
         if has_members or not first:
             groups.update({g: own for g, own in contents.groups.items() if g not in groups})
-            extras[path] = contents.extras
+        if has_members and first and contents.extras:
+            linking.append(replace(contents, variables=()))
         first[:] = first or [contents]
         depends.extend(contents.depends)
 
@@ -166,16 +167,18 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
         grid = scan(parts, wanted, inspect)
     _check_missing(parts, grid, original, joining, warn)
     lender = without_other_members(replace(first[0], groups=groups), choice)
-    contents = _restored(original, parts, lender, seen, warn)
+    contents = _restored(original, parts, lender, seen)
     if parts.manifest.convention:
         contents = _with_own_attributes(contents, original, lender)
-    if has_members and contents.template:
-        from arraysplit_cli.dataset.concat.member_files import beyond_template, warn_of_extras
+    if has_members and contents.template and not sidecar.skeleton:
+        from arraysplit_cli.dataset.concat.member_files import beyond_template, with_links_of
 
         contents = beyond_template(contents, first[0])
-        warn_of_extras(dict(list(extras.items())[1:]), warn)
+        for part in linking:  # Release 0.2 kept no skeleton.
+            contents = with_links_of(contents, part, {})
     if not choice.is_everything:
-        whole = replace(parts.manifest.original, variables=tuple(parts.variables))
+        whole = parts.manifest.original
+        whole = replace(whole, variables=tuple(v for v in whole.variables if v.name in held))
         contents = replace(contents, unread=left_behind(whole, contents))
     lists = map(parts.path_of, range(len(parts), len(parts.file_names)))
     depends += (path for path in lists if locate(path).kind())
@@ -186,9 +189,41 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
         depends=depends,
         parts=parts,
     )
-    dataset = with_whole_scalars(dataset)
+    if sidecar.files:
+        from arraysplit_cli.dataset.concat.from_sidecar import with_sidecar
+
+        dataset = _with_true_attachments(with_sidecar(dataset, parts, choice), parts, joining)
+    dataset = with_whole_scalars(_with_source_packing(dataset))
     # Members have their names, and need no order.
     return dataset if has_members else _in_order(dataset, parts, joining.unshuffles, resources)
+
+
+def _with_true_attachments(dataset: Dataset, parts: Parts, joining: Joining) -> Dataset:
+    from arraysplit_cli.dataset.attachments import still_true
+
+    manifest = parts.manifest
+    dtypes = {variable.name: dtype_text(variable.dtype) for variable in manifest.original.arrays}
+    is_changed = (
+        (parts.is_dealt and not joining.unshuffles)
+        or any(len(cut.owned) < cut.length for cut in manifest.partition.cuts)
+        or any(dtype_text(v.dtype) != dtypes[v.name] for v in dataset.contents.arrays)
+    )
+    return replace(dataset, contents=still_true(dataset.contents, is_changed))
+
+
+def _with_source_packing(dataset: Dataset) -> Dataset:
+    """Values that the split unpacked are packed again, unless they would only be unpacked anew."""
+    recipe, contents = dataset.recipe, dataset.contents
+    if not any(variable.packed for variable in contents.variables):
+        return dataset
+    if recipe.subset.unpack:
+        variables = tuple(replace(variable, packed=None) for variable in contents.variables)
+        return replace(dataset, contents=replace(contents, variables=variables))
+    if recipe.choice.is_bare and recipe.subset.unpack is None:
+        return dataset
+    from arraysplit_cli.dataset.unpacking import packed_again
+
+    return packed_again(dataset).as_opened()
 
 
 def _check_missing(
@@ -259,12 +294,16 @@ def _in_order(dataset: Dataset, parts: Parts, unshuffles: bool, resources: Resou
 
 
 def _restored(
-    original: Contents, parts: Parts, part: Contents, found: dict[str, Variable], warn: Warn
+    original: Contents, parts: Parts, part: Contents, found: dict[str, Variable]
 ) -> Contents:
     """Return the source as it was, but for what the parts know better."""
     same_format = part.format == original.format == parts.manifest.parts_format
     # A program that saves a processed tile seldom copies its attributes.
-    same_format &= not any(v.attributes and not found[v.name].attributes for v in original.arrays)
+    same_format &= not any(
+        v.attributes and not found.get(v.name, v).attributes for v in original.arrays
+    )
+
+    left_out = list(original.left_out)
 
     def with_large(recorded: Attributes, theirs: Attributes) -> Attributes:
         """The manifest lacks the large attributes that its parts hold."""
@@ -288,14 +327,19 @@ def _restored(
             if not same_format:
                 attributes = {**without_meaning(variable.attributes), **attributes}
             if dropped := [key for key in variable.attributes if key not in attributes]:
-                warn(f"{variable.label} has another dtype now, and loses {list_text(dropped)}.")
+                left_out.append(f"{list_text(dropped)} of {variable.label}, whose dtype changed")
             storage = variable.storage._replace(lossy=False)
             changed = replace(variable, attributes=attributes, fill=theirs.fill, storage=storage)
-            return changed.with_dtype(theirs.dtype)
+            return replace(changed, packed=None).with_dtype(theirs.dtype)
+        if variable.dtype.kind == "b" and is_stored_bool(theirs):
+            return replace(variable, rewritten=("dtype",))
         if same_format:
             fill = variable.fill if theirs.dtype == variable.dtype else theirs.fill
             attributes, lost = _with_extent(variable.attributes, attributes)
             changed = replace(variable, attributes=attributes, rewritten=lost, fill=fill)
+            if parts.manifest.padding:  # The pad is trimmed, and so is what only it needed.
+                keys = *VALID, "_FillValue"
+                changed = changed.with_attributes({k: variable.attributes.get(k) for k in keys})
             return changed.with_dtype(theirs.dtype)
         return replace(
             variable,
@@ -303,6 +347,7 @@ def _restored(
         )
 
     variables = tuple(map(restore, original.variables))
+    original = replace(original, left_out=tuple(left_out))
     if not same_format:
         groups = {g: with_large(a, part.groups.get(g, {})) for g, a in original.groups.items()}
         return replace(original, variables=variables, groups=groups)

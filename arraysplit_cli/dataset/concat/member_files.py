@@ -10,8 +10,8 @@ from arraysplit_cli.conventions.members import MEMBERS, as_members, owners, renu
 from arraysplit_cli.conventions.ome_metadata import listed_groups
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat.survey import Survey
-from arraysplit_cli.errors import Refusal, list_text
-from arraysplit_cli.model.contents import Contents, Warn
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.model.contents import Contents, ancestors
 from arraysplit_cli.partition import Cut, OwnCuts, Partition
 
 
@@ -23,7 +23,7 @@ def join_members(survey: Survey) -> Dataset:
     holders: dict[str, str] = {}
     variables, own = list(common.variables), {}
     groups, native = dict[str, Any](), dict(common.native)
-    keeps_template = True
+    keeps_template, moves = True, []
     for file, (path, contents) in enumerate(survey.declared):
         names, renumbers = {}, survey.joining.renumber
         for member in contents.schema.members:
@@ -31,7 +31,7 @@ def join_members(survey: Survey) -> Dataset:
             if name in holders:
                 raise Refusal(f"{holders[name]} and {path} both have {name}. Use --renumber.")
             holders[name] = path
-        moved = _new_paths(contents, names, path)
+        moves.append(moved := _new_paths(contents, names, path))
         keeps_template &= bool(file) or all(old == new for old, new in names.items())
         for variable in (v for v in contents.variables if v.name in moved):
             survey.grid.lone[moved[variable.name]] = variable
@@ -52,15 +52,16 @@ def join_members(survey: Survey) -> Dataset:
     dataset = survey.with_true_attributes(survey.concat(contents, partition), change)
     contents = as_members(dataset.contents, list(holders))
     contents = beyond_template(contents, first if keeps_template else None)
-    extras = {path: each.extras for path, each in survey.declared[keeps_template:]}
-    warn_of_extras(extras, survey.warn)
+    for (_, other), moved in list(zip(survey.declared, moves, strict=True))[keeps_template:]:
+        contents = with_links_of(contents, other, moved) if other.links else contents
     return replace(dataset, contents=contents, base=None)
 
 
 def beyond_template(contents: Contents, template: Contents | None) -> Contents:
     """The first input lends attributes only to what it holds itself."""
     if template is None:
-        return replace(contents, template=None, extras=())
+        unread = (*contents.unread, *contents.extras)
+        return replace(contents, template=None, extras=(), unread=unread)
     known = {variable.name for variable in template.variables}
     variables = (
         v if v.name in known else replace(v, rewritten=tuple(v.attributes))
@@ -70,13 +71,24 @@ def beyond_template(contents: Contents, template: Contents | None) -> Contents:
     return replace(contents, variables=tuple(variables), rewritten={**contents.rewritten, **groups})
 
 
-def warn_of_extras(extras: Mapping[str, tuple[str, ...]], warn: Warn) -> None:
-    if paths := [path for path, own in extras.items() if own]:
-        kinds = (
-            re.sub(r"^[\d,]+ (.*?)s?$", r"\1s", each) for own in extras.values() for each in own
-        )
-        lost = list_text(list(dict.fromkeys(kinds)))
-        warn(f"the members of {list_text(paths, 3)} are joined without any of these: {lost}.")
+def with_links_of(contents: Contents, other: Contents, moved: Mapping[str, str]) -> Contents:
+    """Add the links of an input that is not the template. Its members may have `moved`."""
+
+    def new_path(path: str) -> str:
+        old = next((step for step in (path, *ancestors(path)) if step in moved), None)
+        return path if old is None else moved[old] + path[len(old) :]
+
+    links = dict(contents.native.get("added_links", {}))
+    for path, (target, is_hard) in other.links.items():
+        if is_hard or target.startswith("/"):  # A relative link moves with its member.
+            target = ("" if is_hard else "/") + new_path(target.strip("/"))
+        links.setdefault(new_path(path), (target, is_hard))
+    others = [extra for extra in other.extras if not re.search("(soft|hard) links?$", extra)]
+    return replace(
+        contents,
+        native={**contents.native, "added_links": links},
+        unread=tuple(e for e in contents.unread if e in others or e not in other.extras),
+    )
 
 
 def _new_paths(contents: Contents, names: Mapping[str, str], path: str) -> dict[str, str]:

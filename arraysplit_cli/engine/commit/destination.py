@@ -59,6 +59,10 @@ class Destination(ABC):
         read.add([*self.sources.paths, *self.sources.links])
         return read
 
+    @cached_property
+    def attached(self) -> set[str]:
+        return {attachment.name for attachment in self.job.contents.attachments}
+
     @abstractmethod
     def existing(self) -> list[str]:
         """Return those of the job's names that are taken."""

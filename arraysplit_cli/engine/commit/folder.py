@@ -19,7 +19,7 @@ from arraysplit_cli.engine.job import Hooks, Job, Policy
 from arraysplit_cli.engine.memory import Grids
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.formats import is_only_a_store
-from arraysplit_cli.manifest import is_only_a_sidecar
+from arraysplit_cli.manifest.sidecar import is_only_a_sidecar
 from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.plan.units import Units
 from arraysplit_cli.storage import locate
@@ -171,7 +171,7 @@ class FolderDestination(Destination):
         if not os.path.exists(path):
             return None
         if os.path.isdir(path):
-            is_ours = is_only_a_sidecar(path) or is_only_a_store(path)
+            is_ours = is_only_a_sidecar(path) or is_only_a_store(path, self.attached)
             return None if is_ours else "is a folder that holds other files"
         return None if os.path.isfile(path) else "is a pipe or a device"
 

@@ -8,9 +8,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from arraysplit_cli.errors import Refusal, UsageError, list_text
+from arraysplit_cli.errors import Refusal, UsageError
 from arraysplit_cli.formats.base import Access, Format, Store
-from arraysplit_cli.formats.conversion import groups_above, named, out_of_netcdf3, warn_of_losses
+from arraysplit_cli.formats.conversion import (
+    groups_above,
+    name_losses,
+    named,
+    out_of_netcdf3,
+    with_netcdf_type,
+)
 from arraysplit_cli.formats.hdf5 import builder, creation, filters, types
 from arraysplit_cli.formats.hdf5.attributes import storable
 from arraysplit_cli.formats.hdf5.description import describe
@@ -27,7 +33,7 @@ from arraysplit_cli.formats.hdf5.scales import (
 )
 from arraysplit_cli.formats.hdf5.store import Hdf5Store
 from arraysplit_cli.model.box import Shape
-from arraysplit_cli.model.contents import Attributes, Contents, Variable, Warn
+from arraysplit_cli.model.contents import Attributes, Contents, LeaveOut, Variable, no_warning
 from arraysplit_cli.storage import AnyPath, is_url, locate
 
 
@@ -42,19 +48,21 @@ class Hdf5(Format):
         with translated(f"cannot read {path}"), open_file(path) as file:
             return describe(path, file)
 
-    def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
+    def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         template = wanted.template if wanted.format == "hdf5" else None
         variables = [named(variable) for variable in out_of_netcdf3(wanted).variables]
         netcdf = suffix.lower().startswith(".nc") or any(v.native.get("netcdf") for v in variables)
+        if netcdf:  # What a netCDF file holds already stays as it is.
+            variables = [
+                v if v.native.get("netcdf") and not v.is_retyped else _for_netcdf(v)
+                for v in variables
+            ]
         if any(variable.native_to("hdf5") for variable in variables):
             variables = list(map(with_current_axes, variables))
-            _warn_of_foreign_types([v for v in variables if netcdf and v.is_retyped], warn)
         else:
             variables = with_new_scales(variables, netcdf)
             if wanted.format == "netcdf3":
                 variables = with_dimension_ids(variables, wanted.native["dimensions"])
-            if netcdf:
-                _warn_of_foreign_types(variables, warn)
         if suffix.lower().startswith(".nc"):
             _check_netcdf_filters(variables)
         groups = groups_above(variables) | dict(wanted.groups)
@@ -62,7 +70,7 @@ class Hdf5(Format):
         def stored(plain: Attributes, keys: Collection[str], dtype: Any, owner: str) -> Attributes:
             """The template lends all attributes but those that were rewritten."""
             own = {key: plain[key] for key in plain if template is None or key in keys}
-            return {**(plain if template else {}), **storable(own, dtype, netcdf, owner, warn)}
+            return {**(plain if template else {}), **storable(own, dtype, netcdf, owner, leave_out)}
 
         groups = {
             g: stored(a, wanted.rewritten.get(g, ()), None, f"the group /{g}")
@@ -73,7 +81,7 @@ class Hdf5(Format):
             for v in variables
         ]
         if template is None:
-            warn_of_losses(replace(wanted, variables=()), "hdf5", warn)
+            name_losses(replace(wanted, variables=()), "hdf5", leave_out)
         native = wanted.native if wanted.format == "hdf5" else {}
         with creation.open_template(template, native) as tree, memory_file() as scratch:
             adapted = list(map(builder.StoragePredictor(tree, scratch).adapted, variables))
@@ -91,6 +99,13 @@ class Hdf5(Format):
     ) -> None:
         creation.create(locate(path), contents, tuple(shapes), sparse)
 
+    def create_skeleton(self, path: AnyPath, contents: Contents) -> None:
+        """Only a flat dataset has its space set aside before it is written."""
+        variables = (replace(variable, is_retyped=False) for variable in contents.variables)
+        adapted = self.adapt(replace(contents, variables=tuple(variables)), "", no_warning)
+        hollow = tuple(replace(v, layout=v.layout._replace(flat=False)) for v in adapted.variables)
+        self.create(path, replace(adapted, variables=hollow), [v.shape for v in hollow], True)
+
     def open_output(
         self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], access: Access
     ) -> Store:
@@ -107,14 +122,20 @@ def _name(path: AnyPath) -> str:
     return str(path) if is_url(path) else locate(path).path
 
 
-def _warn_of_foreign_types(variables: Sequence[Variable], warn: Warn) -> None:
-    for half in (v for v in variables if v.is_retyped and v.dtype.str.endswith("f2")):
+def _for_netcdf(variable: Variable) -> Variable:
+    """Return the array in a type that netCDF's readers show as it is, or refuse."""
+    if variable.dtype.str.endswith("f2"):
         raise Refusal(
-            f"{half.name} would be float16, on which netCDF's readers crash. Cast it to float32, "
-            "or use --format zarr."
+            f"{variable.name} would be float16, on which netCDF's readers crash. Cast it to "
+            "float32, or use --format zarr."
         )
-    if foreign := [f"{v.name} ({v.dtype})" for v in variables if not types.is_netcdf(v.dtype)]:
-        warn(f"netCDF has no type for {list_text(foreign)}: only HDF5's own readers may show it.")
+    variable = with_netcdf_type(variable)
+    if variable.has_values and not types.is_netcdf(variable.dtype):
+        raise Refusal(
+            f"netCDF has no type for {variable.name}, which holds {str(variable.dtype)[:80]}. "
+            "Use --format zarr, or leave it out with --exclude."
+        )
+    return variable
 
 
 def _check_netcdf_filters(variables: Sequence[Variable]) -> None:

@@ -16,7 +16,7 @@ from arraysplit_cli.formats.hdf5.tree import (
     paths_to_references,
     references_to_paths,
 )
-from arraysplit_cli.model.contents import Attributes, Warn
+from arraysplit_cli.model.contents import Attributes, LeaveOut
 from arraysplit_cli.model.elements import is_string
 from arraysplit_cli.model.layout import DType
 
@@ -82,17 +82,17 @@ def _value(attribute: H5, netcdf: bool) -> Any:
 
 
 def storable(
-    attributes: Attributes, dtype: DType | None, netcdf: bool, owner: str, warn: Warn
+    attributes: Attributes, dtype: DType | None, netcdf: bool, owner: str, leave_out: LeaveOut
 ) -> dict[str, Any]:
     """Convert plain values to ones that h5py can write."""
     converted = {}
     for key, value in attributes.items():
         if key in ("", *LINKING, *PER_SHAPE):
-            warn(f"HDF5 cannot hold the attribute {key!r} of {owner}: the name is reserved.")
+            leave_out(f"the attribute {key!r} of {owner}")
             continue
         stored = _storable(value)
         if stored is None or (netcdf and not isinstance(stored, str) and stored.ndim > 1):
-            warn(f"HDF5 has no type for the attribute {key} of {owner}: it becomes JSON text.")
+            leave_out(f"the type of the attribute {key} of {owner}, which becomes JSON text")
             stored = json.dumps(value, default=str)
         elif key == "_FillValue" and dtype is not None:
             stored = _as_element(stored, dtype)

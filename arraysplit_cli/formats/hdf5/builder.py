@@ -114,6 +114,10 @@ class Builder:
             near = template.links_around(self.links)
             kept = {path: template.links[path] for path in near if self._survives(template, path)}
             self.links = kept | self.links
+        for path, (target, is_hard) in contents.native.get("added_links", {}).items():
+            link = Link(LinkType.ALIAS, target) if is_hard else Link(LinkType.SOFT, encoded(target))
+            if parent_of(path) in self.links and (target in self.links or not is_hard):
+                self.links.setdefault(path, link)
         self.made = {""}
         self.offsets: dict[str, int] = {}
         """The values of each flat dataset belong at its offset."""

@@ -64,6 +64,8 @@ def describe(path: str, file: H5) -> Contents:
         attributes,
         template=path,
         extras=tuple(extras),
+        links={name: (tree.links[name].target, True) for name in tree.paths(LinkType.ALIAS)}
+        | {name: (decoded(tree.links[name].target), False) for name in tree.paths(LinkType.SOFT)},
         native={"text_attributes": forms} | {key: own for key, own in links.items() if own},
         depends=tuple(dict.fromkeys([*reader.depends, *linked])),
         warnings=tuple(warnings),

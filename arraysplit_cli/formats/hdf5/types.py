@@ -71,7 +71,12 @@ def _tagged(dtype: DType) -> DType:
 
 
 def is_netcdf(dtype: DType) -> bool:
-    return dtype.kind in "iuSUO" or (dtype.kind == "f" and dtype.itemsize in (4, 8))
+    """netCDF's library reads structs, and complex numbers as structs of two fields."""
+    return (
+        bool(dtype.names)
+        or dtype.kind in "iuSUOc"
+        or (dtype.kind == "f" and dtype.itemsize in (4, 8))
+    )
 
 
 def new_type(dtype: DType) -> H5:

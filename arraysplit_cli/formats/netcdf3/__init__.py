@@ -15,7 +15,15 @@ from arraysplit_cli.formats.netcdf3.header import ALIGNMENT, Entry, layouts_of
 from arraysplit_cli.formats.netcdf3.parsing import read_header
 from arraysplit_cli.formats.netcdf3.store import NARROW_BYTES, Netcdf3Store
 from arraysplit_cli.model.box import Shape, without
-from arraysplit_cli.model.contents import UNLIMITED, Contents, Role, Storage, Variable, Warn
+from arraysplit_cli.model.contents import (
+    UNLIMITED,
+    Attachment,
+    Contents,
+    LeaveOut,
+    Role,
+    Storage,
+    Variable,
+)
 from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.storage import AnyPath, File, locate
 
@@ -29,7 +37,7 @@ class Netcdf3(Format):
 
     def describe(self, path: AnyPath) -> Contents:
         with locate(path).open() as file:
-            header, gaps, surplus = read_header(file)
+            (header, gaps, surplus), size = read_header(file), file.size
             # netCDF's own library may round a file up with zeros.
             is_rounded = surplus <= _MAX_GAP_BYTES and _ends_in_zeros(file, surplus)
         used = {dim for entry in header.entries for dim in entry.dims}
@@ -41,18 +49,22 @@ class Netcdf3(Format):
             "zeros": terminators(header.attributes),
             "gaps": gaps if sum(gaps.values()) <= _MAX_GAP_BYTES else {},
         }
-        warning = f"{path} has {surplus:,} bytes after its values, which are left out."
-        if header.in_records and surplus >= header.record_bytes:
-            warning += " Its writer may have stopped before it counted its last records."
+        has_records = bool(header.in_records) and surplus >= header.record_bytes
+        warning = (
+            f"{path} has {surplus:,} bytes after its values. Its writer may have stopped before "
+            "it counted its last records."
+        )
         has_more = surplus >= ALIGNMENT and not is_rounded
+        trailer = Attachment("trailer", NAME, surplus, str(path), size - surplus)
+        trailer = trailer._replace(describes_arrays=True, is_data=has_records)
         return Contents(
             NAME,
             tuple(map(_variable, header.entries, layouts_of(header.entries, surplus >= 0))),
             {"": plain(header.attributes)},
             header.version,
             native=native,
-            warnings=(warning,) if has_more else (),
-            unread=(f"{surplus:,} bytes after the values",) if has_more else (),
+            warnings=(warning,) if has_more and has_records else (),
+            attachments=(trailer,) if has_more else (),
         )
 
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
@@ -60,8 +72,8 @@ class Netcdf3(Format):
             locate(path).open("read" if access is Access.READ else "update"), access
         )
 
-    def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
-        return adapting.adapt(wanted, warn)
+    def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
+        return adapting.adapt(wanted, leave_out)
 
     def with_lengths(self, contents: Contents, lengths: Sequence[Lengths]) -> Contents:
         return adapting.with_lengths(contents, lengths)
@@ -76,6 +88,10 @@ class Netcdf3(Format):
             for entry in header.fixed:
                 if any(entry.padding):
                     file.write(entry.padding, entry.begin + entry.nbytes)
+            for trailer in contents.attachments:
+                from arraysplit_cli.formats.attachments import copy_into
+
+                copy_into(file, header.end, trailer)
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         """One variable of narrow records is written together with the bytes around it."""

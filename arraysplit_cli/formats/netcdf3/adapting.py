@@ -7,9 +7,10 @@ from itertools import product
 from arraysplit_cli.errors import Refusal, list_text, size_text
 from arraysplit_cli.formats.base import MAX_HEADER_BYTES, Lengths
 from arraysplit_cli.formats.conversion import (
+    name_losses,
     named,
     plainly_named,
-    warn_of_losses,
+    with_netcdf_type,
     with_stack_dimension,
 )
 from arraysplit_cli.formats.netcdf3.attributes import Conversion, as_stored, is_name, types_of
@@ -26,6 +27,7 @@ from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import (
     UNLIMITED,
     Contents,
+    LeaveOut,
     Role,
     Storage,
     Variable,
@@ -37,19 +39,20 @@ from arraysplit_cli.model.elements import dtype_text, from_bytes, marks
 from arraysplit_cli.model.layout import DType
 
 NAME = "netcdf3"
-_CASTS = {"b": "int8", "f": "float32"}
 
 
-def adapt(wanted: Contents, warn: Warn) -> Contents:
+def adapt(wanted: Contents, leave_out: LeaveOut) -> Contents:
     is_foreign = wanted.format != NAME
     arrays = [with_stack_dimension(named(array)) for array in plainly_named(wanted.arrays)]
+    arrays = list(map(with_netcdf_type, arrays))
     for array in arrays:
         _check_names(array, is_foreign, len(arrays))
-    dtypes = [_stored_dtype(array, len(arrays), warn) for array in arrays]
+    dtypes = [_stored_dtype(array, len(arrays), leave_out) for array in arrays]
     native = {"format": NAME, **(_dimensions_of(wanted) if is_foreign else wanted.native)}
     has_all_types = native.get("version") == 5 or not set(dtypes) <= set(VARIANTS[1].types)
-    conversion = Conversion(is_foreign, has_all_types, warn)
-    unlimited = _record_dimension(arrays, warn)
+    conversion = Conversion(is_foreign, has_all_types, leave_out)
+    warnings: list[str] = []
+    unlimited = _record_dimension(arrays, warnings.append)
 
     def stored(array: Variable, dtype: DType) -> Variable:
         dims = tuple(dim and base_of(dim) for dim in array.dims)
@@ -68,10 +71,10 @@ def adapt(wanted: Contents, warn: Warn) -> Contents:
     layouts = layouts_of([_entry(variable, variable.shape) for variable in variables])
     variables = [replace(v, layout=x) for v, x in zip(variables, layouts, strict=True)]
     root = conversion.storable(wanted.groups.get("", {}), None, "the file")
-    if retyped := list(dict.fromkeys(conversion.retyped)):
-        warn(f"these attributes keep their values in another type: {list_text(retyped)}.")
-    _warn_of_losses(wanted, warn)
-    return Contents(NAME, tuple(variables), {"": root}, wanted.version, native=native)
+    _name_losses(wanted, leave_out)
+    return Contents(
+        NAME, tuple(variables), {"": root}, wanted.version, native=native, warnings=tuple(warnings)
+    )
 
 
 def _way_out(array: Variable, count: int) -> str:
@@ -97,14 +100,14 @@ def _new_axes(array: Variable) -> list[int]:
     return [axis for axis, old in enumerate(array.axes or ()) if old is None and array.dims]
 
 
-def _stored_dtype(array: Variable, count: int, warn: Warn) -> DType:
+def _stored_dtype(array: Variable, count: int, leave_out: LeaveOut) -> DType:
     dtype = array.dtype
     if dtype.kind in "iufS" and (big := dtype.newbyteorder(">")) in TYPES:
         if marks(dtype).get("enum"):
-            warn(f"netCDF-3 cannot hold the names of the enum of {array.name}.")
+            leave_out(f"the names of the enum of {array.name}")
         return TYPES[TYPES.index(big)]
     advice = _way_out(array, count)
-    if cast := "float64" if dtype.kind == "f" and dtype.itemsize > 8 else _CASTS.get(dtype.kind):
+    if cast := dtype.kind == "f" and ("float64" if dtype.itemsize > 8 else "float32"):
         advice = f"Use --cast {f'{array.name}=' if count > 1 else ''}{cast}, or --format hdf5."
     raise Refusal(
         f"{array.name} holds {dtype_text(dtype)[:80]}, for which netCDF-3 has no type. {advice}"
@@ -150,7 +153,7 @@ def _record_dimension(arrays: Sequence[Variable], warn: Warn) -> str | None:
     return new
 
 
-def _warn_of_losses(wanted: Contents, warn: Warn) -> None:
+def _name_losses(wanted: Contents, leave_out: LeaveOut) -> None:
     def is_usual(array: Variable) -> bool:
         if FILL in array.attributes or not any(array.fill or b""):
             return True
@@ -160,9 +163,9 @@ def _warn_of_losses(wanted: Contents, warn: Warn) -> None:
     lost = [f"the group {path}" for path in wanted.groups if path]
     if wanted.format != NAME:
         lost += [f"the fill value of {a.label}" for a in wanted.arrays if not is_usual(a)]
-    if lost:
-        warn(f"netCDF-3 cannot hold {list_text(lost)}.")
-    warn_of_losses(wanted, NAME, warn)
+    for words in lost:
+        leave_out(words)
+    name_losses(wanted, NAME, leave_out)
 
 
 def with_lengths(contents: Contents, lengths: Sequence[Lengths]) -> Contents:

@@ -16,7 +16,7 @@ from arraysplit_cli.formats.netcdf3.header import (
     decoded_text,
     encoded_text,
 )
-from arraysplit_cli.model.contents import Attributes, Warn
+from arraysplit_cli.model.contents import Attributes, LeaveOut
 from arraysplit_cli.model.layout import DType, Values
 
 _NAME = re.compile(r"(?:\w|[^\0-\x7f])[^\0-\x1f/\x7f]*(?<! )")
@@ -71,19 +71,17 @@ def types_of(attributes: Attributes) -> dict[str, DType]:
 class Conversion:
     """It turns any attributes into text and NumPy values of the types that netCDF-3 has."""
 
-    def __init__(self, is_foreign: bool, has_all_types: bool, warn: Warn) -> None:
+    def __init__(self, is_foreign: bool, has_all_types: bool, leave_out: LeaveOut) -> None:
         """A file's own names and types stay, even where the specification forbids them. Unless the
         file `has_all_types` anyway, an attribute takes a classic type if one holds it exactly."""
-        self.is_foreign, self.warn = is_foreign, warn
+        self.is_foreign, self.leave_out = is_foreign, leave_out
         self.types = TYPES if has_all_types else VARIANTS[1].types
-        self.retyped: list[str] = []
-        """These attributes had a type, and have another now."""
 
     def storable(self, attributes: Attributes, dtype: DType | None, owner: str) -> dict[str, Any]:
         converted = {}
         for key, value in attributes.items():
             if self.is_foreign and not is_name(key):
-                self.warn(f"netCDF-3 cannot hold the attribute {key!r} of {owner}: see its name.")
+                self.leave_out(f"the attribute {key!r} of {owner}")
             elif (new := self._value(key, value, dtype, owner)) is not None:
                 converted[key] = new
         return converted
@@ -91,7 +89,7 @@ class Conversion:
     def _value(self, key: str, value: Any, dtype: DType | None, owner: str) -> Any:
         is_typed = isinstance(value, np.ndarray | np.generic)
         if not (is_typed or value is None or isinstance(value, str | int | float | list | dict)):
-            self.warn(f"netCDF-3 cannot hold the attribute {key} of {owner}.")
+            self.leave_out(f"the attribute {key} of {owner}")
             return None
         text, numbers = _text(value), _numbers(value)
         is_element = (key == FILL and self.is_foreign) or (key in _OF_VALUES and not is_typed)
@@ -101,15 +99,13 @@ class Conversion:
             if items is not None and (key != FILL or len(items) <= 1):
                 return element
             if key == FILL and self.is_foreign:
-                self.warn(f"the {FILL} of {owner} is no value of it, so it is left out.")
+                self.leave_out(f"the attribute {FILL} of {owner}")
                 return None
         if text is not None:
             return text
         if numbers is not None and (new := self._typed(numbers, is_typed)) is not None:
-            if is_typed and new.dtype.newbyteorder("=") != numbers.dtype.newbyteorder("="):
-                self.retyped.append(key)
             return new
-        self.warn(f"netCDF-3 has no type for the attribute {key} of {owner}: it becomes JSON text.")
+        self.leave_out(f"the type of the attribute {key} of {owner}, which becomes JSON text")
         return json.dumps(value.tolist() if is_typed else value, default=_json_text)
 
     def _typed(self, numbers: Values, is_typed: bool) -> Values | None:

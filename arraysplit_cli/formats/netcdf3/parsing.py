@@ -114,7 +114,8 @@ class _Parser:
         return range(length)
 
     def _name(self, taken: Container[str], noun: str) -> str:
-        if not (name := decoded_text(self._padded(self._count()))):
+        # Old writers counted the NUL that ends a name in C.
+        if not (name := decoded_text(self._padded(self._count()).rstrip(b"\0"))):
             raise self._damaged(f"the {noun} before byte {self.place:,} has no name")
         if name in taken:
             raise self._damaged(f"two {noun}s are called {name[:80]!r}")

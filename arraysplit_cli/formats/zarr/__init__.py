@@ -7,16 +7,19 @@ second to import and a millisecond for each chunk. That library runs only the ot
 import json
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, compress
 from typing import Any
 
-from arraysplit_cli.errors import UsageError, list_text
+import numpy as np
+
+from arraysplit_cli.errors import Refusal, UsageError
 from arraysplit_cli.formats.base import Access, Format, Store
 from arraysplit_cli.formats.conversion import (
     groups_above,
+    name_losses,
     out_of_netcdf3,
     plainly_named,
-    warn_of_losses,
 )
 from arraysplit_cli.formats.zarr import nczarr
 from arraysplit_cli.formats.zarr.attributes import to_json
@@ -24,9 +27,18 @@ from arraysplit_cli.formats.zarr.chunks import write_part
 from arraysplit_cli.formats.zarr.listing import walk
 from arraysplit_cli.formats.zarr.metadata import Metadata, Node
 from arraysplit_cli.formats.zarr.new_array import new_array
-from arraysplit_cli.formats.zarr.store import METADATA_NAMES, ZarrStore
+from arraysplit_cli.formats.zarr.store import METADATA_NAMES, ZarrStore, is_none
 from arraysplit_cli.model.box import Shape
-from arraysplit_cli.model.contents import Contents, Variable, Warn, child_of, parent_of
+from arraysplit_cli.model.contents import (
+    Attachment,
+    Contents,
+    LeaveOut,
+    Role,
+    Variable,
+    child_of,
+    parent_of,
+)
+from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.storage import AnyPath, Location, each, locate
 from arraysplit_cli.storage.base import NoListing
@@ -42,23 +54,25 @@ class Zarr(Format):
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
         return ZarrStore(locate(path))
 
-    def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
+    def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         version, wanted = wanted.version or 3, out_of_netcdf3(wanted)
-        arrays = wanted.arrays if wanted.format == "zarr" else plainly_named(wanted.arrays)
+        arrays = [_as_none(v) for v in wanted.variables if v.has_values or is_none(v)]
+        arrays = arrays if wanted.format == "zarr" else plainly_named(arrays)
         if version == 2 and any(array.storage.shards for array in arrays):
             raise UsageError("Zarr 2 has no shards. Use --zarr-format 3, or --shards none.")
         groups = groups_above(arrays)
         if groups:
-            groups |= {g: to_json(a, f"the group /{g}", warn) for g, a in wanted.groups.items()}
+            groups |= {
+                g: to_json(a, f"the group /{g}", leave_out) for g, a in wanted.groups.items()
+            }
         for name in (*groups, *(array.name for array in arrays)):
             if name and {"", ".", "..", *METADATA_NAMES} & set(name.split("/")):
                 raise UsageError(f"Zarr cannot hold the name {name}. Leave it out with --exclude.")
         for_xarray = any(any(array.dims) for array in arrays)
         in_group, separator = for_xarray and bool(groups), "/" if wanted.nests_chunks else "."
-        variables = tuple(new_array(a, version, in_group, separator, warn) for a in arrays)
-        if wanted.format != "zarr":
-            _warn_of_short_arrays(arrays, warn)
-        warn_of_losses(wanted, "zarr", warn)
+        variables = tuple(new_array(a, version, in_group, separator, leave_out) for a in arrays)
+        others = tuple(variable for variable in wanted.variables if not is_none(variable))
+        name_losses(replace(wanted, variables=others), "zarr", leave_out)
         native = dict(wanted.native) if wanted.format == "zarr" else {"consolidated": for_xarray}
         if version == 3:  # netCDF-C reads only Zarr 2.
             native.pop("nczarr", None)
@@ -72,6 +86,8 @@ class Zarr(Format):
         (root := locate(path)).make_folder()
         for key, document in (_v3 if contents.version == 3 else _v2)(nodes, consolidate).items():
             write_part(root, key, (json.dumps(document, indent=2) + "\n").encode())
+        for attachment in contents.attachments:
+            _attach(root, attachment)
 
     def inventory(self, path: AnyPath) -> Any:
         def listed(array: _Array) -> tuple[str, Any]:
@@ -124,14 +140,23 @@ def _lost(folder: Location, metadata: Metadata, numbers: Ranges) -> Iterator[str
         return map(key, compress(numbers, are_gone))
 
 
-def _warn_of_short_arrays(arrays: Sequence[Variable], warn: Warn) -> None:
-    """Warn of arrays that end before their dimension, which netCDF fills up and Zarr does not."""
-    axes = [
-        (a.name, dim, n) for a in arrays for dim, n in zip(a.dims, a.shape, strict=False) if dim
-    ]
-    longest = {dim: length for _, dim, length in sorted(axes, key=lambda axis: axis[2])}
-    if short := [f"{name} on {dim}" for name, dim, length in axes if length < longest[dim]]:
-        warn(f"xarray cannot open arrays that end before their dimension: {list_text(short)}.")
+def _as_none(variable: Variable) -> Variable:
+    """In Zarr, anndata stores None as a boolean scalar that has no chunk."""
+    if variable.has_values or variable.native_to("zarr"):
+        return variable
+    layout = Layout(np.dtype(bool))
+    return Variable(variable.name, (), layout, attributes=variable.attributes, role=Role.NULL)
+
+
+def _attach(root: Location, attachment: Attachment) -> None:
+    from arraysplit_cli.formats.attachments import blocks
+
+    if {"", ".", ".."} & set(attachment.name.split("/")):
+        raise Refusal(f"{attachment.label} would lie outside its store.")
+    write_part(root, attachment.name, b"")
+    with (root / attachment.name).open("create") as file:
+        for block in blocks(attachment):
+            file.write(block, file.size)
 
 
 def _nodes(contents: Contents, shapes: Sequence[Shape]) -> dict[str, Node]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from arraysplit_cli.formats.zarr.metadata import Metadata
 from arraysplit_cli.formats.zarr.types import blank_element, float_to_json
-from arraysplit_cli.model.contents import Attributes, Warn
+from arraysplit_cli.model.contents import Attributes, LeaveOut
 from arraysplit_cli.model.layout import DType
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"
@@ -61,13 +61,13 @@ def encoded_fill(element: Any) -> Any:
     return element.item()
 
 
-def to_json(attributes: Attributes, owner: str, warn: Warn) -> dict[str, Any]:
+def to_json(attributes: Attributes, owner: str, leave_out: LeaveOut) -> dict[str, Any]:
     converted = {}
     for key, value in attributes.items():
         try:
             converted[key] = _json_value(value)
         except (TypeError, UnicodeDecodeError):
-            warn(f"Zarr cannot hold the attribute {key} of {owner}.")
+            leave_out(f"the attribute {key} of {owner}")
             continue
         numbers = np.asarray(value) if isinstance(value, np.ndarray | np.generic) else None
         if numbers is None or numbers.dtype.kind != "f" or np.isfinite(numbers).all():
@@ -75,9 +75,11 @@ def to_json(attributes: Attributes, owner: str, warn: Warn) -> dict[str, Any]:
         if key == "missing_value" and np.isnan(numbers).all():
             # As text it would be taken for a second marker, and NaN is missing without it.
             del converted[key]
-            warn(f"JSON has no NaN: the attribute {key} of {owner} is left out.")
+            leave_out(f"the attribute {key} of {owner}")
         else:
-            warn(f"JSON has no NaN or infinity: the attribute {key} of {owner} becomes text.")
+            leave_out(
+                f"the type of the attribute {key} of {owner}, as JSON has only finite numbers"
+            )
     return converted
 
 

@@ -14,7 +14,7 @@ from arraysplit_cli.formats.zarr.attributes import (
 )
 from arraysplit_cli.formats.zarr.codecs import BLOSC_SHUFFLES
 from arraysplit_cli.formats.zarr.metadata import Document, Metadata, codec_entry, is_lossy
-from arraysplit_cli.model.contents import Compression, Variable, Warn, base_of
+from arraysplit_cli.model.contents import Compression, LeaveOut, Variable, base_of
 from arraysplit_cli.model.elements import TEXT, dtype_text, is_string, is_text, marks, packed
 from arraysplit_cli.model.layout import DType
 
@@ -22,20 +22,20 @@ _LITTLE = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
 def new_array(
-    variable: Variable, version: int, in_group: bool, separator: str, warn: Warn
+    variable: Variable, version: int, in_group: bool, separator: str, leave_out: LeaveOut
 ) -> Variable:
     """A new array of Zarr 2 has the `separator` in the names of its chunks."""
     native = variable.native_to("zarr")
     earlier = Metadata(native["document"]) if native else None
     if earlier and (earlier.version != version or earlier.dtype != variable.dtype):
         earlier = None
-    dtype = earlier.dtype if earlier else _stored_dtype(variable, version, warn)
+    dtype = earlier.dtype if earlier else _stored_dtype(variable, version, leave_out)
     document = (
         dict(earlier.document) if earlier else _new_document(variable, dtype, version, separator)
     )
     document.pop(nczarr.PLANNED_CHUNKS, None)
     if version == 2 and not earlier:
-        variable = _without_checksum(variable, warn)
+        variable = _without_checksum(variable, leave_out)
     _set_storage(document, variable, dtype, earlier)
 
     dims = [dim and base_of(dim) for dim in variable.dims]
@@ -56,7 +56,7 @@ def new_array(
             if fill is not None and dtype.kind in "iuf":
                 conventions[FILL] = encoded_fill(fill)
             else:
-                warn(f"xarray could not read the {FILL} of {variable.label}, so it is left out.")
+                leave_out(f"the attribute {FILL} of {variable.label}")
     if DIMENSIONS in conventions:
         conventions[DIMENSIONS] = [
             (variable.dim(axis) and dims[axis]) or f"dim_{axis}"
@@ -71,12 +71,12 @@ def new_array(
         variable,
         layout=nczarr.planned_layout(metadata)._replace(codec_bytes=codec_bytes),
         storage=metadata.storage,
-        attributes=to_json(attributes, variable.label, warn) | conventions,
+        attributes=to_json(attributes, variable.label, leave_out) | conventions,
         native={"format": "zarr", "document": document},
     )
 
 
-def _stored_dtype(variable: Variable, version: int, warn: Warn) -> DType:
+def _stored_dtype(variable: Variable, version: int, leave_out: LeaveOut) -> DType:
     dtype = variable.dtype
     if is_string(dtype):
         return dtype if variable.native_to("zarr") else TEXT
@@ -88,22 +88,19 @@ def _stored_dtype(variable: Variable, version: int, warn: Warn) -> DType:
         way_out = f" Leave it out with --exclude {variable.name}." if "/" in variable.name else ""
         raise Refusal(fact + way_out)
     if marks(dtype).get("enum"):
-        warn(f"Zarr cannot hold the names of the enum of {variable.label}.")
+        leave_out(f"the names of the enum of {variable.label}")
     if packed(dtype).itemsize != dtype.itemsize:
-        warn(f"Zarr cannot hold the padding between the fields of {variable.label}.")
+        leave_out(f"the padding between the fields of {variable.label}")
     return packed(dtype)
 
 
-def _without_checksum(variable: Variable, warn: Warn) -> Variable:
+def _without_checksum(variable: Variable, leave_out: LeaveOut) -> Variable:
     """Drop a checksum, which in Zarr 2 is a filter. tensorstore opens no array that has filters."""
     compression = variable.storage.compression
     if not compression.checksum:
         return variable
     if compression.name not in ("gzip", "bzip2"):  # These have a checksum of their own.
-        warn(
-            f"not every reader of Zarr 2 has checksums, so those of {variable.label} are left out. "
-            "Use --compression gzip or --zarr-format 3 to have some."
-        )
+        leave_out(f"the checksums of {variable.label}, which not every reader of Zarr 2 has")
     storage = variable.storage._replace(compression=compression._replace(checksum=False))
     return replace(variable, storage=storage)
 

@@ -6,11 +6,12 @@ on a web server, where nothing else tells them.
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from arraysplit_cli.errors import Refusal, Unreachable, list_text
+from arraysplit_cli.errors import Refusal, Unreachable
 from arraysplit_cli.formats import ZARR_MARKERS
 from arraysplit_cli.formats.base import MAX_DEPTH, MAX_HEADER_BYTES, Store
 from arraysplit_cli.formats.zarr import nczarr
@@ -19,8 +20,10 @@ from arraysplit_cli.formats.zarr.chunks import LooseChunks, ShardedChunks, ZarrA
 from arraysplit_cli.formats.zarr.metadata import Document, Metadata, Node, check_node
 from arraysplit_cli.formats.zarr.types import blank_element
 from arraysplit_cli.model.contents import (
+    Attachment,
     Attributes,
     Contents,
+    Role,
     Variable,
     ancestors,
     base_of,
@@ -62,7 +65,7 @@ class ZarrStore(Store):
     def describe(self) -> Contents:
         if self.archive:
             self.archive.check_directory()
-        variables, groups, strays = [], {}, []
+        variables, groups, attached = [], {}, list[Attachment]()
         records: dict[str, Any] = {}
         nodes = list(self.nodes())
         barred, link_problem = self._links_leading_out(nodes)
@@ -73,7 +76,10 @@ class ZarrStore(Store):
             elif document is None and _is_broken_link(self.root / path):
                 variables.append(_unreadable(path, "it is a link whose target is missing"))
             elif document is None:
-                strays.append(path)
+                try:
+                    attached += list(self._files_at(path))
+                except BrokenLink:
+                    variables.append(_unreadable(path, "it holds a link whose target is missing"))
             elif _is_array(document):
                 variables.append(self._variable(path, document))
             else:
@@ -86,17 +92,31 @@ class ZarrStore(Store):
         native: dict[str, Any] = {"consolidated": bool(consolidated)}
         if records:
             native["nczarr"] = records
-        unread = (f"files that are not Zarr's ({list_text(strays)})",) if strays else ()
-        warning = f"{self.location} has files that are not Zarr's: {list_text(strays)}."
         return Contents(
             "zarr",
             tuple(variables),
             groups,
             version=root.get("zarr_format"),
             native=native,
-            warnings=(f"{warning} They are left out.",) if strays else (),
-            unread=unread,
+            attachments=tuple(attached),
         )
+
+    def _files_at(self, path: str) -> Iterator[Attachment]:
+        """Yield a member of a group that is not Zarr's, or the files in it if it is a folder."""
+        names = [path]
+        if (self.root / path).kind() == "folder":
+            below = (self.root / path).walk()
+            names = sorted(f"{path}/{key}" for key, is_folder, _ in below if not is_folder)
+        for name in names:
+            if (status := (self.root / name).status()) and status.kind == "file":
+                yield Attachment(
+                    name,
+                    "zarr",
+                    status.size,
+                    str(self.location),
+                    group=parent_of(path),
+                    describes_arrays=name.endswith(".ome.xml"),
+                )
 
     def _links_leading_out(
         self, nodes: Sequence[tuple[str, Document | None]]
@@ -110,11 +130,11 @@ class ZarrStore(Store):
         def links() -> Iterator[str]:
             for path, document in nodes:
                 folder = (self.root / path).path
-                if document and _is_array(document):
+                if document is None or _is_array(document):
                     found = bounds.leading_out(folder)
                 else:
                     own = (folder, *(f"{folder}/{name}" for name in METADATA_NAMES))
-                    found = filter(bounds.leads_out, own if document else ())
+                    found = filter(bounds.leads_out, own)
                 for link in found:
                     barred.add(path)
                     yield link
@@ -210,9 +230,11 @@ class ZarrStore(Store):
             "document": {k: v for k, v in metadata.document.items() if k != "attributes"},
             "conventions": conventions | nczarr.own_keys(stored),
         }
-        return Variable(
+        variable = Variable(
             path, metadata.shape, layout, storage, dims, attributes, metadata.fill, native=native
         )
+        empty = replace(variable, role=Role.NULL)
+        return empty if not variable.shape and is_none(empty) else variable
 
     def _document(self, path: str) -> Document | None:
         documents = (self._json(child_of(path, marker)) for marker in ZARR_MARKERS)
@@ -240,6 +262,12 @@ class ZarrStore(Store):
         if not isinstance(document, dict):
             raise Refusal(f"{self.root / key} is damaged: it is no JSON object.")
         return document
+
+
+def is_none(variable: Variable) -> bool:
+    """Whether this is how anndata stores None."""
+    kind = variable.attributes.get("encoding-type")
+    return variable.role is Role.NULL and isinstance(kind, str) and kind == "null"
 
 
 def _root_in(archive: "Archive") -> Location:

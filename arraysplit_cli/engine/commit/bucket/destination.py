@@ -24,7 +24,7 @@ from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Job, Policy, anchored
 from arraysplit_cli.errors import Refusal, SourceChanged, naming
-from arraysplit_cli.manifest import is_only_a_sidecar
+from arraysplit_cli.manifest.sidecar import is_only_a_sidecar
 from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.partition.names import is_plain
@@ -74,7 +74,7 @@ class BucketDestination(Destination):
     def _obstacle(self, name: str) -> str | None:
         is_ours = formats.has_only_own_files if name in self._claims else formats.is_only_a_store
         path = self.folder / name
-        if name in self._folders and not (is_only_a_sidecar(path) or is_ours(path)):
+        if name in self._folders and not (is_only_a_sidecar(path) or is_ours(path, self.attached)):
             return "is a folder that holds other files"
         return None
 

@@ -1,0 +1,93 @@
+"""Giving the parts of a split back what only its sidecar holds."""
+
+from dataclasses import replace
+
+from arraysplit_cli.conventions.array_choice import ArrayChoice, without_other_members
+from arraysplit_cli.dataset import Dataset, attachments
+from arraysplit_cli.dataset.files import describe
+from arraysplit_cli.dataset.parts import Parts
+from arraysplit_cli.engine.job import FileKind, FileSet
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.lazy.stored import Stored
+from arraysplit_cli.manifest.contents import attributes_to_json
+from arraysplit_cli.manifest.sidecar import KeptFile
+from arraysplit_cli.model.contents import Attributes, Contents
+from arraysplit_cli.model.layout import DType
+from arraysplit_cli.model.tiling import Tiling
+
+_LIST_THEM = " To join only what the parts hold, list them in the manifest's place."
+
+
+def with_sidecar(dataset: Dataset, parts: Parts, choice: ArrayChoice) -> Dataset:
+    """Only the files that the job needs have to be there."""
+    sidecar, contents = parts.manifest.sidecar, dataset.contents
+    if sidecar.skeleton:
+        _checked_path(parts, sidecar.skeleton)
+        skeleton = without_other_members(parts.skeleton(sidecar.skeleton), choice)
+        contents = _modelled_on(contents, skeleton)
+    files = {parts.path_to(file): file for file, _ in sidecar.attachments}
+    has_all = len(contents.arrays) == len(parts.manifest.original.arrays)
+    contents = attachments.chosen(contents, choice, has_all)
+    for attachment in contents.attachments:
+        _checked_path(parts, files[attachment.path])
+    return with_kept_arrays(replace(dataset, contents=contents), parts)
+
+
+def with_kept_arrays(dataset: Dataset, parts: Parts) -> Dataset:
+    """The sidecar's file becomes one more of the dataset's, after the parts."""
+    sidecar, files, grid = parts.manifest.sidecar, dataset.files, dataset.grid
+    names = {name: own for name, own in sidecar.names.items() if name in dataset.variables}
+    if not (names and sidecar.arrays and grid):
+        return dataset
+    kept = describe(path := _checked_path(parts, sidecar.arrays))
+    found = {variable.name: variable for variable in kept.variables}
+    first = max(len(kind.names) for kind in set(files.kinds) if kind)
+    more = tuple(names.values())
+    kinds = {k: k and k._replace(names=k.names + ("",) * len(more)) for k in set(files.kinds)}
+    files = FileSet(
+        [*files.paths, path],
+        [*map(kinds.__getitem__, files.kinds), FileKind(kept.format, ("",) * first + more)],
+    )
+    changed = {}
+    for number, (name, own) in enumerate(names.items(), first):
+        if (theirs := found.get(own)) is None:
+            raise Refusal(f"{path} lacks the array {own}.{_LIST_THEM}")
+        variable = replace(dataset.variables[name], shape=theirs.shape)
+        if name in dataset.contents.schema.structure:  # A part's positions may be narrower.
+            variable = variable.with_dtype(max(variable.dtype, theirs.dtype, key=_width))
+        tiling = replace(Tiling.single(theirs.shape, theirs.layout), copies=[len(parts)])
+        changed[name] = variable, Stored(theirs.shape, variable.dtype, tiling, number)
+    grid = replace(grid, own={name: own for name, own in grid.own.items() if name not in names})
+    return replace(dataset.with_arrays(changed), files=files, grid=grid, base=None)
+
+
+def _width(dtype: DType) -> int:
+    return dtype.itemsize
+
+
+def _checked_path(parts: Parts, file: KeptFile) -> str:
+    if problem := parts.problem_of(file, reads=False):
+        raise Refusal(problem + _LIST_THEM)
+    return parts.path_to(file)
+
+
+def _modelled_on(contents: Contents, skeleton: Contents) -> Contents:
+    """The skeleton lends its attributes too, but for those that are otherwise now."""
+
+    def differing(ours: Attributes, theirs: Attributes) -> tuple[str, ...]:
+        first, second = ({e["name"]: e for e in attributes_to_json(a)} for a in (ours, theirs))
+        return tuple(key for key in first | second if first.get(key) != second.get(key))
+
+    lent = {variable.name: variable.attributes for variable in skeleton.variables}
+    variables = (
+        replace(v, rewritten=differing(v.attributes, lent.get(v.name, {})))
+        for v in contents.variables
+    )
+    groups = contents.groups.items()
+    return replace(
+        contents,
+        variables=tuple(variables),
+        rewritten={g: differing(own, skeleton.groups.get(g, {})) for g, own in groups},
+        template=skeleton.template,
+        extras=skeleton.extras,
+    )

@@ -1,0 +1,39 @@
+"""Reading and copying the bytes of a source that belong to no array."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import xxhash
+
+from arraysplit_cli.errors import naming
+from arraysplit_cli.model.contents import Attachment
+from arraysplit_cli.storage import File, locate
+
+
+def blocks(attachment: Attachment) -> Iterator[bytearray]:
+    with naming(attachment.path, "read"), ExitStack() as stack:
+        location, start = locate(attachment.path), attachment.offset or 0
+        if attachment.offset is None:  # The store may be zipped.
+            from arraysplit_cli.formats.zarr.store import ZarrStore
+
+            location = stack.enter_context(ZarrStore(location)).root / attachment.name
+        file = stack.enter_context(location.open())
+        for done in range(0, attachment.size, file.block_bytes):
+            yield file.read(start + done, min(file.block_bytes, attachment.size - done))
+
+
+def copy_into(file: File, offset: int, attachment: Attachment) -> None:
+    for block in blocks(attachment):
+        file.write(block, offset)
+        offset += len(block)
+
+
+def checksum(attachment: Attachment) -> str:
+    digest = xxhash.xxh3_128()
+    for block in blocks(attachment):
+        digest.update(block)
+    return digest.hexdigest()
+
+
+def are_equal(first: Attachment, second: Attachment) -> bool:
+    return first.size == second.size and checksum(first) == checksum(second)
