@@ -159,6 +159,8 @@ def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> 
         return
     head |= {"output": job.folder, "manifest": os.path.join(job.folder, job.manifest or "")}
     if job.sidecar:
+        head["sidecar"] = os.path.join(job.folder, job.sidecar)
+    if job.sidecar and report.has_rows:
         head["rows"] = os.path.join(job.folder, job.sidecar, LIST_NAMES[0])
     yield "{\n"
     yield from (f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items())

@@ -16,7 +16,7 @@ from arraysplit_cli.conventions.cf.coordinates import (
     with_scalar_coordinates,
 )
 from arraysplit_cli.conventions.interface import Change
-from arraysplit_cli.dataset import Dataset, updated
+from arraysplit_cli.dataset import Dataset, is_bare, updated
 from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.engine.job import Job, Resources
 from arraysplit_cli.errors import Refusal, about, list_text, naming
@@ -68,7 +68,7 @@ class Laid(NamedTuple):
 def lay_out(
     dataset: Dataset, partition: Partition, padding: Padding | None, resources: Resources
 ) -> Laid:
-    if not dataset.contents.schema:
+    if is_bare(dataset.contents):
         return Laid(dataset, partition, padding, {})
     from arraysplit_cli.dataset.cut import cut_declared
 

@@ -45,6 +45,9 @@ _MAPPINGS: Mapping[str, Dimensions] = {
     "varp": (VAR, VAR),
 }
 _ENCODING, _COLUMNS, _OLD_CATEGORIES = "encoding-type", "column-order", "__categories"
+_OLD_GRAPHS = ("uns/neighbors/distances", "uns/neighbors/connectivities")
+DROPS_UNUSED, _CUTS_OLD_GRAPHS = "drops_unused_categories", "cuts_old_graphs"
+"""The splits of 0.2 lack these facts, and so are read as they were made."""
 NUMBERED = "has the numbered keys that anndata writes with compat='0.14'"
 
 
@@ -84,7 +87,9 @@ def _bind(
     if not (is_marked or is_old) or not {OBS, VAR} <= paths:
         return None
     names = {variable.name for variable in chosen.variables}
-    everything = _Elements(whole)
+    facts = dict.fromkeys((DROPS_UNUSED, _CUTS_OLD_GRAPHS), True)
+    facts = facts if choice.earlier is None else dict(choice.known_facts)
+    everything = _Elements(whole, _CUTS_OLD_GRAPHS in facts)
     if not all(name in everything.tables or name in everything.arrays for name in (OBS, VAR)):
         return None
     raw = {name for name in names if name.startswith("raw/")}
@@ -106,7 +111,7 @@ def _bind(
     contents = chosen
     if implied:
         contents = with_chosen_groups(with_only(whole, names | implied), choice)
-    found = everything if contents is whole else _Elements(contents)
+    found = everything if contents is whole else _Elements(contents, _CUTS_OLD_GRAPHS in facts)
     own = [v for v in chosen.arrays if v.name not in matching(chosen, choice.copies, "--copy")]
     dimensions: tuple[str, ...] = OBS, VAR
     if len(own) == 1 and choice.datasets:
@@ -127,12 +132,14 @@ def _bind(
         ragged=found.matrices,
         categories=found.categories,
         masks=found.masks,
+        colours=found.colours(),
         auxiliaries=(names | implied) - data,
         implied=implied,
-        known={name for name in names | implied if not name.startswith("uns/") and _is_own(name)},
+        known=set(filter(_is_own, names | implied)),
         own_keys=("shape", "h5sparse_shape"),
         marks=(_ENCODING, "encoding-version", _COLUMNS, "_index", "shape"),
         suffixes={"hdf5": ".h5ad"},
+        facts=facts,
         problem=found.problem,
     )
     return _prune(replace(contents, schema=schema))
@@ -141,7 +148,7 @@ def _bind(
 class _Elements:
     """It walks through the elements of a file, and notes how each lies on the dimensions."""
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents, has_old_graphs: bool) -> None:
         self.groups = contents.groups
         self.arrays = {variable.name: variable for variable in contents.arrays}
         self.children: dict[str, list[str]] = {}
@@ -169,6 +176,22 @@ class _Elements:
             is_record = group in self.arrays  # Old files keep all of `obsm` in one array.
             for path in [group] if is_record else self.children.get(group, ()):
                 self._add(path, dimensions, is_data=group == "layers")
+        for path in _OLD_GRAPHS if has_old_graphs else ():
+            self._add(path, (OBS, OBS))
+
+    def colours(self) -> dict[str, str]:
+        """scanpy keeps a colour for each category of a column, in their order."""
+        found: dict[str, str] = {}
+        for codes, categories in self.categories.items():
+            column = parent_of(codes) if base_of(codes) == "codes" else codes
+            own = self.arrays.get(f"uns/{base_of(column)}_colors")
+            if (
+                own
+                and own.shape == self.arrays[categories].shape
+                and own.name not in found.values()
+            ):
+                found[categories] = own.name
+        return found
 
     def _add(self, path: str, dimensions: Dimensions, is_data: bool = False) -> None:
         if path in self.arrays:
@@ -267,7 +290,7 @@ def is_numbered(attributes: Attributes) -> bool:
 
 
 def _is_own(path: str) -> bool:
-    return path.split("/")[0].split(".")[0] in (*_ELEMENTS, *_MAPPINGS, "raw")
+    return path.split("/")[0].split(".")[0] in (*_ELEMENTS, *_MAPPINGS, "raw", "uns")
 
 
 def _text(attributes: Attributes, key: str) -> str:

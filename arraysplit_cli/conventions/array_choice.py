@@ -33,6 +33,8 @@ class ArrayChoice(NamedTuple):
     """Offsets that are those of several parts, end to end, describe so many rows."""
     earlier: Mapping[str, Any] | None = None
     """A manifest recorded this of the convention, where its arrays cannot tell it any more."""
+    facts: Mapping[str, Any] = {}
+    """The first input of a join has these, and the others must be read as it is."""
     is_bare: bool = False
     """Whether the output holds no attributes, and so follows no convention that needs them."""
     has_axis: bool = False
@@ -45,6 +47,14 @@ class ArrayChoice(NamedTuple):
     @property
     def is_everything(self) -> bool:
         return not (self.datasets or self.excludes or self.copies)
+
+    @property
+    def known_facts(self) -> Mapping[str, Any]:
+        return self.facts if self.earlier is None else self.earlier.get("facts") or {}
+
+    def may_follow(self, convention: str) -> bool:
+        """A split is read by the convention that it was made with, even if more are known now."""
+        return self.earlier is None or self.earlier.get("name") == convention
 
 
 def select(contents: Contents, choice: ArrayChoice) -> Contents:
@@ -146,7 +156,13 @@ def present_and_absent(
 def _names_any(contents: Contents, typed: str) -> bool:
     """Whether a pattern names an array or a group, which may hold only attributes."""
     groups = (_fits(group, [typed.strip("/")]) for group in contents.groups if group)
-    return bool(_named(contents, typed)) or any(groups)
+    files = (_fits(each.name, [typed.strip("/")]) for each in contents.attachments)
+    return bool(_named(contents, typed)) or any(groups) or any(files)
+
+
+def is_named(path: str, patterns: Sequence[str]) -> bool:
+    """Whether any of these patterns, as they were typed, names a path or a group above it."""
+    return _fits(path, _single(*patterns))
 
 
 def _named(contents: Contents, typed: str) -> set[str]:

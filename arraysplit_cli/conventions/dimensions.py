@@ -7,6 +7,7 @@ from math import lcm
 
 from arraysplit_cli.conventions.array_choice import matching
 from arraysplit_cli.conventions.cf.coordinates import auxiliaries, dependents
+from arraysplit_cli.conventions.staggered import siblings_of
 from arraysplit_cli.errors import Refusal, UsageError, list_text, suggestion
 from arraysplit_cli.model.bindings import Axis, Binding, Dimension
 from arraysplit_cli.model.contents import UNLIMITED, Contents, Role, Variable, base_of, parent_of
@@ -54,7 +55,11 @@ def _declared_dimension(contents: Contents, axis: Axis, copied: set[str]) -> Dim
         binding = dimension.bindings.get(variable.name)
         axes = binding.axes if binding and not binding.scale else ()
         if any(variable.shape[a : a + 1] not in ((dimension.length,), ()) for a in axes):
-            copy = "" if schema.known else f", or keep it whole with --copy {variable.name}"
+            copy = (
+                ""
+                if variable.name in schema.known
+                else f", or keep it whole with --copy {variable.name}"
+            )
             raise Refusal(
                 f"{variable.name} has the shape {variable.shape}, and {name} has the length "
                 f"{dimension.length:,}. Leave it out with --exclude {variable.name}{copy}."
@@ -109,16 +114,23 @@ def _find_dimension(
         expected = longest.get(parent_of(variable.name), length)
         if variable.shape[place] != expected and not may_be_short(variable, place):
             raise _disagreement(f"the length of axis {axis}", places)
-    _check_copies([v for v in contents.variables if v.name in copied], dims, length)
-    name = base_of(min(dims)) if dims else None
-    return Dimension(name, length, {v.name: Binding(place) for v, place in places.items()})
+    bindings = {variable.name: Binding(place) for variable, place in places.items()}
+    siblings = siblings_of(free, dims, length) if dims else set()
+    for variable in (variable for variable in free if siblings and variable not in places):
+        for place in (place for place, dim in enumerate(variable.dims) if dim in siblings):
+            bindings[variable.name] = Binding(place, is_staggered=True)
+    _check_copies([v for v in contents.variables if v.name in copied], dims, siblings, length)
+    return Dimension(base_of(min(dims)) if dims else None, length, bindings)
 
 
-def _check_copies(copies: Sequence[Variable], dims: set[str], length: int) -> None:
+def _check_copies(
+    copies: Sequence[Variable], dims: set[str], siblings: set[str], length: int
+) -> None:
     """Readers trust a dimension to have one length, and fill in or fail where it has two."""
     for variable in copies:
         for axis, dim in enumerate(variable.dims):
-            if dim in dims and (variable.shape[axis] == length or may_be_short(variable, axis)):
+            is_as_long = variable.shape[axis] == length or may_be_short(variable, axis)
+            if dim in siblings or (dim in dims and is_as_long):
                 raise Refusal(
                     f"{variable.name} has the dimension {dim}, whose length changes, so a whole "
                     f"copy would not fit beside the other arrays. Drop --copy for it, or use "
@@ -172,7 +184,7 @@ def _disagreement(about: str, places: dict[Variable, int]) -> Refusal:
 
 
 def _way_out(places: dict[Variable, int]) -> str:
-    from arraysplit_cli.conventions.suspicions import episode_pattern
+    from arraysplit_cli.conventions.structure import episode_pattern, offsets_option
 
     plain = "with --axis NAME, --dataset, --exclude or --copy."
     if pattern := episode_pattern(list(places)):
@@ -181,12 +193,14 @@ def _way_out(places: dict[Variable, int]) -> str:
     longest = max(places, key=lambda variable: variable.shape[places[variable]])
     for variable in places:
         is_column = len(variable.shape) == 1 and variable.dtype.kind in "iu"
-        is_named = any(word in variable.name.lower() for word in ("offset", "ptr", "splits"))
+        words = "offset", "ptr", "splits", "_ends", "_index"
+        is_named = any(word in variable.name.lower() for word in words)
         is_beside = parent_of(variable.name) == parent_of(longest.name)
         fits = is_column and is_beside and variable.shape[0] - 1 in lengths
         if is_column and variable is not longest and (is_named or fits):
-            pair = f"{variable.name}:{longest.name}"
-            return f"If they make a ragged array, use --offsets {pair}. Otherwise settle it {plain}"
+            values = [v.name for v in places if v.shape[:1] == longest.shape[:1]] or [longest.name]
+            pair = offsets_option(variable.name, values, [v.name for v in places])
+            return f"If they make a ragged array, use {pair}. Otherwise settle it {plain}"
     largest = max(places, key=lambda variable: variable.nbytes)
     odd = [v for v, place in places.items() if v.shape[place] != largest.shape[places[largest]]]
     # Such an array is most often a table for all rows, such as the names of the classes.

@@ -1,15 +1,15 @@
 """What a convention offers, and the change to which it answers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.contents import Contents, Warn, no_warning
 from arraysplit_cli.model.layout import Values
 
-Read = Callable[[str], Values]
-"""It returns the values of a small array."""
+Read = Callable[..., Values]
+"""Given the name of an array, and a slice of its rows unless it is small, it returns the values."""
 
 
 class Change(NamedTuple):
@@ -29,12 +29,10 @@ class Change(NamedTuple):
     """Whether the output lacks the dimensions that are held."""
     is_uniform: bool = True
     """Whether the new shapes are those of every output, and not only of the largest."""
-    starts_move: bool = False
-    """Whether some output begins elsewhere than its source."""
     inputs: Sequence[tuple[str, Contents]] = ()
     """A join is made of the files with these paths and groups, if they have a schema."""
-    joined_extent: Callable[[str, str], Any] = lambda owner, key: None
-    """It gives the value of an attribute of extent that holds for all the inputs of a join."""
+    choice: ArrayChoice = ArrayChoice()
+    """The user's options declare some bindings, and deny others."""
 
 
 class Convention(NamedTuple):

@@ -1,7 +1,7 @@
 """Files with one group or array for each episode, sample or well, which --members deals out."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -11,10 +11,12 @@ import numpy as np
 
 from arraysplit_cli.conventions import ome_metadata
 from arraysplit_cli.conventions.array_choice import ArrayChoice
-from arraysplit_cli.conventions.interface import Change, Convention
+from arraysplit_cli.conventions.interface import Change, Convention, Read
 from arraysplit_cli.errors import Refusal, UsageError, list_text
-from arraysplit_cli.model.bindings import Dimension, Schema
+from arraysplit_cli.model.bindings import MEMBER_LISTS, Dimension, Schema, owners
+from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import Contents, Groups, Warn, ancestors, base_of, number_like
+from arraysplit_cli.model.elements import string_text
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.partition.names import by_number
 
@@ -56,7 +58,7 @@ def _coordinate(contents: Contents, dimension: Dimension) -> Values | None:
 
 
 def _bind(
-    whole: Contents, chosen: Contents, choice: ArrayChoice, read: object, warn: Warn
+    whole: Contents, chosen: Contents, choice: ArrayChoice, read: Read, warn: Warn
 ) -> Contents | None:
     if not (pattern := choice.members):
         return None
@@ -71,7 +73,25 @@ def _bind(
     if chosen is not whole:
         arrays = {variable.name for variable in chosen.arrays}
         chosen = chosen.with_changes(ome_metadata.pruned(chosen.groups, arrays))
-    return as_members(chosen, members)
+    contents, facts = as_members(chosen, members), choice.known_facts
+    if choice.earlier is None:
+        names = [*whole.groups, *(variable.name for variable in whole.variables)]
+        every = {base_of(path) for path in names if _matches(path.split("/"), steps)}
+        facts = {MEMBER_LISTS: _lists(contents, every, read)}
+    return replace(contents, schema=contents.schema._replace(facts=facts))
+
+
+def _lists(contents: Contents, members: Set[str], read: Read) -> dict[str, list[str]]:
+    """Return the arrays beside the members that hold nothing but their names, as robomimic's
+    masks do."""
+    inside = owners(contents.schema.members, (variable.name for variable in contents.arrays))
+    texts = {
+        v.name: list(map(string_text, read(v.name).tolist()))
+        for v in contents.arrays
+        if v.name not in inside and family(v.dtype) == "text"
+        if len(v.shape) == 1 and 0 < v.shape[0] <= len(members)
+    }
+    return {name: items for name, items in texts.items() if members >= set(items)}
 
 
 def as_members(chosen: Contents, members: Sequence[str]) -> Contents:
@@ -100,13 +120,6 @@ def as_members(chosen: Contents, members: Sequence[str]) -> Contents:
         member_counts=counts,
     )
     return replace(chosen, schema=schema)
-
-
-def owners(members: Sequence[str], paths: Iterable[str]) -> dict[str, str]:
-    """Return the member that each of these paths is or lies in, if there is one."""
-    known, depth = set(members), members[0].count("/") + 1 if members else 0
-    tops = ((path, "/".join(path.split("/")[:depth])) for path in paths)
-    return {path: top for path, top in tops if top in known}
 
 
 class GroupsByMember:

@@ -14,14 +14,26 @@ from arraysplit_cli.conventions.interface import Change, Convention
 from arraysplit_cli.conventions.ome_metadata import Level
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.model.bindings import Binding, Dimension, Schema
-from arraysplit_cli.model.contents import Contents, Groups, Variable, Warn, base_of, parent_of
+from arraysplit_cli.model.contents import (
+    Attributes,
+    Contents,
+    Groups,
+    Variable,
+    Warn,
+    base_of,
+    parent_of,
+)
 from arraysplit_cli.model.layout import Values
 
 NAME = "OME-Zarr"
+_WAY_OUT = "To join them all the same, give --attributes first."
 
 
 def _update(contents: Contents, change: Change) -> Contents:
-    if contents.schema.convention != NAME or not change.held:
+    if contents.schema.convention != NAME:
+        return contents
+    contents = _without_regions(contents, change)
+    if not change.held:
         return contents
     edited = metadata.editable(contents.groups)
     dimensions = [change.before.schema.dimensions[name] for name in change.held]
@@ -32,6 +44,32 @@ def _update(contents: Contents, change: Change) -> Contents:
     for attributes, name in product(edited.values(), change.held if change.squeezes else ()):
         metadata.drop_axis(attributes, name)
     return contents.with_changes(metadata.changes(contents.groups, edited))
+
+
+def _without_regions(contents: Contents, change: Change) -> Contents:
+    """A table of regions is true only of the whole image, so a split keeps it in its sidecar."""
+    levels = metadata.levels(change.before.groups) if change.dimensions else ()
+    axes = ((level, d.axis(level.path)) for level in levels for d in change.dimensions)
+    is_moved = any(axis is not None and level.kind(axis) == "space" for level, axis in axes)
+    tables = [g for g, own in contents.groups.items() if _lists_regions(g, own)] if is_moved else []
+    if not tables or change.choice.earlier is not None:
+        return contents
+    holders = tuple(f"{parent_of(table)}/" for table in tables)
+    if change.is_uniform:
+        raise Refusal(
+            f"{tables[0]} gives regions of the whole image, which would no longer be true. "
+            f"Leave it out with --exclude {tables[0]}."
+        )
+    return replace(
+        contents,
+        variables=tuple(v for v in contents.variables if not v.name.startswith(holders)),
+        groups={g: own for g, own in contents.groups.items() if not f"{g}/".startswith(holders)},
+    )
+
+
+def _lists_regions(group: str, attributes: Attributes) -> bool:
+    names = str(attributes.get("type")), base_of(group).lower()
+    return base_of(parent_of(group)) == "tables" and any("roi_table" in name for name in names)
 
 
 def _move(edited: metadata.Editable, dimension: Dimension, indices: range | Values) -> None:
@@ -54,7 +92,7 @@ def _join(edited: metadata.Editable, change: Change, dimension: Dimension) -> No
     for number, (path, contents) in enumerate(inputs, 1):
         for theirs in metadata.levels(contents.groups):
             level = ours.get(theirs.path, theirs)
-            for what in ("names", "units", "scale"):
+            for what in ("names", "units", "scale", "transforms"):
                 if getattr(level, what) != getattr(theirs, what):
                     raise Refusal(
                         f"{first} and {path} differ in the {what} of the axes of "
@@ -69,8 +107,12 @@ def _join(edited: metadata.Editable, change: Change, dimension: Dimension) -> No
                 f"{dimension.step}, so its smaller levels would not meet the next "
                 f"input's. Join the largest level alone, with --dataset {main.path}."
             )
-    if apart:
-        change.warn(f"{list_text(apart, 4)} will lie elsewhere than its translation says.")
+    is_excused = change.choice.attributes or change.choice.earlier is not None
+    if apart and not is_excused:
+        raise Refusal(
+            f"by its translation, {list_text(apart, 4)} does not lie where the inputs before it "
+            f"end on {name}. {_WAY_OUT}"
+        )
     is_channel = axis is not None and main.kind(axis) == "channel"
     for group in edited:
         lists = [metadata.channels(contents.groups.get(group, {})) for _, contents in inputs]
@@ -79,10 +121,12 @@ def _join(edited: metadata.Editable, change: Change, dimension: Dimension) -> No
             raise Refusal("only some of the inputs describe their channels, under omero.")
         if is_channel:
             metadata.channels(edited[group])[:] = [channel for own in lists for channel in own]
-        elif odd := [
-            path for (path, _), own in zip(inputs, labels, strict=True) if own != labels[0]
-        ]:
-            change.warn(f"{odd[0]} has other channels than {first}, whose names are kept.")
+        elif not is_excused:
+            for (path, _), own in zip(inputs, labels, strict=True):
+                if own and labels[0] and own != labels[0]:
+                    raise Refusal(
+                        f"{first} has the channels {labels[0]}, and {path} has {own}. {_WAY_OUT}"
+                    )
     for level in ours.values():
         level.drop_zero_translation()
 
@@ -121,6 +165,7 @@ def _bind(
         return None
     schema = Schema(NAME, own_keys=metadata.KEYS, marks=metadata.KEYS)
     try:
+        metadata.check_versions(whole.groups)
         if chosen is not whole:
             chosen = _with_true_lists(whole, chosen, warn)
         if not (levels := list(metadata.levels(chosen.groups))):

@@ -14,6 +14,7 @@ from arraysplit_cli.model.layout import Values
 _VERSIONED = ("multiscales", "plate", "well", "image-label", "omero")
 _FIELDS = (*_VERSIONED, "labels", "series", "bioformats2raw.layout")
 KEYS = ("ome", *_FIELDS)
+_VERSIONS = ("0.1", "0.2", "0.3", "0.4", "0.4-dev", "0.5")
 _TRANSFORMS = "coordinateTransformations"
 _KINDS = {"t": "time", "c": "channel"}
 """Before 0.4, an axis had only a name, and before 0.3 there were always these five."""
@@ -48,6 +49,12 @@ class Level(NamedTuple):
     @property
     def scale(self) -> list[float]:
         return _vector(self.entry, "scale")
+
+    @property
+    def transforms(self) -> list[list[float]]:
+        """The whole pyramid has this scale and this translation, after those of the level."""
+        count, found = len(self.names), (_vector(self.pyramid, k) for k in ("scale", "translation"))
+        return [own or [usual] * count for own, usual in zip(found, (1.0, 0.0), strict=True)]
 
     @property
     def translation(self) -> list[float]:
@@ -90,6 +97,17 @@ def fields(attributes: Attributes) -> Any:
 def is_ome(attributes: Attributes) -> bool:
     own = fields(attributes)
     return isinstance(own.get("multiscales"), list) or isinstance(own.get("plate"), dict)
+
+
+def check_versions(groups: Groups) -> None:
+    """A later version may place its images in ways that a cut would spoil."""
+    for attributes in filter(is_ome, groups.values()):
+        for each in (attributes.get("ome", {}), *fields(attributes).get("multiscales", ())):
+            if (version := str(each.get("version", "0.4"))) not in _VERSIONS:
+                raise Refusal(
+                    f"it is OME-Zarr {version}, and only the versions up to 0.5 are known. To take "
+                    "one array out of it, give --dataset NAME and --format npy."
+                )
 
 
 def levels(groups: Groups) -> Iterator[Level]:

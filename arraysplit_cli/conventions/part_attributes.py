@@ -1,29 +1,65 @@
 """The attributes that a convention gives each part of a split, and checking them."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from arraysplit_cli.conventions.attributes import (
+    Statement,
+    by_owner,
+    label_of,
+    rows_named,
+    statements,
+    with_edits,
+)
+from arraysplit_cli.conventions.attributes.edits import Move, like, numbers_in
+from arraysplit_cli.conventions.attributes.joined import are_equal
+from arraysplit_cli.conventions.attributes.table import TABLE, Role
 from arraysplit_cli.conventions.cf.agreement import plain_items
-from arraysplit_cli.conventions.cf.extent import is_extent
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.conventions.members import GroupsByMember
 from arraysplit_cli.conventions.registry import in_zarr, updated
 from arraysplit_cli.model.contents import Contents, Groups
-from arraysplit_cli.model.tiling import grid_index
+from arraysplit_cli.model.tiling import Tiling, grid_index
 from arraysplit_cli.partition import Partition
 
 
 def differ_by_part(contents: Contents) -> bool:
     """Whether the parts of these contents may each need attributes of their own."""
-    return bool(contents.schema)
+    return bool(contents.schema or any(statements(contents)))
 
 
 def is_of_whole(key: str, value: Any) -> bool:
     """Whether a split may have changed such an attribute, or left it out of its parts."""
-    return is_extent(key, value)
+    is_count = bool(numbers_in(value))
+    return any(is_count or TABLE[row].role is not Role.COUNT for row in rows_named(key))
+
+
+class PartMoves:
+    """How the axes of each array change from the whole to each part."""
+
+    def __init__(self, whole: Contents, partition: Partition) -> None:
+        self.variables, self.partition = {v.name: v for v in whole.variables}, partition
+        self._tilings: dict[str, Tiling] = {}
+
+    def of(self, found: Statement, file: int) -> list[Move] | None:
+        return found.moves(partial(self._move, file))
+
+    def are_cut(self, found: Statement) -> bool:
+        return any(self.of(found, file) for file in (0, self.partition.count - 1))
+
+    def _move(self, file: int, name: str, axis: int) -> Move | None:
+        variable = self.variables[name]
+        if name not in self._tilings:
+            self._tilings[name] = self.partition.tiling(variable, [variable.layout])
+        spans, stride = self._tilings[name].spans[axis], self._tilings[name].strides[axis]
+        place, length = file // stride % len(spans) if stride else 0, variable.shape[axis]
+        held = range(spans.starts[place], spans.stops[place])
+        return Move(length, len(held), held) if len(spans) > 1 or held != range(length) else None
 
 
 class PartAttributes:
@@ -32,9 +68,30 @@ class PartAttributes:
         self.squeeze = partition.squeeze
         self._by_member: GroupsByMember | None = None
         self._by_version: dict[int, Contents] = {}
+        self._names = [variable.name for variable in whole.variables]
+        self._moves = PartMoves(whole, partition)
+        self._statements = list(filter(self._moves.are_cut, statements(whole)))
 
     def of_part(self, contents: Contents, file: int) -> Contents:
         """Return what one part holds, from the `contents` that all would have alike."""
+        contents = self._by_convention(contents, file) if self.whole.schema else contents
+        edits: dict[str, dict[str, Any]] = {}
+        for owner, key, old, new in self._edits(contents, file):
+            edits.setdefault(owner, {})[key] = _like(old, new)
+        return with_edits(contents, edits)
+
+    def _edits(self, part: Contents, file: int) -> Iterator[tuple[str, str, Any, Any]]:
+        """Yield the owner, the name, the value and the true value of what the table knows."""
+        held, names = by_owner(part) if self._statements else {}, [v.name for v in part.variables]
+        # A format may rename the arrays, but then it keeps their order.
+        is_renamed = len(names) == len(self._names) and set(names) != set(self._names)
+        renamed = dict(zip(self._names, names, strict=True)) if is_renamed else {}
+        for found in self._statements:
+            if found.key in held.get(owner := renamed.get(found.owner, found.owner), ()):
+                new = found.after(self._moves.of(found, file) or ())
+                yield owner, found.key, held[owner][found.key], new
+
+    def _by_convention(self, contents: Contents, file: int) -> Contents:
         schema, spans = self.whole.schema, [cut.spans for cut in self.cuts]
         places = zip(self.cuts, spans, grid_index(file, spans), strict=True)
         held = {str(cut.name): range(own.starts[i], own.stops[i]) for cut, own, i in places}
@@ -57,11 +114,16 @@ class PartAttributes:
 
     def wrong_in(self, file: int, part: Contents) -> str | None:
         """Return an attribute that a part does not have as it should."""
-        if not part.groups:
+        for owner, key, found, true in self._edits(part, file):
+            if true is not None and not are_equal(found, _like(found, true)):
+                return label_of(owner, key)
+        if not (part.groups and self.whole.schema):
             return None
         if (version := part.version or 0) not in self._by_version:
             self._by_version[version] = in_version_of(self.whole, part)
-        return differing_attribute(self.of_part(self._by_version[version], file), part.groups)
+        return differing_attribute(
+            self._by_convention(self._by_version[version], file), part.groups
+        )
 
 
 def in_version_of(contents: Contents, other: Contents) -> Contents:
@@ -82,8 +144,13 @@ def differing_attribute(expected: Contents, found: Groups) -> str | None:
 
 def _like(old: Any, new: Any) -> Any:
     """Return an attribute's new value, in the form in which its format holds the old one."""
-    if new is None or isinstance(old, str):
-        return new and json.dumps(new)
+    if new is None or isinstance(new, str):
+        return new
+    if isinstance(old, str):
+        return json.dumps(
+            np.asarray(new).tolist() if isinstance(new, np.ndarray | np.generic) else new
+        )
     if isinstance(old, np.ndarray | np.generic):
-        return np.asarray(new)[()]
+        is_alike = np.size(new) == old.size and numbers_in(old)
+        return like(old, np.ravel(new).tolist()) if is_alike else np.asarray(new)[()]
     return new.tolist() if isinstance(new, np.ndarray | np.generic) else new

@@ -3,9 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from arraysplit_cli.conventions import anndata, members, offsets, ome, ome_metadata, suspicions
+from arraysplit_cli.conventions import (
+    anndata,
+    attributes,
+    members,
+    nwb,
+    offsets,
+    ome,
+    ome_metadata,
+    single_cell,
+    structure,
+)
 from arraysplit_cli.conventions.array_choice import ArrayChoice, matching, select
-from arraysplit_cli.conventions.cf import extent
+from arraysplit_cli.conventions.cf import positions
 from arraysplit_cli.conventions.cf.coordinates import auxiliaries
 from arraysplit_cli.conventions.interface import Change, Read
 from arraysplit_cli.errors import UsageError
@@ -19,13 +29,17 @@ CONVENTIONS = (
     anndata.ANNDATA,
     ome.OME_ZARR,
     offsets.SCIPY_SPARSE,
-    suspicions.UNKNOWN,
-    extent.CF,
+    offsets.CF_RAGGED,
+    single_cell.TENX,
+    single_cell.LOOM,
+    nwb.NWB_TABLES,
+    positions.POSITIONS,
+    structure.UNDECLARED,
+    attributes.ATTRIBUTES,
 )
 """A file has one schema, which the first of these that knows it declares."""
 
 _SPARSE_MEMBERS = ({"data", "indices", "indptr"}, {"data", "format", "shape"}, {"data", "ir", "jc"})
-_CF_INDEX_MARKS = {"sample_dimension", "instance_dimension"}
 ONE_ARRAY = "To take one array out of it, give --dataset NAME and --format npy."
 
 
@@ -82,8 +96,8 @@ def bound(whole: Contents, choice: ArrayChoice, read: Read, warn: Warn) -> Conte
 def _by_itself(contents: Contents, schema: Schema, warn: Warn) -> Contents:
     """Return one array without the attributes that would make readers expect more."""
     changes = {
-        group: dict.fromkeys(key for key in attributes if key in schema.marks)
-        for group, attributes in contents.groups.items()
+        group: dict.fromkeys(key for key in own if key in schema.marks)
+        for group, own in contents.groups.items()
     }
     if any(changes.values()):
         warn(f"the array is taken by itself, so the output is no {schema.convention}.")
@@ -101,22 +115,19 @@ def _unknown_ties(contents: Contents) -> Iterator[str]:
         if anndata.is_numbered(contents.groups.get("obs", {})):
             yield f"it {anndata.NUMBERED}"
         yield "it looks like AnnData, but its tables have no index"
-    for path, attributes in contents.groups.items():
-        if _says(attributes, "encoding-type", "anndata", "MuData"):
+    for path, own in contents.groups.items():
+        if _says(own, "encoding-type", "anndata", "MuData"):
             yield f"/{path} is marked as AnnData, but is not all of a file with its obs and var"
-        if "multiscales" in attributes:
+        if "multiscales" in own:
             yield f"/{path} is an OME-Zarr pyramid whose levels are not described as in Zarr"
-        if _says(attributes, "pandas_type", "frame"):
+        if _says(own, "pandas_type", "frame"):
             yield f"/{path} is a pandas frame, whose row and column labels lie on the same axis"
-        if _says(attributes, "CLASS", "TINDEX"):
+        if _says(own, "CLASS", "TINDEX"):
             yield f"/{path} is a PyTables index, which holds the row numbers of its table"
     for path, names in members.items():
         if any(names >= sparse for sparse in _SPARSE_MEMBERS):
             yield f"/{path} is a sparse matrix, whose arrays index each other"
-    for variable in contents.arrays:
-        if any(isinstance(variable.attributes.get(key), str) for key in _CF_INDEX_MARKS):
-            yield f"{variable.name} indexes a CF ragged array"
 
 
-def _says(attributes: Attributes, key: str, *texts: str) -> bool:
-    return isinstance(value := attributes.get(key), str) and value in texts
+def _says(own: Attributes, key: str, *texts: str) -> bool:
+    return isinstance(value := own.get(key), str) and value in texts

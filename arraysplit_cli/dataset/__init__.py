@@ -12,6 +12,7 @@ import numpy as np
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.conventions.dimensions import check_multiples
 from arraysplit_cli.conventions.interface import Change
+from arraysplit_cli.conventions.staggered import staggered_rows
 from arraysplit_cli.dataset.files import choose, describe
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.engine.job import FileKind, FileSet
@@ -19,9 +20,9 @@ from arraysplit_cli.errors import Refusal
 from arraysplit_cli.lazy import LazyArray, index_of
 from arraysplit_cli.lazy.stored import Stored
 from arraysplit_cli.manifest.recipe import Pick, Recipe, with_pick
-from arraysplit_cli.model.bindings import Binding, Dimension
+from arraysplit_cli.model.bindings import Binding, Dimension, owners
 from arraysplit_cli.model.box import Box, Shape
-from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.contents import Contents, Variable, Warn, base_of
 from arraysplit_cli.model.index_map import BLOCK, IndexMap
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.tiling import Tiling
@@ -132,7 +133,10 @@ class Dataset:
                 self.arrays[name],
                 dimension.bindings[name],
             )
-            own = _own_rows(variable, binding, dimension.length, rows)
+            if more := self.surplus(name, binding.axis, dimension):
+                own = IndexMap(staggered_rows(variable, binding.axis, dimension, indices, more))
+            else:
+                own = _own_rows(variable, binding, dimension.length, rows)
             for axis in binding.axes:
                 array = take(array, axis, own)
             changed[name] = variable.resized(array.shape), array
@@ -147,6 +151,13 @@ class Dataset:
 
             contents = with_members(contents, [members[index] for index in indices])
         return replace(dataset, contents=updated(contents, Change(before, held={name: indices})))
+
+    def surplus(self, name: str, axis: int, dimension: Dimension) -> int:
+        """Return how much longer an array is than a dimension on whose sibling it lies."""
+        variable = self.variables[name]
+        is_beside = dimension.name and base_of(variable.dim(axis) or "") not in ("", dimension.name)
+        more = variable.shape[axis] - dimension.length
+        return more if is_beside and abs(more) == 1 and not self.contents.schema else 0
 
     def cropped(self, dimension: Dimension, window: range) -> "Dataset":
         """Return the dataset without the ends of a dimension, and with true attributes."""
@@ -180,20 +191,24 @@ class Dataset:
                 array.read(files, index_of(box), values := np.empty(box.shape, array.dtype))
                 yield values
 
-    def values(self, name: str) -> Values:
-        """Return all the values of an array that is known to be small."""
-        shape, dtype = self.variables[name].shape, self.variables[name].dtype
-        return next(self.blocks(name, tuple(max(n, 1) for n in shape)), np.empty(shape, dtype))
+    def values(self, name: str, rows: slice = slice(None)) -> Values:
+        """Return these rows of an array, or all of one that is known to be small."""
+        array = self.arrays[name]
+        values = np.empty((box := Box.of(array.shape).rows(rows)).shape, array.dtype)
+        with OpenFiles(self.files) as files:
+            if not box.is_empty:
+                array.read(files, index_of(box), values)
+        return values
 
     def change(self, dimensions: Sequence[Dimension], warn: Warn) -> Change:
         """Return the change in which these dimensions of the dataset get another extent."""
 
-        def read(name: str) -> Values:
+        def read(name: str, rows: slice = slice(None)) -> Values:
             with suppress(Refusal):  # The job itself says what cannot be read.
-                return self.values(name)
-            return np.empty(0)
+                return self.values(name, rows)
+            return np.empty(0, self.variables[name].dtype)
 
-        return Change(self.contents, dimensions, warn, read)
+        return Change(self.contents, dimensions, warn, read, choice=self.recipe.choice)
 
     @property
     def convention(self) -> str | None:
@@ -204,9 +219,13 @@ class Dataset:
         """Say how each array is bound to these dimensions, and to any joined or picked one."""
         picked = (pick.dimension for pick in self.recipe.picks)
         joined = self.joined_dimensions() if self.files.paths[1:] else []
+        schema = self.contents.schema
+        inside = owners(schema.members, self.variables) if schema.members else {}
         return {
             dimension.label: {
-                variable.name: self.contents.schema.binding_word(dimension, variable.name)
+                variable.name: "member"
+                if variable.name in inside
+                else schema.binding_word(dimension, variable.name)
                 for variable in self.contents.arrays
             }
             for dimension in (*joined, *picked, *cut)

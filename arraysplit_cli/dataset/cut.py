@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from arraysplit_cli.conventions.dimensions import check_multiples
-from arraysplit_cli.conventions.members import owners
 from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.member_lists import cut_lists
 from arraysplit_cli.dataset.ragged import cut_ragged
+from arraysplit_cli.dataset.scalars import cut_scalars
+from arraysplit_cli.dataset.unused_categories import without_unused_categories
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import UsageError, count_text
-from arraysplit_cli.model.bindings import Dimension
+from arraysplit_cli.model.bindings import Dimension, owners
 from arraysplit_cli.model.box import Box, halved_to
 from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.model.index_map import IndexMap
@@ -27,15 +29,21 @@ def cut_declared(
     """Return the dataset with each ragged array as those of all parts end to end, the cuts of
     each array, and how many pairs of each matrix are lost because they cross a cut."""
     schema = dataset.contents.schema
-    if schema.members and partition.cuts:
-        return *_cut_members(dataset, partition), {}
+    if schema.members:
+        dataset, own = _cut_members(dataset, partition) if partition.cuts else (dataset, {})
+        dataset, lists = cut_lists(dataset, partition)
+        return dataset, replace(partition, own=own | lists), {}
+    dataset, own = cut_scalars(dataset, partition)
+    if not schema:
+        return dataset, replace(partition, own=own | _staggered(dataset, partition)), {}
+    dataset = without_unused_categories(dataset)
     cuts = {str(cut.name): cut.spans for cut in partition.cuts}
     dimensions = [schema.dimensions[name] for name in cuts]
     for dimension, spans in zip(dimensions, partition.spans, strict=True):
         check_multiples(dimension, spans.edges, "a cut", "--align picks such cuts")
         advice = f"Give an --overlap that is a multiple of {dimension.step}"
         check_multiples(dimension, [*spans.starts, *spans.stops], "an overlap", advice)
-    own, dropped = dict[str, OwnCuts](), dict[str, int]()
+    dropped: dict[str, int] = {}
     for variable in dataset.contents.arrays:
         name = variable.name
         if scaled := _scaled(variable, dimensions, partition):
@@ -84,6 +92,17 @@ def _scaled(
     return OwnCuts(spans, axes, tuple(sorted([*partition.dropped(variable), *spare])))
 
 
+def _staggered(dataset: Dataset, partition: Partition) -> dict[str, OwnCuts]:
+    cuts, own = [Dimension(cut.name, cut.length) for cut in partition.cuts], {}
+    for name in (variable.name for variable in dataset.contents.variables if variable.dims):
+        pairs = zip(axes := partition.axes[name], cuts, strict=True)
+        more = [axis is not None and dataset.surplus(name, axis, cut) for axis, cut in pairs]
+        if any(more):
+            spans = [s.staggered(n) if n else s for s, n in zip(partition.spans, more, strict=True)]
+            own[name] = OwnCuts(spans, axes, partition.dropped(dataset.variables[name]))
+    return own
+
+
 def _lengths(
     whole: Mapping[str, int], names: tuple[str, ...], cuts: Mapping[str, Spans], file: int
 ) -> list[int]:
@@ -112,7 +131,7 @@ def _count_off_diagonal(dataset: Dataset, variable: Variable, spans: Spans) -> i
     return count
 
 
-def _cut_members(dataset: Dataset, partition: Partition) -> tuple[Dataset, Partition]:
+def _cut_members(dataset: Dataset, partition: Partition) -> tuple[Dataset, dict[str, OwnCuts]]:
     (cut,) = partition.cuts
     if any(cut.overlap):
         raise UsageError("--overlap and --members exclude each other.")
@@ -121,4 +140,4 @@ def _cut_members(dataset: Dataset, partition: Partition) -> tuple[Dataset, Parti
     parts = np.searchsorted(cut.edges, range(len(members)), "right") - 1
     homes = dict(zip(members, (OwnCuts(home=part) for part in parts.tolist()), strict=True))
     own = {name: homes[member] for name, member in owners(members, list(dataset.variables)).items()}
-    return dataset, replace(partition, own=own)
+    return dataset, own

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from arraysplit_cli.conventions.offset_forms import ends_in
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.engine.job import Resources
@@ -20,7 +21,7 @@ from arraysplit_cli.lazy.runs import Offsets, Runs, TakeRuns, ends_of
 from arraysplit_cli.lazy.sparse import Block, ColumnParts, Interleaved, Keys, TakeColumns
 from arraysplit_cli.lazy.stored import stored_in
 from arraysplit_cli.lazy.take import take
-from arraysplit_cli.model.bindings import Ragged
+from arraysplit_cli.model.bindings import COUNTS, STARTS, Ragged
 from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.index_map import BLOCK, IndexMap, index_dtype
 from arraysplit_cli.model.layout import DType, Values
@@ -129,7 +130,7 @@ class _Matrix:
         dataset: Dataset,
         ragged: Ragged,
         is_joined: bool,
-        reader: Callable[[], RowReader],
+        reader: Callable[..., RowReader],
         resources: Resources,
     ) -> None:
         self.ragged, self.reader, self.resources, self.dropped = ragged, reader, resources, 0
@@ -155,7 +156,8 @@ class _Matrix:
         ragged, paths = self.ragged, stored.files.paths
         rows = cuts.get(ragged.rows) or Spans.whole(stored.contents.schema.lengths[ragged.rows])
         self._check_room(rows.edges[-1] * _ROW_BYTES)
-        offsets, read = stored_in(self.offsets).but(dtype=np.dtype(np.int64)), self.reader()
+        offsets = stored_in(self.offsets).but(dtype=np.dtype(np.int64))
+        read = self.reader(list(map(range, offsets.shape[1:])))
         sizes = {name: array.tiling.spans[0] for name, array in self.entries.items()}
         spans, entries = offsets.tiling.spans[0], sizes[ragged.entries[0]]
         ends = np.zeros(
@@ -169,11 +171,11 @@ class _Matrix:
             i = dict(zip(joined, place, strict=True)).get(ragged.rows, 0)
             grid[i].append(block := Block(spans.edges[number], entries.edges[number]))
             where = f"{paths[file]}: {ragged.offsets}" if len(paths) > 1 else ragged.offsets
-            if (count := spans.lengths[number] - 1) != rows.lengths[i]:
+            if (count := spans.lengths[number] - (ragged.form == STARTS)) != rows.lengths[i]:
                 raise Refusal(f"{where} has offsets for {count:,} rows, not {rows.lengths[i]:,}.")
             totals = {name: own.lengths[number] for name, own in sizes.items()}
             for first, lengths in _row_lengths(
-                partial(read, offsets), block.offsets, count, totals, where
+                partial(read, offsets), block.offsets, count, totals, where, ragged.form
             ):
                 first += rows.starts[i]
                 low, high = max(first, rows.edges[i]), min(first + len(lengths), rows.edges[i + 1])
@@ -225,12 +227,13 @@ class _Matrix:
 
     def cut_rows(self, rows: Spans) -> tuple[Spans, Spans]:
         """Return the spans of the entries and of the offsets."""
-        offsets = Offsets(self.offsets, self.ends, rows)
+        offsets = Offsets(self.offsets, self.ends, rows, self.ragged.form)
         edges, starts, stops = (
             self.ends[list(n)].tolist() for n in (rows.edges, rows.starts, rows.stops)
         )
         entries = Spans(edges, starts, stops, int(self.ends[-1]) - edges[-1])
-        self.offsets = offsets.but(dtype=wide_enough(offsets.dtype, max(entries.lengths)))
+        largest = 0 if self.ragged.form == COUNTS else max(entries.lengths)
+        self.offsets = offsets.but(dtype=wide_enough(offsets.dtype, largest))
         return entries, Spans.between(offsets.edges.tolist())
 
     def cut_tiles(self, rows: Spans, columns: Spans, is_transposed: bool) -> tuple[Spans, Spans]:
@@ -272,10 +275,17 @@ def _row_lengths(
     count: int,
     totals: Mapping[str, int],
     where: str,
+    form: str,
 ) -> Iterator[tuple[int, Values]]:
     """Yield the lengths of an input's rows, in blocks with the number of their first."""
+    end = 0
     for first in range(0, max(count, 1), BLOCK):
-        offsets = read(start + first, start + min(first + BLOCK, count) + 1)
+        offsets = read(start + first, start + min(first + BLOCK, count) + (form == STARTS))
+        if form != STARTS:
+            if (ends := ends_in(offsets, form, end) if count else np.empty(0, int)) is None:
+                raise Refusal(f"{where} has intervals that do not lie end to end from 0.")
+            offsets = np.append(end, ends)
+        end = offsets[-1]
         if not first and offsets[0]:
             raise Refusal(f"{where} begins with {offsets[0]}. Offsets must begin with 0.")
         if ((lengths := np.diff(offsets)) < 0).any():
@@ -286,6 +296,7 @@ def _row_lengths(
             if offsets[-1] > total or (first + BLOCK >= count and offsets[-1] < total):
                 raise Refusal(
                     f"{where} reaches {offsets[-1]:,}, and {name} has the length {total:,}. "
-                    "Offsets hold the start of each row, and then the end of the last."
+                    "Offsets hold the start of each row and then the end of the last, or else "
+                    "the end, the length or both ends of each."
                 )
         yield first, lengths

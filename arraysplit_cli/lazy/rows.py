@@ -8,9 +8,11 @@ import numpy as np
 import xxhash
 
 from arraysplit_cli.lazy import Files, Index, LazyArray
+from arraysplit_cli.lazy.stored import Stored
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.elements import copy_elements
-from arraysplit_cli.model.layout import DType, Values
+from arraysplit_cli.model.layout import DType, Layout, Values
+from arraysplit_cli.model.tiling import Tiling
 
 _last = threading.local()
 """A thread keeps the reader of its last array alone, as a reader holds what it last read."""
@@ -43,8 +45,17 @@ class Constant(RowArray):
     """A small array that planning made, in the place of one that is stored."""
 
     def __init__(self, replaced: LazyArray, values: Values) -> None:
-        super().__init__(replaced, len(values), values.dtype)
-        self.values = values
+        tiling = Tiling.single(values.shape, Layout(values.dtype))
+        LazyArray.__init__(
+            self,
+            Stored(values.shape, values.dtype, tiling, replaced.number),
+            values.shape,
+            values.dtype,
+        )
+        self.values, self.is_by_rows = values, bool(values.shape)
+
+    def read(self, files: Files, index: Index, out: Values) -> None:
+        copy_elements(out, np.array(self.values[np.ix_(*index)], out.dtype))
 
     def facts(self) -> Iterator[Any]:
         yield ["constant", xxhash.xxh3_128_hexdigest(ascii(self.values.tolist()).encode())]

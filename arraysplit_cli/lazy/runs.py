@@ -11,6 +11,7 @@ import xxhash
 
 from arraysplit_cli.lazy import SEEK_BYTES, LazyArray
 from arraysplit_cli.lazy.rows import RowArray, RowReader, chunk_length
+from arraysplit_cli.model.bindings import COUNTS, INTERVALS, STARTS
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.elements import dense, opaque, raw_bytes, run_indices
 from arraysplit_cli.model.index_map import BLOCK, index_dtype
@@ -137,24 +138,31 @@ class TakeRuns(RowArray):
 class Offsets(RowArray):
     """The offsets of several parts end to end, each of which counts from its own first row."""
 
-    def __init__(self, replaced: LazyArray, ends: Values, rows: Spans) -> None:
+    def __init__(self, replaced: LazyArray, ends: Values, rows: Spans, form: str) -> None:
         """Each part holds one span of the rows that `ends` describes."""
         self.ends, self.firsts, self.tables = ends, np.array(rows.starts, np.int64), [ends]
-        self.edges = np.append(0, np.cumsum(np.array(rows.stops) - self.firsts + 1))
+        self.form = form
+        self.edges = np.append(0, np.cumsum(np.array(rows.stops) - self.firsts + (form == STARTS)))
         super().__init__(replaced, int(self.edges[-1]))
 
     def memory(self, shape: Shape, nbytes: int) -> int:
         return 40 * shape[0]
 
     def facts(self) -> Iterator[Any]:
-        yield ["offsets", checksum(self.ends, self.firsts, self.edges)]
+        yield ["offsets", self.form, checksum(self.ends, self.firsts, self.edges)]
 
     def rows(self, read: RowReader, start: int, stop: int) -> Values:
         places = np.arange(start, stop)
         parts = np.searchsorted(self.edges, places, "right") - 1
         firsts = self.firsts[parts]
-        offsets: Values = self.ends[firsts + places - self.edges[parts]] - self.ends[firsts]
-        return offsets
+        rows, base = firsts + places - self.edges[parts], self.ends[firsts]
+        starts: Values = self.ends[rows] - base
+        if self.form == STARTS:
+            return starts
+        stops: Values = self.ends[rows + 1] - base
+        if self.form == INTERVALS:
+            return np.stack([starts, stops], 1)[:, list(read.inner[0])]
+        return stops - starts if self.form == COUNTS else stops
 
 
 def ends_of(lengths: Values) -> Values:

@@ -53,8 +53,7 @@ class Take(LazyArray):
 def take(array: LazyArray, axis: int, rows: IndexMap) -> LazyArray:
     """A plain range only moves the tiles, so that they can still be copied undecoded."""
     if isinstance(array, Constant):
-        below = take(array.below, axis, rows) if axis else array.below
-        return Constant(below, array.values.take(rows.part(0, len(rows)), axis))
+        return Constant(array, array.values.take(rows.part(0, len(rows)), axis))
     maps = dict(array.maps)
     if isinstance(array, Take):
         array = array.below

@@ -1,6 +1,7 @@
 """How the arrays of a file are bound to its dimensions, in terms that every convention shares."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
+from itertools import compress
 from math import lcm
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,6 +10,11 @@ if TYPE_CHECKING:
 
 Axis = int | str
 """A user names a dimension by its number or by its name."""
+
+STARTS, ENDS, COUNTS, INTERVALS = FORMS = "starts", "ends", "counts", "intervals"
+"""Offsets hold each row's start and then the last end, or its end, its length, or both its ends."""
+MEMBER_LISTS = "lists"
+"""Among a schema's facts, this has the names in each array that lists members."""
 
 
 class Binding(NamedTuple):
@@ -19,6 +25,8 @@ class Binding(NamedTuple):
     """One element of the array covers so many indices, as in a smaller level of a pyramid."""
     is_square: bool = False
     """Whether the array has the dimension on both of its first two axes."""
+    is_staggered: bool = False
+    """Whether the axis is a sibling of the dimension, such as the edges of its cells."""
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -60,7 +68,7 @@ class Ragged(NamedTuple):
 
     label: str
     offsets: str
-    """This array holds where each row starts, and then where the last one ends."""
+    """This array says where each row lies, in the way that `form` names."""
     values: tuple[str, ...]
     rows: str
     """This names the dimension that counts the rows."""
@@ -68,6 +76,7 @@ class Ragged(NamedTuple):
     """For a sparse matrix, this array holds the column of each entry."""
     columns: str | None = None
     """This names the dimension that counts the columns. It may be that of the rows."""
+    form: str = STARTS
 
     @property
     def dimensions(self) -> tuple[str, ...]:
@@ -94,6 +103,8 @@ class Schema(NamedTuple):
     """Each of these arrays holds positions in another, with -1 for a missing value."""
     masks: Mapping[str, str] = {}
     """For each of these arrays, another is true where its value is missing."""
+    colours: Mapping[str, str] = {}
+    """For each of these arrays of categories, another holds a colour for each."""
     members: Sequence[str] = ()
     """If there are such, the one dimension counts these groups or arrays."""
     member_counts: Mapping[tuple[str, str], Mapping[str, int]] = {}
@@ -138,7 +149,10 @@ class Schema(NamedTuple):
 
     def binding_word(self, dimension: Dimension, array: str) -> str:
         if binding := dimension.bindings.get(array):
-            return "square" if binding.is_square else "scaled" if binding.scale else "axis"
+            kinds = binding.is_square, binding.scale, binding.is_staggered, True
+            return next(compress(("square", "scaled", "staggered", "axis"), kinds))
+        if array in self.facts.get(MEMBER_LISTS, ()):
+            return "pointer"
         for each in (each for each in self.ragged if array in (each.offsets, *each.entries)):
             if dimension.name in each.dimensions:
                 return "square" if each.rows == each.columns else "ragged"
@@ -151,3 +165,10 @@ class Schema(NamedTuple):
         each = self.dimensions.items()
         dimensions = {name: d._replace(length=lengths.get(name, d.length)) for name, d in each}
         return self._replace(dimensions=dimensions)
+
+
+def owners(members: Sequence[str], paths: Iterable[str]) -> dict[str, str]:
+    """Return the member that each of these paths is or lies in, if there is one."""
+    known, depth = set(members), members[0].count("/") + 1 if members else 0
+    tops = ((path, "/".join(path.split("/")[:depth])) for path in paths)
+    return {path: top for path, top in tops if top in known}

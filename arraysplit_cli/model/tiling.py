@@ -78,6 +78,17 @@ class Spans:
         spans = self._mapped(lambda n: own_length if n == length else ceil(n / factor))
         return replace(spans, left_out=own_length - spans.edges[-1])
 
+    def staggered(self, surplus: int) -> "Spans":
+        """Return the same cuts, for the edges of the cells. Where there is one edge more, two
+        pieces share one. Where there is one fewer, the first piece lacks it, as in ROMS."""
+        length = self.edges[-1] + self.left_out
+        if surplus < 0:
+            spans = self._mapped(lambda n: n - (n > 0))
+        else:
+            edges = [*self.edges[:-1], self.edges[-1] + 1]
+            spans = Spans(edges, self.starts, [stop + 1 for stop in self.stops])
+        return replace(spans, left_out=length + surplus - spans.edges[-1])
+
     def moved_by(self, offset: int) -> "Spans":
         return self._mapped(lambda n: n + offset)
 

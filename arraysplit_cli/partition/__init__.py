@@ -10,7 +10,7 @@ from typing import NamedTuple
 from arraysplit_cli.errors import Refusal, count_text
 from arraysplit_cli.model.bindings import Binding, Dimension
 from arraysplit_cli.model.box import Box, Shape
-from arraysplit_cli.model.contents import Contents, Role, Variable
+from arraysplit_cli.model.contents import Contents, Role, Variable, base_of
 from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.model.tiling import Spans, Tiling, grid_index
 from arraysplit_cli.partition.cuts import check_part_count
@@ -153,7 +153,15 @@ class Partition:
                 )
             if (self.squeeze or cut.padded_core is not None) and not contents.schema:
                 for variable in contents.arrays:
-                    check_complete(variable, self.axes[variable.name][number], cut.length)
+                    if (axis := self.axes[variable.name][number]) is None:
+                        continue
+                    if base_of(dim := variable.dim(axis) or "") in ("", cut.name):
+                        check_complete(variable, axis, cut.length)
+                    elif self.squeeze and variable.shape[axis] != cut.length:
+                        raise Refusal(
+                            f"{dim} is staggered against {cut.name}, so --squeeze cannot drop it. "
+                            f"Leave out its arrays, as with --exclude {variable.name}."
+                        )
 
 
 def check_complete(variable: Variable, axis: int | None, length: int) -> None:

@@ -1,60 +1,68 @@
-"""Arrays that depend on positions in a dimension, and that are spoiled if the dimension changes."""
+"""The arrays that CF and its kin declare to go by positions on a dimension."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Set
 
 from arraysplit_cli.conventions.cf.coordinates import named_by, text_attribute
-from arraysplit_cli.errors import Refusal, list_text
-from arraysplit_cli.model.contents import Contents, Variable, Warn, base_of
+from arraysplit_cli.conventions.interface import Change, Convention
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.model.contents import Contents, Variable, base_of
 
 _CONNECTIVITY = re.compile(r"[a-z]+_(node|edge|face|volume)_connectivity")
 """A mesh names its tables so. The last word but one says what their numbers count."""
+_NAMING_DIMENSIONS = ("compress", "instance_dimension", "sample_dimension", "aggregated_dimensions")
+_RAYS = ("sweep_start_ray_index", "sweep_end_ray_index")
 
 
-def check_dependent_dimensions(
-    contents: Contents, changed: Mapping[str, Sequence[int]], warn: Warn
-) -> None:
-    """By name, the `changed` axes of each array get another extent."""
-    touched = ((v, axis) for v in contents.arrays for axis in changed.get(v.name, ()))
-    dims = {base_of(dim): v.shape[axis] for v, axis in touched if (dim := v.dim(axis))}
-    edges: dict[tuple[str, str], list[str]] = {}
-    for variable in contents.arrays:
-        if spanned := dims.keys() & text_attribute(variable, "compress").split():
-            raise Refusal(
-                f"{variable.name} holds positions on the dimension {min(spanned)}, which would "
-                f"change. Cut along {base_of(variable.dim(0) or variable.name)} instead."
-            )
-        for table, indexed in _tables_of(contents, variable):
-            if spanned := dims.keys() & indexed:
-                warn(
-                    f"{table} goes by positions on the dimension {min(spanned)}, and is not "
-                    f"rewritten. So {variable.name} will not describe the output's shapes."
+def _check(contents: Contents, change: Change) -> Contents:
+    """Positions cannot be rewritten, so a change of their dimension is refused."""
+    before, names = change.before, {dimension.name for dimension in change.dimensions}
+    declared = {ragged.offsets for ragged in before.schema.ragged}
+    for variable in before.arrays if names - {None} and change.choice.earlier is None else ():
+        for table, dims, way_out in _tables_of(before, variable):
+            if (spanned := dims & names) and table not in declared:
+                raise Refusal(
+                    f"{table} goes by positions on the dimension {min(spanned)}, which would "
+                    f"change. {way_out or f'Choose another --axis, or --exclude {table}.'}"
                 )
-        for axis, dim in enumerate(base_of(dim or "") for dim in variable.dims):
-            cells = dim.removesuffix("_stag")
-            is_kept = axis not in changed.get(variable.name, ())
-            if is_kept and cells != dim and dims.get(cells) == variable.shape[axis] - 1:
-                edges.setdefault((dim, cells), []).append(variable.name)
-    for (dim, cells), names in edges.items():
-        warn(
-            f"{dim} has the edges of {cells} but stays whole, so {list_text(names, 4)} will not "
-            "match the other arrays. --slice both dimensions, or --exclude those."
-        )
+    return contents
 
 
-def _tables_of(contents: Contents, container: Variable) -> Iterator[tuple[str, Set[str]]]:
-    """Yield each table of a UGRID mesh or a CF geometry, with the dimensions that it relies on."""
+def _tables_of(contents: Contents, variable: Variable) -> Iterator[tuple[str, Set[str], str]]:
+    """Yield the arrays that this one declares, with their dimensions and any way out."""
+
+    def named(*keys: str) -> list[Variable]:
+        names = named_by(contents, [variable], keys)
+        return [array for array in contents.arrays if array.name in names and array.shape]
 
     def dims_of(*keys: str) -> set[str]:
-        names = named_by(contents, [container], keys)
-        return {base_of(v.dim(0) or "") for v in contents.arrays if v.name in names}
+        return {base_of(array.dim(0) or "") for array in named(*keys)}
 
-    if text_attribute(container, "cf_role") == "mesh_topology":
-        for match in filter(None, map(_CONNECTIVITY.fullmatch, container.attributes)):
-            counted = match[1]
-            stated = set(text_attribute(container, f"{counted}_dimension").split())
-            dims = stated or dims_of(f"{counted}_coordinates", f"{counted}_node_connectivity")
-            yield from ((table, dims) for table in named_by(contents, [container], [match[0]]))
-    elif text_attribute(container, "geometry_type"):
-        dims = dims_of("node_count", "part_node_count", "node_coordinates")
-        yield from ((table, dims) for table in named_by(contents, [container], ["node_count"]))
+    for key in filter(variable.attributes.__contains__, _NAMING_DIMENSIONS):
+        own = base_of(variable.dim(0) or "") if variable.shape and key != "sample_dimension" else ""
+        yield variable.name, set(text_attribute(variable, key).split()), own and f"Cut along {own}."
+    if base_of(variable.name) in _RAYS:
+        yield variable.name, {"time"}, "Leave out the sweeps' rays with --exclude 'sweep_*_index'."
+    # Each entry names a full dimension, the array of its tie points, and their own dimensions.
+    for entry in re.split(r"\s+(?=\S+:)", text_attribute(variable, "tie_point_mapping")):
+        if len(words := entry.replace(":", " ").split()) > 2:
+            yield words[1], {words[0], *words[2:]}, "Subsampled coordinates are not supported."
+    if text_attribute(variable, "cf_role") == "mesh_topology":
+        for match in filter(None, map(_CONNECTIVITY.fullmatch, variable.attributes)):
+            stated = set(text_attribute(variable, f"{match[1]}_dimension").split())
+            dims = stated or dims_of(f"{match[1]}_coordinates", f"{match[1]}_node_connectivity")
+            yield from ((table.name, dims, "") for table in named(match[0]))
+    elif text_attribute(variable, "geometry_type"):
+        nodes, has_parts = (
+            ",".join(v.name for v in named("node_coordinates")),
+            named("part_node_count"),
+        )
+        for table in named("node_count"):
+            way_out = f"To deal out whole shapes, give --offsets counts={table.name}:{nodes}."
+            dims = dims_of("node_count", "node_coordinates")
+            yield table.name, dims, "" if has_parts else way_out
+        for table in has_parts:
+            yield table.name, dims_of("node_count", "part_node_count", "node_coordinates"), ""
+
+
+POSITIONS = Convention(update=_check)

@@ -57,10 +57,18 @@ def with_all_categories(dataset: Dataset, survey: Survey, codes: str, name: str)
         merged = sorted(
             union, key=lambda item: (by_number(item), item) if isinstance(item, str) else item
         )
+    if colours := dataset.contents.schema.colours.get(name):
+        by_category: dict[Any, Any] = {}
+        for number, own in reversed(list(enumerate(lists))):
+            by_category |= dict(zip(own, survey.items(number, colours), strict=False))
+        # An input may lack the colours of its last categories, which scanpy then shows in grey.
+        items = [by_category.get(item, "grey") for item in merged]
+        dtype = dataset.variables[colours].dtype
+        dataset = dataset.with_values(
+            colours, np.array(items, dtype if dtype.hasobject else dtype.kind)
+        )
     if len(known) == 1:
         return dataset
-    if (colours := f"uns/{base_of(column)}_colors") in dataset.variables:
-        survey.warn(f"{column} has other categories now, which {colours} may not match.")
     dtype = wide_enough(dataset.variables[codes].dtype, len(merged))
     places = {item: place for place, item in enumerate(merged)}
     steps = {own: (Recode(tuple(places[item] for item in own), dtype),) for own in known}

@@ -5,6 +5,8 @@ from dataclasses import replace
 from itertools import accumulate, zip_longest
 from operator import add
 
+import numpy as np
+
 from arraysplit_cli.conventions.array_choice import matching
 from arraysplit_cli.conventions.cf.coordinates import unstacked
 from arraysplit_cli.conventions.dimensions import find_dimensions, may_be_short
@@ -13,7 +15,7 @@ from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat.survey import Survey
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.manifest.recipe import Joining, Recipe
-from arraysplit_cli.model.bindings import Binding, Dimension
+from arraysplit_cli.model.bindings import Axis, Binding, Dimension
 from arraysplit_cli.model.box import replaced
 from arraysplit_cli.model.contents import STACK_DIMENSION, Contents, Variable, Warn
 from arraysplit_cli.model.tiling import Spans
@@ -41,15 +43,28 @@ def join_listed(paths: Sequence[str], recipe: Recipe, warn: Warn) -> Dataset:
     axes = joining.axes or [0]
     with about(paths[0]):
         (dimension,) = find_dimensions(first, axes, recipe.choice.copies, each_group=True)
-    change = Dataset.of_file(paths[0], first).change([dimension], warn)
+    change = survey.change([dimension])
     if not first.schema:
-        survey.check_shapes([dimension])
-        survey.reconcile()
-        families = [(own, survey.lengths(own, axes[0])) for own in _families(first, dimension)]
-        return survey.with_true_attributes(_end_to_end(survey, families), change)
+        return survey.with_true_attributes(_join_plain(survey, change, axes[0]), change)
     dataset = _join_declared(survey, dimension)
     held = {str(dimension.name): range(dataset.contents.schema.declared(dimension).length)}
     return survey.with_true_attributes(dataset, change._replace(held=held))
+
+
+def _join_plain(survey: Survey, change: Change, axis: Axis) -> Dataset:
+    from arraysplit_cli.dataset.concat.beside import check_shared_edges, joined_scalars
+    from arraysplit_cli.dataset.scalars import with_scalars
+
+    (dimension,) = change.dimensions
+    survey.check_shapes([dimension])
+    survey.reconcile()
+    families = [(own, survey.lengths(own, axis)) for own in _families(survey.first, dimension)]
+    scalars = joined_scalars(survey, change)
+    dataset = _end_to_end(survey, families, list(scalars))
+    check_shared_edges(dataset, dimension)
+    for name, value in scalars.items():
+        dataset = with_scalars(dataset, name, value)
+    return dataset
 
 
 def _families(contents: Contents, dimension: Dimension) -> list[Dimension]:
@@ -60,7 +75,9 @@ def _families(contents: Contents, dimension: Dimension) -> list[Dimension]:
     for variable, own in bound:
         key = variable.dim(own.axis) if are_named else variable.shape[own.axis]
         families.setdefault(key, []).append((variable, own))
-    ordered = sorted(families.values(), key=lambda family: -sum(v.nbytes for v, _ in family))
+    ordered = sorted(
+        families.values(), key=lambda own: (own[0][1].is_staggered, -sum(v.nbytes for v, _ in own))
+    )
     return [dimension._replace(bindings={v.name: own for v, own in each}) for each in ordered]
 
 
@@ -76,18 +93,35 @@ def _end_to_end(
     axes: dict[str, tuple[int | None]] = dict.fromkeys(variables, (None,))
     for dimension, lengths in families:
         cuts.append(Cut(dimension.name, edges := [0, *accumulate(lengths)]))
-        for name, (axis, _, is_square) in dimension.bindings.items():
-            variable, stops = variables[name], edges[1:]
+        spans = cuts[-1].spans
+        if any(binding.is_staggered for binding in dimension.bindings.values()):
+            spans = _staggered(survey, dimension, cuts[0].spans, spans)
+        for name, (axis, _, is_square, _) in dimension.bindings.items():
+            variable, stops = variables[name], spans.stops
             if variable.has_values and may_be_short(variable, axis):
                 stops = list(map(add, edges, survey.lengths_of(name, axis)))
-            if cuts[1:] or is_square or stops != edges[1:]:
-                own[name] = OwnCuts([Spans(edges, edges[:-1], stops)], (axis,), (), is_square)
+            if cuts[1:] or is_square or stops != spans.stops:
+                own[name] = OwnCuts([replace(spans, stops=stops)], (axis,), (), is_square)
             for place in dimension.bindings[name].axes:
-                variable = replace(variable, shape=replaced(variable.shape, place, edges[-1]))
+                variable = replace(variable, shape=replaced(variable.shape, place, spans.edges[-1]))
             variables[name], axes[name] = variable, (axis,)
     schema = contents.schema.resized({str(cuts[0].name): cuts[0].length})
     contents = replace(contents, variables=tuple(variables.values()), schema=schema)
     return survey.concat(contents, Partition((cuts[0],), axes, survey.joining.stack, own))
+
+
+def _staggered(survey: Survey, dimension: Dimension, cells: Spans, edges: Spans) -> Spans:
+    """Each input has the edges on both its sides, or else none is there twice."""
+    if all(own == n + 1 for own, n in zip(edges.lengths, cells.lengths, strict=True)):
+        return cells.staggered(1)
+    surplus = [own - n for own, n in zip(edges.lengths, cells.lengths, strict=True)]
+    if sum(map(abs, surplus)) > 1 or any(surplus[1:-1]):
+        name = next(v.name for v in survey.contents.arrays if v.name in dimension.bindings)
+        raise Refusal(
+            f"{name} is staggered against {dimension.name}, and the inputs lack the edges between "
+            f"them. Leave out such arrays, as with --exclude {name}."
+        )
+    return edges
 
 
 def _join_declared(survey: Survey, dimension: Dimension) -> Dataset:
@@ -100,7 +134,8 @@ def _join_declared(survey: Survey, dimension: Dimension) -> Dataset:
     along = [ragged for ragged in schema.ragged if name in ragged.dimensions]
     ragged = [v.name for v in first.variables for r in along if stands_for(first, r, v)]
     coded = {codes: own for codes, own in schema.categories.items() if codes in bindings}
-    merged = [*coded.values(), *(schema.masks[n] for n in coded.values() if n in schema.masks)]
+    beside = (own[n] for own in (schema.masks, schema.colours) for n in coded.values() if n in own)
+    merged = [*coded.values(), *beside]
     free = dict.fromkeys([*ragged, *merged], (0,)) | {n: own.axes for n, own in bindings.items()}
     survey.check_shapes([], free)
     survey.reconcile(schema.structure.union(merged))
@@ -120,7 +155,17 @@ def _join_declared(survey: Survey, dimension: Dimension) -> Dataset:
     dataset = _end_to_end(survey, families, merged)
     for codes, categories in coded.items():
         dataset = with_all_categories(dataset, survey, codes, categories)
+    if dimension.labels and survey.paths[1:] and survey.choice.earlier is None:
+        _warn_of_repeats(dataset, dimension.labels, survey.warn)
     return dataset
+
+
+def _warn_of_repeats(dataset: Dataset, labels: str, warn: Warn) -> None:
+    """Samples often share barcodes, and anndata says so too."""
+    blocks = (np.fromiter(map(hash, block.tolist()), np.int64) for block in dataset.blocks(labels))
+    (hashes := np.concatenate([np.empty(0, np.int64), *blocks])).sort()
+    if repeats := np.count_nonzero(hashes[1:] == hashes[:-1]):
+        warn(f"{repeats:,} of the names in {labels} repeat earlier ones, and are kept as they are.")
 
 
 def _check_alike(survey: Survey, name: str) -> None:
@@ -144,10 +189,12 @@ def _check_alike(survey: Survey, name: str) -> None:
             )
         for other in others:
             for place, *items in _differing_labels(survey, number, other.labels):
+                way_out = f"Give them the same {other.name} first, as with --take on that axis."
+                if not any(_differing_labels(survey, number, ours.dimensions[name].labels)):
+                    way_out = f"If they hold different {other.name}, use --axis {other.name}."
                 raise Refusal(
                     f"the inputs must have the same {other.name}, but at {place:,}, {first} has "
-                    f"{items[0]} and {path} has {items[1]}. If they hold different {other.name}, "
-                    f"join them with --axis {other.name}."
+                    f"{items[0]} and {path} has {items[1]}. {way_out}"
                 )
             if (length := schema.lengths.get(str(other.name), 0)) != other.length:
                 raise Refusal(
@@ -187,7 +234,7 @@ def _stack(survey: Survey) -> Dataset:
     )
     dimension = Dimension(name, 1, {array: Binding(place) for array, place in places.items()})
     dataset = _end_to_end(survey, [(dimension, [1] * len(survey.paths))])
-    return survey.with_true_attributes(dataset, Change(dataset.contents, [dimension], survey.warn))
+    return survey.with_true_attributes(dataset, Change(survey.contents, [dimension], survey.warn))
 
 
 def _stacking_axes(

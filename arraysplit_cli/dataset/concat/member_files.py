@@ -6,11 +6,12 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-from arraysplit_cli.conventions.members import MEMBERS, as_members, owners, renumbered
+from arraysplit_cli.conventions.members import MEMBERS, as_members, renumbered
 from arraysplit_cli.conventions.ome_metadata import listed_groups
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat.survey import Survey
 from arraysplit_cli.errors import Refusal
+from arraysplit_cli.model.bindings import owners
 from arraysplit_cli.model.contents import Contents, ancestors
 from arraysplit_cli.partition import Cut, OwnCuts, Partition
 

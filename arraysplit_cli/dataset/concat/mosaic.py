@@ -11,7 +11,6 @@ from arraysplit_cli.conventions.cf.agreement import are_close
 from arraysplit_cli.conventions.cf.coordinates import coordinate_of, is_coordinate, is_text_time
 from arraysplit_cli.conventions.cf.packing import decoded
 from arraysplit_cli.conventions.dimensions import find_dimensions
-from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat.survey import Survey
 from arraysplit_cli.errors import Refusal, UsageError, about
@@ -59,7 +58,7 @@ def join_by_coordinates(survey: Survey) -> Dataset:
         _check_holes(strips, cells, coordinates, joining, any(map(bool, picks)), survey)
     if None in cells or any(map(bool, picks)):
         for name in survey.numbers:
-            survey.extent.forget(name)
+            survey.attributes.forget_range(name)
 
     edges = [[0, *accumulate(len(strip.values) for strip in each)] for each in strips]
     cuts = [Cut(d.name, own) for d, own in zip(dimensions, edges, strict=True)]
@@ -79,7 +78,8 @@ def join_by_coordinates(survey: Survey) -> Dataset:
         dataset = replace(dataset, contents=replace(dataset.contents, unread=unread))
     for number, rows in enumerate(picks):
         dataset = dataset.take(partition.dimension(number), rows) if rows else dataset
-    return survey.with_true_attributes(dataset, Change(contents, dimensions, survey.warn))
+    change = survey.change(dimensions)
+    return survey.with_true_attributes(dataset, change, [] if any(map(bool, picks)) else cells)
 
 
 def _candidates(survey: Survey) -> list[Variable]:

@@ -1,7 +1,8 @@
 """Going through the listed inputs of a join, and making them mean the same by their values."""
 
+import re
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,11 +16,10 @@ from arraysplit_cli.conventions.array_choice import (
     matching,
     present_and_absent,
 )
-from arraysplit_cli.conventions.attributes import DifferingAttributes
+from arraysplit_cli.conventions.attributes.joined import JoinedAttributes
 from arraysplit_cli.conventions.cf import agreement, packing
 from arraysplit_cli.conventions.cf.agreement import Agreement, disagreement, form_of
-from arraysplit_cli.conventions.cf.coordinates import bounds_of, counts_time
-from arraysplit_cli.conventions.cf.extent import JoinedExtent
+from arraysplit_cli.conventions.cf.coordinates import bounds_of, counts_time, is_duration
 from arraysplit_cli.conventions.cf.packing import Recoded
 from arraysplit_cli.conventions.dimensions import may_be_short
 from arraysplit_cli.conventions.interface import Change
@@ -32,7 +32,7 @@ from arraysplit_cli.formats import fetched_ahead
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.box import Box, Shape, halved_to
-from arraysplit_cli.model.contents import LONE_NAME, Contents, Variable, Warn
+from arraysplit_cli.model.contents import LONE_NAME, Attachment, Contents, Variable, Warn, base_of
 from arraysplit_cli.model.elements import string_text
 from arraysplit_cli.model.layout import DType, Order, Values, has_order
 from arraysplit_cli.model.transforms import Transform, transform
@@ -60,14 +60,17 @@ class Survey:
         self.recipe, self.joining, self.warn = recipe, recipe.joining or Joining(), warn
         self.declared: list[tuple[str, Contents]] = []
         """These inputs have a schema. Only files of members keep their variables here."""
-        self._may_lack_members = bool(recipe.choice.members and paths[1:])
+        self.choice = recipe.choice._replace(
+            may_lack_members=bool(recipe.choice.members and paths[1:]),
+            has_axis=recipe.choice.has_axis or bool(self.joining.axes),
+        )
         self._absent: set[str] | None = None
         """So far, no input has an array for these patterns of --exclude."""
-        self.contents = first = self._describe(paths[0])
-        """This is the first input, without any members."""
+        self.contents = self.first = first = self._describe(paths[0])
+        """This is the first input without any members, as it is reconciled and as it was."""
         if first.schema.problem and (self.joining.stack or paths[1:]):
             raise Refusal(f"{paths[0]}: {first.schema.problem}")
-        self._depends, self._unread, self.extent = list[str](), dict[str, None](), JoinedExtent()
+        self._depends, self._unread = list[str](), dict[str, None]()
         self.grid = Grid([variable.name for variable in first.variables])
         self.paths, self.numbers = self.grid.paths, self.grid.numbers
         self.shapes: list[tuple[Shape, ...]] = []
@@ -76,11 +79,12 @@ class Survey:
         self._forms: list[list[_Form]] = [[] for _ in first.variables]
         self._orders: dict[int, Order] = {}
         self._formats: set[str] = set()
-        self._differing = DifferingAttributes(first)
+        self._attachments: list[Attachment] = []
+        self.attributes = JoinedAttributes(first)
         self._bounds = {
             index: [self.numbers[name] for name in bounds_of(variable, self.numbers.keys())]
             for index, variable in enumerate(first.variables)
-            if counts_time(variable)
+            if counts_time(variable) or is_duration(variable)
         }
         known: list[dict[Hashable, int]] = [{} for _ in first.variables]
         for number, path in enumerate(fetched_ahead(paths)):
@@ -90,7 +94,7 @@ class Survey:
                 matching(first, sorted(self._absent), "--exclude")
 
     def _describe(self, path: str) -> Contents:
-        choice = self.recipe.choice._replace(may_lack_members=self._may_lack_members)
+        choice = self.choice
         contents = describe(path, choice.raw)
         is_lone = len(contents.variables) == 1 and not contents.variables[0].name
         plain = ArrayChoice(raw=choice.raw, offsets=choice.offsets, members=choice.members)
@@ -98,7 +102,9 @@ class Survey:
             present, absent = present_and_absent(contents, choice.excludes)
             self._absent = absent if self._absent is None else absent & self._absent
             choice = choice._replace(excludes=present)
-        contents = choose(path, contents, plain if is_lone else choice, self.warn)
+        facts = self.declared[0][1].schema.facts if self.declared else {}
+        choice = (plain if is_lone else choice)._replace(facts=facts)
+        contents = choose(path, contents, choice, self.warn)
         if contents.schema:
             self.declared.append(
                 (path, contents if choice.members else replace(contents, variables=()))
@@ -111,7 +117,7 @@ class Survey:
 
     def _add(self, path: str, contents: Contents, known: list[dict[Hashable, int]]) -> None:
         first_path = self.paths[0] if self.paths else path
-        found = _counterparts(first_path, self.contents, path, contents, self.warn)
+        found = _counterparts(first_path, self.contents, path, contents, self.recipe.choice)
         keys, numbers = list(map(form_of, found)), []
         for time, bounds in self._bounds.items():
             for index in bounds:  # Bounds take the units of their time.
@@ -126,10 +132,9 @@ class Survey:
         self.grid.add(path, contents.format, dict(zip(self.numbers, found, strict=True)))
         self.shapes.append(self.grid.shared(tuple(variable.shape for variable in found)))
         self._form_numbers.append(self.grid.shared(tuple(numbers)))
-        self.extent.add(contents, list(self.numbers), found)
-        if contents is not self.contents:
-            self._differing.add(contents, found)
+        self.attributes.add(path, contents, found)
         self._depends += contents.depends
+        self._attachments += contents.attachments
         self._formats.add(contents.format)
         self._unread |= dict.fromkeys(contents.unread)
         # Only the first input lends its links and the like.
@@ -238,22 +243,15 @@ class Survey:
         for form in forms:
             agreed.add(form.path, form.variable)
         if any(form.steps for form in forms):
-            self.extent.forget(self.contents.variables[index].name)
+            self.attributes.forget_range(self.contents.variables[index].name)
         self._forms[index] = forms
 
     def _put_on_one_clock(self, indices: Sequence[int]) -> None:
         """`indices` are those of a time and its bounds."""
         from arraysplit_cli.conventions.cf import rebasing
 
-        clocks = [rebasing.clock_or_none(form.variable) for form in self._forms[indices[0]]]
-        first = clocks[0]
-        if not first or not all(
-            clock and rebasing.are_convertible(first, clock) for clock in clocks
-        ):
-            return  # The check of their agreement says in what they differ.
         forms = self._forms[indices[0]]
-        dtypes = {form.variable.dtype.newbyteorder("<") for form in forms}
-        if len(set(map(repr, clocks))) == len(dtypes) == 1:
+        if not (clocks := rebasing.differing_clocks([form.variable for form in forms])):
             return
         arrays = []
         for index in indices:
@@ -265,11 +263,8 @@ class Survey:
             ]
             timed = []
             for form, numbers in zip(forms, users.values(), strict=True):
-                clock = (
-                    rebasing.clock_or_none(form.variable) if counts_time(form.variable) else None
-                )
+                clock = rebasing.clock_or_none(form.variable)
                 clock = clock or clocks[self._form_numbers[numbers[0]][indices[0]]]
-                assert clock is not None
                 timed.append(
                     rebasing.Timed(form.variable, clock, partial(self._all_blocks, numbers, index))
                 )
@@ -288,30 +283,43 @@ class Survey:
             for name, index in self.numbers.items()
             if any(form.steps for form in self._forms[index])
         }
-        contents = replace(contents, unread=tuple(self._unread))
+        contents = replace(
+            contents, unread=tuple(self._unread), attachments=tuple(self._attachments)
+        )
         depends = self._depends if order is None else [*self._depends, *self.paths]
         dataset = self.grid.concat(contents, partition, order, transforms)
         return replace(dataset, recipe=self.recipe, depends=depends)
 
-    def with_true_attributes(self, dataset: Dataset, change: Change) -> Dataset:
+    def change(self, dimensions: Sequence[Dimension]) -> Change:
+        """Return the change that the first input goes through."""
+        first = replace(Dataset.of_file(self.paths[0], self.first), recipe=self.recipe)
+        return first.change(dimensions, self.warn)
+
+    def with_true_attributes(
+        self, dataset: Dataset, change: Change, cells: Sequence[int | None] | None = None
+    ) -> Dataset:
         """Return the joined dataset, with attributes that hold for all of it."""
-        change = change._replace(inputs=self.declared, joined_extent=self.extent.value)
-        contents = updated(
-            dataset.contents, change if self.paths[1:] else change._replace(dimensions=())
-        )
-        if names := list_text(self._differing.kept_in(contents)):
-            self.warn(f"the inputs differ in these attributes, which are as in the first: {names}.")
+        change = change._replace(inputs=self.declared, choice=self.choice)
+        change = change if self.paths[1:] else change._replace(dimensions=())
+        with about(self.paths[0]) if not self.declared else nullcontext():
+            contents = updated(dataset.contents, change)
+        contents = self.attributes.settled(contents, change, self.shapes, cells)
         return replace(dataset, contents=contents).as_opened()
 
 
 def _counterparts(
-    first_path: str, first: Contents, path: str, contents: Contents, warn: Warn
+    first_path: str, first: Contents, path: str, contents: Contents, choice: ArrayChoice
 ) -> list[Variable]:
-    """Lone arrays match whatever their names; others must have the same."""
+    """Arrays match by their names, unless a lone one has none to speak of."""
     if len(first.variables) == len(contents.variables) == 1:
         ours, theirs = first.variables[0].name, contents.variables[0].name
-        if ours != theirs and {ours, theirs}.isdisjoint(("", LONE_NAME)):
-            warn(f"an array called {theirs} is joined to {ours} of {first_path}, under that name.")
+        names = {re.sub(r"[\W_]*\d*$", "", base_of(name)) for name in (ours, theirs)}
+        is_asked = choice.attributes or choice.datasets or choice.earlier is not None
+        if len(names) > 1 and names.isdisjoint(("", LONE_NAME, "arr")) and not is_asked:
+            raise Refusal(
+                f"{first_path} holds {ours}, and {path} holds {theirs}. To join them under the "
+                "first name, give --attributes first."
+            )
         return list(contents.variables)
     indexes = (
         [d.labels for d in each.schema.dimensions.values() if d.labels]

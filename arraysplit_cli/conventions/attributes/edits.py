@@ -1,0 +1,166 @@
+"""The new value of each kind of attribute, once its axes have changed. None leaves it out."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arraysplit_cli.model.contents import Attributes
+
+VOXEL_SIZES = ("resolution", "voxel_size")
+_DAY = 86400
+
+
+class Move(NamedTuple):
+    """How one axis changes."""
+
+    old: int
+    new: int
+    indices: range | None
+    """The output holds these indices, unless they are uneven. A pad passes the ends."""
+
+    @property
+    def start(self) -> int:
+        return self.indices.start if self.indices else 0
+
+    @property
+    def step(self) -> int:
+        return self.indices.step if self.indices and len(self.indices) > 1 else 1
+
+    @property
+    def ascends(self) -> bool:
+        return self.indices is not None and self.step > 0
+
+    def then(self, other: "Move") -> "Move":
+        if self.indices is None or other.indices is None:
+            return Move(self.old, other.new, None)
+        start, step = self.start + other.start * self.step, self.step * other.step
+        return Move(self.old, other.new, range(start, start + step * len(other.indices), step))
+
+
+STILL = Move(0, 0, range(0))
+"""This stands for an axis that stays as it is, whatever its length."""
+Moves = Sequence[Move]
+
+
+def numbers_in(value: Any) -> list[Any]:
+    """Return the numbers of a value, or none if it holds anything else, or very many."""
+    if isinstance(value, np.ndarray | np.generic):
+        return np.ravel(value).tolist() if value.dtype.kind in "iuf" and value.size <= 32 else []
+    items = value if isinstance(value, list) else [value]
+    return items if all(type(item) in (int, float) for item in items) else []
+
+
+def affine_in(value: Any) -> list[float]:
+    """GDAL writes its six numbers as text."""
+    try:
+        return list(map(float, value.split())) if isinstance(value, str) else numbers_in(value)
+    except ValueError:
+        return []
+
+
+def like(old: Any, numbers: Sequence[Any]) -> Any:
+    """Return the numbers in the type and the shape of a value, or in a wider type if need be."""
+    if isinstance(old, str):
+        return " ".join(map(repr, numbers))
+    if not isinstance(old, np.ndarray | np.generic):
+        return list(numbers) if isinstance(old, list) else numbers[0]
+    exact = np.reshape(numbers, old.shape)
+    narrow = exact.astype(old.dtype)
+    return (narrow if np.array_equal(narrow, exact) else exact)[()]
+
+
+def left_out(value: Any, moves: Moves, beside: Attributes) -> None:
+    return None
+
+
+def kept_without_steps(value: Any, moves: Moves, beside: Attributes) -> Any:
+    return value if all(move.ascends and move.step == 1 for move in moves) else None
+
+
+def kept_from_the_start(value: Any, moves: Moves, beside: Attributes) -> Any:
+    return value if all(move.ascends and move.start == 0 for move in moves) else None
+
+
+def lengths(value: Any, moves: Moves, beside: Attributes) -> Any:
+    pairs = zip(numbers_in(value), moves, strict=True)
+    return like(value, [number + move.new - move.old for number, move in pairs])
+
+
+def product(value: Any, moves: Moves, beside: Attributes) -> Any:
+    (number,) = numbers_in(value)
+    for move in (move for move in moves if move.old):
+        number = number // move.old * move.new
+    return like(value, [number])
+
+
+def steps(value: Any, moves: Moves, beside: Attributes) -> Any:
+    if all(move.ascends for move in moves):
+        return like(value, [n * m.step for n, m in zip(numbers_in(value), moves, strict=True)])
+    return None
+
+
+def signed_step(value: Any, moves: Moves, beside: Attributes) -> Any:
+    return None if moves[0].indices is None else like(value, [numbers_in(value)[0] * moves[0].step])
+
+
+def rate(value: Any, moves: Moves, beside: Attributes) -> Any:
+    return like(value, [numbers_in(value)[0] / moves[0].step]) if moves[0].ascends else None
+
+
+def even_rate(value: Any, moves: Moves, beside: Attributes) -> Any:
+    """A column of a training set may be shuffled, and its rate is that of something else."""
+    return rate(value, moves, beside) if moves[0].ascends else value
+
+
+def start_by(value: Any, moves: Moves, beside: Attributes, step: str, unit: float = 1) -> Any:
+    """The attribute called `step` holds the distance of two indices, in such a unit."""
+    if moves[0].indices is None:
+        return None
+    return like(value, [numbers_in(value)[0] + moves[0].start * numbers_in(beside[step])[0] * unit])
+
+
+def start_in_days(value: Any, moves: Moves, beside: Attributes) -> Any:
+    return start_by(value, moves, beside, "tsamp", 1 / _DAY) if moves[0].ascends else None
+
+
+def start_by_rate(value: Any, moves: Moves, beside: Attributes) -> Any:
+    if moves[0].ascends and (per_second := numbers_in(beside["rate"])[0]):
+        return like(value, [numbers_in(value)[0] + moves[0].start / per_second])
+    return None
+
+
+def offsets(value: Any, moves: Moves, beside: Attributes) -> Any:
+    if not all(move.ascends for move in moves):
+        return None
+    sizes = numbers_in(next(beside[key] for key in VOXEL_SIZES if key in beside))
+    each = zip(numbers_in(value), moves, sizes, strict=True)
+    return like(value, [number + move.start * size for number, move, size in each])
+
+
+def affine(value: Any, moves: Moves, beside: Attributes) -> Any:
+    """As in rasterio, x and then y each have a column's step, a row's, and the origin."""
+    numbers, (rows, columns) = affine_in(value), moves
+    if rows.indices is None or columns.indices is None:
+        return None
+    # The origin is the corner of a pixel, whose middle must stay where it was.
+    half = 0 if beside.get("spatial:registration") == "node" else 0.5
+    row, column = (move.start + half * (1 - move.step) for move in moves)
+    for first in (0, 3):
+        across, down, origin = numbers[first : first + 3]
+        origin += across * column + down * row
+        numbers = [
+            *numbers[:first],
+            *(across * columns.step, down * rows.step, origin),
+            *numbers[first + 3 :],
+        ]
+    return like(value, numbers)
+
+
+def gdal_affine(value: Any, moves: Moves, beside: Attributes) -> Any:
+    """GDAL has each origin before its steps."""
+    old = affine_in(value)
+    new = affine([old[n] for n in (1, 2, 0, 4, 5, 3)], moves, {})
+    if new is None or (new := [new[n] for n in (2, 0, 1, 5, 3, 4)]) != old:
+        return new and like(value, new)
+    return value

@@ -1,0 +1,196 @@
+"""The attributes of a join, which must hold for all its inputs."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from arraysplit_cli.conventions.attributes import (
+    Statement,
+    by_owner,
+    label_of,
+    statements,
+    with_edits,
+)
+from arraysplit_cli.conventions.attributes.edits import Move, affine_in, numbers_in
+from arraysplit_cli.conventions.attributes.table import MEANING, OF_THE_FIRST, Role
+from arraysplit_cli.conventions.cf.agreement import is_compared
+from arraysplit_cli.conventions.cf.coordinates import coordinate_of
+from arraysplit_cli.conventions.interface import Change
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.contents import Contents, Variable
+
+_LEAST = re.compile(r".*(min|start)|start_time|(south|west)ernmost.*", re.IGNORECASE)
+_MOST = re.compile(r".*(max|end)|stop_time|(north|east)ernmost.*", re.IGNORECASE)
+_WAY_OUT = "To join them all the same, give --attributes first or --attributes drop."
+
+
+class JoinedAttributes:
+    """It notes in what the inputs differ, and keeps all values only of their origins."""
+
+    def __init__(self, first: Contents) -> None:
+        self._first, self._names = by_owner(first), [v.name for v in first.variables]
+        self._handled = (*first.schema.own_keys, *first.schema.marks)
+        self._known = {(found.owner, found.key): found for found in statements(first)}
+        roles = self._known.items()
+        self._widest = {place: own.value for place, own in roles if own.row.role is Role.EXTENT}
+        self._origins = {place: list[Any]() for place, own in roles if own.row.role is Role.ORIGIN}
+        self._differing: dict[tuple[str, str], tuple[str, Any]] = {}
+        """Each has an input with another value than the first, or else one that lacks it."""
+        self._paths: list[str] = []
+
+    def add(self, path: str, contents: Contents, found: Sequence[Variable]) -> None:
+        """`found` are an input's counterparts of the first one's variables."""
+        self._paths.append(path)
+        owners = {f"/{group}": attributes for group, attributes in contents.groups.items()}
+        owners |= {name: v.attributes for name, v in zip(self._names, found, strict=True)}
+        for (owner, key), values in self._origins.items():
+            values.append(owners.get(owner, {}).get(key))
+        for (owner, key), known in self._widest.items():
+            self._widest[owner, key] = _wider(key, known, owners.get(owner, {}).get(key))
+        for owner, ours in self._first.items() if self._paths[1:] else ():
+            # A .npy among other files says nothing, and so contradicts nothing.
+            theirs = owners.get(owner, {}) if any(owners.values()) else ours
+            for key in (key for key in ours if not are_equal(ours[key], theirs.get(key))):
+                if self._differing.get((owner, key), (path, None))[1] is None:
+                    self._differing[owner, key] = path, theirs.get(key)
+
+    def forget_range(self, array: str) -> None:
+        """The inputs give an array's range in different terms, or some of it is left out."""
+        self._widest |= {place: None for place in self._widest if place[0] == array}
+
+    def settled(
+        self,
+        joined: Contents,
+        change: Change,
+        shapes: Sequence[Sequence[Shape]],
+        cells: Sequence[int | None] | None,
+    ) -> Contents:
+        """The inputs have these `shapes`. If coordinates placed them, they lie in these `cells`."""
+        edits: dict[str, dict[str, Any]] = {}
+        held, rule = by_owner(joined), change.choice.attributes
+        arrays = {name for dimension in change.dimensions for name in dimension.bindings}
+        for (owner, key), value in self._widest.items():
+            is_stale = key not in held.get(owner, ()) or (owner, key) in self._differing
+            if is_stale and owner in held:
+                edits.setdefault(owner, {})[key] = value
+        for (owner, key), (path, theirs) in self._differing.items():
+            ours, known = self._first[owner][key], self._known.get((owner, key))
+            is_reconciled = key in self._handled or (owner[:1] != "/" and is_compared(key))
+            is_settled = held.get(owner, {}).get(key) is not ours or (owner, key) in self._widest
+            if is_reconciled or is_settled or OF_THE_FIRST.fullmatch(key):
+                continue
+            role, lengths = known and known.row.role, known and self._lengths(known, change, shapes)
+            new = None
+            if known and lengths and role is Role.ORIGIN and cells is not None:
+                corner = cells[0] if cells else None
+                new = None if corner is None else self._origins[owner, key][corner]
+            elif known and lengths and role in (Role.ORIGIN, Role.START):
+                values = self._origins.get((owner, key))
+                if not values or (stray := out_of_place(known, values, lengths)) is None:
+                    continue
+                # Where coordinates place the values, an origin is merely left out.
+                if not all(coordinate_of(joined, dimension) for dimension in change.dimensions):
+                    path, theirs = self._paths[stray], values[stray]
+                    self._refuse(change, owner, key, path, theirs, "and do not lie end to end")
+            elif theirs is not None and (MEANING.fullmatch(key) or role in _MUST_AGREE):
+                self._refuse(change, owner, key, path, theirs, "which tells what values mean")
+            elif owner in arrays and numbers_in(ours) and role not in _LEFT_OUT:
+                self._refuse(change, owner, key, path, theirs, "which may tell what values mean")
+            edits.setdefault(owner, {})[key] = ours if rule == "first" and new is None else new
+        restored = {
+            f"the attribute {label_of(*p)}" for p, v in self._widest.items() if v is not None
+        }
+        left_out = tuple(each for each in joined.left_out if each not in restored)
+        return with_edits(replace(joined, left_out=left_out), edits)
+
+    def _lengths(
+        self, known: Statement, change: Change, shapes: Sequence[Sequence[Shape]]
+    ) -> Mapping[tuple[str, int], Sequence[int]]:
+        """Return each input's length on those axes of a statement along which they are joined."""
+        return {
+            (name, axis): [own[self._names.index(name)][axis] for own in shapes]
+            for axes in known.axes
+            for name, axis in axes
+            if change.read and any(d.axis(name) == axis for d in change.dimensions)
+        }
+
+    def _refuse(
+        self, change: Change, owner: str, key: str, path: str, theirs: Any, reason: str
+    ) -> None:
+        """What an earlier release joined must still be verified."""
+        if not change.choice.attributes and change.choice.earlier is None:
+            ours, theirs = (_text(value) for value in (self._first[owner][key], theirs))
+            raise Refusal(
+                f"{self._paths[0]} and {path} differ in {label_of(owner, key)}, {reason}: "
+                f"{ours} and {theirs}. {_WAY_OUT}"
+            )
+
+
+_MUST_AGREE, _LEFT_OUT = (Role.ORIGIN, Role.START, Role.STEP), (Role.COUNT, Role.IDENTITY)
+
+
+def out_of_place(
+    known: Statement, values: Sequence[Any], lengths: Mapping[tuple[str, int], Sequence[int]]
+) -> int | None:
+    """Return the first input whose origin is not where those before it end, within a hundredth
+    of a step."""
+    starts = {axis: np.cumsum([0, *own]).tolist() for axis, own in lengths.items()}
+
+    def origin_at(number: int, further: int) -> list[float]:
+        def move_of(name: str, axis: int) -> Move | None:
+            own = starts.get((name, axis))
+            return None if own is None else Move(1, 1, range(at := own[number] + further, at + 1))
+
+        return affine_in(known.after(known.moves(move_of) or ()))
+
+    for number, value in enumerate(values):
+        expected, found = origin_at(number, 0), affine_in(value)
+        if len(found) != len(expected):
+            return number
+        slack = abs(np.subtract(origin_at(number, 1), expected)) / 100
+        if not np.allclose(found, expected, rtol=1e-14, atol=slack):
+            return number
+    return None
+
+
+def _text(value: Any) -> str:
+    text = "none" if value is None else repr(np.asarray(value).tolist())
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def _wider(key: str, first: Any, second: Any) -> Any:
+    """Return the extent that covers both, or None if that is not known."""
+    if key == "actual_range" and len(numbers_in(first)) == len(numbers_in(second)) == 2:
+        ends = [min(*first, *second), max(*first, *second)]
+        return ends if isinstance(first, list) else np.array(ends)
+    if isinstance(first, str) and isinstance(second, str) and "time" in key:
+        # Dates sort as text if they begin with the year, and have their digits in the same places.
+        forms = {re.sub(r"\d", "0", text) for text in (first, second)}
+        are_ordered = len(forms) == 1 and forms.pop().startswith("0000")
+    else:
+        are_ordered = len(numbers_in(first)) == len(numbers_in(second)) == 1
+    choose = min if _LEAST.fullmatch(key) else max if _MOST.fullmatch(key) else None
+    return choose(first, second) if choose and are_ordered else None
+
+
+def are_equal(first: Any, second: Any) -> bool:
+    """Numbers are equal however a format stores them."""
+    if isinstance(first, str) and isinstance(second, str):
+        return first == second
+    with suppress(TypeError, ValueError):  # NumPy cannot compare all values.
+        ours, theirs = np.ravel(first), np.ravel(second)
+        if ours.dtype.names != theirs.dtype.names:
+            return False
+        are_numbers = ours.dtype.kind in "iuf" and theirs.dtype.kind in "iuf"
+        if are_numbers and np.float32 in (ours.dtype, theirs.dtype):
+            with np.errstate(over="ignore"):
+                ours, theirs = ours.astype("f4"), theirs.astype("f4")
+        is_equal = np.array_equal(ours, theirs, equal_nan=are_numbers)
+        if is_equal or not ours.dtype.hasobject:
+            return is_equal
+    return str(first) == str(second)

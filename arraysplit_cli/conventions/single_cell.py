@@ -1,0 +1,74 @@
+"""The count matrices of Cell Ranger, and loom files."""
+
+from dataclasses import replace
+
+from arraysplit_cli.conventions.array_choice import ArrayChoice
+from arraysplit_cli.conventions.interface import Convention, Read
+from arraysplit_cli.conventions.offsets import COLUMNS, ROWS, check_matrix
+from arraysplit_cli.model.bindings import Binding, Dimension, Ragged, Schema
+from arraysplit_cli.model.contents import Contents, Warn, base_of, child_of, parent_of
+
+_TENX, _LOOM = "a 10x count matrix", "loom"
+_BARCODES, _FEATURES = "barcodes", "features"
+
+
+def _bind_tenx(
+    whole: Contents, chosen: Contents, choice: ArrayChoice, read: Read, warn: Warn
+) -> Contents | None:
+    """The matrix is CSC, with a column for each barcode. Those come first, as users cut them."""
+    arrays = {variable.name: variable for variable in chosen.arrays}
+    groups = [parent_of(name) for name in arrays if base_of(name) == _BARCODES]
+    if len(groups) != 1 or not choice.may_follow(_TENX):
+        return None
+    names = ("data", "indices", "indptr", "shape", _BARCODES, _FEATURES, "genes", "gene_names")
+    data, indices, indptr, shape, barcodes, features, *old = (child_of(groups[0], n) for n in names)
+    if not all(name in arrays and arrays[name].shape for name in (data, indices, indptr, shape)):
+        return None
+    columns = [n for n in arrays if n in old or (parent_of(n) == features and base_of(n)[0] != "_")]
+    if not arrays[barcodes].shape or len(lengths := read(shape, slice(3)).tolist()) != 2:
+        return None
+    check_matrix(matrix := Ragged(data, indptr, (data,), _BARCODES, indices, _FEATURES), arrays)
+    labels = next((name for name in columns if base_of(name) in ("id", "genes")), None)
+    sets = [name for name in arrays if name.startswith(f"{features}/target_sets/")]
+    problem = (
+        f"{sets[0]} numbers the features. Use --exclude {features}/target_sets." if sets else None
+    )
+    bindings = {name: Binding(0) for name in columns if arrays[name].shape}
+    schema = Schema(
+        _TENX,
+        (_BARCODES, _FEATURES),
+        {
+            _BARCODES: Dimension(_BARCODES, lengths[1], {barcodes: Binding(0)}, labels=barcodes),
+            _FEATURES: Dimension(_FEATURES, lengths[0], bindings, labels=labels, problem=problem),
+        },
+        ragged=[matrix],
+        shape_arrays={shape: (_FEATURES, _BARCODES)},
+        auxiliaries=arrays.keys() - {data},
+        known=set(arrays),
+    )
+    return replace(chosen, schema=schema)
+
+
+def _bind_loom(
+    whole: Contents, chosen: Contents, choice: ArrayChoice, read: Read, warn: Warn
+) -> Contents | None:
+    matrix = next((v for v in whole.arrays if v.name == "matrix" and len(v.shape) == 2), None)
+    if not (matrix and {"row_attrs", "col_attrs"} <= whole.groups.keys() and chosen.arrays[1:]):
+        return None
+    layers = [v.name for v in chosen.arrays if v.name == "matrix" or parent_of(v.name) == "layers"]
+    dimensions = {}
+    for axis, (name, short) in enumerate(((ROWS, "row"), (COLUMNS, "col"))):
+        own = [v.name for v in chosen.arrays if parent_of(v.name) == f"{short}_attrs" and v.shape]
+        bindings = dict.fromkeys(layers, Binding(axis)) | dict.fromkeys(own, Binding(0))
+        graphs, problem = f"{short}_graphs", None
+        if any(v.name.startswith(f"{graphs}/") and v.nbytes for v in chosen.arrays):
+            problem = f"{graphs} numbers the {name}. Leave it out with --exclude '{graphs}/*'."
+        dimensions[name] = Dimension(name, matrix.shape[axis], bindings, problem=problem)
+    names = {variable.name for variable in chosen.arrays}
+    schema = Schema(
+        _LOOM, (ROWS, COLUMNS), dimensions, auxiliaries=names.difference(layers), known=names
+    )
+    return replace(chosen, schema=schema) if choice.may_follow(_LOOM) else None
+
+
+TENX, LOOM = Convention(_bind_tenx), Convention(_bind_loom)

@@ -1,0 +1,150 @@
+"""Refusing a job where shapes and values suggest a binding that nobody declared."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from arraysplit_cli.conventions.array_choice import matching
+from arraysplit_cli.conventions.cf.coordinates import is_coordinate
+from arraysplit_cli.conventions.interface import Change, Convention, Read
+from arraysplit_cli.conventions.offset_forms import form_by_name, forms_by_its_ends, has_form, slabs
+from arraysplit_cli.errors import Refusal, list_text
+from arraysplit_cli.model.bindings import COUNTS, MEMBER_LISTS, STARTS, Dimension, owners
+from arraysplit_cli.model.contents import Contents, Variable, ancestors, child_of, parent_of
+
+_TELLING_LENGTH = 20
+"""Values span a shorter axis by chance."""
+_FEWEST_GROUPS = 3
+_MEASURES = ("scale_factor", "flag_values", "flag_masks", "flag_meanings")
+_NUMBER = re.compile(r"\d+(?=[^/\d]*$)")
+
+
+def _check(contents: Contents, change: Change) -> Contents:
+    """A split that was once made must still be verified, so it is not judged again."""
+    for dimension in change.dimensions if change.read and change.choice.earlier is None else ():
+        assert change.read is not None
+        for message in _doubts(change, dimension, change.read):
+            raise Refusal(message)
+    return contents
+
+
+def _doubts(change: Change, dimension: Dimension, read: Read) -> Iterator[str]:
+    contents, schema = change.before, change.before.schema
+    settled = {name for each in schema.ragged for name in each.entries}
+    settled |= schema.structure | schema.known | matching(contents, change.choice.copies, "--copy")
+    settled |= schema.facts.get(MEMBER_LISTS, {}).keys()
+    settled |= owners(schema.members, (v.name for v in contents.arrays)).keys()
+    free = [v for v in contents.arrays if v.name not in settled and v.shape and v.nbytes]
+    copied = [variable for variable in free if variable.name not in dimension.bindings]
+    # The arrays of a join may lie side by side, each family with a length of its own.
+    families: dict[int, list[Variable]] = {dimension.length: []}
+    for variable in contents.arrays:
+        if (own := dimension.bindings.get(variable.name)) and not (own.scale or own.is_staggered):
+            families.setdefault(variable.shape[own.axis], []).append(variable)
+    integers = [variable for variable in free if _may_hold_positions(variable)]
+    for length, family in families.items():
+        # Offsets may be as many as their values by chance, but then the rows are one fewer.
+        on_it = {variable.name for variable in family if length - 1 not in families}
+        for variable in (variable for variable in integers if variable.name not in on_it):
+            others = [each for each in family if each is not variable]
+            if doubt := _positions_doubt(variable, others, length, dimension, contents, read):
+                yield doubt
+    for variable in copied if dimension.length > 1 else ():
+        if any(n == dimension.length and not variable.dim(a) for a, n in enumerate(variable.shape)):
+            name = shlex.quote(variable.name)
+            yield (
+                f"{variable.name} has the length {dimension.length:,} of {dimension.label}, but "
+                f"would not change with it. If that is right, give --copy {name}. Otherwise "
+                f"leave it out with --exclude {name}, and take it by itself with --dataset {name}."
+            )
+    is_dealt = not (change.is_uniform and change.indices)
+    if is_dealt and not (schema or dimension.name or change.choice.has_axis):
+        cut = [variable for variable in contents.arrays if variable.name in dimension.bindings]
+        if pattern := _alike_groups(cut):
+            yield (
+                f"each of the groups {pattern} would be cut through or spliced. To keep each "
+                f"whole, give --members '{pattern}'. If their rows go together, give --axis 0."
+            )
+
+
+def _may_hold_positions(variable: Variable) -> bool:
+    has_units = str(variable.attributes.get("units", "")).lower() not in ("", "1", "none", "count")
+    is_measured = has_units or any(key in variable.attributes for key in _MEASURES)
+    return variable.dtype.kind in "iu" and not (is_measured or is_coordinate(variable))
+
+
+def _positions_doubt(
+    variable: Variable,
+    family: Sequence[Variable],
+    length: int,
+    dimension: Dimension,
+    contents: Contents,
+    read: Read,
+) -> str | None:
+    name, is_joined = shlex.quote(variable.name), variable.name in dimension.bindings
+    is_on_it = is_joined and variable.shape[dimension.bindings[variable.name].axis] == length
+    way_out = f"--exclude {name}" + ("" if is_joined else f" or --copy {name}")
+    values = [each.name for each in family if dimension.axis(each.name) == 0]
+    # A few small numbers on a dimension of their own often end at a length or sum to it.
+    is_telling = length >= _TELLING_LENGTH or is_joined or not variable.dim(0)
+    is_count = form_by_name(variable) == COUNTS and variable.shape == (1,)
+    if values and length and is_telling and not (is_joined and is_count):
+        forms = forms_by_its_ends(variable, read, length)
+        # Counts stay true where they are joined side by side with what they count.
+        forms = [form for form in forms if not (is_joined and form == COUNTS)]
+        forms = [form for form in forms if form == STARTS or not is_on_it]
+        if any(has_form(variable, read, length, form) for form in forms):
+            option = offsets_option(variable.name, values, [v.name for v in contents.arrays])
+            return (
+                f"{variable.name} divides the {length:,} rows of {list_text(values, 3)}, and would "
+                f"no longer fit them. If that is what it is for, give {option}. If not, {way_out}."
+            )
+    may_span = length >= _TELLING_LENGTH and variable.dtype.itemsize > 1 and not is_on_it
+    if may_span and _spans(variable, read, length):
+        return (
+            f"{variable.name} seems to hold positions on {dimension.label}, as its values span "
+            f"the {length:,} that there are, and they cannot be rewritten. Give {way_out}."
+        )
+    return None
+
+
+def _spans(variable: Variable, read: Read, length: int) -> bool:
+    """Whether the values reach from the first index to the last, counted from 0 or from 1."""
+    low, high, fill = length, 0, variable.attributes.get("_FillValue")
+    for slab in slabs(variable, read):
+        # A mesh marks an absent neighbour with -1, with its fill value, or from 1 with 0.
+        slab = slab[(slab != -1) & (slab != (-1 if isinstance(fill, str | None) else fill))]
+        if slab.size:
+            low, high = min(low, int(slab.min())), max(high, int(slab.max()))
+        if low < 0 or high > length:
+            return False
+    return (low, high) in ((0, length - 1), (1, length), (0, length))
+
+
+def offsets_option(offsets: str, values: Sequence[str], names: Sequence[str]) -> str:
+    """Return the option that binds these arrays, by their group if it holds no others."""
+    group = parent_of(values[0])
+    is_all = {name for name in names if group in ancestors(name)} - {offsets} == set(values)
+    pattern = child_of(group, "*") if is_all and values[1:] else ",".join(values)
+    return f"--offsets {shlex.quote(f'{offsets}:{pattern}')}"
+
+
+def episode_pattern(arrays: Sequence[Variable]) -> str | None:
+    """Return the pattern of the most groups whose names differ only in a number."""
+    groups = {group for array in arrays for group in ancestors(array.name) if group}
+    patterns = Counter(_NUMBER.sub("*", group) for group in sorted(groups))
+    return next((pattern for pattern, count in patterns.most_common(1) if count > 1), None)
+
+
+def _alike_groups(arrays: Sequence[Variable]) -> str | None:
+    """Return the pattern of the numbered groups, if enough of them hold the same arrays."""
+    pattern, held = episode_pattern(arrays), dict[str, set[str]]()
+    for array in arrays if pattern else ():
+        for group in (own for own in ancestors(array.name) if _NUMBER.sub("*", own) == pattern):
+            held.setdefault(group, set()).add(array.name[len(group) :])
+    counts = Counter(map(frozenset, held.values()))
+    return pattern if max(counts.values(), default=0) >= _FEWEST_GROUPS else None
+
+
+UNDECLARED = Convention(update=_check)
