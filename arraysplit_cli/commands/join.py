@@ -8,7 +8,7 @@ from arraysplit_cli.commands.single_output import plan_file, write_file
 from arraysplit_cli.conventions.cf.coordinates import auxiliaries
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.opening import open_as_one
-from arraysplit_cli.dataset.source import with_subset
+from arraysplit_cli.dataset.source import for_format, with_subset
 from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, about
 from arraysplit_cli.model.contents import Warn
@@ -34,7 +34,8 @@ def join(
     dataset = with_subset(dataset, (), resources, warn)
     if fill is not None:
         with about(output):
-            dataset = _filled(dataset, fill, warn)
+            format = settings.target.format_for(output.rstrip("/"), dataset.contents.format)
+            dataset = _filled(for_format(dataset, format), fill, warn)
     laid = as_one_file(dataset, resources)
     job = plan_file(laid, dataset.change((), warn), output, settings, output)
     return write_file(job, dataset, settings, observer)

@@ -13,7 +13,7 @@ DATES = np.datetime64("2000-01-01") + DAYS
 
 
 def unpacks(given, kind):
-    return kind in CLIMATE and "--unpack" in given
+    return kind in CLIMATE and ("--unpack" in given or given.get("-f") in ("npy", "npz", "raw"))
 
 
 def seven(given, kind):

@@ -269,6 +269,8 @@ def check_split(case, given, report, chosen, kept, axes):
             else range(cuts[each][0], cuts[each][-1])
         )
         chosen = chosen.take(np.r_[margin, rows].astype(int), each)
+    if oracle.unpacks(given, case.kind) and not given.keys() & {"--unpack", "--cast"}:
+        chosen = ((chosen - files.OFFSET) / files.SCALE).astype(VALUES.dtype)  # It is packed again.
     check_file(case, {}, joined, chosen)
 
 
