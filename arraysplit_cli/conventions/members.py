@@ -73,28 +73,30 @@ def _bind(
     if chosen is not whole:
         arrays = {variable.name for variable in chosen.arrays}
         chosen = chosen.with_changes(ome_metadata.pruned(chosen.groups, arrays))
-    contents, facts = as_members(chosen, members), choice.known_facts
+    facts = choice.known_facts
     if choice.earlier is None:
         names = [*whole.groups, *(variable.name for variable in whole.variables)]
         every = {base_of(path) for path in names if _matches(path.split("/"), steps)}
-        facts = {MEMBER_LISTS: _lists(contents, every, read)}
-    return replace(contents, schema=contents.schema._replace(facts=facts))
+        facts = {MEMBER_LISTS: _lists(chosen, members, every, read)}
+    return as_members(chosen, members, facts)
 
 
-def _lists(contents: Contents, members: Set[str], read: Read) -> dict[str, list[str]]:
+def _lists(
+    contents: Contents, members: Sequence[str], names: Set[str], read: Read
+) -> dict[str, list[str]]:
     """Return the arrays beside the members that hold nothing but their names, as robomimic's
     masks do."""
-    inside = owners(contents.schema.members, (variable.name for variable in contents.arrays))
+    inside = owners(members, (variable.name for variable in contents.arrays))
     texts = {
         v.name: list(map(string_text, read(v.name).tolist()))
         for v in contents.arrays
         if v.name not in inside and family(v.dtype) == "text"
-        if len(v.shape) == 1 and 0 < v.shape[0] <= len(members)
+        if len(v.shape) == 1 and 0 < v.shape[0] <= len(names)
     }
-    return {name: items for name, items in texts.items() if members >= set(items)}
+    return {name: items for name, items in texts.items() if names >= set(items)}
 
 
-def as_members(chosen: Contents, members: Sequence[str]) -> Contents:
+def as_members(chosen: Contents, members: Sequence[str], facts: Mapping[str, Any]) -> Contents:
     owner = owners(members, [name for v in chosen.variables for name in (v.name, *v.aliases)])
     firsts: dict[str, int] = {}
     by_array: dict[str, dict[str, int]] = {}
@@ -118,6 +120,7 @@ def as_members(chosen: Contents, members: Sequence[str]) -> Contents:
         members=members,
         own_keys=(*ome_metadata.KEYS, *(key for _, key in counts)),
         member_counts=counts,
+        facts=facts,
     )
     return replace(chosen, schema=schema)
 

@@ -1,5 +1,6 @@
 """Arrays that list members by name, and must name only those that a file has."""
 
+from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -8,6 +9,7 @@ from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.model.bindings import MEMBER_LISTS
 from arraysplit_cli.model.contents import base_of
 from arraysplit_cli.model.elements import string_text
+from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.tiling import Spans
 from arraysplit_cli.partition import OwnCuts, Partition
 
@@ -36,6 +38,14 @@ def with_lists_in_order(dataset: Dataset) -> Dataset:
         places = {string_text(item): place for place, item in enumerate(values.tolist())}
         dataset = dataset.with_values(name, values[[places[i] for i in items if i in places]])
     return dataset
+
+
+def text_array(items: Sequence[str], dtype: DType) -> Values:
+    """Return text of the same kind as a dtype, which grows if the text needs more room."""
+    if dtype.hasobject:
+        return np.array(items, dtype)
+    values = np.array([item.encode() for item in items] if dtype.kind == "S" else items, dtype.kind)
+    return values.astype(dtype) if values.itemsize <= dtype.itemsize else values
 
 
 def _lists_in(dataset: Dataset) -> list[str]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat.survey import Survey
+from arraysplit_cli.dataset.member_lists import text_array
 from arraysplit_cli.dataset.ragged import wide_enough
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.lazy.elementwise import mapped
@@ -63,10 +64,7 @@ def with_all_categories(dataset: Dataset, survey: Survey, codes: str, name: str)
             by_category |= dict(zip(own, survey.items(number, colours), strict=False))
         # An input may lack the colours of its last categories, which scanpy then shows in grey.
         items = [by_category.get(item, "grey") for item in merged]
-        dtype = dataset.variables[colours].dtype
-        dataset = dataset.with_values(
-            colours, np.array(items, dtype if dtype.hasobject else dtype.kind)
-        )
+        dataset = dataset.with_values(colours, text_array(items, dataset.variables[colours].dtype))
     if len(known) == 1:
         return dataset
     dtype = wide_enough(dataset.variables[codes].dtype, len(merged))

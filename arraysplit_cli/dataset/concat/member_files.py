@@ -10,19 +10,22 @@ from arraysplit_cli.conventions.members import MEMBERS, as_members, renumbered
 from arraysplit_cli.conventions.ome_metadata import listed_groups
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat.survey import Survey
+from arraysplit_cli.dataset.member_lists import text_array
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.model.bindings import owners
-from arraysplit_cli.model.contents import Contents, ancestors
+from arraysplit_cli.model.bindings import MEMBER_LISTS, owners
+from arraysplit_cli.model.contents import Contents, ancestors, base_of
 from arraysplit_cli.partition import Cut, OwnCuts, Partition
 
 
 def join_members(survey: Survey) -> Dataset:
     """What lies outside the members is kept once."""
-    survey.check_shapes([])
-    survey.reconcile()
-    common, (first_path, first) = survey.contents, survey.declared[0]
+    facts = (contents.schema.facts.get(MEMBER_LISTS, ()) for _, contents in survey.declared)
+    lists = {name: list[str]() for own in facts for name in own if name in survey.numbers}
+    survey.check_shapes([], dict.fromkeys(lists, (0,)))
+    survey.reconcile(lists)
+    common, (_, first) = survey.contents, survey.declared[0]
     holders: dict[str, str] = {}
-    variables, own = list(common.variables), {}
+    variables, own = list(common.variables), dict.fromkeys(lists, OwnCuts(home=0))
     groups, native = dict[str, Any](), dict(common.native)
     keeps_template, moves = True, []
     for file, (path, contents) in enumerate(survey.declared):
@@ -33,6 +36,9 @@ def join_members(survey: Survey) -> Dataset:
                 raise Refusal(f"{holders[name]} and {path} both have {name}. Use --renumber.")
             holders[name] = path
         moves.append(moved := _new_paths(contents, names, path))
+        bases = {base_of(old): base_of(new) for old, new in names.items()}
+        for name, items in lists.items():
+            items += (bases[item] for item in survey.items(file, name) if item in bases)
         keeps_template &= bool(file) or all(old == new for old, new in names.items())
         for variable in (v for v in contents.variables if v.name in moved):
             survey.grid.lone[moved[variable.name]] = variable
@@ -46,12 +52,14 @@ def join_members(survey: Survey) -> Dataset:
     edges = [0, *accumulate(len(contents.schema.members) for _, contents in survey.declared)]
     contents = replace(common, variables=tuple(variables), groups=groups, native=native)
     partition = Partition((Cut(MEMBERS, edges),), {v.name: (None,) for v in variables}, own=own)
-    change = Dataset.of_file(first_path, first).change(
-        [first.schema.dimensions[MEMBERS]], survey.warn
+    change = survey.change([first.schema.dimensions[MEMBERS]])
+    dataset = survey.concat(contents, partition)
+    for name, items in lists.items():
+        dataset = dataset.with_values(name, text_array(items, dataset.variables[name].dtype))
+    dataset = survey.with_true_attributes(
+        dataset, change._replace(held={MEMBERS: range(edges[-1])})
     )
-    change = change._replace(held={MEMBERS: range(edges[-1])})
-    dataset = survey.with_true_attributes(survey.concat(contents, partition), change)
-    contents = as_members(dataset.contents, list(holders))
+    contents = as_members(dataset.contents, list(holders), {MEMBER_LISTS: lists})
     contents = beyond_template(contents, first if keeps_template else None)
     for (_, other), moved in list(zip(survey.declared, moves, strict=True))[keeps_template:]:
         contents = with_links_of(contents, other, moved) if other.links else contents

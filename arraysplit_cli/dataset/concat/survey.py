@@ -292,7 +292,8 @@ class Survey:
 
     def change(self, dimensions: Sequence[Dimension]) -> Change:
         """Return the change that the first input goes through."""
-        first = replace(Dataset.of_file(self.paths[0], self.first), recipe=self.recipe)
+        whole = self.declared[0][1] if self.choice.members else self.first
+        first = replace(Dataset.of_file(self.paths[0], whole), recipe=self.recipe)
         return first.change(dimensions, self.warn)
 
     def with_true_attributes(
