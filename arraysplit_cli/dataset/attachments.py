@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from arraysplit_cli.conventions.array_choice import ArrayChoice, _fits, _single
+from arraysplit_cli.conventions.array_choice import ArrayChoice, is_named
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.attachments import are_equal
 from arraysplit_cli.manifest.recipe import Recipe
@@ -73,7 +73,3 @@ def refusal(attachments: Sequence[Attachment], fact: str, other_way: str = "") -
 
     option = f"--exclude {quote(attachments[0].name)}"
     return Refusal(f"{fact}. To go on without that, give {option}{other_way}.")
-
-
-def is_named(path: str, patterns: Sequence[str]) -> bool:
-    return _fits(path, _single(*patterns))

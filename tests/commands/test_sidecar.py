@@ -18,6 +18,7 @@ import zarr
 from scipy import sparse
 
 import arraysplit_cli
+from tests.conventions import test_ome
 from tests.support import assert_same, attempt, left_out, new_folder, numbered, refused, run
 
 XML = b'<OME><Image><Pixels SizeX="6"/></Image></OME>'
@@ -109,6 +110,26 @@ def test_every_reader_of_a_split_gets_the_pairs():
     run("verify again")
     run("join again --slice 2:9 -o some.h5ad")
     assert_same_pairs(anndata.read_h5ad("some.h5ad"), source[order[2:9]])
+
+
+def test_offsets_are_not_joined_by_themselves():
+    anndata.AnnData(matrix := sparse.random(12, 4, 0.5, "csr", "f4", 0)).write_h5ad("in.h5ad")
+    run("split in.h5ad -n 3 -o parts")
+    assert "Join the parts first" in refused("join parts -d X/indptr -o out.npy")
+    run("join parts -d X/data -o out.npy")
+    assert_same(np.load("out.npy"), matrix.data)
+
+
+def test_a_table_of_regions_comes_back():
+    test_ome.image(version=2, shape=(3, 2, 24, 16))
+    tables = zarr.open_group("in.zarr").create_group("tables", attributes={"tables": ["roi_table"]})
+    table = tables.create_group("roi_table", attributes={"type": "roi_table"})
+    table.create_array("X", data=numbered(2, 6), attributes={"unit": "micrometer"})
+    table.create_array("names", shape=(2,), dtype=str)[:] = ["left", "right"]
+    split_and_join("in.zarr", "-a y --size 16", "out.zarr")
+    assert not Path("parts/in-00000.zarr/tables").exists()
+    assert run("verify out.zarr --source in.zarr --json").json["whole"]
+    assert zarr.open_group("out.zarr/tables").attrs["tables"] == ["roi_table"]
 
 
 def test_what_is_left_out_stays_out_of_the_sidecar():

@@ -14,7 +14,6 @@ from tests.formats.reading import arrays_of, assert_same_facts, facts_of, format
 from tests.support import SUFFIXES, assert_same, attempt, new_folder, run
 
 DISAGREE = "the arrays disagree"
-PAIRS = "pairs that cross a cut are dropped"
 PICKLED, ONLY_SCALARS = "pickled Python objects", "nothing to cut"
 UNREADABLE = (PICKLED,)
 ONE_ARRAY, NO_FIXED_SIZE = "a .npy file holds one array", "can only pickle"
@@ -93,7 +92,7 @@ OUTCOMES = {
     "hdf5/matjl-partial.mat": GROUP,
     "hdf5/matjl-cell.mat": UNEVEN_WITH_HDF5_TYPES,
     "hdf5/nexpy-chopper.nxs": UNEVEN_WITH_STRINGS,
-    "hdf5/anndata-v0.7.8-adata.h5ad": UNEVEN_WITH_HDF5_TYPES._replace(split=PAIRS, npy=SPARSE),
+    "hdf5/anndata-v0.7.8-adata.h5ad": UNEVEN_WITH_HDF5_TYPES._replace(split=None, npy=SPARSE),
     "netcdf/pyfive-issue23_B.nc": Outcome(principal="tas"),
     "netcdf/pyfive-h5netcdf_test.hdf5": UNEVEN_WITH_STRINGS,
     "netcdf/netcdf4py-test_gold.nc": UNEVEN,
@@ -206,10 +205,6 @@ def test_a_whole_file_survives_or_is_refused_for_its_pinned_reason(source):
     if reason in (*UNREADABLE, ONLY_SCALARS):
         assert reason in survives(source, {}, "-n", 2)
         return
-    if reason == PAIRS:
-        assert reason in run("split -n 2 -o parts", source).err
-        run("verify parts")
-        return
     expected, arrays = facts_of(as_its_library_needs(source)), described(source)
     refusal = survives(source, expected, "-n", 2)
     assert refusal is None if reason is None else reason in refusal
@@ -238,7 +233,7 @@ def test_conversions_have_the_right_values_or_are_refused_for_their_pinned_reaso
     expected = {} if outcome.split in UNREADABLE else arrays_of(as_its_library_needs(source))
     for format in SUFFIXES.keys() - {format_of(source)}:
         with new_folder():
-            result = attempt("join -o", output := "out" + SUFFIXES[format], source)
+            result = attempt("join --no-unpack -o", output := "out" + SUFFIXES[format], source)
             if reason := getattr(outcome, format):
                 assert (result.status, os.listdir()) == (1, []), (format, result.err)
                 assert reason in result.err

@@ -121,7 +121,8 @@ def _leftovers(laid: Laid, job: Job) -> "Leftovers | None":
         contents.attachments
         or laid.dropped_pairs
         or contents.schema.members
-        or (is_converted and (contents.template or contents.variables[1:]))
+        or (is_converted and contents.template)
+        or not {variable.name for variable in contents.arrays}.issubset(job.source_names)
     ):
         return None
     from arraysplit_cli.commands.split.sidecar import leftovers_of

@@ -25,6 +25,7 @@ from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, Unreachable, about, count_text, list_text
 from arraysplit_cli.formats.conversion import is_stored_bool
 from arraysplit_cli.manifest.recipe import Joining, Recipe
+from arraysplit_cli.model.bindings import Schema
 from arraysplit_cli.model.contents import (
     COORDINATES,
     Attributes,
@@ -32,6 +33,7 @@ from arraysplit_cli.model.contents import (
     Variable,
     Warn,
     large_attributes,
+    no_warning,
 )
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.model.layout import Values
@@ -104,8 +106,8 @@ def original_of(parts: Parts, choice: ArrayChoice, warn: Warn) -> Contents:
     )
     contents = bound(parts.original, choice, read, warn)
     if not (schema := contents.schema):
-        if not choice.is_bare and any(v.name in partition.own and v.shape for v in contents.arrays):
-            warn("the arrays are joined end to end, as the parts hold them.")
+        whole = bound(parts.original, choice._replace(datasets=(), excludes=()), read, no_warning)
+        _check_end_to_end(parts, contents, whole.schema)
         return contents
     if present := set(schema.members):  # They lie in the order in which they were dealt out.
         schema = schema._replace(members=[name for name in declared.members if name in present])
@@ -117,6 +119,20 @@ def original_of(parts: Parts, choice: ArrayChoice, warn: Warn) -> Contents:
             bindings = {name: own for name, own in each if partition.axes[name][number] is not None}
             dimensions[str(cut.name)] = dimension._replace(bindings=bindings)
     return replace(contents, schema=schema._replace(dimensions=dimensions))
+
+
+def _check_end_to_end(parts: Parts, chosen: Contents, schema: Schema) -> None:
+    """Taken by itself, an array of a ragged one is its pieces end to end, which may be wrong."""
+    manifest, names = parts.manifest, {variable.name for variable in chosen.arrays}
+    names &= manifest.partition.own.keys() - manifest.sidecar.names.keys()
+    for ragged in schema.ragged:
+        is_by_rows = {cut.name for cut in manifest.partition.cuts} == {ragged.rows}
+        others = () if is_by_rows and not parts.is_dealt else ragged.entries
+        if wrong := names & {ragged.offsets, *others}:
+            raise Refusal(
+                f"{min(wrong)} cannot be joined without the rest of {ragged.label}. Join the parts "
+                "first, and take it from that file."
+            )
 
 
 def _as_declared(parts: Parts, choice: ArrayChoice) -> ArrayChoice:
