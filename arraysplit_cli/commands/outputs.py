@@ -115,6 +115,7 @@ def plan_job(
         job,
         plans=[measured.get(plan.array, plan) for plan in plans],
         depends=dataset.depends,
+        input_count=len(dataset.parts) if dataset.parts else None,
         bindings=dataset.bindings_of(change.dimensions),
         left_out=list(dict.fromkeys((*wanted.unread, *wanted.left_out, *contents.left_out))),
         attribute_memory=_attribute_memory(wanted, format),

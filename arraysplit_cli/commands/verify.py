@@ -7,15 +7,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from arraysplit_cli import formats
-from arraysplit_cli.commands.comparing import value_difference
 from arraysplit_cli.commands.omissions import omissions
-from arraysplit_cli.commands.outputs import as_one_file, lay_out
+from arraysplit_cli.commands.outputs import lay_out
 from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind
 from arraysplit_cli.conventions.cf.agreement import differing_meaning
 from arraysplit_cli.dataset import Dataset, is_bare
 from arraysplit_cli.dataset.concat.checks import checksum_problems
 from arraysplit_cli.dataset.concat.from_parts import as_they_lie, original_of, scan
-from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.dataset.parts import Parts
 from arraysplit_cli.dataset.replay import reopen, replay
 from arraysplit_cli.engine.commit.source_state import SourceState
@@ -25,7 +23,6 @@ from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.engine.job import FileSet
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text, list_text
 from arraysplit_cli.formats import fetched_ahead
-from arraysplit_cli.formats.attachments import checksum
 from arraysplit_cli.model.box import without
 from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.elements import dtype_text
@@ -188,7 +185,11 @@ class _Check:
             )
         self._check_source(laid.dataset)
         self.left_out = self._omissions(source)
-        self._compare_sidecar(source)
+        if manifest.sidecar.files:
+            from arraysplit_cli.commands.verify_sidecar import differences
+
+            for file, problem in differences(self.parts, source, self.driver):
+                self.problems[self._numbers[file.path]] = problem
         plan_of, plans = laid._replace(partition=partition).planner(), []
         for name, array in stored.arrays.items():
             plan = plan_of(name, [stored.variables[name].layout])
@@ -204,24 +205,6 @@ class _Check:
         for number, fault in faults.items():
             differs = f"{labels[fault.array]} differs from the source at {fault.position}"
             self.problems[number] = fault.error or f"{self.parts.path_of(number)}: {differs}."
-
-    def _compare_sidecar(self, source: Dataset) -> None:
-        sidecar, parts = self.manifest.sidecar, self.parts
-        theirs = {attachment.name: attachment for attachment in source.contents.attachments}
-        for file, ours in sidecar.attachments:
-            if ours.name not in theirs or checksum(theirs[ours.name]) != file.checksum:
-                fact = f"{parts.path_to(file)} differs from {ours.label} of the source."
-                self.problems[self._numbers[file.path]] = fact
-        if not sidecar.arrays:
-            return
-        whole = as_one_file(source, self.driver.resources).dataset
-        kept = describe(path := parts.path_to(sidecar.arrays))
-        found = {variable.name: variable for variable in kept.variables}
-        pairs = [(whole.variables[name], found[own]) for name, own in sidecar.names.items()]
-        resized = (f"{path}: {a.name} has another shape" for a, b in pairs if a.shape != b.shape)
-        problem = next(resized, None)
-        if problem := problem or value_difference(path, kept.format, pairs, whole, self.driver):
-            self.problems[self._numbers[sidecar.arrays.path]] = problem
 
     def _check_source(self, source: Dataset) -> None:
         """The parts were held against the manifest, so it must still say what the source says."""

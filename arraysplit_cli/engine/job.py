@@ -138,6 +138,8 @@ class Job:
     """For each dimension that changes, this says in a word how each array is bound to it."""
     left_out: Sequence[str] = ()
     """The outputs lack these things of their sources, as a matter of course."""
+    input_count: int | None = None
+    """If a sidecar's file follows the parts among the sources, there are so many parts."""
     salt: str = ""
     """This text holds whatever else sets the job apart from one with the same plans."""
     hashing: Sequence[Plan] = ()

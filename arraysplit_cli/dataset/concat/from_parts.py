@@ -14,7 +14,6 @@ from arraysplit_cli.conventions.array_choice import (
 )
 from arraysplit_cli.conventions.cf.agreement import Agreement, changed_meaning, without_meaning
 from arraysplit_cli.conventions.cf.packing import VALID
-from arraysplit_cli.conventions.part_attributes import is_of_whole
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat import Grid
 from arraysplit_cli.dataset.files import read_small
@@ -375,6 +374,10 @@ def _restored(
 
 def _with_extent(source: Attributes, part: Attributes) -> tuple[Any, Any]:
     """Put back, in their places, the attributes that were true only of the whole, and name them."""
+    if not source:  # A bare array follows no convention, and imports none.
+        return part, ()
+    from arraysplit_cli.conventions.part_attributes import is_of_whole
+
     lost = tuple(key for key in source if is_of_whole(key, source[key]))
     if not lost:
         return part, lost
