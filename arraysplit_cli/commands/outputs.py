@@ -99,9 +99,9 @@ def plan_job(
 
     wanted = dataset.contents
     if laid.padding:
-        from arraysplit_cli.dataset.padding import with_padded_attributes
+        from arraysplit_cli.dataset.padding import padded_contents
 
-        wanted = with_padded_attributes(wanted, change.dimensions, laid.padding)
+        wanted = padded_contents(replace(dataset, contents=wanted), change.dimensions, laid.padding)
     if partition.cuts:
         parts = map(as_largest, filter(partition.is_in_parts, wanted.variables))
         wanted = updated(replace(wanted, variables=tuple(parts)), change)
