@@ -265,3 +265,13 @@ def test_references_may_be_paths():
     with netCDF4.Dataset("out.nc") as out:
         nodes = out, out["grid"], out["data"], out["data/more"]
         assert [list(node.variables) for node in nodes] == [["lon"], ["lat"], ["v"], ["flag"]]
+
+
+def test_a_format_without_attributes_gets_physical_pads_and_fills():
+    write("in.nc", {"v": ("x", np.array([1, 2], "i2"), PACKED)})
+    quiet("pad in.nc --width 0:1 -o padded.npy")
+    assert_equal(np.load("padded.npy"), [100.5, 101, np.nan])
+    run("split in.nc -n 2")
+    os.remove("in-parts/in-00001.nc")
+    run("join in-parts --fill-missing 7 -o joined.npy")
+    assert_equal(np.load("joined.npy"), [100.5, 7])
