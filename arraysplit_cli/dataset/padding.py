@@ -34,12 +34,6 @@ _BLOCK = 2**20
 _OPPOSITE = {"minimum": "maximum", "maximum": "minimum"}
 
 
-def with_padded_attributes(
-    contents: Contents, dimensions: Sequence[Dimension], padding: Padding
-) -> Contents:
-    return padded_contents(Dataset.of_file("", contents), dimensions, padding)
-
-
 def padded_contents(
     dataset: Dataset, dimensions: Sequence[Dimension], padding: Padding
 ) -> Contents:
@@ -58,7 +52,7 @@ def padded_contents(
             keys = [key for key in packing.VALID if key in variable.attributes]
             left_out.extend(f"{name}:{key}" for key in keys)
             variable = variable.with_attributes(dict.fromkeys(keys))
-            is_known = not dataset.paths or goes_on(dataset, variable, coordinates[name], axes)
+            is_known = goes_on(dataset, variable, coordinates[name], axes)
             return variable if is_known else with_gaps(variable)
         is_region = name in contents.schema.regions
         return variable if is_region else _declared(variable, _for_array(padding, variable))

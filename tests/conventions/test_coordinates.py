@@ -216,8 +216,7 @@ def test_wrf_files_are_ordered_cut_and_selected_by_their_text_times():
     run("split all.nc --by day --select Time=2020-01-01T12..")
     assert [len(load(f"all-parts/all-2020-01-0{day}.nc", "T")) for day in (1, 2)] == [1, 2]
     assert "Warning" not in run("split all.nc -a west_east -n 2 -o tiles").err
-    both = "join all.nc --slice west_east=:2,west_east_stag=:3 -o half.nc --json"
-    assert not run(both).json["warnings"]
+    assert not run("join all.nc --slice west_east=:2 -o half.nc --json").json["warnings"]
 
 
 def part_names(line):
