@@ -14,6 +14,7 @@ from arraysplit_cli.conventions.array_choice import (
 from arraysplit_cli.conventions.interface import Change, Convention
 from arraysplit_cli.conventions.offsets import check_matrix
 from arraysplit_cli.model.bindings import Binding, Dimension, Ragged, Schema
+from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import (
     Attributes,
     Contents,
@@ -185,6 +186,7 @@ class _Elements:
         for codes, categories in self.categories.items():
             column = parent_of(codes) if base_of(codes) == "codes" else codes
             own = self.arrays.get(f"uns/{base_of(column)}_colors")
+            own = own if own and family(own.dtype) == "text" else None
             if (
                 own
                 and own.shape == self.arrays[categories].shape

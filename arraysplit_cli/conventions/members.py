@@ -184,23 +184,13 @@ def _matches(path: Sequence[str], pattern: Sequence[str]) -> bool:
     return len(path) == len(pattern) and all(a == b or fnmatchcase(a, b) for a, b in pairs)
 
 
-def counting_attributes(groups: Groups, members: Sequence[str]) -> list[tuple[str, str]]:
-    """Return the numbers above the members whose names say that they count those or their rows.
-
-    Another, such as `num_cameras`, may equal such a count by chance.
-    """
+def names_count(name: str, members: Sequence[str]) -> bool:
+    """Whether a name says that it counts the members or their rows. Another number, such as
+    `num_cameras`, may equal such a count by chance."""
     stems = {re.sub(r"[\W\d_]*$", "", base_of(member)) for member in members[:1]}
     noun = f"({'|'.join([_COUNTED, *map(re.escape, filter(None, stems))])})s?"
-    names = re.compile(
-        rf"total|count|(total_?)?(n|nb|num|number_of|total)_?{noun}|{noun}_?count", re.IGNORECASE
-    )
-    above = {group for member in members for group in ancestors(member)}
-    return [
-        (group, key)
-        for group in sorted(above & groups.keys())
-        for key, value in groups[group].items()
-        if names.fullmatch(key) and isinstance(value, int | np.integer)
-    ]
+    names = rf"total|count|(total_?)?(n|nb|num|number_of|total)_?{noun}|{noun}_?count"
+    return bool(re.fullmatch(names, name, re.IGNORECASE))
 
 
 def _counts(
@@ -208,10 +198,12 @@ def _counts(
 ) -> dict[tuple[str, str], Mapping[str, int]]:
     """Return the attributes that are the sum of one of these lists of the members' numbers."""
     by_sum = {sum(amounts.values()): amounts for amounts in reversed(candidates)}
+    above = {group for member in members for group in ancestors(member)}
     return {
-        (group, key): by_sum[total]
-        for group, key in counting_attributes(groups, members)
-        if (total := int(groups[group][key])) in by_sum
+        (group, key): by_sum[int(value)]
+        for group in sorted(above & groups.keys())
+        for key, value in groups[group].items()
+        if isinstance(value, int | np.integer) and value in by_sum and names_count(key, members)
     }
 
 

@@ -8,10 +8,18 @@ from collections.abc import Iterator, Sequence
 from arraysplit_cli.conventions.array_choice import matching
 from arraysplit_cli.conventions.cf.coordinates import is_coordinate
 from arraysplit_cli.conventions.interface import Change, Convention, Read
+from arraysplit_cli.conventions.members import names_count
 from arraysplit_cli.conventions.offset_forms import form_by_name, forms_by_its_ends, has_form, slabs
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.model.bindings import COUNTS, MEMBER_LISTS, STARTS, Dimension, owners
-from arraysplit_cli.model.contents import Contents, Variable, ancestors, child_of, parent_of
+from arraysplit_cli.model.contents import (
+    Contents,
+    Variable,
+    ancestors,
+    base_of,
+    child_of,
+    parent_of,
+)
 
 _TELLING_LENGTH = 20
 """Values span a shorter axis by chance."""
@@ -51,13 +59,24 @@ def _doubts(change: Change, dimension: Dimension, read: Read) -> Iterator[str]:
             if doubt := _positions_doubt(variable, others, length, dimension, contents, read):
                 yield doubt
     for variable in copied if dimension.length > 1 else ():
-        if any(n == dimension.length and not variable.dim(a) for a, n in enumerate(variable.shape)):
+        lengths = [n for axis, n in enumerate(variable.shape) if not variable.dim(axis)]
+        # A table has a row for each member, and a camera's matrix is as long as few by chance.
+        is_small = max(variable.shape) <= (4 if variable.shape[1:] else 2)
+        if dimension.length in (lengths[: not is_small] if schema.members else lengths):
             name = shlex.quote(variable.name)
             yield (
                 f"{variable.name} has the length {dimension.length:,} of {dimension.label}, but "
                 f"would not change with it. If that is right, give --copy {name}. Otherwise "
                 f"leave it out with --exclude {name}, and take it by itself with --dataset {name}."
             )
+    for variable in contents.arrays if schema.members else ():
+        is_count = (
+            not variable.shape and variable.dtype.kind in "iu" and variable.name not in settled
+        )
+        is_count = is_count and names_count(base_of(variable.name), schema.members)
+        if is_count and read(variable.name) == dimension.length:
+            name = shlex.quote(variable.name)
+            yield f"{variable.name} counts the members. Give --exclude {name} or --copy {name}."
     is_dealt = not (change.is_uniform and change.indices)
     if is_dealt and not (schema or dimension.name or change.choice.has_axis):
         cut = [variable for variable in contents.arrays if variable.name in dimension.bindings]

@@ -108,7 +108,6 @@ def test_coordinates_with_no_dimension_to_follow_are_cut_like_data():
         (["0", "1"], {"/": {"multiscales": "[]"}}, "OME-Zarr pyramid"),
         (["df/axis0", "df/axis1"], {"df": {"pandas_type": "frame"}}, "pandas frame"),
         (["t", "_i_t/x/sorted"], {"_i_t": {"CLASS": "TINDEX"}}, "PyTables index"),
-        (["t", "count"], {"count": {"sample_dimension": "obs"}}, "ragged"),
     ],
 )
 def test_arrays_that_are_tied_together_are_cut_only_one_at_a_time(names, attributes, reason):

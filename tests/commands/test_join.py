@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 import xarray
 
-from tests.support import ROOT, assert_same, load, numbered, refused, run, save, zarr_array
+from tests.support import (
+    ROOT,
+    assert_same,
+    left_out,
+    load,
+    numbered,
+    refused,
+    run,
+    save,
+    zarr_array,
+)
 
 VALUES = numbered(6, 4)
 
@@ -110,7 +120,7 @@ def test_processed_tiles_keep_the_attributes_that_still_hold(format):
     source = save("in.zarr", VALUES, attributes={"voxel": 0.5, "scale_factor": 2})
     for part in run(f"split {source} -n 2 -f {format} --json").json["parts"]:
         save(part["path"], load(part["path"]) > 3, overwrite=True)
-    assert "loses scale_factor" in run("join in-parts -o out.zarr").err
+    assert "scale_factor" in left_out("join in-parts -o out.zarr")
     assert dict(zarr_array("out.zarr").attrs) == {"voxel": 0.5}
 
 

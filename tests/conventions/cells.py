@@ -106,13 +106,12 @@ def assert_same_cells(found, expected, pairs=True):
         assert_same_element(found.raw.var, expected.raw.var)
 
 
-def within_parts(data, axis, parts):
-    """Return the data without the pairs whose two ends lie in different parts."""
-    data, owner = data.copy(), np.zeros(data.shape[axis], int)
-    for number, rows in enumerate(parts):
-        owner[rows] = number
-    pairs = data.varp if axis else data.obsp
-    for name in list(pairs):
-        values = pairs[name].toarray() if sparse.issparse(pairs[name]) else pairs[name]
-        pairs[name] = FORMS[name](sparse.csr_matrix(values * (owner[:, None] == owner)))
-    return data
+def picked(data, rows=slice(None), columns=slice(None)):
+    """Return what anndata makes of a choice. An axis that loses rows loses unused categories."""
+    chosen = data[rows, columns].copy()
+    with anndata.settings.override(remove_unused_categories=True):
+        thinned = data[rows, columns].copy()
+    for name in ("obs", "var"):
+        if set(getattr(chosen, f"{name}_names")) != set(getattr(data, f"{name}_names")):
+            setattr(chosen, name, getattr(thinned, name))
+    return chosen

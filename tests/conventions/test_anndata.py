@@ -18,9 +18,9 @@ from tests.conventions.cells import (
     assert_same_element,
     cells,
     matrix,
+    picked,
     read,
     with_masked_strings,
-    within_parts,
     write,
 )
 from tests.support import attempt, new_folder, refused, run, slabs_of
@@ -71,7 +71,7 @@ def test_parts_are_the_same_rows_of_the_whole(form, forms, axis, seed, ours, oth
 
 def check_parts(data, axis, count, seed, ours, other, slab):
     with new_folder(), slabs_of(slab):
-        whole = along(along(write(data, "in.h5ad"), axis, ours), 1 - axis, other).copy()
+        whole = picked(write(data, "in.h5ad"), *((other, ours) if axis else (ours, other)))
         length = whole.shape[axis]
         order = (
             np.arange(length) if seed is None else np.random.RandomState(seed).permutation(length)
@@ -87,7 +87,7 @@ def check_parts(data, axis, count, seed, ours, other, slab):
             assert_same_cells(read(path), along(whole, axis, own))
         run("verify in-parts")
         run("join in-parts -o back.h5ad")
-        assert_same_cells(read("back.h5ad"), within_parts(whole, axis, rows))
+        assert_same_cells(read("back.h5ad"), whole)
 
 
 @pytest.mark.parametrize("forms", [None, pytest.param(FORMS, marks=pytest.mark.heavy)])
@@ -117,7 +117,7 @@ def test_a_grid_is_cut_and_joined():
     assert_same_cells(read("back.h5ad"), whole)
 
 
-def test_dropped_pairs_are_counted_recorded_and_repeated():
+def test_pairs_that_cross_a_cut_are_counted_and_come_back():
     data, rng = cells(pairs=False), np.random.default_rng(1)
     data.layers, data.obs = {}, data.obs[[]]
     data.obsp = {name: matrix(rng, 23, 23, name) for name in FORMS}
@@ -128,12 +128,10 @@ def test_dropped_pairs_are_counted_recorded_and_repeated():
         for values in [own if name == "dense" else own.toarray()]
     }
     for line in ("split in.h5ad -n 2", "verify in-parts", "join in-parts -o back.h5ad"):
-        said = run(line).err
-        assert all(f"{count} pairs of {name}" in said for name, count in counts.items())
-        assert said.count("Warning") == 1
+        assert "Warning" not in run(line).err
+    assert_same_cells(read("back.h5ad"), whole)
     manifest = json.loads(Path("in-parts/in.manifest.json").read_text())
     assert manifest["split"]["convention"]["dropped_pairs"] == counts
-    assert "Warning" not in run("split in.h5ad -n 2 --exclude obsp -o none").err
 
 
 def test_rows_are_dealt_out_by_a_column():
@@ -154,10 +152,10 @@ def test_rows_are_dealt_out_by_a_column():
 def test_rows_are_selected_by_a_column_and_taken_twice():
     whole = write(cells(), "in.h5ad")
     run("join in.h5ad --select obs/kind=T --select var=gene3 -o t.h5ad")
-    assert_same_cells(read("t.h5ad"), whole[whole.obs.kind == "T", ["gene3"]])
+    assert_same_cells(read("t.h5ad"), picked(whole, whole.obs.kind == "T", ["gene3"]))
     np.save("rows.npy", rows := [5, 2, 5, 0, 22, 2])
     run("split in.h5ad --take rows.npy -n 2")
-    assert_same_cells(read("in-parts/in-00000.h5ad"), whole[rows[:3]])
+    assert_same_cells(read("in-parts/in-00000.h5ad"), picked(whole, rows)[:3])
     run("verify in-parts")
 
 
@@ -212,6 +210,46 @@ def test_names_and_categories_may_have_a_mask():
     assert "only some" in refused("split 0.h5ad -n 2 --exclude obs/kind/categories/mask -o no")
 
 
+def coloured(path, colours, first=0):
+    kinds = pd.Categorical([*colours, *colours], categories=list(colours))
+    obs = pd.DataFrame({"kind": kinds}, [f"cell{first + n}" for n in range(len(kinds))])
+    uns = {"kind_colors": np.array(list(colours.values()), object)}
+    return write(anndata.AnnData(np.ones((len(kinds), 2), "f4"), obs=obs, uns=uns), path)
+
+
+def colours_of(path):
+    data = read(path)
+    return dict(zip(data.obs.kind.cat.categories, data.uns["kind_colors"], strict=True))
+
+
+def test_colours_follow_their_categories():
+    coloured("a.h5ad", {"B": "blue", "T": "red"})
+    coloured("b.h5ad", {"Mono": "green", "NK": "gold", "T": "pink"}, first=9)
+    assert "Warning" not in run("join a.h5ad b.h5ad -o all.h5ad").err
+    assert colours_of("all.h5ad") == {"B": "blue", "Mono": "green", "NK": "gold", "T": "red"}
+    run("split all.h5ad --select obs/kind=NK,T -n 2")
+    assert colours_of("all-parts/all-00001.h5ad") == {"NK": "gold", "T": "red"}
+    assert list(read("all-parts/all-00001.h5ad").obs.kind) == ["T", "NK", "T"]
+    run("verify all-parts")
+    assert "4 of the names in obs/_index repeat" in run("join a.h5ad a.h5ad -o twice.h5ad").err
+
+
+def test_the_graph_of_an_old_file_is_cut_as_pairs():
+    graph = matrix(np.random.default_rng(0), 9, 9, "csr")
+    with h5py.File("old.h5ad", "w") as file:
+        file["X"] = np.ones((9, 4), "f4")
+        for name, count in (("obs", 9), ("var", 4)):
+            file[name] = np.array([(f"{name}{n}",) for n in range(count)], [("index", "S8")])
+        group = file.create_group("uns/neighbors/distances")
+        group.attrs.update(h5sparse_format="csr", h5sparse_shape=[9, 9])
+        group.update(data=graph.data, indices=graph.indices, indptr=graph.indptr)
+    run("split old.h5ad -n 2")
+    assert_same_element(read("old-parts/old-00001.h5ad").obsp["distances"], graph[5:, 5:])
+    run("verify old-parts")
+    run("join old-parts -o back.h5ad")
+    assert_same_element(read("back.h5ad").obsp["distances"], graph)
+
+
 def test_the_indexes_of_inputs_may_have_different_names():
     first, second = few_arrays(), few_arrays(first=50)
     second.obs_names.name, second.var_names.name = "barcode", "symbol"
@@ -227,7 +265,7 @@ def test_inputs_that_do_not_fit_are_refused_by_their_first_difference():
     other.var_names = [name.replace("gene7", "CD4") for name in other.var_names]
     write(other, "b.h5ad")
     said = refused("join a.h5ad b.h5ad -o x.h5ad")
-    assert "at 7, a.h5ad has 'gene7' and b.h5ad has 'CD4'" in said and "--axis var" in said
+    assert "at 7, a.h5ad has 'gene7' and b.h5ad has 'CD4'" in said and "--axis var" not in said
     write(few_arrays(columns=12), "c.h5ad")
     assert "at 11, a.h5ad has nothing and c.h5ad has 'gene11'" in refused(
         "join a.h5ad c.h5ad -o x.h5ad"

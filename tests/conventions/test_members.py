@@ -1,4 +1,4 @@
-"""--members, and the warnings for files that follow no convention."""
+"""--members deals out episodes, and keeps what describes them true."""
 
 from unittest import mock
 
@@ -142,22 +142,40 @@ def test_a_join_refuses_a_clash_or_renumbers():
 
 def test_episodes_are_not_spliced_in_silence():
     for name in "ab":
-        episodes(f"{name}.h5", [3, 3])
+        episodes(f"{name}.h5", [3, 3, 3])
     for line in ("join a.h5 b.h5 -o out.h5", "split a.h5 --fractions 2/3,1/3"):
-        assert "--members 'data/demo_*'" in run(f"{line} --exclude camera").err
+        assert "--members 'data/demo_*'" in refused(f"{line} --exclude camera")
+        run(f"{line} --exclude camera --axis 0")
     episodes("c.h5", [3, 4])
     assert "--members 'data/demo_*'" in refused("split c.h5 -n 2")
     assert "matches no group or array" in refused("split c.h5 -n 2 --members demo_*", status=2)
 
 
-def test_a_list_of_members_is_named():
-    episodes("in.h5", [3, 4])
+@pytest.mark.parametrize("dtype", ["S6", h5py.string_dtype()], ids=["fixed", "varying"])
+def test_a_list_of_members_names_those_that_are_there(dtype):
+    def listed(path):
+        with h5py.File(path) as file:
+            return [[int(name[5:]) for name in file[f"mask/{key}"]] for key in ("train", "valid")]
+
+    episodes("in.h5", range(3, 9))
     with h5py.File("in.h5", "r+") as file:
-        file["mask/train"] = [b"demo_1"]
-    assert "mask/train names members" in run("split in.h5 --members data/* -n 2").err
+        file["mask/train"] = np.array([b"demo_4", b"demo_0", b"demo_3", b"demo_1"], dtype)
+        file["mask/valid"] = np.array([b"demo_5"], dtype)
+    assert "Warning" not in run("split in.h5 --members data/* -n 2").err
+    parts = [f"in-parts/in-0000{n}.h5" for n in (0, 1)]
+    assert list(map(listed, parts)) == [[[0, 1], []], [[4, 3], [5]]]
+    run("verify in-parts")
+    run("join in-parts -o back.h5")
+    assert listed("back.h5") == [[4, 0, 3, 1], [5]]
+    run("convert in.h5 --members data/* --slice 1:4 -o some.h5")
+    assert listed("some.h5") == [[3, 1], []]
+    run("join in.h5 in.h5 --members data/* --renumber -o twice.h5")
+    assert listed("twice.h5") == [[4, 0, 3, 1, 10, 6, 9, 7], [5, 11]]
+    run("join -o listed.h5", *parts)
+    assert listed("listed.h5") == [[0, 1, 4, 3], [5]]
 
 
-def test_links_stay_in_their_parts_and_a_join_names_each_kind_that_it_loses():
+def test_links_stay_in_their_parts_and_come_back():
     episodes("in.h5", [3, 4, 5])
     with h5py.File("in.h5", "r+") as file:
         file["data/demo_1/same"] = file["data/demo_1/actions"]
@@ -166,15 +184,10 @@ def test_links_stay_in_their_parts_and_a_join_names_each_kind_that_it_loses():
     with h5py.File("in-parts/in-00001.h5") as second, h5py.File("in-parts/in-00002.h5") as third:
         assert second["data/demo_1/same"] == second["data/demo_1/actions"]
         assert "latest" not in list(second) and third["latest"] == third["data/demo_2"]
-    assert "second hard links, soft links" in run("join in-parts -o back.h5").err
-
-
-def test_a_cast_of_many_members_warns_briefly():
-    with h5py.File("in.h5", "w") as file:
-        for number in range(30):
-            file.create_dataset(f"a{number}", data=numbered(2), fillvalue=-1)
-    said = run("split in.h5 --members a* -n 1 --cast uint8").err
-    assert said.count("Warning") == 11 and "20 further warnings" in said
+    run("join in-parts -o back.h5")
+    with h5py.File("back.h5") as file:
+        assert file["data/demo_1/same"] == file["data/demo_1/actions"]
+        assert file["latest"] == file["data/demo_2"]
 
 
 def test_only_counts_of_the_members_are_set_anew():
@@ -184,45 +197,15 @@ def test_only_counts_of_the_members_are_set_anew():
         file["lengths"], file["n_episodes"] = [3, 4, 5], 3
         for group in file["data"].values():
             group["K"] = np.eye(2)
-    said = run("split in.h5 --members data/* -n 2").err
-    assert "num_cameras, n_episodes holds the old length 3" in said
-    assert "total_frames may count" in said
-    assert "lengths is kept whole" in said
-    run("join in.h5 in.h5 --members data/* --renumber -o twice.h5")
+    line = "split in.h5 --members data/* -n 2"
+    assert "--copy lengths" in refused(line)
+    assert "n_episodes counts the members" in refused(f"{line} --copy lengths")
+    run(f"{line} --copy lengths --exclude n_episodes")
+    run("join in.h5 in.h5 --members data/* --renumber -o twice.h5 --exclude lengths,n_episodes")
     for path, demos, total in (("in-parts/in-00001.h5", 1, 5), ("twice.h5", 6, 24)):
         with h5py.File(path) as file:
             assert dict(file.attrs) == {"num_cameras": 3, "num_demos": demos, "total_frames": 99}
             assert file["data"].attrs["total"] == total
-
-
-def test_a_copied_array_that_looks_cut_is_named():
-    with h5py.File("in.h5", "w") as file:
-        file["matrix"], file["col_attrs/CellID"], file["row_attrs/Gene"] = (
-            numbered(3, 4),
-            numbered(4),
-            numbered(3),
-        )
-    for line in (
-        "split in.h5 -n 2",
-        "join in.h5 in.h5 -o out.h5",
-        "pad in.h5 --width 1 -o padded.h5",
-    ):
-        said = run(f"{line} --axis 1").err
-        assert "col_attrs/CellID is kept whole, though it has the length 4" in said
-        assert "Gene" not in said
-
-
-def test_old_counts_and_start_times_are_named():
-    with h5py.File("in.h5", "w") as file:
-        file["series/data"], file["series/starting_time"] = numbered(50), 2.5
-        file["series/how_many"], file["series/gain"] = 50, 7
-        file.attrs.update(size=50, version=2, session_start_time="noon")
-    said = run("split in.h5 -n 2").err
-    assert "size, series/how_many holds the old length 50" in said
-    assert "series/starting_time is kept as it is" in said
-    assert not any(word in said for word in ("gain", "version", "session"))
-    assert "starting_time" not in run("join in.h5 --slice :10 -o head.h5").err
-    assert "Warning" not in run("join in.h5 -o whole.zarr").err
 
 
 def test_the_hint_for_unknown_ties_works():

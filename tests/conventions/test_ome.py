@@ -223,10 +223,42 @@ def test_listed_tiles_join_and_a_wrong_order_is_told():
     tiles = sorted(Path("in-parts").glob("*.zarr"))
     assert "Warning" not in run("join -a y -o out.zarr", *tiles).err
     assert_image("out.zarr", values, (0, 0), values[:, :1] % 7)
-    assert "elsewhere than its translation" in run("join -a y -o odd.zarr", tiles[1], tiles[0]).err
+    assert "by its translation" in refused("join -a y -o odd.zarr", tiles[1], tiles[0])
+    run("join -a y -o odd.zarr --attributes first", tiles[1], tiles[0])
     assert "no multiple of 4" in refused("join -a y -o no.zarr", tiles[2], tiles[0])
     shutil.copy("in-parts/in-00000.zarr/zarr.json", "in-parts/in-00001.zarr")
     assert "the attribute ome of /" in attempt("verify in-parts").err
+
+
+def test_images_with_other_channels_are_not_joined():
+    image("a.zarr", shape=(3, 2, 8, 8))
+    image("b.zarr", shape=(3, 2, 8, 8), labels=("GFP", "DAPI"))
+    assert "['GFP', 'DAPI']" in refused("join a.zarr b.zarr -a x -o out.zarr")
+
+
+def test_a_version_that_is_not_known_is_only_converted():
+    image(shape=(3, 2, 8, 8))
+    root = zarr.open_group("in.zarr")
+    root.attrs["ome"] = {**root.attrs["ome"], "version": "0.6"}
+    assert "OME-Zarr 0.6" in refused("split in.zarr -a x -n 2")
+    run("convert in.zarr -o out.zarr")
+    assert ome_of("out.zarr") == ome_of("in.zarr")
+
+
+def test_a_table_of_regions_is_in_no_tile_and_comes_back():
+    image(shape=(3, 2, 8, 8))
+    tables = zarr.open_group("in.zarr").create_group("tables", attributes={"tables": ["FOV"]})
+    table = tables.create_group("FOV", attributes={"type": "roi_table"})
+    table.create_array("X", data=numbered(5, 6))
+    run("split in.zarr -a x -n 2")
+    assert "tables" not in zarr.open_group("in-parts/in-00001.zarr")
+    run("verify in-parts")
+    run("join in-parts -o back.zarr")
+    assert_same(zarr.open_array("back.zarr/tables/FOV/X")[...], numbered(5, 6))
+    assert zarr.open_group("back.zarr/tables").attrs["tables"] == ["FOV"]
+    assert "--exclude tables/FOV" in refused("convert in.zarr --slice x=4: -o crop.zarr")
+    run("split in.zarr -a t -n 3 -o times")
+    assert "tables" in zarr.open_group("times/in-00001.zarr")
 
 
 def test_scales_that_were_taken_from_the_shapes():

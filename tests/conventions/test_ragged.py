@@ -265,10 +265,10 @@ def test_ragged_parts_are_split_again_and_joined():
 def test_the_hint_for_a_ragged_file_works():
     np.savez("in", offsets=[0, 2, 7, 9], tokens=np.arange(9))
     assert "--offsets offsets:tokens" in refused("split in.npz -n 2")
-    assert "--offsets offsets:VALUES" not in run("split in.npz -n 2 --offsets offsets:tokens").err
+    run("split in.npz -n 2 --offsets offsets:tokens")
     assert load("in-parts/in-00001.npz", "tokens").tolist() == [7, 8]
     assert load("in-parts/in-00001.npz", "offsets").tolist() == [0, 2]
-    assert "--offsets offsets:VALUES" in run("split in.npz -n 2 --copy offsets -o copied").err
+    assert not run("split in.npz -n 2 --copy offsets -o copied --json").json["warnings"]
     np.savez("other", **{"series/data": np.arange(9.0), "units/id": [0, 1], "date": [5.0]})
     assert "--offsets" not in refused("split other.npz -n 2")
 
@@ -300,7 +300,8 @@ def test_the_dimensions_of_netcdf_follow(format):
 @pytest.mark.parametrize(
     ("offsets", "message"),
     [
-        ([1, 4, 9], "must begin with 0"),
+        ([1, 4, 8], "must begin with 0"),
+        ([[0, 3], [4, 9]], "do not lie end to end"),
         ([0, 5, 3, 9], "falls after entry 1"),
         ([0, 4, 7], "reaches 7, and tokens has the length 9"),
         ([0, 4, 12], "reaches 12"),

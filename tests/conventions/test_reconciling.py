@@ -13,7 +13,7 @@ from xarray.testing import assert_equal, assert_identical
 
 from tests.conventions.climate import joined, month, opened, write
 from tests.engine.test_memory import MIB, measured
-from tests.support import assert_same, load, parts_of, refused, run, save
+from tests.support import assert_same, left_out, load, parts_of, refused, run, save
 
 
 def timed(path, values, units, dtype="i4", format="NETCDF4", **attributes):
@@ -215,7 +215,7 @@ def test_the_valid_range_of_a_time_follows_it():
         timed(f"{number}.nc", [0, 1], f"days since 2000-01-0{2 * number - 1}", **limits)
     run("join 1.nc 2.nc -o out.nc")
     assert masked("out.nc", "time") == [0, 1, 2, 3]
-    assert "valid_min" in run("pad out.nc --width 1 -o padded.nc").err
+    assert "time:valid_min" in left_out("pad out.nc --width 1 -o padded.nc")
     assert masked("padded.nc", "time") == [-1, 0, 1, 2, 3, 4]
 
 

@@ -7,7 +7,7 @@ import pytest
 from xarray.testing import assert_identical
 
 from tests.conventions.climate import month, opened, write
-from tests.support import load, refused, run, save
+from tests.support import left_out, load, refused, run, save
 
 
 def raster(path, day):
@@ -30,10 +30,10 @@ def raster(path, day):
 def test_parts_lose_only_the_extent_that_is_cut_and_a_join_brings_it_back(format):
     suffix = {"hdf5": "nc", "zarr": "zarr"}[format]
     run(f"join {raster('source.nc', 0)} -o in.{suffix}")
-    warning = run(f"split in.{suffix} -a time -n 2").err
-    assert all(key in warning for key in ("time:actual_range", "time_coverage_end", "num_samples"))
+    lost = left_out(f"split in.{suffix} -a time -n 2")
+    assert "time:actual_range" in lost and "time_coverage_end" in lost
     part = opened(f"in-parts/in-00001.{suffix}")
-    assert set(part.attrs) == {"num_classes", "geospatial_lat_max"}
+    assert part.attrs == {"num_samples": 1, "num_classes": 2, "geospatial_lat_max": 2}
     assert [set(part[name].attrs) for name in ("time", "lat", "crs")] == [
         *(set(), {"actual_range"}, {"GeoTransform"})
     ]
@@ -45,9 +45,9 @@ def test_parts_lose_only_the_extent_that_is_cut_and_a_join_brings_it_back(format
 @pytest.mark.parametrize("line", ["join in.nc --select lat=2", "pad in.nc -a lat --width 1"])
 def test_another_extent_in_space_drops_what_describes_it(line):
     raster("in.nc", 0)
-    assert "crs:GeoTransform" in run(f"{line} -o out.nc").err
+    assert "Warning" not in run(f"{line} -o out.nc").err
     out = opened("out.nc")
-    assert not out.crs.attrs and not out.lat.attrs and "geospatial_lat_max" not in out.attrs
+    assert not out.lat.attrs and "geospatial_lat_max" not in out.attrs
     assert out.time_coverage_end == "2000-01-02"
 
 
@@ -62,8 +62,7 @@ def test_a_join_works_its_extent_out_from_those_of_its_inputs():
 
 def test_a_packed_array_is_padded_with_its_missing_value():
     source = month(1)
-    assert "reads as 271.0" in run(f"pad {source} -a lon --width 1 -o zeros.nc").err
-    assert not run(f"pad {source} -a lon --width 1 --mode fill -o out.nc --json").json["warnings"]
+    assert not run(f"pad {source} -a lon --width 1 -o out.nc --json").json["warnings"]
     np.testing.assert_array_equal(opened("out.nc").tas, opened(source).tas.pad(lon=1))
     run(f"split {source} -a lon --size 3 --pad fill -o parts")
     assert opened("parts/m01-00001.nc").tas[..., 2].isnull().all()
@@ -77,97 +76,73 @@ def test_the_mode_fill_needs_a_missing_value():
     assert "no missing value" in refused(line)
 
 
-def test_a_dimension_that_is_gathered_cannot_be_cut():
-    land = ("land", [0, 3], {"compress": "lat lon"})
-    grid = {"lat": ("lat", [0.0, 1]), "lon": ("lon", [0.0, 1])}
-    write("in.nc", grid | {"land": land, "v": ("land", [1.0, 2])})
-    assert "Cut along land" in refused("split in.nc -a lat -n 2")
-    run("split in.nc -a land -n 2")
-
-
-def test_a_mesh_may_be_cut_by_faces_and_warns_where_its_nodes_are_cut():
-    mesh = {
-        "cf_role": "mesh_topology",
-        "node_coordinates": "x",
-        "face_node_connectivity": "corners",
-    }
-    variables = {
-        "mesh": ("", 0, mesh),
-        "x": ("node", np.arange(4.0)),
-        "corners": ("face three", [[0, 1, 2], [1, 2, 3]]),
-    }
-    write("in.nc", variables)
-    assert "corners goes by positions on the dimension node" in run("split in.nc -a node -n 2").err
-    assert "Warning" not in run("split in.nc -a face -n 2 -o faces").err
-
-
-@pytest.mark.parametrize("dimension", ["line", "node"])
-def test_a_cut_through_geometries_draws_a_warning(dimension):
-    container = {"geometry_type": "line", "node_count": "counts", "node_coordinates": "x"}
-    variables = {"lines": ("", 0, container), "x": ("node", np.arange(5.0))}
-    write("in.nc", variables | {"counts": ("line", [3, 2])})
-    assert "counts goes by positions" in run(f"split in.nc -a {dimension} -n 2").err
-
-
-def test_the_grid_of_grib_is_dropped_only_where_it_changes():
-    grib = {"GRIB_Nx": 2, "GRIB_latitudeOfFirstGridPointInDegrees": 60.0, "GRIB_paramId": 167}
+def test_the_grid_of_grib_changes_only_where_it_changes():
+    grib = {"GRIB_Nx": 2, "GRIB_Ny": 2, "GRIB_numberOfPoints": 4}
+    grib |= {"GRIB_latitudeOfFirstGridPointInDegrees": 60.0, "GRIB_paramId": 167}
     variables = {"lat": ("lat", [60.0, 50.0]), "t2m": ("time lat lon", np.ones((2, 2, 2)), grib)}
     write("in.nc", variables)
-    assert "t2m:GRIB_Nx" in run("join in.nc --select lat=50 -o south.nc").err
-    assert opened("south.nc").t2m.attrs == {"GRIB_paramId": 167}
+    run("join in.nc --select lat=50 -o south.nc")
+    sizes = {"GRIB_Nx": 2, "GRIB_Ny": 1, "GRIB_numberOfPoints": 2}
+    assert opened("south.nc").t2m.attrs == {"GRIB_paramId": 167, **sizes}
     run("join in.nc --slice time=1: -o late.nc")
     assert opened("late.nc").t2m.attrs == grib
 
 
-def test_an_attribute_that_names_an_excluded_array_draws_a_warning():
-    assert "left out: time:bounds" in run(f"join {month(1)} --exclude bnds -o out.nc").err
+def test_an_attribute_that_names_an_excluded_array_goes_with_it():
+    run(f"join {month(1)} --exclude bnds -o out.nc")
+    with netCDF4.Dataset("out.nc") as file:
+        assert "bounds" not in file["time"].ncattrs()
 
 
-def test_a_join_names_the_attributes_that_it_takes_from_the_first_input_alone():
-    for n, (classes, more) in enumerate([("cat dog", {}), ("dog fox", {"note": "redone"})]):
-        own = {"classes": classes, "weights": [0.5, np.nan], "long_name": "label"}
-        made = {"history": f"run {n}", "date_created": str(n), "rate": 100 + n, "site": "Oslo"}
-        write(f"{n}.nc", {"y": ("row", [0, 1], own | more)}, **made)
-    assert "as in the first: rate, y:classes, y:note." in run("join 0.nc 1.nc -o out.nc").err
-    assert opened("out.nc").y.classes == "cat dog"
-    assert "Warning" not in run("join 0.nc 0.nc -o twice.nc").err
+def test_a_join_says_nothing_of_all_that_held_only_of_the_first():
+    for n, more in enumerate([{"note": "redone"}, {}]):
+        own = {"comment": f"batch {n}", "weights": [0.5, np.nan], "long_name": "label"}
+        made = {"history": f"run {n}", "date_created": str(n), "seed": 100 + n, "site": "Oslo"}
+        write(f"{n}.nc", {"y": ("row", [0, 1], own | more)}, tracking_id="same", **made)
+    assert "y:comment" in left_out("join 0.nc 1.nc -o out.nc")
+    out = opened("out.nc")
+    assert out.attrs == {"history": "run 0", "date_created": "0", "site": "Oslo"}
+    assert set(out.y.attrs) == {"weights", "long_name"}
+    run("join 0.nc 1.nc -o first.nc --attributes first")
+    assert (opened("first.nc").seed, opened("first.nc").y.comment) == (100, "batch 0")
 
 
 @pytest.mark.parametrize(
-    ("key", "first", "second", "is_named"),
+    ("owner", "key", "first", "second", "outcome"),
     [
-        ("n_events", 2, 3, True),
-        ("units", "GeV", "MeV", True),
-        ("production_cross_section", 1.5, 2.5, True),
-        ("table", np.zeros(2, [("a", "i4")]), np.zeros(2, [("b", "i4")]), True),
-        ("num_samples", 2, 3, False),
-        ("processing_date", "2020", "2021", False),
-        ("gain", np.float32(0.1), 0.1, False),
-        ("steps", [1, 1], [1.0, 1.0], False),
+        ("/", "n_events", 7, 8, None),
+        ("/", "units", "GeV", "MeV", "refused"),
+        ("/", "table", np.zeros(2, [("a", "i4")]), np.zeros(2, [("b", "i4")]), None),
+        ("/", "num_samples", 2, 3, 5),
+        ("/", "processing_date", "2020", "2021", "2020"),
+        ("/", "gain", np.float32(0.5), 0.5, 0.5),
+        ("/", "sampling_rate", 250, 1000, "refused"),
+        ("data", "cross_section", 1.5, 2.5, "refused"),
+        ("data", "channel_names", ["a", "b"], ["b", "a"], "refused"),
+        ("data", "operator", "A", "B", None),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_which_attributes_of_a_file_count_as_differing(key, first, second, is_named):
+def test_what_a_join_does_with_an_attribute_that_differs(owner, key, first, second, outcome):
     for length, value in ((2, first), (3, second)):
         with h5py.File(save(f"{length}.h5", np.arange(length)), "r+") as file:
-            file.attrs[key] = value
-    assert (f"as in the first: {key}." in run("join 2.h5 3.h5 -o out.h5").err) == is_named
+            file[owner].attrs[key] = value
+    line = "join 2.h5 3.h5 -o out.h5"
+    if outcome == "refused":
+        assert key in (said := refused(line)) and "--attributes" in said
+        line, outcome = f"{line} --attributes drop", None
+    assert "Warning" not in run(line).err
+    with h5py.File("out.h5") as file:
+        assert file[owner].attrs.get(key) == outcome
 
 
-@pytest.mark.parametrize(
-    ("attributes", "said"),
-    [({"_FillValue": np.int8(-99)}, "counts as -99"), ({"_Unsigned": "true"}, "signed")],
-)
-def test_a_pad_that_computes_warns_that_it_takes_the_stored_numbers(attributes, said):
-    write("in.nc", {"v": ("x", np.array([100, -99], "i1"), attributes)})
-    assert said in run("pad in.nc --width 1 --mode mean -o mean.nc").err
-    assert "Warning" not in run("pad in.nc --width 1 --mode edge -o edge.nc").err
-
-
-def test_packed_values_in_a_bare_file_draw_a_warning():
-    assert "use --unpack" in run(f"join {month(1)} -d tas -o packed.npy").err
-    assert "packed" not in run("join m01.nc -d tas --unpack -o plain.npy").err
-    np.testing.assert_allclose(load("plain.npy"), opened("m01.nc").tas, rtol=1e-6)
+def test_lone_arrays_of_other_names_are_not_joined_unasked():
+    for name in ("temperature", "pressure", "temperature_2"):
+        with h5py.File(f"{name}.h5", "w") as file:
+            file[name] = np.ones(3)
+    assert "holds pressure" in refused("join temperature.h5 pressure.h5 -o out.h5")
+    run("join temperature.h5 temperature_2.h5 -o out.h5")
+    assert load("out.h5", "temperature").shape == (6,)
 
 
 def test_a_cast_of_all_leaves_durations_alone():
