@@ -47,7 +47,7 @@ def show_splits(reports: Iterable[Report], as_json: bool, observer: Terminal) ->
 
 
 def _sources_text(report: Report) -> str:
-    paths, kinds = report.job.sources.paths, report.job.sources.kinds
+    paths, kinds = report.job.sources.paths[: report.job.input_count], report.job.sources.kinds
     return paths[0] if len(paths) == 1 else count_text(len(paths) - kinds.count(None), "file")
 
 
@@ -104,7 +104,7 @@ def _head(command: str, report: Report) -> dict[str, Any]:
         "command": command,
         "status": _status(report),
         "dry_run": report.dry_run,
-        "sources": list(job.sources.paths),
+        "sources": list(job.sources.paths[: job.input_count]),
         "format": job.contents.format,
         "bytes": job.nbytes,
         "convention": report.convention,

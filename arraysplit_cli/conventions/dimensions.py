@@ -115,7 +115,7 @@ def _find_dimension(
         if variable.shape[place] != expected and not may_be_short(variable, place):
             raise _disagreement(f"the length of axis {axis}", places)
     bindings = {variable.name: Binding(place) for variable, place in places.items()}
-    siblings = siblings_of(free, dims, length) if dims else set()
+    siblings = siblings_of(contents, free, dims, length) if dims else set()
     for variable in (variable for variable in free if siblings and variable not in places):
         for place in (place for place, dim in enumerate(variable.dims) if dim in siblings):
             bindings[variable.name] = Binding(place, is_staggered=True)

@@ -7,6 +7,7 @@ from arraysplit_cli.conventions.interface import Convention, Read
 from arraysplit_cli.conventions.offsets import COLUMNS, ROWS, check_matrix
 from arraysplit_cli.model.bindings import Binding, Dimension, Ragged, Schema
 from arraysplit_cli.model.contents import Contents, Warn, base_of, child_of, parent_of
+from arraysplit_cli.partition.cuts import MAX_PARTS
 
 _TENX, _LOOM = "a 10x count matrix", "loom"
 _BARCODES, _FEATURES = "barcodes", "features"
@@ -25,7 +26,8 @@ def _bind_tenx(
     if not all(name in arrays and arrays[name].shape for name in (data, indices, indptr, shape)):
         return None
     columns = [n for n in arrays if n in old or (parent_of(n) == features and base_of(n)[0] != "_")]
-    if not arrays[barcodes].shape or len(lengths := read(shape, slice(3)).tolist()) != 2:
+    is_small = arrays[shape].shape[0] <= 2 * MAX_PARTS and arrays[shape].dtype.kind in "iu"
+    if not (arrays[barcodes].shape and is_small) or len(lengths := read(shape).tolist()) != 2:
         return None
     check_matrix(matrix := Ragged(data, indptr, (data,), _BARCODES, indices, _FEATURES), arrays)
     labels = next((name for name in columns if base_of(name) in ("id", "genes")), None)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from arraysplit_cli.conventions.cf.coordinates import is_coordinate, text_attribute
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.bindings import Dimension
-from arraysplit_cli.model.contents import Variable, base_of, child_of, parent_of
+from arraysplit_cli.model.contents import Contents, Variable, base_of, child_of, parent_of
 from arraysplit_cli.model.layout import Values
 
 _NAMED = (r"(.+)_stag", r"\1"), (r"(xi|eta)_(?:u|v|psi)", r"\1_rho"), ("s_w", "s_rho")
@@ -14,16 +14,18 @@ _NAMED = (r"(.+)_stag", r"\1"), (r"(xi|eta)_(?:u|v|psi)", r"\1_rho"), ("s_w", "s
 _SGRID_PAIR = re.compile(r"(\S+):\s*(\S+)\s*\(padding")
 
 
-def siblings_of(variables: Sequence[Variable], dims: Set[str], length: int) -> set[str]:
+def siblings_of(
+    contents: Contents, free: Sequence[Variable], dims: Set[str], length: int
+) -> set[str]:
     """Return the dimensions that are cut with these, and refuse one that is itself such."""
     lengths = {
         dim: own
-        for variable in variables
+        for variable in free
         for dim, own in zip(variable.dims, variable.shape, strict=False)
         if dim and variable.has_values
     }
     found = set()
-    for sibling, cells in _pairs(variables, lengths):
+    for sibling, cells in _pairs(contents.variables, lengths):
         if {sibling, cells} <= lengths.keys() and abs(lengths[sibling] - lengths[cells]) <= 1:
             if sibling in dims:
                 raise Refusal(

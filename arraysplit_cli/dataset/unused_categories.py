@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from arraysplit_cli.conventions.anndata import DROPS_UNUSED
+from arraysplit_cli.conventions.anndata import DROPS_UNUSED, OBS, VAR
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.lazy.elementwise import mapped
 from arraysplit_cli.model.index_map import IndexMap
@@ -14,7 +14,8 @@ def without_unused_categories(dataset: Dataset) -> Dataset:
     thinned = {
         n for p in picks if not _has_all(p.rows, p.dimension.length) for n in p.dimension.bindings
     }
-    for codes in sorted(thinned & schema.categories.keys() & dataset.variables.keys()):
+    tables = {name for name in thinned if name.split("/")[0] in (OBS, VAR)}
+    for codes in sorted(tables & schema.categories.keys() & dataset.variables.keys()):
         from arraysplit_cli.dataset.concat.categories import Recode
 
         name, variable = schema.categories[codes], dataset.variables[codes]

@@ -227,7 +227,7 @@ def test_colours_follow_their_categories():
     coloured("b.h5ad", {"Mono": "green", "NK": "gold", "T": "pink"}, first=9)
     assert "Warning" not in run("join a.h5ad b.h5ad -o all.h5ad").err
     assert colours_of("all.h5ad") == {"B": "blue", "Mono": "green", "NK": "gold", "T": "red"}
-    run("split all.h5ad --select obs/kind=NK,T -n 2")
+    run("split all.h5ad --select obs/kind=NK..T -n 2")
     assert colours_of("all-parts/all-00001.h5ad") == {"NK": "gold", "T": "red"}
     assert list(read("all-parts/all-00001.h5ad").obs.kind) == ["T", "NK", "T"]
     run("verify all-parts")

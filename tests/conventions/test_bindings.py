@@ -280,8 +280,8 @@ def test_a_table_of_nwb_needs_no_option():
             200,
         ]
     run("verify in-parts")
-    run("join in-parts -o back.nwb")
-    run("verify back.nwb --source in.nwb")
+    run("join in-parts -o back.h5")
+    run("verify back.h5 --source in.nwb")
     with h5py.File("in.nwb", "r+") as file:
         file["acquisition/data"] = np.ones(3)
     assert "with --axis" in refused("split in.nwb -n 2 -o no")
