@@ -151,7 +151,8 @@ def bindings(hidden: bool = False) -> Decorator:
             type=Parsed("offsets:values", values.pair),
             multiple=True,
             hidden=hidden,
-            help="The first array holds where each row starts in the second, and then the end.",
+            help="The first array holds the starts, ends, lengths or intervals of the rows in "
+            "the second.",
         ),
         _tied(
             "--members",

@@ -78,7 +78,7 @@ def pad(
         cuts = [Cut(d.name, [0, d.length], own, d.length if any(own) else None) for d, own in pads]
         (partition := Partition.of(contents, dimensions, cuts)).check(contents)
         laid = lay_out(dataset, partition, padding, settings.resources)
-        for variable in contents.variables:
+        for variable in laid.dataset.contents.variables:
             shape = largest_shape(laid.partition.tiling(variable, [variable.layout]))
             if max(prod(shape) * variable.dtype.itemsize, *shape, 0) > _MAX_BYTES:
                 raise Refusal(f"the shape {shape} is past the limit of 2^63 bytes.")
