@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 
 from arraysplit_cli.conventions.cf.coordinates import is_coordinate, text_attribute
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.contents import Contents, Variable, base_of, child_of, parent_of
 from arraysplit_cli.model.layout import Values
 
@@ -70,13 +69,14 @@ def _sgrid(grid: Variable) -> Iterator[tuple[str, str]]:
 
 
 def staggered_rows(
-    variable: Variable, axis: int, dimension: Dimension, cells: range | Values, surplus: int
+    contents: Contents, dim: str | None, cells: range | Values, surplus: int
 ) -> range:
     """Return the edges around these cells, or those between them if there is one fewer."""
     if not isinstance(cells, range) or (len(cells) > 1 and abs(cells.step) != 1):
+        names = ",".join(variable.name for variable in contents.arrays if dim in variable.dims)
         raise Refusal(
-            f"{variable.dim(axis)} is staggered against {dimension.name}, so only neighbouring "
-            f"cells can be chosen. Leave out its arrays, as with --exclude {variable.name}."
+            f"{dim} is staggered, so only neighbouring cells can be chosen. Leave out its arrays "
+            f"with --exclude {names}."
         )
     ends = (*cells[:1], *cells[-1:])
     edges = range(min(ends), max(ends) + 1 + surplus) if ends else range(0)

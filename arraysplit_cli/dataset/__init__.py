@@ -127,14 +127,14 @@ class Dataset:
         if dimension.step > 1 and isinstance(indices, range) and indices.step > 0:
             ends = [indices.start, *([indices.stop] if indices.step == 1 else [])]
             check_multiples(dimension, ends, "the selection", "Use --slice with those")
-        for name in dimension.bindings.keys() & self.variables.keys():
+        for name in filter(dimension.bindings.__contains__, self.variables):
             variable, array, binding = (
                 self.variables[name],
                 self.arrays[name],
                 dimension.bindings[name],
             )
             if more := self.surplus(name, binding.axis, dimension):
-                own = IndexMap(staggered_rows(variable, binding.axis, dimension, indices, more))
+                own = IndexMap(staggered_rows(before, variable.dim(binding.axis), indices, more))
             else:
                 own = _own_rows(variable, binding, dimension.length, rows)
             for axis in binding.axes:

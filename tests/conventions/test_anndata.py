@@ -210,6 +210,20 @@ def test_names_and_categories_may_have_a_mask():
     assert "only some" in refused("split 0.h5ad -n 2 --exclude obs/kind/categories/mask -o no")
 
 
+@pytest.mark.parametrize("masked", ["0.h5ad", "1.h5ad"])
+def test_plain_and_nullable_strings_join(masked):
+    inputs = [write(few_arrays(first=100 * n), f"{n}.h5ad") for n in range(2)]
+    with_masked_strings(masked)
+    run("join 0.h5ad 1.h5ad -o all.h5ad")
+    found, expected = read("all.h5ad"), anndata.concat(inputs)
+    assert list(found.obs_names) == list(expected.obs_names)
+    assert list(found.obs.kind) == list(expected.obs.kind)
+    assert list(found.var_names) == list(expected.var_names)
+    run("split 0.h5ad 1.h5ad --concat -n 2 --slice 20:30")
+    assert list(read("joined-parts/joined-00001.h5ad").obs_names) == list(expected.obs_names[25:30])
+    run("verify joined-parts")
+
+
 def coloured(path, colours, first=0):
     kinds = pd.Categorical([*colours, *colours], categories=list(colours))
     obs = pd.DataFrame({"kind": kinds}, [f"cell{first + n}" for n in range(len(kinds))])

@@ -122,7 +122,7 @@ MEANING = re.compile(
 
 _MADE, _WHEN = "(creat|modif|produc|issu|process)", "(date|time)"
 OF_THE_FIRST = re.compile(
-    r"_.*|NROWS|object_id|.*history.*|(last_)?(created|modified)(_at|_on)?|column-order"
+    r"_.*|NROWS|object_id|.*history.*|(last_)?(created|modified)(_at|_on)?|column-order|na-value"
     rf"|{_WHEN}_?{_MADE}.*|.*{_MADE}[a-z]*_?{_WHEN}.*"
     r"|coordinates|bounds|grid_mapping|ancillary_variables|cell_measures|formula_terms",
     re.IGNORECASE,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, zip_longest
+from itertools import accumulate, chain, zip_longest
 from operator import add
 
 import numpy as np
@@ -135,14 +135,15 @@ def _join_declared(survey: Survey, dimension: Dimension) -> Dataset:
     ragged = [v.name for v in first.variables for r in along if stands_for(first, r, v)]
     coded = {codes: own for codes, own in schema.categories.items() if codes in bindings}
     beside = (own[n] for own in (schema.masks, schema.colours) for n in coded.values() if n in own)
-    merged = [*coded.values(), *beside]
+    masks = {mask: own for mask, own in survey.lacking_masks.items() if mask in bindings}
+    merged = [*coded.values(), *beside, *survey.lacking_masks]
     free = dict.fromkeys([*ragged, *merged], (0,)) | {n: own.axes for n, own in bindings.items()}
     survey.check_shapes([], free)
     survey.reconcile(schema.structure.union(merged))
     lengths = [contents.schema.lengths[name] for _, contents in survey.declared]
     uneven = dict.fromkeys([*ragged, *schema.shape_arrays], Binding(0))
     uneven |= {array: own for array, own in bindings.items() if own.scale}
-    even = {array: own for array, own in bindings.items() if array not in uneven}
+    even = {array: own for array, own in bindings.items() if array not in (*uneven, *masks)}
     for array in (v.name for v in first.arrays if v.name in even):
         pairs = zip(survey.paths, survey.lengths_of(array, even[array].axis), lengths, strict=True)
         for path in (path for path, found, length in pairs if found != length):
@@ -153,6 +154,14 @@ def _join_declared(survey: Survey, dimension: Dimension) -> Dataset:
             (dimension._replace(bindings={array: own}), survey.lengths_of(array, own.axis))
         ]
     dataset = _end_to_end(survey, families, merged)
+    for mask, plain in masks.items():
+        each = (
+            [np.zeros(length, bool)]
+            if number in plain
+            else survey.blocks(number, survey.numbers[mask])
+            for number, length in enumerate(lengths)
+        )
+        dataset = dataset.with_values(mask, np.concatenate([np.empty(0, bool), *chain(*each)]))
     for codes, categories in coded.items():
         dataset = with_all_categories(dataset, survey, codes, categories)
     if dimension.labels and survey.paths[1:] and survey.choice.earlier is None:

@@ -1,6 +1,5 @@
 """Going through the listed inputs of a join, and making them mean the same by their values."""
 
-import re
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -26,13 +25,14 @@ from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset, updated
 from arraysplit_cli.dataset.cast import cast_checks
 from arraysplit_cli.dataset.concat import Grid
+from arraysplit_cli.dataset.concat.counterparts import counterparts
 from arraysplit_cli.dataset.files import choose, describe
-from arraysplit_cli.errors import Refusal, about, list_text, naming
+from arraysplit_cli.errors import Refusal, about, naming
 from arraysplit_cli.formats import fetched_ahead
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.box import Box, Shape, halved_to
-from arraysplit_cli.model.contents import LONE_NAME, Attachment, Contents, Variable, Warn, base_of
+from arraysplit_cli.model.contents import Attachment, Contents, Variable, Warn
 from arraysplit_cli.model.elements import string_text
 from arraysplit_cli.model.layout import DType, Order, Values, has_order
 from arraysplit_cli.model.transforms import Transform, transform
@@ -79,6 +79,8 @@ class Survey:
         self._forms: list[list[_Form]] = [[] for _ in first.variables]
         self._orders: dict[int, Order] = {}
         self._formats: set[str] = set()
+        self.lacking_masks: dict[str, set[int]] = {}
+        """The inputs with these numbers hold plain text where the first has this mask."""
         self._attachments: list[Attachment] = []
         self.attributes = JoinedAttributes(first)
         self._bounds = {
@@ -117,7 +119,9 @@ class Survey:
 
     def _add(self, path: str, contents: Contents, known: list[dict[Hashable, int]]) -> None:
         first_path = self.paths[0] if self.paths else path
-        found = _counterparts(first_path, self.contents, path, contents, self.recipe.choice)
+        found, masks = counterparts(first_path, self.first, path, contents, self.choice)
+        for mask in masks:
+            self.lacking_masks.setdefault(mask, set()).add(len(self.paths))
         keys, numbers = list(map(form_of, found)), []
         for time, bounds in self._bounds.items():
             for index in bounds:  # Bounds take the units of their time.
@@ -306,37 +310,3 @@ class Survey:
             contents = updated(dataset.contents, change)
         contents = self.attributes.settled(contents, change, self.shapes, cells)
         return replace(dataset, contents=contents).as_opened()
-
-
-def _counterparts(
-    first_path: str, first: Contents, path: str, contents: Contents, choice: ArrayChoice
-) -> list[Variable]:
-    """Arrays match by their names, unless a lone one has none to speak of."""
-    if len(first.variables) == len(contents.variables) == 1:
-        ours, theirs = first.variables[0].name, contents.variables[0].name
-        names = {re.sub(r"[\W_]*\d*$", "", base_of(name)) for name in (ours, theirs)}
-        is_asked = choice.attributes or choice.datasets or choice.earlier is not None
-        if len(names) > 1 and names.isdisjoint(("", LONE_NAME, "arr")) and not is_asked:
-            raise Refusal(
-                f"{first_path} holds {ours}, and {path} holds {theirs}. To join them under the "
-                "first name, give --attributes first."
-            )
-        return list(contents.variables)
-    indexes = (
-        [d.labels for d in each.schema.dimensions.values() if d.labels]
-        for each in (contents, first)
-    )
-    renamed = dict(zip(*indexes, strict=False))  # An index may go by any name.
-    by_name = {renamed.get(v.name, v.name): v for v in contents.variables}
-    if odd := {v.name for v in first.arrays} ^ {n for n, v in by_name.items() if v.has_values}:
-        for name in sorted(odd & {*first.groups, *contents.groups}):
-            array, group = (path, first_path) if name in first.groups else (first_path, path)
-            raise Refusal(
-                f"{name} is one array in {array} and a group in {group}, as a sparse matrix or a "
-                f"column with categories is. Save both alike, or use --exclude {name}."
-            )
-        raise Refusal(
-            f"of {first_path} and {path}, only one has {list_text(sorted(odd))}. "
-            "Choose with --dataset or --exclude."
-        )
-    return [by_name.get(variable.name, variable) for variable in first.variables]
