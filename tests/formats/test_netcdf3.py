@@ -159,9 +159,10 @@ def test_inputs_may_order_their_variables_differently_and_be_of_any_variant():
     write_weather("a.nc", taken(variables, "time", [0, 1, 2]))
     write("b.nc", dict(reversed(taken(variables, "time", [3, 4]).items())), CDF5)
     write("c.nc", taken(variables, "time", [5, 6]), unlimited=None)
-    run("join a.nc b.nc c.nc -a time -o out.nc")
+    run("join a.nc b.nc c.nc -a time --attributes first -o out.nc")
     assert_bytes("out.nc", variables)
-    _, second = paths(run("split a.nc b.nc c.nc --concat -a time -n 2 -o parts --json"))
+    line = "split a.nc b.nc c.nc --concat -a time --attributes first -n 2 -o parts --json"
+    _, second = paths(run(line))
     assert_bytes(second, taken(variables, "time", [4, 5, 6]))
 
 

@@ -85,8 +85,9 @@ def _plan(
     if folder and not settings.target.format:
         check_folder_name(folder, format)
     parts = names.with_suffix(bare, suffix, list(by.values) if by else ())
-    change = chosen.change([d for d, cut in zip(dimensions, own, strict=True) if cut.changes], warn)
-    indices = [] if order is None else [order.indices][: len(change.dimensions)]
+    pairs = zip(dimensions, own, strict=True)
+    change = chosen.change([d for d, cut in pairs if cut.changes or order is not None], warn)
+    indices = [] if order is None else [order.indices]
     change = change._replace(is_uniform=False, indices=indices)
     with about(dataset.label):
         dataset = for_format(dataset, format)
