@@ -9,7 +9,7 @@ from arraysplit_cli.errors import list_text
 from arraysplit_cli.lazy.elementwise import mapped
 from arraysplit_cli.lazy.stored import stored_in
 from arraysplit_cli.manifest.recipe import Recipe
-from arraysplit_cli.model.contents import Warn, no_warning
+from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.elements import marks
 from arraysplit_cli.model.transforms import Transform
 
@@ -31,7 +31,7 @@ def unpack_and_cast(dataset: Dataset, warn: Warn) -> Dataset:
         if recipe.subset.unpack:
             variable, steps = packing.unpacked(variable)
         if name in dtypes:
-            variable, more = packing.casted(variable, dtypes[name], cast_checks(recipe), no_warning)
+            variable, more = packing.casted(variable, dtypes[name], cast_checks(recipe))
             steps += more
         if steps:
             array = mapped(dataset.arrays[name], [steps], variable.dtype)

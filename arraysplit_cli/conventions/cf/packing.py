@@ -11,8 +11,8 @@ import numpy as np
 from arraysplit_cli.conventions.cf.coordinates import is_coordinate
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.casting import UnfitElement, cast, family, rounded_integers, unfit_at
-from arraysplit_cli.model.contents import Variable, Warn
-from arraysplit_cli.model.elements import dtype_to_json, from_bytes, is_string, marks
+from arraysplit_cli.model.contents import Variable
+from arraysplit_cli.model.elements import dtype_to_json, from_bytes, is_string
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.masks import Mask, is_marked, is_within, without_sign
 from arraysplit_cli.model.transforms import Cast, Transform
@@ -269,12 +269,10 @@ class CheckedCast(NamedTuple):
         return Cast(self.dtype).facts()
 
 
-def casted(variable: Variable, dtype: DType, checks: CastChecks, warn: Warn) -> Recoded:
+def casted(variable: Variable, dtype: DType, checks: CastChecks) -> Recoded:
     """Return the array as --cast makes it."""
     if (earlier := variable.dtype) == dtype:
         return variable, ()
-    if marks(earlier).get("enum"):
-        warn(f"as {dtype}, {variable.label} loses the names of its enum.")
     result = retyped(variable, dtype)[0]
     if checks is not CastChecks.NONE and earlier.kind in "iuf" and dtype.kind in "iuf":
         result = result.with_attributes(_cast_masks(variable, dtype) | _cast_flags(variable, dtype))

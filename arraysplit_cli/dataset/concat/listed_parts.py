@@ -12,7 +12,6 @@ from arraysplit_cli.dataset.parts import Parts
 from arraysplit_cli.errors import Refusal, Unreachable, UsageError
 from arraysplit_cli.manifest.recipe import Joining
 from arraysplit_cli.model.bindings import Axis
-from arraysplit_cli.model.contents import base_of
 from arraysplit_cli.partition import Cut
 from arraysplit_cli.storage import locate
 
@@ -91,12 +90,14 @@ def _way_of(
     numbers = {place for place in places.values() if place is not None}
     held = describe(parts.path_of(first), choice.raw).arrays
     axis: Axis | None = min(numbers) if len(numbers) == 1 else None
+    names = {stored[name].name for name, place in places.items() if place is not None}
+    are_named = [bool(cut.name and any(v.dims)) for v in held if v.name in names]
     if partition.squeeze:
         # Only coordinates have the axis elsewhere, and those are scalars now.
         axis = max(numbers)
         axis = f"{cut.name}={axis}" if cut.name and any(v.dims for v in held) else axis
-    elif (parts.manifest.convention and held[1:]) or any(
-        cut.name == base_of(d) for v in held for d in v.dims if d
+    elif (parts.manifest.convention and held[1:]) or (
+        any(are_named) and (all(are_named) or axis is None)
     ):
         axis = cut.name
     if axis is None:

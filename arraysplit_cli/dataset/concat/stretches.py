@@ -64,6 +64,7 @@ def joined_coordinates(dataset: Dataset) -> Iterator[tuple[Variable, list[Stretc
         coordinate = coordinate_of(dataset.contents, dimension)
         if (
             coordinate is None
+            or (not dataset.contents.variables[1:] and not is_coordinate(coordinate))
             or coordinate.name in dataset.grid.own
             or coordinate.dtype.kind == "V"
         ):

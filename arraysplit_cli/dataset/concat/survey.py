@@ -236,9 +236,7 @@ class Survey:
         if unpacks:
             forms = [form.then(packing.unpacked(form.variable)) for form in forms]
         if dtype is not None:
-            forms = [
-                form.then(packing.casted(form.variable, dtype, checks, self.warn)) for form in forms
-            ]
+            forms = [form.then(packing.casted(form.variable, dtype, checks)) for form in forms]
         # netCDF-3 is big-endian whether its user likes it or not.
         wide = agreement.widened([f.variable for f in forms], unpacks, "netcdf3" in self._formats)
         masked = agreement.with_one_mask(wide, refills=unpacks or dtype is not None)
