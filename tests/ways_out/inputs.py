@@ -208,7 +208,9 @@ MAKERS = {
     "single-rows.h5": lambda p: hdf5(
         p, data=None, **{f"run_{n}__data": DATA[[n]] for n in range(8)}
     ),
-    "alike.h5": lambda p: hdf5(p, data=None, run_0__data=TOP, run_1__data=BOTTOM),
+    "alike.h5": lambda p: hdf5(
+        p, data=None, **{f"run_{n}__data": DATA[2 * n : 2 * n + 2] for n in range(4)}
+    ),
     "linked.h5": lambda p: hdf5(
         p,
         lambda file: file.update({"run_1/x": file["run_0/x"]}),

@@ -145,18 +145,13 @@ SEVERAL_ARRAYS = [
     *ways("split short.nc --size 1 --squeeze", "only 5", "--exclude other", gives=DATA.ravel()),
     *ways("split ragged.h5 -n 2", "a ragged array", "--offsets offsets:data"),
     *ways(
-        "split ragged.h5 -n 2 --copy offsets",
-        "looks like",
-        "--copy offsets => --offsets offsets:data",
-    ),
-    *ways(
         "split ragged-more.h5 -n 2 --offsets offsets:data",
         "Leave it",
         "--exclude other",
         "--copy other",
     ),
     *ways("split episodes.h5 -n 2", "whole groups", "--members 'run_*'"),
-    *ways("split alike.h5 -n 2", "must stay whole", "--members 'run_*'"),
+    *ways("split alike.h5 -n 2", "keep each whole", "--members 'run_*'"),
     *ways(
         "split single-rows.h5 --members run_* --max-bytes 4kB --task 0/1",
         "Shares cannot cut anew",
@@ -205,10 +200,10 @@ CLIMATE = [
         gives=np.block([[TOP, 0 * TOP], [0 * TOP, BOTTOM]]),
     ),
     *ways(
-        "join staggered.nc --slice x=:2 -o out.nc",
-        "both dimensions",
-        "--slice x_stag=:3",
-        gives=DATA[:, :2],
+        "join staggered.nc --slice x=::2 -o out.nc",
+        "neighbouring cells",
+        "--exclude other",
+        gives=DATA[:, ::2],
     ),
     *ways(
         "join marked.nc holds-mark.nc --cast i4 -o out.nc",
@@ -218,7 +213,7 @@ CLIMATE = [
     *ways("join in.nc --stack -a x -o out.nc", "a new name", "-a x => -a run", gives=[DATA]),
     *ways("join bare.nc --select x=0..9 -o out.nc", "Use", "--select x=0..9 => --slice x=0:9"),
     *ways("join in.nc --select data=0..9 -o out.nc", "Use", "--select data=0..9 => --slice 0:9"),
-    *ways("split staggered.nc -n 2 -a x", "stays whole", "--exclude other", axis=1),
+    *ways("split staggered.nc -n 2 -a x_stag", "Name x alone", "x_stag => x", axis=1),
     *ways(
         "pad bytes.nc -a x --width 1 -o out.nc",
         "pass the range",
