@@ -341,7 +341,8 @@ def _restored(
             # Processed into another dtype: the source's fill value and packing mean nothing now.
             if not same_format:
                 attributes = {**without_meaning(variable.attributes), **attributes}
-            if dropped := [key for key in variable.attributes if key not in attributes]:
+            source = variable.packed or variable  # The split may have unpacked it.
+            if dropped := [key for key in source.attributes if key not in attributes]:
                 left_out.append(f"{list_text(dropped)} of {variable.label}, whose dtype changed")
             storage = variable.storage._replace(lossy=False)
             changed = replace(variable, attributes=attributes, fill=theirs.fill, storage=storage)
