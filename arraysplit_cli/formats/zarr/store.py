@@ -67,12 +67,16 @@ class ZarrStore(Store):
             self.archive.check_directory()
         variables, groups, attached = [], {}, list[Attachment]()
         records: dict[str, Any] = {}
+        hidden: list[str] = []
         nodes = list(self.nodes())
         barred, link_problem = self._links_leading_out(nodes)
         for path, document in nodes:
             if not barred.isdisjoint((path, *ancestors(path))):
                 if path in barred:
                     variables.append(Variable(path, (), _NO_LAYOUT, problem=link_problem))
+            elif document is None and base_of(path).startswith("."):
+                # It is a tool's own, and one such as .git may hold arrays that were left out.
+                hidden.append(f"the folder {path}")
             elif document is None and _is_broken_link(self.root / path):
                 variables.append(_unreadable(path, "it is a link whose target is missing"))
             elif document is None:
@@ -99,6 +103,7 @@ class ZarrStore(Store):
             version=root.get("zarr_format"),
             native=native,
             attachments=tuple(attached),
+            unread=tuple(hidden),
         )
 
     def _files_at(self, path: str) -> Iterator[Attachment]:
