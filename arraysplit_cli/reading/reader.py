@@ -11,12 +11,12 @@ import numpy as np
 
 from arraysplit_cli.commands.outputs import as_one_file
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.source import check_sources, open_source
+from arraysplit_cli.dataset.source import check_sources, names_split, open_source
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Resources, anchored
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.lazy import Index, LazyArray
-from arraysplit_cli.manifest.recipe import Joining, Recipe
+from arraysplit_cli.manifest.recipe import Joining, Recipe, Subset
 from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.elements import convert, is_text, map_elements, string_text
 from arraysplit_cli.model.layout import DType, Values
@@ -121,6 +121,8 @@ def _open(typed: Sequence[str]) -> tuple[Dataset, dict[str, str], list[str]]:
         found = (locate(name).matches() if "*" in name else [name] for name in names)
         paths = [anchored(path) for each in found for path in each]
         recipe = Recipe(joining=Joining(check=False, trusts_parts=True)).with_rows_as_they_lie()
+        if names_split(paths):  # What a split unpacked is read as its parts hold it.
+            recipe = recipe._replace(subset=Subset(unpack=True))
         dataset = open_source(paths, recipe, resources, observer.warn)
         if not dataset.parts:  # The arrays that a split copied into each part are equal.
             check_sources(dataset, Driver(resources, observer, "."))
