@@ -30,8 +30,8 @@ def goes_round(variable: Variable) -> bool:
 
 
 def eastwards(west: float, east: float) -> tuple[float, float]:
-    """Return a box whose east is not less than its west."""
-    return west, east if east >= west else west + (east - west) % _TURN
+    """Return a box whose east is not less than its west. Ends a turn apart mean the globe."""
+    return west, east if east >= west else west + ((east - west) % _TURN or _TURN)
 
 
 def in_box(values: Values, west: float, east: float, slack: float) -> Values:
