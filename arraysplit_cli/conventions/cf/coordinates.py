@@ -55,8 +55,15 @@ def auxiliaries(contents: Contents) -> set[str]:
     coordinates = {variable.name for variable in contents.variables if is_coordinate(variable)}
     # With no names on its axes, an array has no dimension to follow.
     nameless = {v.name for v in contents.variables if v.shape and not v.dims}
-    named = named_by(contents, contents.variables, _COMPANIONS) - nameless
-    return coordinates.union(named, contents.schema.auxiliaries)
+    named = named_by(contents, contents.variables, _COMPANIONS).union(_listed_by_groups(contents))
+    return coordinates.union(named - nameless, contents.schema.auxiliaries)
+
+
+def _listed_by_groups(contents: Contents) -> set[str]:
+    """xarray names in an attribute of the group the coordinates that no array names."""
+    texts = ((group, own.get(COORDINATES)) for group, own in contents.groups.items())
+    listed = {child_of(g, n) for g, text in texts if isinstance(text, str) for n in text.split()}
+    return listed.intersection(v.name for v in contents.variables) if listed else listed
 
 
 def dependents(contents: Contents) -> set[str]:
