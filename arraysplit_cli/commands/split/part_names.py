@@ -66,8 +66,11 @@ def stem_and_suffix(dataset: Dataset) -> tuple[str, str]:
     format = dataset.contents.format
     if parts := dataset.parts:
         stem = os.path.basename(parts.path).removesuffix(manifest.SUFFIX)
-        own = format == parts.manifest.parts_format
-        return stem, _split_name(parts.path_of(0) if own else "part", format)[1]
+        if format == parts.manifest.parts_format:
+            return stem, _split_name(parts.path_of(0), format)[1]
+        # The parts get the source's format again, and its suffix says who reads them.
+        suffix = _split_name(parts.manifest.source, format)[1]
+        return stem, suffix if _is_shared(suffix, format) else formats.FORMATS[format].suffixes[0]
     named = [_split_name(path, format) for path in dataset.paths or ["array"]]
     stem = os.path.commonprefix([stem for stem, _ in named])  # noqa: RUF071
     if len({stem for stem, _ in named}) > 1:
