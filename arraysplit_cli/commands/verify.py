@@ -76,9 +76,11 @@ def verify(
     count = count_text(len(check.parts), "part")
     facts = {"manifest": manifest_path, "part_count": len(check.parts), "compared_with": against}
     if problems := {check.parts.path_of(n): text for n, text in sorted(check.problems.items())}:
-        return Verdict(
-            False, f"{manifest_path}: {len(problems):,} of {count} bad.", facts, problems
-        )
+        bad = sum(number < len(check.parts) for number in check.problems)
+        found = [f"{bad:,} of {count} bad"] if bad else []
+        if others := len(problems) - bad:
+            found.append(f"{count_text(others, 'file')} of its sidecar bad")
+        return Verdict(False, f"{manifest_path}: {', and '.join(found)}.", facts, problems)
     if absent and not against:
         summary = (
             f"the values of {count} went unchecked: the source {absent[0]} is not there, and "

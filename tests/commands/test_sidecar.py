@@ -266,6 +266,65 @@ def test_a_damaged_sidecar_is_found_and_a_lost_one_is_made_again():
     assert path.read_bytes() == good
 
 
+@pytest.mark.parametrize(
+    ("source", "options", "name"),
+    [("in.nc", "-f npy", "tas"), ("in.zarr", "", "image"), ("in.h5", "-f zarr", "image")],
+)
+def test_tiles_that_lost_their_sidecar_are_joined_as_the_refusal_says(source, options, name):
+    values = field()["tas"].values if name == "tas" else numbered(6, 2)
+    store()
+    with h5py.File("in.h5", "w") as file:
+        file["image"], file["link"] = numbered(6, 2), h5py.SoftLink("image")
+    run(f"split {source} -a 0,1 -n 2,2 {options} -o parts")
+    shutil.rmtree("parts/in.sidecar")
+    verdict = refused("verify parts")
+    assert ("of its sidecar bad" in verdict, "parts bad" in verdict) == (True, False)
+    line = "join parts -o out.zarr"
+    while (result := attempt(line)).status:
+        assert (advice := result.err.strip().rpartition(" give ")[2].removesuffix(".")) not in line
+        line += f" {advice}"
+    found = zarr.open("out.zarr")
+    assert_same((found[name] if isinstance(found, zarr.Group) else found)[:], values)
+
+
+def test_the_folders_of_tools_stay_behind():
+    store()
+    os.mkdir("in.zarr/.git")
+    Path("in.zarr/.git/object").write_text("secret")
+    assert "the folder .git" in left_out("split in.zarr -n 2 --exclude points -o parts")
+    assert b"secret" not in [path.read_bytes() for path in Path("parts/in.sidecar").iterdir()]
+    field().to_zarr("tidy.zarr", consolidated=False)
+    shutil.copytree("in.zarr/.git", "tidy.zarr/.git")
+    run("convert tidy.zarr -o out.nc")
+    xarray.testing.assert_identical(xarray.load_dataset("out.nc"), field())
+
+
+def test_parts_of_parts_get_the_suffix_of_the_source_with_its_format():
+    source = field()
+    run("split in.nc -n 2 -f npy -o parts")
+    run("split parts -n 3 -o again")
+    found = xarray.load_dataset("again/in-00001.nc", engine="netcdf4")
+    xarray.testing.assert_identical(found, source.isel(time=slice(2, 4)))
+
+
+def test_coordinates_that_only_the_group_names_are_no_data():
+    source = field().assign_coords(level=[850, 500], label=("level", ["low", "high"]))
+    source.to_netcdf("in.nc")
+    split_and_join("in.nc", "-n 2", "out.nc")
+    xarray.testing.assert_identical(xarray.load_dataset("out.nc"), source)
+
+
+def test_python_reads_unpacked_parts_as_they_are():
+    field(encoding={"tas": {"dtype": "i2", "scale_factor": 0.5, "_FillValue": 2}})
+    run("split in.nc -n 2 -f npy -o parts")
+    np.save("parts/in-00001.npy", np.load("parts/in-00001.npy") / 7)
+    values = np.concatenate([np.load(f"parts/in-0000{number}.npy") for number in range(2)])
+    array = arraysplit_cli.open("parts")["tas"]
+    assert_same(array[:], values)
+    assert "scale_factor" not in array.attrs
+    assert_same(xarray.load_dataset("parts", engine="arraysplit")["tas"].values, values)
+
+
 def test_verify_holds_the_sidecar_against_the_source():
     field()
     run("split in.nc -n 2 -f npy -o parts")

@@ -1,6 +1,8 @@
 """Giving the parts of a split back what only its sidecar holds."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from shlex import quote
 
 from arraysplit_cli.conventions.array_choice import ArrayChoice, without_other_members
 from arraysplit_cli.dataset import Dataset, attachments
@@ -22,15 +24,25 @@ def with_sidecar(dataset: Dataset, parts: Parts, choice: ArrayChoice) -> Dataset
     """Only the files that the job needs have to be there."""
     sidecar, contents = parts.manifest.sidecar, dataset.contents
     if sidecar.skeleton:
-        _checked_path(parts, sidecar.skeleton)
-        skeleton = without_other_members(parts.skeleton(sidecar.skeleton), choice)
-        contents = _modelled_on(contents, skeleton)
+        contents = _with_skeleton(dataset, parts, sidecar.skeleton, choice)
     files = {parts.path_to(file): file for file, _ in sidecar.attachments}
     has_all = len(contents.arrays) == len(parts.manifest.original.arrays)
     contents = attachments.chosen(contents, choice, has_all)
     for attachment in contents.attachments:
-        _checked_path(parts, files[attachment.path])
+        _checked_path(parts, files[attachment.path], _without([attachment.name]))
     return with_kept_arrays(replace(dataset, contents=contents), parts)
+
+
+def _with_skeleton(dataset: Dataset, parts: Parts, file: KeptFile, choice: ArrayChoice) -> Contents:
+    """It holds no values, so a join can do without it. But members keep their links only there."""
+    contents, joining = dataset.contents, dataset.recipe.joining
+    is_optional = not contents.schema.members
+    if is_optional and joining and joining.check is False and parts.problem_of(file, reads=False):
+        lost = f"the links and the like that {parts.path_to(file)} held"
+        return replace(contents, unread=(*contents.unread, lost))
+    way_out = " It holds links and the like. To go on without those, give --no-check."
+    _checked_path(parts, file, way_out if is_optional else _LIST_THEM)
+    return _modelled_on(contents, without_other_members(parts.skeleton(file), choice))
 
 
 def with_kept_arrays(dataset: Dataset, parts: Parts) -> Dataset:
@@ -39,7 +51,9 @@ def with_kept_arrays(dataset: Dataset, parts: Parts) -> Dataset:
     names = {name: own for name, own in sidecar.names.items() if name in dataset.variables}
     if not (names and sidecar.arrays and grid):
         return dataset
-    kept = describe(path := _checked_path(parts, sidecar.arrays))
+    # Parts that overlap or lie in a grid cannot be listed. Only a convention's have their share.
+    way_out = _LIST_THEM if dataset.contents.schema else _without(list(names))
+    kept = describe(path := _checked_path(parts, sidecar.arrays, way_out))
     found = {variable.name: variable for variable in kept.variables}
     first = max(len(kind.names) for kind in set(files.kinds) if kind)
     more = tuple(names.values())
@@ -51,7 +65,7 @@ def with_kept_arrays(dataset: Dataset, parts: Parts) -> Dataset:
     changed = {}
     for number, (name, own) in enumerate(names.items(), first):
         if (theirs := found.get(own)) is None:
-            raise Refusal(f"{path} lacks the array {own}.{_LIST_THEM}")
+            raise Refusal(f"{path} lacks the array {own}.{way_out}")
         variable = replace(dataset.variables[name], shape=theirs.shape)
         if name in dataset.contents.schema.structure:  # A part's positions may be narrower.
             variable = variable.with_dtype(max(variable.dtype, theirs.dtype, key=_width))
@@ -65,9 +79,14 @@ def _width(dtype: DType) -> int:
     return dtype.itemsize
 
 
-def _checked_path(parts: Parts, file: KeptFile) -> str:
+def _without(names: Sequence[str]) -> str:
+    options = " ".join(f"--exclude {quote(name)}" for name in names)
+    return f" To go on without what it holds, give {options}."
+
+
+def _checked_path(parts: Parts, file: KeptFile, way_out: str) -> str:
     if problem := parts.problem_of(file, reads=False):
-        raise Refusal(problem + _LIST_THEM)
+        raise Refusal(problem + way_out)
     return parts.path_to(file)
 
 
