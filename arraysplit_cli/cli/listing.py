@@ -75,9 +75,9 @@ def _meaning_json(dataset: Dataset, variable: Variable) -> dict[str, Any]:
                 first, last, spacing = map(_plain_number, summary)
                 found["coordinate"] = {"first": first, "last": last, "step": spacing}
     if variable.attributes:
-        from arraysplit_cli.conventions.cf.packing import Unpack, unpacked
+        from arraysplit_cli.conventions.cf.packing import Unpack, has_one_packing, unpacked
 
-        for step in unpacked(variable)[1]:
+        for step in unpacked(variable)[1] if has_one_packing(variable) else ():
             assert isinstance(step, Unpack)
             factors = {"scale_factor": step.scale, "add_offset": step.offset}
             found["packing"] = {

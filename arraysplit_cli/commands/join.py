@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from arraysplit_cli import formats
 from arraysplit_cli.commands.outputs import as_one_file
 from arraysplit_cli.commands.settings import Report, Settings
 from arraysplit_cli.commands.single_output import plan_file, write_file
@@ -35,15 +36,20 @@ def join(
     if fill is not None:
         with about(output):
             format = settings.target.format_for(output.rstrip("/"), dataset.contents.format)
-            dataset = _filled(for_format(dataset, format), fill, warn)
+            dataset = _filled(for_format(dataset, format), fill, formats.FORMATS[format].bare, warn)
     laid = as_one_file(dataset, resources)
     job = plan_file(laid, dataset.change((), warn), output, settings, output)
     return write_file(job, dataset, settings, observer)
 
 
-def _filled(dataset: Dataset, text: str, warn: Warn) -> Dataset:
+def _filled(dataset: Dataset, text: str, is_bare: bool, warn: Warn) -> Dataset:
     """Return the dataset, with a value for the places of missing files."""
-    from arraysplit_cli.conventions.cf.typed_values import gap_in, stored_element, with_gaps
+    from arraysplit_cli.conventions.cf.typed_values import (
+        gap_in,
+        ready_for,
+        stored_element,
+        with_gaps,
+    )
 
     changed, silent = {}, auxiliaries(dataset.contents)
     for variable in dataset.contents.arrays:
@@ -57,6 +63,7 @@ def _filled(dataset: Dataset, text: str, warn: Warn) -> Dataset:
                 f"the coordinate {name} is unknown where parts are missing, and holds {fill} there."
             )
         else:
+            variable = variable if is_bare else ready_for(text, variable)
             fill = stored_element(text, variable)
         changed[name] = variable, array.with_tiles(fill=fill)
     return dataset.with_arrays(changed) if changed else dataset

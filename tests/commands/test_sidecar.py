@@ -281,7 +281,8 @@ def test_tiles_that_lost_their_sidecar_are_joined_as_the_refusal_says(source, op
     assert ("of its sidecar bad" in verdict, "parts bad" in verdict) == (True, False)
     line = "join parts -o out.zarr"
     while (result := attempt(line)).status:
-        assert (advice := result.err.strip().rpartition(" give ")[2].removesuffix(".")) not in line
+        advice = result.err.strip().rpartition(" give ")[2].removesuffix(".")
+        assert advice not in line
         line += f" {advice}"
     found = zarr.open("out.zarr")
     assert_same((found[name] if isinstance(found, zarr.Group) else found)[:], values)

@@ -138,6 +138,27 @@ def test_missing_parts_get_a_physical_value_and_no_date(dtype, attributes, text,
     assert_equal(np.isnat(opened("out.nc", decode_times=True).time), [0, 0, 1, 1])
 
 
+def test_missing_parts_are_missing_in_integers_that_declare_no_missing_value():
+    write("in.nc", {"v": ("time", np.arange(4, dtype="i4"), {})})
+    run("split in.nc -n 2")
+    os.remove("in-parts/in-00001.nc")
+    run("join in-parts --fill-missing nan -o out.nc")
+    assert_equal(read("out.nc"), [0, 1, np.nan, np.nan])
+    assert_equal(xarray.load_dataset("out.nc").v, [0, 1, np.nan, np.nan])
+    assert "cannot hold" in refused("join in-parts --fill-missing nan -o out.npy")
+
+
+def test_a_factor_for_each_channel_is_not_taken_for_one():
+    write("in.nc", {"v": ("y x", STORED, {"scale_factor": np.float32([1, 2, 3, 4])})})
+    for line in ("convert in.nc -o out.npy", "split in.nc -n 2 -f npy"):
+        assert "--no-unpack" in refused(line)
+        run(f"{line} --no-unpack")
+    assert_equal(np.load("out.npy"), STORED)
+    for line in ("convert in.nc --unpack", "pad in.nc --width 1 --value 6"):
+        assert "several values" in refused(f"{line} -o out.nc")
+    run("info in.nc")
+
+
 @pytest.mark.parametrize(
     ("values", "attributes", "dtype"),
     [

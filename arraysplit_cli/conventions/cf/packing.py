@@ -68,6 +68,19 @@ def factors(variable: Variable) -> tuple[float, float]:
     return float((*scale, 1)[0]), float((*offset, 0)[0])
 
 
+def has_one_packing(variable: Variable) -> bool:
+    """Some files have a factor for each channel, and do not say which axis that is."""
+    return all(len(set(numbers(variable, key))) < 2 for key in PACKING)
+
+
+def check_one_packing(variable: Variable, way_out: str) -> None:
+    if not has_one_packing(variable):
+        raise Refusal(
+            f"{variable.label} has several values in its scale_factor or add_offset, so what its "
+            f"numbers stand for is not known. {way_out}"
+        )
+
+
 def valid_range(variable: Variable) -> tuple[Any, Any]:
     """Return the ends as the attributes give them."""
     if len(both := numbers(variable, "valid_range")) == 2:
@@ -190,6 +203,7 @@ def _unpacking(variable: Variable) -> Unpack | None:
 def unpacked(variable: Variable) -> Recoded:
     if (step := _unpacking(variable)) is None:
         return variable, ()
+    check_one_packing(variable, "To keep them as they are stored, give --no-unpack.")
     stored = variable.dtype
     changes: dict[str, Any] = dict.fromkeys((*PACKING, "_Unsigned", "missing_value"))
     fill = None

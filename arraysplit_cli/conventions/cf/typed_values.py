@@ -24,6 +24,7 @@ def stored_element(text: str, variable: Variable) -> Values:
         return np.array((*packing.markers(variable), np.nan)[0], dtype)
     if not packing.is_packed(variable):
         return element(text, mask.meant_dtype, name).view(dtype)
+    packing.check_one_packing(variable, f"So it cannot be given the value {text}.")
     scale, offset = packing.factors(variable)
     with np.errstate(all="ignore"):
         number = np.asarray((element(text, np.dtype("f8"), name) - offset) / scale)
@@ -51,6 +52,12 @@ def with_missing_value(variable: Variable) -> Variable:
     if missing != missing:
         return variable
     return replace(variable.with_attributes({"_FillValue": missing[()]}), fill=missing.tobytes())
+
+
+def ready_for(text: str, variable: Variable) -> Variable:
+    """For `nan`, declare the default fill of an array in which netCDF takes that as missing."""
+    is_implied = variable.dtype.kind in "iu" and packing.mask_of(variable).markers
+    return with_missing_value(variable) if is_implied and means_missing(text) else variable
 
 
 def with_gaps(coordinate: Variable) -> Variable:
