@@ -381,3 +381,16 @@ def test_any_round_trip_is_whole():
                 split_and_join("in.zarr", f"{rule} -f {choose(['npy', 'zarr'])}", "out.zarr")
                 assert files_in("out.zarr", files) == files
                 assert_same(zarr.open("out.zarr")["image"][:], numbered(6, 2))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix, sparse.csc_matrix])
+def test_an_edit_to_the_pairs_of_a_part_is_not_lost(form):
+    graph = np.arange(36.0).reshape(6, 6)
+    anndata.AnnData(np.ones((6, 2)), obsp={"near": form(graph)}).write_h5ad("in.h5ad")
+    run("split in.h5ad -n 2 --shuffle --seed 1")
+    run("join in-parts -o back.h5ad")
+    with h5py.File("in-parts/in-00001.h5ad", "r+") as file:
+        file["obsp/near" if form is np.asarray else "obsp/near/data"][1] = 99
+    assert "in-00001.h5ad: obsp/near" in refused("join in-parts -o edited.h5ad")
+    run("join in-parts -o old.h5ad --no-check")
+    assert_same(sparse.csr_matrix(anndata.read_h5ad("old.h5ad").obsp["near"]).toarray(), graph)

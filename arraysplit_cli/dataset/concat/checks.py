@@ -43,7 +43,36 @@ def check_inputs(dataset: Dataset, driver: Driver) -> None:
     if problems:
         others = f" In all, {len(problems):,} parts differ." if problems[1:] else ""
         raise Refusal(f"{problems[0]}{others} If that is on purpose, give --no-check.")
+    if dataset.parts and joining.check is not False:
+        _check_pairs(dataset.stored, dataset.parts, driver)
     check_copies(dataset.stored, joining.tolerance, driver)
+
+
+def _check_pairs(stored: Dataset, parts: Parts, driver: Driver) -> None:
+    """Pairs are read from the sidecar, so an edit to a part's share of them would be lost."""
+    manifest, schema = parts.manifest, stored.contents.schema
+    names = manifest.sidecar.names.keys() & manifest.stored.keys() & stored.variables.keys()
+    if not (names and schema):
+        return
+    from arraysplit_cli.dataset.cut import cut_declared
+
+    schema = schema._replace(ragged=[each for each in schema.ragged if each.offsets in names])
+    variables = tuple(v for v in stored.contents.variables if v.name in names)
+    whole = replace(stored, contents=replace(stored.contents, variables=variables, schema=schema))
+    expected = cut_declared(whole, manifest.partition, driver.resources)[0]
+    grid = scan(parts, wanted := [v for v in parts.variables if v.name in names])
+    found = grid.concat(replace(manifest.original, variables=tuple(wanted)), manifest.partition)
+    plans = [
+        Plan(expected.arrays[name], array.tiling, array=array.number)
+        for name, array in found.arrays.items()
+    ]
+    faults = driver.compare(plans, stored.files, found.files, found.files.missing, finds_first=True)
+    for file, fault in sorted(faults.items())[:1]:
+        raise Refusal(
+            fault.error
+            or f"{parts.path_of(file)}: {wanted[fault.array].name} was changed, and would be taken "
+            "from the sidecar. To keep the change, list the parts. To drop it, give --no-check."
+        )
 
 
 def _check_sidecar(dataset: Dataset, parts: Parts) -> None:
