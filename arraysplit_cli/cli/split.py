@@ -25,6 +25,7 @@ _PERIODS = ("decade", "year", "season", "month", "week", "day", "hour")
 _EXCLUSIVE = (
     ("task", "scheduler"),
     ("together", "concat"),
+    *(("stride", other) for other in ("overlap", "align")),
     *(("by", other) for other in ("align", "stratify", "group_by")),
     *(("max_bytes", other) for other in ("names", "squeeze", "group_by")),
     *(("group_by", other) for other in ("exact", "align", "drop_last")),
@@ -62,6 +63,9 @@ _EXAMPLES = {
     ),
     "Make tiles of one shape, with a margin.": (
         "volume.zarr -a y,x --size 24 --overlap 4 --pad reflect"
+    ),
+    "Make windows that overlap by a quarter.": (
+        "volume.zarr -a y,x --size 16 --stride 12 -o windows"
     ),
     "Tile every level of an OME-Zarr pyramid.": "slide.ome.zarr -a y,x --size 32",
     "Go from a bucket to a bucket.": "s3://lab/climate.zarr --by year -o s3://results/years",
@@ -117,6 +121,13 @@ _OPTIONS = options.together(
     _cut("--align", is_flag=True, help="Move cuts to chunk edges, so nothing is recompressed."),
     _cut("--squeeze", is_flag=True, help="Drop the cut axis, on which parts have length 1."),
     _cut("--drop-last", is_flag=True, help="Leave out short parts, so that all are equal."),
+    _cut(
+        "--stride",
+        type=numbers(1),
+        metavar="K",
+        **options.ONCE,
+        help="Begin a part of --size at every K, until one reaches the end.",
+    ),
     _cut(
         "--overlap",
         type=Parsed("k", values.overlaps),
@@ -217,6 +228,8 @@ def _check_options(given: Given, has_sources: bool) -> None:
     name, is_grid = options.exactly_one(given, *_RULES), len(given["axis"] or ()) > 1
     if given["exact"] and name not in ("sections", "size"):
         raise click.UsageError("--exact goes with --sections or --size.")
+    if given["stride"] and name != "size":
+        raise click.UsageError(f"--stride goes with --size, and not with {options.flag(name)}.")
     if is_grid and name not in ("sections", "size"):
         raise click.UsageError(
             f"A grid is cut by --sections or --size, and not by {options.flag(name)}."
@@ -244,7 +257,8 @@ def _check_options(given: Given, has_sources: bool) -> None:
         raise click.UsageError(f"{options.flag(dealing[0])} deals out one --axis, and no grid.")
     for option in dealing:
         why = ", as rows that are dealt out have no neighbours"
-        options.exclude_each_other(given, (option, "overlap"), (option, "pad"), why=why)
+        pairs = ((option, other) for other in ("overlap", "stride", "pad"))
+        options.exclude_each_other(given, *pairs, why=why)
     if "" in (given[option] for option in ("by", "stratify", "group_by", "take")):
         raise click.UsageError("--by, --stratify, --group-by and --take need a name.")
 
@@ -300,7 +314,8 @@ def _split_options(given: Given, is_many: bool) -> "SplitOptions":
     axes = given["axis"] or ()
     overlaps = _per_axis("overlap", given["overlap"] or ((0, 0),), len(axes) or 1)
     flags = {name: given[name] for name in ("squeeze", "align", "no_empty", "drop_last")}
-    cutting = Cutting(axes, overlaps, padding_of(given["pad"], given), **flags)
+    strides = _per_axis("stride", given["stride"], len(axes) or 1) if given["stride"] else ()
+    cutting = Cutting(axes, overlaps, padding_of(given["pad"], given), **flags, strides=strides)
     seed = (given["seed"] or 0) if given["shuffle"] else None
     template = given["name"] or ("{stem}-{name}" if is_many and given["names"] else None)
     return SplitOptions(

@@ -145,7 +145,9 @@ def _bar(cut: Cut, axis: int | None) -> Text:
     facts = [f" {length}", f"in {count_text(count, 'part')}"]
     if any(cut.overlap):
         facts.append(f"overlap {':'.join(map(str, dict.fromkeys(cut.overlap)))}")
-    if left_out := cut.spans.edges[0] + cut.spans.left_out:
+    if cut.windows:
+        facts.append(f"stride {cut.windows.stride}")
+    if left_out := cut.spans.edges[0] + cut.spans.left_out + cut.skipped:
         facts.append(f"{left_out} left out")
     return bar.append(", ".join(facts))
 
@@ -153,6 +155,8 @@ def _bar(cut: Cut, axis: int | None) -> Text:
 def _parts_table(report: Report, partition: Partition, main: int) -> Table:
     job = report.job
     margins = any(any(cut.overlap) or cut.padded_core is not None for cut in partition.cuts)
+    are_windows = any(cut.windows for cut in partition.cuts)  # Their ranges are all they hold.
+    margins &= not are_windows
     of = f" of {plain(job.contents.variables[main].name)}" if len(job.contents.arrays) > 1 else ""
     overlap = ["Overlap"] if margins else []
     labels = ["Labels"] if report.label_counts else []
@@ -163,7 +167,8 @@ def _parts_table(report: Report, partition: Partition, main: int) -> Table:
             table.add_row(_elision(partition.count), style="dim")
             continue
         held, core = partition.bounds(file)
-        ranges = ", ".join(f"{start}:{stop}" for start, stop in zip(*core, strict=True))
+        shown = zip(*(held if are_windows else core), strict=True)
+        ranges = ", ".join(f"{start}:{stop}" for start, stop in shown)
         extra = ", ".join(
             f"-{low - start} +{stop - high}"
             for start, stop, low, high in zip(*held, *core, strict=True)

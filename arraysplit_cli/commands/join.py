@@ -25,7 +25,7 @@ def join(
             "the rows are put back in the order of the source. To keep them as they lie, list "
             "the parts."
         )
-    if dataset.parts and dataset.files.missing:
+    if dataset.parts and (dataset.files.missing or _skips(dataset)):
         cut = {dimension.name for dimension in dataset.joined_dimensions()}
         for name in cut.intersection(name for name, _ in settings.recipe.subset.selects):
             raise Refusal(
@@ -42,8 +42,13 @@ def join(
     return write_file(job, dataset, settings, observer)
 
 
+def _skips(dataset: Dataset) -> bool:
+    """Whether the files are windows with gaps between them."""
+    return any(cut.skipped for cut in dataset.grid.cuts) if dataset.grid else False
+
+
 def _filled(dataset: Dataset, text: str, is_bare: bool, warn: Warn) -> Dataset:
-    """Return the dataset, with a value for the places of missing files."""
+    """Return the dataset, with a value for the places of missing files and of gaps."""
     from arraysplit_cli.conventions.cf.typed_values import (
         gap_in,
         ready_for,
@@ -52,9 +57,11 @@ def _filled(dataset: Dataset, text: str, is_bare: bool, warn: Warn) -> Dataset:
     )
 
     changed, silent = {}, auxiliaries(dataset.contents)
+    skips = _skips(dataset)
     for variable in dataset.contents.arrays:
         name, array = variable.name, dataset.arrays[variable.name]
-        if not array.tiling.lacks_pieces(dataset.files.missing):
+        has_gaps = skips and any(spans.has_gaps for spans in array.tiling.spans)
+        if not (has_gaps or array.tiling.lacks_pieces(dataset.files.missing)):
             continue
         if name in silent:
             # The value is meant for the data, and here it would be a false place or date.

@@ -23,7 +23,11 @@ def omissions(
     found = [variable.name for variable in contents.arrays if variable.name not in names]
     for number, cut in enumerate(partition.cuts):
         dimension = contents.schema.declared(partition.dimension(number))
-        picks = with_pick(picks, Pick(dimension, IndexMap(cut.owned)))
+        held = IndexMap(cut.owned)
+        if cut.skipped and cut.windows:
+            size, stride = cut.windows
+            held = IndexMap(np.flatnonzero(np.resize(np.arange(stride) < size, len(held))))
+        picks = with_pick(picks, Pick(dimension, held))
     for dimension, rows in picks:
         if lost := dimension.length - _count_distinct(rows, dimension.length):
             found.append(f"{lost:,} of the {dimension.length:,} indices of {dimension.label}")

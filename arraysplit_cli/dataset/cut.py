@@ -39,7 +39,11 @@ def cut_declared(
     dataset = without_unused_categories(dataset)
     cuts = {str(cut.name): cut.spans for cut in partition.cuts}
     dimensions = [schema.dimensions[name] for name in cuts]
-    for dimension, spans in zip(dimensions, partition.spans, strict=True):
+    for dimension, cut in zip(dimensions, partition.cuts, strict=True):
+        spans = cut.spans
+        if cut.windows:
+            advice = f"Give a --size and a --stride that are multiples of {dimension.step}"
+            check_multiples(dimension, [*spans.starts, *spans.stops], "a window's edge", advice)
         check_multiples(dimension, spans.edges, "a cut", "--align picks such cuts")
         advice = f"Give an --overlap that is a multiple of {dimension.step}"
         check_multiples(dimension, [*spans.starts, *spans.stops], "an overlap", advice)
@@ -113,8 +117,8 @@ def _lengths(
 def _check_no_overlap(label: str, spans: Spans) -> None:
     if list(spans.starts) != list(spans.edges[:-1]) or list(spans.stops) != list(spans.edges[1:]):
         raise UsageError(
-            f"--overlap cannot go with {label}, which is not stored in rows of this axis alone. "
-            "Leave out the one or the other."
+            f"--stride or --overlap cannot go with {label}, which is not stored in rows of this "
+            "axis alone. Leave out the one or the other."
         )
 
 
@@ -133,8 +137,9 @@ def _count_off_diagonal(dataset: Dataset, variable: Variable, spans: Spans) -> i
 
 def _cut_members(dataset: Dataset, partition: Partition) -> tuple[Dataset, dict[str, OwnCuts]]:
     (cut,) = partition.cuts
-    if any(cut.overlap):
-        raise UsageError("--overlap and --members exclude each other.")
+    if any(cut.overlap) or cut.windows:
+        option = "--stride" if cut.windows else "--overlap"
+        raise UsageError(f"{option} and --members exclude each other.")
     dataset = dataset.take(partition.dimension(0), IndexMap(range(cut.edges[-1])))
     members = dataset.contents.schema.members
     parts = np.searchsorted(cut.edges, range(len(members)), "right") - 1

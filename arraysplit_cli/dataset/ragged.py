@@ -68,7 +68,9 @@ def cut_ragged(
             entries, offsets = matrix.cut_rows(row_spans)
         else:
             if list(row_spans.lengths) != np.diff(row_spans.edges).tolist():
-                raise Refusal(f"--overlap cannot go with a grid, as {ragged.label} is sparse.")
+                raise Refusal(
+                    f"--stride or --overlap cannot go with a grid, as {ragged.label} is sparse."
+                )
             matrix.pick_rows(rows)
             matrix.pick(None, columns, None)
             is_transposed = list(cuts) == [ragged.columns, ragged.rows]

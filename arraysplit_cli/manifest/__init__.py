@@ -17,7 +17,7 @@ from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
 from arraysplit_cli.model.layout import DType
 from arraysplit_cli.model.tiling import Spans
 from arraysplit_cli.partition import Cut, OwnCuts, Partition
-from arraysplit_cli.partition.cuts import MAX_PARTS
+from arraysplit_cli.partition.cuts import MAX_PARTS, Windows
 from arraysplit_cli.partition.names import is_plain
 from arraysplit_cli.plan.padding import Padding
 from arraysplit_cli.storage import locate
@@ -184,13 +184,15 @@ def _cut_to_json(cut: Cut) -> dict[str, Any]:
     overlap = cut.overlap if len(set(cut.overlap)) > 1 else cut.overlap[0]
     entry: dict[str, Any] = {"name": cut.name, "edges": cut.edges}
     entry |= {"overlap": overlap, "padded_core": cut.padded_core}
+    entry |= {"windows": cut.windows._asdict()} if cut.windows else {}
     return entry | ({"left_out": cut.left_out} if cut.left_out else {})
 
 
 def _cut_from_json(entry: dict[str, Any]) -> Cut:
     before, after = overlap if isinstance(overlap := entry["overlap"], list) else [overlap] * 2
     more = entry["padded_core"], entry.get("left_out", 0), entry.get("keeps_margins", True)
-    return Cut(entry["name"], entry["edges"], (before, after), *more)
+    windows = Windows(**entry["windows"]) if "windows" in entry else None
+    return Cut(entry["name"], entry["edges"], (before, after), *more, windows)
 
 
 def _own_cuts_to_json(own: OwnCuts) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Contents, Role, Variable, base_of
 from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.model.tiling import Spans, Tiling, grid_index
-from arraysplit_cli.partition.cuts import check_part_count
+from arraysplit_cli.partition.cuts import Windows, check_part_count
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +30,8 @@ class Cut:
     """So many elements at the end are in no part's core, as are those before the first edge."""
     keeps_margins: bool = True
     """Whether the end parts also own what they hold of that, so that a join gives it back."""
+    windows: Windows | None = None
+    """If the parts are windows, these say what they hold in the place of `overlap`."""
 
     @property
     def length(self) -> int:
@@ -44,8 +46,23 @@ class Cut:
     def owned(self) -> range:
         return range(self.spans.edges[0], self.spans.edges[-1])
 
+    @property
+    def overlaps(self) -> bool:
+        return any(self.overlap) or bool(self.windows and self.windows.stride < self.windows.size)
+
+    @property
+    def skipped(self) -> int:
+        """So many elements lie in the gaps between windows."""
+        gap = self.windows.stride - self.windows.size if self.windows else 0
+        return max(gap, 0) * (len(self.edges) - 2)
+
     @cached_property
     def spans(self) -> Spans:
+        if self.windows:
+            size, stride = self.windows
+            starts = range(0, (len(self.edges) - 1) * stride, stride)
+            end = self.length if self.padded_core is None else starts[-1] + size
+            return Spans(self.edges, starts, [min(n + size, end) for n in starts], self.left_out)
         spans = Spans.overlapping(self.edges, self.overlap, self.padded_core, self.left_out)
         if not (self.keeps_margins and (self.edges[0] or self.left_out)):
             return spans
@@ -138,7 +155,7 @@ class Partition:
         start, stop, low, high = zip(
             *[(s.starts[i], s.stops[i], s.edges[i], s.edges[i + 1]) for s, i in places], strict=True
         )
-        return Box(start, stop), Box(low, high)
+        return Box(start, stop), Box(low, tuple(map(min, high, stop)))
 
     def count_empty(self) -> int:
         return self.count - prod(sum(a < b for a, b in pairwise(cut.edges)) for cut in self.cuts)

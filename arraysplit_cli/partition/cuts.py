@@ -56,6 +56,31 @@ class Size(NamedTuple):
         return [0, *range(self.size, length, self.size), length]
 
 
+class Windows(NamedTuple):
+    """Windows of one size begin at every stride, until one reaches the end."""
+
+    size: int
+    stride: int
+
+    def edges(self, length: int, step: int = 1, drop_last: bool = False) -> list[int]:
+        """Return the edges of the cores, which are multiples of `step` if the windows are.
+
+        A seam lies in the middle of an overlap, as a model is worst at the edge of its window.
+        A gap counts to the core before it. Of 10, windows of 4 at every 2 give 0, 3, 5, 7, 10.
+        """
+        size, stride = self
+        if drop_last and 0 < length < size:
+            raise Refusal(
+                f"--drop-last leaves nothing, as the length {length} is less than that of one part."
+            )
+        last = (length - size) // stride if drop_last else -((size - length) // stride)
+        last = max(min(last, (length - 1) // stride), 0)
+        check_part_count(last + 1)
+        margin = max(size - stride, 0) // 2 // step * step
+        seams = range(stride + margin, last * stride + margin + 1, stride)
+        return [0, *seams, min(last * stride + size, length)]
+
+
 class Indices(NamedTuple):
     """It cuts before these indices, as NumPy takes them, so 2, -1 on 10 gives 2, 7, 1."""
 

@@ -81,7 +81,7 @@ def test_a_mistyped_name_gets_a_suggestion(line, hint, samples):
         ("join climate.nc --select ti", "time"),
         ("split shapes.h5 --stratify l", "labels"),
         ("split cells.h5ad --group-by obs/c", "obs/cell_type"),
-        ("split shapes.h5 --str", "--stratify"),
+        ("split shapes.h5 --stra", "--stratify"),
         ("split shapes.h5 -f ne", "netcdf3"),
         ("split shapes.h5 --compression zs", "zstd"),
         ("split absent.h5 -d a", ""),

@@ -87,6 +87,7 @@ OPTIONS = {
         "--squeeze": PLAIN,
         "--drop-last": UNORDERED,
         "--overlap 2:0": DENSE | {"anndata", "ragged"},
+        "--stride 2": DENSE | {"anndata", "ragged"},
         "--pad reflect": DENSE,
         "--pad constant --value 7": DENSE,
         "--together": ALL,

@@ -50,6 +50,8 @@ def subset(given, values, axis, kind):
 
 def edges(given, length):
     """Return where the parts begin, and where the last one ends."""
+    if "--stride" in given:  # Windows of 4 at every 2 overlap by 2, and meet in the middle.
+        return [0, *range(3, length - 1, 2), length]
     if "--sections" in given and "--drop-last" in given:
         lengths = [length // (count := int(given["--sections"]))] * count
     elif "--sections" in given:
@@ -92,6 +94,8 @@ def windows(given, values, cuts, kind):
         longest = int(given.get("--size", max(np.diff(each))))
         padded = [(start, start + before + longest) for start in each[:-1]]
         plain = [(max(start - before, 0), stop) for start, stop in pairwise(each)]
+        if "--stride" in given:
+            plain = padded = [(2 * number, 2 * number + 4) for number in range(len(each) - 1)]
         spans.append(padded if mode else plain)
     if mode:
         widths = [(before, LENGTH) if axis in cuts else (0, 0) for axis in range(2)]

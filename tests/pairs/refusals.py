@@ -16,7 +16,8 @@ CLASHES = [
     (tuple(rule for rule in RULES if rule != "--lengths"), ("--names",)),
     (UNEVEN_RULES, ("--drop-last",)),
     (GRID, (*UNEVEN_RULES, *DEALING, "--slice 2", "--slice ::", "--take", "--names")),
-    (DEALING, ("--overlap", "--pad")),
+    (DEALING, ("--overlap", "--stride", "--pad")),
+    (("--stride",), ("--sections", *UNEVEN_RULES, "--overlap", "--align", "--squeeze", "--names")),
     (("--by ",), ("--align", "--stratify", "--group-by")),
     (("--by month",), ("--shuffle", "--axis", "--take", "--slice ::-1")),
     (("--group-by",), ("--max-bytes", "--exact", "--align", "--drop-last", "--squeeze")),
@@ -39,7 +40,8 @@ CLASHES = [
 ON_SOME_KINDS = [
     (("--squeeze",), ("--align",), CHUNKED),
     (("--task",), ("--max-bytes",), CHUNKED),
-    (("--overlap",), ("--axis",), {"anndata"}),  # A sparse matrix overlaps only along its rows.
+    # A sparse matrix overlaps only along its rows.
+    (("--overlap", "--stride"), ("--axis",), {"anndata"}),
 ]
 
 

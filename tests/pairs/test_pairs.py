@@ -214,7 +214,9 @@ def test_join(case, given):
 @pytest.mark.parametrize("case", cases_of("split"))
 def test_split(case, given):
     if not given.keys() & {rule.split()[0] for rule in RULES}:
-        if "--squeeze" in given or "--drop-last" in given:
+        if "--stride" in given:
+            given["--size"] = "4"
+        elif "--squeeze" in given or "--drop-last" in given:
             given["--size"] = "1" if "--squeeze" in given else "5"
         else:
             given["--sections"] = "2"
@@ -255,7 +257,7 @@ def check_split(case, given, report, chosen, kept, axes):
         assert max(os.path.getsize(part["path"]) for part in parts) <= int(given["--max-bytes"])
     if case.kind in CLIMATE and axes == [0] and report["format"] not in ("npy", "raw"):
         times = [files.arrays_in(part["path"], report["format"])["time"] for part in parts]
-        if not given.keys() & {"--overlap", "--pad"}:
+        if not given.keys() & {"--overlap", "--stride", "--pad"}:
             days = [DAYS[kept[0][each]].astype("i4") for each in positions]
             assert_all_same(map(np.atleast_1d, times), days)
     run("verify --checksums" if "--checksum" in given else "verify", report["manifest"])

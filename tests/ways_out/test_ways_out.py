@@ -44,6 +44,12 @@ CALLS = [
     *ways("split in.npy -n 2,1", "name its axes", "--axis 0,1"),
     *ways("split in.npy -n 3 --exact", "Drop --exact", "--exact =>"),
     *ways("split in.npy --size 3 --exact", "Drop --exact", "--exact =>"),
+    *ways(
+        "split in.npy --size 5 --stride 4 --exact",
+        "Drop --exact",
+        "--exact =>",
+        gives=[*DATA[:5], *BOTTOM],
+    ),
     *ways("split in.npy --lengths 2,3", "Give -1", "2,3 => 2,3,-1"),
     *ways("split in.npy --size 1,000", "as 1_000", "1,000 => 1_000"),
     *ways("split in.npy --fractions 80,20", "80%,20%", "80,20 => 80%,20%"),

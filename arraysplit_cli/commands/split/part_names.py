@@ -110,6 +110,9 @@ def bare_names(
 
         pairs = zip(dimensions, partition.cuts, strict=True)
         with about(dataset.label):
-            firsts = [first_coordinates(dataset, d, cut.edges[:-1]) for d, cut in pairs]
+            firsts = [
+                first_coordinates(dataset, d, cut.spans.starts if cut.windows else cut.edges[:-1])
+                for d, cut in pairs
+            ]
         listed["value"] = list(product(*firsts))
     return names.from_template(template, stem, partition.spans, listed)

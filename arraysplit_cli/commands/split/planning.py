@@ -14,7 +14,7 @@ from arraysplit_cli.commands.split.part_names import (
     format_and_suffix,
     stem_and_suffix,
 )
-from arraysplit_cli.commands.split.split_options import SplitOptions, Uncut
+from arraysplit_cli.commands.split.split_options import Cutting, SplitOptions, Uncut
 from arraysplit_cli.conventions.dimensions import chunk_length
 from arraysplit_cli.dataset import Dataset, is_bare
 from arraysplit_cli.dataset.source import for_format
@@ -160,6 +160,10 @@ def _cuts(
     found, order = [], None
     for number, (rule, overlap) in enumerate(zip(rules, cutting.overlaps, strict=True)):
         dimension, size = sources[0][1][number], rule.size if isinstance(rule, cuts.Size) else 0
+        if isinstance(rule, cuts.Size) and cutting.strides and cutting.strides[number] != size:
+            windows = cuts.Windows(size, cutting.strides[number])
+            found.append(_windows(windows, dimension, cutting, rule.exact))
+            continue
         edges: Sequence[int] = rule.edges(dimension.length)
         reach = (0, 0) if cutting.padding else overlap
         if cutting.drop_last and isinstance(rule, cuts.Sections):
@@ -184,6 +188,18 @@ def _cuts(
             Cut(None, edges, overlap, core, 0 if dealing else dimension.length - edges[-1])
         )
     return found, order
+
+
+def _windows(windows: cuts.Windows, dimension: Dimension, cutting: Cutting, is_exact: bool) -> Cut:
+    edges = windows.edges(dimension.length, dimension.step, cutting.drop_last)
+    length, last = dimension.length, (len(edges) - 2) * windows.stride
+    if is_exact and length and last + windows.size > length:
+        raise Refusal(
+            f"the last window holds only {length - last} of {windows.size}. Drop --exact to allow "
+            "a shorter last part."
+        )
+    padded = windows.size if cutting.padding else None
+    return Cut(None, edges, padded_core=padded, left_out=length - edges[-1], windows=windows)
 
 
 def _without_short_parts(

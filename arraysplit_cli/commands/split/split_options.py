@@ -40,6 +40,8 @@ class Cutting(NamedTuple):
     align: bool = False
     no_empty: bool = False
     drop_last: bool = False
+    strides: Sequence[int] = ()
+    """If there are any, there is one for each axis, and the rule is a size."""
 
 
 class Naming(NamedTuple):

@@ -181,6 +181,7 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
     else:
         grid = scan(parts, wanted, inspect)
     _check_missing(parts, grid, original, joining, warn)
+    _check_gaps(parts, original, joining)
     lender = without_other_members(replace(first[0], groups=groups), choice)
     contents = _restored(original, parts, lender, seen)
     if parts.manifest.convention:
@@ -220,7 +221,7 @@ def _with_true_attachments(dataset: Dataset, parts: Parts, joining: Joining) -> 
     dtypes = {variable.name: dtype_text(variable.dtype) for variable in manifest.original.arrays}
     is_changed = (
         (parts.is_dealt and not joining.unshuffles)
-        or any(len(cut.owned) < cut.length for cut in manifest.partition.cuts)
+        or any(len(cut.owned) - cut.skipped < cut.length for cut in manifest.partition.cuts)
         or any(dtype_text(v.dtype) != dtypes[v.name] for v in dataset.contents.arrays)
     )
     return replace(dataset, contents=still_true(dataset.contents, is_changed))
@@ -255,6 +256,18 @@ def _check_missing(
             way_out = " Use --fill-missing VALUE to join anyway." if are_any else ""
             raise Refusal(f"{parts.path}: {fact}.{way_out}")
         warn(f"{fact}; filled in.")
+
+
+def _check_gaps(parts: Parts, original: Contents, joining: Joining) -> None:
+    schema = original.schema
+    can_fill = not (schema.ragged or schema.categories)
+    for cut in parts.manifest.partition.cuts:
+        if cut.skipped and not (can_fill and joining.fills_parts):
+            way_out = " To fill the gaps, use join --fill-missing VALUE." if can_fill else ""
+            raise Refusal(
+                f"{parts.path}: the parts lack {cut.skipped:,} indices, as --stride was larger "
+                f"than --size. To join them end to end, list them and give --axis.{way_out}"
+            )
 
 
 def _check_unjoined(

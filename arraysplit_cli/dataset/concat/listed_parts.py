@@ -112,7 +112,7 @@ def _margins(cut: Cut) -> str | None:
     spans = cut.spans
     if (list(spans.starts), list(spans.stops)) == (list(cut.edges[:-1]), list(cut.edges[1:])):
         return None
-    return "overlap" if any(cut.overlap) else "are padded"
+    return "overlap" if cut.overlaps else "have gaps" if cut.skipped else "are padded"
 
 
 def _needs_its_manifest(parts: Parts, fact: str) -> UsageError:
