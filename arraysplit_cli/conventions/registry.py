@@ -32,7 +32,7 @@ CONVENTIONS = (
     offsets.CF_RAGGED,
     single_cell.TENX,
     single_cell.LOOM,
-    nwb.NWB_TABLES,
+    nwb.NWB,
     positions.POSITIONS,
     structure.UNDECLARED,
     attributes.ATTRIBUTES,

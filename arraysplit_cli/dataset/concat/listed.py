@@ -46,7 +46,7 @@ def join_listed(paths: Sequence[str], recipe: Recipe, warn: Warn) -> Dataset:
     change = survey.change([dimension])
     if not first.schema:
         return survey.with_true_attributes(_join_plain(survey, change, axes[0]), change)
-    dataset = _join_declared(survey, dimension)
+    dataset = _join_declared(survey, change)
     held = {str(dimension.name): range(dataset.contents.schema.declared(dimension).length)}
     return survey.with_true_attributes(dataset, change._replace(held=held))
 
@@ -124,10 +124,13 @@ def _staggered(survey: Survey, dimension: Dimension, cells: Spans, edges: Spans)
     return edges
 
 
-def _join_declared(survey: Survey, dimension: Dimension) -> Dataset:
+def _join_declared(survey: Survey, change: Change) -> Dataset:
+    from arraysplit_cli.dataset.concat.beside import joined_scalars
     from arraysplit_cli.dataset.concat.categories import with_all_categories
     from arraysplit_cli.dataset.ragged import stands_for
+    from arraysplit_cli.dataset.scalars import with_scalars
 
+    (dimension,) = change.dimensions
     first, name = survey.contents, str(dimension.name)
     schema, bindings = first.schema, dimension.bindings
     _check_alike(survey, name)
@@ -153,7 +156,10 @@ def _join_declared(survey: Survey, dimension: Dimension) -> Dataset:
         families += [
             (dimension._replace(bindings={array: own}), survey.lengths_of(array, own.axis))
         ]
-    dataset = _end_to_end(survey, families, merged)
+    scalars = joined_scalars(survey, change)
+    dataset = _end_to_end(survey, families, [*merged, *scalars])
+    for scalar, value in scalars.items():
+        dataset = with_scalars(dataset, scalar, value)
     for mask, plain in masks.items():
         each = (
             [np.zeros(length, bool)]
