@@ -1,7 +1,7 @@
 """Staggered grids, whose winds and currents lie on the edges of the cells."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 
 from arraysplit_cli.conventions.cf.coordinates import is_coordinate, text_attribute
 from arraysplit_cli.errors import Refusal
@@ -36,7 +36,13 @@ def siblings_of(
     return found
 
 
-def _pairs(variables: Sequence[Variable], dims: Mapping[str, int]) -> Iterator[tuple[str, str]]:
+def staggered_dims(contents: Contents) -> set[str]:
+    """Return the dimensions that follow those of their cells."""
+    dims = {dim for variable in contents.arrays for dim in variable.dims if dim}
+    return {sibling for sibling, cells in _pairs(contents.variables, dims) if cells in dims}
+
+
+def _pairs(variables: Sequence[Variable], dims: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Yield each staggered dimension with that of its cells."""
     for dim in dims:
         for pattern, cells in _NAMED:

@@ -11,6 +11,7 @@ from arraysplit_cli.conventions.cf.agreement import are_close
 from arraysplit_cli.conventions.cf.coordinates import coordinate_of, is_coordinate, is_text_time
 from arraysplit_cli.conventions.cf.packing import decoded
 from arraysplit_cli.conventions.dimensions import find_dimensions
+from arraysplit_cli.conventions.staggered import staggered_dims
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat.survey import Survey
 from arraysplit_cli.errors import Refusal, UsageError, about
@@ -83,11 +84,12 @@ def join_by_coordinates(survey: Survey) -> Dataset:
 
 
 def _candidates(survey: Survey) -> list[Variable]:
+    followers = staggered_dims(survey.contents)
     return [
         variable
         for variable in survey.contents.arrays
         if (is_coordinate(variable) and len(variable.shape) == 1) or is_text_time(variable)
-        if variable.dim(0)
+        if variable.dim(0) not in (None, *followers)
     ]
 
 
@@ -111,9 +113,17 @@ def _coordinate(survey: Survey, dimension: Dimension, axis: Axis) -> Variable:
 
 
 def _check_complete(survey: Survey, dimension: Dimension, axis: Axis) -> None:
-    lengths = survey.lengths(dimension, axis)
+    each = dimension.bindings.items()
+    cells = dimension._replace(bindings={n: own for n, own in each if not own.is_staggered})
+    lengths = survey.lengths(cells, axis)
     for name in (v.name for v in survey.contents.arrays if v.name in dimension.bindings):
         own = survey.lengths_of(name, dimension.bindings[name].axis)
+        if name not in cells.bindings and own != lengths:
+            raise Refusal(
+                f"{name} is staggered against {dimension.name}, so it cannot be placed by "
+                f"coordinates. Join along that alone, with --axis {dimension.name} in the place "
+                f"of --by-coords and --duplicates, or use --exclude {name}."
+            )
         for path in (
             p for p, n, length in zip(survey.paths, own, lengths, strict=True) if n < length
         ):
