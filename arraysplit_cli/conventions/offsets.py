@@ -72,6 +72,8 @@ def _bind_offsets(
 def _form_of(offsets: Variable, values: Variable, rest: Sequence[Variable], read: Read) -> str:
     """If no form fits, it is taken for the usual one, and the job says what is wrong with it."""
     total, named = values.shape[0], form_by_name(offsets)
+    if offsets.shape == (0,):
+        return named or ENDS
     forms = forms_by_its_ends(offsets, read, total)
     if STARTS in forms and "sample_dimension" not in offsets.attributes:
         lengths = {variable.shape[0] for variable in rest}

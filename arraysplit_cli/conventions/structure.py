@@ -54,9 +54,9 @@ def _doubts(change: Change, dimension: Dimension, read: Read) -> Iterator[str]:
     for length, family in families.items():
         # Offsets may be as many as their values by chance, but then the rows are one fewer.
         on_it = {variable.name for variable in family if length - 1 not in families}
+        rows = [variable.name for variable in family if dimension.axis(variable.name) == 0]
         for variable in (variable for variable in integers if variable.name not in on_it):
-            others = [each for each in family if each is not variable]
-            if doubt := _positions_doubt(variable, others, length, dimension, contents, read):
+            if doubt := _positions_doubt(variable, rows, length, dimension, contents, read):
                 yield doubt
     for variable in copied if dimension.length > 1 else ():
         lengths = [n for axis, n in enumerate(variable.shape) if not variable.dim(axis)]
@@ -95,7 +95,7 @@ def _may_hold_positions(variable: Variable) -> bool:
 
 def _positions_doubt(
     variable: Variable,
-    family: Sequence[Variable],
+    rows: Sequence[str],
     length: int,
     dimension: Dimension,
     contents: Contents,
@@ -104,16 +104,17 @@ def _positions_doubt(
     name, is_joined = shlex.quote(variable.name), variable.name in dimension.bindings
     is_on_it = is_joined and variable.shape[dimension.bindings[variable.name].axis] == length
     way_out = f"--exclude {name}" + ("" if is_joined else f" or --copy {name}")
-    values = [each.name for each in family if dimension.axis(each.name) == 0]
+    has_values = any(other != variable.name for other in rows)
     # A few small numbers on a dimension of their own often end at a length or sum to it.
     is_telling = length >= _TELLING_LENGTH or is_joined or not variable.dim(0)
     is_count = form_by_name(variable) == COUNTS and variable.shape == (1,)
-    if values and length and is_telling and not (is_joined and is_count):
+    if has_values and length and is_telling and not (is_joined and is_count):
         forms = forms_by_its_ends(variable, read, length)
         # Counts stay true where they are joined side by side with what they count.
         forms = [form for form in forms if not (is_joined and form == COUNTS)]
         forms = [form for form in forms if form == STARTS or not is_on_it]
         if any(has_form(variable, read, length, form) for form in forms):
+            values = [other for other in rows if other != variable.name]
             option = offsets_option(variable.name, values, [v.name for v in contents.arrays])
             return (
                 f"{variable.name} divides the {length:,} rows of {list_text(values, 3)}, and would "

@@ -1,7 +1,7 @@
 """The dataset: the lazy arrays that a job works on, with all that is known of them."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
@@ -193,21 +193,11 @@ class Dataset:
 
     def values(self, name: str, rows: slice = slice(None)) -> Values:
         """Return these rows of an array, or all of one that is known to be small."""
-        array = self.arrays[name]
-        values = np.empty((box := Box.of(array.shape).rows(rows)).shape, array.dtype)
-        with OpenFiles(self.files) as files:
-            if not box.is_empty:
-                array.read(files, index_of(box), values)
-        return values
+        return Reader(self)(name, rows)
 
     def change(self, dimensions: Sequence[Dimension], warn: Warn) -> Change:
         """Return the change in which these dimensions of the dataset get another extent."""
-
-        def read(name: str, rows: slice = slice(None)) -> Values:
-            with suppress(Refusal):  # The job itself says what cannot be read.
-                return self.values(name, rows)
-            return np.empty(0, self.variables[name].dtype)
-
+        read = Reader(self, is_lenient=True)
         return Change(self.contents, dimensions, warn, read, choice=self.recipe.choice)
 
     @property
@@ -236,6 +226,37 @@ class Dataset:
             raise Refusal(self.order_doubt.replace("{path}", path))
 
 
+class Reader:
+    """It reads rows of a dataset's arrays. Within `kept_open`, all reads share the open files,
+    since to open a file of many arrays for each of them takes quadratic time."""
+
+    def __init__(self, dataset: Dataset, is_lenient: bool = False) -> None:
+        """If it `is_lenient`, what cannot be read is empty, and the job itself says why."""
+        self._dataset, self._ignored = dataset, (Refusal,) if is_lenient else ()
+        self._files: OpenFiles | None = None
+
+    @contextmanager
+    def kept_open(self) -> Iterator[OpenFiles]:
+        if self._files is not None:
+            yield self._files
+            return
+        with OpenFiles(self._dataset.files) as files:
+            self._files = files
+            try:
+                yield files
+            finally:
+                self._files = None
+
+    def __call__(self, name: str, rows: slice = slice(None)) -> Values:
+        array = self._dataset.arrays[name]
+        values = np.empty((box := Box.of(array.shape).rows(rows)).shape, array.dtype)
+        with suppress(*self._ignored), self.kept_open() as files:
+            if not box.is_empty:
+                array.read(files, index_of(box), values)
+            return values
+        return np.empty(0, array.dtype)
+
+
 def is_bare(contents: Contents) -> bool:
     facts = (v.attributes or v.dims for v in contents.variables)
     return not (
@@ -249,7 +270,8 @@ def updated(contents: Contents, change: Change) -> Contents:
         return contents
     from arraysplit_cli.conventions import registry
 
-    return registry.updated(contents, change)
+    with change.read.kept_open() if isinstance(change.read, Reader) else nullcontext():
+        return registry.updated(contents, change)
 
 
 def _own_rows(variable: Variable, binding: Binding, whole: int, rows: IndexMap) -> IndexMap:

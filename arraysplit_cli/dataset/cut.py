@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from arraysplit_cli.conventions.attributes import with_ragged_rows
 from arraysplit_cli.conventions.dimensions import check_multiples
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.member_lists import cut_lists
@@ -58,11 +59,15 @@ def cut_declared(
             _check_no_overlap(name, spans := cuts[str(dimension.name)])
             own[name] = OwnCuts(partition.spans, partition.axes[name], is_diagonal=True)
             dropped[name] = _count_off_diagonal(dataset, variable, spans)
+    before = dataset.contents
     for ragged in () if schema.problem else schema.ragged:
         if ragged.columns in cuts:
             _check_no_overlap(ragged.label, cuts[ragged.columns])
         dataset, more, dropped[ragged.label] = cut_ragged(dataset, ragged, cuts, resources)
         own |= more
+    if schema.ragged:
+        is_picked = any(dataset.rows_of(d, True) is not None for d in schema.dimensions.values())
+        dataset = replace(dataset, contents=with_ragged_rows(dataset.contents, before, is_picked))
     for name, names in schema.shape_arrays.items():
         values = np.ravel(
             [_lengths(schema.lengths, names, cuts, n) for n in range(partition.count)]

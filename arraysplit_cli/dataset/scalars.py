@@ -10,11 +10,12 @@ from arraysplit_cli.conventions.attributes import Statement, moves_of, scalar_st
 from arraysplit_cli.conventions.attributes.edits import STILL, Move, like
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.conventions.part_attributes import PartMoves
-from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset import Dataset, Reader
 from arraysplit_cli.dataset.member_lists import with_lists_in_order
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.box import Shape, replaced
 from arraysplit_cli.model.contents import Variable
+from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.tiling import Spans
 from arraysplit_cli.partition import OwnCuts, Partition
 
@@ -25,7 +26,9 @@ def cut_scalars(dataset: Dataset, partition: Partition) -> tuple[Dataset, dict[s
     change = Change(
         opened.contents, [p.dimension for p in picks], indices=[p.rows.indices for p in picks]
     )
-    for variable, found in scalar_statements(opened.contents, opened.values):
+    with (read := Reader(opened)).kept_open():
+        scalars = list(scalar_statements(opened.contents, read))
+    for variable, found in scalars:
         if (name := variable.name) not in dataset.variables:
             continue
         was_joined = opened.arrays[name] is not (stored := dataset.stored.arrays[name])
@@ -97,11 +100,16 @@ def with_whole_scalars(dataset: Dataset) -> Dataset:
     contents = replace(
         dataset.contents, variables=tuple(v for v in part if v.shape or v.name in names)
     )
-    for variable, found in scalar_statements(contents, lambda name: np.asarray(values[name])):
+    for variable, found in scalar_statements(contents, lambda name: _uncast(values[name])):
         values[variable.name] = found.after(found.moves(move_of) or [STILL])
     for name, value in values.items():
         dataset = with_scalars(dataset, name, value)
     return dataset
+
+
+def _uncast(value: Any) -> Values:
+    """A count that the split cast to floats is a count still."""
+    return np.asarray(int(value) if float(value).is_integer() else value)
 
 
 def _held_shape(variable: Variable, partition: Partition, lengths: Shape) -> Shape:

@@ -287,3 +287,32 @@ def test_a_table_of_nwb_needs_no_option():
     assert "with --axis" in refused("split in.nwb -n 2 -o no")
     with h5py.File(paths_of("split in.nwb -n 2 -a units -o units")[1]) as part:
         assert (len(part["units/id"]), len(part["acquisition/data"])) == (1, 3)
+
+
+@pytest.mark.parametrize("surplus", [0, 1])
+def test_staggered_tiles_are_placed_by_the_coordinates_of_their_cells(surplus):
+    shifted = {"axis": "X", "c_grid_axis_shift": -0.5}
+    variables = {
+        "XC": ("XC", np.arange(6) + 0.5, {"axis": "X"}),
+        "XG": ("XG", np.arange(6.0 + surplus), shifted),
+        "Y": ("Y", np.arange(4.0)),
+        "T": ("Y XC", numbered(4, 6)),
+        "U": ("Y XG", numbered(4, 6 + surplus)),
+    }
+    whole = opened(write("in.nc", variables))
+    tiles = paths_of("split in.nc -a Y,XC -n 2,2")[::-1]
+    if surplus:
+        assert "with --axis XC" in refused("join --by-coords -o out.nc", *tiles)
+    run("join -o out.nc", *(["-a", "XC", *tiles[:1:-1]] if surplus else ["--by-coords", *tiles]))
+    assert opened("out.nc").equals(whole.isel(Y=slice(2 if surplus else 4)))
+
+
+def test_a_file_is_not_opened_anew_for_each_array_that_is_judged(monkeypatch):
+    from arraysplit_cli.engine.copy.open_files import OpenFiles
+
+    opens, open_store = [], OpenFiles.open_store
+    monkeypatch.setattr(OpenFiles, "open_store", lambda *a: opens.append(a) or open_store(*a))
+    variables = {f"flag{n}": ("y", np.ones(3, "i4")) for n in range(40)}
+    write("in.nc", variables | {"x": ("time", numbered(30))}, "NETCDF3_CLASSIC")
+    run("split in.nc -a time -n 2 --dry-run")
+    assert 0 < len(opens) < 10

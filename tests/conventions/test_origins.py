@@ -173,3 +173,41 @@ def test_a_count_follows_only_its_own_axis():
     for axis, expected in (("row", (3, 6)), ("column", (6, 3))):
         part = opened(paths_of(f"split in.nc -a {axis} -n 2 -o {axis}")[0])
         assert (part.num_samples, part.v.n_columns, part.num_classes) == (*expected, 6)
+
+
+def test_an_empty_part_lies_where_it_was_cut():
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("x", data=10 + np.arange(8) / 2).attrs.update(x0=10.0, dx=0.5)
+    parts = run("split in.h5 --indices 4,8 --json").json["parts"]
+    run("join -o out.h5", *(part["path"] for part in parts))
+    with h5py.File(parts[2]["path"]) as last, h5py.File("out.h5") as joined:
+        assert (last["x"].attrs["x0"], joined["x"].attrs["x0"]) == (14, 10)
+
+
+def test_a_count_that_was_cast_is_still_a_count():
+    with h5py.File("in.h5", "w") as file:
+        file.update(x=np.arange(8), num_samples=8, length=8)
+    run("split in.h5 -n 2 --cast f4")
+    run("join in-parts -o out.h5")
+    with h5py.File("out.h5") as file:
+        assert file["num_samples"][()] == file["length"][()] == len(file["x"]) == 8
+
+
+@pytest.mark.parametrize("offsets", [[2, 3, 7], [0, 2, 3, 7]])
+@pytest.mark.parametrize("cut", ["-n 2", "-n 2 --slice 1:", "--indices 0,2", "--size 1 --shuffle"])
+def test_the_counts_of_a_ragged_array_stay_true(offsets, cut):
+    name = "starts" if offsets[0] == 0 else "ends"
+    with h5py.File("in.h5", "w") as file:
+        file.update({"x": np.arange(7), name: offsets})
+        file.attrs.update(n_episodes=3, n_steps=7)
+    option = f"--offsets {name}:x"
+    parts = [part["path"] for part in run(f"split in.h5 {cut} {option} --json").json["parts"]]
+    run("verify in-parts")
+    run("join in-parts -o back.h5")
+    run(f"join {option} -o listed.h5", *parts)
+    run(f"join in.h5 in.h5 {option} -o twice.h5")
+    run(f"convert in.h5 --slice 1: {option} -o last.h5")
+    for path in (*parts, "back.h5", "listed.h5", "twice.h5", "last.h5"):
+        with h5py.File(path) as file:
+            rows = len(file[name]) - (name == "starts")
+            assert dict(file.attrs) == {"n_episodes": rows, "n_steps": len(file["x"])}, path

@@ -114,6 +114,7 @@ def moves_of(contents: Contents, change: Change) -> Callable[[str, int], Move | 
     before, after = (
         {v.name: v.shape for v in each.variables} for each in (change.before, contents)
     )
+    ragged = {n for each in contents.schema.ragged for n in (each.offsets, *each.entries)}
 
     @cache
     def even(number: int, length: int) -> range | None:
@@ -135,7 +136,9 @@ def moves_of(contents: Contents, change: Change) -> Callable[[str, int], Move | 
                 old = before[name][axis]
                 new = after[name][axis] if change.is_uniform else old
                 return Move(old, new, None if own.scale else even(number, new))
-        return None
+        # The rows of a join are ragged already, but those of a pick only once the cuts are known.
+        is_resized = not axis and name in ragged and name in after and before[name] != after[name]
+        return Move(before[name][0], after[name][0], None) if is_resized else None
 
     return move_of
 
@@ -151,6 +154,17 @@ def _update(contents: Contents, change: Change) -> Contents:
                 new = None
             if new is not found.value:
                 edits.setdefault(found.owner, {})[found.key] = new
+    return with_edits(contents, edits)
+
+
+def with_ragged_rows(contents: Contents, before: Contents, is_picked: bool) -> Contents:
+    """Return the contents with attributes that fit the new lengths of their ragged arrays. Unless
+    rows were picked, the arrays hold what they held, and only a count can have changed."""
+    edits: dict[str, dict[str, Any]] = {}
+    move_of = moves_of(contents, Change(before))
+    for found in statements(before):
+        if (is_picked or found.row.role is Role.COUNT) and (moves := found.moves(move_of)):
+            edits.setdefault(found.owner, {})[found.key] = found.after(moves)
     return with_edits(contents, edits)
 
 

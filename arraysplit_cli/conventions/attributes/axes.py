@@ -22,6 +22,7 @@ from arraysplit_cli.conventions.cf.coordinates import (
     text_attribute,
 )
 from arraysplit_cli.conventions.interface import Change
+from arraysplit_cli.model.bindings import STARTS
 from arraysplit_cli.model.contents import (
     Attributes,
     Contents,
@@ -33,8 +34,12 @@ from arraysplit_cli.model.contents import (
 
 Axes = Sequence[tuple[str, int]]
 """These axes of these arrays all stand for one dimension."""
-_ROWS = "samples?|rows?|records|examples|items|frames|obs|observations|entries|images|steps|times"
+_ROWS = (
+    "samples?|rows?|records|examples|items|frames|obs|observations|entries|images|steps|times"
+    "|episodes|trajectories|sequences"
+)
 _COUNT = "(n|nb|num|number_of|total)_?({0})s?|({0})_?count"
+_ENTRIES = re.compile("steps|frames|times|obs|entries|points", re.IGNORECASE)
 _PLAIN_COUNT = "count|length|len|total|n|npoints|npts"
 _ROW_COUNT = re.compile(f"{_COUNT.format(_ROWS)}|{_PLAIN_COUNT}", re.IGNORECASE)
 ANY_COUNT = _COUNT.format(r"\w+") + f"|{_PLAIN_COUNT}"
@@ -47,6 +52,10 @@ class FileAxes:
     def __init__(self, contents: Contents) -> None:
         self.contents, self.arrays = contents, [v for v in contents.arrays if v.shape]
         self.by_name = {variable.name: variable for variable in self.arrays}
+        ragged = contents.schema.ragged
+        self.entries = {name for each in ragged for name in each.entries}
+        self.starts = {each.offsets for each in ragged if each.form == STARTS and not each.keys}
+        """These have one element more than there are rows."""
 
     @cached_property
     def below(self) -> dict[str, list[Variable]]:
@@ -158,7 +167,10 @@ def of_voxels(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
 
 def counted(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
     """A name tells a count of rows, or of a dimension. The first axis of that length is meant."""
-    if len(numbers := numbers_in(value)) != 1 or not isinstance(numbers[0], int):
+    if len(numbers := numbers_in(value)) != 1:
+        return ()
+    # MATLAB counts in floats, but a float that is merely called a length may be a measure.
+    if isinstance(numbers[0], float) and re.fullmatch(_PLAIN_COUNT, key, re.IGNORECASE):
         return ()
 
     def is_named(variable: Variable, axis: int) -> bool:
@@ -169,8 +181,12 @@ def counted(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
         (variable.name, axis)
         for variable in owner.arrays
         for axis, length in enumerate(variable.shape)
-        if length == numbers[0] and is_named(variable, axis)
+        if length - (variable.name in owner.file.starts) == numbers[0] and is_named(variable, axis)
     ]
+    # Where ragged rows are as many as their entries, only the name tells which are counted.
+    entries = owner.file.entries
+    if len({name in entries for name, _ in found}) > 1:
+        found = [pair for pair in found if (pair[0] in entries) == bool(_ENTRIES.search(key))]
     return [[pair for pair in found if pair[1] == min(axis for _, axis in found)]]
 
 

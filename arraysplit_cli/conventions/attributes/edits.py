@@ -21,7 +21,7 @@ class Move(NamedTuple):
 
     @property
     def start(self) -> int:
-        return self.indices.start if self.indices else 0
+        return 0 if self.indices is None else self.indices.start
 
     @property
     def step(self) -> int:
