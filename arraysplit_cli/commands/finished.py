@@ -62,4 +62,12 @@ def _has_metadata_of(job: Job, found: Contents) -> bool:
     if formats.FORMATS[found.format].bare:
         return True
     with empty_output(job) as path:
-        return json.dumps(to_json(describe(path))) == json.dumps(to_json(found))
+        return _metadata(describe(path)) == _metadata(found)
+
+
+def _metadata(contents: Contents) -> str:
+    """Whether some chunks are absent depends on the values, of which an empty output has none."""
+    document = to_json(contents)
+    for array in document["arrays"]:
+        array["native"] = {k: v for k, v in array["native"].items() if k != "is_sparse"}
+    return json.dumps(document)

@@ -53,6 +53,8 @@ def check_options(wanted: Contents, target: Target, format: str) -> None:
             raise UsageError(f"{option} does not apply to {format} files. Choose another --format.")
     if format == "npz" and target.compression and target.compression[0] not in ("none", "gzip"):
         raise UsageError("npz files have only --compression gzip or none.")
+    if format == "tiff" and (target.compression or ["none"])[0] not in ("none", "gzip", "zstd"):
+        raise UsageError("tiff files have only --compression gzip, zstd or none.")
     for option, grid in (("--chunks", target.chunks), ("--shards", target.shards)):
         if isinstance(grid, tuple) and all(len(v.shape) != len(grid) for v in wanted.arrays):
             shape = max((variable.shape for variable in wanted.arrays), key=len)

@@ -132,7 +132,8 @@ def _in_format(
 ) -> tuple[list[Variable], Contents, list[Plan]]:
     """Return the wanted variables that a format keeps, what it makes of them, and their plans."""
     target, direct = settings.target, backends.may_be_bypassed(settings.resources.backend)
-    wanted = _lone(wanted) if formats.FORMATS[format].lone else with_scalar_coordinates(wanted)
+    is_lone = formats.FORMATS[format].lone and format != wanted.format
+    wanted = _lone(wanted) if is_lone else with_scalar_coordinates(wanted)
     if formats.FORMATS[format].bare and settings.recipe.subset.unpack is not False:
         wanted = out_of_netcdf3(wanted)
     check_options(wanted, target, format)

@@ -10,10 +10,10 @@ from arraysplit_cli.errors import UsageError
 from arraysplit_cli.model.contents import Contents, Warn
 
 _OTHER_FORMATS = re.compile(
-    r"\.(7z|arrow|avro|b2nd|bmp|btf|bz2|[bfi]vecs|cdf|ckpt|cool|[ct]sv|czi|db|dcm|dta|exr|feather"
+    r"\.(7z|arrow|avro|b2nd|bmp|bz2|[bfi]vecs|cdf|ckpt|cool|[ct]sv|czi|db|dcm|dta|exr|feather"
     r"|fits?|f(16)?bin|flac|gguf|gif|gri?b[12]?|gz|h4|h5mu|hdf4|[iu]8?bin|joblib|jp2|jpe?g|jsonl?"
     r"|keras|lmdb|mp[34]|mrc|mtx|n5|nc3|nd2|nii|nrrd|onnx|orc|parquet|pdf|pickle|pkl|ply|png|pq"
-    r"|pth?|rdata|rds|safetensors|sav|se?gy|sqlite|svs|tar|tfrecords?|tgz|tiff?|txt|vtk|wav|webp"
+    r"|pth?|rdata|rds|safetensors|sav|se?gy|sqlite|svs|tar|tfrecords?|tgz|txt|vtk|wav|webp"
     r"|xlsx?|xml|xz|ya?ml|zip|zst)"
 )
 """These suffixes promise formats that arraysplit does not write."""

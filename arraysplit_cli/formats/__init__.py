@@ -35,7 +35,7 @@ class Row(NamedTuple):
     sharded: bool = False
     compressed: bool = False
     lone: bool = False
-    """A file of this format holds exactly one array."""
+    """A file of this format is made of exactly one array of another format."""
     bare: bool = False
     """The format has no attributes, dimension names or fill values."""
     is_folder: bool = False
@@ -52,6 +52,13 @@ FORMATS = {
     ),
     "netcdf3": Row((".nc",), (b"CDF\x01", b"CDF\x02", b"CDF\x05")),
     "zarr": Row((".zarr",), chunked=True, sharded=True, compressed=True, is_folder=True),
+    "tiff": Row(
+        (".tif", ".tiff", ".btf"),
+        (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+        chunked=True,
+        compressed=True,
+        lone=True,
+    ),
     "raw": Row((".bin", ".raw", ".dat"), lone=True, bare=True),
 }
 
@@ -162,7 +169,7 @@ def _detect_file(path: Location, file: File) -> str:
     if path.name in ZARR_MARKERS:
         raise Refusal(f"{path} is part of a Zarr store. Give the store's folder.")
     raise Refusal(
-        f"{path} is not a .npy, .npz, HDF5, netCDF or Zarr file: it begins {head!r}. "
+        f"{path} is not a .npy, .npz, HDF5, netCDF, Zarr or TIFF file: it begins {head!r}. "
         "If it has no header, describe it with --dtype."
     )
 

@@ -13,6 +13,11 @@ from arraysplit_cli.storage import File, locate
 def blocks(attachment: Attachment) -> Iterator[bytearray]:
     with naming(attachment.path, "read"), ExitStack() as stack:
         location, start = locate(attachment.path), attachment.offset or 0
+        if attachment.offset is None and attachment.format == "tiff":
+            from arraysplit_cli.formats.tiff import other_pages
+
+            yield from other_pages.blocks(attachment)
+            return
         if attachment.offset is None:  # The store may be zipped.
             from arraysplit_cli.formats.zarr.store import ZarrStore
 

@@ -101,7 +101,7 @@ class Attachment(NamedTuple):
     path: str = ""
     """The bytes lie in this file, or else in this store."""
     offset: int | None = None
-    """They begin here in the file. A file in a store has None."""
+    """They begin here in the file. A file in a store has None, as have the pages of a TIFF."""
     group: str = ""
     """A file in a store belongs to this group."""
     describes_arrays: bool = False

@@ -105,7 +105,7 @@ CALLS = [
 FORMATS = [
     *ways("split in.bin -n 2", "with --dtype", "--dtype i2 -f npy", gives=DATA.ravel()),
     *ways("join headed.bin --dtype i2 --shape -1,4 -o out.npy", "Check --dtype", "--offset 3"),
-    *ways("join in.npy -o out.tif", "does not write", "--format npy", "out.tif => out.npy"),
+    *ways("join in.npy -o out.png", "does not write", "--format npy", "out.png => out.npy"),
     *ways("join in.npy -o out.mat", "promises a MATLAB", "--format hdf5", "out.mat => out.h5"),
     *ways(
         "join in.nc --compression lzf -o out.nc", "cannot read", "lzf => gzip", "out.nc => out.h5"

@@ -6,6 +6,8 @@ from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from arraysplit_cli.conventions.attributes.edits import (
     STILL,
     VOXEL_SIZES,
@@ -21,6 +23,7 @@ from arraysplit_cli.conventions.cf.coordinates import (
     named_by,
     text_attribute,
 )
+from arraysplit_cli.conventions.georeference import ROWS_AND_COLUMNS
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.model.bindings import STARTS
 from arraysplit_cli.model.contents import (
@@ -43,7 +46,6 @@ _ENTRIES = re.compile("steps|frames|times|obs|entries|points", re.IGNORECASE)
 _PLAIN_COUNT = "count|length|len|total|n|npoints|npts"
 _ROW_COUNT = re.compile(f"{_COUNT.format(_ROWS)}|{_PLAIN_COUNT}", re.IGNORECASE)
 ANY_COUNT = _COUNT.format(r"\w+") + f"|{_PLAIN_COUNT}"
-_MAP_NAMES = (("y", "lat", "latitude"), ("x", "lon", "longitude"))
 
 
 class FileAxes:
@@ -220,7 +222,7 @@ def of_map(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
     bounds = named_by(contents, contents.arrays, ["bounds"]) if rasters[1:] else ()
     rasters = [v for v in rasters if v.name not in bounds and v.dtype != "S1"]
     mapped = [v for v in rasters if owner.name in named_by(contents, [v], ["grid_mapping"])]
-    wanted = [(name,) for name in stated[-2:]] if isinstance(stated, list) else _MAP_NAMES
+    wanted = [(name,) for name in stated[-2:]] if isinstance(stated, list) else ROWS_AND_COLUMNS
     found: list[list[tuple[str, int]]] = [[], []]
     for variable in mapped or rasters:
         dims = [base_of(dim or "") for dim in variable.dims]
@@ -229,6 +231,22 @@ def of_map(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
         for own, axis in zip(found, places if len(places) == 2 else (last - 1, last), strict=True):
             own.append((variable.name, axis))
     return found
+
+
+def of_map_axis(place: int) -> Finder:
+    def find(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
+        return [of_map(owner, key, value)[place]] if len(numbers_in(value)) == 2 else ()
+
+    return find
+
+
+def of_bands(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
+    """The attribute has an entry for each sample of a pixel, whose axis is s or else c."""
+    if not (array := owner.array) or not isinstance(value, list | np.ndarray):
+        return ()
+    dims = [base_of(dim or "") for dim in array.dims]
+    places = [dims.index(name) for name in ("s", "c") if name in dims][:1]
+    return [[(array.name, axis)] for axis in places if array.shape[axis] == len(value)]
 
 
 def of_affine(owner: Owner, key: str, value: Any) -> Sequence[Axes]:

@@ -164,3 +164,39 @@ def gdal_affine(value: Any, moves: Moves, beside: Attributes) -> Any:
     if new is None or (new := [new[n] for n in (2, 0, 1, 5, 3, 4)]) != old:
         return new and like(value, new)
     return value
+
+
+def control_points(value: Any, moves: Moves, beside: Attributes) -> Any:
+    """Each is six numbers, of which the first two are its column and its row."""
+    if any(move.indices is None for move in moves) or np.size(value) % 6:
+        return None
+    points = np.array(value, float).reshape(-1, 6)
+    half = 0 if beside.get("spatial:registration") == "node" else 0.5
+    for place, move in enumerate(moves[::-1]):
+        points[:, place] = (points[:, place] - move.start - half * (1 - move.step)) / move.step
+    return like(value, points.ravel().tolist())
+
+
+def polynomials(value: Any, moves: Moves, beside: Attributes) -> Any:
+    """RPCs have the offsets of rows and columns at 2 and 3, and their scales at 7 and 8."""
+    if any(move.indices is None for move in moves) or np.size(value) != 92:
+        return None
+    numbers = np.ravel(value).tolist()
+    for place, move in enumerate(moves, 2):
+        numbers[place] = (numbers[place] - move.start) / move.step
+        numbers[place + 5] /= move.step
+    return like(value, numbers)
+
+
+def fraction_per_unit(value: Any, moves: Moves, beside: Attributes) -> Any:
+    """So many pixels lie in so many units."""
+    pixels, units = numbers_in(value)
+    return None if moves[0].indices is None else like(value, [pixels, units * abs(moves[0].step)])
+
+
+def picked(value: Any, moves: Moves, beside: Attributes) -> Any:
+    """There is a text for each index, and a pad gets an empty one."""
+    if (indices := moves[0].indices) is None:
+        return None
+    texts = [value[index] if 0 <= index < len(value) else "" for index in indices]
+    return texts if isinstance(value, list) else np.array(texts, value.dtype)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from arraysplit_cli.conventions.attributes import axes, edits
 from arraysplit_cli.conventions.attributes.axes import counting, numbered, of_grid, of_kind
+from arraysplit_cli.conventions.georeference import GCPS, RPC
 from arraysplit_cli.model.contents import Attributes
 
 
@@ -26,6 +27,8 @@ class Role(Enum):
     """The widest holds, or else it is left out."""
     IDENTITY = auto()
     """It is left out."""
+    LABELS = auto()
+    """It has an entry for each index, so those of the inputs follow each other."""
 
 
 class Row(NamedTuple):
@@ -41,7 +44,7 @@ class Row(NamedTuple):
         return bool(re.fullmatch(self.keys, key))
 
 
-ORIGIN, START, STEP, COUNT, EXTENT, IDENTITY = Role
+ORIGIN, START, STEP, COUNT, EXTENT, IDENTITY, LABELS = Role
 _RATE = "(?i:sampl(e|ing)_?(rate|freq(uency)?)|fs|sfreq|srate)"
 _START = "(?i:start(ing)?_?time|time_?start|t_?start|t_?0|first_?time(stamp)?)"
 _TIME, _LAT, _LON, _VERTICAL = (of_kind(kind) for kind in ("time", "lat", "lon", "vertical"))
@@ -63,6 +66,14 @@ TABLE = (
     Row("(spatial|proj):transform", ORIGIN, axes.of_affine, edits.affine),
     Row("(spatial|proj):shape", COUNT, counting(axes.of_map), edits.lengths),
     Row("(spatial|proj):(bbox|geometry|centroid)", EXTENT, axes.of_map),
+    Row(GCPS, ORIGIN, axes.of_map, edits.control_points),
+    Row(RPC, ORIGIN, axes.of_map, edits.polynomials),
+    Row("TILING_SCHEME::.*", EXTENT, axes.of_map),
+    # TIFF's own tags, and what GDAL says of each band.
+    Row("TIFFTAG_XRESOLUTION", STEP, axes.of_map_axis(1), edits.fraction_per_unit),
+    Row("TIFFTAG_YRESOLUTION", STEP, axes.of_map_axis(0), edits.fraction_per_unit),
+    Row("band:STATISTICS_.*", EXTENT, axes.of_array),
+    Row("band:.*", LABELS, axes.of_bands, edits.picked),
     # Volumes: funlib, CellMap and Fiji.
     Row("offset", ORIGIN, axes.of_voxels, edits.offsets),
     Row("resolution|voxel_size|element_size_um", STEP, axes.of_voxels, edits.steps),
@@ -115,7 +126,8 @@ TABLE = (
 MEANING = re.compile(
     rf"units?|standard_name|flag_(values|masks|meanings)|gain|conversion|rate|{_RATE}"
     r"|crs|crs_wkt|spatial_ref|proj4(text|_?string)?|epsg(_code)?|proj:(code|epsg|wkt2|projjson)"
-    r"|grid_mapping_name|MAP_PROJ|(channel|class|label|feature|column)_?names|ch_names|ordered",
+    r"|grid_mapping_name|MAP_PROJ|(channel|class|label|feature|column)_?names|ch_names|ordered"
+    r"|colormap|band:(scale|offset|unittype)|spatial:registration",
     re.IGNORECASE,
 )
 """These say what values mean, so the inputs of a join that have one must agree in it."""
@@ -123,6 +135,7 @@ MEANING = re.compile(
 _MADE, _WHEN = "(creat|modif|produc|issu|process)", "(date|time)"
 OF_THE_FIRST = re.compile(
     r"_.*|NROWS|object_id|.*history.*|(last_)?(created|modified)(_at|_on)?|column-order|na-value"
+    r"|geotiff:keys"
     rf"|{_WHEN}_?{_MADE}.*|.*{_MADE}[a-z]*_?{_WHEN}.*"
     r"|coordinates|bounds|grid_mapping|ancillary_variables|cell_measures|formula_terms",
     re.IGNORECASE,

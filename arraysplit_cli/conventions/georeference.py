@@ -1,0 +1,24 @@
+"""The attributes that say where a raster lies. They hold whatever its values and bands are."""
+
+from arraysplit_cli.model.contents import Attributes
+
+TRANSFORM = "spatial:transform"
+"""As in rasterio, x and then y each have a column's step, a row's, and the origin."""
+REGISTRATION = "spatial:registration"
+"""If this is "node", positions count from the middle of the first pixel, and not its corner."""
+GCPS = "geotiff:gcps"
+"""Each ground control point is six numbers: its column, its row, 0, and its x, y and z."""
+RPC = "geotiff:rpc"
+"""These are the 92 numbers of a satellite's rational polynomials, in the order of their tag."""
+CRS = "crs"
+"""This is text such as EPSG:32633, or WKT, or else OWN_CRS and the keys that define it."""
+OWN_CRS = "GeoTIFF:"
+GEO_KEYS = "geotiff:keys"
+"""This JSON has all the keys with which a GeoTIFF states that CRS."""
+
+OF_PLACE = (TRANSFORM, REGISTRATION, GCPS, RPC, CRS, GEO_KEYS)
+ROWS_AND_COLUMNS = (("y", "lat", "latitude"), ("x", "lon", "longitude"))
+
+
+def is_placed(attributes: Attributes) -> bool:
+    return any(key in attributes for key in (TRANSFORM, GCPS, RPC))

@@ -1,0 +1,51 @@
+"""TIFF and GeoTIFF. A tile or a strip is a chunk, and plain strips in one run are a flat array."""
+
+from collections.abc import Sequence
+
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.formats.base import Access, Format, Lengths, Store
+from arraysplit_cli.formats.tiff import adapting, writing
+from arraysplit_cli.formats.tiff.description import describe
+from arraysplit_cli.formats.tiff.images import TiffStore
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.contents import Contents, LeaveOut
+from arraysplit_cli.storage import AnyPath, locate
+
+
+class Tiff(Format):
+    footprint = 2**20
+
+    def describe(self, path: AnyPath) -> Contents:
+        with TiffStore(locate(path).open()) as store:
+            return describe(store, str(path))
+
+    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
+        assert access is Access.READ, "only `open_output` knows how new tiles are coded"
+        return TiffStore(locate(path).open())
+
+    def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
+        return adapting.adapt(wanted, leave_out)
+
+    def with_lengths(self, contents: Contents, lengths: Sequence[Lengths]) -> Contents:
+        if any(not 0 < n < 2**32 for array in lengths for axis in array for n in axis):
+            raise Refusal(
+                "a TIFF cannot be empty, nor have an axis of 2^32. Use --format zarr, hdf5 or npy."
+            )
+        return contents
+
+    def create(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
+    ) -> None:
+        with locate(path).open("create") as file:
+            writing.create(file, contents, shapes, sparse)
+
+    def open_output(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], access: Access
+    ) -> Store:
+        return writing.Unfinished(locate(path).open("update"), contents, shapes)
+
+    def needs_sole_writer(self, contents: Contents) -> bool:
+        return not all(variable.layout.flat for variable in contents.variables)
+
+
+FORMAT = Tiff()

@@ -1,0 +1,115 @@
+"""Describing a TIFF: its images as arrays, and its tags as their attributes."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from arraysplit_cli.errors import Refusal, list_text
+from arraysplit_cli.formats.tiff import coding, geo, metadata, other_pages
+from arraysplit_cli.formats.tiff.directories import Code, Directory
+from arraysplit_cli.formats.tiff.images import MASK_NAME, OF_TILES, Image, TiffStore
+from arraysplit_cli.model.contents import LONE_NAME, Compression, Contents, Storage, Variable
+from arraysplit_cli.model.layout import Values
+
+_COPIED = (301, 318, 319, 332, 333, 334, 700, 33723, 34377, 34675, 50908, 50909)
+"""These tags hold of any part of an image: its colour profile and inks, XMP, IPTC and the like."""
+_OF_STORAGE = (*range(254, 260), 273, *range(277, 282), 284, 292, 293, 297, 317, *range(322, 326))
+_OF_STORAGE += (330, 339, 340, 341, 513, 514, 32997, 32998, 34736, 34737, Code.DESCRIPTION)
+_KNOWN = {*_COPIED, *_OF_STORAGE, *OF_TILES, *geo.CODES, *metadata.CODES}
+_SHARED = (256, 257, 258, 259, 277, 278, 284, 317, 322, 323, 339, 347, *geo.CODES, Code.GDAL_NODATA)
+"""The pages of one array must agree in these."""
+_DIMS = {"T": "t", "Z": "z", "C": "c", "Y": "y", "X": "x"}
+
+
+def describe(store: TiffStore, path: str) -> Contents:
+    directories = {page.offset: page for page, _ in store.pages}
+    variables, unread = [], list[str]()
+    for name, image in store.images.items():
+        variables.append(_variable(name, image, MASK_NAME in store.images))
+        own = [directories[page.offset] for page in image.pages if page.offset in directories]
+        unread += _unread(image, own)
+    attachments = other_pages.attachments_of(store, path)
+    return Contents("tiff", tuple(variables), attachments=attachments, unread=tuple(unread))
+
+
+def dims_of(axes: str) -> tuple[str | None, ...]:
+    """The samples of a pixel are its channels, unless the pages have channels too."""
+    names = _DIMS | {"S": "s" if "C" in axes else "c"}
+    return tuple(names.get(letter) if axes.count(letter) == 1 else None for letter in axes)
+
+
+def _variable(name: str, image: Image, has_mask: bool) -> Variable:
+    page, directory, (layout, tables) = image.page, image.directory, image.stored
+    attributes, dims = geo.read(directory) | image.attributes, dims_of(image.axes)
+    text, kind = directory.text(Code.DESCRIPTION), image.series.kind
+    if page.is_shaped:
+        shaped = _json_in(page.shaped_description)
+        text = shaped.get("description", "") if text == page.shaped_description else text
+        if isinstance(own := shaped.get("dims"), list) and len(own) == len(dims):
+            dims = tuple(dim if isinstance(dim, str) else None for dim in own)
+    if text and not (page.is_ome or page.is_imagej):
+        attributes[metadata.DESCRIPTION] = text
+    if has_mask and name == LONE_NAME:
+        attributes["ancillary_variables"] = MASK_NAME
+    names = coding.WRITTEN | coding.MAY_LOSE
+    compression = names.get(image.compression) or getattr(page.compression, "name", "unknown")
+    is_plain = compression == "none" and not page.is_tiled
+    is_lossy = image.compression in coding.MAY_LOSE
+    storage = Storage(
+        "C", None if is_plain else layout.chunk, None, Compression(compression.lower())
+    )
+    photometric = int(page.photometric)
+    copied = ((code, directory.tag(code)) for code in _COPIED if code in directory.entries)
+    native = {
+        "format": "tiff",
+        "order": directory.form.order,
+        "samples": "last" if image.has_samples else "planes" if page.shaped[0] > 1 else None,
+        "bands": page.samplesperpixel,
+        "strips": None if page.is_tiled else page.imagewidth,
+        "strip_bytes": page.rowsperstrip * page.imagewidth * page.shaped[4] * layout.dtype.itemsize,
+        "coding": [page.bitspersample, image.compression, image.predictor],
+        "tile_tags": image.tile_tags if is_lossy else [],
+        "photometric": None if photometric in (1, 2, 3) or page.compression == 7 else photometric,
+        "is_mask": name == MASK_NAME,
+        "is_sparse": not tables.sizes.all(),
+        "is_described": kind not in ("generic", "uniform"),
+        "tags": [[code, tag.type, _compact(tag.values)] for code, tag in copied],
+    }
+    return Variable(
+        name, image.shape, layout, storage._replace(lossy=is_lossy), dims, attributes, native=native
+    )
+
+
+def _compact(values: Values) -> Any:
+    return values.tobytes().hex() if values.itemsize == 1 else values.tolist()
+
+
+def _json_in(text: str) -> dict[str, Any]:
+    with suppress(ValueError):
+        return found if isinstance(found := json.loads(text), dict) else {}
+    return {}
+
+
+def _unread(image: Image, pages: list[Directory]) -> Iterator[str]:
+    """Name the tags that no output gets, and refuse pages that do not make one array."""
+    first, odd = image.directory, set[int]()
+    watched = (*_SHARED, Code.DESCRIPTION, *metadata.CODES)
+    ours = {code: first.numbers(code) for code in watched} if pages[1:] else {}
+    for page in pages[1:]:
+        odd.update(c for c in page.entries if c in ours and page.numbers(c) != ours[c])
+    if clash := odd.intersection(_SHARED):
+        what = "place" if clash & set(geo.CODES) else f"tag {min(clash)}"
+        raise Refusal(
+            f"the pages of {image.file.path} differ in their {what}, so they are no array."
+        )
+    if odd:
+        yield f"the tags of later pages ({_listed(odd)})"
+    if unknown := first.entries.keys() - _KNOWN:
+        yield f"TIFF tags ({_listed(unknown)})"
+
+
+def _listed(codes: set[int]) -> str:
+    from tifffile import TIFF
+
+    return list_text([TIFF.TAGS.get(code, str(code)) for code in sorted(codes)])

@@ -1,0 +1,205 @@
+"""Making a TIFF. All its tags come first, and its tiles follow in any order."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import islice
+from math import prod
+
+import numpy as np
+
+from arraysplit_cli.formats.base import Store
+from arraysplit_cli.formats.flat import FlatArray, flat_bytes
+from arraysplit_cli.formats.tiff import geo, metadata, other_pages
+from arraysplit_cli.formats.tiff.coding import NONE, Coding
+from arraysplit_cli.formats.tiff.description import dims_of
+from arraysplit_cli.formats.tiff.directories import (
+    LONG,
+    SHORT,
+    Code,
+    Form,
+    NewPage,
+    Tag,
+    Tags,
+    front_of,
+    pages_of,
+)
+from arraysplit_cli.formats.tiff.segments import FileEnd, SegmentArray, Tables, rows_axis
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.contents import Contents, Variable, base_of
+from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.open_array import Array
+from arraysplit_cli.storage import File
+
+_SAMPLE_FORMATS = {"b": 1, "u": 1, "i": 2, "f": 3, "c": 6}
+_ALIGNMENT = 64
+_CLASSIC_BYTES = 2**32 - 2**16
+
+
+class NewImage:
+    """An adapted array, as the pages of one output hold it."""
+
+    def __init__(self, variable: Variable, shape: Shape) -> None:
+        self.variable, self.shape, layout = variable, shape, variable.layout
+        self.samples = samples = variable.native["samples"]
+        self.y = y = rows_axis(shape, samples == "last")
+        self.length, self.width = shape[y : y + 2]
+        self.planes = shape[y - 1] if samples == "planes" else 1
+        self.bands = self.planes * prod(shape[y + 2 :])
+        self.page_count = prod(shape[:y]) // self.planes
+        self.row_bytes = prod(shape[y + 1 :]) * layout.dtype.itemsize
+        self.coding = layout.encoding if isinstance(layout.encoding, Coding) else None
+        self.is_tiled = bool(self.coding and self.coding.is_tiled)
+        strip = max(variable.native["strip_bytes"] // self.row_bytes, 1), self.width
+        self.rows, self.columns = layout.chunk[y : y + 2] if layout.chunk else strip
+        across = -(-self.width // self.columns) if self.is_tiled else 1
+        self.count = self.planes * -(-self.length // self.rows) * across
+        """Each page has so many tiles or strips."""
+        self.flat_bytes = 0 if self.coding else flat_bytes(shape, layout)
+
+    @property
+    def most_bytes(self) -> int:
+        """LZW makes noise half as large again, and no other compression does worse."""
+        block = self.rows * self.columns * self.row_bytes // self.width
+        return self.flat_bytes or self.page_count * self.count * (block * 3 // 2 + 1024)
+
+    @property
+    def axes(self) -> str:
+        """These are tifffile's letters."""
+        names = (base_of(self.variable.dim(axis) or "") for axis in range(self.y))
+        letters = [name.upper() if name in ("t", "z", "c") else "Q" for name in names]
+        letters[-1:] = ["S"] if self.samples == "planes" else letters[-1:]
+        return "".join(letters) + ("YXS" if self.samples == "last" else "YX")
+
+    @property
+    def needs_description(self) -> bool:
+        """Whether the pages alone would be read with another shape, or with other names."""
+        pages = "Q" * (self.page_count > 1)
+        own = "YX" if self.bands == 1 else "SYX" if self.planes > 1 else "YXS"
+        return self.axes != pages + own or bool(self._dims or self.variable.native["is_described"])
+
+    @property
+    def _dims(self) -> list[str | None]:
+        """These are the names of the axes, if the letters cannot tell them."""
+        usual = dims_of(self.axes)
+        dims = [base_of(self.variable.dim(axis) or "") or own for axis, own in enumerate(usual)]
+        return [] if tuple(dims) == usual else dims
+
+    def description(self, is_needed: bool) -> str:
+        text = str(self.variable.attributes.get(metadata.DESCRIPTION, ""))
+        if not is_needed:
+            return text
+        more = {"dims": self._dims, "description": text}
+        return json.dumps(
+            {"shape": self.shape, "axes": self.axes} | {k: v for k, v in more.items() if v}
+        )
+
+    def pages(self, form: Form, start: int, is_described: bool) -> Iterator[NewPage]:
+        """Flat values lie at `start`. The places of other tiles are filled in later."""
+        tags = self._tags()
+        sizes = np.zeros(self.count, "i8")
+        if self.flat_bytes:
+            rows: Values = np.minimum(self.rows, self.length - np.arange(0, self.length, self.rows))
+            sizes = np.tile(rows * self.row_bytes, self.planes)
+        offsets, step = np.cumsum(sizes) - sizes, int(sizes.sum())
+        codes = (324, 325) if self.is_tiled else (Code.STRIP_OFFSETS, Code.STRIP_SIZES)
+        for number in range(self.page_count):
+            places = offsets + start + number * step if step else offsets
+            own = tags | {codes[0]: form.table(places), codes[1]: form.table(sizes)}
+            if not number and (text := self.description(is_described)):
+                own[Code.DESCRIPTION] = Tag.of_text(text)
+            if not number:
+                for code, type, data in self.variable.native["tags"]:
+                    own[code] = Tag(
+                        type, list(bytes.fromhex(data)) if isinstance(data, str) else data
+                    )
+            yield NewPage(own)
+
+    def _tags(self) -> Tags:
+        variable, native, dtype = self.variable, self.variable.native, self.variable.dtype
+        bits, compression, predictor = (
+            self.coding[1:4] if self.coding else (8 * dtype.itemsize, NONE, 1)
+        )
+        tags: Tags = {
+            Code.WIDTH: Tag(LONG, [self.width]),
+            Code.LENGTH: Tag(LONG, [self.length]),
+            Code.BITS: Tag(SHORT, [bits] * self.bands),
+            Code.COMPRESSION: Tag(SHORT, [compression]),
+            Code.SAMPLES: Tag(SHORT, [self.bands]),
+            Code.PLANAR: Tag(SHORT, [1 + (self.planes > 1)]),
+            Code.SAMPLE_FORMAT: Tag(SHORT, [_SAMPLE_FORMATS[dtype.kind]] * self.bands),
+        }
+        if self.is_tiled:
+            tags[Code.TILE_WIDTH] = Tag(LONG, [self.columns])
+            tags[Code.TILE_LENGTH] = Tag(LONG, [self.rows])
+        else:
+            tags[Code.STRIP_ROWS] = Tag(LONG, [min(self.rows, self.length)])
+        if predictor != 1:
+            tags[Code.PREDICTOR] = Tag(SHORT, [predictor])
+        if native["is_mask"]:
+            tags[Code.KIND] = Tag(LONG, [4])
+        tags |= geo.tags_of(variable.attributes)
+        tags |= metadata.tags_of(variable, self.bands, native["photometric"])
+        return tags | {code: Tag(type, values) for code, type, values in native["tile_tags"]}
+
+
+def create(file: File, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
+    """The file is a classic TIFF if it surely fits, since some readers know no BigTIFF."""
+    images = list(map(NewImage, contents.variables, shapes))
+    unmasked = [image for image in images if not image.variable.native["is_mask"]]
+    is_described = bool(unmasked[1:]) or any(image.needs_description for image in images)
+    wide = [v.dtype.str[0] for v in contents.variables if v.dtype.itemsize > 1]
+    order = (*wide, contents.variables[0].native["order"])[0]
+    with ExitStack() as stack:
+        others = [stack.enter_context(other_pages.opened(own)) for own in contents.attachments]
+        attached = sum(own.nbytes for own in others)
+
+        def front(form: Form, start: int) -> bytearray:
+            pages: list[NewPage] = []
+            for image in images:
+                pages += image.pages(form, start, is_described)
+                start += image.flat_bytes
+            return front_of(form, pages + [p for own in others for p in own.placed(form, start)])
+
+        most = attached + sum(image.most_bytes for image in images)
+        data = front(form := Form(order, most > _CLASSIC_BYTES), 0)
+        if not form.is_big and most + len(data) > _CLASSIC_BYTES:
+            data = front(form := Form(order, True), 0)
+        end = start = len(data) + -len(data) % _ALIGNMENT
+        end += sum(image.flat_bytes for image in images)
+        file.grow(end, sparse)
+        file.write(front(form, start) if others or end > start else data, 0)
+        for block in (block for own in others for block in own.blocks()):
+            file.write(block, end)
+            end += len(block)
+
+
+class Unfinished(Store):
+    """What `create` made. The places of the new tiles are written as it is closed."""
+
+    def __init__(self, file: File, contents: Contents, shapes: Sequence[Shape]) -> None:
+        self.file, end = file, FileEnd(file)
+        chain = (page for page, parent in pages_of(file) if parent is None)
+        self._arrays: dict[str, Array] = {}
+        self._tables = []
+        for variable, shape in zip(contents.variables, shapes, strict=True):
+            pages = list(islice(chain, NewImage(variable, shape).page_count))
+            columns = ([page.tag(code).values for page in pages] for code in pages[0].tables)
+            tables, layout = Tables(*map(np.concatenate, columns)), variable.layout
+            if layout.flat:
+                self._arrays[variable.name] = FlatArray(file, tables.offsets.item(0), shape, layout)
+                continue
+            level, elide = variable.storage.compression.level, variable.native["is_sparse"]
+            array = SegmentArray(file, shape, layout, tables, end, elide, level=level)
+            self._arrays[variable.name] = array
+            self._tables.append((pages, tables))
+
+    def array(self, name: str) -> Array:
+        return self._arrays[name]
+
+    def close(self) -> None:
+        with self.file:
+            for pages, tables in self._tables:
+                for code, table in zip(pages[0].tables, tables, strict=True):
+                    for page, own in zip(pages, table.reshape(len(pages), -1), strict=True):
+                        page.overwrite(code, own)
