@@ -197,7 +197,8 @@ def _way_out(places: dict[Variable, int]) -> str:
         is_named = any(word in variable.name.lower() for word in words)
         is_beside = parent_of(variable.name) == parent_of(longest.name)
         fits = is_column and is_beside and variable.shape[0] - 1 in lengths
-        if is_column and variable is not longest and (is_named or fits):
+        is_fewer = 2 < variable.shape[0] < longest.shape[places[longest]]
+        if is_column and is_fewer and (is_named or fits):
             values = [v.name for v in places if v.shape[:1] == longest.shape[:1]] or [longest.name]
             pair = offsets_option(variable.name, values, [v.name for v in places])
             return f"If they make a ragged array, use {pair}. Otherwise settle it {plain}"

@@ -8,7 +8,7 @@ from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.contents import Contents, Variable, base_of, child_of, parent_of
 from arraysplit_cli.model.layout import Values
 
-_NAMED = (r"(.+)_stag", r"\1"), (r"(xi|eta)_(?:u|v|psi)", r"\1_rho"), ("s_w", "s_rho")
+_NAMED = (r"(.+)_stag", r"\1"), (r"(xi|eta)_(?:u|v|psi|vert)", r"\1_rho"), ("s_w", "s_rho")
 """WRF and ROMS name a sibling so, and its cells so."""
 _SGRID_PAIR = re.compile(r"(\S+):\s*(\S+)\s*\(padding")
 

@@ -74,7 +74,10 @@ def test_wrf_is_sliced_padded_and_joined_with_its_edges():
     assert_same(load(copied[1], "U"), whole.U.values)
 
 
-@pytest.mark.parametrize("names", [("xi_rho", "xi_u", "xi_v"), ("face", "node", "other")])
+@pytest.mark.parametrize(
+    "names",
+    [("xi_rho", "xi_u", "xi_v"), ("xi_rho", "xi_psi", "xi_vert"), ("face", "node", "other")],
+)
 def test_the_inner_edges_of_roms_and_sgrid_are_each_in_one_part(names):
     cells, edges, alike = names
     variables = {"zeta": (cells, numbered(9)), "u": (edges, numbered(8)), "v": (alike, numbered(9))}
@@ -316,3 +319,9 @@ def test_a_file_is_not_opened_anew_for_each_array_that_is_judged(monkeypatch):
     write("in.nc", variables | {"x": ("time", numbered(30))}, "NETCDF3_CLASSIC")
     run("split in.nc -a time -n 2 --dry-run")
     assert 0 < len(opens) < 10
+
+
+def test_the_nodes_of_exodus_are_not_cut_from_under_a_block_that_uses_few():
+    block = ("num_el_in_blk1 corner", [[1, 2, 3]], {"elem_type": "TRI"})
+    write("in.nc", {"coordx": ("num_nodes", np.ones(6)), "connect1": block})
+    assert "--exclude connect1" in refused("split in.nc -a num_nodes -n 2")

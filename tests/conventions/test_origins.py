@@ -211,3 +211,25 @@ def test_the_counts_of_a_ragged_array_stay_true(offsets, cut):
         with h5py.File(path) as file:
             rows = len(file[name]) - (name == "starts")
             assert dict(file.attrs) == {"n_episodes": rows, "n_steps": len(file["x"])}, path
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_mesh_of_openpmd_lies_where_it_was_cut(order):
+    listed = slice(None, None, 1 if order == "C" else -1)
+    places = np.meshgrid(1 + np.arange(6) / 2, -3 + np.arange(8) / 4, indexing="ij")
+    with h5py.File("in.h5", "w") as file:
+        file["B/x"], file["B/y"] = places
+        own = {"gridGlobalOffset": [1.0, -3][listed], "gridSpacing": [0.5, 0.25][listed]}
+        file["B"].attrs.update(own, dataOrder=np.bytes_(order))
+    parts = paths_of("split in.h5 -a 1 -n 2 --slice 0=1:,1=::2")
+    for path in (*parts, *paths_of(f"join -a 1 -o out.h5 {' '.join(parts)}")):
+        with h5py.File(path) as file:
+            first, step = (file["B"].attrs[key][listed] for key in own)
+            assert (first + step).tolist() == [file["B/x"][1, 1], file["B/y"][1, 1]]
+
+
+def test_the_first_gate_of_a_radar_follows_its_range():
+    gates = {"meters_to_center_of_first_gate": 50.0, "meters_between_gates": 100.0}
+    write("in.nc", {"range": ("range", 50 + 100.0 * np.arange(6), gates)})
+    part = opened(paths_of("split in.nc -n 2")[1])["range"]
+    assert part.meters_to_center_of_first_gate == part[0] == 350

@@ -167,6 +167,19 @@ def of_voxels(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
     return axes[len(axes) - count :] if is_vector and is_sized and count <= len(axes) else ()
 
 
+def of_mesh(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
+    """A mesh is an array or a group of components. Fortran lists its last axis first."""
+    count = len(numbers_in(value))
+    if len(numbers_in(owner.attributes.get("gridSpacing"))) != count:
+        return ()
+    arrays = [owner.array] if owner.array else owner.file.below.get(owner.name[1:], [])
+    found = [
+        [(v.name, len(v.shape) - count + n) for v in arrays if len(v.shape) >= count]
+        for n in range(count)
+    ]
+    return found[::-1] if str(owner.attributes.get("dataOrder")) == "F" else found
+
+
 def counted(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
     """A name tells a count of rows, or of a dimension. The first axis of that length is meant."""
     if len(numbers := numbers_in(value)) != 1:

@@ -7,7 +7,7 @@ import numpy as np
 
 from arraysplit_cli.model.contents import Attributes
 
-VOXEL_SIZES = ("resolution", "voxel_size")
+VOXEL_SIZES = ("resolution", "voxel_size", "gridSpacing")
 _DAY = 86400
 
 

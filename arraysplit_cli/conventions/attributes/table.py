@@ -77,6 +77,10 @@ TABLE = (
     # Volumes: funlib, CellMap and Fiji.
     Row("offset", ORIGIN, axes.of_voxels, edits.offsets),
     Row("resolution|voxel_size|element_size_um", STEP, axes.of_voxels, edits.steps),
+    # The meshes of openPMD, and the range of CfRadial.
+    Row("gridGlobalOffset", ORIGIN, axes.of_mesh, edits.offsets),
+    Row("gridSpacing", STEP, axes.of_mesh, edits.steps),
+    *_series("meters_to_center_of_first_gate", "meters_between_gates", 0),
     # Recordings: NWB, filterbanks, LIGO and GWpy, and then any other.
     Row("starting_time", ORIGIN, axes.of_time_series, edits.start_by_rate, fits_scalars=True),
     Row("rate", STEP, axes.of_time_series, edits.rate),

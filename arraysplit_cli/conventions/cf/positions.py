@@ -43,6 +43,8 @@ def _tables_of(contents: Contents, variable: Variable) -> Iterator[tuple[str, Se
         yield variable.name, set(text_attribute(variable, key).split()), own and f"Cut along {own}."
     if base_of(variable.name) in _RAYS:
         yield variable.name, {"time"}, "Leave out the sweeps' rays with --exclude 'sweep_*_index'."
+    if "elem_type" in variable.attributes and re.fullmatch(r"connect\d+", variable.name):
+        yield variable.name, {"num_nodes", "num_elem", variable.dim(0) or ""}, ""  # Exodus.
     # Each entry names a full dimension, the array of its tie points, and their own dimensions.
     for entry in re.split(r"\s+(?=\S+:)", text_attribute(variable, "tie_point_mapping")):
         if len(words := entry.replace(":", " ").split()) > 2:
