@@ -20,7 +20,7 @@ def source(in_own_folder):
 
 
 @pytest.mark.parametrize(
-    "suffix", [".jpg", ".JPEG", ".csv", ".nii.gz", ".fbin", ".mat", ".h5ad", ".nwb", ".ome.zarr"]
+    "suffix", [".jpg", ".PNG", ".csv", ".nii.gz", ".fbin", ".mat", ".h5ad", ".nwb", ".ome.zarr"]
 )
 def test_a_promise_that_would_be_broken_is_refused(suffix):
     for line in (
@@ -43,11 +43,11 @@ def test_a_name_that_promises_nothing_keeps_the_format(name):
 
 
 def test_a_suffix_in_a_stem_or_a_label_is_not_typed():
-    Path("labels").write_text("a.jpg\nb.h5\n" * 2)
-    run(f"split {save('scan.jpg.npy', VALUES)} --by labels --name {{value}} -o labelled")
+    Path("labels").write_text("a.tif\nb.h5\n" * 2)
+    run(f"split {save('scan.tif.npy', VALUES)} --by labels --name {{value}} -o labelled")
     assert_same(load("labelled/b.h5.npy"), VALUES[1::2])
-    run("split scan.jpg.npy -n 1 --name {index}-{stem} -o stemmed")
-    assert_same(load("stemmed/00000-scan.jpg.npy"), VALUES)
+    run("split scan.tif.npy -n 1 --name {index}-{stem} -o stemmed")
+    assert_same(load("stemmed/00000-scan.tif.npy"), VALUES)
 
 
 @pytest.mark.parametrize("suffix", [".bin", ".raw", ".BIN"])
@@ -90,7 +90,7 @@ def test_a_layout_is_kept_where_the_source_has_it():
     assert "OME-Zarr" in refused("join slide.zarr/0 -o level.ome.zarr", status=2)
 
 
-@pytest.mark.parametrize("folder", ["out.h5", "out.npy", "out.jpg"])
+@pytest.mark.parametrize("folder", ["out.h5", "out.npy", "out.tif"])
 def test_a_folder_of_parts_is_not_named_like_a_file_by_mistake(folder):
     assert "would be a folder" in refused(f"split in.npy -n 1 -o {folder}", status=2)
     run(f"split in.npy -n 1 -o {folder}/")

@@ -27,7 +27,6 @@ from arraysplit_cli.formats.tiff.directories import (
 from arraysplit_cli.formats.tiff.segments import FileEnd, SegmentArray, Tables, rows_axis
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, Variable, base_of
-from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import File
 
@@ -51,7 +50,8 @@ class NewImage:
         self.coding = layout.encoding if isinstance(layout.encoding, Coding) else None
         self.is_tiled = bool(self.coding and self.coding.is_tiled)
         strip = max(variable.native["strip_bytes"] // self.row_bytes, 1), self.width
-        self.rows, self.columns = layout.chunk[y : y + 2] if layout.chunk else strip
+        block: Shape = layout.chunk[y : y + 2] if layout.chunk else strip
+        self.rows, self.columns = block
         across = -(-self.width // self.columns) if self.is_tiled else 1
         self.count = self.planes * -(-self.length // self.rows) * across
         """Each page has so many tiles or strips."""
@@ -99,7 +99,7 @@ class NewImage:
         tags = self._tags()
         sizes = np.zeros(self.count, "i8")
         if self.flat_bytes:
-            rows: Values = np.minimum(self.rows, self.length - np.arange(0, self.length, self.rows))
+            rows = np.minimum(self.rows, self.length - np.arange(0, self.length, self.rows))
             sizes = np.tile(rows * self.row_bytes, self.planes)
         offsets, step = np.cumsum(sizes) - sizes, int(sizes.sum())
         codes = (324, 325) if self.is_tiled else (Code.STRIP_OFFSETS, Code.STRIP_SIZES)
