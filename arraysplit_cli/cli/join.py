@@ -11,8 +11,8 @@ from arraysplit_cli.cli.terminal import Terminal
 
 _listed, _parts = under("Without a manifest"), under("With a manifest")
 
-_COMMON = """--output --axis --stack --sort --by-coords --select --unpack --chunks
---compression --dry-run --force --resume"""
+_COMMON = """--output --axis --stack --sort --by-coords --from --blend --select
+--unpack --dry-run --force --resume"""
 _EXAMPLES = {
     "Undo a split.": "readings-parts -o again.npy",
     "Join files by their numbers.": "shards/*.npy --sort -o all.npy",
@@ -47,6 +47,7 @@ _OPTIONS = options.together(
     options.sort(_listed),
     options.files_from(_listed),
     options.coordinates(_listed),
+    options.stitching,
     options.subset,
     options.arrays,
     options.bindings(),
@@ -70,7 +71,7 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
     """
     if not paths and not given["files_from"]:
         raise click.UsageError("Give a manifest, its folder, or the files to join.")
-    if len(given["axis"] or ()) > 1 and not given["by_coords"]:
+    if len(given["axis"] or ()) > 1 and not (given["by_coords"] or given["predictions"]):
         raise click.UsageError(
             "Files are joined along one --axis. A grid needs its manifest, or --by-coords."
         )
@@ -81,7 +82,7 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
     from arraysplit_cli.commands.join import join
     from arraysplit_cli.dataset.parts import manifest_among
 
-    listed, settings = paths_of(paths, given), settings_of(given, output)
+    listed, settings = paths_of(paths, given), settings_of(given | {"output": output}, output)
     manifest = manifest_among(listed)
     _check_options(given, has_manifest=manifest is not None)
     result = join(
@@ -91,6 +92,9 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
 
 
 def _check_options(given: Given, has_manifest: bool) -> None:
+    # Predictions are listed files in all but their places, so some options are for them too.
+    if given["predictions"] is not None:
+        given = {**given, **dict.fromkeys(("axis", "copy", "tolerance", "attributes"))}
     if has_manifest and (given["axis"] or given["stack"] or given["copy"]):
         raise click.UsageError(
             "A manifest says how its parts lie: drop --axis, --stack and --copy."

@@ -274,6 +274,30 @@ def coordinates(option: Callable[..., Decorator]) -> Decorator:
     )
 
 
+_tiles = under("Tiles and predictions")
+stitching = together(
+    _tiles(
+        "--from",
+        "predictions",
+        type=PATH,
+        metavar="DIR",
+        help="Take the values from DIR's files that are named as the parts, such as a model's.",
+        **ONCE,
+    ),
+    _tiles(
+        "--blend",
+        type=values.choice("mean", "linear"),
+        help="Where tiles overlap, average them, or fade from one to the next.",
+    ),
+    _tiles(
+        "--trim",
+        type=click.IntRange(0),
+        metavar="K",
+        help="Drop K elements from each side of an input that faces another.",
+    ),
+)
+
+
 def exclude_each_other(given: Given, *pairs: tuple[str, str], why: str = "") -> None:
     for pair in pairs:
         if all(given[name] is not None and given[name] is not False for name in pair):

@@ -21,7 +21,7 @@ from arraysplit_cli.manifest.recipe import Joining, Recipe, Subset
 from arraysplit_cli.model.contents import RawLayout
 from arraysplit_cli.plan.boundary import STATISTIC_MODES
 from arraysplit_cli.plan.padding import Padding
-from arraysplit_cli.storage import is_url, locate
+from arraysplit_cli.storage import is_url, locate, resolved
 from arraysplit_cli.storage.session import public_name
 
 
@@ -141,7 +141,12 @@ def joining_of(given: Given) -> Joining:
     if "by_coords" not in given:
         return Joining(check=given["check"])
     if stack := given.get("stack", False):
-        exclude_each_other(given, ("stack", "by_coords"), ("stack", "duplicates"))
+        others = "by_coords", "duplicates", "blend", "trim"
+        exclude_each_other(given, *(("stack", name) for name in others if name in given))
+    if (predictions := given.get("predictions")) is not None and given.get("check"):
+        raise click.UsageError("--from and --check exclude each other: only parts have checksums.")
+    if "blend" in given:
+        exclude_each_other(given, ("duplicates", "blend"), ("duplicates", "trim"))
     return Joining(
         given["axis"] or (),
         stack,
@@ -153,6 +158,10 @@ def joining_of(given: Given) -> Joining:
         fills_chunks=given.get("allow_missing_chunks", False),
         renumber=given.get("renumber", False),
         check=given.get("check", False),
+        predictions=predictions,
+        outputs=[resolved(given["output"].rstrip("/"))] if predictions else [],
+        blend=given.get("blend"),
+        trim=given.get("trim") or 0,
     )
 
 

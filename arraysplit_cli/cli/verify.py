@@ -40,6 +40,7 @@ _OPTIONS = options.together(
     _file("--stack", is_flag=True, help="They were joined along a new axis."),
     options.sort(_file),
     options.coordinates(_file),
+    options.stitching,
     options.subset_and_shuffle,
     options.arrays,
     options.bindings(),
@@ -50,7 +51,7 @@ _OPTIONS = options.together(
     options.reporting,
 )
 _FOR_FILES = """axis stack sort by_coords duplicates tolerance slice select take shuffle unpack cast
-dataset exclude copy offsets members renumber attributes"""
+dataset exclude copy offsets members renumber attributes predictions blend trim"""
 
 
 @click.command(
@@ -122,12 +123,13 @@ def _verify(path: str, sources: list[str], given: Given, observer: terminal.Term
             f"{path} is no manifest. Give the manifest of a split, or its folder. "
             "To compare a file with others, give --source."
         )
-    elif len(given["axis"] or ()) > 1 and not given["by_coords"]:
+    elif len(given["axis"] or ()) > 1 and not (given["by_coords"] or given["predictions"]):
         raise click.UsageError("Files are joined along one --axis.")
     else:
         from arraysplit_cli.commands.verify_file import verify_file
 
-        verdict = verify_file(path, sources, with_shuffle(recipe_of(given), given), driver)
+        recipe = with_shuffle(recipe_of({**given, "output": path}), given)
+        verdict = verify_file(path, sources, recipe, driver)
     # What was read may lie only in memory, and the source may be deleted next.
     if verdict.is_ok and given["fsync"] and not is_url(folder):
         with naming(folder or ".", "sync"):

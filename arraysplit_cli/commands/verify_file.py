@@ -72,7 +72,7 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
     if not manifest_among(others):
         if choice.raw and formats.is_known(others[0]):  # It describes the file alone.
             choice = choice._replace(raw=None)
-        if not (joining.axes or joining.by_coords or choice.members):
+        if not (joining.axes or joining.by_coords or joining.blend or choice.members):
             joining, choice = _likely_way(path, found, others, joining, choice)
     recipe = unpacking_before_casts(recipe._replace(choice=choice, joining=joining))
     source = open_as_one(others, recipe, driver.resources, warn)

@@ -173,6 +173,12 @@ class Dataset:
         arrays = {**self.arrays, **{variable.name: array for variable, array in changed.values()}}
         return replace(self, contents=contents, arrays=arrays, base=self.opened)
 
+    def renamed(self, old: str, new: str) -> "Dataset":
+        """The files keep their own name for the array."""
+        variable = replace(self.variables[old], name=new)
+        grid = self.grid and replace(self.grid, axes={**self.grid.axes, new: self.grid.axes[old]})
+        return replace(self.with_arrays({old: (variable, self.arrays[old])}), grid=grid, base=None)
+
     def with_values(self, name: str, values: Values) -> "Dataset":
         """Return the dataset with these values in the place of a small array's own."""
         from arraysplit_cli.lazy.rows import Constant

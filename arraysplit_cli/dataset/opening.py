@@ -41,13 +41,19 @@ def open_as_one(
     choice, joining = recipe.choice, recipe.joining or Joining()
     if path := manifest_among(paths):
         _check_has_checksums([parts := Parts(path)], joining)
+        if joining.predictions is not None:
+            from arraysplit_cli.dataset.concat.from_predictions import join_predictions
+
+            return join_predictions(parts, recipe, resources, warn)
         dataset = join_parts(parts, recipe, resources, warn)
         is_unsure = parts.is_dealt and not joining.unshuffles
         return (
             replace(dataset, order_doubt=f"the rows of {path} {_DEALT}") if is_unsure else dataset
         )
+    if joining.predictions is not None:
+        raise UsageError("--from takes its places from a manifest. Give that, or its folder.")
     paths = _without_lists_of_rows(paths, warn)
-    is_told = joining.axes or joining.stack or joining.by_coords or choice.members
+    is_told = joining.axes or joining.stack or joining.by_coords or joining.blend or choice.members
     is_settled = is_told and joining.check is False and joining.sort is not None
     is_needed = joining.check or (paths[1:] and not is_settled)
     splits = listed_parts.splits_of(paths) if is_needed else []

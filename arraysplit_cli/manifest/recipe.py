@@ -37,6 +37,14 @@ class Joining(NamedTuple):
     """Whether one part may stand for all of a manifest, as whoever reads the others checks them."""
     unshuffles: bool = True
     """Whether the rows of a split's parts are put back in the order of its source."""
+    predictions: str | None = None
+    """The files in this folder have the values, in the place of the parts of the same stems."""
+    outputs: Sequence[str] = ()
+    """These resolved paths are what the job writes or checks, and so are no predictions."""
+    blend: str | None = None
+    """Where files overlap, they give their "mean", or a "linear" fade."""
+    trim: int = 0
+    """Each file loses so many elements on each side that faces another."""
 
     @property
     def uses_coordinates(self) -> bool:

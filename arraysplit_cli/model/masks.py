@@ -53,11 +53,20 @@ class Mask(NamedTuple):
         outside = ends[~is_within(ends, self.valid)].view(self.dtype)
         return outside[:1].reshape(()) if len(outside) else None
 
+    def absent(self, values: Values) -> Values:
+        marks = tuple(mark for mark in self.markers if mark == mark)
+        absent = is_marked(values, (*marks, np.nan) if values.dtype.kind in "fc" else marks)
+        if self.valid != (-inf, inf):
+            absent |= ~is_within(self._meant(values), self.valid)
+        return absent
+
+    def _meant(self, values: Values) -> Values:
+        return values.view(without_sign(values.dtype)) if self.unsigned else values
+
     def floats(self, values: Values) -> Values:
         """Return the numbers, with NaN for the missing ones."""
-        meant = values.view(without_sign(values.dtype)) if self.unsigned else values
-        floats = meant.astype(self.float_dtype)
-        floats[is_marked(values, self.markers) | ~is_within(meant, self.valid)] = np.nan
+        floats = self._meant(values).astype(self.float_dtype)
+        floats[self.absent(values)] = np.nan
         return floats
 
     def stored(self, floats: Values) -> Values | None:

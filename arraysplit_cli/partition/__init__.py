@@ -32,6 +32,8 @@ class Cut:
     """Whether the end parts also own what they hold of that, so that a join gives it back."""
     windows: Windows | None = None
     """If the parts are windows, these say what they hold in the place of `overlap`."""
+    held: tuple[Sequence[int], Sequence[int]] | None = None
+    """Listed files that coordinates have placed have these starts and stops."""
 
     @property
     def length(self) -> int:
@@ -58,6 +60,8 @@ class Cut:
 
     @cached_property
     def spans(self) -> Spans:
+        if self.held:
+            return Spans(self.edges, *self.held)
         if self.windows:
             size, stride = self.windows
             starts = range(0, (len(self.edges) - 1) * stride, stride)

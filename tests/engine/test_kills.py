@@ -29,6 +29,7 @@ JOBS = {
         "join in.npy in.h5 -o out/j.zarr --chunks 7,9",
         {"out/j.zarr": np.vstack([VALUES] * 2)},
     ),
+    "blend": ("join tiles --from tiles --blend linear -o out/b.npy", {"out/b.npy": VALUES}),
     "pad": (
         "pad in.h5 --width 9 --mode maximum -o out/p.npy",
         {"out/p.npy": np.pad(VALUES, 9, "maximum")},
@@ -60,6 +61,8 @@ def check_visible(expected):
 def kill_and_resume(job, kills):
     line, expected = JOBS[job]
     make_sources()
+    if job == "blend":
+        run("split in.npy -a 0,1 --size 24 --stride 16 -o tiles")
     steps = count_steps(line)
     choose = random.Random(job)
     for step in [choose.randint(1, steps - 2) for _ in range(kills)]:

@@ -57,6 +57,13 @@ def test_the_peak_stays_under_the_estimate_and_the_cap_with_rows_larger_than_tha
     assert peak <= result.json["memory"]["estimate"] <= 100 * MIB
 
 
+def test_a_blend_of_tiles_larger_than_the_cap_stays_under_it():
+    np.lib.format.open_memmap("in.npy", "w+", "f4", (2, 2500, 5000))[...] = np.nan
+    run("split in.npy -a 2 --size 4000 --stride 1000")
+    result, peak = measured("join in-parts --blend linear -o o.npy --max-memory 100MiB --json")
+    assert peak <= result.json["memory"]["estimate"] <= 100 * MIB
+
+
 def test_long_strings_count_against_the_cap():
     save("in.h5", np.array(["x" * 20_000] * 8000, h5py.string_dtype()))
     assert measured("split in.h5 -n 2 --max-memory 110MiB")[1] <= 110 * MIB

@@ -105,6 +105,9 @@ OPTIONS = {
         "--check": ALL,
         "--no-check": ALL,
         "--fill-missing 7": PLAIN,
+        "--from copies": PLAIN - {"raw"},
+        "--blend linear": DENSE,
+        "--trim 1": PLAIN,
     },
     "convert": SUBSET
     | SHARED

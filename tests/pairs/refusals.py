@@ -7,7 +7,7 @@ UNEVEN_RULES = RULES[2:]
 DEALING = ("--shuffle", "--stratify", "--group-by", "--by labels")
 FLAT = ("-f npy", "-f raw", "-f netcdf3")
 AMOUNTS = ("--width", "--to", "--multiple-of")
-MANIFEST, GRID = ("--check ", "--fill-missing"), ("--axis 0,1",)
+MANIFEST, GRID = ("--check ", "--fill-missing", "--blend"), ("--axis 0,1",)
 CHUNKED = {"anndata", "csc", "hdf5", "netcdf4", "ome", "xarray", "zarr2"}
 
 CLASHES = [
@@ -33,6 +33,8 @@ CLASHES = [
     (("--stack",), ("--chunks", "--shards", "--by-coords", "--duplicates")),
     (MANIFEST, ("--axis", "--stack", "--by-coords", "--duplicates", "--tolerance")),
     (("--fill-missing",), ("--select",)),
+    (("--from",), ("--axis", "--stack", "--by-coords", "--duplicates", "--check ")),
+    (("--trim",), ("--stack", "--duplicates")),
     (AMOUNTS, AMOUNTS),
     (("--value",), ("--mode",)),
 ]

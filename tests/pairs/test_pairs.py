@@ -6,6 +6,7 @@ another share, and other kinds of file for each pair.
 
 import os
 import random
+import shutil
 import sys
 from itertools import pairwise
 from pathlib import Path
@@ -101,8 +102,9 @@ def listed(case, given, axis):
     if "--stack" in given:
         paths = [write(case, "in9"), write(case, "in10", factor=2)]
     else:
-        second = slice(3 if "--duplicates" in given else 4, None)
-        paths = [write(case, "in9", axis, slice(4)), write(case, "in10", axis, second)]
+        second = slice(3 if given.keys() & {"--duplicates", "--trim"} else 4, None)
+        first = slice(5 if "--trim" in given else 4)
+        paths = [write(case, "in9", axis, first), write(case, "in10", axis, second)]
     if "--sort" in given or "--by-coords" in given:
         paths.reverse()
     Path("list.txt").write_text("\n".join(paths))
@@ -189,14 +191,16 @@ def output_of(case, given):
 @pytest.mark.parametrize("case", cases_of("join"))
 def test_join(case, given):
     axis, whole = int(given.get("--axis", 0)), VALUES.copy()
-    if "--check" in given or "--fill-missing" in given:
+    if given.keys() & {"--check", "--fill-missing", "--from", "--blend"}:
         described = files.DESCRIPTIONS.get(case.kind, "-a time" if case.kind in CLIMATE else "")
+        described += " --overlap 2" if given.keys() & {"--blend", "--trim"} else ""
         split = run(f"split {write(case, 'in')} {described} -n 3 --checksum -o parts --json")
         Path("list.txt").write_text("parts")
         sources = ["parts"]
         if "--fill-missing" in given:
             Path(split.json["parts"][1]["path"]).rename("lost")
-            whole[4:8] = oracle.seven({}, case.kind)
+            whole[4 : 4 if "--blend" in given else 8] = oracle.seven({}, case.kind)
+        shutil.copytree("parts", "copies")
     else:
         sources = listed(case, given, axis)
     if not (report := outcome(case, given, sources, output_of(case, given))):
@@ -206,6 +210,7 @@ def test_join(case, given):
     check_file(case, given, report, oracle.subset(given, whole, axis, case.kind)[0])
     if not given.keys() & {"--dry-run", "--fill-missing"} and report["format"] != "raw":
         flags = "--axis --stack --sort --no-sort --by-coords --duplicates --dataset --exclude"
+        flags += " --from --blend --trim"
         shared = words(given, *f"{flags} --slice --select --take --unpack --cast".split())
         described = "" if sources == ["parts"] else files.DESCRIPTIONS.get(case.kind, "")
         run(f"verify {report['output']} --source {' '.join(sources)} {shared} {described}")

@@ -1,7 +1,7 @@
 """The attributes of a join, which must hold for all its inputs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -21,12 +21,13 @@ from arraysplit_cli.conventions.cf.agreement import is_compared
 from arraysplit_cli.conventions.cf.coordinates import coordinate_of
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, Variable
 
 _LEAST = re.compile(r".*(min|start)|start_time|(south|west)ernmost.*", re.IGNORECASE)
 _MOST = re.compile(r".*(max|end)|stop_time|(north|east)ernmost.*", re.IGNORECASE)
 _WAY_OUT = "To join them all the same, give --attributes first or --attributes drop."
+Lengths = Callable[[str, int], Sequence[int]]
+"""Given an array and an axis, it returns how much each input adds to that."""
 
 
 class JoinedAttributes:
@@ -67,10 +68,10 @@ class JoinedAttributes:
         self,
         joined: Contents,
         change: Change,
-        shapes: Sequence[Sequence[Shape]],
+        lengths_of: Lengths,
         cells: Sequence[int | None] | None,
     ) -> Contents:
-        """The inputs have these `shapes`. If coordinates placed them, they lie in these `cells`."""
+        """If coordinates placed the inputs, they lie in these `cells`."""
         edits: dict[str, dict[str, Any]] = {}
         held, rule = by_owner(joined), change.choice.attributes
         arrays = {name for dimension in change.dimensions for name in dimension.bindings}
@@ -84,7 +85,7 @@ class JoinedAttributes:
             is_settled = held.get(owner, {}).get(key) is not ours or (owner, key) in self._widest
             if is_reconciled or is_settled or OF_THE_FIRST.fullmatch(key):
                 continue
-            role, lengths = known and known.row.role, known and self._lengths(known, change, shapes)
+            role, lengths = known and known.row.role, known and _lengths(known, change, lengths_of)
             new = None
             if known and lengths and role is Role.ORIGIN and cells is not None:
                 corner = cells[0] if cells else None
@@ -108,17 +109,6 @@ class JoinedAttributes:
         left_out = tuple(each for each in joined.left_out if each not in restored)
         return with_edits(replace(joined, left_out=left_out), edits)
 
-    def _lengths(
-        self, known: Statement, change: Change, shapes: Sequence[Sequence[Shape]]
-    ) -> Mapping[tuple[str, int], Sequence[int]]:
-        """Return each input's length on those axes of a statement along which they are joined."""
-        return {
-            (name, axis): [own[self._names.index(name)][axis] for own in shapes]
-            for axes in known.axes
-            for name, axis in axes
-            if change.read and any(d.axis(name) == axis for d in change.dimensions)
-        }
-
     def _refuse(
         self, change: Change, owner: str, key: str, path: str, theirs: Any, reason: str
     ) -> None:
@@ -132,6 +122,18 @@ class JoinedAttributes:
 
 
 _MUST_AGREE, _LEFT_OUT = (Role.ORIGIN, Role.START, Role.STEP), (Role.COUNT, Role.IDENTITY)
+
+
+def _lengths(
+    known: Statement, change: Change, lengths_of: Lengths
+) -> Mapping[tuple[str, int], Sequence[int]]:
+    """Return each input's length on those axes of a statement along which they are joined."""
+    return {
+        (name, axis): lengths_of(name, axis)
+        for axes in known.axes
+        for name, axis in axes
+        if change.read and any(d.axis(name) == axis for d in change.dimensions)
+    }
 
 
 def out_of_place(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from arraysplit_cli.conventions.attributes import axes, edits
 from arraysplit_cli.conventions.attributes.axes import counting, numbered, of_grid, of_kind
-from arraysplit_cli.conventions.georeference import GCPS, RPC
+from arraysplit_cli.conventions.georeference import GCPS, OF_PLACE, RPC
 from arraysplit_cli.model.contents import Attributes
 
 
@@ -127,9 +127,13 @@ TABLE = (
 )
 """Of the rows that know a name, the first whose axes are found holds."""
 
+_CRS = "crs|crs_wkt|spatial_ref|proj4(text|_?string)?|epsg(_code)?|proj:(code|epsg|wkt2|projjson)"
+PLACE = re.compile("|".join([_CRS, *OF_PLACE, "spatial:dimensions|grid_mapping|coordinates"]), re.I)
+"""Besides the origins and steps of the table, these say where values lie and not what they are."""
+
 MEANING = re.compile(
     rf"units?|standard_name|flag_(values|masks|meanings)|gain|conversion|rate|{_RATE}"
-    r"|crs|crs_wkt|spatial_ref|proj4(text|_?string)?|epsg(_code)?|proj:(code|epsg|wkt2|projjson)"
+    rf"|{_CRS}"
     r"|grid_mapping_name|MAP_PROJ|(channel|class|label|feature|column)_?names|ch_names|ordered"
     r"|colormap|band:(scale|offset|unittype)|spatial:registration",
     re.IGNORECASE,

@@ -29,7 +29,7 @@ def joined_scalars(survey: Survey, change: Change) -> dict[str, Any]:
         on_it = [(n, a) for own in found.axes for n, a in own if dimension.axis(n) == a]
         if not (on_it and survey.paths[1:]):
             continue
-        lengths, name = survey.lengths_of(*on_it[0]), variable.name
+        lengths, name = survey.advances(survey.lengths_of(*on_it[0])), variable.name
         values[name] = found.after([Move(lengths[0], sum(lengths), range(sum(lengths)))])
         if found.row.role is Role.ORIGIN and not survey.choice.attributes:
             each = [
@@ -52,7 +52,9 @@ def check_shared_edges(dataset: Dataset, dimension: Dimension) -> None:
                 continue
             array = dataset.arrays[variable.name]
             tiling = array.tiling.side_by_side()
-            if tiling.extent.shape == array.shape:
+            if tiling.extent.shape == array.shape or (
+                dataset.grid and any(dataset.grid.cuts[0].overlap)
+            ):
                 continue
             apart, plane = array.with_tiles(tiling=tiling), replaced(array.shape, own.axis, 1)
             for file, edge in enumerate(tiling.spans[own.axis].edges[1:-1]):

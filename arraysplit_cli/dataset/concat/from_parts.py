@@ -40,7 +40,10 @@ from arraysplit_cli.storage import locate
 
 _ROW_BYTES = 12
 """Reading a list of rows and inverting it takes this much memory for each."""
-_LIST_THEM = " If it was changed on purpose, list the parts in the manifest's place."
+_LIST_THEM = (
+    " If a model changed its other axes, add --from {folder}. To join parts of other lengths end "
+    "to end, list them in the manifest's place."
+)
 
 
 Inspect = Callable[[int, Contents, dict[str, Variable]], None]
@@ -59,7 +62,8 @@ def scan(
     by_home: dict[int | None, list[Variable]] = {None: []}
     for variable in wanted:
         by_home.setdefault(parts.manifest.partition.home(variable.name), []).append(variable)
-    grid, advice = Grid([v.name for v in by_home[None]]), _LIST_THEM if problems is None else ""
+    grid = Grid([v.name for v in by_home[None]])
+    advice = _LIST_THEM.format(folder=parts.folder or ".") if problems is None else ""
     paths = parts.paths() if listed is None else map(parts.path_of, range(len(parts)))
     for number, path in enumerate(paths):
         format, found = None, dict[str, Variable]()
@@ -181,7 +185,7 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
     else:
         grid = scan(parts, wanted, inspect)
     _check_missing(parts, grid, original, joining, warn)
-    _check_gaps(parts, original, joining)
+    check_gaps(parts, original, joining)
     lender = without_other_members(replace(first[0], groups=groups), choice)
     contents = _restored(original, parts, lender, seen)
     if parts.manifest.convention:
@@ -209,9 +213,13 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
         from arraysplit_cli.dataset.concat.from_sidecar import with_sidecar
 
         dataset = _with_true_attachments(with_sidecar(dataset, parts, choice), parts, joining)
+    if joining.blend or joining.trim:
+        from arraysplit_cli.dataset.blending import with_overlaps
+
+        dataset = with_overlaps(dataset, joining)
     dataset = with_whole_scalars(_with_source_packing(dataset))
     # Members have their names, and need no order.
-    return dataset if has_members else _in_order(dataset, parts, joining.unshuffles, resources)
+    return dataset if has_members else in_order(dataset, parts, joining, resources)
 
 
 def _with_true_attachments(dataset: Dataset, parts: Parts, joining: Joining) -> Dataset:
@@ -258,7 +266,7 @@ def _check_missing(
         warn(f"{fact}; filled in.")
 
 
-def _check_gaps(parts: Parts, original: Contents, joining: Joining) -> None:
+def check_gaps(parts: Parts, original: Contents, joining: Joining) -> None:
     schema = original.schema
     can_fill = not (schema.ragged or schema.categories)
     for cut in parts.manifest.partition.cuts:
@@ -301,13 +309,13 @@ def _with_own_attributes(contents: Contents, original: Contents, part: Contents)
     return pruned(contents)
 
 
-def _in_order(dataset: Dataset, parts: Parts, unshuffles: bool, resources: Resources) -> Dataset:
+def in_order(dataset: Dataset, parts: Parts, joining: Joining, resources: Resources) -> Dataset:
     """Return the arrays without what no part owns, and perhaps with their rows put back."""
-    partition, listed = parts.manifest.partition, parts.manifest.recipe.rows
+    partition, listed = dataset.grid or parts.manifest.partition, parts.manifest.recipe.rows
     for number, cut in enumerate(partition.cuts):
         if len(cut.owned) < cut.length:
             dataset = dataset.cropped(partition.dimension(number), cut.owned)
-    if listed and listed.is_dealt and unshuffles:
+    if listed and listed.is_dealt and joining.unshuffles:
         file, dimension = listed.files[-1], partition.dimension(0)
         if not locate(path := os.path.join(parts.folder, file.path)).kind():
             raise Refusal(

@@ -26,6 +26,9 @@ from arraysplit_cli.partition.cuts import check_part_count
 def join_listed(paths: Sequence[str], recipe: Recipe, warn: Warn) -> Dataset:
     """If inputs differ in how they store an array, each is unpacked or cast as the recipe says."""
     check_part_count(len(paths))
+    if (asked := recipe.joining) and (asked.blend or asked.trim):
+        needs = ("--blend" if asked.blend else "--trim",)
+        recipe = recipe._replace(choice=recipe.choice._replace(needs=needs))
     survey = Survey(paths, recipe, warn)
     first, joining = survey.contents, survey.joining
     if joining.stack:
@@ -92,14 +95,14 @@ def _end_to_end(
     variables, cuts = {v.name: v for v in contents.variables}, list[Cut]()
     axes: dict[str, tuple[int | None]] = dict.fromkeys(variables, (None,))
     for dimension, lengths in families:
-        cuts.append(Cut(dimension.name, edges := [0, *accumulate(lengths)]))
+        cuts.append(_cut(survey, dimension.name, lengths))
         spans = cuts[-1].spans
         if any(binding.is_staggered for binding in dimension.bindings.values()):
             spans = _staggered(survey, dimension, cuts[0].spans, spans)
         for name, (axis, _, is_square, _) in dimension.bindings.items():
             variable, stops = variables[name], spans.stops
             if variable.has_values and may_be_short(variable, axis):
-                stops = list(map(add, edges, survey.lengths_of(name, axis)))
+                stops = list(map(add, cuts[-1].spans.starts, survey.lengths_of(name, axis)))
             if cuts[1:] or is_square or stops != spans.stops:
                 own[name] = OwnCuts([replace(spans, stops=stops)], (axis,), (), is_square)
             for place in dimension.bindings[name].axes:
@@ -108,6 +111,21 @@ def _end_to_end(
     schema = contents.schema.resized({str(cuts[0].name): cuts[0].length})
     contents = replace(contents, variables=tuple(variables.values()), schema=schema)
     return survey.concat(contents, Partition((cuts[0],), axes, survey.joining.stack, own))
+
+
+def _cut(survey: Survey, name: str | None, lengths: Sequence[int]) -> Cut:
+    """The halos that --trim drops are an overlap, of which each input gives only its core."""
+    if not (trim := survey.joining.trim):
+        return Cut(name, [0, *accumulate(lengths)])
+    # An input at an end must also hold what its neighbour's halo reaches into.
+    for path, length in zip(survey.paths, lengths, strict=True):
+        if length < 2 * trim:
+            raise Refusal(
+                f"{path} has the length {length:,}, and --trim {trim} means that neighbours share "
+                f"{2 * trim:,}. If these are the parts of a split, give their folder."
+            )
+    *starts, total = accumulate(survey.advances(lengths), initial=0)
+    return Cut(name, [0, *(start + trim for start in starts[1:]), total], (trim, trim))
 
 
 def _staggered(survey: Survey, dimension: Dimension, cells: Spans, edges: Spans) -> Spans:

@@ -80,7 +80,11 @@ def _way_of(
     partition, earlier = parts.manifest.partition, parts.manifest.recipe.choice
     several = [n for n, cut in enumerate(partition.cuts) if len(cut.spans) > 1] or [0]
     is_grid = several[1:] or (partition.squeeze and partition.cuts[1:])
-    if fact := "are a grid" if is_grid else next(filter(None, map(_margins, partition.cuts)), None):
+    is_trimmed = all(
+        cut.overlap == (joining.trim,) * 2 and cut.padded_core is None for cut in partition.cuts
+    )
+    margins = filter(None, () if is_trimmed else map(_margins, partition.cuts))
+    if fact := "are a grid" if is_grid else next(margins, None):
         raise _needs_its_manifest(parts, fact)
     if earlier.members:
         return joining, choice._replace(members=earlier.members)

@@ -13,6 +13,7 @@ from arraysplit_cli.conventions.cf.packing import decoded
 from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.conventions.staggered import staggered_dims
 from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.blending import with_overlaps
 from arraysplit_cli.dataset.concat.survey import Survey
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.manifest.recipe import Joining
@@ -44,8 +45,8 @@ def join_by_coordinates(survey: Survey) -> Dataset:
     for dimension, axis in zip(dimensions, axes, strict=True):
         _check_complete(survey, dimension, axis)
     read |= _read(survey, [c for c in coordinates if c.name not in read])
-    strips, picks = [], []
-    for coordinate in coordinates:
+    strips, picks, cuts = [], list[IndexMap | None](), []
+    for dimension, coordinate in zip(dimensions, coordinates, strict=True):
         found = _strips(read[coordinate.name], joining.tolerance if len(axes) > 1 else None)
         descends = _descends(found)
         if joining.by_coords:
@@ -53,7 +54,12 @@ def join_by_coordinates(survey: Survey) -> Dataset:
             found = [strip for strip in found if len(strip.values)]
             found = empty + sorted(found, key=lambda s: s.values[0], reverse=descends)
         strips.append(found)
-        picks.append(_order(found, coordinate, descends, joining, paths))
+        if joining.blend or joining.trim:
+            picks.append(None)
+            cuts.append(_overlapping(dimension, found, _ranks(found, descends, joining), paths))
+        else:
+            picks.append(_order(found, coordinate, descends, joining, paths))
+            cuts.append(Cut(dimension.name, [0, *accumulate(len(own.values) for own in found)]))
     cells = _cells(strips, joining, paths)
     if None in cells:
         _check_holes(strips, cells, coordinates, joining, any(map(bool, picks)), survey)
@@ -61,8 +67,7 @@ def join_by_coordinates(survey: Survey) -> Dataset:
         for name in survey.numbers:
             survey.attributes.forget_range(name)
 
-    edges = [[0, *accumulate(len(strip.values) for strip in each)] for each in strips]
-    cuts = [Cut(d.name, own) for d, own in zip(dimensions, edges, strict=True)]
+    edges = [cut.edges for cut in cuts]
     partition = Partition.of(contents, dimensions, cuts)
 
     def grown(variable: Variable) -> Variable:
@@ -73,6 +78,7 @@ def join_by_coordinates(survey: Survey) -> Dataset:
 
     whole = replace(contents, variables=tuple(map(grown, contents.variables)))
     dataset = survey.concat(whole, partition, cells)
+    dataset = with_overlaps(dataset, joining)
     is_shorter = any(rows and len(rows) < own[-1] for rows, own in zip(picks, edges, strict=True))
     if is_shorter or len(set(cells) - {None}) < len(paths):
         unread = (*dataset.contents.unread, "the records that --duplicates dropped")
@@ -104,7 +110,12 @@ def _varying_axes(
 
 
 def _coordinate(survey: Survey, dimension: Dimension, axis: Axis) -> Variable:
-    if (found := coordinate_of(survey.contents, dimension)) is None:
+    if (found := coordinate_of(survey.contents, dimension)) is None and survey.joining.blend:
+        raise UsageError(
+            f"axis {axis} has no coordinate to tell --blend how the inputs overlap. Give the "
+            "folder of their split, with --from if they lie elsewhere."
+        )
+    if found is None:
         raise UsageError(
             f"axis {axis} has no coordinate, which --by-coords and --duplicates need. "
             "To order the files by their names, use --sort."
@@ -186,6 +197,37 @@ def _descends(strips: Sequence[_Strip]) -> bool:
     return False
 
 
+def _ranks(strips: Sequence[_Strip], descends: bool, joining: Joining) -> Values:
+    """Return the index in the joined coordinate of each value of the strips end to end."""
+    distinct, ranks = np.unique(np.concatenate([own.values for own in strips]), return_inverse=True)
+    if distinct.dtype.kind == "f" and len(steps := np.diff(distinct)):
+        # Values that differ by rounding, or within the tolerance and by no real step, are one.
+        sizes, usual = np.maximum(abs(distinct[1:]), abs(distinct[:-1])), steps.max()
+        usual = np.median(np.concatenate([abs(np.diff(s.values)) for s in strips] + [[usual]]))
+        noise = np.maximum(4 * np.spacing(sizes), joining.tolerance * sizes)
+        ranks = np.append(0, np.cumsum(steps > np.minimum(noise, usual / 100)))[ranks]
+    return ranks.max(initial=0) - ranks if descends else ranks
+
+
+def _overlapping(
+    dimension: Dimension, strips: Sequence[_Strip], ranks: Values, paths: Sequence[str]
+) -> Cut:
+    """Each seam lies in the middle of what its two strips share."""
+    starts, stops = list[int](), list[int]()
+    ends = list(accumulate(len(strip.values) for strip in strips))
+    for strip, own in zip(strips, np.split(ranks, ends[:-1]), strict=True):
+        start = int(own[0]) if len(own) else 0
+        if (np.diff(own) != 1).any() or start + len(own) < (stops or [0])[-1]:
+            raise Refusal(
+                f"on {dimension.label}, {paths[strip.inputs[0]]} lies within another input or on "
+                "another grid, so they are no tiles that --blend or --trim could join."
+            )
+        starts.append(start)
+        stops.append(start + len(own))
+    seams = [(start + stop) // 2 for start, stop in zip(starts[1:], stops, strict=False)]
+    return Cut(dimension.name, [0, *seams, stops[-1]], held=(starts, stops))
+
+
 def _order(
     strips: Sequence[_Strip],
     coordinate: Variable,
@@ -195,14 +237,7 @@ def _order(
 ) -> IndexMap | None:
     """Return the indices to keep of the strips end to end, or None if those are all, in order."""
     values = np.concatenate([strip.values for strip in strips])
-    distinct, ranks = np.unique(values, return_inverse=True)
-    if values.dtype.kind == "f" and len(steps := np.diff(distinct)):
-        # Values that differ by rounding, or within the tolerance and by no real step, are one.
-        sizes, usual = np.maximum(abs(distinct[1:]), abs(distinct[:-1])), steps.max()
-        usual = np.median(np.concatenate([abs(np.diff(s.values)) for s in strips] + [[usual]]))
-        noise = np.maximum(4 * np.spacing(sizes), joining.tolerance * sizes)
-        ranks = np.append(0, np.cumsum(steps > np.minimum(noise, usual / 100)))[ranks]
-    ranks = -ranks if descends else ranks
+    ranks = _ranks(strips, descends, joining)
     lengths, takes_last = [len(strip.values) for strip in strips], joining.duplicates == "last"
     owners = np.repeat([strip.inputs[-takes_last] for strip in strips], lengths)
     turns = (-1 if takes_last else 1) * np.array([np.arange(len(values)), owners])
@@ -212,7 +247,8 @@ def _order(
         first, second = (paths[owners[order[repeats[0] - back]]] for back in (1, 0))
         raise Refusal(
             f"{first} and {second} both have {coordinate.name} = {values[order[repeats[0]]]}, and "
-            f"{len(repeats):,} in all repeat. Choose with --duplicates first or last. If the "
+            f"{len(repeats):,} in all repeat. Choose with --duplicates first or last. For "
+            "tiles, drop their halos with --trim K, or give --blend mean. If the "
             f"files should share {coordinate.name}, name the axis to join with --axis. To keep "
             "the repeats, join them as listed with --no-sort."
         )

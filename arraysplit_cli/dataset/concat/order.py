@@ -43,6 +43,8 @@ def join_in_order(
             is_moved |= any(places[a.path] > places[b.path] for a, b in pairwise(stretches))
         return dataset, is_moved and by_coords and not joining.by_coords
 
+    if joining.blend and paths[1:]:  # Only coordinates tell how listed files overlap.
+        joining = joining._replace(by_coords=True)
     if not paths[1:] or joining.by_coords:
         return placed(joining.by_coords)
     listed = as_one(paths, duplicates=None)
@@ -56,8 +58,10 @@ def join_in_order(
     if coordinate and _must_merge(listed, coordinate, stretches, falls, joining):
         return placed(True)
     stretches = _sorted(stretches, bool(falls)) if sorts else stretches
-    _warn_of_seams(coordinate, stretches, warn)
     ordered = _paths_of(stretches, paths)
+    if joining.trim and ordered != paths:  # Other sides face a neighbour now.
+        return join_in_order(ordered, recipe, is_dealt, warn)[0], True
+    _warn_of_seams(coordinate, stretches, warn)
     return (listed, False) if ordered == paths else (as_one(ordered), True)
 
 

@@ -175,6 +175,10 @@ class Survey:
                 )
         return [found[shapes] for shapes in self.shapes]
 
+    def advances(self, lengths: Sequence[int]) -> list[int]:
+        """Return how far the next input begins after each, and then the last one's length."""
+        return [length - 2 * self.joining.trim for length in lengths[:-1]] + [lengths[-1]]
+
     def lengths_of(self, name: str, axis: int) -> list[int]:
         return [shapes[self.numbers[name]][axis] for shapes in self.shapes]
 
@@ -292,6 +296,9 @@ class Survey:
         dataset = self.grid.concat(contents, partition, order, transforms)
         return replace(dataset, recipe=self.recipe, depends=depends)
 
+    def _advances_of(self, name: str, axis: int) -> list[int]:
+        return self.advances(self.lengths_of(name, axis))
+
     def change(self, dimensions: Sequence[Dimension]) -> Change:
         """Return the change that the first input goes through."""
         whole = self.declared[0][1] if self.choice.members else self.first
@@ -306,5 +313,5 @@ class Survey:
         change = change if self.paths[1:] else change._replace(dimensions=())
         with about(self.paths[0]) if not self.declared else nullcontext():
             contents = updated(dataset.contents, change)
-        contents = self.attributes.settled(contents, change, self.shapes, cells)
+        contents = self.attributes.settled(contents, change, self._advances_of, cells)
         return replace(dataset, contents=contents).as_opened()

@@ -1,0 +1,228 @@
+"""Giving joined predictions the place of their source: its axes, coordinates and georeference.
+
+What the source says of its values, such as their units or the names of its bands, stays behind.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from arraysplit_cli.conventions.array_choice import ArrayChoice, is_named
+from arraysplit_cli.conventions.attributes import by_owner, statements, with_edits
+from arraysplit_cli.conventions.attributes.table import PLACE, Role
+from arraysplit_cli.conventions.cf.coordinates import (
+    auxiliaries,
+    data_variables,
+    named_by,
+    with_coordinates,
+)
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.concat.from_parts import join_parts
+from arraysplit_cli.dataset.concat.prediction_axes import Places, source_axes
+from arraysplit_cli.dataset.merging import merged
+from arraysplit_cli.dataset.parts import Parts
+from arraysplit_cli.engine.job import Resources
+from arraysplit_cli.errors import Refusal, list_text
+from arraysplit_cli.manifest.recipe import Recipe
+from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.contents import (
+    COORDINATES,
+    LONE_NAME,
+    Attributes,
+    Compression,
+    Contents,
+    Storage,
+    Variable,
+    ancestors,
+    base_of,
+    no_warning,
+)
+from arraysplit_cli.model.layout import Layout
+from arraysplit_cli.storage import locate
+
+_CHANNELS = ("c", "band", "channel")
+Origins = Sequence[int | None]
+"""Each axis of a prediction is this axis of the source's array, or a new one."""
+
+
+class Source(NamedTuple):
+    """What was split, and the array of it that a model is taken to have read."""
+
+    parts: Parts
+    contents: Contents
+    array: Variable
+    places: Places
+
+    @property
+    def shape(self) -> Shape:
+        return self.array.shape
+
+
+def source_of(parts: Parts) -> Source:
+    """The largest array that has all the cuts stands for the source."""
+    contents, partition = parts.manifest.original, parts.manifest.partition
+    data = (v for v in data_variables(contents) if v.name not in partition.own)
+    cut = [variable for variable in data if None not in partition.axes[variable.name]]
+    if not cut or parts.manifest.convention:
+        lengths, dims = zip(*((own.length, own.name) for own in partition.cuts), strict=True)
+        array = Variable("", lengths, Layout(contents.arrays[0].dtype), dims=dims * any(dims))
+        return Source(parts, Contents("npy", (array,)), array, tuple(range(len(lengths))))
+    array = max(cut, key=lambda variable: variable.nbytes)
+    places = tuple(axis for axis in partition.axes[array.name] if axis is not None)
+    return Source(parts, contents, array, places)
+
+
+def with_place_of(
+    dataset: Dataset, source: Source, excludes: Sequence[str], resources: Resources
+) -> Dataset:
+    """The source's coordinates that the patterns `excludes` name are left out."""
+    assert dataset.grid is not None
+    silent, axes = auxiliaries(dataset.contents), dataset.grid.axes
+    origins = {
+        v.name: source_axes(v.shape, places, source.shape, source.places)
+        for v in dataset.contents.arrays
+        if v.name not in silent
+        and len(places := tuple(a for a in axes[v.name] if a is not None)) == len(source.places)
+    }
+    is_placed = any(_of_place(source.contents).values())
+    companions = _companions(source, list(origins.values()), excludes)
+    dataset = _with_axes_of(dataset, source, origins, is_placed or bool(companions))
+    if len(origins) == 1 and (name := min(origins)) in ("", LONE_NAME, "arr_0"):
+        new = source.array.name or (name or LONE_NAME) * bool(dataset.contents.variables[1:])
+        dataset, origins = dataset.renamed(name, new), {new: origins[name]}
+    if companions:
+        dataset = merged(dataset, _read_from_parts(source, companions, resources))
+    variables = tuple(map(_without_format, dataset.contents.arrays))
+    dataset = replace(dataset, contents=replace(dataset.contents, variables=variables))
+    if not (is_placed or companions):
+        return dataset
+    theirs = source.contents
+    above = {group for v in dataset.contents.variables for group in ancestors(v.name)}
+    own = dataset.contents.groups
+    groups = {g: own.get(g, {}) for g in (*theirs.groups, *own) if g in above or g in own}
+    contents = replace(
+        dataset.contents,
+        format=theirs.format,
+        version=theirs.version,
+        native=theirs.native,
+        groups=groups,
+    )
+    return replace(dataset, contents=_with_attributes_of(contents, source, origins))
+
+
+def _without_format(variable: Variable) -> Variable:
+    """What only a format knows of an array ties it to the dimensions of its own file."""
+    dims = tuple(dim and base_of(dim) for dim in variable.dims)
+    return replace(variable, dims=dims, native={}, axes=None)
+
+
+def _companions(source: Source, origins: Sequence[Origins], excludes: Sequence[str]) -> list[str]:
+    """Return the coordinates, bounds and grid mappings that fit the axes which predictions keep."""
+    array, contents = source.array, source.contents
+    kept = {axis for own in origins for axis in own}
+    gone = {dim for axis, dim in enumerate(array.dims) if dim and axis not in kept}
+    names = with_coordinates(contents, {array.name}) & auxiliaries(contents)
+    fitting = (v for v in contents.arrays if v.name in names and gone.isdisjoint(v.dims))
+    return [v.name for v in fitting if v is not array and not is_named(v.name, excludes)]
+
+
+def _with_axes_of(
+    dataset: Dataset, source: Source, origins: Mapping[str, Origins], has_place: bool
+) -> Dataset:
+    """Name the axes as the source does, and store the arrays so. If that `has_place`, whatever the
+    predictions say of their own is left out."""
+    contents, names = dataset.contents, dict[str | None, str | None]()
+    for name, own in origins.items():
+        variable = dataset.variables[name]
+        for axis, origin in enumerate(own):
+            is_cut = origin in source.places
+            if is_cut and variable.dim(axis) and (new := source.array.dim(origin or 0)):
+                names[variable.dim(axis)] = new
+
+    def renamed(variable: Variable) -> Variable:
+        variable = replace(variable, dims=tuple(names.get(dim, dim) for dim in variable.dims))
+        if (own := origins.get(variable.name)) is None:
+            return variable
+        storage = _storage(variable, source.array, own)
+        return replace(variable, dims=_dims(variable, source.array, own), storage=storage)
+
+    stale = set[str]()
+    if has_place:
+        stale = {n for n in auxiliaries(contents) if names.keys() & dataset.variables[n].dims}
+        stale |= named_by(contents, contents.arrays, ["grid_mapping"])
+        edits = {owner: dict.fromkeys(own) for owner, own in _of_place(contents).items()}
+        contents = replace(with_edits(contents, edits), left_out=contents.left_out)
+    variables = tuple(renamed(v) for v in contents.variables if v.name not in stale)
+    return replace(dataset, contents=replace(contents, variables=variables))
+
+
+def _dims(variable: Variable, source: Variable, origins: Origins) -> tuple[str | None, ...]:
+    """One new axis of an image holds its channels, whatever their number."""
+    dims = [
+        variable.dim(axis) or (None if origin is None else source.dim(origin))
+        for axis, origin in enumerate(origins)
+    ]
+    channel = next((dim for dim in source.dims if base_of(dim or "") in _CHANNELS), None)
+    channel = channel or ("c" if source.dims and set(source.dims) <= set("tzyx") else None)
+    if dims.count(None) == 1 and channel not in dims:
+        dims[dims.index(None)] = channel
+    return tuple(dims) if any(dims) else ()
+
+
+def _storage(variable: Variable, source: Variable, origins: Origins) -> Storage:
+    """A prediction's own chunks are those of one tile. Its values must not be coded lossily."""
+    theirs, order = source.storage, variable.storage.order
+    limits = theirs.limits and tuple(None if a is None else theirs.limits[a] for a in origins)
+    if not (chunks := theirs.chunks):
+        return variable.storage._replace(limits=limits)
+    is_interleaved = source.shape[-1] == chunks[-1] and origins[-1] is None
+    lengths = [1 if axis is None else chunks[axis] for axis in origins]
+    lengths[-1] = max(variable.shape[-1], 1) if is_interleaved else lengths[-1]
+    compression = Compression("gzip") if theirs.lossy else theirs.compression
+    return Storage(order, tuple(lengths), None, compression, limits)
+
+
+def _of_place(contents: Contents) -> dict[str, Attributes]:
+    """Return the attributes that say where values lie, by their owner."""
+    roles = Role.ORIGIN, Role.START, Role.STEP
+    known = {(found.owner, found.key) for found in statements(contents) if found.row.role in roles}
+    return {
+        owner: {k: v for k, v in own.items() if (owner, k) in known or PLACE.fullmatch(k)}
+        for owner, own in by_owner(contents).items()
+    }
+
+
+def _with_attributes_of(
+    contents: Contents, source: Source, origins: Mapping[str, Origins]
+) -> Contents:
+    found, name = _of_place(source.contents), source.array.name
+    present, own = {base_of(variable.name) for variable in contents.variables}, dict(found[name])
+    for key in own.keys() & {COORDINATES, "grid_mapping"}:
+        words = [word for word in str(own[key]).split() if base_of(word.strip(":")) in present]
+        own[key] = " ".join(words) or None
+    edits = {owner: each for owner, each in found.items() if owner.startswith("/")}
+    contents = with_edits(contents, edits | dict.fromkeys(origins, own))
+    # An attribute that counts its axes by their positions may now speak of others.
+    meant = {(each.owner, each.key): each.axes for each in statements(source.contents)}
+    now = {(each.owner, each.key): each.axes for each in statements(contents)}
+    wrong: dict[str, dict[str, None]] = {}
+    for owner, key in ((owner, key) for owner in origins for key in own if (name, key) in meant):
+        before = [[axis for _, axis in axes] for axes in meant[name, key]]
+        after = [[origins[owner][axis] for _, axis in axes] for axes in now.get((owner, key), ())]
+        if before != after:
+            wrong.setdefault(owner, {})[key] = None
+    return with_edits(contents, wrong)
+
+
+def _read_from_parts(source: Source, names: Sequence[str], resources: Resources) -> Dataset:
+    """A manifest describes the coordinates, and only the parts hold their values."""
+    parts = source.parts
+    if lost := next((path for path in parts.paths() if not locate(path).kind()), None):
+        raise Refusal(
+            f"{lost} is missing, and the parts hold the coordinates of the predictions "
+            f"({list_text(names)}). To go on without those, give --exclude {','.join(names)}."
+        )
+    recipe = Recipe(ArrayChoice(tuple(names))).with_rows_as_they_lie()
+    dataset = join_parts(parts, recipe, resources, no_warning).stored
+    variables = tuple(v for v in dataset.contents.variables if v.name in names)
+    return replace(dataset, contents=replace(dataset.contents, variables=variables))

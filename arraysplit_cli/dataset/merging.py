@@ -1,0 +1,58 @@
+"""The arrays of two datasets as one, which reads the files of both."""
+
+from dataclasses import replace
+
+from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.engine.job import FileKind, FileSet
+from arraysplit_cli.lazy import LazyArray
+from arraysplit_cli.lazy.elementwise import Map
+
+
+def merged(first: Dataset, second: Dataset) -> Dataset:
+    """The second's arrays take the place of any of the same name. All else is the first's."""
+    offset = len(first.files.paths)
+    counts = [max(len(kind.names) for kind in set(d.files.kinds) if kind) for d in (first, second)]
+
+    def kinds(files: FileSet, before: int, after: int) -> list[FileKind | None]:
+        new = {
+            kind: kind and kind._replace(names=("",) * before + kind.names + ("",) * after)
+            for kind in set(files.kinds)
+        }
+        return [new[files.kind(file)] for file in range(len(files.paths))]
+
+    files = FileSet(
+        [*first.files.paths, *second.files.paths],
+        kinds(first.files, 0, counts[1]) + kinds(second.files, counts[0], 0),
+    )
+    added = second.contents.variables
+    arrays = {v.name: _moved(second.arrays[v.name], offset, counts[0]) for v in added}
+    kept = (variable for variable in first.contents.variables if variable.name not in arrays)
+    grid = first.grid
+    if grid and second.grid:
+        axes = {name: second.grid.axes[name] for name in arrays}
+        grid = replace(grid, axes={**grid.axes, **axes})
+    return replace(
+        first,
+        contents=replace(first.contents, variables=(*added, *kept)),
+        arrays={**first.arrays, **arrays},
+        files=files,
+        depends=[*first.depends, *second.depends],
+        grid=grid,
+        base=None,
+    )
+
+
+def _moved(array: LazyArray, files: int, arrays: int) -> LazyArray:
+    """Return the array as it reads if so many files and arrays come before its own."""
+    tiling = array.tiling
+    tiling = replace(
+        tiling,
+        layouts=[tiling.layouts[0]] * (files if tiling.layouts[1:] else 0) + list(tiling.layouts),
+        copies=[copy + files for copy in tiling.copies],
+        substitutes={file + files: other + files for file, other in tiling.substitutes.items()},
+    )
+    array = array.with_tiles(tiling=tiling, number=array.number + arrays)
+    for node in array.nodes():
+        if isinstance(node, Map) and node.transforms[1:]:
+            node.transforms = [()] * files + list(node.transforms)
+    return array
