@@ -241,6 +241,18 @@ def test_importing_the_package_loads_no_array_library():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+def test_bare_arrays_are_split_and_joined_without_loading_any_convention():
+    save("in.npy", VALUES)
+    code = """if True:
+        import sys
+        from arraysplit_cli.cli.main import main
+        for line in "split in.npy -n 2", "join in-parts -o a.npy", "join a.npy in.npy -o b.npy":
+            assert not main(line.split())
+        assert not [name for name in sys.modules if name.endswith((".registry", ".attributes"))]
+    """
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
 @pytest.mark.parametrize("options", ["--by year", "-a lat,lon -n 2 -f zarr", "-n 3 -f netcdf3"])
 def test_xarray_opens_a_split_as_it_opens_its_source(options):
     run(f"split {SAMPLES}/climate.nc {options} -o parts")

@@ -9,9 +9,7 @@ from arraysplit_cli.conventions.attributes import with_ragged_rows
 from arraysplit_cli.conventions.dimensions import check_multiples
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.member_lists import cut_lists
-from arraysplit_cli.dataset.ragged import cut_ragged
 from arraysplit_cli.dataset.scalars import cut_scalars
-from arraysplit_cli.dataset.unused_categories import without_unused_categories
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import UsageError, count_text
 from arraysplit_cli.model.bindings import Dimension, owners
@@ -37,6 +35,9 @@ def cut_declared(
     dataset, own = cut_scalars(dataset, partition)
     if not schema:
         return dataset, replace(partition, own=own | _staggered(dataset, partition)), {}
+    from arraysplit_cli.dataset.ragged import cut_ragged
+    from arraysplit_cli.dataset.unused_categories import without_unused_categories
+
     dataset = without_unused_categories(dataset)
     cuts = {str(cut.name): cut.spans for cut in partition.cuts}
     dimensions = [schema.dimensions[name] for name in cuts]

@@ -1,7 +1,7 @@
 """The attributes of a join, which must hold for all its inputs."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -60,9 +60,8 @@ class JoinedAttributes:
                 if self._differing.get((owner, key), (path, None))[1] is None:
                     self._differing[owner, key] = path, theirs.get(key)
 
-    def forget_range(self, array: str) -> None:
-        """The inputs give an array's range in different terms, or some of it is left out."""
-        self._widest |= {place: None for place in self._widest if place[0] == array}
+    def forget_ranges(self, arrays: Set[str]) -> None:
+        self._widest |= {place: None for place in self._widest if place[0] in arrays}
 
     def settled(
         self,

@@ -18,7 +18,6 @@ from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat import Grid
 from arraysplit_cli.dataset.files import read_small
 from arraysplit_cli.dataset.parts import Parts
-from arraysplit_cli.dataset.scalars import with_whole_scalars
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, Unreachable, about, count_text, list_text
@@ -217,7 +216,11 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
         from arraysplit_cli.dataset.blending import with_overlaps
 
         dataset = with_overlaps(dataset, joining)
-    dataset = with_whole_scalars(_with_source_packing(dataset))
+    dataset = _with_source_packing(dataset)
+    if parts.manifest.partition.own or has_members:
+        from arraysplit_cli.dataset.scalars import with_whole_scalars
+
+        dataset = with_whole_scalars(dataset)
     # Members have their names, and need no order.
     return dataset if has_members else in_order(dataset, parts, joining, resources)
 

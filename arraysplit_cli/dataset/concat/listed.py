@@ -55,13 +55,15 @@ def join_listed(paths: Sequence[str], recipe: Recipe, warn: Warn) -> Dataset:
 
 
 def _join_plain(survey: Survey, change: Change, axis: Axis) -> Dataset:
-    from arraysplit_cli.dataset.concat.beside import check_shared_edges, joined_scalars
-    from arraysplit_cli.dataset.scalars import with_scalars
-
     (dimension,) = change.dimensions
     survey.check_shapes([dimension])
     survey.reconcile()
     families = [(own, survey.lengths(own, axis)) for own in _families(survey.first, dimension)]
+    if not survey.first.variables[1:]:  # Nothing lies beside a lone array.
+        return _end_to_end(survey, families)
+    from arraysplit_cli.dataset.concat.beside import check_shared_edges, joined_scalars
+    from arraysplit_cli.dataset.scalars import with_scalars
+
     scalars = joined_scalars(survey, change)
     dataset = _end_to_end(survey, families, list(scalars))
     check_shared_edges(dataset, dimension)

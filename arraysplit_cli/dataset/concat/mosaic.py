@@ -64,8 +64,7 @@ def join_by_coordinates(survey: Survey) -> Dataset:
     if None in cells:
         _check_holes(strips, cells, coordinates, joining, any(map(bool, picks)), survey)
     if None in cells or any(map(bool, picks)):
-        for name in survey.numbers:
-            survey.attributes.forget_range(name)
+        survey.lost_ranges.update(survey.numbers)
 
     edges = [cut.edges for cut in cuts]
     partition = Partition.of(contents, dimensions, cuts)

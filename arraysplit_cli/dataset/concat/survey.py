@@ -15,14 +15,13 @@ from arraysplit_cli.conventions.array_choice import (
     matching,
     present_and_absent,
 )
-from arraysplit_cli.conventions.attributes.joined import JoinedAttributes
 from arraysplit_cli.conventions.cf import agreement, packing
 from arraysplit_cli.conventions.cf.agreement import Agreement, disagreement, form_of
 from arraysplit_cli.conventions.cf.coordinates import bounds_of, counts_time, is_duration
 from arraysplit_cli.conventions.cf.packing import Recoded
 from arraysplit_cli.conventions.dimensions import may_be_short
 from arraysplit_cli.conventions.interface import Change
-from arraysplit_cli.dataset import Dataset, updated
+from arraysplit_cli.dataset import Dataset, is_bare, updated
 from arraysplit_cli.dataset.cast import cast_checks
 from arraysplit_cli.dataset.concat import Grid
 from arraysplit_cli.dataset.concat.counterparts import counterparts
@@ -82,7 +81,13 @@ class Survey:
         self.lacking_masks: dict[str, set[int]] = {}
         """The inputs with these numbers hold plain text where the first has this mask."""
         self._attachments: list[Attachment] = []
-        self.attributes = JoinedAttributes(first)
+        self.lost_ranges: set[str] = set()
+        """The inputs give these arrays' ranges in different terms, or some of them is left out."""
+        self.attributes = None
+        if not is_bare(first):
+            from arraysplit_cli.conventions.attributes.joined import JoinedAttributes
+
+            self.attributes = JoinedAttributes(first)
         self._bounds = {
             index: [self.numbers[name] for name in bounds_of(variable, self.numbers.keys())]
             for index, variable in enumerate(first.variables)
@@ -136,7 +141,8 @@ class Survey:
         self.grid.add(path, contents.format, dict(zip(self.numbers, found, strict=True)))
         self.shapes.append(self.grid.shared(tuple(variable.shape for variable in found)))
         self._form_numbers.append(self.grid.shared(tuple(numbers)))
-        self.attributes.add(path, contents, found)
+        if self.attributes:
+            self.attributes.add(path, contents, found)
         self._depends += contents.depends
         self._attachments += contents.attachments
         self._formats.add(contents.format)
@@ -249,7 +255,7 @@ class Survey:
         for form in forms:
             agreed.add(form.path, form.variable)
         if any(form.steps for form in forms):
-            self.attributes.forget_range(self.contents.variables[index].name)
+            self.lost_ranges.add(self.contents.variables[index].name)
         self._forms[index] = forms
 
     def _put_on_one_clock(self, indices: Sequence[int]) -> None:
@@ -313,5 +319,7 @@ class Survey:
         change = change if self.paths[1:] else change._replace(dimensions=())
         with about(self.paths[0]) if not self.declared else nullcontext():
             contents = updated(dataset.contents, change)
-        contents = self.attributes.settled(contents, change, self._advances_of, cells)
+        if self.attributes:
+            self.attributes.forget_ranges(self.lost_ranges)
+            contents = self.attributes.settled(contents, change, self._advances_of, cells)
         return replace(dataset, contents=contents).as_opened()
