@@ -15,6 +15,7 @@ from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.errors import Refusal, count_text, size_text
 from arraysplit_cli.model.contents import Attributes, Variable, base_of, parent_of
 from arraysplit_cli.model.elements import dtype_text, from_bytes
+from arraysplit_cli.model.small_floats import kind_of
 from arraysplit_cli.storage import locate
 
 _VALUE_CHARACTERS = 60
@@ -136,7 +137,7 @@ def show_tree(dataset: Dataset) -> None:
         storage = storage_text(variable.storage)
         if variable.fill is not None:
             value = _json(_fill(variable))
-            storage += f", fill {value if variable.dtype.kind in 'fc' else repr(value)}"
+            storage += f", fill {value if kind_of(variable.dtype) in 'fc' else repr(value)}"
         meaning = _meaning_lines(_meaning_json(dataset, variable))
         details = [storage, *meaning, *_attribute_lines(variable.attributes)]
         return label(

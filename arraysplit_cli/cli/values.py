@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import TYPE_CHECKING, Any
 
@@ -194,10 +195,12 @@ def tolerance(text: str) -> float:
 
 def casts(text: str) -> tuple[tuple[str | None, Any], ...]:
     """Parse `f4` or `images=u1,labels=i2`."""
+    from arraysplit_cli.model.small_floats import kind_of
+
     parsed = []
     for item in words(text) or [""]:
         name, _, kind = item.rpartition("=")
-        if (target := dtype(kind)).kind not in "biufcSUMm" or not target.itemsize:
+        if kind_of(target := dtype(kind)) not in "biufcSUMm" or not target.itemsize:
             raise ValueError(f"cannot cast to {kind}. Give a number's type, or text such as U8")
         if target.kind in "Mm" and "[" not in target.str:
             raise ValueError(f"{kind} needs a unit, as in {kind}[s]")
@@ -212,12 +215,18 @@ def seed(text: str) -> int:
 
 
 def dtype(text: str) -> Any:
-    import numpy as np
+    """NumPy's own spelling comes first, in which U8 is text and f16 has 16 bytes."""
+    from arraysplit_cli.model.small_floats import SMALL_FLOATS, dtype_named
 
-    try:
-        return np.dtype(text.strip())
-    except (TypeError, SyntaxError):
-        raise ValueError(f"{text!r} is no NumPy dtype, such as f4 or uint8") from None
+    name = re.sub(r"^(torch|j?np|numpy|ml_dtypes)\.", "", text.strip().lower())
+    name = re.sub(r"^(b?)fp?(16|32|64)$", r"\1float\2", name)
+    name = re.sub(r"^(fp?8_?)?(?=e\dm\d)", "float8_", re.sub(r"^((fp?8_?)?e4m3)$", r"\1fn", name))
+    if name not in SMALL_FLOATS and re.match("(fp|float)8", name):
+        raise ValueError(f"{text!r} is none of the 8-bit floats {', '.join(SMALL_FLOATS[1:])}")
+    for spelling in (text.strip(), name):
+        with suppress(TypeError, SyntaxError):
+            return dtype_named(spelling)
+    raise ValueError(f"{text!r} is no dtype, such as f4, uint8 or bfloat16")
 
 
 class _Choice(click.Choice):  # type: ignore[type-arg]

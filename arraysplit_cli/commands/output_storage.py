@@ -1,11 +1,12 @@
 """How outputs are stored: as the source is, unless an option or their shape says otherwise."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Literal, NamedTuple
 
 from arraysplit_cli import formats
-from arraysplit_cli.errors import UsageError, list_text, suggestion
+from arraysplit_cli.errors import Refusal, UsageError, list_text, suggestion
 from arraysplit_cli.model.box import Shape, halved_to
 from arraysplit_cli.model.contents import (
     UNLIMITED,
@@ -15,6 +16,7 @@ from arraysplit_cli.model.contents import (
     Variable,
     base_of,
 )
+from arraysplit_cli.model.small_floats import is_small_float
 
 Grid = Shape | Mapping[str, int] | Literal["auto", "none"]
 """A grid has lengths by position or by dimension, where -1 is the whole axis."""
@@ -68,6 +70,17 @@ def check_options(wanted: Contents, target: Target, format: str) -> None:
             raise UsageError(
                 f"{option} names {name}, which is no dimension.{suggestion(name, known)} {has}"
             )
+
+
+def check_small_floats(wanted: Contents, format: str) -> None:
+    small = [variable for variable in wanted.arrays if is_small_float(variable.dtype)]
+    if small and not formats.FORMATS[format].small_floats:
+        is_all = len(small) == len(wanted.arrays) or wanted.format == "safetensors"
+        cast = "float32" if is_all else ",".join(f"{v.name}=float32" for v in small)
+        raise Refusal(
+            f"{small[0].label} would be {small[0].dtype}, for which {format} has no type. Give "
+            f"--cast {shlex.quote(cast)}, which holds every such value, or --format zarr."
+        )
 
 
 def storage_for(variable: Variable, target: Target, format: str, is_auxiliary: bool) -> Storage:

@@ -15,6 +15,7 @@ from arraysplit_cli.errors import UsageError, list_text, suggestion
 from arraysplit_cli.model.contents import Contents, RawLayout, Variable, ancestors
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.model.layout import DType
+from arraysplit_cli.model.small_floats import kind_of
 
 
 class ArrayChoice(NamedTuple):
@@ -201,9 +202,10 @@ def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -
             )
         dtypes |= {variable.name: dtype for variable in chosen if variable not in others}
     for matrix in contents.schema.ragged:
-        if matrix.keys and matrix.values[0] in dtypes and dtypes[matrix.values[0]].char == "e":
+        own = dtypes.get(matrix.values[0]) if matrix.keys else None
+        if own is not None and kind_of(own) == "f" and own.itemsize < 4:
             raise UsageError(
-                f"{matrix.label} is sparse, and scipy cannot read float16. Cast it to float32."
+                f"{matrix.label} is sparse, and scipy cannot read {own.name}. Cast it to float32."
             )
     return dtypes
 

@@ -40,6 +40,8 @@ class Row(NamedTuple):
     """The format has no attributes, dimension names or fill values."""
     is_folder: bool = False
     """It is a folder of files, each of which is written by one task."""
+    small_floats: bool = False
+    """It can hold bfloat16 and 8-bit floats."""
 
 
 FORMATS = {
@@ -51,7 +53,9 @@ FORMATS = {
         compressed=True,
     ),
     "netcdf3": Row((".nc",), (b"CDF\x01", b"CDF\x02", b"CDF\x05")),
-    "zarr": Row((".zarr",), chunked=True, sharded=True, compressed=True, is_folder=True),
+    "zarr": Row(
+        (".zarr",), chunked=True, sharded=True, compressed=True, is_folder=True, small_floats=True
+    ),
     "tiff": Row(
         (".tif", ".tiff", ".btf"),
         (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
@@ -59,7 +63,7 @@ FORMATS = {
         compressed=True,
         lone=True,
     ),
-    "raw": Row((".bin", ".raw", ".dat"), lone=True, bare=True),
+    "raw": Row((".bin", ".raw", ".dat"), lone=True, bare=True, small_floats=True),
 }
 
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")

@@ -8,6 +8,7 @@ from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.model.elements import dtype_text, is_string, string_bytes
 from arraysplit_cli.model.layout import DType, Values
+from arraysplit_cli.model.small_floats import can_cast, for_arithmetic, is_small_float, kind_of
 
 _FAMILIES = {"biufc": "numbers", "SU": "text", "M": "dates", "m": "durations"}
 
@@ -20,14 +21,14 @@ class UnfitElement(UnfitValue):
 
 def family(dtype: DType) -> str | None:
     """A cast stays within one family. Structs and opaque elements have none."""
-    kind = "U" if is_string(dtype) else dtype.kind
+    kind = "U" if is_string(dtype) else kind_of(dtype)
     return next((name for kinds, name in _FAMILIES.items() if kind in kinds), None)
 
 
 def cast(values: Values, out: Values) -> None:
     """Fill `out` with `values`, or raise UnfitElement for the first in row-major order."""
     with np.errstate(all="ignore"):
-        bad = _cast_block(values, out)
+        bad = _cast_block(for_arithmetic(values), out)
     if bad is not None and np.any(bad):
         raise unfit_at(
             values, bad, f"which {dtype_text(out.dtype)} cannot hold. Cast to a dtype that can"
@@ -47,12 +48,13 @@ def unfit_at(values: Values, bad: Any, why: str) -> UnfitElement:
 
 def rounded_integers(values: Values, out: Values) -> Values | None:
     """Return a mask of the integers that became other numbers in `out`, if there can be any."""
-    limit = 2 ** (np.finfo(out.dtype).nmant + 1)
+    limit = 1 if is_small_float(out.dtype) else 2 ** (np.finfo(out.dtype).nmant + 1)
     if not values.size or -limit <= int(values.min()) <= int(values.max()) <= limit:
         return None
     with np.errstate(invalid="ignore"):
-        is_beyond = out.real >= np.float64(np.iinfo(values.dtype).max + 1)
-        return np.asarray(is_beyond | (out.real.astype(values.dtype) != values))
+        floats = for_arithmetic(out).real
+        is_beyond = floats >= np.float64(np.iinfo(values.dtype).max + 1)
+        return np.asarray(is_beyond | (floats.astype(values.dtype) != values))
 
 
 def _cast_block(values: Values, out: Values) -> Any:
@@ -66,8 +68,12 @@ def _cast_block(values: Values, out: Values) -> Any:
     if target.kind in "Mm":
         return _cast_times(values, out)
     out[...] = values
-    if np.can_cast(source, target):
+    if can_cast(source, target):
         return None
+    if is_small_float(target):  # Those that have no infinity overflow to NaN.
+        if np.isfinite(new := for_arithmetic(out)).all():
+            return None
+        return (np.isinf(new) != np.isinf(values)) | (np.isnan(new) != np.isnan(values))
     if target.kind == "c":
         halves = ((out.real, values.real), (out.imag, values.imag))
         return np.logical_or(*(np.isinf(new) & ~np.isinf(old) for new, old in halves))

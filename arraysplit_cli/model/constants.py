@@ -9,6 +9,7 @@ import numpy as np
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.elements import dtype_text, is_string
 from arraysplit_cli.model.layout import DType, Values
+from arraysplit_cli.model.small_floats import is_small_float, kind_of
 
 
 class UnfitValue(Refusal):
@@ -46,13 +47,15 @@ def _assign(target: Values, text: str) -> None:
         value = text.encode() if dtype.kind == "S" else text
         target[...] = value
         _require(bool((target == value).all()))
-    elif dtype.kind in "fc":
+    elif kind_of(dtype) in "fc":
         # Rounding to the nearest float is what 0.1 means; turning into 0 or infinity is not.
         number: Any = complex(word) if dtype.kind == "c" else Decimal(word)
         extended = dtype.kind == "f" and dtype.itemsize > 8
-        target[...] = np.longdouble(str(number)) if extended else dtype.type(number)
+        number_type = float if is_small_float(dtype) else dtype.type
+        target[...] = np.longdouble(str(number)) if extended else number_type(number)
         _require(bool((target != 0).all()) == (number != 0))
         _require(bool(np.isinf(target).all()) == ("inf" in word))
+        _require(bool(np.isnan(target).all()) == ("nan" in word))
     elif dtype.kind in "Mm" and word == "nat":
         target[...] = np.array("NaT", dtype)
     elif dtype.kind == "M" and word != "0":

@@ -11,6 +11,7 @@ import numpy as np
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.layout import DType, Order, Values
+from arraysplit_cli.model.small_floats import dtype_named, is_small_float
 
 TEXT = np.dtype(object, metadata={"vlen": str})
 """This dtype is marked as h5py marks strings. An element is `str` or UTF-8 `bytes`."""
@@ -178,6 +179,8 @@ def dtype_text(dtype: DType) -> str:
 def dtype_to_json(dtype: DType) -> Any:
     if is_string(dtype):
         return "string" if is_text(dtype) else "bytes"
+    if is_small_float(dtype):
+        return dtype.name
     entry: dict[str, Any] = {"type": dtype.str}
     if dtype.subdtype:
         entry = {"type": dtype_to_json(dtype.subdtype[0]), "shape": dtype.subdtype[1]}
@@ -192,7 +195,7 @@ def dtype_to_json(dtype: DType) -> Any:
 
 def dtype_from_json(entry: Any) -> DType:
     if isinstance(entry, str):
-        return {"string": TEXT, "bytes": BYTE_STRINGS}.get(entry) or np.dtype(entry)
+        return {"string": TEXT, "bytes": BYTE_STRINGS}.get(entry) or dtype_named(entry)
     if "shape" in entry:
         return np.dtype((dtype_from_json(entry["type"]), tuple(entry["shape"])))
     kind: Any = entry.get("type") or {

@@ -8,6 +8,7 @@ import numpy as np
 
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.masks import Mask
+from arraysplit_cli.model.small_floats import is_small_float
 
 FOLDING_MODES = ("edge", "wrap", "reflect", "symmetric")
 STATISTIC_MODES = ("minimum", "maximum", "mean", "median")
@@ -29,7 +30,8 @@ class Boundary(NamedTuple):
 
     def median_bytes(self, dtype: DType) -> int:
         """A median takes so much for each element of a line, with the flags that find NaNs."""
-        return dtype.itemsize + (self.mask.float_dtype.itemsize + 4 if self.mask else 1)
+        widened = 4 * is_small_float(dtype)
+        return dtype.itemsize + (self.mask.float_dtype.itemsize + 4 if self.mask else 1 + widened)
 
     @property
     def folds(self) -> bool:

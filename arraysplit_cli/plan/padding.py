@@ -11,6 +11,7 @@ from arraysplit_cli.model.constants import element, zero
 from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.model.layout import DType, Values
+from arraysplit_cli.model.small_floats import kind_of
 from arraysplit_cli.plan.boundary import STATISTIC_MODES, Boundary, Pair
 
 T = TypeVar("T")
@@ -47,7 +48,7 @@ class Padding(NamedTuple):
                 raise Refusal(
                     f"axis {axis} of {variable.label} is empty, so only a constant can pad it."
                 )
-        if self.computes and dtype.kind not in _kinds(mode):
+        if self.computes and kind_of(dtype) not in _kinds(mode):
             name = "odd reflection" if self.odd else mode
             raise Refusal(f"{name} needs numbers, and {variable.label} has {dtype_text(dtype)}.")
 
@@ -109,4 +110,4 @@ def _stat_length(text: str) -> int:
 def _ramp_end(text: str, dtype: DType, name: str) -> Values:
     """NumPy keeps the end's full precision until the ramp is cast."""
     end = element(text, dtype, name)
-    return element(text, np.result_type(dtype, np.float64), name) if dtype.kind in "fc" else end
+    return element(text, np.result_type(dtype, np.float64), name) if kind_of(dtype) in "fc" else end

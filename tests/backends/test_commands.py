@@ -4,6 +4,7 @@ import gc
 from pathlib import Path
 
 import h5py
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -117,3 +118,9 @@ def test_a_cuda_error_publishes_nothing(runtime, tiny_slabs, call, after, error,
     save("in.npy", VALUES)
     assert words in refused("split in.npy -n 3 -a 2 --overlap 1 --backend gpu -j 2")
     gc.collect()  # Freeing a failed context's memory must not raise again.
+
+
+def test_small_floats_pass_through_the_device(gpu):
+    (values := VALUES.astype(ml_dtypes.bfloat16)).tofile("in.bin")
+    run(f"pad in.bin --dtype bf16 --shape 23,10,6 --width 2 --mode reflect -o out.bin {gpu}")
+    assert Path("out.bin").read_bytes() == np.pad(values, 2, "reflect").tobytes()

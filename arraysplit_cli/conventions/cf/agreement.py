@@ -18,6 +18,7 @@ from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import STACK_DIMENSION, Attributes, Role, Variable, base_of
 from arraysplit_cli.model.elements import dtype_text, marks, string_text
 from arraysplit_cli.model.layout import DType, Values
+from arraysplit_cli.model.small_floats import for_arithmetic
 
 _FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 _MEANING = (*PACKING, "_Unsigned", *MARKERS, "units", "calendar")
@@ -91,7 +92,8 @@ class Agreement:
         )
         if self._advises and are_numbers:
             name = f"{variable.name}=" if variable.name else ""
-            return f" Give --cast {name}{np.promote_types(first, variable.dtype)}."
+            both = (for_arithmetic(np.empty(0, own)) for own in (first, variable.dtype))
+            return f" Give --cast {name}{np.result_type(*both)}."
         return _ADVICE.get(key, "") if self._advises else ""
 
 
@@ -147,6 +149,7 @@ def _plain_units(text: str) -> str:
 
 def are_close(first: Values, second: Values, tolerance: float) -> Values:
     """Compare elements relatively. Near zero, floats may differ by the rounding of the largest."""
+    first, second = for_arithmetic(first), for_arithmetic(second)
     if first.dtype.kind not in "iuf" or not tolerance:
         return np.asarray((first == second) | ((first != first) & (second != second)))
     largest = abs(first[np.isfinite(first)]).max(initial=0)

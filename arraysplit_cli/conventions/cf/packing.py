@@ -15,6 +15,7 @@ from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.model.elements import dtype_to_json, from_bytes, is_string
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.masks import Mask, is_marked, is_within, without_sign
+from arraysplit_cli.model.small_floats import can_cast, for_arithmetic, is_small_float, kind_of
 from arraysplit_cli.model.transforms import Cast, Transform
 
 PACKING = ("scale_factor", "add_offset")
@@ -145,8 +146,8 @@ def missing_element(variable: Variable) -> Values | None:
         return np.array("", dtype)
     if variable.fill and any(variable.fill) and not dtype.hasobject:
         return from_bytes(variable.fill, dtype, ())
-    if dtype.kind in "fcMm":
-        return np.array("nan" if dtype.kind in "fc" else "NaT", dtype)
+    if kind_of(dtype) in "fcMm":
+        return np.array("NaT" if dtype.kind in "Mm" else np.nan, dtype)
     fill = default_fill(variable)
     return None if fill is None else np.array(fill, dtype)
 
@@ -264,10 +265,10 @@ class CheckedCast(NamedTuple):
     def apply(self, values: Values, out: Values) -> None:
         cast(values, out)
         if self.ranges:
-            before, after = map(is_within, (values, out), self.ranges)
+            before, after = map(is_within, map(for_arithmetic, (values, out)), self.ranges)
             why = "would round across an end of its valid range. Cast to a wider dtype"
             self._refuse(values, before != after, why)
-        if values.dtype.kind in "iu" and out.dtype.kind in "fc":
+        if values.dtype.kind in "iu" and kind_of(out.dtype) in "fc":
             why = "would round. Cast to a wider dtype, or only other arrays with --cast NAME=DTYPE"
             self._refuse(values, rounded_integers(values, out), why)
         if self.new_markers:
@@ -283,15 +284,54 @@ class CheckedCast(NamedTuple):
         return Cast(self.dtype).facts()
 
 
+class SmallFloatCast(NamedTuple):
+    """Rounding would merge a marker with its neighbours, so what is missing becomes NaN."""
+
+    checked: CheckedCast
+
+    @property
+    def dtype(self) -> DType:
+        return self.checked.dtype
+
+    @property
+    def may_round(self) -> bool:
+        return self.checked.may_round
+
+    def apply(self, values: Values, out: Values) -> None:
+        if not self.checked.markers:
+            return self.checked.apply(values, out)
+        absent = is_marked(values, self.checked.markers)
+        self.checked._replace(markers=()).apply(np.where(absent, 1, values), out)
+        out[absent] = np.nan
+        return None
+
+    def facts(self) -> Any:
+        return [*self.checked.facts(), self.checked.markers]
+
+
+def _as_small_float(variable: Variable, dtype: DType) -> Recoded:
+    """No attribute can have such a type, so those that hold values keep their own."""
+    if is_packed(variable) or is_unsigned(variable):
+        raise Refusal(f"{variable.label} is packed, so a cast to {dtype} needs --unpack before it.")
+    earlier, marks, ends = variable.dtype, mask_of(variable).markers, stored_range(variable)
+    fill = np.array(np.nan, dtype).tobytes() if marks else retyped(variable, dtype)[0].fill
+    ranges = () if ends == (-inf, inf) else ((np.float64(ends[0]), np.float64(ends[1])),) * 2
+    may_round = earlier.kind not in "iu" and not can_cast(earlier, dtype)
+    step = SmallFloatCast(CheckedCast(dtype, may_round, marks, (), ranges))
+    return _with(variable, dtype, dict.fromkeys((*MARKERS, "actual_range")), fill), (step,)
+
+
 def casted(variable: Variable, dtype: DType, checks: CastChecks) -> Recoded:
     """Return the array as --cast makes it."""
     if (earlier := variable.dtype) == dtype:
         return variable, ()
+    if is_small_float(dtype):
+        return _as_small_float(variable, dtype)
     result = retyped(variable, dtype)[0]
     if checks is not CastChecks.NONE and earlier.kind in "iuf" and dtype.kind in "iuf":
         result = result.with_attributes(_cast_masks(variable, dtype) | _cast_flags(variable, dtype))
     ranges: tuple[tuple[Any, Any], ...] = ()
-    narrows = earlier.kind in "iuf" and dtype.kind in "bf" and not np.can_cast(earlier, dtype)
+    narrows = earlier.kind in "iuf" and dtype.kind in "bf" and not can_cast(earlier, dtype)
     if narrows and stored_range(variable) != (-inf, inf):
         # As doubles, the ends are not rounded to the dtype of what they are compared with.
         ranges = tuple(
@@ -303,7 +343,7 @@ def casted(variable: Variable, dtype: DType, checks: CastChecks) -> Recoded:
         element = exactly(np.array(default[0]), dtype)
         if element is not None and element.item() == default[0]:
             result = _with(result, dtype, {"_FillValue": element[()]}, element.tobytes())
-    may_round = dtype.kind in "fc" and not np.can_cast(earlier, dtype)
+    may_round = dtype.kind in "fc" and not can_cast(earlier, dtype)
     is_integer = earlier.kind in "iu"
     new = (*markers(result), *(_undeclared_fill(result) if checks is CastChecks.ALL else ()))
     new = tuple(marker for marker in new if marker == marker)

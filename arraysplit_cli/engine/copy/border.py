@@ -16,6 +16,7 @@ from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.box import Box, Shape, cell, halved_to, replaced
 from arraysplit_cli.model.elements import copy_elements, from_bytes, new_array, raw_bytes, view_of
 from arraysplit_cli.model.layout import DType, Values, axes_inward_out
+from arraysplit_cli.model.small_floats import for_arithmetic
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.boundary import STATISTIC_MODES, Fold, reflections
 
@@ -63,7 +64,7 @@ class Border:
         """Under a mask the values are floats, of which the missing ones are NaN."""
         values = new_array(box.shape, self.plan.dtype, self.plan.order)
         self._read_into(box, values)
-        return self.mask.floats(values) if self.mask else values
+        return self.mask.floats(values) if self.mask else for_arithmetic(values)
 
     def _stored(self, values: Values) -> Values:
         if (stored := self.mask.stored(values) if self.mask else values) is None:

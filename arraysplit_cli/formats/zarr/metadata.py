@@ -17,6 +17,7 @@ from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Compression, Storage
 from arraysplit_cli.model.elements import BYTE_STRINGS, TEXT
 from arraysplit_cli.model.layout import DType, Layout, Order
+from arraysplit_cli.model.small_floats import is_small_float
 
 Document = dict[str, Any]
 Entry = tuple[str, dict[str, Any]]
@@ -121,11 +122,11 @@ class Metadata:
         settings = dict(self.entries)
         if self.version == 3:
             dtype = types.dtype_from_v3(self.document["data_type"])
-            return (
-                dtype.newbyteorder(">")
-                if settings.get("bytes", {}).get("endian") == "big"
-                else dtype
-            )
+            if settings.get("bytes", {}).get("endian") != "big":
+                return dtype
+            if dtype.name == "bfloat16":
+                raise ValueError("its bfloat16 is big-endian, which ml_dtypes does not have")
+            return dtype if is_small_float(dtype) else dtype.newbyteorder(">")
         dtype = types.dtype_from_v2(self.document["dtype"])
         if dtype == "<U1" and "_NCZARR_ARRAY" in self.document:
             return np.dtype("S1")  # Up to 4.9.0, netCDF-C gave that type to its one-byte char.

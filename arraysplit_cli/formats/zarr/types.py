@@ -8,6 +8,7 @@ import numpy as np
 
 from arraysplit_cli.model.elements import BYTE_STRINGS, TEXT, from_bytes, is_text, raw_bytes
 from arraysplit_cli.model.layout import DType, Values
+from arraysplit_cli.model.small_floats import SMALL_FLOATS, dtype_named, is_small_float, kind_of
 
 _NUMBERS = {
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
@@ -20,7 +21,7 @@ _STRINGS = {"string": TEXT, "variable_length_bytes": BYTE_STRINGS, "bytes": BYTE
 
 def dtype_from_v2(text: Any) -> DType:
     if isinstance(text, str):
-        return np.dtype(text)
+        return dtype_named(text)
     return np.dtype(
         [(name, dtype_from_v2(kind), *map(tuple, shape)) for name, kind, *shape in text]
     )
@@ -37,6 +38,8 @@ def dtype_from_v3(entry: Any) -> DType:
     name, settings = named_entry(entry)
     if name in _NUMBERS:
         return np.dtype(name).newbyteorder("<")
+    if name in SMALL_FLOATS:
+        return dtype_named(name)
     if name in _STRINGS:
         return _STRINGS[name]
     if name[:1] == "r" and name[1:].isdigit():
@@ -63,7 +66,7 @@ def dtype_to_v3(dtype: DType) -> Any:
         # zarr 3.1 reads only this spelling, and later releases still do.
         fields = [[name, dtype_to_v3(dtype[name])] for name in dtype.names]
         return {"name": "structured", "configuration": {"fields": fields}}
-    if dtype.kind in _SIZED:
+    if kind_of(dtype) in _SIZED:
         return {"name": _SIZED[dtype.kind], "configuration": {"length_bytes": dtype.itemsize}}
     if dtype.kind in _TIMES:
         unit, scale = np.datetime_data(dtype)
@@ -72,7 +75,10 @@ def dtype_to_v3(dtype: DType) -> Any:
 
 
 def obstacle(dtype: DType, version: int) -> str | None:
-    """Return why the zarr library could not read `dtype` back right, or None if it can."""
+    """Return why the zarr library could not read `dtype` back right, or None if it can. Small
+    floats are an extension of Zarr 3, which tensorstore reads."""
+    if is_small_float(dtype):
+        return "Zarr 2 has no such type; try --zarr-format 3" if version == 2 else None
     if dtype.names is None:
         return None if dtype.kind in "OUSVMm" or dtype.name in _NUMBERS else "Zarr has no such type"
     for field in (dtype[name] for name in dtype.names):
@@ -96,11 +102,13 @@ def named_entry(entry: Any) -> tuple[str, dict[str, Any]]:
 def fill_from_json(value: Any, dtype: DType) -> bytes | None:
     if value is None:
         return None
+    if is_small_float(dtype) and not str(value).startswith("0x"):
+        return np.array(float(value)).astype(dtype).tobytes()
     if dtype.kind == "O":
         if is_text(dtype):
             return str(value).encode()
         return bytes(value) if isinstance(value, list) else base64.b64decode(value or "")
-    if dtype.kind in "SV" and isinstance(value, str):
+    if kind_of(dtype) in "SV" and isinstance(value, str):
         return base64.b64decode(value).ljust(dtype.itemsize, b"\0")[: dtype.itemsize]
     if dtype.kind == "V" and isinstance(value, list):
         return bytes(value)
@@ -110,7 +118,7 @@ def fill_from_json(value: Any, dtype: DType) -> bytes | None:
         half = np.dtype(f"{dtype.str[0]}f{dtype.itemsize // 2}")
         parts = value if isinstance(value, list) else [value, 0]
         return b"".join(fill_from_json(part, half) or b"" for part in parts)
-    if dtype.kind == "f" and isinstance(value, str) and value.startswith("0x"):
+    if kind_of(dtype) == "f" and isinstance(value, str) and value.startswith("0x"):
         return int(value, 16).to_bytes(dtype.itemsize, "big" if dtype.str[0] == ">" else "little")
     if dtype.kind in "SV" and value == 0:
         return bytes(dtype.itemsize)
@@ -122,12 +130,12 @@ def fill_to_json(fill: bytes | None, dtype: DType) -> Any:
     element = blank_element(fill, dtype)
     if dtype.kind == "O" and not is_text(dtype):
         return base64.b64encode(element.item()).decode()
-    if dtype.kind in "SV":
+    if kind_of(dtype) in "SV":
         data = raw_bytes(element).tobytes()
         return base64.b64encode(data.rstrip(b"\0") if dtype.kind == "S" else data).decode()
     if dtype.kind == "c":
         return [float_to_json(float(part)) for part in (element.real, element.imag)]
-    if dtype.kind == "f":
+    if kind_of(dtype) == "f":
         return float_to_json(float(element))
     return element.astype(np.int64).item() if dtype.kind in _TIMES else element.item()
 
