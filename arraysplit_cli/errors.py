@@ -16,6 +16,10 @@ class UsageError(Refusal):
     exit_code = 2
 
 
+class NoSuchAxes(UsageError):
+    """No array has the axes that an option lists. Under --together, another source may."""
+
+
 class SystemRefusal(Refusal):
     """The system failed, not the data: the same job may succeed when it is resumed."""
 

@@ -115,6 +115,9 @@ def main(kind, source, *arguments):
         (found,) = arrays(outputs[0])
         np.testing.assert_allclose(found, np.pad(sources[0], int(arguments[0]), arguments[1]), 1e-4)
         return
+    if kind == "transpose":
+        require_same(*arrays(outputs[0]), sources[0].transpose(*map(int, arguments)))
+        return
     axis, count = map(int, arguments) if arguments else (0, 1)
     order = np.random.RandomState(0).permutation(len(sources[0]))
     for path, (_, index, _) in zip(outputs, parts(sources[0].shape, axis, count, ""), strict=True):

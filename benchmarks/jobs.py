@@ -35,6 +35,13 @@ def with_peers(job, **peers):
     return job
 
 
+def transpose(title, order, target=None):
+    ours = f"convert long-rows.npy --transpose {order} -o out/whole.npy"
+    arguments = f"long-rows.npy {order.replace(',', ' ')}"
+    peers = {"numpy": f"numpy_transpose {arguments}"}
+    return Job(title, ("long-rows.npy",), ours, f"transpose {arguments}", peers, target)
+
+
 def pad(mode):
     ours = f"pad wide.npy --width 16 --mode {mode} -o out/whole.npy"
     arguments = f"wide.npy 16 {mode}"
@@ -209,6 +216,8 @@ CLIFFS = [
     ),
     split("variable-length strings", "strings.h5", 0, 7, "h5py"),
     *map(pad, ("constant", "reflect", "mean")),
+    transpose("pictures from NHWC to NCHW", "0,3,1,2", 1.5),
+    transpose("pictures, first and last axes swapped", "3,1,2,0"),
     Job(
         "verify 8 column parts of wide",
         ("wide.npy",),

@@ -98,6 +98,12 @@ def numpy_pad(source, width, mode):
     np.save("out/whole.npy", np.pad(np.load(source), width, mode))
 
 
+def numpy_transpose(source, *axes):
+    import numpy as np
+
+    np.save("out/whole.npy", np.ascontiguousarray(np.load(source).transpose(axes)))
+
+
 def numpy_verify(source, folder, axis):
     import numpy as np
 

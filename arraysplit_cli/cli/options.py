@@ -168,6 +168,12 @@ renumber = _tied("--renumber", is_flag=True, help="Number the joined --members f
 _subset = under("Which array (in this order)")
 _picking = together(
     _subset(
+        "--dims",
+        type=Parsed("names", values.dims),
+        **ONCE,
+        help="Name the axes, as in z,y,x. For listed files, one name more makes a stack.",
+    ),
+    _subset(
         "--slice",
         type=Parsed("slices", values.slices),
         multiple=True,
@@ -204,6 +210,13 @@ _recoding = together(
         type=Parsed("[name=]dtype", values.casts),
         multiple=True,
         help="Convert the data, or one array. A value that does not fit fails the job.",
+    ),
+    _subset(
+        "--transpose",
+        type=Parsed("axes", values.order),
+        shell_complete=offering(completion.dimensions),
+        **ONCE,
+        help="Reorder the axes, as in 0,3,1,2 or lat,lon,time. Cuts and pads count the new order.",
     ),
 )
 subset = together(_picking, _recoding)

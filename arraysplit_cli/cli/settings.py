@@ -104,7 +104,8 @@ def choice_of(given: Given, output_format: str | None = None) -> ArrayChoice:
         members,
         needs=tuple(flag(name) for name in needs if given.get(name)),
         is_bare=bool(output_format and formats.FORMATS[output_format].bare),
-        reorders=is_ordered or is_reversed,
+        reorders=is_ordered or is_reversed or bool(given["transpose"]),
+        dims=given["dims"] or (),
         has_axis=bool(given["axis"]),
         attributes=given.get("attributes"),
     )
@@ -134,6 +135,7 @@ def subset_of(given: Given) -> Subset:
         given["take"],
         unpack=given["unpack"],
         casts=casts,
+        transpose=given["transpose"] or (),
     )
 
 

@@ -121,6 +121,25 @@ def axes(text: str) -> tuple[int | str, ...]:
     return tuple(int(word) if re.fullmatch(r"[-+]?\d+", word) else word for word in listed)
 
 
+def dims(text: str) -> tuple[str, ...]:
+    names = words(text)
+    if not names or not all(re.fullmatch(r"(?![-+]?\d+$)[^/=]+", name) for name in names):
+        raise ValueError(f"{text!r} is no list of names, such as z,y,x")
+    if len(set(names)) < len(names):
+        raise ValueError("each axis needs a name of its own")
+    return names
+
+
+def order(text: str) -> tuple[int | str, ...]:
+    """Parse `0,3,1,2` or `lat,lon,time`."""
+    listed = axes(text)
+    count, numbers = len(listed), [axis for axis in listed if isinstance(axis, int)]
+    places = {number % count for number in numbers if -count <= number < count}
+    if len(places if numbers else set(listed)) < count:
+        raise ValueError("give each axis once, and all by number or all by name, as in 0,3,1,2")
+    return listed
+
+
 def widths(text: str) -> tuple[tuple[int, int], ...]:
     """Parse `2`, `1:2` or `1:2,0:3`, and also NumPy's `((1,2),(0,3))`."""
     nested = re.fullmatch(r"\s*[(\[]\s*([(\[].*[)\]])\s*,?\s*[)\]]\s*", text)

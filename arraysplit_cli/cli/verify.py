@@ -51,7 +51,7 @@ _OPTIONS = options.together(
     options.reporting,
 )
 _FOR_FILES = """axis stack sort by_coords duplicates tolerance slice select take shuffle unpack cast
-dataset exclude copy offsets members renumber attributes predictions blend trim"""
+dataset exclude copy offsets members renumber attributes predictions blend trim dims transpose"""
 
 
 @click.command(

@@ -8,6 +8,7 @@ from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.engine.job import FileKind, FileSet
 from arraysplit_cli.lazy.stored import stored_in
+from arraysplit_cli.model.box import inverse, permuted
 from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.model.tiling import Tiling
 from arraysplit_cli.plan import Plan
@@ -41,6 +42,7 @@ def value_difference(
         int(array.maps[a].indices[i]) if a in array.maps else i
         for a, i in enumerate(fault.position)
     ]
-    piece, there = stored_in(array).tile_at(index)
+    axes = array.tiling.layouts[0].axes
+    piece, there = stored_in(array).tile_at(permuted(index, inverse(axes)) if axes else index)
     place = "" if there == fault.position else f" at {there}"
     return f"{fact} from {inputs.paths[piece.file]}{place}."

@@ -65,7 +65,12 @@ def pad(
 ) -> Report:
     choice, warn = settings.recipe.choice._replace(needs=("pad",)), observer.warn
     dataset = open_one(
-        path, settings.recipe._replace(choice=choice), axes or (), settings.resources, warn
+        path,
+        settings.recipe._replace(choice=choice),
+        axes or (),
+        settings.resources,
+        warn,
+        are_new=bool(axes),
     )
     contents = dataset.contents
     with about(dataset.label):

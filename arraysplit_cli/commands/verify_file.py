@@ -11,6 +11,7 @@ from arraysplit_cli.commands.omissions import omissions
 from arraysplit_cli.commands.outputs import as_one_file
 from arraysplit_cli.commands.verify import Verdict, lacking
 from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind
+from arraysplit_cli.conventions.axis_names import names_of_axes
 from arraysplit_cli.conventions.cf.agreement import differing_meaning
 from arraysplit_cli.conventions.cf.coordinates import data_variables
 from arraysplit_cli.dataset.concat import listed_parts
@@ -19,6 +20,7 @@ from arraysplit_cli.dataset.files import choose, describe
 from arraysplit_cli.dataset.opening import open_as_one
 from arraysplit_cli.dataset.parts import Parts, manifest_among
 from arraysplit_cli.dataset.source import for_format, unpacking_before_casts, with_subset
+from arraysplit_cli.dataset.transpose import Orders, orders_of, undoing
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.formats.attachments import are_equal
@@ -73,7 +75,8 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
         if choice.raw and formats.is_known(others[0]):  # It describes the file alone.
             choice = choice._replace(raw=None)
         if not (joining.axes or joining.by_coords or joining.blend or choice.members):
-            joining, choice = _likely_way(path, found, others, joining, choice)
+            seen = _as_its_sources(found, others[0], recipe._replace(choice=choice))
+            joining, choice = _likely_way(path, seen, others, joining, choice)
     recipe = unpacking_before_casts(recipe._replace(choice=choice, joining=joining))
     source = open_as_one(others, recipe, driver.resources, warn)
     source = with_subset(source, joining.axes if source.parts else (), driver.resources, warn)
@@ -109,6 +112,22 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
     kept = replace(contents, groups=found.groups, extras=found.extras and contents.extras)
     lost += left_behind(contents, kept)
     return list(dict.fromkeys(lost))
+
+
+def _as_its_sources(found: Contents, first: str, recipe: Recipe) -> Contents:
+    """Return a file with the order of axes that it had before it was transposed."""
+    if not (axes := recipe.subset.transpose):
+        return found
+    orders: Orders = {}
+    with suppress(Refusal):  # The comparison will say what is wrong.
+        if isinstance(axes[0], int):
+            orders = undoing(orders_of(found, axes))
+        else:
+            source = choose(first, describe(first, recipe.choice.raw), recipe.choice, no_warning)
+            names = max(names_of_axes(source).values(), key=len)
+            orders = orders_of(found, [name for name in names if name])
+    variables = (v.with_axes(orders[v.name]) if v.name in orders else v for v in found.variables)
+    return replace(found, variables=tuple(variables))
 
 
 def _likely_way(

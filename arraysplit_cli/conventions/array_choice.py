@@ -43,7 +43,9 @@ class ArrayChoice(NamedTuple):
     attributes: str | None = None
     """Attributes in which joined files differ are those of the "first", or all "drop" out."""
     reorders: bool = False
-    """Whether the job may put indices in another order."""
+    """Whether the job may put indices or axes in another order."""
+    dims: tuple[str, ...] = ()
+    """The data with so many axes gets these names for them."""
 
     @property
     def is_everything(self) -> bool:

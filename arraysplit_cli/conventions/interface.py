@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.model.bindings import Dimension
+from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, Warn, no_warning
 from arraysplit_cli.model.layout import Values
 
@@ -27,6 +28,8 @@ class Change(NamedTuple):
     """The output holds these indices of these declared dimensions. A pad passes their ends."""
     squeezes: bool = False
     """Whether the output lacks the dimensions that are held."""
+    orders: Mapping[str, Shape] = {}
+    """These arrays are transposed so."""
     is_uniform: bool = True
     """Whether the new shapes are those of every output, and not only of the largest."""
     inputs: Sequence[tuple[str, Contents]] = ()

@@ -11,7 +11,7 @@ import numpy as np
 from arraysplit_cli.conventions import ome_metadata as metadata
 from arraysplit_cli.conventions.array_choice import ArrayChoice, with_only
 from arraysplit_cli.conventions.interface import Change, Convention
-from arraysplit_cli.conventions.ome_metadata import Level
+from arraysplit_cli.conventions.ome_metadata import NAME, Level
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.model.bindings import Binding, Dimension, Schema
 from arraysplit_cli.model.contents import (
@@ -25,7 +25,6 @@ from arraysplit_cli.model.contents import (
 )
 from arraysplit_cli.model.layout import Values
 
-NAME = "OME-Zarr"
 _WAY_OUT = "To join them all the same, give --attributes first."
 
 
@@ -33,9 +32,11 @@ def _update(contents: Contents, change: Change) -> Contents:
     if contents.schema.convention != NAME:
         return contents
     contents = _without_regions(contents, change)
-    if not change.held:
+    if not (change.held or change.orders):
         return contents
     edited = metadata.editable(contents.groups)
+    for level in (own for own in metadata.levels(edited) if own.path in change.orders):
+        metadata.transpose(level, change.orders[level.path])
     dimensions = [change.before.schema.dimensions[name] for name in change.held]
     if change.inputs:
         _join(edited, change, *dimensions)
@@ -249,7 +250,7 @@ def _pyramids(levels: Sequence[Level], arrays: dict[str, Variable], groups: Grou
         known={level.path for level in levels},
         own_keys=metadata.KEYS,
         marks=metadata.KEYS,
-        allows={"pad", "--pad", "--squeeze"},
+        allows={"pad", "--pad", "--squeeze", "--transpose"},
     )
 
 

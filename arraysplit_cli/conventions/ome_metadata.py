@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraysplit_cli.errors import Refusal
+from arraysplit_cli.model.box import Shape, permuted
 from arraysplit_cli.model.contents import Attributes, Groups, child_of
 from arraysplit_cli.model.layout import Values
 
+NAME = "OME-Zarr"
 _VERSIONED = ("multiscales", "plate", "well", "image-label", "omero")
 _FIELDS = (*_VERSIONED, "labels", "series", "bioformats2raw.layout")
 KEYS = ("ome", *_FIELDS)
@@ -167,6 +169,17 @@ def drop_axis(attributes: Attributes, name: str) -> None:
             for owner in (pyramid, *pyramid["datasets"]):
                 for vector in filter(None, (_vector(owner, k) for k in ("scale", "translation"))):
                     del vector[axis]
+
+
+def transpose(level: Level, order: Shape) -> None:
+    """The first level reorders what the whole pyramid has for each axis too."""
+    owners = [level.entry]
+    if level.entry is level.pyramid["datasets"][0]:
+        level.pyramid["axes"] = list(permuted(level.pyramid.get("axes", _OLD_AXES), order))
+        owners.append(level.pyramid)
+    for owner in owners:
+        for vector in filter(None, (_vector(owner, kind) for kind in ("scale", "translation"))):
+            vector[:] = permuted(vector, order)
 
 
 def pruned(groups: Groups, arrays: Container[str] | None) -> Groups:

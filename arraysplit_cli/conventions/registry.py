@@ -101,7 +101,7 @@ def _by_itself(contents: Contents, schema: Schema, warn: Warn) -> Contents:
     }
     if any(changes.values()):
         warn(f"the array is taken by itself, so the output is no {schema.convention}.")
-    is_pyramid = schema.convention == ome.NAME and not schema.problem
+    is_pyramid = schema.convention == ome_metadata.NAME and not schema.problem
     names = ome_metadata.axis_names(contents.groups) if is_pyramid else {}
     variables = (replace(v, dims=names.get(v.name, v.dims)) for v in contents.variables)
     return replace(contents, variables=tuple(variables)).with_changes(changes)

@@ -42,6 +42,10 @@ def choose(path: str, contents: Contents, choice: ArrayChoice, warn: Warn) -> Co
                 raise Refusal(f"{variable.label} {variable.problem}{way_out}")
         if not (contents.arrays or choice.may_lack_members):
             raise Refusal("there is nothing to cut: it has no arrays with values.")
+        if choice.dims and contents.arrays:
+            from arraysplit_cli.conventions.axis_names import with_names
+
+            contents = with_names(contents, choice.dims)
     if choice.excludes and not choice.is_bare and (broken := broken_references(whole, contents)):
         contents = _without_references(contents, whole, broken)
     for warning in contents.warnings:

@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from arraysplit_cli import manifest
+from arraysplit_cli.conventions.axis_names import new_axis, with_names
 from arraysplit_cli.conventions.cf.packing import is_packed, markers
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat import listed_parts
 from arraysplit_cli.dataset.concat.from_parts import join_parts
 from arraysplit_cli.dataset.concat.order import join_in_order
-from arraysplit_cli.dataset.files import describe
+from arraysplit_cli.dataset.files import choose, describe
 from arraysplit_cli.dataset.parts import Parts, manifest_among
 from arraysplit_cli.engine.job import Resources
-from arraysplit_cli.errors import Refusal, SystemRefusal, UsageError
+from arraysplit_cli.errors import Refusal, SystemRefusal, UsageError, about
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Axis
-from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.model.contents import Warn, no_warning
 from arraysplit_cli.storage import locate
 
 _REORDERED = (
@@ -44,8 +45,9 @@ def open_as_one(
         if joining.predictions is not None:
             from arraysplit_cli.dataset.concat.from_predictions import join_predictions
 
-            return join_predictions(parts, recipe, resources, warn)
-        dataset = join_parts(parts, recipe, resources, warn)
+            unnamed = recipe._replace(choice=choice._replace(dims=()))
+            return _named(join_predictions(parts, unnamed, resources, warn), choice.dims)
+        dataset = _named(join_parts(parts, recipe, resources, warn), choice.dims)
         is_unsure = parts.is_dealt and not joining.unshuffles
         return (
             replace(dataset, order_doubt=f"the rows of {path} {_DEALT}") if is_unsure else dataset
@@ -53,6 +55,8 @@ def open_as_one(
     if joining.predictions is not None:
         raise UsageError("--from takes its places from a manifest. Give that, or its folder.")
     paths = _without_lists_of_rows(paths, warn)
+    recipe = stacked_by_names(paths, recipe)
+    choice, joining = recipe.choice, recipe.joining or Joining()
     is_told = joining.axes or joining.stack or joining.by_coords or joining.blend or choice.members
     is_settled = is_told and joining.check is False and joining.sort is not None
     is_needed = joining.check or (paths[1:] and not is_settled)
@@ -87,6 +91,36 @@ def open_as_one(
     if recipe.subset.take:
         dataset.check_list(recipe.subset.take)
     return dataset
+
+
+def _named(dataset: Dataset, dims: tuple[str, ...]) -> Dataset:
+    """The names are for the whole of a split, whose parts may lack an axis."""
+    if not dims:
+        return dataset
+    recipe = dataset.recipe._replace(choice=dataset.recipe.choice._replace(dims=dims))
+    with about(dataset.label):
+        contents = with_names(dataset.contents, dims)
+    return replace(dataset, contents=contents, recipe=recipe).as_opened()
+
+
+def stacked_by_names(paths: Sequence[str], recipe: Recipe) -> Recipe:
+    """Where --dims has one name more than the listed files have axes, it names that of a stack."""
+    choice, joining, dims = recipe.choice, recipe.joining or Joining(), recipe.choice.dims
+    if not (dims and (paths[1:] or joining.stack)) or joining.uses_coordinates or joining.blend:
+        return recipe
+    first = choose(paths[0], describe(paths[0], choice.raw), choice._replace(dims=()), no_warning)
+    if (place := new_axis(first, dims)) is None:
+        return recipe
+    places = {name: n for n, name in enumerate(dims)} | {f"{d}={n}": n for n, d in enumerate(dims)}
+    for axis in joining.axes[:1]:
+        if axis not in (*places, *range(-len(dims), len(dims))):
+            raise UsageError(f"--axis {axis} is none of the --dims {','.join(dims)}.")
+        place = places[axis] if isinstance(axis, str) else axis % len(dims)
+    own, needs = (*dims[:place], *dims[place + 1 :]), (*choice.needs, "--stack")
+    return recipe._replace(
+        choice=choice._replace(dims=own, needs=needs),
+        joining=joining._replace(axes=[f"{dims[place]}={place}"], stack=True),
+    )
 
 
 def _joined(

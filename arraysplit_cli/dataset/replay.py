@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from arraysplit_cli.conventions.axis_names import with_names
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.cast import unpack_and_cast
 from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.dataset.source import for_format, open_source
+from arraysplit_cli.dataset.transpose import transposed
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.manifest import Manifest
@@ -23,7 +25,7 @@ def reopen(
     """A manifest lists its sources in the order of their join, and given ones may lie otherwise."""
     arrays = _arrays_of(manifest)
     dtypes = {v.name: v.dtype for v in arrays if not v.packed or v.packed.dtype == v.dtype}
-    recipe = manifest.recipe._replace(picks=(), dtypes=dtypes)
+    recipe = manifest.recipe._replace(picks=(), dtypes=dtypes, orders={})
     if any(variable.packed for variable in arrays):
         recipe = recipe._replace(choice=recipe.choice._replace(is_bare=True))
     earlier = manifest.convention and manifest.convention._asdict()
@@ -51,6 +53,15 @@ def replay(manifest: Manifest, dataset: Dataset, rows: IndexMap | None) -> Datas
         dataset = dataset.with_arrays(
             {lone.name: (replace(lone, name=name), dataset.arrays[lone.name])}
         )
+    if recipe.choice.dims and not recipe.joining:
+        dataset = replace(
+            dataset,
+            contents=with_names(dataset.contents, recipe.choice.dims, {v.name for v in arrays}),
+        )
+    if recipe.orders:
+        ranks = {variable.name: len(variable.shape) for variable in dataset.contents.arrays}
+        orders = {n: own for n, own in recipe.orders.items() if ranks.get(n) == len(own)}
+        dataset = transposed(dataset, orders)
     for variable in arrays:
         shape, dtype = manifest.origins.get(variable.name, (variable.shape, variable.dtype))
         if (theirs := dataset.variables.get(variable.name)) and theirs.problem:

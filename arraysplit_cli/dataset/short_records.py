@@ -6,7 +6,8 @@ from arraysplit_cli.conventions.cf.packing import missing_element
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.lazy import LazyArray
 from arraysplit_cli.lazy.stored import Stored
-from arraysplit_cli.model.box import Shape
+from arraysplit_cli.lazy.transpose import Transposed
+from arraysplit_cli.model.box import Shape, inverse, permuted
 from arraysplit_cli.model.contents import UNLIMITED, Variable
 from arraysplit_cli.model.elements import from_bytes
 from arraysplit_cli.model.layout import Values
@@ -42,6 +43,9 @@ def _fill(variable: Variable) -> Values | None:
 
 def _extended(array: LazyArray, shape: Shape, fill: Values | None) -> LazyArray:
     """The last tile on each axis that grows now owns more than it holds."""
+    if isinstance(array, Transposed):
+        below = _extended(array.below, permuted(shape, inverse(array.axes)), fill)
+        return Transposed(below, array.axes)
     if array.below is not None:
         sizes = zip(shape, array.shape, array.below.shape, strict=True)
         below = _extended(array.below, tuple(own + new - old for new, old, own in sizes), fill)

@@ -31,11 +31,16 @@ def open_source(
 
 
 def open_one(
-    path: str, recipe: Recipe, axes: Sequence[Axis], resources: Resources, warn: Warn
+    path: str,
+    recipe: Recipe,
+    axes: Sequence[Axis],
+    resources: Resources,
+    warn: Warn,
+    are_new: bool = False,
 ) -> Dataset:
     """Return one source after its recipe. An option that names no axis is for `axes`."""
     dataset = open_source([path], recipe.with_rows_as_they_lie(), resources, warn)
-    return with_subset(dataset, axes, resources, warn)
+    return with_subset(dataset, axes, resources, warn, are_new)
 
 
 def names_split(paths: Sequence[str]) -> bool:
@@ -56,12 +61,13 @@ def check_sources(dataset: Dataset, driver: Driver) -> None:
 
 
 def with_subset(
-    dataset: Dataset, axes: Sequence[Axis], resources: Resources, warn: Warn
+    dataset: Dataset, axes: Sequence[Axis], resources: Resources, warn: Warn, are_new: bool = False
 ) -> Dataset:
+    """Axes that `are_new` count in the order after --transpose, as those of a cut do."""
     if any(dataset.recipe.subset):
         from arraysplit_cli.dataset.subset import subset_of
 
-        dataset = subset_of(dataset, axes, resources, warn)
+        dataset = subset_of(dataset, axes, resources, warn, are_new)
     return _without_packing(dataset) if dataset.recipe.choice.is_bare else dataset
 
 

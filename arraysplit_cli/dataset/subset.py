@@ -1,4 +1,5 @@
-"""The options of "Which array": --slice, --select, --take, --shuffle, --unpack and --cast."""
+"""The options of "Which array": --slice, --select, --take, --shuffle, --unpack, --cast and
+--transpose."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +9,7 @@ import numpy as np
 from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.dataset import Dataset, updated
 from arraysplit_cli.dataset.cast import unpack_and_cast
+from arraysplit_cli.dataset.transpose import moved, orders_of, transposed, undoing
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, UsageError, about
@@ -19,15 +21,22 @@ _INDEX_BYTES = 24
 """Reading and checking one index of --take needs this much memory."""
 
 
-def subset_of(opened: Dataset, axes: Sequence[Axis], resources: Resources, warn: Warn) -> Dataset:
-    """An option that names no axis is for `axes`, or else for those on which the files lie."""
+def subset_of(
+    opened: Dataset, axes: Sequence[Axis], resources: Resources, warn: Warn, are_new: bool
+) -> Dataset:
+    """An option that names no axis is for `axes`, or else for those on which the files lie. Axes
+    that `are_new` count in the order after --transpose."""
     dataset, subset, copies = opened, opened.recipe.subset, opened.recipe.choice.copies
 
     before = opened
+    with about(dataset.label):
+        orders = orders_of(dataset.contents, subset.transpose) if subset.transpose else {}
 
     def usual_dimensions() -> list[Dimension]:
         joined = [] if axes else dataset.joined_dimensions()
-        return joined or find_dimensions(dataset.contents, axes or (0,), copies)
+        seen = orders if are_new else {}
+        found = joined or find_dimensions(transposed(dataset, seen).contents, axes or (0,), copies)
+        return joined or [moved(dimension, undoing(seen)) for dimension in found]
 
     def taken(dimension: Dimension, rows: IndexMap) -> Dataset:
         if dimension.length and not len(rows):
@@ -78,7 +87,8 @@ def subset_of(opened: Dataset, axes: Sequence[Axis], resources: Resources, warn:
         picks = [p for p in dataset.recipe.picks if p.rows.window != range(p.dimension.length)]
         change = before.change([pick.dimension for pick in picks], warn)
         change = change._replace(indices=[own.indices for _, own in picks])
-        return unpack_and_cast(replace(dataset, contents=updated(dataset.contents, change)), warn)
+        dataset = replace(dataset, contents=updated(dataset.contents, change))
+        return transposed(unpack_and_cast(dataset, warn), orders)
 
 
 def _taken(path: str, label: str, length: int, resources: Resources) -> IndexMap:

@@ -10,7 +10,7 @@ import numpy as np
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.engine.job import FileSet
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.lazy.stored import Stored
+from arraysplit_cli.lazy.stored import Stored, stored_in
 from arraysplit_cli.model.box import Box, Shape, halved_to
 from arraysplit_cli.model.elements import is_string, object_bytes
 from arraysplit_cli.model.layout import Values
@@ -31,7 +31,7 @@ def with_element_sizes(plans: list[Plan], files: FileSet) -> list[Plan]:
 def _measured(plan: Plan, pool: OpenFiles) -> Plan:
     """Take every length from the sources that store them apart, and a sample from the others."""
     if not plan.source.is_plain:  # Whichever elements are taken, they are among those stored.
-        tiling = plan.sources.side_by_side()
+        tiling = stored_in(plan.source).tiling.side_by_side()
         stored = Stored(tiling.extent.shape, plan.dtype, tiling, plan.source.number)
         whole = _measured(Plan(stored.but(is_plain=True), tiling), pool)
         return plan._replace(mean_length=whole.mean_length, peak_lengths=whole.peak_lengths)

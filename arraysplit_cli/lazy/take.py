@@ -6,6 +6,7 @@ from typing import Any
 
 from arraysplit_cli.lazy import Files, Index, LazyArray
 from arraysplit_cli.lazy.rows import Constant
+from arraysplit_cli.lazy.transpose import Transposed
 from arraysplit_cli.model.box import Shape, replaced
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.layout import Values
@@ -54,6 +55,8 @@ def take(array: LazyArray, axis: int, rows: IndexMap) -> LazyArray:
     """A plain range only moves the tiles, so that they can still be copied undecoded."""
     if isinstance(array, Constant):
         return Constant(array, array.values.take(rows.part(0, len(rows)), axis))
+    if isinstance(array, Transposed):
+        return Transposed(take(array.below, array.axes[axis], rows), array.axes)
     maps = dict(array.maps)
     if isinstance(array, Take):
         array = array.below

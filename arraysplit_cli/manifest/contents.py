@@ -44,6 +44,7 @@ def to_json(contents: Contents, parts_format: str | None = None) -> dict[str, An
             "attributes": listed(variable.attributes),
             "native": variable.native,
         }
+        | ({"native_axes": variable.axes} if variable.axes is not None else {})
         | ({"packed": _packed_to_json(variable.packed)} if variable.packed else {})
         for variable in contents.variables
     ]
@@ -109,6 +110,7 @@ def _variable(entry: dict[str, Any]) -> Variable:
         None if entry["fill"] is None else bytes.fromhex(entry["fill"]),
         Role(entry["role"]),
         native=entry["native"],
+        axes=tuple(entry["native_axes"]) if "native_axes" in entry else None,
         packed=_packed_from_json(entry["packed"]) if "packed" in entry else None,
     )
 

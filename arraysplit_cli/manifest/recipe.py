@@ -7,6 +7,7 @@ import numpy as np
 
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.model.bindings import Axis, Binding, Dimension
+from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import RawLayout
 from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
 from arraysplit_cli.model.index_map import IndexMap
@@ -68,6 +69,7 @@ class Subset(NamedTuple):
     """With None, values are unpacked only for a format that cannot say how they are packed."""
     casts: Sequence[tuple[str | None, DType]] = ()
     """A cast without a pattern is for all the data."""
+    transpose: Sequence[Axis] = ()
 
 
 class Pick(NamedTuple):
@@ -116,6 +118,8 @@ class Recipe(NamedTuple):
     may_round_integers: bool = False
     wraps: Sequence[Wrap] = ()
     """These apply with the picks."""
+    orders: Mapping[str, Shape] = {}
+    """These arrays are transposed so. The picks count their axes in the new order."""
 
     def with_rows_as_they_lie(self) -> "Recipe":
         """Only `join` undoes a split. Every other command takes the rows of its parts in turn."""
@@ -141,6 +145,8 @@ def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
         "raw": choice.raw and choice.raw._asdict() | {"dtype": dtype_to_json(choice.raw.dtype)},
         "offsets": choice.offsets,
         "members": choice.members,
+        "dims": choice.dims,
+        "transpose": recipe.orders,
         "joined": joining and {key: getattr(joining, key) for key in _OF_JOINING},
         "picks": [_dimension_to_json(d) | {"runs": _runs(own)} for d, own in recipe.picks],
         "rows": rows
@@ -163,6 +169,7 @@ def recipe_from_json(entry: dict[str, Any]) -> Recipe:
         raw and RawLayout(dtype_from_json(raw["dtype"]), tuple(raw["shape"]), raw["offset"]),
         tuple(map(tuple, entry["offsets"])),
         entry["members"],
+        dims=tuple(entry.get("dims", ())),
     )
     casts = [(pattern, dtype_from_json(dtype)) for pattern, dtype in entry["cast"]]
     return Recipe(
@@ -173,6 +180,7 @@ def recipe_from_json(entry: dict[str, Any]) -> Recipe:
         Subset(unpack=entry["unpack"], casts=casts),
         may_round_integers=entry.get("may_round_integers", False),
         wraps=[Wrap(each["coordinate"], each["west"]) for each in entry["wraps"]],
+        orders={name: tuple(order) for name, order in entry.get("transpose", {}).items()},
     )
 
 

@@ -1,11 +1,12 @@
 """Half-open boxes of array indices."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from math import prod
 from operator import add, ge, sub
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+T = TypeVar("T")
 Shape = tuple[int, ...]
 _SHORT_RANGE = 4096
 _new = tuple.__new__
@@ -124,6 +125,16 @@ def with_ones(shape: Shape, axes: tuple[int, ...]) -> Shape:
     """Return the inverse of `without`: `with_ones((5, 6), (1,)) == (5, 1, 6)`."""
     lengths = iter(shape)
     return tuple([1 if axis in axes else next(lengths) for axis in range(len(shape) + len(axes))])
+
+
+def permuted(items: Sequence[T], axes: Shape) -> tuple[T, ...]:
+    """Return an item for each axis in the order that `numpy.transpose` would give."""
+    return tuple([items[axis] for axis in axes])
+
+
+def inverse(axes: Shape) -> Shape:
+    """Return the order that undoes another: 0, 3, 1, 2 gives 0, 2, 3, 1."""
+    return tuple(map(axes.index, range(len(axes))))
 
 
 def halved_to(shape: Shape, most: int) -> Shape:

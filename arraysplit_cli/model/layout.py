@@ -1,12 +1,12 @@
 """How an array lies in its file, as far as the planner needs to know."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from arraysplit_cli.model.box import Shape, with_ones
+from arraysplit_cli.model.box import Shape, permuted, with_ones
 
 Order = Literal["C", "F"]
 DType = np.dtype[Any]
@@ -45,6 +45,17 @@ class Layout(NamedTuple):
     to decode an existing array, and to encode one that is yet to be written."""
     records: Records | None = None
     """A flat array that has this lies in one run for each record, and not in one for all."""
+    axes: Shape | None = None
+    """If this is given, the stored array is seen transposed so. `order` is still its own."""
+
+    def transposed(self, axes: Shape) -> "Layout":
+        chunk, shard = (own and permuted(own, axes) for own in (self.chunk, self.shard))
+        return self._replace(chunk=chunk, shard=shard, axes=axes)
+
+    def inward_out(self, ndim: int) -> Sequence[int]:
+        """Return the axes as they are seen, from the one that varies fastest in the file."""
+        stored = axes_inward_out(ndim, self.order)
+        return stored if self.axes is None else list(map(self.axes.index, stored))
 
     def with_axes(self, axes: tuple[int, ...]) -> "Layout":
         """Return the same storage, seen with new axes of length 1."""

@@ -9,7 +9,7 @@ from math import ceil
 from operator import mul
 from typing import TYPE_CHECKING, NamedTuple
 
-from arraysplit_cli.model.box import Box, Shape, without
+from arraysplit_cli.model.box import Box, Shape, permuted, without
 from arraysplit_cli.model.layout import Layout
 
 if TYPE_CHECKING:
@@ -249,6 +249,16 @@ class Tiling:
         """Return the pieces on a canvas of their own, on which each owns all that it holds."""
         return replace(
             self, spans=tuple(Spans.between([0, *accumulate(s.lengths)]) for s in self.spans)
+        )
+
+    def transposed(self, axes: Shape) -> "Tiling":
+        seen = {id(layout): layout.transposed(axes) for layout in self.distinct_layouts}
+        return replace(
+            self,
+            spans=permuted(self.spans, axes),
+            strides=permuted(self.strides, axes),
+            layouts=[seen[id(layout)] for layout in self.layouts],
+            dropped=tuple(sorted(map(axes.index, self.dropped))),
         )
 
     def lacks_pieces(self, missing: Set[int]) -> bool:

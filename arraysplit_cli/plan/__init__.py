@@ -89,5 +89,6 @@ class Plan(NamedTuple):
     @property
     def order(self) -> Order:
         """Slabs lie in memory in the order of the side that needs no decoding."""
-        sides = (*self.sources.distinct_layouts, *self.outputs.distinct_layouts)
+        both = (*self.sources.distinct_layouts, *self.outputs.distinct_layouts)
+        sides = [layout for layout in both if layout.axes is None]
         return next((layout for layout in sides if layout.chunk is None), sides[0]).order

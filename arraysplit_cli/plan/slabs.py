@@ -176,7 +176,7 @@ class SlabModel:
         """Return how many indices of a mapped axis take as long to read as one does."""
         layout = self.plan.sources.layouts[0]
         lengths = self.source_chunk if layout.chunk else self.plan.sources.extent.shape
-        axes = axes_inward_out(len(lengths), layout.order)
+        axes = layout.inward_out(len(lengths))
         inner = [a for a in axes if a != axis] if layout.chunk else axes[: axes.index(axis)]
         stride = max(prod(lengths[a] for a in inner) * self.itemsize, 1)
         if not (layout.chunk or layout.flat or layout.encoding):
@@ -302,7 +302,7 @@ class SlabModel:
             return 0
         grain = self._grain(slab) if side is self.plan.outputs else (1,) * len(slab)
         whole, broken, pieces = 1.0, 0.0, 1.0
-        for axis in axes_inward_out(len(slab), layout.order):
+        for axis in layout.inward_out(len(slab)):
             n, core = slab[axis], _mean_core(side.spans[axis])
             if n >= self.lengths[axis]:
                 inside, cut = float(len(side.spans[axis])), 0

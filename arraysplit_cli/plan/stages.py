@@ -141,7 +141,7 @@ def _end_models(plan: Plan, copies: int) -> tuple[SlabModel, SlabModel]:
 def _start(model: SlabModel, side: Tiling, memory: int) -> Shape:
     """Return the smallest slab of an end stage. For a flat side it has long runs, if they fit."""
     slab, layout = model.smallest(), side.layouts[0]
-    for axis in axes_inward_out(len(slab), layout.order) if layout.chunk is None else ():
+    for axis in layout.inward_out(len(slab)) if layout.chunk is None else ():
         longest = min(max(side.spans[axis].lengths), model.lengths[axis])
         while slab[axis] < longest and prod(slab) * model.itemsize < _RUN_BYTES:
             if not model.allows(

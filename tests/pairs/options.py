@@ -50,6 +50,8 @@ SUBSET = {
     "--take indices.txt": UNORDERED,
     "--unpack": CLIMATE,
     "--cast float32": ALL,
+    "--dims row,column": PLAIN - CLIMATE,
+    "--transpose 1,0": PLAIN - CLIMATE,
 }
 LISTED = {
     "--sort": ALL,

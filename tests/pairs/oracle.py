@@ -45,7 +45,13 @@ def subset(given, values, axis, kind):
     if unpacks(given, kind):
         # A number in Zarr's attributes is a double.
         values = values.astype("f8" if kind == "xarray" else "f4") * SCALE + OFFSET
-    return values.astype(given.get("--cast", values.dtype)), kept
+    values = values.astype(given.get("--cast", values.dtype))
+    return (values.T, kept[::-1]) if "--transpose" in given else (values, kept)
+
+
+def swapped(given, axis):
+    """Return what an axis is on the other side of any --transpose."""
+    return 1 - axis if "--transpose" in given else axis
 
 
 def edges(given, length):

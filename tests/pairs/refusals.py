@@ -30,7 +30,7 @@ CLASHES = [
     (("--shards", "--zarr-format"), ("-f hdf5",)),
     (("--compression",), FLAT),
     (("--shards",), ("--zarr-format",)),
-    (("--stack",), ("--chunks", "--shards", "--by-coords", "--duplicates")),
+    (("--stack",), ("--transpose", "--chunks", "--shards", "--by-coords", "--duplicates")),
     (MANIFEST, ("--axis", "--stack", "--by-coords", "--duplicates", "--tolerance")),
     (("--fill-missing",), ("--select",)),
     (("--from",), ("--axis", "--stack", "--by-coords", "--duplicates", "--check ")),

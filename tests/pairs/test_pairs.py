@@ -114,7 +114,8 @@ def listed(case, given, axis):
 def outcome(case, given, sources, output):
     """Return the report of the job, or None if it was rightly refused."""
     described = "" if sources == ["parts"] else files.DESCRIPTIONS.get(case.kind, "")
-    if "--concat" in given and given.get("--axis") == "1":  # Raw files then differ in columns.
+    # Raw files that are joined on their second axis differ in their columns.
+    if "--concat" in given and oracle.swapped(given, int(given.get("--axis", "0")[0])):
         described = described.replace(f"-1,{LENGTH}", f"{LENGTH},-1")
     sources = "" if "--files-from" in given else " ".join(sources)
     line = f"{case.command} {sources} {described} {words(given)} -o {output} --json"
@@ -167,7 +168,8 @@ def test_pad(case, given):
         given["--width"] = "2:4"
     if report := outcome(case, given, [write(case, "in")], output_of(case, given)):
         mode = given.get("--mode", "constant")
-        values = oracle.subset(given, VALUES, int(given.get("--axis", 0)), case.kind)[0]
+        axis = oracle.swapped(given, 1) if "--axis" in given else 0
+        values = oracle.subset(given, VALUES, axis, case.kind)[0]
         check_file(
             case,
             given,
@@ -180,7 +182,7 @@ def test_pad(case, given):
 def test_convert(case, given):
     axis = int(given.get("--axis", 0))
     if report := outcome(case, given, [write(case, "in")], output_of(case, given)):
-        values = oracle.subset(given, VALUES, axis, case.kind)[0]
+        values, axis = oracle.subset(given, VALUES, axis, case.kind)[0], oracle.swapped(given, axis)
         check_file(case, given, report, values.take(oracle.order(given, values.shape[axis]), axis))
 
 
@@ -210,7 +212,7 @@ def test_join(case, given):
     check_file(case, given, report, oracle.subset(given, whole, axis, case.kind)[0])
     if not given.keys() & {"--dry-run", "--fill-missing"} and report["format"] != "raw":
         flags = "--axis --stack --sort --no-sort --by-coords --duplicates --dataset --exclude"
-        flags += " --from --blend --trim"
+        flags += " --from --blend --trim --dims --transpose"
         shared = words(given, *f"{flags} --slice --select --take --unpack --cast".split())
         described = "" if sources == ["parts"] else files.DESCRIPTIONS.get(case.kind, "")
         run(f"verify {report['output']} --source {' '.join(sources)} {shared} {described}")
@@ -227,7 +229,7 @@ def test_split(case, given):
             given["--sections"] = "2"
     axes = [int(axis) for axis in given.get("--axis", "0").split(",")]
     if "--concat" in given:
-        sources = listed(case, given, axes[0])
+        sources = listed(case, given, oracle.swapped(given, axes[0]))
     else:
         sources = [write(case, "in"), write(case, "twice", factor=2)][: 1 + ("--together" in given)]
     if not (report := outcome(case, given, sources, "out")):
@@ -235,7 +237,9 @@ def test_split(case, given):
     splits = report.get("splits", [report])
     assert len(splits) == 1 + ("--together" in given)
     for factor, split in enumerate(splits, 1):
-        chosen, kept = oracle.subset(given, VALUES * factor, axes[0], case.kind)
+        chosen, kept = oracle.subset(
+            given, VALUES * factor, oracle.swapped(given, axes[0]), case.kind
+        )
         check_split(case, given, split, chosen, kept, axes)
 
 

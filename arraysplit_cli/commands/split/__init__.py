@@ -10,12 +10,14 @@ from arraysplit_cli.commands.settings import Report
 from arraysplit_cli.commands.split.planning import Split, plan_splits
 from arraysplit_cli.commands.split.publishing import check_destination_of, write_together
 from arraysplit_cli.commands.split.split_options import SplitOptions, Uncut
+from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.files import choose
 from arraysplit_cli.dataset.source import names_split, open_source, with_subset
 from arraysplit_cli.engine.job import Observer
-from arraysplit_cli.errors import Refusal, UsageError, about
-from arraysplit_cli.manifest.recipe import Joining
+from arraysplit_cli.errors import NoSuchAxes, Refusal, UsageError, about
+from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Axis
 from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.partition.cuts import Indices
@@ -48,7 +50,7 @@ def split(groups: Sequence[Group], options: SplitOptions, observer: Observer) ->
 def _planned(
     group: Group, options: SplitOptions, observer: Observer
 ) -> "tuple[list[Split], CappedSplit | None]":
-    sources, rules = [_opened(paths, options, observer.warn) for paths in group], options.rules
+    sources, rules = _each_opened(group, options, observer.warn), options.rules
     _check_lengths(sources)
     if rules.period:
         from arraysplit_cli.commands.split import periods
@@ -78,25 +80,63 @@ def _planned(
     return capped.first_attempt, capped
 
 
-def _opened(paths: Sequence[str] | Dataset, options: SplitOptions, warn: Warn) -> Uncut:
-    recipe, resources, axes = (
-        options.settings.recipe,
-        options.settings.resources,
-        options.cutting.axes,
+def _each_opened(group: Group, options: SplitOptions, warn: Warn) -> list[Uncut]:
+    """--dims and --transpose are for the sources that have such axes, and not for their labels."""
+    recipe, sources, misfits = options.settings.recipe, [], []
+    plain = recipe._replace(
+        choice=recipe.choice._replace(dims=()), subset=recipe.subset._replace(transpose=())
     )
+    for paths in group:
+        try:
+            sources.append(_opened(paths, recipe, options, warn))
+        except NoSuchAxes as misfit:
+            misfits.append(misfit)
+            if len(misfits) == len(group):
+                raise misfits[0] from None
+            sources.append(_opened(paths, plain, options, warn))
+    return sources
+
+
+def _opened(
+    paths: Sequence[str] | Dataset, recipe: Recipe, options: SplitOptions, warn: Warn
+) -> Uncut:
+    resources, axes = options.settings.resources, options.cutting.axes
     if isinstance(paths, Dataset):
-        dataset = replace(paths, recipe=recipe._replace(joining=None))
+        contents = choose(paths.label, paths.contents, ArrayChoice(dims=recipe.choice.dims), warn)
+        dataset = replace(paths, contents=contents, recipe=recipe._replace(joining=None))
     else:
-        # The inputs of a mosaic need not be joined along the axis that is cut.
         joining = recipe.joining or Joining()
-        joining = joining._replace(axes=() if joining.by_coords else axes[:1], unshuffles=False)
-        if paths[1:] and not axes and not names_split(paths):
-            axes = _usual_axes(open_source(paths[:1], recipe, resources, warn), options)
-        dataset = open_source(paths, recipe._replace(joining=joining), resources, warn, axes)
+        recipe = recipe._replace(joining=joining._replace(axes=(), unshuffles=False))
+        usual = axes
+        if paths[1:] and not names_split(paths):
+            recipe, usual, axes = _way_of_joining(paths, recipe, options, warn)
+        dataset = open_source(paths, recipe, resources, warn, usual)
     axes = axes or _usual_axes(dataset, options)
-    dataset = with_subset(dataset, axes, resources, warn)
+    dataset = with_subset(dataset, axes, resources, warn, are_new=True)
     with about(dataset.label):
         return dataset, find_dimensions(dataset.contents, axes, recipe.choice.copies)
+
+
+def _way_of_joining(
+    paths: Sequence[str], recipe: Recipe, options: SplitOptions, warn: Warn
+) -> tuple[Recipe, Sequence[Axis], Sequence[Axis]]:
+    """Return the recipe for listed files, and the axes to cut: as the files have them, and as the
+    rule counts them."""
+    from arraysplit_cli.dataset.opening import stacked_by_names
+    from arraysplit_cli.dataset.transpose import axis_before
+
+    recipe, typed = stacked_by_names(paths, recipe), options.cutting.axes
+    joining, axes, own = recipe.joining or Joining(), typed, typed
+    if joining.stack:
+        return recipe, (), typed
+    if not typed or recipe.subset.transpose:
+        first = open_source(paths[:1], recipe, options.settings.resources, warn)
+        axes = typed or _usual_axes(first, options)
+        with about(first.label):
+            own = [axis_before(first, axes[0])]
+    if typed and not joining.by_coords:  # A mosaic need not be joined along the axis that is cut.
+        recipe = recipe._replace(joining=joining._replace(axes=own[:1]))
+    return recipe, own, axes
 
 
 def _usual_axes(dataset: Dataset, options: SplitOptions) -> Sequence[Axis]:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraysplit_cli.conventions.attributes.axes import Axes, FileAxes, Owner, is_upside_down
-from arraysplit_cli.conventions.attributes.edits import STILL, Move
+from arraysplit_cli.conventions.attributes.edits import STILL, Move, like, numbers_in
 from arraysplit_cli.conventions.attributes.table import TABLE, Role, Row
 from arraysplit_cli.conventions.interface import Change, Convention, Read
+from arraysplit_cli.model.box import Shape, permuted
 from arraysplit_cli.model.contents import Attributes, Contents, Variable, base_of, parent_of
 from arraysplit_cli.model.index_map import BLOCK
 
@@ -154,6 +155,11 @@ def _update(contents: Contents, change: Change) -> Contents:
                 new = None
             if new is not found.value:
                 edits.setdefault(found.owner, {})[found.key] = new
+    file = FileAxes(contents)
+    for found in statements(change.before) if change.orders else ():
+        owner = Owner(found.owner, found.beside, file)
+        if (new := _transposed(found, owner, change.orders)) is not found.value:
+            edits.setdefault(found.owner, {})[found.key] = new
     return with_edits(contents, edits)
 
 
@@ -166,6 +172,22 @@ def with_ragged_rows(contents: Contents, before: Contents, is_picked: bool) -> C
         if (is_picked or found.row.role is Role.COUNT) and (moves := found.moves(move_of)):
             edits.setdefault(found.owner, {})[found.key] = found.after(moves)
     return with_edits(contents, edits)
+
+
+def _transposed(found: Statement, owner: Owner, orders: Mapping[str, Shape]) -> Any:
+    """Return a value of which readers will find the same axes as before, or else None."""
+    axes = [{(n, orders[n].index(a) if n in orders else a) for n, a in own} for own in found.axes]
+    numbers, role = numbers_in(found.value), found.row.role
+    if role in (Role.EXTENT, Role.IDENTITY) or (role is Role.COUNT and len(numbers) == 1):
+        return found.value
+    candidates = [(found.value, axes)]
+    if len(numbers) == len(axes) and all(axes):
+        order = tuple(sorted(range(len(axes)), key=lambda number: min(axes[number])))
+        candidates.append((like(found.value, permuted(numbers, order)), [*permuted(axes, order)]))
+    for value, meant in candidates:
+        if list(map(set, found.row.axes(owner, found.key, value))) == meant:
+            return value
+    return None
 
 
 ATTRIBUTES = Convention(update=_update)

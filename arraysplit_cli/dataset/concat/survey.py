@@ -110,7 +110,7 @@ class Survey:
             self._absent = absent if self._absent is None else absent & self._absent
             choice = choice._replace(excludes=present)
         facts = self.declared[0][1].schema.facts if self.declared else {}
-        choice = (plain if is_lone else choice)._replace(facts=facts)
+        choice = (plain if is_lone else choice)._replace(facts=facts, dims=choice.dims)
         contents = choose(path, contents, choice, self.warn)
         if contents.schema:
             self.declared.append(

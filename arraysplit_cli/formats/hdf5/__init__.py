@@ -57,7 +57,12 @@ class Hdf5(Format):
                 v if v.native.get("netcdf") and not v.is_retyped else _for_netcdf(v)
                 for v in variables
             ]
-        if any(variable.native_to("hdf5") for variable in variables):
+        # To netCDF, axes that were newly named are dimensions only if they get scales.
+        is_named = netcdf and any(v.axes is not None and any(v.dims) for v in variables)
+        lacks_scales = is_named and not any(
+            v.native.keys() & {"scale", "scales"} for v in variables
+        )
+        if any(variable.native_to("hdf5") for variable in variables) and not lacks_scales:
             variables = list(map(with_current_axes, variables))
         else:
             variables = with_new_scales(variables, netcdf)

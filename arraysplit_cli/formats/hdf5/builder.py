@@ -183,7 +183,7 @@ class Builder:
                 if (
                     original is not None
                     and original.id.rank == len(shape)
-                    and not (len(original.attrs) or variable.rewritten)
+                    and not (len(original.attrs) or variable.rewritten or any(variable.dims))
                 ):
                     self.without_attributes.add(path)
             case LinkType.TYPE:
@@ -216,7 +216,10 @@ class Builder:
         variable = self.variables[path][0] if link_type is LinkType.DATASET else None
         is_linked = self.template is not None and path in self.template.holders
         has_new_scales = variable is not None and (
-            original is None or is_linked or original.ndim != node.ndim
+            original is None
+            or is_linked
+            or original.ndim != node.ndim
+            or scales.NEW_AXES in variable.native
         )
         if variable and has_new_scales:
             self._write_scale_attributes(node, variable.native)

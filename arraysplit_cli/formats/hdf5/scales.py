@@ -22,6 +22,8 @@ from arraysplit_cli.model.contents import (
 )
 
 PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable."
+NEW_AXES = "new_axes"
+"""In `Variable.native`, this says that what the template has for each axis no longer holds."""
 
 
 def read_scales(node: H5, tree: Tree) -> dict[str, Any]:
@@ -106,7 +108,9 @@ def with_new_scales(variables: list[Variable], netcdf: bool) -> list[Variable]:
         name = variable.name
         if name in placeholders:
             name = child_of(parent_of(name), NOT_A_COORDINATE + base_of(name))
+        own = {k: v for k, v in variable.native_to("hdf5").items() if k != "labels"}
         native = {"format": "hdf5", "invented": True, "netcdf": netcdf} | entries
+        native = own | native | {NEW_AXES: True} if own else native
         role = Role.SCALE if "scale" in entries else Role.DATA
         return replace(variable, name=name, native=native, axes=None, role=role)
 
@@ -133,7 +137,7 @@ def with_current_axes(variable: Variable) -> Variable:
     """Return the variable with the entries of `read_scales` for the axes that it has now."""
     if variable.axes is None:
         return variable
-    native, role = dict(variable.native), variable.role
+    native, role = {**variable.native, NEW_AXES: True}, variable.role
     added = [axis for axis, earlier in enumerate(variable.axes) if earlier is None]
     new = (variable.dim(added[0]) if added else None) or STACK_DIMENSION
     if role is Role.DATA:
@@ -149,7 +153,7 @@ def with_current_axes(variable: Variable) -> Variable:
         native["scale"], role = new, Role.SCALE
     elif variable.axes == (None,) and native.get("netcdf"):
         native["scales"] = [[new]]
-    elif added and variable.dims:
+    elif any(variable.dims) and "scale" not in native:
         native["labels"] = [dim or "" for dim in variable.dims]
     return replace(variable, native=native, role=role, axes=None)
 

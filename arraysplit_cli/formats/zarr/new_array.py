@@ -27,7 +27,10 @@ def new_array(
     """A new array of Zarr 2 has the `separator` in the names of its chunks."""
     native = variable.native_to("zarr")
     earlier = Metadata(native["document"]) if native else None
-    if earlier and (earlier.version != version or earlier.dtype != variable.dtype):
+    # Zarr 2 holds names in xarray's way alone, which has a say in the fill value too.
+    gains_names = version == 2 and variable.axes is not None and any(variable.dims)
+    gains_names &= DIMENSIONS not in native.get("conventions", ())
+    if earlier and (earlier.version != version or earlier.dtype != variable.dtype or gains_names):
         earlier = None
     dtype = earlier.dtype if earlier else _stored_dtype(variable, version, leave_out)
     document = (
