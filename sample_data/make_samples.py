@@ -152,6 +152,22 @@ def make_episodes(random: np.random.Generator) -> None:
             file[f"data/demo_{number}/positions"] = actions.cumsum(0)
 
 
+def make_scene(random: np.random.Generator) -> None:
+    """A satellite's red and near-infrared bands, in pixels of 10 m in UTM zone 33 north."""
+    import rasterio
+
+    y, x = np.mgrid[:80, :100]
+    green = np.sin(x / 9) * np.cos(y / 7) + random.normal(0, 0.1, (80, 100))
+    bands = np.stack([1200 - 600 * green, 2500 + 1200 * green]).astype("u2") // 32 * 32
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 399960, 0, -10, 5800020)}
+    storage = {"tiled": True, "blockxsize": 32, "blockysize": 32, "compress": "deflate"}
+    with rasterio.open(
+        HERE / "scene.tif", "w", "GTiff", 100, 80, 2, dtype="uint16", nodata=0, **place, **storage
+    ) as file:
+        file.write(bands)
+        file.descriptions = "red", "near infrared"
+
+
 def make_sentences(random: np.random.Generator) -> None:
     """The tokens of 50 sentences, end to end."""
     offsets = np.cumsum([0, *random.integers(3, 20, 50)])
@@ -175,6 +191,7 @@ if __name__ == "__main__":
         make_slide,
         make_cells,
         make_episodes,
+        make_scene,
         make_sentences,
     ):
         make(np.random.default_rng(0))

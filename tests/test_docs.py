@@ -7,6 +7,7 @@ import sys
 
 import anndata
 import numpy as np
+import rasterio
 import xarray
 
 from tests.support import ROOT, assert_same, load
@@ -46,6 +47,18 @@ def test_the_recipes_run():
     )
     assert_same(load("images.npy"), load("shapes.h5", "images"))
     assert_same(load("readings.npy"), np.load(ROOT / "sample_data/readings.npy"))
+
+
+def test_a_blend_of_predictions_lies_where_its_scene_does():
+    shutil.copy(ROOT / "sample_data/scene.tif", ".")
+    run_examples((ROOT / "docs/images.md").read_text())
+    with rasterio.open("scene.tif") as scene, rasterio.open("cover.tif") as cover:
+        red, infrared = scene.read().astype("f4")
+        green = (infrared - red) / (infrared + red)
+        assert_same(cover.read(), np.stack([green < 0.2, green > 0.5, green]))
+        assert (cover.transform, cover.crs) == (scene.transform, scene.crs)
+        assert (cover.nodata, cover.descriptions) == (None, (None,) * 3)
+        assert cover.compression == scene.compression
 
 
 def test_the_examples_of_the_readme_run():

@@ -194,9 +194,9 @@ _picking = together(
     _subset(
         "--take",
         type=PATH,
-        metavar="FILE",
+        metavar="LIST|FILE",
         **ONCE,
-        help="Keep the indices or the mask in FILE: a .npy, or text with one on each line.",
+        help="Keep these indices, as in 0,5,7, or those or the mask in a .npy or a text file.",
     ),
 )
 _recoding = together(

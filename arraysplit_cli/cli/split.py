@@ -27,7 +27,7 @@ _EXCLUSIVE = (
     ("together", "concat"),
     *(("stride", other) for other in ("overlap", "align")),
     *(("by", other) for other in ("align", "stratify", "group_by")),
-    *(("max_bytes", other) for other in ("names", "squeeze", "group_by")),
+    *(("max_bytes", other) for other in ("names", "only", "squeeze", "group_by")),
     *(("group_by", other) for other in ("exact", "align", "drop_last")),
 )
 _rule, _cut, _part = (
@@ -168,6 +168,12 @@ _OPTIONS = options.together(
         **options.ONCE,
         help="Name each part, as in train,val,test.",
     ),
+    _part(
+        "--only",
+        type=Parsed("list", values.words),
+        **options.ONCE,
+        help="Write only these parts, by name or by number from 0.",
+    ),
     _part("--checksum", is_flag=True, help="Record hashes, so that verify needs no source."),
     options.arrays,
     options.bindings(),
@@ -223,6 +229,8 @@ def _check_options(given: Given, has_sources: bool) -> None:
     options.exclude_each_other(given, *_EXCLUSIVE)
     if given["name"] and given["names"] and "{name" not in given["name"]:
         raise click.UsageError("--name and --names exclude each other, unless it has {name}.")
+    if given["only"] == ():
+        raise click.UsageError("--only needs a part's name or number.")
     if given["output"] == "":
         raise click.UsageError("-o must name a folder.")
     name, is_grid = options.exactly_one(given, *_RULES), len(given["axis"] or ()) > 1
@@ -322,7 +330,7 @@ def _split_options(given: Given, is_many: bool) -> "SplitOptions":
         _rules(given, len(axes) or 1),
         cutting,
         RowOptions(seed, given["stratify"], given["group_by"]),
-        Naming(given["output"], template, given["names"]),
+        Naming(given["output"], template, given["names"], only=given["only"] or ()),
         given["checksum"],
         settings_of(given, given["name"] or ""),
     )

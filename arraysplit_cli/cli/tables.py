@@ -134,15 +134,16 @@ def _arrays_table(report: Report) -> Table:
 
 def _bar(cut: Cut, axis: int | None) -> Text:
     """Return a picture of the cuts, in which the parts alternate between two shades."""
-    length, count = cut.edges[-1], len(cut.edges) - 1
+    length, count, only = cut.edges[-1], len(cut.edges) - 1, cut.only
     cells = _BAR_CELLS
     if 0 < count <= cells and length % count == 0:  # Equal parts must look equal.
         cells -= cells % count
     owners = [bisect_right(cut.edges, (2 * i + 1) * length // (2 * cells)) for i in range(cells)]
     bar = Text(f"{plain(cut.name or f'axis {axis}')}  0 ")
-    for number, (_, run) in enumerate(groupby(owners)):
-        bar.append("█░"[number % 2] * len(list(run)), "cyan")
-    facts = [f" {length}", f"in {count_text(count, 'part')}"]
+    for number, (owner, run) in enumerate(groupby(owners)):
+        shade = "·" if only and owner - 1 not in only else "█░"[number % 2]
+        bar.append(shade * len(list(run)), "cyan")
+    facts = [f" {length}", f"in {count_text(len(only) if only else count, 'part')}"]
     if any(cut.overlap):
         facts.append(f"overlap {':'.join(map(str, dict.fromkeys(cut.overlap)))}")
     if cut.windows:

@@ -48,15 +48,16 @@ def items(text: str, separator: str = r"\s*,\s*|\s+") -> list[str]:
 
 
 def integer(text: str, least: int | None = None) -> int:
+    """A count may end in k, M or G, or in Ki, Mi or Gi."""
     try:
-        number = Decimal(text.strip())
+        scaled = re.fullmatch(r"([\d.]+)\s*([kmg])(i?)", text.strip(), re.IGNORECASE)
+        number = Decimal(scaled[1] if scaled else text.strip())
+        if scaled:
+            number *= (1024 if scaled[3] else 1000) ** (_PREFIXES.index(scaled[2].lower()) + 1)
     except InvalidOperation:
         number = Decimal("NaN")
     if not number.is_finite() or number.copy_abs() >= 2**63 or number != int(number):
-        if (
-            re.fullmatch(rf"\s*[\d.]+\s*([{_PREFIXES}]i?)?b?\s*", text, re.IGNORECASE)
-            and not text[-1].isdigit()
-        ):
+        if re.fullmatch(rf"\s*[\d.]+\s*([{_PREFIXES}]i?)?b\s*", text, re.IGNORECASE):
             raise ValueError(
                 f"{text} is no count of elements. To cap a part's bytes, use --max-bytes"
             )
@@ -95,9 +96,13 @@ def fractions(text: str) -> "tuple[Fraction, ...]":
     try:
         if re.search(r"[eE][-+]?\d{3}|\d{100}", text):  # Exact arithmetic would take for ever.
             raise ValueError
-        shares = items(re.sub(r"\s+%", "%", text))
+        is_list = re.fullmatch(r"[\d.%]+([:/][\d.%]+)+", text.strip())
+        shares = re.split("[:/]", text.strip()) if is_list else items(re.sub(r"\s+%", "%", text))
+        numbers = [Fraction(share.removesuffix("%")) for share in shares]
+        are_percent = abs(float(sum(numbers)) - 100) < 1e-4
         return tuple(
-            Fraction(share.removesuffix("%")) / (100 if "%" in share else 1) for share in shares
+            number / (100 if are_percent or "%" in share else 1)
+            for number, share in zip(numbers, shares, strict=True)
         )
     except (ValueError, ZeroDivisionError):
         raise ValueError(f"{text!r} is no list of shares, such as 0.8,0.2 or 80%,20%") from None

@@ -24,9 +24,9 @@ def omissions(
     for number, cut in enumerate(partition.cuts):
         dimension = contents.schema.declared(partition.dimension(number))
         held = IndexMap(cut.owned)
-        if cut.skipped and cut.windows:
-            size, stride = cut.windows
-            held = IndexMap(np.flatnonzero(np.resize(np.arange(stride) < size, len(held))))
+        if cut.skipped:
+            edges, stops = cut.spans.edges, map(min, cut.spans.stops, cut.spans.edges[1:])
+            held = IndexMap(np.concatenate(list(map(np.arange, edges, stops))))
         picks = with_pick(picks, Pick(dimension, held))
     for dimension, rows in picks:
         if lost := dimension.length - _count_distinct(rows, dimension.length):

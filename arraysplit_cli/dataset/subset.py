@@ -1,6 +1,7 @@
 """The options of "Which array": --slice, --select, --take, --shuffle, --unpack, --cast and
 --transpose."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.model.bindings import Axis, Dimension
 from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.index_map import IndexMap, index_dtype
+from arraysplit_cli.storage import locate
 
 _INDEX_BYTES = 24
 """Reading and checking one index of --take needs this much memory."""
@@ -97,7 +99,11 @@ def _taken(path: str, label: str, length: int, resources: Resources) -> IndexMap
     def check_count(count: int) -> None:
         check_room(f"--take of {count:,} rows", count * _INDEX_BYTES, resources)
 
-    indices = indices_in_file(path, check_count)
+    words = re.split(r"[,\s]+", path.strip("[]() ,"))
+    if all(re.fullmatch(r"-?\d{1,18}", word) for word in words) and not locate(path).kind():
+        indices = np.array(list(map(int, words)))
+    else:
+        indices = indices_in_file(path, check_count)
     if indices.dtype == bool:
         if len(indices) != length:
             raise Refusal(

@@ -185,6 +185,7 @@ def _cut_to_json(cut: Cut) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": cut.name, "edges": cut.edges}
     entry |= {"overlap": overlap, "padded_core": cut.padded_core}
     entry |= {"windows": cut.windows._asdict()} if cut.windows else {}
+    entry |= {"only": cut.only} if cut.only else {}
     return entry | ({"left_out": cut.left_out} if cut.left_out else {})
 
 
@@ -192,7 +193,9 @@ def _cut_from_json(entry: dict[str, Any]) -> Cut:
     before, after = overlap if isinstance(overlap := entry["overlap"], list) else [overlap] * 2
     more = entry["padded_core"], entry.get("left_out", 0), entry.get("keeps_margins", True)
     windows = Windows(**entry["windows"]) if "windows" in entry else None
-    return Cut(entry["name"], entry["edges"], (before, after), *more, windows)
+    return Cut(
+        entry["name"], entry["edges"], (before, after), *more, windows, only=entry.get("only")
+    )
 
 
 def _own_cuts_to_json(own: OwnCuts) -> dict[str, Any]:
@@ -238,7 +241,7 @@ def _from_json(document: Any, path: str) -> Manifest:
 
         upgrade(split)
     arrays, cuts = split["source"]["arrays"], tuple(map(_cut_from_json, split["cuts"]))
-    if any(a > b for cut in cuts for a, b in pairwise([0, *cut.edges])):
+    if any(a > b for c in cuts for own in (c.edges, c.only or ()) for a, b in pairwise([0, *own])):
         raise ValueError("its cuts are out of order")
     own = {a["name"]: _own_cuts_from_json(a["own_cuts"]) for a in arrays if "own_cuts" in a}
     axes = {array["name"]: tuple(array["cut_axes"]) for array in arrays}

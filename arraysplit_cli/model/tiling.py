@@ -89,6 +89,14 @@ class Spans:
             spans = Spans(edges, self.starts, [stop + 1 for stop in self.stops])
         return replace(spans, left_out=length + surplus - spans.edges[-1])
 
+    def only(self, numbers: Sequence[int]) -> "Spans":
+        """Return some of the pieces. Each also owns what it holds of a neighbour that is gone."""
+        starts, stops = ([own[n] for n in numbers] for own in (self.starts, self.stops))
+        sides = zip(numbers, starts, [0, *stops], strict=False)
+        edges = [min(self.edges[n], max(start, before)) for n, start, before in sides]
+        length = self.edges[-1] + self.left_out
+        return Spans([*edges, end := min(stops[-1], length)], starts, stops, length - end)
+
     def moved_by(self, offset: int) -> "Spans":
         return self._mapped(lambda n: n + offset)
 

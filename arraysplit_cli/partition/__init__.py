@@ -34,6 +34,8 @@ class Cut:
     """If the parts are windows, these say what they hold in the place of `overlap`."""
     held: tuple[Sequence[int], Sequence[int]] | None = None
     """Listed files that coordinates have placed have these starts and stops."""
+    only: Sequence[int] | None = None
+    """If this is given, only the parts of these rising numbers exist."""
 
     @property
     def length(self) -> int:
@@ -54,12 +56,16 @@ class Cut:
 
     @property
     def skipped(self) -> int:
-        """So many elements lie in the gaps between windows."""
-        gap = self.windows.stride - self.windows.size if self.windows else 0
-        return max(gap, 0) * (len(self.edges) - 2)
+        """So many elements lie in the gaps between parts."""
+        if not (self.windows or self.only):
+            return 0
+        ends = zip(self.spans.edges[1:], self.spans.stops, strict=True)
+        return sum(max(edge - stop, 0) for edge, stop in ends)
 
     @cached_property
     def spans(self) -> Spans:
+        if self.only:
+            return replace(self, only=None).spans.only(self.only)
         if self.held:
             return Spans(self.edges, *self.held)
         if self.windows:
@@ -116,7 +122,7 @@ class Partition:
 
     @property
     def count(self) -> int:
-        return prod(len(cut.edges) - 1 for cut in self.cuts)
+        return prod(len(cut.only) if cut.only else len(cut.edges) - 1 for cut in self.cuts)
 
     def dimension(self, number: int) -> Dimension:
         """Return the dimension on which a cut falls."""
@@ -162,7 +168,8 @@ class Partition:
         return Box(start, stop), Box(low, tuple(map(min, high, stop)))
 
     def count_empty(self) -> int:
-        return self.count - prod(sum(a < b for a, b in pairwise(cut.edges)) for cut in self.cuts)
+        each = (cut.spans.edges if cut.only else cut.edges for cut in self.cuts)
+        return self.count - prod(sum(a < b for a, b in pairwise(edges)) for edges in each)
 
     def check(self, contents: Contents) -> None:
         for number, cut in enumerate(self.cuts):

@@ -1,6 +1,7 @@
 """The options that are tried in pairs, with the kinds of file on which each works by itself."""
 
 import random
+import re
 from itertools import combinations, combinations_with_replacement
 from typing import NamedTuple
 
@@ -96,6 +97,7 @@ OPTIONS = {
         "--name {stem}.{start}": ALL,
         "--names a,b": ALL,
         "--checksum": ALL,
+        "--only -1": ALL,
         "--task K/2": ALL,
     },
     "join": SUBSET
@@ -133,7 +135,7 @@ class Case(NamedTuple):
     @property
     def given(self):
         """Each flag of the pair has its value here, or an empty text."""
-        flags = f" {self.first} {self.second}".split(" -")[1:]
+        flags = re.split(r" -(?!\d)", f" {self.first} {self.second}")[1:]
         return dict(f"-{flag}".partition(" ")[::2] for flag in flags)
 
 

@@ -24,6 +24,7 @@ CLASHES = [
     (("--squeeze",), ("--overlap", "--names", "--chunks", "--shards")),
     (("--drop-last",), ("--exact",)),
     (("--names",), ("--name ",)),
+    (("--only",), ("--max-bytes",)),
     (("--together",), ("--concat",)),
     (("--task",), ("--scheduler",)),
     (("--chunks", "--shards", "--zarr-format"), (*FLAT, "-f npz")),

@@ -232,7 +232,9 @@ def test_split(case, given):
         sources = listed(case, given, oracle.swapped(given, axes[0]))
     else:
         sources = [write(case, "in"), write(case, "twice", factor=2)][: 1 + ("--together" in given)]
-    if not (report := outcome(case, given, sources, "out")):
+    only = "--only" in given and outcome(case, given, sources, "some")
+    given.pop("--only", None)
+    if only is None or not (report := outcome(case, given, sources, "out")):
         return
     splits = report.get("splits", [report])
     assert len(splits) == 1 + ("--together" in given)
@@ -240,10 +242,16 @@ def test_split(case, given):
         chosen, kept = oracle.subset(
             given, VALUES * factor, oracle.swapped(given, axes[0]), case.kind
         )
-        check_split(case, given, split, chosen, kept, axes)
+        last = check_split(case, given, split, chosen, kept, axes)
+        if only and last is not None:
+            (part,) = (own := only.get("splits", [only])[factor - 1])["parts"]
+            assert Path(part["path"]).name == Path(split["parts"][-1]["path"]).name
+            check_file(case, given, own | part, last)
+            run("verify", own["manifest"])
 
 
 def check_split(case, given, report, chosen, kept, axes):
+    """Return what the last part holds, unless this is a dry run."""
     parts, axis = report["parts"], axes[0]
     cuts = {each: edges_of(given, report, chosen.shape[each], each) for each in axes}
     positions = [np.arange(*span) for span in pairwise(cuts[axis])]
@@ -251,7 +259,7 @@ def check_split(case, given, report, chosen, kept, axes):
         "--by", ""
     ):
         if "--dry-run" in given:
-            return
+            return None
         positions = dealt_rows(given, report, kept[axis], cuts[axis])
         expected = [chosen.take(each, axis) for each in positions]
     else:
@@ -261,7 +269,7 @@ def check_split(case, given, report, chosen, kept, axes):
     for part, values in zip(parts, expected, strict=True):
         check_file(case, given, report | part, values)
     if "--dry-run" in given:
-        return
+        return None
     if "--max-bytes" in given and report["format"] != "zarr":
         assert max(os.path.getsize(part["path"]) for part in parts) <= int(given["--max-bytes"])
     if case.kind in CLIMATE and axes == [0] and report["format"] not in ("npy", "raw"):
@@ -283,6 +291,7 @@ def check_split(case, given, report, chosen, kept, axes):
     if oracle.unpacks(given, case.kind) and not given.keys() & {"--unpack", "--cast"}:
         chosen = ((chosen - files.OFFSET) / files.SCALE).astype(VALUES.dtype)  # It is packed again.
     check_file(case, {}, joined, chosen)
+    return expected[-1]
 
 
 def edges_of(given, report, length, axis):

@@ -1,7 +1,7 @@
 """From what was asked of a split to its job: one source and many outputs."""
 
 from bisect import insort
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
@@ -57,7 +57,17 @@ def plan_splits(
     """There is a rule for each axis, and all sources get the same rows and cuts."""
     with about(sources[0][0].label):
         shared, order = _cuts(sources, options, rules, warn)
-    return [_plan(source, options, shared, order, warn, salt) for source in sources]
+    if not options.naming.only:
+        return [_plan(source, options, shared, order, warn, salt) for source in sources]
+    from arraysplit_cli.commands.split.only import all_names, chosen_parts, only_parts
+
+    each = [all_names(source, options, shared, order) for source in sources]
+    numbers = chosen_parts(each[0], options)
+    shared, order = only_parts(sources, shared, order, numbers)
+    return [
+        _plan(source, options, shared, order, warn, salt, {n: own[n] for n in numbers})
+        for source, own in zip(sources, each, strict=True)
+    ]
 
 
 def _plan(
@@ -67,24 +77,29 @@ def _plan(
     order: IndexMap | None,
     warn: Warn,
     salt: str,
+    only: Mapping[int, str] = {},
 ) -> Split:
+    """If the cuts are those of `only` some parts, these have their numbers and names."""
     (chosen, dimensions), settings = source, options.settings
     if chosen.contents.attachments:
         from arraysplit_cli.commands.split.sidecar import with_attachments_to_keep
 
-        chosen = with_attachments_to_keep(chosen)
+        chosen = with_attachments_to_keep(chosen, is_partial=bool(only))
     with about(chosen.label):
         dataset = chosen if order is None else chosen.take(dimensions[0], order)
         own = [replace(cut, name=d.name) for cut, d in zip(shared, dimensions, strict=True)]
         partition = Partition.of(dataset.contents, dimensions, own, options.cutting.squeeze)
         _check(partition, dataset, options, warn)
     lists = _lists_of_rows(chosen, dataset, dimensions[0], order)
-    stem, bare = stem_and_suffix(dataset)[0], bare_names(dataset, options, dimensions, partition)
+    stem = stem_and_suffix(dataset)[0]
+    bare = list(only.values()) or bare_names(dataset, options, dimensions, partition)
     format, suffix = format_and_suffix(dataset, options, bare[0], warn)
     folder, by = options.naming.folder, options.row_order and options.row_order.by
     if folder and not settings.target.format:
         check_folder_name(folder, format)
-    parts = names.with_suffix(bare, suffix, list(by.values) if by else ())
+    parts = names.with_suffix(
+        bare, suffix, [by.values[n] for n in only or range(len(bare))] if by else ()
+    )
     pairs = zip(dimensions, own, strict=True)
     change = chosen.change([d for d, cut in pairs if cut.changes or order is not None], warn)
     indices = [] if order is None else [order.indices]

@@ -30,10 +30,11 @@ class Leftovers(NamedTuple):
     attachments: Sequence[Attachment]
 
 
-def with_attachments_to_keep(dataset: Dataset) -> Dataset:
+def with_attachments_to_keep(dataset: Dataset, is_partial: bool) -> Dataset:
     """A file may speak of any row, so a split of only some rows keeps none."""
     contents, recipe = dataset.contents, dataset.recipe
-    contents = attachments.keeping(contents, lambda each: not attachments.picks_rows(recipe))
+    is_partial |= attachments.picks_rows(recipe)
+    contents = attachments.keeping(contents, lambda each: not is_partial)
     contents = attachments.still_true(contents, attachments.changes_arrays(recipe))
     return replace(dataset, contents=contents)
 

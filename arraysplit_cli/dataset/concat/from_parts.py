@@ -274,10 +274,11 @@ def check_gaps(parts: Parts, original: Contents, joining: Joining) -> None:
     can_fill = not (schema.ragged or schema.categories)
     for cut in parts.manifest.partition.cuts:
         if cut.skipped and not (can_fill and joining.fills_parts):
+            why = "--only left some out" if cut.only else "--stride was larger than --size"
             way_out = " To fill the gaps, use join --fill-missing VALUE." if can_fill else ""
             raise Refusal(
-                f"{parts.path}: the parts lack {cut.skipped:,} indices, as --stride was larger "
-                f"than --size. To join them end to end, list them and give --axis.{way_out}"
+                f"{parts.path}: the parts lack {cut.skipped:,} indices, as {why}. To join them end "
+                f"to end, list them and give --axis.{way_out}"
             )
 
 

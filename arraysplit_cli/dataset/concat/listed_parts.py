@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from arraysplit_cli import manifest
 from arraysplit_cli.conventions.array_choice import ArrayChoice
@@ -113,7 +114,7 @@ def _way_of(
 
 
 def _margins(cut: Cut) -> str | None:
-    spans = cut.spans
+    spans = replace(cut, only=None).spans
     if (list(spans.starts), list(spans.stops)) == (list(cut.edges[:-1]), list(cut.edges[1:])):
         return None
     return "overlap" if cut.overlaps else "have gaps" if cut.skipped else "are padded"

@@ -1,0 +1,73 @@
+"""--only: some of the parts of a split, at the cost of their own bytes."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+from math import prod
+
+import numpy as np
+
+from arraysplit_cli.commands.split.part_names import bare_names
+from arraysplit_cli.commands.split.split_options import SplitOptions, Uncut
+from arraysplit_cli.errors import UsageError, list_text, suggestion
+from arraysplit_cli.model.index_map import IndexMap, index_dtype
+from arraysplit_cli.model.tiling import grid_index
+from arraysplit_cli.partition import Cut, Partition
+
+
+def all_names(
+    source: Uncut, options: SplitOptions, cuts: Sequence[Cut], order: IndexMap | None
+) -> Sequence[str]:
+    """The chosen parts keep the names that they have among all."""
+    dataset, dimensions = source
+    dataset = dataset if order is None else dataset.take(dimensions[0], order)
+    return bare_names(dataset, options, dimensions, Partition(tuple(cuts), {}))
+
+
+def chosen_parts(files: Sequence[str], options: SplitOptions) -> list[int]:
+    """A label or a period may look like a number, and then no number counts the parts."""
+    naming, by = options.naming, options.row_order and options.row_order.by
+    words = list(map(str, naming.names or naming.periods or (by.values if by else ())))
+    counts = not any(word.lstrip("-").isdecimal() for word in words)
+    known = {name: number for each in (files, words) for number, name in enumerate(each)}
+
+    def number_of(word: str) -> int:
+        if counts and word.removeprefix("-").isdecimal() and -len(files) <= int(word) < len(files):
+            return int(word) % len(files)
+        if (found := known.get(word, known.get(os.path.splitext(word)[0]))) is not None:
+            return found
+        names = words or list(files)
+        numbers = f", or 0 to {len(files) - 1:,}" if counts else ""
+        raise UsageError(
+            f"--only {word} is no part.{suggestion(word, names[:1000])} They are "
+            f"{list_text(names, 6)}{numbers}."
+        )
+
+    return sorted(set(map(number_of, naming.only)))
+
+
+def only_parts(
+    sources: Sequence[Uncut], cuts: Sequence[Cut], order: IndexMap | None, numbers: Sequence[int]
+) -> tuple[list[Cut], IndexMap | None]:
+    """Return the cuts and the order of rows that make only these parts. They keep their places,
+    unless rows have none or are bound to others, and then the other rows are left out."""
+    (cut, *others), schemas = cuts, [dataset.contents.schema for dataset, _ in sources]
+    is_bound = any(schema and "--pad" not in schema.allows for schema in schemas)
+    if order is not None or (is_bound and not (others or cut.overlaps or cut.windows)):
+        runs = [range(*cut.edges[number : number + 2]) for number in numbers]
+        rows = IndexMap(range(runs[0].start, runs[-1].stop))
+        if len(rows) > sum(map(len, runs)):
+            dtype = index_dtype(cut.length)
+            rows = IndexMap(np.concatenate([np.arange(r.start, r.stop, dtype=dtype) for r in runs]))
+        edges = [0, *accumulate(map(len, runs))]
+        return [Cut(cut.name, edges)], rows if order is None else order.then(rows)
+    spans = [own.spans for own in cuts]
+    indices = zip(*(grid_index(number, spans) for number in numbers), strict=True)
+    places = [sorted(set(own)) for own in indices]
+    if prod(map(len, places)) > len(numbers):
+        raise UsageError(
+            "in a grid, --only takes whole rows by whole columns, such as one tile or a block. "
+            "Choose others in a split of their own."
+        )
+    return [replace(own, only=only) for own, only in zip(cuts, places, strict=True)], None
