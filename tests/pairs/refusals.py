@@ -45,6 +45,7 @@ ON_SOME_KINDS = [
     (("--task",), ("--max-bytes",), CHUNKED),
     # A sparse matrix overlaps only along its rows.
     (("--overlap", "--stride"), ("--axis",), {"anndata"}),
+    (("--only",), GRID, {"anndata", "csc"}),
 ]
 
 

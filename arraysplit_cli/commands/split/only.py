@@ -62,6 +62,17 @@ def only_parts(
             rows = IndexMap(np.concatenate([np.arange(r.start, r.stop, dtype=dtype) for r in runs]))
         edges = [0, *accumulate(map(len, runs))]
         return [Cut(cut.name, edges)], rows if order is None else order.then(rows)
+    for dataset, dimensions in sources:
+        names = {dimension.name for dimension in dimensions}
+        tied = [
+            each.label for each in dataset.contents.schema.ragged if each.columns in names - {None}
+        ]
+        tied += (n for d in dimensions for n, own in d.bindings.items() if own.is_square)
+        if tied:
+            raise UsageError(
+                f"--only cannot go with a grid, --overlap or --stride, as {tied[0]} is not stored in "
+                "rows of one axis alone. Choose its rows and columns with --slice."
+            )
     spans = [own.spans for own in cuts]
     indices = zip(*(grid_index(number, spans) for number in numbers), strict=True)
     places = [sorted(set(own)) for own in indices]
