@@ -70,8 +70,8 @@ def only_parts(
         tied += (n for d in dimensions for n, own in d.bindings.items() if own.is_square)
         if tied:
             raise UsageError(
-                f"--only cannot go with a grid, --overlap or --stride, as {tied[0]} is not stored in "
-                "rows of one axis alone. Choose its rows and columns with --slice."
+                f"--only cannot go with a grid, --overlap or --stride, as {tied[0]} is not stored "
+                "in rows of one axis alone. Choose its rows and columns with --slice."
             )
     spans = [own.spans for own in cuts]
     indices = zip(*(grid_index(number, spans) for number in numbers), strict=True)
