@@ -132,7 +132,8 @@ def _in_format(
 ) -> tuple[list[Variable], Contents, list[Plan]]:
     """Return the wanted variables that a format keeps, what it makes of them, and their plans."""
     target, direct = settings.target, backends.may_be_bypassed(settings.resources.backend)
-    is_lone = formats.FORMATS[format].lone and format != wanted.format
+    is_own = all(variable.native_to(format) for variable in wanted.arrays)
+    is_lone = formats.FORMATS[format].lone and not is_own
     wanted = _lone(wanted) if is_lone else with_scalar_coordinates(wanted)
     if formats.FORMATS[format].bare and settings.recipe.subset.unpack is not False:
         wanted = out_of_netcdf3(wanted)

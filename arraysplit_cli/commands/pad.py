@@ -10,7 +10,7 @@ from arraysplit_cli.commands.single_output import plan_file, write_file
 from arraysplit_cli.conventions.array_choice import matching
 from arraysplit_cli.conventions.cf.coordinates import dependents
 from arraysplit_cli.conventions.dimensions import check_multiples, find_dimensions
-from arraysplit_cli.dataset.source import open_one
+from arraysplit_cli.dataset.source import open_one, with_place
 from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.model.bindings import Axis
@@ -72,8 +72,9 @@ def pad(
         warn,
         are_new=bool(axes),
     )
-    contents = dataset.contents
     with about(dataset.label):
+        format = settings.target.format_for(output.rstrip("/"), dataset.contents.format)
+        contents = (dataset := with_place(dataset, format)).contents
         axes = _all_axes(contents, choice.copies) if axes is None else axes
         dimensions = find_dimensions(contents, axes, choice.copies) if axes else []
         widths = amount.for_lengths([d.length for d in dimensions]) if dimensions else []

@@ -9,7 +9,7 @@ from arraysplit_cli.commands.settings import Report, Settings
 from arraysplit_cli.commands.suffixes import check_suffix
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.source import check_sources, for_format
+from arraysplit_cli.dataset.source import check_sources, for_format, with_place
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Job, Observer
@@ -28,7 +28,9 @@ def plan_file(laid: Laid, change: Change, output: str, settings: Settings, subje
         raise UsageError(f"-o {output}: zipped stores cannot be written.")
     format = settings.target.format_for(name, laid.dataset.contents.format)
     with about(subject):
-        laid = laid._replace(dataset=for_format(laid.dataset, format))
+        dataset = with_place(for_format(laid.dataset, format), format)
+        partition = laid.partition.with_arrays_of(dataset.contents)
+        laid = laid._replace(dataset=dataset, partition=partition)
         contents, choice = laid.dataset.contents, laid.dataset.recipe.choice
         if contents.attachments or contents.extras:
             from arraysplit_cli.commands import carrying

@@ -128,7 +128,8 @@ class _Check:
                 original = original_of(parts, ArrayChoice(), driver.observer.warn)
                 # Earlier releases kept only the attributes of a declared convention true.
                 if original.schema or (differ_by_part(original) and self.manifest.version > 2):
-                    self._expected = PartAttributes(original, self.manifest.partition)
+                    names = {name: own.name for name, own in self.manifest.stored.items()}
+                    self._expected = PartAttributes(original, self.manifest.partition, names)
         grid = scan(parts, list(self._arrays.values()), self._inspect, self.problems)
         self.stored = as_they_lie(parts, grid)
         for number in self.stored.files.missing:

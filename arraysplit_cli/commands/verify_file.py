@@ -19,7 +19,12 @@ from arraysplit_cli.dataset.concat.checks import check_copies
 from arraysplit_cli.dataset.files import choose, describe
 from arraysplit_cli.dataset.opening import open_as_one
 from arraysplit_cli.dataset.parts import Parts, manifest_among
-from arraysplit_cli.dataset.source import for_format, unpacking_before_casts, with_subset
+from arraysplit_cli.dataset.source import (
+    for_format,
+    unpacking_before_casts,
+    with_place,
+    with_subset,
+)
 from arraysplit_cli.dataset.transpose import Orders, orders_of, undoing
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.errors import Refusal, UsageError, list_text
@@ -28,7 +33,7 @@ from arraysplit_cli.formats.conversion import is_stored_bool, plainly_named
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Axis
 from arraysplit_cli.model.box import without
-from arraysplit_cli.model.contents import Contents, Variable, no_warning
+from arraysplit_cli.model.contents import LONE_NAME, Contents, Variable, no_warning
 from arraysplit_cli.model.elements import dtype_text, is_string, packed
 from arraysplit_cli.model.layout import DType
 from arraysplit_cli.storage import resolved
@@ -80,7 +85,10 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
     recipe = unpacking_before_casts(recipe._replace(choice=choice, joining=joining))
     source = open_as_one(others, recipe, driver.resources, warn)
     source = with_subset(source, joining.axes if source.parts else (), driver.resources, warn)
-    source, partition, *_ = as_one_file(for_format(source, found.format), driver.resources)
+    source = for_format(source, found.format)
+    if found.format != "tiff":  # A TIFF may lack a place, and the verdict then says so.
+        source = with_place(source, found.format)
+    source, partition, *_ = as_one_file(source, driver.resources)
     if schema := source.contents.schema:
         from arraysplit_cli.conventions.part_attributes import differing_attribute, in_version_of
 
@@ -180,7 +188,7 @@ def _counterparts(
     ):
         return [(main[0], found.arrays[0])]
     by_name = {variable.name: variable for variable in found.arrays}
-    names = [array.name for array in arrays]
+    names = [array.name or LONE_NAME * (len(arrays) > 1) for array in arrays]
     if not by_name.keys() >= set(names):
         names = [array.name for array in plainly_named(arrays)]
     advice = "Choose what to compare with --dataset or --exclude."

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from arraysplit_cli.conventions.cf.coordinates import (
     counts_time,
     data_variables,
+    dependents,
     text_attribute,
     with_coordinates,
 )
@@ -185,6 +186,8 @@ def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -
 
     for pattern, dtype in sorted(casts, key=lambda entry: entry[0] is not None):
         chosen = [array for array in data_variables(contents) if not _is_time_or_span(array)]
+        masks = dependents(contents)  # Booleans that another array names stay as they are.
+        chosen = [array for array in chosen if array.dtype.kind != "b" or array.name not in masks]
         chosen = chosen or data_variables(contents)
         if pattern is not None:
             names = matching(contents, [pattern], "--cast")

@@ -1,5 +1,7 @@
 """The attributes that say where a raster lies. They hold whatever its values and bands are."""
 
+from collections.abc import Sequence
+
 from arraysplit_cli.model.contents import Attributes
 
 TRANSFORM = "spatial:transform"
@@ -17,8 +19,17 @@ GEO_KEYS = "geotiff:keys"
 """This JSON has all the keys with which a GeoTIFF states that CRS."""
 
 OF_PLACE = (TRANSFORM, REGISTRATION, GCPS, RPC, CRS, GEO_KEYS)
+BAND = "band:"
+"""An attribute with this prefix speaks of no place. It lists a text, or "", for each band."""
 ROWS_AND_COLUMNS = (("y", "lat", "latitude"), ("x", "lon", "longitude"))
 
 
 def is_placed(attributes: Attributes) -> bool:
     return any(key in attributes for key in (TRANSFORM, GCPS, RPC))
+
+
+def from_corner(transform: Sequence[float], attributes: Attributes) -> list[float]:
+    """Return a transform that counts from the corner of the first pixel."""
+    a, b, x, d, e, y = map(float, transform[:6])
+    half = 0.5 if attributes.get(REGISTRATION) == "node" else 0
+    return [a, b, x - half * (a + b), d, e, y - half * (d + e)]

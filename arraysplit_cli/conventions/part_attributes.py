@@ -1,7 +1,7 @@
 """The attributes that a convention gives each part of a split, and checking them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -63,12 +63,13 @@ class PartMoves:
 
 
 class PartAttributes:
-    def __init__(self, whole: Contents, partition: Partition) -> None:
+    def __init__(self, whole: Contents, partition: Partition, names: Mapping[str, str]) -> None:
+        """The parts have these `names` for the arrays that they hold."""
         self.whole, self.cuts = replace(whole, variables=()), partition.cuts
         self.squeeze = partition.squeeze
         self._by_member: GroupsByMember | None = None
         self._by_version: dict[int, Contents] = {}
-        self._names = [variable.name for variable in whole.variables]
+        self._names = names
         self._moves = PartMoves(whole, partition)
         self._statements = list(filter(self._moves.are_cut, statements(whole)))
 
@@ -82,12 +83,12 @@ class PartAttributes:
 
     def _edits(self, part: Contents, file: int) -> Iterator[tuple[str, str, Any, Any]]:
         """Yield the owner, the name, the value and the true value of what the table knows."""
-        held, names = by_owner(part) if self._statements else {}, [v.name for v in part.variables]
-        # A format may rename the arrays, but then it keeps their order.
-        is_renamed = len(names) == len(self._names) and set(names) != set(self._names)
-        renamed = dict(zip(self._names, names, strict=True)) if is_renamed else {}
+        held = by_owner(part) if self._statements else {}
         for found in self._statements:
-            if found.key in held.get(owner := renamed.get(found.owner, found.owner), ()):
+            owner = self._names.get(found.owner, found.owner)
+            if part.format == "tiff" and owner.startswith("/"):  # Its image has the groups' too.
+                owner = part.variables[0].name
+            if found.key in held.get(owner, ()):
                 new = found.after(self._moves.of(found, file) or ())
                 yield owner, found.key, held[owner][found.key], new
 
@@ -152,5 +153,9 @@ def _like(old: Any, new: Any) -> Any:
         )
     if isinstance(old, np.ndarray | np.generic):
         is_alike = np.size(new) == old.size and numbers_in(old)
-        return like(old, np.ravel(new).tolist()) if is_alike else np.asarray(new)[()]
+        return (
+            like(old, np.ravel(new).tolist())
+            if is_alike
+            else np.asarray(new, old.dtype if old.dtype.hasobject else None)[()]
+        )
     return new.tolist() if isinstance(new, np.ndarray | np.generic) else new

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from arraysplit_cli.conventions.axis_names import with_names
+from arraysplit_cli.conventions.georeference import OF_PLACE
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.cast import unpack_and_cast
 from arraysplit_cli.dataset.files import describe
+from arraysplit_cli.dataset.rasters import is_derived, with_coordinates
 from arraysplit_cli.dataset.source import for_format, open_source
 from arraysplit_cli.dataset.transpose import transposed
 from arraysplit_cli.engine.job import Resources
@@ -84,10 +86,18 @@ def replay(manifest: Manifest, dataset: Dataset, rows: IndexMap | None) -> Datas
 
         dataset = wrapped(dataset, recipe.wraps)
     dataset = unpack_and_cast(dataset, no_warning)
+    if any(map(is_derived, manifest.original.arrays)):  # The picks above left the place as it was.
+        name, place = arrays[0].name, {key: arrays[0].attributes.get(key) for key in OF_PLACE}
+        image = dataset.variables[name].with_attributes(place), dataset.arrays[name]
+        dataset = with_coordinates(dataset.with_arrays({name: image}))
     # Earlier releases wrote the stored values into every format.
     return for_format(dataset, manifest.parts_format) if manifest.version > 2 else dataset
 
 
 def _arrays_of(manifest: Manifest) -> list[Variable]:
     held = manifest.stored.keys() | manifest.sidecar.names.keys()
-    return [variable for variable in manifest.original.arrays if variable.name in held]
+    return [
+        variable
+        for variable in manifest.original.arrays
+        if variable.name in held and not is_derived(variable)
+    ]

@@ -89,6 +89,15 @@ def for_format(dataset: Dataset, format: str) -> Dataset:
     return dataset
 
 
+def with_place(dataset: Dataset, format: str) -> Dataset:
+    """Return a raster with its place in the terms of a format. It may gain or lose arrays."""
+    if not any(v.attributes or v.dims for v in dataset.contents.variables):
+        return dataset
+    from arraysplit_cli.dataset import rasters
+
+    return rasters.in_format(dataset, format)
+
+
 def _without_packing(dataset: Dataset) -> Dataset:
     has_attributes = any(variable.attributes for variable in dataset.contents.variables)
     if dataset.recipe.subset.unpack is False or not has_attributes:

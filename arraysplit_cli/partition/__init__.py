@@ -116,6 +116,15 @@ class Partition:
         check_part_count(partition.count)
         return partition
 
+    def with_arrays_of(self, contents: Contents) -> "Partition":
+        """An array that was added since follows the cuts by the names of its axes."""
+        added = {
+            v.name: tuple(v.dims.index(c.name) if c.name in v.dims else None for c in self.cuts)
+            for v in contents.variables
+            if v.name not in self.axes
+        }
+        return replace(self, axes={**self.axes, **added}) if added else self
+
     @property
     def spans(self) -> list[Spans]:
         return [cut.spans for cut in self.cuts]

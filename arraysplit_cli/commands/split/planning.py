@@ -17,7 +17,7 @@ from arraysplit_cli.commands.split.part_names import (
 from arraysplit_cli.commands.split.split_options import Cutting, SplitOptions, Uncut
 from arraysplit_cli.conventions.dimensions import chunk_length
 from arraysplit_cli.dataset import Dataset, is_bare
-from arraysplit_cli.dataset.source import for_format
+from arraysplit_cli.dataset.source import for_format, with_place
 from arraysplit_cli.engine.copy.checksums import hashing_plan
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text
@@ -106,6 +106,9 @@ def _plan(
     change = change._replace(is_uniform=False, indices=indices)
     with about(dataset.label):
         dataset = for_format(dataset, format)
+        if order is None or format == "tiff" or dimensions[0].name not in ("y", "x"):
+            dataset = with_place(dataset, format)
+            partition = partition.with_arrays_of(dataset.contents)
         if any(variable.packed for variable in dataset.contents.variables):
             from arraysplit_cli.dataset.unpacking import check_reversible
 
@@ -152,7 +155,9 @@ def _with_own_contents(job: Job, laid: Laid) -> Job:
 
     if not differ_by_part(laid.dataset.contents):
         return job
-    job = replace(job, own_metadata=PartAttributes(laid.dataset.contents, laid.partition).of_part)
+    stored = dict(zip(job.source_names, (v.name for v in job.contents.variables), strict=True))
+    own = PartAttributes(laid.dataset.contents, laid.partition, stored)
+    job = replace(job, own_metadata=own.of_part)
     if laid.dataset.contents.schema.members:
         if job.contents.format == "netcdf3":
             raise UsageError("--members cannot write netCDF-3. Use --format hdf5.")

@@ -155,7 +155,7 @@ class _ManifestKeeper:
     def write(self, paths: Sequence[str], outputs: Sequence[AnyPath]) -> None:
         job, laid, (source, *more) = self.job, self.planned.laid, self._sources()
         contents, schema = laid.dataset.contents, laid.dataset.contents.schema
-        before = self.planned.dataset.opened.variables
+        before = {**laid.dataset.variables, **self.planned.dataset.opened.variables}
         origins = {v.name: (before[v.name].shape, before[v.name].dtype) for v in contents.arrays}
         pairs = zip(job.source_names, job.contents.variables, strict=True)
         if job.sidecar:

@@ -1,9 +1,10 @@
 """The attributes of a join, which must hold for all its inputs."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,10 @@ from arraysplit_cli.conventions.attributes.edits import Move, affine_in, numbers
 from arraysplit_cli.conventions.attributes.table import MEANING, OF_THE_FIRST, Role
 from arraysplit_cli.conventions.cf.agreement import is_compared
 from arraysplit_cli.conventions.cf.coordinates import coordinate_of
+from arraysplit_cli.conventions.georeference import BAND, TRANSFORM
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.model.contents import Contents, Variable
+from arraysplit_cli.model.contents import STACK_DIMENSION, Contents, Variable
 
 _LEAST = re.compile(r".*(min|start)|start_time|(south|west)ernmost.*", re.IGNORECASE)
 _MOST = re.compile(r".*(max|end)|stop_time|(north|east)ernmost.*", re.IGNORECASE)
@@ -43,12 +45,21 @@ class JoinedAttributes:
         self._differing: dict[tuple[str, str], tuple[str, Any]] = {}
         """Each has an input with another value than the first, or else one that lacks it."""
         self._paths: list[str] = []
+        self._settled: dict[tuple[str, str], Any] = {}
+        self._bands: dict[tuple[str, str], dict[int, tuple[str, ...]]] = {}
+        """By their numbers, the inputs have these texts for their bands."""
+        self._shared: Any = cache(lambda value: value)
 
     def add(self, path: str, contents: Contents, found: Sequence[Variable]) -> None:
         """`found` are an input's counterparts of the first one's variables."""
         self._paths.append(path)
         owners = {f"/{group}": attributes for group, attributes in contents.groups.items()}
         owners |= {name: v.attributes for name, v in zip(self._names, found, strict=True)}
+        for name in self._names:
+            for key, value in owners[name].items():
+                if key.startswith(BAND) and isinstance(value, list):
+                    texts = self._shared(tuple(map(str, value)))
+                    self._bands.setdefault((name, key), {})[len(self._paths) - 1] = texts
         for (owner, key), values in self._origins.items():
             values.append(owners.get(owner, {}).get(key))
         for (owner, key), known in self._widest.items():
@@ -59,6 +70,18 @@ class JoinedAttributes:
             for key in (key for key in ours if not are_equal(ours[key], theirs.get(key))):
                 if self._differing.get((owner, key), (path, None))[1] is None:
                     self._differing[owner, key] = path, theirs.get(key)
+
+    def origins(self, owner: str, key: str) -> Sequence[Any]:
+        """Return the value that each input has, if the first has an origin there."""
+        return self._origins.get((owner, key), ())
+
+    def other_than_first(self, owner: str, key: str) -> str | None:
+        """Return an input that differs from the first in an attribute."""
+        return self._differing.get((owner, key), (None,))[0]
+
+    def settle(self, owner: str, key: str, value: Any) -> None:
+        """The caller knows what holds of the whole."""
+        self._settled[owner, key] = value
 
     def forget_ranges(self, arrays: Set[str]) -> None:
         self._widest |= {place: None for place in self._widest if place[0] in arrays}
@@ -78,10 +101,23 @@ class JoinedAttributes:
             is_stale = key not in held.get(owner, ()) or (owner, key) in self._differing
             if is_stale and owner in held:
                 edits.setdefault(owner, {})[key] = value
-        for (owner, key), (path, theirs) in self._differing.items():
+        # Rasters in one place cannot lie end to end either.
+        twins = {
+            place: (self._paths[-1], values[-1])
+            for place, values in self._origins.items()
+            if place[1] == TRANSFORM and _lengths(self._known[place], change, lengths_of)
+        }
+        twins = {place: own for place, own in twins.items() if place not in self._differing}
+        for (owner, key), value in (
+            *self._band_texts(joined, change, lengths_of),
+            *self._settled.items(),
+        ):
+            edits.setdefault(owner, {})[key] = value
+        for (owner, key), (path, theirs) in (self._differing | twins).items():
             ours, known = self._first[owner][key], self._known.get((owner, key))
             is_reconciled = key in self._handled or (owner[:1] != "/" and is_compared(key))
             is_settled = held.get(owner, {}).get(key) is not ours or (owner, key) in self._widest
+            is_settled |= edits.get(owner, {}).get(key) is not None
             if is_reconciled or is_settled or OF_THE_FIRST.fullmatch(key):
                 continue
             role, lengths = known and known.row.role, known and _lengths(known, change, lengths_of)
@@ -108,15 +144,32 @@ class JoinedAttributes:
         left_out = tuple(each for each in joined.left_out if each not in restored)
         return with_edits(replace(joined, left_out=left_out), edits)
 
+    def _band_texts(
+        self, joined: Contents, change: Change, lengths_of: Callable[[str, int], Sequence[int]]
+    ) -> Iterator[tuple[tuple[str, str], list[str]]]:
+        """Where the inputs are bands of one image, their lists of texts follow each other."""
+        arrays = {variable.name: variable for variable in joined.arrays}
+        for (owner, key), lists in self._bands.items() if len(change.dimensions) == 1 else ():
+            if (axis := change.dimensions[0].axis(owner)) is None or owner not in arrays:
+                continue
+            if arrays[owner].dim(axis) in ("c", "s", "band", STACK_DIMENSION):
+                counts = lengths_of(owner, axis) if change.read else [1] * len(self._paths)
+                texts = [t for i, n in enumerate(counts) for t in lists.get(i, [""] * n)]
+                if len(texts) == arrays[owner].shape[axis]:
+                    yield (owner, key), texts
+
     def _refuse(
         self, change: Change, owner: str, key: str, path: str, theirs: Any, reason: str
     ) -> None:
         """What an earlier release joined must still be verified."""
         if not change.choice.attributes and change.choice.earlier is None:
+            verb = "agree" if are_equal(self._first[owner][key], theirs) else "differ"
             ours, theirs = (_text(value) for value in (self._first[owner][key], theirs))
+            is_tile = key == TRANSFORM and change.read and verb == "differ"
+            advice = "To place tiles by that, give --by-coords. " if is_tile else ""
             raise Refusal(
-                f"{self._paths[0]} and {path} differ in {label_of(owner, key)}, {reason}: "
-                f"{ours} and {theirs}. {_WAY_OUT}"
+                f"{self._paths[0]} and {path} {verb} in {label_of(owner, key)}, {reason}: "
+                f"{ours} and {theirs}. {advice}{_WAY_OUT}"
             )
 
 

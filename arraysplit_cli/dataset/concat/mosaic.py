@@ -14,13 +14,14 @@ from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.conventions.staggered import staggered_dims
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.blending import with_overlaps
+from arraysplit_cli.dataset.concat.raster_tiles import raster_tiles
 from arraysplit_cli.dataset.concat.survey import Survey
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.manifest.recipe import Joining
 from arraysplit_cli.model.bindings import Axis, Dimension
 from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.model.index_map import IndexMap
-from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.layout import Layout, Values
 from arraysplit_cli.partition import Cut, Partition
 from arraysplit_cli.partition.cuts import check_part_count
 
@@ -35,25 +36,31 @@ class _Strip(NamedTuple):
 def join_by_coordinates(survey: Survey) -> Dataset:
     survey.reconcile()
     contents, paths, joining = survey.contents, survey.paths, survey.joining
+    read = dict(tiles := raster_tiles(survey))
     with about(paths[0]):
         candidates = _candidates(survey) if joining.by_coords and not joining.axes else []
-        read = _read(survey, candidates)
-        axes = joining.axes or _varying_axes(candidates, read, joining.tolerance) or [0]
+        read |= _read(survey, candidates)
+        axes = list(tiles) if tiles else joining.axes
+        axes = axes or _varying_axes(candidates, read, joining.tolerance) or [0]
         dimensions = find_dimensions(contents, axes, survey.recipe.choice.copies)
-        coordinates = [_coordinate(survey, d, a) for d, a in zip(dimensions, axes, strict=True)]
+        coordinates = [
+            Variable(str(a), (0,), Layout(np.dtype(int))) if tiles else _coordinate(survey, d, a)
+            for d, a in zip(dimensions, axes, strict=True)
+        ]
     survey.check_shapes(dimensions)
     for dimension, axis in zip(dimensions, axes, strict=True):
         _check_complete(survey, dimension, axis)
     read |= _read(survey, [c for c in coordinates if c.name not in read])
     strips, picks, cuts = [], list[IndexMap | None](), []
     for dimension, coordinate in zip(dimensions, coordinates, strict=True):
-        found = _strips(read[coordinate.name], joining.tolerance if len(axes) > 1 else None)
+        tolerance = 0 if tiles else joining.tolerance if len(axes) > 1 else None
+        found = _strips(read[coordinate.name], tolerance)
         descends = _descends(found)
-        if joining.by_coords:
+        if joining.by_coords or tiles:
             empty = [strip for strip in found if not len(strip.values)]
             found = [strip for strip in found if len(strip.values)]
             found = empty + sorted(found, key=lambda s: s.values[0], reverse=descends)
-        strips.append(found)
+        strips.append(found := _with_gaps(found) if tiles else found)
         if joining.blend or joining.trim:
             picks.append(None)
             cuts.append(_overlapping(dimension, found, _ranks(found, descends, joining), paths))
@@ -187,6 +194,17 @@ def _strips(inputs: Sequence[Values], tolerance: float | None) -> list[_Strip]:
     return strips
 
 
+def _with_gaps(strips: Sequence[_Strip]) -> list[_Strip]:
+    """The pixels between two strips of tiles are a strip too, which no input has."""
+    filled, end = [], 0
+    for strip in strips:
+        if (start := strip.values[0]) > end:
+            filled.append(_Strip(np.arange(end, start), []))
+        filled.append(strip)
+        end = max(end, strip.values[-1] + 1)
+    return filled
+
+
 def _descends(strips: Sequence[_Strip]) -> bool:
     """The first strip that runs one way only tells the direction."""
     for values, _ in strips:
@@ -238,7 +256,7 @@ def _order(
     values = np.concatenate([strip.values for strip in strips])
     ranks = _ranks(strips, descends, joining)
     lengths, takes_last = [len(strip.values) for strip in strips], joining.duplicates == "last"
-    owners = np.repeat([strip.inputs[-takes_last] for strip in strips], lengths)
+    owners = np.repeat([(strip.inputs or [0])[-takes_last] for strip in strips], lengths)
     turns = (-1 if takes_last else 1) * np.array([np.arange(len(values)), owners])
     order = np.lexsort((*turns, ranks))
     repeats = np.flatnonzero(np.diff(ranks[order]) == 0) + 1

@@ -42,7 +42,7 @@ def read(page: Directory) -> dict[str, Any]:
     if keys.pop(RASTER, None) == _PIXEL_IS_POINT:
         found[REGISTRATION] = "node"
     if keys.keys() - {"0"}:
-        found |= {CRS: _name_of(keys), GEO_KEYS: json.dumps(keys)}
+        found = with_keys(keys) | found
     if len(rpc := page.numbers(Code.RPC)) == _RPC_COUNT:
         found[RPC] = rpc
     return found

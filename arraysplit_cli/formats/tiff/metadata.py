@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli.conventions.cf import packing
-from arraysplit_cli.conventions.georeference import OF_PLACE
+from arraysplit_cli.conventions.georeference import BAND, OF_PLACE
 from arraysplit_cli.formats.tiff.directories import RATIONAL, SHORT, Code, Directory, Tag, Tags
 from arraysplit_cli.model.contents import LeaveOut, Variable
 from arraysplit_cli.model.elements import is_string, string_text
 from arraysplit_cli.model.layout import DType
 
-BAND = "band:"
-"""An attribute with this prefix is a list with a text for each band, which may be empty."""
 COLOURS, COLORMAP, FILL = "band:colorinterp", "colormap", "_FillValue"
 DESCRIPTION = "TIFFTAG_IMAGEDESCRIPTION"
 _UNFIT_NODATA = "TIFFTAG_GDAL_NODATA"

@@ -17,7 +17,7 @@ from arraysplit_cli.formats.tiff.directories import (
     front_of,
     pages_of,
 )
-from arraysplit_cli.model.contents import Attributes
+from arraysplit_cli.model.contents import Attributes, Variable
 from arraysplit_cli.storage import File
 
 
@@ -67,3 +67,18 @@ def wkt_from(crs: str, attributes: Attributes) -> str:
     data = bytes(front_of(Form("<", False), [NewPage(tags)]))
     with _in_memory(crs, data) as file, file.open() as raster:
         return str(raster.crs.to_wkt()) if raster.crs else ""
+
+
+def wkt_from_cf(mapping: Variable) -> str:
+    way_out = f"To write no CRS, give --exclude {mapping.name}."
+    try:
+        from pyproj import CRS
+    except ImportError as error:
+        raise Refusal(
+            f"{mapping.name} has no WKT, so it needs: pip install pyproj. {way_out}"
+        ) from error
+    plain = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in mapping.attributes.items()}
+    try:
+        return str(CRS.from_cf(plain).to_wkt())
+    except Exception as error:  # A missing parameter is a KeyError.
+        raise Refusal(f"{mapping.name} states no known CRS: {error}. {way_out}") from error

@@ -18,6 +18,7 @@ from arraysplit_cli.formats.base import Access, Format, Store
 from arraysplit_cli.formats.conversion import (
     groups_above,
     name_losses,
+    named,
     out_of_netcdf3,
     plainly_named,
 )
@@ -58,6 +59,7 @@ class Zarr(Format):
         version, wanted = wanted.version or 3, out_of_netcdf3(wanted)
         arrays = [_as_none(v) for v in wanted.variables if v.has_values or is_none(v)]
         arrays = arrays if wanted.format == "zarr" else plainly_named(arrays)
+        arrays = list(map(named, arrays)) if arrays[1:] else arrays
         if version == 2 and any(array.storage.shards for array in arrays):
             raise UsageError("Zarr 2 has no shards. Use --zarr-format 3, or --shards none.")
         groups = groups_above(arrays)
