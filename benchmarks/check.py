@@ -111,6 +111,9 @@ def main(kind, source, *arguments):
         require_picked(outputs, np.load(source, "r"), kind, arguments)
         return
     sources = [array if isinstance(array, np.ndarray) else array[...] for array in arrays(source)]
+    if kind == "blended":
+        np.testing.assert_allclose(np.load(outputs[0], "r")[:, ::7], sources[0][:, ::7], 1e-6)
+        return
     if kind == "pad":
         (found,) = arrays(outputs[0])
         np.testing.assert_allclose(found, np.pad(sources[0], int(arguments[0]), arguments[1]), 1e-4)

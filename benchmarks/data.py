@@ -207,6 +207,7 @@ MAKERS = {
     "small-shards": lambda path: shards(path, 1000),
     "tiny-sources": tiny_sources,
     "tiles": tiles,
+    "canvas.npy": lambda path: noise(path, (4, 6272, 6272)),
     "labels.npy": lambda path: numbers(path, 1000, 2**28 // 768),
     "few.npy": lambda path: numbers(path, 2**28 // 768, 1000),
     "tiny-rows.npy": lambda path: noise(path, (2**24, 1)),

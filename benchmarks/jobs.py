@@ -274,6 +274,18 @@ PICKING_CLIFFS = [
     ),
 ]
 
+BLENDING = [
+    Job(
+        "blend 1 GiB of tiles",
+        ("canvas.npy",),
+        "join windows --blend linear -o out/whole.npy",
+        "blended canvas.npy",
+        {"numpy": "numpy_blend windows 6272 512 384"},
+        1,
+        setup="split canvas.npy -a 1,2 --size 512 --stride 384 -o windows --resume",
+    )
+]
+
 TINY_SOURCES = " ".join(f"tiny-sources/{n:03}.npy" for n in range(200))
 GROWTH = [
     split("1 GiB, axis 0", "wide.npy", 0, 8),
@@ -305,6 +317,7 @@ SUITES = {
     "rows": ROWS,
     "climate": CLIMATE,
     "cells": CELLS,
+    "blending": BLENDING,
     "cliffs": CLIFFS,
     "picking-cliffs": PICKING_CLIFFS,
     "growth": GROWTH,

@@ -45,6 +45,20 @@ def numpy_join(folder, axis):
     np.save("out/whole.npy", np.concatenate(arrays, axis))
 
 
+def numpy_blend(folder, side, size, stride):
+    import numpy as np
+
+    ramp = np.minimum(np.arange(1, size + 1), np.arange(size, 0, -1)).astype("f4")
+    sums, totals = np.zeros((4, side, side), "f4"), np.zeros((side, side), "f4")
+    weights, count = np.outer(ramp, ramp), (side - size) // stride + 1
+    for number, name in enumerate(sorted(n for n in os.listdir(folder) if n.endswith(".npy"))):
+        y, x = (slice(n * stride, n * stride + size) for n in divmod(number, count))
+        sums[:, y, x] += np.load(f"{folder}/{name}", "r") * weights
+        totals[y, x] += weights
+    sums /= totals
+    np.save("out/whole.npy", sums)
+
+
 def numpy_shuffle(source, count):
     import numpy as np
 

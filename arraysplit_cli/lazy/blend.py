@@ -70,7 +70,7 @@ class Blend(Stored):
                 block = np.empty(tuple(map(len, local)), self.mask.dtype)
                 steps = self.transforms[piece.file] if self.transforms else ()
                 self.read_tile(files, piece, local, block, steps)
-                mean.add(place, block, reduce(np.multiply.outer, weights) * _WEIGHT)
+                mean.add(place, block, [weights[0] * _WEIGHT, *weights[1:]])
                 is_held[place] = True
         mean.finish()
         return is_held
@@ -98,7 +98,7 @@ class Blend(Stored):
 
     def memory(self, shape: Shape, nbytes: int) -> int:
         """Sums and weights are held of the box and of one tile, with masks and indices."""
-        each = 4 * sum_dtype(self.mask.dtype).itemsize + 3 * self.mask.dtype.itemsize + 4
+        each = 4 * sum_dtype(self.mask.dtype).itemsize + 2 * self.mask.dtype.itemsize + 4
         return prod(shape) * each + 40 * sum(shape)
 
 

@@ -54,8 +54,9 @@ class Mask(NamedTuple):
         return outside[:1].reshape(()) if len(outside) else None
 
     def absent(self, values: Values) -> Values:
-        marks = tuple(mark for mark in self.markers if mark == mark)
-        absent = is_marked(values, (*marks, np.nan) if values.dtype.kind in "fc" else marks)
+        absent = np.asarray(values != values)
+        if self.markers:
+            absent |= is_marked(values, self.markers)
         if self.valid != (-inf, inf):
             absent |= ~is_within(self._meant(values), self.valid)
         return absent

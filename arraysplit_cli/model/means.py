@@ -1,12 +1,17 @@
 """Weighted means of blocks that overlap, in the dtype of their elements."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.box import Box, Shape, halved_to
+from arraysplit_cli.model.elements import view_of
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.masks import Mask, is_marked
+
+_CACHED_ELEMENTS = 2**15
 
 
 class WeightedMean:
@@ -18,25 +23,31 @@ class WeightedMean:
         self.mask, self.values = mask, values
         self._meant = values.view(mask.meant_dtype)
         wide = sum_dtype(mask.dtype)
-        self._sums = -np.zeros(values.shape, wide)  # Only a negative zero adds nothing to one.
+        self._sums = np.full(values.shape, -0.0, wide)  # Only this adds nothing to a -0.
         self._totals = np.zeros(weighted, np.finfo(wide).dtype)
         self._differs = None if values.itemsize <= 4 else np.zeros(values.shape, bool)
         """Where sums have no digits to spare, only the elements that have this get their mean."""
 
-    def add(self, place: tuple[slice, ...], block: Values, weights: Values) -> None:
-        absent, meant, kept = self.mask.absent(block), block.view(self._meant.dtype), self._meant
-        if (has_gaps := absent.any()) and self._totals.shape != kept.shape:
-            self._totals = np.broadcast_to(self._totals, kept.shape).copy()
-        totals = self._totals[place]
+    def add(self, place: tuple[slice, ...], block: Values, weights: Sequence[Values]) -> None:
+        """Each axis has a weight for each index, or one for all."""
+        absent, meant = self.mask.absent(block), block.view(self._meant.dtype)
+        if (has_gaps := absent.any()) and self._totals.shape != self._sums.shape:
+            self._totals = np.broadcast_to(self._totals, self._sums.shape).copy()
+        kept, sums, totals = self._meant[place], self._sums[place], self._totals[place]
         if self._differs is not None:
-            self._differs[place] |= (meant != kept[place]) & (totals > 0) & ~absent
-        np.copyto(kept[place], meant, where=~absent | (totals == 0) if has_gaps else True)
+            self._differs[place] |= (meant != kept) & (totals > 0) & ~absent
+        if has_gaps or self._differs is not None:
+            np.copyto(kept, meant, where=~absent | (totals == 0) if has_gaps else True)
+        factors = reduce(np.multiply.outer, weights)
+        totals += factors * ~absent if has_gaps else factors
+        factors = np.broadcast_to(factors, block.shape)
         with np.errstate(invalid="ignore"):
-            terms = np.multiply(meant, weights, dtype=self._sums.dtype)
-            if has_gaps:
-                terms[absent], weights = -0.0, weights * ~absent
-            self._sums[place] += terms
-        totals += weights
+            for box in Box.of(block.shape).tiles(halved_to(block.shape, _CACHED_ELEMENTS)):
+                terms = view_of(meant, box).astype(sums.dtype)
+                terms *= view_of(factors, box)
+                if has_gaps:
+                    terms[view_of(absent, box)] = -0.0
+                np.add(own := view_of(sums, box), terms, out=own)
 
     def finish(self) -> None:
         means, dtype = self._sums, self._meant.dtype
