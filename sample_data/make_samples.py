@@ -25,10 +25,17 @@ def make_spirals(random: np.random.Generator) -> None:
 
 
 def make_table(random: np.random.Generator) -> None:
-    """The features of 300 samples, and their classes in a file of their own."""
+    """The features of 300 samples, their classes, and a table that says more of each."""
     classes = random.integers(0, 3, 300, dtype="u1")
     np.save(HERE / "X.npy", random.normal(classes[:, None], size=(300, 4)).astype("f4"))
     np.save(HERE / "y.npy", classes)
+    # Each patient gave ten samples. No random number is drawn, so the later files stay the same.
+    sites, diagnoses = ("Bern", "Graz", "Lyon"), ("healthy", "benign", "malignant")
+    rows = (
+        f"{n // 10:03},{sites[n // 10 % 3]},{20 + n // 10 * 7 % 60},{diagnoses[kind]}\n"
+        for n, kind in enumerate(classes)
+    )
+    (HERE / "patients.csv").write_text("patient,site,age,diagnosis\n" + "".join(rows))
 
 
 def make_shards(random: np.random.Generator) -> None:

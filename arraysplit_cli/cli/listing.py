@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -33,9 +34,18 @@ def show_json(datasets: Sequence[Dataset], error: str) -> None:
             "groups": [{"name": n, "attributes": _json(a)} for n, a in contents.groups.items()],
             "arrays": [_array_json(v) | _meaning_json(dataset, v) for v in contents.arrays],
         }
+        | _table_json(dataset)
         for dataset in datasets
     ]
     terminal.emit_json({"command": "info", "files": files}, error)
+
+
+def _table_json(dataset: Dataset) -> dict[str, Any]:
+    if not (form := dataset.table_form):
+        return {}
+    (rows,), types = dataset.variables[""].shape, form.get("types") or repeat("text")
+    columns = [{"name": n, "type": kind} for n, kind in zip(form["columns"], types, strict=False)]
+    return {"bytes": _stored_bytes(dataset), "arrays": [], "rows": rows, "columns": columns}
 
 
 def _array_json(variable: Variable) -> dict[str, Any]:
@@ -147,8 +157,10 @@ def show_tree(dataset: Dataset) -> None:
     contents = dataset.contents
     attributes = _attribute_lines(contents.groups.get("", {}))
     nodes = {"": Tree(label(dataset.label, "bold", _file_facts(dataset), attributes))}
-    members = defaultdict(list)
-    for variable in contents.arrays:
+    members, columns = defaultdict(list), _table_json(dataset).get("columns", ())
+    for column in columns:
+        nodes[""].add(label(column["name"] or "(no name)", "bold cyan", column["type"], ()))
+    for variable in () if columns else contents.arrays:
         members[parent_of(variable.name) if contents.groups else ""].append(variable)
     for group in contents.groups or [""]:
         if group:
@@ -165,6 +177,9 @@ def _file_facts(dataset: Dataset) -> str:
     kind, size = f"{contents.format} {contents.version or ''}".strip(), _size(contents.arrays)
     if parts:
         kind += f", split into {count_text(len(parts), f'{parts.manifest.parts_format} part')}"
+    if table := _table_json(dataset):
+        counts = count_text(table["rows"], "row"), count_text(len(table["columns"]), "column")
+        return ", ".join([kind, *counts, *([size_text(table["bytes"])] if table["bytes"] else [])])
     if (stored := _stored_bytes(dataset)) is not None:
         size += f" in {size_text(stored)}"
     return ", ".join([kind, count_text(len(contents.arrays), "array"), size, *contents.extras])

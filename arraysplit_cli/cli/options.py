@@ -10,7 +10,7 @@ from arraysplit_cli.cli import completion, values
 from arraysplit_cli.cli.completion import offering
 from arraysplit_cli.cli.help import Option
 from arraysplit_cli.cli.values import Parsed
-from arraysplit_cli.formats import FORMATS
+from arraysplit_cli.formats import ARRAY_FORMATS
 from arraysplit_cli.storage import locate, resolved, session
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -338,9 +338,9 @@ storage = together(
     _storage(
         "-f",
         "--format",
-        type=values.choice(*FORMATS, note="For netCDF-4, give hdf5."),
+        type=values.choice(*ARRAY_FORMATS, note="For netCDF-4, give hdf5."),
         metavar="FORMAT",
-        help=f"{', '.join(FORMATS)}. netCDF-4 is hdf5.",
+        help=f"{', '.join(ARRAY_FORMATS)}. netCDF-4 is hdf5.",
     ),
     _storage("--zarr-format", type=values.choice("2", "3"), help="The version of Zarr."),
     _storage(

@@ -80,7 +80,8 @@ def with_shuffle(recipe: Recipe, given: Given) -> Recipe:
 
 def _policy_of(given: Given) -> Policy:
     """A name of labels that is no file, but an array or a period, does no harm here."""
-    lists = [name for key in ("take", "stratify", "group_by", "by") if (name := given.get(key))]
+    names = filter(None, map(given.get, ("take", "stratify", "group_by", "by")))
+    lists = [formats.file_and_column(name)[0] for name in names]
     read = ReadFiles(filter(None, [*lists, given.get("files_from"), given["scheduler"]]))
     return Policy(given["force"], given["resume"], given["fsync"], given.get("task"), read, lists)
 

@@ -58,6 +58,9 @@ _EXAMPLES = {
     ),
     "Turn many shards into two.": "shards/*.npy --concat --sort -n 2 -o two",
     "Give two files the same rows.": "X.npy y.npy --together --shuffle --size 100 -o batches",
+    "Cut a table with its array, and keep each patient in one part.": (
+        "X.npy patients.csv --together --fractions 80%,20% --group-by patient -o sets"
+    ),
     "Cut windows out of a file that has no header.": (
         "tokens.bin --dtype uint16 --size 64 --overlap 0:1 --drop-last"
     ),
@@ -198,7 +201,8 @@ def command(paths: tuple[str, ...], **given: Any) -> None:
     """Cut each SOURCE into parts, and write a manifest beside them for join and verify.
 
     SOURCE is a file, a URL, or the folder of an earlier split. LABELS is an array of the source,
-    a .npy file, or text with one label on each line.
+    a .npy file, text with one label on each line, or TABLE:COLUMN of a CSV or Parquet table.
+    Under --together, such a table is cut with the arrays, and LABELS may name its columns.
     """
     has_sources = bool(paths or given["files_from"])
     if not has_sources and given["shape"] is None:

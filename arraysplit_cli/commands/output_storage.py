@@ -49,10 +49,15 @@ def check_options(wanted: Contents, target: Target, format: str) -> None:
         ("--chunks", target.chunks not in (None, "none"), row.chunked),
         ("--shards", target.shards not in (None, "none"), row.sharded),
         ("--zarr-format", target.zarr_format, row.sharded),
-        ("--compression", target.compression and target.compression[0] != "none", row.compressed),
+        (
+            "--compression",
+            target.compression and (target.compression[0] != "none" or row.is_table),
+            row.compressed,
+        ),
     ):
         if given and not possible:
-            raise UsageError(f"{option} does not apply to {format} files. Choose another --format.")
+            way_out = "A table keeps its storage" if row.is_table else "Choose another --format"
+            raise UsageError(f"{option} does not apply to {format} files. {way_out}.")
     if format == "npz" and target.compression and target.compression[0] not in ("none", "gzip"):
         raise UsageError("npz files have only --compression gzip or none.")
     if format == "tiff" and (target.compression or ["none"])[0] not in ("none", "gzip", "zstd"):

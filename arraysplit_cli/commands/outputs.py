@@ -19,7 +19,7 @@ from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset, is_bare, updated
 from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.engine.job import Job, Resources
-from arraysplit_cli.errors import Refusal, about, list_text, naming
+from arraysplit_cli.errors import Refusal, UsageError, about, list_text, naming
 from arraysplit_cli.formats.conversion import out_of_netcdf3
 from arraysplit_cli.model.box import without
 from arraysplit_cli.model.contents import (
@@ -68,6 +68,8 @@ class Laid(NamedTuple):
 def lay_out(
     dataset: Dataset, partition: Partition, padding: Padding | None, resources: Resources
 ) -> Laid:
+    if padding and dataset.table_form:
+        raise UsageError("a table cannot be padded, as its new rows would have no cells.")
     if is_bare(dataset.contents):
         return Laid(dataset, partition, padding, {})
     from arraysplit_cli.dataset.cut import cut_declared

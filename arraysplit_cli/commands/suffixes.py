@@ -55,6 +55,9 @@ def check_suffix(
 ) -> None:
     """Refuse a name that its readers could not open, unless the format `is_typed` with it."""
     suffix = os.path.splitext(f"_{name}")[1].lower()
+    if form := dataset.table_form:
+        _check_table_suffix(suffix, format, form.get("separator"), dataset.files.paths[0])
+        return
     if is_typed:
         if formats.by_suffix(suffix, format) not in (None, format) or _is_foreign(suffix):
             warn(f"the output is {format}, though its name ends in {suffix}.")
@@ -68,8 +71,18 @@ def check_suffix(
     is_own = (source or dataset.files.paths[0]).rstrip("/").lower().endswith(suffix)
     is_own &= format == dataset.contents.format
     is_own &= has_header or not lacks_header(dataset.contents)
+    if suffix in (".csv", ".tsv", ".parquet", ".pq") and not is_own:
+        raise UsageError(f"{suffix} promises a table, and an array is not written as one. {advice}")
     if _is_foreign(suffix) and not is_own:
         raise UsageError(f"{suffix} promises a format that arraysplit does not write. {advice}")
+
+
+def _check_table_suffix(suffix: str, format: str, separator: str | None, source: str) -> None:
+    """Text has no signature, so only its suffix lets it be read again."""
+    fitting = formats.FORMATS[format].suffixes if separator in (None, "\t") else (".csv", ".txt")
+    is_free = format == "parquet" and not promises_anything(suffix)
+    if not (suffix in fitting or is_free or (suffix and source.lower().endswith(suffix))):
+        raise UsageError(f"a table keeps its format, so end its name in {fitting[0]}.")
 
 
 def broken_promise(name: str, format: str, contents: Contents) -> str | None:

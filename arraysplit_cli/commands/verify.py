@@ -151,7 +151,8 @@ class _Check:
     def _inspect(self, number: int, contents: Contents, found: dict[str, Variable]) -> None:
         path = self.parts.path_of(number)
         for name, theirs in found.items():
-            if theirs.dtype != (dtype := self.manifest.stored[name].dtype):
+            dtype = self.manifest.stored[name].dtype
+            if theirs.dtype != dtype or dtype_text(theirs.dtype) != dtype_text(dtype):
                 raise Refusal(
                     f"{path}: {theirs.label} has the dtype {dtype_text(theirs.dtype)}, "
                     f"not {dtype_text(dtype)}."

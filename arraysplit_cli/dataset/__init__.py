@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from math import ceil
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from arraysplit_cli.manifest.recipe import Pick, Recipe, with_pick
 from arraysplit_cli.model.bindings import Binding, Dimension, owners
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Contents, Variable, Warn, base_of
+from arraysplit_cli.model.elements import table_form
 from arraysplit_cli.model.index_map import BLOCK, IndexMap
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.tiling import Tiling
@@ -83,6 +84,12 @@ class Dataset:
         return {variable.name: variable for variable in self.contents.variables}
 
     @property
+    def table_form(self) -> Mapping[str, Any]:
+        """This is empty unless the dataset is a table."""
+        rows = self.contents.variables[:1]
+        return table_form(rows[0].dtype) if rows else {}
+
+    @property
     def opened(self) -> "Dataset":
         """The dataset was so before its recipe's picks and casts."""
         return self.base or self
@@ -114,6 +121,12 @@ class Dataset:
         if earlier is None or rows is None:
             return earlier if rows is None else rows
         return earlier.then(rows)
+
+    def rows_since_opened(self, dimension: Dimension) -> tuple[int, IndexMap | None]:
+        """Return the length that a dimension had, and the indices that all picks have left."""
+        if not (picks := [pick for pick in self.recipe.picks if pick.dimension.meets(dimension)]):
+            return dimension.length, None
+        return picks[0].dimension.length, reduce(IndexMap.then, (pick.rows for pick in picks))
 
     def take(self, dimension: Dimension, rows: IndexMap) -> "Dataset":
         """Return the dataset with these indices of a dimension.

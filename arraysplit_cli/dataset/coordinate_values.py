@@ -91,13 +91,18 @@ def coordinate_in(dataset: Dataset, dimension: Dimension) -> tuple[Dataset, Vari
         from arraysplit_cli.conventions.registry import declared_coordinate
 
         if (values := declared_coordinate(contents, dimension)) is not None:
-            variable = Variable(name, values.shape, Layout(values.dtype))
-            alone = Dataset.of_file(dataset.label, Contents(contents.format, (variable,)))
-            return alone.with_values(name, values), variable
+            return in_memory(dataset, name, values)
     coordinate = dataset.variables.get(dimension.labels or "/") or coordinate_of(
         contents, dimension
     )
     return (dataset, coordinate) if coordinate else None
+
+
+def in_memory(dataset: Dataset, name: str, values: Values) -> tuple[Dataset, Variable]:
+    """Return values that were worked out from a dataset, as an array of a dataset of their own."""
+    variable = Variable(name, values.shape, Layout(values.dtype))
+    alone = Dataset.of_file(dataset.label, Contents(dataset.contents.format, (variable,)))
+    return alone.with_values(name, values), variable
 
 
 def column_array(dataset: Dataset, path: str) -> str:

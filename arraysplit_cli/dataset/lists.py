@@ -2,12 +2,11 @@
 
 import io
 import re
+import shlex
 from array import array
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from decimal import Decimal, InvalidOperation
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
-from itertools import count
+from itertools import chain, count, islice
 
 import numpy as np
 
@@ -15,7 +14,11 @@ from arraysplit_cli import formats
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.conventions.cf.coordinates import data_variables
 from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.columns import column_number, labels_in_column, rows_text
+from arraysplit_cli.dataset.text_labels import coded, labels_of_texts, number_in
 from arraysplit_cli.errors import Refusal, list_text, naming
+from arraysplit_cli.formats.csv.header import SAMPLE_LINES, find_form
+from arraysplit_cli.formats.tables import TableFormat
 from arraysplit_cli.model.contents import Variable, no_warning
 from arraysplit_cli.model.elements import dtype_text, is_string, string_bytes
 from arraysplit_cli.model.index_map import BLOCK
@@ -26,34 +29,73 @@ from arraysplit_cli.storage import locate
 _SAVETXT = re.compile(r"-?\d\.\d{18}e[+-]\d\d")
 """`numpy.savetxt` writes every number so, unless it is told otherwise."""
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
-_SEPARATORS = {",": "a comma", ";": "a semicolon", "\t": "a tab", "|": "a bar"}
+_TABLES = ".csv", ".tsv"
+_KEEP = "surrogateescape"
 _TRUTHS = {"true": 1, "false": 0}
 
 
-def labels_in_file(path: str) -> Labels:
-    if dataset := _array_file(path):
-        return labels_in_array(dataset, data_variables(dataset.contents)[0], path)
-    blanks: list[int] = []
-    cells = _cells(path, _lines(path, blanks))
-    labels = _coded(map(_plain_number, cells))
-    numbers = [_number(value or "NaN") for value in labels.values]
-    # With a heading and one empty cell, the count is right and the labels are in the wrong rows.
-    if blanks and len(labels.values) < len(labels.codes) and numbers[labels.codes[0]] is None:
-        is_single, is_inside = labels.counts == 1, blanks[0] <= len(labels.codes)
-        stands_out = numbers.count(None) == 1 or is_single.sum() == 1
-        if is_single[labels.codes[0]] and (is_inside or stands_out):
-            raise Refusal(
-                f"line {blanks[0]} of {path} is blank, and {labels.values[labels.codes[0]]!r} is "
-                "only in its first line. If that is a heading, remove it and fill in the missing "
-                "label. If not, remove the blank line."
+def labels_in_file(path: str, column: str | None, lengths: Container[int]) -> tuple[Labels, str]:
+    """Return the labels, and what to tell a user if their number is not among the `lengths`."""
+    if dataset := _array_file(path, column):
+        return labels_in_array(dataset, data_variables(dataset.contents)[0], path), ""
+    is_parquet = formats.format_if_any(path) == "parquet"
+    if not (column or is_parquet):
+        labels, heading = _listed_labels(path, lengths)
+        is_unfit = len(labels.codes) not in lengths
+        is_alone = (
+            sum(number_in(value) is None for value in labels.values) == 1 < len(labels.values)
+        )
+        if not (heading and path.lower().endswith(_TABLES) and (is_unfit or is_alone)):
+            return labels, f" If its first line is a heading, give {path}:{heading}." * bool(
+                heading
             )
-    if None in numbers:
-        is_missing = labels.values == ""
-        return replace(labels, unlabelled=is_missing[labels.codes] if is_missing.any() else None)
-    is_nan = np.array([number is not None and number.is_nan() for number in numbers], bool)
-    unlabelled = is_nan[labels.codes] if is_nan.any() else None
-    order = sorted(range(len(numbers)), key=lambda code: 0 if is_nan[code] else numbers[code] or 0)
-    return replace(_in_order(labels, order), unlabelled=unlabelled)
+        column = heading
+    format = formats.load("parquet" if is_parquet else "csv")
+    assert isinstance(format, TableFormat)
+    with naming(path, "read"):
+        table = Dataset.of_file(path, format.contents_of(format.table(locate(path), None, column)))
+    if not column and table.table_form["columns"][1:]:
+        raise _which_column(path, table.table_form["columns"])
+    return labels_in_column(table, column_number(table, column) if column else 0), rows_text(table)
+
+
+def _listed_labels(path: str, lengths: Container[int]) -> tuple[Labels, str | None]:
+    """Return one label for each line, and the first of them if that could be a heading."""
+    blanks: list[int] = []
+    lines = (line for _, line in _lines(path, blanks, lambda start: _refuse_table(path, start)))
+    labels = labels_of_texts(map(_cell, lines))
+    is_single, first = labels.counts == 1, labels.codes[:1]
+    if not is_single[first].any() or number_in(heading := labels.values[first[0]]) is not None:
+        return labels, None
+    # With a heading and one empty cell, the count is right and the labels are in the wrong rows.
+    texts = sum(number_in(value) is None for value in labels.values)
+    stands_out = 1 in (texts, is_single.sum())
+    if (
+        blanks
+        and not is_single.all()
+        and (stands_out or blanks[0] <= len(labels.codes))
+        and len(labels.codes) in lengths
+    ):
+        raise Refusal(
+            f"line {blanks[0]} of {path} is blank, and {heading!r} is only in its first line. If "
+            "that is a heading, fill in the missing label. If not, remove the blank line."
+        )
+    return labels, heading
+
+
+def _refuse_table(path: str, start: list[str]) -> None:
+    """Its whole rows would be the labels, so that one patient's could land in several parts."""
+    form, is_wide = find_form([text.encode(errors=_KEEP).decode("latin-1") for text in start])
+    if is_wide:
+        raise _which_column(path, form["columns"], " If each line is one label, put it in quotes.")
+
+
+def _which_column(path: str, columns: Sequence[str], more: str = "") -> Refusal:
+    names = [name for name in columns if name]
+    return Refusal(
+        f"{path} is a table with the columns {list_text(names, 30)}. Name its column of labels, as "
+        f"in {shlex.quote(f'{path}:{names[-1]}')}.{more}"
+    )
 
 
 def labels_in_array(dataset: Dataset, variable: Variable, where: str) -> Labels:
@@ -62,10 +104,10 @@ def labels_in_array(dataset: Dataset, variable: Variable, where: str) -> Labels:
         # netCDF stores a text as a row of characters.
         rows = dataset.blocks(variable.name)
         joined = (row.tobytes().rstrip(b"\0 ") for block in rows for row in block)
-        return _coded(text.decode(errors="surrogateescape") for text in joined)
+        return coded(text.decode(errors=_KEEP) for text in joined)
     if is_string(variable.dtype) or variable.dtype.kind in "SU":
         texts = (item for block in blocks() for item in block.tolist())
-        return _coded(string_bytes(text).decode(errors="surrogateescape") for text in texts)
+        return coded(string_bytes(text).decode(errors=_KEEP) for text in texts)
     if variable.dtype.kind not in "biufMm":
         raise Refusal(f"{where} holds {dtype_text(variable.dtype)}. Labels are numbers or text.")
     # The distinct values of the blocks are merged whenever they have doubled.
@@ -98,6 +140,8 @@ def indices_in_file(path: str, check_room: Callable[[int], None]) -> Values:
         if indices.dtype.kind == "f" and (odd := indices != np.floor(indices)).any():
             raise Refusal(f"{path}: entry {odd.argmax()} is {indices[odd][0]}, and no index.")
         return indices
+    if formats.format_if_any(path) == "parquet":
+        raise Refusal(f"{path} is a Parquet table. Save its indices as a .npy or as text.")
     numbers, truths = array("q"), 0
     for number, line in _lines(path, []):
         if line.startswith("#"):
@@ -120,11 +164,11 @@ def indices_in_file(path: str, check_room: Callable[[int], None]) -> Values:
     return np.array(numbers, bool) if truths else np.frombuffer(numbers, np.int64)
 
 
-def _array_file(path: str) -> Dataset | None:
+def _array_file(path: str, name: str | None = None) -> Dataset | None:
     """Return the file as a dataset of one array, or None if it is to be read as text."""
     if not formats.is_known(path):
         return None
-    dataset = Dataset.open(path, ArrayChoice(), no_warning)
+    dataset = Dataset.open(path, ArrayChoice((name,) if name else ()), no_warning)
     if len(arrays := data_variables(dataset.contents)) > 1:
         names = list_text([variable.name for variable in arrays])
         raise Refusal(f"{path} holds several arrays: {names}. Save the list by itself.")
@@ -137,65 +181,32 @@ def _column(dataset: Dataset, variable: Variable, where: str) -> Iterator[Values
     return (values.ravel() for values in dataset.blocks(variable.name))
 
 
-def _lines(path: str, blanks: list[int]) -> Iterator[tuple[int, str]]:
+def _lines(
+    path: str, blanks: list[int], check_start: Callable[[list[str]], None] = lambda start: None
+) -> Iterator[tuple[int, str]]:
     """Yield the lines that are not blank, with their numbers and without the spaces around them.
     The number of the first blank one that follows any text is put in `blanks`."""
     text_began = False
-    with naming(path, "read"), io.TextIOWrapper(locate(path).stream(), "utf-8-sig") as file:
-        try:
-            for number, line in enumerate(file, 1):
-                if "\0" in line:
-                    raise UnicodeError
-                if text := line.strip():
-                    text_began = True
-                    yield number, text
-                elif text_began and not blanks:
-                    blanks.append(number)
-        except UnicodeError:
+    with (
+        naming(path, "read"),
+        io.TextIOWrapper(locate(path).stream(), "utf-8-sig", _KEEP) as file,
+    ):
+        if "\0" in "".join(start := list(islice(file, SAMPLE_LINES))):
             raise Refusal(
                 f"{path} is neither an array file nor UTF-8 text. Save it as one of those."
-            ) from None
+            )
+        check_start(start)
+        for number, line in enumerate(chain(start, file), 1):
+            if text := line.strip():
+                text_began = True
+                yield number, text
+            elif text_began and not blanks:
+                blanks.append(number)
 
 
-def _cells(path: str, lines: Iterable[tuple[int, str]]) -> Iterator[str]:
-    """Yield the one cell of each line, without the quotes of CSV. Refuse a table, whose whole rows
-    would be the labels, so that one patient's could land in several parts."""
-    separators: set[str] | None = None
-    for _, line in lines:
-        is_quoted = _QUOTED.fullmatch(line)
-        if separators is None or separators:
-            bare = _QUOTED.sub("", line)
-            separators = {s for s in separators or _SEPARATORS if s in bare}
-        yield line[1:-1].replace('""', '"') if is_quoted else line
-    if separators:
-        raise Refusal(
-            f"{path} is a table: each line has {_SEPARATORS[min(separators)]}. Save its column of "
-            "labels by itself, with no heading. If each line is one label, put it in quotes."
-        )
+def _cell(line: str) -> str:
+    return line[1:-1].replace('""', '"') if _QUOTED.fullmatch(line) else _plain_number(line)
 
 
 def _plain_number(text: str) -> str:
     return repr(float(text)).removesuffix(".0") if _SAVETXT.fullmatch(text) else text
-
-
-def _number(text: str) -> Decimal | None:
-    try:
-        return Decimal(text)
-    except InvalidOperation:
-        return None
-
-
-def _coded(texts: Iterable[str]) -> Labels:
-    known: dict[str, int] = {}
-    codes = np.fromiter((known.setdefault(text, len(known)) for text in texts), np.uint32)
-    return _in_order(
-        Labels(np.array(list(known), object), codes), [known[text] for text in sorted(known)]
-    )
-
-
-def _in_order(labels: Labels, order: list[int]) -> Labels:
-    """Return the labels with their values in this order. Their old codes are overwritten."""
-    ranks = np.argsort(order).astype(np.min_scalar_type(len(order)))
-    for start in range(0, len(labels.codes), BLOCK):
-        labels.codes[start : start + BLOCK] = ranks[labels.codes[start : start + BLOCK]]
-    return Labels(labels.values[np.array(order, int)], labels.codes.astype(ranks.dtype))

@@ -121,11 +121,11 @@ class Parts:
     ) -> tuple[Contents, dict[str, Variable]]:
         """Return a part, and what it has for each of the `wanted`. Refuse a wrong shape."""
         path = self.path_of(number)
-        if self.manifest.parts_format == "raw":
+        if (format := self.manifest.parts_format) == "raw" or formats.FORMATS[format].is_table:
             (name, stored), *_ = self.manifest.stored.items()
             shape = self._tilings[name].stored_shape(number)
             with naming(path, "read"):
-                contents = formats.load("raw").describe_as(path, shape, stored.dtype)
+                contents = formats.load(format).describe_as(path, shape, stored.dtype)
         else:
             contents = describe(path)
         by_name = {variable.name: variable for variable in contents.variables}

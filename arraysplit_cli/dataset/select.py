@@ -14,6 +14,7 @@ from arraysplit_cli.dataset import Dataset, longitudes
 from arraysplit_cli.dataset.coordinate_values import (
     column_array,
     coordinate_in,
+    in_memory,
     number_blocks,
     summary_of,
 )
@@ -60,6 +61,11 @@ def selected(dataset: Dataset, name: str, text: str) -> tuple[Pick, Wrap | None]
     if not len(rows):
         raise Refusal(f"--select {name}={text} selects nothing.")
     return Pick(dimension, IndexMap(rows)), None
+
+
+def matching_values(table: Dataset, name: str, values: Values, text: str) -> IndexMap:
+    """Return which of the distinct values of a table's column lie within `text`."""
+    return _matching(*in_memory(table, name, values), text)[0]
 
 
 def _matching(dataset: Dataset, variable: Variable, text: str) -> tuple[IndexMap, Wrap | None]:

@@ -7,6 +7,7 @@ from arraysplit_cli import formats, manifest
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Resources
+from arraysplit_cli.errors import UsageError
 from arraysplit_cli.manifest.recipe import Recipe
 from arraysplit_cli.model.bindings import Axis
 from arraysplit_cli.model.contents import Warn
@@ -52,6 +53,16 @@ def names_split(paths: Sequence[str]) -> bool:
     return not formats.is_store_folder(paths[0]) and holds_split(paths[0])
 
 
+def names_table(paths: Sequence[str]) -> bool:
+    """Whether the paths are a table, or the parts of one."""
+    format = formats.format_if_any(paths[0])
+    if not format and names_split(paths):
+        from arraysplit_cli.dataset.parts import manifest_among
+
+        format = manifest.read(manifest_among(paths) or paths[0]).parts_format
+    return bool(format and formats.FORMATS[format].is_table)
+
+
 def check_sources(dataset: Dataset, driver: Driver) -> None:
     """Refuse joined files that differ from their checksums, or in an array that is kept once."""
     if dataset.grid:
@@ -79,6 +90,11 @@ def unpacking_before_casts(recipe: Recipe) -> Recipe:
 
 def for_format(dataset: Dataset, format: str) -> Dataset:
     """Return the values that a format must hold, so that its readers see what the source's do."""
+    if dataset.table_form and format != dataset.contents.format:
+        raise UsageError(
+            f"a {dataset.contents.format} table holds no array, and keeps its own format. To cut "
+            "it with arrays, list them all and give --together."
+        )
     if formats.FORMATS[format].bare:
         dataset = _without_packing(dataset)
     # Only HDF5 lets an array end before its dimension.

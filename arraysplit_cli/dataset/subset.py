@@ -65,6 +65,12 @@ def subset_of(
         for name, text in subset.selects:
             from arraysplit_cli.dataset.select import selected
 
+            if (name, text) in subset.masks or dataset.table_form:
+                from arraysplit_cli.dataset.columns import picked_by_column
+
+                if by_column := picked_by_column(dataset, usual_dimensions()[0], name, text):
+                    dataset = taken(*by_column)
+                    continue
             pick, wrap = selected(dataset, name, text)
             dataset = taken(*pick)
             if wrap:

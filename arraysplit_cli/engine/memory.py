@@ -16,6 +16,7 @@ from arraysplit_cli.engine.limits import (
 )
 from arraysplit_cli.errors import Refusal, size_text
 from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.elements import table_form
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.slabs import MIB, SLAB_BYTES, Schedule, SlabModel, median_line_bytes
 from arraysplit_cli.plan.stages import (
@@ -90,6 +91,7 @@ def fit(
     copies, sides = capacity.copies, [side for p in plans for side in (p.sources, p.outputs)]
     base = capacity.resident + held + _HEADROOM
     base += _map_bytes(plans, capacity.is_remote, not no_stages)
+    base += (tables := _table_bytes(plans))
     if any(layout.chunk for side in sides for layout in side.distinct_layouts):
         base += _CODEC_LIBRARIES
     cap, note = resources.max_memory or 0, None
@@ -105,7 +107,8 @@ def fit(
         needs = list(map(_peak, map(passes, models, grids)))
     if base + (least := max(needs, default=_LEAST_SLABS)) > cap:
         model = models[needs.index(least)] if plans else None
-        need = f"{_largest_need(model)} needs {size_text(base + least)} of memory"
+        what = "the table" if tables > least else _largest_need(model)
+        need = f"{what} needs {size_text(base + least)} of memory"
         if capacity.is_remote:
             need += " on each worker"
         if resources.max_memory:
@@ -206,6 +209,12 @@ def _map_bytes(plans: Sequence[Plan], is_remote: bool, may_stage: bool) -> int:
         for table in plan.source.tables
     }
     return int(sum(own.values()) + sum(banded.values()))
+
+
+def _table_bytes(plans: Sequence[Plan]) -> int:
+    """A table is loaded whole, which may take a copy, and each output is put together whole."""
+    tables = (plan for plan in plans if plan.dtype.hasobject and table_form(plan.dtype))
+    return sum((2 * plan.sources.size + plan.outputs.size) * plan.itemsize for plan in tables)
 
 
 def _peak(passes: Sequence[_Pass]) -> int:

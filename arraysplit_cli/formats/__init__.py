@@ -42,6 +42,8 @@ class Row(NamedTuple):
     """It is a folder of files, each of which is written by one task."""
     small_floats: bool = False
     """It can hold bfloat16 and 8-bit floats."""
+    is_table: bool = False
+    """It holds rows and no array, so nothing is converted to it or from it."""
 
 
 FORMATS = {
@@ -64,7 +66,10 @@ FORMATS = {
         lone=True,
     ),
     "raw": Row((".bin", ".raw", ".dat"), lone=True, bare=True, small_floats=True),
+    "csv": Row((".csv", ".tsv", ".tab", ".txt"), bare=True, is_table=True),
+    "parquet": Row((".parquet", ".pq"), (b"PAR1",), bare=True, is_table=True),
 }
+ARRAY_FORMATS = [name for name, row in FORMATS.items() if not row.is_table]
 
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
@@ -80,7 +85,7 @@ def by_suffix(path: str, preferred: str | None = None) -> str | None:
     if (lowered := path.lower()).endswith(".dat"):  # Files of any format are called so.
         return None
     found = [n for n, row in FORMATS.items() if lowered.endswith(row.suffixes)]
-    return preferred if preferred in found else next(iter(found), None)
+    return preferred if preferred in found else next((n for n in found if n in ARRAY_FORMATS), None)
 
 
 def is_store_folder(path: AnyPath) -> bool:
@@ -105,13 +110,27 @@ def has_only_own_files(folder: Location, attached: Container[str] = ()) -> bool:
 
 
 def is_known(path: AnyPath) -> bool:
-    """Whether a file's content tells a format that can be read."""
+    """Whether a file's content tells a format of arrays that can be read."""
+    return format_if_any(path) in ARRAY_FORMATS
+
+
+def format_if_any(path: AnyPath) -> str | None:
     try:
-        return bool(detect(path))
+        return detect(path)
     except Unreachable:
         raise
     except Refusal:
-        return False
+        return None
+
+
+def file_and_column(typed: str) -> tuple[str, str | None]:
+    """Split TABLE:COLUMN. Either may hold a colon, so the longest name of a file wins."""
+    host_end = len("/".join(typed.split("/", 3)[:3])) if is_url(typed) else 0
+    ends = [end for end in range(len(typed) - 1, host_end, -1) if typed[end] == ":"]
+    for end in [len(typed), *ends] if ends else ():
+        if locate(typed[:end]).kind():
+            return typed[:end], typed[end + 1 :] or None
+    return typed, None
 
 
 def fetch_ahead(path: str) -> str:
@@ -157,7 +176,7 @@ def _detect_file(path: Location, file: File) -> str:
     head = bytes(file.read(0, min(size, 8)))
     for name in (name for name, row in FORMATS.items() if head.startswith(row.signatures)):
         return name
-    if head.startswith(b"PK"):
+    if head.startswith((b"PK\3\4", b"PK\5\6", b"PK\7\x08", b"PK00")):
         return _detect_archive(path)
     offset = 0
     while offset + 8 <= size:  # After a user block, the signature lies at 512, 1024, 2048...
@@ -170,6 +189,10 @@ def _detect_file(path: Location, file: File) -> str:
         raise Refusal(f"{path} is a manifest, not an array.{_FOR_PARTS}")
     if head.startswith(b"\x1f\x8b"):
         raise Refusal(f"{path} is compressed with gzip. Unpack it first.")
+    if path.name.lower().endswith(FORMATS["csv"].suffixes):  # Text has no signature.
+        return "csv"
+    if path.name.lower().endswith(FORMATS["parquet"].suffixes):
+        raise Refusal(f"{path} is no Parquet file, or a damaged one: it begins {head!r}.")
     if path.name in ZARR_MARKERS:
         raise Refusal(f"{path} is part of a Zarr store. Give the store's folder.")
     raise Refusal(
@@ -188,4 +211,6 @@ def _detect_archive(path: Location) -> str:
         return "zarr"
     if not names or any(name.endswith(".npy") for name in names):
         return "npz"
+    if "xl/workbook.xml" in names:
+        raise Refusal(f"{path} is a workbook of Excel. Save its sheet as CSV in UTF-8.")
     raise Refusal(f"{path} is a zip archive that holds neither .npy files nor a Zarr store.")

@@ -19,6 +19,8 @@ def gather(array: Array, picks: Index, out: Values) -> None:
     """Fill `out` with the elements at every combination of the picks, as `numpy.ix_` does."""
     if all(isinstance(pick, range) for pick in picks):
         return array.read(_box(picks), out)
+    if array.is_in_memory:
+        return np.copyto(out, array.take(np.asarray(picks[0])))
     least = 1 if out.dtype.hasobject else _LEAST_ROOM_BYTES // max(out.itemsize, 1)
     return _Gathering(array, max(out.size, prod(array.layout.chunk or ()), least)).fill(picks, out)
 

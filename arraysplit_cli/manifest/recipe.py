@@ -11,7 +11,7 @@ from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import RawLayout
 from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
 from arraysplit_cli.model.index_map import IndexMap
-from arraysplit_cli.model.layout import DType
+from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.partition.names import is_plain
 
 _OF_JOINING = "axes", "stack", "sort", "by_coords", "duplicates", "tolerance", "unshuffles"
@@ -70,6 +70,8 @@ class Subset(NamedTuple):
     casts: Sequence[tuple[str | None, DType]] = ()
     """A cast without a pattern is for all the data."""
     transpose: Sequence[Axis] = ()
+    masks: Mapping[tuple[str, str], Values] = {}
+    """For each select that names a column of a table, these are the rows that it keeps."""
 
 
 class Pick(NamedTuple):

@@ -17,7 +17,7 @@ TEXT = np.dtype(object, metadata={"vlen": str})
 """This dtype is marked as h5py marks strings. An element is `str` or UTF-8 `bytes`."""
 BYTE_STRINGS = np.dtype(object, metadata={"vlen": bytes})
 
-_KEPT_MARKS = ("enum", "h5py_encoding", "h5py_opaque", "array")
+_KEPT_MARKS = ("enum", "h5py_encoding", "h5py_opaque", "array", "table")
 """These entries of a dtype's metadata are kept in its JSON."""
 _SHORT_ROW_BYTES = 256
 _STRING_OVERHEAD = 48
@@ -36,6 +36,17 @@ def is_text(dtype: DType) -> bool:
 def is_string(dtype: DType) -> bool:
     """Whether the elements are text or bytes of variable length."""
     return is_text(dtype) or marks(dtype).get("vlen") is bytes
+
+
+def rows_dtype(form: Mapping[str, Any]) -> DType:
+    """Return the dtype of the rows of a table, whose format describes them in `form`."""
+    return np.dtype(object, metadata={"table": form})
+
+
+def table_form(dtype: DType) -> Mapping[str, Any]:
+    """The form is empty for the elements of an array."""
+    form: Mapping[str, Any] = marks(dtype).get("table", {})
+    return form
 
 
 def view_of(values: Values, box: Box) -> Values:
@@ -168,6 +179,8 @@ def dtype_text(dtype: DType) -> str:
     """Return a name for messages and reports, which NumPy understands where it has the type."""
     if is_string(dtype):
         return "string"
+    if form := table_form(dtype):
+        return f"table rows of {form['heading']}"
     if dtype.kind == "O":
         element = marks(dtype).get("vlen")
         return (

@@ -16,12 +16,17 @@ class Array:
     """The one element that a box reads as where `is_absent` holds."""
     elide: bool
     """Whether a chunk of only that element is left absent, since all readers take it so."""
+    is_in_memory = False
+    """Whether the array has one axis and offers `take`, which costs no more than `read`."""
 
     def is_absent(self, box: Box) -> bool:
         """Whether `box` is known to hold no stored chunk. No value is read to find that out."""
         return False
 
     def read(self, box: Box, out: Values) -> None:
+        raise NotImplementedError
+
+    def take(self, indices: Values) -> Values:
         raise NotImplementedError
 
     def lengths(self, box: Box) -> Values | None:

@@ -55,6 +55,11 @@ def from_template(
     return names
 
 
+def of_label(label: Any) -> Any:
+    """Return a label without what no file name can have. A number stays one, for its format."""
+    return re.sub("[/\0-\x1f]", "_", label) if isinstance(label, str) else label
+
+
 def with_suffix(names: Sequence[str], suffix: str, labels: Sequence[Any] = ()) -> list[str]:
     """Add the suffix where it is missing, and refuse names that collide or leave the folder.
 
@@ -65,7 +70,7 @@ def with_suffix(names: Sequence[str], suffix: str, labels: Sequence[Any] = ()) -
     seen: set[str] = set()
     for number, (name, file) in enumerate(zip(names, files, strict=True)):
         if not is_plain(name) or not is_plain(file):
-            if len(labels) and not is_plain(str(labels[number]) + suffix):
+            if len(labels) and not is_plain(f"{of_label(labels[number])}{suffix}"):
                 raise Refusal(
                     f"the label {str(labels[number])[:60]!r} cannot be part of a file name. "
                     "Number the parts with --name '{stem}-{index}'."

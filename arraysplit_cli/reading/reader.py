@@ -124,6 +124,8 @@ def _open(typed: Sequence[str]) -> tuple[Dataset, dict[str, str], list[str]]:
         if names_split(paths):  # What a split unpacked is read as its parts hold it.
             recipe = recipe._replace(subset=Subset(unpack=True))
         dataset = open_source(paths, recipe, resources, observer.warn)
+        if dataset.table_form:
+            raise Refusal(f"{dataset.label} is a table, and no array. Open it with pandas.")
         if not dataset.parts:  # The arrays that a split copied into each part are equal.
             check_sources(dataset, Driver(resources, observer, "."))
         dataset = as_one_file(dataset, resources).dataset

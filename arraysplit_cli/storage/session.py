@@ -15,6 +15,8 @@ class Session:
         """The links of sources may lead into these folders too."""
         self.typed: dict[str, str] = {}
         """These web addresses were typed with more than their names show, such as a signature."""
+        self.piped: dict[str, bytes] = {}
+        """These tables came through pipes, which can be read only once."""
 
 
 _current = Session()

@@ -179,9 +179,8 @@ def test_labels_may_come_through_a_pipe():
         (np.eye(100), "--stratify", "one axis"),
         (Y.astype("c8"), "--by", "numbers or text"),
         ("Cat\ncat\n" * 50, "--by", "the labels 'Cat' and 'cat' would both give"),
-        ("a\n../b\n" * 50, "--by", "the label '../b' cannot be part of a file name"),
+        (f"a\n{'b' * 300}\n" * 50, "--by", "cannot be part of a file name"),
         (("a\n" * 100).encode("utf-16"), "--by", "UTF-8"),
-        (("é\n" * 100).encode("latin1"), "--by", "UTF-8"),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "",
 )

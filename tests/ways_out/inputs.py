@@ -183,7 +183,7 @@ MAKERS = {
     "dates.npy": lambda p: save(p, np.array(["2001", "2000"], "M8[D]")),
     "in.bin": lambda p: DATA.tofile(p),
     "headed.bin": lambda p: Path(p).write_bytes(b"abc" + DATA.tobytes()),
-    "slashes.txt": lambda p: Path(p).write_text("a/b\n" * 4 + "c\n" * 4),
+    "long.txt": lambda p: Path(p).write_text(f"{'a' * 300}\n" * 4 + "c\n" * 4),
     "first.txt": lambda p: np.savetxt(p, range(4)),
     "nan.txt": lambda p: np.savetxt(p, [1, 1, 2, 2, 2, 2, 2, np.nan]),
     "nan.npy": lambda p: np.save(p, [1, 1, 2, 2, 2, 2, 2, np.nan]),

@@ -72,7 +72,7 @@ CALLS = [
     *ways("split in.npy -n 2 --name a,b", "use --names a,b", "--name => --names"),
     *ways("split in.npy -n 2 --names a,a", "different --names", "a,a => a,b"),
     *ways("split in.npy -n 2 --name {value}", "Use {index}", "{value} => {index}"),
-    *ways("split in.npy --by slashes.txt", "Number the parts", "--name '{stem}-{index}'"),
+    *ways("split in.npy --by long.txt", "Number the parts", "--name '{stem}-{index}'"),
     *ways("split in.npy --by nan.npy", "no value in row 7", "--take first.txt", gives=TOP),
     *ways("split in.npy --by nan.txt", "no value in row 7", "--take first.txt", gives=TOP),
     *ways("split in.npy --by cases.txt", "in --name", "--name {index}"),

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.files import choose
-from arraysplit_cli.dataset.source import names_split, open_source, with_subset
+from arraysplit_cli.dataset.source import names_split, names_table, open_source, with_subset
 from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import NoSuchAxes, Refusal, UsageError, about
 from arraysplit_cli.manifest.recipe import Joining, Recipe
@@ -50,7 +51,7 @@ def split(groups: Sequence[Group], options: SplitOptions, observer: Observer) ->
 def _planned(
     group: Group, options: SplitOptions, observer: Observer
 ) -> "tuple[list[Split], CappedSplit | None]":
-    sources, rules = _each_opened(group, options, observer.warn), options.rules
+    sources, rules = _sources(group, options, observer.warn), options.rules
     _check_lengths(sources)
     if rules.period:
         from arraysplit_cli.commands.split import periods
@@ -78,6 +79,18 @@ def _planned(
 
     capped = CappedSplit(sources, options, rules.max_bytes, observer)
     return capped.first_attempt, capped
+
+
+def _sources(group: Group, options: SplitOptions, warn: Warn) -> list[Uncut]:
+    listed = (paths for paths in group if group[1:] and not isinstance(paths, Dataset))
+    if not (tables := list(filter(names_table, listed))):
+        return _each_opened(group, options, warn)
+    from arraysplit_cli.commands.split.tables import with_tables
+
+    arrays = [paths for paths in group if paths not in tables]
+    return with_tables(
+        tables, bool(arrays), partial(_each_opened, arrays or tables[:1]), options, warn
+    )
 
 
 def _each_opened(group: Group, options: SplitOptions, warn: Warn) -> list[Uncut]:
@@ -157,9 +170,11 @@ def _as_private_as_their_labels(datasets: Sequence[Dataset], options: SplitOptio
     def may_lend(dataset: Dataset) -> bool:
         contents, is_whole = dataset.contents, settings.recipe.choice.is_everything
         held = {*contents.groups, *(n for v in contents.arrays for n in (v.name, *v.aliases))}
+        if dataset.table_form:
+            return bool(names or settings.recipe.subset.selects)
         return any(name in held or not is_whole for name in names)
 
-    lenders = datasets[:1] if rules.period else filter(may_lend, datasets)
+    lenders = [*datasets[: bool(rules.period)], *filter(may_lend, datasets)]
     lists = [*settings.policy.lists, *(path for dataset in lenders for path in dataset.all_paths)]
     return options._replace(
         settings=settings._replace(policy=settings.policy._replace(lists=lists))

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from arraysplit_cli import formats
 from arraysplit_cli.commands.split.split_options import SplitOptions, Uncut
 from arraysplit_cli.conventions.array_choice import ArrayChoice
-from arraysplit_cli.dataset import Dataset, lists
+from arraysplit_cli.dataset import Dataset, columns, lists
 from arraysplit_cli.dataset.coordinate_values import column_array, coordinate_in, shown, values_at
 from arraysplit_cli.dataset.source import open_source
 from arraysplit_cli.engine.job import Resources
@@ -41,7 +42,7 @@ def row_order_of(sources: Sequence[Uncut], options: SplitOptions, warn: Warn) ->
             fact = f"each row has a label of its own in {names[option]}, so {option} does nothing"
             if all(isinstance(label, str) and " " in label for label in labels.values):
                 raise Refusal(
-                    f"{fact}. It looks like a table, so save its column of labels by itself."
+                    f"{fact}. It looks like a table. Save it as CSV, and name its column of labels."
                 )
             warn(f"{fact}.")
     if groups:
@@ -62,9 +63,12 @@ def _labels(
 ) -> Labels:
     """Return the labels of the rows that are split. Given labels go with the source's own rows."""
     dataset, (dimension,) = sources[0]
-    labels, rows = _found(name, option, sources, resources, warn), dataset.rows_of(dimension)
+    rows = dataset.rows_of(dimension)
     before = (pick.dimension for pick in dataset.recipe.picks if pick.rows is rows)
     length = next(before, dimension).length
+    labels, hint = _in_sources(name, sources, resources, warn), ""
+    if not labels:
+        labels, hint = _in_file(name, option, sources, (length, dimension.length))
     if len(labels.codes) in (length, dimension.length):
         rows = rows if len(labels.codes) == length else None
         if (row := labels.first_unlabelled(rows)) is not None:
@@ -73,37 +77,50 @@ def _labels(
                 "their own, or leave them out with --select or --take."
             )
         return labels if rows is None else labels.picked(rows)
-    hint = (
-        " If its first line is a heading, remove that." if len(labels.codes) == length + 1 else ""
-    )
     raise Refusal(
         f"{option} {name} has {len(labels.codes):,} labels, and {dataset.label} has {length:,} "
         f"rows.{hint}"
     )
 
 
-def _found(
-    name: str, option: str, sources: Sequence[Uncut], resources: Resources, warn: Warn
-) -> Labels:
-    """An array of a source wins over a file of the same name."""
-    path, known = name.strip("/"), []
+def _in_sources(
+    name: str, sources: Sequence[Uncut], resources: Resources, warn: Warn
+) -> Labels | None:
+    """An array or a column of a source wins over a file of the same name."""
+    path = name.strip("/")
     for dataset, (dimension,) in sources if path else ():
         holder = dataset.opened
+        if holder.table_form:
+            if (number := columns.find_column(holder, path)) is not None:
+                return columns.labels_in_column(holder, number)
+            continue
         path = next((v.name for v in holder.contents.arrays if path in v.aliases), path)
         if not (path in holder.variables or path in holder.contents.groups):
-            known += [v.name.removesuffix("/codes") for v in holder.contents.arrays if v.name]
             with suppress(UsageError):
                 holder = _left_out(dataset, path, dimension, resources, warn)
         if labels := _column(holder, column_array(holder, path), path, sources[0][1][0]):
             return labels
-    if not locate(name).kind():
+    return None
+
+
+def _in_file(
+    name: str, option: str, sources: Sequence[Uncut], lengths: Sequence[int]
+) -> tuple[Labels, str]:
+    path, column = formats.file_and_column(name)
+    datasets = [dataset.opened for dataset, _ in sources]
+    if not locate(path).kind():
+        known = [
+            v.name.removesuffix("/codes") for d in datasets for v in d.contents.arrays if v.name
+        ]
+        known += (each for table in datasets for each in table.table_form.get("columns", ()))
         periods = ["year", "month", "day", "hour", "decade", "season", "week"]
         nor = "period, array or file" if option == "--by" else "array of the source, and no file"
-        close = suggestion(path, known + periods if option == "--by" else known)
-        raise UsageError(f"{option} {name} is no {nor}.{close}")
+        close = suggestion(name.strip("/"), known + periods if option == "--by" else known)
+        listed = "".join(f" {columns.columns_text(d)}" for d in datasets if d.table_form)
+        raise UsageError(f"{option} {name} is no {nor}.{close}{listed}")
     for dataset, _ in sources:
-        dataset.check_list(name)
-    return lists.labels_in_file(name)
+        dataset.check_list(path)
+    return lists.labels_in_file(path, column, lengths)
 
 
 def _left_out(

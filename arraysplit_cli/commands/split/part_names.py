@@ -97,7 +97,7 @@ def bare_names(
     if naming.periods:
         template, listed["period"] = "{stem}-{period}", list(zip(naming.periods))
     if by:
-        template, listed["value"] = "{stem}-{value}", list(zip(by.values))
+        template, listed["value"] = "{stem}-{value}", list(zip(map(names.of_label, by.values)))
     if naming.names is not None:
         if len(naming.names) != partition.count:
             given = count_text(len(naming.names), "name")

@@ -57,16 +57,23 @@ def plan_splits(
     """There is a rule for each axis, and all sources get the same rows and cuts."""
     with about(sources[0][0].label):
         shared, order = _cuts(sources, options, rules, warn)
+    pairs = [(source, options) for source in sources]
+    if sources[-1][0].table_form and not sources[0][0].table_form:
+        from arraysplit_cli.commands.split.tables import without_storage
+
+        pairs = [
+            (own, without_storage(options) if own[0].table_form else options) for own in sources
+        ]
     if not options.naming.only:
-        return [_plan(source, options, shared, order, warn, salt) for source in sources]
+        return [_plan(*pair, shared, order, warn, salt) for pair in pairs]
     from arraysplit_cli.commands.split.only import all_names, chosen_parts, only_parts
 
-    each = [all_names(source, options, shared, order) for source in sources]
+    each = [all_names(*pair, shared, order) for pair in pairs]
     numbers = chosen_parts(each[0], options)
     shared, order = only_parts(sources, shared, order, numbers)
     return [
-        _plan(source, options, shared, order, warn, salt, {n: own[n] for n in numbers})
-        for source, own in zip(sources, each, strict=True)
+        _plan(*pair, shared, order, warn, salt, {n: own[n] for n in numbers})
+        for pair, own in zip(pairs, each, strict=True)
     ]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from typing import Any
 
+from arraysplit_cli import formats
 from arraysplit_cli.conventions.array_choice import (
     ArrayChoice,
     left_behind,
@@ -261,7 +262,8 @@ def _check_missing(
             f"{count_text(len(missing), 'part')} of {len(parts):,} missing: {list_text(missing, 4)}"
         )
         schema, are_any = original.schema, any(grid.cells)
-        if schema.ragged or schema.members or schema.categories:
+        is_table = formats.FORMATS[original.format].is_table
+        if schema.ragged or schema.members or schema.categories or is_table:
             raise Refusal(f"{parts.path}: {fact}. To join the others, list them.")
         if not (joining.fills_parts and are_any):
             way_out = " Use --fill-missing VALUE to join anyway." if are_any else ""
@@ -271,7 +273,7 @@ def _check_missing(
 
 def check_gaps(parts: Parts, original: Contents, joining: Joining) -> None:
     schema = original.schema
-    can_fill = not (schema.ragged or schema.categories)
+    can_fill = not (schema.ragged or schema.categories or formats.FORMATS[original.format].is_table)
     for cut in parts.manifest.partition.cuts:
         if cut.skipped and not (can_fill and joining.fills_parts):
             why = "--only left some out" if cut.only else "--stride was larger than --size"

@@ -95,6 +95,8 @@ def canonical_element(element: object) -> bytes:
         data = b"".join(canonical_element(element[name]) for name in element.dtype.names or ())
     elif isinstance(element, np.ndarray | np.generic):
         data = bytes(canonical(np.asarray(element)))
+    elif hasattr(element, "__bytes__"):
+        data = element.__bytes__()
     else:
         data = repr(element).encode()
     return len(data).to_bytes(8, "little") + data

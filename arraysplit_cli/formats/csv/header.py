@@ -1,0 +1,142 @@
+"""Finding the separator and the header of a table of text, in its first lines.
+
+Lines are Latin-1 here, so that a character is a byte in any encoding. Only cells are decoded.
+"""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from statistics import median_high
+from typing import Any, NamedTuple
+
+from arraysplit_cli.formats.tables import Form, column_key
+
+SAMPLE_LINES = 200
+_TITLE_LINES = 20
+_BOM = "\xef\xbb\xbf"
+_SEPARATORS = "\t;,|"
+"""Of two that fit equally well the first wins, since it is less likely to occur within cells."""
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+
+csv.field_size_limit(2**31 - 1)
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    lines: range
+
+    @property
+    def extent(self) -> int:
+        """A spreadsheet fills every row up with empty cells, which do not count."""
+        return max((n for n, cell in enumerate(self.cells, 1) if cell), default=0)
+
+
+def reader(lines: Iterable[str], separator: str, **options: Any) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, **options)
+
+
+def decoded(cell: str) -> str:
+    """Bytes that are no UTF-8 stay distinct, so the labels of any code page do too."""
+    return cell.encode("latin-1").decode(errors="surrogateescape").strip()
+
+
+def find_form(lines: Sequence[str], column: str | None = None) -> tuple[Form, bool]:
+    """Return the form of a table, and whether all these lines below its titles have several cells.
+
+    Its "head" is all that lies above the rows, which each part repeats.
+    """
+    plain = [line.removeprefix(_BOM) for line in lines[:1]] + list(lines[1:])
+    if told := re.fullmatch(r'"?sep=([^"\s]|\t)"?[\t;,\s]*', "".join(plain[:1]), re.IGNORECASE):
+        plain[0] = ""  # Excel reads its separator from such a line.
+    readings = (_reading(plain, each, column) for each in (told[1] if told else _SEPARATORS))
+    score, separator, header, below = max(readings, key=lambda reading: reading[0])
+    is_wide = all(row.cells[1:] for row in (header, *below))
+    is_wide &= header.lines.start <= min(_TITLE_LINES, len(below))
+    if not (has_header := bool(score[0]) or _has_names(header, below)):
+        numbers = list(map(str, range(len(header.cells))))
+        header = _Row(numbers, range(header.lines.start))
+    if head := "".join(lines[: header.lines.stop]):
+        head += "" if head.endswith(("\n", "\r")) else "\n"
+    return {
+        "columns": header.cells,
+        "heading": separator.join(header.cells[: header.extent]),
+        "has_header": has_header,
+        "separator": separator,
+        "head": head or _BOM * "".join(lines[:1]).startswith(_BOM),
+    }, is_wide
+
+
+def form_of_list(start: str) -> Form:
+    """Return the form of plain text with one entry on each line, which begins so."""
+    form = {"columns": ["0"], "heading": "0", "separator": "\t", "has_quoting": False}
+    return form | {"has_header": False, "head": _BOM * start.startswith(_BOM)}
+
+
+def _reading(
+    lines: Sequence[str], separator: str, column: str | None
+) -> tuple[tuple[float, ...], str, _Row, list[_Row]]:
+    """Return how well a separator fits, and the header and rows that the table has with it."""
+    rows = [row for row in _rows(lines, separator) if row.extent] or [_Row([], range(0))]
+    width = median_high(len(row.cells) for row in rows[len(rows) // 2 :])
+    place = _header_among(rows) if width > 1 else 0
+    key = column_key(column or "")
+    is_name = key and not _NUMBER.fullmatch(key)  # A number may be in any row.
+    holders = [n for n, row in enumerate(rows) if is_name and key in map(column_key, row.cells)]
+    if holders and place not in holders:
+        place = holders[0]
+    header, below = rows[place], rows[place + 1 :]
+    # R writes no cell of the header above the names of the rows.
+    is_like_r = below and (separator == "\t" or lines[below[0].lines.start].startswith('"'))
+    if is_like_r and {len(row.cells) for row in below} == {len(header.cells) + 1}:
+        is_shifted = any(row.cells[-1] for row in below)
+        header = header._replace(cells=[""] * is_shifted + header.cells)
+    score = (
+        place in holders,
+        place in holders and all(row.extent <= len(header.cells) for row in below),
+        width > 1,
+        sum(len(row.cells) == width for row in rows) / len(rows),
+    )
+    return score, separator, header, below
+
+
+def _rows(lines: Sequence[str], separator: str) -> Iterator[_Row]:
+    records, start = reader(lines, separator), 0
+    for cells in records:
+        yield _Row(list(map(decoded, cells)), range(start, start := records.line_num))
+
+
+def _header_among(rows: Sequence[_Row]) -> int:
+    """The header is the first row that is as wide as the data, so titles may stand above it."""
+    extents = [row.extent for row in rows]
+    width = max(median_high(extents[len(rows) // 2 :]), min(max(extents), 2))
+    place = next(n for n, extent in enumerate(extents) if extent >= width)
+    # If that row has numbers and lies right below some names, those leave a column unnamed.
+    is_below = place and rows[place - 1].lines.stop == rows[place].lines.start
+    if is_below and extents[place - 1] > 1 and any(map(_NUMBER.fullmatch, rows[place].cells)):
+        return place - 1
+    return place
+
+
+def _has_names(first: _Row, below: Sequence[_Row]) -> bool:
+    """Whether the first row is a header, which it is not if it looks like the others."""
+    others = [row.cells for row in below if row.cells != first.cells]
+    columns = [
+        (name, [row[n] for row in others if n < len(row) and row[n]])
+        for n, name in enumerate(first.cells)
+    ]
+    numeric = [pair for pair in columns if pair[1] and all(map(_NUMBER.fullmatch, pair[1]))]
+    if not all(_NUMBER.fullmatch(name) for name, _ in numeric):
+        return True
+    if not numeric:
+        return not any(name in cells for name, cells in columns)
+    # Columns may be named by years or wavelengths, or numbered as pandas does it.
+    names, *rows = zip(*([name, *cells] for name, cells in numeric), strict=False)
+    if not (numeric[2:] and rows[2:]):
+        is_whole = all(name.isdigit() for name in names)
+        return is_whole and not any(cell.lstrip("-").isdigit() for row in rows for cell in row)
+    return _rises(names) and not any(map(_rises, rows))
+
+
+def _rises(numbers: Sequence[str]) -> bool:
+    return all(a < b for a, b in pairwise(float(text.replace(",", ".")) for text in numbers))
