@@ -163,7 +163,7 @@ def test_a_first_row_of_numbers_is_a_header_only_if_it_is_unlike_the_others(head
 
 
 def test_each_line_of_plain_text_is_a_row():
-    lines = [f"scan {n}{', blurred' * (n > 29)}\n" for n in ROWS]
+    lines = [f"scan {n}{', blurred' * (n > 29)}\n" for n in range(60)]
     Path("captions.txt").write_text('"' + "".join(lines))
     run("split x.npy captions.txt --together -n 2 --shuffle -o o")
     part = Path("o/captions-00001.txt").read_text().splitlines()
