@@ -5,6 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import zarr
+from safetensors.numpy import save_file
 
 HERE = Path(__file__).parent
 
@@ -184,6 +185,16 @@ def make_sentences(random: np.random.Generator) -> None:
     )
 
 
+def make_model(random: np.random.Generator) -> None:
+    """The weights of a tiny network of four layers."""
+    shapes = {"embeddings.weight": (50, 16), "head.weight": (10, 16)}
+    for layer in range(4):
+        shapes |= {f"layers.{layer}.weight": (16, 16), f"layers.{layer}.bias": (16,)}
+    tensors = {name: random.standard_normal(shape, "f4") for name, shape in shapes.items()}
+    tensors["position_ids"] = np.arange(32)
+    save_file(tensors, HERE / "model.safetensors", {"format": "pt"})
+
+
 if __name__ == "__main__":
     for make in (
         make_readings,
@@ -200,5 +211,6 @@ if __name__ == "__main__":
         make_episodes,
         make_scene,
         make_sentences,
+        make_model,
     ):
         make(np.random.default_rng(0))

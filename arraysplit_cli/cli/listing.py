@@ -68,7 +68,8 @@ def _array_json(variable: Variable) -> dict[str, Any]:
 
 def _stored_bytes(dataset: Dataset) -> int | None:
     """Remote stores and parts are not listed just for their size, which could take hours."""
-    first, *others = locations = list(map(locate, dataset.files.paths))
+    shards = dataset.contents.depends if dataset.contents.format == "safetensors" else ()
+    first, *others = locations = list(map(locate, shards or dataset.files.paths))
     if first.is_remote and (others or first.kind() == "folder"):
         return None
     return sum(location.total_bytes() for location in locations if location.kind())
@@ -157,6 +158,12 @@ def show_tree(dataset: Dataset) -> None:
     contents = dataset.contents
     attributes = _attribute_lines(contents.groups.get("", {}))
     nodes = {"": Tree(label(dataset.label, "bold", _file_facts(dataset), attributes))}
+    if contents.format == "safetensors":
+        from arraysplit_cli.cli.tensor_listing import tensor_lines
+
+        for name, facts in tensor_lines(contents.arrays):
+            nodes[""].add(label(name, "bold cyan", facts, ()))
+        return terminal.render(nodes[""])
     members, columns = defaultdict(list), _table_json(dataset).get("columns", ())
     for column in columns:
         nodes[""].add(label(column["name"] or "(no name)", "bold cyan", column["type"], ()))
@@ -169,7 +176,7 @@ def show_tree(dataset: Dataset) -> None:
             nodes[group] = nodes[parent_of(group)].add(heading)
         for variable in members[group]:
             nodes[group].add(array_label(variable))
-    terminal.render(nodes[""])
+    return terminal.render(nodes[""])
 
 
 def _file_facts(dataset: Dataset) -> str:
@@ -180,6 +187,9 @@ def _file_facts(dataset: Dataset) -> str:
     if table := _table_json(dataset):
         counts = count_text(table["rows"], "row"), count_text(len(table["columns"]), "column")
         return ", ".join([kind, *counts, *([size_text(table["bytes"])] if table["bytes"] else [])])
+    if contents.format == "safetensors":
+        kind += f" in {count_text(len(contents.depends), 'shard')}" if contents.depends else ""
+        size = f"{sum(math.prod(v.shape) for v in contents.arrays):,} elements, {size}"
     if (stored := _stored_bytes(dataset)) is not None:
         size += f" in {size_text(stored)}"
     return ", ".join([kind, count_text(len(contents.arrays), "array"), size, *contents.extras])

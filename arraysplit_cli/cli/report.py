@@ -158,6 +158,8 @@ def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> 
         yield json.dumps(head | {"output": job.path(0)} | contents(0), indent=2) + "\n"
         return
     head |= {"output": job.folder, "manifest": os.path.join(job.folder, job.manifest or "")}
+    if job.index:
+        head["index"] = os.path.join(job.folder, job.index)
     if job.sidecar:
         head["sidecar"] = os.path.join(job.folder, job.sidecar)
     if job.sidecar and report.has_rows:

@@ -13,7 +13,7 @@ from arraysplit_cli.cli.options import Given, exclude_each_other, flag
 from arraysplit_cli.commands.output_storage import Target
 from arraysplit_cli.commands.settings import Settings
 from arraysplit_cli.conventions.array_choice import ArrayChoice
-from arraysplit_cli.dataset.source import unpacking_before_casts
+from arraysplit_cli.dataset.source import checkpoint_or, unpacking_before_casts
 from arraysplit_cli.engine.commit.read_files import ReadFiles
 from arraysplit_cli.engine.job import Policy, Resources
 from arraysplit_cli.errors import Refusal, naming
@@ -169,7 +169,8 @@ def joining_of(given: Given) -> Joining:
 
 
 def paths_of(paths: Sequence[str], given: Given) -> list[str]:
-    return [*paths, *(_read_list(given["files_from"]) if given["files_from"] else ())]
+    listed = _read_list(given["files_from"]) if given["files_from"] else ()
+    return [*map(checkpoint_or, paths), *listed]
 
 
 def _read_list(path: str) -> list[str]:

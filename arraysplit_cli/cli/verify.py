@@ -105,12 +105,14 @@ def command(paths: tuple[str, ...], source: tuple[str, ...], **given: Any) -> in
 def _verify(path: str, sources: list[str], given: Given, observer: terminal.Terminal) -> "Verdict":
     from arraysplit_cli.cli.settings import recipe_of, resources_of, with_shuffle
     from arraysplit_cli.commands.verify import verify
-    from arraysplit_cli.dataset.parts import find_manifest
+    from arraysplit_cli.dataset.parts import find_manifest, manifest_of_index
+    from arraysplit_cli.dataset.source import checkpoint_or
     from arraysplit_cli.engine.commit.sync import sync_with_names
     from arraysplit_cli.engine.driver import Driver
     from arraysplit_cli.storage import is_url, locate
 
-    manifest = find_manifest(path)
+    path, sources = checkpoint_or(path), list(map(checkpoint_or, sources))
+    manifest = find_manifest(path) or (None if sources else manifest_of_index(path))
     folder = os.path.dirname((manifest or path).rstrip("/"))
     driver = Driver(resources_of(given), observer, folder)
     if manifest and any(given.get(name) for name in _FOR_FILES.split()):

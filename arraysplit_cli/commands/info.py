@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from arraysplit_cli.conventions.array_choice import ArrayChoice, select
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.files import describe
-from arraysplit_cli.dataset.source import names_split
+from arraysplit_cli.dataset.source import checkpoint_or, names_split
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import about
 from arraysplit_cli.manifest.recipe import Joining, Recipe
@@ -14,7 +14,7 @@ from arraysplit_cli.model.contents import Warn
 
 def described(path: str, choice: ArrayChoice, warn: Warn) -> Iterator[Dataset]:
     """Yield a file with all its arrays, even those that cannot be copied, or a folder's splits."""
-    if not names_split([path]):
+    if not names_split([path := checkpoint_or(path)]):
         contents = describe(path, choice.raw)
         with about(path):
             contents = select(contents, choice)

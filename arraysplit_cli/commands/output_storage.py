@@ -14,6 +14,7 @@ from arraysplit_cli.model.contents import (
     Contents,
     Storage,
     Variable,
+    ancestors,
     base_of,
 )
 from arraysplit_cli.model.small_floats import is_small_float
@@ -86,6 +87,18 @@ def check_small_floats(wanted: Contents, format: str) -> None:
             f"{small[0].label} would be {small[0].dtype}, for which {format} has no type. Give "
             f"--cast {shlex.quote(cast)}, which holds every such value, or --format zarr."
         )
+
+
+def check_tensor_names(wanted: Contents, format: str) -> None:
+    """A tensor's name may be any text, but other formats take it as a path."""
+    if wanted.format != "safetensors" or format == wanted.format or formats.FORMATS[format].lone:
+        return
+    groups = {group for variable in wanted.arrays for group in ancestors(variable.name)}
+    for name in (variable.name for variable in wanted.arrays):
+        if name in groups or "\0" in name or {"", ".", ".."} & set(name.split("/")):
+            raise UsageError(
+                f"{format} cannot hold the name {name!r}. Leave it out with --exclude."
+            )
 
 
 def storage_for(variable: Variable, target: Target, format: str, is_auxiliary: bool) -> Storage:

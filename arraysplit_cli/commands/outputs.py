@@ -7,7 +7,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from arraysplit_cli import backends, formats
-from arraysplit_cli.commands.output_storage import check_options, check_small_floats, storage_for
+from arraysplit_cli.commands.output_storage import (
+    check_options,
+    check_small_floats,
+    check_tensor_names,
+    storage_for,
+)
 from arraysplit_cli.commands.settings import Settings
 from arraysplit_cli.conventions.cf.coordinates import (
     auxiliaries,
@@ -141,6 +146,7 @@ def _in_format(
         wanted = out_of_netcdf3(wanted)
     check_options(wanted, target, format)
     check_small_floats(wanted, format)
+    check_tensor_names(wanted, format)
     version = target.version_for(format, wanted)
     if wanted.schema and format == "zarr":
         from arraysplit_cli.conventions.registry import in_zarr

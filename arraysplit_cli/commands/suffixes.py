@@ -13,7 +13,7 @@ _OTHER_FORMATS = re.compile(
     r"\.(7z|arrow|avro|b2nd|bmp|bz2|[bfi]vecs|cdf|ckpt|cool|[ct]sv|czi|db|dcm|dta|exr|feather"
     r"|fits?|f(16)?bin|flac|gguf|gif|gri?b[12]?|gz|h4|h5mu|hdf4|[iu]8?bin|joblib|jp2|jpe?g|jsonl?"
     r"|keras|lmdb|mp[34]|mrc|mtx|n5|nc3|nd2|nii|nrrd|onnx|orc|parquet|pdf|pickle|pkl|ply|png|pq"
-    r"|pth?|rdata|rds|safetensors|sav|se?gy|sqlite|svs|tar|tfrecords?|tgz|txt|vtk|wav|webp"
+    r"|pth?|rdata|rds|sav|se?gy|sqlite|svs|tar|tfrecords?|tgz|txt|vtk|wav|webp"
     r"|xlsx?|xml|xz|ya?ml|zip|zst)"
 )
 """These suffixes promise formats that arraysplit does not write."""
@@ -69,7 +69,7 @@ def check_suffix(
     # What has a source's own suffix and format is of its kind, unless its header is left out.
     source = dataset.parts.manifest.source if dataset.parts and has_header else None
     is_own = (source or dataset.files.paths[0]).rstrip("/").lower().endswith(suffix)
-    is_own &= format == dataset.contents.format
+    is_own &= format == dataset.contents.format != "safetensors"  # Its source may be an index.
     is_own &= has_header or not lacks_header(dataset.contents)
     if suffix in (".csv", ".tsv", ".parquet", ".pq") and not is_own:
         raise UsageError(f"{suffix} promises a table, and an array is not written as one. {advice}")

@@ -78,7 +78,9 @@ def verify(
     if problems := {check.parts.path_of(n): text for n, text in sorted(check.problems.items())}:
         bad = sum(number < len(check.parts) for number in check.problems)
         found = [f"{bad:,} of {count} bad"] if bad else []
-        if others := len(problems) - bad:
+        index = manifest.index_file and check.parts.path_to(manifest.index_file)
+        found += ["its index bad"] if index in problems else []
+        if others := len(problems) - bad - (index in problems):
             found.append(f"{count_text(others, 'file')} of its sidecar bad")
         return Verdict(False, f"{manifest_path}: {', and '.join(found)}.", facts, problems)
     if absent and not against:
@@ -144,7 +146,7 @@ class _Check:
             except Refusal as refusal:
                 self.problems[len(parts) + number] = str(refusal)
         self._numbers = {name: n for n, name in enumerate(parts.file_names) if n >= len(parts)}
-        for kept in self.manifest.sidecar.files:
+        for kept in self.manifest.kept_files:
             if problem := parts.problem_of(kept):
                 self.problems[self._numbers[kept.path]] = problem
 
@@ -159,6 +161,12 @@ class _Check:
                 )
             if what := self._differing_meaning(theirs, self._arrays[name], contents.format):
                 raise Refusal(f"{path}: the {what} of {theirs.label} is not the source's.")
+        original = self.manifest.original
+        if contents.format == original.format == "safetensors":
+            from arraysplit_cli.formats.safetensors.index import lost_metadata
+
+            if lost := lost_metadata(original, contents):
+                raise Refusal(f"{path}: the metadata {lost[0]} is not the source's.")
         if loss := self.parts.lost_chunks(number, contents):
             raise Refusal(loss)
         if (

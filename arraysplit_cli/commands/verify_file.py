@@ -17,7 +17,7 @@ from arraysplit_cli.conventions.cf.coordinates import data_variables
 from arraysplit_cli.dataset.concat import listed_parts
 from arraysplit_cli.dataset.concat.checks import check_copies
 from arraysplit_cli.dataset.files import choose, describe
-from arraysplit_cli.dataset.opening import open_as_one
+from arraysplit_cli.dataset.opening import lists_shards, open_as_one
 from arraysplit_cli.dataset.parts import Parts, manifest_among
 from arraysplit_cli.dataset.source import (
     for_format,
@@ -79,7 +79,13 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
     if not manifest_among(others):
         if choice.raw and formats.is_known(others[0]):  # It describes the file alone.
             choice = choice._replace(raw=None)
-        if not (joining.axes or joining.by_coords or joining.blend or choice.members):
+        if not (
+            lists_shards(others, recipe)
+            or joining.axes
+            or joining.by_coords
+            or joining.blend
+            or choice.members
+        ):
             seen = _as_its_sources(found, others[0], recipe._replace(choice=choice))
             joining, choice = _likely_way(path, seen, others, joining, choice)
     recipe = unpacking_before_casts(recipe._replace(choice=choice, joining=joining))

@@ -172,8 +172,8 @@ def is_named(path: str, patterns: Sequence[str]) -> bool:
 def _named(contents: Contents, typed: str) -> set[str]:
     pattern = typed.strip("/")
     paths = {p: v.name for v in contents.variables for p in (v.name, *v.aliases)}
-    if pattern in paths:
-        return {paths[pattern]}
+    if typed in paths or pattern in paths:
+        return {paths[typed if typed in paths else pattern]}
     return {name for path, name in paths.items() if _fits(path, [pattern])}
 
 
@@ -189,6 +189,8 @@ def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -
         masks = dependents(contents)  # Booleans that another array names stay as they are.
         chosen = [array for array in chosen if array.dtype.kind != "b" or array.name not in masks]
         chosen = chosen or data_variables(contents)
+        if pattern is None and contents.format == "safetensors":
+            chosen = _floats_among(chosen, dtype)
         if pattern is not None:
             names = matching(contents, [pattern], "--cast")
             is_meant = dtype.kind in "iu" and names == {pattern.strip("/")}
@@ -213,6 +215,16 @@ def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -
                 f"{matrix.label} is sparse, and scipy cannot read {own.name}. Cast it to float32."
             )
     return dtypes
+
+
+def _floats_among(tensors: Sequence[Variable], dtype: DType) -> list[Variable]:
+    """A checkpoint's integers are positions, counts or quantized weights."""
+    if floats := [tensor for tensor in tensors if kind_of(tensor.dtype) == "f"]:
+        return floats
+    raise UsageError(
+        "a bare --cast converts the floats of safetensors, and there are none. To convert other "
+        f"tensors, name them, as in --cast '*={dtype}'."
+    )
 
 
 def _is_time_or_span(variable: Variable) -> bool:

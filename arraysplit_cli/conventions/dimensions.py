@@ -17,7 +17,7 @@ from arraysplit_cli.partition.cuts import aligned
 def find_dimensions(
     contents: Contents, axes: Sequence[Axis], copies: Sequence[str], each_group: bool = False
 ) -> list[Dimension]:
-    """With `each_group`, the arrays of different groups may differ in length."""
+    """With `each_group`, tensors and the arrays of different groups may differ in length."""
     copied = matching(contents, copies, "--copy") & {array.name for array in contents.arrays}
     find = (
         _declared_dimension if contents.schema else partial(_find_dimension, each_group=each_group)
@@ -110,10 +110,15 @@ def _find_dimension(
     for variable, place in sorted(places.items(), key=lambda pair: pair[0].shape[pair[1]]):
         if variable.has_values and each_group:
             longest[parent_of(variable.name)] = variable.shape[place]
-    for variable, place in places.items():
+    for variable, place in (
+        () if each_group and contents.format == "safetensors" else places.items()
+    ):
         expected = longest.get(parent_of(variable.name), length)
         if variable.shape[place] != expected and not may_be_short(variable, place):
-            raise _disagreement(f"the length of axis {axis}", places)
+            refusal = _disagreement(f"the length of axis {axis}", places)
+            if contents.format == "safetensors":
+                refusal.add_note("Only a plain split by --sections cuts each by its own length.")
+            raise refusal
     bindings = {variable.name: Binding(place) for variable, place in places.items()}
     siblings = siblings_of(contents, free, dims, length) if dims else set()
     for variable in (variable for variable in free if siblings and variable not in places):

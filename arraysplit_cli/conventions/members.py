@@ -21,6 +21,7 @@ from arraysplit_cli.model.layout import Values
 from arraysplit_cli.partition.names import by_number
 
 MEMBERS = "members"
+EVERY_TENSOR = "*"
 _COUNTED = (
     "member|episode|demo|demonstration|trajectory|trajectorie|traj|rollout|run|trial|sample|example"
     "|item|record|row|entry|entrie|frame|step|time_?step|transition|observation"
@@ -66,6 +67,8 @@ def _bind(
     paths = list(dict.fromkeys([*paths, *(g for path in paths for g in ancestors(path) if g)]))
     steps = pattern.strip("/").split("/")
     members = sorted((path for path in paths if _matches(path.split("/"), steps)), key=by_number)
+    if (pattern, chosen.format) == (EVERY_TENSOR, "safetensors"):  # Its slashes make no groups.
+        members = [variable.name for variable in chosen.variables]
     if not members and not choice.may_lack_members:
         level = [path for path in paths if path.count("/") == len(steps) - 1] or paths
         has = f"It has {list_text(level)}." if level else "It holds one unnamed array."
@@ -129,7 +132,7 @@ class GroupsByMember:
     """It sorts the groups of a file once, so that a part costs only as much as it holds."""
 
     def __init__(self, contents: Contents, members: Sequence[str]) -> None:
-        self.groups, owner = contents.groups, owners(members, contents.groups)
+        self.groups, owner = contents.groups, owners(members, filter(None, contents.groups))
         self.inside: dict[str | None, list[tuple[int, str]]] = {}
         for place, group in enumerate(self.groups):
             self.inside.setdefault(owner.get(group), []).append((place, group))

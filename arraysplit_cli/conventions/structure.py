@@ -56,9 +56,9 @@ def _doubts(change: Change, dimension: Dimension, read: Read) -> Iterator[str]:
         on_it = {variable.name for variable in family if length - 1 not in families}
         rows = [variable.name for variable in family if dimension.axis(variable.name) == 0]
         for variable in (variable for variable in integers if variable.name not in on_it):
-            if doubt := _positions_doubt(variable, rows, length, dimension, contents, read):
+            if doubt := _positions_doubt(variable, rows, length, dimension, change, read):
                 yield doubt
-    for variable in copied if dimension.length > 1 else ():
+    for variable in copied if dimension.length > 1 and not _is_of_weights(change) else ():
         lengths = [n for axis, n in enumerate(variable.shape) if not variable.dim(axis)]
         # A table has a row for each member, and a camera's matrix is as long as few by chance.
         is_small = max(variable.shape) <= (4 if variable.shape[1:] else 2)
@@ -87,6 +87,11 @@ def _doubts(change: Change, dimension: Dimension, read: Read) -> Iterator[str]:
             )
 
 
+def _is_of_weights(change: Change) -> bool:
+    """A model's tensors share their lengths by design, and keep their order in a plain cut."""
+    return change.before.format == "safetensors" and not change.indices
+
+
 def _may_hold_positions(variable: Variable) -> bool:
     has_units = str(variable.attributes.get("units", "")).lower() not in ("", "1", "none", "count")
     is_measured = has_units or any(key in variable.attributes for key in _MEASURES)
@@ -98,9 +103,10 @@ def _positions_doubt(
     rows: Sequence[str],
     length: int,
     dimension: Dimension,
-    contents: Contents,
+    change: Change,
     read: Read,
 ) -> str | None:
+    contents = change.before
     name, is_joined = shlex.quote(variable.name), variable.name in dimension.bindings
     is_on_it = is_joined and variable.shape[dimension.bindings[variable.name].axis] == length
     way_out = f"--exclude {name}" + ("" if is_joined else f" or --copy {name}")
@@ -121,7 +127,7 @@ def _positions_doubt(
                 f"no longer fit them. If that is what it is for, give {option}. If not, {way_out}."
             )
     may_span = length >= _TELLING_LENGTH and variable.dtype.itemsize > 1 and not is_on_it
-    if may_span and _spans(variable, read, length):
+    if may_span and not _is_of_weights(change) and _spans(variable, read, length):
         return (
             f"{variable.name} seems to hold positions on {dimension.label}, as its values span "
             f"the {length:,} that there are, and they cannot be rewritten. Give {way_out}."

@@ -13,6 +13,7 @@ from arraysplit_cli.lazy.stored import stored_in
 from arraysplit_cli.manifest.recipe import Joining
 from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.model.elements import marks
+from arraysplit_cli.model.small_floats import kind_of
 from arraysplit_cli.model.tiling import Spans
 
 
@@ -67,4 +68,4 @@ def _is_quantity(variable: Variable) -> bool:
     has_classes = marks(variable.dtype).get("enum") or any(
         key in variable.attributes for key in ("flag_values", "flag_masks")
     )
-    return variable.dtype.kind in "biufc" and not has_classes
+    return kind_of(variable.dtype) in "biufc" and not has_classes

@@ -34,7 +34,11 @@ def cut_declared(
         return dataset, replace(partition, own=own | lists), {}
     dataset, own = cut_scalars(dataset, partition)
     if not schema:
-        return dataset, replace(partition, own=own | _staggered(dataset, partition)), {}
+        return (
+            dataset,
+            replace(partition, own={**partition.own} | own | _staggered(dataset, partition)),
+            {},
+        )
     from arraysplit_cli.dataset.ragged import cut_ragged
     from arraysplit_cli.dataset.unused_categories import without_unused_categories
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from arraysplit_cli import manifest
+from arraysplit_cli import formats, manifest
 from arraysplit_cli.conventions.axis_names import new_axis, with_names
 from arraysplit_cli.conventions.cf.packing import is_packed, markers
 from arraysplit_cli.dataset import Dataset
@@ -48,6 +48,10 @@ def open_as_one(
             unnamed = recipe._replace(choice=choice._replace(dims=()))
             return _named(join_predictions(parts, unnamed, resources, warn), choice.dims)
         dataset = _named(join_parts(parts, recipe, resources, warn), choice.dims)
+        if dataset.contents.format == "safetensors":
+            from arraysplit_cli.dataset.checkpoints import as_one_checkpoint
+
+            dataset = as_one_checkpoint(dataset, choice)
         is_unsure = parts.is_dealt and not joining.unshuffles
         return (
             replace(dataset, order_doubt=f"the rows of {path} {_DEALT}") if is_unsure else dataset
@@ -64,6 +68,10 @@ def open_as_one(
     if joining.check and sum(len(numbers) for _, numbers in splits) < len(set(paths)):
         raise UsageError("--check needs a manifest, which holds the checksums.")
     _check_has_checksums([parts for parts, _ in splits], joining)
+    if lists_shards(paths, recipe):
+        from arraysplit_cli.dataset.checkpoints import merge_shards
+
+        return replace(merge_shards(paths, recipe, warn), listed_parts=splits)
     if splits and paths[1:] and not is_told:
         joining, choice = listed_parts.as_they_were_cut(splits, joining, choice)
     elif not is_told:
@@ -121,6 +129,14 @@ def stacked_by_names(paths: Sequence[str], recipe: Recipe) -> Recipe:
         choice=choice._replace(dims=own, needs=needs),
         joining=joining._replace(axes=[f"{dims[place]}={place}"], stack=True),
     )
+
+
+def lists_shards(paths: Sequence[str], recipe: Recipe) -> bool:
+    if not paths[1:] or formats.by_suffix(paths[0]) != "safetensors":
+        return False
+    from arraysplit_cli.dataset.checkpoints import are_shards
+
+    return are_shards(paths, recipe)
 
 
 def _joined(

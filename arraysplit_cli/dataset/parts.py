@@ -79,7 +79,7 @@ class Parts:
     def check_links(self) -> None:
         """Refuse files of the split that are links out of its folder. The user named none."""
         if not is_url(self.path):
-            bounds = LinkBounds(self.path)
+            bounds = LinkBounds.of_cached(self.path)
             names = chain(self.manifest.entries, self.file_names[len(self) :])
             paths = (os.path.join(self.folder, name) for name in names)
             if links := sorted(filter(bounds.leads_out, paths)):
@@ -208,6 +208,14 @@ def find_manifest(path: str) -> str | None:
     if not found:
         raise Refusal(f"{path} has no manifest. To join files that have none, list them.")
     return _published(found[0])
+
+
+def manifest_of_index(path: str) -> str | None:
+    """Return the manifest of the split that wrote this index of a checkpoint, if one did."""
+    if not (found := formats.INDEX_NAME.fullmatch(path)):
+        return None
+    beside = found[1] + (found[2] or "") + manifest.SUFFIX
+    return _published(beside) if locate(beside).kind() else None
 
 
 def _published(path: str) -> str:

@@ -32,6 +32,11 @@ def reopen(
         recipe = recipe._replace(choice=recipe.choice._replace(is_bare=True))
     earlier = manifest.convention and manifest.convention._asdict()
     recipe = recipe._replace(choice=recipe.choice._replace(earlier=earlier or {"name": None}))
+    if manifest.original.format == "safetensors" and (pattern := recipe.choice.members):
+        from arraysplit_cli.dataset.checkpoints import with_tensors_as_members
+
+        plain = recipe._replace(choice=recipe.choice._replace(members=None))
+        return with_tensors_as_members(open_source(paths, plain, resources, no_warning), pattern)
     if recipe.joining and not is_given:
         recipe = recipe._replace(joining=recipe.joining._replace(sort=False))
     if recipe.joining:

@@ -1,17 +1,21 @@
 """Opening the source of a command, and running its recipe on it."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from arraysplit_cli import formats, manifest
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Resources
-from arraysplit_cli.errors import UsageError
+from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.manifest.recipe import Recipe
 from arraysplit_cli.model.bindings import Axis
 from arraysplit_cli.model.contents import Warn
-from arraysplit_cli.storage import locate
+from arraysplit_cli.partition.names import SHARD_NUMBER
+from arraysplit_cli.storage import is_url, locate
+from arraysplit_cli.storage.links import LinkBounds
 
 
 def open_source(
@@ -40,8 +44,31 @@ def open_one(
     are_new: bool = False,
 ) -> Dataset:
     """Return one source after its recipe. An option that names no axis is for `axes`."""
-    dataset = open_source([path], recipe.with_rows_as_they_lie(), resources, warn)
+    dataset = open_source([checkpoint_or(path)], recipe.with_rows_as_they_lie(), resources, warn)
     return with_subset(dataset, axes, resources, warn, are_new)
+
+
+def checkpoint_or(path: str) -> str:
+    """Return the index or the one file of the checkpoint that a folder holds, or else `path`."""
+    if formats.by_suffix(path.rstrip("/")) or (folder := locate(path)).kind() != "folder":
+        return path
+    names = []
+    with suppress(OSError, Refusal):  # Opening it will say what is wrong.
+        for name in (child.name for child in folder.children()):
+            if name.endswith(manifest.SUFFIX) or name in formats.ZARR_MARKERS:
+                return path
+            names += [name] if ".safetensors" in name and not name.startswith(".") else []
+    if len(indexes := sorted(filter(formats.is_index, names))) > 1:
+        raise UsageError(f"{path} has several indexes: {list_text(indexes)}. Name one.")
+    files = indexes or [name for name in names if name.endswith(".safetensors")]
+    if len(files) != 1 or SHARD_NUMBER.search(files[0]):
+        return path
+    found = os.path.join(path, files[0])
+    # The user named the folder, so only that bounds the link.
+    bounds = LinkBounds.of_cached(os.path.join(path, "-"))
+    if not is_url(path) and (problem := bounds.problem([found])):
+        raise Refusal(f"{found} {problem}")
+    return found
 
 
 def names_split(paths: Sequence[str]) -> bool:

@@ -68,7 +68,7 @@ class Hooks(NamedTuple):
     review: Callable[[Sequence[AnyPath]], list[int] | None] = lambda paths: None
     """It sees the finished outputs, and may reject them by returning better cuts."""
     write_manifest: Callable[[Sequence[str], Sequence[AnyPath]], None] = lambda paths, outputs: None
-    """It is given the paths at which to stage the job's sidecar, if any, and its manifest."""
+    """It is given the paths at which to stage the job's sidecar, index and manifest, if any."""
 
 
 class FileKind(NamedTuple):
@@ -130,6 +130,8 @@ class Job:
     """This is the name of one more file, which is published last."""
     sidecar: str | None = None
     """This folder belongs to the manifest, and is published just before it."""
+    index: str | None = None
+    """This file lists the outputs for other programs, so it stands only beside all of them."""
     source_names: Sequence[str] = ()
     """The dataset has these names for the plans' arrays."""
     depends: Sequence[str] = ()
@@ -176,7 +178,7 @@ class Job:
 
     @property
     def all_names(self) -> list[str]:
-        return [*self.names, *filter(None, [self.sidecar, self.manifest])]
+        return [*self.names, *filter(None, [self.sidecar, self.index, self.manifest])]
 
     @property
     def has_sole_writers(self) -> bool:

@@ -23,6 +23,8 @@ _FOR_PARTS = " Give it alone, or list its parts."
 _ZARR_FILE = re.compile(
     r"zarr\.json|\.z(array|group|attrs|metadata)|\.DS_Store|c|(c\.)?\d+(\.\d+)*"
 )
+_TENSORS = re.compile(rb'.{4}\0{4}\s*\{\s*(\}\s*$|"[^\0-\x08]{8,}$)', re.DOTALL)
+"""safetensors has no signature, but begins with a length and then with JSON."""
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
@@ -65,12 +67,15 @@ FORMATS = {
         compressed=True,
         lone=True,
     ),
+    "safetensors": Row((".safetensors",), bare=True, small_floats=True),
     "raw": Row((".bin", ".raw", ".dat"), lone=True, bare=True, small_floats=True),
     "csv": Row((".csv", ".tsv", ".tab", ".txt"), bare=True, is_table=True),
     "parquet": Row((".parquet", ".pq"), (b"PAR1",), bare=True, is_table=True),
 }
 ARRAY_FORMATS = [name for name, row in FORMATS.items() if not row.is_table]
 
+INDEX_NAME = re.compile(r"(.+)\.safetensors\.index(\.\w+)?\.json")
+"""The groups are the stem and any variant, as in model.safetensors.index.fp16.json."""
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 
@@ -86,6 +91,11 @@ def by_suffix(path: str, preferred: str | None = None) -> str | None:
         return None
     found = [n for n, row in FORMATS.items() if lowered.endswith(row.suffixes)]
     return preferred if preferred in found else next((n for n in found if n in ARRAY_FORMATS), None)
+
+
+def is_index(name: str) -> bool:
+    """Whether a file is named as the index of a checkpoint in shards."""
+    return ".index." in name and bool(INDEX_NAME.fullmatch(name))
 
 
 def is_store_folder(path: AnyPath) -> bool:
@@ -173,7 +183,10 @@ def _usual_suffix(folder: Location) -> str:
 
 def _detect_file(path: Location, file: File) -> str:
     size = file.size
-    head = bytes(file.read(0, min(size, 8)))
+    start = bytes(file.read(0, min(size, 32)))
+    if _TENSORS.match(start) or is_index(path.name):  # A length may spell any signature.
+        return "safetensors"
+    head = start[:8]
     for name in (name for name, row in FORMATS.items() if head.startswith(row.signatures)):
         return name
     if head.startswith((b"PK\3\4", b"PK\5\6", b"PK\7\x08", b"PK00")):
@@ -185,6 +198,12 @@ def _detect_file(path: Location, file: File) -> str:
         offset = max(2 * offset, 512)
     if not head:
         raise Refusal(f"{path} is empty (0 bytes).")
+    if by_suffix(path.name) == "safetensors":  # Its reader says what is wrong with it.
+        return "safetensors"
+    if path.name.endswith(".bin.index.json"):
+        raise Refusal(f"{path} lists pickles of PyTorch, which are never loaded.")
+    if path.name.endswith(".json") and b'"weight_map"' in file.read(0, min(size, 4096)):
+        raise Refusal(f"{path} is an index, and needs a name that ends in .safetensors.index.json.")
     if path.name.endswith(".manifest.json"):
         raise Refusal(f"{path} is a manifest, not an array.{_FOR_PARTS}")
     if head.startswith(b"\x1f\x8b"):
@@ -196,8 +215,8 @@ def _detect_file(path: Location, file: File) -> str:
     if path.name in ZARR_MARKERS:
         raise Refusal(f"{path} is part of a Zarr store. Give the store's folder.")
     raise Refusal(
-        f"{path} is not a .npy, .npz, HDF5, netCDF, Zarr or TIFF file: it begins {head!r}. "
-        "If it has no header, describe it with --dtype."
+        f"{path} is not a .npy, .npz, HDF5, netCDF, Zarr, TIFF or safetensors file: it begins "
+        f"{head!r}. If it has no header, describe it with --dtype."
     )
 
 

@@ -87,6 +87,10 @@ class Format(ABC):
         the most that is to be added to that and to the padding of a length of 1."""
         return 0, 0
 
+    def entry_bytes(self, variable: Variable) -> int:
+        """Return the most that a file takes to list an adapted array, if that is known."""
+        return 0
+
     @abstractmethod
     def create(
         self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool

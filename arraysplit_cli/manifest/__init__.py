@@ -10,7 +10,7 @@ from arraysplit_cli.errors import Refusal, naming, size_text
 from arraysplit_cli.manifest import contents as described
 from arraysplit_cli.manifest import sidecar as kept
 from arraysplit_cli.manifest.recipe import Recipe, recipe_from_json, recipe_to_json
-from arraysplit_cli.manifest.sidecar import Sidecar
+from arraysplit_cli.manifest.sidecar import KeptFile, Sidecar
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents
 from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
@@ -76,12 +76,18 @@ class Manifest(NamedTuple):
     parts: Sequence[Part] = ()
     version: int = VERSION
     sidecar: Sidecar = Sidecar()
+    index_file: KeptFile | None = None
+    """The parts are the shards of a checkpoint, which this file lists for its loaders."""
+
+    @property
+    def kept_files(self) -> list[KeptFile]:
+        return [*self.sidecar.files, *filter(None, [self.index_file])]
 
     @property
     def file_names(self) -> list[str]:
-        """These are the parts, then any lists of rows, and then the sidecar's other files."""
+        """These are the parts, then any lists of rows, and then the other files."""
         lists = self.recipe.rows.files if self.recipe.rows else ()
-        paths = [file.path for file in lists] + [file.path for file in self.sidecar.files]
+        paths = [file.path for file in lists] + [file.path for file in self.kept_files]
         return [*(part.path for part in self.parts), *paths]
 
     @property
@@ -175,6 +181,7 @@ def _split_to_json(manifest: Manifest) -> Any:
         "parts_format": manifest.parts_format,
         "source": source,
         "sidecar": kept.to_json(manifest.sidecar) if manifest.sidecar.files else None,
+        "index": manifest.index_file and kept.file_to_json(manifest.index_file),
         "source_stamp": manifest.stamp,
         "fingerprint": manifest.fingerprint,
     }
@@ -276,6 +283,7 @@ def _from_json(document: Any, path: str) -> Manifest:
         _parts(document["parts"], partition, path),
         version,
         kept.from_json(split["sidecar"]) if split.get("sidecar") else Sidecar(),
+        index_file=kept.file_from_json(split["index"]) if split.get("index") else None,
     )
 
 

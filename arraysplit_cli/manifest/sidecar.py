@@ -44,15 +44,16 @@ def is_only_a_sidecar(path: AnyPath) -> bool:
     )
 
 
-def to_json(sidecar: Sidecar) -> dict[str, Any]:
-    def entry(file: KeptFile) -> dict[str, Any]:
-        return {"path": file.path, "size": file.size, "xxh3_128": file.checksum}
+def file_to_json(file: KeptFile) -> dict[str, Any]:
+    return {"path": file.path, "size": file.size, "xxh3_128": file.checksum}
 
+
+def to_json(sidecar: Sidecar) -> dict[str, Any]:
     return {
-        "arrays": sidecar.arrays and entry(sidecar.arrays) | {"names": sidecar.names},
-        "skeleton": sidecar.skeleton and entry(sidecar.skeleton),
+        "arrays": sidecar.arrays and file_to_json(sidecar.arrays) | {"names": sidecar.names},
+        "skeleton": sidecar.skeleton and file_to_json(sidecar.skeleton),
         "attachments": [
-            entry(file) | {key: getattr(attachment, key) for key in _OF_ATTACHMENTS}
+            file_to_json(file) | {key: getattr(attachment, key) for key in _OF_ATTACHMENTS}
             for file, attachment in sidecar.attachments
         ],
     }
@@ -61,17 +62,20 @@ def to_json(sidecar: Sidecar) -> dict[str, Any]:
 def from_json(document: dict[str, Any]) -> Sidecar:
     arrays, skeleton = document["arrays"], document["skeleton"]
     return Sidecar(
-        arrays and _file(arrays),
+        arrays and file_from_json(arrays),
         arrays["names"] if arrays else {},
-        skeleton and _file(skeleton),
+        skeleton and file_from_json(skeleton),
         [
-            (_file(each), Attachment(size=each["size"], **{k: each[k] for k in _OF_ATTACHMENTS}))
+            (
+                file_from_json(each),
+                Attachment(size=each["size"], **{k: each[k] for k in _OF_ATTACHMENTS}),
+            )
             for each in document["attachments"]
         ],
     )
 
 
-def _file(entry: dict[str, Any]) -> KeptFile:
+def file_from_json(entry: dict[str, Any]) -> KeptFile:
     if not all(map(is_plain, entry["path"].split("/", 1))):
         raise ValueError("its sidecar lies outside its folder")
     return KeptFile(entry["path"], entry["size"], entry["xxh3_128"])

@@ -170,5 +170,5 @@ class Schema(NamedTuple):
 def owners(members: Sequence[str], paths: Iterable[str]) -> dict[str, str]:
     """Return the member that each of these paths is or lies in, if there is one."""
     known, depth = set(members), members[0].count("/") + 1 if members else 0
-    tops = ((path, "/".join(path.split("/")[:depth])) for path in paths)
+    tops = ((p, p if p in known else "/".join(p.split("/")[:depth])) for p in paths)
     return {path: top for path, top in tops if top in known}

@@ -10,6 +10,7 @@ from arraysplit_cli.model.box import Box, Shape, halved_to
 from arraysplit_cli.model.elements import view_of
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.masks import Mask, is_marked
+from arraysplit_cli.model.small_floats import kind_of
 
 _CACHED_ELEMENTS = 2**15
 
@@ -54,7 +55,7 @@ class WeightedMean:
         is_due = self._totals > 0 if self._differs is None else self._differs
         with np.errstate(invalid="ignore"):
             means /= self._totals
-            rounded = means if dtype.kind in "fc" else np.rint(means)
+            rounded = means if kind_of(dtype) in "fc" else np.rint(means)
             np.copyto(self._meant, rounded, "unsafe", where=True if is_due.all() else is_due)
         if self.mask.markers:  # A mean of valid values must not read as missing.
             hit = is_marked(self.values, self.mask.markers) & is_due

@@ -1,5 +1,6 @@
 """The file names of parts."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from itertools import product, repeat
@@ -10,6 +11,7 @@ from arraysplit_cli.errors import Refusal, UsageError
 from arraysplit_cli.model.tiling import Spans
 
 DEFAULT_TEMPLATE = "{stem}-{index}"
+SHARD_NUMBER = re.compile(r"-(\d+)-of-(\d+)\.safetensors$")
 _INDEX_DIGITS = 5
 _MAX_NAME_BYTES = 255
 
@@ -58,6 +60,18 @@ def from_template(
 def of_label(label: Any) -> Any:
     """Return a label without what no file name can have. A number stays one, for its format."""
     return re.sub("[/\0-\x1f]", "_", label) if isinstance(label, str) else label
+
+
+def of_shards(stem: str, count: int) -> list[str]:
+    return [f"{stem}-{number:05}-of-{count:05}" for number in range(1, count + 1)]
+
+
+def of_index(stem: str) -> str:
+    """Hugging Face's loaders look for the index of a variant, such as model.fp16, by this name."""
+    base, variant = os.path.splitext(stem)
+    if re.fullmatch(r"\.((bf|fp)\d+|(non_)?ema)", variant):
+        return f"{base}.safetensors.index{variant}.json"
+    return f"{stem}.safetensors.index.json"
 
 
 def with_suffix(names: Sequence[str], suffix: str, labels: Sequence[Any] = ()) -> list[str]:

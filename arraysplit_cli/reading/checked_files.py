@@ -28,7 +28,10 @@ class CheckedFiles(OpenFiles):
         super().__init__(dataset.files)
         self._most, self._versions = min(self._most, _MOST_OPEN), dict(versions)
         # A convention's parts were all described when they were opened.
-        self._parts = dataset.parts if dataset.parts and not dataset.contents.schema else None
+        parts = dataset.parts
+        self._parts = (
+            None if dataset.contents.schema or (parts and parts.manifest.convention) else parts
+        )
         self._checked: set[int] = set()
         self._agreements: dict[str, Agreement] = {}
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from arraysplit_cli.commands.outputs import as_one_file
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.source import check_sources, names_split, open_source
+from arraysplit_cli.dataset.source import check_sources, checkpoint_or, names_split, open_source
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Resources, anchored
 from arraysplit_cli.errors import Refusal
@@ -119,7 +119,7 @@ def _open(typed: Sequence[str]) -> tuple[Dataset, dict[str, str], list[str]]:
     with _as_os_errors():
         names = list(map(session.public_name, typed))
         found = (locate(name).matches() if "*" in name else [name] for name in names)
-        paths = [anchored(path) for each in found for path in each]
+        paths = [anchored(checkpoint_or(path)) for each in found for path in each]
         recipe = Recipe(joining=Joining(check=False, trusts_parts=True)).with_rows_as_they_lie()
         if names_split(paths):  # What a split unpacked is read as its parts hold it.
             recipe = recipe._replace(subset=Subset(unpack=True))

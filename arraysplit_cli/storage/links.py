@@ -16,6 +16,15 @@ class LinkBounds:
     def __init__(self, source: str, more: Iterable[str] = ()) -> None:
         self.source, self._more = source, more
 
+    @staticmethod
+    def of_cached(source: str) -> "LinkBounds":
+        """In Hugging Face's cache, the files of a snapshot are links to the blobs of their model,
+        which may be links to those that all models share."""
+        model, found, _ = os.path.realpath(os.path.dirname(source)).rpartition("/snapshots/")
+        is_cached = found and os.path.basename(model).startswith(("models--", "datasets--"))
+        blobs = [os.path.join(folder, "blobs") for folder in (model, os.path.dirname(model))]
+        return LinkBounds(source, blobs if is_cached else [])
+
     @cached_property
     def _folders(self) -> tuple[str, ...]:
         # The last step may be `.` or `..`, so the folder is not simply what precedes it.

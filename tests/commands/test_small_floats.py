@@ -139,6 +139,17 @@ def test_a_missing_part_is_filled():
         assert_same(in_zarr(f"{value}.zarr"), expected.astype(E4M3))
 
 
+@pytest.mark.parametrize("dtype", [BF16, E4M3], ids=str)
+def test_a_blend_is_the_rounded_mean_of_the_values_that_are_not_nan(dtype):
+    run(f"split {save('in.npy', VALUES)} --size 6 --stride 3 --cast {dtype} -f raw -o parts")
+    first, second = (VALUES[:6] * 60).astype(dtype), (VALUES[3:] * 50).astype(dtype)
+    second[0, 0] = np.nan
+    first.tofile("parts/in-00000.bin"), second.tofile("parts/in-00001.bin")
+    run("join parts --blend mean -o out.bin")
+    shared = np.nanmean([first[3:].astype("f8"), second[:3].astype("f8")], 0).astype(dtype)
+    assert Path("out.bin").read_bytes() == np.vstack([first[:3], shared, second[3:]]).tobytes()
+
+
 def test_missing_values_become_nan_and_packed_ones_are_unpacked_first():
     with netCDF4.Dataset("in.nc", "w") as file:
         file.createDimension("x", 3)

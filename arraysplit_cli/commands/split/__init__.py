@@ -101,17 +101,21 @@ def _each_opened(group: Group, options: SplitOptions, warn: Warn) -> list[Uncut]
     )
     for paths in group:
         try:
-            sources.append(_opened(paths, recipe, options, warn))
+            sources.append(_opened(paths, recipe, options, warn, not group[1:]))
         except NoSuchAxes as misfit:
             misfits.append(misfit)
             if len(misfits) == len(group):
                 raise misfits[0] from None
-            sources.append(_opened(paths, plain, options, warn))
+            sources.append(_opened(paths, plain, options, warn, False))
     return sources
 
 
 def _opened(
-    paths: Sequence[str] | Dataset, recipe: Recipe, options: SplitOptions, warn: Warn
+    paths: Sequence[str] | Dataset,
+    recipe: Recipe,
+    options: SplitOptions,
+    warn: Warn,
+    is_alone: bool,
 ) -> Uncut:
     resources, axes = options.settings.resources, options.cutting.axes
     if isinstance(paths, Dataset):
@@ -124,10 +128,17 @@ def _opened(
         if paths[1:] and not names_split(paths):
             recipe, usual, axes = _way_of_joining(paths, recipe, options, warn)
         dataset = open_source(paths, recipe, resources, warn, usual)
+    is_uneven = False
+    if dataset.contents.format == "safetensors":
+        from arraysplit_cli.commands.split.checkpoints import cuts_each_by_itself, dealt_whole
+
+        is_uneven = is_alone and cuts_each_by_itself(options)
+        if not (options.cutting.axes or recipe.choice.offsets):
+            dataset = dealt_whole(dataset, options, is_alone)
     axes = axes or _usual_axes(dataset, options)
     dataset = with_subset(dataset, axes, resources, warn, are_new=True)
     with about(dataset.label):
-        return dataset, find_dimensions(dataset.contents, axes, recipe.choice.copies)
+        return dataset, find_dimensions(dataset.contents, axes, recipe.choice.copies, is_uneven)
 
 
 def _way_of_joining(
@@ -135,12 +146,12 @@ def _way_of_joining(
 ) -> tuple[Recipe, Sequence[Axis], Sequence[Axis]]:
     """Return the recipe for listed files, and the axes to cut: as the files have them, and as the
     rule counts them."""
-    from arraysplit_cli.dataset.opening import stacked_by_names
+    from arraysplit_cli.dataset.opening import lists_shards, stacked_by_names
     from arraysplit_cli.dataset.transpose import axis_before
 
     recipe, typed = stacked_by_names(paths, recipe), options.cutting.axes
     joining, axes, own = recipe.joining or Joining(), typed, typed
-    if joining.stack:
+    if joining.stack or lists_shards(paths, recipe._replace(joining=joining._replace(axes=typed))):
         return recipe, (), typed
     if not typed or recipe.subset.transpose:
         first = open_source(paths[:1], recipe, options.settings.resources, warn)

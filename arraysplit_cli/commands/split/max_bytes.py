@@ -10,6 +10,8 @@ from functools import partial
 from itertools import pairwise
 from math import lcm
 
+import numpy as np
+
 from arraysplit_cli import manifest
 from arraysplit_cli.commands.settings import Report
 from arraysplit_cli.commands.split import part_sizes
@@ -120,9 +122,12 @@ class CappedSplit:
 
     def _first_edges(self) -> list[int]:
         for member in self.members:
-            least = member.overhead + int(member.weights.between(0, 1))
+            # Members differ in size, and the largest is known before anything is written.
+            places = range(len(member.whole.dataset.contents.schema.members) or 1)
+            sizes = np.diff(np.interp([*places, len(places)], *member.weights))
+            least = member.overhead + int(sizes.max())
             if member.is_exact and least > self.cap:
-                raise self._too_small(member, least)
+                raise self._too_small(member, least, int(sizes.argmax()))
         with about(self.sources[0][0].label):
             return self._packing().edges(0, self.length)
 
@@ -139,7 +144,7 @@ class CappedSplit:
             return None
         for size, (start, stop) in zip(sizes, pairwise(edges), strict=True):
             if size > self.cap and stop - start <= self.step:
-                raise self._too_small(member, size)
+                raise self._too_small(member, size, start)
         if self.settings.policy.share:
             raise Refusal(
                 f"a part took {max(sizes):,} bytes, and --max-bytes is {self.cap:,}. Shares cannot "
@@ -152,7 +157,12 @@ class CappedSplit:
         better = self._packing().edges(0, edges[-1])
         return better if any(heavy) or len(better) - 1 <= _WORTH_REPEATING * len(sizes) else None
 
-    def _too_small(self, member: _Member, size: int) -> Refusal:
+    def _too_small(self, member: _Member, size: int, place: int) -> Refusal:
+        if members := member.whole.dataset.contents.schema.members:
+            return Refusal(
+                f"{member.whole.dataset.label}: {members[place]} stays whole, and a part of it "
+                f"takes {size:,} bytes, but --max-bytes is {self.cap:,}. Raise it."
+            )
         arrays = member.whole.job.contents.arrays
         or_chunks = ", or give smaller --chunks" if any(v.layout.chunk for v in arrays) else ""
         return Refusal(

@@ -82,6 +82,8 @@ def _split_name(path: str, format: str) -> tuple[str, str]:
     """Return a source's stem, and the suffix that its parts keep."""
     name = os.path.basename(os.path.abspath(path))
     usual = formats.FORMATS[format].suffixes[0]
+    if index := formats.INDEX_NAME.fullmatch(name):
+        return index[1] + (index[2] or ""), usual
     if format == "zarr":
         return name.removesuffix(".zip").removesuffix(usual) or name, usual
     stem, suffix = os.path.splitext(name)
@@ -104,7 +106,10 @@ def bare_names(
             needed = count_text(partition.count, "part")
             raise UsageError(f"--names has {given}, and the rule makes {needed}.")
         template, listed["name"] = "{name}", list(zip(naming.names))
-    template = naming.template or template
+    template, contents = naming.template or template, dataset.contents
+    is_checkpoint = options.settings.target.format_for("", contents.format) == "safetensors"
+    if is_checkpoint and contents.schema.members and not (naming.template or listed):
+        return names.of_shards(stem, partition.count)
     if "{value" in template and "value" not in listed:
         from arraysplit_cli.commands.split.labels import first_coordinates
 

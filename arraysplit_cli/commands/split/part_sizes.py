@@ -51,6 +51,7 @@ def guess(planned: Split) -> tuple[Weights, int]:
     paths = job.sources.paths if source.paths else ()
     ratio = sum(locate(path).total_bytes() for path in paths) / max(total, 1) or 1
     declared = _DeclaredWeights(source, str(planned.partition.cuts[0].name))
+    members = [0.0] * len(source.contents.schema.members)
     for plan in job.work:
         variable = source.variables[job.source_names[plan.array]]
         (axis,) = planned.partition.axes[variable.name]
@@ -67,6 +68,9 @@ def guess(planned: Split) -> tuple[Weights, int]:
         if axis is not None and not plan.outputs.dropped:
             for_each, once = formats.load(job.contents.format).padding(stored, axis)
             nbytes, copied = nbytes + for_each * plan.shape[axis], copied + once
+        if (place := declared.member_of(variable.name)) is not None:
+            members[place] += nbytes + formats.load(job.contents.format).entry_bytes(stored)
+            continue
         weights = Weights.of(*sizes or ([0, (*plan.shape, 1)[axis or 0]], [nbytes]))
         if own := declared.of(variable.name, nbytes, axis):
             each.append(own)
@@ -75,7 +79,7 @@ def guess(planned: Split) -> tuple[Weights, int]:
             copied += int(weights.totals[-1])
         else:
             each.append(weights)
-    return Weights.sum(each), copied
+    return Weights.sum([*each, Weights.of(range(len(members) + 1), members)]), copied
 
 
 class _DeclaredWeights:
@@ -88,10 +92,12 @@ class _DeclaredWeights:
         self._places = {member: place for place, member in enumerate(self.schema.members)}
         self._entries_before = cache(self._count_entries)
 
+    def member_of(self, name: str) -> int | None:
+        places = (self._places.get(path) for path in (name, *ancestors(name)))
+        return next((place for place in places if place is not None), None)
+
     def of(self, name: str, nbytes: float, axis: int | None) -> Weights | None:
         """Return None for an array that every part holds whole, or that no convention binds."""
-        for member in filter(self._places.__contains__, (name, *ancestors(name))):
-            return Weights.of([self._places[member], self._places[member] + 1], [nbytes])
         for ragged in self.schema.ragged:
             if name in ragged.entries and self.dimension in ragged.dimensions:
                 ends = self._entries_before(ragged)

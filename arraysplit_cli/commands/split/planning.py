@@ -96,6 +96,10 @@ def _plan(
         dataset = chosen if order is None else chosen.take(dimensions[0], order)
         own = [replace(cut, name=d.name) for cut, d in zip(shared, dimensions, strict=True)]
         partition = Partition.of(dataset.contents, dimensions, own, options.cutting.squeeze)
+        if dataset.contents.format == "safetensors" and not dataset.contents.schema:
+            from arraysplit_cli.commands.split.checkpoints import with_own_cuts
+
+            partition = with_own_cuts(partition, dataset, dimensions, options)
         _check(partition, dataset, options, warn)
     lists = _lists_of_rows(chosen, dataset, dimensions[0], order)
     stem = stem_and_suffix(dataset)[0]
@@ -123,6 +127,10 @@ def _plan(
         laid = lay_out(dataset, partition, options.cutting.padding, settings.resources)
         job = plan_job(laid, change, settings, format, suffix, folder or f"{stem}-parts", parts)
         job = job if is_bare(dataset.contents) else _with_own_contents(job, laid)
+    if format == "safetensors" and not only:  # Some shards must not pass for a whole model.
+        from arraysplit_cli.commands.split.checkpoints import with_index
+
+        job = with_index(job, stem)
     leftovers = _leftovers(laid, job)
     crossing = (
         f"{count_text(count, 'pair')} of {label} across the cuts, which only the sidecar holds"

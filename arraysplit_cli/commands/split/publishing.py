@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, partial
 
+from xxhash import xxh3_128_hexdigest
+
 from arraysplit_cli import formats, manifest
 from arraysplit_cli.commands.settings import Report
 from arraysplit_cli.commands.split.planning import Split
@@ -17,7 +19,7 @@ from arraysplit_cli.engine.run import check_destination, run_job
 from arraysplit_cli.errors import Refusal, Unreachable
 from arraysplit_cli.manifest import Declared, Manifest, Part, PartArray
 from arraysplit_cli.manifest.recipe import Recipe, RowFile, RowList
-from arraysplit_cli.manifest.sidecar import Sidecar
+from arraysplit_cli.manifest.sidecar import KeptFile, Sidecar
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.storage import AnyPath, each, is_url, locate, relative_to, resolved
 
@@ -178,8 +180,15 @@ class _ManifestKeeper:
             else None,
             more,
             sidecar=self._sidecar(paths[0]),
+            index_file=self._index(job.index, paths[-2]) if job.index else None,
         )
         manifest.write(paths[-1], described, self._parts(outputs))
+
+    def _index(self, name: str, path: str) -> KeptFile:
+        from arraysplit_cli.commands.split.checkpoints import index_of
+
+        locate(path).write(text := index_of(self.job))
+        return KeptFile(name, len(text), xxh3_128_hexdigest(text))
 
     def _sidecar(self, folder: str) -> Sidecar:
         if not (leftovers := self.planned.leftovers):

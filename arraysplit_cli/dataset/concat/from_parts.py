@@ -319,7 +319,15 @@ def in_order(dataset: Dataset, parts: Parts, joining: Joining, resources: Resour
     """Return the arrays without what no part owns, and perhaps with their rows put back."""
     partition, listed = dataset.grid or parts.manifest.partition, parts.manifest.recipe.rows
     for number, cut in enumerate(partition.cuts):
-        if len(cut.owned) < cut.length:
+        if (
+            len(cut.owned) < cut.length
+            and partition.own
+            and dataset.contents.format == "safetensors"
+        ):
+            from arraysplit_cli.dataset.checkpoints import each_cropped
+
+            dataset = each_cropped(dataset, partition, number)
+        elif len(cut.owned) < cut.length:
             dataset = dataset.cropped(partition.dimension(number), cut.owned)
     if listed and listed.is_dealt and joining.unshuffles:
         file, dimension = listed.files[-1], partition.dimension(0)

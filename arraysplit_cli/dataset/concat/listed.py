@@ -76,9 +76,12 @@ def _families(contents: Contents, dimension: Dimension) -> list[Dimension]:
     """Groups may each have a length of their own on a dimension. The largest data comes first."""
     bound = [(v, own) for v in contents.variables if (own := dimension.bindings.get(v.name))]
     are_named = all(variable.dim(own.axis) for variable, own in bound)
+    # Tensors of several lengths were each cut by itself, so those of one may differ in other files.
+    are_apart = contents.format == "safetensors" and len({v.shape[b.axis] for v, b in bound}) > 1
     families: dict[object, list[tuple[Variable, Binding]]] = {}
     for variable, own in bound:
         key = variable.dim(own.axis) if are_named else variable.shape[own.axis]
+        key = variable.name if are_apart else key
         families.setdefault(key, []).append((variable, own))
     ordered = sorted(
         families.values(), key=lambda own: (own[0][1].is_staggered, -sum(v.nbytes for v, _ in own))

@@ -16,7 +16,7 @@ from arraysplit_cli.engine.commit.read_files import upwards
 from arraysplit_cli.engine.commit.sync import sync_entry
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, SystemRefusal, naming, size_text
-from arraysplit_cli.formats import ZARR_MARKERS
+from arraysplit_cli.formats import ZARR_MARKERS, is_index
 from arraysplit_cli.model.contents import Warn, no_warning
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.partition.names import is_plain
@@ -153,8 +153,8 @@ class Staging(HiddenFolder):
 
     def publish(self, names: Sequence[str], surplus: Collection[str], syncs: bool) -> None:
         """Rename the staged files, which may be repeated after a kill. The last name is gone first
-        and given last, so a manifest never stands beside parts that it does not describe. If it
-        `syncs`, that holds after a power cut too."""
+        and given last, so a manifest never stands beside parts that it does not describe, and
+        nor does an index. If it `syncs`, that holds after a power cut too."""
 
         def sync(folder: str = self.folder) -> None:
             if syncs:
@@ -162,9 +162,10 @@ class Staging(HiddenFolder):
 
         staged, present = set(os.listdir(self.work)), set(os.listdir(self.folder))
         pending = [(n, name) for n, name in enumerate(names) if f"{n}{STAGED}" in staged]
-        if len(names) > 1 and pending and names[-1] in present:
-            self._retire(names[-1])
-            present.remove(names[-1])
+        lists = [names[-1], *filter(is_index, [*(name for _, name in pending), *surplus])]
+        for name in filter(present.__contains__, lists) if len(names) > 1 and pending else ():
+            self._retire(name)
+            present.remove(name)
             sync()
         for name in present.intersection(surplus):
             self._retire(name)
@@ -172,7 +173,7 @@ class Staging(HiddenFolder):
             final = f"{self.folder}/{name}"
             if name in present and (os.path.isdir(final) or os.path.isdir(self.staged(number))):
                 self._retire(name)  # Only a file can replace a file in one step.
-            if 0 < number == len(names) - 1:
+            if number and name in lists:
                 sync()
             os.rename(self.staged(number), final)
         for folder in (self.folder, *map(os.path.dirname, self._made)):

@@ -36,7 +36,7 @@ from arraysplit_cli.storage.remote.cache import cache
 from arraysplit_cli.storage.remote.draft import complete_stores
 
 _LEASE = "lease"
-_OLD_MANIFEST, _OLD_TAGS = "old-manifest", "old-tags"
+_OLD_MANIFEST, _OLD_INDEX, _OLD_TAGS = "old-manifest", "old-index", "old-tags"
 """These notes let a run that is given up leave what it had not replaced as it found it."""
 
 
@@ -195,7 +195,7 @@ class BucketDestination(Destination):
             lease.update(terms=None)
             outwait_fences()
             remove_spools(earlier, self._spool_dir)
-            self._remove_notes(but=("claims", _OLD_MANIFEST, _OLD_TAGS))
+            self._remove_notes(but=("claims", _OLD_MANIFEST, _OLD_INDEX, _OLD_TAGS))
         self.hooks.before_writing()
         names = {name for file, name in enumerate(job.names) if file not in journal.kept}
         self._claim(names if journal.kept else set(job.all_names))
@@ -245,7 +245,10 @@ class BucketDestination(Destination):
             self.hidden.write_note(_OLD_TAGS, {name: tags[name] for name in old & tags.keys()})
             if job.manifest in old:
                 (self.notes / _OLD_MANIFEST).copy_from(self.folder / job.manifest)
+            for name in filter(formats.is_index, old):
+                (self.notes / _OLD_INDEX).copy_from(self.folder / name)
         self._remove({job.manifest or ""} & old)
+        self._remove(set(filter(formats.is_index, old)) if job.manifest else set())
         if self._is_store:  # Shares do not know of each other which stores they have begun.
             self._remove(taken if shares else taken & self._files)
         else:
@@ -321,6 +324,10 @@ class BucketDestination(Destination):
         self._forget_cached_outputs()
         earlier = self._earlier_outputs()
         self._remove(self._claims - earlier)
+        with suppress(FileNotFoundError):  # An index comes back only if all its shards are left.
+            gone = self.hidden.read_note(_OLD_TAGS).keys() - earlier - {self.job.manifest}
+            if len(gone) == 1 and formats.is_index(index := gone.pop()):
+                (self.folder / index).copy_from(self.notes / _OLD_INDEX)
         # Without its manifest, what is left of a split could be neither joined nor replaced.
         if earlier and self.job.manifest:
             with suppress(FileNotFoundError):
