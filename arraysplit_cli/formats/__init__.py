@@ -196,8 +196,6 @@ def _detect_file(path: Location, file: File) -> str:
         if file.read(offset, 8) == _HDF5_SIGNATURE:
             return "hdf5"
         offset = max(2 * offset, 512)
-    if not head:
-        raise Refusal(f"{path} is empty (0 bytes).")
     if by_suffix(path.name) == "safetensors":  # Its reader says what is wrong with it.
         return "safetensors"
     if path.name.endswith(".bin.index.json"):
@@ -210,6 +208,8 @@ def _detect_file(path: Location, file: File) -> str:
         raise Refusal(f"{path} is compressed with gzip. Unpack it first.")
     if path.name.lower().endswith(FORMATS["csv"].suffixes):  # Text has no signature.
         return "csv"
+    if not head:
+        raise Refusal(f"{path} is empty (0 bytes).")
     if path.name.lower().endswith(FORMATS["parquet"].suffixes):
         raise Refusal(f"{path} is no Parquet file, or a damaged one: it begins {head!r}.")
     if path.name in ZARR_MARKERS:

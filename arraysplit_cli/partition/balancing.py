@@ -15,6 +15,8 @@ _EXACT_CELLS = 2**19
 _CANDIDATES = 96
 """So many groups of each of two parts are considered for one swap."""
 _MOST_SWAPS, _IDLE_ROUNDS = 20_000, 4
+_CHOICES = 32
+"""A seed chooses among so many of the best assignments, as far as they are nearly as good."""
 
 
 def rounded_shares(counts: Values, sizes: Values) -> Values:
@@ -54,7 +56,7 @@ def _chain(is_up: Values, may_rise: Values, surplus: Values) -> list[int]:
 
 
 def balanced_parts(
-    group: Values, label: Values, amount: Values, turns: Values, targets: Values
+    group: Values, label: Values, amount: Values, turns: Values, targets: Values, seed: int | None
 ) -> Values:
     """Return a part for each group, so that the parts come near their `targets` for each label.
 
@@ -66,7 +68,7 @@ def balanced_parts(
     parts = _dealt_in_turn(groups, turns, targets)
     goals = groups.with_sizes(targets)
     if len(turns) < 20 and len(goals) ** len(turns) * goals.size <= _EXACT_CELLS * 8:
-        return _best_of_all(groups.vectors(np.arange(len(turns))), goals, parts)
+        return _best_of_all(groups.vectors(np.arange(len(turns))), goals, parts, seed)
     held = np.zeros(targets.shape)
     np.add.at(held, (parts[group], label), amount)
     _swap(groups, parts, groups.with_sizes(held) - goals)
@@ -109,15 +111,26 @@ def _dealt_in_turn(groups: _Groups, turns: Values, targets: Values) -> Values:
     return parts
 
 
-def _best_of_all(vectors: Values, goals: Values, parts: Values) -> Values:
-    """Of the best assignments, return the one that is most like `parts`."""
+def _best_of_all(vectors: Values, goals: Values, parts: Values, seed: int | None) -> Values:
+    """Of the best assignments, return the one that is most like `parts`. But there is often only
+    one, so a seed draws among those that are nearly as good."""
     count, each = len(goals), np.arange(len(goals))
     errors, changes = -goals[None], np.zeros(1)
     for vector, part in zip(vectors, parts, strict=True):
         added = np.eye(count)[:, :, None] * vector
         errors = (errors[:, None] + added).reshape(-1, *goals.shape)
         changes = (changes[:, None] + (each != part)).ravel()
-    best = np.lexsort((changes, np.einsum("apl,apl->a", errors, errors)))[0]
+    costs = np.einsum("apl,apl->a", errors, errors)
+    best = (ranked := np.lexsort((changes, costs)))[0]
+    if seed is not None:
+        sizes = goals[:, -1]
+        # To move so many rows from a perfect assignment costs four times their square.
+        slack = min(sizes.sum() // 25, sizes[sizes > 0].min() // 3)
+        ranked = ranked[:_CHOICES]
+        # No part may come to lack a label, or all rows, for the sake of variety.
+        misfits = ((errors[ranked] + goals == 0) & (goals > 0)).sum((1, 2))
+        near = ranked[(costs[ranked] <= costs[best] + 4 * slack**2) & (misfits <= misfits[0])]
+        best = near[np.random.RandomState(seed).randint(len(near))]
     return np.array(np.unravel_index(best, (count,) * len(parts)), np.int64)
 
 

@@ -88,7 +88,7 @@ class RowOrder:
         if self.labels is None or not len(rows):
             return IndexMap(rows), edges
         if self.groups:
-            own, sizes = _parts_of_groups(self.groups, self.strata, rows, sizes)
+            own, sizes = _parts_of_groups(self.groups, self.strata, rows, sizes, self.seed)
             parts, edges = own[self.groups.codes[rows]], [0, *accumulate(sizes.tolist())]
         elif self.strata:
             parts = _parts_in_strata(self.strata, rows, sizes)
@@ -121,7 +121,7 @@ def _parts_in_strata(strata: Labels, rows: Values, sizes: Values) -> Values:
 
 
 def _parts_of_groups(
-    groups: Labels, strata: Labels | None, rows: Values, sizes: Values
+    groups: Labels, strata: Labels | None, rows: Values, sizes: Values, seed: int | None
 ) -> tuple[Values, Values]:
     """Return the part of each group, and the sizes that the parts then have."""
     count, labels = len(groups.values), len(strata.values) if strata else 1
@@ -145,7 +145,7 @@ def _parts_of_groups(
         targets = rounded_shares(strata.counts, sizes).T
     else:
         cell, amount, targets = np.arange(count), groups.counts, sizes[:, None]
-    own = balanced_parts(cell // labels, cell % labels, amount, first, targets)
+    own = balanced_parts(cell // labels, cell % labels, amount, first, targets, seed)
     reached = np.bincount(own, groups.counts, len(sizes)).astype(np.int64)
     return own.astype(np.min_scalar_type(len(sizes))), reached
 

@@ -141,6 +141,15 @@ def test_a_heading_that_a_blank_line_makes_up_for_is_refused():
     assert "Warning" not in run("split x.npy -n 2 --stratify plain.csv -o plain").err
 
 
+def test_groups_that_miss_the_fractions_badly_are_reported():
+    line = "split x.npy --fractions 80%,10%,10% --group-by groups.npy --shuffle --dry-run --json"
+    save("groups.npy", np.repeat([0, 1, 2], [96, 2, 2]))
+    (warning,) = run(line).json["warnings"]
+    assert "96%, 2%, 2% of the rows, and not 80%, 10%, 10%" in warning
+    save("groups.npy", np.repeat([0, 1, 2, 3], [40, 37, 14, 9]))
+    assert not run(line).json["warnings"]
+
+
 def test_parts_that_stay_empty_are_explained_by_the_groups():
     Path("groups.txt").write_text("a\nb\n" * 50)
     assert "lie in 2 groups" in run("split x.npy -n 3 --group-by groups.txt").err

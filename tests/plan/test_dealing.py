@@ -66,7 +66,8 @@ def test_a_few_groups_give_the_nearest_sizes_that_there_are(case, seed):
         ((np.bincount(own, counts, len(sizes)) - sizes) ** 2).sum()
         for own in product(range(len(sizes)), repeat=len(counts))
     )
-    assert ((list(map(len, parts)) - sizes) ** 2).sum() == min(errors)
+    slack = 0 if seed is None else 2 * (0.04 * len(values)) ** 2
+    assert ((list(map(len, parts)) - sizes) ** 2).sum() <= min(errors) + slack
 
 
 @pytest.mark.parametrize("edges", [[0, 16_000, 18_000, 20_000], list(range(0, 20_001, 500))])
@@ -89,6 +90,14 @@ def test_the_seed_chooses_the_groups():
     groups = labels_of(np.arange(3000) // 10)
     first, second = (dealt(RowOrder(seed, groups=groups), [0, 2400, 3000])[1] for seed in (0, 1))
     assert len(set(first) & set(second)) < 300
+
+
+@pytest.mark.parametrize("edges", [[0, 1280, 1600], [0, 1280, 1440, 1600]])
+def test_seeds_differ_among_a_few_unequal_groups(edges):
+    groups = labels_of(np.repeat(range(8), [40, 90, 130, 165, 185, 240, 330, 420]))
+    each = [dealt(RowOrder(seed, groups=groups), edges) for seed in range(10)]
+    assert len({frozenset(parts[-1]) for parts in each}) >= 4
+    assert all(abs(list(map(len, parts)) - np.diff(edges)).max() <= 64 for parts in each)
 
 
 @given(st.lists(st.integers(0, 40), min_size=1, max_size=60), st.integers(1, 20))

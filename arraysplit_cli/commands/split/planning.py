@@ -6,6 +6,8 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from arraysplit_cli import manifest
 from arraysplit_cli.commands.outputs import Laid, lay_out, plan_job
 from arraysplit_cli.commands.split.part_names import (
@@ -20,7 +22,7 @@ from arraysplit_cli.dataset import Dataset, is_bare
 from arraysplit_cli.dataset.source import for_format, with_place
 from arraysplit_cli.engine.copy.checksums import hashing_plan
 from arraysplit_cli.engine.job import Job
-from arraysplit_cli.errors import Refusal, UsageError, about, count_text
+from arraysplit_cli.errors import Refusal, UsageError, about, count_text, list_text
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.index_map import IndexMap
@@ -28,6 +30,7 @@ from arraysplit_cli.partition import Cut, Partition, cuts, names
 
 if TYPE_CHECKING:
     from arraysplit_cli.commands.split.sidecar import Leftovers
+    from arraysplit_cli.partition.row_order import Labels
 
 
 class Split(NamedTuple):
@@ -213,7 +216,9 @@ def _cuts(
         if cutting.align:
             edges = _aligned(edges, sources, number, bool(dealing), warn)
         if dealing:
-            order, edges = dealing.deal(edges)
+            order, edges = dealing.deal(asked := edges)
+            if dealing.groups:
+                _warn_of_shares(asked, edges, dealing.groups, warn)
         if cutting.drop_last and dimension.length:
             edges = _without_short_parts(edges, rule, size, reach, cutting.align)
             order = order and type(order)(order.indices[: edges[-1]])
@@ -223,6 +228,19 @@ def _cuts(
             Cut(None, edges, overlap, core, 0 if dealing else dimension.length - edges[-1])
         )
     return found, order
+
+
+def _warn_of_shares(
+    asked: Sequence[int], edges: Sequence[int], groups: "Labels", warn: Warn
+) -> None:
+    """A part is far off by half its share, or by a tenth of all. Empty ones have their warning."""
+    wanted, found = np.diff(asked) / max(asked[-1], 1), np.diff(edges) / max(edges[-1], 1)
+    if found.all() and (abs(found - wanted) > np.clip(wanted / 2, 0.01, 0.1)).any():
+        shares, goals = (list_text([f"{100 * n:.3g}%" for n in own]) for own in (found, wanted))
+        warn(
+            f"--group-by gives the parts {shares} of the rows, and not {goals}. The largest of the "
+            f"{len(groups.values):,} groups has {groups.counts.max():,} of {edges[-1]:,} rows."
+        )
 
 
 def _windows(windows: cuts.Windows, dimension: Dimension, cutting: Cutting, is_exact: bool) -> Cut:
