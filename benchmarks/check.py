@@ -4,6 +4,7 @@ python check.py KIND SOURCE ARGUMENTS..., as `jobs.py` calls it for each job.
 """
 
 import sys
+from itertools import product
 from pathlib import Path
 
 import h5py
@@ -82,6 +83,22 @@ def require_mosaic(output, folder):
     assert whole["data"].size == count
 
 
+def require_chips(outputs, source, size):
+    import rasterio
+
+    with rasterio.open(source) as whole:
+        corners = product(range(0, whole.height, size), range(0, whole.width, size))
+        for path, (top, left) in zip(outputs, corners, strict=True):
+            window = rasterio.windows.Window(left, top, size, size)
+            with rasterio.open(path) as chip:
+                assert (chip.crs, chip.transform) == (whole.crs, whole.window_transform(window))
+                assert (chip.compression, chip.block_shapes) == (
+                    whole.compression,
+                    whole.block_shapes,
+                )
+                require_same(chip.read(), whole.read(window=window))
+
+
 def require_picked(outputs, array, kind, arguments):
     if kind == "labels":
         labels = np.load(arguments[0])
@@ -103,6 +120,9 @@ def main(kind, source, *arguments):
         return
     if kind == "cells":
         require_cells(outputs, source, int(arguments[0]))
+        return
+    if kind == "chips":
+        require_chips(outputs, source, int(arguments[0]))
         return
     if kind == "mosaic":
         require_mosaic(*outputs, source)

@@ -35,6 +35,23 @@ def field(depth=512):
     return np.round(values * 16) / 16
 
 
+def scene(path, side=8192):
+    """Four bands of a smooth surface with a sensor's noise, stored as rasterio does by default."""
+    import rasterio
+
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 5e5, 0, -10, 5e6)}
+    storage = {"tiled": True, "compress": "deflate", "predictor": 2}
+    random = np.random.default_rng(0)
+    with rasterio.open(
+        path, "w", "GTiff", side, side, 4, dtype="uint16", **place, **storage
+    ) as file:
+        for top in range(0, side, 256):
+            band, y, x = np.ogrid[:4, top : top + 256, :side]
+            values = 2000 + 300 * band + 900 * np.sin(x / 80) * np.cos(y / 60)
+            values += 20 * random.standard_normal(values.shape, "f4")
+            file.write(values.astype("u2"), window=((top, top + 256), (0, side)))
+
+
 def maps(path, days=4000, **storage):
     """A map of the same kind for each day, which is written in pieces."""
     array = zarr.create_array(
@@ -213,6 +230,7 @@ MAKERS = {
     "tiny-rows.npy": lambda path: noise(path, (2**24, 1)),
     "huge-rows.npy": lambda path: noise(path, (16, 2**24)),
     "columns": columns,
+    "scene.tif": scene,
     "field.h5": lambda path: hdf5(path, field(), **GZIP),
     "field.zarr": lambda path: zarr.create_array(path, data=field(), chunks=CHUNKS),
     "maps.zarr": maps,

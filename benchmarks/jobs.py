@@ -188,6 +188,16 @@ CELLS = [
     cells("AnnData into 8 by its genes", "-a var", 1, None, anndata="anndata_split cells.h5ad 1 8"),
 ]
 
+
+def chips(size, target):
+    ours = f"split scene.tif -a y,x --size {size} -o out"
+    peers = {"rasterio": f"rasterio_chips scene.tif {size}"}
+    title = f"a GeoTIFF into chips of {size}"
+    return Job(title, ("scene.tif",), ours, f"chips scene.tif {size}", peers, target)
+
+
+RASTERS = [chips(512, 6), chips(500, 2)]
+
 CLIFFS = [
     split("Fortran order, axis 0", "fortran.npy", 0, 8, "numpy"),
     split("Fortran order, axis 1", "fortran.npy", 1, 8, "numpy"),
@@ -317,6 +327,7 @@ SUITES = {
     "rows": ROWS,
     "climate": CLIMATE,
     "cells": CELLS,
+    "rasters": RASTERS,
     "blending": BLENDING,
     "cliffs": CLIFFS,
     "picking-cliffs": PICKING_CLIFFS,

@@ -351,6 +351,27 @@ def tensorstore_split(source, axis, count):
         open_at(path, create=True, shape=shape, **like).write(array[index].translate_to[0]).result()
 
 
+def rasterio_chips(source, size):
+    """Each thread has its own handle. GDAL's cache is kept small, as it only adds memory here."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    import rasterio
+    from rasterio.windows import Window
+
+    def write_row(top):
+        with rasterio.Env(GDAL_CACHEMAX=64 * 2**20), rasterio.open(source) as file:
+            for left in range(0, file.width, size):
+                width, height = min(size, file.width - left), min(size, file.height - top)
+                window = Window(left, top, width, height)
+                own = {"width": width, "height": height, "transform": file.window_transform(window)}
+                path = f"out/{top:05}-{left:05}.tif"
+                with rasterio.open(path, "w", **file.profile | own, predictor=2) as chip:
+                    chip.write(file.read(window=window))
+
+    with rasterio.open(source) as file, ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(write_row, range(0, file.height, size)))
+
+
 if __name__ == "__main__":
     peer, *arguments = sys.argv[1:]
     os.mkdir("out")

@@ -1,6 +1,7 @@
 """Where rasters lie, and what their bands mean. rasterio and rioxarray are the judges."""
 
 from glob import glob
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,6 +62,18 @@ def test_every_pixel_stays_in_its_place(name):
     run(f"join {first} {second} {third} --axis x -o listed.tif")
     assert_placed("listed.tif", 30, 50, 30, 50)
     assert "end to end" in refused(f"join {first} {third} --axis x -o gap.tif")
+
+
+@pytest.mark.parametrize(
+    "options", [{"profile": "baseline"}, {"profile": "baseline", "tfw": "yes"}]
+)
+def test_a_place_that_lies_beside_the_file_goes_into_the_outputs(options):
+    save_raster("in.tif", pixels(), **options, crs=None if "tfw" in options else "EPSG:3857")
+    if "tfw" in options:
+        Path("in.tif.aux.xml").unlink(missing_ok=True)
+    run("convert in.tif -o out.tif --slice x=5:")
+    assert_placed("out.tif", 1, 1, 1, 6)
+    assert seen("out.tif")["profile"]["transform"].a == pytest.approx(PLACE.a)
 
 
 def describe_bands(file):

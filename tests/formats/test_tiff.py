@@ -69,6 +69,21 @@ def test_lossy_tiles_move_as_they_are_or_are_stored_without_loss(options):
     assert seen("cut.tif")["bands"] == seen("in.tif")["bands"]
 
 
+@pytest.mark.parametrize(
+    ("count", "compress"), [(1, "lerc"), (3, "lerc_zstd"), (4, "lerc_deflate")]
+)
+def test_the_masks_of_lerc_are_nan_or_transparency(count, compress):
+    values = pixels((count, 40, 56), "u1" if count == 4 else "f4")
+    if count == 4:
+        values[3] = 255 * (values[3] > 50)
+    else:
+        values[:, 3:9] = values[-1, 20, 20] = np.nan
+    save_raster("in.tif", values, compress=compress, **({} if count == 1 else TILED))
+    run("convert in.tif -o out.tif --slice x=1:")
+    with opened("in.tif") as source, opened("out.tif") as file:
+        np.testing.assert_array_equal(file.read(), source.read()[..., 1:])
+
+
 @pytest.mark.parametrize("bits", [1, 4, 12])
 def test_samples_that_are_no_whole_bytes(bits):
     values = (pixels((1, 9, 13)) * 41 % 2**bits).astype("u2" if bits > 8 else "u1")

@@ -14,15 +14,14 @@ _SLACK = 0.01
 
 def raster_tiles(survey: Survey) -> dict[str, list[Values]]:
     """Return each input's rows as y and its columns as x, and give the join its transform."""
-    image, paths = survey.contents.arrays[0], survey.paths
-    stated = survey.attributes.origins(image.name, TRANSFORM)
-    if not stated or not {"y", "x"} <= set(image.dims) or {"y", "x"} & survey.numbers.keys():
+    image, paths, attributes = survey.contents.arrays[0], survey.paths, survey.attributes
+    if not {"y", "x"} <= set(image.dims) or {"y", "x"} & survey.numbers.keys():
+        return {}
+    if not (attributes and (stated := attributes.origins(image.name, TRANSFORM))):
         return {}
     for path in (path for path, own in zip(paths, stated, strict=True) if own is None):
         raise Refusal(f"{path} has no transform, as {paths[0]} does, so it cannot be placed.")
-    if (
-        other := survey.attributes.other_than_first(image.name, CRS)
-    ) and not survey.choice.attributes:
+    if (other := attributes.other_than_first(image.name, CRS)) and not survey.choice.attributes:
         raise Refusal(f"{other} has another CRS than {paths[0]}, so it needs reprojecting first.")
     transforms = np.array([affine_in(own)[:6] for own in stated]).reshape(-1, 2, 3)
     sizes = np.array([survey.lengths_of(image.name, image.dims.index(dim)) for dim in "xy"]).T
@@ -40,7 +39,7 @@ def raster_tiles(survey: Survey) -> dict[str, list[Values]]:
     starts -= starts.min(axis=0)
     whole = transforms[nearest := starts.sum(axis=1).argmin()].copy()
     whole[:, 2] -= whole[:, :2] @ starts[nearest]
-    survey.attributes.settle(image.name, TRANSFORM, whole.ravel().tolist())
+    attributes.settle(image.name, TRANSFORM, whole.ravel().tolist())
     values = {dim: list[Values]() for dim in "yx"}
     for dim, firsts, lengths in zip("xy", starts.T.astype(int), sizes.T, strict=True):
         spans = list(zip(firsts.tolist(), lengths.tolist(), strict=True))

@@ -7,6 +7,7 @@ from arraysplit_cli.formats.base import Access, Format, Lengths, Store
 from arraysplit_cli.formats.tiff import adapting, writing
 from arraysplit_cli.formats.tiff.description import describe
 from arraysplit_cli.formats.tiff.images import TiffStore
+from arraysplit_cli.formats.tiff.side_files import with_side_files
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, LeaveOut
 from arraysplit_cli.storage import AnyPath, locate
@@ -17,7 +18,7 @@ class Tiff(Format):
 
     def describe(self, path: AnyPath) -> Contents:
         with TiffStore(locate(path).open()) as store:
-            return describe(store, str(path))
+            return with_side_files(describe(store, str(path)), str(path))
 
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
         assert access is Access.READ, "only `open_output` knows how new tiles are coded"

@@ -136,7 +136,7 @@ def _place(array: Variable, y: int) -> dict[str, Any]:
             if name in own or (name in _CHANNELS):
                 raise Refusal(
                     f"a GeoTIFF needs its rows and then its columns, and would have {names[0]} and "
-                    f"{names[1]}. Use --format zarr or hdf5."
+                    f"{names[1]}. Put them so with --transpose."
                 )
     if (keys := geo.keys_of(attributes)) is None and georeference.is_placed(attributes):
         from arraysplit_cli.formats.tiff.own_crs import keys_from

@@ -19,6 +19,7 @@ _OF_STORAGE += (330, 339, 340, 341, 513, 514, 32997, 32998, 34736, 34737, Code.D
 _KNOWN = {*_COPIED, *_OF_STORAGE, *OF_TILES, *geo.CODES, *metadata.CODES}
 _SHARED = (256, 257, 258, 259, 277, 278, 284, 317, 322, 323, 339, 347, *geo.CODES, Code.GDAL_NODATA)
 """The pages of one array must agree in these."""
+_OF_SHAPE = ("shape", "axes", "dims", "description", "truncated")
 _DIMS = {"T": "t", "Z": "z", "C": "c", "Y": "y", "X": "x"}
 
 
@@ -46,6 +47,8 @@ def _variable(name: str, image: Image, has_mask: bool) -> Variable:
     if page.is_shaped:
         shaped = _json_in(page.shaped_description)
         text = shaped.get("description", "") if text == page.shaped_description else text
+        if more := {key: value for key, value in shaped.items() if key not in _OF_SHAPE}:
+            attributes[metadata.OF_TIFFFILE] = json.dumps(more)
         if isinstance(own := shaped.get("dims"), list) and len(own) == len(dims):
             dims = tuple(dim if isinstance(dim, str) else None for dim in own)
     if text and not (page.is_ome or page.is_imagej):

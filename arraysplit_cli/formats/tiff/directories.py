@@ -181,8 +181,10 @@ def pages_of(file: File) -> Iterator[tuple[Directory, int | None]]:
         raise damaged(file, "it has no page")
     for number, page in enumerate(chain(first)):
         yield page, None
-        for offset in page.numbers(Code.CHILDREN):
-            yield from ((child, number) for child in chain(int(offset)))
+        offsets = page.numbers(Code.CHILDREN)
+        for child in (child for offset in offsets for child in chain(int(offset))):
+            yield child, number
+            offsets += child.numbers(Code.CHILDREN)
 
 
 class NewPage(NamedTuple):

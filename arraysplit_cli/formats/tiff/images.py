@@ -28,6 +28,7 @@ MASK_NAME = "mask"
 OF_TILES = (Code.PHOTOMETRIC, Code.FILL_ORDER, Code.EXTRA_SAMPLES, 347, 529, 530, 531, 532, 50674)
 """A lossy tile is decoded by these tags: its colours, JPEG's tables and LERC's parameters."""
 _STRIP_BYTES = 2**18
+_OLD_JPEG, _LERC = 6, 34887
 _SIDE_IMAGES = ("Thumbnail", "Label", "Macro", "Overview", "Map")
 """Scanners of slides add such pictures."""
 
@@ -65,6 +66,7 @@ class Image:
             self.shape, self.axes = self.shape[count == 1 :], self.axes[count == 1 :]
             self.has_samples = plane[2] > 1
         self.compression = coding.SYNONYMS.get(page.compression, int(page.compression))
+        self.predictor = int(page.predictor)
         self.attributes = metadata.read(directory, self.dtype, page.samplesperpixel)
 
     @cached_property
@@ -89,11 +91,6 @@ class Image:
             and not page.is_subsampled
         )
 
-    @property
-    def predictor(self) -> int:
-        """libtiff knows none for these compressions."""
-        return 1 if self.compression in (coding.NONE, 32773) else int(self.page.predictor)
-
     @cached_property
     def stored(self) -> tuple[Layout, Tables]:
         page, shape, y = self.page, self.shape, len(self.shape) - 2 - self.has_samples
@@ -101,7 +98,7 @@ class Image:
         chunk = [*[1] * y, block[0] or shape[y], block[1] or shape[y + 1], *shape[y + 2 :]]
         if page.is_tiled and page.tiledepth > 1 and y:
             chunk[y - 1] = page.tiledepth
-        is_plain = self.is_ours and self.compression == coding.NONE and not page.is_tiled
+        is_plain = self.is_ours and self.compression == self.predictor == 1 and not page.is_tiled
         row_bytes = -(-prod(shape[y + 1 :]) * page.bitspersample // 8) if is_plain else 0
         offsets, sizes = self._tables(grid_of(shape, tuple(chunk)), y, chunk[y], row_bytes)
         if is_plain and sizes.all():
@@ -168,16 +165,39 @@ class Image:
     def _decoded(self, data: Any, number: int) -> Values:
         import imagecodecs  # noqa: F401  # tifffile would only say that it has no such codec.
 
-        page = self.page
+        if (page := self.page).compression == _LERC:
+            return self._of_lerc(data)
         options = {"jpegtables": page.jpegtables, "jpegheader": page.jpegheader}
         number %= len(page.dataoffsets)
         try:
             values: Values = page.decode(bytes(data), number, _fullsize=True, **options)[0]
-        except ValueError as error:
+        except Exception as error:
+            if page.compression == _OLD_JPEG:
+                raise NotImplementedError("the JPEG of TIFF 6.0 is not supported") from error
             if "not supported" in str(error) or "not a known" in str(error):
                 raise NotImplementedError(str(error)) from error
             raise
         return values.astype(self.dtype, copy=False)
+
+    def _of_lerc(self, data: Any) -> Values:
+        """libtiff stores NaN and transparency as LERC's masks, which tifffile passes over."""
+        import imagecodecs
+
+        chunk, samples = self.stored[0].chunk or (), self.page.shaped[4]
+        outer = {1: coding.DEFLATE, 2: coding.ZSTD}.get([*self.directory.numbers(50674), 0, 0][1])
+        if step := coding.step_of(outer or coding.NONE):
+            data = step.decode(data, 2 * prod(chunk) * self.dtype.itemsize + 4096)
+        values, masks = imagecodecs.lerc_decode(bytes(data), masks=True)
+        width = chunk[-1 - self.has_samples]
+        if masks is not None and masks.ndim == 3:  # Each sample is a plane with its own mask.
+            values, masks = np.moveaxis(values, 0, -1), np.moveaxis(masks, 0, -1)
+        rows = len(values) if values.ndim > 1 else 1
+        values = values.reshape(rows, width, -1).astype(self.dtype)
+        valid = np.ones((rows, width, 1), bool) if masks is None else masks.reshape(rows, width, -1)
+        if values.shape[2] == samples - 1:
+            values = np.concatenate([values, valid * values.dtype.type(255)], axis=2)
+        np.copyto(values, np.nan if self.dtype.kind == "f" else 0, where=~valid)
+        return values
 
 
 def _strip_sizes(length: int, rows: int, row_bytes: int, count: int, file: File) -> Values:

@@ -16,6 +16,8 @@ from arraysplit_cli.model.layout import DType
 
 COLOURS, COLORMAP, FILL = "band:colorinterp", "colormap", "_FillValue"
 DESCRIPTION = "TIFFTAG_IMAGEDESCRIPTION"
+OF_TIFFFILE = "tifffile:metadata"
+"""This JSON text has what tifffile was given to write beside the shape."""
 _UNFIT_NODATA = "TIFFTAG_GDAL_NODATA"
 _TEXTS = {269: "DOCUMENTNAME", 271: "MAKE", 272: "MODEL", 285: "PAGENAME", 305: "SOFTWARE"}
 _TEXTS |= {306: "DATETIME", 315: "ARTIST", 316: "HOSTCOMPUTER", 33432: "COPYRIGHT"}
@@ -59,17 +61,17 @@ def read(page: Directory, dtype: DType, bands: int) -> dict[str, Any]:
     found |= {COLOURS: colours} if any(colours) else {}
     _read_items(page.text(Code.GDAL_METADATA), bands, found)
     if text := page.text(Code.GDAL_NODATA).strip():
-        element = _element(text, dtype)
+        element = element_in(text, dtype)
         found |= {_UNFIT_NODATA: text} if element is None else {FILL: element}
     return found
 
 
-def _element(text: str, dtype: DType) -> Any:
+def element_in(text: str, dtype: DType) -> Any:
     with suppress(ValueError, OverflowError), np.errstate(all="ignore"):
         number = int(text) if text.lstrip("-").isdecimal() else float(text.replace(",", "."))
         if dtype.kind == "f":
-            most = float(np.finfo(dtype).max)  # That is often written with too few digits.
-            is_most = abs(abs(number) / most - 1) < 1e-6
+            most = float(np.finfo(dtype).max)  # That is often rounded up as it is written.
+            is_most = 0 < abs(number) / most - 1 < 1e-6
             return dtype.type(np.copysign(most, number) if is_most else number)
         if dtype.kind in "iu" and number == int(number):
             return dtype.type(int(number))
@@ -149,7 +151,7 @@ def tags_of(variable: Variable, bands: int, photometric: int | None) -> Tags:
     nodata, unfit = nodata_of(variable), rest.pop(_UNFIT_NODATA, None)
     if nodata is not None or unfit:
         tags[Code.GDAL_NODATA] = Tag.of_text(str(unfit if nodata is None else nodata))
-    for key in (FILL, DESCRIPTION):
+    for key in (FILL, DESCRIPTION, OF_TIFFFILE):
         rest.pop(key, None)
     each = {key[len(BAND) :]: rest.pop(key) for key in list(rest) if key.startswith(BAND)}
     each = {key: own for key, own in each.items() if isinstance(own, list) and len(own) == bands}

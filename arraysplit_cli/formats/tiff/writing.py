@@ -90,8 +90,9 @@ class NewImage:
         if not is_needed:
             return text
         more = {"dims": self._dims, "description": text}
+        own = json.loads(self.variable.attributes.get(metadata.OF_TIFFFILE, "{}"))
         return json.dumps(
-            {"shape": self.shape, "axes": self.axes} | {k: v for k, v in more.items() if v}
+            {"shape": self.shape, "axes": self.axes} | own | {k: v for k, v in more.items() if v}
         )
 
     def pages(self, form: Form, start: int, is_described: bool) -> Iterator[NewPage]:
