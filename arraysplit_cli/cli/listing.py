@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from arraysplit_cli.model.contents import Attributes, Variable, base_of, parent_
 from arraysplit_cli.model.elements import dtype_text, from_bytes
 from arraysplit_cli.model.small_floats import kind_of
 from arraysplit_cli.storage import locate
+
+if TYPE_CHECKING:
+    from arraysplit_cli.conventions.anndata_summary import Element
 
 _VALUE_CHARACTERS = 60
 
@@ -35,6 +38,7 @@ def show_json(datasets: Sequence[Dataset], error: str) -> None:
             "arrays": [_array_json(v) | _meaning_json(dataset, v) for v in contents.arrays],
         }
         | _table_json(dataset)
+        | ({"elements": [e._asdict() for e in own]} if (own := _elements(dataset)) else {})
         for dataset in datasets
     ]
     terminal.emit_json({"command": "info", "files": files}, error)
@@ -158,16 +162,12 @@ def show_tree(dataset: Dataset) -> None:
     contents = dataset.contents
     attributes = _attribute_lines(contents.groups.get("", {}))
     nodes = {"": Tree(label(dataset.label, "bold", _file_facts(dataset), attributes))}
-    if contents.format == "safetensors":
-        from arraysplit_cli.cli.tensor_listing import tensor_lines
-
-        for name, facts in tensor_lines(contents.arrays):
+    if outline := list(_outline(dataset)):
+        for name, facts in outline:
             nodes[""].add(label(name, "bold cyan", facts, ()))
         return terminal.render(nodes[""])
-    members, columns = defaultdict(list), _table_json(dataset).get("columns", ())
-    for column in columns:
-        nodes[""].add(label(column["name"] or "(no name)", "bold cyan", column["type"], ()))
-    for variable in () if columns else contents.arrays:
+    members = defaultdict(list)
+    for variable in contents.arrays:
         members[parent_of(variable.name) if contents.groups else ""].append(variable)
     for group in contents.groups or [""]:
         if group:
@@ -177,6 +177,27 @@ def show_tree(dataset: Dataset) -> None:
         for variable in members[group]:
             nodes[group].add(array_label(variable))
     return terminal.render(nodes[""])
+
+
+def _outline(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    """Yield a name and its facts for each thing that users know in the place of the arrays."""
+    if dataset.contents.format == "safetensors":
+        from arraysplit_cli.cli.tensor_listing import tensor_lines
+
+        yield from tensor_lines(dataset.contents.arrays)
+    for column in _table_json(dataset).get("columns", ()):
+        yield column["name"] or "(no name)", column["type"]
+    for element in _elements(dataset):
+        yield element.name, element.text
+
+
+def _elements(dataset: Dataset) -> "list[Element]":
+    """Those of AnnData's that --dataset has chosen are shown as they are stored."""
+    if "_index" not in dataset.contents.groups.get("obs", {}) or dataset.recipe.choice.datasets:
+        return []
+    from arraysplit_cli.conventions.anndata_summary import elements_of
+
+    return list(elements_of(dataset.contents, dataset.values))
 
 
 def _file_facts(dataset: Dataset) -> str:

@@ -1,6 +1,7 @@
 """`info`: what a source holds."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from arraysplit_cli.conventions.array_choice import ArrayChoice, select
 from arraysplit_cli.dataset import Dataset
@@ -18,7 +19,7 @@ def described(path: str, choice: ArrayChoice, warn: Warn) -> Iterator[Dataset]:
         contents = describe(path, choice.raw)
         with about(path):
             contents = select(contents, choice)
-        yield Dataset.of_file(path, contents)
+        yield replace(Dataset.of_file(path, contents), recipe=Recipe(choice))
         return
     from arraysplit_cli.commands.outputs import as_one_file
     from arraysplit_cli.dataset.opening import open_as_one

@@ -90,7 +90,7 @@ def _bind(
     names = {variable.name for variable in chosen.variables}
     facts = dict.fromkeys((DROPS_UNUSED, _CUTS_OLD_GRAPHS), True)
     facts = facts if choice.earlier is None else dict(choice.known_facts)
-    everything = _Elements(whole, _CUTS_OLD_GRAPHS in facts)
+    everything = Elements(whole, _CUTS_OLD_GRAPHS in facts)
     if not all(name in everything.tables or name in everything.arrays for name in (OBS, VAR)):
         return None
     raw = {name for name in names if name.startswith("raw/")}
@@ -112,7 +112,7 @@ def _bind(
     contents = chosen
     if implied:
         contents = with_chosen_groups(with_only(whole, names | implied), choice)
-    found = everything if contents is whole else _Elements(contents, _CUTS_OLD_GRAPHS in facts)
+    found = everything if contents is whole else Elements(contents, _CUTS_OLD_GRAPHS in facts)
     own = [v for v in chosen.arrays if v.name not in matching(chosen, choice.copies, "--copy")]
     dimensions: tuple[str, ...] = OBS, VAR
     if len(own) == 1 and choice.datasets:
@@ -146,7 +146,7 @@ def _bind(
     return _prune(replace(contents, schema=schema))
 
 
-class _Elements:
+class Elements:
     """It walks through the elements of a file, and notes how each lies on the dimensions."""
 
     def __init__(self, contents: Contents, has_old_graphs: bool) -> None:
@@ -179,6 +179,9 @@ class _Elements:
                 self._add(path, dimensions, is_data=group == "layers")
         for path in _OLD_GRAPHS if has_old_graphs else ():
             self._add(path, (OBS, OBS))
+
+    def is_by_rows(self, matrix: Ragged) -> bool:
+        return _encoding(self.groups[matrix.label]) == "csr_matrix"
 
     def colours(self) -> dict[str, str]:
         """scanpy keeps a colour for each category of a column, in their order."""

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -422,3 +423,25 @@ def test_a_file_of_anndata_0_7(corpus):
     run("verify in-parts")
     run("join in-parts/in-00000.h5ad in-parts/in-00001.h5ad -o both.h5ad")
     assert_same_element(read("both.h5ad")[whole.obs_names].obs, whole.obs)
+
+
+@pytest.mark.parametrize("source", ["listed.h5ad", "listed-parts"])
+def test_info_lists_the_columns_and_their_categories(source):
+    cells = anndata.AnnData(scipy.sparse.csc_matrix(np.eye(4, 3, dtype="f4")))
+    cells.obs["type"] = pd.Categorical(["T", "B", "T", "NK"])
+    cells.obs["age"] = pd.array([1, None, 3, 4], "Int64")
+    cells.obsm["X_pca"] = np.zeros((4, 2))
+    cells.write_h5ad("listed.h5ad")
+    run("split listed.h5ad -n 2")
+    lines = run(f"info {source}").out.splitlines()
+    assert len(lines) < 12
+    for fact in (
+        "X  (4, 3)  float32  CSC with 3 entries",
+        "obs/type  3 categories: B, NK, T",
+        "obs/age  (4,)  int64  nullable",
+        "obsm/X_pca  (4, 2)  float64",
+    ):
+        assert any(line.endswith(fact) for line in lines), lines
+    (file,) = run(f"info {source} --json").json["files"]
+    assert {e["name"]: e["values"] for e in file["elements"]}["obs/type"] == ["B", "NK", "T"]
+    assert "indptr" in run(f"info {source} -d X").out
