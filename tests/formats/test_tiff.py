@@ -47,6 +47,16 @@ def test_parts_hold_their_windows_and_join_into_the_source(name, monkeypatch, ti
     run("join in-parts -o back.tif --resume")
 
 
+def test_large_tiles_of_noise_and_of_patterns_stay_as_small():
+    values = pixels((1, 512, 512))
+    values[:, 256:] = np.tile(values[:, :1, :64], 8)
+    save_raster("in.tif", values, tiled=True, compress="deflate")
+    run("convert in.tif -o out.tif --slice x=::-1")
+    assert seen("out.tif")["values"] == values[..., ::-1].tobytes()
+    sizes = zip(stored_tiles("out.tif"), stored_tiles("in.tif"), strict=True)
+    assert all(len(ours) < 1.05 * len(theirs) for ours, theirs in sizes)
+
+
 def stored_tiles(path):
     with tifffile.TiffFile(path) as file:
         page, data = file.pages[0], Path(path).read_bytes()

@@ -2,6 +2,7 @@
 
 import lzma
 from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ MAY_LOSE = {7: "jpeg", 34712: "jpeg2000", 34887: "lerc", 50001: "webp", 50002: "
 MAY_LOSE |= {33003: "jpeg2000", 33005: "jpeg2000", 34892: "jpeg", 52546: "jpegxl"}
 """Tiles with these move as they are stored, and are never encoded again."""
 DIFFERENCES, FLOAT_DIFFERENCES = 2, 3
+_LEAST_SAMPLE = 8192
 
 
 class Coding(NamedTuple):
@@ -37,6 +39,21 @@ class Coding(NamedTuple):
     """A tile that is not stored holds this element."""
     facts: str = ""
     """Only tifffile decodes the tiles if this is given, and it says all that they depend on."""
+
+
+class _QuickDeflate(Deflate):
+    """A TIFF records no level. On noise, where the time goes, a quick encoder does as well."""
+
+    def encode(self, data: Any) -> Any:
+        if len(data) < 8 * _LEAST_SAMPLE:
+            return super().encode(data)
+        from isal import isal_zlib
+
+        size = min(max(len(data) // 32, _LEAST_SAMPLE), 4 * _LEAST_SAMPLE)
+        usual = len(super().encode(sample := data[len(data) // 3 :][:size]))
+        quick = partial(isal_zlib.compress, level=2), Deflate(1).encode
+        fitting = (own for own in quick if usual > size / 3 and len(own(sample)) <= 1.005 * usual)
+        return next(fitting, super().encode)(data)
 
 
 class _Lzma(Step):
@@ -70,7 +87,7 @@ class _OfExtra(Step):
 def step_of(compression: int, level: int | None = None, row_bytes: int = 1) -> Step | None:
     name = WRITTEN.get(compression, "none")
     if name == "gzip":
-        return Deflate(6 if level is None else level)
+        return _QuickDeflate(6) if level is None else Deflate(level)
     if name == "zstd":
         return Zstd(level or 0)
     return None if name == "none" else _Lzma() if name == "lzma" else _OfExtra(name, row_bytes)
