@@ -27,7 +27,8 @@ from arraysplit_cli.model.elements import string_text
 NAME, _INDEX = "NWB", "_index"
 _TIMED = ("data", "timestamps", "control")
 """These arrays of a series have a row for each time."""
-_SCALARS = ("starting_time", "num_samples")
+_OF_CHANNELS = ("electrodes", "channel_conversion", "rois", "features", "feature_units")
+_OF_SERIES = (*_TIMED, *_OF_CHANNELS, "control_description", "dimension", "field_of_view")
 _ABOUT_THE_SESSION = ("general", "specifications")
 
 Arrays = Mapping[str, Variable]
@@ -88,8 +89,8 @@ def _bind(
         ragged=ragged,
         auxiliaries={n for n in names if n not in data or _is_index(n, arrays) or n in ids},
         implied=names - {variable.name for variable in chosen.arrays},
-        # The start and the count of a series are set anew.
-        known={n for n in names if n in arrays or base_of(n) not in _SCALARS},
+        # A series' start and count are set anew, and what an extension adds to it is judged.
+        known={n for n in names if parent_of(n) not in series or base_of(n) in _OF_SERIES},
         facts={"clocks": clocks},
         problem=problem,
     )

@@ -6,11 +6,12 @@ from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.conventions.interface import Convention, Read
 from arraysplit_cli.conventions.offsets import COLUMNS, ROWS, check_matrix
 from arraysplit_cli.model.bindings import Binding, Dimension, Ragged, Schema
-from arraysplit_cli.model.contents import Contents, Warn, base_of, child_of, parent_of
+from arraysplit_cli.model.contents import Contents, Warn, ancestors, base_of, child_of, parent_of
 from arraysplit_cli.partition.cuts import MAX_PARTS
 
 _TENX, _LOOM = "a 10x count matrix", "loom"
-_BARCODES, _FEATURES = "barcodes", "features"
+_BARCODES, _FEATURES, _FILTERED = "barcodes", "features", "filtered_barcodes"
+_OF_LOOM = ("matrix", "layers", "attrs", "row_attrs", "col_attrs", "row_graphs", "col_graphs")
 
 
 def _bind_tenx(
@@ -19,6 +20,9 @@ def _bind_tenx(
     """The matrix is CSC, with a column for each barcode. Those come first, as users cut them."""
     arrays = {variable.name: variable for variable in chosen.arrays}
     groups = [parent_of(name) for name in arrays if base_of(name) == _BARCODES]
+    if groups[1:] and all(child_of(group, "indptr") in arrays for group in groups):
+        several = f"it has a matrix for each genome. Choose one, as with --dataset {groups[0]}."
+        return replace(chosen, schema=Schema(_TENX, problem=several))
     if len(groups) != 1 or not choice.may_follow(_TENX):
         return None
     names = ("data", "indices", "indptr", "shape", _BARCODES, _FEATURES, "genes", "gene_names")
@@ -36,17 +40,19 @@ def _bind_tenx(
         f"{sets[0]} numbers the features. Use --exclude {features}/target_sets." if sets else None
     )
     bindings = {name: Binding(0) for name in columns if arrays[name].shape}
+    # A raw matrix marks the barcodes that passed the filter.
+    cells = {n: Binding(0) for n in (barcodes, child_of(groups[0], _FILTERED)) if n in arrays}
     schema = Schema(
         _TENX,
         (_BARCODES, _FEATURES),
         {
-            _BARCODES: Dimension(_BARCODES, lengths[1], {barcodes: Binding(0)}, labels=barcodes),
+            _BARCODES: Dimension(_BARCODES, lengths[1], cells, labels=barcodes),
             _FEATURES: Dimension(_FEATURES, lengths[0], bindings, labels=labels, problem=problem),
         },
         ragged=[matrix],
         shape_arrays={shape: (_FEATURES, _BARCODES)},
         auxiliaries=arrays.keys() - {data},
-        known=set(arrays),
+        known={shape, *cells, *columns, *(n for n in arrays if features in ancestors(n))},
     )
     return replace(chosen, schema=schema)
 
@@ -67,8 +73,9 @@ def _bind_loom(
             problem = f"{graphs} numbers the {name}. Leave it out with --exclude '{graphs}/*'."
         dimensions[name] = Dimension(name, matrix.shape[axis], bindings, problem=problem)
     names = {variable.name for variable in chosen.arrays}
+    known = {name for name in names if name.partition("/")[0] in _OF_LOOM}
     schema = Schema(
-        _LOOM, (ROWS, COLUMNS), dimensions, auxiliaries=names.difference(layers), known=names
+        _LOOM, (ROWS, COLUMNS), dimensions, auxiliaries=names.difference(layers), known=known
     )
     return replace(chosen, schema=schema) if choice.may_follow(_LOOM) else None
 

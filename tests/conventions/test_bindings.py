@@ -256,6 +256,19 @@ def test_the_matrices_of_cell_ranger_need_no_option():
     assert_same(counts_in(*paths_of("join genes -o again.h5")), values)
 
 
+def test_what_lies_beside_a_matrix_of_cell_ranger_is_accounted_for():
+    values = numbered(7, 9) % 4
+    with h5py.File(tenx("in.h5", values), "r+") as file:
+        file["matrix/filtered_barcodes"] = passed = np.arange(9) % 2 == 0
+        file["matrix/other"] = np.ones(9)
+        file.copy("matrix", "mouse")
+    assert "--dataset matrix." in refused("split in.h5 -n 2")
+    assert "--exclude matrix/other" in refused("split in.h5 -n 2 --dataset matrix")
+    part = paths_of("split in.h5 -n 2 --dataset matrix --exclude matrix/other")[1]
+    assert_same(counts_in(part), values[:, 5:])
+    assert_same(load(part, "matrix/filtered_barcodes"), passed[5:])
+
+
 def test_the_attributes_of_loom_follow_their_axes():
     values = numbered(4, 4)
     arrays = {"matrix": values, "layers__spliced": -values, "attrs__title": "x"}

@@ -113,3 +113,10 @@ def test_one_array_is_taken_without_the_specifications():
     session("series")
     run("split in.nwb -n 2 -d acquisition/raw/data -f npy")
     np.testing.assert_array_equal(np.load("in-parts/in-00001.npy")[:, 0], TIMES[10:])
+
+
+def test_what_an_extension_adds_to_a_series_is_not_copied_in_silence():
+    session("series")
+    with h5py.File("in.nwb", "r+") as file:
+        file["acquisition/raw/quality"] = TIMES
+    assert "--copy acquisition/raw/quality" in refused("split in.nwb -n 2")

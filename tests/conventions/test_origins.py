@@ -177,11 +177,14 @@ def test_a_count_follows_only_its_own_axis():
 
 def test_an_empty_part_lies_where_it_was_cut():
     with h5py.File("in.h5", "w") as file:
-        file.create_dataset("x", data=10 + np.arange(8) / 2).attrs.update(x0=10.0, dx=0.5)
+        file.create_dataset("x", data=10 + np.arange(8) / 2).attrs.update(x0=10.0, dx=0.5, n=8)
     parts = run("split in.h5 --indices 4,8 --json").json["parts"]
     run("join -o out.h5", *(part["path"] for part in parts))
     with h5py.File(parts[2]["path"]) as last, h5py.File("out.h5") as joined:
         assert (last["x"].attrs["x0"], joined["x"].attrs["x0"]) == (14, 10)
+    run("join in.h5 -o more.h5", parts[2]["path"])
+    with h5py.File("more.h5") as joined:
+        assert joined["x"].attrs["n"] == 8
 
 
 def test_a_count_that_was_cast_is_still_a_count():

@@ -118,14 +118,14 @@ class JoinedAttributes:
             is_reconciled = key in self._handled or (owner[:1] != "/" and is_compared(key))
             is_settled = held.get(owner, {}).get(key) is not ours or (owner, key) in self._widest
             is_settled |= edits.get(owner, {}).get(key) is not None
-            if is_reconciled or is_settled or OF_THE_FIRST.fullmatch(key):
+            if is_reconciled or is_settled or re.fullmatch(OF_THE_FIRST, key):
                 continue
             role, lengths = known and known.row.role, known and _lengths(known, change, lengths_of)
             new = None
             if known and lengths and role is Role.ORIGIN and cells is not None:
                 corner = cells[0] if cells else None
                 new = None if corner is None else self._origins[owner, key][corner]
-            elif known and lengths and role in (Role.ORIGIN, Role.START):
+            elif known and lengths and role in (Role.ORIGIN, Role.START, Role.COUNT):
                 values = self._origins.get((owner, key))
                 if not values or (stray := out_of_place(known, values, lengths)) is None:
                     continue
@@ -133,7 +133,7 @@ class JoinedAttributes:
                 if not all(coordinate_of(joined, dimension) for dimension in change.dimensions):
                     path, theirs = self._paths[stray], values[stray]
                     self._refuse(change, owner, key, path, theirs, "and do not lie end to end")
-            elif theirs is not None and (MEANING.fullmatch(key) or role in _MUST_AGREE):
+            elif theirs is not None and (re.fullmatch(MEANING, key) or role in _MUST_AGREE):
                 self._refuse(change, owner, key, path, theirs, "which tells what values mean")
             elif owner in arrays and numbers_in(ours) and role not in _LEFT_OUT:
                 self._refuse(change, owner, key, path, theirs, "which may tell what values mean")

@@ -41,7 +41,8 @@ class Row(NamedTuple):
     """Whether an array of one number may stand for the attribute."""
 
     def knows(self, key: str) -> bool:
-        return bool(re.fullmatch(self.keys, key))
+        """To compile a pattern for each plain name would slow the start of every job."""
+        return key == self.keys if self.keys.isidentifier() else bool(re.fullmatch(self.keys, key))
 
 
 ORIGIN, START, STEP, COUNT, EXTENT, IDENTITY, LABELS = Role
@@ -131,21 +132,19 @@ _CRS = "crs|crs_wkt|spatial_ref|proj4(text|_?string)?|epsg(_code)?|proj:(code|ep
 PLACE = re.compile("|".join([_CRS, *OF_PLACE, "spatial:dimensions|grid_mapping|coordinates"]), re.I)
 """Besides the origins and steps of the table, these say where values lie and not what they are."""
 
-MEANING = re.compile(
-    rf"units?|standard_name|flag_(values|masks|meanings)|gain|conversion|rate|{_RATE}"
+MEANING = (
+    rf"(?i)units?|standard_name|flag_(values|masks|meanings)|gain|conversion|rate|{_RATE}"
     rf"|{_CRS}"
     r"|grid_mapping_name|MAP_PROJ|(channel|class|label|feature|column)_?names|ch_names|ordered"
-    r"|colormap|band:(scale|offset|unittype)|spatial:registration",
-    re.IGNORECASE,
+    r"|colormap|band:(scale|offset|unittype)|spatial:registration"
 )
 """These say what values mean, so the inputs of a join that have one must agree in it."""
 
 _MADE, _WHEN = "(creat|modif|produc|issu|process)", "(date|time)"
-OF_THE_FIRST = re.compile(
-    r"_.*|NROWS|object_id|.*history.*|(last_)?(created|modified)(_at|_on)?|column-order|na-value"
-    r"|geotiff:keys"
+OF_THE_FIRST = (
+    r"(?i)_.*|NROWS|object_id|.*history.*|(last_)?(created|modified)(_at|_on)?|column-order"
+    r"|na-value|geotiff:keys"
     rf"|{_WHEN}_?{_MADE}.*|.*{_MADE}[a-z]*_?{_WHEN}.*"
-    r"|coordinates|bounds|grid_mapping|ancillary_variables|cell_measures|formula_terms",
-    re.IGNORECASE,
+    r"|coordinates|bounds|grid_mapping|ancillary_variables|cell_measures|formula_terms"
 )
 """These say how and when a file was made, or how its arrays are laid out. A join keeps them."""
