@@ -61,6 +61,13 @@ def test_a_blend_of_predictions_lies_where_its_scene_does():
         assert cover.compression == scene.compression
 
 
+def test_the_examples_for_microscopes_run():
+    shutil.copytree(ROOT / "sample_data", ".", dirs_exist_ok=True)
+    run_examples((ROOT / "docs/microscopy.md").read_text())
+    assert_same(load("again.ome.zarr", "0"), load("slide.ome.zarr", "0"))
+    assert_same(load("volume.ome.zarr", "0"), load("volume.zarr"))
+
+
 def test_the_examples_of_the_readme_run():
     shutil.copytree(ROOT / "sample_data", ".", dirs_exist_ok=True)
     run_examples((ROOT / "README.md").read_text())

@@ -56,11 +56,21 @@ def resources_of(given: Given) -> Resources:
 
 def settings_of(given: Given, output_name: str) -> Settings:
     """The suffix of `output_name`, which may be a template, can choose the format."""
+    output_name = output_name.rstrip("/")
     version = given["zarr_format"] and int(given["zarr_format"])
+    recipe = recipe_of(given, given["format"] or formats.by_suffix(output_name))
+    is_ome = bool(formats.OME_SUFFIX.search(output_name))
     return Settings(
-        recipe_of(given, given["format"] or formats.by_suffix(output_name)),
+        recipe._replace(choice=recipe.choice._replace(is_ome=is_ome)),
         resources_of(given),
-        Target(given["format"], version, given["chunks"], given["shards"], given["compression"]),
+        Target(
+            given["format"],
+            version,
+            given["chunks"],
+            given["shards"],
+            given["compression"],
+            output_name,
+        ),
         _policy_of(given),
         given["dry_run"],
     )
@@ -105,6 +115,7 @@ def choice_of(given: Given, output_format: str | None = None) -> ArrayChoice:
         members,
         needs=tuple(flag(name) for name in needs if given.get(name)),
         is_bare=bool(output_format and formats.FORMATS[output_format].bare),
+        is_tiff=output_format == "tiff",
         reorders=is_ordered or is_reversed or bool(given["transpose"]),
         dims=given["dims"] or (),
         has_axis=bool(given["axis"]),

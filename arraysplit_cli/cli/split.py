@@ -336,8 +336,14 @@ def _split_options(given: Given, is_many: bool) -> "SplitOptions":
         RowOptions(seed, given["stratify"], given["group_by"]),
         Naming(given["output"], template, given["names"], only=given["only"] or ()),
         given["checksum"],
-        settings_of(given, given["name"] or ""),
+        settings_of(given, _typed_name(given)),
     )
+
+
+def _typed_name(given: Given) -> str:
+    """Return what the names of the parts end in, as far as it was typed."""
+    template: str = given["name"] or "{name}"
+    return given["names"][0] if given["names"] and template.endswith("{name}") else template
 
 
 def _rules(given: Given, axes: int) -> "Rules":

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from arraysplit_cli import formats
-from arraysplit_cli.commands.outputs import as_one_file
+from arraysplit_cli.commands.outputs import as_one_file, for_target
 from arraysplit_cli.commands.settings import Report, Settings
 from arraysplit_cli.commands.single_output import plan_file, write_file
 from arraysplit_cli.conventions.cf.coordinates import auxiliaries
@@ -37,6 +37,7 @@ def join(
         with about(output):
             format = settings.target.format_for(output.rstrip("/"), dataset.contents.format)
             dataset = _filled(for_format(dataset, format), fill, formats.FORMATS[format].bare, warn)
+    dataset = for_target(dataset, (), settings.target)[0]
     laid = as_one_file(dataset, resources)
     job = plan_file(laid, dataset.change((), warn), output, settings, output)
     return write_file(job, dataset, settings, observer)

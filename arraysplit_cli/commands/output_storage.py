@@ -31,6 +31,12 @@ class Target(NamedTuple):
     chunks: Grid | None = None
     shards: Grid | None = None
     compression: tuple[str, int | None] | None = None
+    name: str = ""
+    """The name of the output, or the template for those of parts, was typed so."""
+
+    @property
+    def is_ome(self) -> bool:
+        return bool(formats.OME_SUFFIX.search(self.name))
 
     def format_for(self, name: str, source_format: str) -> str:
         implied = "zarr" if self.zarr_format else source_format

@@ -4,10 +4,12 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from arraysplit_cli import backends, formats
 from arraysplit_cli.commands.output_storage import (
+    Target,
     check_options,
     check_small_floats,
     check_tensor_names,
@@ -26,6 +28,7 @@ from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.engine.job import Job, Resources
 from arraysplit_cli.errors import Refusal, UsageError, about, list_text, naming
 from arraysplit_cli.formats.conversion import out_of_netcdf3
+from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.box import without
 from arraysplit_cli.model.contents import (
     Contents,
@@ -83,6 +86,21 @@ def lay_out(
     return Laid(dataset, partition, padding, dropped_pairs)
 
 
+def for_target(
+    dataset: Dataset, dimensions: Sequence[Dimension], target: Target
+) -> tuple[Dataset, Sequence[Dimension]]:
+    """Return a dataset as the name of its outputs needs it, and the dimensions to cut in that."""
+    format = target.format_for(target.name, dataset.contents.format)
+    if not target.is_ome or format != formats.by_suffix(target.name) or dataset.contents.schema:
+        return dataset, dimensions
+    from arraysplit_cli.dataset.images import as_image, is_image
+
+    if target.format and not is_image(dataset):  # The user vouches for the name.
+        return dataset, dimensions
+    with about(dataset.label):
+        return as_image(dataset, dimensions, format)
+
+
 def as_one_file(dataset: Dataset, resources: Resources) -> Laid:
     with about(dataset.label):
         return lay_out(dataset, Partition.of(dataset.contents), None, resources)
@@ -112,11 +130,18 @@ def plan_job(
     if partition.cuts:
         parts = map(as_largest, filter(partition.is_in_parts, wanted.variables))
         wanted = updated(replace(wanted, variables=tuple(parts)), change)
+    is_image = dataset.recipe.for_ome is not None
+    suffix = f".ome{suffix}" if is_image else suffix
     kept, contents, plans = _in_format(wanted, settings, format, suffix, laid.planner(), warn)
     if read := settings.policy.read:
         read.add(parts.path for parts, _ in dataset.listed_parts)
     contents = replace(contents, folder=None if is_url(folder) else resolved(folder))
     job = Job(plans, dataset.files, contents, folder, names, source_names=[v.name for v in kept])
+    if is_image and format == "zarr":
+        from arraysplit_cli.conventions.ome_image import with_multiscales
+
+        step = partial(with_multiscales, kept[0].dims, plans[0].outputs.stored_shape)
+        job = replace(job, own_metadata=[step])
     measured = {plan.array: plan for plan in with_element_sizes(job.work, dataset.files)}
     return replace(
         job,
@@ -140,7 +165,8 @@ def _in_format(
     """Return the wanted variables that a format keeps, what it makes of them, and their plans."""
     target, direct = settings.target, backends.may_be_bypassed(settings.resources.backend)
     is_own = all(variable.native_to(format) for variable in wanted.arrays)
-    is_lone = formats.FORMATS[format].lone and not is_own
+    is_level = format == "zarr" and suffix.startswith(".ome.")
+    is_lone = is_level or (formats.FORMATS[format].lone and not is_own)
     wanted = _lone(wanted) if is_lone else with_scalar_coordinates(wanted)
     if formats.FORMATS[format].bare and settings.recipe.subset.unpack is not False:
         wanted = out_of_netcdf3(wanted)
@@ -160,7 +186,11 @@ def _in_format(
 
     def attempt() -> tuple[list[Variable], Contents, list[Plan]]:
         contents = replace(wanted, variables=tuple(variables), version=version)
-        lost = list(wanted.left_out)
+        if is_level:
+            from arraysplit_cli.conventions.ome_image import as_level
+
+            contents = as_level(contents)
+        lost = list(contents.left_out)
         adapted = formats.load(format).adapt(contents, suffix, lost.append)
         adapted = replace(adapted, left_out=tuple(lost))
         empty = {variable.name for variable in adapted.variables if not variable.has_values}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from arraysplit_cli.commands.outputs import lay_out
+from arraysplit_cli.commands.outputs import for_target, lay_out
 from arraysplit_cli.commands.settings import Report, Settings
 from arraysplit_cli.commands.single_output import plan_file, write_file
 from arraysplit_cli.conventions.array_choice import matching
@@ -74,15 +74,18 @@ def pad(
     )
     with about(dataset.label):
         format = settings.target.format_for(output.rstrip("/"), dataset.contents.format)
-        contents = (dataset := with_place(dataset, format)).contents
+        dataset = dataset if settings.target.is_ome else with_place(dataset, format)
+        contents = dataset.contents
         axes = _all_axes(contents, choice.copies) if axes is None else axes
         dimensions = find_dimensions(contents, axes, choice.copies) if axes else []
         widths = amount.for_lengths([d.length for d in dimensions]) if dimensions else []
-        pads = list(zip(dimensions, widths, strict=True))
+    dataset, ordered = for_target(dataset, dimensions, settings.target)
+    with about(dataset.label):
+        contents, pads = dataset.contents, list(zip(ordered, widths, strict=True))
         for dimension, (before, _) in pads:
             check_multiples(dimension, [-before], "the pad's start", "Give such a --width")
         cuts = [Cut(d.name, [0, d.length], own, d.length if any(own) else None) for d, own in pads]
-        (partition := Partition.of(contents, dimensions, cuts)).check(contents)
+        (partition := Partition.of(contents, ordered, cuts)).check(contents)
         laid = lay_out(dataset, partition, padding, settings.resources)
         for variable in laid.dataset.contents.variables:
             shape = largest_shape(laid.partition.tiling(variable, [variable.layout]))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from arraysplit_cli import formats
 from arraysplit_cli.commands.omissions import omissions
 from arraysplit_cli.commands.outputs import lay_out
+from arraysplit_cli.conventions import calibration
 from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind
 from arraysplit_cli.conventions.cf.agreement import differing_meaning
 from arraysplit_cli.dataset import Dataset, is_bare
@@ -106,6 +107,19 @@ def lacking(opening: str, left_out: list[str] | None) -> str:
     return f" {opening} this of the source: {list_text(left_out)}." if left_out else ""
 
 
+def as_one_image(path: str, contents: Contents) -> Contents:
+    """Return OME-Zarr that was made of a plain array in the terms of that."""
+    from arraysplit_cli.conventions.ome_image import as_plain
+
+    try:
+        plain = as_plain(contents)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise Refusal(f"{path}: its OME metadata is damaged.") from error
+    # Each channel must have these there, so they need not come from the source.
+    shown = dict.fromkeys((calibration.COLOURS, calibration.RANGES))
+    return replace(plain, variables=tuple(v.with_attributes(shown) for v in plain.variables))
+
+
 def find_problems(manifest: str, driver: Driver) -> dict[int, str]:
     """Return what is wrong with the structure of each bad part."""
     return _Check(Parts(manifest), driver).problems
@@ -152,6 +166,9 @@ class _Check:
 
     def _inspect(self, number: int, contents: Contents, found: dict[str, Variable]) -> None:
         path = self.parts.path_of(number)
+        if self.manifest.recipe.for_ome is not None and contents.format == "zarr":
+            contents = as_one_image(path, contents)
+            found = dict.fromkeys(found, contents.arrays[0])
         for name, theirs in found.items():
             dtype = self.manifest.stored[name].dtype
             if theirs.dtype != dtype or dtype_text(theirs.dtype) != dtype_text(dtype):

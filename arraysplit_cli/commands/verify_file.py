@@ -4,12 +4,14 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from math import isclose
 
 from arraysplit_cli import formats
 from arraysplit_cli.commands.comparing import value_difference
 from arraysplit_cli.commands.omissions import omissions
 from arraysplit_cli.commands.outputs import as_one_file
-from arraysplit_cli.commands.verify import Verdict, lacking
+from arraysplit_cli.commands.verify import Verdict, as_one_image, lacking
+from arraysplit_cli.conventions import calibration, ome_metadata
 from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind
 from arraysplit_cli.conventions.axis_names import names_of_axes
 from arraysplit_cli.conventions.cf.agreement import differing_meaning
@@ -17,6 +19,7 @@ from arraysplit_cli.conventions.cf.coordinates import data_variables
 from arraysplit_cli.dataset.concat import listed_parts
 from arraysplit_cli.dataset.concat.checks import check_copies
 from arraysplit_cli.dataset.files import choose, describe
+from arraysplit_cli.dataset.images import as_image
 from arraysplit_cli.dataset.opening import lists_shards, open_as_one
 from arraysplit_cli.dataset.parts import Parts, manifest_among
 from arraysplit_cli.dataset.source import (
@@ -75,7 +78,15 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
     if resolved(path) in map(resolved, others):
         raise UsageError(f"{path} is among its own sources, so a match would prove nothing.")
     found = describe(path, choice.raw)
-    choice = choice._replace(is_bare=formats.FORMATS[found.format].bare)
+    is_ome = found.format == "zarr" and ome_metadata.is_ome(found.groups.get("", {}))
+    is_ome &= len(found.arrays) == 1
+    choice = choice._replace(
+        is_bare=formats.FORMATS[found.format].bare, is_tiff=found.format == "tiff", is_ome=is_ome
+    )
+    plain = found
+    with suppress(Refusal):  # A later version of OME-Zarr is compared as it is.
+        plain = as_one_image(path, found) if is_ome else found
+    is_image = is_ome or any(calibration.WHOLE_XML in v.attributes for v in found.arrays)
     if not manifest_among(others):
         if choice.raw and formats.is_known(others[0]):  # It describes the file alone.
             choice = choice._replace(raw=None)
@@ -86,11 +97,13 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
             or joining.blend
             or choice.members
         ):
-            seen = _as_its_sources(found, others[0], recipe._replace(choice=choice))
+            seen = _as_its_sources(plain, others[0], recipe._replace(choice=choice), is_image)
             joining, choice = _likely_way(path, seen, others, joining, choice)
     recipe = unpacking_before_casts(recipe._replace(choice=choice, joining=joining))
     source = open_as_one(others, recipe, driver.resources, warn)
     source = with_subset(source, joining.axes if source.parts else (), driver.resources, warn)
+    if is_image and not source.contents.schema:
+        found, source = plain, as_image(source, (), found.format)[0]
     source = for_format(source, found.format)
     if found.format != "tiff":  # A TIFF may lack a place, and the verdict then says so.
         source = with_place(source, found.format)
@@ -128,14 +141,16 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
     return list(dict.fromkeys(lost))
 
 
-def _as_its_sources(found: Contents, first: str, recipe: Recipe) -> Contents:
+def _as_its_sources(found: Contents, first: str, recipe: Recipe, is_image: bool) -> Contents:
     """Return a file with the order of axes that it had before it was transposed."""
-    if not (axes := recipe.subset.transpose):
+    if not ((axes := recipe.subset.transpose) or is_image):
         return found
     orders: Orders = {}
     with suppress(Refusal):  # The comparison will say what is wrong.
-        if isinstance(axes[0], int):
+        if axes and isinstance(axes[0], int):
             orders = undoing(orders_of(found, axes))
+        elif recipe.choice.dims:
+            orders = orders_of(found, recipe.choice.dims)
         else:
             source = choose(first, describe(first, recipe.choice.raw), recipe.choice, no_warning)
             names = max(names_of_axes(source).values(), key=len)
@@ -217,6 +232,10 @@ def _metadata_differences(ours: Variable, theirs: Variable, is_bare: bool) -> It
         yield f"has the dtype {found}, and its source has {wanted}"
     if not is_bare and (what := differing_meaning(theirs, ours)):
         yield f"has another {what} than its source"
+    for key in (key for keys in calibration.KEYS.values() for key in keys[:2]):
+        own, true = (calibration.number_in(each.attributes, key) for each in (theirs, ours))
+        if own is not None and true is not None and not isclose(own, true):
+            yield f"has the {key} {own}, and its source has {true}"
 
 
 def _hold_alike(first: DType, second: DType) -> bool:

@@ -45,6 +45,10 @@ class ArrayChoice(NamedTuple):
     """Attributes in which joined files differ are those of the "first", or all "drop" out."""
     reorders: bool = False
     """Whether the job may put indices or axes in another order."""
+    is_tiff: bool = False
+    """Whether the output holds one image, which has its pixel sizes and channels itself."""
+    is_ome: bool = False
+    """Whether the output is named as an image of OME."""
     dims: tuple[str, ...] = ()
     """The data with so many axes gets these names for them."""
 

@@ -11,8 +11,9 @@ import numpy as np
 from arraysplit_cli.conventions import ome_metadata as metadata
 from arraysplit_cli.conventions.array_choice import ArrayChoice, with_only
 from arraysplit_cli.conventions.interface import Change, Convention
+from arraysplit_cli.conventions.ome_image import as_plain
 from arraysplit_cli.conventions.ome_metadata import NAME, Level
-from arraysplit_cli.errors import Refusal, list_text
+from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.model.bindings import Binding, Dimension, Schema
 from arraysplit_cli.model.contents import (
     Attributes,
@@ -25,6 +26,7 @@ from arraysplit_cli.model.contents import (
 )
 from arraysplit_cli.model.layout import Values
 
+_PLACES = {"time": 0, "space": 2}
 _WAY_OUT = "To join them all the same, give --attributes first."
 
 
@@ -37,6 +39,13 @@ def _update(contents: Contents, change: Change) -> Contents:
     edited = metadata.editable(contents.groups)
     for level in (own for own in metadata.levels(edited) if own.path in change.orders):
         metadata.transpose(level, change.orders[level.path])
+        places = [_PLACES.get(str(level.kind(axis)), 1) for axis in range(len(level.names))]
+        if places != sorted(places):
+            raise UsageError(
+                "OME-Zarr has time first, then channels and then space, so --transpose can only "
+                f"reorder space. To take one level out, give --dataset {level.path} and "
+                "--format npy."
+            )
     dimensions = [change.before.schema.dimensions[name] for name in change.held]
     if change.inputs:
         _join(edited, change, *dimensions)
@@ -167,6 +176,9 @@ def _bind(
     schema = Schema(NAME, own_keys=metadata.KEYS, marks=metadata.KEYS)
     try:
         metadata.check_versions(whole.groups)
+        is_one = choice.is_tiff or (choice.is_ome and "--stack" in choice.needs)
+        if is_one and (image := _largest_level(chosen)):
+            return image
         if chosen is not whole:
             chosen = _with_true_lists(whole, chosen, warn)
         if not (levels := list(metadata.levels(chosen.groups))):
@@ -182,6 +194,16 @@ def _bind(
             NAME, marks=metadata.KEYS, problem=f"its OME metadata is damaged: {reason}."
         )
     return replace(chosen, schema=schema)
+
+
+def _largest_level(chosen: Contents) -> Contents | None:
+    """If the arrays are levels of one pyramid, return the largest as a plain image."""
+    names = {variable.name for variable in chosen.arrays}
+    levels = [level for level in metadata.levels(chosen.groups) if level.path in names]
+    if len(levels) < len(names) or len({id(level.pyramid) for level in levels}) != 1:
+        return None
+    image = as_plain(with_only(chosen, {levels[0].path}))
+    return replace(image, unread=(*image.unread, *(level.path for level in levels[1:])))
 
 
 def _with_true_lists(whole: Contents, chosen: Contents, warn: Warn) -> Contents:

@@ -101,7 +101,7 @@ class Dataset:
 
     def as_opened(self) -> "Dataset":
         """Return the same arrays, as those that later picks count from."""
-        return replace(self, base=self, recipe=self.recipe._replace(picks=()))
+        return replace(self, base=self, recipe=self.recipe._replace(picks=(), orders={}))
 
     def joined_dimensions(self) -> list[Dimension]:
         """Return the dimensions along which the files lie, with their lengths as they are now."""

@@ -49,7 +49,7 @@ def picks_rows(recipe: Recipe) -> bool:
 
 def changes_arrays(recipe: Recipe) -> bool:
     is_recoded = recipe.subset.casts or recipe.subset.unpack
-    return bool(picks_rows(recipe) or is_recoded or recipe.orders or recipe.choice.dims)
+    return bool(picks_rows(recipe) or is_recoded or recipe.subset.transpose or recipe.choice.dims)
 
 
 def of_several_inputs(contents: Contents, renumbers: bool) -> Contents:

@@ -34,7 +34,7 @@ def is_derived(variable: Variable) -> bool:
 
 
 def in_format(dataset: Dataset, format: str) -> Dataset:
-    contents = (dataset := _as_in_source(dataset)).contents
+    contents = (dataset := as_in_source(dataset)).contents
     if format == "tiff":
         return dataset if contents.format == "tiff" else _with_transform(dataset)
     attributes = contents.arrays[0].attributes if contents.arrays else {}
@@ -42,7 +42,7 @@ def in_format(dataset: Dataset, format: str) -> Dataset:
     return with_coordinates(dataset) if is_geotiff and not FORMATS[format].bare else dataset
 
 
-def _as_in_source(dataset: Dataset) -> Dataset:
+def as_in_source(dataset: Dataset) -> Dataset:
     """Take out what a split added for the format of its parts."""
     contents = dataset.contents
     if not any(is_derived(v) or _DERIVED in v.native for v in contents.variables):
@@ -57,7 +57,7 @@ def _as_in_source(dataset: Dataset) -> Dataset:
     return replace(dataset, contents=replace(contents, variables=variables))
 
 
-def _with_derived(variable: Variable, attributes: dict[str, Any]) -> Variable:
+def with_derived(variable: Variable, attributes: dict[str, Any]) -> Variable:
     added = [key for key in attributes if key not in variable.attributes]
     native = {**variable.native, _DERIVED: added}
     return replace(variable.with_attributes(attributes), native=native)
@@ -86,7 +86,7 @@ def with_coordinates(dataset: Dataset) -> Dataset:
             units = ("degrees_north", "degrees_east")[place]
             own |= {"standard_name": _STANDARD_NAMES[place][0], "units": units}
         added[dim] = origin + (np.arange(image.shape[dims.index(dim)]) + 0.5) * step, own
-    variables = [_with_derived(image, {"grid_mapping": _MAPPING, COORDINATES: _MAPPING})]
+    variables = [with_derived(image, {"grid_mapping": _MAPPING, COORDINATES: _MAPPING})]
     variables += (variable for variable in contents.variables if variable is not image)
     arrays = dict(dataset.arrays)
     for name, (values, own) in added.items():
@@ -126,7 +126,7 @@ def _with_transform(dataset: Dataset) -> Dataset:
         found["band:description"] = list(map(str, bands))
     if not found:
         return dataset
-    changed = {image.name: (_with_derived(image, found), dataset.arrays[image.name])}
+    changed = {image.name: (with_derived(image, found), dataset.arrays[image.name])}
     return replace(dataset.with_arrays(changed), base=dataset.base)
 
 

@@ -27,11 +27,18 @@ def reopen(
     """A manifest lists its sources in the order of their join, and given ones may lie otherwise."""
     arrays = _arrays_of(manifest)
     dtypes = {v.name: v.dtype for v in arrays if not v.packed or v.packed.dtype == v.dtype}
-    recipe = manifest.recipe._replace(picks=(), dtypes=dtypes, orders={})
+    recipe = manifest.recipe._replace(picks=(), dtypes=dtypes, orders={}, for_ome=None)
     if any(variable.packed for variable in arrays):
         recipe = recipe._replace(choice=recipe.choice._replace(is_bare=True))
     earlier = manifest.convention and manifest.convention._asdict()
-    recipe = recipe._replace(choice=recipe.choice._replace(earlier=earlier or {"name": None}))
+    recipe = recipe._replace(
+        choice=recipe.choice._replace(
+            earlier=earlier or {"name": None}, is_tiff=manifest.parts_format == "tiff"
+        )
+    )
+    if recipe.joining and recipe.joining.stack:
+        is_ome = manifest.recipe.for_ome is not None
+        recipe = recipe._replace(choice=recipe.choice._replace(is_ome=is_ome, needs=("--stack",)))
     if manifest.original.format == "safetensors" and (pattern := recipe.choice.members):
         from arraysplit_cli.dataset.checkpoints import with_tensors_as_members
 

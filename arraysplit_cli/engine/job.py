@@ -150,7 +150,7 @@ class Job:
     """Copying the large attributes takes this many bytes."""
     holdings: Sequence[Sequence[int]] | None = None
     """If the outputs do not all hold every array, these are the numbers of those in each."""
-    own_metadata: Callable[[Contents, int], Contents] | None = None
+    own_metadata: Sequence[Callable[[Contents, int], Contents]] = ()
     """If the outputs differ in their groups or attributes, this gives those of one."""
 
     @cached_property
@@ -199,7 +199,9 @@ class Job:
         if self.holdings is not None:
             held = tuple(contents.variables[array] for array in self.holdings[file])
             contents = replace(contents, variables=held)
-        return self.own_metadata(contents, file) if self.own_metadata else contents
+        for step in self.own_metadata:
+            contents = step(contents, file)
+        return contents
 
     def shapes(self, file: int) -> list[Shape]:
         """Return the shape of each variable of `contents_of`."""

@@ -76,6 +76,7 @@ ARRAY_FORMATS = [name for name, row in FORMATS.items() if not row.is_table]
 
 INDEX_NAME = re.compile(r"(.+)\.safetensors\.index(\.\w+)?\.json")
 """The groups are the stem and any variant, as in model.safetensors.index.fp16.json."""
+OME_SUFFIX = re.compile(r"\.ome\.(zarr|tiff?|btf)$", re.IGNORECASE)
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from arraysplit_cli.conventions.calibration import WHOLE_XML
 from arraysplit_cli.model.contents import (
     Attributes,
     Compression,
@@ -29,7 +30,8 @@ def to_json(contents: Contents, parts_format: str | None = None) -> dict[str, An
     """Large attributes are left out if the parts have the source's format, and so hold them."""
 
     def listed(attributes: Attributes) -> list[Any]:
-        left_out = large_attributes(attributes) if parts_format == contents.format else ()
+        large = large_attributes(attributes) if parts_format == contents.format else {}
+        left_out = large.keys() - {WHOLE_XML}  # No part has that.
         return attributes_to_json({k: v for k, v in attributes.items() if k not in left_out})
 
     arrays = [

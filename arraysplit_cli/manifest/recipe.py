@@ -122,6 +122,8 @@ class Recipe(NamedTuple):
     """These apply with the picks."""
     orders: Mapping[str, Shape] = {}
     """These arrays are transposed so. The picks count their axes in the new order."""
+    for_ome: Mapping[str, Shape] | None = None
+    """Where outputs are made images of OME, these arrays were transposed so for that alone."""
 
     def with_rows_as_they_lie(self) -> "Recipe":
         """Only `join` undoes a split. Every other command takes the rows of its parts in turn."""
@@ -149,6 +151,7 @@ def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
         "members": choice.members,
         "dims": choice.dims,
         "transpose": recipe.orders,
+        "for_ome": recipe.for_ome,
         "joined": joining and {key: getattr(joining, key) for key in _OF_JOINING},
         "picks": [_dimension_to_json(d) | {"runs": _runs(own)} for d, own in recipe.picks],
         "rows": rows
@@ -182,8 +185,13 @@ def recipe_from_json(entry: dict[str, Any]) -> Recipe:
         Subset(unpack=entry["unpack"], casts=casts),
         may_round_integers=entry.get("may_round_integers", False),
         wraps=[Wrap(each["coordinate"], each["west"]) for each in entry["wraps"]],
-        orders={name: tuple(order) for name, order in entry.get("transpose", {}).items()},
+        orders=_orders(entry.get("transpose", {})),
+        for_ome=None if entry.get("for_ome") is None else _orders(entry["for_ome"]),
     )
+
+
+def _orders(entry: dict[str, Any]) -> dict[str, Shape]:
+    return {name: tuple(order) for name, order in entry.items()}
 
 
 def _dimension_to_json(dimension: Dimension) -> dict[str, Any]:

@@ -247,6 +247,8 @@ class Contents:
     depends: tuple[str, ...] = ()
     """These other files hold some of the values."""
     warnings: tuple[str, ...] = ()
+    is_share: bool = False
+    """Whether the file says that other files hold more planes of its image."""
     attachments: tuple[Attachment, ...] = ()
     unread: tuple[str, ...] = ()
     """These words name what the file holds besides, which no output gets."""

@@ -20,7 +20,7 @@ def source(in_own_folder):
 
 
 @pytest.mark.parametrize(
-    "suffix", [".jpg", ".PNG", ".csv", ".nii.gz", ".fbin", ".mat", ".h5ad", ".nwb", ".ome.zarr"]
+    "suffix", [".jpg", ".PNG", ".csv", ".nii.gz", ".fbin", ".mat", ".h5ad", ".nwb"]
 )
 def test_a_promise_that_would_be_broken_is_refused(suffix):
     for line in (
@@ -87,7 +87,9 @@ def test_a_layout_is_kept_where_the_source_has_it():
     assert anndata.read_h5ad("again.h5ad").shape == (120, 40)
     run("join slide.zarr --zarr-format 2 -o out.ome.zarr")
     open_ome_zarr(zarr.open_group("out.ome.zarr", mode="r"))
-    assert "OME-Zarr" in refused("join slide.zarr/0 -o level.ome.zarr", status=2)
+    run("join slide.zarr/0 -o level.ome.zarr")
+    open_ome_zarr(zarr.open_group("level.ome.zarr", mode="r"))
+    assert "promises OME-Zarr" in refused("join cells.zarr -o cells.ome.zarr", status=2)
 
 
 @pytest.mark.parametrize("folder", ["out.h5", "out.npy", "out.tif"])

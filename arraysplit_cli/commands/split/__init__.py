@@ -7,6 +7,7 @@ from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
+from arraysplit_cli.commands.outputs import for_target
 from arraysplit_cli.commands.settings import Report
 from arraysplit_cli.commands.split.planning import Split, plan_splits
 from arraysplit_cli.commands.split.publishing import check_destination_of, write_together
@@ -138,7 +139,8 @@ def _opened(
     axes = axes or _usual_axes(dataset, options)
     dataset = with_subset(dataset, axes, resources, warn, are_new=True)
     with about(dataset.label):
-        return dataset, find_dimensions(dataset.contents, axes, recipe.choice.copies, is_uneven)
+        dimensions = find_dimensions(dataset.contents, axes, recipe.choice.copies, is_uneven)
+    return for_target(dataset, dimensions, options.settings.target)
 
 
 def _way_of_joining(

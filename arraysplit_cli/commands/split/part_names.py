@@ -34,6 +34,10 @@ def format_and_suffix(
         return format, typed
     if format != contents.format and not _is_shared(own, format, contents.format):
         return format, contents.schema.suffixes.get(format, row.suffixes[0])
+    if formats.OME_SUFFIX.search(own):
+        from arraysplit_cli.formats.tiff import microscopy
+
+        return format, own if microscopy.is_wanted(contents.arrays, "") else row.suffixes[0]
     is_broken = not choice.is_everything and suffixes.broken_promise(own, format, contents)
     return format, row.suffixes[0] if is_broken or suffixes.lacks_header(contents) else own
 
@@ -86,6 +90,8 @@ def _split_name(path: str, format: str) -> tuple[str, str]:
         return index[1] + (index[2] or ""), usual
     if format == "zarr":
         return name.removesuffix(".zip").removesuffix(usual) or name, usual
+    if format == "tiff" and (ome := formats.OME_SUFFIX.search(name, 1)):
+        return name[: ome.start()], ome[0]
     stem, suffix = os.path.splitext(name)
     return stem, suffix or usual
 

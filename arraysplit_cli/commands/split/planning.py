@@ -175,7 +175,7 @@ def _with_own_contents(job: Job, laid: Laid) -> Job:
         return job
     stored = dict(zip(job.source_names, (v.name for v in job.contents.variables), strict=True))
     own = PartAttributes(laid.dataset.contents, laid.partition, stored)
-    job = replace(job, own_metadata=own.of_part)
+    job = replace(job, own_metadata=[own.of_part, *job.own_metadata])
     if laid.dataset.contents.schema.members:
         if job.contents.format == "netcdf3":
             raise UsageError("--members cannot write netCDF-3. Use --format hdf5.")

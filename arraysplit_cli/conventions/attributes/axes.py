@@ -15,6 +15,7 @@ from arraysplit_cli.conventions.attributes.edits import (
     affine_in,
     numbers_in,
 )
+from arraysplit_cli.conventions.calibration import letter_of
 from arraysplit_cli.conventions.cf.coordinates import (
     is_coordinate,
     is_latitude,
@@ -258,8 +259,20 @@ def of_bands(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
     if not (array := owner.array) or not isinstance(value, list | np.ndarray):
         return ()
     dims = [base_of(dim or "") for dim in array.dims]
-    places = [dims.index(name) for name in ("s", "c") if name in dims][:1]
+    places = [axis for axis, dim in enumerate(dims) if letter_of(dim) == "c"][:1]
+    places = [dims.index("s")] if "s" in dims else places
     return [[(array.name, axis)] for axis in places if array.shape[axis] == len(value)]
+
+
+def of_image(letter: str) -> Finder:
+    """The attribute is one number or a unit, for the axis that has this letter in OME."""
+
+    def find(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
+        is_one = isinstance(value, str) if key.endswith("Unit") else len(numbers_in(value)) == 1
+        dims = owner.array.dims if owner.array and is_one else ()
+        return [[(owner.name, axis) for axis, dim in enumerate(dims) if letter_of(dim) == letter]]
+
+    return find
 
 
 def of_affine(owner: Owner, key: str, value: Any) -> Sequence[Axes]:

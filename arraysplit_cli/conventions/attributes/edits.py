@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from arraysplit_cli.conventions.calibration import Keys, number_in, rounded, symbol_of
 from arraysplit_cli.model.contents import Attributes
 
 VOXEL_SIZES = ("resolution", "voxel_size", "gridSpacing")
@@ -98,6 +99,27 @@ def steps(value: Any, moves: Moves, beside: Attributes) -> Any:
     if all(move.ascends for move in moves):
         return like(value, [n * m.step for n, m in zip(numbers_in(value), moves, strict=True)])
     return None
+
+
+def unit(value: Any, moves: Moves, beside: Attributes) -> Any:
+    return symbol_of(value)
+
+
+def pixel_size(value: Any, moves: Moves, beside: Attributes) -> Any:
+    if moves[0].indices is None:
+        return None
+    factor = abs(moves[0].step)
+    return value if factor == 1 else like(value, [rounded(numbers_in(value)[0] * factor)])
+
+
+def position(keys: Keys, value: Any, moves: Moves, beside: Attributes) -> Any:
+    (move,), step = moves, number_in(beside, keys.step)
+    if step is None and keys.unit not in beside and move.step == 1:
+        step = 1
+    if not move.ascends or (step is None and (move.start or keys.unit not in beside)):
+        return None
+    moved = numbers_in(value)[0] + move.start * (step or 0)
+    return like(value, [rounded(moved)]) if move.start else value
 
 
 def signed_step(value: Any, moves: Moves, beside: Attributes) -> Any:

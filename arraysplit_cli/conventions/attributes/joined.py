@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from arraysplit_cli.conventions import calibration
 from arraysplit_cli.conventions.attributes import (
     Statement,
     by_owner,
@@ -42,6 +43,13 @@ class JoinedAttributes:
         roles = self._known.items()
         self._widest = {place: own.value for place, own in roles if own.row.role is Role.EXTENT}
         self._origins = {place: list[Any]() for place, own in roles if own.row.role is Role.ORIGIN}
+        self._places = {
+            (variable.name, letter): list[float | None]()
+            for variable in first.variables
+            for letter, keys in calibration.KEYS.items()
+            if keys.origin in variable.attributes
+        }
+        """Each image of a microscope lies here, on an axis that it may lack."""
         self._differing: dict[tuple[str, str], tuple[str, Any]] = {}
         """Each has an input with another value than the first, or else one that lacks it."""
         self._paths: list[str] = []
@@ -62,6 +70,8 @@ class JoinedAttributes:
                     self._bands.setdefault((name, key), {})[len(self._paths) - 1] = texts
         for (owner, key), values in self._origins.items():
             values.append(owners.get(owner, {}).get(key))
+        for (name, letter), places in self._places.items():
+            places.append(calibration.number_in(owners[name], calibration.KEYS[letter].origin))
         for (owner, key), known in self._widest.items():
             self._widest[owner, key] = _wider(key, known, owners.get(owner, {}).get(key))
         for owner, ours in self._first.items() if self._paths[1:] else ():
@@ -108,6 +118,7 @@ class JoinedAttributes:
             if place[1] == TRANSFORM and _lengths(self._known[place], change, lengths_of)
         }
         twins = {place: own for place, own in twins.items() if place not in self._differing}
+        self._settled |= self._of_images(change)
         for (owner, key), value in (
             *self._band_texts(joined, change, lengths_of),
             *self._settled.items(),
@@ -117,7 +128,7 @@ class JoinedAttributes:
             ours, known = self._first[owner][key], self._known.get((owner, key))
             is_reconciled = key in self._handled or (owner[:1] != "/" and is_compared(key))
             is_settled = held.get(owner, {}).get(key) is not ours or (owner, key) in self._widest
-            is_settled |= edits.get(owner, {}).get(key) is not None
+            is_settled |= edits.get(owner, {}).get(key) is not None or (owner, key) in self._settled
             if is_reconciled or is_settled or re.fullmatch(OF_THE_FIRST, key):
                 continue
             role, lengths = known and known.row.role, known and _lengths(known, change, lengths_of)
@@ -143,6 +154,24 @@ class JoinedAttributes:
         }
         left_out = tuple(each for each in joined.left_out if each not in restored)
         return with_edits(replace(joined, left_out=left_out), edits)
+
+    def _of_images(self, change: Change) -> dict[tuple[str, str], Any]:
+        """The places of stacked planes calibrate the new axis. Tiles must lie end to end, but the
+        stage may drift between frames or channels, and then no position holds of all."""
+        found, is_stack = dict[tuple[str, str], Any](), not change.read
+        along = {calibration.letter_of(dimension.name) for dimension in change.dimensions}
+        are_tiles = not is_stack and not along.isdisjoint(calibration.SPACE)
+        for (name, letter), places in self._places.items():
+            keys, own = calibration.KEYS[letter], dict[str, Any]()
+            if is_stack and letter in along and (name, keys.unit) not in self._differing:
+                step = calibration.number_in(self._first[name], keys.step)
+                own = calibration.of_places(keys, places, step)
+                if (name, keys.step) in self._differing or own[keys.step] == step:
+                    del own[keys.step]
+            elif len(set(places)) > 1 and not (are_tiles if letter != "t" else letter in along):
+                own = {keys.origin: None}
+            found |= {(name, key): value for key, value in own.items()}
+        return found
 
     def _band_texts(
         self, joined: Contents, change: Change, lengths_of: Callable[[str, int], Sequence[int]]

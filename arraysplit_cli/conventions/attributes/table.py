@@ -6,6 +6,7 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any, NamedTuple
 
+from arraysplit_cli.conventions import calibration
 from arraysplit_cli.conventions.attributes import axes, edits
 from arraysplit_cli.conventions.attributes.axes import counting, numbered, of_grid, of_kind
 from arraysplit_cli.conventions.georeference import GCPS, OF_PLACE, RPC
@@ -61,6 +62,15 @@ def _series(start: str, step: str, axis: int) -> tuple[Row, Row]:
     )
 
 
+def _calibrated(letter: str, keys: calibration.Keys) -> tuple[Row, ...]:
+    finder = axes.of_image(letter)
+    return (
+        Row(keys.step, STEP, finder, edits.pixel_size),
+        Row(keys.unit, STEP, finder, edits.unit),
+        Row(keys.origin, START if letter == "t" else ORIGIN, finder, partial(edits.position, keys)),
+    )
+
+
 TABLE = (
     # Rasters: GDAL, GeoZarr and STAC.
     Row("GeoTransform", ORIGIN, axes.of_affine, edits.gdal_affine),
@@ -75,6 +85,9 @@ TABLE = (
     Row("TIFFTAG_YRESOLUTION", STEP, axes.of_map_axis(0), edits.fraction_per_unit),
     Row("band:STATISTICS_.*", EXTENT, axes.of_array),
     Row("band:.*", LABELS, axes.of_bands, edits.picked),
+    # Microscopy: OME and ImageJ.
+    *(row for letter, keys in calibration.KEYS.items() for row in _calibrated(letter, keys)),
+    Row(f"{calibration.WHOLE_XML}|imagej:(labels|roi|overlays)", EXTENT, of_kind("any")),
     # Volumes: funlib, CellMap and Fiji.
     Row("offset", ORIGIN, axes.of_voxels, edits.offsets),
     Row("resolution|voxel_size|element_size_um", STEP, axes.of_voxels, edits.steps),
@@ -136,7 +149,7 @@ MEANING = (
     rf"(?i)units?|standard_name|flag_(values|masks|meanings)|gain|conversion|rate|{_RATE}"
     rf"|{_CRS}"
     r"|grid_mapping_name|MAP_PROJ|(channel|class|label|feature|column)_?names|ch_names|ordered"
-    r"|colormap|band:(scale|offset|unittype)|spatial:registration"
+    r"|colormap|band:(scale|offset|unittype)|spatial:registration|imagej:(cf|c\d|vunit)"
 )
 """These say what values mean, so the inputs of a join that have one must agree in it."""
 

@@ -13,6 +13,7 @@ from arraysplit_cli.conventions.array_choice import (
     select,
     without_other_members,
 )
+from arraysplit_cli.conventions.calibration import WHOLE_XML
 from arraysplit_cli.conventions.cf.agreement import Agreement, changed_meaning, without_meaning
 from arraysplit_cli.conventions.cf.packing import VALID
 from arraysplit_cli.dataset import Dataset
@@ -340,6 +341,10 @@ def in_order(dataset: Dataset, parts: Parts, joining: Joining, resources: Resour
             f"the order of {dimension.length:,} rows", dimension.length * _ROW_BYTES, resources
         )
         dataset = dataset.take(dimension, parts.rows(file).sorting())
+    if orders := parts.manifest.recipe.for_ome:
+        from arraysplit_cli.dataset.transpose import transposed, undoing
+
+        dataset = transposed(dataset, undoing(orders))
     return dataset.as_opened()
 
 
@@ -348,6 +353,7 @@ def _restored(
 ) -> Contents:
     """Return the source as it was, but for what the parts know better."""
     same_format = part.format == original.format == parts.manifest.parts_format
+    same_format &= parts.manifest.recipe.for_ome is None
     # A program that saves a processed tile seldom copies its attributes.
     same_format &= not any(
         v.attributes and not found.get(v.name, v).attributes for v in original.arrays
@@ -414,6 +420,7 @@ def _with_extent(source: Attributes, part: Attributes) -> tuple[Any, Any]:
         return part, ()
     from arraysplit_cli.conventions.part_attributes import is_of_whole
 
+    part = {key: value for key, value in part.items() if key != WHOLE_XML}  # That is of one part.
     lost = tuple(key for key in source if is_of_whole(key, source[key]))
     if not lost:
         return part, lost

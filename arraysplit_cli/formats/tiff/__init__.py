@@ -25,7 +25,7 @@ class Tiff(Format):
         return TiffStore(locate(path).open())
 
     def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
-        return adapting.adapt(wanted, leave_out)
+        return adapting.adapt(wanted, suffix, leave_out)
 
     def with_lengths(self, contents: Contents, lengths: Sequence[Lengths]) -> Contents:
         if any(not 0 < n < 2**32 for array in lengths for axis in array for n in axis):

@@ -11,7 +11,7 @@ from arraysplit_cli.conventions.cf import packing
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.formats.codecs import working_bytes
 from arraysplit_cli.formats.conversion import name_losses, out_of_netcdf3
-from arraysplit_cli.formats.tiff import coding, geo, metadata
+from arraysplit_cli.formats.tiff import coding, geo, metadata, microscopy
 from arraysplit_cli.formats.tiff.coding import Coding
 from arraysplit_cli.formats.tiff.images import MASK_NAME
 from arraysplit_cli.formats.tiff.segments import rows_axis
@@ -36,21 +36,26 @@ _TILE_STEP, _USUAL_STRIP_BYTES, _MOST_STRIP_BYTES = 16, 2**18, 4 * 2**20
 _OTHER_FORMAT = "Use --format zarr, hdf5 or npy."
 
 
-def adapt(wanted: Contents, leave_out: LeaveOut) -> Contents:
+def adapt(wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
     arrays = out_of_netcdf3(wanted).arrays
     if arrays[1:] and not all(array.native_to("tiff") for array in arrays):
         names = list_text([array.name for array in arrays])
         raise Refusal(f"a TIFF is made of one array, not of {names}. Choose one with --dataset.")
     name_losses(wanted, "tiff", leave_out)
     masks = [array for array in arrays[1:] if array.native["is_mask"]]
-    variables, count = [], 0
+    variables, count, is_described = [], 0, microscopy.is_wanted(arrays, suffix)
     for array in arrays:
         groups = [wanted.groups.get(group, {}) for group in ancestors(array.name)[::-1] or [""]]
         attributes = {
             key: value for own in (*groups, array.attributes) for key, value in own.items()
         }
         attributes.pop("ancillary_variables", None)
-        variable = _adapted(replace(array, attributes=attributes), array in masks, leave_out)
+        samples = (microscopy.samples_of if is_described else _samples_of)(array)
+        variable = _adapted(
+            replace(array, attributes=attributes), samples, array in masks, leave_out
+        )
+        if is_described:
+            variable = microscopy.with_kind(variable, suffix, is_alone=not arrays[1:])
         name = MASK_NAME if array in masks else f"{LONE_NAME}{count or ''}"
         variables.append(replace(variable, name=name if arrays[1:] else ""))
         count += array not in masks
@@ -59,7 +64,7 @@ def adapt(wanted: Contents, leave_out: LeaveOut) -> Contents:
     return Contents("tiff", tuple(variables))
 
 
-def _adapted(array: Variable, is_mask: bool, leave_out: LeaveOut) -> Variable:
+def _adapted(array: Variable, samples: str | None, is_mask: bool, leave_out: LeaveOut) -> Variable:
     dtype, shape, native = array.dtype, array.shape, array.native_to("tiff")
     if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
         raise Refusal(f"TIFF has no type for {dtype_text(dtype)[:80]}. {_OTHER_FORMAT}")
@@ -71,7 +76,6 @@ def _adapted(array: Variable, is_mask: bool, leave_out: LeaveOut) -> Variable:
         raise Refusal(
             f"a TIFF has rows and columns, and the output has the shape {shape}. {_OTHER_FORMAT}"
         )
-    samples = _samples_of(array)
     y = rows_axis(shape, samples == "last")
     bands = {"last": shape[-1], "planes": shape[y - 1], None: 1}[samples]
     if bands > _MOST_BANDS:

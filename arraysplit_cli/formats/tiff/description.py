@@ -3,10 +3,11 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from arraysplit_cli.errors import Refusal, list_text
-from arraysplit_cli.formats.tiff import coding, geo, metadata, other_pages
+from arraysplit_cli.formats.tiff import coding, geo, imagej, metadata, microscopy, other_pages
 from arraysplit_cli.formats.tiff.directories import Code, Directory
 from arraysplit_cli.formats.tiff.images import MASK_NAME, OF_TILES, Image, TiffStore
 from arraysplit_cli.model.contents import LONE_NAME, Compression, Contents, Storage, Variable
@@ -16,7 +17,7 @@ _COPIED = (301, 318, 319, 332, 333, 334, 700, 33723, 34377, 34675, 50908, 50909)
 """These tags hold of any part of an image: its colour profile and inks, XMP, IPTC and the like."""
 _OF_STORAGE = (*range(254, 260), 273, *range(277, 282), 284, 292, 293, 297, 317, *range(322, 326))
 _OF_STORAGE += (330, 339, 340, 341, 513, 514, 32997, 32998, 34736, 34737, Code.DESCRIPTION)
-_KNOWN = {*_COPIED, *_OF_STORAGE, *OF_TILES, *geo.CODES, *metadata.CODES}
+_KNOWN = {*_COPIED, *_OF_STORAGE, *OF_TILES, *geo.CODES, *metadata.CODES, *imagej.CODES}
 _SHARED = (256, 257, 258, 259, 277, 278, 284, 317, 322, 323, 339, 347, *geo.CODES, Code.GDAL_NODATA)
 """The pages of one array must agree in these."""
 _OF_SHAPE = ("shape", "axes", "dims", "description", "truncated")
@@ -25,13 +26,17 @@ _DIMS = {"T": "t", "Z": "z", "C": "c", "Y": "y", "X": "x"}
 
 def describe(store: TiffStore, path: str) -> Contents:
     directories = {page.offset: page for page, _ in store.pages}
-    variables, unread = [], list[str]()
+    variables, unread = list[Variable](), list[str]()
     for name, image in store.images.items():
-        variables.append(_variable(name, image, MASK_NAME in store.images))
+        variable = _variable(name, image, MASK_NAME in store.images)
+        variables.append(microscopy.described(variable, image, store.ome, not variables))
         own = [directories[page.offset] for page in image.pages if page.offset in directories]
         unread += _unread(image, own)
+    if store.ome and store.ome.lies_elsewhere:
+        unread.append("the OME-XML that another file holds")
     attachments = other_pages.attachments_of(store, path)
-    return Contents("tiff", tuple(variables), attachments=attachments, unread=tuple(unread))
+    contents = Contents("tiff", tuple(variables), attachments=attachments, unread=tuple(unread))
+    return replace(contents, is_share=bool(store.ome and store.ome.is_share))
 
 
 def dims_of(axes: str) -> tuple[str | None, ...]:
@@ -42,7 +47,7 @@ def dims_of(axes: str) -> tuple[str | None, ...]:
 
 def _variable(name: str, image: Image, has_mask: bool) -> Variable:
     page, directory, (layout, tables) = image.page, image.directory, image.stored
-    attributes, dims = geo.read(directory) | image.attributes, dims_of(image.axes)
+    attributes, dims = geo.read(directory) | image.attributes, image.dims or dims_of(image.axes)
     text, kind = directory.text(Code.DESCRIPTION), image.series.kind
     if page.is_shaped:
         shaped = _json_in(page.shaped_description)

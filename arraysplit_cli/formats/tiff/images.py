@@ -13,7 +13,7 @@ import tifffile
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Store
 from arraysplit_cli.formats.flat import FlatArray
-from arraysplit_cli.formats.tiff import coding, metadata
+from arraysplit_cli.formats.tiff import coding, metadata, microscopy
 from arraysplit_cli.formats.tiff.coding import Coding
 from arraysplit_cli.formats.tiff.directories import Code, Directory, damaged, pages_of
 from arraysplit_cli.formats.tiff.segments import SegmentArray, Tables, grid_of
@@ -56,7 +56,8 @@ class Image:
             kind = f"{page.bitspersample} bits in the sample format {int(page.sampleformat)}"
             raise Refusal(f"{file.path} has samples of {kind}, or none, which is not supported.")
         self.dtype = np.dtype(directory.form.order + page.dtype.char)
-        self.shape, self.axes = tuple(map(int, series.shape)), series.axes
+        self.attributes = metadata.read(directory, self.dtype, page.samplesperpixel)
+        self.shape, self.axes, self.dims = microscopy.axes_of(series, self.attributes)
         plane = tuple(page.shaped[2:])
         self.has_samples = plane[2] > 1 or (self.shape[-3:] == plane and self.axes[-1] != "X")
         if self.shape[-3 if self.has_samples else -2 :] != plane[: 2 + self.has_samples]:
@@ -64,10 +65,9 @@ class Image:
             count = prod(self.shape) // prod(page.shape)
             self.shape, self.axes = (count, *page.shape), "Q" + page.axes
             self.shape, self.axes = self.shape[count == 1 :], self.axes[count == 1 :]
-            self.has_samples = plane[2] > 1
+            self.has_samples, self.dims = plane[2] > 1, ()
         self.compression = coding.SYNONYMS.get(page.compression, int(page.compression))
         self.predictor = int(page.predictor)
-        self.attributes = metadata.read(directory, self.dtype, page.samplesperpixel)
 
     @cached_property
     def pages(self) -> list[Any]:
@@ -212,7 +212,13 @@ class TiffStore(Store):
         try:
             with _parsing(file):
                 self.pages = list(pages_of(file))  # tifffile may never leave a loop of pages.
-                self.tiff = tifffile.TiffFile(Stream(file), name="image.tif", _multifile=False)
+                self.ome = (
+                    microscopy.document_of(self.pages[0][0], file.path) if self.pages else None
+                )
+                own = self.ome.for_tifffile() if self.ome else {}
+                self.tiff = tifffile.TiffFile(
+                    Stream(file), name="image.tif", _multifile=False, **own
+                )
                 self.images = self._images()
                 self._bytes = sum(8 * 16 * len(i.stored[1].sizes) for i in self.images.values())
         except BaseException:

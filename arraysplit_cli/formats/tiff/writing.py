@@ -10,7 +10,7 @@ import numpy as np
 
 from arraysplit_cli.formats.base import Store
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
-from arraysplit_cli.formats.tiff import geo, metadata, other_pages
+from arraysplit_cli.formats.tiff import geo, metadata, microscopy, other_pages
 from arraysplit_cli.formats.tiff.coding import NONE, Coding
 from arraysplit_cli.formats.tiff.description import dims_of
 from arraysplit_cli.formats.tiff.directories import (
@@ -146,11 +146,13 @@ class NewImage:
 
 def create(file: File, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
     """The file is a classic TIFF if it surely fits, since some readers know no BigTIFF."""
-    images = list(map(NewImage, contents.variables, shapes))
-    unmasked = [image for image in images if not image.variable.native["is_mask"]]
-    is_described = bool(unmasked[1:]) or any(image.needs_description for image in images)
     wide = [v.dtype.str[0] for v in contents.variables if v.dtype.itemsize > 1]
     order = (*wide, contents.variables[0].native["order"])[0]
+    variables, own_tags = microscopy.first_page(contents.variables, shapes, order)
+    images = list(map(NewImage, variables, shapes))
+    unmasked = [image for image in images if not image.variable.native["is_mask"]]
+    is_described = bool(unmasked[1:]) or any(image.needs_description for image in images)
+    is_described &= not own_tags
     with ExitStack() as stack:
         others = [stack.enter_context(other_pages.opened(own)) for own in contents.attachments]
         attached = sum(own.nbytes for own in others)
@@ -160,6 +162,7 @@ def create(file: File, contents: Contents, shapes: Sequence[Shape], sparse: bool
             for image in images:
                 pages += image.pages(form, start, is_described)
                 start += image.flat_bytes
+            pages[0] = NewPage({**pages[0].tags, **own_tags})
             return front_of(form, pages + [p for own in others for p in own.placed(form, start)])
 
         most = attached + sum(image.most_bytes for image in images)
