@@ -18,6 +18,7 @@ import h5py
 import hdf5plugin  # noqa: F401
 import numpy as np
 import pytest
+import tifffile
 import zarr
 
 from arraysplit_cli.cli.main import main
@@ -152,6 +153,8 @@ def save(path, values, **storage):
         np.save(path, values)
     elif suffix == ".npz":
         (np.savez_compressed if storage.get("compressed") else np.savez)(path, data=values)
+    elif suffix == ".tif":
+        tifffile.imwrite(path, values, **storage)
     elif suffix == ".zarr":
         storage.setdefault("config", {"write_empty_chunks": True})
         storage.setdefault("dtype", values.dtype)
@@ -169,6 +172,8 @@ def load(path, name="data"):
     if suffix == ".npz":
         with np.load(path) as members:
             return members[name]
+    if suffix == ".tif":
+        return tifffile.imread(path)
     if suffix == ".zarr":
         return np.asarray(zarr_array(path, name)[...])
     with h5py.File(path) as file:

@@ -117,7 +117,7 @@ def storage_for(variable: Variable, target: Target, format: str, is_auxiliary: b
         storage = storage._replace(
             compression=Compression(name, level, shuffle, checksum), lossy=False
         )
-    elif format == "hdf5" and not variable.native_to(format):
+    elif format in ("hdf5", "tiff") and not variable.native_to(format):
         storage = storage._replace(compression=_without_plugins(storage.compression))
     if not row.chunked or not shape:
         return storage._replace(chunks=None, shards=None)
@@ -164,7 +164,7 @@ def storage_for(variable: Variable, target: Target, format: str, is_auxiliary: b
 
 
 def _without_plugins(compression: Compression) -> Compression:
-    """gzip is the only compressor that ncdump, h5py and every other HDF5 reader have."""
+    """gzip is the only compressor that ncdump, h5py, ImageJ and all other readers have."""
     if compression.name in ("none", "gzip"):
         return compression
     return compression._replace(name="gzip", level=None)

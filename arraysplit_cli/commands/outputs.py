@@ -123,6 +123,10 @@ def plan_job(
         return part.with_axes(without(tuple(range(len(part.shape))), partition.dropped(variable)))
 
     wanted = dataset.contents
+    if wanted.format == "tiff" and suffix.lower().startswith(".nc"):
+        from arraysplit_cli.dataset.rasters import warn_of_last_bands
+
+        warn_of_last_bands(wanted, warn)
     if laid.padding:
         from arraysplit_cli.dataset.padding import padded_contents
 

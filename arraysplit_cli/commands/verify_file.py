@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from math import isclose
 
+import numpy as np
+
 from arraysplit_cli import formats
 from arraysplit_cli.commands.comparing import value_difference
 from arraysplit_cli.commands.omissions import omissions
@@ -16,6 +18,7 @@ from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind
 from arraysplit_cli.conventions.axis_names import names_of_axes
 from arraysplit_cli.conventions.cf.agreement import differing_meaning
 from arraysplit_cli.conventions.cf.coordinates import data_variables
+from arraysplit_cli.conventions.georeference import transform_in
 from arraysplit_cli.dataset.concat import listed_parts
 from arraysplit_cli.dataset.concat.checks import check_copies
 from arraysplit_cli.dataset.files import choose, describe
@@ -105,7 +108,7 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
     if is_image and not source.contents.schema:
         found, source = plain, as_image(source, (), found.format)[0]
     source = for_format(source, found.format)
-    if found.format != "tiff":  # A TIFF may lack a place, and the verdict then says so.
+    with suppress(Refusal):  # A TIFF may lack a place, and the verdict then says so.
         source = with_place(source, found.format)
     source, partition, *_ = as_one_file(source, driver.resources)
     if schema := source.contents.schema:
@@ -230,6 +233,9 @@ def _metadata_differences(ours: Variable, theirs: Variable, is_bare: bool) -> It
     if not (is_bool or _hold_alike(theirs.dtype, ours.dtype)):
         found, wanted = dtype_text(theirs.dtype), dtype_text(ours.dtype)
         yield f"has the dtype {found}, and its source has {wanted}"
+    first, second = (transform_in(each.attributes) for each in (ours, theirs))
+    if first and second and not np.allclose(first, second, 1e-9, 1e-6 * abs(first[0])):
+        yield "lies in another place than its source"
     if not is_bare and (what := differing_meaning(theirs, ours)):
         yield f"has another {what} than its source"
     for key in (key for keys in calibration.KEYS.values() for key in keys[:2]):

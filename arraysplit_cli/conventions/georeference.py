@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from arraysplit_cli.model.contents import Attributes
 
 TRANSFORM = "spatial:transform"
@@ -33,3 +35,10 @@ def from_corner(transform: Sequence[float], attributes: Attributes) -> list[floa
     a, b, x, d, e, y = map(float, transform[:6])
     half = 0.5 if attributes.get(REGISTRATION) == "node" else 0
     return [a, b, x - half * (a + b), d, e, y - half * (d + e)]
+
+
+def transform_in(attributes: Attributes) -> list[float] | None:
+    """Return the transform from the corner, if there is one."""
+    numbers = np.ravel(attributes.get(TRANSFORM, ()))
+    is_affine = numbers.dtype.kind in "iuf" and len(numbers) in (6, 9)
+    return from_corner(numbers.tolist(), attributes) if is_affine else None

@@ -95,6 +95,12 @@ def coordinate_in(dataset: Dataset, dimension: Dimension) -> tuple[Dataset, Vari
     coordinate = dataset.variables.get(dimension.labels or "/") or coordinate_of(
         contents, dimension
     )
+    if not coordinate and contents.format == "tiff":
+        from arraysplit_cli.dataset.rasters import centres_of
+
+        if (centres := centres_of(dataset.opened.contents.arrays[0], dimension.name)) is not None:
+            rows = dataset.rows_of(dimension)
+            return in_memory(dataset, name, centres if rows is None else centres[rows.indices])
     return (dataset, coordinate) if coordinate else None
 
 

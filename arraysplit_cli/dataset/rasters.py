@@ -11,12 +11,19 @@ from arraysplit_cli.conventions import georeference
 from arraysplit_cli.conventions.attributes.edits import affine_in
 from arraysplit_cli.conventions.cf import coordinates as cf
 from arraysplit_cli.conventions.cf.packing import decoded
-from arraysplit_cli.conventions.georeference import CRS, GCPS, GEO_KEYS, REGISTRATION, TRANSFORM
+from arraysplit_cli.conventions.georeference import (
+    CRS,
+    GCPS,
+    GEO_KEYS,
+    REGISTRATION,
+    TRANSFORM,
+    transform_in,
+)
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats import FORMATS
 from arraysplit_cli.lazy.rows import Constant
-from arraysplit_cli.model.contents import COORDINATES, Contents, Variable, ancestors, base_of
+from arraysplit_cli.model.contents import COORDINATES, Contents, Variable, Warn, ancestors, base_of
 from arraysplit_cli.model.layout import Layout, Values
 
 _MAPPING = "spatial_ref"
@@ -63,15 +70,32 @@ def with_derived(variable: Variable, attributes: dict[str, Any]) -> Variable:
     return replace(variable.with_attributes(attributes), native=native)
 
 
+def centres_of(image: Variable, dim: str | None) -> Values | None:
+    """Return where the rows or the columns of an image lie, unless its grid is turned."""
+    a, b, x, d, e, y = transform_in(image.attributes) or [np.nan] * 6
+    if b or d or dim not in ("y", "x") or dim not in image.dims:
+        return None
+    origin, step = (y, e) if dim == "y" else (x, a)
+    return origin + (np.arange(image.shape[image.dims.index(dim)]) + 0.5) * step
+
+
+def warn_of_last_bands(contents: Contents, warn: Warn) -> None:
+    if any(map(is_derived, contents.arrays)) and contents.arrays[0].dims == ("y", "x", "c"):
+        warn(
+            "GDAL takes the last two axes of netCDF as the map, and here the bands come last. "
+            "For GDAL and QGIS, give --transpose c,y,x."
+        )
+
+
 def with_coordinates(dataset: Dataset) -> Dataset:
     """Give a GeoTIFF's image the arrays by which xarray and GDAL place it in another format."""
     contents = dataset.contents
     image = contents.arrays[0]
     attributes, dims = image.attributes, image.dims
     is_taken = "grid_mapping" in attributes or {"x", "y", _MAPPING} & dataset.variables.keys()
-    if is_taken or not {"x", "y"} <= set(dims):
+    if is_taken or not {"x", "y"} <= set(dims) or not (transform := transform_in(attributes)):
         return dataset
-    a, b, x, d, e, y = georeference.from_corner(affine_in(attributes[TRANSFORM]), attributes)
+    a, b, x, d, e, y = transform
     mapping = {"GeoTransform": " ".join(map(repr, (x, a, b, y, d, e)))}
     keys, name = json.loads(attributes.get(GEO_KEYS, "{}")), attributes.get(CRS, "")
     if name.startswith(georeference.OWN_CRS):
@@ -80,12 +104,14 @@ def with_coordinates(dataset: Dataset) -> Dataset:
         name = mapping["crs_wkt"] = wkt_from(name, attributes)
     mapping = {key: text for key, text in (mapping | {_MAPPING: name}).items() if text}
     added: dict[str, tuple[Values, dict[str, str]]] = {_MAPPING: (np.zeros((), "i4"), mapping)}
-    for place, (dim, step, origin) in enumerate(() if b or d else (("y", e, y), ("x", a, x))):
+    for place, dim in enumerate("yx"):
+        if (centres := centres_of(image, dim)) is None:
+            continue
         own = {"axis": dim.upper(), "standard_name": _STANDARD_NAMES[place][-1]}
         if keys.get("1024") == 2:  # The CRS is geographic.
             units = ("degrees_north", "degrees_east")[place]
             own |= {"standard_name": _STANDARD_NAMES[place][0], "units": units}
-        added[dim] = origin + (np.arange(image.shape[dims.index(dim)]) + 0.5) * step, own
+        added[dim] = centres, own
     variables = [with_derived(image, {"grid_mapping": _MAPPING, COORDINATES: _MAPPING})]
     variables += (variable for variable in contents.variables if variable is not image)
     arrays = dict(dataset.arrays)
@@ -111,6 +137,14 @@ def _with_transform(dataset: Dataset) -> Dataset:
     axes = [_coordinate(contents, image, place) for place in (0, 1)]
     linked = [v for v in contents.arrays if v.name in silent and set(v.dims) & set(image.dims)]
     geographic = [v for v in linked if cf.is_latitude(v) or cf.is_longitude(v)]
+    if (
+        all(axes)
+        and (places := [image.dims.index(a.dim(0)) for a in axes if a])[0] + 1 != places[1]
+    ):
+        raise Refusal(
+            f"a GeoTIFF needs its rows and then its columns, and {image.label} has "
+            f"{', '.join(map(str, image.dims))}. Put them so with --transpose."
+        )
     transform = _transform(dataset, image, axes, stated)
     if isinstance(points := stated.get("gcps"), str):
         found[GCPS] = list(_control_points(points, (transform or {}).get(TRANSFORM)))
@@ -174,9 +208,8 @@ def _transform(
     rows, columns = axes
     if rows is None or columns is None:
         return next(iter(candidates), None)
-    first, second = (image.dims.index(axis.dim(0)) for axis in (rows, columns))
     is_named = base_of(rows.name).lower() in georeference.ROWS_AND_COLUMNS[0]
-    are_last = second == first + 1 and len(image.shape) - second <= 1 + is_named
+    are_last = len(image.shape) - image.dims.index(columns.dim(0)) <= 1 + is_named
     if not are_last or cf.text_attribute(rows, "units").lower() in _OTHER_UNITS:
         return None
     ys, xs = (decoded(own, dataset.values(own.name), True)[0] for own in (rows, columns))

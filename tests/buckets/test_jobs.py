@@ -44,6 +44,8 @@ SOURCES = {
     "raw": ("in.bin", lambda path, values: values.tofile(path)),
     "flat hdf5": ("in.h5", save),
     "chunked hdf5": ("in.h5", lambda *pair: save(*pair, chunks=(7, 9), compression="gzip")),
+    "flat tiff": ("in.tif", save),
+    "tiled tiff": ("in.tif", lambda *pair: save(*pair, tile=(16, 16), compression="zlib")),
     "netcdf3": ("in.nc", netcdf3),
     "zarr 2": ("in.zarr", lambda *pair: save(*pair, chunks=(10, 16), zarr_format=2)),
     "zarr 3": ("in.zarr", lambda *pair: save(*pair, chunks=(12, 16))),
@@ -68,7 +70,9 @@ def fetched_parts(bucket, prefix, read=read):
 
 
 @on_every_service
-@pytest.mark.parametrize("kind", quick_only(SOURCES, "npy", "chunked hdf5", "netcdf3", "zarr 3"))
+@pytest.mark.parametrize(
+    "kind", quick_only(SOURCES, "npy", "chunked hdf5", "netcdf3", "tiled tiff", "zarr 3")
+)
 def test_each_format_is_split_verified_and_joined_within_a_bucket(bucket, kind):
     name, make = SOURCES[kind]
     make(name, VALUES)

@@ -4,6 +4,7 @@ from glob import glob
 from pathlib import Path
 
 import numpy as np
+import pyproj
 import pytest
 import rioxarray
 import xarray as xr
@@ -76,6 +77,15 @@ def test_a_place_that_lies_beside_the_file_goes_into_the_outputs(options):
     assert seen("out.tif")["profile"]["transform"].a == pytest.approx(PLACE.a)
 
 
+def test_a_box_is_selected_in_the_units_of_the_map():
+    save_raster("in.tif", values := pixels())
+    run("convert in.tif --select x=500100..500200,y=4099900..4099950 -o box.tif")
+    assert seen("box.tif")["values"] == values[:, 5:10, 10:20].tobytes()
+    assert_placed("box.tif", 0, 0, 5, 10)
+    save_raster("moved.tif", values, transform=PLACE * Affine.translation(1, 0))
+    assert "another place" in refused("verify moved.tif --source in.tif")
+
+
 def describe_bands(file):
     file.descriptions, file.scales = ("red", "near <infra> & red", None), (0.5, 0.25, 2)
     file.units = ("K",) * 3
@@ -95,6 +105,8 @@ def test_bands_keep_what_is_true_of_them():
         assert (part.descriptions, part.scales) == (("near <infra> & red", None), (0.25, 2))
         assert (part.nodata, part.units, part.overviews(1)) == (7, ("K", "K"), [])
         assert (part.tags(1), part.tags()["sensor"]) == ({"wavelength": "842"}, 'the "best" one')
+    run("convert in.tif --take 1,2,0 --axis c -o taken.tif")
+    assert seen("taken.tif")["bands"][:2] == (("near <infra> & red", None, "red"), (0.25, 2, 0.5))
     run("split in.tif --axis c --size 1 --squeeze -o single")
     for folder, option in (("tiff", "--axis c"), ("single", "--stack")):
         run(f"join {option} -o listed.tif --force", *sorted(glob(f"{folder}/*.tif")))
@@ -188,6 +200,7 @@ def test_other_formats_are_placed_too(name, suffix, format):
     assert_rioxarray_places(part, transform * Affine.translation(30, 2), crs)
     run("verify in-parts")
     run("join in-parts -o back.tif")
+    run("verify back.tif --source in-parts")
     assert_placed("back.tif", 0, 0, 2, 0)
     run(f"convert in.tif -o whole.{suffix} -f {format}")
     run(f"verify whole.{suffix} --source in.tif")
@@ -210,3 +223,30 @@ def test_what_rioxarray_writes_becomes_a_geotiff(name):
     run("join in-parts -o back.nc")
     with xr.open_dataset("in.nc") as source, xr.open_dataset("back.nc") as back:
         xr.testing.assert_identical(source, back)
+
+
+def test_the_ways_out_of_a_conversion_work():
+    save_raster("in.tif", values := pixels())
+    assert "--transpose c,y,x" in run("convert in.tif -o last.nc").err
+    assert "Warning" not in run("convert in.tif -o first.nc --transpose c,y,x").err
+    assert seen("first.nc")["values"] == values.tobytes()
+    data = xr.DataArray(values[0, :3, :2], {"lat": [10, 11, 12], "lon": [5, 7]}, name="data")
+    data.T.to_netcdf("turned.nc")
+    assert "--transpose" in refused("convert turned.nc -o out.tif")
+    run("convert turned.nc -o out.tif --transpose lat,lon")
+    assert place_of("out.tif", 2, 1)[1] == (7, 12)
+    data.assign_coords(lat=[10, 11, 13]).to_netcdf("uneven.nc")
+    assert "--exclude lat,lon" in refused("convert uneven.nc -o plain.tif")
+    run("convert uneven.nc -o plain.tif --exclude lat,lon")
+    assert seen("plain.tif")["values"] == data.values.tobytes()
+
+
+def test_a_grid_mapping_with_no_wkt_is_translated():
+    mapping = {k: v for k, v in pyproj.CRS(ALBERS).to_cf().items() if k != "crs_wkt"}
+    data = xr.DataArray(
+        pixels((2, 3)), {"y": [30, 0], "x": [0, 30, 60]}, attrs={"grid_mapping": "m"}
+    )
+    xr.Dataset({"data": data, "m": ((), 0, mapping)}).to_netcdf("in.nc")
+    run("convert in.nc -o out.tif")
+    crs, place = place_of("out.tif", 1, 2)
+    assert (crs.to_dict(), place) == (ALBERS.to_dict(), (60, 0))

@@ -23,6 +23,8 @@ JOBS = {
     "npy": ("split in.npy -n 5 -a 1 -o out", parts(".npy")),
     "flat hdf5": ("split in.npy -n 5 -a 1 -o out -f hdf5", parts(".h5")),
     "chunked hdf5": ("split in.h5 -n 5 -a 1 -o out", parts(".h5")),
+    "flat tiff": ("split in.npy -n 5 -a 1 -o out -f tiff", parts(".tif")),
+    "tiled tiff": ("split in.h5 -n 5 -a 1 -o out -f tiff", parts(".tif")),
     "npz": ("split in.npy -n 5 -a 1 -o out -f npz", parts(".npz")),
     "sharded zarr": ("split in.zarr -n 5 -a 1 -o out --checksum", parts(".zarr")),
     "join": (

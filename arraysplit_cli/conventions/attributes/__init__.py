@@ -136,7 +136,10 @@ def moves_of(contents: Contents, change: Change) -> Callable[[str, int], Move | 
             if name in after and (own := dimension.bindings.get(name)) and axis in own.axes:
                 old = before[name][axis]
                 new = after[name][axis] if change.is_uniform else old
-                return Move(old, new, None if own.scale else even(number, new))
+                indices = None if own.scale else even(number, new)
+                if not change.is_uniform:  # Each part counts from the order that the source had.
+                    return Move(old, new, indices if indices == range(new) else None)
+                return Move(old, new, indices, change.indices[number] if change.indices else None)
         # The rows of a join are ragged already, but those of a pick only once the cuts are known.
         is_resized = not axis and name in ragged and name in after and before[name] != after[name]
         return Move(before[name][0], after[name][0], None) if is_resized else None

@@ -19,6 +19,8 @@ class Move(NamedTuple):
     new: int
     indices: range | None
     """The output holds these indices, unless they are uneven. A pad passes the ends."""
+    picks: Any = None
+    """These are the indices even if they are uneven, as long as all outputs have the same."""
 
     @property
     def start(self) -> int:
@@ -218,7 +220,7 @@ def fraction_per_unit(value: Any, moves: Moves, beside: Attributes) -> Any:
 
 def picked(value: Any, moves: Moves, beside: Attributes) -> Any:
     """There is a text for each index, and a pad gets an empty one."""
-    if (indices := moves[0].indices) is None:
+    if (indices := moves[0].indices or moves[0].picks) is None:
         return None
     texts = [value[index] if 0 <= index < len(value) else "" for index in indices]
     return texts if isinstance(value, list) else np.array(texts, value.dtype)
