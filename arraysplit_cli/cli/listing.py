@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,10 @@ import numpy as np
 
 from arraysplit_cli.cli import terminal
 from arraysplit_cli.cli.terminal import plain
+from arraysplit_cli.conventions import calibration
 from arraysplit_cli.conventions.cf.coordinates import is_coordinate, is_time
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.errors import Refusal, count_text, size_text
+from arraysplit_cli.errors import Refusal, count_text, list_text, size_text
 from arraysplit_cli.model.contents import Attributes, Variable, base_of, parent_of
 from arraysplit_cli.model.elements import dtype_text, from_bytes
 from arraysplit_cli.model.small_floats import kind_of
@@ -81,7 +83,7 @@ def _stored_bytes(dataset: Dataset) -> int | None:
 
 def _meaning_json(dataset: Dataset, variable: Variable) -> dict[str, Any]:
     """Return how far a coordinate runs, and how an array is packed."""
-    found: dict[str, Any] = {"coordinate": None, "packing": None}
+    found: dict[str, Any] = {"coordinate": None, "packing": None} | _image_json(dataset, variable)
     is_column = is_coordinate(variable) and len(variable.shape) == 1
     if (is_column or is_time(variable)) and not variable.problem:
         from arraysplit_cli.dataset.coordinate_values import summary_of
@@ -103,6 +105,26 @@ def _meaning_json(dataset: Dataset, variable: Variable) -> dict[str, Any]:
     return found
 
 
+@lru_cache(maxsize=1)
+def _as_images(dataset: Dataset) -> Mapping[str, Variable]:
+    """An OME-Zarr says in its groups what other images say in their own attributes."""
+    if dataset.contents.format == "zarr":
+        from arraysplit_cli.conventions.ome_image import as_plain
+
+        with suppress(AttributeError, LookupError, TypeError, ValueError):  # It may be damaged.
+            return {variable.name: variable for variable in as_plain(dataset.contents).variables}
+    return {}
+
+
+def _image_json(dataset: Dataset, variable: Variable) -> dict[str, Any]:
+    own, sizes = _as_images(dataset).get(variable.name, variable).attributes, {}
+    for letter, keys in calibration.KEYS.items() if own else ():
+        if (size := calibration.number_in(own, keys.step)) is not None:
+            sizes[letter] = {"size": size, "unit": _json(own.get(keys.unit))}
+    names = _json(own.get(calibration.NAMES))
+    return {"pixel_size": sizes or None, "channels": names if isinstance(names, list) else None}
+
+
 def _plain_number(value: Any) -> Any:
     """A float32 keeps its short digits, as a user would type them."""
     return _json(float(str(value)) if isinstance(value, np.floating) else value)
@@ -112,6 +134,13 @@ def _meaning_lines(meaning: dict[str, Any]) -> Iterator[str]:
     if ends := meaning["coordinate"]:
         step = "" if ends["step"] is None else f", every {ends['step']}"
         yield f"runs {ends['first']}..{ends['last']}{step}"
+    if sizes := meaning["pixel_size"]:
+        each = (
+            f"{axis} {own['size']:g} {own['unit'] or ''}".strip() for axis, own in sizes.items()
+        )
+        yield f"pixel size: {', '.join(each)}"
+    if channels := meaning["channels"]:
+        yield f"channels: {list_text(list(map(str, channels)), 64)}"
     if packed := meaning["packing"]:
         stored = "unsigned value" if packed["unsigned"] else "value"
         formula = f"{stored} * {packed['scale_factor']} + {packed['add_offset']}"

@@ -9,13 +9,17 @@ import h5py
 import numpy as np
 import pytest
 import rioxarray  # noqa: F401
+import tifffile
 import xarray
+import zarr
 from affine import Affine
 from hypothesis import given
 from hypothesis import strategies as st
+from ome_zarr_models import open_ome_zarr
 
 from tests.conventions.climate import opened, write
 from tests.support import (
+    ROOT,
     assert_same,
     attempt,
     load,
@@ -321,3 +325,22 @@ def test_tiles_that_overlap_by_their_coordinates_are_blended():
     found = opened("o.zarr")
     np.testing.assert_allclose(found.v, blend(tiles, (9, 10), [0, 1], "linear"))
     assert (list(found.y), list(found.x)) == (list(-np.arange(9) / 10), list(range(10)))
+
+
+@pytest.mark.parametrize("model", [lambda a: a.max(0), lambda a: np.stack([*a, a[0]], -1)])
+def test_predictions_for_a_pyramid_keep_its_pixel_size(model):
+    shutil.copytree(ROOT / "sample_data/slide.ome.zarr", "in.ome.zarr")
+    said = run("info in.ome.zarr").out
+    assert "pixel size: x 0.5 µm, y 0.5 µm" in said and "channels: DAPI, GFP" in said
+    predict("in.ome.zarr -a y,x --size 32 --stride 24", model, name="0")
+    run("join tiles --from out --blend mean -o o.ome.zarr")
+    run("join tiles --from out --blend mean -o o.ome.tif")
+    expected = model(load("in.ome.zarr", "0"))
+    assert_same(
+        load("o.ome.zarr", "0"), np.moveaxis(expected, -1, 0) if expected.ndim > 2 else expected
+    )
+    (pyramid,) = open_ome_zarr(zarr.open_group("o.ome.zarr")).attributes.ome.multiscales
+    assert [axis.name for axis in pyramid.axes] == ["c", "y", "x"][-expected.ndim :]
+    assert pyramid.datasets[0].coordinateTransformations[0].scale[-2:] == [0.5, 0.5]
+    with tifffile.TiffFile("o.ome.tif") as file:
+        assert 'PhysicalSizeX="0.5"' in file.ome_metadata and "DAPI" not in file.ome_metadata

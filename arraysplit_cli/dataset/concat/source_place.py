@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from arraysplit_cli.conventions import ome_metadata
 from arraysplit_cli.conventions.array_choice import ArrayChoice, is_named
 from arraysplit_cli.conventions.attributes import by_owner, statements, with_edits
 from arraysplit_cli.conventions.attributes.table import PLACE, Role
@@ -16,6 +17,7 @@ from arraysplit_cli.conventions.cf.coordinates import (
     named_by,
     with_coordinates,
 )
+from arraysplit_cli.conventions.ome_image import as_plain
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat.from_parts import join_parts
 from arraysplit_cli.dataset.concat.prediction_axes import Places, source_axes
@@ -61,14 +63,21 @@ class Source(NamedTuple):
 def source_of(parts: Parts) -> Source:
     """The largest array that has all the cuts stands for the source."""
     contents, partition = parts.manifest.original, parts.manifest.partition
+    declared = parts.manifest.convention
+    if is_pyramid := bool(declared and declared.name == ome_metadata.NAME):
+        contents = as_plain(contents)
     data = (v for v in data_variables(contents) if v.name not in partition.own)
     cut = [variable for variable in data if None not in partition.axes[variable.name]]
-    if not cut or parts.manifest.convention:
+    if not cut or (declared and not is_pyramid):
         lengths, dims = zip(*((own.length, own.name) for own in partition.cuts), strict=True)
         array = Variable("", lengths, Layout(contents.arrays[0].dtype), dims=dims * any(dims))
         return Source(parts, Contents("npy", (array,)), array, tuple(range(len(lengths))))
-    array = max(cut, key=lambda variable: variable.nbytes)
+    # An image comes before its labels, which may have wider elements.
+    array = max(cut, key=lambda v: (is_pyramid and "labels" not in v.name.split("/"), v.nbytes))
     places = tuple(axis for axis in partition.axes[array.name] if axis is not None)
+    if is_pyramid:
+        array = replace(array, name="")
+        contents = Contents(contents.format, (array,), version=contents.version)
     return Source(parts, contents, array, places)
 
 
