@@ -113,6 +113,16 @@ def require_picked(outputs, array, kind, arguments):
         require_same(np.load(path, "r"), array[index])
 
 
+def require_aligned(outputs, source, name):
+    import pandas as pd
+
+    read, suffix = pd.read_csv if name.endswith(".csv") else pd.read_parquet, Path(name).suffix
+    order = np.random.RandomState(0).permutation(len(array := np.load(source, "r")))
+    require_same(np.concatenate([np.load(p) for p in outputs if p.suffix == ".npy"]), array[order])
+    found = pd.concat([read(p) for p in outputs if p.suffix == suffix], ignore_index=True)
+    pd.testing.assert_frame_equal(found, read(name).iloc[order].reset_index(drop=True))
+
+
 def main(kind, source, *arguments):
     outputs = sorted(p for p in Path("out").iterdir() if not p.name.endswith((".json", "rows.npy")))
     if kind == "climate":
@@ -123,6 +133,9 @@ def main(kind, source, *arguments):
         return
     if kind == "chips":
         require_chips(outputs, source, int(arguments[0]))
+        return
+    if kind == "table":
+        require_aligned(outputs, source, arguments[0])
         return
     if kind == "mosaic":
         require_mosaic(*outputs, source)

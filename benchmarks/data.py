@@ -201,6 +201,22 @@ def cells(path, rows=200_000, columns=20_000, each=600):
     data.write_h5ad(path)
 
 
+def samples(count=10**6):
+    import pandas as pd
+
+    random = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "file": [f"scans/{n:08}.png" for n in range(count)],
+            "patient": [f"{n:06}" for n in random.integers(count // 20, size=count)],
+            "label": random.choice(["healthy", "benign", "malignant, late"], count),
+            "age": random.integers(18, 90, count),
+            "dose": random.random(count).round(4),
+            "day": np.datetime64("2020-01-01") + random.integers(1500, size=count),
+        }
+    )
+
+
 MAKERS = {
     "cells.h5ad": cells,
     "wide.npy": lambda path: noise(path, (SIDE, SIDE)),
@@ -224,6 +240,9 @@ MAKERS = {
     "small-shards": lambda path: shards(path, 1000),
     "tiny-sources": tiny_sources,
     "tiles": tiles,
+    "features.npy": lambda path: noise(path, (10**6, 32)),
+    "samples.csv": lambda path: samples().to_csv(path, index=False),
+    "samples.parquet": lambda path: samples().to_parquet(path),
     "canvas.npy": lambda path: noise(path, (4, 6272, 6272)),
     "labels.npy": lambda path: numbers(path, 1000, 2**28 // 768),
     "few.npy": lambda path: numbers(path, 2**28 // 768, 1000),

@@ -296,6 +296,18 @@ BLENDING = [
     )
 ]
 
+TABLES = [
+    Job(
+        f"shuffle a million rows with their {kind} table",
+        ("features.npy", table),
+        f"split features.npy {table} --together --shuffle -n 8 -o out",
+        f"table features.npy {table}",
+        {"pandas": f"pandas_shuffle features.npy {table} 8"},
+        1,
+    )
+    for kind, table in (("CSV", "samples.csv"), ("Parquet", "samples.parquet"))
+]
+
 TINY_SOURCES = " ".join(f"tiny-sources/{n:03}.npy" for n in range(200))
 GROWTH = [
     split("1 GiB, axis 0", "wide.npy", 0, 8),
@@ -329,6 +341,7 @@ SUITES = {
     "cells": CELLS,
     "rasters": RASTERS,
     "blending": BLENDING,
+    "tables": TABLES,
     "cliffs": CLIFFS,
     "picking-cliffs": PICKING_CLIFFS,
     "growth": GROWTH,

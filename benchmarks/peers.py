@@ -68,6 +68,21 @@ def numpy_shuffle(source, count):
         np.save(path, array[order[index]])
 
 
+def pandas_shuffle(source, name, count):
+    """Cells are read as text, as 007 would else become 7."""
+    import numpy as np
+    import pandas as pd
+
+    array, suffix = np.load(source, "r"), os.path.splitext(name)[1]
+    is_csv = suffix == ".csv"
+    table = pd.read_csv(name, dtype=str, na_filter=False) if is_csv else pd.read_parquet(name)
+    order = np.random.RandomState(0).permutation(len(array))
+    for path, index, _ in parts(array.shape, 0, count, ""):
+        np.save(f"{path}.npy", array[order[index]])
+        part = table.iloc[order[index]]
+        (part.to_csv if is_csv else part.to_parquet)(path + suffix, index=False)
+
+
 def numpy_reshard(folder, count):
     import numpy as np
 
