@@ -1,12 +1,14 @@
-"""Parquet. A row is its number in a loaded table, so pyarrow moves whole columns of any type."""
+"""Parquet. A row is only a place in a loaded table, so pyarrow moves whole columns of any type."""
 
 import io
+import os
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
-from itertools import accumulate
-from typing import Any, ClassVar
+from functools import cache, cached_property
+from itertools import accumulate, islice, repeat
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128_digest
@@ -19,6 +21,8 @@ from arraysplit_cli.model.layout import Values
 from arraysplit_cli.storage import File, Location
 from arraysplit_cli.storage.base import Stream
 
+# Arrow's own allocator keeps what was freed, which would count against the cap.
+os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 try:
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -27,28 +31,32 @@ except ImportError:
         "a Parquet table needs pyarrow. Install the extra named parquet: pip install pyarrow"
     ) from None
 
-_SAMPLE_ROWS = 1024
+_SAMPLE_ROWS, _BLOCK_ROWS = 64, 1024
 _CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}
 """pyarrow reads these names, and wants others for writing."""
 
 
-class _Row(int):
-    """Each batch of rows has a subclass of its own, so a row takes no more room than its number."""
+class _Batch:
+    """Some loaded rows."""
 
+    def __init__(self, rows: Any) -> None:
+        self.rows, self._digests = rows, dict[int, bytes]()
+
+    def digest(self, number: int) -> bytes:
+        block, place = divmod(number, _BLOCK_ROWS)
+        if block not in self._digests:
+            columns = self.rows.slice(block * _BLOCK_ROWS, _BLOCK_ROWS).columns
+            texts = map(ascii, zip(*map(_plain, columns), strict=True))
+            self._digests[block] = b"".join(map(xxh3_128_digest, map(str.encode, texts)))
+        return self._digests[block][16 * place : 16 * place + 16]
+
+
+class _Row(tuple[_Batch, int]):
     __slots__ = ()
-    batch: ClassVar[Any]
-    digests: ClassVar[dict[int, Values]]
 
     def __bytes__(self) -> bytes:
         """Rows are compared and hashed by this, which depends on their cells alone."""
-        block, place = divmod(self, _SAMPLE_ROWS)
-        if block not in self.digests:
-            columns = self.batch.slice(block * _SAMPLE_ROWS, _SAMPLE_ROWS).columns
-            texts = map(ascii, zip(*map(_plain, columns), strict=True))
-            self.digests[block] = np.frombuffer(
-                b"".join(map(xxh3_128_digest, map(str.encode, texts))), "V16"
-            )
-        return bytes(self.digests[block][place])
+        return self[0].digest(self[1])
 
 
 def _plain(cells: Any) -> list[Any]:
@@ -68,7 +76,7 @@ def _plain(cells: Any) -> list[Any]:
     elif (
         types.is_primitive(kind) and not (types.is_null(kind) or types.is_boolean(kind))
     ) or types.is_decimal(kind):
-        return list(cells.view(pa.binary(kind.byte_width)).to_numpy(zero_copy_only=False))
+        return list(cells.view(pa.binary(kind.byte_width)).to_pylist())
     else:
         return list(cells.to_pylist())
     is_valid = cells.is_valid().to_pylist()
@@ -76,8 +84,11 @@ def _plain(cells: Any) -> list[Any]:
 
 
 def _taken(rows: Any, indices: Values) -> Any:
+    """pyarrow would import pandas to convert NumPy's indices, which takes half a second."""
     try:
-        return rows.take(indices)
+        return rows.take(
+            pa.Array.from_buffers(pa.int64(), len(indices), [None, pa.py_buffer(indices)])
+        )
     except pa.ArrowNotImplementedError:  # Views of text can only be sliced.
         return pa.concat_tables(pa.table(rows.slice(n, 1)) for n in indices).combine_chunks()
 
@@ -114,7 +125,7 @@ class ParquetTable(Table):
             )
 
     @cached_property
-    def _kinds(self) -> list[type[_Row]]:
+    def _batches(self) -> list[_Batch]:
         """There are several batches only if a column has over 2 GiB."""
         with self._opened() as file:
             table = file.read(use_threads=False).combine_chunks()
@@ -128,10 +139,7 @@ class ParquetTable(Table):
                         f"{self.path}: {name} has nanoseconds in the deprecated type INT96. Save "
                         "the table again with plain timestamps."
                     )
-        return [
-            type("Row", (_Row,), {"__slots__": (), "batch": batch, "digests": {}})
-            for batch in table.to_batches()
-        ]
+        return list(map(_Batch, table.to_batches()))
 
     @cached_property
     def _row_bytes(self) -> int:
@@ -139,30 +147,37 @@ class ParquetTable(Table):
         with self._opened() as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             encoded = sum(group.total_byte_size for group in groups) // self.shape[0]
-            sample = next(file.iter_batches(_SAMPLE_ROWS // 16, use_threads=False))
-        return int(max(encoded, sample.nbytes // len(sample)))
+            some = range(0, file.num_row_groups, file.num_row_groups // 8 + 1)
+            starts = (file.iter_batches(_SAMPLE_ROWS, [n], use_threads=False) for n in some)
+            sizes = [rows.nbytes // len(rows) for each in starts for rows in islice(each, 1)]
+        return int(max(encoded, sum(sizes) // max(len(sizes), 1)))
 
     def lengths(self, box: Box) -> Values:
         return np.full(box.shape, self._row_bytes)
 
     def take(self, indices: Values) -> Values:
         rows, start = np.empty(len(indices), object), 0
-        for kind in self._kinds:
-            is_own = (indices >= start) & (indices < start + len(kind.batch))
-            rows[is_own] = np.fromiter(map(kind, (indices[is_own] - start).tolist()), object)
-            start += len(kind.batch)
+        for batch in self._batches:
+            is_own = (indices >= start) & (indices < start + len(batch.rows))
+            pairs = zip(repeat(batch), (indices[is_own] - start).tolist())
+            rows[is_own] = np.fromiter(map(_Row, pairs), object)
+            start += len(batch.rows)
         return rows
 
     def cells(self, column: int) -> Values:
-        name = self.form["columns"][column]
+        name, shared = self.form["columns"][column], cache(lambda text: (text or "").strip())
+        found, done = np.empty(self.shape, object), 0
         with self._opened() as file:
-            cells = file.read(columns=[name], use_threads=False)[name]
-        with _explained(f"the column {name} of {self.path} holds no numbers, texts or times"):
-            if pa.types.is_dictionary(cells.type):
-                cells = cells.cast(cells.type.value_type)
-            coded = cells.cast("large_string").fill_null("").combine_chunks().dictionary_encode()
-        texts: Values = np.array([text.strip() for text in coded.dictionary.to_pylist()], object)
-        return texts[coded.indices.to_numpy()]  # type: ignore[no-any-return]
+            for batch in file.iter_batches(columns=[name], use_threads=False):
+                with _explained(
+                    f"the column {name} of {self.path} holds no numbers, texts or times"
+                ):
+                    coded = batch[name].cast("large_string").dictionary_encode("encode")
+                texts = np.array(list(map(shared, coded.dictionary.to_pylist())), object)
+                found[done : (done := done + len(batch))] = texts[
+                    np.from_dlpack(coded.indices).astype(int)
+                ]
+        return found
 
 
 def _form_of(file: Any) -> Form:
@@ -225,18 +240,18 @@ class Parquet(TableFormat):
         return ParquetTable(path, expected)
 
     def packed(self, rows: Values, form: Form) -> Any:
-        schema, numbers = _schema(form), rows.astype(np.int64)
-        kinds: dict[Any, int] = {}
-        owners = np.array([kinds.setdefault(type(row), len(kinds)) for row in rows.tolist()])
+        schema, batches = _schema(form), dict[_Batch, int]()
+        numbers = np.fromiter(map(itemgetter(1), rows), np.int64)
+        owners = np.array([batches.setdefault(row[0], len(batches)) for row in rows])
         order = np.argsort(owners, kind="stable")
         runs = np.split(numbers[order], np.bincount(owners).cumsum()[:-1])
         with _explained("the table cannot be cut"):
             table = pa.concat_tables(
-                pa.table(_taken(kind.batch, own).columns, schema=schema)
-                for kind, own in zip(kinds, runs, strict=True)
+                pa.Table.from_arrays(_taken(batch.rows, own).columns, schema=schema)
+                for batch, own in zip(batches, runs, strict=True)
             )
             with pa.ipc.new_stream(sink := pa.BufferOutputStream(), schema) as writer:
-                writer.write(_taken(table, np.argsort(order)) if len(kinds) > 1 else table)
+                writer.write(_taken(table, np.argsort(order)) if len(batches) > 1 else table)
         return memoryview(sink.getvalue()).cast("B")
 
     def write(self, file: File, form: Form, runs: Iterable[bytearray]) -> None:

@@ -19,6 +19,7 @@ from arraysplit_cli.dataset.files import choose
 from arraysplit_cli.dataset.source import names_split, names_table, open_source, with_subset
 from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import NoSuchAxes, Refusal, UsageError, about
+from arraysplit_cli.formats import FORMATS
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Axis
 from arraysplit_cli.model.contents import Warn
@@ -46,7 +47,8 @@ def split(groups: Sequence[Group], options: SplitOptions, observer: Observer) ->
         planned, capped = _planned(group, options, observer)
         if len(group) > 1:
             _check_apart(iter(planned), observer)
-        yield from capped.run() if capped else write_together(planned, observer)
+        reports = capped.run() if capped else write_together(planned, observer)
+        yield from sorted(reports, key=lambda each: FORMATS[each.job.contents.format].is_table)
 
 
 def _planned(

@@ -67,12 +67,14 @@ def plan_splits(
         pairs = [
             (own, without_storage(options) if own[0].table_form else options) for own in sources
         ]
+        # A table needs most memory, so it must not be refused only once the arrays are written.
+        pairs.sort(key=lambda pair: not pair[0][0].table_form)
     if not options.naming.only:
         return [_plan(*pair, shared, order, warn, salt) for pair in pairs]
     from arraysplit_cli.commands.split.only import all_names, chosen_parts, only_parts
 
     each = [all_names(*pair, shared, order) for pair in pairs]
-    numbers = chosen_parts(each[0], options)
+    numbers = chosen_parts(each[[pair[0] for pair in pairs].index(sources[0])], options)
     shared, order = only_parts(sources, shared, order, numbers)
     return [
         _plan(*pair, shared, order, warn, salt, {n: own[n] for n in numbers})

@@ -5,9 +5,10 @@ import io
 import re
 from array import array
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property, lru_cache
-from itertools import islice
-from typing import NamedTuple
+from itertools import compress, islice
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -20,22 +21,27 @@ from arraysplit_cli.storage import File, Location, session
 from arraysplit_cli.storage.base import Status, Stream
 
 
-class _Unquoted(Exception):
-    """The quotes are not those of CSV. Many writers of TSV take them for plain characters."""
-
-
 class _Syntax(NamedTuple):
     head: str
     separator: str
     has_quoting: bool
+
+    def reader(self, lines: Iterable[str]) -> Any:
+        quoting = csv.QUOTE_MINIMAL if self.has_quoting else csv.QUOTE_NONE
+        return reader(lines, self.separator, quoting=quoting, strict=self.separator == "\t")
+
+    @property
+    def lines_above(self) -> int:
+        return len(re.findall("\r\n?|\n", self.head))
 
 
 class CsvTable(Table):
     def __init__(self, path: Location, form: Form) -> None:
         self.path = path
         syntax = _Syntax(form["head"], form["separator"], form.get("has_quoting", True))
-        self.starts, self.stops, self.syntax, empty = _index(path, path.status(), syntax)
+        self.syntax, self.starts, self.stops, self.is_row = _index(path, path.status(), syntax)
         super().__init__({**form, "has_quoting": self.syntax.has_quoting}, len(self.starts))
+        empty = len(self.is_row) - len(self.starts)
         self.left_out = (count_text(empty, "empty row"),) if empty else ()
 
     @cached_property
@@ -57,29 +63,33 @@ class CsvTable(Table):
         return rows
 
     def cells(self, column: int) -> Values:
-        form, text = self.form, cache(decoded)
-        width = len(form["columns"])
+        width, text, syntax = len(self.form["columns"]), cache(decoded), self.syntax
 
-        def cells() -> Iterator[str]:
-            for row, _, _, line in _rows(self.path, self.syntax):
+        def cells(records: Any) -> Iterator[str]:
+            for row in compress(records, self.is_row):
                 if len(row) > width and "".join(row[width:]).strip():
                     raise Refusal(
-                        f"line {line:,} of {self.path} has {len(row)} cells, and its header has "
-                        f"{width}. Put each cell that holds a {form['separator']!r} in quotes."
+                        f"line {syntax.lines_above + records.line_num:,} of {self.path} has "
+                        f"{len(row)} cells, and its header has {width}. Put each cell that holds "
+                        f"a {syntax.separator!r} in quotes."
                     )
-                if row:
-                    yield text(row[column]) if column < len(row) else ""
+                yield row[column] if column < len(row) else ""
 
-        return np.fromiter(cells(), object)
+        with _lines(self.path, len(syntax.head)) as lines:
+            return np.fromiter(map(text, cells(syntax.reader(lines))), object)
 
 
-def _lines(path: Location, start: int = 0) -> Iterator[str]:
-    if path.kind() == "other":
-        yield from io.TextIOWrapper(io.BytesIO(_piped(path)[start:]), "latin-1", newline="")
-        return
-    with path.open() as file:
-        (stream := io.BufferedReader(Stream(file), file.block_bytes)).seek(start)
-        yield from io.TextIOWrapper(stream, "latin-1", newline="")
+@contextmanager
+def _lines(path: Location, start: int = 0) -> Iterator[Iterator[str]]:
+    with ExitStack() as stack:
+        stream: BinaryIO
+        if path.kind() == "other":
+            stream = io.BytesIO(_piped(path))
+        else:
+            file = stack.enter_context(path.open())
+            stream = io.BufferedReader(Stream(file), file.block_bytes)
+        stream.seek(start)
+        yield io.TextIOWrapper(stream, "latin-1", newline="")
 
 
 def _piped(path: Location) -> bytes:
@@ -89,56 +99,45 @@ def _piped(path: Location) -> bytes:
     return known[name]
 
 
-def _rows(path: Location, syntax: _Syntax) -> Iterator[tuple[list[str], int, int, int]]:
-    """Yield the cells, the start, the stop and the last line of each row. An empty one has none."""
-    head, separator, has_quoting = syntax
-    line, start, stop, has_ended = "", len(head), len(head), False
+@lru_cache(maxsize=16)
+def _index(
+    path: Location, status: Status | None, syntax: _Syntax
+) -> tuple[_Syntax, Values, Values, bytearray]:
+    """Return the syntax that fits, the starts and stops of the rows, and which records are rows.
+    The others are empty. A file is known by its `status` too, in case it changes."""
+    edges, is_row = array("q", [stop := len(syntax.head)]), bytearray()
+    line, has_ended, blank = "", False, f" \t\r\n{syntax.separator}"
 
-    def counted() -> Iterator[str]:
+    def counted(lines: Iterable[str]) -> Iterator[str]:
         nonlocal line, stop, has_ended
-        for line in _lines(path, len(head)):
+        for line in lines:
             stop += len(line)
             yield line
         has_ended = True
 
-    above = len(re.findall("\r\n?|\n", head))
-    quoting, is_tsv = csv.QUOTE_MINIMAL if has_quoting else csv.QUOTE_NONE, separator == "\t"
-    records = reader(counted(), separator, quoting=quoting, strict=is_tsv)
-    blank, number = f" \t\r\n{separator}", above
-    try:
-        for cells in records:
-            if has_ended:
-                raise Refusal(f"{path} has a quote that is never closed, from line {number + 1:,}.")
-            number = above + records.line_num
-            yield cells if line.strip(blank) else [], start, stop, number
-            start = stop
-    except csv.Error:
-        raise _Unquoted from None
-
-
-@lru_cache(maxsize=16)
-def _index(
-    path: Location, status: Status | None, syntax: _Syntax
-) -> tuple[Values, Values, _Syntax, int]:
-    """Return the starts and stops of the rows, the syntax that fits, and how many are empty."""
-    starts, stops, empty = array("q"), array("q"), 0
-    try:
-        for cells, start, stop, _ in _rows(path, syntax):
-            if cells:
-                starts.append(start)
-                stops.append(stop)
-            else:
-                empty += 1
-    except _Unquoted:
-        return _index(path, status, syntax._replace(has_quoting=False))
-    return np.frombuffer(starts, np.int64), np.frombuffer(stops, np.int64), syntax, empty
+    with _lines(path, stop) as lines:
+        records, done = syntax.reader(counted(lines)), 0
+        try:
+            for _ in records:
+                if has_ended:
+                    first = syntax.lines_above + done + 1
+                    raise Refusal(f"{path} has a quote that is never closed, from line {first:,}.")
+                edges.append(stop)
+                is_row.append(line.strip(blank) != "")
+                done = records.line_num
+        except csv.Error:  # Many writers of TSV take quotes for plain characters.
+            return _index(path, status, syntax._replace(has_quoting=False))
+    places = np.frombuffer(edges, np.int64)
+    rows = slice(None) if all(is_row) else np.frombuffer(is_row, bool)
+    return syntax, places[:-1][rows], places[1:][rows], is_row
 
 
 class Csv(TableFormat):
     name = "csv"
 
     def table(self, path: Location, expected: Form | None, column: str | None = None) -> Table:
-        lines = list(islice(_lines(path), SAMPLE_LINES))
+        with _lines(path) as file:
+            lines = list(islice(file, SAMPLE_LINES))
         if "\0" in (start := "".join(lines)):
             raise Refusal(f"{path} is UTF-16, or no text at all. Save it as CSV in UTF-8.")
         if not (expected and f"{start}\n".startswith(expected.get("head", "\0"))):
