@@ -83,6 +83,14 @@ def test_each_tensor_is_cut_by_its_own_length_or_else_copied(source, axis):
         assert_same_tensors(read(path), MODEL)
 
 
+def test_shards_have_the_axes_of_their_tensors():
+    run(f"split {write('model.safetensors', MODEL)} -n 3")
+    run("pad model-parts --dataset embed.weight --axis 0 --multiple-of 8 -o out.safetensors")
+    assert_same(read("out.safetensors")["embed.weight"], np.pad(MODEL["embed.weight"], [(0, 5), (0, 0)]))
+    assert "--axis 0" in refused("split out.safetensors --max-bytes 400")
+    run("split out.safetensors --max-bytes 400 --axis 0")
+
+
 def test_one_rank_or_shard_is_written_without_an_index():
     write("model.safetensors", MODEL)
     run("split model.safetensors -n 3 --only 1 -o shard"), run("verify shard")

@@ -158,10 +158,12 @@ class CappedSplit:
         return better if any(heavy) or len(better) - 1 <= _WORTH_REPEATING * len(sizes) else None
 
     def _too_small(self, member: _Member, size: int, place: int) -> Refusal:
-        if members := member.whole.dataset.contents.schema.members:
+        if members := (contents := member.whole.dataset.contents).schema.members:
+            is_tensor = contents.format == "safetensors" and not members[1:]
+            or_cut = ", or cut through it with --axis 0" if is_tensor else ""
             return Refusal(
                 f"{member.whole.dataset.label}: {members[place]} stays whole, and a part of it "
-                f"takes {size:,} bytes, but --max-bytes is {self.cap:,}. Raise it."
+                f"takes {size:,} bytes, but --max-bytes is {self.cap:,}. Raise it{or_cut}."
             )
         arrays = member.whole.job.contents.arrays
         or_chunks = ", or give smaller --chunks" if any(v.layout.chunk for v in arrays) else ""

@@ -105,6 +105,8 @@ def original_of(parts: Parts, choice: ArrayChoice, warn: Warn) -> Contents:
     if declared.dropped_pairs and not manifest.sidecar.arrays:  # Release 0.2 kept none.
         warn(dropped_pairs_text(declared.dropped_pairs, "were"))
     choice = _as_declared(parts, choice)
+    if declared.members and parts.original.format == "safetensors":  # They get their axes back.
+        choice = choice._replace(needs=())
     choice = choice._replace(
         may_lack_members=True, earlier=declared._asdict(), row_count=partition.cuts[0].length
     )

@@ -68,6 +68,10 @@ class _Shards(Store):
     def __init__(self, index: Index) -> None:
         self.index, self._shard = index, lru_cache(_OPEN_SHARDS)(_open_shard)
 
+    @property
+    def footprint(self) -> int:
+        return 2 * _TENSOR_BYTES * len(self.index.homes)
+
     def array(self, name: str) -> Array:
         if name not in self.index.homes:
             raise Refusal(f"{self.index.path} changed while it was in use.")
@@ -133,9 +137,8 @@ class Safetensors(Format):
         return 0, 3 * _NUMBER_BYTES
 
     def entry_bytes(self, variable: Variable) -> int:
-        return len(new_header([(variable.name, variable.dtype, variable.shape)], None)[0]) + (
-            2 * _NUMBER_BYTES
-        )
+        alone, _, _ = new_header([(variable.name, variable.dtype, variable.shape)], None)
+        return len(alone) + 2 * _NUMBER_BYTES
 
     def create(
         self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
