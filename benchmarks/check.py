@@ -99,6 +99,17 @@ def require_chips(outputs, source, size):
                 require_same(chip.read(), whole.read(window=window))
 
 
+def require_shards(outputs, source, count):
+    from safetensors.numpy import load_file
+
+    whole = load_file(source)
+    assert len(outputs) == count
+    for shard in map(load_file, outputs):
+        for name, tensor in shard.items():
+            require_same(tensor, whole.pop(name))
+    assert not whole
+
+
 def require_picked(outputs, array, kind, arguments):
     if kind == "labels":
         labels = np.load(arguments[0])
@@ -136,6 +147,9 @@ def main(kind, source, *arguments):
         return
     if kind == "table":
         require_aligned(outputs, source, arguments[0])
+        return
+    if kind == "shards":
+        require_shards(outputs, source, int(arguments[0]))
         return
     if kind == "mosaic":
         require_mosaic(*outputs, source)

@@ -217,7 +217,16 @@ def samples(count=10**6):
     )
 
 
+def checkpoint(path):
+    from safetensors.numpy import save_file
+
+    random = np.random.default_rng(0)
+    tensors = {f"layers.{n:02}.weight": random.random((2048, 2048), "f4") for n in range(64)}
+    save_file(tensors, path, {"format": "pt"})
+
+
 MAKERS = {
+    "model.safetensors": checkpoint,
     "cells.h5ad": cells,
     "wide.npy": lambda path: noise(path, (SIDE, SIDE)),
     "wide10.npy": lambda path: noise(path, (10 * SIDE, SIDE)),

@@ -332,6 +332,17 @@ BEYOND_MEMORY = [
     )
 ]
 
+CHECKPOINTS = [
+    Job(
+        "1 GiB of safetensors, 64 tensors, into 4",
+        ("model.safetensors",),
+        "split model.safetensors -n 4 -o out",
+        "shards model.safetensors 4",
+        {"safetensors": "safetensors_shards model.safetensors 4", "cp": "cp model.safetensors out"},
+        2,
+    )
+]
+
 SUITES = {
     "targets": TARGETS,
     "durable": DURABLE,
@@ -342,6 +353,7 @@ SUITES = {
     "rasters": RASTERS,
     "blending": BLENDING,
     "tables": TABLES,
+    "checkpoints": CHECKPOINTS,
     "cliffs": CLIFFS,
     "picking-cliffs": PICKING_CLIFFS,
     "growth": GROWTH,

@@ -387,6 +387,27 @@ def rasterio_chips(source, size):
         list(pool.map(write_row, range(0, file.height, size)))
 
 
+def safetensors_shards(source, count):
+    """To hold one shard at a time is quicker than to load the whole file."""
+    import json
+
+    from safetensors import safe_open
+    from safetensors.numpy import save_file
+
+    homes, size = {}, 0
+    with safe_open(source, "np") as file:
+        names = file.keys()
+        for number, cut in enumerate(slices(len(names), count), 1):
+            shard = f"model-{number:05}-of-{count:05}.safetensors"
+            tensors = {name: file.get_tensor(name) for name in names[cut]}
+            save_file(tensors, f"out/{shard}", file.metadata())
+            homes |= dict.fromkeys(tensors, shard)
+            size += sum(tensor.nbytes for tensor in tensors.values())
+            del tensors
+    with open("out/model.safetensors.index.json", "w") as index:
+        json.dump({"metadata": {"total_size": size}, "weight_map": homes}, index)
+
+
 if __name__ == "__main__":
     peer, *arguments = sys.argv[1:]
     os.mkdir("out")

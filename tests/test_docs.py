@@ -10,6 +10,7 @@ import numpy as np
 import rasterio
 import xarray
 
+from tests.formats.checkpoints import assert_same_tensors, read, read_shards
 from tests.support import ROOT, assert_same, load
 
 
@@ -66,6 +67,18 @@ def test_the_examples_for_microscopes_run():
     run_examples((ROOT / "docs/microscopy.md").read_text())
     assert_same(load("again.ome.zarr", "0"), load("slide.ome.zarr", "0"))
     assert_same(load("volume.ome.zarr", "0"), load("volume.zarr"))
+
+
+def test_the_recipe_for_checkpoints_runs():
+    shutil.copy(ROOT / "sample_data/model.safetensors", ".")
+    run_examples((ROOT / "docs/checkpoints.md").read_text())
+    model, backbone = read("model.safetensors"), read("backbone.safetensors")
+    assert_same_tensors(read_shards("shards-5k"), model)
+    assert backbone.keys() == model.keys() - {"head.weight"}
+    assert_same(backbone["position_ids"], model["position_ids"])
+    assert_same(load("embeddings.npy"), model["embeddings.weight"].astype("bfloat16").astype("f4"))
+    halves = {name: model[name][8:] for name in model if name.startswith("layers")}
+    assert_same_tensors(read("ranks/model-00001.safetensors"), model | halves)
 
 
 def test_the_examples_of_the_readme_run():

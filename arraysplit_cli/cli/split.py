@@ -71,6 +71,7 @@ _EXAMPLES = {
         "volume.zarr -a y,x --size 16 --stride 12 -o windows"
     ),
     "Tile every level of an OME-Zarr pyramid.": "slide.ome.zarr -a y,x --size 32",
+    "Make the shards of a checkpoint, with their index.": "model.safetensors --max-bytes 5kB",
     "Go from a bucket to a bucket.": "s3://lab/climate.zarr --by year -o s3://results/years",
     "Try a rule without a file.": "--shape 1000,3 --indices 100,-100",
 }
@@ -203,6 +204,7 @@ def command(paths: tuple[str, ...], **given: Any) -> None:
     SOURCE is a file, a URL, or the folder of an earlier split. LABELS is an array of the source,
     a .npy file, text with one label on each line, or TABLE:COLUMN of a CSV or Parquet table.
     Under --together, such a table is cut with the arrays, and LABELS may name its columns.
+    With no --axis, the tensors of safetensors are dealt out whole, as shards with an index.
     """
     has_sources = bool(paths or given["files_from"])
     if not has_sources and given["shape"] is None:

@@ -60,7 +60,7 @@ def _has_attachments_of(job: Job, found: Contents) -> bool:
 
 def _has_metadata_of(job: Job, found: Contents) -> bool:
     if formats.FORMATS[found.format].bare:
-        return True
+        return found.groups == job.contents.groups
     with empty_output(job) as path:
         return _metadata(describe(path)) == _metadata(found)
 

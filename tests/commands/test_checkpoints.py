@@ -86,7 +86,9 @@ def test_each_tensor_is_cut_by_its_own_length_or_else_copied(source, axis):
 def test_shards_have_the_axes_of_their_tensors():
     run(f"split {write('model.safetensors', MODEL)} -n 3")
     run("pad model-parts --dataset embed.weight --axis 0 --multiple-of 8 -o out.safetensors")
-    assert_same(read("out.safetensors")["embed.weight"], np.pad(MODEL["embed.weight"], [(0, 5), (0, 0)]))
+    assert_same(
+        read("out.safetensors")["embed.weight"], np.pad(MODEL["embed.weight"], [(0, 5), (0, 0)])
+    )
     assert "--axis 0" in refused("split out.safetensors --max-bytes 400")
     run("split out.safetensors --max-bytes 400 --axis 0")
 
@@ -186,11 +188,21 @@ def test_no_failure_leaves_an_index_with_missing_or_mixed_shards(rule):
     assert step > 8
 
 
-def test_a_checkpoint_goes_from_a_bucket_to_a_bucket(bucket):
-    write_shards("in", MODEL)
-    bucket.upload("in")
+def test_resume_knows_a_file_by_its_metadata_too():
+    line = "convert model.safetensors -o out.safetensors --resume"
+    write("model.safetensors", MODEL), run(line)
+    assert "Nothing to do" in run(line).err
+    write("model.safetensors", MODEL, {"format": "np"})
+    assert "not what this job makes" in refused(line)
+
+
+def test_a_checkpoint_goes_from_a_server_or_a_bucket_to_a_bucket(bucket, proxy, web):
+    run(f"split {web.url}/{write_shards('in', MODEL)} -n 3 -o {bucket / 'out'}")
+    bucket.upload("in"), proxy.log.clear()
     line = f"split {bucket / 'in'} -n 3 -o {bucket / 'out'} --force -j 1"
     run(f"{line} --cast bf16"), run(f"verify {bucket / 'out'}")
+    sent = [r.path.rpartition("/")[2] for r, _ in proxy.log if r.method == "PUT"]
+    assert [name for name in sent if name.startswith("model")][3:] == [INDEX, "model.manifest.json"]
     floats = {n: t.astype(ml_dtypes.bfloat16) for n, t in MODEL.items() if t.dtype.kind not in "bi"}
     assert_same_tensors(read_shards(bucket.download("out")), MODEL | floats)
     # The first job fails before it has replaced a shard, and the second after.
