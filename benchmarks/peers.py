@@ -388,7 +388,6 @@ def rasterio_chips(source, size):
 
 
 def safetensors_shards(source, count):
-    """To hold one shard at a time is quicker than to load the whole file."""
     import json
 
     from safetensors import safe_open
