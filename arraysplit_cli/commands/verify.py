@@ -112,12 +112,9 @@ def as_one_image(path: str, contents: Contents) -> Contents:
     from arraysplit_cli.conventions.ome_image import as_plain
 
     try:
-        plain = as_plain(contents)
+        return as_plain(contents)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise Refusal(f"{path}: its OME metadata is damaged.") from error
-    # Each channel must have these there, so they need not come from the source.
-    shown = dict.fromkeys((calibration.COLOURS, calibration.RANGES))
-    return replace(plain, variables=tuple(v.with_attributes(shown) for v in plain.variables))
 
 
 def find_problems(manifest: str, driver: Driver) -> dict[int, str]:
@@ -167,8 +164,11 @@ class _Check:
     def _inspect(self, number: int, contents: Contents, found: dict[str, Variable]) -> None:
         path = self.parts.path_of(number)
         if self.manifest.recipe.for_ome is not None and contents.format == "zarr":
-            contents = as_one_image(path, contents)
-            found = dict.fromkeys(found, contents.arrays[0])
+            # OME-Zarr has a value for these even where nothing is known.
+            usual = [calibration.COLOURS, calibration.RANGES]
+            usual += (keys.origin for keys in calibration.KEYS.values() if self.parts.is_dealt)
+            image = as_one_image(path, contents).arrays[0].with_attributes(dict.fromkeys(usual))
+            contents, found = replace(contents, variables=(image,)), dict.fromkeys(found, image)
         for name, theirs in found.items():
             dtype = self.manifest.stored[name].dtype
             if theirs.dtype != dtype or dtype_text(theirs.dtype) != dtype_text(dtype):

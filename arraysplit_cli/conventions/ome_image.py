@@ -14,6 +14,7 @@ from arraysplit_cli.conventions.calibration import (
     NAMES,
     ORDER,
     RANGES,
+    SPACE,
     UNITS,
     is_colour,
     letter_of,
@@ -163,14 +164,15 @@ def as_plain(contents: Contents) -> Contents:
     return replace(contents, variables=variables, schema=Schema()).with_changes(changes)
 
 
-def in_order(dims: Sequence[str | None], format: str) -> tuple[int, ...]:
-    """Return the order of axes that OME demands in a format. Axes that it does not know come
-    first, as a split may yet drop them."""
+def in_order(dims: Sequence[str | None], format: str, is_chosen: bool) -> tuple[int, ...]:
+    """Return the order of axes for OME in a format. Axes that it does not know come first, as a
+    split may yet drop them. An order that `is_chosen` changes only as far as it must."""
     letters = list(map(letter_of, dims))
     if format == "tiff":  # Its pages may lie in any order, and a pixel may have several samples.
         has_samples = letters[-1:] == ["c"]
         ranks = [{"y": 1, "x": 2}.get(str(letter), 0) for letter in letters]
         ranks[-1:] = [3] if has_samples else ranks[-1:]
     else:  # Its axes of space may lie in any order, but viewers expect the usual one.
+        letters = ["z" if is_chosen and letter in SPACE else letter for letter in letters]
         ranks = [ORDER.index(letter) if letter else -1 for letter in letters]
     return tuple(sorted(range(len(dims)), key=ranks.__getitem__))

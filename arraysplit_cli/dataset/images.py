@@ -39,7 +39,7 @@ def as_image(
     for image in (
         variable for variable in cf.data_variables(contents) if variable.name not in silent
     ):
-        order = ome_image.in_order(image.dims, format)
+        order = ome_image.in_order(image.dims, format, bool(dataset.recipe.subset.transpose))
         if {"y", "x"} <= set(map(letter_of, image.dims)) and list(order) != sorted(order):
             orders[image.name] = _checked(image, order, dataset)
         found = _of_attributes(image) | _of_coordinates(dataset, image)

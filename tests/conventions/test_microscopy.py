@@ -186,7 +186,20 @@ def test_a_picture_is_tiled_into_ome_zarr_and_joins_back_as_it_was(version):
     run("pad in.tif --width 1:0,2:0,0 -o padded.ome.zarr")
     assert image_in("padded.ome.zarr")["translation"] == [0, -1, -2]
     assert_same(load("padded.ome.zarr", "0")[:, 1:, 2:], picture.transpose(2, 0, 1))
-    assert "order c,y,x" in refused("convert in.tif --transpose x,y,c -o no.ome.zarr", status=2)
+    assert "order c,x,y" in refused("convert in.tif --transpose x,y,c -o no.ome.zarr", status=2)
+
+
+def test_shuffled_frames_have_no_time_and_a_long_xml_outlasts_them(monkeypatch):
+    monkeypatch.setattr("arraysplit_cli.model.contents.LARGE_ATTRIBUTE_BYTES", 100)
+    for name in ("a.ome.zarr,b.ome.zarr", "a.ome.tif,b.ome.tif"):
+        run(f"split {ome_tiff()} -n 2 --shuffle --seed 1 --names {name} -o parts --force")
+        run("verify parts")
+        run("join parts -o back.ome.tif --force")
+        assert ome_pixels("back.ome.tif") == ome_pixels("in.ome.tif")
+    assert ome_pixels("parts/a.ome.tif").keys() & SIZES == SIZES.keys() - {"TimeIncrement"}
+    text = tifffile.tiffcomment("in.ome.tif").replace('TheZ="1"', 'TheZ="one"')
+    tifffile.tiffcomment("in.ome.tif", text.encode())
+    assert "OME-XML has a wrong number" in refused("info in.ome.tif")
 
 
 def test_pictures_become_one_image_each():

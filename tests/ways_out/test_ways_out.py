@@ -61,9 +61,10 @@ CALLS = [
     *ways("join in.npy -o out.ome.zarr", "with --dims y,x", "--dims y,x", **LEVEL),
     *ways("join in.npy -o out.ome.zarr", "leave .ome out", "out.ome.zarr => out.zarr"),
     *ways(
-        "join in.npy --dims y,x --transpose x,y -o out.ome.zarr",
+        "join in9.npy in10.npy --dims c,y,x --transpose y,x,c -o out.ome.zarr",
         "Drop --transpose",
-        "--transpose x,y =>",
+        "--transpose y,x,c =>",
+        gives=[TOP, BOTTOM],
         **LEVEL,
     ),
     *ways("split in.npy --lengths 2,3", "Give -1", "2,3 => 2,3,-1"),

@@ -372,7 +372,7 @@ def _restored(
         if (theirs := found.get(variable.name)) is None:
             return variable
         stored = parts.manifest.stored[variable.name].dtype
-        attributes = theirs.attributes
+        attributes = theirs.with_attributes({WHOLE_XML: None}).attributes  # That is of one part.
         variable = replace(variable, attributes=with_large(variable.attributes, attributes))
         if parts.manifest.partition.squeeze:
             attributes = _with_coordinates_of(variable.attributes, attributes)
@@ -422,7 +422,6 @@ def _with_extent(source: Attributes, part: Attributes) -> tuple[Any, Any]:
         return part, ()
     from arraysplit_cli.conventions.part_attributes import is_of_whole
 
-    part = {key: value for key, value in part.items() if key != WHOLE_XML}  # That is of one part.
     lost = tuple(key for key in source if is_of_whole(key, source[key]))
     if not lost:
         return part, lost

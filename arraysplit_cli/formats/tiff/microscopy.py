@@ -11,7 +11,7 @@ from arraysplit_cli.conventions.georeference import BAND
 from arraysplit_cli.conventions.ome_image import lack_of_axes
 from arraysplit_cli.errors import Refusal, UsageError
 from arraysplit_cli.formats.tiff import imagej, metadata, ome_xml
-from arraysplit_cli.formats.tiff.directories import Code, Directory, Tag, Tags
+from arraysplit_cli.formats.tiff.directories import Code, Directory, Tag, Tags, damaged
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Variable, base_of
 from arraysplit_cli.model.elements import dtype_text
@@ -80,7 +80,10 @@ def described(
         sizes = dict(zip(image.axes, image.shape, strict=True))
         found = imagej.attributes(image.series.parent.imagej_metadata, variable.attributes, sizes)
     elif kind == OME and document:
-        found = document.attributes(image.pages[0].index, is_first)
+        try:
+            found = document.attributes(image.pages[0].index, is_first)
+        except (ArithmeticError, ValueError) as error:
+            raise damaged(image.file, f"its OME-XML has a wrong number ({error})") from error
     else:
         return variable
     attributes = variable.with_attributes(found).attributes
