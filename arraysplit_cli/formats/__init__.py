@@ -201,7 +201,7 @@ def _detect_file(path: Location, file: File) -> str:
         return "safetensors"
     if path.name.endswith(".bin.index.json"):
         raise Refusal(f"{path} lists pickles of PyTorch, which are never loaded.")
-    if path.name.endswith(".json") and b'"weight_map"' in file.read(0, min(size, 4096)):
+    if head.startswith(b"{") and b'"weight_map"' in file.read(0, min(size, 4096)):
         raise Refusal(f"{path} is an index, and needs a name that ends in .safetensors.index.json.")
     if path.name.endswith(".manifest.json"):
         raise Refusal(f"{path} is a manifest, not an array.{_FOR_PARTS}")
