@@ -62,7 +62,9 @@ def rows_text(table: Dataset) -> str:
     header = f"The header of {table.label} is taken to be {form['heading'][:60]!r}"
     if not form["has_header"]:
         header = f"The first row of {table.label} is taken to be no header"
-    return f" {header}" + "".join(f", and not counted: {each}" for each in contents.left_out) + "."
+    return (
+        f" {header}" + "".join(f", and {each} went uncounted" for each in contents.left_out) + "."
+    )
 
 
 def labels_in_column(table: Dataset, number: int) -> Labels:

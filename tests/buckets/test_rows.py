@@ -1,6 +1,7 @@
 """Shuffles and tied arrays, from bucket to bucket. The formats' own libraries read them back."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.buckets.test_jobs import fetched_parts
@@ -34,6 +35,20 @@ def test_a_shuffle_goes_through_an_intermediate(bucket, temp_dir):
     assert not bucket.versions("temp")
     run(f"join {bucket / 'out'} -o again.npy")
     assert_same(load("again.npy"), values)
+
+
+def test_tables_are_cut_with_their_array(bucket):
+    table = pd.DataFrame({"row": range(12), "kind": list("ab" * 6)})
+    table.to_csv("t.csv", index=False)
+    table.to_parquet("p.parquet")
+    array, text, typed = map(bucket.upload, (save("x.npy", np.arange(12)), "t.csv", "p.parquet"))
+    run(f"split {array} {text} {typed} --together --by {text}:kind --shuffle -o {bucket / 'out'}")
+    rows = np.load(bucket.download("out/x-b.npy"))
+    assert sorted(rows) == [1, 3, 5, 7, 9, 11]
+    assert list(pd.read_csv(bucket.download("out/t-b.csv")).row) == list(rows)
+    run(f"verify {bucket / 'out'}")
+    run(f"join {bucket / 'out/p.manifest.json'} -o {bucket / 'again.parquet'}")
+    pd.testing.assert_frame_equal(pd.read_parquet(bucket.download("again.parquet")), table)
 
 
 @heavy_on_minio

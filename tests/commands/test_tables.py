@@ -3,6 +3,7 @@
 import datetime
 import json
 import os
+import re
 import sys
 import threading
 import unicodedata
@@ -16,6 +17,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.engine.test_kills import count_steps, victim
+from tests.engine.test_memory import MEASURED
 from tests.support import attempt, refused, run, save, slabs_of, spawn
 
 ROWS = np.arange(60)
@@ -339,6 +342,41 @@ def test_shares_write_tables_as_privately_as_their_labels():
     )
     run("split x.npy --by t.csv:label -o by")
     assert {os.stat(path).st_mode & 0o77 for path in ("o/x-00000.npy", "by/x-cat.npy")} == {0}
+
+
+def test_a_column_that_is_named_like_a_period_has_a_way_out():
+    TABLE.rename(columns={"label": "year"}).to_csv("y.csv", index=False)
+    for sources in ("x.npy y.csv --together", "y.csv"):
+        assert "--by /year" in attempt(f"split {sources} --by year").err
+        run(f"split {sources} --by /year -o o --force")
+        assert set(read("o/y-cat.csv").year) == {"cat"}
+
+
+def test_a_killed_split_of_tables_is_resumed():
+    line = "split x.npy t.csv p.parquet --together -n 4 --shuffle -o o"
+    steps = count_steps(line.replace("-o o", "-o out"))
+    for step in (steps // 4, steps // 2, steps * 4 // 5):
+        assert victim(f"{line}{step}", step).status
+        rows = assert_aligned(run(f"{line}{step} --resume --json").json["splits"])
+        assert list(np.concatenate(rows)) == list(np.random.RandomState(0).permutation(60))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", ["t.csv", "p.parquet"])
+def test_a_table_stays_under_the_cap_that_its_refusal_names(name):
+    table = pd.DataFrame({"row": range(200_000), "text": ["long " * 100, "short"] * 100_000})
+    (table.to_csv if name == "t.csv" else table.to_parquet)(name, index=False)
+    for line in (
+        f"split {name} --fractions 90%,10% --shuffle -o o",
+        "verify o",
+        f"join o -o a{name}",
+    ):
+        (cap,) = re.findall(
+            r"table needs .* Raise it to (\d+)", spawn(f"{line} --max-memory 160MiB").err
+        )
+        result = spawn(f"{line} --max-memory {cap}MiB", command=MEASURED)
+        assert not result.status
+        assert int(result.err.split()[-1]) < int(cap) * 1024
 
 
 def test_info_lists_the_rows_and_columns():

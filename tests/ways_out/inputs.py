@@ -184,6 +184,8 @@ MAKERS = {
     "in.bin": lambda p: DATA.tofile(p),
     "headed.bin": lambda p: Path(p).write_bytes(b"abc" + DATA.tobytes()),
     "long.txt": lambda p: Path(p).write_text(f"{'a' * 300}\n" * 4 + "c\n" * 4),
+    "years.csv": lambda p: Path(p).write_text("year;site\n" + "2020;a\n" * 4 + "2021;b\n" * 4),
+    "headed.txt": lambda p: Path(p).write_text("site\n" + "a\n" * 4 + "b\n" * 4),
     "first.txt": lambda p: np.savetxt(p, range(4)),
     "nan.txt": lambda p: np.savetxt(p, [1, 1, 2, 2, 2, 2, 2, np.nan]),
     "nan.npy": lambda p: np.save(p, [1, 1, 2, 2, 2, 2, 2, np.nan]),

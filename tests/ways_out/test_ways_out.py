@@ -85,6 +85,8 @@ CALLS = [
     *ways("split in.npy --by nan.npy", "no value in row 7", "--take first.txt", gives=TOP),
     *ways("split in.npy --by nan.txt", "no value in row 7", "--take first.txt", gives=TOP),
     *ways("split in.npy --by cases.txt", "in --name", "--name {index}"),
+    *ways("split in.npy --by years.csv", "as in years.csv:site", "years.csv => years.csv:site"),
+    *ways("split in.npy --by headed.txt", "give headed.txt:site", "headed.txt => headed.txt:site"),
     *ways("split in.npy -n 2 -o out.zarr", "would be a folder", "--format zarr", "zarr => zarr/"),
     *ways(
         "split -n 1 --dry-run in.npy -o out.npy", "use convert", "split -n 1 --dry-run => convert"

@@ -171,6 +171,9 @@ def _usual_axes(dataset: Dataset, options: SplitOptions) -> Sequence[Axis]:
     """With no --axis, a period cuts time and every other rule cuts the first axis."""
     if not options.rules.period:
         return [0]
+    if dataset.table_form:
+        period = options.rules.period
+        raise UsageError(f"{dataset.label} is a table. For its column, give --by /{period}.")
     from arraysplit_cli.commands.split import periods
 
     with about(dataset.label):

@@ -34,9 +34,12 @@ def with_tables(
     recipe = recipe._replace(subset=recipe.subset._replace(masks=masks))
     try:
         leaders = open_leaders(options._replace(settings=settings._replace(recipe=recipe)), warn)
-    except UsageError as error:
-        if not masks.keys() >= set(recipe.subset.selects):
+    except Refusal as error:
+        period = options.rules.period
+        if isinstance(error, UsageError) and not masks.keys() >= set(recipe.subset.selects):
             error.add_note(" ".join(map(columns_text, tables)))
+        elif has_arrays and period and any(find_column(t, period) is not None for t in tables):
+            error.add_note(f"For the column of a table, give --by /{period}.")
         raise
     return [*leaders, *(_following(table, leaders[0]) for table in tables[not has_arrays :])]
 
