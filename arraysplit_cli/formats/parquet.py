@@ -32,6 +32,9 @@ except ImportError:
     ) from None
 
 _SAMPLE_ROWS, _BLOCK_ROWS = 64, 1024
+_PAGE_ROWS = 1024
+"""pyarrow puts at least so many cells in a page, however large they are."""
+_BATCHES, _MOST_BATCHES = 8, 256
 _CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}
 """pyarrow reads these names, and wants others for writing."""
 
@@ -108,9 +111,14 @@ class ParquetTable(Table):
         self.path = path
         with self._opened() as file:
             form, length = _form_of(file), file.metadata.num_rows
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            sizes = [group.total_byte_size for group in groups]
         # A part's rows are too few to tell the size of a row group, or even the compression.
         is_expected = expected and expected["heading"] == form["heading"] and "schema" in expected
         super().__init__(expected if expected and is_expected else form, length)
+        self._encoded_bytes = sum(sizes) // max(length, 1)
+        page = min(max(sizes, default=0), _PAGE_ROWS * self._encoded_bytes)
+        self.layout = self.layout._replace(codec_bytes=3 * page)
         codecs = sorted({codec.lower() for codec in self.form["compression"].values()})
         self.storage = Storage(compression=Compression("+".join(codecs) or "none"))
 
@@ -126,9 +134,12 @@ class ParquetTable(Table):
 
     @cached_property
     def _batches(self) -> list[_Batch]:
-        """There are several batches only if a column has over 2 GiB."""
+        """To read all rows in one batch would take twice their memory, and more."""
         with self._opened() as file:
-            table = file.read(use_threads=False).combine_chunks()
+            batches = file.iter_batches(self.shape[0] // _BATCHES + 1, use_threads=False)
+            table = pa.Table.from_batches(batches, file.schema_arrow)
+        if len(table.to_batches()) > _MOST_BATCHES:  # Each row group has dictionaries of its own.
+            table = table.combine_chunks()
         if self.form["int96"]:
             with self._opened("ns") as file:
                 exact = file.read(columns=self.form["int96"], use_threads=False)
@@ -145,12 +156,10 @@ class ParquetTable(Table):
     def _row_bytes(self) -> int:
         """Metadata tells only the encoded size, and a dictionary may hide most of the true one."""
         with self._opened() as file:
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            encoded = sum(group.total_byte_size for group in groups) // self.shape[0]
             some = range(0, file.num_row_groups, file.num_row_groups // 8 + 1)
             starts = (file.iter_batches(_SAMPLE_ROWS, [n], use_threads=False) for n in some)
             sizes = [rows.nbytes // len(rows) for each in starts for rows in islice(each, 1)]
-        return int(max(encoded, sum(sizes) // max(len(sizes), 1)))
+        return int(max(self._encoded_bytes, sum(sizes) // max(len(sizes), 1)))
 
     def lengths(self, box: Box) -> Values:
         return np.full(box.shape, self._row_bytes)
