@@ -48,10 +48,10 @@ def choose(path: str, contents: Contents, choice: ArrayChoice, warn: Warn) -> Co
             contents = with_names(contents, choice.dims)
     if choice.excludes and not choice.is_bare and (broken := broken_references(whole, contents)):
         contents = _without_references(contents, whole, broken)
-    if contents.is_share:
-        warn(
-            f"{path} holds only some planes of its image, and only those are read. To take the "
-            "others too, list all its files, and name the axis between them with --stack --axis."
+    if contents.is_share and not choice.datasets:
+        raise Refusal(
+            f"{path} holds only some planes of its image. To take all, join its files with --stack "
+            "and the --axis that lies between them. To take only these, give --dataset '*'."
         )
     for warning in contents.warnings:
         warn(warning)

@@ -299,7 +299,11 @@ def test_each_file_of_a_set_is_the_planes_that_it_holds():
         )
         options = {"description": xml, "metadata": None, "photometric": "minisblack"}
         tifffile.imwrite(f"c{c}.ome.tif", STACK[0, :, c], **options)
-    assert "list all its files" in run("convert c1.ome.tif -o one.ome.zarr").err
+    assert "only some planes" in refused("convert c1.ome.tif -o one.ome.zarr")
+    run("convert c1.ome.tif --dataset * -o one.ome.zarr")
+    run("verify one.ome.zarr --dataset * --source c1.ome.tif")
+    run("split c1.ome.tif --dataset * -n 2 -o parts")
+    run("verify parts")
     assert image_in("one.ome.zarr")["channels"] == [("b", "FFFFFF")]
     assert not run("join c0.ome.tif c1.ome.tif --stack --axis c -o all.ome.tif -q").err
     assert_same(values_in("all.ome.tif", "ZCYX"), values_in("c0.ome.tif", "ZCYX"))

@@ -63,7 +63,7 @@ class Survey:
             may_lack_members=bool(recipe.choice.members and paths[1:]),
             has_axis=recipe.choice.has_axis or bool(self.joining.axes),
         )
-        self._are_many = len(paths) > 1
+        self._takes_shares = bool(paths[1:] or recipe.choice.datasets)
         self._absent: set[str] | None = None
         """So far, no input has an array for these patterns of --exclude."""
         self.contents = self.first = first = self._describe(paths[0])
@@ -112,7 +112,7 @@ class Survey:
             choice = choice._replace(excludes=present)
         facts = self.declared[0][1].schema.facts if self.declared else {}
         choice = (plain if is_lone else choice)._replace(facts=facts, dims=choice.dims)
-        contents = replace(contents, is_share=False) if self._are_many else contents
+        contents = replace(contents, is_share=False) if self._takes_shares else contents
         contents = choose(path, contents, choice, self.warn)
         if contents.schema:
             self.declared.append(
