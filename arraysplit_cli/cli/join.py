@@ -103,7 +103,8 @@ def _check_options(given: Given, has_manifest: bool) -> None:
         raise click.UsageError(
             "--by-coords, --duplicates, --tolerance and --attributes are for listed files."
         )
-    if not (has_manifest or given["by_coords"]) and given["fill_missing"] is not None:
+    is_placed = has_manifest or given["by_coords"] or given["blend"]
+    if not is_placed and given["fill_missing"] is not None:
         raise click.UsageError(
             "--fill-missing needs a manifest or --by-coords, which know a missing part's shape."
         )

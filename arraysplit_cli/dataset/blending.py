@@ -30,6 +30,11 @@ def _blended(dataset: Dataset, joining: Joining) -> Dataset:
     silent |= {*schema.structure, *(name for each in schema.ragged for name in each.entries)}
     shared = [v for v in dataset.contents.arrays if _overlaps(dataset.arrays[v.name].tiling.spans)]
     data = [v for v in shared if v.name not in silent and _is_quantity(v)]
+    for mask in (variable for variable in data if variable.native.get("is_mask")):
+        raise Refusal(
+            f"{dataset.label}: --blend would average the pixels that the tiles' masks hide. Join "
+            f"without it, or give --exclude {mask.name} if all pixels count."
+        )
     if shared and not data:
         labels = list_text([v.label for v in shared if v.name not in silent] or ["the data"])
         raise Refusal(
@@ -65,7 +70,8 @@ def _overlaps(cuts: Sequence[Spans]) -> bool:
 
 
 def _is_quantity(variable: Variable) -> bool:
-    has_classes = marks(variable.dtype).get("enum") or any(
-        key in variable.attributes for key in ("flag_values", "flag_masks")
-    )
-    return kind_of(variable.dtype) in "biufc" and not has_classes
+    keys = variable.attributes.keys()
+    # ImageJ's colour maps only tint a brightness.
+    is_palette = "colormap" in keys and not any(key.startswith("imagej:") for key in keys)
+    has_classes = marks(variable.dtype).get("enum") or keys & {"flag_values", "flag_masks"}
+    return kind_of(variable.dtype) in "biufc" and not (has_classes or is_palette)

@@ -112,8 +112,14 @@ def with_coordinates(dataset: Dataset) -> Dataset:
             units = ("degrees_north", "degrees_east")[place]
             own |= {"standard_name": _STANDARD_NAMES[place][0], "units": units}
         added[dim] = centres, own
-    variables = [with_derived(image, {"grid_mapping": _MAPPING, COORDINATES: _MAPPING})]
-    variables += (variable for variable in contents.variables if variable is not image)
+
+    def mapped(variable: Variable) -> Variable:
+        if transform_in(variable.attributes) != transform or not {"x", "y"} <= set(variable.dims):
+            return variable
+        listed = f"{cf.text_attribute(variable, COORDINATES)} {_MAPPING}".lstrip()
+        return with_derived(variable, {"grid_mapping": _MAPPING, COORDINATES: listed})
+
+    variables = list(map(mapped, contents.variables))
     arrays = dict(dataset.arrays)
     for name, (values, own) in added.items():
         new = Variable(name, values.shape, Layout(values.dtype), dims=(name,) * values.ndim)

@@ -1,5 +1,7 @@
 """Shuffles and tied arrays, from bucket to bucket. The formats' own libraries read them back."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -49,6 +51,17 @@ def test_tables_are_cut_with_their_array(bucket):
     run(f"verify {bucket / 'out'}")
     run(f"join {bucket / 'out/p.manifest.json'} -o {bucket / 'again.parquet'}")
     pd.testing.assert_frame_equal(pd.read_parquet(bucket.download("again.parquet")), table)
+
+
+def test_predictions_are_blended_from_bucket_to_bucket(bucket):
+    values = numbered(9, 8, dtype="f4")
+    run(f"split {save('in.npy', values)} -a 0,1 --size 5 --stride 3 -o {bucket / 'tiles'}")
+    for number, tile in enumerate(fetched_parts(bucket, "tiles")):
+        os.makedirs("scores", exist_ok=True)
+        save(f"scores/in-0000{number}.zarr", np.stack([tile, -tile]))
+    scores = bucket.upload("scores")
+    run(f"join {bucket / 'tiles'} --from {scores} --blend linear -o {bucket / 'whole.h5'}")
+    assert_same(load(bucket.download("whole.h5")), np.stack([values, -values]))
 
 
 @heavy_on_minio

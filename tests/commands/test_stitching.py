@@ -8,7 +8,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-import rioxarray  # noqa: F401
+import rasterio
+import rioxarray
 import tifffile
 import xarray
 import zarr
@@ -148,7 +149,8 @@ def test_labels_and_text_are_not_averaged():
         ((3, 9, 8), "-a 1,2 --size 4 --overlap 1 --pad reflect", lambda a: a.sum(0)),
         ((4, 8, 8), "-a 1,2 --size 4", lambda a: a * 0.5),
         ((3, 8, 8), "-a 2,1 --size 4", lambda a: a[[0, 1, 2, 0]][None]),
-        ((8, 8, 3), "-a 0,1 --size 4", lambda a: a[..., [0, 1, 2, 0]]),
+        ((8, 8, 3), "-a 0,1 --size 4", lambda a: np.moveaxis(a, -1, 0)),
+        ((5, 3, 4), "--size 1 --shuffle", lambda a: a.sum(1).squeeze()),
         ((2, 4, 8, 8), "-a 2,3 --size 4", lambda a: a.max(0)),
         ((9, 8), "-a 0,1 --size 5 --stride 3", lambda a: np.stack([a, -a])),
         ((8, 3, 5), "--size 4 --shuffle", lambda a: a[:, 0, :4]),
@@ -172,12 +174,17 @@ def test_predictions_for_squeezed_parts_are_stacked(axis, place):
     assert_same(load("whole.h5"), np.stack([own for *_, own in tiles], place))
 
 
-def test_axes_that_shapes_cannot_tell_must_be_named():
-    np.save("in.npy", values := numbered(6, 6))
-    predict("in.npy -a 0,1 --size 3", lambda a: np.stack([a, 2 * a, 3 * a], -1))
-    assert "--axis 0,1 or" in refused("join tiles --from out -o whole.npy")
-    run("join tiles --from out --axis 0,1 -o whole.npy")
-    assert_same(np.load("whole.npy"), np.stack([values, 2 * values, 3 * values], -1))
+@pytest.mark.parametrize(("channels", "axis", "cuts"), [((), -1, "0,1"), ((2,), 0, "1,2")])
+def test_axes_that_shapes_cannot_tell_must_be_named(channels, axis, cuts):
+    def model(image):
+        plane = np.atleast_3d(image)[..., 0]
+        return np.stack([plane, 2 * plane, 3 * plane], axis)
+
+    np.save("in.npy", values := numbered(6, 6, *channels))
+    predict("in.npy -a 0,1 --size 3", model)
+    assert f"--axis {cuts}" in refused("join tiles --from out -o whole.npy")
+    run(f"join tiles --from out --axis {cuts} -o whole.npy")
+    assert_same(np.load("whole.npy"), model(values))
 
 
 def test_a_wrong_prediction_is_named_before_anything_is_written():
@@ -197,12 +204,14 @@ def test_a_wrong_prediction_is_named_before_anything_is_written():
         assert name in message and words in message
         shutil.rmtree("out")
         shutil.copytree("good", "out")
-    for name in ("log.txt", "in-00000.png", ".DS_Store"):
+    for name in ("log.txt", "in-00000.png", ".DS_Store", "weights.h5"):
         Path("out", name).write_text("other")
     for _ in range(2):
         run("join tiles --from out/ -o out/whole.npy --force")
     assert_same(np.load("out/whole.npy"), values[:, :1])
     assert attempt("join tiles --from out -o out/in-00000.npy --force").status
+    os.remove("out/in-00000.npy")
+    assert "lacks 1" in refused("join tiles --from out -o out/whole.npy --force")
 
 
 def test_predictions_may_lie_beside_the_parts_or_replace_them():
@@ -221,7 +230,7 @@ def test_predictions_may_lie_beside_the_parts_or_replace_them():
     assert_same(np.load("replaced.npy"), -values[:, 0])
 
 
-PLACE = Affine(30, 0, 500000, 0, -30, 5000000)
+PLACE, RED = Affine(30, 0, 500000, 0, -30, 5000000), (255, 0, 0, 255)
 
 
 def scene():
@@ -266,6 +275,83 @@ def test_predictions_keep_their_own_names_and_meaning():
     xarray.testing.assert_equal(found.cover, image.rename(band="kind"))
     xarray.testing.assert_equal(found.top, image.max("band"))
     assert (found.cover.units, found.rio.transform()) == ("%", PLACE * Affine.translation(1, 0))
+
+
+def test_a_coordinate_is_not_put_on_an_axis_that_may_be_another():
+    coords = {"time": [1, 2], "y": [3, 4, 5], "x": [6, 7, 8]}
+    xarray.DataArray(numbered(2, 3, 3), coords, name="v").to_netcdf("in.nc")
+    predict("in.nc -a time --size 1", lambda a: a.sum(1), name="v")
+    run("join tiles --from out -o o.nc")
+    assert list(opened("o.nc").coords) == ["time"]
+
+
+def test_the_predictions_own_coordinates_overrule_those_of_axes_that_were_not_cut():
+    def model(tile):
+        later = tile.assign_coords(band=tile.band + 10, lead=6, zone=tile.x // 100)
+        return xarray.Dataset({"later": later, "kinds": tile.drop_vars("band").rename(band="k")})
+
+    image = scene()
+    os.mkdir("out")
+    for part in run("split in.nc -a y,x --size 5 --stride 3 --json").json["parts"]:
+        tile = opened(part["path"], decode_coords="all").image
+        model(tile).to_netcdf(f"out/{Path(part['path']).name}")
+    run("join in-parts --from out --blend mean -o o.nc")
+    xarray.testing.assert_equal(opened("o.nc", decode_coords="all"), model(image))
+
+
+def geotiff_tiles():
+    scene().astype("u1").rio.to_raster("in.tif")
+    os.mkdir("out")
+    parts = run("split in.tif -a y,x --size 5 --stride 3 --json").json["parts"]
+    return [(part["path"], f"out/{Path(part['path']).stem}") for part in parts]
+
+
+@pytest.mark.parametrize(
+    "saving",
+    [
+        lambda tile, stem: tile.to_netcdf(f"{stem}.nc"),
+        lambda tile, stem: np.save(f"{stem}.tif", tile.values),
+        lambda tile, stem: tifffile.imwrite(f"{stem}.tif", np.moveaxis(tile.values, 0, -1)),
+    ],
+    ids=["xarray", "two suffixes", "channels last"],
+)
+def test_a_geotiff_places_predictions_as_people_save_them(saving):
+    for path, stem in geotiff_tiles():
+        saving((rioxarray.open_rasterio(path)[:2] / 2).rename("data"), stem)
+    run("join in-parts --from out --blend linear -o o.tif")
+    run("join in-parts --from out -o o.zarr")
+    assert_same((image := rioxarray.open_rasterio("o.tif")).values, numbered(2, 9, 8) / 2)
+    for found in image, opened("o.zarr", decode_coords="all")["data"]:
+        assert (found.rio.transform(), found.rio.crs) == (PLACE, "EPSG:32633")
+
+
+@pytest.mark.parametrize("kind", ["palette", "mask"])
+def test_classes_and_masked_pixels_are_joined_but_not_blended(kind):
+    for path, stem in geotiff_tiles():
+        with rasterio.open(path) as tile:
+            classes, profile = tile.read(1) % 3, tile.profile | {"count": 1}
+        with rasterio.open(f"{stem}.tif", "w", **profile) as made:
+            made.write(classes, 1)
+            made.write_mask(classes > 0) if kind == "mask" else made.write_colormap(1, {1: RED})
+    assert "--blend" in refused("join in-parts --from out --blend mean -o o.tif")
+    run("join in-parts --from out -o o.tif")
+    with rasterio.open("o.tif") as found:
+        assert_same(found.read(1), classes := numbered(9, 8, dtype="u1") % 3)
+        if kind == "mask":
+            assert_same(found.dataset_mask() > 0, classes > 0)
+            run("join in-parts --from out --blend mean --exclude mask -o all.tif")
+        else:
+            assert found.colormap(1)[1] == RED
+
+
+def test_listed_geotiffs_stand_in_for_one_that_is_missing():
+    for path, stem in geotiff_tiles()[1:]:
+        shutil.copy(path, f"{stem}.tif")
+    assert "--fill-missing" in refused("join out/*.tif --blend mean -o o.tif")
+    run("join out/*.tif --blend mean --fill-missing 0 -o o.tif")
+    expected = numbered(3, 9, 8, dtype="u1")
+    expected[:, :3, :3] = 0
+    assert_same(rioxarray.open_rasterio("o.tif").values, expected)
 
 
 def test_an_origin_that_counts_its_axes_is_kept_only_where_it_is_true():

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 from arraysplit_cli.conventions.array_choice import matching, present_and_absent
 from arraysplit_cli.conventions.cf.coordinates import auxiliaries, data_variables, unstacked
+from arraysplit_cli.conventions.georeference import is_placed
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.attachments import keeping
@@ -43,7 +45,9 @@ def join_predictions(parts: Parts, recipe: Recipe, resources: Resources, warn: W
     survey = Survey(paths, recipe._replace(choice=choice), no_warning)
     held = zip(found, *cuts.held(), strict=True)
     lengths = [tuple(map(int.__sub__, stop, start)) for path, start, stop in held if path]
-    axes = _axes(survey, () if cuts.squeeze else lengths, source, cuts)
+    if set(chain(*lengths)) == {1} and not any(1 in v.shape for v in survey.contents.arrays):
+        cuts = replace(cuts, squeeze=True)  # The model has dropped the axis of its one sample.
+    axes = _axes(survey, lengths, source, cuts)
     survey.reconcile()
 
     def whole(variable: Variable) -> Variable:
@@ -95,6 +99,10 @@ def _axes(
     main = max(data, key=lambda variable: variable.nbytes)
     names = [cut.name for cut in cuts.cuts]
     told = _typed(main, survey.joining, len(names)) or _named(main, names)
+    if contents.format == "tiff" and not (survey.joining.axes or is_placed(main.attributes)):
+        # tifffile takes the last two axes as y and x, even where the last holds the classes.
+        found = tuple(None if axis is None else main.shape[axis] for axis in told)
+        told = told if found == lengths[0] else nowhere
     places = _fitting(survey, main, lengths, source, None if None in told else told, is_due=True)
     names, silent = [main.dim(axis) for axis in places], auxiliaries(contents)
     axes: dict[str, Axes] = {}

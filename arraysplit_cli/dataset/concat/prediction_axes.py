@@ -26,28 +26,42 @@ def likeliest_places(
                 if tuple(shape[axis] for axis in places) == lengths:
                     fits[places, without(shape, places)] += count
 
-    def merit(fit: tuple[Places, Shape]) -> tuple[int, ...]:
-        places, rank = fit[0], len(fit[0]) + len(fit[1])
-        shape = dict(zip(without(tuple(range(rank)), places), fit[1], strict=True))
-        origins = source_axes([shape.get(axis, -1) for axis in range(rank)], places, source, cut)
-        gaps = zip(_gaps(rank, places), _gaps(len(source), cut), strict=True)
-        gained = sum(len(ours) for ours, theirs in gaps if not theirs)
-        return fits[fit], (rank, places) == (len(source), cut), -origins.count(None), -gained
+    def likeliest(source: Shape, cut: Places) -> list[tuple[Places, Shape]]:
+        merits = {fit: (count, *_likeness(*fit, source, cut)) for fit, count in fits.items()}
+        return [fit for fit, merit in merits.items() if merit == max(merits.values())]
 
-    best = max(map(merit, fits), default=None)
-    return [fit for fit in fits if merit(fit) == best]
+    best = likeliest(source, cut)
+    if cut[1:] and max(cut) == len(source) - 2:
+        # An image whose channels come last is as often read with them first, as by rasterio.
+        best += likeliest((source[-1], *source[:-1]), tuple(axis + 1 for axis in cut))
+    return list(dict.fromkeys(best))
+
+
+def _likeness(places: Places, others: Shape, source: Shape, cut: Places) -> tuple[int, ...]:
+    """It is best to have the very axes of the source, then its lengths, and then few new axes."""
+    rank, rest = len(places) + len(others), iter(others)
+    shape = [-1 if axis in places else next(rest) for axis in range(rank)]
+    gaps = zip(_gaps(rank, places), _gaps(len(source), cut), strict=True)
+    gained = sum(len(ours) for ours, theirs in gaps if not theirs)
+    unknown = source_axes(shape, places, source, cut).count(None)
+    return (rank, places) == (len(source), cut), -unknown, -gained
 
 
 def source_axes(
     shape: Sequence[int], places: Places, source: Shape, cut: Places
 ) -> list[int | None]:
     """Return the axis of the source that each axis is. One that was not cut must have its length,
-    and lie on the same side of the cuts."""
-    found = dict(zip(places, cut, strict=True))
-    for ours, theirs in zip(_gaps(len(shape), places), _gaps(len(source), cut), strict=True):
+    lie on the same side of the cuts, and be the same whichever end they are paired from."""
+
+    def pairs(ours: range, theirs: range) -> Iterator[tuple[int, int]]:
         for axis in ours:
             if (same := next((a for a in theirs if source[a] == shape[axis]), None)) is not None:
-                found[axis], theirs = same, range(same + 1, theirs.stop)
+                theirs = theirs[theirs.index(same) + 1 :]
+                yield axis, same
+
+    found = dict(zip(places, cut, strict=True))
+    for ours, theirs in zip(_gaps(len(shape), places), _gaps(len(source), cut), strict=True):
+        found.update(set(pairs(ours, theirs)).intersection(pairs(ours[::-1], theirs[::-1])))
     return list(map(found.get, range(len(shape))))
 
 

@@ -29,15 +29,22 @@ def find_predictions(
     # A model may have rewritten all the parts in place, but not just some of them.
     if own and not any(_of_arrays(by_stem.get(stem, []), own) for stem in stems):
         own = own.difference(part.path for part in parts.manifest.parts)
-    found, missing = list[str | None](), []
-    for stem in stems:
-        alike = [name for name in by_stem.pop(stem, []) if name not in own]
-        if (arrays := _of_arrays(alike, own) or alike[:1])[1:]:
-            raise Refusal(f"{folder} has both {' and '.join(arrays)}. Move all but one away.")
-        found.append(os.path.join(folder, arrays[0]) if arrays else None)
-        missing += [] if arrays else [f"{stem}.*"]
-    others = _of_arrays([name for each in by_stem.values() for name in each], own)
-    extra = [name for name in others if resolved(os.path.join(folder, name)) not in outputs]
+    candidates = [[name for name in by_stem.pop(stem, []) if name not in own] for stem in stems]
+    arrays = [_of_arrays(alike, own) for alike in candidates]
+    if not any(arrays):  # Tables are left, and files that only their contents tell.
+        arrays = [alike[:1] for alike in candidates]
+    for alike in (alike for alike in arrays if alike[1:]):
+        raise Refusal(f"{folder} has both {' and '.join(alike)}. Move all but one away.")
+    found = [os.path.join(folder, alike[0]) if alike else None for alike in arrays]
+    missing = [f"{stem}.*" for stem, path in zip(stems, found, strict=True) if not path]
+    # An array of another format than the predictions, such as a checkpoint, is none of them.
+    used = {formats.by_suffix(path) for path in found if path}
+    extra = [
+        name
+        for name in _of_arrays([name for each in by_stem.values() for name in each], own)
+        if not used or formats.by_suffix(name) in used
+        if resolved(os.path.join(folder, name)) not in outputs
+    ]
     facts = []
     if missing and (extra or not may_lack or not any(found)):
         count = count_text(len(missing), "prediction")
@@ -57,6 +64,9 @@ def _of_arrays(names: list[str], others: Container[str]) -> list[str]:
 
 
 def _stem(name: str) -> str:
-    """A number after a point belongs to the stem, as in tile.12."""
+    """A number after a point belongs to the stem, as in tile.12. numpy.save adds its suffix to
+    any other, as in tile.tif.npy."""
     stem, suffix = os.path.splitext(name)
-    return stem.removesuffix(".ome") if suffix[1:2].isalpha() else name
+    if not suffix[1:2].isalpha():
+        return name
+    return _stem(stem) if formats.by_suffix(stem) else stem.removesuffix(".ome")

@@ -3,7 +3,7 @@
 What the source says of its values, such as their units or the names of its bands, stays behind.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from arraysplit_cli.conventions.attributes import by_owner, statements, with_edi
 from arraysplit_cli.conventions.attributes.table import PLACE, Role
 from arraysplit_cli.conventions.cf.coordinates import (
     auxiliaries,
+    coordinates_and_bounds,
     data_variables,
     named_by,
     with_coordinates,
@@ -43,6 +44,7 @@ from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.storage import locate
 
 _CHANNELS = ("c", "band", "channel")
+_MAPPING = {"crs_wkt", "spatial_ref"}
 Origins = Sequence[int | None]
 """Each axis of a prediction is this axis of the source's array, or a new one."""
 
@@ -94,14 +96,24 @@ def with_place_of(
         and len(places := tuple(a for a in axes[v.name] if a is not None)) == len(source.places)
     }
     is_placed = any(_of_place(source.contents).values())
-    companions = _companions(source, list(origins.values()), excludes)
-    dataset = _with_axes_of(dataset, source, origins, is_placed or bool(companions))
+    own_coordinates = coordinates_and_bounds(dataset.contents)
+    dataset = _with_axes_of(dataset, source, origins)
+    companions = _companions(dataset, source, origins, excludes)
+    if is_placed or companions:
+        dataset = _without_place(dataset, {*own_coordinates, *companions} - origins.keys())
+    # A forecast knows its own times better than its source does.
+    present = {variable.name for variable in dataset.contents.variables}
+    overruled = [v for v in source.contents.arrays if v.name in present]
+    present |= named_by(source.contents, overruled, ["bounds", "climatology"])
+    companions = [name for name in companions if name not in present]
     if len(origins) == 1 and (name := min(origins)) in ("", LONE_NAME, "arr_0"):
         new = source.array.name or (name or LONE_NAME) * bool(dataset.contents.variables[1:])
         dataset, origins = dataset.renamed(name, new), {new: origins[name]}
     if companions:
         dataset = merged(dataset, _read_from_parts(source, companions, resources))
-    variables = tuple(map(_without_format, dataset.contents.arrays))
+    arrays = sorted(dataset.contents.arrays, key=lambda variable: variable.name not in origins)
+    is_masked = any(variable.native.get("is_mask") for variable in arrays)
+    variables = tuple(arrays if is_masked else map(_without_format, arrays))
     dataset = replace(dataset, contents=replace(dataset.contents, variables=variables))
     if not (is_placed or companions):
         return dataset
@@ -109,13 +121,11 @@ def with_place_of(
     above = {group for v in dataset.contents.variables for group in ancestors(v.name)}
     own = dataset.contents.groups
     groups = {g: own.get(g, {}) for g in (*theirs.groups, *own) if g in above or g in own}
-    contents = replace(
-        dataset.contents,
-        format=theirs.format,
-        version=theirs.version,
-        native=theirs.native,
-        groups=groups,
-    )
+    contents = replace(dataset.contents, groups=groups)
+    if theirs.format != "tiff" or not variables[1:]:  # A TIFF could not hold their coordinates.
+        contents = replace(
+            contents, format=theirs.format, version=theirs.version, native=theirs.native
+        )
     return replace(dataset, contents=_with_attributes_of(contents, source, origins))
 
 
@@ -125,54 +135,69 @@ def _without_format(variable: Variable) -> Variable:
     return replace(variable, dims=dims, native={}, axes=None)
 
 
-def _companions(source: Source, origins: Sequence[Origins], excludes: Sequence[str]) -> list[str]:
+def _companions(
+    dataset: Dataset, source: Source, origins: Mapping[str, Origins], excludes: Sequence[str]
+) -> list[str]:
     """Return the coordinates, bounds and grid mappings that fit the axes which predictions keep."""
     array, contents = source.array, source.contents
-    kept = {axis for own in origins for axis in own}
-    gone = {dim for axis, dim in enumerate(array.dims) if dim and axis not in kept}
+    kept = {
+        array.dim(origin)
+        for name, own in origins.items()
+        for dim, origin in zip(dataset.variables[name].dims, own, strict=False)
+        if origin is not None and base_of(dim or "") == base_of(array.dim(origin) or "")
+    }
+    gone = set(array.dims) - {*kept, None}
     names = with_coordinates(contents, {array.name}) & auxiliaries(contents)
     fitting = (v for v in contents.arrays if v.name in names and gone.isdisjoint(v.dims))
     return [v.name for v in fitting if v is not array and not is_named(v.name, excludes)]
 
 
-def _with_axes_of(
-    dataset: Dataset, source: Source, origins: Mapping[str, Origins], has_place: bool
-) -> Dataset:
-    """Name the axes as the source does, and store the arrays so. If that `has_place`, whatever the
-    predictions say of their own is left out."""
-    contents, names = dataset.contents, dict[str | None, str | None]()
-    for name, own in origins.items():
-        variable = dataset.variables[name]
-        for axis, origin in enumerate(own):
-            is_cut = origin in source.places
-            if is_cut and variable.dim(axis) and (new := source.array.dim(origin or 0)):
-                names[variable.dim(axis)] = new
+def _with_axes_of(dataset: Dataset, source: Source, origins: Mapping[str, Origins]) -> Dataset:
+    """Name the axes as the source does, and store the arrays so."""
+    names = {
+        dim: source.array.dim(origin) or dim
+        for name, own in origins.items()
+        for dim, origin in zip(dataset.variables[name].dims, own, strict=False)
+        if dim and origin is not None and origin in source.places
+    }
 
     def renamed(variable: Variable) -> Variable:
-        variable = replace(variable, dims=tuple(names.get(dim, dim) for dim in variable.dims))
+        variable = replace(variable, dims=tuple(d and names.get(d, d) for d in variable.dims))
         if (own := origins.get(variable.name)) is None:
             return variable
         storage = _storage(variable, source.array, own)
-        return replace(variable, dims=_dims(variable, source.array, own), storage=storage)
+        return replace(variable, dims=_dims(variable, source, own), storage=storage)
 
-    stale = set[str]()
-    if has_place:
-        stale = {n for n in auxiliaries(contents) if names.keys() & dataset.variables[n].dims}
-        stale |= named_by(contents, contents.arrays, ["grid_mapping"])
-        edits = {owner: dict.fromkeys(own) for owner, own in _of_place(contents).items()}
-        contents = replace(with_edits(contents, edits), left_out=contents.left_out)
-    variables = tuple(renamed(v) for v in contents.variables if v.name not in stale)
+    variables = tuple(map(renamed, dataset.contents.variables))
+    return replace(dataset, contents=replace(dataset.contents, variables=variables))
+
+
+def _without_place(dataset: Dataset, replaced: Container[str]) -> Dataset:
+    """Leave out the predictions' georeference, and those of their arrays on the cut axes that are
+    to be `replaced`."""
+    assert dataset.grid is not None
+    contents, stated = dataset.contents, _of_place(dataset.contents)
+    stale = {n for n, axes in dataset.grid.axes.items() if n in replaced and set(axes) != {None}}
+    stale |= named_by(contents, contents.arrays, ["grid_mapping"])
+    # After any arithmetic, xarray no longer names the grid mapping as one.
+    stale |= {v.name for v in contents.arrays if not v.shape and _MAPPING & stated[v.name].keys()}
+    edits = {o: dict.fromkeys(own.keys() - {COORDINATES}) for o, own in stated.items()}
+    contents = replace(with_edits(contents, edits), left_out=contents.left_out)
+    variables = tuple(variable for variable in contents.variables if variable.name not in stale)
     return replace(dataset, contents=replace(contents, variables=variables))
 
 
-def _dims(variable: Variable, source: Variable, origins: Origins) -> tuple[str | None, ...]:
+def _dims(variable: Variable, source: Source, origins: Origins) -> tuple[str | None, ...]:
     """One new axis of an image holds its channels, whatever their number."""
+    array = source.array
+    of_cuts = set(map(array.dim, source.places))
     dims = [
-        variable.dim(axis) or (None if origin is None else source.dim(origin))
+        (None if variable.dim(axis) in of_cuts else variable.dim(axis))
+        or (None if origin is None else array.dim(origin))
         for axis, origin in enumerate(origins)
     ]
-    channel = next((dim for dim in source.dims if base_of(dim or "") in _CHANNELS), None)
-    channel = channel or ("c" if source.dims and set(source.dims) <= set("tzyx") else None)
+    channel = next((dim for dim in array.dims if base_of(dim or "") in _CHANNELS), None)
+    channel = channel or ("c" if array.dims and set(array.dims) <= set("tzyx") else None)
     if dims.count(None) == 1 and channel not in dims:
         dims[dims.index(None)] = channel
     return tuple(dims) if any(dims) else ()
@@ -205,12 +230,22 @@ def _with_attributes_of(
     contents: Contents, source: Source, origins: Mapping[str, Origins]
 ) -> Contents:
     found, name = _of_place(source.contents), source.array.name
-    present, own = {base_of(variable.name) for variable in contents.variables}, dict(found[name])
-    for key in own.keys() & {COORDINATES, "grid_mapping"}:
-        words = [word for word in str(own[key]).split() if base_of(word.strip(":")) in present]
-        own[key] = " ".join(words) or None
+    present = {base_of(v.name) for v in contents.variables if v.name not in origins}
+    own = found[name]
+
+    def listing(*texts: object) -> str | None:
+        words = dict.fromkeys(word for text in texts if text for word in str(text).split())
+        return " ".join(word for word in words if base_of(word.strip(":")) in present) or None
+
     edits = {owner: each for owner, each in found.items() if owner.startswith("/")}
-    contents = with_edits(contents, edits | dict.fromkeys(origins, own))
+    for variable in contents.arrays:
+        new = own if variable.name in origins else {}
+        edits[variable.name] = {
+            **new,
+            COORDINATES: listing(new.get(COORDINATES), variable.attributes.get(COORDINATES)),
+            "grid_mapping": listing(new.get("grid_mapping")),
+        }
+    contents = replace(with_edits(contents, edits), left_out=contents.left_out)
     # An attribute that counts its axes by their positions may now speak of others.
     meant = {(each.owner, each.key): each.axes for each in statements(source.contents)}
     now = {(each.owner, each.key): each.axes for each in statements(contents)}
