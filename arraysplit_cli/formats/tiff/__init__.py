@@ -6,7 +6,7 @@ from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Access, Format, Lengths, Store
 from arraysplit_cli.formats.tiff import adapting, writing
 from arraysplit_cli.formats.tiff.description import describe
-from arraysplit_cli.formats.tiff.images import TiffStore
+from arraysplit_cli.formats.tiff.images import TiffStore, parsing
 from arraysplit_cli.formats.tiff.side_files import with_side_files
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, LeaveOut
@@ -17,8 +17,9 @@ class Tiff(Format):
     footprint = 2**20
 
     def describe(self, path: AnyPath) -> Contents:
-        with TiffStore(locate(path).open()) as store:
-            return with_side_files(describe(store, str(path)), str(path))
+        with TiffStore(locate(path).open()) as store, parsing(store.file):
+            contents = describe(store, str(path))
+        return with_side_files(contents, str(path))
 
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
         assert access is Access.READ, "only `open_output` knows how new tiles are coded"

@@ -1,7 +1,7 @@
 """Describing a TIFF: its images as arrays, and its tags as their attributes."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -25,13 +25,12 @@ _DIMS = {"T": "t", "Z": "z", "C": "c", "Y": "y", "X": "x"}
 
 
 def describe(store: TiffStore, path: str) -> Contents:
-    directories = {page.offset: page for page, _ in store.pages}
     variables, unread = list[Variable](), list[str]()
     for name, image in store.images.items():
         variable = _variable(name, image, MASK_NAME in store.images)
         variables.append(microscopy.described(variable, image, store.ome, not variables))
-        own = [directories[page.offset] for page in image.pages if page.offset in directories]
-        unread += _unread(image, own)
+        later = (page.offset for page in image.pages[1:] if page.offset in store.parents)
+        unread += _unread(image, map(store.directory, later))
     if store.ome and store.ome.lies_elsewhere:
         unread.append("the OME-XML that another file holds")
     attachments = other_pages.attachments_of(store, path)
@@ -99,12 +98,12 @@ def _json_in(text: str) -> dict[str, Any]:
     return {}
 
 
-def _unread(image: Image, pages: list[Directory]) -> Iterator[str]:
+def _unread(image: Image, later: Iterable[Directory]) -> Iterator[str]:
     """Name the tags that no output gets, and refuse pages that do not make one array."""
     first, odd = image.directory, set[int]()
     watched = (*_SHARED, Code.DESCRIPTION, *metadata.CODES)
-    ours = {code: first.numbers(code) for code in watched} if pages[1:] else {}
-    for page in pages[1:]:
+    ours = {code: first.numbers(code) for code in watched} if image.pages[1:] else {}
+    for page in later:
         odd.update(c for c in page.entries if c in ours and page.numbers(c) != ours[c])
     if clash := odd.intersection(_SHARED):
         what = "place" if clash & set(geo.CODES) else f"tag {min(clash)}"

@@ -3,15 +3,15 @@
 tifffile says what the pages mean, but it goes on past damage and cannot write tags unchanged.
 """
 
+import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.model.layout import Values
 from arraysplit_cli.storage import File
 
 BYTE, ASCII, SHORT, LONG, RATIONAL, UNDEFINED, DOUBLE, LONG8 = 1, 2, 3, 4, 5, 7, 12, 16
@@ -155,10 +155,6 @@ class Directory:
             return Code.TILE_OFFSETS, Code.TILE_SIZES
         return Code.STRIP_OFFSETS, Code.STRIP_SIZES
 
-    def overwrite(self, code: int, values: Values) -> None:
-        type, _, place = self.entries[code]
-        self.file.write(values.astype(self.form.order + _TYPES[type]).tobytes(), place)
-
 
 def pages_of(file: File) -> Iterator[tuple[Directory, int | None]]:
     """Yield each page. One that hangs below another comes with the number of that in the chain."""
@@ -192,14 +188,14 @@ class NewPage(NamedTuple):
     parent: int | None = None
 
 
-def front_of(form: Form, pages: Sequence[NewPage]) -> bytearray:
+def front_of(form: Form, chain: Iterable[Tags], others: Iterable[NewPage] = ()) -> bytearray:
     """Return the header and all the directories. No number in a tag has a say in their size."""
     width, entry, pointer = form.pointer_bytes, form.entry, struct.Struct(form.order + form.pointer)
     mark = b"II" if form.order == "<" else b"MM"
     version = (43, 8, 0) if form.is_big else (42,)
     front = bytearray(mark + struct.pack(f"{form.order}{len(version)}H", *version) + bytes(width))
     children: dict[int | None, list[Tags]] = {}
-    for page in pages:
+    for page in others:
         children.setdefault(page.parent, []).append(page.tags)
 
     def append(tags: Tags, link: int) -> tuple[int, int]:
@@ -220,7 +216,7 @@ def front_of(form: Form, pages: Sequence[NewPage]) -> bytearray:
         return at, below
 
     link = width
-    for number, tags in enumerate(children.get(None, ())):
+    for number, tags in enumerate(itertools.chain(chain, children.get(None, ()))):
         if own := children.get(number, []):
             tags = {**tags, Code.CHILDREN: form.table([0] * len(own))}
         link, below = append(tags, link)

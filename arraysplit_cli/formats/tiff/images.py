@@ -37,13 +37,13 @@ logging.getLogger("tifffile").disabled = True
 
 
 @contextmanager
-def _parsing(file: File) -> Iterator[None]:
+def parsing(file: File) -> Iterator[None]:
     try:
         yield
-    except (Refusal, MemoryError):
+    except (Refusal, MemoryError, OSError):
         raise
     except Exception as error:  # tifffile has no error of its own for most damage.
-        raise damaged(file, f"tifffile says {str(error) or type(error).__name__}") from error
+        raise damaged(file, str(error) or type(error).__name__) from error
 
 
 class Image:
@@ -71,6 +71,8 @@ class Image:
 
     @cached_property
     def pages(self) -> list[Any]:
+        self.page.parent.pages.useframes = True  # A frame has only the places of its tiles.
+        self.page.parent.pages.set_keyframe(self.page.treeindex[0])
         pages = list(self.series)
         if any(page is None for page in pages):
             raise damaged(self.file, "it lacks some of the planes that its description lists")
@@ -210,11 +212,13 @@ class TiffStore(Store):
     def __init__(self, file: File) -> None:
         self.file = file
         try:
-            with _parsing(file):
-                self.pages = list(pages_of(file))  # tifffile may never leave a loop of pages.
-                self.ome = (
-                    microscopy.document_of(self.pages[0][0], file.path) if self.pages else None
-                )
+            with parsing(file):
+                # tifffile may never leave a loop of pages, so they are followed here first.
+                self._first = next(pages := pages_of(file))[0]
+                self.parents: dict[int, int | None] = {self._first.offset: None}
+                """By its offset, a page hangs below the one of this number, or is in the chain."""
+                self.parents |= {page.offset: parent for page, parent in pages}
+                self.ome = microscopy.document_of(self._first, file.path)
                 own = self.ome.for_tifffile() if self.ome else {}
                 self.tiff = tifffile.TiffFile(
                     Stream(file), name="image.tif", _multifile=False, **own
@@ -225,9 +229,12 @@ class TiffStore(Store):
             file.close()
             raise
 
+    def directory(self, offset: int) -> Directory:
+        first = self._first
+        return first if offset == first.offset else Directory(self.file, first.form, offset)
+
     def _images(self) -> dict[str, Image]:
         """The first mask belongs to the first image. A smaller copy is no array of its own."""
-        directories = {page.offset: page for page, _ in self.pages}
         if not (every := self.tiff.series):
             raise damaged(self.file, "it has no image")
         whole = [s for s in every if not s.keyframe.is_reduced and s.name not in _SIDE_IMAGES]
@@ -238,14 +245,16 @@ class TiffStore(Store):
         named = zip(
             [*names, MASK_NAME] if chosen[1:] or masks else [""], chosen + masks, strict=False
         )
-        return {name: Image(self.file, s, directories[s.keyframe.offset]) for name, s in named}
+        return {name: Image(self.file, s, self.directory(s.keyframe.offset)) for name, s in named}
 
     @property
     def footprint(self) -> int:
-        return 16384 + 4096 * len(self.pages) + self._bytes
+        return 16384 + 1024 * len(self.parents) + self._bytes
 
     def array(self, name: str) -> Array:
         return self.images[name].array()
 
     def close(self) -> None:
+        for cyclic in (*self.tiff.series, self.tiff.pages, self.tiff):  # This frees the pages now.
+            getattr(cyclic, "__dict__", {}).clear()
         self.file.close()

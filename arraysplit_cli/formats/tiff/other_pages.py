@@ -16,6 +16,7 @@ from arraysplit_cli.formats.tiff.directories import (
     Form,
     NewPage,
     Tag,
+    Tags,
     damaged,
     front_of,
     pages_of,
@@ -76,9 +77,9 @@ class OtherPages(NamedTuple):
         """Return what comes before the `blocks` in the attachment."""
         form = Form(self.pages[0][0].form.order, True)
 
-        def chained(start: int) -> list[NewPage]:
+        def chained(start: int) -> list[Tags]:
             return [
-                NewPage(tags if parent is None else {**tags, _PARENT: Tag(LONG, [parent])})
+                tags if parent is None else {**tags, _PARENT: Tag(LONG, [parent])}
                 for tags, parent in self.placed(form, start)
             ]
 
@@ -88,9 +89,9 @@ class OtherPages(NamedTuple):
 def _of_store(store: TiffStore) -> OtherPages:
     """An output has the pages of its arrays first, so a parent gets its number among those."""
     held = [page.offset for image in store.images.values() for page in image.pages]
-    chain = [page.offset for page, parent in store.pages if parent is None]
+    chain = [offset for offset, parent in store.parents.items() if parent is None]
     numbers = {offset: number for number, offset in enumerate(held)}
-    others = [(page, parent) for page, parent in store.pages if page.offset not in numbers]
+    others = [(store.directory(at), n) for at, n in store.parents.items() if at not in numbers]
     for page, parent in others:
         if parent is None:
             numbers[page.offset] = len(numbers)

@@ -12,7 +12,6 @@ from arraysplit_cli.formats.tiff.directories import (
     LONG,
     Code,
     Form,
-    NewPage,
     Tag,
     front_of,
     pages_of,
@@ -64,7 +63,7 @@ def wkt_from(crs: str, attributes: Attributes) -> str:
     codes = (Code.WIDTH, Code.LENGTH, Code.STRIP_OFFSETS, Code.STRIP_SIZES)
     tags = {int(code): Tag(LONG, [1]) for code in codes}
     tags |= geo.tags_of({**attributes, TRANSFORM: [1, 0, 0, 0, -1, 0]})
-    data = bytes(front_of(Form("<", False), [NewPage(tags)]))
+    data = bytes(front_of(Form("<", False), [tags]))
     with _in_memory(crs, data) as file, file.open() as raster:
         return str(raster.crs.to_wkt()) if raster.crs else ""
 

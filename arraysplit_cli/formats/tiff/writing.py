@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from itertools import islice
+from itertools import accumulate, chain, islice
 from math import prod
 
 import numpy as np
@@ -18,7 +18,6 @@ from arraysplit_cli.formats.tiff.directories import (
     SHORT,
     Code,
     Form,
-    NewPage,
     Tag,
     Tags,
     front_of,
@@ -27,6 +26,7 @@ from arraysplit_cli.formats.tiff.directories import (
 from arraysplit_cli.formats.tiff.segments import FileEnd, SegmentArray, Tables, rows_axis
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, Variable, base_of
+from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import File
 
@@ -95,7 +95,7 @@ class NewImage:
             {"shape": self.shape, "axes": self.axes} | own | {k: v for k, v in more.items() if v}
         )
 
-    def pages(self, form: Form, start: int, is_described: bool) -> Iterator[NewPage]:
+    def pages(self, form: Form, start: int, is_described: bool) -> Iterator[Tags]:
         """Flat values lie at `start`. The places of other tiles are filled in later."""
         tags = self._tags()
         sizes = np.zeros(self.count, "i8")
@@ -114,7 +114,7 @@ class NewImage:
                     own[code] = Tag(
                         type, list(bytes.fromhex(data)) if isinstance(data, str) else data
                     )
-            yield NewPage(own)
+            yield own
 
     def _tags(self) -> Tags:
         variable, native, dtype = self.variable, self.variable.native, self.variable.dtype
@@ -158,12 +158,11 @@ def create(file: File, contents: Contents, shapes: Sequence[Shape], sparse: bool
         attached = sum(own.nbytes for own in others)
 
         def front(form: Form, start: int) -> bytearray:
-            pages: list[NewPage] = []
-            for image in images:
-                pages += image.pages(form, start, is_described)
-                start += image.flat_bytes
-            pages[0] = NewPage({**pages[0].tags, **own_tags})
-            return front_of(form, pages + [p for own in others for p in own.placed(form, start)])
+            *starts, end = accumulate((image.flat_bytes for image in images), initial=start)
+            each = zip(images, starts, strict=True)
+            pages = (page for image, at in each for page in image.pages(form, at, is_described))
+            placed = (page for own in others for page in own.placed(form, end))
+            return front_of(form, chain([{**next(pages), **own_tags}], pages), placed)
 
         most = attached + sum(image.most_bytes for image in images)
         data = front(form := Form(order, most > _CLASSIC_BYTES), 0)
@@ -183,27 +182,30 @@ class Unfinished(Store):
 
     def __init__(self, file: File, contents: Contents, shapes: Sequence[Shape]) -> None:
         self.file, end = file, FileEnd(file)
-        chain = (page for page, parent in pages_of(file) if parent is None)
+        pages = (page for page, parent in pages_of(file) if parent is None)
         self._arrays: dict[str, Array] = {}
-        self._tables = []
+        self._tables: list[tuple[Values, list[int]]] = []
+        """Each table has a stretch for each page, which belongs at such a place."""
         for variable, shape in zip(contents.variables, shapes, strict=True):
-            pages = list(islice(chain, NewImage(variable, shape).page_count))
-            columns = ([page.tag(code).values for page in pages] for code in pages[0].tables)
-            tables, layout = Tables(*map(np.concatenate, columns)), variable.layout
-            if layout.flat:
+            stretches, places = (list[Values](), list[Values]()), (list[int](), list[int]())
+            for page in islice(pages, NewImage(variable, shape).page_count):
+                for side, code in enumerate(page.tables):
+                    stretches[side].append(page.tag(code).values)
+                    places[side].append(page.entries[code][2])
+            tables = Tables(*(np.concatenate(own, dtype=own[0].dtype) for own in stretches))
+            if (layout := variable.layout).flat:
                 self._arrays[variable.name] = FlatArray(file, tables.offsets.item(0), shape, layout)
                 continue
             level, elide = variable.storage.compression.level, variable.native["is_sparse"]
             array = SegmentArray(file, shape, layout, tables, end, elide, level=level)
             self._arrays[variable.name] = array
-            self._tables.append((pages, tables))
+            self._tables += zip(tables, places, strict=True)
 
     def array(self, name: str) -> Array:
         return self._arrays[name]
 
     def close(self) -> None:
         with self.file:
-            for pages, tables in self._tables:
-                for code, table in zip(pages[0].tables, tables, strict=True):
-                    for page, own in zip(pages, table.reshape(len(pages), -1), strict=True):
-                        page.overwrite(code, own)
+            for table, places in self._tables:
+                for stretch, place in zip(table.reshape(len(places), -1), places, strict=True):
+                    self.file.write(stretch.tobytes(), place)
