@@ -41,14 +41,11 @@ def labels_in_file(path: str, column: str | None, lengths: Container[int]) -> tu
     is_parquet = formats.format_if_any(path) == "parquet"
     if not (column or is_parquet):
         labels, heading = _listed_labels(path, lengths)
-        is_unfit = len(labels.codes) not in lengths
-        is_alone = (
-            sum(number_in(value) is None for value in labels.values) == 1 < len(labels.values)
-        )
-        if not (heading and path.lower().endswith(_TABLES) and (is_unfit or is_alone)):
-            return labels, f" If its first line is a heading, give {path}:{heading}." * bool(
-                heading
-            )
+        if not heading:
+            return labels, ""
+        is_unfit = len(labels.codes) not in lengths or _count_texts(labels) == 1
+        if not (is_unfit and path.lower().endswith(_TABLES)):
+            return labels, f" If its first line is a heading, give {path}:{heading}."
         column = heading
     format = formats.load("parquet" if is_parquet else "csv")
     assert isinstance(format, TableFormat)
@@ -65,16 +62,13 @@ def _listed_labels(path: str, lengths: Container[int]) -> tuple[Labels, str | No
     lines = (line for _, line in _lines(path, blanks, lambda start: _refuse_table(path, start)))
     labels = labels_of_texts(map(_cell, lines))
     is_single, first = labels.counts == 1, labels.codes[:1]
-    if not is_single[first].any() or number_in(heading := labels.values[first[0]]) is not None:
+    heading = labels.values[first[0]] if is_single[first].any() else "0"
+    if number_in(heading) is not None or re.search("[,;\t|]", heading):
         return labels, None
     # With a heading and one empty cell, the count is right and the labels are in the wrong rows.
-    texts = sum(number_in(value) is None for value in labels.values)
-    stands_out = 1 in (texts, is_single.sum())
-    if (
-        blanks
-        and not is_single.all()
-        and (stands_out or blanks[0] <= len(labels.codes))
-        and len(labels.codes) in lengths
+    is_doubted = blanks and len(labels.codes) in lengths and not is_single.all()
+    if is_doubted and (
+        blanks[0] <= len(labels.codes) or 1 in (_count_texts(labels), is_single.sum())
     ):
         raise Refusal(
             f"line {blanks[0]} of {path} is blank, and {heading!r} is only in its first line. If "
@@ -83,10 +77,14 @@ def _listed_labels(path: str, lengths: Container[int]) -> tuple[Labels, str | No
     return labels, heading
 
 
+def _count_texts(labels: Labels) -> int:
+    return sum(number_in(value) is None for value in labels.values)
+
+
 def _refuse_table(path: str, start: list[str]) -> None:
     """Its whole rows would be the labels, so that one patient's could land in several parts."""
     form, is_wide = find_form([text.encode(errors=_KEEP).decode("latin-1") for text in start])
-    if is_wide:
+    if is_wide or (form["columns"][1:] and path.lower().endswith(_TABLES)):
         raise _which_column(path, form["columns"], " If each line is one label, put it in quotes.")
 
 

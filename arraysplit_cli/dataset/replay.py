@@ -80,7 +80,8 @@ def replay(manifest: Manifest, dataset: Dataset, rows: IndexMap | None) -> Datas
         shape, dtype = manifest.origins.get(variable.name, (variable.shape, variable.dtype))
         if (theirs := dataset.variables.get(variable.name)) and theirs.problem:
             raise Refusal(f"{dataset.label}: {theirs.label} {theirs.problem}")
-        if theirs is None or (theirs.shape, theirs.dtype) != (shape, dtype):
+        found = theirs and (theirs.shape, theirs.dtype, dtype_text(theirs.dtype))
+        if found != (shape, dtype, dtype_text(dtype)):
             raise Refusal(
                 f"{dataset.label} is not the source of these parts, in which {variable.label} "
                 f"had the shape {shape} and the dtype {dtype_text(dtype)}."

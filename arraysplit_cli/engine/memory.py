@@ -107,7 +107,7 @@ def fit(
         needs = list(map(_peak, map(passes, models, grids)))
     if base + (least := max(needs, default=_LEAST_SLABS)) > cap:
         model = models[needs.index(least)] if plans else None
-        what = "the table" if tables > least else _largest_need(model)
+        what = "the table" if tables else _largest_need(model)
         need = f"{what} needs {size_text(base + least)} of memory"
         if capacity.is_remote:
             need += " on each worker"

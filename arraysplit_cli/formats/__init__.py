@@ -215,6 +215,9 @@ def _detect_file(path: Location, file: File) -> str:
         raise Refusal(f"{path} is no Parquet file, or a damaged one: it begins {head!r}.")
     if path.name in ZARR_MARKERS:
         raise Refusal(f"{path} is part of a Zarr store. Give the store's folder.")
+    start = bytes(file.read(0, min(size, 1024)))
+    if re.match(rb"[^\n{]*[,;\t].*\n.*[,;\t]", start) and not re.search(rb"[\0-\10]", start):
+        raise Refusal(f"{path} looks like a table of text. To cut that, end its name in .csv.")
     raise Refusal(
         f"{path} is not a .npy, .npz, HDF5, netCDF, Zarr, TIFF or safetensors file: it begins "
         f"{head!r}. If it has no header, describe it with --dtype."

@@ -128,6 +128,7 @@ SAVED = {
     "sep=": "\ufeffsep=;\n" + TABLE.to_csv(index=False, sep=";"),
     "title": "Trial 7,,,,,\nExported,2021-04-01,,,,\n,,,,,\n" + CLEAN,
     "typed title": "Doses, by day\n\n" + TABLE.to_csv(index=False, sep=";"),
+    "comment": "# one, two, three, four, five, six\n" + CLEAN,
     "empty rows and cells": "\n".join(f"{line},,\n,,,,,,,\n  " for line in lines_of()),
     "line ends": "".join(t + ("\r", "\n", "\r\n")[n % 3] for n, t in enumerate(lines_of())),
     "spaces": "\n".join(lines_of()).replace(",", " , ").replace("label", "LABEL"),
@@ -194,6 +195,7 @@ def test_a_table_of_one_column_needs_no_name():
     [
         (CLEAN, "--group-by t.csv", "columns row, patient, label, dose, day, note. Name"),
         (SAVED["typed title"], "--group-by t.csv", "as in t.csv:note"),
+        (CLEAN.replace(",\n", "\n") + "End\n", "--group-by t.csv", "as in t.csv:note"),
         (CLEAN, "--group-by p.parquet", "as in p.parquet:note"),
         (CLEAN, "--group-by t.csv:patients", "Did you mean patient? t.csv has the columns row,"),
         (CLEAN, "t.csv --together --group-by patients", "t.csv has the columns row,"),
@@ -242,6 +244,11 @@ def test_a_table_is_never_taken_for_an_array(line, table):
     assert result.status
     assert "table" in result.err.lower()
     assert "--dtype" not in result.err
+
+
+def test_a_table_with_another_suffix_is_named_as_one():
+    os.rename("t.csv", "t.data")
+    assert "end its name in .csv" in refused("split t.data -n 2")
 
 
 def test_the_options_for_arrays_leave_a_table_alone():
@@ -330,6 +337,9 @@ def test_verify_and_join_notice_a_changed_part(name):
     run(f"join o -o back{name}")
     assert run(f"join o -o back{name} --resume --json").json["status"] == "already complete"
     run(f"verify back{name} --source {name}")
+    part = Path(name)
+    rewrite(TABLE.rename(columns={"dose": "mass"}))
+    assert "not the source" in refused("verify o")
 
 
 def test_shares_write_tables_as_privately_as_their_labels():

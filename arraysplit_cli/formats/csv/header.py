@@ -18,6 +18,7 @@ _BOM = "\xef\xbb\xbf"
 _SEPARATORS = "\t;,|"
 """Of two that fit equally well the first wins, since it is less likely to occur within cells."""
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+_WHOLE, _YEAR = re.compile(r"-?\d+"), re.compile(r"(19|20)\d\d")
 
 csv.field_size_limit(2**31 - 1)
 
@@ -30,6 +31,10 @@ class _Row(NamedTuple):
     def extent(self) -> int:
         """A spreadsheet fills every row up with empty cells, which do not count."""
         return max((n for n, cell in enumerate(self.cells, 1) if cell), default=0)
+
+    @property
+    def has_numbers(self) -> bool:
+        return any(map(_NUMBER.fullmatch, self.cells))
 
 
 def reader(lines: Iterable[str], separator: str, **options: Any) -> Any:
@@ -55,7 +60,7 @@ def find_form(lines: Sequence[str], column: str | None = None) -> tuple[Form, bo
     is_wide &= header.lines.start <= min(_TITLE_LINES, len(below))
     if not (has_header := bool(score[0]) or _has_names(header, below)):
         numbers = list(map(str, range(len(header.cells))))
-        header = _Row(numbers, range(header.lines.start))
+        header = _Row(numbers, range(bool(told)))  # What seemed to be titles may be short rows.
     if head := "".join(lines[: header.lines.stop]):
         head += "" if head.endswith(("\n", "\r")) else "\n"
     return {
@@ -113,8 +118,12 @@ def _header_among(rows: Sequence[_Row]) -> int:
     place = next(n for n, extent in enumerate(extents) if extent >= width)
     # If that row has numbers and lies right below some names, those leave a column unnamed.
     is_below = place and rows[place - 1].lines.stop == rows[place].lines.start
-    if is_below and extents[place - 1] > 1 and any(map(_NUMBER.fullmatch, rows[place].cells)):
+    if is_below and extents[place - 1] > 1 and rows[place].has_numbers:
         return place - 1
+    # A title may be as wide by chance. It is a comment or stands apart, and has names below it.
+    first, *rest = rows[place : place + 3]
+    if rest[1:] and rest[0].extent >= width and rest[1].has_numbers > rest[0].has_numbers:
+        return place + (first.cells[0].startswith("#") or first.lines.stop < rest[0].lines.start)
     return place
 
 
@@ -129,12 +138,14 @@ def _has_names(first: _Row, below: Sequence[_Row]) -> bool:
     if not all(_NUMBER.fullmatch(name) for name, _ in numeric):
         return True
     if not numeric:
-        return not any(name in cells for name, cells in columns)
+        recurs = [name in cells for name, cells in columns if 0 < 2 * len(set(cells)) <= len(cells)]
+        return not (recurs and all(recurs))
     # Columns may be named by years or wavelengths, or numbered as pandas does it.
     names, *rows = zip(*([name, *cells] for name, cells in numeric), strict=False)
     if not (numeric[2:] and rows[2:]):
-        is_whole = all(name.isdigit() for name in names)
-        return is_whole and not any(cell.lstrip("-").isdigit() for row in rows for cell in row)
+        cells = [cell for row in rows for cell in row]
+        looks = (look for look in (_YEAR, _WHOLE) if all(map(look.fullmatch, names)))
+        return any(not any(map(look.fullmatch, cells)) for look in looks)
     return _rises(names) and not any(map(_rises, rows))
 
 
