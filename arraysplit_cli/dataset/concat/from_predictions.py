@@ -49,17 +49,8 @@ def join_predictions(parts: Parts, recipe: Recipe, resources: Resources, warn: W
         cuts = replace(cuts, squeeze=True)  # The model has dropped the axis of its one sample.
     axes = _axes(survey, lengths, source, cuts)
     survey.reconcile()
-
-    def whole(variable: Variable) -> Variable:
-        places = [axis for axis in axes[variable.name] if axis is not None]
-        if cuts.squeeze and places:
-            kept, rank = iter(range(len(variable.shape))), len(variable.shape) + len(places)
-            order = tuple(None if axis in places else next(kept) for axis in range(rank))
-            variable = variable.with_axes(order)
-        full = {axis: cut.length for axis, cut in zip(axes[variable.name], cuts.cuts, strict=True)}
-        return replace(variable, shape=tuple(full.get(a, n) for a, n in enumerate(variable.shape)))
-
-    contents = replace(survey.contents, variables=tuple(map(whole, survey.contents.variables)))
+    wholes = (_whole(v, axes[v.name], cuts) for v in survey.contents.variables)
+    contents = replace(survey.contents, variables=tuple(wholes))
     partition, numbers = Partition(cuts.cuts, axes, cuts.squeeze), iter(range(len(paths)))
     cells = [next(numbers) if path else None for path in found]
     dataset = survey.concat(contents, partition, cells)
@@ -77,11 +68,21 @@ def join_predictions(parts: Parts, recipe: Recipe, resources: Resources, warn: W
     return in_order(replace(dataset, depends=depends), parts, joining, resources)
 
 
+def _whole(variable: Variable, axes: Axes, cuts: Partition) -> Variable:
+    """Return an array of one prediction as it is when all are joined."""
+    places = [axis for axis in axes if axis is not None]
+    if cuts.squeeze and places:
+        kept, rank = iter(range(len(variable.shape))), len(variable.shape) + len(places)
+        order = tuple(None if axis in places else next(kept) for axis in range(rank))
+        variable = variable.with_axes(order)
+    full = {axis: cut.length for axis, cut in zip(axes, cuts.cuts, strict=True)}
+    return replace(variable, shape=tuple(full.get(a, n) for a, n in enumerate(variable.shape)))
+
+
 def _axes(
     survey: Survey, lengths: Sequence[Shape], source: Source, cuts: Partition
 ) -> dict[str, Axes]:
-    """Return the axes on which each array has the cuts. Each file's part has some `lengths`,
-    unless the split squeezed its axes."""
+    """Return the axes on which each array has the cuts. Each file's part has some `lengths`."""
     contents, nowhere = survey.contents, (None,) * len(cuts.cuts)
     once = matching(contents, survey.choice.copies, "--copy")
     data = [variable for variable in data_variables(contents) if variable.name not in once]

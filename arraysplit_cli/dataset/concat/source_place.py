@@ -95,38 +95,44 @@ def with_place_of(
         if v.name not in silent
         and len(places := tuple(a for a in axes[v.name] if a is not None)) == len(source.places)
     }
-    is_placed = any(_of_place(source.contents).values())
     own_coordinates = coordinates_and_bounds(dataset.contents)
     dataset = _with_axes_of(dataset, source, origins)
     companions = _companions(dataset, source, origins, excludes)
-    if is_placed or companions:
+    if has_place := bool(companions) or any(_of_place(source.contents).values()):
         dataset = _without_place(dataset, {*own_coordinates, *companions} - origins.keys())
-    # A forecast knows its own times better than its source does.
-    present = {variable.name for variable in dataset.contents.variables}
-    overruled = [v for v in source.contents.arrays if v.name in present]
-    present |= named_by(source.contents, overruled, ["bounds", "climatology"])
-    companions = [name for name in companions if name not in present]
     if len(origins) == 1 and (name := min(origins)) in ("", LONE_NAME, "arr_0"):
         new = source.array.name or (name or LONE_NAME) * bool(dataset.contents.variables[1:])
         dataset, origins = dataset.renamed(name, new), {new: origins[name]}
-    if companions:
-        dataset = merged(dataset, _read_from_parts(source, companions, resources))
+    if lacking := _lacking(dataset.contents, source.contents, companions):
+        dataset = merged(dataset, _read_from_parts(source, lacking, resources))
+    # An output that holds one image takes the first array for it.
     arrays = sorted(dataset.contents.arrays, key=lambda variable: variable.name not in origins)
-    is_masked = any(variable.native.get("is_mask") for variable in arrays)
-    variables = tuple(arrays if is_masked else map(_without_format, arrays))
-    dataset = replace(dataset, contents=replace(dataset.contents, variables=variables))
-    if not (is_placed or companions):
-        return dataset
-    theirs = source.contents
-    above = {group for v in dataset.contents.variables for group in ancestors(v.name)}
-    own = dataset.contents.groups
-    groups = {g: own.get(g, {}) for g in (*theirs.groups, *own) if g in above or g in own}
-    contents = replace(dataset.contents, groups=groups)
-    if theirs.format != "tiff" or not variables[1:]:  # A TIFF could not hold their coordinates.
-        contents = replace(
-            contents, format=theirs.format, version=theirs.version, native=theirs.native
-        )
-    return replace(dataset, contents=_with_attributes_of(contents, source, origins))
+    if not any(variable.native.get("is_mask") for variable in arrays):
+        arrays = list(map(_without_format, arrays))
+    contents = replace(dataset.contents, variables=tuple(arrays))
+    if has_place:
+        contents = _with_attributes_of(_in_format_of(contents, source.contents), source, origins)
+    return replace(dataset, contents=contents)
+
+
+def _lacking(ours: Contents, theirs: Contents, companions: Sequence[str]) -> list[str]:
+    """A forecast knows its times better than its source does, whose bounds then are not its own."""
+    present = {variable.name for variable in ours.variables}
+    overruled = [variable for variable in theirs.arrays if variable.name in present]
+    present |= named_by(theirs, overruled, ["bounds", "climatology"])
+    return [name for name in companions if name not in present]
+
+
+def _in_format_of(ours: Contents, theirs: Contents) -> Contents:
+    """The source's format says what its attributes mean, and its groups may have some."""
+    above = {group for variable in ours.variables for group in ancestors(variable.name)}
+    names = (*filter(above.__contains__, theirs.groups), *ours.groups)
+    groups = {name: ours.groups.get(name, {}) for name in names}
+    if theirs.format == "tiff" and ours.variables[1:]:  # A TIFF has no arrays of coordinates.
+        return replace(ours, groups=groups)
+    return replace(
+        ours, format=theirs.format, version=theirs.version, native=theirs.native, groups=groups
+    )
 
 
 def _without_format(variable: Variable) -> Variable:
