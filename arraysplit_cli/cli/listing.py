@@ -74,7 +74,7 @@ def _array_json(variable: Variable) -> dict[str, Any]:
 
 def _stored_bytes(dataset: Dataset) -> int | None:
     """Remote stores and parts are not listed just for their size, which could take hours."""
-    shards = dataset.contents.depends if dataset.contents.format == "safetensors" else ()
+    shards = dataset.contents.depends if dataset.contents.is_checkpoint else ()
     first, *others = locations = list(map(locate, shards or dataset.files.paths))
     if first.is_remote and (others or first.kind() == "folder"):
         return None
@@ -210,7 +210,7 @@ def show_tree(dataset: Dataset) -> None:
 
 def _outline(dataset: Dataset) -> Iterator[tuple[str, str]]:
     """Yield a name and its facts for each thing that users know in the place of the arrays."""
-    if dataset.contents.format == "safetensors":
+    if dataset.contents.is_checkpoint:
         from arraysplit_cli.cli.tensor_listing import tensor_lines
 
         yield from tensor_lines(dataset.contents.arrays)
@@ -237,7 +237,7 @@ def _file_facts(dataset: Dataset) -> str:
     if table := _table_json(dataset):
         counts = count_text(table["rows"], "row"), count_text(len(table["columns"]), "column")
         return ", ".join([kind, *counts, *([size_text(table["bytes"])] if table["bytes"] else [])])
-    if contents.format == "safetensors":
+    if contents.is_checkpoint:
         kind += f" in {count_text(len(contents.depends), 'shard')}" if contents.depends else ""
         size = f"{sum(math.prod(v.shape) for v in contents.arrays):,} elements, {size}"
     if (stored := _stored_bytes(dataset)) is not None:

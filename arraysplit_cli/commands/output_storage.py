@@ -87,7 +87,7 @@ def check_options(wanted: Contents, target: Target, format: str) -> None:
 def check_small_floats(wanted: Contents, format: str) -> None:
     small = [variable for variable in wanted.arrays if is_small_float(variable.dtype)]
     if small and not formats.FORMATS[format].small_floats:
-        is_all = len(small) == len(wanted.arrays) or wanted.format == "safetensors"
+        is_all = len(small) == len(wanted.arrays) or wanted.is_checkpoint
         cast = "float32" if is_all else ",".join(f"{v.name}=float32" for v in small)
         raise Refusal(
             f"{small[0].label} would be {small[0].dtype}, for which {format} has no type. Give "
@@ -97,7 +97,7 @@ def check_small_floats(wanted: Contents, format: str) -> None:
 
 def check_tensor_names(wanted: Contents, format: str) -> None:
     """A tensor's name may be any text, but other formats take it as a path."""
-    if wanted.format != "safetensors" or format == wanted.format or formats.FORMATS[format].lone:
+    if not wanted.is_checkpoint or format == wanted.format or formats.FORMATS[format].lone:
         return
     groups = {group for variable in wanted.arrays for group in ancestors(variable.name)}
     for name in (variable.name for variable in wanted.arrays):

@@ -70,8 +70,9 @@ def check_suffix(
         raise UsageError(f"{promise}, which the output would not be. {advice}")
     # What has a source's own suffix and format is of its kind, unless its header is left out.
     source = dataset.parts.manifest.source if dataset.parts and has_header else None
-    is_own = (source or dataset.files.paths[0]).rstrip("/").lower().endswith(suffix)
-    is_own &= format == dataset.contents.format != "safetensors"  # Its source may be an index.
+    source = (source or dataset.files.paths[0]).rstrip("/")
+    is_own = source.lower().endswith(suffix)
+    is_own &= format == dataset.contents.format and not formats.is_index(source)
     is_own &= has_header or not lacks_header(dataset.contents)
     if suffix in (".csv", ".tsv", ".parquet", ".pq") and not is_own:
         raise UsageError(f"{suffix} promises a table, and an array is not written as one. {advice}")

@@ -179,7 +179,7 @@ class _Check:
             if what := self._differing_meaning(theirs, self._arrays[name], contents.format):
                 raise Refusal(f"{path}: the {what} of {theirs.label} is not the source's.")
         original = self.manifest.original
-        if contents.format == original.format == "safetensors":
+        if contents.is_checkpoint and original.is_checkpoint:
             from arraysplit_cli.formats.safetensors.index import lost_metadata
 
             if lost := lost_metadata(original, contents):

@@ -193,7 +193,7 @@ def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -
         masks = dependents(contents)  # Booleans that another array names stay as they are.
         chosen = [array for array in chosen if array.dtype.kind != "b" or array.name not in masks]
         chosen = chosen or data_variables(contents)
-        if pattern is None and contents.format == "safetensors":
+        if pattern is None and contents.is_checkpoint:
             chosen = _floats_among(chosen, dtype)
         if pattern is not None:
             names = matching(contents, [pattern], "--cast")

@@ -110,13 +110,11 @@ def _find_dimension(
     for variable, place in sorted(places.items(), key=lambda pair: pair[0].shape[pair[1]]):
         if variable.has_values and each_group:
             longest[parent_of(variable.name)] = variable.shape[place]
-    for variable, place in (
-        () if each_group and contents.format == "safetensors" else places.items()
-    ):
+    for variable, place in () if each_group and contents.is_checkpoint else places.items():
         expected = longest.get(parent_of(variable.name), length)
         if variable.shape[place] != expected and not may_be_short(variable, place):
             refusal = _disagreement(f"the length of axis {axis}", places)
-            if contents.format == "safetensors":
+            if contents.is_checkpoint:
                 refusal.add_note("Only a plain split by --sections cuts each by its own length.")
             raise refusal
     bindings = {variable.name: Binding(place) for variable, place in places.items()}

@@ -67,7 +67,7 @@ def _bind(
     paths = list(dict.fromkeys([*paths, *(g for path in paths for g in ancestors(path) if g)]))
     steps = pattern.strip("/").split("/")
     members = sorted((path for path in paths if _matches(path.split("/"), steps)), key=by_number)
-    if (pattern, chosen.format) == (EVERY_TENSOR, "safetensors"):  # Its slashes make no groups.
+    if chosen.is_checkpoint and pattern == EVERY_TENSOR:  # Its slashes make no groups.
         members = [variable.name for variable in chosen.variables]
     if not members and not choice.may_lack_members:
         level = [path for path in paths if path.count("/") == len(steps) - 1] or paths

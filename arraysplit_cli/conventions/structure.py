@@ -89,7 +89,7 @@ def _doubts(change: Change, dimension: Dimension, read: Read) -> Iterator[str]:
 
 def _is_of_weights(change: Change) -> bool:
     """A model's tensors share their lengths by design, and keep their order in a plain cut."""
-    return change.before.format == "safetensors" and not change.indices
+    return change.before.is_checkpoint and not change.indices
 
 
 def _may_hold_positions(variable: Variable) -> bool:

@@ -23,7 +23,7 @@ def are_shards(paths: Sequence[str], recipe: Recipe) -> bool:
     if joining.stack or joining.renumber or recipe.choice.members not in (None, EVERY_TENSOR):
         return False
     first, second = (describe(path) for path in paths[:2])
-    if not first.format == second.format == "safetensors":
+    if not (first.is_checkpoint and second.is_checkpoint):
         return False
     if joining.axes and len(first.variables) == len(second.variables) == 1:
         return False  # Lone arrays are joined whatever their names.

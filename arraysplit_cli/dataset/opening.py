@@ -48,7 +48,7 @@ def open_as_one(
             unnamed = recipe._replace(choice=choice._replace(dims=()))
             return _named(join_predictions(parts, unnamed, resources, warn), choice.dims)
         dataset = _named(join_parts(parts, recipe, resources, warn), choice.dims)
-        if dataset.contents.format == "safetensors":
+        if dataset.contents.is_checkpoint:
             from arraysplit_cli.dataset.checkpoints import as_one_checkpoint
 
             dataset = as_one_checkpoint(dataset, choice)

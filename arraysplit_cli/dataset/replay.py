@@ -39,7 +39,7 @@ def reopen(
     if recipe.joining and recipe.joining.stack:
         is_ome = manifest.recipe.for_ome is not None
         recipe = recipe._replace(choice=recipe.choice._replace(is_ome=is_ome, needs=("--stack",)))
-    if manifest.original.format == "safetensors" and (pattern := recipe.choice.members):
+    if manifest.original.is_checkpoint and (pattern := recipe.choice.members):
         from arraysplit_cli.dataset.checkpoints import with_tensors_as_members
 
         plain = recipe._replace(choice=recipe.choice._replace(members=None))

@@ -44,6 +44,8 @@ class Row(NamedTuple):
     """It is a folder of files, each of which is written by one task."""
     small_floats: bool = False
     """It can hold bfloat16 and 8-bit floats."""
+    has_index: bool = False
+    """Its parts of whole arrays are the shards of a checkpoint, which an index lists."""
     is_table: bool = False
     """It holds rows and no array, so nothing is converted to it or from it."""
 
@@ -67,7 +69,7 @@ FORMATS = {
         compressed=True,
         lone=True,
     ),
-    "safetensors": Row((".safetensors",), bare=True, small_floats=True),
+    "safetensors": Row((".safetensors",), bare=True, small_floats=True, has_index=True),
     "raw": Row((".bin", ".raw", ".dat"), lone=True, bare=True, small_floats=True),
     "csv": Row((".csv", ".tsv", ".tab", ".txt"), bare=True, is_table=True),
     "parquet": Row((".parquet", ".pq"), (b"PAR1",), bare=True, is_table=True),

@@ -281,6 +281,11 @@ class Contents:
     def arrays(self) -> list[Variable]:
         return [variable for variable in self.variables if variable.has_values]
 
+    @property
+    def is_checkpoint(self) -> bool:
+        """Whether the arrays are tensors, whose names are any text and whose axes are their own."""
+        return self.format == "safetensors"
+
 
 def number_like(old: Any, new: int) -> Any:
     """Return a count in the type and shape of an attribute, or a wider type if it must be."""

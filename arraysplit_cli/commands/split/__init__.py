@@ -132,7 +132,7 @@ def _opened(
             recipe, usual, axes = _way_of_joining(paths, recipe, options, warn)
         dataset = open_source(paths, recipe, resources, warn, usual)
     is_uneven = False
-    if dataset.contents.format == "safetensors":
+    if dataset.contents.is_checkpoint:
         from arraysplit_cli.commands.split.checkpoints import cuts_each_by_itself, dealt_whole
 
         is_uneven = is_alone and cuts_each_by_itself(options)

@@ -159,7 +159,7 @@ class CappedSplit:
 
     def _too_small(self, member: _Member, size: int, place: int) -> Refusal:
         if members := (contents := member.whole.dataset.contents).schema.members:
-            is_tensor = contents.format == "safetensors" and not members[1:]
+            is_tensor = contents.is_checkpoint and not members[1:]
             or_cut = ", or cut through it with --axis 0" if is_tensor else ""
             return Refusal(
                 f"{member.whole.dataset.label}: {members[place]} stays whole, and a part of it "

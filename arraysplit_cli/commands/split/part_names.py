@@ -113,8 +113,8 @@ def bare_names(
             raise UsageError(f"--names has {given}, and the rule makes {needed}.")
         template, listed["name"] = "{name}", list(zip(naming.names))
     template, contents = naming.template or template, dataset.contents
-    is_checkpoint = options.settings.target.format_for("", contents.format) == "safetensors"
-    if is_checkpoint and contents.schema.members and not (naming.template or listed):
+    row = formats.FORMATS[options.settings.target.format_for("", contents.format)]
+    if row.has_index and contents.schema.members and not (naming.template or listed):
         return names.of_shards(stem, partition.count)
     if "{value" in template and "value" not in listed:
         from arraysplit_cli.commands.split.labels import first_coordinates

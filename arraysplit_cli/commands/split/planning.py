@@ -23,6 +23,7 @@ from arraysplit_cli.dataset.source import for_format, with_place
 from arraysplit_cli.engine.copy.checksums import hashing_plan
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text, list_text
+from arraysplit_cli.formats import FORMATS
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.index_map import IndexMap
@@ -101,7 +102,7 @@ def _plan(
         dataset = chosen if order is None else chosen.take(dimensions[0], order)
         own = [replace(cut, name=d.name) for cut, d in zip(shared, dimensions, strict=True)]
         partition = Partition.of(dataset.contents, dimensions, own, options.cutting.squeeze)
-        if dataset.contents.format == "safetensors" and not dataset.contents.schema:
+        if dataset.contents.is_checkpoint and not dataset.contents.schema:
             from arraysplit_cli.commands.split.checkpoints import with_own_cuts
 
             partition = with_own_cuts(partition, dataset, dimensions, options)
@@ -132,7 +133,7 @@ def _plan(
         laid = lay_out(dataset, partition, options.cutting.padding, settings.resources)
         job = plan_job(laid, change, settings, format, suffix, folder or f"{stem}-parts", parts)
         job = job if is_bare(dataset.contents) else _with_own_contents(job, laid)
-    if format == "safetensors" and not only:  # Some shards must not pass for a whole model.
+    if FORMATS[format].has_index and not only:  # Some shards must not pass for a whole model.
         from arraysplit_cli.commands.split.checkpoints import with_index
 
         job = with_index(job, stem)

@@ -105,7 +105,7 @@ def original_of(parts: Parts, choice: ArrayChoice, warn: Warn) -> Contents:
     if declared.dropped_pairs and not manifest.sidecar.arrays:  # Release 0.2 kept none.
         warn(dropped_pairs_text(declared.dropped_pairs, "were"))
     choice = _as_declared(parts, choice)
-    if declared.members and parts.original.format == "safetensors":  # They get their axes back.
+    if declared.members and parts.original.is_checkpoint:  # They get their axes back.
         choice = choice._replace(needs=())
     choice = choice._replace(
         may_lack_members=True, earlier=declared._asdict(), row_count=partition.cuts[0].length
@@ -322,11 +322,7 @@ def in_order(dataset: Dataset, parts: Parts, joining: Joining, resources: Resour
     """Return the arrays without what no part owns, and perhaps with their rows put back."""
     partition, listed = dataset.grid or parts.manifest.partition, parts.manifest.recipe.rows
     for number, cut in enumerate(partition.cuts):
-        if (
-            len(cut.owned) < cut.length
-            and partition.own
-            and dataset.contents.format == "safetensors"
-        ):
+        if len(cut.owned) < cut.length and partition.own and dataset.contents.is_checkpoint:
             from arraysplit_cli.dataset.checkpoints import each_cropped
 
             dataset = each_cropped(dataset, partition, number)

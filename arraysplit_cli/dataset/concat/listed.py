@@ -77,7 +77,7 @@ def _families(contents: Contents, dimension: Dimension) -> list[Dimension]:
     bound = [(v, own) for v in contents.variables if (own := dimension.bindings.get(v.name))]
     are_named = all(variable.dim(own.axis) for variable, own in bound)
     # Tensors of several lengths were each cut by itself, so those of one may differ in other files.
-    are_apart = contents.format == "safetensors" and len({v.shape[b.axis] for v, b in bound}) > 1
+    are_apart = contents.is_checkpoint and len({v.shape[b.axis] for v, b in bound}) > 1
     families: dict[object, list[tuple[Variable, Binding]]] = {}
     for variable, own in bound:
         key = variable.dim(own.axis) if are_named else variable.shape[own.axis]
