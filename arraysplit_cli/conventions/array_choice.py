@@ -181,6 +181,10 @@ def _named(contents: Contents, typed: str) -> set[str]:
     return {name for path, name in paths.items() if _fits(path, [pattern])}
 
 
+def _is_mask(variable: Variable) -> bool:
+    return variable.dtype.kind == "b" or bool(variable.native.get("is_mask"))
+
+
 def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -> dict[str, DType]:
     """A cast that names an array wins over one for all the data."""
     dtypes: dict[str, DType] = {}
@@ -190,8 +194,8 @@ def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -
 
     for pattern, dtype in sorted(casts, key=lambda entry: entry[0] is not None):
         chosen = [array for array in data_variables(contents) if not _is_time_or_span(array)]
-        masks = dependents(contents)  # Booleans that another array names stay as they are.
-        chosen = [array for array in chosen if array.dtype.kind != "b" or array.name not in masks]
+        masks = dependents(contents)  # A mask that another array names stays as it is.
+        chosen = [array for array in chosen if not (array.name in masks and _is_mask(array))]
         chosen = chosen or data_variables(contents)
         if pattern is None and contents.is_checkpoint:
             chosen = _floats_among(chosen, dtype)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyproj
 import pytest
+import rasterio
 import rioxarray
 import xarray as xr
 from rasterio.control import GroundControlPoint
@@ -126,14 +127,16 @@ def test_nodata_is_the_missing_value_and_a_colour_map_is_kept():
             assert np.array_equal(file.read_masks(1), np.pad(np.full((9, 9), 255), 1))
 
 
-@pytest.mark.parametrize("interleave", ["pixel", "band"])
-def test_a_mask_is_cut_with_its_image(interleave):
+@pytest.mark.parametrize(("interleave", "is_inside"), [("pixel", True), ("band", False)])
+def test_a_mask_is_cut_with_its_image(interleave, is_inside):
     def add_mask(file):
         file.write_mask(mask)
         file.build_overviews([2])
 
     mask = pixels((40, 56)) > 30
-    save_raster("in.tif", pixels(), add_mask, **TILED, interleave=interleave)
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=is_inside):
+        save_raster("in.tif", pixels(), add_mask, **TILED, interleave=interleave)
+    assert Path("in.tif.msk").exists() != is_inside
     run("split in.tif --axis y,x --size 25")
     run("verify in-parts")
     run("join in-parts -o back.tif")

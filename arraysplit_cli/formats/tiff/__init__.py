@@ -6,8 +6,8 @@ from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Access, Format, Lengths, Store
 from arraysplit_cli.formats.tiff import adapting, writing
 from arraysplit_cli.formats.tiff.description import describe
-from arraysplit_cli.formats.tiff.images import TiffStore, parsing
-from arraysplit_cli.formats.tiff.side_files import with_side_files
+from arraysplit_cli.formats.tiff.images import parsing
+from arraysplit_cli.formats.tiff.side_files import open_with_mask, with_side_files
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, LeaveOut
 from arraysplit_cli.storage import AnyPath, locate
@@ -17,13 +17,13 @@ class Tiff(Format):
     footprint = 2**20
 
     def describe(self, path: AnyPath) -> Contents:
-        with TiffStore(locate(path).open()) as store, parsing(store.file):
+        with open_with_mask(path) as store, parsing(store.file):
             contents = describe(store, str(path))
         return with_side_files(contents, str(path))
 
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
         assert access is Access.READ, "only `open_output` knows how new tiles are coded"
-        return TiffStore(locate(path).open())
+        return open_with_mask(path)
 
     def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         return adapting.adapt(wanted, suffix, leave_out)

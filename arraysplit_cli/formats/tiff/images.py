@@ -211,6 +211,7 @@ def _strip_sizes(length: int, rows: int, row_bytes: int, count: int, file: File)
 class TiffStore(Store):
     def __init__(self, file: File) -> None:
         self.file = file
+        self._other: TiffStore | None = None
         try:
             with parsing(file):
                 # tifffile may never leave a loop of pages, so they are followed here first.
@@ -228,6 +229,13 @@ class TiffStore(Store):
         except BaseException:
             file.close()
             raise
+
+    def add_mask(self, other: "TiffStore") -> None:
+        """Take the image of another file as the mask, if it is one for all bands."""
+        self._other, (image, *_), (mask, *_) = other, self.images.values(), other.images.values()
+        if mask.shape == image.page.shaped[2:4] and mask.dtype.str[1:] in ("b1", "u1"):
+            mask.attributes.clear()
+            self.images = {LONE_NAME: image, MASK_NAME: mask}
 
     def directory(self, offset: int) -> Directory:
         first = self._first
@@ -258,3 +266,5 @@ class TiffStore(Store):
         for cyclic in (*self.tiff.series, self.tiff.pages, self.tiff):  # This frees the pages now.
             getattr(cyclic, "__dict__", {}).clear()
         self.file.close()
+        if self._other:
+            self._other.close()

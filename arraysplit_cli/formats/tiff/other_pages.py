@@ -88,7 +88,9 @@ class OtherPages(NamedTuple):
 
 def _of_store(store: TiffStore) -> OtherPages:
     """An output has the pages of its arrays first, so a parent gets its number among those."""
-    held = [page.offset for image in store.images.values() for page in image.pages]
+    # The pages of a mask that lies in another file have no offsets here.
+    pages = ((image, page) for image in store.images.values() for page in image.pages)
+    held = [page.offset if image.file is store.file else 0 for image, page in pages]
     chain = [offset for offset, parent in store.parents.items() if parent is None]
     numbers = {offset: number for number, offset in enumerate(held)}
     others = [(store.directory(at), n) for at, n in store.parents.items() if at not in numbers]

@@ -16,8 +16,24 @@ from arraysplit_cli.conventions.georeference import (
 )
 from arraysplit_cli.formats.base import MAX_HEADER_BYTES
 from arraysplit_cli.formats.tiff import metadata
+from arraysplit_cli.formats.tiff.images import MASK_NAME, TiffStore
 from arraysplit_cli.model.contents import Contents, Variable
-from arraysplit_cli.storage import is_url, locate
+from arraysplit_cli.storage import AnyPath, is_url, locate
+
+
+def open_with_mask(path: AnyPath) -> TiffStore:
+    store = TiffStore(locate(path).open())
+    if _has_mask(str(path)) and list(store.images) == [""]:
+        try:
+            store.add_mask(TiffStore(locate(f"{path}.msk").open()))
+        except BaseException:
+            store.close()
+            raise
+    return store
+
+
+def _has_mask(path: str) -> bool:
+    return not is_url(path) and bool(locate(f"{path}.msk").kind())
 
 
 def with_side_files(contents: Contents, path: str) -> Contents:
@@ -25,7 +41,7 @@ def with_side_files(contents: Contents, path: str) -> Contents:
     image, stem = contents.variables[0], os.path.splitext(path)[0]
     if is_url(path) and (is_placed(image.attributes) or "?" in path):  # Each look is a request.
         return contents
-    found: dict[str, Any] = {}
+    found, names = dict[str, Any](), [variable.name for variable in contents.variables]
     depends, warnings, unread = [], [], []
     worlds = () if is_placed(image.attributes) else (f"{stem}.tfw", f"{stem}.TFW", f"{stem}.wld")
     for world in [own for own in worlds if locate(own).kind()][:1]:
@@ -38,7 +54,8 @@ def with_side_files(contents: Contents, path: str) -> Contents:
         found |= own
         depends += [extra] if own else []
         unread += [f"the metadata in {extra}"] if has_more else []
-    others = {f"{path}.msk": "mask"}
+    others = {} if MASK_NAME in names else {f"{path}.msk": "masks"}
+    depends += [f"{path}.msk"] if MASK_NAME in names and _has_mask(path) else []
     if RPC not in image.attributes and TRANSFORM not in {**image.attributes, **found}:
         others |= {f"{stem}.RPB": "RPCs", f"{stem}_RPC.TXT": "RPCs"}
     for other, what in others.items():
