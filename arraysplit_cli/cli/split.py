@@ -176,7 +176,7 @@ _OPTIONS = options.together(
         "--only",
         type=Parsed("list", values.words),
         **options.ONCE,
-        help="Write only these parts, by name or by number from 0.",
+        help="Write only these parts, by name or by the number in that.",
     ),
     _part("--checksum", is_flag=True, help="Record hashes, so that verify needs no source."),
     options.arrays,

@@ -239,15 +239,18 @@ def seed(text: str) -> int:
 
 
 def dtype(text: str) -> Any:
-    """NumPy's own spelling comes first, in which U8 is text and f16 has 16 bytes."""
+    """NumPy's own spelling comes first, in which i8 has 8 bytes and U8 is text. Only its f16, a
+    float of 16 bytes, yields to the far more common half."""
     from arraysplit_cli.model.small_floats import SMALL_FLOATS, dtype_named
 
     name = re.sub(r"^(torch|j?np|numpy|ml_dtypes)\.", "", text.strip().lower())
     name = re.sub(r"^(b?)fp?(16|32|64)$", r"\1float\2", name)
+    name = re.sub(r"^(?:i|(u))(16|32|64)$", r"\1int\2", name)
+    name = {"I8": "int8", "F8": "float8"}.get(text.strip(), name)  # As safetensors counts, in bits.
     name = re.sub(r"^(fp?8_?)?(?=e\dm\d)", "float8_", re.sub(r"^((fp?8_?)?e4m3)$", r"\1fn", name))
     if name not in SMALL_FLOATS and re.match("(fp|float)8", name):
         raise ValueError(f"{text!r} is none of the 8-bit floats {', '.join(SMALL_FLOATS[1:])}")
-    for spelling in (text.strip(), name):
+    for spelling in (name,) if name == "float16" else (text.strip(), name):
         with suppress(TypeError, SyntaxError):
             return dtype_named(spelling)
     raise ValueError(f"{text!r} is no dtype, such as f4, uint8 or bfloat16")

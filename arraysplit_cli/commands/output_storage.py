@@ -87,7 +87,9 @@ def check_options(wanted: Contents, target: Target, format: str) -> None:
 def check_small_floats(wanted: Contents, format: str) -> None:
     small = [variable for variable in wanted.arrays if is_small_float(variable.dtype)]
     if small and not formats.FORMATS[format].small_floats:
-        is_all = len(small) == len(wanted.arrays) or wanted.is_checkpoint
+        is_all = len(small) == len(wanted.arrays)
+        # In a checkpoint, a bare cast takes all floats and only those.
+        is_all |= wanted.is_checkpoint and all(v.dtype != "f8" for v in wanted.arrays)
         cast = "float32" if is_all else ",".join(f"{v.name}=float32" for v in small)
         raise Refusal(
             f"{small[0].label} would be {small[0].dtype}, for which {format} has no type. Give "

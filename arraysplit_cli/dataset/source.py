@@ -9,6 +9,7 @@ from arraysplit_cli import formats, manifest
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Resources
+from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.manifest.recipe import Recipe
 from arraysplit_cli.model.bindings import Axis
@@ -16,6 +17,10 @@ from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.partition.names import SHARD_NUMBER
 from arraysplit_cli.storage import is_url, locate
 from arraysplit_cli.storage.links import LinkBounds
+
+_ARRAY_BYTES = 8 * 2**10
+"""Each array of a source takes this much memory to plan and to copy."""
+_FEW_ARRAYS = 1000
 
 
 def open_source(
@@ -29,10 +34,13 @@ def open_source(
     if paths[1:] or names_split(paths):
         from arraysplit_cli.dataset.opening import open_as_one
 
-        return open_as_one(paths, recipe, resources, warn, axes)
-    return replace(
-        Dataset.open(paths[0], recipe.choice, warn), recipe=recipe._replace(joining=None)
-    )
+        dataset = open_as_one(paths, recipe, resources, warn, axes)
+    else:
+        dataset = Dataset.open(paths[0], recipe.choice, warn)
+        dataset = replace(dataset, recipe=recipe._replace(joining=None))
+    if (count := len(dataset.contents.variables)) > _FEW_ARRAYS:
+        check_room(f"a job on {count:,} arrays", count * _ARRAY_BYTES, resources)
+    return dataset
 
 
 def open_one(

@@ -30,6 +30,11 @@ def orders_of(contents: Contents, axes: Sequence[Axis]) -> Orders:
             f"--transpose names {name}, which is no dimension.{suggestion(name, known)} {has}"
         )
     if not wanted:
+        for matrix in (each for each in contents.schema.ragged if each.columns and len(axes) == 2):
+            raise UsageError(
+                f"--transpose cannot turn {matrix.label}, which is sparse. To take out a dense "
+                "array, give --dataset NAME and --format npy."
+            )
         data = sorted(data_variables(contents), key=lambda variable: -variable.nbytes)
         if not (fitting := [variable for variable in data if len(variable.shape) == len(axes)]):
             raise NoSuchAxes(

@@ -34,6 +34,8 @@ _CAP_PER_CORE = 128 * MIB
 """With more than four cores the default grows by this, up to a quarter of the memory."""
 _HEADROOM = 8 * MIB
 """This is left for the progress bar, the allocator's slack and the lists of a slab's pieces."""
+_ARRAY_BYTES = 2560
+"""Each array takes this much after it is planned, in open files, the journal and the manifest."""
 _LEAST_SLABS = MIB
 """With less for each worker, a job would crawl."""
 _CODEC_LIBRARIES = 12 * MIB
@@ -89,7 +91,7 @@ def fit(
     forbids stages, and is the advice for a job that would fit only with them.
     """
     copies, sides = capacity.copies, [side for p in plans for side in (p.sources, p.outputs)]
-    base = capacity.resident + held + _HEADROOM
+    base = capacity.resident + held + _HEADROOM + len(plans) * _ARRAY_BYTES
     base += _map_bytes(plans, capacity.is_remote, not no_stages)
     base += (tables := _table_bytes(plans))
     if any(layout.chunk for side in sides for layout in side.distinct_layouts):

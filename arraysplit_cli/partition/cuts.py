@@ -134,6 +134,23 @@ class Fractions(NamedTuple):
         return [0, *accumulate(lengths)]
 
 
+def even_edges(sizes: Sequence[int], parts: int) -> list[int]:
+    """Return edges that give each part some of these items, and about the same size of them.
+
+    An item that is larger than a share counts as one share, so 1, 9, 1, 1 in 3 gives 0, 1, 2, 4.
+    """
+    share = sum(sizes) / parts
+    for left, size in zip(range(parts - 1, 0, -1), sorted(sizes, reverse=True), strict=False):
+        share -= max(size - share, 0) / left
+    totals, edges = np.cumsum([0, *np.minimum(sizes, share)]), [0]
+    middles = (totals[:-1] + totals[1:]) / 2
+    for left in range(parts, 1, -1):
+        goal = totals[edges[-1]] + (totals[-1] - totals[edges[-1]]) / left
+        nearest = int(np.searchsorted(middles, goal, "right"))
+        edges.append(min(max(nearest, edges[-1] + 1), len(sizes) - left + 1))
+    return [*edges, len(sizes)]
+
+
 def equal_sections(length: int, parts: int, reach: tuple[int, int]) -> tuple[list[int], int]:
     """Return edges with so many equal cores, around each of which `reach` more elements lie, and
     their size. 10 in 3 gives 0, 3, 6, 9, 10, and with a reach of (1, 0) it gives 0, 1, 4, 7, 10."""

@@ -66,6 +66,11 @@ def of_shards(stem: str, count: int) -> list[str]:
     return [f"{stem}-{number:05}-of-{count:05}" for number in range(1, count + 1)]
 
 
+def first_number(names: Sequence[str]) -> int:
+    """The names of shards count from 1, and all others from 0."""
+    return int(names[0].endswith(of_shards("", len(names))[0]))
+
+
 def of_index(stem: str) -> str:
     """Hugging Face's loaders look for the index of a variant, such as model.fp16, by this name."""
     base, variant = os.path.splitext(stem)

@@ -48,13 +48,44 @@ def test_whole_tensors_are_dealt_out_in_order_with_an_index(source):
     assert sorted(os.listdir("out")) == [*SHARDS, "model.manifest.json", INDEX]
     assert (result.json["index"], result.json["warnings"]) == (f"out/{INDEX}", [])
     assert_same_tensors(read_shards("out"), MODEL)
-    assert [set(read(f"out/{shard}")) for shard in SHARDS] == [
-        set(names) for names in np.array_split(list(MODEL), 3)
+    names = list(MODEL)  # They have 294, 149 and 248 bytes.
+    assert [set(read(f"out/{shard}")) - {"empty"} for shard in SHARDS] == [
+        set(own) for own in (names[:2], names[3:7], names[7:])
     ]
     assert all(metadata_of(f"out/{shard}") == METADATA for shard in SHARDS)
     assert run("verify out --json").json["whole"]
     run(f"verify out/{INDEX} --checksums")
     assert_same(arraysplit_cli.open("out")["h.2.bias"][1:], MODEL["h.2.bias"][1:])
+
+
+@pytest.mark.parametrize(
+    ("rule", "lengths", "expected"),
+    [
+        ("-n 4", [1, 470, *[10] * 42], [471, 140, 140, 140]),
+        ("-n 3", [*[10] * 42, 470], [210, 210, 470]),
+        ("-n 3", [0, 0, 0, 90], [0, 0, 90]),
+        ("-n 2 --cast t.0=i1", [40, 10, 10, 10], [50, 20]),
+        ("-n 2 --exact", [40, 10, 10, 10], [50, 20]),
+    ],
+)
+def test_so_many_shards_are_of_about_equal_size(rule, lengths, expected):
+    write("model.safetensors", {f"t.{n}": np.ones(size, "f4") for n, size in enumerate(lengths)})
+    run(f"split model.safetensors {rule} -o out")
+    shards = map(read, sorted(glob("out/*.safetensors")))
+    assert [sum(map(len, shard.values())) for shard in shards] == expected
+
+
+def test_shards_are_refused_beside_a_file_that_loaders_prefer():
+    write("model.safetensors", MODEL), os.mkdir("out"), write("out/model.safetensors", model(1))
+    assert "take out/model.safetensors" in refused("split model.safetensors -n 2 -o out --force")
+    run("split out -n 2 -o out")
+    assert_same_tensors(read_shards("out"), model(1))
+
+
+def test_the_way_into_another_format_rounds_no_tensor():
+    said = refused(f"convert {write('model.safetensors', MODEL)} -o out.npz")
+    run(f"convert model.safetensors -o out.npz --cast {said.split('--cast ')[1].split(', ')[0]}")
+    assert all(np.array_equal(np.load("out.npz")[n], t.astype("f8")) for n, t in MODEL.items())
 
 
 def test_chosen_tensors_are_merged_and_only_floats_are_cast(source):
@@ -95,9 +126,11 @@ def test_shards_have_the_axes_of_their_tensors():
 
 def test_one_rank_or_shard_is_written_without_an_index():
     write("model.safetensors", MODEL)
-    run("split model.safetensors -n 3 --only 1 -o shard"), run("verify shard")
+    assert "or 1 to 3." in refused("split model.safetensors -n 3 --only 0", status=2)
+    run("split model.safetensors -n 3 --only 2 -o shard"), run("verify shard")
     assert sorted(os.listdir("shard")) == [SHARDS[1], "model.manifest.json"]
-    assert set(read(f"shard/{SHARDS[1]}")) == set(list(MODEL)[3:6])
+    run("split model.safetensors -n 3 -o all")
+    assert_same_tensors(read(f"shard/{SHARDS[1]}"), read(f"all/{SHARDS[1]}"))
     run("split model.safetensors -n 3 --axis 0 --only 1 -o rank"), run("verify rank")
     run("join rank -o joined.safetensors")
     cut = {name: np.array_split(tensor, 3)[1] for name, tensor in MODEL.items() if tensor.ndim}
@@ -110,7 +143,7 @@ def test_shards_keep_to_a_size_with_their_headers_at_the_first_attempt():
     write("model.safetensors", tensors | {"big": numbered(300)})
     said = refused("split model.safetensors --max-bytes 1kB")
     assert "big stays whole" in said
-    cap = int(said.split("takes ")[1].split()[0].replace(",", ""))
+    cap = int(said.split("Raise it to ")[1].strip(".\n"))
     for share in ("1/2", "0/2"):  # Shares cannot cut anew.
         run(f"split model.safetensors --max-bytes {cap} --task {share}")
     sizes = [os.path.getsize(path) for path in sorted(glob("model-parts/*.safetensors"))]

@@ -69,19 +69,22 @@ def test_a_value_that_does_not_fit_fails_the_job(values, source, target, said):
 
 def test_dtypes_are_spelled_as_people_do():
     spellings = {
-        "float16": "fp16 FLOAT16 F16 half torch.float16",
+        "float16": "fp16 FLOAT16 F16 f16 half torch.float16",
         "float32": "fp32 F32 f32 Float32",
         "bfloat16": "bf16 BF16 jnp.bfloat16",
         "float8_e4m3fn": "F8_E4M3 fp8_e4m3 float8_e4m3fn",
         "float8_e5m2": "fp8e5m2 E5M2",
         "<U8": "U8",
-        "uint64": "u8",
+        "uint64": "u8 u64",
+        "int64": "i8 i64 I64",
+        "int8": "I8 i1",
+        "float64": "f8 f64",
     }
     for name, typed in spellings.items():
         for each in typed.split():
             report = run(f"split --shape 4 --dtype {each} -n 1 -f raw --json").json
             assert report["parts"][0]["arrays"][0]["dtype"] == name
-    for vague in ("fp8", "float8_e4m3"):
+    for vague in ("fp8", "F8", "float8_e4m3"):
         assert "float8_e4m3fn, float8_e5m2" in refused(f"info x --dtype {vague}", status=2)
 
 

@@ -154,6 +154,10 @@ def test_tied_arrays_are_transposed_only_one_at_a_time():
     assert "--dataset NAME" in refused("convert in.h5ad --transpose 1,0 -o out.h5ad", status=2)
     run("convert in.h5ad --transpose 1,0 --dataset X -o out.npy")
     assert_same(load("out.npy"), data.X.T)
+    cells.write(cells.cells(), "sparse.h5ad")
+    assert "X, which is sparse" in refused(
+        "convert sparse.h5ad --transpose 1,0 -o o.h5ad", status=2
+    )
 
 
 def test_the_pictures_of_episodes_are_transposed():

@@ -10,7 +10,8 @@ import pytest
 
 from tests.engine.spread import VALUES, make_sources
 from tests.engine.victim import VICTIM
-from tests.support import assert_same, load, refused, run, save, spawn
+from tests.formats import checkpoints
+from tests.support import assert_same, load, quick_only, refused, run, save, spawn
 
 COLUMNS = np.array_split(VALUES, 5, axis=1)
 
@@ -88,6 +89,24 @@ def test_a_killed_job_resumes(job):
 @pytest.mark.parametrize("job", JOBS)
 def test_many_killed_jobs_resume(job):
     kill_and_resume(job, 32)
+
+
+@pytest.mark.parametrize("last_steps", quick_only([(9, 6, 3), range(1, 40)], (9, 6, 3)))
+def test_a_kill_leaves_no_index_with_missing_or_mixed_shards(last_steps):
+    line = "split model.safetensors -n 3 -o out --force"
+    checkpoints.write("model.safetensors", old := checkpoints.model())
+    run(line), shutil.copytree("out", "old")
+    checkpoints.write("model.safetensors", new := checkpoints.model(seed=1))
+    steps = count_steps(line)
+    for back in last_steps:
+        shutil.copytree("old", "out")
+        assert victim(line, steps - back).status == -9
+        if os.path.exists("out/model.safetensors.index.json"):
+            found = checkpoints.read_shards("out")
+            checkpoints.assert_same_tensors(found, new if found["scale"] == new["scale"] else old)
+        run(f"{line} --resume"), run("verify out")
+        checkpoints.assert_same_tensors(checkpoints.read_shards("out"), new)
+        shutil.rmtree("out")
 
 
 @pytest.mark.parametrize("line", ["split in.npy -n 5 -a 1 -o out", "split in.h5 -n 6 -o out -j 1"])

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import zarr
 
+from tests.formats import checkpoints
 from tests.strategies import noise
 from tests.support import (
     assert_all_same,
@@ -62,6 +63,15 @@ def test_a_blend_of_tiles_larger_than_the_cap_stays_under_it():
     run("split in.npy -a 2 --size 4000 --stride 1000")
     result, peak = measured("join in-parts --blend linear -o o.npy --max-memory 100MiB --json")
     assert peak <= result.json["memory"]["estimate"] <= 100 * MIB
+
+
+def test_many_arrays_count_against_the_cap():
+    checkpoints.write("in.safetensors", {f"layers.{n}.weight": numbered(4) for n in range(6000)})
+    line = "split in.safetensors --max-bytes 200kB --json --max-memory"
+    said = spawn(f"{line} 70MiB").err
+    assert "6,000 arrays" in said
+    result, peak = measured(f"{line} {said.split()[-1].rstrip('.')}")
+    assert peak <= result.json["memory"]["estimate"] <= result.json["memory"]["cap"]
 
 
 def test_long_strings_count_against_the_cap():

@@ -56,6 +56,11 @@ def _planned(
 ) -> "tuple[list[Split], CappedSplit | None]":
     sources, rules = _sources(group, options, observer.warn), options.rules
     _check_lengths(sources)
+    dataset, choice = sources[0][0], options.settings.recipe.choice
+    if dataset.contents.is_checkpoint and dataset.contents.schema.members and not choice.members:
+        from arraysplit_cli.commands.split.checkpoints import by_bytes
+
+        rules = rules._replace(per_axis=[by_bytes(dataset, rule) for rule in rules.per_axis])
     if rules.period:
         from arraysplit_cli.commands.split import periods
 

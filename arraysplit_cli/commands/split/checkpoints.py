@@ -1,5 +1,6 @@
 """Splitting a checkpoint: into shards of whole tensors with an index, or through every tensor."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,10 +8,12 @@ from arraysplit_cli.commands.split.split_options import SplitOptions
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.checkpoints import with_tensors_as_members
 from arraysplit_cli.engine.job import Job
-from arraysplit_cli.errors import UsageError, about, count_text
+from arraysplit_cli.errors import Refusal, UsageError, about, count_text
+from arraysplit_cli.formats import FORMATS
 from arraysplit_cli.formats.safetensors.index import index_bytes, without_index_metadata
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.partition import OwnCuts, Partition, cuts, names
+from arraysplit_cli.storage import locate, resolved
 
 
 def dealt_whole(dataset: Dataset, options: SplitOptions, is_alone: bool) -> Dataset:
@@ -49,6 +52,14 @@ def dealt_whole(dataset: Dataset, options: SplitOptions, is_alone: bool) -> Data
         return with_tensors_as_members(dataset, choice.members)
 
 
+def by_bytes(dataset: Dataset, rule: cuts.Rule) -> cuts.Rule:
+    """Whoever asks for so many shards wants them of one size, and not with as many tensors each."""
+    if not isinstance(rule, cuts.Sections) or rule.exact:
+        return rule
+    sizes = [dataset.variables[name].nbytes + 1 for name in dataset.contents.schema.members]
+    return cuts.Indices(tuple(cuts.even_edges(sizes, rule.parts)[1:-1]))
+
+
 def cuts_each_by_itself(options: SplitOptions) -> bool:
     """Whether the rule suits tensors of any length, as ranks that share each of them need."""
     rules, cutting = options.rules.per_axis, options.cutting
@@ -84,6 +95,13 @@ def with_index(job: Job, stem: str) -> Job:
     """An index can name only one file for each tensor."""
     if job.holdings is None or sum(map(len, job.holdings)) != len(job.plans):
         return job
+    name = stem + FORMATS[job.contents.format].suffixes[0]
+    rival, read = os.path.join(job.folder, name), map(resolved, job.sources.paths)
+    if name not in job.names and locate(rival).kind() and resolved(rival) not in read:
+        raise Refusal(
+            f"loaders would take {rival} and not the new shards. Delete it, or choose another "
+            "folder with -o."
+        )
     return replace(job, contents=without_index_metadata(job.contents), index=names.of_index(stem))
 
 

@@ -161,9 +161,10 @@ class CappedSplit:
         if members := (contents := member.whole.dataset.contents).schema.members:
             is_tensor = contents.is_checkpoint and not members[1:]
             or_cut = ", or cut through it with --axis 0" if is_tensor else ""
+            least = f" to {size}" if self.is_exact else ""  # Then this member is the largest.
             return Refusal(
                 f"{member.whole.dataset.label}: {members[place]} stays whole, and a part of it "
-                f"takes {size:,} bytes, but --max-bytes is {self.cap:,}. Raise it{or_cut}."
+                f"takes {size:,} bytes, but --max-bytes is {self.cap:,}. Raise it{least}{or_cut}."
             )
         arrays = member.whole.job.contents.arrays
         or_chunks = ", or give smaller --chunks" if any(v.layout.chunk for v in arrays) else ""

@@ -14,6 +14,7 @@ from arraysplit_cli.errors import UsageError, list_text, suggestion
 from arraysplit_cli.model.index_map import IndexMap, index_dtype
 from arraysplit_cli.model.tiling import grid_index
 from arraysplit_cli.partition import Cut, Partition
+from arraysplit_cli.partition.names import first_number
 
 
 def all_names(
@@ -26,22 +27,27 @@ def all_names(
 
 
 def chosen_parts(files: Sequence[str], options: SplitOptions) -> list[int]:
-    """A label or a period may look like a number, and then no number counts the parts."""
+    """A number is the one in a part's name. A label or a period may look like a number, and then no
+    number counts the parts."""
     naming, by = options.naming, options.row_order and options.row_order.by
     words = list(map(str, naming.names or naming.periods or (by.values if by else ())))
     counts = not any(word.lstrip("-").isdecimal() for word in words)
     known = {name: number for each in (files, words) for number, name in enumerate(each)}
+    numbers = range(first := first_number(files), first + len(files))
 
     def number_of(word: str) -> int:
-        if counts and word.removeprefix("-").isdecimal() and -len(files) <= int(word) < len(files):
-            return int(word) % len(files)
+        if counts and word.removeprefix("-").isdecimal():
+            if int(word) in numbers:
+                return numbers.index(int(word))
+            if -len(files) <= int(word) < 0:
+                return int(word) % len(files)
         if (found := known.get(word, known.get(os.path.splitext(word)[0]))) is not None:
             return found
         names = words or list(files)
-        numbers = f", or 0 to {len(files) - 1:,}" if counts else ""
+        or_numbers = f", or {first} to {numbers[-1]:,}" if counts else ""
         raise UsageError(
             f"--only {word} is no part.{suggestion(word, names[:1000])} They are "
-            f"{list_text(names, 6)}{numbers}."
+            f"{list_text(names, 6)}{or_numbers}."
         )
 
     return sorted(set(map(number_of, naming.only)))

@@ -119,7 +119,8 @@ class Safetensors(Format):
     def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         is_own = wanted.format == "safetensors"
         arrays = wanted.arrays if is_own else map(named, plainly_named(wanted.arrays))
-        variables = tuple(_as_tensor(array, leave_out) for array in arrays)
+        is_alone = len(wanted.arrays) == 1
+        variables = tuple(_as_tensor(array, is_alone, leave_out) for array in arrays)
         texts = {key: _as_text(value) for key, value in wanted.groups.get("", {}).items()}
         metadata = {key: text for key, text in texts.items() if text is not None}
         lost = {**wanted.groups, "": {key: None for key in texts if key not in metadata}}
@@ -157,17 +158,18 @@ def _header_of(contents: Contents, shapes: Sequence[Shape]) -> tuple[bytes, Head
     return new_header([(v.name, v.dtype, shape) for v, shape in pairs], contents.groups.get(""))
 
 
-def _as_tensor(array: Variable, leave_out: LeaveOut) -> Variable:
+def _as_tensor(array: Variable, is_alone: bool, leave_out: LeaveOut) -> Variable:
     name, code = array.name, header.code_of(array.dtype)
     if name == header.METADATA or (code == "F4" and not array.shape):
         raise Refusal(f"safetensors cannot hold {name}. Leave it out with --exclude {name}.")
     if code is None:
         nearest = {"f": "float32" if array.dtype.itemsize < 4 else "float64", "c": "complex64"}
         cast = nearest.get(kind_of(array.dtype))
-        advice = f"Give --cast {cast}" if cast else f"Leave it out with --exclude {name}"
+        leaving = "" if is_alone else f"Leave it out with --exclude {name}, or use"
+        advice = f"Give --cast {cast}, or use" if cast else leaving or "Use"
         raise Refusal(
             f"{name} holds {dtype_text(array.dtype)[:80]}, for which safetensors has no type. "
-            f"{advice}, or use --format zarr."
+            f"{advice} --format zarr."
         )
     if marks(array.dtype).get("enum"):
         leave_out(f"the names of the enum of {name}")
