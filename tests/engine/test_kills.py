@@ -91,8 +91,9 @@ def test_many_killed_jobs_resume(job):
     kill_and_resume(job, 32)
 
 
-@pytest.mark.parametrize("last_steps", quick_only([(9, 6, 3), range(1, 40)], (9, 6, 3)))
+@pytest.mark.parametrize("last_steps", quick_only([(13, 10), range(1, 40)], (13, 10)))
 def test_a_kill_leaves_no_index_with_missing_or_mixed_shards(last_steps):
+    """The quick kills fall among the renames of the shards, and just after that of the index."""
     line = "split model.safetensors -n 3 -o out --force"
     checkpoints.write("model.safetensors", old := checkpoints.model())
     run(line), shutil.copytree("out", "old")
