@@ -18,8 +18,8 @@ from arraysplit_cli.partition.names import SHARD_NUMBER
 from arraysplit_cli.storage import is_url, locate
 from arraysplit_cli.storage.links import LinkBounds
 
-_ARRAY_BYTES = 8 * 2**10
-"""Each array of a source takes this much memory to plan and to copy."""
+_ARRAY_BYTES = 11 * 2**10
+"""Each array of a source takes up to this much memory to plan and to copy."""
 _FEW_ARRAYS = 1000
 
 

@@ -34,7 +34,7 @@ _CAP_PER_CORE = 128 * MIB
 """With more than four cores the default grows by this, up to a quarter of the memory."""
 _HEADROOM = 8 * MIB
 """This is left for the progress bar, the allocator's slack and the lists of a slab's pieces."""
-_ARRAY_BYTES = 2560
+_ARRAY_BYTES = 5 * 2**10
 """Each array takes this much after it is planned, in open files, the journal and the manifest."""
 _LEAST_SLABS = MIB
 """With less for each worker, a job would crawl."""

@@ -184,6 +184,7 @@ def test_pairs_of_four_bits_pass_through():
     run("split in.safetensors -n 2 --axis 1")
     ((_, found),) = safetensors.deserialize(Path("in-parts/in-00001.safetensors").read_bytes())
     assert (found["dtype"], found["shape"], bytes(found["data"])) == ("F4", [2, 2], b"bd")
+    assert "cannot move" in refused("convert in.safetensors --transpose 1,0 -o out.safetensors")
 
 
 def test_an_index_may_list_more_shards_than_can_be_open():

@@ -162,6 +162,12 @@ def _as_tensor(array: Variable, is_alone: bool, leave_out: LeaveOut) -> Variable
     name, code = array.name, header.code_of(array.dtype)
     if name == header.METADATA or (code == "F4" and not array.shape):
         raise Refusal(f"safetensors cannot hold {name}. Leave it out with --exclude {name}.")
+    places = [axis for axis in array.axes or () if axis is not None]
+    if code == "F4" and places and places[-1] != max(places):
+        raise Refusal(
+            f"{name} holds pairs of 4-bit floats on its last axis, which --transpose cannot move. "
+            f"Leave it out with --exclude {name}."
+        )
     if code is None:
         nearest = {"f": "float32" if array.dtype.itemsize < 4 else "float64", "c": "complex64"}
         cast = nearest.get(kind_of(array.dtype))
