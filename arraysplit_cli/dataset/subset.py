@@ -108,6 +108,8 @@ def _taken(path: str, label: str, length: int, resources: Resources) -> IndexMap
     words = re.split(r"[,\s]+", path.strip("[]() ,"))
     if all(re.fullmatch(r"-?\d{1,18}", word) for word in words) and not locate(path).kind():
         indices = np.array(list(map(int, words)))
+    elif re.fullmatch(r"[-\d]*:[-\d:]*", path) and not locate(path).kind():
+        raise UsageError(f"--take has indices or a file. For a range, give --slice {path}.")
     else:
         indices = indices_in_file(path, check_count)
     if indices.dtype == bool:

@@ -1,7 +1,7 @@
 """Lazy arrays. Each wraps an array and is one, and reads nothing until it is asked for values.
 
-A tree has one order, so the planner need not optimise it. `Stored` tiles lie at the bottom, under
-at most one `Map`, and that under one `Take` or any number of `RowArray`s. One
+A tree has one order, so the planner need not optimise it. `Stored` tiles or their `Blend` lie at
+the bottom, under at most one `Map`, and that under one `Take` or any number of `RowArray`s. One
 `Transposed` may lie on top.
 """
 

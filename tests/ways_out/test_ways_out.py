@@ -67,6 +67,7 @@ CALLS = [
         gives=[TOP, BOTTOM],
         **LEVEL,
     ),
+    *ways("split in.npy -n 2 --take 0:4", "give --slice", "--take => --slice", gives=TOP),
     *ways("split in.npy --lengths 2,3", "Give -1", "2,3 => 2,3,-1"),
     *ways("split in.npy --size 1,000", "as 1_000", "1,000 => 1_000"),
     *ways("split in.npy --fractions 8,2", "80%,20%", "8,2 => 80%,20%"),

@@ -211,9 +211,9 @@ class _ManifestKeeper:
             files.append(RowFile(f"{self.job.sidecar}/{name}", rows.checksum))
         dimension = next(pick.dimension for pick in recipe.picks if pick.rows is lists[0])
         picks = [pick for pick in recipe.picks if pick.rows is not lists[0]]
-        return recipe._replace(
-            picks=picks, rows=RowList(dimension, files, self.planned.order is not None)
-        )
+        order = self.planned.order  # Under --only, it may merely leave rows out.
+        is_dealt = order is not None and not (self.options.naming.only and order.ascends)
+        return recipe._replace(picks=picks, rows=RowList(dimension, files, is_dealt))
 
     def _sources(self) -> list[str]:
         """Return the sources' paths from the manifest, with the links of the folders resolved."""
