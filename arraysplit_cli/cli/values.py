@@ -259,6 +259,10 @@ def dtype(text: str) -> Any:
 class _Choice(click.Choice):  # type: ignore[type-arg]
     note = ""
 
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        is_short = str(value).lower() == "tif" and "tiff" in self.choices
+        return super().convert("tiff" if is_short else value, param, ctx)
+
     def get_invalid_choice_message(self, value: Any, ctx: click.Context | None) -> str:
         message = super().get_invalid_choice_message(value, ctx)
         return message + (f" {self.note}" if self.note else suggestion(value, list(self.choices)))

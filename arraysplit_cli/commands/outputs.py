@@ -89,8 +89,12 @@ def lay_out(
 def for_target(
     dataset: Dataset, dimensions: Sequence[Dimension], target: Target
 ) -> tuple[Dataset, Sequence[Dimension]]:
-    """Return a dataset as the name of its outputs needs it, and the dimensions to cut in that."""
+    """Return a dataset as the readers of its outputs need it, and the dimensions to cut in that."""
     format = target.format_for(target.name, dataset.contents.format)
+    if dataset.contents.format == "tiff" and not target.is_ome:
+        from arraysplit_cli.dataset.rasters import with_bands_first
+
+        return with_bands_first(dataset, dimensions, format)
     if not target.is_ome or format != formats.by_suffix(target.name) or dataset.contents.schema:
         return dataset, dimensions
     from arraysplit_cli.dataset.images import as_image, is_image
@@ -123,10 +127,6 @@ def plan_job(
         return part.with_axes(without(tuple(range(len(part.shape))), partition.dropped(variable)))
 
     wanted = dataset.contents
-    if wanted.format == "tiff" and suffix.lower().startswith(".nc"):
-        from arraysplit_cli.dataset.rasters import warn_of_last_bands
-
-        warn_of_last_bands(wanted, warn)
     if laid.padding:
         from arraysplit_cli.dataset.padding import padded_contents
 
@@ -134,7 +134,7 @@ def plan_job(
     if partition.cuts:
         parts = map(as_largest, filter(partition.is_in_parts, wanted.variables))
         wanted = updated(replace(wanted, variables=tuple(parts)), change)
-    is_image = dataset.recipe.for_ome is not None
+    is_image = dataset.recipe.for_ome
     suffix = f".ome{suffix}" if is_image else suffix
     kept, contents, plans = _in_format(wanted, settings, format, suffix, laid.planner(), warn)
     if read := settings.policy.read:

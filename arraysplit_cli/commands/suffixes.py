@@ -64,9 +64,7 @@ def check_suffix(
         return
     usual = formats.FORMATS[format].suffixes[0]
     advice = f"End the name in {usual}, or give --format {format} to keep it all the same."
-    if dataset.recipe.for_ome is None and (
-        promise := broken_promise(name, format, dataset.contents)
-    ):
+    if not dataset.recipe.for_ome and (promise := broken_promise(name, format, dataset.contents)):
         raise UsageError(f"{promise}, which the output would not be. {advice}")
     # What has a source's own suffix and format is of its kind, unless its header is left out.
     source = dataset.parts.manifest.source if dataset.parts and has_header else None

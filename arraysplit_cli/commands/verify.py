@@ -163,7 +163,7 @@ class _Check:
 
     def _inspect(self, number: int, contents: Contents, found: dict[str, Variable]) -> None:
         path = self.parts.path_of(number)
-        if self.manifest.recipe.for_ome is not None and contents.format == "zarr":
+        if self.manifest.recipe.for_ome and contents.format == "zarr":
             # OME-Zarr has a value for these even where nothing is known.
             usual = [calibration.COLOURS, calibration.RANGES]
             usual += (keys.origin for keys in calibration.KEYS.values() if self.parts.is_dealt)

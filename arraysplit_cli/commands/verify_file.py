@@ -18,13 +18,14 @@ from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind
 from arraysplit_cli.conventions.axis_names import names_of_axes
 from arraysplit_cli.conventions.cf.agreement import differing_meaning
 from arraysplit_cli.conventions.cf.coordinates import data_variables
-from arraysplit_cli.conventions.georeference import transform_in
+from arraysplit_cli.conventions.georeference import is_placed, transform_in
 from arraysplit_cli.dataset.concat import listed_parts
 from arraysplit_cli.dataset.concat.checks import check_copies
 from arraysplit_cli.dataset.files import choose, describe
 from arraysplit_cli.dataset.images import as_image
 from arraysplit_cli.dataset.opening import lists_shards, open_as_one
 from arraysplit_cli.dataset.parts import Parts, manifest_among
+from arraysplit_cli.dataset.rasters import with_bands_first
 from arraysplit_cli.dataset.source import (
     for_format,
     unpacking_before_casts,
@@ -90,6 +91,9 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
     with suppress(Refusal):  # A later version of OME-Zarr is compared as it is.
         plain = as_one_image(path, found) if is_ome else found
     is_image = is_ome or any(calibration.WHOLE_XML in v.attributes for v in found.arrays)
+    has_bands_first = any(
+        is_placed(v.attributes) and v.dims[-2:] == ("y", "x") for v in found.arrays
+    )
     if not manifest_among(others):
         if choice.raw and formats.is_known(others[0]):  # It describes the file alone.
             choice = choice._replace(raw=None)
@@ -100,13 +104,16 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
             or joining.blend
             or choice.members
         ):
-            seen = _as_its_sources(plain, others[0], recipe._replace(choice=choice), is_image)
+            may_be_moved = is_image or has_bands_first
+            seen = _as_its_sources(plain, others[0], recipe._replace(choice=choice), may_be_moved)
             joining, choice = _likely_way(path, seen, others, joining, choice)
     recipe = unpacking_before_casts(recipe._replace(choice=choice, joining=joining))
     source = open_as_one(others, recipe, driver.resources, warn)
     source = with_subset(source, joining.axes if source.parts else (), driver.resources, warn)
     if is_image and not source.contents.schema:
         found, source = plain, as_image(source, (), found.format)[0]
+    elif has_bands_first and source.contents.format == "tiff":
+        source = with_bands_first(source, (), found.format)[0]
     source = for_format(source, found.format)
     with suppress(Refusal):  # A TIFF may lack a place, and the verdict then says so.
         source = with_place(source, found.format)
@@ -144,9 +151,9 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
     return list(dict.fromkeys(lost))
 
 
-def _as_its_sources(found: Contents, first: str, recipe: Recipe, is_image: bool) -> Contents:
+def _as_its_sources(found: Contents, first: str, recipe: Recipe, may_be_moved: bool) -> Contents:
     """Return a file with the order of axes that it had before it was transposed."""
-    if not ((axes := recipe.subset.transpose) or is_image):
+    if not ((axes := recipe.subset.transpose) or may_be_moved):
         return found
     orders: Orders = {}
     with suppress(Refusal):  # The comparison will say what is wrong.

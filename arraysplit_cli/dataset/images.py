@@ -51,7 +51,7 @@ def as_image(
         changed[image.name] = rasters.with_derived(image, found) if found else image
     variables = tuple(changed.get(variable.name, variable) for variable in contents.variables)
     dataset = transposed(replace(dataset, contents=replace(contents, variables=variables)), orders)
-    dataset = replace(dataset, recipe=dataset.recipe._replace(for_ome=orders))
+    dataset = replace(dataset, recipe=dataset.recipe._replace(for_readers=orders, for_ome=True))
     return dataset, [moved(dimension, orders) for dimension in dimensions]
 
 

@@ -1,7 +1,7 @@
 """A raster's place in the terms of its output: a transform in a TIFF, and else coordinates."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,10 +20,12 @@ from arraysplit_cli.conventions.georeference import (
     transform_in,
 )
 from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.transpose import moved, transposed
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats import FORMATS
 from arraysplit_cli.lazy.rows import Constant
-from arraysplit_cli.model.contents import COORDINATES, Contents, Variable, Warn, ancestors, base_of
+from arraysplit_cli.model.bindings import Dimension
+from arraysplit_cli.model.contents import COORDINATES, Contents, Variable, ancestors, base_of
 from arraysplit_cli.model.layout import Layout, Values
 
 _MAPPING = "spatial_ref"
@@ -79,12 +81,22 @@ def centres_of(image: Variable, dim: str | None) -> Values | None:
     return origin + (np.arange(image.shape[image.dims.index(dim)]) + 0.5) * step
 
 
-def warn_of_last_bands(contents: Contents, warn: Warn) -> None:
-    if any(map(is_derived, contents.arrays)) and contents.arrays[0].dims == ("y", "x", "c"):
-        warn(
-            "GDAL takes the last two axes of netCDF as the map, and here the bands come last. "
-            "For GDAL and QGIS, give --transpose c,y,x."
-        )
+def with_bands_first(
+    dataset: Dataset, dimensions: Sequence[Dimension], format: str
+) -> tuple[Dataset, Sequence[Dimension]]:
+    """Outside TIFF, GDAL takes the last two axes as the map. The dimensions to cut follow."""
+    if format == "tiff" or FORMATS[format].bare or dataset.recipe.subset.transpose:
+        return dataset, dimensions
+    orders = {}
+    for image in dataset.contents.arrays:
+        if image.dims[-3:-1] == ("y", "x") and georeference.is_placed(image.attributes):
+            *pages, y, x, bands = range(len(image.shape))
+            orders[image.name] = (*pages, bands, y, x)
+    if not orders:
+        return dataset, dimensions
+    dataset = transposed(dataset, orders)
+    dataset = replace(dataset, recipe=dataset.recipe._replace(for_readers=orders))
+    return dataset, [moved(dimension, orders) for dimension in dimensions]
 
 
 def with_coordinates(dataset: Dataset) -> Dataset:

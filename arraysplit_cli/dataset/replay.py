@@ -27,7 +27,8 @@ def reopen(
     """A manifest lists its sources in the order of their join, and given ones may lie otherwise."""
     arrays = _arrays_of(manifest)
     dtypes = {v.name: v.dtype for v in arrays if not v.packed or v.packed.dtype == v.dtype}
-    recipe = manifest.recipe._replace(picks=(), dtypes=dtypes, orders={}, for_ome=None)
+    recipe = manifest.recipe._replace(picks=(), dtypes=dtypes, orders={})
+    recipe = recipe._replace(for_readers={}, for_ome=False)
     if any(variable.packed for variable in arrays):
         recipe = recipe._replace(choice=recipe.choice._replace(is_bare=True))
     earlier = manifest.convention and manifest.convention._asdict()
@@ -37,7 +38,7 @@ def reopen(
         )
     )
     if recipe.joining and recipe.joining.stack:
-        is_ome = manifest.recipe.for_ome is not None
+        is_ome = manifest.recipe.for_ome
         recipe = recipe._replace(choice=recipe.choice._replace(is_ome=is_ome, needs=("--stack",)))
     if manifest.original.is_checkpoint and (pattern := recipe.choice.members):
         from arraysplit_cli.dataset.checkpoints import with_tensors_as_members

@@ -143,7 +143,7 @@ def for_format(dataset: Dataset, format: str) -> Dataset:
 def with_place(dataset: Dataset, format: str) -> Dataset:
     """Return a raster with its place in the terms of a format. It may gain or lose arrays."""
     is_described = any(v.attributes or v.dims for v in dataset.contents.variables)
-    if not is_described or dataset.recipe.for_ome is not None:
+    if not is_described or dataset.recipe.for_ome:
         return dataset
     from arraysplit_cli.dataset import rasters
 

@@ -122,8 +122,10 @@ class Recipe(NamedTuple):
     """These apply with the picks."""
     orders: Mapping[str, Shape] = {}
     """These arrays are transposed so. The picks count their axes in the new order."""
-    for_ome: Mapping[str, Shape] | None = None
-    """Where outputs are made images of OME, these arrays were transposed so for that alone."""
+    for_readers: Mapping[str, Shape] = {}
+    """These arrays were transposed so unasked, for the readers of the outputs. A join undoes it."""
+    for_ome: bool = False
+    """Whether the outputs are made images of OME."""
 
     def with_rows_as_they_lie(self) -> "Recipe":
         """Only `join` undoes a split. Every other command takes the rows of its parts in turn."""
@@ -151,6 +153,7 @@ def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
         "members": choice.members,
         "dims": choice.dims,
         "transpose": recipe.orders,
+        "for_readers": recipe.for_readers,
         "for_ome": recipe.for_ome,
         "joined": joining and {key: getattr(joining, key) for key in _OF_JOINING},
         "picks": [_dimension_to_json(d) | {"runs": _runs(own)} for d, own in recipe.picks],
@@ -186,7 +189,8 @@ def recipe_from_json(entry: dict[str, Any]) -> Recipe:
         may_round_integers=entry.get("may_round_integers", False),
         wraps=[Wrap(each["coordinate"], each["west"]) for each in entry["wraps"]],
         orders=_orders(entry.get("transpose", {})),
-        for_ome=None if entry.get("for_ome") is None else _orders(entry["for_ome"]),
+        for_readers=_orders(entry.get("for_readers", {})),
+        for_ome=bool(entry.get("for_ome")),
     )
 
 

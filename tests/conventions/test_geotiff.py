@@ -219,20 +219,51 @@ def test_what_rioxarray_writes_becomes_a_geotiff(name):
         # Its GeoTransform is now stale, wherever coordinates can tell the place.
         skipped = 0 if name in ("turned", "control points") else 4
         array[:, skipped:].to_dataset(name="data").to_netcdf("in.nc")
-    run("split in.nc --axis x --size 30 -f tiff")
+    run("split in.nc --axis x --size 30 -f tif")
     assert_placed("in-parts/in-00001.tif", 1, 2, 1 + skipped, 32)
     assert seen("in-parts/in-00001.tif")["profile"]["nodata"] == "7.0"
     run("verify in-parts")
+    run("join in-parts --from in-parts -o predicted.tif")
+    for path in ("in-parts/in-00001.tif", "predicted.tif"):
+        assert not {"coordinates", "grid_mapping"} & seen(path)["tags"][0].keys()
     run("join in-parts -o back.nc")
     with xr.open_dataset("in.nc") as source, xr.open_dataset("back.nc") as back:
         xr.testing.assert_identical(source, back)
 
 
+@pytest.mark.parametrize("suffix", ["nc", "zarr"])
+def test_interleaved_bands_come_first_where_gdal_needs_that(suffix):
+    def assert_holds(path, wanted, column=0):
+        if suffix == "nc":
+            with rioxarray.open_rasterio(path) as array:
+                assert np.array_equal(array, wanted)
+        else:
+            assert np.array_equal(xr.open_zarr(path).data, wanted)
+        assert_rioxarray_places(path, PLACE * Affine.translation(column, 0), "EPSG:32633")
+
+    save_raster("in.tif", values := pixels(), lambda file: file.build_overviews([2]), **TILED)
+    assert "Warning" not in run(f"convert in.tif -o whole.{suffix}").err
+    assert_holds(f"whole.{suffix}", values)
+    run(f"verify whole.{suffix} --source in.tif")
+    run(f"pad in.tif --axis 1 --width 2:0 -o wide.{suffix}")
+    assert_holds(f"wide.{suffix}", np.pad(values, [(0, 0), (0, 0), (2, 0)]), -2)
+    run(f"split in.tif --axis 1 --size 30 --name {{index}}.{suffix}")
+    assert_holds(f"in-parts/00001.{suffix}", values[..., 30:], 30)
+    run("verify in-parts")
+    run("join in-parts -o back.tif")
+    assert seen("back.tif") == seen("in.tif")
+    run("split in.tif --axis x --size 30 -o tiles")
+    for name, sources in (("folder", ["in-parts"]), ("listed", sorted(glob("tiles/*.tif")))):
+        run(f"join -o {name}.{suffix} {'--axis 1' * len(sources[1:])}", *sources)
+        assert_holds(f"{name}.{suffix}", values)
+        run(f"verify {name}.{suffix} --source", *sources)
+    run(f"convert in.tif -o last.{suffix} --transpose y,x,c")
+    assert xr.open_dataset(f"last.{suffix}").data.dims == ("y", "x", "c")
+    run(f"verify last.{suffix} --source in.tif")
+
+
 def test_the_ways_out_of_a_conversion_work():
-    save_raster("in.tif", values := pixels())
-    assert "--transpose c,y,x" in run("convert in.tif -o last.nc").err
-    assert "Warning" not in run("convert in.tif -o first.nc --transpose c,y,x").err
-    assert seen("first.nc")["values"] == values.tobytes()
+    values = pixels()
     data = xr.DataArray(values[0, :3, :2], {"lat": [10, 11, 12], "lon": [5, 7]}, name="data")
     data.T.to_netcdf("turned.nc")
     assert "--transpose" in refused("convert turned.nc -o out.tif")

@@ -339,7 +339,7 @@ def in_order(dataset: Dataset, parts: Parts, joining: Joining, resources: Resour
             f"the order of {dimension.length:,} rows", dimension.length * _ROW_BYTES, resources
         )
         dataset = dataset.take(dimension, parts.rows(file).sorting())
-    if orders := parts.manifest.recipe.for_ome:
+    if orders := parts.manifest.recipe.for_readers:
         from arraysplit_cli.dataset.transpose import transposed, undoing
 
         dataset = transposed(dataset, undoing(orders))
@@ -351,7 +351,7 @@ def _restored(
 ) -> Contents:
     """Return the source as it was, but for what the parts know better."""
     same_format = part.format == original.format == parts.manifest.parts_format
-    same_format &= parts.manifest.recipe.for_ome is None
+    same_format &= not parts.manifest.recipe.for_ome
     # A program that saves a processed tile seldom copies its attributes.
     same_format &= not any(
         v.attributes and not found.get(v.name, v).attributes for v in original.arrays

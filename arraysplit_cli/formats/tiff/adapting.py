@@ -49,7 +49,8 @@ def adapt(wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         attributes = {
             key: value for own in (*groups, array.attributes) for key, value in own.items()
         }
-        attributes.pop("ancillary_variables", None)
+        for key in metadata.OF_OTHER_ARRAYS:
+            attributes.pop(key, None)
         samples = (microscopy.samples_of if is_described else _samples_of)(array)
         variable = _adapted(
             replace(array, attributes=attributes), samples, array in masks, leave_out

@@ -36,8 +36,8 @@ _SHARED: dict[str, tuple[str, Any]] = {
     "unittype": ("units", ""),
 }
 """What all bands have alike gets the name that CF gives it, unless it has the usual value."""
-_TYPED = {*packing.PACKING, *packing.MARKERS, *packing.VALID, *OF_PLACE, COLORMAP}
-_TYPED |= {"grid_mapping", "coordinates", "ancillary_variables"}
+OF_OTHER_ARRAYS = ("grid_mapping", "coordinates", "ancillary_variables")
+_TYPED = {*packing.PACKING, *packing.MARKERS, *packing.VALID, *OF_PLACE, *OF_OTHER_ARRAYS, COLORMAP}
 """A text of GDAL's with such a name would mislead, so it is read as that of the unnamed domain."""
 _ESCAPES = (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ('"', "&quot;"))
 _NOT_IN_XML = "[\0-\x08\x0b-\x1f\ud800-\udfff]"
