@@ -14,9 +14,12 @@ def blocks(attachment: Attachment) -> Iterator[bytearray]:
     with naming(attachment.path, "read"), ExitStack() as stack:
         location, start = locate(attachment.path), attachment.offset or 0
         if attachment.offset is None and attachment.format == "tiff":
-            from arraysplit_cli.formats.tiff import other_pages
+            from arraysplit_cli.formats.tiff import other_pages, other_tags
 
-            yield from other_pages.blocks(attachment)
+            if attachment.name == other_tags.NAME:
+                yield other_tags.as_bytes(other_tags.read(attachment))
+            else:
+                yield from other_pages.blocks(attachment)
             return
         if attachment.offset is None:  # The store may be zipped.
             from arraysplit_cli.formats.zarr.store import ZarrStore

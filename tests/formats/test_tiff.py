@@ -6,6 +6,7 @@ import zlib
 from glob import glob
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -213,7 +214,11 @@ def looped(data):
 
 
 def inflating(data):
-    Path("in.tif").write_bytes(data + (tile := zlib.compress(bytes(10**6))))
+    put_tile(data, zlib.compress(bytes(10**6)))
+
+
+def put_tile(data, tile):
+    Path("in.tif").write_bytes(data + tile)
     with_tag("TileOffsets", len(data))
     with_tag("TileByteCounts", len(tile))
 
@@ -227,6 +232,48 @@ def test_damage_gets_one_line_that_names_the_file(damage, words):
     damage(Path("in.tif").read_bytes())
     (line,) = refused("convert in.tif -o out.npy").splitlines()
     assert "in.tif" in line and words in line
+
+
+@pytest.mark.parametrize("codec", ["jpeg", "webp", "png", "jpeg2000", "jpegxl", "lerc"])
+def test_an_image_codec_does_not_decode_a_tile_beyond_its_size(codec):
+    encode = getattr(imagecodecs, f"{codec.replace('2000', '2k')}_encode")
+    tifffile.imwrite("in.tif", pixels((16, 16, 3), "u1"), tile=(16, 16), compression=codec)
+    run("convert in.tif -o sound.npy")
+    assert np.array_equal(np.load("sound.npy"), tifffile.imread("in.tif"))
+    put_tile(Path("in.tif").read_bytes(), encode(np.zeros((64, 64, 3), "u1")))
+    (line,) = refused("convert in.tif -o out.npy").splitlines()
+    assert "in.tif" in line and "would inflate beyond its size" in line
+
+
+@pytest.mark.parametrize("compress", ["ccittrle", "ccittfax3", "ccittfax4"])
+@pytest.mark.parametrize("layout", [{"blockysize": 16}, TILED])
+def test_faxes_are_read_as_libtiff_reads_them(compress, layout):
+    values = (pixels((1, 40, 3000)) > 50).astype("u1")
+    values[:, 5:9], values[:, 9:12, 100:2900] = 1, 0
+    save_raster("in.tif", values, nbits=1, compress=compress, **layout)
+    run("convert in.tif -o out.npy")
+    assert np.array_equal(np.load("out.npy"), values[0])
+
+
+@pytest.mark.parametrize("format", ["tiff", "zarr"])
+def test_exif_and_private_tags_come_back_with_the_whole(format):
+    private = [(65010, "s", 0, "lens 7"), (65011, "d", 2, (1.5, 2)), (65012, "I", 1, 8)]
+    tifffile.imwrite("in.tif", pixels((8, 9)), extratags=[*private, (34664, "I", 1, 0)])
+    # tifffile writes no EXIF, so a tag becomes the pointer to a directory with an exposure time.
+    data, entry = Path("in.tif").read_bytes(), struct.Struct("<HHII").pack
+    data = data.replace(entry(34664, 4, 1, 0), entry(34665, 4, 1, len(data)))
+    exif = b"\1\0" + entry(33434, 5, 1, len(data) + 18) + struct.pack("<3I", 0, 1, 250)
+    Path("in.tif").write_bytes(data + exif)
+    run(f"split in.tif --axis x -n 2 -f {format}")
+    assert run("verify in-parts --json").json["left_out"] == ["TIFF tags (65012)"]
+    run("join in-parts -o back.tif")
+    run("convert in.tif -o copy.tif --compression gzip")
+    for path in ("back.tif", "copy.tif"):
+        run(f"verify {path} --source in.tif")
+        with tifffile.TiffFile(path) as file:
+            found = [file.pages[0].tags.valueof(code) for code in (34665, 65010, 65011, 65012)]
+        assert found == [{"ExposureTime": (1, 250)}, "lens 7", (1.5, 2), None]
+    assert "the tags of" in left_out("convert in.tif -o cut.tif --slice x=1:")
 
 
 def test_a_codec_that_needs_the_extra_names_it(monkeypatch):

@@ -3,6 +3,7 @@
 import lzma
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from math import prod
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ MAY_LOSE |= {33003: "jpeg2000", 33005: "jpeg2000", 34892: "jpeg", 52546: "jpegxl
 """Tiles with these move as they are stored, and are never encoded again."""
 DIFFERENCES, FLOAT_DIFFERENCES = 2, 3
 _LEAST_SAMPLE = 8192
+_HAS_ISAL = find_spec("isal") is not None
+"""It is installed only on the processors for which it has wheels."""
 
 
 class Coding(NamedTuple):
@@ -45,7 +48,7 @@ class _QuickDeflate(Deflate):
     """A TIFF records no level. On noise, where the time goes, a quick encoder does as well."""
 
     def encode(self, data: Any) -> Any:
-        if len(data) < 8 * _LEAST_SAMPLE:
+        if len(data) < 8 * _LEAST_SAMPLE or not _HAS_ISAL:
             return super().encode(data)
         from isal import isal_zlib
 

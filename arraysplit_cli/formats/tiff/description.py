@@ -7,17 +7,19 @@ from dataclasses import replace
 from typing import Any
 
 from arraysplit_cli.errors import Refusal, list_text
-from arraysplit_cli.formats.tiff import coding, geo, imagej, metadata, microscopy, other_pages
+from arraysplit_cli.formats.tiff import (
+    coding,
+    geo,
+    metadata,
+    microscopy,
+    other_pages,
+    other_tags,
+)
 from arraysplit_cli.formats.tiff.directories import Code, Directory
-from arraysplit_cli.formats.tiff.images import MASK_NAME, OF_TILES, Image, TiffStore
+from arraysplit_cli.formats.tiff.images import MASK_NAME, Image, TiffStore
 from arraysplit_cli.model.contents import LONE_NAME, Compression, Contents, Storage, Variable
 from arraysplit_cli.model.layout import Values
 
-_COPIED = (301, 318, 319, 332, 333, 334, 700, 33723, 34377, 34675, 50908, 50909)
-"""These tags hold of any part of an image: its colour profile and inks, XMP, IPTC and the like."""
-_OF_STORAGE = (*range(254, 260), 273, *range(277, 282), 284, 292, 293, 297, 317, *range(322, 326))
-_OF_STORAGE += (330, 339, 340, 341, 513, 514, 32997, 32998, 34736, 34737, Code.DESCRIPTION)
-_KNOWN = {*_COPIED, *_OF_STORAGE, *OF_TILES, *geo.CODES, *metadata.CODES, *imagej.CODES}
 _SHARED = (256, 257, 258, 259, 277, 278, 284, 317, 322, 323, 339, 347, *geo.CODES, Code.GDAL_NODATA)
 """The pages of one array must agree in these."""
 _OF_SHAPE = ("shape", "axes", "dims", "description", "truncated")
@@ -26,14 +28,17 @@ _DIMS = {"T": "t", "Z": "z", "C": "c", "Y": "y", "X": "x"}
 
 def describe(store: TiffStore, path: str) -> Contents:
     variables, unread = list[Variable](), list[str]()
+    attached = other_tags.of_store(store)
     for name, image in store.images.items():
         variable = _variable(name, image, MASK_NAME in store.images)
         variables.append(microscopy.described(variable, image, store.ome, not variables))
         later = (page.offset for page in image.pages[1:] if page.offset in store.parents)
-        unread += _unread(image, map(store.directory, later))
+        unread += _unread(image, map(store.directory, later), () if variables[1:] else attached)
     if store.ome and store.ome.lies_elsewhere:
         unread.append("the OME-XML that another file holds")
-    attachments = other_pages.attachments_of(store, path)
+    attachments = other_pages.attachments_of(store, path) + other_tags.attachments_of(
+        attached, path
+    )
     contents = Contents("tiff", tuple(variables), attachments=attachments, unread=tuple(unread))
     return replace(contents, is_share=bool(store.ome and store.ome.is_share))
 
@@ -67,7 +72,9 @@ def _variable(name: str, image: Image, has_mask: bool) -> Variable:
         "C", None if is_plain else layout.chunk, None, Compression(compression.lower())
     )
     photometric = int(page.photometric)
-    copied = ((code, directory.tag(code)) for code in _COPIED if code in directory.entries)
+    copied = (
+        (code, directory.tag(code)) for code in other_tags.COPIED if code in directory.entries
+    )
     native = {
         "format": "tiff",
         "order": directory.form.order,
@@ -98,7 +105,7 @@ def _json_in(text: str) -> dict[str, Any]:
     return {}
 
 
-def _unread(image: Image, later: Iterable[Directory]) -> Iterator[str]:
+def _unread(image: Image, later: Iterable[Directory], attached: Iterable[int]) -> Iterator[str]:
     """Name the tags that no output gets, and refuse pages that do not make one array."""
     first, odd = image.directory, set[int]()
     watched = (*_SHARED, Code.DESCRIPTION, *metadata.CODES)
@@ -112,7 +119,7 @@ def _unread(image: Image, later: Iterable[Directory]) -> Iterator[str]:
         )
     if odd:
         yield f"the tags of later pages ({_listed(odd)})"
-    if unknown := first.entries.keys() - _KNOWN:
+    if unknown := first.entries.keys() - other_tags.KNOWN - set(attached):
         yield f"TIFF tags ({_listed(unknown)})"
 
 

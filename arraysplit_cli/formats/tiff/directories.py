@@ -58,7 +58,7 @@ class Code(IntEnum):
 class Tag(NamedTuple):
     type: int
     values: Any
-    """These are numbers, of which a fraction has two, or the bytes of a text."""
+    """These are numbers, of which a fraction has two, or the bytes of a text, or a directory."""
 
     @staticmethod
     def of_text(text: str) -> "Tag":
@@ -205,6 +205,8 @@ def front_of(form: Form, chain: Iterable[Tags], others: Iterable[NewPage] = ()) 
         at, below = len(front), 0
         front.extend(bytes(len(tags) * entry.size + width))
         for code, (type, values) in sorted(tags.items()):
+            if is_directory := isinstance(inner := values, dict):
+                type, values = form.table([0])
             numbers = np.asarray(values, form.order + _TYPES[type])
             count, data = numbers.size // (2 if type in _FRACTIONS else 1), numbers.tobytes()
             entry.pack_into(front, at, code, type, count, len(front) * (len(data) > width))
@@ -212,6 +214,8 @@ def front_of(form: Form, chain: Iterable[Tags], others: Iterable[NewPage] = ()) 
             place = len(front) if len(data) > width else at - width
             front[place : place + len(data)] = data
             front.extend(bytes(len(front) % 2))
+            if is_directory:
+                append(inner, place)
             below = place if code == Code.CHILDREN else below
         return at, below
 

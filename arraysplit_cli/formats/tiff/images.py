@@ -16,6 +16,7 @@ from arraysplit_cli.formats.flat import FlatArray
 from arraysplit_cli.formats.tiff import coding, metadata, microscopy
 from arraysplit_cli.formats.tiff.coding import Coding
 from arraysplit_cli.formats.tiff.directories import Code, Directory, damaged, pages_of
+from arraysplit_cli.formats.tiff.extra_codecs import Decoder
 from arraysplit_cli.formats.tiff.segments import SegmentArray, Tables, grid_of
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import LONE_NAME
@@ -28,7 +29,6 @@ MASK_NAME = "mask"
 OF_TILES = (Code.PHOTOMETRIC, Code.FILL_ORDER, Code.EXTRA_SAMPLES, 347, 529, 530, 531, 532, 50674)
 """A lossy tile is decoded by these tags: its colours, JPEG's tables and LERC's parameters."""
 _STRIP_BYTES = 2**18
-_OLD_JPEG, _LERC = 6, 34887
 _SIDE_IMAGES = ("Thumbnail", "Label", "Macro", "Overview", "Map")
 """Scanners of slides add such pictures."""
 
@@ -161,45 +161,8 @@ class Image:
         layout, tables = self.stored
         if layout.flat:
             return FlatArray(self.file, int(tables.offsets[0]), self.shape, layout)
-        foreign = None if self.is_ours else self._decoded
+        foreign = None if self.is_ours else Decoder(self.page, self.directory, self.dtype)
         return SegmentArray(self.file, self.shape, layout, tables, foreign=foreign)
-
-    def _decoded(self, data: Any, number: int) -> Values:
-        import imagecodecs  # noqa: F401  # tifffile would only say that it has no such codec.
-
-        if (page := self.page).compression == _LERC:
-            return self._of_lerc(data)
-        options = {"jpegtables": page.jpegtables, "jpegheader": page.jpegheader}
-        number %= len(page.dataoffsets)
-        try:
-            values: Values = page.decode(bytes(data), number, _fullsize=True, **options)[0]
-        except Exception as error:
-            if page.compression == _OLD_JPEG:
-                raise NotImplementedError("the JPEG of TIFF 6.0 is not supported") from error
-            if "not supported" in str(error) or "not a known" in str(error):
-                raise NotImplementedError(str(error)) from error
-            raise
-        return values.astype(self.dtype, copy=False)
-
-    def _of_lerc(self, data: Any) -> Values:
-        """libtiff stores NaN and transparency as LERC's masks, which tifffile passes over."""
-        import imagecodecs
-
-        chunk, samples = self.stored[0].chunk or (), self.page.shaped[4]
-        outer = {1: coding.DEFLATE, 2: coding.ZSTD}.get([*self.directory.numbers(50674), 0, 0][1])
-        if step := coding.step_of(outer or coding.NONE):
-            data = step.decode(data, 2 * prod(chunk) * self.dtype.itemsize + 4096)
-        values, masks = imagecodecs.lerc_decode(bytes(data), masks=True)
-        width = chunk[-1 - self.has_samples]
-        if masks is not None and masks.ndim == 3:  # Each sample is a plane with its own mask.
-            values, masks = np.moveaxis(values, 0, -1), np.moveaxis(masks, 0, -1)
-        rows = len(values) if values.ndim > 1 else 1
-        values = values.reshape(rows, width, -1).astype(self.dtype)
-        valid = np.ones((rows, width, 1), bool) if masks is None else masks.reshape(rows, width, -1)
-        if values.shape[2] == samples - 1:
-            values = np.concatenate([values, valid * values.dtype.type(255)], axis=2)
-        np.copyto(values, np.nan if self.dtype.kind == "f" else 0, where=~valid)
-        return values
 
 
 def _strip_sizes(length: int, rows: int, row_bytes: int, count: int, file: File) -> Values:

@@ -10,7 +10,7 @@ import numpy as np
 
 from arraysplit_cli.formats.base import Store
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
-from arraysplit_cli.formats.tiff import geo, metadata, microscopy, other_pages
+from arraysplit_cli.formats.tiff import geo, metadata, microscopy, other_pages, other_tags
 from arraysplit_cli.formats.tiff.coding import NONE, Coding
 from arraysplit_cli.formats.tiff.description import dims_of
 from arraysplit_cli.formats.tiff.directories import (
@@ -154,7 +154,12 @@ def create(file: File, contents: Contents, shapes: Sequence[Shape], sparse: bool
     is_described = bool(unmasked[1:]) or any(image.needs_description for image in images)
     is_described &= not own_tags
     with ExitStack() as stack:
-        others = [stack.enter_context(other_pages.opened(own)) for own in contents.attachments]
+        others = []
+        for attachment in contents.attachments:
+            if attachment.name == other_tags.NAME:
+                own_tags = other_tags.read(attachment) | own_tags
+            else:
+                others.append(stack.enter_context(other_pages.opened(attachment)))
         attached = sum(own.nbytes for own in others)
 
         def front(form: Form, start: int) -> bytearray:
