@@ -168,7 +168,9 @@ def _in_format(
 ) -> tuple[list[Variable], Contents, list[Plan]]:
     """Return the wanted variables that a format keeps, what it makes of them, and their plans."""
     target, direct = settings.target, backends.may_be_bypassed(settings.resources.backend)
-    is_own = all(variable.native_to(format) for variable in wanted.arrays)
+    is_own = format == wanted.format and all(
+        variable.native_to(format) for variable in wanted.arrays
+    )
     is_level = format == "zarr" and suffix.startswith(".ome.")
     is_lone = is_level or (formats.FORMATS[format].lone and not is_own)
     wanted = _lone(wanted) if is_lone else with_scalar_coordinates(wanted)

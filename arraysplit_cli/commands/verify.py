@@ -26,7 +26,7 @@ from arraysplit_cli.errors import Refusal, UsageError, about, count_text, list_t
 from arraysplit_cli.formats import fetched_ahead
 from arraysplit_cli.model.box import without
 from arraysplit_cli.model.contents import Contents, Variable
-from arraysplit_cli.model.elements import dtype_text
+from arraysplit_cli.model.elements import dtype_text, is_same_dtype
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.storage import locate, seen_from
 
@@ -171,7 +171,7 @@ class _Check:
             contents, found = replace(contents, variables=(image,)), dict.fromkeys(found, image)
         for name, theirs in found.items():
             dtype = self.manifest.stored[name].dtype
-            if theirs.dtype != dtype or dtype_text(theirs.dtype) != dtype_text(dtype):
+            if not is_same_dtype(theirs.dtype, dtype):
                 raise Refusal(
                     f"{path}: {theirs.label} has the dtype {dtype_text(theirs.dtype)}, "
                     f"not {dtype_text(dtype)}."

@@ -17,7 +17,7 @@ from arraysplit_cli.manifest import Manifest
 from arraysplit_cli.manifest.recipe import Pick
 from arraysplit_cli.model.bindings import Schema
 from arraysplit_cli.model.contents import Variable, no_warning
-from arraysplit_cli.model.elements import dtype_text
+from arraysplit_cli.model.elements import dtype_text, is_same_dtype
 from arraysplit_cli.model.index_map import IndexMap
 
 
@@ -81,8 +81,7 @@ def replay(manifest: Manifest, dataset: Dataset, rows: IndexMap | None) -> Datas
         shape, dtype = manifest.origins.get(variable.name, (variable.shape, variable.dtype))
         if (theirs := dataset.variables.get(variable.name)) and theirs.problem:
             raise Refusal(f"{dataset.label}: {theirs.label} {theirs.problem}")
-        found = theirs and (theirs.shape, theirs.dtype, dtype_text(theirs.dtype))
-        if found != (shape, dtype, dtype_text(dtype)):
+        if theirs is None or theirs.shape != shape or not is_same_dtype(theirs.dtype, dtype):
             raise Refusal(
                 f"{dataset.label} is not the source of these parts, in which {variable.label} "
                 f"had the shape {shape} and the dtype {dtype_text(dtype)}."

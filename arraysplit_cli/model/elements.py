@@ -49,6 +49,11 @@ def table_form(dtype: DType) -> Mapping[str, Any]:
     return form
 
 
+def is_same_dtype(first: DType, second: DType) -> bool:
+    """NumPy takes the rows of all tables for one dtype, whatever their columns."""
+    return first == second and table_form(first).get("heading") == table_form(second).get("heading")
+
+
 def view_of(values: Values, box: Box) -> Values:
     index: Any = box.slices
     return values[index]  # type: ignore[no-any-return]

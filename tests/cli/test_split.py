@@ -86,7 +86,8 @@ def test_a_bad_call_gets_one_line(options, status, words):
     [
         (None, "No such file"),
         (b"", "is empty"),
-        (b"a,b\n1,2\n", "is not a .npy"),
+        (b"a,b\n1,2\n", "looks like a table"),
+        (b"some words", "is not a .npy"),
         (b"\x93NUMPY\x01", "truncated"),
         (b"PK\x03\x04", "zip archive"),
         (b"\x89HDF\r\n\x1a\n" + bytes(20), "cannot read"),

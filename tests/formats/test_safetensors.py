@@ -200,13 +200,13 @@ def test_info_shows_the_tensors_of_all_layers_in_one_line():
     write_shards(
         "in", layers | {"h.3.extra": numbered(2), "h.7.extra": numbered(2), "a/b": numbered(1)}
     )
-    head, *lines = run("info in").out.splitlines()
-    assert "safetensors in 3 shards, 203 arrays, 1,205 elements" in head
-    assert [line.split()[1] for line in lines[2:]] == [
+    head, *lines = run("info in").out.replace("└", "├").split("├")
+    assert "safetensors in 3 shards, 203 arrays, 1,205 elements" in " ".join(head.split())
+    assert [line.split()[1] for line in lines] == [
         "a/b",
         "h.{0..99}.k",
         "h.{0..99}.q",
         "h.{3,7}.extra",
     ]
-    assert "(2, 3)  int32  100 x 24 B" in lines[3]
+    assert "(2, 3)  int32  100 x 24 B" in lines[1]
     assert len(run("info in --json").json["files"][0]["arrays"]) == 203
