@@ -1,7 +1,8 @@
 """The columns of a table: finding one by its name, reading its labels, and selecting by it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from unicodedata import normalize
 
@@ -14,7 +15,7 @@ from arraysplit_cli.errors import Refusal, UsageError, list_text, suggestion
 from arraysplit_cli.formats.tables import column_key
 from arraysplit_cli.manifest.recipe import Pick
 from arraysplit_cli.model.bindings import Dimension
-from arraysplit_cli.model.contents import base_of
+from arraysplit_cli.model.contents import Warn, base_of
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.partition.row_order import Labels
@@ -54,17 +55,55 @@ def columns_text(table: Dataset) -> str:
     return f"{table.label} has the columns {listed}.{problem}"
 
 
-def rows_text(table: Dataset) -> str:
-    """Say what of a table of text counts as its rows, for when their number is wrong."""
-    form, contents = table.table_form, table.contents
+def rows_text(table: Dataset, wanted: int) -> str:
+    """Say why a table of text may have another number of rows than is `wanted`."""
+    form, surplus = table.table_form, table.variables[""].shape[0] - wanted
     if "has_header" not in form:
         return ""
-    header = f"The header of {table.label} is taken to be {form['heading'][:60]!r}"
-    if not form["has_header"]:
-        header = f"The first row of {table.label} is taken to be no header"
-    return (
-        f" {header}" + "".join(f", and {each} went uncounted" for each in contents.left_out) + "."
-    )
+    causes = []
+    if form["has_header"] == (surplus < 0):
+        causes.append(_first_row_text(table))
+    elif form["has_header"]:
+        causes.append(f"Its header is taken to be {form['heading'][:60]!r}.")
+    if surplus > 0:
+        causes.append("Delete any total or note below the rows, and any second line of the header.")
+    elif table.contents.left_out:
+        causes.append(
+            f'{table.contents.left_out[0]} went uncounted. Write "" in one that is to count.'
+        )
+    return " " + " ".join(causes)
+
+
+def _first_row_text(table: Dataset) -> str:
+    form = table.table_form
+    if form["has_header"]:
+        return (
+            f"The header of {table.label} is taken to be {form['heading'][:60]!r}. If that is a "
+            "row, put the names of the columns above it."
+        )
+    mend = "put '# ' before it" if form.get("has_quoting") else "end the file's name in .csv"
+    return f"The first line of {table.label} is taken to be a row. If it is a header, {mend}."
+
+
+def warn_of_doubtful_header(table: Dataset, warn: Warn) -> None:
+    """This is for a table that has no array beside it, whose length would check the guess."""
+    if table.table_form.get("is_doubtful") and not table.parts:
+        warn("t" + _first_row_text(table)[1:])
+
+
+def check_members(table: Dataset, members: Sequence[str]) -> None:
+    """Rows go with members by their place, so a column of their names must agree with that."""
+    names = list(map(base_of, members))
+    for number, column in enumerate(table.table_form["columns"] if names else ()):
+        cells = []
+        with suppress(Refusal):  # A column of Parquet may hold no text.
+            labels = labels_in_column(table, number)
+            cells = list(map(base_of, labels.values[labels.codes]))
+        if cells != names and sorted(cells) == sorted(names):
+            raise Refusal(
+                f"{column} of {table.label} lists the members in another order than theirs, which "
+                f"is {list_text(names)}. Sort its rows so."
+            )
 
 
 def labels_in_column(table: Dataset, number: int) -> Labels:

@@ -14,8 +14,8 @@ from arraysplit_cli import formats
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.conventions.cf.coordinates import data_variables
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.columns import column_number, labels_in_column, rows_text
-from arraysplit_cli.dataset.text_labels import coded, labels_of_texts, number_in
+from arraysplit_cli.dataset.columns import check_members, column_number, labels_in_column, rows_text
+from arraysplit_cli.dataset.text_labels import coded, labels_of_texts, number_in, plain_number
 from arraysplit_cli.errors import Refusal, list_text, naming
 from arraysplit_cli.formats.csv.header import SAMPLE_LINES, find_form
 from arraysplit_cli.formats.tables import TableFormat
@@ -26,15 +26,15 @@ from arraysplit_cli.model.layout import Values
 from arraysplit_cli.partition.row_order import Labels
 from arraysplit_cli.storage import locate
 
-_SAVETXT = re.compile(r"-?\d\.\d{18}e[+-]\d\d")
-"""`numpy.savetxt` writes every number so, unless it is told otherwise."""
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _TABLES = ".csv", ".tsv"
 _KEEP = "surrogateescape"
 _TRUTHS = {"true": 1, "false": 0}
 
 
-def labels_in_file(path: str, column: str | None, lengths: Container[int]) -> tuple[Labels, str]:
+def labels_in_file(
+    path: str, column: str | None, lengths: Sequence[int], members: Sequence[str]
+) -> tuple[Labels, str]:
     """Return the labels, and what to tell a user if their number is not among the `lengths`."""
     if dataset := _array_file(path, column):
         return labels_in_array(dataset, data_variables(dataset.contents)[0], path), ""
@@ -42,7 +42,11 @@ def labels_in_file(path: str, column: str | None, lengths: Container[int]) -> tu
     if not (column or is_parquet):
         labels, heading = _listed_labels(path, lengths)
         if not heading:
-            return labels, ""
+            is_longer = len(labels.codes) - 1 in lengths
+            return (
+                labels,
+                " If its first line is a heading, or its last a total, delete that." * is_longer,
+            )
         is_unfit = len(labels.codes) not in lengths or _count_texts(labels) == 1
         if not (is_unfit and path.lower().endswith(_TABLES)):
             return labels, f" If its first line is a heading, give {path}:{heading}."
@@ -53,7 +57,9 @@ def labels_in_file(path: str, column: str | None, lengths: Container[int]) -> tu
         table = Dataset.of_file(path, format.contents_of(format.table(locate(path), None, column)))
     if not column and table.table_form["columns"][1:]:
         raise _which_column(path, table.table_form["columns"])
-    return labels_in_column(table, column_number(table, column) if column else 0), rows_text(table)
+    labels = labels_in_column(table, column_number(table, column) if column else 0)
+    check_members(table, members)
+    return labels, "" if len(labels.codes) in lengths else rows_text(table, lengths[0])
 
 
 def _listed_labels(path: str, lengths: Container[int]) -> tuple[Labels, str | None]:
@@ -149,7 +155,7 @@ def indices_in_file(path: str, check_room: Callable[[int], None]) -> Values:
                 numbers.append(_TRUTHS[line.lower()])
                 truths += 1
             else:
-                numbers.append(int(_plain_number(line).removesuffix(".0")))
+                numbers.append(int(plain_number(line).removesuffix(".0")))
         except (KeyError, OverflowError, ValueError):
             raise Refusal(
                 f"{path}: line {number} is {line[:40]!r}. Each line must hold one whole number, "
@@ -203,8 +209,4 @@ def _lines(
 
 
 def _cell(line: str) -> str:
-    return line[1:-1].replace('""', '"') if _QUOTED.fullmatch(line) else _plain_number(line)
-
-
-def _plain_number(text: str) -> str:
-    return repr(float(text)).removesuffix(".0") if _SAVETXT.fullmatch(text) else text
+    return line[1:-1].replace('""', '"') if _QUOTED.fullmatch(line) else line

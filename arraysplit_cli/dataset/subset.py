@@ -88,6 +88,10 @@ def subset_of(
         if subset.shuffle:
             from arraysplit_cli.partition.row_order import RowOrder
 
+            if dataset.table_form:
+                from arraysplit_cli.dataset.columns import warn_of_doubtful_header
+
+                warn_of_doubtful_header(dataset, warn)
             dimension, *others = usual_dimensions()
             if others or dataset.contents.schema.members:
                 raise UsageError("--shuffle reorders one --axis, and neither a grid nor --members.")

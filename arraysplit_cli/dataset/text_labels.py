@@ -4,29 +4,48 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from decimal import Decimal, InvalidOperation
-from functools import partial
+from itertools import pairwise
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 
-from arraysplit_cli.model.index_map import BLOCK
+from arraysplit_cli.formats.tables import MISSING
+from arraysplit_cli.model.layout import Values
 from arraysplit_cli.partition.row_order import Labels
 
-_NO_NUMBER = re.compile(r"|na|#?n/a|<na>|null", re.IGNORECASE)
-"""R, Excel, pandas and databases write a missing number so. Among texts, NA may be Namibia."""
+_SAVETXT = re.compile(r"-?\d\.\d{18}e[+-]\d\d")
+"""`numpy.savetxt` writes every number so, unless it is told otherwise."""
+_CODE = re.compile(r"[-+]?(0\d.*|\d+,\d{3})")
+"""Such a text equals no other, since 007 is not 7, and 1,000 need not be 1."""
+_NO_NUMBER = Decimal("inf"), "missing"
+_INVISIBLE = " \u200b\ufeff"
 
 
 def labels_of_texts(texts: Iterable[str]) -> Labels:
-    """They sort as numbers if all are such. Texts that differ only in their Unicode are one."""
-    labels = coded(map(partial(normalize, "NFC"), texts))
-    if any(number_in(value) is None for value in labels.values):
-        is_missing = labels.values == ""
-    else:
-        numbers = [number_in(value) or Decimal() for value in labels.values]
-        is_missing = np.array([number.is_nan() for number in numbers], bool)
-        order = sorted(range(len(numbers)), key=lambda n: 0 if is_missing[n] else numbers[n])
-        labels, is_missing = _in_order(labels, order), is_missing[order]
-    return replace(labels, unlabelled=is_missing[labels.codes] if is_missing.any() else None)
+    """Spellings of one text are one label. If all are numbers or all are truths, so are 1 and 1.0
+    or True and TRUE, and numbers sort as such."""
+    written = coded(texts)
+    names = [plain_number(normalize("NFC", text).strip(_INVISIBLE)) for text in written.values]
+    keys: list[Any] = names
+    is_missing = [name in ("", "#N/A", "<NA>") for name in names]
+    if all(number_in(name) is not None for name in names):
+        keys = list(map(_number_key, names))
+        is_missing = [key == _NO_NUMBER for key in keys]
+    elif all(name.lower() in ("true", "false") or MISSING.fullmatch(name) for name in names):
+        keys = [name.lower() for name in names]
+        is_missing = [key not in ("true", "false") for key in keys]
+    labels = _by_keys(names, written.codes, keys)
+    if not any(is_missing):
+        return labels
+    return replace(labels, unlabelled=np.array(is_missing)[written.codes])
+
+
+def _number_key(text: str) -> tuple[Decimal, str]:
+    number = number_in(text) or Decimal()
+    if number.is_nan():
+        return _NO_NUMBER
+    return number, text if _CODE.fullmatch(text) else ""
 
 
 def number_in(text: str) -> Decimal | None:
@@ -34,20 +53,26 @@ def number_in(text: str) -> Decimal | None:
     try:
         return None if "_" in text else Decimal(text.replace(",", "."))
     except InvalidOperation:
-        return Decimal("NaN") if _NO_NUMBER.fullmatch(text) else None
+        return Decimal("NaN") if MISSING.fullmatch(text) else None
+
+
+def plain_number(text: str) -> str:
+    return repr(float(text)).removesuffix(".0") if _SAVETXT.fullmatch(text) else text
 
 
 def coded(texts: Iterable[str]) -> Labels:
     known: dict[str, int] = {}
     codes = np.fromiter((known.setdefault(text, len(known)) for text in texts), np.uint32)
-    return _in_order(
-        Labels(np.array(list(known), object), codes), [known[text] for text in sorted(known)]
-    )
+    names = list(known)
+    known.clear()
+    return _by_keys(names, codes, names)
 
 
-def _in_order(labels: Labels, order: list[int]) -> Labels:
-    """Return the labels with their values in this order. Their old codes are overwritten."""
-    ranks = np.argsort(order).astype(np.min_scalar_type(len(order)))
-    for start in range(0, len(labels.codes), BLOCK):
-        labels.codes[start : start + BLOCK] = ranks[labels.codes[start : start + BLOCK]]
-    return Labels(labels.values[np.array(order, int)], labels.codes.astype(ranks.dtype))
+def _by_keys(names: list[str], codes: Values, keys: list[Any]) -> Labels:
+    """Return labels in the order of their keys. Those of one key are one, with the first's name."""
+    order = np.array(sorted(range(len(keys)), key=keys.__getitem__), int)
+    is_new = np.ones(len(order), bool)
+    is_new[1:] = [keys[a] != keys[b] for a, b in pairwise(order)]
+    ranks = np.empty(len(order), np.min_scalar_type(len(order)))
+    ranks[order] = is_new.cumsum() - 1
+    return Labels(np.array(names, object)[order[is_new]], ranks[codes])

@@ -4,6 +4,7 @@ So a table is cut, shuffled, compared and joined as any array is. All that its r
 such as the names of the columns, is its *form*, which their dtype carries into the manifest.
 """
 
+import re
 import struct
 import threading
 from abc import abstractmethod
@@ -26,6 +27,9 @@ from arraysplit_cli.storage import AnyPath, File, Location, locate
 Form = Mapping[str, Any]
 """This JSON has the names of the "columns", and a "heading" that is equal where rows can be mixed.
 The rest is the format's own."""
+
+MISSING = re.compile(r"|nan?|#?n/a|<na>|null", re.IGNORECASE)
+"""R, Excel, pandas and databases write a missing number so. Among texts, NA may be Namibia."""
 
 _FRAME = struct.Struct("<QQ")
 """An unfinished table is runs of rows in any order. Each begins with its first row and its size."""

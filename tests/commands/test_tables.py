@@ -134,6 +134,8 @@ SAVED = {
     "spaces": "\n".join(lines_of()).replace(",", " , ").replace("label", "LABEL"),
     "index": TABLE.to_csv(),
     "R": TABLE.to_csv(sep="\t", index_label=False),
+    "R with spaces": TABLE.assign(note="n").to_csv(sep=" ", index=False, quoting=2),
+    "invisible": CLEAN.replace(",007,", ",007\u200b,", 2).replace(",cat,", ",cat\xa0,", 3),
     "Unicode": CLEAN.replace("Zürich", unicodedata.normalize("NFD", "Zürich"), 9),
 }
 
@@ -164,6 +166,69 @@ def test_a_first_row_of_numbers_is_a_header_only_if_it_is_unlike_the_others(head
     assert part.iloc[:, 2].tolist() == np.load("o/x-00002.npy").tolist()
     run("join o/n.manifest.json -o back.csv")
     assert Path("back.csv").read_bytes() == Path("n.csv").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "cells", ["1 1.0 2 2.00 1e0 -0 0", "TRUE True false FALSE true false true"]
+)
+def test_spellings_of_a_number_or_a_truth_are_one_label(cells):
+    Path("n.csv").write_text("n\n" + "\n".join((cells.split() * 9)[:60]))
+    wanted = [list(own.index) for _, own in pd.read_csv("n.csv").groupby("n")]
+    assert rows_in(run("split x.npy --by n.csv:n --json").json) == wanted
+
+
+def test_groups_that_differ_only_in_letter_case_get_a_warning():
+    Path("t.csv").write_text(CLEAN.replace(",cat,", ",Cat,", 1))
+    assert "both 'Cat' and 'cat'" in run("split x.npy -n 2 --group-by t.csv:label").err
+
+
+@pytest.mark.parametrize("delimiter", [" ", ","])
+def test_a_table_of_numpy_keeps_its_header(delimiter):
+    table = np.stack([ROWS, ROWS % 2], 1)
+    np.savetxt("n.txt", table, delimiter=delimiter, header=f"row{delimiter}odd")
+    run("split x.npy n.txt --together --by odd -o o")
+    assert np.loadtxt("o/n-1.txt", delimiter=delimiter).tolist() == table[1::2].tolist()
+
+
+@pytest.mark.parametrize(
+    ("first", "rows", "is_header", "mend"),
+    [
+        ("", [f"img{n}.png,{'ab'[n % 2]}" for n in ROWS], False, None),
+        ("file,kind\n", [f"img{n}.png,{'ab'[n % 2]}" for n in ROWS], True, None),
+        ("0\n", [str(n % 2) for n in ROWS], True, "# "),
+        ("", [f"a{'b' * n},c{'d' * n}" for n in ROWS], False, "one,other\n"),
+    ],
+)
+def test_a_wrong_guess_of_the_header_is_never_silent(first, rows, is_header, mend):
+    Path("n.csv").write_text(text := first + "\n".join(rows))
+    warnings = run("split n.csv -n 2 -o alone --json").json["warnings"]
+    assert len(warnings) == bool(mend)
+    if mend:
+        advice = "put '# ' before it" if is_header else "put the names of the columns above it"
+        assert advice in warnings[0]
+        assert advice in refused("split x.npy n.csv --together -n 2")
+        Path("n.csv").write_text(mend + text)
+    run("split x.npy n.csv --together -n 2 -o o")
+    assert Path("o/n-00001.csv").read_text().splitlines()[is_header or bool(mend) :] == rows[30:]
+
+
+def test_a_table_lists_members_in_the_order_of_their_names():
+    names = [f"demo_{n}" for n in range(12)]
+    with h5py.File("e.h5", "w") as file:
+        for name in names:
+            file[f"{name}/steps"] = np.arange(3)
+    table = pd.DataFrame({"name": names, "odd": ROWS[:12] % 2})
+    table.to_csv("e2.csv", index=False)
+    line = "split e.h5 e2.csv --together --members 'demo_*' -n 2"
+    run(f"{line} --shuffle -o o")
+    run("verify o")
+    for part in ("00000", "00001"):
+        with h5py.File(f"o/e-{part}.h5") as file:
+            assert list(pd.read_csv(f"o/e2-{part}.csv").name) == sorted(file, key=names.index)
+    assert "rising order" in refused(f"{line} --slice ::-1", status=2)
+    table.sort_values("name").to_csv("e2.csv", index=False)
+    assert "another order" in refused(line)
+    assert "another order" in refused("split e.h5 --members 'demo_*' --by e2.csv:odd")
 
 
 def test_each_line_of_plain_text_is_a_row():
@@ -204,6 +269,9 @@ def test_a_table_of_one_column_needs_no_name():
         (CLEAN.replace(",2.5,", ",NA,"), "--stratify t.csv:dose", "no value in row 1"),
         (CLEAN + "Total,,,9,,\n", "--stratify t.csv:dose", "61 labels, and x.npy has 60 rows"),
         (CLEAN + "Total,,,9,,\n", "t.csv --together", "x.npy has 60 and t.csv has 61 rows"),
+        (CLEAN + "Total,,,9,,\n", "--group-by t.csv:patient", "Delete any total"),
+        (CLEAN.replace(",cat,", ",#N/A,"), "--stratify t.csv:label", "no value in row 0"),
+        (CLEAN, "t.csv --together --select label=cat,a/b", "is not NAME=VALUE"),
         ("dose\n" + "1\n" * 59, "--stratify t.csv", "59 labels"),
         (CLEAN.replace("dose", "Label"), "--stratify t.csv:LABEL", "columns 3 and 4"),
         (CLEAN.replace("cat", "cat, big", 1), "--stratify t.csv:dose", "line 2 of t.csv has 7"),

@@ -57,6 +57,10 @@ def _planned(
     sources, rules = _sources(group, options, observer.warn), options.rules
     _check_lengths(sources)
     dataset, choice = sources[0][0], options.settings.recipe.choice
+    if dataset.table_form and not (rules.labels or any(options.rows[1:])):
+        from arraysplit_cli.dataset.columns import warn_of_doubtful_header
+
+        warn_of_doubtful_header(dataset, observer.warn)
     if dataset.contents.is_checkpoint and dataset.contents.schema.members and not choice.members:
         from arraysplit_cli.commands.split.checkpoints import by_bytes
 

@@ -26,6 +26,8 @@ from arraysplit_cli.storage import locate
 
 _ORDER_BYTES, _LABELLED_BYTES, _GROUP_BYTES = 4, 20, 120
 """Planning takes so much memory for each row, without and with labels, and for each group."""
+_TEXT_BYTES = 100
+"""Reading labels as text takes so much more for each distinct one than it keeps."""
 
 
 def row_order_of(sources: Sequence[Uncut], options: SplitOptions, warn: Warn) -> RowOrder:
@@ -45,8 +47,14 @@ def row_order_of(sources: Sequence[Uncut], options: SplitOptions, warn: Warn) ->
                     f"{fact}. It looks like a table. Save it as CSV, and name its column of labels."
                 )
             warn(f"{fact}.")
-    if groups:
-        check_room(what, length * each + len(groups.values) * _GROUP_BYTES, resources)
+    if groups and groups.values.dtype.hasobject:
+        _warn_of_letter_case(groups, group_by, warn)
+    texts = [own.values for own in (strata, groups, by) if own and own.values.dtype.hasobject]
+    if groups or texts:
+        more = (
+            sum(map(len, texts)) * _TEXT_BYTES + len(groups.values if groups else ()) * _GROUP_BYTES
+        )
+        check_room(what, length * each + more, resources)
     if by and not length:
         raise Refusal(f"{sources[0][0].label} has no rows, so --by would make no part.")
     if by and len(by.values) > MAX_PARTS:
@@ -56,6 +64,15 @@ def row_order_of(sources: Sequence[Uncut], options: SplitOptions, warn: Warn) ->
             "with a rule such as --sections."
         )
     return RowOrder(seed, strata or None, groups or None, by or None)
+
+
+def _warn_of_letter_case(groups: Labels, name: str | None, warn: Warn) -> None:
+    """One patient who was typed in two ways could land in two parts."""
+    known: dict[str, str] = {}
+    for text in groups.values:
+        if (first := known.setdefault(text.casefold(), text)) != text:
+            warn(f"{name} has both {first!r} and {text!r}, which --group-by takes for two groups.")
+            return
 
 
 def _labels(
@@ -120,7 +137,7 @@ def _in_file(
         raise UsageError(f"{option} {name} is no {nor}.{close}{listed}")
     for dataset, _ in sources:
         dataset.check_list(path)
-    return lists.labels_in_file(path, column, lengths)
+    return lists.labels_in_file(path, column, lengths, datasets[0].contents.schema.members)
 
 
 def _left_out(

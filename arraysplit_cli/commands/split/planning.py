@@ -63,8 +63,10 @@ def plan_splits(
         shared, order = _cuts(sources, options, rules, warn)
     pairs = [(source, options) for source in sources]
     if sources[-1][0].table_form and not sources[0][0].table_form:
-        from arraysplit_cli.commands.split.tables import without_storage
+        from arraysplit_cli.commands.split.tables import rising_in_parts, without_storage
 
+        if order is not None and sources[0][0].contents.schema.members:
+            order = rising_in_parts(order, shared[0].edges)
         pairs = [
             (own, without_storage(options) if own[0].table_form else options) for own in sources
         ]

@@ -2,17 +2,27 @@
 
 import os
 from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import numpy as np
 
 from arraysplit_cli import formats
 from arraysplit_cli.commands.output_storage import Target
 from arraysplit_cli.commands.split.split_options import SplitOptions, Uncut
 from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.columns import columns_text, find_column, rows_selected, rows_text
+from arraysplit_cli.dataset.columns import (
+    check_members,
+    columns_text,
+    find_column,
+    rows_selected,
+    rows_text,
+)
 from arraysplit_cli.dataset.source import open_source
 from arraysplit_cli.errors import Refusal, UsageError
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.model.index_map import IndexMap
 
 
 def with_tables(
@@ -55,10 +65,25 @@ def _following(table: Dataset, leader: Uncut) -> Uncut:
     if own.length != length:
         raise Refusal(
             f"--together needs equal lengths, but {dataset.label} has {length:,} and "
-            f"{table.label} has {own.length:,} rows.{rows_text(table)}"
+            f"{table.label} has {own.length:,} rows.{rows_text(table, length)}"
         )
+    if members := dataset.opened.contents.schema.members:
+        check_members(table, members)
+        if rows is not None and (np.diff(rows.part(0, len(rows)).astype(int)) < 0).any():
+            raise UsageError(
+                f"members lie in the order of their names, so the rows of {table.label} cannot be "
+                "reordered beside them. Choose them in rising order."
+            )
     table = table if rows is None else table.take(own, rows)
     return table, find_dimensions(table.contents, [0], ())
+
+
+def rising_in_parts(order: IndexMap, edges: Sequence[int]) -> IndexMap:
+    """A file keeps its members by name and not as they were dealt, and a table must match it."""
+    rows = np.array(order.indices)
+    for start, stop in pairwise(edges):
+        rows[start:stop].sort()
+    return IndexMap(rows)
 
 
 def without_storage(options: SplitOptions) -> SplitOptions:

@@ -139,7 +139,10 @@ class Csv(TableFormat):
         with _lines(path) as file:
             lines = list(islice(file, SAMPLE_LINES))
         if "\0" in (start := "".join(lines)):
-            raise Refusal(f"{path} is UTF-16, or no text at all. Save it as CSV in UTF-8.")
+            raise Refusal(
+                f"{path} is no plain text. It may be UTF-16, a workbook, or compressed. Save it as "
+                'CSV in UTF-8, which Excel calls "CSV UTF-8".'
+            )
         if not (expected and f"{start}\n".startswith(expected.get("head", "\0"))):
             expected, is_wide = find_form(lines, column)
             if path.name.lower().endswith(".txt") and not (column or is_wide):

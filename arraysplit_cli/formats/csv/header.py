@@ -10,15 +10,20 @@ from itertools import pairwise
 from statistics import median_high
 from typing import Any, NamedTuple
 
-from arraysplit_cli.formats.tables import Form, column_key
+from arraysplit_cli.formats.tables import MISSING, Form, column_key
 
 SAMPLE_LINES = 200
 _TITLE_LINES = 20
 _BOM = "\xef\xbb\xbf"
+_NUMPY_MARK = "# "
+"""`numpy.savetxt` puts this before a header."""
 _SEPARATORS = "\t;,|"
 """Of two that fit equally well the first wins, since it is less likely to occur within cells."""
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
 _WHOLE, _YEAR = re.compile(r"-?\d+"), re.compile(r"(19|20)\d\d")
+_BARE_CELL = rf'(?:{_NUMBER.pattern}|"[^"]*"|NA|nan|TRUE|FALSE)'
+_SPACED = re.compile(rf"#.*|{_BARE_CELL}(?: +{_BARE_CELL})+")
+"""NumPy and R separate cells by spaces. Among plain words, a space separates nothing."""
 
 csv.field_size_limit(2**31 - 1)
 
@@ -49,16 +54,23 @@ def decoded(cell: str) -> str:
 def find_form(lines: Sequence[str], column: str | None = None) -> tuple[Form, bool]:
     """Return the form of a table, and whether all these lines below its titles have several cells.
 
-    Its "head" is all that lies above the rows, which each part repeats.
+    Its "head" is all that lies above the rows, which each part repeats. It "is_doubtful" if its
+    cells do not show where the rows begin.
     """
     plain = [line.removeprefix(_BOM) for line in lines[:1]] + list(lines[1:])
     if told := re.fullmatch(r'"?sep=([^"\s]|\t)"?[\t;,\s]*', "".join(plain[:1]), re.IGNORECASE):
         plain[0] = ""  # Excel reads its separator from such a line.
-    readings = (_reading(plain, each, column) for each in (told[1] if told else _SEPARATORS))
+    texts = list(filter(None, map(str.strip, plain)))
+    is_spaced = texts[1:] and " " in texts[0] and all(map(_SPACED.fullmatch, texts[1:]))
+    separators = told[1] if told else _SEPARATORS + " " * bool(is_spaced)
+    readings = (_reading(plain, each, column) for each in separators)
     score, separator, header, below = max(readings, key=lambda reading: reading[0])
     is_wide = all(row.cells[1:] for row in (header, *below))
     is_wide &= header.lines.start <= min(_TITLE_LINES, len(below))
-    if not (has_header := bool(score[0]) or _has_names(header, below)):
+    is_told = score[0] or "".join(plain[header.lines.start :]).startswith(_NUMPY_MARK)
+    has_header, is_sure = (True, True) if is_told else _has_names(header, below)
+    if not has_header:
+        is_sure &= not "".join(plain[: header.lines.start]).strip()
         numbers = list(map(str, range(len(header.cells))))
         header = _Row(numbers, range(bool(told)))  # What seemed to be titles may be short rows.
     if head := "".join(lines[: header.lines.stop]):
@@ -67,6 +79,7 @@ def find_form(lines: Sequence[str], column: str | None = None) -> tuple[Form, bo
         "columns": header.cells,
         "heading": separator.join(header.cells[: header.extent]),
         "has_header": has_header,
+        "is_doubtful": not is_sure,
         "separator": separator,
         "head": head or _BOM * "".join(lines[:1]).startswith(_BOM),
     }, is_wide
@@ -108,6 +121,8 @@ def _reading(
 def _rows(lines: Sequence[str], separator: str) -> Iterator[_Row]:
     records, start = reader(lines, separator), 0
     for cells in records:
+        if separator == " " and cells[:1] == ["#"]:
+            del cells[0]
         yield _Row(list(map(decoded, cells)), range(start, start := records.line_num))
 
 
@@ -127,26 +142,44 @@ def _header_among(rows: Sequence[_Row]) -> int:
     return place
 
 
-def _has_names(first: _Row, below: Sequence[_Row]) -> bool:
-    """Whether the first row is a header, which it is not if it looks like the others."""
-    others = [row.cells for row in below if row.cells != first.cells]
-    columns = [
-        (name, [row[n] for row in others if n < len(row) and row[n]])
-        for n, name in enumerate(first.cells)
-    ]
-    numeric = [pair for pair in columns if pair[1] and all(map(_NUMBER.fullmatch, pair[1]))]
-    if not all(_NUMBER.fullmatch(name) for name, _ in numeric):
-        return True
-    if not numeric:
-        recurs = [name in cells for name, cells in columns if 0 < 2 * len(set(cells)) <= len(cells)]
-        return not (recurs and all(recurs))
-    # Columns may be named by years or wavelengths, or numbered as pandas does it.
-    names, *rows = zip(*([name, *cells] for name, cells in numeric), strict=False)
-    if not (numeric[2:] and rows[2:]):
-        cells = [cell for row in rows for cell in row]
-        looks = (look for look in (_YEAR, _WHOLE) if all(map(look.fullmatch, names)))
-        return any(not any(map(look.fullmatch, cells)) for look in looks)
-    return _rises(names) and not any(map(_rises, rows))
+def _has_names(first: _Row, below: Sequence[_Row]) -> tuple[bool, bool]:
+    """Return whether the first row is a header, and whether that is sure. A cell is a name if it is
+    unlike those below it. Where no column tells, the row is a header, as it is for pandas."""
+    numeric, votes = list[list[str]](), set[bool]()
+    # Tables that were put end to end repeat their header, but in one column so may any label.
+    others = [row.cells for row in below if row.cells != first.cells or not first.cells[1:]]
+    for n, name in enumerate(first.cells):
+        cells = [row[n] for row in others if n < len(row) and not MISSING.fullmatch(row[n])]
+        if not (n or name) and len(set(cells)) == len(others):
+            return True, True  # pandas and R leave the index unnamed.
+        if MISSING.fullmatch(name) or not cells:
+            continue
+        if all(map(_NUMBER.fullmatch, cells)):
+            if not _NUMBER.fullmatch(name):
+                return True, True
+            numeric.append([name, *cells])
+        elif 2 * len(looks := set(map(_look, cells))) <= len(cells):
+            votes.add(_look(name) not in looks)
+    is_numbered = first.cells == list(map(str, range(len(first.cells))))
+    if numeric and _are_names(*zip(*numeric, strict=False)):
+        return True, votes == {True} or (is_numbered and len(numeric) > 2)
+    if numeric:
+        return False, not (is_numbered or True in votes)
+    return False not in votes, len(votes) == 1
+
+
+def _look(cell: str) -> str:
+    """Dates, or the names of numbered files, look alike."""
+    return re.sub(r"\d+", "0", cell)
+
+
+def _are_names(first: Sequence[str], *rows: Sequence[str]) -> bool:
+    """Columns may be named by years or wavelengths, or numbered as pandas does it."""
+    if first[2:] and rows[2:]:
+        return _rises(first) and not any(map(_rises, rows))
+    cells = [cell for row in rows for cell in row]
+    looks = (look for look in (_YEAR, _WHOLE) if all(map(look.fullmatch, first)))
+    return _rises(first) and any(not any(map(look.fullmatch, cells)) for look in looks)
 
 
 def _rises(numbers: Sequence[str]) -> bool:
