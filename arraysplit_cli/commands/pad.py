@@ -29,8 +29,12 @@ class Amount(NamedTuple):
     to: Sequence[int] = ()
     multiple_of: Sequence[int] = ()
 
+    @property
+    def given(self) -> int:
+        return len(self.widths or self.to or self.multiple_of)
+
     def for_lengths(self, lengths: Sequence[int]) -> list[Pair]:
-        given = len(self.widths or self.to or self.multiple_of)
+        given = self.given
         if given not in (1, len(lengths)):
             raise UsageError(
                 f"{given} amounts were given for the {len(lengths)} axes {tuple(lengths)}. "
@@ -76,7 +80,11 @@ def pad(
         format = settings.target.format_for(output.rstrip("/"), dataset.contents.format)
         dataset = dataset if settings.target.is_ome else with_place(dataset, format)
         contents = dataset.contents
-        axes = _all_axes(contents, choice.copies) if axes is None else axes
+        if axes is None:
+            axes = _all_axes(contents, choice.copies)
+            if contents.format == "tiff" and amount.given == 1:  # Nobody means to add bands.
+                dims = max((image.dims for image in contents.arrays), key=len)
+                axes = [dim or n for n, dim in enumerate(dims) if dim not in ("c", "s")] or axes
         dimensions = find_dimensions(contents, axes, choice.copies) if axes else []
         widths = amount.for_lengths([d.length for d in dimensions]) if dimensions else []
     dataset, ordered = for_target(dataset, dimensions, settings.target)

@@ -155,10 +155,8 @@ def _with_transform(dataset: Dataset) -> Dataset:
     axes = [_coordinate(contents, image, place) for place in (0, 1)]
     linked = [v for v in contents.arrays if v.name in silent and set(v.dims) & set(image.dims)]
     geographic = [v for v in linked if cf.is_latitude(v) or cf.is_longitude(v)]
-    if (
-        all(axes)
-        and (places := [image.dims.index(a.dim(0)) for a in axes if a])[0] + 1 != places[1]
-    ):
+    places = [image.dims.index(axis.dim(0)) for axis in axes if axis]
+    if len(places) == 2 and places[0] + 1 != places[1]:
         raise Refusal(
             f"a GeoTIFF needs its rows and then its columns, and {image.label} has "
             f"{', '.join(map(str, image.dims))}. Put them so with --transpose."

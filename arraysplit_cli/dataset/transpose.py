@@ -125,7 +125,10 @@ def _transposed(dataset: Dataset, orders: Orders) -> Dataset:
 def _variable(variable: Variable, order: Shape) -> Variable:
     """Whoever transposes a file wants its bytes in the new order, and no mark that says so."""
     variable = variable.with_axes(order)
-    layout = variable.layout.transposed(order)._replace(order="C", axes=None)
+    layout = variable.layout
+    if len(layout.chunk or order) != len(order):  # A stack has the layout of one of its files.
+        layout = layout._replace(chunk=None, shard=None, encoding=None)
+    layout = layout.transposed(order)._replace(order="C", axes=None)
     return replace(variable, layout=layout, storage=variable.storage._replace(order="C"))
 
 

@@ -1,9 +1,11 @@
 """TIFF's structure and codecs. tifffile and rasterio write the sources and read the outputs."""
 
+import random
 import struct
 import sys
 import zlib
 from glob import glob
+from itertools import product
 from pathlib import Path
 
 import imagecodecs
@@ -13,7 +15,7 @@ import tifffile
 
 import arraysplit_cli
 from tests.formats.rasters import TILED, opened, pixels, save_raster, seen
-from tests.support import left_out, refused, run
+from tests.support import attempt, left_out, refused, run
 
 STORED = {
     "plain strips": ("u1", {"blockysize": 7}),
@@ -274,6 +276,20 @@ def test_exif_and_private_tags_come_back_with_the_whole(format):
             found = [file.pages[0].tags.valueof(code) for code in (34665, 65010, 65011, 65012)]
         assert found == [{"ExposureTime": (1, 250)}, "lens 7", (1.5, 2), None]
     assert "the tags of" in left_out("convert in.tif -o cut.tif --slice x=1:")
+
+
+@pytest.mark.parametrize("compress", ["deflate", "jpeg"])
+def test_no_wrong_number_in_a_tag_is_unexpected(compress):
+    save_raster("sound.tif", pixels((3, 20, 20), "u1"), **TILED, compress=compress)
+    with tifffile.TiffFile("sound.tif") as file:
+        places = [tag.offset for tag in file.pages[0].tags]
+    changes = product(places, ((2, 4), (4, 2), (4, 2**28), (8, 0), (8, 2**16 - 1)))
+    for place, (field, number) in random.Random(0).sample(list(changes), 40):
+        data = bytearray(Path("sound.tif").read_bytes())
+        struct.pack_into("<H" if field == 2 else "<I", data, place + field, number)
+        Path("in.tif").write_bytes(data)
+        result = attempt("convert in.tif -o out.tif --slice 0=1: --force")
+        assert not result.status or "in.tif" in result.err
 
 
 def test_a_codec_that_needs_the_extra_names_it(monkeypatch):

@@ -13,6 +13,7 @@ from arraysplit_cli.formats.codecs import working_bytes
 from arraysplit_cli.formats.conversion import name_losses, out_of_netcdf3
 from arraysplit_cli.formats.tiff import coding, geo, metadata, microscopy
 from arraysplit_cli.formats.tiff.coding import Coding
+from arraysplit_cli.formats.tiff.directories import Code
 from arraysplit_cli.formats.tiff.images import MASK_NAME
 from arraysplit_cli.formats.tiff.segments import rows_axis
 from arraysplit_cli.model.box import Shape
@@ -89,22 +90,24 @@ def _adapted(array: Variable, samples: str | None, is_mask: bool, leave_out: Lea
     if is_mask and dtype.str[1:] not in ("b1", "u1"):
         raise Refusal(f"{array.name} must stay bool. Cast only the image, with --cast data=DTYPE.")
     is_alike = bands == native.get("bands") and not array.is_retyped
-    photometric = native.get("photometric") if is_alike or native.get("photometric") == 0 else None
+    photometric = native.get("photometric")
+    if is_mask:
+        photometric = metadata.MASK
+    elif photometric == metadata.MASK or not (is_alike or photometric == metadata.MINISWHITE):
+        photometric = None
     own = {
         "format": "tiff",
         "order": native.get("order", "<"),
         "samples": samples,
         "strip_bytes": native.get("strip_bytes") or _USUAL_STRIP_BYTES,
         "tile_tags": tile_tags,
-        "photometric": metadata.MASK
-        if is_mask
-        else None
-        if photometric == metadata.MASK
-        else photometric,
+        "photometric": photometric,
         "is_mask": is_mask,
         "is_sparse": bool(native.get("is_sparse")),
         "is_described": bool(native.get("is_described")),
-        "tags": [tag for tag in native.get("tags", []) if is_alike or tag[0] in (700, 33723)],
+        "tags": [
+            tag for tag in native.get("tags", []) if is_alike or tag[0] in (Code.XMP, Code.IPTC)
+        ],
     }
     return Variable("", shape, layout, storage, array.dims, attributes, native=own)
 
@@ -125,7 +128,7 @@ def _samples_of(array: Variable) -> str | None:
     if not any(names[-3:]) and shape[-1] <= _MOST_LAST_CHANNELS and shape[-1] < min(shape[-3:-1]):
         return "last"
     if native and array.axes is None and any(names) and native["samples"] != "last":
-        return "planes" if native["samples"] else None
+        return "planes" if native["samples"] else None  # A TIFF keeps its pages or its planes.
     if georeference.is_placed(array.attributes) or names[-3] == "s":
         return "planes"
     is_stack = len(shape) > 3 or names[0] in ("t", "z") or shape[0] > _MOST_BANDS

@@ -15,11 +15,11 @@ from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.elements import dense, raw_bytes
 from arraysplit_cli.model.layout import DType, Values
 
-NONE, DEFLATE, ZSTD = 1, 8, 50000
+NONE, JPEG, DEFLATE, ZSTD = 1, 7, 8, 50000
 WRITTEN = {NONE: "none", 5: "lzw", DEFLATE: "gzip", 32773: "packbits", 34925: "lzma", ZSTD: "zstd"}
 """These compressions take plain bytes, and lose nothing."""
 SYNONYMS = {32946: DEFLATE, 50013: DEFLATE, 34926: ZSTD}
-MAY_LOSE = {7: "jpeg", 34712: "jpeg2000", 34887: "lerc", 50001: "webp", 50002: "jpegxl"}
+MAY_LOSE = {JPEG: "jpeg", 34712: "jpeg2000", 34887: "lerc", 50001: "webp", 50002: "jpegxl"}
 MAY_LOSE |= {33003: "jpeg2000", 33005: "jpeg2000", 34892: "jpeg", 52546: "jpegxl"}
 """Tiles with these move as they are stored, and are never encoded again."""
 DIFFERENCES, FLOAT_DIFFERENCES = 2, 3
@@ -54,9 +54,11 @@ class _QuickDeflate(Deflate):
 
         size = min(max(len(data) // 32, _LEAST_SAMPLE), 4 * _LEAST_SAMPLE)
         usual = len(super().encode(sample := data[len(data) // 3 :][:size]))
-        quick = partial(isal_zlib.compress, level=2), Deflate(1).encode
-        fitting = (own for own in quick if usual > size / 3 and len(own(sample)) <= 1.005 * usual)
-        return next(fitting, super().encode)(data)
+        if usual > size / 3:  # What shrinks more than that is no noise.
+            for quick in (partial(isal_zlib.compress, level=2), Deflate(1).encode):
+                if len(quick(sample)) <= 1.005 * usual:
+                    return quick(data)
+        return super().encode(data)
 
 
 class _Lzma(Step):

@@ -20,7 +20,11 @@ from arraysplit_cli.formats.tiff.images import MASK_NAME, Image, TiffStore
 from arraysplit_cli.model.contents import LONE_NAME, Compression, Contents, Storage, Variable
 from arraysplit_cli.model.layout import Values
 
-_SHARED = (256, 257, 258, 259, 277, 278, 284, 317, 322, 323, 339, 347, *geo.CODES, Code.GDAL_NODATA)
+_SHARED = (
+    *(Code.WIDTH, Code.LENGTH, Code.BITS, Code.SAMPLES, Code.SAMPLE_FORMAT, Code.PLANAR),
+    *(Code.STRIP_ROWS, Code.TILE_WIDTH, Code.TILE_LENGTH, Code.COMPRESSION, Code.PREDICTOR),
+    *(Code.JPEG_TABLES, Code.GDAL_NODATA, *geo.CODES),
+)
 """The pages of one array must agree in these."""
 _OF_SHAPE = ("shape", "axes", "dims", "description", "truncated")
 _DIMS = {"T": "t", "Z": "z", "C": "c", "Y": "y", "X": "x"}
@@ -71,7 +75,9 @@ def _variable(name: str, image: Image, has_mask: bool) -> Variable:
     storage = Storage(
         "C", None if is_plain else layout.chunk, None, Compression(compression.lower())
     )
-    photometric = int(page.photometric)
+    # The attributes tell these kinds of colour, and JPEG's own are among the tags of its tiles.
+    is_told = page.photometric in (metadata.MINISBLACK, metadata.RGB, metadata.PALETTE)
+    is_told |= page.compression == coding.JPEG
     copied = (
         (code, directory.tag(code)) for code in other_tags.COPIED if code in directory.entries
     )
@@ -84,7 +90,7 @@ def _variable(name: str, image: Image, has_mask: bool) -> Variable:
         "strip_bytes": page.rowsperstrip * page.imagewidth * page.shaped[4] * layout.dtype.itemsize,
         "coding": [page.bitspersample, image.compression, image.predictor],
         "tile_tags": image.tile_tags if is_lossy else [],
-        "photometric": None if photometric in (1, 2, 3) or page.compression == 7 else photometric,
+        "photometric": None if is_told else int(page.photometric),
         "is_mask": name == MASK_NAME,
         "is_sparse": not tables.sizes.all(),
         "is_described": kind not in ("generic", "uniform"),

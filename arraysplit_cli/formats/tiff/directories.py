@@ -44,7 +44,10 @@ class Code(IntEnum):
     CHILDREN = 330
     EXTRA_SAMPLES = 338
     SAMPLE_FORMAT = 339
+    JPEG_TABLES = 347
+    XMP = 700
     PIXEL_SCALE = 33550
+    IPTC = 33723
     TIEPOINTS = 33922
     MATRIX = 34264
     GEO_KEYS = 34735
@@ -53,6 +56,10 @@ class Code(IntEnum):
     GDAL_METADATA = 42112
     GDAL_NODATA = 42113
     RPC = 50844
+
+
+STRIP_TABLES = Code.STRIP_OFFSETS, Code.STRIP_SIZES
+TILE_TABLES = Code.TILE_OFFSETS, Code.TILE_SIZES
 
 
 class Tag(NamedTuple):
@@ -151,9 +158,7 @@ class Directory:
     @property
     def tables(self) -> tuple[Code, Code]:
         """These tags hold the offsets and the sizes of the page's tiles or strips."""
-        if Code.TILE_OFFSETS in self.entries:
-            return Code.TILE_OFFSETS, Code.TILE_SIZES
-        return Code.STRIP_OFFSETS, Code.STRIP_SIZES
+        return TILE_TABLES if Code.TILE_OFFSETS in self.entries else STRIP_TABLES
 
 
 def pages_of(file: File) -> Iterator[tuple[Directory, int | None]]:

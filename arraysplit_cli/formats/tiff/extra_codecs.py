@@ -12,7 +12,7 @@ from arraysplit_cli.formats.tiff.directories import LONG, SHORT, Code, Directory
 from arraysplit_cli.model.layout import DType, Values
 
 _FAX, _OLD_JPEG, _LERC = (2, 3, 4), 6, 34887
-_JPEG = (_OLD_JPEG, 7, 33007, 34892)
+_JPEG = (_OLD_JPEG, coding.JPEG, 33007, 34892)
 _SELF_SIZED = (22610, 33003, 33004, 33005, 34712, 34933, 34934, 50001, 50002, 52546)
 """A tile in JPEG XR, JPEG 2000, PNG, WebP or JPEG XL states its own size, as one in JPEG does."""
 _FAX_OPTIONS, _LERC_OPTIONS = (Code.FILL_ORDER, 292, 293), 50674
@@ -76,6 +76,7 @@ class Decoder:
         tags |= {code: directory.tag(code) for code in _FAX_OPTIONS if code in directory.entries}
         tags[Code.COMPRESSION] = Tag(SHORT, [self.page.compression])
         tags[Code.PHOTOMETRIC] = tags[Code.STRIP_OFFSETS] = Tag(SHORT, [1])
+        # The strip follows the tags, whose size does not depend on its offset.
         tags[Code.STRIP_OFFSETS] = Tag(LONG, [len(front_of(directory.form, [tags]))])
         values: Values = imagecodecs.tiff_decode(bytes(front_of(directory.form, [tags])) + data)
         return values

@@ -49,7 +49,8 @@ def read(page: Directory) -> dict[str, Any]:
 
 
 def _keys_in(page: Directory) -> Keys:
-    if len(numbers := page.numbers(Code.GEO_KEYS)) < 4:
+    numbers = page.numbers(Code.GEO_KEYS)
+    if len(numbers) < 4 or not all(isinstance(n, int) and 0 <= n < 2**16 for n in numbers):
         return {}
     texts = page.tag(Code.GEO_TEXTS).values.tobytes() if Code.GEO_TEXTS in page.entries else b""
     stores: dict[int, list[Any]] = {

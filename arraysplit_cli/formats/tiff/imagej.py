@@ -21,16 +21,8 @@ VERSION = f"{PREFIX}ImageJ"
 CODES = (50838, 50839)
 _LUTS, _LUT_BYTES = f"{BAND}lut", 3 * 256
 _UNIT = "TIFFTAG_RESOLUTIONUNIT"
-_OF_SHAPE: tuple[str, ...] = (
-    "images",
-    "channels",
-    "slices",
-    "frames",
-    "hyperstack",
-    "order",
-    "SCIFIO",
-)
-_OF_SHAPE += ("shape", "axes", "rgb", "colormapped", "colormaped")
+_OF_SHAPE = {"images", "channels", "slices", "frames", "hyperstack", "order", "SCIFIO"}
+_OF_SHAPE |= {"shape", "axes", "rgb", "colormapped", "colormaped"}
 _STEPS = {"z": "spacing", "t": "finterval"}
 _UNITS = {"x": "unit", "y": "yunit", "z": "zunit", "t": "tunit"}
 _WORDS = {"µm": "micron", "µs": "us", "s": "sec", "in": "inch", "Å": "\\u00C5"}
@@ -75,10 +67,8 @@ def _calibration(
         unit = None if text.strip() in ("", "pixel", "pixels") else calibration.symbol_of(text)
         step = None
         if letter in _STEPS:
-            step = rest.pop(_STEPS[letter], None)
-            step = (
-                1 if step is None and letter == "z" and "Z" in sizes and has_unit and unit else step
-            )
+            is_deep = letter == "z" and "Z" in sizes and has_unit and unit
+            step = rest.pop(_STEPS[letter], 1 if is_deep else None)
         elif has_unit or tagged != 2:  # Pixels per inch are meant for a printer.
             pixels, units = tags.get(_resolution(letter), (0, 0))
             step = rounded(units / pixels) if pixels and (unit or units != pixels) else None

@@ -52,6 +52,10 @@ class Image:
     def __init__(self, file: File, series: Any, directory: Directory) -> None:
         self.file, self.series, self.directory = file, series, directory
         self.page = page = series.keyframe
+        shorts = page.samplesperpixel, page.photometric, page.compression, page.predictor
+        longs = *page.shaped, page.tilewidth, page.tilelength, page.tiledepth, page.rowsperstrip
+        if not all(isinstance(n, int) and n >= 0 for n in shorts + longs) or max(shorts) >= 2**16:
+            raise damaged(file, "a tag that describes its pixels has an impossible value")
         if page.dtype is None or 0 in page.shaped:
             kind = f"{page.bitspersample} bits in the sample format {int(page.sampleformat)}"
             raise Refusal(f"{file.path} has samples of {kind}, or none, which is not supported.")
@@ -109,13 +113,10 @@ class Image:
             ):
                 return Layout(self.dtype, flat=True), Tables(offsets[:1], sizes[:1])
             if chunk[y] * row_bytes > 2 * _STRIP_BYTES:  # Any of their rows can be read alone.
-                rows, old = max(_STRIP_BYTES // row_bytes, 1), chunk[y]
-                fitting = (n for n in range(rows, 0, -1) if old % n == 0 or old == shape[y])
-                chunk[y] = rows = next(fitting)
-                starts = np.arange(0, shape[y], rows)
-                offsets = offsets.reshape(prod(shape[:y]), -1)[:, starts // old]
-                offsets = (offsets + starts % old * row_bytes).ravel()
-                sizes = np.resize(np.minimum(rows, shape[y] - starts) * row_bytes, len(offsets))
+                old, most = chunk[y], max(_STRIP_BYTES // row_bytes, 1)
+                chunk[y] = next(n for n in range(most, 0, -1) if old % n == 0 or old == shape[y])
+                by_plane = offsets.reshape(prod(shape[:y]), -1)
+                offsets, sizes = _shorter_strips(by_plane, shape[y], old, chunk[y], row_bytes)
         blank = np.array(self.attributes.get(metadata.FILL, 0), self.dtype).tobytes()
         bits = page.bitspersample if isinstance(page.bitspersample, int) else 0
         facts = "" if self.is_ours else ascii(self.tile_tags)
@@ -163,6 +164,13 @@ class Image:
             return FlatArray(self.file, int(tables.offsets[0]), self.shape, layout)
         foreign = None if self.is_ours else Decoder(self.page, self.directory, self.dtype)
         return SegmentArray(self.file, self.shape, layout, tables, foreign=foreign)
+
+
+def _shorter_strips(offsets: Values, length: int, old: int, rows: int, row_bytes: int) -> Tables:
+    """Return strips of so many `rows`, within those of `old` rows that each plane has."""
+    starts = np.arange(0, length, rows)
+    offsets = (offsets[:, starts // old] + starts % old * row_bytes).ravel()
+    return Tables(offsets, np.resize(np.minimum(rows, length - starts) * row_bytes, len(offsets)))
 
 
 def _strip_sizes(length: int, rows: int, row_bytes: int, count: int, file: File) -> Values:

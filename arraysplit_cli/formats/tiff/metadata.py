@@ -9,6 +9,7 @@ import numpy as np
 
 from arraysplit_cli.conventions.cf import packing
 from arraysplit_cli.conventions.georeference import BAND, OF_PLACE
+from arraysplit_cli.formats.tiff.coding import JPEG
 from arraysplit_cli.formats.tiff.directories import RATIONAL, SHORT, Code, Directory, Tag, Tags
 from arraysplit_cli.model.contents import LeaveOut, Variable
 from arraysplit_cli.model.elements import is_string, string_text
@@ -41,7 +42,8 @@ _TYPED = {*packing.PACKING, *packing.MARKERS, *packing.VALID, *OF_PLACE, *OF_OTH
 """A text of GDAL's with such a name would mislead, so it is read as that of the unnamed domain."""
 _ESCAPES = (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ('"', "&quot;"))
 _NOT_IN_XML = "[\0-\x08\x0b-\x1f\ud800-\udfff]"
-_MINISBLACK, RGB, PALETTE, MASK, YCBCR = 1, 2, 3, 4, 6
+MINISWHITE, MINISBLACK, RGB, PALETTE, MASK, _CMYK, YCBCR = range(7)
+_LAB = (8, 9, 10)
 _COLORMAP_LENGTHS = [3 * 2**bits for bits in range(1, 17)]
 _RGB, _ALPHA = ["red", "green", "blue"], 2
 
@@ -54,7 +56,8 @@ def read(page: Directory, dtype: DType, bands: int) -> dict[str, Any]:
     photometric, extras = page.numbers(Code.PHOTOMETRIC), page.numbers(Code.EXTRA_SAMPLES)
     if Code.COLORMAP in page.entries:
         found[COLORMAP] = page.tag(Code.COLORMAP).values.astype("u2")
-    is_rgb = photometric == [RGB] or (photometric == [YCBCR] and page.numbers(259) == [7])
+    is_jpeg = page.numbers(Code.COMPRESSION) == [JPEG]  # Its decoder turns YCbCr into RGB.
+    is_rgb = photometric == [RGB] or (photometric == [YCBCR] and is_jpeg)
     colours = [*(_RGB if is_rgb and bands >= 3 else []), *[""] * bands][:bands]
     for band, extra in zip(range(bands - 1, 0, -1), extras[::-1], strict=False):
         colours[band] = {1: "premultiplied alpha", _ALPHA: "alpha"}.get(extra, colours[band])
@@ -169,13 +172,13 @@ def _colour_tags(
     colours, tags = list(each.get("colorinterp", [""] * bands)), Tags()
     if photometric is None and colours[:3] == _RGB:
         photometric = RGB
-    if isinstance(colormap, np.ndarray) and photometric in (None, _MINISBLACK):
+    if isinstance(colormap, np.ndarray) and photometric in (None, MINISBLACK):
         table = np.zeros((3, 2 if dtype.kind == "b" else 256**dtype.itemsize), "u2")
         given = colormap.reshape(3, -1)[:, : table.shape[1]]
         table[:, : given.shape[1]] = given
         photometric, tags[Code.COLORMAP] = PALETTE, Tag(SHORT, table.ravel())
-    photometric = _MINISBLACK if photometric is None else photometric
-    own = {RGB: 3, 5: 4, YCBCR: 3, 8: 3, 9: 3, 10: 3}.get(photometric, 1)
+    photometric = MINISBLACK if photometric is None else photometric
+    own = 4 if photometric == _CMYK else 3 if photometric in (RGB, YCBCR, *_LAB) else 1
     tags[Code.PHOTOMETRIC] = Tag(SHORT, [photometric])
     extras = [{"premultiplied alpha": 1, "alpha": _ALPHA}.get(name, 0) for name in colours[own:]]
     if extras:

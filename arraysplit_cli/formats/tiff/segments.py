@@ -83,10 +83,8 @@ class SegmentArray(CodedArray):
         whole = y + 2 if coding.is_tiled else y + 1  # From here on, a chunk spans its array.
         chunk = (*chunk[:whole], *shape[whole:])
         self._segments = Segments(file, grid_of(shape, chunk), tables, end)
-        self._coding, self._block = (
-            coding,
-            (prod(chunk[: y + 1]), chunk[y + 1], prod(chunk[y + 2 :])),
-        )
+        self._coding = coding
+        self._block = prod(chunk[: y + 1]), chunk[y + 1], prod(chunk[y + 2 :])
         self._codec = Codec(coding, self._block, **options)
         blank = from_bytes(coding.blank, coding.dtype, ())
         super().__init__(shape, layout._replace(chunk=chunk), self._segments, None, blank, elide)  # type: ignore[arg-type]
@@ -97,10 +95,12 @@ class SegmentArray(CodedArray):
         return rows if rows > self.chunk[y] else min(rows, self.shape[y] - index[y] * rows)
 
     def _decode(self, index: Shape, stored: EncodedChunk) -> Values:
+        rows, y = self._rows(index), self._y
         try:
-            values = self._codec.decode(
-                stored.data, self._segments.number(index), self._rows(index)
-            )
+            values = self._codec.decode(stored.data, self._segments.number(index), rows)
+            if values.size < rows * prod(self._block[1:]):
+                raise ValueError("it holds too few values")
+            return values.reshape(*self.chunk[:y], -1, *self.chunk[y + 1 :])
         except ImportError as error:
             raise self._lacks_extra() from error
         except NotImplementedError as error:
@@ -108,8 +108,6 @@ class SegmentArray(CodedArray):
         except Exception as error:  # Every codec has its own error.
             reason = str(error) or type(error).__name__
             raise Refusal(f"{self.chunks.name(index)} is corrupt: {reason}") from error
-        y = self._y
-        return values.reshape(*self.chunk[:y], -1, *self.chunk[y + 1 :])
 
     def _encoded(self, box: Box, values: Values) -> Iterator[tuple[Shape, EncodedChunk | None]]:
         for index, in_box, in_chunk in self._places(box, box.start):
@@ -120,12 +118,10 @@ class SegmentArray(CodedArray):
                 part = whole
             part = dense(part).reshape(-1, *self._block[1:])
             try:
-                yield (
-                    index,
-                    None if self._is_blank(part) else EncodedChunk(self._codec.encode(part)),
-                )
+                stored = None if self._is_blank(part) else EncodedChunk(self._codec.encode(part))
             except ImportError as error:
                 raise self._lacks_extra() from error
+            yield index, stored
 
     def _lacks_extra(self) -> Refusal:
         name = (WRITTEN | MAY_LOSE).get(code := self._coding.compression, f"the compression {code}")

@@ -16,6 +16,8 @@ from arraysplit_cli.formats.tiff.description import dims_of
 from arraysplit_cli.formats.tiff.directories import (
     LONG,
     SHORT,
+    STRIP_TABLES,
+    TILE_TABLES,
     Code,
     Form,
     Tag,
@@ -103,7 +105,7 @@ class NewImage:
             rows = np.minimum(self.rows, self.length - np.arange(0, self.length, self.rows))
             sizes = np.tile(rows * self.row_bytes, self.planes)
         offsets, step = np.cumsum(sizes) - sizes, int(sizes.sum())
-        codes = (324, 325) if self.is_tiled else (Code.STRIP_OFFSETS, Code.STRIP_SIZES)
+        codes = TILE_TABLES if self.is_tiled else STRIP_TABLES
         for number in range(self.page_count):
             places = offsets + start + number * step if step else offsets
             own = tags | {codes[0]: form.table(places), codes[1]: form.table(sizes)}
