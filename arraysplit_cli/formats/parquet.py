@@ -61,6 +61,11 @@ class _Row(tuple[_Batch, int]):
         """Rows are compared and hashed by this, which depends on their cells alone."""
         return self[0].digest(self[1])
 
+    def surely_equal(self, ours: Values, theirs: Values) -> bool:
+        """Compare many rows at once. Equal ones may fail this, if their dictionaries differ."""
+        first, second = (_packed(rows, self[0].rows.schema) for rows in (ours, theirs))
+        return bool(first == second)
+
 
 def _plain(cells: Any) -> list[Any]:
     """Return cells as values that pandas has no say in, with numbers and times as their bytes."""
@@ -94,6 +99,23 @@ def _taken(rows: Any, indices: Values) -> Any:
         )
     except pa.ArrowNotImplementedError:  # Views of text can only be sliced.
         return pa.concat_tables(pa.table(rows.slice(n, 1)) for n in indices).combine_chunks()
+
+
+def _packed(rows: Values, schema: Any) -> Any:
+    """Return rows as a stream of Arrow."""
+    batches = dict[_Batch, int]()
+    numbers = np.fromiter(map(itemgetter(1), rows), np.int64)
+    owners = np.array([batches.setdefault(row[0], len(batches)) for row in rows])
+    order = np.argsort(owners, kind="stable")
+    runs = np.split(numbers[order], np.bincount(owners).cumsum()[:-1])
+    with _explained("the table cannot be cut"):
+        table = pa.concat_tables(
+            pa.Table.from_arrays(_taken(batch.rows, own).columns, schema=schema)
+            for batch, own in zip(batches, runs, strict=True)
+        )
+        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), schema) as writer:
+            writer.write(_taken(table, np.argsort(order)) if len(batches) > 1 else table)
+    return memoryview(sink.getvalue()).cast("B")
 
 
 @contextmanager
@@ -249,19 +271,7 @@ class Parquet(TableFormat):
         return ParquetTable(path, expected)
 
     def packed(self, rows: Values, form: Form) -> Any:
-        schema, batches = _schema(form), dict[_Batch, int]()
-        numbers = np.fromiter(map(itemgetter(1), rows), np.int64)
-        owners = np.array([batches.setdefault(row[0], len(batches)) for row in rows])
-        order = np.argsort(owners, kind="stable")
-        runs = np.split(numbers[order], np.bincount(owners).cumsum()[:-1])
-        with _explained("the table cannot be cut"):
-            table = pa.concat_tables(
-                pa.Table.from_arrays(_taken(batch.rows, own).columns, schema=schema)
-                for batch, own in zip(batches, runs, strict=True)
-            )
-            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), schema) as writer:
-                writer.write(_taken(table, np.argsort(order)) if len(batches) > 1 else table)
-        return memoryview(sink.getvalue()).cast("B")
+        return _packed(rows, _schema(form))
 
     def write(self, file: File, form: Form, runs: Iterable[bytearray]) -> None:
         schema = _schema(form)

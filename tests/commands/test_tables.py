@@ -195,6 +195,8 @@ def test_a_table_of_numpy_keeps_its_header(delimiter):
     [
         ("", [f"img{n}.png,{'ab'[n % 2]}" for n in ROWS], False, None),
         ("file,kind\n", [f"img{n}.png,{'ab'[n % 2]}" for n in ROWS], True, None),
+        ("0,1\n", [f"img{n}.png,{n % 2}" for n in ROWS], True, None),
+        ("", ["ab"[n % 2] for n in ROWS], False, None),
         ("0\n", [str(n % 2) for n in ROWS], True, "# "),
         ("", [f"a{'b' * n},c{'d' * n}" for n in ROWS], False, "one,other\n"),
     ],

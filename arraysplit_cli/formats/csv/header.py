@@ -146,12 +146,16 @@ def _has_names(first: _Row, below: Sequence[_Row]) -> tuple[bool, bool]:
     """Return whether the first row is a header, and whether that is sure. A cell is a name if it is
     unlike those below it. Where no column tells, the row is a header, as it is for pandas."""
     numeric, votes = list[list[str]](), set[bool]()
+    is_numbered = first.cells == list(map(str, range(len(first.cells))))
     # Tables that were put end to end repeat their header, but in one column so may any label.
     others = [row.cells for row in below if row.cells != first.cells or not first.cells[1:]]
     for n, name in enumerate(first.cells):
         cells = [row[n] for row in others if n < len(row) and not MISSING.fullmatch(row[n])]
         if not (n or name) and len(set(cells)) == len(others):
             return True, True  # pandas and R leave the index unnamed.
+        if is_numbered and cells and not any(map(_WHOLE.fullmatch, cells)):
+            # pandas numbers the columns of an array, but a short row may also be 0 and 1.
+            return True, bool(first.cells[2:]) or not _NUMBER.fullmatch(cells[0])
         if MISSING.fullmatch(name) or not cells:
             continue
         if all(map(_NUMBER.fullmatch, cells)):
@@ -160,9 +164,10 @@ def _has_names(first: _Row, below: Sequence[_Row]) -> tuple[bool, bool]:
             numeric.append([name, *cells])
         elif 2 * len(looks := set(map(_look, cells))) <= len(cells):
             votes.add(_look(name) not in looks)
-    is_numbered = first.cells == list(map(str, range(len(first.cells))))
     if numeric and _are_names(*zip(*numeric, strict=False)):
-        return True, votes == {True} or (is_numbered and len(numeric) > 2)
+        return True, votes == {True} or is_numbered
+    if is_numbered and first.cells[2:]:
+        return True, bool(first.cells[4:])
     if numeric:
         return False, not (is_numbered or True in votes)
     return False not in votes, len(votes) == 1
@@ -174,7 +179,7 @@ def _look(cell: str) -> str:
 
 
 def _are_names(first: Sequence[str], *rows: Sequence[str]) -> bool:
-    """Columns may be named by years or wavelengths, or numbered as pandas does it."""
+    """Columns may be named by years or wavelengths."""
     if first[2:] and rows[2:]:
         return _rises(first) and not any(map(_rises, rows))
     cells = [cell for row in rows for cell in row]
