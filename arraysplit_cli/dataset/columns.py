@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from unicodedata import normalize
 
 import numpy as np
@@ -13,7 +14,7 @@ from arraysplit_cli.dataset.text_labels import labels_of_texts, number_in
 from arraysplit_cli.engine.job import FileSet
 from arraysplit_cli.errors import Refusal, UsageError, list_text, suggestion
 from arraysplit_cli.formats.tables import column_key
-from arraysplit_cli.manifest.recipe import Pick
+from arraysplit_cli.manifest.recipe import Mask, Pick
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.contents import Warn, base_of
 from arraysplit_cli.model.index_map import IndexMap
@@ -116,8 +117,8 @@ def labels_in_column(table: Dataset, number: int) -> Labels:
     return labels_of_texts(cells())
 
 
-def rows_selected(table: Dataset, name: str, text: str) -> Values:
-    """Return a mask of the rows that `--select name=text` keeps."""
+def rows_selected(table: Dataset, name: str, text: str) -> Mask:
+    """Return the rows that `--select name=text` keeps."""
     from arraysplit_cli.dataset.select import matching_values
 
     labels = labels_in_column(table, column_number(table, name))
@@ -126,7 +127,8 @@ def rows_selected(table: Dataset, name: str, text: str) -> Values:
         is_known[labels.codes[labels.unlabelled]] = False
     values = _typed(labels.values[is_known].tolist(), f"{name} of {table.label}", text)
     found = matching_values(table, name, values, normalize("NFC", text))
-    return np.isin(labels.codes, np.flatnonzero(is_known)[found.indices])
+    kept = np.isin(labels.codes, np.flatnonzero(is_known)[found.indices])
+    return kept, partial(rows_text, table)
 
 
 def picked_by_column(dataset: Dataset, dimension: Dimension, name: str, text: str) -> Pick | None:
@@ -134,11 +136,14 @@ def picked_by_column(dataset: Dataset, dimension: Dimension, name: str, text: st
     dims = {base_of(dim) for variable in dataset.contents.variables for dim in variable.dims if dim}
     if name in dims - {dimension.name}:
         return None
-    if (mask := dataset.recipe.subset.masks.get((name, text))) is None:
-        mask = rows_selected(dataset.opened, name, text)
+    known = dataset.recipe.subset.masks.get((name, text))
+    mask, causes = known or rows_selected(dataset.opened, name, text)
     length, earlier = dataset.rows_since_opened(dimension)
     if len(mask) != length:
-        raise Refusal(f"it has {length:,} rows, and the table that has {name} has {len(mask):,}.")
+        raise Refusal(
+            f"it has {length:,} rows, and the table that has {name} has {len(mask):,}."
+            + causes(length)
+        )
     kept = mask if earlier is None else mask[earlier.part(0, len(earlier))]
     if not kept.any():
         raise Refusal(f"--select {name}={text} selects none of the rows that are left.")

@@ -1,6 +1,6 @@
 """How the dataset of a job is made of its files. Options fill it in, and a manifest keeps it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,9 @@ from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.partition.names import is_plain
 
 _OF_JOINING = "axes", "stack", "sort", "by_coords", "duplicates", "tolerance", "unshuffles"
+
+Mask = tuple[Values, Callable[[int], str]]
+"""A table keeps these rows, and can say why their number may not be that of an array."""
 
 
 class Joining(NamedTuple):
@@ -70,7 +73,7 @@ class Subset(NamedTuple):
     casts: Sequence[tuple[str | None, DType]] = ()
     """A cast without a pattern is for all the data."""
     transpose: Sequence[Axis] = ()
-    masks: Mapping[tuple[str, str], Values] = {}
+    masks: Mapping[tuple[str, str], Mask] = {}
     """For each select that names a column of a table, these are the rows that it keeps."""
 
 

@@ -272,6 +272,7 @@ def test_a_table_of_one_column_needs_no_name():
         (CLEAN + "Total,,,9,,\n", "--stratify t.csv:dose", "61 labels, and x.npy has 60 rows"),
         (CLEAN + "Total,,,9,,\n", "t.csv --together", "x.npy has 60 and t.csv has 61 rows"),
         (CLEAN + "Total,,,9,,\n", "--group-by t.csv:patient", "Delete any total"),
+        (CLEAN + "Total,,,9,,\n", "t.csv --together --select dose=5", "Delete any total"),
         (CLEAN.replace(",cat,", ",#N/A,"), "--stratify t.csv:label", "no value in row 0"),
         (CLEAN, "t.csv --together --select label=cat,a/b", "is not NAME=VALUE"),
         ("dose\n" + "1\n" * 59, "--stratify t.csv", "59 labels"),
