@@ -16,8 +16,8 @@ from arraysplit_cli.partition.row_order import Labels
 
 _SAVETXT = re.compile(r"-?\d\.\d{18}e[+-]\d\d")
 """`numpy.savetxt` writes every number so, unless it is told otherwise."""
-_CODE = re.compile(r"[-+]?(0\d.*|\d+,\d{3})")
-"""Such a text equals no other, since 007 is not 7, and 1,000 need not be 1."""
+_CODE = re.compile(r"[-+]?(0\d.*|\d+,\d{3}|\d+\.\d*[1-9]0+)")
+"""Such a text equals no other, since 007 is not 7, 1,000 need not be 1, nor 1.10 be 1.1."""
 _NO_NUMBER = Decimal("inf"), "missing"
 _INVISIBLE = " \u200b\ufeff"
 

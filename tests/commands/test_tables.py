@@ -177,6 +177,12 @@ def test_spellings_of_a_number_or_a_truth_are_one_label(cells):
     assert rows_in(run("split x.npy --by n.csv:n --json").json) == wanted
 
 
+def test_codes_with_a_point_stay_apart():
+    Path("n.csv").write_text("n\n" + "1.1\n1.10\n" * 30)
+    parts = rows_in(run("split x.npy --by n.csv:n --json").json)
+    assert parts == [list(range(0, 60, 2)), list(range(1, 60, 2))]
+
+
 def test_groups_that_differ_only_in_letter_case_get_a_warning():
     Path("t.csv").write_text(CLEAN.replace(",cat,", ",Cat,", 1))
     assert "both 'Cat' and 'cat'" in run("split x.npy -n 2 --group-by t.csv:label").err
