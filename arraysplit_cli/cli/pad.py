@@ -37,7 +37,9 @@ _OPTIONS = options.together(
     _amount(
         "--multiple-of", type=numbers(1), metavar="N", help="Pad at the end to a multiple of N."
     ),
-    options.axis(under("Padding"), "Pad only these axes, by number or name. Default: all."),
+    options.axis(
+        under("Padding"), "Pad only these axes, by number or name. Default: all but a TIFF's bands."
+    ),
     under("Padding")(
         "--mode",
         type=options.PAD_MODES,

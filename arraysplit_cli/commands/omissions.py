@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.rasters import is_derived
 from arraysplit_cli.lazy.elementwise import Map
 from arraysplit_cli.manifest.recipe import Pick, with_pick
 from arraysplit_cli.model.index_map import IndexMap
@@ -20,7 +21,7 @@ def omissions(
 ) -> list[str]:
     """Name what outputs in a format lack, if they hold these arrays and attachments, cut so."""
     contents, picks = dataset.contents, dataset.recipe.picks
-    found = [variable.name for variable in contents.arrays if variable.name not in names]
+    found = [v.name for v in contents.arrays if v.name not in names and not is_derived(v)]
     for number, cut in enumerate(partition.cuts):
         dimension = contents.schema.declared(partition.dimension(number))
         held = IndexMap(cut.owned)

@@ -205,7 +205,7 @@ def _likely_axis(
             if is_stacked and length == len(others) and without(whole.shape, (axis,)) == part.shape:
                 return axis, True
             if len(whole.shape) == len(part.shape) and length != part.shape[axis] and others[1:]:
-                return (part.dim(axis) or axis), stack
+                return (axis if choice.dims else part.dim(axis) or axis), stack
     return 0, stack
 
 

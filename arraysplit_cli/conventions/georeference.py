@@ -23,6 +23,8 @@ GEO_KEYS = "geotiff:keys"
 OF_PLACE = (TRANSFORM, REGISTRATION, GCPS, RPC, CRS, GEO_KEYS)
 BAND = "band:"
 """An attribute with this prefix speaks of no place. It lists a text, or "", for each band."""
+BAND_PACKING = {f"{BAND}scale": "scale_factor", f"{BAND}offset": "add_offset"}
+"""These stand for the attributes of CF where the bands differ in them."""
 ROWS_AND_COLUMNS = (("y", "lat", "latitude"), ("x", "lon", "longitude"))
 
 

@@ -45,6 +45,9 @@ def lack_of_axes(dims: Sequence[str | None], rank: int) -> str | None:
         return None
     named = f"its axes are {','.join(dim or '?' for dim in dims)}" if any(dims) else "it has none"
     example = {2: "y,x", 3: "z,y,x", 4: "c,z,y,x", 5: "t,c,z,y,x"}.get(rank)
+    free = [letter for letter in "ztc" if letter not in letters]
+    if {"y", "x"} <= set(letters) and 0 < letters.count(None) <= len(free):
+        example = ",".join(letter or free.pop(0) for letter in letters)
     way_out = f"Name them, as with --dims {example}, or leave" if example else "Leave"
     fact = f"needs names for an image's axes, which are y, x and any of t, c and z, but {named}"
     return f"{fact}. {way_out} .ome out of the name."

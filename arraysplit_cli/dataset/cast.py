@@ -1,15 +1,19 @@
 """--unpack and --cast."""
 
+from contextlib import suppress
 from dataclasses import replace
+
+import numpy as np
 
 from arraysplit_cli.conventions.array_choice import cast_dtypes
 from arraysplit_cli.conventions.cf import packing
+from arraysplit_cli.conventions.georeference import BAND_PACKING
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.errors import list_text
+from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.lazy.elementwise import mapped
 from arraysplit_cli.lazy.stored import stored_in
 from arraysplit_cli.manifest.recipe import Recipe
-from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.model.elements import marks
 from arraysplit_cli.model.transforms import Transform
 
@@ -21,6 +25,22 @@ def cast_checks(recipe: Recipe) -> packing.CastChecks:
     return packing.CastChecks.DECLARED if is_lenient else packing.CastChecks.ALL
 
 
+def _with_one_scale(variable: Variable, dataset: Dataset) -> Variable:
+    """The bands of a GeoTIFF each have a scale and an offset, which CF's are if they agree."""
+    source = dataset.opened.variables.get(variable.name, variable)
+    for key, shared in BAND_PACKING.items():
+        if not (texts := set(map(str, source.attributes.get(key, ())))):
+            continue
+        if len(texts) > 1:
+            raise Refusal(
+                f"the bands differ in {key}, so they cannot be unpacked together. Split them "
+                "apart first, and unpack each."
+            )
+        with suppress(ValueError):
+            variable = variable.with_attributes({shared: np.float64(texts.pop()), key: None})
+    return variable
+
+
 def unpack_and_cast(dataset: Dataset, warn: Warn) -> Dataset:
     recipe, structure = dataset.recipe, dataset.contents.schema.structure
     dtypes = {name: dtype for name, dtype in recipe.dtypes.items() if name not in structure}
@@ -29,7 +49,7 @@ def unpack_and_cast(dataset: Dataset, warn: Warn) -> Dataset:
     for variable in dataset.contents.arrays:
         name, steps = variable.name, Transform()
         if recipe.subset.unpack:
-            variable, steps = packing.unpacked(variable)
+            variable, steps = packing.unpacked(_with_one_scale(variable, dataset))
         if name in dtypes:
             variable, more = packing.casted(variable, dtypes[name], cast_checks(recipe))
             steps += more

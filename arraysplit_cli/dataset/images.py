@@ -40,7 +40,12 @@ def as_image(
         variable for variable in cf.data_variables(contents) if variable.name not in silent
     ):
         order = ome_image.in_order(image.dims, format, bool(dataset.recipe.subset.transpose))
-        if {"y", "x"} <= set(map(letter_of, image.dims)) and list(order) != sorted(order):
+        # An image that will be refused for its names keeps the order in which --dims counts.
+        cut = {each.axis(image.name) for each in dimensions}
+        letters = {letter_of(dim) for axis, dim in enumerate(image.dims) if axis not in cut}
+        is_named = format == "tiff" or None not in letters
+        is_named &= {"y", "x"} <= set(map(letter_of, image.dims))
+        if is_named and list(order) != sorted(order):
             orders[image.name] = _checked(image, order, dataset)
         found = _of_attributes(image) | _of_coordinates(dataset, image)
         for axis in (each.axis(image.name) for each in dimensions if format == "zarr"):

@@ -116,6 +116,18 @@ def test_bands_keep_what_is_true_of_them():
         assert seen("listed.tif")["bands"] == seen("in.tif")["bands"]
 
 
+def test_the_scales_of_bands_are_never_passed_over():
+    save_raster("in.tif", values := pixels(), lambda file: setattr(file, "scales", (0.5, 0.25, 2)))
+    save_raster("bare.tif", values, transform=PLACE * Affine.translation(56, 0))
+    for paths in ("in.tif bare.tif", "bare.tif in.tif"):
+        assert "band:scale" in refused(f"join {paths} --by-coords -o out.tif")
+    assert "Split them apart" in refused("convert in.tif --unpack -o out.tif")
+    run("split in.tif --axis c --size 1")
+    run("convert in-parts/in-00001.tif --unpack -o out.tif")
+    with opened("out.tif") as file:
+        assert np.array_equal(file.read(1), values[1] * 0.25) and file.scales == (1,)
+
+
 def test_nodata_is_the_missing_value_and_a_colour_map_is_kept():
     colours = {n: (n, 2 * n, 0, 255) for n in range(100)}
     save_raster(

@@ -347,3 +347,11 @@ def test_what_ome_cannot_hold_is_refused_or_written_without_it():
     assert "--dims y,x" in refused(
         f"convert {save('in.npy', STACK[0, 0, 0])} -o out.ome.tif", status=2
     )
+
+
+def test_the_names_suggested_for_a_stack_of_pictures_are_in_its_own_order():
+    tifffile.imwrite("in.tif", picture := numbered(16, 32, 3, dtype="u1"), tile=(16, 16))
+    line = "join in.tif in.tif --stack -o out.ome.zarr"
+    assert "--dims z,y,x,c" in refused(line, status=2)
+    run(f"{line} --dims z,y,x,c")
+    assert_same(load("out.ome.zarr", "0"), np.stack([picture] * 2).transpose(3, 0, 1, 2))

@@ -6,6 +6,7 @@ import anndata
 import h5py
 import netCDF4
 import numpy as np
+import tifffile
 import zarr
 from scipy import sparse
 
@@ -23,6 +24,7 @@ SUFFIXES = {
     "npy": ".npy",
     "npz": ".npz",
     "raw": ".bin",
+    "tiff": ".tif",
     "hdf5": ".h5",
     "zarr2": ".zarr",
     "netcdf3": ".nc",
@@ -53,6 +55,8 @@ def write(kind, stem, rows=slice(None), columns=slice(None), factor=1, has_spare
         _write_climate(kind, path, values, coordinates, has_spare)
     elif kind == "raw":
         values.tofile(path)
+    elif kind == "tiff":
+        tifffile.imwrite(path, values, rowsperstrip=3, compression="zlib", metadata=None)
     elif kind == "anndata":
         cells = anndata.AnnData(sparse.csr_matrix(values))
         cells.obs_names, cells.var_names = ([f"n{n}" for n in c] for c in coordinates.values())
@@ -104,6 +108,8 @@ def arrays_in(path, format):
     """Return the arrays of a file that has a header, by their paths."""
     if format == "npy":
         return {"data": np.load(path)}
+    if format == "tiff":
+        return {"data": tifffile.imread(path)}
     if format == "npz":
         with np.load(path) as members:
             return dict(members)

@@ -15,6 +15,8 @@ DENSE = PLAIN | {"ome"}
 UNORDERED = ALL - {"ome"}
 """The rows of these kinds may be put in any order."""
 CHUNKED = {"hdf5", "zarr2", "netcdf4", "xarray"}
+NOT_FOR_TIFF = {"--squeeze", "--align", "--group-by labels.txt", "--stack"}
+"""Here these may give an output that is empty or has one axis, which a TIFF cannot be."""
 
 STORAGE = {
     "-f npy": PLAIN,
@@ -140,8 +142,9 @@ class Case(NamedTuple):
 
 
 def cases(seed):
-    """Yield each option and each pair, on one plain kind and one tied kind that suit both."""
-    choice = random.Random(seed).choice
+    """Yield each option and each pair, on one plain kind and one tied kind that suit both.
+    A fifth of them are also tried on a TIFF."""
+    choice, share = random.Random(seed).choice, random.Random(seed).random
     for command, options in OPTIONS.items():
         for pair in combinations_with_replacement(options, 2):
             flags = [words.removeprefix("--concat ").split()[0] for words in set(pair)]
@@ -150,5 +153,7 @@ def cases(seed):
             kinds = options[pair[0]] & options[pair[1]]
             if {"--sort", "--no-sort"} <= set(flags) or {"--check", "--no-check"} <= set(flags):
                 continue
-            for family in filter(None, (kinds & PLAIN, kinds - PLAIN)):
+            for family in filter(None, (kinds & PLAIN - {"tiff"}, kinds - PLAIN)):
                 yield Case(command, choice(sorted(family)), *pair)
+            if "tiff" in kinds and NOT_FOR_TIFF.isdisjoint(pair) and share() < 0.2:
+                yield Case(command, "tiff", *pair)

@@ -8,7 +8,7 @@ DEALING = ("--shuffle", "--stratify", "--group-by", "--by labels")
 FLAT = ("-f npy", "-f raw", "-f netcdf3")
 AMOUNTS = ("--width", "--to", "--multiple-of")
 MANIFEST, GRID = ("--check ", "--fill-missing", "--blend"), ("--axis 0,1",)
-CHUNKED = {"anndata", "csc", "hdf5", "netcdf4", "ome", "xarray", "zarr2"}
+CHUNKED = {"anndata", "csc", "hdf5", "netcdf4", "ome", "tiff", "xarray", "zarr2"}
 
 CLASHES = [
     (RULES, (*RULES, "--squeeze")),

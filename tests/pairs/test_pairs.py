@@ -27,6 +27,7 @@ from tests.support import assert_all_same, assert_same, attempt, run, slabs_of, 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SEED = int(os.environ.get("ARRAYSPLIT_SEED", 0))
 DELICATE = [
+    Case("join", "tiff", "--dims row,column", "--force"),
     Case("split", "members", "--shuffle --seed 3", "--drop-last"),
     Case("split", "xarray", "-f raw", "--squeeze"),
     Case("split", "raw", "--concat --sort", "--axis 1"),

@@ -21,7 +21,7 @@ from arraysplit_cli.conventions.attributes.edits import Move, affine_in, numbers
 from arraysplit_cli.conventions.attributes.table import MEANING, OF_THE_FIRST, Role
 from arraysplit_cli.conventions.cf.agreement import is_compared
 from arraysplit_cli.conventions.cf.coordinates import coordinate_of
-from arraysplit_cli.conventions.georeference import BAND, TRANSFORM
+from arraysplit_cli.conventions.georeference import BAND, BAND_PACKING, TRANSFORM
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.contents import STACK_DIMENSION, Contents, Variable
@@ -124,6 +124,7 @@ class JoinedAttributes:
             *self._settled.items(),
         ):
             edits.setdefault(owner, {})[key] = value
+        self._check_band_packing(change, edits)
         for (owner, key), (path, theirs) in (self._differing | twins).items():
             ours, known = self._first[owner][key], self._known.get((owner, key))
             is_reconciled = key in self._handled or (owner[:1] != "/" and is_compared(key))
@@ -187,13 +188,22 @@ class JoinedAttributes:
                 if len(texts) == arrays[owner].shape[axis]:
                     yield (owner, key), texts
 
+    def _check_band_packing(self, change: Change, edits: Mapping[str, Mapping[str, Any]]) -> None:
+        """An input that states no scale has the scale 1, and so contradicts one that does."""
+        for (owner, key), lists in self._bands.items():
+            if key in BAND_PACKING and key not in edits.get(owner, ()):
+                odd = (n for n in range(len(self._paths)) if (n in lists) != (0 in lists))
+                if number := next(odd, None):
+                    path, theirs = self._paths[number], lists.get(number)
+                    self._refuse(change, owner, key, path, theirs, "which tells what values mean")
+
     def _refuse(
         self, change: Change, owner: str, key: str, path: str, theirs: Any, reason: str
     ) -> None:
         """What an earlier release joined must still be verified."""
         if not change.choice.attributes and change.choice.earlier is None:
-            verb = "agree" if are_equal(self._first[owner][key], theirs) else "differ"
-            ours, theirs = (_text(value) for value in (self._first[owner][key], theirs))
+            verb = "agree" if are_equal(ours := self._first[owner].get(key), theirs) else "differ"
+            ours, theirs = _text(ours), _text(theirs)
             is_tile = key == TRANSFORM and change.read and verb == "differ"
             advice = "To place tiles by that, give --by-coords. " if is_tile else ""
             raise Refusal(

@@ -22,6 +22,7 @@ SYNONYMS = {32946: DEFLATE, 50013: DEFLATE, 34926: ZSTD}
 MAY_LOSE = {JPEG: "jpeg", 34712: "jpeg2000", 34887: "lerc", 50001: "webp", 50002: "jpegxl"}
 MAY_LOSE |= {33003: "jpeg2000", 33005: "jpeg2000", 34892: "jpeg", 52546: "jpegxl"}
 """Tiles with these move as they are stored, and are never encoded again."""
+FAX = dict.fromkeys((2, 3, 4), "ccitt")
 DIFFERENCES, FLOAT_DIFFERENCES = 2, 3
 _LEAST_SAMPLE = 8192
 _HAS_ISAL = find_spec("isal") is not None

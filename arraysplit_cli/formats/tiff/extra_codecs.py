@@ -11,7 +11,7 @@ from arraysplit_cli.formats.tiff import coding
 from arraysplit_cli.formats.tiff.directories import LONG, SHORT, Code, Directory, Tag, front_of
 from arraysplit_cli.model.layout import DType, Values
 
-_FAX, _OLD_JPEG, _LERC = (2, 3, 4), 6, 34887
+_OLD_JPEG, _LERC = 6, 34887
 _JPEG = (_OLD_JPEG, coding.JPEG, 33007, 34892)
 _SELF_SIZED = (22610, 33003, 33004, 33005, 34712, 34933, 34934, 50001, 50002, 52546)
 """A tile in JPEG XR, JPEG 2000, PNG, WebP or JPEG XL states its own size, as one in JPEG does."""
@@ -50,7 +50,7 @@ class Decoder:
         page, values = self.page, np.empty(0)
         if page.compression == _LERC:
             return self._of_lerc(data)
-        if page.compression in _FAX:
+        if page.compression in coding.FAX:
             return self._of_fax(data, number)
         if page.compression in _JPEG:
             if _values_in_jpeg((page.jpegheader or b"") + data) > self.most_values:

@@ -10,7 +10,7 @@ import numpy as np
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.chunked import ChunkRange, Chunks, CodedArray, EncodedChunk, read_chunks
-from arraysplit_cli.formats.tiff.coding import MAY_LOSE, WRITTEN, Codec, Coding
+from arraysplit_cli.formats.tiff.coding import FAX, MAY_LOSE, WRITTEN, Codec, Coding
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.elements import copy_elements, dense, from_bytes
 from arraysplit_cli.model.layout import Layout, Values, byte_strides
@@ -124,7 +124,8 @@ class SegmentArray(CodedArray):
             yield index, stored
 
     def _lacks_extra(self) -> Refusal:
-        name = (WRITTEN | MAY_LOSE).get(code := self._coding.compression, f"the compression {code}")
+        code = self._coding.compression
+        name = (WRITTEN | MAY_LOSE | FAX).get(code, f"the compression {code}")
         subject = "an output" if self._segments.end else self._segments.file.path
         return Refusal(
             f"{subject} is coded with {name}, which needs imagecodecs. Install the extra named "
