@@ -21,7 +21,7 @@ from arraysplit_cli.conventions.georeference import (
 )
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.transpose import moved, transposed
-from arraysplit_cli.errors import Refusal
+from arraysplit_cli.errors import Refusal, about
 from arraysplit_cli.formats import FORMATS
 from arraysplit_cli.lazy.rows import Constant
 from arraysplit_cli.model.bindings import Dimension
@@ -35,6 +35,8 @@ _STANDARD_NAMES = (
     ("latitude", "grid_latitude", "projection_y_coordinate"),
     ("longitude", "grid_longitude", "projection_x_coordinate"),
 )
+_LONGEST_SIDE = 2**25
+"""This spans the Earth at 1.2 m. A damaged tag may claim any length."""
 _OTHER_UNITS = ("km", "kilometer", "kilometers", "kilometre", "rad", "radian", "radians")
 
 
@@ -78,7 +80,9 @@ def centres_of(image: Variable, dim: str | None) -> Values | None:
     if b or d or dim not in ("y", "x") or dim not in image.dims:
         return None
     origin, step = (y, e) if dim == "y" else (x, a)
-    return origin + (np.arange(image.shape[image.dims.index(dim)]) + 0.5) * step
+    if (length := image.shape[image.dims.index(dim)]) > _LONGEST_SIDE:
+        raise Refusal(f"{dim} has {length:,} pixels, which are too many to get coordinates.")
+    return origin + (np.arange(length) + 0.5) * step
 
 
 def with_bands_first(
@@ -117,7 +121,9 @@ def with_coordinates(dataset: Dataset) -> Dataset:
     mapping = {key: text for key, text in (mapping | {_MAPPING: name}).items() if text}
     added: dict[str, tuple[Values, dict[str, str]]] = {_MAPPING: (np.zeros((), "i4"), mapping)}
     for place, dim in enumerate("yx"):
-        if (centres := centres_of(image, dim)) is None:
+        with about(dataset.label):
+            centres = centres_of(image, dim)
+        if centres is None:
             continue
         own = {"axis": dim.upper(), "standard_name": _STANDARD_NAMES[place][-1]}
         if keys.get("1024") == 2:  # The CRS is geographic.

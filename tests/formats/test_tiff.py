@@ -292,6 +292,14 @@ def test_no_wrong_number_in_a_tag_is_unexpected(compress):
         assert not result.status or "in.tif" in result.err
 
 
+def test_no_coordinates_are_made_for_an_impossible_width():
+    save_raster("in.tif", pixels((1, 4, 4)), compress="deflate")
+    with tifffile.TiffFile("in.tif", mode="r+b") as file:
+        file.pages[0].tags["ImageWidth"].overwrite(2**31, dtype=4)
+    (line,) = refused("convert in.tif -o out.nc").splitlines()
+    assert "in.tif" in line and "too many" in line
+
+
 def test_a_codec_that_needs_the_extra_names_it(monkeypatch):
     save_raster("in.tif", pixels(), **TILED, compress="lzw")
     monkeypatch.setitem(sys.modules, "imagecodecs", None)

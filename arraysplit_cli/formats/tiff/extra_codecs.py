@@ -67,7 +67,7 @@ class Decoder:
         return bytearray(self.most_values * self.dtype.itemsize)
 
     def _of_fax(self, data: bytes, number: int) -> Values:
-        """The decoder that tifffile calls misreads some valid files, so libtiff gets a TIFF."""
+        """tifffile's decoder misreads some faxes, so libtiff is given a TIFF of the one strip."""
         import imagecodecs
 
         directory, rows = self.directory, self.page.decode(None, number)[2][1]

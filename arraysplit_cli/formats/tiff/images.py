@@ -43,7 +43,7 @@ def parsing(file: File) -> Iterator[None]:
     except (Refusal, MemoryError, OSError):
         raise
     except Exception as error:  # tifffile has no error of its own for most damage.
-        raise damaged(file, str(error) or type(error).__name__) from error
+        raise damaged(file, str(error) or "its tags contradict each other") from error
 
 
 class Image:
