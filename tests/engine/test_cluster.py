@@ -324,3 +324,9 @@ def test_a_local_run_does_not_import_dask():
     assert result.status == 0
     assert "dask" not in result.err
     assert "distributed" not in result.err
+
+
+def test_a_pad_keeps_its_byte_order_on_the_workers(on):
+    np.save("big.npy", values := np.arange(6, dtype=">i2"))
+    run(f"pad big.npy --width 2 --value 7 -o padded.npy {on}")
+    assert_same(np.load("padded.npy"), np.pad(values, 2, constant_values=7))

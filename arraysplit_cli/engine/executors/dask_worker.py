@@ -1,6 +1,7 @@
 """What runs inside a Dask worker."""
 
 import errno
+import io
 import os
 import pickle
 import stat
@@ -10,6 +11,8 @@ import zlib
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, cast
+
+import numpy as np
 
 from arraysplit_cli import backends, formats
 from arraysplit_cli.engine.executors import BatchFunction
@@ -37,10 +40,19 @@ def _identity(path: str) -> Identity:
     return None if stat.S_ISDIR(status.st_mode) else (status.st_size, int(status.st_mtime))
 
 
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, item: Any) -> Any:
+        """NumPy unpickles into the native byte order, and the engine copies elements as bytes."""
+        if isinstance(item, np.ndarray) and not item.dtype.isnative:
+            return np.asarray, (item.astype(item.dtype.newbyteorder("=")), item.dtype)
+        return NotImplemented
+
+
 def pack(work: BatchFunction[Any], paths: Iterable[str]) -> bytes:
     """Return the work as bytes, with the `paths` that a worker must see as the client does."""
     identities = {path: _identity(path) for path in paths}
-    return zlib.compress(pickle.dumps((work, identities, session.current())), 1)
+    _Pickler(packed := io.BytesIO()).dump((work, identities, session.current()))
+    return zlib.compress(packed.getbuffer(), 1)
 
 
 def load_libraries(format_names: Iterable[str], backend: str, device: int) -> tuple[int, int]:
