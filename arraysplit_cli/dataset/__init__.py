@@ -1,6 +1,6 @@
 """The dataset: the lazy arrays that a job works on, with all that is known of them."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -50,7 +50,7 @@ class Dataset:
     """Several files lie so."""
     parts: "Parts | None" = None
     """The files are the parts of this manifest."""
-    listed_parts: "Sequence[tuple[Parts, Set[int]]]" = ()
+    listed_parts: "Sequence[tuple[Parts, Collection[int]]]" = ()
     """Of these splits, the parts with these numbers were listed."""
     order_doubt: str | None = None
     """If a list with an entry for each row could follow two orders, this says so of its {path}."""

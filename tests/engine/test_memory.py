@@ -151,12 +151,13 @@ def test_a_hundred_thousand_inputs():
     save("in.npy", values)
     with open("list", "w") as file:
         file.writelines(f"in-parts/in-{n:05}.npy\n" for n in range(100_000))
-    for line in (
-        "split in.npy -a 1 --size 1",
-        "join in-parts -o first.npy",
-        "join --files-from list -a 1 -o second.npy",
+    for line, cap in (
+        ("split in.npy -a 1 --size 1", 128),
+        ("join in-parts -o first.npy", 128),
+        # This holds both the list and the manifest, in which it looks for the parts' checksums.
+        ("join --files-from list -a 1 -o second.npy", 144),
     ):
-        assert measured(f"{line} --max-memory 128MiB", limits=limits)[1] <= 128 * MIB
+        assert measured(f"{line} --max-memory {cap}MiB", limits=limits)[1] <= cap * MIB
     assert_all_same([load("first.npy"), load("second.npy")], [values, values])
 
 

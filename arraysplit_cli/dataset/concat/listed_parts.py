@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,20 +17,30 @@ from arraysplit_cli.partition import Cut
 from arraysplit_cli.storage import locate
 
 
-def splits_of(paths: Sequence[str]) -> list[tuple[Parts, set[int]]]:
+def splits_of(paths: Sequence[str]) -> list[tuple[Parts, Collection[int]]]:
     """Return the splits that some of these files are parts of, with the numbers of those."""
-    by_folder: dict[str, set[str]] = {}
-    for folder, name in (os.path.split(path.rstrip("/")) for path in paths):
-        by_folder.setdefault(folder, set()).add(name)
-    found = []
-    for folder, names in by_folder.items():
-        for parts in _splits_in(folder, min(names)):
-            own = {n for n, part in enumerate(parts.manifest.parts) if part.path in names}
-            found += [(parts, own)] if own else []
-            names.difference_update(parts.file_names[number] for number in own)
-            if not names:
+    by_folder: dict[str, list[str]] = {}
+    for path in paths:
+        by_folder.setdefault(os.path.dirname(path.rstrip("/")), []).append(path)
+    found = list[tuple[Parts, Collection[int]]]()
+    for folder, listed in by_folder.items():
+        for parts in _splits_in(folder, _name(min(listed))):
+            # There may be a million, so the usual list of all in their order makes no set.
+            pairs = zip(listed, parts.manifest.parts, strict=False)
+            if len(listed) == len(parts) and all(_name(p) == part.path for p, part in pairs):
+                found.append((parts, range(len(parts))))
                 break
+            names = set(map(_name, listed))
+            if own := {n for n, part in enumerate(parts.manifest.parts) if part.path in names}:
+                found.append((parts, own))
+                names.difference_update(parts.file_names[number] for number in own)
+                if not (listed := [path for path in listed if _name(path) in names]):
+                    break
     return found
+
+
+def _name(path: str) -> str:
+    return os.path.basename(path.rstrip("/"))
 
 
 def _splits_in(folder: str, name: str) -> Iterator[Parts]:
@@ -49,9 +59,11 @@ def _splits_in(folder: str, name: str) -> Iterator[Parts]:
             continue
 
 
-def in_their_order(splits: Sequence[tuple[Parts, set[int]]], paths: Sequence[str]) -> list[str]:
+def in_their_order(
+    splits: Sequence[tuple[Parts, Collection[int]]], paths: Sequence[str]
+) -> list[str]:
     """A shell lists all the parts of a split by their names, as test, train and val."""
-    names = [os.path.basename(path.rstrip("/")) for path in paths]
+    names = list(map(_name, paths))
     # Many locales pass over letter case and punctuation.
     as_text = sorted(names), sorted(names, key=lambda name: re.sub(r"[\W_]", "", name.casefold()))
     if len(splits) != 1 or names not in as_text:
@@ -62,7 +74,7 @@ def in_their_order(splits: Sequence[tuple[Parts, set[int]]], paths: Sequence[str
 
 
 def as_they_were_cut(
-    splits: Sequence[tuple[Parts, set[int]]], joining: Joining, choice: ArrayChoice
+    splits: Sequence[tuple[Parts, Collection[int]]], joining: Joining, choice: ArrayChoice
 ) -> tuple[Joining, ArrayChoice]:
     """Return the options under which the parts are joined along the axis that was cut."""
     ways = [_way_of(parts, min(numbers), joining, choice) for parts, numbers in splits]
