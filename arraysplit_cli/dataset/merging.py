@@ -3,29 +3,15 @@
 from dataclasses import replace
 
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.engine.job import FileKind, FileSet
 from arraysplit_cli.lazy import LazyArray
 from arraysplit_cli.lazy.elementwise import Map
 
 
 def merged(first: Dataset, second: Dataset) -> Dataset:
     """The second's arrays take the place of any of the same name. All else is the first's."""
-    offset = len(first.files.paths)
-    counts = [max(len(kind.names) for kind in set(d.files.kinds) if kind) for d in (first, second)]
-
-    def kinds(files: FileSet, before: int, after: int) -> list[FileKind | None]:
-        new = {
-            kind: kind and kind._replace(names=("",) * before + kind.names + ("",) * after)
-            for kind in set(files.kinds)
-        }
-        return [new[files.kind(file)] for file in range(len(files.paths))]
-
-    files = FileSet(
-        [*first.files.paths, *second.files.paths],
-        kinds(first.files, 0, counts[1]) + kinds(second.files, counts[0], 0),
-    )
+    before = len(first.files.paths), first.files.array_count
     added = second.contents.variables
-    arrays = {v.name: _moved(second.arrays[v.name], offset, counts[0]) for v in added}
+    arrays = {v.name: _moved(second.arrays[v.name], *before) for v in added}
     kept = (variable for variable in first.contents.variables if variable.name not in arrays)
     grid = first.grid
     if grid and second.grid:
@@ -35,7 +21,7 @@ def merged(first: Dataset, second: Dataset) -> Dataset:
         first,
         contents=replace(first.contents, variables=(*added, *kept)),
         arrays={**first.arrays, **arrays},
-        files=files,
+        files=first.files.followed_by(second.files),
         depends=[*first.depends, *second.depends],
         grid=grid,
         base=None,

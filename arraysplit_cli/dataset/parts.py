@@ -50,6 +50,11 @@ class Parts:
         """The numbers after those of the parts are for the files of the sidecar."""
         return os.path.join(self.folder, self.file_names[number])
 
+    def present_beside(self) -> Iterator[str]:
+        """Yield the paths of the split's files that are no parts, as far as they are there."""
+        paths = map(self.path_of, range(len(self), len(self.file_names)))
+        return (path for path in paths if locate(path).kind())
+
     def path_to(self, file: KeptFile) -> str:
         return os.path.join(self.folder, file.path)
 

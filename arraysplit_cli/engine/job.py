@@ -98,6 +98,22 @@ class FileSet(NamedTuple):
             map(is_url, self.paths if isinstance(self.paths, list) else islice(self.paths, 1))
         )
 
+    @property
+    def array_count(self) -> int:
+        return max(len(kind.names) for kind in set(self.kinds) if kind)
+
+    def followed_by(self, other: "FileSet") -> "FileSet":
+        """Return both sets as one, in which the other's files and arrays are numbered last."""
+        kinds = self._padded(0, other.array_count) + other._padded(self.array_count, 0)
+        return FileSet([*self.paths, *other.paths], kinds)
+
+    def _padded(self, before: int, after: int) -> list[FileKind | None]:
+        new = {
+            kind: kind and kind._replace(names=("",) * before + kind.names + ("",) * after)
+            for kind in set(self.kinds)
+        }
+        return [new[self.kind(file)] for file in range(len(self.paths))]
+
     def anchored(self) -> "FileSet":
         return self._replace(paths=list(map(anchored, self.paths)))
 

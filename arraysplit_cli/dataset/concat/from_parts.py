@@ -1,10 +1,9 @@
-"""A join with a manifest: the source as it was, but for what its parts know better."""
+"""A join with a manifest: checking the parts, and laying them out as their source."""
 
 import os
 from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
-from typing import Any
 
 from arraysplit_cli import formats
 from arraysplit_cli.conventions.array_choice import (
@@ -13,26 +12,22 @@ from arraysplit_cli.conventions.array_choice import (
     select,
     without_other_members,
 )
-from arraysplit_cli.conventions.calibration import WHOLE_XML
-from arraysplit_cli.conventions.cf.agreement import Agreement, changed_meaning, without_meaning
-from arraysplit_cli.conventions.cf.packing import VALID
+from arraysplit_cli.conventions.cf.agreement import Agreement
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat import Grid
+from arraysplit_cli.dataset.concat.restoring import restored_contents, with_own_attributes
 from arraysplit_cli.dataset.files import read_small
 from arraysplit_cli.dataset.parts import Parts
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, Unreachable, about, count_text, list_text
-from arraysplit_cli.formats.conversion import is_stored_bool
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Schema
 from arraysplit_cli.model.contents import (
-    COORDINATES,
     Attributes,
     Contents,
     Variable,
     Warn,
-    large_attributes,
     no_warning,
 )
 from arraysplit_cli.model.elements import dtype_text
@@ -190,9 +185,9 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
     _check_missing(parts, grid, original, joining, warn)
     check_gaps(parts, original, joining)
     lender = without_other_members(replace(first[0], groups=groups), choice)
-    contents = _restored(original, parts, lender, seen)
+    contents = restored_contents(original, parts, lender, seen)
     if parts.manifest.convention:
-        contents = _with_own_attributes(contents, original, lender)
+        contents = with_own_attributes(contents, original, lender)
     if has_members and contents.template and not sidecar.skeleton:
         from arraysplit_cli.dataset.concat.member_files import beyond_template, with_links_of
 
@@ -203,8 +198,7 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
         whole = parts.manifest.original
         whole = replace(whole, variables=tuple(v for v in whole.variables if v.name in held))
         contents = replace(contents, unread=left_behind(whole, contents))
-    lists = map(parts.path_of, range(len(parts), len(parts.file_names)))
-    depends += (path for path in lists if locate(path).kind())
+    depends += parts.present_beside()
     dataset = replace(
         grid.concat(contents, parts.manifest.partition),
         paths=[parts.path],
@@ -264,9 +258,8 @@ def _check_missing(
         fact = (
             f"{count_text(len(missing), 'part')} of {len(parts):,} missing: {list_text(missing, 4)}"
         )
-        schema, are_any = original.schema, any(grid.cells)
-        is_table = formats.FORMATS[original.format].is_table
-        if schema.ragged or schema.members or schema.categories or is_table:
+        are_any = any(grid.cells)
+        if original.schema.members or not _can_fill(original):
             raise Refusal(f"{parts.path}: {fact}. To join the others, list them.")
         if not (joining.fills_parts and are_any):
             way_out = " Use --fill-missing VALUE to join anyway." if are_any else ""
@@ -274,9 +267,14 @@ def _check_missing(
         warn(f"{fact}; filled in.")
 
 
-def check_gaps(parts: Parts, original: Contents, joining: Joining) -> None:
+def _can_fill(original: Contents) -> bool:
+    """No one value can stand for ragged rows, for categories or for the cells of a table."""
     schema = original.schema
-    can_fill = not (schema.ragged or schema.categories or formats.FORMATS[original.format].is_table)
+    return not (schema.ragged or schema.categories or formats.FORMATS[original.format].is_table)
+
+
+def check_gaps(parts: Parts, original: Contents, joining: Joining) -> None:
+    can_fill = _can_fill(original)
     for cut in parts.manifest.partition.cuts:
         if cut.skipped and not (can_fill and joining.fills_parts):
             why = "--only left some out" if cut.only else "--stride was larger than --size"
@@ -307,17 +305,6 @@ def _check_unjoined(
         warn(f"the manifest does not know {list_text(gained)}, which the join leaves out.")
 
 
-def _with_own_attributes(contents: Contents, original: Contents, part: Contents) -> Contents:
-    """The manifest has what a convention rewrote in each part, and the groups that all lack."""
-    from arraysplit_cli.conventions.registry import pruned
-
-    for group, ours in original.groups.items():
-        rewritten = (*original.rewritten.get(group, ()), *original.schema.own_keys)
-        own = ours if group not in part.groups else {key: ours.get(key) for key in rewritten}
-        contents = contents.with_attributes(group, own)
-    return pruned(contents)
-
-
 def in_order(dataset: Dataset, parts: Parts, joining: Joining, resources: Resources) -> Dataset:
     """Return the arrays without what no part owns, and perhaps with their rows put back."""
     partition, listed = dataset.grid or parts.manifest.partition, parts.manifest.recipe.rows
@@ -344,90 +331,3 @@ def in_order(dataset: Dataset, parts: Parts, joining: Joining, resources: Resour
 
         dataset = transposed(dataset, undoing(orders))
     return dataset.as_opened()
-
-
-def _restored(
-    original: Contents, parts: Parts, part: Contents, found: dict[str, Variable]
-) -> Contents:
-    """Return the source as it was, but for what the parts know better."""
-    same_format = part.format == original.format == parts.manifest.parts_format
-    same_format &= not parts.manifest.recipe.for_ome
-    # A program that saves a processed tile seldom copies its attributes.
-    same_format &= not any(
-        v.attributes and not found.get(v.name, v).attributes for v in original.arrays
-    )
-
-    left_out = list(original.left_out)
-
-    def with_large(recorded: Attributes, theirs: Attributes) -> Attributes:
-        """The manifest lacks the large attributes that its parts hold."""
-        is_left_out = original.format == parts.manifest.parts_format
-        return {**recorded, **large_attributes(theirs)} if is_left_out else recorded
-
-    def restore(variable: Variable) -> Variable:
-        if (theirs := found.get(variable.name)) is None:
-            return variable
-        stored = parts.manifest.stored[variable.name].dtype
-        attributes = theirs.with_attributes({WHOLE_XML: None}).attributes  # That is of one part.
-        variable = replace(variable, attributes=with_large(variable.attributes, attributes))
-        if parts.manifest.partition.squeeze:
-            attributes = _with_coordinates_of(variable.attributes, attributes)
-        if (
-            theirs.dtype != stored
-            and dtype_text(theirs.dtype) != dtype_text(stored)
-            and variable.has_values
-        ):
-            # Processed into another dtype: the source's fill value and packing mean nothing now.
-            if not same_format:
-                attributes = {**without_meaning(variable.attributes), **attributes}
-            source = variable.packed or variable  # The split may have unpacked it.
-            if dropped := [key for key in source.attributes if key not in attributes]:
-                left_out.append(f"{list_text(dropped)} of {variable.label}, whose dtype changed")
-            storage = variable.storage._replace(lossy=False)
-            changed = replace(variable, attributes=attributes, fill=theirs.fill, storage=storage)
-            return replace(changed, packed=None).with_dtype(theirs.dtype)
-        if variable.dtype.kind == "b" and is_stored_bool(theirs):
-            return replace(variable, rewritten=("dtype",))
-        if same_format:
-            fill = variable.fill if theirs.dtype == variable.dtype else theirs.fill
-            attributes, lost = _with_extent(variable.attributes, attributes)
-            changed = replace(variable, attributes=attributes, rewritten=lost, fill=fill)
-            if parts.manifest.padding:  # The pad is trimmed, and so is what only it needed.
-                keys = *VALID, "_FillValue"
-                changed = changed.with_attributes({k: variable.attributes.get(k) for k in keys})
-            return changed.with_dtype(theirs.dtype)
-        return replace(
-            variable,
-            attributes={**variable.attributes, **changed_meaning(attributes, variable.attributes)},
-        )
-
-    variables = tuple(map(restore, original.variables))
-    original = replace(original, left_out=tuple(left_out))
-    if not same_format:
-        groups = {g: with_large(a, part.groups.get(g, {})) for g, a in original.groups.items()}
-        return replace(original, variables=variables, groups=groups)
-    both = {g: _with_extent(own, part.groups.get(g, {})) for g, own in original.groups.items()}
-    groups, rewritten = ({g: pair[side] for g, pair in both.items()} for side in (0, 1))
-    restored = replace(original, variables=variables, groups=groups, rewritten=rewritten)
-    return replace(restored, template=part.template, extras=part.extras)
-
-
-def _with_extent(source: Attributes, part: Attributes) -> tuple[Any, Any]:
-    """Put back, in their places, the attributes that were true only of the whole, and name them."""
-    if not source:  # A bare array follows no convention, and imports none.
-        return part, ()
-    from arraysplit_cli.conventions.part_attributes import is_of_whole
-
-    lost = tuple(key for key in source if is_of_whole(key, source[key]))
-    if not lost:
-        return part, lost
-    return {key: value for key, value in source.items() if key in (*lost, *part)} | {
-        k: v for k, v in part.items() if k not in lost
-    }, lost
-
-
-def _with_coordinates_of(source: Attributes, part: Attributes) -> Attributes:
-    """A squeeze adds its coordinate to the list, and the join takes it out again."""
-    if COORDINATES in source:
-        return {**part, COORDINATES: source[COORDINATES]}
-    return {key: value for key, value in part.items() if key != COORDINATES}

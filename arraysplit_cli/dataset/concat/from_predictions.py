@@ -24,7 +24,6 @@ from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Variable, Warn, base_of, no_warning
 from arraysplit_cli.partition import Partition
-from arraysplit_cli.storage import locate
 
 Axes = tuple[int | None, ...]
 
@@ -63,8 +62,7 @@ def join_predictions(parts: Parts, recipe: Recipe, resources: Resources, warn: W
     contents = replace(contents, template=None, extras=(), unread=contents.unread + contents.extras)
     dataset = replace(dataset, contents=contents, paths=[parts.path], recipe=recipe, base=None)
     dataset = with_place_of(with_overlaps(dataset, joining), source, ours, resources)
-    beside = map(parts.path_of, range(len(parts), len(parts.file_names)))
-    depends = [*dataset.depends, parts.path, *(path for path in beside if locate(path).kind())]
+    depends = [*dataset.depends, parts.path, *parts.present_beside()]
     return in_order(replace(dataset, depends=depends), parts, joining, resources)
 
 

@@ -55,13 +55,8 @@ def with_kept_arrays(dataset: Dataset, parts: Parts) -> Dataset:
     way_out = _LIST_THEM if dataset.contents.schema else _without(list(names))
     kept = describe(path := _checked_path(parts, sidecar.arrays, way_out))
     found = {variable.name: variable for variable in kept.variables}
-    first = max(len(kind.names) for kind in set(files.kinds) if kind)
-    more = tuple(names.values())
-    kinds = {k: k and k._replace(names=k.names + ("",) * len(more)) for k in set(files.kinds)}
-    files = FileSet(
-        [*files.paths, path],
-        [*map(kinds.__getitem__, files.kinds), FileKind(kept.format, ("",) * first + more)],
-    )
+    first = files.array_count
+    files = files.followed_by(FileSet([path], [FileKind(kept.format, tuple(names.values()))]))
     changed = {}
     for number, (name, own) in enumerate(names.items(), first):
         if (theirs := found.get(own)) is None:
