@@ -430,3 +430,11 @@ def test_predictions_for_a_pyramid_keep_its_pixel_size(model):
     assert pyramid.datasets[0].coordinateTransformations[0].scale[-2:] == [0.5, 0.5]
     with tifffile.TiffFile("o.ome.tif") as file:
         assert 'PhysicalSizeX="0.5"' in file.ome_metadata and "DAPI" not in file.ome_metadata
+
+
+@pytest.mark.parametrize("model", [lambda a: a[0], lambda a: np.moveaxis(a[[0, 1, 0]], 0, -1)])
+def test_predictions_keep_their_order_where_the_split_put_the_bands_first(model):
+    shutil.copy(ROOT / "sample_data/scene.tif", ".")
+    predict("scene.tif -a y,x --size 32 -f hdf5", model)
+    run("join tiles --from out -o o.npy")
+    assert_same(np.load("o.npy"), model(np.moveaxis(tifffile.imread("scene.tif"), -1, 0)))

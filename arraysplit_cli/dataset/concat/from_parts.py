@@ -329,5 +329,13 @@ def in_order(dataset: Dataset, parts: Parts, joining: Joining, resources: Resour
     if orders := parts.manifest.recipe.for_readers:
         from arraysplit_cli.dataset.transpose import transposed, undoing
 
-        dataset = transposed(dataset, undoing(orders))
+        # A prediction that has other axes than its part keeps its own order.
+        alike = {
+            name: order
+            for name, order in orders.items()
+            if name in dataset.variables
+            and len(dataset.variables[name].shape) == len(order)
+            and partition.axes[name] == parts.manifest.partition.axes[name]
+        }
+        dataset = transposed(dataset, undoing(alike))
     return dataset.as_opened()
