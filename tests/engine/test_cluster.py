@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -13,17 +14,29 @@ from unittest import mock
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Security
 
 from arraysplit_cli.engine.commit import journal
 from arraysplit_cli.engine.copy.transfer import Transfer
 from arraysplit_cli.engine.executors import dask as cluster
 from arraysplit_cli.engine.executors.dask import Cluster
+from arraysplit_cli.engine.executors.local_cluster import local_cluster
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.ranges import Ranges
 from tests.engine.spread import SPLITS, VALUES, assert_as_local, make_sources, until
 from tests.engine.victim import InstantSync, in_stages
-from tests.support import COMMAND, assert_same, attempt, load, refused, run, save, slabs_of, spawn
+from tests.support import (
+    COMMAND,
+    assert_same,
+    attempt,
+    load,
+    refused,
+    run,
+    save,
+    slabs_of,
+    snapshot,
+    spawn,
+)
 
 LINE = SPLITS["npy"]
 
@@ -317,6 +330,44 @@ def test_a_local_cluster_keeps_to_loopback_and_ends_with_its_client(ending):
     assert error.strip().count("\n") == 0
     if not ending:
         assert_as_local(LINE)
+
+
+def is_greeted(port, security):
+    """Whether Dask, which speaks first, says a word to a client with these keys."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if security:
+        context = security.get_connection_args("client")["ssl_context"]
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with (
+        suppress(ssl.SSLError, ConnectionError),
+        socket.create_connection(("127.0.0.1", port), timeout=60) as plain,
+        context.wrap_socket(plain) as secure,
+    ):
+        return bool(secure.recv(1))
+    return False
+
+
+def test_every_port_of_a_local_cluster_asks_for_a_key_that_only_its_client_has():
+    os.mkdir("scratch")
+    others = set(psutil.Process().children(recursive=True))
+    with mock.patch("tempfile.tempdir", os.path.abspath("scratch")), local_cluster(1) as (_, keys):
+        family = set(psutil.Process().children(recursive=True)) - others
+        ports = [c.laddr for p in family for c in p.net_connections() if c.status == "LISTEN"]
+        assert [ip for ip, _ in ports] == ["127.0.0.1"] * 3  # The scheduler, nanny and worker.
+        for _, port in ports:
+            assert is_greeted(port, Security(**keys))
+            assert not is_greeted(port, Security.temporary())
+            assert not is_greeted(port, None)
+        shown = [str((p.cmdline(), p.environ())).encode() for p in family]
+        shown += filter(None, snapshot("scratch").values())
+        secret = keys["tls_client_key"].splitlines()[5].encode()
+        assert not any(secret in text for text in shown)
+        assert [p.stat().st_mode & 0o777 for p in Path("scratch").iterdir()] == [0o700]
+
+
+def test_a_local_cluster_names_the_library_that_it_lacks():
+    with mock.patch.dict(sys.modules, cryptography=None):
+        assert "pip install cryptography" in refused(f"{LINE} --scheduler local")
 
 
 def test_a_local_run_does_not_import_dask():

@@ -42,16 +42,17 @@ _RECOUNT_SECONDS = 1.0
 
 @contextmanager
 def connected(resources: Resources, job: Job, observer: Observer) -> Iterator["Cluster"]:
-    if not util.find_spec("distributed"):
-        raise Refusal("--scheduler needs Dask. Install it: pip install distributed")
+    needed = ["distributed", *["cryptography"] * (resources.scheduler == "local")]
+    if lacking := " ".join(name for name in needed if not util.find_spec(name)):
+        raise Refusal(f"--scheduler needs the extra dask. Install it: pip install {lacking}")
     assert resources.scheduler is not None
     with ExitStack() as stack:
         stack.enter_context(_quiet())
         if resources.scheduler == "local":
-            address = stack.enter_context(local_cluster(resources.jobs or usable_cores()))
+            address, keys = stack.enter_context(local_cluster(resources.jobs or usable_cores()))
         else:
-            address = _address(resources.scheduler)
-        cluster = Cluster(stack.enter_context(_client(address)), address, observer)
+            address, keys = _address(resources.scheduler), {}
+        cluster = Cluster(stack.enter_context(_client(address, keys)), address, observer)
         cluster.check_workers(job, resources)
         yield cluster
 
@@ -228,11 +229,18 @@ def _address(scheduler: str) -> str:
 
 
 @contextmanager
-def _client(address: str) -> Iterator[Any]:
-    from distributed import Client
+def _client(address: str, keys: dict[str, str]) -> Iterator[Any]:
+    """Without `keys`, those of Dask's own configuration count."""
+    from distributed import Client, Security
 
     try:
-        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False, name="arraysplit")
+        client = Client(
+            address,
+            timeout=CONNECT_SECONDS,
+            set_as_default=False,
+            name="arraysplit",
+            security=Security(**keys),
+        )
     except Exception as error:  # Each of Dask's transports has its own.
         cause = f"no answer in {CONNECT_SECONDS} s" if isinstance(error, OSError) else error
         raise SystemRefusal(
