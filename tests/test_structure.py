@@ -28,7 +28,7 @@ MAY_TOUCH_FILES = ("storage", "engine.commit")
 OTHER_FILES = {
     "cli.terminal": "the null device",
     "engine.copy.open_files": "the null device",
-    "engine.limits": "what the system says of this process",
+    "limits": "what the system says of this process",
     "engine.executors": "a scheduler's file, and a worker's view of the shared disk",
 }
 

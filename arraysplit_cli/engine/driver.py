@@ -18,9 +18,9 @@ from arraysplit_cli.engine.copy.work import Result, Work
 from arraysplit_cli.engine.executors import Executor
 from arraysplit_cli.engine.executors.threads import ThisProcess
 from arraysplit_cli.engine.job import FileSet, Job, Observer, Resources, anchored
-from arraysplit_cli.engine.limits import group_memory, release_large_blocks
 from arraysplit_cli.engine.memory import Budget, Grids, fit, for_requests
 from arraysplit_cli.errors import about
+from arraysplit_cli.limits import group_memory, release_large_blocks
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.units import Units

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from arraysplit_cli.engine.copy.open_files import most_open_files
 from arraysplit_cli.engine.executors import Capacity
 from arraysplit_cli.engine.job import Resources
-from arraysplit_cli.engine.limits import (
+from arraysplit_cli.errors import Refusal, size_text
+from arraysplit_cli.limits import (
     available_memory,
     group_memory,
     resident_memory,
     usable_cores,
 )
-from arraysplit_cli.errors import Refusal, size_text
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.elements import table_form
 from arraysplit_cli.plan import Plan

@@ -12,7 +12,7 @@ from statistics import median
 
 import numpy as np
 
-from arraysplit_cli.engine.limits import usable_cores
+from arraysplit_cli.limits import usable_cores
 from benchmarks.gpu import cuts
 
 ROUNDS = 3

@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from arraysplit_cli.engine import limits
+from arraysplit_cli import limits
 from tests.injection import Fault, spawn_failing
 from tests.support import assert_all_same, assert_same, load, numbered, parts_of, run, save
 

@@ -20,8 +20,8 @@ from arraysplit_cli.backends import Backend
 from arraysplit_cli.engine.executors import BatchFunction, Capacity, T, dask_worker
 from arraysplit_cli.engine.executors.local_cluster import local_cluster
 from arraysplit_cli.engine.job import Job, Observer, Resources
-from arraysplit_cli.engine.limits import usable_cores
 from arraysplit_cli.errors import Refusal, SystemRefusal, naming
+from arraysplit_cli.limits import usable_cores
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.units import Workload
 

@@ -16,8 +16,8 @@ import numpy as np
 
 from arraysplit_cli import backends, formats
 from arraysplit_cli.engine.executors import BatchFunction
-from arraysplit_cli.engine.limits import resident_memory
 from arraysplit_cli.errors import Refusal, SystemRefusal
+from arraysplit_cli.limits import resident_memory
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.storage import is_url, locate, session
 

@@ -6,7 +6,7 @@ from itertools import islice
 
 from arraysplit_cli.backends import Backend
 from arraysplit_cli.engine.executors import BatchFunction, Capacity, T
-from arraysplit_cli.engine.limits import resident_memory, usable_cores
+from arraysplit_cli.limits import resident_memory, usable_cores
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.units import Workload
 
