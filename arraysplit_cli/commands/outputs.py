@@ -198,7 +198,8 @@ def _in_format(
             contents = as_level(contents)
         lost = list(contents.left_out)
         adapted = formats.load(format).adapt(contents, suffix, lost.append)
-        adapted = replace(adapted, left_out=tuple(lost))
+        is_typed = bool(target.compression and target.compression[1] is not None)
+        adapted = replace(adapted, left_out=tuple(lost), exact_levels=is_typed)
         empty = {variable.name for variable in adapted.variables if not variable.has_values}
         kept = variables
         if len(variables) > len(adapted.variables):

@@ -261,6 +261,8 @@ class Contents:
     schema: Schema = Schema()
     nests_chunks: bool = False
     """Whether a convention wants a folder for each axis, where the format has a choice."""
+    exact_levels: bool = False
+    """Whether the user typed the level of compression, so that no quicker encoder may stand in."""
 
     def with_attributes(self, group: str, changes: Attributes) -> "Contents":
         """Set these attributes of a group, and drop those that are given as None."""

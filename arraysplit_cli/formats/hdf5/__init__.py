@@ -114,7 +114,8 @@ class Hdf5(Format):
     def open_output(
         self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], access: Access
     ) -> Store:
-        return Hdf5Store(_name(path), access, creation.known_offsets(locate(path), contents))
+        offsets = creation.known_offsets(locate(path), contents)
+        return Hdf5Store(_name(path), access, offsets, contents.exact_levels)
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         return any(array.nbytes and not array.layout.flat for array in contents.arrays)

@@ -34,6 +34,7 @@ from arraysplit_cli.formats.hdf5.tree import (
     references_to_paths,
 )
 from arraysplit_cli.formats.hdf5.unfiltered import UnfilteredRows, has_unfiltered_rows
+from arraysplit_cli.formats.quick_encoders import quickened
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.elements import (
     copy_elements,
@@ -53,9 +54,12 @@ _SMALL_BYTES = 2**18
 
 
 class Hdf5Store(Store):
-    def __init__(self, path: str, access: Access, offsets: Mapping[str, int] = {}) -> None:
+    def __init__(
+        self, path: str, access: Access, offsets: Mapping[str, int] = {}, exact_levels: bool = False
+    ) -> None:
         """The `offsets` of flat datasets spare the library's slow calls, where they are known."""
         self.path, self.access, self._offsets = path, access, offsets
+        self.exact_levels = exact_levels
         self._raw = locate(path).open("read" if access is Access.READ else "update")
         self._file: H5 = None
         self._finder = None
@@ -157,7 +161,8 @@ def open_array(dataset: Dataset, where: str, store: Hdf5Store) -> Array:
         chunks = store.chunks_of(dataset, where)
         if has_unfiltered_rows(dataset) and not chunks.is_remote:
             return UnfilteredRows(dataset, chunks, store.file_of_chunks(dataset), store.reserve)
-        codec = Pipeline(dataset.dtype, dataset.chunk, dataset.steps)
+        steps = dataset.steps if store.exact_levels else list(map(quickened, dataset.steps))
+        codec = Pipeline(dataset.dtype, dataset.chunk, steps)
         blank = from_bytes(dataset.blank, dataset.dtype, ())
         return CodedArray(dataset.shape, layout, chunks, codec, blank, dataset.is_filled)
     array = LibraryArray(dataset, where, store)

@@ -2,8 +2,6 @@
 
 import lzma
 from collections.abc import Callable
-from functools import partial
-from importlib.util import find_spec
 from math import prod
 from typing import Any, NamedTuple
 
@@ -11,6 +9,7 @@ import numpy as np
 
 from arraysplit_cli.errors import size_text
 from arraysplit_cli.formats.codecs import Deflate, Step, Zstd, inflate_streams
+from arraysplit_cli.formats.quick_encoders import quickened
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.elements import dense, raw_bytes
 from arraysplit_cli.model.layout import DType, Values
@@ -24,9 +23,6 @@ MAY_LOSE |= {33003: "jpeg2000", 33005: "jpeg2000", 34892: "jpeg", 52546: "jpegxl
 """Tiles with these move as they are stored, and are never encoded again."""
 FAX = dict.fromkeys((2, 3, 4), "ccitt")
 DIFFERENCES, FLOAT_DIFFERENCES = 2, 3
-_LEAST_SAMPLE = 8192
-_HAS_ISAL = find_spec("isal") is not None
-"""It is installed only on the processors for which it has wheels."""
 
 
 class Coding(NamedTuple):
@@ -43,23 +39,6 @@ class Coding(NamedTuple):
     """A tile that is not stored holds this element."""
     facts: str = ""
     """Only tifffile decodes the tiles if this is given, and it says all that they depend on."""
-
-
-class _QuickDeflate(Deflate):
-    """A TIFF records no level. On noise, where the time goes, a quick encoder does as well."""
-
-    def encode(self, data: Any) -> Any:
-        if len(data) < 8 * _LEAST_SAMPLE or not _HAS_ISAL:
-            return super().encode(data)
-        from isal import isal_zlib
-
-        size = min(max(len(data) // 32, _LEAST_SAMPLE), 4 * _LEAST_SAMPLE)
-        usual = len(super().encode(sample := data[len(data) // 3 :][:size]))
-        if usual > size / 3:  # What shrinks more than that is no noise.
-            for quick in (partial(isal_zlib.compress, level=2), Deflate(1).encode):
-                if len(quick(sample)) <= 1.005 * usual:
-                    return quick(data)
-        return super().encode(data)
 
 
 class _Lzma(Step):
@@ -93,7 +72,7 @@ class _OfExtra(Step):
 def step_of(compression: int, level: int | None = None, row_bytes: int = 1) -> Step | None:
     name = WRITTEN.get(compression, "none")
     if name == "gzip":
-        return _QuickDeflate(6) if level is None else Deflate(level)
+        return Deflate(6 if level is None else level)
     if name == "zstd":
         return Zstd(level or 0)
     return None if name == "none" else _Lzma() if name == "lzma" else _OfExtra(name, row_bytes)
@@ -108,10 +87,12 @@ class Codec:
         block: Shape,
         level: int | None = None,
         foreign: Callable[[Any, int], Values] | None = None,
+        exact_level: bool = False,
     ) -> None:
         self.coding, self.block, self.foreign = coding, block, foreign
         self.row_bytes = -(-prod(block[1:]) * coding.bits // 8)
-        self.step = step_of(coding.compression, level, self.row_bytes)
+        step = step_of(coding.compression, level, self.row_bytes)
+        self.step = step if exact_level or step is None else quickened(step)
 
     def decode(self, data: Any, number: int, rows: int) -> Values:
         """Return the block of this number in its page, of which so many rows are in the image."""

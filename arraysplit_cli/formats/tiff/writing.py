@@ -204,7 +204,16 @@ class Unfinished(Store):
                 self._arrays[variable.name] = FlatArray(file, tables.offsets.item(0), shape, layout)
                 continue
             level, elide = variable.storage.compression.level, variable.native["is_sparse"]
-            array = SegmentArray(file, shape, layout, tables, end, elide, level=level)
+            array = SegmentArray(
+                file,
+                shape,
+                layout,
+                tables,
+                end,
+                elide,
+                level=level,
+                exact_level=contents.exact_levels,
+            )
             self._arrays[variable.name] = array
             self._tables += zip(tables, places, strict=True)
 

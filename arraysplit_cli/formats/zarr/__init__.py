@@ -55,6 +55,11 @@ class Zarr(Format):
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
         return ZarrStore(locate(path))
 
+    def open_output(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], access: Access
+    ) -> Store:
+        return ZarrStore(locate(path), contents.exact_levels)
+
     def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         version, wanted = wanted.version or 3, out_of_netcdf3(wanted)
         arrays = [_as_none(v) for v in wanted.variables if v.has_values or is_none(v)]

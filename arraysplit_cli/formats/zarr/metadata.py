@@ -11,6 +11,7 @@ import numpy as np
 
 from arraysplit_cli.formats import codecs
 from arraysplit_cli.formats.chunked import Codec
+from arraysplit_cli.formats.quick_encoders import quickened
 from arraysplit_cli.formats.zarr import types
 from arraysplit_cli.formats.zarr.codecs import LibraryCodec, repaired_settings, step_for
 from arraysplit_cli.model.box import Box, Shape
@@ -216,11 +217,11 @@ class Metadata:
         steps = filter(None, (step_for(*entry, self.dtype) for entry in _innermost(self.entries)))
         return codecs.working_bytes(steps, self.chunk, self.dtype, encoding)
 
-    def codec(self) -> Codec:
+    def codec(self, exact_levels: bool = False) -> Codec:
         """Return the chunks' codec. The zarr library runs the steps up to the last uncommon one."""
         steps = [step_for(*entry, self.dtype) for entry in self.entries]
         count = max((i + 1 for i, step in enumerate(steps) if step is None), default=0)
-        outer = [step for step in steps[count:] if step]
+        outer = [step if exact_levels else quickened(step) for step in steps[count:] if step]
         if all(name in ("bytes", "transpose", *_STRING_CODECS) for name, _ in self.entries[:count]):
             pipeline = codecs.StringPipeline if self.dtype.hasobject else codecs.Pipeline
             return pipeline(self.dtype, self.chunk, outer, self.axes)

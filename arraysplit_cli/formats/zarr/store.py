@@ -49,8 +49,9 @@ _DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class ZarrStore(Store):
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, exact_levels: bool = False) -> None:
         self.location = self.root = location
+        self.exact_levels = exact_levels
         self.archive = None
         if (status := location.status()) is None or status.kind != "folder":
             from arraysplit_cli.storage.zip import Archive
@@ -186,7 +187,7 @@ class ZarrStore(Store):
     def array(self, name: str) -> Array:
         try:
             metadata = self.metadata(name, self._document(name) or {})
-            codec, layout = metadata.codec(), nczarr.planned_layout(metadata)
+            codec, layout = metadata.codec(self.exact_levels), nczarr.planned_layout(metadata)
         except Unreachable:
             raise
         except (*_DAMAGE, Refusal) as error:

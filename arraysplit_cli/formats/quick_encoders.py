@@ -1,0 +1,83 @@
+"""Encoding with a quicker encoder than a level asks for, where samples show that it costs no space.
+
+No reader depends on a level. Each choice rests on one chunk's bytes alone, so work that is done
+twice gives the same bytes, and an array whose nature changes along its length is followed.
+"""
+
+import zlib
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from arraysplit_cli.formats.codecs import Deflate, Step, Zstd
+
+_LEAST_BYTES = 2**18
+"""A smaller chunk is encoded in little more time than its samples would take."""
+_WINDOW = 2**15
+"""Deflate finds repeats this far back."""
+_HAS_ISAL = find_spec("isal") is not None
+"""It is installed only on the processors for which it has wheels."""
+
+
+def quickened(step: Step) -> Step:
+    if isinstance(step, Deflate) and step.level:
+        return _QuickDeflate(step.level, step.gzip)
+    if isinstance(step, Zstd) and (step.level or 3) > 1:
+        return _QuickZstd(step.level, step.checksum)
+    return step
+
+
+class _QuickDeflate(Deflate):
+    """It tries ISA-L, and then libdeflate's first level, against zlib at the stated level."""
+
+    def encode(self, data: Any) -> Any:
+        if len(data) < _LEAST_BYTES:
+            return super().encode(data)
+        # The samples are spread evenly, since the shuffle filter makes unlike stretches.
+        view, count, size = memoryview(data), max(len(data) >> 19, 4), min(len(data) >> 7, 4096)
+        starts = [len(data) * (2 * i + 1) // (2 * count) - size // 2 for i in range(count)]
+        samples = [view[start : start + size] for start in starts]
+        stated = sum(self._size_in_place(view, start, size) for start in starts)
+        # What shrinks to a sixth is quick to encode anyway, and its samples are mostly headers.
+        if stated > count * size / 6:
+            for quick in (_Isal, Deflate) if _HAS_ISAL else (Deflate,):
+                if sum(len(quick(1).encode(sample)) for sample in samples) <= 1.01 * stated:
+                    return quick(1, self.gzip).encode(data)
+        return super().encode(data)
+
+    def _size_in_place(self, data: memoryview, start: int, size: int) -> int:
+        """Only zlib sees what precedes a sample, as the quick encoders overlook many repeats."""
+        before = data[max(start - _WINDOW, 0) : start]
+        encoder = zlib.compressobj(min(self.level, 9), zdict=before)
+        stream = encoder.compress(data[start : start + size]) + encoder.flush()
+        return len(stream) - 4  # Those bytes name the dictionary.
+
+
+class _Isal(Deflate):
+    def encode(self, data: Any) -> Any:
+        from isal import isal_zlib
+
+        return isal_zlib.compress(data, 2, isal_zlib.MAX_WBITS + 16 * self.gzip)
+
+
+class _QuickZstd(Zstd):
+    """On noise, no level of zstd finds more than the first."""
+
+    def encode(self, data: Any) -> Any:
+        if len(data) >= 2 * _LEAST_BYTES and not _has_repeats(data):
+            sample, quick = memoryview(data)[len(data) // 2 :][: 2**16], Zstd(1, self.checksum)
+            stated = len(super().encode(sample))
+            if stated > len(sample) / 2 and len(quick.encode(sample)) <= 1.005 * stated:
+                return quick.encode(data)
+        return super().encode(data)
+
+
+def _has_repeats(data: Any) -> bool:
+    """Whether the end repeats earlier bytes, as a constant map does, which no sample would show.
+
+    Eight bytes are compared at each offset of the end, and so at few offsets of the rest.
+    """
+    words = np.ndarray(len(data) - 7, np.uint64, data, strides=1)
+    end, earlier = np.sort(words[-512:]), words[:-512:512]
+    return bool((end.take(end.searchsorted(earlier), mode="clip") == earlier).any())
