@@ -2,6 +2,7 @@
 
 import gzip
 import zlib
+from pathlib import Path
 
 import deflate
 import h5py
@@ -64,8 +65,7 @@ def first_stream(path):
     if path.endswith(".tif"):
         with tifffile.TiffFile(path) as file:
             return next(file.filehandle.read_segments(*segments_of(file.pages[0])))[0]
-    with open(f"{path}/0.0", "rb") as file:
-        return file.read()
+    return next(Path(path).rglob("0.0")).read_bytes()
 
 
 def segments_of(page):
