@@ -11,6 +11,7 @@ from arraysplit_cli.cli.completion import offering
 from arraysplit_cli.cli.help import Option
 from arraysplit_cli.cli.values import Parsed
 from arraysplit_cli.formats import ARRAY_FORMATS
+from arraysplit_cli.model.selections import selections
 from arraysplit_cli.storage import locate, resolved, session
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -181,11 +182,12 @@ _picking = together(
     ),
     _subset(
         "--select",
-        type=Parsed("name=values", values.selections),
+        type=Parsed("name=values", selections),
         multiple=True,
         shell_complete=offering(completion.dimensions),
-        help="Keep by coordinate: lat=30..60,time=2000..2009.",
+        help="Keep by coordinate: lat=30..60,time.month=12,1,2.",
     ),
+    _subset("--nearest", is_flag=True, help="Let a single value of --select choose the nearest."),
     _subset(
         "--use-bounds/--no-use-bounds",
         default=None,

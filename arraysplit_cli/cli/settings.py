@@ -140,11 +140,14 @@ def raw_layout_of(given: Given) -> RawLayout | None:
 
 def subset_of(given: Given) -> Subset:
     slices, selects, casts = (list(chain(*given[n])) for n in ("slice", "select", "cast"))
+    if given["nearest"] and not selects:
+        raise click.UsageError("--nearest goes with --select.")
     return Subset(
         slices,
         selects,
         given["use_bounds"] is False,
         given["take"],
+        is_nearest=given["nearest"],
         unpack=given["unpack"],
         casts=casts,
         transpose=given["transpose"] or (),

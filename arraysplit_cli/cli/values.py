@@ -203,14 +203,6 @@ def slices(text: str) -> tuple[tuple[int | str | None, slice], ...]:
     return tuple(parsed)
 
 
-def selections(text: str) -> tuple[tuple[str, str], ...]:
-    """Parse `lat=30..60,time=2021-03`. The values stay text until their coordinate is known."""
-    pairs = [item.partition("=") for item in words(text) or [""]]
-    if not all(name.strip() and value.strip(" .:") for name, _, value in pairs):
-        raise ValueError(f"{text!r} is not NAME=VALUE or NAME=LOW..HIGH, such as lat=30..60")
-    return tuple((name.strip(), value.strip()) for name, _, value in pairs)
-
-
 def tolerance(text: str) -> float:
     if not 0 <= (number := float(text)) < 1:
         raise ValueError(f"{text} is no relative difference from 0 to 1, such as 1e-6")

@@ -19,6 +19,7 @@ from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.contents import Warn, base_of
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.selections import items_of, name_and_field
 from arraysplit_cli.partition.row_order import Labels
 
 _ISO_TIME = re.compile(
@@ -117,16 +118,22 @@ def labels_in_column(table: Dataset, number: int) -> Labels:
     return labels_of_texts(cells())
 
 
-def rows_selected(table: Dataset, name: str, text: str) -> Mask:
+def selected_column(table: Dataset, name: str) -> tuple[str, str | None]:
+    """Return the column that --select names, and any field of its dates, as in `date.month`."""
+    return (name, None) if find_column(table, name) is not None else name_and_field(name)
+
+
+def rows_selected(table: Dataset, name: str, text: str, is_nearest: bool) -> Mask:
     """Return the rows that `--select name=text` keeps."""
     from arraysplit_cli.dataset.select import matching_values
 
+    name, field = selected_column(table, name)
     labels = labels_in_column(table, column_number(table, name))
     is_known = np.ones(len(labels.values), bool)
     if labels.unlabelled is not None:
         is_known[labels.codes[labels.unlabelled]] = False
     values = _typed(labels.values[is_known].tolist(), f"{name} of {table.label}", text)
-    found = matching_values(table, name, values, normalize("NFC", text))
+    found = matching_values(table, name, values, normalize("NFC", text), field, is_nearest)
     kept = np.isin(labels.codes, np.flatnonzero(is_known)[found.indices])
     return kept, partial(rows_text, table)
 
@@ -136,8 +143,8 @@ def picked_by_column(dataset: Dataset, dimension: Dimension, name: str, text: st
     dims = {base_of(dim) for variable in dataset.contents.variables for dim in variable.dims if dim}
     if name in dims - {dimension.name}:
         return None
-    known = dataset.recipe.subset.masks.get((name, text))
-    mask, causes = known or rows_selected(dataset.opened, name, text)
+    known = (subset := dataset.recipe.subset).masks.get((name, text))
+    mask, causes = known or rows_selected(dataset.opened, name, text, subset.is_nearest)
     length, earlier = dataset.rows_since_opened(dimension)
     if len(mask) != length:
         raise Refusal(
@@ -152,7 +159,7 @@ def picked_by_column(dataset: Dataset, dimension: Dimension, name: str, text: st
 
 def _typed(cells: list[str], where: str, text: str) -> Values:
     """Return distinct cells as the truths, times or numbers that all of them are, or as text."""
-    ends = [end for end in text.split("..") if end.strip()] if ".." in text else []
+    ends = [end for item in items_of(text) if item[1:] for end in item if end]
     numbers = list(map(number_in, cells))
     if {cell.lower() for cell in cells} <= {"true", "false"}:
         return np.array([cell.lower() == "true" for cell in cells], bool)

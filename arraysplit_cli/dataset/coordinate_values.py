@@ -1,6 +1,7 @@
 """Reading the values of a coordinate, to name parts by them and to sum them up."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,7 +109,7 @@ def in_memory(dataset: Dataset, name: str, values: Values) -> tuple[Dataset, Var
     """Return values that were worked out from a dataset, as an array of a dataset of their own."""
     variable = Variable(name, values.shape, Layout(values.dtype))
     alone = Dataset.of_file(dataset.label, Contents(dataset.contents.format, (variable,)))
-    return alone.with_values(name, values), variable
+    return replace(alone.with_values(name, values), base=None), variable
 
 
 def column_array(dataset: Dataset, path: str) -> str:

@@ -1,12 +1,20 @@
 """The moment by which each record is dated: the middle of its time bounds, or else its time."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from arraysplit_cli.conventions.cf.coordinates import cell_bounds, is_coordinate
 from arraysplit_cli.conventions.cf.packing import markers, mask_of
-from arraysplit_cli.conventions.cf.times import UNITS, Clock, bounds_clock, clock_of, numbers_of
+from arraysplit_cli.conventions.cf.times import (
+    PERIODS,
+    UNITS,
+    Clock,
+    bounds_clock,
+    clock_of,
+    numbers_of,
+)
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.coordinate_values import number_blocks
 from arraysplit_cli.errors import Refusal
@@ -41,6 +49,31 @@ def date_blocks(dataset: Dataset, time: Variable) -> Iterator[tuple[Values, Valu
         if (abs(middles - stamps) > 1.5 * widths + 1e-6 * abs(stamps))[~absent].any():
             raise _unfit(time, bounds)
         yield middles, absent & unknown
+
+
+def period_starts(
+    label: str, clock: Clock, values: Values, period: str
+) -> Iterator[tuple[int, str]]:
+    """Yield the index and the name of each period of some rising moments. This bisects, since
+    dates are slow to work out and most neighbours share a period."""
+
+    def name_of(value: Any) -> str:
+        try:
+            return PERIODS[period](clock.date(value))
+        except (OverflowError, ValueError) as error:
+            raise Refusal(f"{label}: cannot read {value} {clock.unit}: {error}") from error
+
+    def within(low: int, low_name: str, high: int, high_name: str) -> Iterator[tuple[int, str]]:
+        if low_name != high_name and high - low == 1:
+            yield high, high_name
+        elif low_name != high_name:
+            middle = (low + high) // 2
+            name = name_of(values[middle])
+            yield from within(low, low_name, middle, name)
+            yield from within(middle, name, high, high_name)
+
+    yield 0, (first := name_of(values[0]))
+    yield from within(0, first, len(values) - 1, name_of(values[-1]))
 
 
 def _on_clock(ends: Values, own: Clock, wanted: Clock) -> Values:

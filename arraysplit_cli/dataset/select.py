@@ -1,14 +1,11 @@
 """--select: the indices of a dimension at which a coordinate or a column has some values."""
 
-import re
-from collections.abc import Sequence
-from decimal import Decimal
-from fractions import Fraction
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.conventions.cf.coordinates import is_text_time, is_time
+from arraysplit_cli.conventions.cf.coordinates import best_times, is_text_time, is_time
 from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.dataset import Dataset, longitudes
 from arraysplit_cli.dataset.coordinate_values import (
@@ -16,19 +13,20 @@ from arraysplit_cli.dataset.coordinate_values import (
     coordinate_in,
     in_memory,
     number_blocks,
-    summary_of,
+    shown,
 )
-from arraysplit_cli.errors import Refusal, UsageError
+from arraysplit_cli.dataset.matching import offsets_from, within_any, wraps
+from arraysplit_cli.errors import Refusal, UsageError, list_text, suggestion
 from arraysplit_cli.manifest.recipe import Pick, Wrap
-from arraysplit_cli.model.contents import Variable
+from arraysplit_cli.model.contents import Variable, base_of
 from arraysplit_cli.model.index_map import BLOCK, IndexMap
 from arraysplit_cli.model.layout import Values
-
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+from arraysplit_cli.model.selections import Ends, items_of, name_and_field
 
 
 def selected(dataset: Dataset, name: str, text: str) -> tuple[Pick, Wrap | None]:
-    """`name` is that of a dimension, or of any array with one axis."""
+    """`name` is that of a dimension or of any array with one axis, or a field of a time."""
+    name, field = _name_and_field(dataset, name)
     schema, path = dataset.contents.schema, column_array(dataset, name.strip("/"))
     column, along = dataset.variables.get(path), schema.dimensions_of(path)
     is_column = column and (len(column.shape) == 1 or is_text_time(column))
@@ -38,7 +36,7 @@ def selected(dataset: Dataset, name: str, text: str) -> tuple[Pick, Wrap | None]
         raise Refusal(
             f"{name} has the shape {column.shape}, and no one axis to select on. Use --slice."
         )
-    copies = dataset.recipe.choice.copies
+    copies, is_nearest = dataset.recipe.choice.copies, dataset.recipe.subset.is_nearest
     if (
         not (column and column.has_values and is_column)
         or name in schema.axes
@@ -47,135 +45,167 @@ def selected(dataset: Dataset, name: str, text: str) -> tuple[Pick, Wrap | None]
         (dimension,) = find_dimensions(dataset.contents, [name], copies)
         if (coordinate := coordinate_in(dataset, dimension)) is None:
             raise Refusal(f"the dimension {name} has no coordinate to select by. Use --slice.")
-        found, wrap = _matching(*coordinate, text)
+        found, wrap = _Column(*coordinate, name).matching(text, field, is_nearest)
         return Pick(dimension, found), wrap
     (dimension,) = find_dimensions(dataset.contents, along[:1] or [column.dim(0) or 0], copies)
-    found, wrap = _matching(dataset, dataset.variables[schema.categories.get(path, path)], text)
-    if path not in schema.categories and path not in schema.masks:
+    values = dataset.variables[schema.categories.get(path, path)]
+    found, wrap = _Column(dataset, values, name).matching(text, field, is_nearest)
+    if path not in schema.categories:
         return Pick(dimension, found), wrap
-    rows = np.asarray(found.indices)
-    if path in schema.categories:
-        rows = np.flatnonzero(np.isin(dataset.values(path), rows))
-    else:
-        rows = rows[~dataset.values(schema.masks[path])[rows]]
-    if not len(rows):
-        raise Refusal(f"--select {name}={text} selects nothing.")
+    if not len(rows := np.flatnonzero(np.isin(dataset.values(path), found.indices))):
+        raise Refusal(f"--select {name}={text} selects nothing: no row that is left has that.")
     return Pick(dimension, IndexMap(rows)), None
 
 
-def matching_values(table: Dataset, name: str, values: Values, text: str) -> IndexMap:
+def matching_values(
+    table: Dataset, name: str, values: Values, text: str, field: str | None, is_nearest: bool
+) -> IndexMap:
     """Return which of the distinct values of a table's column lie within `text`."""
-    return _matching(*in_memory(table, name, values), text)[0]
+    return _Column(*in_memory(table, name, values), name).matching(text, field, is_nearest)[0]
 
 
-def _matching(dataset: Dataset, variable: Variable, text: str) -> tuple[IndexMap, Wrap | None]:
-    """Return the indices at which a coordinate lies within `text`, such as 30..60 or 2021-03."""
-    ends = [end.strip() for end in text.split("..", 1)]
-    if len(ends) == 1 and re.fullmatch(rf"({_NUMBER})?\s*:\s*({_NUMBER})?", text.strip()):
-        ends = [end.strip() for end in text.split(":")]
-    blocks, within, bounds = number_blocks(dataset, variable), _within, None
-    if is_time(variable):
-        from arraysplit_cli.dataset.dates import date_blocks, dating_bounds
+def _name_and_field(dataset: Dataset, typed: str) -> tuple[str, str | None]:
+    """An array that is named `time.month` wins. `time.` also stands for a file's only time."""
+    name, field = name_and_field(typed)
+    contents = dataset.contents
+    if not field or column_array(dataset, typed.strip("/")) in dataset.variables:
+        return typed, None
+    known = {base_of(n) for v in contents.variables for n in (v.name, *v.dims) if n}
+    times = best_times(contents.arrays) if name == "time" and name not in known else []
+    return times[0].name if len(times) == 1 else name, field
 
-        blocks, within = date_blocks(dataset, variable), _times_within
-        bounds = dating_bounds(dataset, variable)
-    elif longitudes.goes_round(variable) and all(re.fullmatch(_NUMBER, end) for end in ends):
-        within = _longitudes_within
-    found = []
-    for number, (values, absent) in enumerate(blocks):
-        known = np.flatnonzero(~absent)
-        found.append(known[within(variable, values[known], ends)] + number * BLOCK)
-    if not len(indices := np.concatenate([np.empty(0, int), *found])):
-        whole = summary_of(dataset, variable)
-        has = f"runs from {whole.first} to {whole.last}" if whole else "is empty"
-        if bounds:
-            has += (
-                f". Records count by the middle of {bounds.name}, unless you give --no-use-bounds"
+
+class _Column:
+    """The values of one coordinate, which are read in blocks as often as they are needed."""
+
+    def __init__(self, dataset: Dataset, variable: Variable, name: str) -> None:
+        self.dataset, self.variable, self.name = dataset, variable, name
+
+    def matching(
+        self, text: str, field: str | None, is_nearest: bool
+    ) -> tuple[IndexMap, Wrap | None]:
+        """Return the indices that meet `text`, such as 30..60 or 500,850, in their own order."""
+        items, wrap = items_of(text), None
+        if field:
+            return _as_map(self._in_field(field, items, text)), None
+        indices, lacking = self._within(items)
+        is_box = not (items[1:] or lacking) and wraps(self.variable, items[0])
+        if is_nearest:
+            nearest = {ends: self._nearest(ends[0]) for ends in lacking}
+            values = [value for value in nearest.values() if value is not None]
+            lacking = [ends for ends, value in nearest.items() if value is None]
+            more = [rows[np.isin(own, values)] for rows, own in self._blocks()] if values else []
+            indices = np.unique(np.concatenate([indices, *more])) if more else indices
+        opened = self.dataset.opened
+        if len(indices) and lacking and self.variable.name in opened.variables:
+            # A list may name what an earlier selection took away, but nothing that never was.
+            whole = _Column(opened, opened.variables[self.variable.name], self.name)
+            lacking = whole._within(lacking)[1]
+        if lacking or not len(indices):
+            raise self._refusal(text, lacking[0][0] if lacking else None, bool(items[1:]))
+        if is_box:
+            ends = list(map(float, items[0]))
+            indices, wrap = longitudes.in_rising_order(self.dataset, self.variable, indices, ends)
+        return _as_map(indices), wrap
+
+    def _blocks(self) -> Iterator[tuple[Values, Values]]:
+        """Yield the indices that have values, and those values."""
+        dataset, variable = self.dataset, self.variable
+        blocks, mask = number_blocks(dataset, variable), dataset.contents.schema.masks
+        if is_time(variable):
+            from arraysplit_cli.dataset.dates import date_blocks
+
+            blocks = date_blocks(dataset, variable)
+        for number, (values, absent) in enumerate(blocks):
+            start = number * BLOCK
+            if variable.name in mask:
+                absent = absent | dataset.values(mask[variable.name], slice(start, start + BLOCK))
+            known = np.flatnonzero(~absent)
+            yield known + start, values[known]
+
+    def _within(self, items: Sequence[Ends]) -> tuple[Values, list[Ends]]:
+        """Return the indices that meet the items, and the single values that none has."""
+        found, met = [np.empty(0, int)], set[Ends]()
+        for rows, values in self._blocks():
+            within, own = within_any(self.variable, values, items)
+            found.append(rows[within])
+            met |= own
+        return np.concatenate(found), [ends for ends in items if not (ends[1:] or ends in met)]
+
+    def _nearest(self, typed: str) -> Any:
+        """Of two that are equally near, this returns the higher, as xarray does."""
+        best = []
+        for _, values in self._blocks():
+            if len(values) and values.dtype.kind in "iuf":
+                offsets = offsets_from(self.variable, values, typed)
+                # All are equally far from a huge number, and then the end on its side is meant.
+                index = np.lexsort((values * np.sign(offsets), -offsets, abs(offsets)))[0]
+                best.append((abs(offsets[index]), -offsets[index], values[index]))
+        return min(best)[2] if best else None
+
+    def _in_field(self, field: str, items: Sequence[Ends], text: str) -> Values:
+        if not is_time(self.variable):
+            raise Refusal(
+                f"{self.name} holds no dates, so it has no {field}. A time has units such as "
+                "'days since 2000-01-01', or is written as 2021-03-31 in a table."
             )
-        raise Refusal(f"--select {variable.name}={text} selects nothing: it {has}.")
-    wrap = None
-    if within is _longitudes_within:
-        indices, wrap = longitudes.in_rising_order(
-            dataset, variable, indices, list(map(float, ends))
+        from arraysplit_cli.dataset.date_fields import field_of, wanted
+
+        found, held, numbers = [np.empty(0, int)], set[int](), wanted(field, items)
+        for rows, values in self._blocks():
+            found.append(rows[np.isin(own := field_of(self.variable, values, field), numbers)])
+            held.update(np.unique(own).tolist())
+        if len(indices := np.concatenate(found)):
+            return indices
+        listed = list_text(list(map(str, sorted(held))), 24) or "none"
+        raise Refusal(
+            f"--select {self.name}.{field}={text} selects nothing: {self._extent()}, and its "
+            f"{'hours' if field == 'hour' else 'months'} are {listed}.{self._dating()}"
         )
+
+    def _refusal(self, text: str, lacking: str | None, is_list: bool) -> Refusal:
+        fact = f"{self.name}={text} selects nothing"
+        if is_list and lacking is not None:
+            fact = f"finds no {lacking!r} in {self.name}"
+        advice = ""
+        if lacking is not None and (nearest := self._nearest(lacking)) is not None:
+            advice = f" The nearest is {shown(self.variable, nearest)!s}, which --nearest takes."
+        elif lacking is not None:
+            advice = suggestion(lacking, self._texts())
+            if is_list and any("," in own for own in self._texts()):
+                advice += f""" Quote a value that has a comma, as in '{self.name}="A, B"'."""
+        return Refusal(f"--select {fact}: {self._extent()}.{advice}{self._dating()}")
+
+    def _texts(self) -> list[str]:
+        """Return the first block's distinct values, unless they are numbers."""
+        values = next(self._blocks(), (None, np.empty(0)))[1]
+        return [] if values.dtype.kind in "iuf" else list(dict.fromkeys(map(str, values.tolist())))
+
+    def _extent(self) -> str:
+        before = self.dataset.opened.variables.get(self.variable.name, self.variable)
+        it = "it" if before.shape == self.variable.shape else "what is left of it"
+        if texts := self._texts():
+            return f"{it} has {list_text(texts)}"
+        ends = [(own.min(), own.max(), own[0], own[-1]) for _, own in self._blocks() if len(own)]
+        if not ends:
+            return f"{it} is empty"
+        low, high = min(own[0] for own in ends), max(own[1] for own in ends)
+        first, last = (high, low) if (ends[0][2], ends[-1][3]) == (high, low) else (low, high)
+        return f"{it} runs from {shown(self.variable, first)!s} to {shown(self.variable, last)!s}"
+
+    def _dating(self) -> str:
+        if not is_time(self.variable):
+            return ""
+        from arraysplit_cli.dataset.dates import dating_bounds
+
+        if not (bounds := dating_bounds(self.dataset, self.variable)):
+            return ""
+        return f" Records count by the middle of {bounds.name}, unless you give --no-use-bounds."
+
+
+def _as_map(indices: Values) -> IndexMap:
     first, last = int(indices[0]), int(indices[-1])
     for step in (1, -1):
         if (last - first) * step == len(indices) - 1 and (np.diff(indices) == step).all():
-            return IndexMap(range(first, last + step, step)), wrap
-    return IndexMap(indices), wrap
-
-
-def _longitudes_within(variable: Variable, values: Values, ends: Sequence[str]) -> Values:
-    slack = float(_slack(values, ends)) if values.dtype.kind == "f" else 0
-    return longitudes.in_box(values, *longitudes.eastwards(float(ends[0]), float(ends[-1])), slack)
-
-
-def _within(variable: Variable, values: Values, ends: Sequence[str]) -> Values:
-    if values.dtype.kind in "OU":
-        return _texts_within(values, ends)
-    if values.dtype.kind == "b":
-        ends = [{"true": "1", "false": "0"}.get(end.lower(), end) for end in ends]
-    elif values.dtype.kind not in "iuf":
-        raise Refusal(f"--select cannot go by the {values.dtype} of {variable.name}. Use --slice.")
-    if not all(re.fullmatch(f"({_NUMBER})?", end) for end in ends):
-        if values.dtype.kind == "b":
-            raise UsageError(f"{variable.name} holds truths. Select true or false.")
-        raise UsageError(f"{variable.name} holds numbers. Select them as in 500 or 30..60.")
-    # The float32 nearest to 0.1 is what a user means by 0.1.
-    is_float = values.dtype.kind == "f"
-    with np.errstate(over="ignore"):
-        bounds: list[Any] = [e and (values.dtype.type(e) if is_float else _exact(e)) for e in ends]
-    low, high = sorted(bounds[:1] + bounds[-1:]) if all(ends) else (bounds[0], bounds[-1])
-    slack = _slack(values, [end for end in ends if end]) if is_float else 0
-    within = np.ones(len(values), bool)
-    if ends[0]:
-        within &= values >= (low - slack if slack else low)
-    if ends[-1]:
-        within &= values <= (high + slack if slack else high)
-    return within
-
-
-def _slack(values: Values, ends: Sequence[str]) -> Any:
-    """Return by how much a grid may miss a round value. It may have been summed up step by step,
-    or stored as float32 once. But that is far less than its step, and than the last typed digit."""
-    largest = abs(values).max(initial=0)
-    decimals = max((-int(Decimal(end).as_tuple().exponent) for end in ends), default=0)
-    drift = min(2**-23 * largest, 1e-3 * 0.1 ** max(decimals, 0))
-    steps = np.diff(np.sort(values))
-    return min(max(4 * np.spacing(largest), drift), steps[steps != 0].min(initial=np.inf) / 100)
-
-
-def _texts_within(values: Values, ends: Sequence[str]) -> Values:
-    """Clusters and stations are often numbered as text, so 10 must come after 9."""
-    if len(ends) == 1:
-        return np.asarray(values == ends[0])
-
-    def key(text: str) -> list[Any]:
-        is_number = re.fullmatch(_NUMBER, text)
-        pieces = ["", text, ""] if is_number else re.split(r"(\d+(?:\.\d+)?)", text)
-        return [Decimal(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
-
-    low, high = sorted(map(key, ends)) if all(ends) else map(key, ends)
-    keys = map(key, values.tolist())
-    return np.array([(not ends[0] or low <= k) and (not ends[1] or k <= high) for k in keys], bool)
-
-
-def _exact(text: str) -> int | float:
-    return int(number) if (number := Fraction(text)).denominator == 1 else float(number)
-
-
-def _times_within(variable: Variable, values: Values, ends: Sequence[str]) -> Values:
-    from arraysplit_cli.conventions.cf.times import clock_of, noise_of
-
-    periods = [clock_of(variable).period(end) if end else None for end in (ends[0], ends[-1])]
-    if periods[0] and periods[1]:
-        periods = [min(periods[0], periods[1]), max(periods[0], periods[1], key=lambda p: p[1])]
-    # A float that falls just short of a period's edge is meant to lie on it.
-    is_float = values.dtype.kind == "f"
-    values = values.astype("f8") + noise_of(values) if is_float else values
-    within = np.ones(len(values), bool)
-    for side, period in enumerate(periods):
-        if period:
-            edge = float(period[side]) if is_float else -(-period[side] // 1)
-            within &= values < edge if side else values >= edge
-    return within
+            return IndexMap(range(first, last + step, step))
+    return IndexMap(indices)

@@ -40,51 +40,52 @@ def subset_of(
         found = joined or find_dimensions(transposed(dataset, seen).contents, axes or (0,), copies)
         return joined or [moved(dimension, undoing(seen)) for dimension in found]
 
-    def taken(dimension: Dimension, rows: IndexMap) -> Dataset:
-        if dimension.length and not len(rows):
-            warn(f"none of the {dimension.length:,} indices of {dataset.label} is chosen.")
-        return dataset.take(dimension, rows)
-
     with about(dataset.label):
         unnamed = sum(axis is None for axis, _ in subset.slices)
-        places = usual_dimensions() if unnamed else []
-        if unnamed != len(places):
+        usual = usual_dimensions() if unnamed else []
+        if unnamed != len(usual):
             raise UsageError(
-                f"--slice has {unnamed} slices without an axis, and {len(places)} would be cut. "
+                f"--slice has {unnamed} slices without an axis, and {len(usual)} would be cut. "
                 "Name the axis of each, as in --slice 0=10:20,1=::2."
             )
         for axis, part in subset.slices:
             (dimension,) = (
-                [places.pop(0)]
+                [usual.pop(0)]
                 if axis is None
                 else find_dimensions(dataset.contents, [axis], copies)
             )
             if dataset.rows_of(dimension) is not None:
                 raise UsageError("--slice names the same axis twice.")
-            dataset = taken(dimension, IndexMap(range(dimension.length)[part]))
-        for name, text in subset.selects:
+            dataset = dataset.take(dimension, _sliced(dimension, part))
+        selects, joint = subset.selects, list[Sequence[tuple[str, str]]]()
+        if selects:
+            from arraysplit_cli.dataset import places
             from arraysplit_cli.dataset.select import selected
 
+            selects, joint = places.apart(dataset, selects)
+        for name, text in selects:
             if (name, text) in subset.masks or dataset.table_form:
                 from arraysplit_cli.dataset.columns import picked_by_column
 
                 if by_column := picked_by_column(dataset, usual_dimensions()[0], name, text):
-                    dataset = taken(*by_column)
+                    dataset = dataset.take(*by_column)
                     continue
             pick, wrap = selected(dataset, name, text)
-            dataset = taken(*pick)
+            dataset = dataset.take(*pick)
             if wrap:
                 from arraysplit_cli.dataset.longitudes import wrapped
 
                 recipe = dataset.recipe._replace(wraps=[*dataset.recipe.wraps, wrap])
                 dataset = wrapped(replace(dataset, recipe=recipe), [wrap])
                 before = wrapped(before, [wrap])  # Extents are worked out from its values.
+        for place in joint:
+            dataset = places.around(dataset, place)
         dimensions = usual_dimensions() if subset.take else []
     if dimensions[1:]:
         raise UsageError("--take picks on one axis, so it cannot go with a grid.")
     rows = [_taken(str(subset.take), dataset.label, d.length, resources) for d in dimensions]
     with about(dataset.label):
-        dataset = taken(dimensions[0], rows[0]) if rows else dataset
+        dataset = dataset.take(dimensions[0], rows[0]) if rows else dataset
         if subset.shuffle:
             from arraysplit_cli.partition.row_order import RowOrder
 
@@ -101,6 +102,17 @@ def subset_of(
         change = change._replace(indices=[own.indices for _, own in picks])
         dataset = replace(dataset, contents=updated(dataset.contents, change))
         return transposed(unpack_and_cast(dataset, warn), orders)
+
+
+def _sliced(dimension: Dimension, part: slice) -> IndexMap:
+    """Only a slice that is empty at every length, such as 0:0, is meant to give no rows."""
+    rows, is_meant = range(dimension.length)[part], part.stop == (part.start or 0)
+    if dimension.length and not (rows or is_meant):
+        raise Refusal(
+            f"--slice selects nothing: {dimension.label} has the indices 0 to "
+            f"{dimension.length - 1:,}. For an output with no rows, give --slice 0:0."
+        )
+    return IndexMap(rows)
 
 
 def _taken(path: str, label: str, length: int, resources: Resources) -> IndexMap:
@@ -126,6 +138,10 @@ def _taken(path: str, label: str, length: int, resources: Resources) -> IndexMap
         raise Refusal(
             f"{path} has a 0 or 1 for each row, which may be a mask or indices. Write a mask as "
             f"true and false, or save it as bool. Write indices as {-length} and {1 - length}."
+        )
+    if length and not len(indices):
+        raise Refusal(
+            f"--take {path} selects nothing: {label} has the indices 0 to {length - 1:,}."
         )
     if (outside := (indices < -length) | (indices >= length)).any():
         entry = int(outside.argmax())

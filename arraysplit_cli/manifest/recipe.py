@@ -61,10 +61,12 @@ class Subset(NamedTuple):
     slices: Sequence[tuple[Axis | None, slice]] = ()
     """A slice without an axis is for the one that is cut."""
     selects: Sequence[tuple[str, str]] = ()
-    """Each is a coordinate's name, and its value or range as typed."""
+    """Each is a coordinate's name, and its values or ranges as typed."""
     ignores_bounds: bool = False
     """Whether a record is dated by its time, even if it has bounds."""
     take: str | None = None
+    is_nearest: bool = False
+    """Whether a single value that no index has selects the nearest one."""
     shuffle: bool = False
     """Only a job with one output shuffles here. A split deals its rows out after the casts."""
     seed: int = 0

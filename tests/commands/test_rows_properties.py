@@ -17,14 +17,11 @@ from tests.support import (
     run,
     save,
     slabs_of,
+    slice_text,
 )
 
 PLAIN = ["u1", ">i2", "<f4", ">c16", "S3"]
 TARGETS = ["", "-f npy", "-f npz", "-f hdf5 --compression gzip", "-f zarr"]
-
-
-def slice_text(part):
-    return ":".join("" if n is None else str(n) for n in (part.start, part.stop, part.step))
 
 
 def draw_subset(data, values, axis):
@@ -33,12 +30,12 @@ def draw_subset(data, values, axis):
     for sliced in data.draw(st.sets(st.integers(0, values.ndim - 1))):
         part = data.draw(st.slices(values.shape[sliced]))
         name = "" if sliced == axis and data.draw(st.booleans()) else f"{sliced}="
-        options.append(f"--slice={name}{slice_text(part)}")
+        options.append(f"--slice={name}{slice_text(part, values.shape[sliced])}")
         values = values[(slice(None),) * sliced + (part,)]
         rows = rows[part] if sliced == axis else rows
     if len(rows) and data.draw(st.booleans()):
-        indices = st.lists(st.integers(-len(rows), len(rows) - 1), max_size=14)
-        masks = st.lists(st.booleans(), min_size=len(rows), max_size=len(rows))
+        indices = st.lists(st.integers(-len(rows), len(rows) - 1), min_size=1, max_size=14)
+        masks = st.lists(st.booleans(), min_size=len(rows), max_size=len(rows)).filter(any)
         taken = data.draw(indices.map(lambda i: np.array(i, int)) | masks.map(np.array))
         options.append(f"--take {save('taken.npy', taken)}")
         values, rows = values[(slice(None),) * axis + (taken,)], rows[taken]

@@ -280,7 +280,7 @@ def test_a_table_of_one_column_needs_no_name():
         (CLEAN + "Total,,,9,,\n", "--group-by t.csv:patient", "Delete any total"),
         (CLEAN + "Total,,,9,,\n", "t.csv --together --select dose=5", "Delete any total"),
         (CLEAN.replace(",cat,", ",#N/A,"), "--stratify t.csv:label", "no value in row 0"),
-        (CLEAN, "t.csv --together --select label=cat,a/b", "is not NAME=VALUE"),
+        (CLEAN, "t.csv --together --select label=cat,cow", "finds no 'cow' in label"),
         ("dose\n" + "1\n" * 59, "--stratify t.csv", "59 labels"),
         (CLEAN.replace("dose", "Label"), "--stratify t.csv:LABEL", "columns 3 and 4"),
         (CLEAN.replace("cat", "cat, big", 1), "--stratify t.csv:dose", "line 2 of t.csv has 7"),

@@ -24,7 +24,7 @@ from tests.conventions.cells import (
     with_masked_strings,
     write,
 )
-from tests.support import attempt, new_folder, refused, run, slabs_of
+from tests.support import attempt, new_folder, refused, run, slabs_of, slice_text
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -78,7 +78,7 @@ def check_parts(data, axis, count, seed, ours, other, slab):
             np.arange(length) if seed is None else np.random.RandomState(seed).permutation(length)
         )
         slices = ",".join(
-            f"{('obs', 'var')[a]}={s.start or ''}:{s.stop or ''}:{s.step or ''}"
+            f"{('obs', 'var')[a]}={slice_text(s, data.shape[a])}"
             for a, s in ((axis, ours), (1 - axis, other))
         )
         shuffle = "" if seed is None else f"--shuffle --seed {seed}"

@@ -42,7 +42,7 @@ def test_a_selection_is_xarrays(year, text, selection):
     ("text", "message", "status"),
     [
         ("lat=61..70", "selects nothing: it runs from 60.0 to 30.0", 1),
-        ("time=1999", "runs from 2021-01-01 to 2021-04-22T06:00", 1),
+        ("time=1999", "runs from 2021-01-01T03:00 to 2021-04-22T09:00", 1),
         ("time=2021-02-30", "no date of the calendar standard", 2),
         ("lat=north", "holds numbers", 2),
         ("latt=30", "Did you mean lat?", 2),

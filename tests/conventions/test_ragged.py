@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from arraysplit_cli.lazy import sparse as lazy_sparse
-from tests.support import assert_same, attempt, load, new_folder, refused, run, slabs_of
+from tests.support import assert_same, attempt, load, new_folder, refused, run, slabs_of, slice_text
 
 slices = st.builds(
     slice,
@@ -22,10 +22,6 @@ slices = st.builds(
     st.none() | st.integers(5, 40),
     st.sampled_from([None, None, 2, 3]),
 ) | st.sampled_from([slice(None)] * 3 + [slice(None, None, -1), slice(None, 1, -2)])
-
-
-def text_of(part):
-    return ":".join("" if n is None else str(n) for n in (part.start, part.stop, part.step))
 
 
 def matrix(shape, form="csr", density=0.3, seed=0):
@@ -109,9 +105,8 @@ def check_matrix(shape, form, density, axis, rule, first, second, slab):
             rows = list(order[: length // 4 * 4].reshape(-1, 4))
         else:
             rows = np.array_split(order, int(rule.split()[1]))
-        result = run(
-            f"split in.npz -a {axis} {rule} --slice 0={text_of(first)},1={text_of(second)} --json"
-        )
+        slices = f"0={slice_text(first, shape[0])},1={slice_text(second, shape[1])}"
+        result = run(f"split in.npz -a {axis} {rule} --slice {slices} --json")
         paths = [part["path"] for part in result.json["parts"]]
         for path, own in zip(paths, rows, strict=True):
             assert_matrix(path, whole.take(own, axis), form)

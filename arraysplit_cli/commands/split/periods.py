@@ -1,14 +1,13 @@
 """Where each year, month or other period begins on a time coordinate."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
 from arraysplit_cli.conventions.cf.coordinates import best_times
-from arraysplit_cli.conventions.cf.times import PERIODS, Clock, clock_of
+from arraysplit_cli.conventions.cf.times import Clock, clock_of
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.dates import date_blocks, dating_bounds
+from arraysplit_cli.dataset.dates import date_blocks, dating_bounds, period_starts
 from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.model.bindings import Axis, Dimension
 from arraysplit_cli.model.contents import Contents, Variable
@@ -50,19 +49,13 @@ def _times(variables: list[Variable]) -> list[Variable]:
 def _starts(
     label: str, clock: Clock, blocks: Iterable[tuple[Values, Values]], period: str
 ) -> dict[str, int]:
-    def name_of(value: Any) -> str:
-        try:
-            return PERIODS[period](clock.date(value))
-        except (OverflowError, ValueError) as error:
-            raise Refusal(f"{label}: cannot read {value} {clock.unit}: {error}") from error
-
     starts: dict[str, int] = {}
     offset, last = 0, None
     for values, absent in blocks:
         if absent.any():
             raise Refusal(f"{label} has no value at index {offset + int(absent.argmax())}.")
         _check_order(label, values, last, offset)
-        for index, name in _changes(values, name_of):
+        for index, name in period_starts(label, clock, values, period):
             starts.setdefault(name, offset + index)
             check_part_count(len(starts))
         offset, last = offset + len(values), values[-1:]
@@ -79,19 +72,3 @@ def _check_order(label: str, values: Values, last: Values | None, offset: int) -
             f"{values[index + 1]}, so --by cannot cut it into periods. If --concat took files in "
             "the wrong order, add --by-coords. Otherwise sort it, or use --indices."
         )
-
-
-def _changes(values: Values, name_of: Callable[[Any], str]) -> Iterator[tuple[int, str]]:
-    """This bisects, since dates are slow to work out and most neighbours share a period."""
-
-    def within(low: int, low_name: str, high: int, high_name: str) -> Iterator[tuple[int, str]]:
-        if low_name != high_name and high - low == 1:
-            yield high, high_name
-        elif low_name != high_name:
-            middle = (low + high) // 2
-            name = name_of(values[middle])
-            yield from within(low, low_name, middle, name)
-            yield from within(middle, name, high, high_name)
-
-    yield 0, (first := name_of(values[0]))
-    yield from within(0, first, len(values) - 1, name_of(values[-1]))

@@ -17,6 +17,7 @@ from arraysplit_cli.dataset.columns import (
     find_column,
     rows_selected,
     rows_text,
+    selected_column,
 )
 from arraysplit_cli.dataset.source import open_source
 from arraysplit_cli.errors import Refusal, UsageError
@@ -39,8 +40,9 @@ def with_tables(
     tables = [open_source(paths, plain, settings.resources, warn) for paths in listed]
     masks = {}
     for name, text in recipe.subset.selects:
-        if table := next((t for t in tables if find_column(t, name) is not None), None):
-            masks[name, text] = rows_selected(table, name, text)
+        holders = (t for t in tables if find_column(t, selected_column(t, name)[0]) is not None)
+        if table := next(holders, None):
+            masks[name, text] = rows_selected(table, name, text, recipe.subset.is_nearest)
     recipe = recipe._replace(subset=recipe.subset._replace(masks=masks))
     try:
         leaders = open_leaders(options._replace(settings=settings._replace(recipe=recipe)), warn)
