@@ -10,9 +10,9 @@ import hdf5plugin
 import netCDF4
 import numpy as np
 import zarr
+from fields import CHUNKS, field, masked_field
 
 SIDE = 16384
-CHUNKS = (16, 128, 128)
 GZIP = {"chunks": CHUNKS, "compression": "gzip", "compression_opts": 4, "shuffle": True}
 
 
@@ -25,14 +25,6 @@ def noise(path, shape, dtype="f4", fortran=False):
         np.lib.format.write_array_header_1_0(file, header)
         while left:
             left -= file.write(block[:left])
-
-
-def field(depth=512):
-    """A smooth surface plus unit noise, rounded to 1/16."""
-    z, y, x = (axis.astype("f4") for axis in np.ogrid[:depth, :512, :512])
-    values = np.random.default_rng(0).standard_normal((depth, 512, 512), "f4")
-    values += 280 + 10 * np.sin(x / 80) * np.cos(y / 60) + 5 * np.sin(z / 40)
-    return np.round(values * 16) / 16
 
 
 def scene(path, side=8192):
@@ -261,6 +253,8 @@ MAKERS = {
     "scene.tif": scene,
     "field.h5": lambda path: hdf5(path, field(), **GZIP),
     "field.zarr": lambda path: zarr.create_array(path, data=field(), chunks=CHUNKS),
+    "masked.h5": lambda path: hdf5(path, masked_field(), **GZIP),
+    "noisy.zarr": lambda path: zarr.create_array(path, data=field(rounded=False), chunks=CHUNKS),
     "maps.zarr": maps,
     "maps-v2.zarr": lambda path: maps(path, zarr_format=2, compressors={"id": "zstd", "level": 0}),
     "sharded.zarr": lambda path: zarr.create_array(

@@ -34,6 +34,19 @@ def test_a_cupy_that_does_not_load(monkeypatch):
     assert "CuPy is installed, but does not load: no libcudart.so." in refused(LINE)
 
 
+def test_a_home_that_cannot_hold_the_cache_at_the_import(monkeypatch):
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    Path("cupy.py").write_text("import os; os.makedirs('in.npy/.cupy/kernel_cache')")
+    monkeypatch.syspath_prepend(".")
+    message = refused(LINE)
+    assert "in in.npy/.cupy: Not a directory" in message and "CUPY_CACHE_DIR" in message
+
+
+def test_a_cache_that_cannot_be_written(install):
+    install().RawModule = lambda code, options: Path("in.npy/cache").write_text("kernels")
+    assert "Set CUPY_CACHE_DIR" in refused(LINE)
+
+
 def test_no_driver_is_not_called_an_old_one(install):
     install(driver=0)
     message = refused(LINE)

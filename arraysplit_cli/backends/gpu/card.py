@@ -17,6 +17,7 @@ from arraysplit_cli.model.layout import Values
 _OUT_OF_MEMORY = 2
 _INSUFFICIENT_DRIVER, _STUB_LIBRARY, _NO_DEVICE = 35, 34, 100
 _OR_CPU = "or use --backend cpu."
+_INSTALL = "Run pip install 'cupy-cuda13x[ctk]>=14', with 12x if nvidia-smi shows CUDA 12."
 
 
 def kernel_source() -> str:
@@ -71,9 +72,11 @@ class Card:
         except self._errors:
             raise
         except Exception as error:  # Each CuPy release has its own class for a missing NVRTC.
+            if isinstance(error, OSError) and error.filename:
+                raise _unwritable_cache(error) from error
             raise Refusal(
                 f"CuPy cannot compile the kernels: {gist(error)}. It needs NVRTC and the CUDA "
-                "headers: install the CUDA Toolkit, or CuPy's own extra, as in 'cupy-cuda13x[ctk]'."
+                f"headers. {_INSTALL}"
             ) from error
 
     def pinned(self, nbytes: int) -> Values:
@@ -145,14 +148,22 @@ def _imported() -> Any:
     except ImportError as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
             raise Refusal(
-                "--backend gpu needs CuPy, which is not installed. Install it with "
-                "pip install cupy-cuda13x, or cupy-cuda12x if nvidia-smi shows CUDA 12."
+                f"--backend gpu needs CuPy, which is not installed. {_INSTALL}"
             ) from error
         raise Refusal(
             f"CuPy is installed, but does not load: {gist(error)}. "
             f"Install the one CuPy package that matches your CUDA version, {_OR_CPU}"
         ) from error
+    except OSError as error:  # CuPy 14 makes the folder of its cache as it is imported.
+        raise _unwritable_cache(error) from error
     return cupy
+
+
+def _unwritable_cache(error: OSError) -> SystemRefusal:
+    return SystemRefusal(
+        f"CuPy cannot keep its compiled kernels in {error.filename}: {error.strerror}. "
+        "Set CUPY_CACHE_DIR to a folder that you can write to."
+    )
 
 
 def _device_count(runtime: Any) -> int:
