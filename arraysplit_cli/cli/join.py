@@ -25,6 +25,11 @@ _EXAMPLES = {
 _OPTIONS = options.together(
     options.paths(metavar="PARTS..."),
     options.output_file,
+    under("Output")(
+        "--append",
+        is_flag=True,
+        help="Add to the output the records that it lacks, or start it if there is none.",
+    ),
     _parts(
         "--fill-missing",
         metavar="VALUE",
@@ -75,6 +80,7 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
         raise click.UsageError(
             "Files are joined along one --axis. A grid needs its manifest, or --by-coords."
         )
+    options.exclude_each_other(given, ("append", "force"))
     observer = Terminal(given["quiet"])
 
     from arraysplit_cli.cli import report
@@ -85,7 +91,10 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
     listed, settings = paths_of(paths, given), settings_of(given | {"output": output}, output)
     manifest = manifest_among(listed)
     _check_options(given, has_manifest=manifest is not None)
-    result = join(
+    settings, run = settings._replace(policy=settings.policy._replace(append=given["append"])), join
+    if given["append"]:
+        from arraysplit_cli.commands.append import append as run
+    result = run(
         [manifest] if manifest else listed, output, given["fill_missing"], settings, observer
     )
     report.show("join", result, given["json"], observer)

@@ -47,6 +47,8 @@ def show_splits(reports: Iterable[Report], as_json: bool, observer: Terminal) ->
 
 
 def _sources_text(report: Report) -> str:
+    if new := report.appended and report.appended.paths:
+        return new[0] if len(new) == 1 else count_text(len(new), "file")
     paths, kinds = report.job.sources.paths[: report.job.input_count], report.job.sources.kinds
     return paths[0] if len(paths) == 1 else count_text(len(paths) - kinds.count(None), "file")
 
@@ -60,6 +62,9 @@ def _outputs_text(report: Report) -> str:
 
 def _summary(command: str, report: Report, seconds: float) -> str:
     outcome = report.outcome
+    if outcome.already_done and report.appended:
+        held = count_text(report.appended.skipped, "record")
+        return f"Nothing to do: {_outputs_text(report)} already holds the {held}."
     if outcome.already_done:
         return f"Nothing to do: {_outputs_text(report)} already complete."
     nbytes = outcome.share.nbytes if outcome.share else report.job.nbytes
@@ -75,6 +80,10 @@ def _summary(command: str, report: Report, seconds: float) -> str:
     if outcome.share:
         return _share_summary(report, outcome.share, ", ".join(details))
     done = f"{_VERBS[command]} {_sources_text(report)} into {_outputs_text(report)}"
+    if appended := report.appended:
+        done = f"Appended {count_text(appended.added, 'record')} to {_outputs_text(report)}"
+        done += f", and skipped {appended.skipped:,} that it held" if appended.skipped else ""
+        done += f", and replaced {appended.replaced:,}" if appended.replaced else ""
     return f"{done} ({', '.join(details)})."
 
 
@@ -120,6 +129,9 @@ def _head(command: str, report: Report) -> dict[str, Any]:
     }
     if outcome.cluster_workers:
         head["workers"] = outcome.cluster_workers
+    if appended := report.appended:
+        head["sources"] = [job.path(0), *appended.paths]
+        head["appended"] = {k: v for k, v in appended._asdict().items() if k != "paths"}
     if share := outcome.share:
         head["share"] = {
             "number": share.number,

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from arraysplit_cli.cli import terminal
 from arraysplit_cli.cli.terminal import plain
-from arraysplit_cli.commands.settings import Report
+from arraysplit_cli.commands.settings import Appended, Report
 from arraysplit_cli.errors import count_text, list_text, size_text
 from arraysplit_cli.model.contents import Storage
 from arraysplit_cli.model.elements import dtype_text
@@ -78,6 +78,8 @@ def show_plan(report: Report, title: str) -> None:
             blocks.append(Text(plain(f"Bindings to {dimension} - {'; '.join(each)}.")))
     if job.left_out:
         blocks.append(Text(plain(f"Left out: {list_text(job.left_out, 20)}.")))
+    if report.appended:
+        blocks.append(Text(_append_text(report.appended)))
     blocks += [Text(f"Data: {'; '.join(routes) or 'none'}.")]
     if budget.stage_count > 1:
         temporary = f"{size_text(budget.temporary_bytes)} of temporary space (see --temp-dir)"
@@ -89,6 +91,16 @@ def show_plan(report: Report, title: str) -> None:
         Text("Dry run: nothing was written.", "dim"),
     ]
     terminal.render(*blocks)
+
+
+def _append_text(appended: Appended) -> str:
+    text = f"Append: {count_text(appended.added, 'new record')}"
+    if held := appended.skipped + appended.replaced:
+        text += f", and {held:,} that the archive holds"
+    if appended.linked_bytes:
+        return f"{text}. Its unchanged {size_text(appended.linked_bytes)} are hard-linked."
+    is_written = appended.added or appended.replaced
+    return f"{text}. The whole file is written again." if is_written else f"{text}."
 
 
 def _shown(count: int) -> list[int | None]:
@@ -114,8 +126,8 @@ def _arrays_table(report: Report) -> Table:
             table.add_row(_elision(len(pairs)), style="dim")
             continue
         plan, variable = pairs[row]
-        shape = str(plan.shape)
-        if not report.partition and plan.shape != variable.shape:
+        shape = str(variable.shape if report.appended else plan.shape)
+        if not (report.partition or report.appended) and plan.shape != variable.shape:
             shape += f" -> {variable.shape}"
         if (
             report.partition

@@ -10,7 +10,7 @@ from arraysplit_cli.conventions.cf.coordinates import auxiliaries
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.opening import open_as_one
 from arraysplit_cli.dataset.source import for_format, with_subset
-from arraysplit_cli.engine.job import Observer
+from arraysplit_cli.engine.job import Job, Observer
 from arraysplit_cli.errors import Refusal, about
 from arraysplit_cli.model.contents import Warn
 
@@ -18,6 +18,14 @@ from arraysplit_cli.model.contents import Warn
 def join(
     paths: Sequence[str], output: str, fill: str | None, settings: Settings, observer: Observer
 ) -> Report:
+    dataset = joined(paths, output, fill, settings, observer)
+    return write_file(plan_join(dataset, output, settings, observer), dataset, settings, observer)
+
+
+def joined(
+    paths: Sequence[str], output: str, fill: str | None, settings: Settings, observer: Observer
+) -> Dataset:
+    """Return the inputs as one dataset, after all the options that choose its values."""
     resources, warn = settings.resources, observer.warn
     dataset = open_as_one(paths, settings.recipe, resources, warn)
     if dataset.parts and dataset.parts.is_dealt:
@@ -37,10 +45,12 @@ def join(
         with about(output):
             format = settings.target.format_for(output.rstrip("/"), dataset.contents.format)
             dataset = _filled(for_format(dataset, format), fill, formats.FORMATS[format].bare, warn)
-    dataset = for_target(dataset, (), settings.target)[0]
-    laid = as_one_file(dataset, resources)
-    job = plan_file(laid, dataset.change((), warn), output, settings, output)
-    return write_file(job, dataset, settings, observer)
+    return for_target(dataset, (), settings.target)[0]
+
+
+def plan_join(dataset: Dataset, output: str, settings: Settings, observer: Observer) -> Job:
+    laid = as_one_file(dataset, settings.resources)
+    return plan_file(laid, dataset.change((), observer.warn), output, settings, output)
 
 
 def _skips(dataset: Dataset) -> bool:

@@ -1,6 +1,6 @@
 """What every command that writes is told, and what it answers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from arraysplit_cli.commands.output_storage import Target
@@ -18,6 +18,17 @@ class Settings(NamedTuple):
     dry_run: bool
 
 
+class Appended(NamedTuple):
+    """What --append did with the records of some files."""
+
+    added: int
+    skipped: int
+    replaced: int
+    linked_bytes: int = 0
+    """So much of the archive was not written again."""
+    paths: Sequence[str] = ()
+
+
 class Report(NamedTuple):
     job: Job
     outcome: Outcome
@@ -28,3 +39,4 @@ class Report(NamedTuple):
     """Where rows were dealt out by labels, this counts each label in a part."""
     has_rows: bool = False
     """Whether the sidecar lists the rows."""
+    appended: Appended | None = None

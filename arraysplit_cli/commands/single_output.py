@@ -47,11 +47,18 @@ def plan_file(laid: Laid, change: Change, output: str, settings: Settings, subje
     return replace(job, contents=replace(job.contents, attachments=attached), salt=salt)
 
 
-def write_file(job: Job, dataset: Dataset, settings: Settings, observer: Observer) -> Report:
+def write_file(
+    job: Job,
+    dataset: Dataset,
+    settings: Settings,
+    observer: Observer,
+    sources: SourceState | None = None,
+) -> Report:
+    sources = sources or SourceState.of(job)
     driver = Driver(settings.resources, observer, job.folder)
     hooks = Hooks(
         lambda: Ranges() if is_finished(job, driver) else None,
         check_sources=lambda: check_sources(dataset, driver),
     )
-    outcome = run_job(job, SourceState.of(job), hooks, settings.policy, driver, settings.dry_run)
+    outcome = run_job(job, sources, hooks, settings.policy, driver, settings.dry_run)
     return Report(job, outcome, settings.dry_run, dataset.convention)

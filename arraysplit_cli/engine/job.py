@@ -52,6 +52,8 @@ class Policy(NamedTuple):
     """The command reads these besides the job's sources."""
     lists: Sequence[str] = ()
     """These files of labels or indices shape the outputs, which must be as private as they."""
+    append: bool | None = None
+    """Whether the job continues its output, which the command has claimed. None if it could not."""
 
 
 class Hooks(NamedTuple):
@@ -168,6 +170,8 @@ class Job:
     """If the outputs do not all hold every array, these are the numbers of those in each."""
     own_metadata: Sequence[Callable[[Contents, int], Contents]] = ()
     """If the outputs differ in their groups or attributes, this gives those of one."""
+    linked: Mapping[str, Shape] = field(default_factory=dict)
+    """Up to these shapes, arrays get the files of the store that they replace, and no plan's."""
 
     @cached_property
     def work(self) -> list[Plan]:

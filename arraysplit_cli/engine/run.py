@@ -66,6 +66,10 @@ class Outcome:
 def _destination(
     job: Job, sources: SourceState, hooks: Hooks, policy: Policy, driver: Driver
 ) -> Destination:
+    if policy.append:
+        from arraysplit_cli.engine.commit.archive import ArchiveDestination
+
+        return ArchiveDestination(job, sources, hooks, policy, driver)
     if not is_url(job.folder):
         return FolderDestination(job, sources, hooks, policy, driver)
     from arraysplit_cli.engine.commit.bucket.destination import BucketDestination
@@ -108,8 +112,9 @@ def run_job(
 ) -> Outcome:
     destination = _destination(job, sources, hooks, policy, driver)
     if dry_run:
-        if not (policy.force or policy.resume) and (existing := destination.existing()):
-            driver.observer.warn(f"{existing[-1]} exists, so a real run needs --force or --resume.")
+        if not (policy.force or policy.resume or policy.append) and (old := destination.existing()):
+            ways = f"--force{', --append' if destination.could_append else ''} or --resume"
+            driver.observer.warn(f"{old[-1]} exists, so a real run needs {ways}.")
         budget = _Run(destination, driver).new_budget
         return Outcome(budget, sum(map(survey, budget.plans), Counter()))
     destination.check_outside_sources()

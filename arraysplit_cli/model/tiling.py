@@ -165,6 +165,8 @@ class Tiling:
     """The piece of each of these missing files is read from another file that has a copy."""
     is_diagonal: bool = False
     """If so, the first two axes share their spans, and only pieces with one index on both exist."""
+    is_continued: bool = False
+    """If so, what the one piece holds before the canvas is left alone, and no pad."""
 
     @staticmethod
     def single(shape: Shape, layout: Layout) -> "Tiling":
@@ -195,7 +197,7 @@ class Tiling:
     @cached_property
     def extent(self) -> Box:
         return Box(
-            tuple(axis.starts[0] for axis in self.spans),
+            tuple(0 if self.is_continued else axis.starts[0] for axis in self.spans),
             tuple(axis.stops[-1] for axis in self.spans),
         )
 
@@ -302,6 +304,8 @@ class Tiling:
     @cached_property
     def size(self) -> int:
         """All pieces together hold this many elements."""
+        if self.is_continued:
+            return self.extent.size
         size = len(self.copies)
         if self.is_diagonal:
             size *= sum(length**2 for length in self.spans[0].lengths)

@@ -212,7 +212,7 @@ def _edges(plan: Plan, axis: int) -> Iterator[int]:
     schedule = SlabModel(plan).schedule(0)
     spans = plan.outputs.spans[axis]
     layout = plan.outputs.layouts[0]
-    start, stop = spans.starts[0], spans.stops[-1]
+    start, stop = (end[axis] for end in plan.outputs.extent)
     yield from (0, stop - start)
     grids = (schedule.slab, layout.chunk or schedule.grain), (schedule.task, layout.shard)
     for step, unit in ((step[axis], unit[axis]) for step, unit in grids if unit):

@@ -13,7 +13,7 @@ from unittest import mock
 
 from arraysplit_cli.cli import main
 from arraysplit_cli.engine import memory
-from arraysplit_cli.engine.commit import journal
+from arraysplit_cli.engine.commit import archive, journal
 from arraysplit_cli.engine.copy.transfer import Transfer
 from arraysplit_cli.engine.executors import threads
 from arraysplit_cli.plan import slabs, stages
@@ -82,6 +82,10 @@ if __name__ == "__main__":
     if "VICTIM_STAGES" in os.environ:
         in_stages(int(os.environ["VICTIM_STAGES"])).start()
     writes = "pwrite", "copy_file_range", "splice"
+    if "--append" in sys.argv:
+        writes += "link", "chmod"
+        swap = (lambda *paths: False) if "VICTIM_CANNOT_SWAP" in os.environ else archive._exchange
+        mock.patch.object(archive, "_exchange", counted(swap)).start()
     for call in (*writes, "rename", "replace", "unlink", "rmdir", "mkdir"):
         if hasattr(os, call):
             setattr(os, call, counted(getattr(os, call)))

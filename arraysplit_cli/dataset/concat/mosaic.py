@@ -215,12 +215,16 @@ def _descends(strips: Sequence[_Strip]) -> bool:
 
 
 def _ranks(strips: Sequence[_Strip], descends: bool, joining: Joining) -> Values:
-    """Return the index in the joined coordinate of each value of the strips end to end."""
-    distinct, ranks = np.unique(np.concatenate([own.values for own in strips]), return_inverse=True)
+    return ranks_of([strip.values for strip in strips], descends, joining)
+
+
+def ranks_of(inputs: Sequence[Values], descends: bool, joining: Joining) -> Values:
+    """Return the index in the joined coordinate of each value of the inputs end to end."""
+    distinct, ranks = np.unique(np.concatenate(inputs), return_inverse=True)
     if distinct.dtype.kind == "f" and len(steps := np.diff(distinct)):
         # Values that differ by rounding, or within the tolerance and by no real step, are one.
         sizes, usual = np.maximum(abs(distinct[1:]), abs(distinct[:-1])), steps.max()
-        usual = np.median(np.concatenate([abs(np.diff(s.values)) for s in strips] + [[usual]]))
+        usual = np.median(np.concatenate([abs(np.diff(own)) for own in inputs] + [[usual]]))
         noise = np.maximum(4 * np.spacing(sizes), joining.tolerance * sizes)
         ranks = np.append(0, np.cumsum(steps > np.minimum(noise, usual / 100)))[ranks]
     return ranks.max(initial=0) - ranks if descends else ranks

@@ -16,8 +16,9 @@ from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.partition.names import by_number
 
-_EVEN, _GAP = 1.2, 1.5
+_EVEN, _WIDE = 1.2, 1.5
 """Steps count as even within the first factor, as months do. A gap passes the second."""
+GAP = "That is a gap: is a file missing?"
 _AS_LISTED = "To join them as they are listed, give --no-sort."
 
 Seam = tuple[Stretch, Stretch]
@@ -39,7 +40,7 @@ def join_in_order(
         axes = joining.axes or ([] if joining.by_coords or not paths[1:] else [0])
         dataset, is_moved = as_one(paths, by_coords=by_coords, axes=axes), False
         for coordinate, stretches in joined_coordinates(dataset) if paths[1:] else ():
-            _warn_of_seams(coordinate, stretches, warn)
+            warn_of_seams(coordinate, stretches, warn)
             is_moved |= any(places[a.path] > places[b.path] for a, b in pairwise(stretches))
         return dataset, is_moved and by_coords and not joining.by_coords
 
@@ -61,7 +62,7 @@ def join_in_order(
     ordered = _paths_of(stretches, paths)
     if joining.trim and ordered != paths:  # Other sides face a neighbour now.
         return join_in_order(ordered, recipe, is_dealt, warn)[0], True
-    _warn_of_seams(coordinate, stretches, warn)
+    warn_of_seams(coordinate, stretches, warn)
     return (listed, False) if ordered == paths else (as_one(ordered), True)
 
 
@@ -185,7 +186,7 @@ def _step_between(first: str, second: str) -> _Step | None:
     return None
 
 
-def _warn_of_seams(coordinate: Variable | None, stretches: Sequence[Stretch], warn: Warn) -> None:
+def warn_of_seams(coordinate: Variable | None, stretches: Sequence[Stretch], warn: Warn) -> None:
     """Warn where a coordinate has a gap, or turns round in an order that the user asked for."""
     if coordinate is None or _direction(coordinate, stretches) is None:
         return
@@ -198,7 +199,7 @@ def _warn_of_seams(coordinate: Variable | None, stretches: Sequence[Stretch], wa
     odd = [(a, b) for a, b in odd if not (has_ties and a.last == b.first)]
     remark = "It repeats or turns round there, as the files are not ordered by it."
     if not odd:
-        odd, remark = _gaps(seams), "That is a gap: is a file missing?"
+        odd, remark = _gaps(seams), GAP
     for before, after in odd[:1]:
         units = text_attribute(coordinate, "units")
         low, high = (n if units else shown(coordinate, n) for n in (before.last, after.first))
@@ -221,6 +222,6 @@ def _gaps(seams: Sequence[Seam]) -> list[Seam]:
         ends = (end for each in (before, after) for end in (each.head, each.tail))
         steps = [width(end[0], end[-1]) for end in ends if end[0] != end[-1]]
         steps = steps or [usual]  # Inputs of one value each have only their seams to go by.
-        if max(steps) <= _EVEN * min(steps) and own > _GAP * max(steps):
+        if max(steps) <= _EVEN * min(steps) and own > _WIDE * max(steps):
             gaps.append((before, after))
     return gaps

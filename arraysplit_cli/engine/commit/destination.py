@@ -135,6 +135,11 @@ class Destination(ABC):
         """Whether the job goes on with its own published outputs, some of which are gone."""
         return self.policy.resume and self.missing is not None
 
+    @property
+    def could_append(self) -> bool:
+        is_local = not is_url(self.job.folder)
+        return self.policy.append is not None and is_local and self.job.contents.format != "raw"
+
     def published(self, journal: Journal) -> Ranges:
         """Return the outputs that this job published before, and that stay as they are."""
         is_forced = self.policy.force or journal.force
@@ -169,7 +174,8 @@ class Destination(ABC):
                 fact += f", with {count_text(len(existing) - 1, 'other output')}"
             if self.policy.resume:
                 fact += ", but is incomplete or not what this job makes"
-            raise Refusal(f"{fact}. Use --force to replace it.")
+            other_way = ", or --append to add to it" if self.could_append else ""
+            raise Refusal(f"{fact}. Use --force to replace it{other_way}.")
         return self.hooks.check_replacing(existing) if existing else set()
 
     def _obstacles(self, names: list[str]) -> list[str | None]:
@@ -192,7 +198,9 @@ class Destination(ABC):
         for name, obstacle in zip(names, obstacles, strict=True):
             if obstacle:
                 path = os.path.join(self.job.folder, name)
-                raise Refusal(f"{path} {obstacle}. Choose another output.")
+                may_append = self.could_append and obstacle == f"would replace the source {path}"
+                other_way = ", or give --append to add the others to it" if may_append else ""
+                raise Refusal(f"{path} {obstacle}. Choose another output{other_way}.")
 
 
 class Share(ABC):

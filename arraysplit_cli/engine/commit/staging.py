@@ -16,7 +16,7 @@ from arraysplit_cli.engine.commit.read_files import upwards
 from arraysplit_cli.engine.commit.sync import sync_entry
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, SystemRefusal, naming, size_text
-from arraysplit_cli.formats import ZARR_MARKERS, is_index
+from arraysplit_cli.formats import ZARR_MARKERS, has_only_own_files, is_index, is_store_folder
 from arraysplit_cli.model.contents import Warn, no_warning
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.partition.names import is_plain
@@ -25,7 +25,13 @@ from arraysplit_cli.storage import is_url, locate
 STAGED = ".partial"
 SHARES = f"shares-{VERSION}"
 """The shares of another release have terms of another name, and so are simply passed over."""
+SUCCESSOR = "successor"
+"""Where two folders cannot swap their names, a finished archive waits so while the old one goes."""
 _ATTEMPT = ".attempt"
+
+
+class Busy(Refusal):
+    """Another job holds the lock."""
 
 
 class Staging(HiddenFolder):
@@ -57,16 +63,15 @@ class Staging(HiddenFolder):
         self._made = list(filterfalse(os.path.exists, upwards(self.folder)))
         os.makedirs(self.path, exist_ok=True)
         try:
-            with self._setting_permissions():
+            with self.setting_permissions():
                 restrict(self.path, readers)
                 restrict(self.folder, readers if hides_names and self._made else None)
             with open(lock := os.path.join(self.path, "lock"), "a+") as file:
                 kind = fcntl.LOCK_NB | (fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
                 # If the file is no longer there, its last holder has just finished.
                 if not self._lock(file.fileno(), kind) or not _is_at(file.fileno(), lock):
-                    raise Refusal(
-                        f"another arraysplit is writing {self.shown}. Let it finish first."
-                    )
+                    raise Busy(f"another arraysplit is writing {self.shown}. Let it finish first.")
+                self._settle_successor()
                 yield
         finally:
             # NFS keeps a deleted file in its folder while it is open, so only now can that go.
@@ -76,14 +81,28 @@ class Staging(HiddenFolder):
                 for place in self._made if self._discarded else ():
                     os.rmdir(place)
 
+    def _settle_successor(self) -> None:
+        """An append that stopped once the old archive had begun to go is finished, and any other
+        is given up."""
+        if not os.path.exists(successor := os.path.join(self.path, SUCCESSOR)):
+            return None
+        if is_store_folder(self.shown):
+            return revoke(successor)
+        if os.path.lexists(self.shown):
+            if not has_only_own_files(locate(self.shown)):
+                raise Refusal(f"{self.shown} is in the way of the archive {successor}. Move it.")
+            remove(self.shown)
+        os.rename(successor, self.shown)
+        return sync_entry(self.folder)
+
     def restrict(self, readers: Readers) -> None:
         """Leave only these readers their rights to the staged files."""
-        with self._setting_permissions():
+        with self.setting_permissions():
             for name in staged_names(self.work) if readers is not None else ():
                 restrict_tree(os.path.join(self.work, name), readers)
 
     @contextmanager
-    def _setting_permissions(self) -> Iterator[None]:
+    def setting_permissions(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -108,6 +127,7 @@ class Staging(HiddenFolder):
 
     def clear(self) -> None:
         """The journal goes first, so that it never speaks of files that are gone."""
+        self._settle_successor()
         remove(self.journal)
         remove(self.shares)
         if is_url(temporary := self.noted_temporary_folder() or ""):
@@ -164,22 +184,22 @@ class Staging(HiddenFolder):
         pending = [(n, name) for n, name in enumerate(names) if f"{n}{STAGED}" in staged]
         lists = [names[-1], *filter(is_index, [*(name for _, name in pending), *surplus])]
         for name in filter(present.__contains__, lists) if len(names) > 1 and pending else ():
-            self._retire(name)
+            self.retire(name)
             present.remove(name)
             sync()
         for name in present.intersection(surplus):
-            self._retire(name)
+            self.retire(name)
         for number, name in pending:
             final = f"{self.folder}/{name}"
             if name in present and (os.path.isdir(final) or os.path.isdir(self.staged(number))):
-                self._retire(name)  # Only a file can replace a file in one step.
+                self.retire(name)  # Only a file can replace a file in one step.
             if number and name in lists:
                 sync()
             os.rename(self.staged(number), final)
         for folder in (self.folder, *map(os.path.dirname, self._made)):
             sync(folder)
 
-    def _retire(self, name: str) -> None:
+    def retire(self, name: str) -> None:
         _move_away(os.path.join(self.folder, name), self.work)
 
 

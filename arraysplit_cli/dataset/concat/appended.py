@@ -1,0 +1,320 @@
+"""An archive with new records: each that it lacks in its place, and each that it holds once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from arraysplit_cli.conventions.cf import packing
+from arraysplit_cli.conventions.cf.agreement import is_compared
+from arraysplit_cli.conventions.cf.coordinates import (
+    coordinate_of,
+    counts_time,
+    is_coordinate,
+    is_duration,
+    owning_coordinates,
+)
+from arraysplit_cli.conventions.interface import Change
+from arraysplit_cli.dataset import Dataset, attachments, is_bare, updated
+from arraysplit_cli.dataset.concat.listed import join_listed
+from arraysplit_cli.dataset.concat.mosaic import ranks_of
+from arraysplit_cli.dataset.concat.order import warn_of_seams
+from arraysplit_cli.dataset.concat.stretches import Stretch
+from arraysplit_cli.dataset.coordinate_values import number_blocks, shown
+from arraysplit_cli.engine.copy.checksums import digest, hashing_plan
+from arraysplit_cli.engine.driver import Driver
+from arraysplit_cli.engine.element_sizes import with_element_sizes
+from arraysplit_cli.engine.memory import check_room
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.lazy import LazyArray
+from arraysplit_cli.lazy.elementwise import Map
+from arraysplit_cli.lazy.stored import Stored
+from arraysplit_cli.manifest.recipe import Joining, Recipe
+from arraysplit_cli.model.bindings import Dimension
+from arraysplit_cli.model.box import replaced
+from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.index_map import IndexMap
+from arraysplit_cli.model.layout import DType, Values
+from arraysplit_cli.model.tiling import Spans, Tiling
+from arraysplit_cli.plan import Plan
+
+_RECORD_BYTES = 96
+"""Matching and ordering one value of the coordinate takes this much memory."""
+_MOST_RUNS = 4096
+"""Records that lie in more runs than this are gathered by their indices."""
+
+
+class Records(NamedTuple):
+    """What becomes of the new records."""
+
+    added: int
+    skipped: int = 0
+    replaced: int = 0
+
+
+def joined_to(
+    archive: Dataset, new: Contents, paths: Sequence[str], recipe: Recipe, warn: Warn
+) -> Dataset:
+    """Return the archive and then the files end to end. The first of those holds `new`."""
+    old, unpacks = archive.contents, bool(recipe.subset.unpack)
+    subset = recipe.subset._replace(casts=_casts(archive, new, paths[0], unpacks))
+    dataset = join_listed([archive.label, *paths], recipe._replace(subset=subset), warn)
+    contents = attachments.of_several_inputs(dataset.contents, renumbers=False)
+    if recipe.choice.attributes != "drop":
+        contents = _with_attributes_of(old, contents, keeps_extents=False)
+    return replace(dataset, contents=contents, recipe=recipe).as_opened()
+
+
+def _casts(archive: Dataset, new: Contents, path: str, unpacks: bool) -> list[tuple[str, DType]]:
+    """Numbers get the archive's dtype and missing value, if that changes none of them."""
+    old, theirs = archive.contents, {variable.name: variable for variable in new.arrays}
+    if len(old.variables) == len(new.variables) == 1:
+        theirs = {old.variables[0].name: new.variables[0]}
+    owners, casts = owning_coordinates(old), []
+    for ours in (v for v in old.arrays if v.name in theirs and v.name not in old.schema.structure):
+        pair = [packing.unpacked(v)[0] if unpacks else v for v in (ours, theirs[ours.name])]
+        owner = owners.get(ours.name, ours)
+        if counts_time(owner) or is_duration(owner) or any(v.dtype.kind not in "iuf" for v in pair):
+            continue
+        if np.can_cast(pair[1].dtype, dtype := pair[0].dtype):
+            casts.append((ours.name, dtype))
+        elif not packing.is_packed(pair[0]):
+            name = f"{theirs[ours.name].name}=" if new.variables[1:] else ""
+            unpack = "--unpack " if packing.is_packed(theirs[ours.name]) else ""
+            raise Refusal(
+                f"{archive.label} holds {ours.label} as {dtype.name}, which may not hold the "
+                f"{pair[1].dtype.name} of {path}. Give {unpack}--cast {name}{dtype.name}."
+            )
+    return casts
+
+
+def _with_attributes_of(model: Contents, contents: Contents, keeps_extents: bool) -> Contents:
+    """Put back the attributes that the contents have lost, but for those that are now false."""
+    if is_bare(model):
+        return contents
+    from arraysplit_cli.conventions.attributes import by_owner, label_of, statements, with_edits
+
+    held, own = by_owner(contents), {*model.schema.own_keys, *model.schema.marks}
+    stale = () if keeps_extents else {(found.owner, found.key) for found in statements(model)}
+    edits = {
+        owner: {
+            key: value
+            for key, value in attributes.items()
+            if key not in held[owner] and key not in own and (owner, key) not in stale
+            if owner.startswith("/") or not is_compared(key)
+        }
+        for owner, attributes in by_owner(model).items()
+        if owner in held
+    }
+    back = {f"the attribute {label_of(owner, key)}" for owner in edits for key in edits[owner]}
+    left_out = tuple(each for each in contents.left_out if each not in back)
+    return with_edits(replace(contents, left_out=left_out), edits)
+
+
+def with_each_record_once(
+    joined: Dataset, joining: Joining, driver: Driver, compares: bool
+) -> tuple[Dataset, Records]:
+    """`joined` is an archive and then its new files. Unless it `compares`, repeats are equal."""
+    assert joined.grid is not None
+    (dimension,) = joined.joined_dimensions()
+    edges, length = joined.grid.cuts[0].edges, dimension.length
+    if (coordinate := _coordinate(joined, dimension)) is None or not length:
+        return joined, Records(length - edges[1])
+    check_room(f"--append to {length:,} records", length * _RECORD_BYTES, driver.resources)
+    values = _values(joined, coordinate)
+    ranks = ranks_of([values[: edges[1]], values[edges[1] :]], False, joining)
+    held, again = _repeats(ranks, edges[1])
+    is_last = joining.duplicates == "last"
+    if len(held) and joining.duplicates != "first" and compares:
+        differing = _differing(joined, dimension, coordinate, held, again, driver)
+        if differing and not is_last:
+            name, row = differing
+            raise Refusal(
+                f"{joined.label} holds {coordinate.name} = {shown(coordinate, values[row])} "
+                f"already, and {_path_of(joined, row)} has other values of {name} there. To "
+                "replace such records, give --duplicates last. To keep them, --duplicates first."
+            )
+        is_last = bool(differing)
+    order = np.delete(np.arange(length), again)
+    if is_last:
+        order[held] = again
+    if joining.sort is not False and values.dtype.kind not in "O":
+        order = order[_sorting(ranks[order], edges[1])]
+    if len(order) > edges[1]:
+        warn_of_seams(coordinate, _stretches(joined, values, order), driver.observer.warn)
+    added, repeated = len(order) - edges[1], len(held)
+    records = Records(added, 0, repeated) if is_last else Records(added, repeated)
+    return _reordered(joined, dimension, order, is_last), records
+
+
+def _coordinate(dataset: Dataset, dimension: Dimension) -> Variable | None:
+    """The members of an ensemble share their time, which says nothing of their axis."""
+    found = coordinate_of(dataset.contents, dimension)
+    if found is None or found.dtype.kind == "V" or dataset.contents.schema.members:
+        return None
+    is_own = is_coordinate(found) or (dataset.contents.variables[1:] and not _is_stack(dataset))
+    return found if is_own else None
+
+
+def _is_stack(dataset: Dataset) -> bool:
+    return "--stack" in dataset.recipe.choice.needs
+
+
+def _values(dataset: Dataset, coordinate: Variable) -> Values:
+    values, absent = map(np.concatenate, zip(*number_blocks(dataset, coordinate), strict=True))
+    if absent.any():
+        raise Refusal(
+            f"{_path_of(dataset, int(absent.argmax()))} has a record with no value of "
+            f"{coordinate.name}, so --append cannot tell which records are new."
+        )
+    return np.asarray(values)
+
+
+def _path_of(dataset: Dataset, row: int) -> str:
+    assert dataset.grid is not None
+    return dataset.files.paths[dataset.grid.cuts[0].spans.owning(row, row + 1)[0]]
+
+
+def _repeats(ranks: Values, count: int) -> tuple[Values, Values]:
+    """Return the rows among the first `count` that come again later, and those later rows. Where
+    a value repeats on both sides, as the time of events may, its occurrences pair up in turn."""
+
+    def keys(own: Values) -> Values:
+        order, turns = np.argsort(own, kind="stable"), np.empty(len(own), np.int64)
+        turns[order] = np.arange(len(own)) - np.searchsorted(own[order], own[order])
+        return np.asarray(own * np.int64(len(ranks)) + turns)
+
+    _, held, again = np.intersect1d(keys(ranks[:count]), keys(ranks[count:]), True, True)
+    return np.sort(held), again[np.argsort(held)] + count
+
+
+def _sorting(ranks: Values, count: int) -> Values:
+    """Return the order that keeps the direction of the first `count` ranks, if they have one."""
+    steps = np.diff(ranks[: max(count, 1)] if count > 1 else ranks[count:])
+    rises, falls = (steps > 0).any(), (steps < 0).any()
+    if rises and falls:
+        return np.arange(len(ranks))
+    return np.argsort(-ranks if falls else ranks, kind="stable")
+
+
+def _differing(
+    dataset: Dataset,
+    dimension: Dimension,
+    coordinate: Variable,
+    held: Values,
+    again: Values,
+    driver: Driver,
+) -> tuple[str, int] | None:
+    """Return an array in which two sets of rows differ, and a row of the second where they do."""
+
+    def unequal(rows: slice) -> list[str]:
+        first, second = (_digests(dataset, dimension, own[rows], driver) for own in (held, again))
+        return [name for name in first if first[name] != second[name] and name != coordinate.name]
+
+    low, high = 0, len(held)
+    if not unequal(slice(low, high)):
+        return None
+    while (middle := (low + high) // 2) > low:
+        low, high = (low, middle) if unequal(slice(low, middle)) else (middle, high)
+    return unequal(slice(low, high))[0], int(again[low])
+
+
+def check_not_added(joined: Dataset, driver: Driver) -> None:
+    """With no coordinate, only the user knows whether an interrupted call had added its rows."""
+    assert joined.grid is not None
+    (dimension,), (_, old, *_) = joined.joined_dimensions(), joined.grid.cuts[0].edges
+    if _coordinate(joined, dimension) or not 0 < (count := dimension.length - old) <= old:
+        return
+    ends = np.arange(old - count, old), np.arange(old, old + count)
+    if _digests(joined, dimension, ends[0], driver) == _digests(joined, dimension, ends[1], driver):
+        raise Refusal(
+            f"{joined.label} ends in the same rows, and has no coordinate to tell whether they are "
+            "these. To add them again, leave out --resume."
+        )
+
+
+def _digests(
+    dataset: Dataset, dimension: Dimension, rows: Values, driver: Driver
+) -> dict[str, str]:
+    """Hash some rows of each array that lies along a dimension."""
+    taken = _taken(dataset, dimension, rows)
+    if taken.contents.schema.ragged:
+        from arraysplit_cli.dataset.cut import cut_declared
+        from arraysplit_cli.partition import Partition
+
+        taken = cut_declared(taken, Partition.of(taken.contents), driver.resources)[0]
+    names = [v.name for v in taken.contents.arrays if v.nbytes]
+    names = [name for name in names if taken.arrays[name] is not dataset.arrays[name]]
+    plans = []
+    for number, array in enumerate(map(taken.arrays.__getitem__, names)):
+        outputs = Tiling.single(array.shape, array.tiling.layouts[0])
+        plans.append(hashing_plan(Plan(array, outputs, array=number), 1))
+    sums = driver.hash(with_element_sizes(plans, dataset.files), dataset.files)[0]
+    return {name: digest(sums, number, 0) for number, name in enumerate(names)}
+
+
+def _stretches(dataset: Dataset, values: Values, order: Values) -> list[Stretch]:
+    """Return what each file gives to the coordinate. Gaps within the archive are no news."""
+    assert dataset.grid is not None
+    files = np.searchsorted(dataset.grid.cuts[0].edges, order, "right") - 1
+    stretches = []
+    for start, stop in pairwise(np.flatnonzero(np.diff(files, prepend=-1, append=-1))):
+        file = int(files[start])
+        stretches.append(Stretch(file, dataset.files.paths[file], [], []))
+        stretches[-1].extend(values[order[start:stop]])
+    return stretches
+
+
+def _reordered(joined: Dataset, dimension: Dimension, order: Values, replaces: bool) -> Dataset:
+    if np.array_equal(order, np.arange(dimension.length)):
+        return joined
+    dataset, before = _taken(joined, dimension, order), joined.contents
+    contents = updated(dataset.contents, Change(before, [dimension], indices=[order]))
+    # The records span what they spanned, unless some have got other values.
+    return replace(dataset, contents=_with_attributes_of(before, contents, not replaces))
+
+
+def _taken(dataset: Dataset, dimension: Dimension, order: Values) -> Dataset:
+    """Do `Dataset.take`, but keep the size of the chunks, and the direct routes of long runs."""
+    bounds = np.flatnonzero(np.diff(order, prepend=-2, append=-2) != 1)
+    rows = IndexMap(order if len(bounds) > 2 else range(order[0], order[-1] + 1))
+    taken, changed = dataset.take(dimension, rows), {}
+    for name in filter(dimension.bindings.__contains__, taken.variables):
+        array, old = taken.arrays[name], dataset.arrays[name]
+        is_simple = list(array.maps.values()) == [rows] and isinstance(old, Stored | Map)
+        if is_simple and len(bounds) <= _MOST_RUNS and not old.tiling.spans[0].has_gaps:
+            runs = [range(order[a], order[b - 1] + 1) for a, b in pairwise(bounds)]
+            array = _in_runs(old, dimension.bindings[name].axis, runs)
+        storage = dataset.variables[name].storage
+        changed[name] = replace(taken.variables[name], storage=storage), array
+    return taken.with_arrays(changed)
+
+
+def _in_runs(array: LazyArray, axis: int, runs: Sequence[range]) -> LazyArray:
+    """Each piece of a run becomes a tile of its own, which is read from the file that has it."""
+    tiling, old = array.tiling, array.tiling.spans[axis]
+    edges, starts, stops, files = [0], list[int](), list[int](), list[int]()
+    for run in runs:
+        shift = edges[-1] - run.start
+        for file in old.owning(run.start, run.stop):
+            edges.append(min(old.edges[file + 1], run.stop) + shift)
+            starts.append(old.starts[file] + shift)
+            stops.append(old.stops[file] + shift)
+            files.append(file)
+    spans = (*tiling.spans[:axis], Spans(edges, starts, stops), *tiling.spans[axis + 1 :])
+    tiling = replace(tiling, spans=spans, substitutes=dict(enumerate(files)))
+    shape = replaced(array.shape, axis, edges[-1])
+    return array.with_tiles(tiling=tiling, shape=shape).but(shape=shape)
+
+
+def unchanged_length(array: LazyArray, axis: int) -> int:
+    """Return how far along an axis a joined array is the archive's own, just as that stores it."""
+    stored = array.below if isinstance(array, Map) and not array.transforms[0] else array
+    if not isinstance(stored, Stored) or not stored.is_plain:
+        return 0
+    first = stored.tiling.piece((0,) * len(stored.shape))
+    if first.file or any(first.box.start) or first.layout.dtype != array.dtype:
+        return 0
+    return first.core.stop[axis] if first.core.stop else 1

@@ -1,0 +1,225 @@
+"""An output that a join continues. It is claimed before it is read, and is never without a name."""
+
+import ctypes
+import errno
+import os
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+
+from arraysplit_cli.engine.commit.destination import PlanGrids
+from arraysplit_cli.engine.commit.folder import FolderDestination
+from arraysplit_cli.engine.commit.journal import Journal
+from arraysplit_cli.engine.commit.permissions import readers_of, restrict
+from arraysplit_cli.engine.commit.read_files import upwards
+from arraysplit_cli.engine.commit.staging import SUCCESSOR, Busy, Staging
+from arraysplit_cli.engine.commit.sync import sync_entry, sync_trees, sync_with_names
+from arraysplit_cli.engine.job import Observer, Policy
+from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.formats import ZARR_MARKERS
+
+_WAIT_SECONDS = 0.1
+_MOST_RACES = 100
+_AT_FDCWD, _EXCHANGE = -100, 2
+"""Linux calls the flag RENAME_EXCHANGE, and macOS RENAME_SWAP."""
+
+
+def real_name(output: str) -> str:
+    """To replace a link would leave the archive that it leads to behind."""
+    path = output.rstrip("/")
+    return os.path.realpath(path) if os.path.islink(path) else path
+
+
+def is_begun(path: str) -> bool:
+    with naming(path, "read"):
+        if os.path.exists(path):
+            return not os.path.isdir(path) or bool(os.listdir(path))
+    if os.path.exists(os.path.join(Staging(*os.path.split(path)).path, SUCCESSOR)):
+        raise Refusal(f"{path} was being replaced. The next real --append puts it back.")
+    return False
+
+
+def is_same(path: str, archive: str) -> bool:
+    with suppress(OSError):
+        return os.path.samefile(path, archive)
+    return False
+
+
+@contextmanager
+def claimed_archive(path: str, policy: Policy, observer: Observer) -> Iterator[Staging]:
+    """Wait for any other job that writes the archive, and clear up after one that was killed."""
+    staging = Staging(*os.path.split(path), observer.warn)
+    with ExitStack() as stack:
+        with naming(path, "write"):
+            _wait_for_lock(staging, stack, observer)
+            _check_not_half_replaced(staging)
+            if os.path.exists(path) and not os.access(path, os.W_OK):
+                raise Refusal(f"{path} is write-protected. Allow writing to it, to --append.")
+            staging.clear()
+        try:
+            yield staging
+        except BaseException:
+            with suppress(OSError):
+                staging.discard()
+            raise
+        with naming(path, "write"):
+            staging.remove()
+            # A killed call may have published what this one only found in place.
+            for folder in [*upwards(staging.folder)][:2] if policy.fsync else ():
+                sync_entry(folder)
+
+
+def _wait_for_lock(staging: Staging, stack: ExitStack, observer: Observer) -> None:
+    has_told, races = False, count()
+    while True:
+        try:
+            return stack.enter_context(staging.locked())
+        except Busy:
+            if not has_told:
+                observer.note(f"another arraysplit is writing {staging.shown}, so this one waits.")
+            has_told, races = True, count()
+            time.sleep(_WAIT_SECONDS)
+        except (FileExistsError, FileNotFoundError):  # The other job has just removed the folder.
+            if next(races) > _MOST_RACES:
+                raise
+
+
+def _check_not_half_replaced(staging: Staging) -> None:
+    with suppress(OSError):
+        journal = None if os.path.exists(staging.shown) else Journal.read(staging.journal)
+        if journal and journal.complete and journal.force:
+            raise Refusal(
+                f"a job that replaces {staging.shown} was interrupted. Run it again before you "
+                "--append."
+            )
+
+
+def confirm(path: str) -> None:
+    """Make an archive that holds the records already as durable as one that just got them."""
+    with naming(path, "write"):
+        sync_with_names(os.path.dirname(path) or ".", [os.path.basename(path)])
+
+
+class ArchiveDestination(FolderDestination):
+    """The command holds the claim, and removes the hidden folder. No earlier run is resumed, as
+    the next call may bring other records."""
+
+    @contextmanager
+    def claimed(self, plan_grids: PlanGrids) -> Iterator[Journal | None]:
+        staging = self.staging
+        self.check_obstacles(self.existing())
+        with naming(staging.shown, "write"):
+            with staging.setting_permissions():
+                restrict(staging.path, self.readers(self.existing()))
+            (journal := self.new_run(plan_grids(), force=False)).write()
+            staging.enter(journal.run)
+            yield journal
+
+    def _obstacles(self, names: list[str]) -> list[str | None]:
+        return list(map(self._obstacle, names))
+
+    def discard(self) -> None:
+        return
+
+    def close(self) -> None:
+        return
+
+    def publish(self, journal: Journal) -> None:
+        staging, syncs = self.staging, self.policy.fsync
+        staged, path = staging.staged(0), staging.shown
+        if is_begun(path):
+            # Links are made last, so nothing can write into one or change its permissions.
+            with staging.setting_permissions():
+                _copy_permissions(path, staged, path, path)
+            _link(path, staged, self._unchanged_keys())
+        else:
+            staging.restrict(self.readers(self.existing()))
+        if syncs:
+            sync_trees(staging.work, [os.path.basename(staged)])
+        with staging.publishing():
+            if not (os.path.isdir(staged) and is_begun(path)):
+                os.rename(staged, path)
+            elif not _exchange(staged, path):
+                os.rename(staged, os.path.join(staging.path, SUCCESSOR))
+                for folder in (staging.path, staging.folder) if syncs else ():
+                    sync_entry(folder)
+                staging.retire(self.job.names[0])
+                os.rename(os.path.join(staging.path, SUCCESSOR), path)
+            if syncs:  # Only then may the old archive be deleted.
+                sync_entry(staging.folder)
+
+    def _unchanged_keys(self) -> Iterator[str]:
+        for name, shape in self.job.linked.items():
+            from arraysplit_cli.formats.zarr.unchanged import keys_within
+
+            yield from keys_within(self.staging.shown, name, shape)
+
+
+def _exchange(first: str, second: str) -> bool:
+    """Swap two names in one step, or return False where the system cannot."""
+    libc, paths = ctypes.CDLL(None), (os.fsencode(first), os.fsencode(second))
+    if call := getattr(libc, "renameat2", None):
+        return not call(_AT_FDCWD, paths[0], _AT_FDCWD, paths[1], _EXCHANGE)
+    call = getattr(libc, "renamex_np", None)
+    return bool(call and not call(*paths, _EXCHANGE))
+
+
+def _copy_permissions(old: str, new: str, folder: str, file: str) -> None:
+    """What has no `old` counterpart is made like the nearest `folder`, or like its metadata."""
+    if not os.path.isdir(new):
+        return _make_like(old if os.path.exists(old) else file, new)
+    if os.path.isdir(old):
+        markers = (os.path.join(old, name) for name in ZARR_MARKERS)
+        folder, file = old, next(filter(os.path.exists, markers), file)
+    for name in os.listdir(new):
+        _copy_permissions(os.path.join(old, name), os.path.join(new, name), folder, file)
+    return _make_like(folder, new)
+
+
+def _make_like(model: str, path: str) -> None:
+    status = os.stat(model)
+    for owner in (status.st_uid, -1):  # Only root can give a file away.
+        with suppress(OSError):
+            os.chown(path, owner, status.st_gid)
+            break
+    shutil.copystat(model, path)
+    os.utime(path)
+    restrict(path, readers_of(model, status))  # Its group may have had to stay another.
+
+
+def _link(old: str, new: str, keys: Iterable[str]) -> None:
+    """Give the new store these files of the old one, as hard links where the system allows."""
+    if not os.path.isdir(old):
+        return
+    with ExitStack() as stack:
+        # Only with descriptors does every release of Python follow a symbolic link here.
+        source, target = (os.open(path, os.O_RDONLY) for path in (old, new))
+        for descriptor in (source, target):
+            stack.callback(os.close, descriptor)
+        present = ""
+        for key in keys:
+            if (parent := key.rpartition("/")[0]) != present:
+                _make_folder(old, new, present := parent)
+            try:
+                os.link(key, key, src_dir_fd=source, dst_dir_fd=target)
+            except OSError as error:
+                if error.errno == errno.EEXIST:
+                    raise
+                shutil.copyfile(f"{old}/{key}", f"{new}/{key}")
+                _make_like(f"{old}/{key}", f"{new}/{key}")
+
+
+def _make_folder(old: str, new: str, key: str) -> None:
+    model, path = f"{old}/{key}", f"{new}/{key}"
+    try:
+        os.mkdir(path)
+    except FileExistsError:
+        return
+    except FileNotFoundError:
+        _make_folder(old, new, key.rpartition("/")[0])
+        os.mkdir(path)
+    ours, theirs = ((s.st_mode, s.st_uid, s.st_gid) for s in map(os.stat, (path, model)))
+    if ours != theirs:
+        _make_like(model, path)
