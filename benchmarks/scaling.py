@@ -36,7 +36,7 @@ def seconds(commands, cores):
         subprocess.Popen(command, preexec_fn=lambda: os.sched_setaffinity(0, allowed))
         for command in commands
     ]
-    if any([child.wait() for child in children]):
+    if {child.wait() for child in children} != {0}:
         sys.exit(f"failed: {commands[0]}")
     return time.perf_counter() - started
 

@@ -1,4 +1,4 @@
-"""nvCOMP's deflate and zstd beside all cores, on the field's chunks from and to the host's memory."""
+"""nvCOMP's deflate and zstd beside all cores, on chunks of the field in the host's memory."""
 
 import argparse
 import sys

@@ -14,7 +14,8 @@ LINE = "split in.npy -n 2 --backend gpu"
 
 
 @pytest.fixture(autouse=True)
-def source(in_own_folder):
+def source(in_own_folder, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # A refusal may leave no new file.
     save("in.npy", numbered(4, 3))
 
 
