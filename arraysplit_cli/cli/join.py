@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from arraysplit_cli.cli import options
+from arraysplit_cli.cli import combining, options
 from arraysplit_cli.cli.help import Command
 from arraysplit_cli.cli.options import Given, under
 from arraysplit_cli.cli.terminal import Terminal
@@ -52,6 +52,7 @@ _OPTIONS = options.together(
     options.sort(_listed),
     options.files_from(_listed),
     options.coordinates(_listed),
+    combining.OPTIONS,
     options.stitching,
     options.subset,
     options.arrays,
@@ -89,6 +90,7 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
     from arraysplit_cli.dataset.parts import manifest_among
 
     listed, settings = paths_of(paths, given), settings_of(given | {"output": output}, output)
+    settings = settings._replace(recipe=combining.applied(settings.recipe, given))
     manifest = manifest_among(listed)
     _check_options(given, has_manifest=manifest is not None)
     settings, run = settings._replace(policy=settings.policy._replace(append=given["append"])), join
@@ -112,7 +114,7 @@ def _check_options(given: Given, has_manifest: bool) -> None:
         raise click.UsageError(
             "--by-coords, --duplicates, --tolerance and --attributes are for listed files."
         )
-    is_placed = has_manifest or given["by_coords"] or given["blend"]
+    is_placed = has_manifest or given["by_coords"] or given["blend"] or given["match"]
     if not is_placed and given["fill_missing"] is not None:
         raise click.UsageError(
             "--fill-missing needs a manifest or --by-coords, which know a missing part's shape."

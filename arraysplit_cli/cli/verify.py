@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from arraysplit_cli.cli import options, terminal
+from arraysplit_cli.cli import combining, options, terminal
 from arraysplit_cli.cli.help import Command
 from arraysplit_cli.cli.options import Given, under
 from arraysplit_cli.errors import UsageError, naming
@@ -40,6 +40,7 @@ _OPTIONS = options.together(
     _file("--stack", is_flag=True, help="They were joined along a new axis."),
     options.sort(_file),
     options.coordinates(_file),
+    combining.OPTIONS,
     options.stitching,
     options.subset_and_shuffle,
     options.arrays,
@@ -51,7 +52,8 @@ _OPTIONS = options.together(
     options.reporting,
 )
 _FOR_FILES = """axis stack sort by_coords duplicates tolerance slice select take shuffle unpack cast
-dataset exclude copy offsets members renumber attributes predictions blend trim dims transpose"""
+dataset exclude copy offsets members renumber attributes predictions blend trim dims transpose
+merge label match"""
 
 
 @click.command(
@@ -131,7 +133,7 @@ def _verify(path: str, sources: list[str], given: Given, observer: terminal.Term
         from arraysplit_cli.commands.verify_file import verify_file
 
         recipe = with_shuffle(recipe_of({**given, "output": path}), given)
-        verdict = verify_file(path, sources, recipe, driver)
+        verdict = verify_file(path, sources, combining.applied(recipe, given), driver)
     # What was read may lie only in memory, and the source may be deleted next.
     if verdict.is_ok and given["fsync"] and not is_url(folder):
         with naming(folder or ".", "sync"):

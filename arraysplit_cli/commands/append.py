@@ -154,7 +154,10 @@ def _recipe(new: Dataset, asked: Recipe) -> Recipe:
         needs=("--stack",) if is_stack and not new.contents.schema else ()
     )
     kept = Joining(
-        () if choice.members else [axis], tolerance=joining.tolerance, renumber=joining.renumber
+        () if choice.members else [axis],
+        tolerance=joining.tolerance,
+        renumber=joining.renumber,
+        match=joining.match,
     )
     return Recipe(own, kept, subset=Subset(unpack=asked.subset.unpack))
 

@@ -12,6 +12,7 @@ from arraysplit_cli.dataset.opening import open_as_one
 from arraysplit_cli.dataset.source import for_format, with_subset
 from arraysplit_cli.engine.job import Job, Observer
 from arraysplit_cli.errors import Refusal, about
+from arraysplit_cli.lazy.stored import stored_in
 from arraysplit_cli.model.contents import Warn
 
 
@@ -33,7 +34,8 @@ def joined(
             "the rows are put back in the order of the source. To keep them as they lie, list "
             "the parts."
         )
-    if dataset.parts and (dataset.files.missing or _skips(dataset)):
+    # Predictions that are missing leave the coordinates known, as those come from the parts.
+    if _skips(dataset) or (dataset.parts and dataset.files.missing):
         cut = {dimension.name for dimension in dataset.joined_dimensions()}
         for name in cut.intersection(name for name, _ in settings.recipe.subset.selects):
             raise Refusal(
@@ -72,6 +74,7 @@ def _filled(dataset: Dataset, text: str, is_bare: bool, warn: Warn) -> Dataset:
     for variable in dataset.contents.arrays:
         name, array = variable.name, dataset.arrays[variable.name]
         has_gaps = skips and any(spans.has_gaps for spans in array.tiling.spans)
+        has_gaps |= stored_in(array).has_holes
         if not (has_gaps or array.tiling.lacks_pieces(dataset.files.missing)):
             continue
         if name in silent:

@@ -102,6 +102,7 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
             or joining.axes
             or joining.by_coords
             or joining.blend
+            or joining.merges
             or choice.members
         ):
             may_be_moved = is_image or has_bands_first

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,16 +19,18 @@ from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import (
     Attributes,
     Contents,
+    Variable,
     Warn,
     ancestors,
     base_of,
     child_of,
     parent_of,
 )
-from arraysplit_cli.model.elements import string_text
+from arraysplit_cli.model.elements import TEXT, string_text
+from arraysplit_cli.model.layout import DType, Layout
 
 NAME = "AnnData"
-OBS, VAR = "obs", "var"
+OBS, VAR, RAW_VAR = "obs", "var", "raw/var"
 Dimensions = tuple[str | None, ...]
 
 _ELEMENTS: Mapping[str, Dimensions] = {
@@ -45,6 +48,8 @@ _MAPPINGS: Mapping[str, Dimensions] = {
     "obsp": (OBS, OBS),
     "varp": (VAR, VAR),
 }
+_OF_RAW: dict[str, Dimensions] = {"raw/X": (OBS, RAW_VAR), RAW_VAR: (RAW_VAR,)}
+"""Only a join that matches names changes the variables of `raw`."""
 _ENCODING, _COLUMNS, _OLD_CATEGORIES = "encoding-type", "column-order", "__categories"
 _OLD_GRAPHS = ("uns/neighbors/distances", "uns/neighbors/connectivities")
 DROPS_UNUSED, _CUTS_OLD_GRAPHS = "drops_unused_categories", "cuts_old_graphs"
@@ -73,10 +78,51 @@ def _prune(contents: Contents) -> Contents:
         return contents
     paths = {path for v in contents.variables for path in (v.name, *ancestors(v.name))}
     for table, attributes in contents.groups.items():
-        names = list(map(string_text, np.atleast_1d(attributes.get(_COLUMNS, ())).tolist()))
+        names = _columns(attributes)
         if (kept := [name for name in names if child_of(table, name) in paths]) != names:
             contents = contents.with_attributes(table, {_COLUMNS: kept})
     return contents
+
+
+def _columns(table: Attributes) -> list[str]:
+    return list(map(string_text, np.atleast_1d(table.get(_COLUMNS, ())).tolist()))
+
+
+def indexes(contents: Contents) -> set[str]:
+    """Return the arrays that name the rows of tables. Those in `obsm` repeat the names of `obs`."""
+    return set(Elements(contents, has_old_graphs=False).tables.values())
+
+
+def with_column(
+    contents: Contents, column: str, dtype: DType, count: int
+) -> tuple[Contents, Variable, Variable]:
+    """Declare a column of `count` categories, and return its codes and categories too."""
+
+    def encoded(kind: str) -> dict[str, str]:
+        return {_ENCODING: kind, "encoding-version": "0.2.0"}
+
+    table, schema = parent_of(column), contents.schema
+    dimension = schema.dimensions[table]
+    codes = Variable(f"{column}/codes", (dimension.length,), Layout(dtype))
+    categories = Variable(f"{column}/categories", (count,), Layout(TEXT))
+    dimension = dimension._replace(bindings={**dimension.bindings, codes.name: Binding(0)})
+    schema = schema._replace(
+        dimensions={**schema.dimensions, table: dimension},
+        categories={**schema.categories, codes.name: categories.name},
+        auxiliaries={*schema.auxiliaries, codes.name, categories.name},
+        known={*schema.known, codes.name, categories.name},
+    )
+    changes: dict[str, Attributes] = {
+        table: {_COLUMNS: [*_columns(contents.groups[table]), base_of(column)]},
+        column: {**encoded("categorical"), "ordered": np.False_},
+    }
+    return (
+        replace(contents, groups={**contents.groups, column: {}}, schema=schema).with_changes(
+            changes
+        ),
+        codes.with_attributes(encoded("array")),
+        categories.with_attributes(encoded("string-array")),
+    )
 
 
 def _bind(
@@ -90,7 +136,10 @@ def _bind(
     names = {variable.name for variable in chosen.variables}
     facts = dict.fromkeys((DROPS_UNUSED, _CUTS_OLD_GRAPHS), True)
     facts = facts if choice.earlier is None else dict(choice.known_facts)
-    everything = Elements(whole, _CUTS_OLD_GRAPHS in facts)
+    elements = partial(
+        Elements, has_old_graphs=_CUTS_OLD_GRAPHS in facts, binds_raw="--match" in choice.needs
+    )
+    everything = elements(whole)
     if not all(name in everything.tables or name in everything.arrays for name in (OBS, VAR)):
         return None
     raw = {name for name in names if name.startswith("raw/")}
@@ -112,7 +161,7 @@ def _bind(
     contents = chosen
     if implied:
         contents = with_chosen_groups(with_only(whole, names | implied), choice)
-    found = everything if contents is whole else Elements(contents, _CUTS_OLD_GRAPHS in facts)
+    found = everything if contents is whole else elements(contents)
     own = [v for v in chosen.arrays if v.name not in matching(chosen, choice.copies, "--copy")]
     dimensions: tuple[str, ...] = OBS, VAR
     if len(own) == 1 and choice.datasets:
@@ -122,7 +171,7 @@ def _bind(
     broken = [g for g, parts in everything.parts.items() if set() < parts & names < parts & stored]
     if broken := broken or (["raw"] if lacks_raw and raw == names else []):
         found.problem = f"only some of the arrays of {broken[0]} are chosen. Choose all or none."
-    labels = {name: found.tables.get(name) for name in (OBS, VAR)}
+    labels = {name: found.tables.get(name) for name in (OBS, VAR, RAW_VAR)}
     schema = Schema(
         NAME,
         dimensions,
@@ -139,6 +188,7 @@ def _bind(
         known=set(filter(_is_own, names | implied)),
         own_keys=("shape", "h5sparse_shape"),
         marks=(_ENCODING, "encoding-version", _COLUMNS, "_index", "shape"),
+        allows={"--match", "--label"},
         suffixes={"hdf5": ".h5ad"},
         facts=facts,
         problem=found.problem,
@@ -149,14 +199,14 @@ def _bind(
 class Elements:
     """It walks through the elements of a file, and notes how each lies on the dimensions."""
 
-    def __init__(self, contents: Contents, has_old_graphs: bool) -> None:
+    def __init__(self, contents: Contents, has_old_graphs: bool, binds_raw: bool = False) -> None:
         self.groups = contents.groups
         self.arrays = {variable.name: variable for variable in contents.arrays}
         self.children: dict[str, list[str]] = {}
         for path in (*filter(None, self.groups), *self.arrays):
             self.children.setdefault(parent_of(path), []).append(path)
         self.lengths: dict[str, int] = {}
-        self.bindings: dict[str, dict[str, Binding]] = {OBS: {}, VAR: {}}
+        self.bindings: dict[str, dict[str, Binding]] = {OBS: {}, VAR: {}, RAW_VAR: {}}
         self.matrices: list[Ragged] = []
         self.categories: dict[str, str] = {}
         self.masks: dict[str, str] = {}
@@ -166,11 +216,14 @@ class Elements:
         """Each of these elements is made of these arrays, and means nothing without one."""
         self.data: set[str] = set()
         self.problem: str | None = None
-        for path in (OBS, VAR, "raw/var"):
-            self._add(path, _ELEMENTS.get(path, ()))
+        elements, mappings = dict(_ELEMENTS), dict(_MAPPINGS)
+        if binds_raw:
+            elements, mappings["raw/varm"] = elements | _OF_RAW, (RAW_VAR,)
+        for path in (OBS, VAR, RAW_VAR):
+            self._add(path, elements.get(path, ()))
         for path in ("X", "raw/X", "raw.X"):
-            self._add(path, _ELEMENTS[path], is_data=True)
-        for group, dimensions in _MAPPINGS.items():
+            self._add(path, elements[path], is_data=True)
+        for group, dimensions in mappings.items():
             if is_numbered(self.groups.get(group, {})):
                 self._cannot_cut(group, NUMBERED)
                 continue

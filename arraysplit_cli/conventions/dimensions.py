@@ -113,7 +113,7 @@ def _find_dimension(
     for variable, place in () if each_group and contents.is_checkpoint else places.items():
         expected = longest.get(parent_of(variable.name), length)
         if variable.shape[place] != expected and not may_be_short(variable, place):
-            refusal = _disagreement(f"the length of axis {axis}", places)
+            refusal = _disagreement(f"the length of axis {axis}", places, is_join=each_group)
             if contents.is_checkpoint:
                 refusal.add_note("Only a plain split by --sections cuts each by its own length.")
             raise refusal
@@ -176,17 +176,18 @@ def may_be_short(variable: Variable, axis: int) -> bool:
     return bool(limits and limits[axis] == UNLIMITED and variable.dim(axis))
 
 
-def _disagreement(about: str, places: dict[Variable, int]) -> Refusal:
+def _disagreement(about: str, places: dict[Variable, int], is_join: bool = False) -> Refusal:
     kinds: dict[str, list[str]] = {}
     for variable, place in places.items():
         if variable.has_values:
             kind = f"{variable.dim(place)}=" if variable.dim(place) else ""
             kinds.setdefault(f"{kind}{variable.shape[place]}", []).append(variable.label)
     listing = [f"{kind} ({list_text(names, 3)})" for kind, names in kinds.items()]
-    return Refusal(f"the arrays disagree on {about}: {list_text(listing, 6)}. {_way_out(places)}")
+    way_out = _way_out(places, is_join)
+    return Refusal(f"the arrays disagree on {about}: {list_text(listing, 6)}. {way_out}")
 
 
-def _way_out(places: dict[Variable, int]) -> str:
+def _way_out(places: dict[Variable, int], is_join: bool) -> str:
     from arraysplit_cli.conventions.structure import episode_pattern, offsets_option
 
     plain = "with --axis NAME, --dataset, --exclude or --copy."
@@ -210,6 +211,10 @@ def _way_out(places: dict[Variable, int]) -> str:
     # Such an array is most often a table for all rows, such as the names of the classes.
     if len(odd) == 1 and not any(variable.dim(place) for variable, place in places.items()):
         name = odd[0].name
+        if is_join:  # Left out, it could not show that the inputs mean other things by their codes.
+            return (
+                f"To keep {name} once, and check that all inputs agree in it, give --copy {name}."
+            )
         return (
             f"Keep {name} whole with --copy {name}, leave it out with --exclude {name}, "
             "or choose arrays with --dataset."

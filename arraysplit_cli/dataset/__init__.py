@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from math import ceil
 from typing import TYPE_CHECKING, Any
@@ -31,6 +31,7 @@ from arraysplit_cli.partition import Partition, check_complete
 
 if TYPE_CHECKING:
     from arraysplit_cli.dataset.parts import Parts
+    from arraysplit_cli.lazy.matched import Match
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +55,8 @@ class Dataset:
     """Of these splits, the parts with these numbers were listed."""
     order_doubt: str | None = None
     """If a list with an entry for each row could follow two orders, this says so of its {path}."""
+    matches: "Mapping[str, Match]" = field(default_factory=dict)
+    """On these dimensions, the files have their indices in these places."""
     base: "Dataset | None" = None
 
     @staticmethod

@@ -39,7 +39,7 @@ def cut_declared(
             replace(partition, own={**partition.own} | own | _staggered(dataset, partition)),
             {},
         )
-    from arraysplit_cli.dataset.ragged import cut_ragged
+    from arraysplit_cli.dataset.ragged import Matrix, cut_ragged
     from arraysplit_cli.dataset.unused_categories import without_unused_categories
 
     dataset = without_unused_categories(dataset)
@@ -68,7 +68,12 @@ def cut_declared(
     for ragged in () if schema.problem else schema.ragged:
         if ragged.columns in cuts:
             _check_no_overlap(ragged.label, cuts[ragged.columns])
-        dataset, more, dropped[ragged.label] = cut_ragged(dataset, ragged, cuts, resources)
+        kind = Matrix
+        if dataset.matches.keys() & ragged.dimensions:
+            from arraysplit_cli.dataset.concat.matched_sparse import MatchedMatrix
+
+            kind = MatchedMatrix
+        dataset, more, dropped[ragged.label] = cut_ragged(dataset, ragged, cuts, resources, kind)
         own |= more
     if schema.ragged:
         is_picked = any(dataset.rows_of(d, True) is not None for d in schema.dimensions.values())

@@ -41,6 +41,8 @@ def open_as_one(
     `usual_axes`, unless the recipe or the split that made them says otherwise."""
     choice, joining = recipe.choice, recipe.joining or Joining()
     if path := manifest_among(paths):
+        if joining.merges or joining.label or joining.match:
+            raise UsageError("--merge, --label and --match are for listed files, not a manifest.")
         _check_has_checksums([parts := Parts(path)], joining)
         if joining.predictions is not None:
             from arraysplit_cli.dataset.concat.from_predictions import join_predictions
@@ -61,7 +63,8 @@ def open_as_one(
     paths = _without_lists_of_rows(paths, warn)
     recipe = stacked_by_names(paths, recipe)
     choice, joining = recipe.choice, recipe.joining or Joining()
-    is_told = joining.axes or joining.stack or joining.by_coords or joining.blend or choice.members
+    ways = joining.axes, joining.stack, joining.by_coords, joining.blend, joining.merges
+    is_told = any(ways) or choice.members
     is_settled = is_told and joining.check is False and joining.sort is not None
     is_needed = joining.check or (paths[1:] and not is_settled)
     splits = listed_parts.splits_of(paths) if is_needed else []
@@ -77,6 +80,10 @@ def open_as_one(
     elif not is_told:
         joining = joining._replace(axes=usual_axes[:1])
     listing = listed_parts.in_their_order(splits, paths) if joining.sort is None else paths
+    if joining.label:
+        from arraysplit_cli.dataset.concat import input_labels
+
+        joining = input_labels.with_named_stack(joining)
     recipe, is_dealt = (
         recipe._replace(choice=choice, joining=joining),
         any(p.is_dealt for p, _ in splits),
@@ -87,6 +94,8 @@ def open_as_one(
         if splits and not is_told:
             refusal.add_note(f"They were joined as {splits[0][0].path} cut them. See --axis.")
         raise
+    if joining.label:
+        dataset = input_labels.with_labels(dataset, paths, joining.label, warn)
     doubt = _REORDERED if is_moved or list(listing) != list(paths) else None
     dataset = replace(dataset, listed_parts=splits, order_doubt=doubt)
     if dataset.contents.attachments:
@@ -114,7 +123,8 @@ def _named(dataset: Dataset, dims: tuple[str, ...]) -> Dataset:
 def stacked_by_names(paths: Sequence[str], recipe: Recipe) -> Recipe:
     """Where --dims has one name more than the listed files have axes, it names that of a stack."""
     choice, joining, dims = recipe.choice, recipe.joining or Joining(), recipe.choice.dims
-    if not (dims and (paths[1:] or joining.stack)) or joining.uses_coordinates or joining.blend:
+    is_placed = joining.uses_coordinates or joining.blend or joining.merges
+    if not (dims and (paths[1:] or joining.stack)) or is_placed:
         return recipe
     first = choose(paths[0], describe(paths[0], choice.raw), choice._replace(dims=()), no_warning)
     if (place := new_axis(first, dims)) is None:
@@ -132,7 +142,8 @@ def stacked_by_names(paths: Sequence[str], recipe: Recipe) -> Recipe:
 
 
 def lists_shards(paths: Sequence[str], recipe: Recipe) -> bool:
-    if not paths[1:] or formats.by_suffix(paths[0]) != "safetensors":
+    is_told = recipe.joining and (recipe.joining.merges or recipe.joining.label)
+    if not paths[1:] or is_told or formats.by_suffix(paths[0]) != "safetensors":
         return False
     from arraysplit_cli.dataset.checkpoints import are_shards
 
@@ -143,6 +154,10 @@ def _joined(
     paths: Sequence[str], recipe: Recipe, is_dealt: bool, warn: Warn
 ) -> tuple[Dataset, bool]:
     """Inputs that are packed in different ways can still be joined for a format that unpacks."""
+    if recipe.joining and recipe.joining.merges:
+        from arraysplit_cli.dataset.concat.merged_files import merge_files
+
+        return merge_files(paths, recipe, warn), False
     try:
         return join_in_order(paths, recipe, is_dealt, warn)
     except Refusal as refusal:

@@ -47,7 +47,11 @@ class Shift(NamedTuple):
 
 
 def cut_ragged(
-    dataset: Dataset, ragged: Ragged, cuts: Mapping[str, Spans], resources: Resources
+    dataset: Dataset,
+    ragged: Ragged,
+    cuts: Mapping[str, Spans],
+    resources: Resources,
+    kind: "type[Matrix]",
 ) -> tuple[Dataset, dict[str, OwnCuts], int]:
     """Return the dataset with its arrays as the parts have them, where each is cut, and how many
     entries are lost because their row and their column go to different parts."""
@@ -60,7 +64,7 @@ def cut_ragged(
     is_diagonal = ragged.rows == ragged.columns
     column_spans = None if is_diagonal else cuts.get(ragged.columns or "")
     with OpenFiles(dataset.files) as files:
-        matrix = _Matrix(dataset, ragged, is_joined, partial(RowReader, files), resources)
+        matrix = kind(dataset, ragged, is_joined, partial(RowReader, files), resources)
         if column_spans is None or len(column_spans) == 1:
             matrix.pick(
                 rows, columns, row_spans.edges if is_diagonal and len(row_spans) > 1 else None
@@ -124,7 +128,7 @@ def _own_cuts(spans: Spans, names: set[str], cuts: Mapping[str, Spans]) -> OwnCu
     return OwnCuts(each, tuple(0 if name in names else None for name in cuts))
 
 
-class _Matrix:
+class Matrix:
     """A ragged array begins as its inputs hold it, and each step wraps its arrays in others."""
 
     def __init__(
@@ -222,10 +226,12 @@ class _Matrix:
             diagonal = parts if ranks is None else parts[ranks.indices], edges
         columns = IndexMap(range(self.columns)) if columns is None else columns
         self._check_room(0 if isinstance(columns.indices, range) else self.columns * _COLUMN_BYTES)
-        keys = TakeColumns(self._keys(), self.reader(), columns, diagonal)
-        self._wrap(lambda below: keys if below is keys.below else keys.over(below))
-        self.ends, self.columns, self.dropped = keys.kept, len(columns), keys.dropped
+        self._take_columns(TakeColumns(self._keys(), self.reader(), columns, diagonal))
         return self.pick_rows(None if ranks is None else ranks.sorting())
+
+    def _take_columns(self, keys: TakeColumns) -> None:
+        self._wrap(lambda below: keys if below is keys.below else keys.over(below))
+        self.ends, self.columns, self.dropped = keys.kept, len(keys.picks), keys.dropped
 
     def cut_rows(self, rows: Spans) -> tuple[Spans, Spans]:
         """Return the spans of the entries and of the offsets."""

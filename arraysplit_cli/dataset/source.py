@@ -130,6 +130,10 @@ def for_format(dataset: Dataset, format: str) -> Dataset:
             f"a {dataset.contents.format} table holds no array, and keeps its own format. To cut "
             "it with arrays, list them all and give --together."
         )
+    if dataset.recipe.joining and dataset.recipe.joining.label:
+        from arraysplit_cli.dataset.concat.input_labels import labels_for
+
+        dataset = labels_for(dataset, format)
     if formats.FORMATS[format].bare:
         dataset = _without_packing(dataset)
     # Only HDF5 lets an array end before its dimension.

@@ -75,11 +75,12 @@ class TakeColumns(_ByKeys):
         read: RowReader,
         picks: IndexMap,
         diagonal: tuple[Values, Sequence[int]] | None = None,
+        sorts: bool = False,
     ) -> None:
         """With `diagonal`, each row has the number of a part, and keeps only the columns between
-        that part's two edges."""
+        that part's two edges. With `sorts`, the keys are put in order even if the picks ascend."""
         super().__init__(keys)
-        ends = keys.ends
+        ends, self.sorts = keys.ends, sorts or not picks.ascends
         self.picks, self.diagonal = picks, diagonal and (diagonal[0], np.array(diagonal[1]))
         self._order = self._firsts = None
         if not isinstance(picks.indices, range):
@@ -108,9 +109,8 @@ class TakeColumns(_ByKeys):
             if self.kept[first] == self.kept[last]:
                 continue
             places, new, _ = self._chosen(self.keys.of_rows(read, first, last), first, last)
-            if not self.picks.ascends:
-                rows = self._rows(first, last)[places]
-                order = np.argsort(rows * len(self.picks) + new, kind="stable")
+            if self.sorts:
+                order = _sorting(self._rows(first, last)[places] * len(self.picks) + new)
                 places, new = places[order], new[order]
             is_keys = self.gives == "keys"
             found.append(
@@ -142,6 +142,16 @@ class TakeColumns(_ByKeys):
         edges = self.diagonal[1]
         within = (new >= edges[parts]) & (new < edges[1:][parts])
         return places[within], (new - edges[parts])[within], len(new) - int(within.sum())
+
+
+def _sorting(ranks: Values) -> Values:
+    """Return a stable `argsort`, by the faster sorting of numbers that end in their places."""
+    bits = len(ranks).bit_length()
+    if int(ranks.max(initial=0)).bit_length() + bits > 63:
+        return np.argsort(ranks, kind="stable")
+    (packed := (ranks << bits) | np.arange(len(ranks))).sort()
+    packed &= 2**bits - 1
+    return np.asarray(packed)
 
 
 class ColumnParts(_ByKeys):

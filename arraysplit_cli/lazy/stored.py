@@ -19,6 +19,8 @@ from arraysplit_cli.model.transforms import Transform, transform
 class Stored(LazyArray):
     fill: Values | None = None
     """Where a file is missing or a tile ends early, the array has this element, or else zeros."""
+    has_holes = False
+    """Whether the tiles themselves lack elements, for which --fill-missing has a value."""
 
     def __init__(self, shape: Shape, dtype: DType, tiling: Tiling, number: int = 0) -> None:
         self.shape, self.dtype, self.tiling, self.number = shape, dtype, tiling, number
@@ -39,16 +41,21 @@ class Stored(LazyArray):
             if self.tiling.is_diagonal and numbers[0] != numbers[1]:
                 continue
             piece = self.tiling.piece(numbers, self.tiling.copies[0])
-            steps = transforms[piece.file if len(transforms) > 1 else 0] if transforms else ()
             if all(isinstance(place, slice) for place in places):
-                self.read_tile(files, piece, local, out[(*places, ...)], steps)
+                self._read_piece(files, piece, local, out[(*places, ...)], transforms)
                 continue
             part = new_array(tuple(len(own) for own in local), out.dtype, piece.layout.order)
-            self.read_tile(files, piece, local, part, steps)
+            self._read_piece(files, piece, local, part, transforms)
             if sum(not isinstance(place, slice) for place in places) > 1:
                 each = zip(out.shape, places, strict=True)
                 places = np.ix_(*(np.arange(length)[place] for length, place in each))
             opaque(out)[places] = opaque(part)
+
+    def _read_piece(
+        self, files: Files, piece: Piece, index: Index, out: Values, transforms: Sequence[Transform]
+    ) -> None:
+        steps = transforms[piece.file if len(transforms) > 1 else 0] if transforms else ()
+        self.read_tile(files, piece, index, out, steps)
 
     def read_tile(
         self, files: Files, piece: Piece, index: Index, out: Values, steps: Transform = ()

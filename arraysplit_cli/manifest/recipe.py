@@ -20,6 +20,12 @@ Mask = tuple[Values, Callable[[int], str]]
 """A table keeps these rows, and can say why their number may not be that of an array."""
 
 
+class Label(NamedTuple):
+    name: str
+    values: Sequence[str] = ()
+    """Each listed file has one, or else their names tell."""
+
+
 class Joining(NamedTuple):
     """How some files are to be taken as one."""
 
@@ -49,6 +55,11 @@ class Joining(NamedTuple):
     """Where files overlap, they give their "mean", or a "linear" fade."""
     trim: int = 0
     """Each file loses so many elements on each side that faces another."""
+    merges: bool = False
+    """Whether the files hold different arrays, which are put side by side."""
+    label: Label | None = None
+    match: str | None = None
+    """The other axis gets the "union" or the "intersection" of the names that the files have."""
 
     @property
     def uses_coordinates(self) -> bool:

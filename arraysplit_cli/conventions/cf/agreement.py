@@ -16,7 +16,14 @@ from arraysplit_cli.conventions.cf.packing import MARKERS, PACKING, VALID, Recod
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import STACK_DIMENSION, Attributes, Role, Variable, base_of
-from arraysplit_cli.model.elements import dtype_text, marks, string_text
+from arraysplit_cli.model.elements import (
+    dtype_text,
+    is_string,
+    map_elements,
+    marks,
+    string_bytes,
+    string_text,
+)
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.small_floats import for_arithmetic
 
@@ -150,6 +157,8 @@ def _plain_units(text: str) -> str:
 def are_close(first: Values, second: Values, tolerance: float) -> Values:
     """Compare elements relatively. Near zero, floats may differ by the rounding of the largest."""
     first, second = for_arithmetic(first), for_arithmetic(second)
+    if is_string(first.dtype):  # One format gives text, and another its bytes.
+        first, second = (map_elements(string_bytes, own) for own in (first, second))
     if first.dtype.kind not in "iuf" or not tolerance:
         return np.asarray((first == second) | ((first != first) & (second != second)))
     largest = abs(first[np.isfinite(first)]).max(initial=0)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from arraysplit_cli.conventions.cf.agreement import are_close
+from arraysplit_cli.conventions.cf.coordinates import auxiliaries
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat.from_parts import as_they_lie, scan
 from arraysplit_cli.dataset.parts import Parts
@@ -18,6 +19,7 @@ from arraysplit_cli.lazy import LazyArray, index_of
 from arraysplit_cli.lazy.stored import Stored
 from arraysplit_cli.manifest.recipe import Joining
 from arraysplit_cli.model.box import Box, Shape, halved_to
+from arraysplit_cli.model.casting import family
 from arraysplit_cli.plan import Plan
 
 _BLOCK = 2**18
@@ -131,7 +133,8 @@ def check_copies(stored: Dataset, tolerance: float, driver: Driver) -> None:
         if not (array := stored.arrays[name]).tiling.copies[1:]:
             continue
         if array.converts or (tolerance and array.dtype.kind in "iuf"):
-            _compare_loosely(array, files, name, tolerance)
+            if found := differing_copy(array, files, tolerance):
+                raise _differing(stored, found[0], name, found[1])
             continue
         plan, names[array.number] = _side_by_side(array, array.number), name
         plans.append(plan._replace(outputs=replace(plan.outputs, copies=plan.outputs.copies[1:])))
@@ -142,14 +145,16 @@ def check_copies(stored: Dataset, tolerance: float, driver: Driver) -> None:
     for file, fault in sorted(faults.items())[:1]:
         if fault.error:
             raise Refusal(fault.error)
-        tiling = (array := stored.arrays[names[fault.array]]).tiling
+        tiling = stored.arrays[names[fault.array]].tiling
         first = tiling.copies[0] + max(f for f in tiling.files() if file - f in tiling.copies)
         pair = files.paths[tiling.substitutes.get(first, first)], files.paths[file]
-        raise _differing(pair, names[fault.array], fault.position, array)
+        raise _differing(stored, pair, names[fault.array], fault.position)
 
 
-def _compare_loosely(kept: LazyArray, files: FileSet, name: str, tolerance: float) -> None:
-    """Compare the copies as they are once reconciled, and within the tolerance."""
+def differing_copy(
+    kept: LazyArray, files: FileSet, tolerance: float
+) -> tuple[tuple[str, str], Shape] | None:
+    """Return two files whose copies differ, and where, once reconciled and beyond the tolerance."""
     whole, missing = Box.of(kept.shape), files.missing
     with OpenFiles(files) as opened:
         for copy in kept.tiling.copies[1:]:
@@ -162,12 +167,35 @@ def _compare_loosely(kept: LazyArray, files: FileSet, name: str, tolerance: floa
                     if not (close := are_close(first, second, tolerance)).all():
                         index = np.add(np.unravel_index(close.argmin(), box.shape), box.start)
                         pair = files.paths[ours.file], files.paths[theirs.file]
-                        raise _differing(pair, name, tuple(map(int, index)), kept)
+                        return pair, tuple(map(int, index))
+    return None
 
 
-def _differing(paths: tuple[str, str], name: str, position: Shape, array: LazyArray) -> Refusal:
-    tolerance = ", --tolerance" if array.dtype.kind == "f" else ""
+def _differing(stored: Dataset, paths: tuple[str, str], name: str, position: Shape) -> Refusal:
+    """To leave out a table of names would put the codes of all inputs under one meaning."""
+    variable, schema = stored.variables[name], stored.contents.schema
+    way_out = (
+        f"See --exclude{', --tolerance' * (variable.dtype.kind == 'f')}, --axis and --by-coords."
+    )
+    if name.startswith("raw/var") and "--match" in schema.allows:
+        way_out = (
+            "To match the genes of raw by name, use join --match union or --match intersection."
+        )
+    elif family(variable.dtype) == "text" and variable.shape and _has_codes(stored):
+        way_out = (
+            "If it names the codes or the indices of another array, those mean different things "
+            "in these files. Renumber them by one table first."
+        )
     return Refusal(
         f"{paths[0]} and {paths[1]} differ in {name} at {position}. It is kept once, so they must "
-        f"agree. See --exclude{tolerance}, --axis and --by-coords."
+        f"agree. {way_out}"
+    )
+
+
+def _has_codes(stored: Dataset) -> bool:
+    """Whether some joined array holds whole numbers that no convention explains."""
+    silent = auxiliaries(stored.contents) | stored.contents.schema.known
+    joined = {name for dimension in stored.joined_dimensions() for name in dimension.bindings}
+    return any(
+        stored.variables[n].dtype.kind in "iub" for n in joined - silent if n in stored.variables
     )

@@ -8,6 +8,8 @@ from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import LONE_NAME, Contents, Variable, base_of, parent_of
 
+_TO_MERGE = " To put different arrays into one file, use join --merge."
+
 
 def counterparts(
     first_path: str, first: Contents, path: str, contents: Contents, choice: ArrayChoice
@@ -20,8 +22,8 @@ def counterparts(
         is_asked = choice.attributes or choice.datasets or choice.earlier is not None
         if len(names) > 1 and names.isdisjoint(("", LONE_NAME, "arr")) and not is_asked:
             raise Refusal(
-                f"{first_path} holds {ours}, and {path} holds {theirs}. To join them under the "
-                "first name, give --attributes first."
+                f"{first_path} holds {ours}, and {path} holds {theirs}.{_TO_MERGE} If they are one "
+                "array under two names, give --attributes first."
             )
         return list(contents.variables), set()
     pairs, lacking = _other_names(first, contents), set[str]()
@@ -47,8 +49,8 @@ def counterparts(
                 f"column with categories is. Save both alike, or use --exclude {name}."
             )
         raise Refusal(
-            f"of {first_path} and {path}, only one has {list_text(sorted(odd))}. "
-            "Choose with --dataset or --exclude."
+            f"of {first_path} and {path}, only one has {list_text(sorted(odd))}. Choose with "
+            f"--dataset or --exclude.{'' if first.schema else _TO_MERGE}"
         )
     return [by_name.get(variable.name, variable) for variable in first.variables], lacking
 

@@ -22,15 +22,18 @@ from arraysplit_cli.model.tiling import Spans
 from arraysplit_cli.partition import Cut, OwnCuts, Partition
 from arraysplit_cli.partition.cuts import check_part_count
 
+_TO_MATCH = " To match them by name, use join --match union or --match intersection."
+
 
 def join_listed(paths: Sequence[str], recipe: Recipe, warn: Warn) -> Dataset:
     """If inputs differ in how they store an array, each is unpacked or cast as the recipe says."""
     check_part_count(len(paths))
-    if (asked := recipe.joining) and (asked.blend or asked.trim):
-        needs = ("--blend" if asked.blend else "--trim",)
-        recipe = recipe._replace(choice=recipe.choice._replace(needs=needs))
-    survey = Survey(paths, recipe, warn)
+    options = "blend", "trim", "match", "label"
+    needs = (*(f"--{n}" for n in options if getattr(recipe.joining, n, None)), *recipe.choice.needs)
+    survey = Survey(paths, recipe._replace(choice=recipe.choice._replace(needs=needs)), warn)
     first, joining = survey.contents, survey.joining
+    if joining.match and not first.schema:
+        raise UsageError(f"--match is for AnnData, which {paths[0]} is not. See --by-coords.")
     if joining.stack:
         return _stack(survey)
     if recipe.choice.members:
@@ -41,8 +44,8 @@ def join_listed(paths: Sequence[str], recipe: Recipe, warn: Warn) -> Dataset:
         from arraysplit_cli.dataset.concat.mosaic import join_by_coordinates
 
         return join_by_coordinates(survey)
-    if len(paths) == 1 and tuple(joining.axes) in ((), (0,)):  # Nothing has to agree.
-        return survey.concat(first, Partition.of(first))
+    if len(paths) == 1 and tuple(joining.axes) in ((), (0,)) and not joining.label:
+        return survey.concat(first, Partition.of(first))  # Nothing has to agree.
     axes = joining.axes or [0]
     with about(paths[0]):
         (dimension,) = find_dimensions(first, axes, recipe.choice.copies, each_group=True)
@@ -50,7 +53,8 @@ def join_listed(paths: Sequence[str], recipe: Recipe, warn: Warn) -> Dataset:
     if not first.schema:
         return survey.with_true_attributes(_join_plain(survey, change, axes[0]), change)
     dataset = _join_declared(survey, change)
-    held = {str(dimension.name): range(dataset.contents.schema.declared(dimension).length)}
+    lengths = dataset.contents.schema.lengths
+    held = {name: range(lengths[name]) for name in (str(dimension.name), *dataset.matches)}
     return survey.with_true_attributes(dataset, change._replace(held=held))
 
 
@@ -150,6 +154,7 @@ def _staggered(survey: Survey, dimension: Dimension, cells: Spans, edges: Spans)
 def _join_declared(survey: Survey, change: Change) -> Dataset:
     from arraysplit_cli.dataset.concat.beside import joined_scalars
     from arraysplit_cli.dataset.concat.categories import with_all_categories
+    from arraysplit_cli.dataset.concat.matching import Matching
     from arraysplit_cli.dataset.ragged import stands_for
     from arraysplit_cli.dataset.scalars import with_scalars
 
@@ -157,15 +162,23 @@ def _join_declared(survey: Survey, change: Change) -> Dataset:
     first, name = survey.contents, str(dimension.name)
     schema, bindings = first.schema, dimension.bindings
     _check_alike(survey, name)
-    along = [ragged for ragged in schema.ragged if name in ragged.dimensions]
+    matching = Matching(survey, dimension)
+    along = [r for r in schema.ragged if not {name, *matching.matches}.isdisjoint(r.dimensions)]
+    matched = {
+        n: (*own, *([bindings[n].axis] if n in bindings else ()))
+        for n, own in matching.arrays.items()
+    }
     ragged = [v.name for v in first.variables for r in along if stands_for(first, r, v)]
-    coded = {codes: own for codes, own in schema.categories.items() if codes in bindings}
+    coded = {
+        codes: own for codes, own in schema.categories.items() if codes in {*bindings, *matched}
+    }
     beside = (own[n] for own in (schema.masks, schema.colours) for n in coded.values() if n in own)
     masks = {mask: own for mask, own in survey.lacking_masks.items() if mask in bindings}
     merged = [*coded.values(), *beside, *survey.lacking_masks]
     free = dict.fromkeys([*ragged, *merged], (0,)) | {n: own.axes for n, own in bindings.items()}
-    survey.check_shapes([], free)
+    survey.check_shapes([], free | matched)
     survey.reconcile(schema.structure.union(merged))
+    matching.resize()
     lengths = [contents.schema.lengths[name] for _, contents in survey.declared]
     uneven = dict.fromkeys([*ragged, *schema.shape_arrays], Binding(0))
     uneven |= {array: own for array, own in bindings.items() if own.scale}
@@ -180,7 +193,7 @@ def _join_declared(survey: Survey, change: Change) -> Dataset:
             (dimension._replace(bindings={array: own}), survey.lengths_of(array, own.axis))
         ]
     scalars = joined_scalars(survey, change)
-    dataset = _end_to_end(survey, families, [*merged, *scalars])
+    dataset = matching.applied(_end_to_end(survey, families, [*merged, *scalars]))
     for scalar, value in scalars.items():
         dataset = with_scalars(dataset, scalar, value)
     for mask, plain in masks.items():
@@ -193,12 +206,14 @@ def _join_declared(survey: Survey, change: Change) -> Dataset:
         dataset = dataset.with_values(mask, np.concatenate([np.empty(0, bool), *chain(*each)]))
     for codes, categories in coded.items():
         dataset = with_all_categories(dataset, survey, codes, categories)
-    if dimension.labels and survey.paths[1:] and survey.choice.earlier is None:
-        _warn_of_repeats(dataset, dimension.labels, survey.warn)
+    matching.check(dataset)
+    is_final = survey.choice.earlier is None and not survey.joining.label
+    if dimension.labels and survey.paths[1:] and is_final:
+        warn_of_repeats(dataset, dimension.labels, survey.warn)
     return dataset
 
 
-def _warn_of_repeats(dataset: Dataset, labels: str, warn: Warn) -> None:
+def warn_of_repeats(dataset: Dataset, labels: str, warn: Warn) -> None:
     """Samples often share barcodes, and anndata says so too."""
     blocks = (np.fromiter(map(hash, block.tolist()), np.int64) for block in dataset.blocks(labels))
     (hashes := np.concatenate([np.empty(0, np.int64), *blocks])).sort()
@@ -225,11 +240,9 @@ def _check_alike(survey: Survey, name: str) -> None:
                 f"of {first} and {path}, one stores {(pair[0] or pair[1]).label} by rows and "
                 "the other by columns. Save both alike, as CSR or as CSC."
             )
-        for other in others:
+        for other in (own for own in others if not (own.labels and survey.joining.match)):
             for place, *items in _differing_labels(survey, number, other.labels):
-                way_out = f"Give them the same {other.name} first, as with --take on that axis."
-                if not any(_differing_labels(survey, number, ours.dimensions[name].labels)):
-                    way_out = f"If they hold different {other.name}, use --axis {other.name}."
+                way_out = _way_to_match(survey, number, name, other)
                 raise Refusal(
                     f"the inputs must have the same {other.name}, but at {place:,}, {first} has "
                     f"{items[0]} and {path} has {items[1]}. {way_out}"
@@ -237,8 +250,22 @@ def _check_alike(survey: Survey, name: str) -> None:
             if (length := schema.lengths.get(str(other.name), 0)) != other.length:
                 raise Refusal(
                     f"{first} and {path} differ in the length of {other.name}: {other.length:,} "
-                    f"and {length:,}."
+                    f"and {length:,}.{_TO_MATCH if other.name == 'the columns of raw/X' else ''}"
                 )
+
+
+def _way_to_match(survey: Survey, number: int, joined: str, other: Dimension) -> str:
+    """Samples may share all their barcodes, so equal names on the joined axis prove nothing. But
+    inputs that also share no name on the other are likely to be its parts."""
+    schema, labels = survey.contents.schema, str(other.labels)
+    way_out = f"Give them the same {other.name} first, as with --take on that axis."
+    way_out = _TO_MATCH.strip() if "--match" in schema.allows else way_out
+    are_parts = not any(_differing_labels(survey, number, schema.dimensions[joined].labels))
+    if are_parts and set(survey.items(0, labels)).isdisjoint(survey.items(number, labels)):
+        way_out += (
+            f" If they hold different {other.name} of the same {joined}, use --axis {other.name}."
+        )
+    return way_out
 
 
 def _differing_labels(

@@ -26,7 +26,7 @@ from arraysplit_cli.dataset.merging import merged
 from arraysplit_cli.dataset.parts import Parts
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import Refusal, list_text
-from arraysplit_cli.manifest.recipe import Recipe
+from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import (
     COORDINATES,
@@ -272,7 +272,8 @@ def _read_from_parts(source: Source, names: Sequence[str], resources: Resources)
             f"{lost} is missing, and the parts hold the coordinates of the predictions "
             f"({list_text(names)}). To go on without those, give --exclude {','.join(names)}."
         )
-    recipe = Recipe(ArrayChoice(tuple(names))).with_rows_as_they_lie()
+    # The predictions have the same gaps, for which the job has a value or was refused.
+    recipe = Recipe(ArrayChoice(tuple(names)), Joining(fills_parts=True, unshuffles=False))
     dataset = join_parts(parts, recipe, resources, no_warning).stored
     variables = tuple(v for v in dataset.contents.variables if v.name in names)
     return replace(dataset, contents=replace(dataset.contents, variables=variables))

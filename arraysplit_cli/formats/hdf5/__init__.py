@@ -27,7 +27,7 @@ from arraysplit_cli.formats.hdf5.library import (
     translated,
 )
 from arraysplit_cli.formats.hdf5.scales import (
-    with_current_axes,
+    with_current_scales,
     with_dimension_ids,
     with_new_scales,
 )
@@ -63,7 +63,7 @@ class Hdf5(Format):
             v.native.keys() & {"scale", "scales"} for v in variables
         )
         if any(variable.native_to("hdf5") for variable in variables) and not lacks_scales:
-            variables = list(map(with_current_axes, variables))
+            variables = with_current_scales(variables, netcdf)
         else:
             variables = with_new_scales(variables, netcdf)
             if wanted.format == "netcdf3":

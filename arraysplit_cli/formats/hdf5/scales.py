@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -133,7 +134,36 @@ def with_dimension_ids(variables: list[Variable], order: Sequence[str]) -> list[
     return list(map(numbered, variables))
 
 
-def with_current_axes(variable: Variable) -> Variable:
+def in_one_file(variables: Sequence[Variable], first: Sequence[Variable]) -> list[Variable]:
+    """Each file numbers its dimensions in its own way, so all take the numbers of the `first`."""
+    numbers = {v.dim(0): v.native["dimension_id"] for v in first if "dimension_id" in v.native}
+    free, lent = count(max(numbers.values(), default=-1) + 1), set(first)
+
+    def number(dim: str | None) -> int:
+        return int(numbers[dim] if dim in numbers else numbers.setdefault(dim, next(free)))
+
+    def renumbered(variable: Variable) -> Variable:
+        if variable in lent or not (native := dict(variable.native_to("hdf5"))):
+            return variable
+        if "dimension_id" in native:
+            native["dimension_id"] = number(variable.dim(0))
+        if "dimension_ids" in native:
+            native["dimension_ids"] = list(map(number, variable.dims))
+        return replace(variable, native=native | {NEW_AXES: True})
+
+    return list(map(renumbered, variables))
+
+
+def with_current_scales(variables: list[Variable], netcdf: bool) -> list[Variable]:
+    """Arrays that come from elsewhere are tied to the dimensions of those that HDF5 held."""
+    foreign = {v for v in variables if any(v.dims) and not v.native_to("hdf5")}
+    pairs = zip(
+        variables, with_new_scales(variables, netcdf) if foreign else variables, strict=True
+    )
+    return [new if old in foreign else _with_current_axes(old) for old, new in pairs]
+
+
+def _with_current_axes(variable: Variable) -> Variable:
     """Return the variable with the entries of `read_scales` for the axes that it has now."""
     if variable.axes is None:
         return variable

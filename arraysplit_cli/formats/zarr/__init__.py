@@ -80,7 +80,7 @@ class Zarr(Format):
         variables = tuple(new_array(a, version, in_group, separator, leave_out) for a in arrays)
         others = tuple(variable for variable in wanted.variables if not is_none(variable))
         name_losses(replace(wanted, variables=others), "zarr", leave_out)
-        native = dict(wanted.native) if wanted.format == "zarr" else {"consolidated": for_xarray}
+        native = {"consolidated": for_xarray, **(wanted.native if wanted.format == "zarr" else {})}
         if version == 3:  # netCDF-C reads only Zarr 2.
             native.pop("nczarr", None)
         return Contents("zarr", variables, groups, version, native=native)
