@@ -54,6 +54,12 @@ def release_large_blocks() -> None:
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
 
 
+def release_free_memory() -> None:
+    """Make glibc give back what an earlier job's threads freed, which no later one may reuse."""
+    with suppress(AttributeError):  # Only glibc has the call.
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @cache
 def _control_groups(controller: str) -> list[str]:
     """Return the folders of this process's groups and of those above them, in cgroup v1 and v2."""

@@ -44,8 +44,8 @@ def in_own_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def in_small_process(monkeypatch):
     """What earlier tests left in memory must not count against a job in this process."""
-    for module in ("memory", "executors.threads"):
-        monkeypatch.setattr(f"arraysplit_cli.engine.{module}.resident_memory", lambda: 2**26)
+    for module in ("room", "engine.driver", "engine.executors.threads"):
+        monkeypatch.setattr(f"arraysplit_cli.{module}.resident_memory", lambda: 2**26)
 
 
 @pytest.fixture(autouse=True)

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import click
 
+from arraysplit_cli import room
 from arraysplit_cli.cli import options, signals, terminal
 from arraysplit_cli.cli.help import Program
 from arraysplit_cli.errors import Refusal
@@ -55,6 +56,7 @@ def arraysplit() -> None:
 def main(arguments: Sequence[str]) -> int:
     notes: Sequence[str] = ()
     session.begin(session.Session())
+    room.begin()
     try:
         return arraysplit.main(arguments, "arraysplit", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
@@ -86,7 +88,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _explained(error: Exception) -> str:
-    if isinstance(error, Refusal | OSError):
+    if isinstance(error, Refusal | OSError | room.NoRoom):
         return str(error)
     if isinstance(error, MemoryError):
         return "out of memory. Try a lower --max-memory, or fewer --jobs."

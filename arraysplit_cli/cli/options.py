@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
+from arraysplit_cli import room
 from arraysplit_cli.cli import completion, values
 from arraysplit_cli.cli.completion import offering
 from arraysplit_cli.cli.help import Option
@@ -66,6 +67,11 @@ ONCE: Given = {"multiple": True, "callback": _only_one}
 
 def _sign_nothing(context: click.Context, parameter: click.Parameter, is_given: bool) -> None:
     session.current().is_anonymous = is_given
+
+
+def _cap(context: click.Context, parameter: click.Parameter, nbytes: int | None) -> int | None:
+    room.current().cap = nbytes
+    return nbytes
 
 
 def _follow(context: click.Context, parameter: click.Parameter, folders: tuple[str, ...]) -> None:
@@ -370,6 +376,7 @@ limits = together(
     _running(
         "--max-memory",
         type=Parsed("size", values.size),
+        callback=_cap,
         help="Cap the memory of the process. Default: 128MiB a core, and at least 512MiB.",
     ),
     _running(

@@ -1,9 +1,10 @@
 """Turning the options that commands share into the settings of a job."""
 
+import io
 import os
-import re
+import sys
 from codecs import BOM_UTF8
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import click
@@ -19,10 +20,17 @@ from arraysplit_cli.engine.job import Policy, Resources
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.manifest.recipe import Joining, Recipe, Subset
 from arraysplit_cli.model.contents import RawLayout
+from arraysplit_cli.model.texts import short_lines
+from arraysplit_cli.partition.cuts import MAX_PARTS
 from arraysplit_cli.plan.boundary import STATISTIC_MODES
 from arraysplit_cli.plan.padding import Padding
+from arraysplit_cli.room import counted
 from arraysplit_cli.storage import is_url, locate, resolved
 from arraysplit_cli.storage.session import public_name
+
+_BOM = os.fsdecode(BOM_UTF8)
+_NAME_BYTES = 320
+"""A listed name of up to 250 characters takes so much memory."""
 
 
 def padding_of(mode: str | None, given: Given) -> Padding | None:
@@ -189,17 +197,28 @@ def paths_of(paths: Sequence[str], given: Given) -> list[str]:
 
 def _read_list(path: str) -> list[str]:
     """Blank lines are skipped. Spaces and quotes around a name go, unless a file has them."""
+    shown = "stdin" if path == "-" else path
     with naming(path, "read"):
         stream = locate(path).stream() if is_url(path) else click.open_file(path, "rb")
         with stream as file:
-            text = re.sub(r"\r\n?", "\n", os.fsdecode(file.read().removeprefix(BOM_UTF8)))
-    if "\0" in text:
-        raise Refusal(f"{path} is not UTF-8 text with one name a line. Save it as that.")
-    lines = (line for line in text.split("\n") if line.strip())
-    names = [
-        line if not is_url(line) and locate(line).kind() else public_name(line.strip().strip('"'))
-        for line in lines
-    ]
+            text = io.TextIOWrapper(file, sys.getfilesystemencoding(), "surrogateescape")
+            lines = _names_in(short_lines(text, shown), shown)
+            names = list(counted(lines, f"the list of files in {shown}", _NAME_BYTES))
+            text.detach()
+    for number, line in enumerate(names):
+        if is_url(line) or not locate(line).kind():
+            names[number] = public_name(line.strip().strip('"'))
     if not names:
-        raise Refusal(f"{'stdin' if path == '-' else path} lists no files.")
+        raise Refusal(f"{shown} lists no files.")
     return names
+
+
+def _names_in(lines: Iterable[str], shown: str) -> Iterator[str]:
+    count = 0
+    for line in lines:
+        if "\0" in line:
+            raise Refusal(f"{shown} is not UTF-8 text with one name a line. Save it as that.")
+        if (name := line.removeprefix(_BOM).removesuffix("\n")).strip():
+            if (count := count + 1) > MAX_PARTS:
+                raise Refusal(f"{shown} lists over {MAX_PARTS:,} files, which is the limit.")
+            yield name

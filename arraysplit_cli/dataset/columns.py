@@ -21,12 +21,15 @@ from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.selections import items_of, name_and_field
 from arraysplit_cli.partition.row_order import Labels
+from arraysplit_cli.room import check_room
 
 _ISO_TIME = re.compile(
     r"(\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?)\d*(Z|[-+][\d:]+)?"
 )
 _LOCAL_DATE = re.compile(r"\d+[-/.]\w+[-/.]\d+\b.*")
 _NO_UTF8 = re.compile("[\udc80-\udcff]")
+_TYPED_BYTES, _ROW_BYTES = 400, 12
+"""Selecting takes so much memory for each distinct cell, and for each row."""
 _SAVE = "Save it as CSV in UTF-8."
 
 
@@ -115,7 +118,7 @@ def labels_in_column(table: Dataset, number: int) -> Labels:
         for block in replace(table, files=FileSet(table.files.paths, kinds)).blocks(""):
             yield from block.tolist()
 
-    return labels_of_texts(cells())
+    return labels_of_texts(cells(), table.label)
 
 
 def selected_column(table: Dataset, name: str) -> tuple[str, str | None]:
@@ -132,6 +135,8 @@ def rows_selected(table: Dataset, name: str, text: str, is_nearest: bool) -> Mas
     is_known = np.ones(len(labels.values), bool)
     if labels.unlabelled is not None:
         is_known[labels.codes[labels.unlabelled]] = False
+    nbytes = len(labels.values) * _TYPED_BYTES + len(labels.codes) * _ROW_BYTES
+    check_room(f"--select {name} on {table.label}", nbytes)
     values = _typed(labels.values[is_known].tolist(), f"{name} of {table.label}", text)
     found = matching_values(table, name, values, normalize("NFC", text), field, is_nearest)
     kept = np.isin(labels.codes, np.flatnonzero(is_known)[found.indices])

@@ -6,11 +6,12 @@ import shlex
 from array import array
 from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
-from itertools import chain, count, islice
+from itertools import chain
+from math import prod
 
 import numpy as np
 
-from arraysplit_cli import formats
+from arraysplit_cli import formats, room
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.conventions.cf.coordinates import data_variables
 from arraysplit_cli.dataset import Dataset
@@ -23,6 +24,7 @@ from arraysplit_cli.model.contents import Variable, no_warning
 from arraysplit_cli.model.elements import dtype_text, is_string, string_bytes
 from arraysplit_cli.model.index_map import BLOCK
 from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.texts import first_lines, short_lines
 from arraysplit_cli.partition.row_order import Labels
 from arraysplit_cli.storage import locate
 
@@ -30,6 +32,9 @@ _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _TABLES = ".csv", ".tsv"
 _KEEP = "surrogateescape"
 _TRUTHS = {"true": 1, "false": 0}
+_INDEX_BYTES, _DISTINCT_BYTES = 24, 18
+"""Reading and checking an index takes so much memory, and so does sorting out a numeric label."""
+_BLOCK_BYTES, _OBJECT_BYTES, _COPIES = 2**19, 128, 4
 
 
 def labels_in_file(
@@ -66,7 +71,7 @@ def _listed_labels(path: str, lengths: Container[int]) -> tuple[Labels, str | No
     """Return one label for each line, and the first of them if that could be a heading."""
     blanks: list[int] = []
     lines = (line for _, line in _lines(path, blanks, lambda start: _refuse_table(path, start)))
-    labels = labels_of_texts(map(_cell, lines))
+    labels = labels_of_texts(map(_cell, lines), path)
     is_single, first = labels.counts == 1, labels.codes[:1]
     heading = labels.values[first[0]] if is_single[first].any() else "0"
     if number_in(heading) is not None or re.search("[,;\t|]", heading):
@@ -106,24 +111,32 @@ def labels_in_array(dataset: Dataset, variable: Variable, where: str) -> Labels:
     blocks = partial(_column, dataset, variable, where)
     if variable.dtype == "S1" and len(variable.shape) == 2 and variable.shape[1]:
         # netCDF stores a text as a row of characters.
-        rows = dataset.blocks(variable.name)
-        joined = (row.tobytes().rstrip(b"\0 ") for block in rows for row in block)
-        return coded(text.decode(errors=_KEEP) for text in joined)
+        texts = _blocks(dataset, variable, where)
+        joined = (row.tobytes().rstrip(b"\0 ") for block in texts for row in block)
+        return coded((text.decode(errors=_KEEP) for text in joined), where)
     if is_string(variable.dtype) or variable.dtype.kind in "SU":
-        texts = (item for block in blocks() for item in block.tolist())
-        return coded(string_bytes(text).decode(errors=_KEEP) for text in texts)
+        items = (item for block in blocks() for item in block.tolist())
+        return coded((string_bytes(text).decode(errors=_KEEP) for text in items), where)
     if variable.dtype.kind not in "biufMm":
         raise Refusal(f"{where} holds {dtype_text(variable.dtype)}. Labels are numbers or text.")
+    what, rows = f"reading the labels in {where}", max(variable.shape, default=0)
+
+    def merged(found: list[Values]) -> Values:
+        each = 3 * variable.dtype.itemsize + _DISTINCT_BYTES
+        room.check_room(what, sum(map(len, found)) * each, rows * each)
+        return _distinct(np.concatenate(found))
+
     # The distinct values of the blocks are merged whenever they have doubled.
     found: list[Values] = [np.empty(0, variable.dtype)]
     for block in blocks():
         found.append(_distinct(block))
         if sum(map(len, found)) > 2 * len(found[0]):
-            found = [_distinct(np.concatenate(found))]
-    values = _distinct(np.concatenate(found))
-    codes = np.empty(variable.shape[0], np.min_scalar_type(len(values)))
-    for start, block in zip(count(0, BLOCK), blocks()):
-        codes[start : start + BLOCK] = np.searchsorted(values, block)
+            found = [merged(found)]
+    values, done = merged(found), 0
+    room.check_room(what, rows * (np.min_scalar_type(len(values)).itemsize + 1))
+    codes = np.empty(rows, np.min_scalar_type(len(values)))
+    for block in blocks():
+        codes[done : (done := done + len(block))] = np.searchsorted(values, block)
     is_nan = values != values
     return Labels(values, codes, is_nan[codes] if is_nan.any() else None)
 
@@ -133,13 +146,14 @@ def _distinct(values: Values) -> Values:
     return np.unique(values, return_counts=True)[0]
 
 
-def indices_in_file(path: str, check_room: Callable[[int], None]) -> Values:
-    """Return whole numbers or a mask. `check_room` is told how many."""
+def indices_in_file(path: str) -> Values:
+    """Return whole numbers or a mask."""
+    what = f"reading the indices in {path}"
     if dataset := _array_file(path):
         variable = data_variables(dataset.contents)[0]
         if variable.dtype.kind not in "biuf":
             raise Refusal(f"{path} holds {dtype_text(variable.dtype)}, and no indices or mask.")
-        check_room(max(variable.shape, default=0))
+        room.check_room(what, max(variable.shape, default=0) * _INDEX_BYTES)
         indices = np.concatenate([np.empty(0, variable.dtype), *_column(dataset, variable, path)])
         if indices.dtype.kind == "f" and (odd := indices != np.floor(indices)).any():
             raise Refusal(f"{path}: entry {odd.argmax()} is {indices[odd][0]}, and no index.")
@@ -147,7 +161,7 @@ def indices_in_file(path: str, check_room: Callable[[int], None]) -> Values:
     if formats.format_if_any(path) == "parquet":
         raise Refusal(f"{path} is a Parquet table. Save its indices as a .npy or as text.")
     numbers, truths = array("q"), 0
-    for number, line in _lines(path, []):
+    for number, line in room.counted(_lines(path, []), what, _INDEX_BYTES):
         if line.startswith("#"):
             continue
         try:
@@ -182,7 +196,16 @@ def _array_file(path: str, name: str | None = None) -> Dataset | None:
 def _column(dataset: Dataset, variable: Variable, where: str) -> Iterator[Values]:
     if not variable.shape or any(length != 1 for length in variable.shape[1:]):
         raise Refusal(f"{where} has the shape {variable.shape}, and must have one axis.")
-    return (values.ravel() for values in dataset.blocks(variable.name))
+    return (values.ravel() for values in _blocks(dataset, variable, where))
+
+
+def _blocks(dataset: Dataset, variable: Variable, where: str) -> Iterator[Values]:
+    """Yield whole rows, and no fewer than a chunk has, since that is decoded whole."""
+    row_bytes = _OBJECT_BYTES if variable.dtype.hasobject else variable.dtype.itemsize
+    row_bytes = max(row_bytes * prod(variable.shape[1:]), 1)
+    rows = max(min(BLOCK, _BLOCK_BYTES // row_bytes), *(variable.layout.chunk or (1,))[:1], 1)
+    room.check_room(f"reading {where}", _COPIES * min(rows, variable.shape[0]) * row_bytes)
+    return dataset.blocks(variable.name, (rows, *(max(n, 1) for n in variable.shape[1:])))
 
 
 def _lines(
@@ -195,12 +218,13 @@ def _lines(
         naming(path, "read"),
         io.TextIOWrapper(locate(path).stream(), "utf-8-sig", _KEEP) as file,
     ):
-        if "\0" in "".join(start := list(islice(file, SAMPLE_LINES))):
+        lines = short_lines(file, path)
+        if "\0" in "".join(start := first_lines(lines, SAMPLE_LINES)):
             raise Refusal(
                 f"{path} is neither an array file nor UTF-8 text. Save it as one of those."
             )
         check_start(start)
-        for number, line in enumerate(chain(start, file), 1):
+        for number, line in enumerate(chain(start, lines), 1):
             if text := line.strip():
                 text_began = True
                 yield number, text

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from arraysplit_cli import formats, manifest
 from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.needs import check_arrays
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Resources
-from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.manifest.recipe import Recipe
 from arraysplit_cli.model.bindings import Axis
@@ -17,10 +17,6 @@ from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.partition.names import SHARD_NUMBER
 from arraysplit_cli.storage import is_url, locate
 from arraysplit_cli.storage.links import LinkBounds
-
-_ARRAY_BYTES = 11 * 2**10
-"""Each array of a source takes up to this much memory to plan and to copy."""
-_FEW_ARRAYS = 1000
 
 
 def open_source(
@@ -38,8 +34,7 @@ def open_source(
     else:
         dataset = Dataset.open(paths[0], recipe.choice, warn)
         dataset = replace(dataset, recipe=recipe._replace(joining=None))
-    if (count := len(dataset.contents.variables)) > _FEW_ARRAYS:
-        check_room(f"a job on {count:,} arrays", count * _ARRAY_BYTES, resources)
+    check_arrays(dataset)
     return dataset
 
 

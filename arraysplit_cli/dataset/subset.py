@@ -12,15 +12,11 @@ from arraysplit_cli.dataset import Dataset, updated
 from arraysplit_cli.dataset.cast import unpack_and_cast
 from arraysplit_cli.dataset.transpose import moved, orders_of, transposed, undoing
 from arraysplit_cli.engine.job import Resources
-from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.model.bindings import Axis, Dimension
 from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.index_map import IndexMap, index_dtype
 from arraysplit_cli.storage import locate
-
-_INDEX_BYTES = 24
-"""Reading and checking one index of --take needs this much memory."""
 
 
 def subset_of(
@@ -83,7 +79,7 @@ def subset_of(
         dimensions = usual_dimensions() if subset.take else []
     if dimensions[1:]:
         raise UsageError("--take picks on one axis, so it cannot go with a grid.")
-    rows = [_taken(str(subset.take), dataset.label, d.length, resources) for d in dimensions]
+    rows = [_taken(str(subset.take), dataset.label, d.length) for d in dimensions]
     with about(dataset.label):
         dataset = dataset.take(dimensions[0], rows[0]) if rows else dataset
         if subset.shuffle:
@@ -115,11 +111,8 @@ def _sliced(dimension: Dimension, part: slice) -> IndexMap:
     return IndexMap(rows)
 
 
-def _taken(path: str, label: str, length: int, resources: Resources) -> IndexMap:
+def _taken(path: str, label: str, length: int) -> IndexMap:
     from arraysplit_cli.dataset.lists import indices_in_file
-
-    def check_count(count: int) -> None:
-        check_room(f"--take of {count:,} rows", count * _INDEX_BYTES, resources)
 
     words = re.split(r"[,\s]+", path.strip("[]() ,"))
     if all(re.fullmatch(r"-?\d{1,18}", word) for word in words) and not locate(path).kind():
@@ -127,7 +120,7 @@ def _taken(path: str, label: str, length: int, resources: Resources) -> IndexMap
     elif re.fullmatch(r"[-\d]*:[-\d:]*", path) and not locate(path).kind():
         raise UsageError(f"--take has indices or a file. For a range, give --slice {path}.")
     else:
-        indices = indices_in_file(path, check_count)
+        indices = indices_in_file(path)
     if indices.dtype == bool:
         if len(indices) != length:
             raise Refusal(

@@ -1,13 +1,13 @@
 """The one driver. It fits a pass over values under the memory cap, and runs it on an executor."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from arraysplit_cli import backends
+from arraysplit_cli import backends, room
 from arraysplit_cli.backends import Backend
 from arraysplit_cli.engine.commit.output_files import Assignment, prepare_outputs
 from arraysplit_cli.engine.commit.staging import prepare_stages, scratch_folder
@@ -15,12 +15,21 @@ from arraysplit_cli.engine.copy import Outputs
 from arraysplit_cli.engine.copy.checksums import Checksums, Sums
 from arraysplit_cli.engine.copy.open_files import footprint
 from arraysplit_cli.engine.copy.work import Result, Work
-from arraysplit_cli.engine.executors import Executor
+from arraysplit_cli.engine.executors import Capacity, Executor
 from arraysplit_cli.engine.executors.threads import ThisProcess
 from arraysplit_cli.engine.job import FileSet, Job, Observer, Resources, anchored
-from arraysplit_cli.engine.memory import Budget, Grids, fit, for_requests
+from arraysplit_cli.engine.memory import (
+    Budget,
+    Grids,
+    check_cap,
+    fit,
+    for_requests,
+    least_need,
+    library_bytes,
+    map_bytes,
+)
 from arraysplit_cli.errors import about
-from arraysplit_cli.limits import group_memory, release_large_blocks
+from arraysplit_cli.limits import group_memory, release_large_blocks, resident_memory
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.units import Units
@@ -33,6 +42,37 @@ _SAMPLED_SOURCES = 16
 """A remote worker makes sure that it sees about so many of the sources."""
 _MOST_CACHED_SOURCES = 16
 """With more, a slab of shuffled rows would take too few from each."""
+_OUTPUT_BYTES, _SOURCE_BYTES = 100, 100
+"""The journal and the publishing take so much memory for each file."""
+_UPLOAD_SHARE = 0.25
+
+
+class Need(NamedTuple):
+    resident: int
+    nbytes: int
+    """The job takes this much besides."""
+    maps: int
+    libraries: int
+    """Both of these stay in memory after the job has been written."""
+    held_share: float
+
+
+def check_in_turn(groups: Iterable[Sequence[Need]], cap: int) -> None:
+    """Refuse jobs now unless each will fit in its turn. Those of a group wait for each other."""
+    resident = most = libraries = count = 0
+    share = 0.0
+    for needs in groups:
+        maps = [need.maps for need in needs]
+        resident = max(resident, resident_memory(), needs[-1].resident + sum(maps) - min(maps))
+        most = max(most, *(need.nbytes for need in needs))
+        libraries = max(libraries, *(need.libraries for need in needs))
+        share, count = max(share, *(need.held_share for need in needs)), count + len(needs)
+    check_cap(f"a split of {count:,} sources", resident + libraries + most, cap, share)
+    room.current().resident = resident + libraries
+
+
+def _held_share(job: Job) -> float:
+    return _UPLOAD_SHARE if is_url(job.folder) else 0
 
 
 class Driver:
@@ -44,6 +84,8 @@ class Driver:
         )
         self.executor: Executor = ThisProcess()
         self._has_told = False
+        self._map_bytes = 0
+        """The maps of a job's stages take this much, also while its values are hashed."""
         self.backend = backends.load("cpu")
         """A dry run needs no device, so the job's own backend is loaded only as it starts."""
 
@@ -67,8 +109,23 @@ class Driver:
 
     def budget(self, job: Job, grids: Grids | None = None, no_stages: str | None = None) -> Budget:
         """Fit a job under the memory cap. The last two arguments are those of `fit`."""
+        plans, capacity, held = self._writing_terms(job)
+        with about(job.sources.paths[0] if len(job.sources.paths) == 1 else job.path(0)):
+            if job.hashing and self.resources.max_memory and not self.executor.is_remote:
+                self._map_bytes = map_bytes(plans, may_stage=not no_stages)
+                if (more := self._hashing_need(job) - self._writing_need(job, not no_stages)) > 0:
+                    held += more  # A refusal's advice is then enough for both passes.
+            budget = fit(plans, self.resources, capacity, held, grids, no_stages, _held_share(job))
+            if job.hashing:
+                peak = self._reading_budget(job.hashing, [job.sources], held=self._map_bytes).peak
+                budget = budget._replace(peak=max(budget.peak, peak), cap=max(budget.cap, peak))
+        self._tell(budget)
+        return budget
+
+    def _writing_terms(self, job: Job) -> tuple[Sequence[Plan], Capacity, int]:
         capacity = self.executor.capacity(self.backend)
         held = footprint(job.sources, job.outputs(job.path)) + job.attribute_memory
+        held += len(job.names) * _OUTPUT_BYTES + len(job.sources.paths) * _SOURCE_BYTES
         if job.attribute_memory:
             release_large_blocks()
         plans = self._with_cache_state(job.writing, job.sources)
@@ -78,13 +135,27 @@ class Driver:
             held += upload_memory(job, self.resources.max_memory)[0]
         if is_url(job.folder) or job.sources.has_urls:
             plans, capacity = for_requests(plans, capacity)
-        with about(job.sources.paths[0] if len(job.sources.paths) == 1 else job.path(0)):
-            budget = fit(plans, self.resources, capacity, held, grids, no_stages)
-            if job.hashing:
-                peak = self._reading_budget(job.hashing, [job.sources]).peak
-                budget = budget._replace(peak=max(budget.peak, peak), cap=max(budget.cap, peak))
-        self._tell(budget)
-        return budget
+        return plans, capacity, held
+
+    def _writing_need(self, job: Job, may_stage: bool) -> int:
+        plans, capacity, held = self._writing_terms(job)
+        return capacity.resident + held + least_need(plans, capacity.copies, may_stage)
+
+    def _hashing_need(self, job: Job) -> int:
+        plans, capacity = self._reading_terms(job.hashing, [job.sources])
+        held = footprint(job.sources) + self._map_bytes
+        return capacity.resident + held + least_need(plans, capacity.copies)
+
+    def need(self, job: Job, may_stage: bool) -> "Need":
+        """Return the least memory that a job will take."""
+        self._map_bytes = map_bytes(job.writing, may_stage=may_stage)
+        most = max(
+            self._writing_need(job, may_stage), self._hashing_need(job) if job.hashing else 0
+        )
+        resident = self.executor.capacity(self.backend).resident
+        return Need(
+            resident, most - resident, self._map_bytes, library_bytes(job.writing), _held_share(job)
+        )
 
     def _with_cache_state(self, plans: Sequence[Plan], sources: FileSet) -> Sequence[Plan]:
         """Mark plans that read at random, if their files are in memory and can stay there."""
@@ -116,6 +187,7 @@ class Driver:
     ) -> list[Result]:
         """Fill the staged files of a job or a stage with the assigned units."""
         loaded, resources = self.backend, self.resources
+        room.current().cap = None  # What follows was counted, and must not be refused half done.
         load_backend = partial(backends.load, resources.backend, resources.device)
         backend = load_backend if self.executor.is_remote else lambda: loaded
         work = self._writing(job, units, assignment, threads, backend)
@@ -134,7 +206,12 @@ class Driver:
             job, assignment = job.anchored(), assignment._replace(folder=folder)
         outputs = prepare_outputs(job, units, assignment, threads, remote)
         scratch = None if is_url(assignment.folder) else assignment.folder or None
-        return Work(units, job.sources, outputs, load_backend, scratch)
+        return Work(units, job.sources, outputs, load_backend, self._named_scratch() or scratch)
+
+    def _named_scratch(self) -> str | None:
+        folder = self.resources.temp_dir
+        is_usable = folder and not is_url(folder) and not self.executor.is_remote
+        return folder if is_usable and locate(str(folder)).kind() == "folder" else None
 
     def compare(
         self,
@@ -171,14 +248,23 @@ class Driver:
             unreadable |= result.unreadable
         return sums, unreadable
 
-    def _reading_budget(
-        self, plans: Sequence[Plan], sides: Sequence[FileSet], grids: Grids | None = None
-    ) -> Budget:
+    def _reading_terms(
+        self, plans: Sequence[Plan], sides: Sequence[FileSet]
+    ) -> tuple[Sequence[Plan], Capacity]:
         capacity = self.executor.capacity(backends.load("cpu"))
         plans = self._with_cache_state(plans, sides[0])
-        if any(side.has_urls for side in sides):
-            plans, capacity = for_requests(plans, capacity)
-        return fit(plans, self.resources, capacity, footprint(*sides), grids)
+        has_urls = any(side.has_urls for side in sides)
+        return for_requests(plans, capacity) if has_urls else (plans, capacity)
+
+    def _reading_budget(
+        self,
+        plans: Sequence[Plan],
+        sides: Sequence[FileSet],
+        grids: Grids | None = None,
+        held: int = 0,
+    ) -> Budget:
+        plans, capacity = self._reading_terms(plans, sides)
+        return fit(plans, self.resources, capacity, footprint(*sides) + held, grids)
 
     def _read(
         self,
@@ -194,7 +280,9 @@ class Driver:
 
         plans = [plan._replace(direct=False) for plan in plans if plan.nbytes]
         grids = [schedule.grids for schedule in tasks[0].schedules] if tasks else None
-        self._tell(budget := self._reading_budget(plans, sides, grids))
+        self._tell(
+            budget := self._reading_budget(plans, sides, grids, 0 if tasks else self._map_bytes)
+        )
         cpu, threads, results = partial(backends.load, "cpu"), budget.workers, []
         with scratch_folder(self.temp_dir) if budget.temporary_bytes else nullcontext("") as folder:
             chain, passes = chain_of(sides[0], budget, folder), []
@@ -206,7 +294,8 @@ class Driver:
                 passes.append((self._writing(job, units, assignment, threads, cpu), units.all))
             sources = chain.sources.anchored() if self.executor.is_remote else chain.sources
             units = Units(chain.plans, budget.schedules)
-            passes.append((Work(units, sources, outputs, cpu), tasks[1] if tasks else units.all))
+            last = Work(units, sources, outputs, cpu, self._named_scratch())
+            passes.append((last, tasks[1] if tasks else units.all))
             sizes = [0, *accumulate(work.units.bytes_of(wanted) for work, wanted in passes)]
             with self.observer.progress(label, sizes[-1]) as show:
                 for (work, wanted), done in zip(passes, sizes, strict=False):

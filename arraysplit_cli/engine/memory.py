@@ -5,6 +5,7 @@ from functools import cache, partial
 from math import prod
 from typing import NamedTuple
 
+from arraysplit_cli import room
 from arraysplit_cli.engine.copy.open_files import most_open_files
 from arraysplit_cli.engine.executors import Capacity
 from arraysplit_cli.engine.job import Resources
@@ -12,7 +13,6 @@ from arraysplit_cli.errors import Refusal, size_text
 from arraysplit_cli.limits import (
     available_memory,
     group_memory,
-    resident_memory,
     usable_cores,
 )
 from arraysplit_cli.model.box import Shape
@@ -32,10 +32,10 @@ from arraysplit_cli.plan.stages import (
 DEFAULT_CAP = 512 * MIB
 _CAP_PER_CORE = 128 * MIB
 """With more than four cores the default grows by this, up to a quarter of the memory."""
-_HEADROOM = 8 * MIB
-"""This is left for the progress bar, the allocator's slack and the lists of a slab's pieces."""
 _ARRAY_BYTES = 5 * 2**10
 """Each array takes this much after it is planned, in open files, the journal and the manifest."""
+_FEW_ROWS_RATIO = 12
+"""A slab takes so many times the memory of its indices, so even a small array may get bands."""
 _LEAST_SLABS = MIB
 """With less for each worker, a job would crawl."""
 _CODEC_LIBRARIES = 12 * MIB
@@ -84,18 +84,18 @@ def fit(
     held: int,
     grids: Grids | None = None,
     no_stages: str | None = None,
+    held_share: float = 0,
 ) -> Budget:
     """Choose the slabs, the stages and the threads of one process.
 
-    Open files take `held` bytes. A job that was begun earlier brings its `grids`. `no_stages`
-    forbids stages, and is the advice for a job that would fit only with them.
+    Open files take `held` bytes, and `held_share` of any rise in the cap. A job that was begun
+    earlier brings its `grids`. `no_stages` forbids stages, and is the advice for a job that would
+    fit only with them.
     """
-    copies, sides = capacity.copies, [side for p in plans for side in (p.sources, p.outputs)]
-    base = capacity.resident + held + _HEADROOM + len(plans) * _ARRAY_BYTES
-    base += _map_bytes(plans, capacity.is_remote, not no_stages)
-    base += (tables := _table_bytes(plans))
-    if any(layout.chunk for side in sides for layout in side.distinct_layouts):
-        base += _CODEC_LIBRARIES
+    copies, base = (
+        capacity.copies,
+        capacity.resident + held + _fixed(plans, capacity.is_remote, not no_stages),
+    )
     cap, note = resources.max_memory or 0, None
     if not cap:
         cap, note = _default(base, capacity, resources.jobs)
@@ -109,13 +109,12 @@ def fit(
         needs = list(map(_peak, map(passes, models, grids)))
     if base + (least := max(needs, default=_LEAST_SLABS)) > cap:
         model = models[needs.index(least)] if plans else None
-        what = "the table" if tables else _largest_need(model)
+        what = "the table" if _table_bytes(plans) else _largest_need(model)
         need = f"{what} needs {size_text(base + least)} of memory"
         if capacity.is_remote:
             need += " on each worker"
         if resources.max_memory:
-            # What a process takes before it begins varies a little from run to run.
-            advice = f"Raise it to {(base + least) // MIB + 2}MiB."
+            advice = _advice(base + least, cap, held_share)
             if no_stages and model and base + _least(model, cap - base, True) <= cap:
                 advice += f" {no_stages}"
             raise Refusal(f"{need}, and --max-memory is {size_text(cap)}. {advice}")
@@ -151,6 +150,27 @@ def fit(
     )
 
 
+def least_need(plans: Sequence[Plan], copies: int = 0, may_stage: bool = True) -> int:
+    """Return what `fit` needs at the least, besides the process as it is and its open files."""
+    models = (SlabModel(plan, copies) for plan in {plan.form: plan for plan in plans}.values())
+    least = max((_least(model, 0, may_stage) for model in models), default=_LEAST_SLABS)
+    return _fixed(plans, False, may_stage) + least
+
+
+def check_cap(what: str, needed: int, cap: int, held_share: float) -> None:
+    if needed > cap:
+        raise Refusal(
+            f"{what} needs {size_text(needed)} of memory, and --max-memory is {size_text(cap)}. "
+            + _advice(needed, cap, held_share)
+        )
+
+
+def _advice(needed: int, cap: int, held_share: float) -> str:
+    """What a process takes before it begins varies a little from run to run."""
+    enough = cap + (needed + needed // 100 + 2 * MIB - cap) / (1 - held_share)
+    return f"Raise it to {int(enough) // MIB}MiB."
+
+
 def for_requests(plans: Sequence[Plan], capacity: Capacity) -> tuple[list[Plan], Capacity]:
     """Return the plans and the capacity for a pass that has URLs among its files."""
     are_small = all(
@@ -166,15 +186,7 @@ def for_requests(plans: Sequence[Plan], capacity: Capacity) -> tuple[list[Plan],
 
 
 def check_room(what: str, nbytes: int, resources: Resources) -> None:
-    """Refuse at once what would need more memory to plan than the cap, or the machine, has."""
-    needed = resident_memory() + nbytes + _HEADROOM
-    need = f"{what} needs {size_text(needed)} of memory"
-    if resources.max_memory and needed > resources.max_memory:
-        # The run that follows needs slabs too.
-        advice = f"Raise it to {(needed + _CODEC_LIBRARIES + _STAGE_BYTES) // MIB}MiB."
-        raise Refusal(f"{need}, and --max-memory is {size_text(resources.max_memory)}. {advice}")
-    if needed > (available := available_memory()):
-        raise Refusal(f"{need}, and this process can have {size_text(available)}.")
+    room.check_room(what, nbytes, nbytes)
 
 
 class _Pass(NamedTuple):
@@ -199,7 +211,27 @@ def _passes(model: SlabModel, grids: tuple[Shape, ...]) -> list[_Pass]:
     return [*passes, _Pass(model, Schedule(plan.outputs.extent, slab, task, grain))]
 
 
-def _map_bytes(plans: Sequence[Plan], is_remote: bool, may_stage: bool) -> int:
+def _fixed(plans: Sequence[Plan], is_remote: bool, may_stage: bool) -> int:
+    """Return what the plans take whatever their slabs and threads are."""
+    total = room.HEADROOM + len(plans) * _ARRAY_BYTES + _table_bytes(plans) + _spill_bytes(plans)
+    return total + map_bytes(plans, is_remote, may_stage) + library_bytes(plans)
+
+
+def library_bytes(plans: Sequence[Plan]) -> int:
+    sides = (side for plan in plans for side in (plan.sources, plan.outputs))
+    return _CODEC_LIBRARIES * any(x.chunk for side in sides for x in side.distinct_layouts)
+
+
+def _spill_bytes(plans: Sequence[Plan]) -> int:
+    if not (loose := [plan for plan in plans if plan.dtype.hasobject]):
+        return 0
+    from arraysplit_cli.engine.copy.spill import ROW_BYTES, may_spill
+
+    rows = (plan.shape[plan.source.scattered_axis or 0] for plan in loose if may_spill(plan))
+    return ROW_BYTES * max(rows, default=0)
+
+
+def map_bytes(plans: Sequence[Plan], is_remote: bool = False, may_stage: bool = True) -> int:
     """Return the memory of the maps that stages add. This process holds the plans' own already."""
     nodes = (node for plan in plans for node in plan.source.nodes() if is_remote)
     own = {id(table): table.nbytes for node in nodes for table in node.tables}
@@ -207,8 +239,9 @@ def _map_bytes(plans: Sequence[Plan], is_remote: bool, may_stage: bool) -> int:
     banded = {
         (id(table), plan.nbytes, plan.sources.layouts[0].chunk): 2 * table.nbytes
         for plan in plans
-        if may_stage and plan.source.scattered_axis is not None and plan.nbytes > SLAB_BYTES
+        if may_stage and plan.source.scattered_axis is not None and not plan.dtype.hasobject
         for table in plan.source.tables
+        if max(plan.nbytes, table.nbytes * _FEW_ROWS_RATIO) > SLAB_BYTES
     }
     return int(sum(own.values()) + sum(banded.values()))
 

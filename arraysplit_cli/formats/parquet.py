@@ -5,7 +5,7 @@ import os
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import accumulate, islice, repeat
 from operator import itemgetter
 from typing import Any
@@ -32,6 +32,7 @@ except ImportError:
     ) from None
 
 _SAMPLE_ROWS, _BLOCK_ROWS = 64, 1024
+_BLOCK_BYTES = 2**19
 _PAGE_ROWS = 1024
 """pyarrow puts at least so many cells in a page, however large they are."""
 _BATCHES, _MOST_BATCHES = 8, 256
@@ -195,20 +196,16 @@ class ParquetTable(Table):
             start += len(batch.rows)
         return rows
 
-    def cells(self, column: int) -> Values:
-        name, shared = self.form["columns"][column], cache(lambda text: (text or "").strip())
-        found, done = np.empty(self.shape, object), 0
+    def cells(self, column: int) -> Iterator[str]:
+        name, count = self.form["columns"][column], _BLOCK_BYTES // (self._row_bytes + 1) + 1
         with self._opened() as file:
-            for batch in file.iter_batches(columns=[name], use_threads=False):
+            for batch in file.iter_batches(min(count, 2**16), columns=[name], use_threads=False):
                 with _explained(
                     f"the column {name} of {self.path} holds no numbers, texts or times"
                 ):
                     coded = batch[name].cast("large_string").dictionary_encode("encode")
-                texts = np.array(list(map(shared, coded.dictionary.to_pylist())), object)
-                found[done : (done := done + len(batch))] = texts[
-                    np.from_dlpack(coded.indices).astype(int)
-                ]
-        return found
+                texts = [(text or "").strip() for text in coded.dictionary.to_pylist()]
+                yield from map(texts.__getitem__, np.from_dlpack(coded.indices).tolist())
 
 
 def _form_of(file: Any) -> Form:

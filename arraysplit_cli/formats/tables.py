@@ -22,6 +22,7 @@ from arraysplit_cli.model.contents import Contents, LeaveOut, Storage, Variable
 from arraysplit_cli.model.elements import TEXT, rows_dtype, table_form
 from arraysplit_cli.model.layout import DType, Layout, Values
 from arraysplit_cli.model.open_array import Array
+from arraysplit_cli.model.texts import numbered
 from arraysplit_cli.storage import AnyPath, File, Location, locate
 
 Form = Mapping[str, Any]
@@ -43,16 +44,22 @@ class _InMemory(Array):
 
 
 class _Column(_InMemory):
-    def __init__(self, cells: Values) -> None:
-        self.cells, self.shape, self.layout = cells, cells.shape, Layout(TEXT)
+    def __init__(self, cells: Iterable[str], what: str) -> None:
+        texts, self.codes = numbered(cells, what)
+        self.texts, self.shape, self.layout = (
+            np.array(texts, object),
+            self.codes.shape,
+            Layout(TEXT),
+        )
 
     def take(self, indices: Values) -> Values:
-        return self.cells[indices]
+        return self.texts[self.codes[indices]]
 
 
 class Table(Store, _InMemory):
     """An open table, which is loaded when a row is first read."""
 
+    path: Location
     storage = Storage()
     left_out: tuple[str, ...] = ()
 
@@ -62,10 +69,12 @@ class Table(Store, _InMemory):
 
     def array(self, name: str) -> Array:
         """The rows have no name. The number of a column gives its cells as text."""
-        return _Column(self.cells(int(name))) if name else self
+        if not name:
+            return self
+        return _Column(self.cells(int(name)), f"reading a column of {self.path}")
 
     @abstractmethod
-    def cells(self, column: int) -> Values:
+    def cells(self, column: int) -> Iterable[str]:
         """A missing value is an empty text."""
 
     def close(self) -> None:

@@ -9,9 +9,11 @@ import numpy as np
 import xxhash
 
 from arraysplit_cli.model.layout import DType, Values
+from arraysplit_cli.room import check_room
 
 BLOCK = 2**16
 """Indices are worked on this many at a time, so that NumPy's 64-bit temporaries stay small."""
+_SORTING_BYTES = 16
 
 
 class Spread(NamedTuple):
@@ -111,6 +113,7 @@ class IndexMap:
             for number, block in enumerate(self.blocks()):
                 result[block] = np.arange(len(block)) + number * BLOCK
         else:
+            check_room(f"sorting {len(self):,} rows", len(self) * _SORTING_BYTES)
             result[:] = np.argsort(self.indices, kind="stable")
         return IndexMap(result)
 
@@ -197,7 +200,8 @@ def sorted_places(count: int, kinds: int, key: Callable[[slice], Values]) -> Val
 
     This is a counting sort, because `numpy.argsort` takes four times the memory.
     """
-    stretches = [slice(start, start + BLOCK) for start in range(0, count, BLOCK)]
+    step = max(BLOCK, kinds)  # Each stretch goes through all kinds.
+    stretches = [slice(start, start + step) for start in range(0, count, step)]
     totals = np.zeros(kinds, np.int64)
     for rows in stretches:
         totals += np.bincount(key(rows), minlength=kinds)

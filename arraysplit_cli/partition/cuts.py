@@ -8,11 +8,14 @@ import numpy as np
 
 from arraysplit_cli.errors import Refusal, UsageError
 from arraysplit_cli.model.layout import Values
+from arraysplit_cli.room import check_room
 
 if TYPE_CHECKING:
     from fractions import Fraction
 
 MAX_PARTS = 1_000_000
+_PART_BYTES = 260
+"""Planning takes so much memory for each part."""
 
 
 class Rule(Protocol):
@@ -180,6 +183,7 @@ def aligned(edges: Sequence[int], chunk: int, start: int = 0) -> list[int]:
 def check_part_count(count: int) -> None:
     if count > MAX_PARTS:
         raise Refusal(f"that makes {count:,} parts; the limit is {MAX_PARTS:,}. Use larger parts.")
+    check_room(f"planning {count:,} parts", count * _PART_BYTES, count * _PART_BYTES)
 
 
 _FULL_ENOUGH = 0.75

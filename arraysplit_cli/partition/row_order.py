@@ -15,9 +15,14 @@ from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.index_map import BLOCK, IndexMap, index_dtype, placed, sorted_places
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.partition.balancing import balanced_parts, rounded_shares
+from arraysplit_cli.room import check_room
 
 _MOST_CELLS = 2**22
 """A table of labels by parts may have so many cells."""
+_ORDER_BYTES, _LABELLED_BYTES, _MAP_BYTES = 4, 18, 16
+"""Planning takes so much memory for each row, without and with labels, and stages add so much."""
+_LABEL_BYTES, _GROUP_BYTES, _CELL_BYTES = 48, 110, 64
+"""It also takes so much for each label, each group, and each label of a group or of a part."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +42,7 @@ class Labels:
         """Return how often each label occurs in a stretch of an order."""
         counts = np.zeros(len(self.values), np.int64)
         for low in range(start, stop, BLOCK):
-            codes = self.codes[order.part(low, min(low + BLOCK, stop))]
-            counts += np.bincount(codes, minlength=len(counts))
+            np.add.at(counts, self.codes[order.part(low, min(low + BLOCK, stop))], 1)
         return counts
 
     def found_in(self, order: IndexMap, start: int, stop: int) -> dict[str, int]:
@@ -60,6 +64,8 @@ class Labels:
 
     def picked(self, rows: IndexMap) -> "Labels":
         """Return the labels of these rows, without those that no longer occur."""
+        nbytes = 2 * len(rows) * self.codes.itemsize + len(self.values) * _LABEL_BYTES
+        check_room(f"the labels of {len(rows):,} rows", nbytes)
         occurs = self.counts_of(rows, 0, len(rows)) > 0
         renumbered = (np.cumsum(occurs) - 1).astype(self.codes.dtype)
         codes = [renumbered[self.codes[block]] for block in rows.blocks()]
@@ -81,6 +87,9 @@ class RowOrder:
 
     def deal(self, edges: Sequence[int]) -> tuple[IndexMap, Sequence[int]]:
         """Return the order and its edges. Only groups can move those that the rule gave."""
+        labels = sum(len(own.values) for own in (self.strata, self.by) if own) * _LABEL_BYTES
+        groups = len(self.groups.values) * _GROUP_BYTES if self.groups else 0
+        check_order(edges[-1], bool(self.labels), labels + groups)
         rows, sizes = np.arange(edges[-1], dtype=index_dtype(edges[-1])), np.diff(edges)
         if self.seed is not None:
             # This is `RandomState.permutation`, which would take twice the memory.
@@ -96,6 +105,13 @@ class RowOrder:
             parts = self.labels.codes[rows]
         places = sorted_places(len(rows), len(sizes), parts.__getitem__)
         return IndexMap(placed(rows, places)), edges
+
+
+def check_order(length: int, has_labels: bool, more: int = 0) -> None:
+    """Refuse unless there is room to deal out so many rows."""
+    wide = index_dtype(length).itemsize // 4
+    nbytes = length * wide * (_LABELLED_BYTES if has_labels else _ORDER_BYTES) + more
+    check_room(f"the order of {length:,} rows", nbytes, length * wide * _MAP_BYTES)
 
 
 def _parts_in_strata(strata: Labels, rows: Values, sizes: Values) -> Values:
@@ -139,18 +155,22 @@ def _parts_of_groups(
         cells.append(found)
         amounts.append(found_amounts)
         if len(cells) > 1 and sum(map(len, cells[1:])) > len(cells[0]):
-            cells, amounts = _merged(cells, amounts)
+            cells, amounts = _merged(cells, amounts, len(rows))
     if strata:
-        (cell,), (amount,) = _merged(cells, amounts)
+        (cell,), (amount,) = _merged(cells, amounts, len(rows))
         targets = rounded_shares(strata.counts, sizes).T
     else:
         cell, amount, targets = np.arange(count), groups.counts, sizes[:, None]
+    check_room("balancing the groups", len(cell) * _CELL_BYTES + count * _GROUP_BYTES)
     own = balanced_parts(cell // labels, cell % labels, amount, first, targets, seed)
     reached = np.bincount(own, groups.counts, len(sizes)).astype(np.int64)
     return own.astype(np.min_scalar_type(len(sizes))), reached
 
 
-def _merged(cells: list[Values], amounts: list[Values]) -> tuple[list[Values], list[Values]]:
+def _merged(
+    cells: list[Values], amounts: list[Values], rows: int
+) -> tuple[list[Values], list[Values]]:
+    check_room("balancing the groups", sum(map(len, cells)) * _CELL_BYTES, 2 * rows * _CELL_BYTES)
     distinct, inverse = np.unique(np.concatenate(cells), return_inverse=True)
     return [distinct], [np.bincount(inverse, np.concatenate(amounts)).astype(np.int64)]
 
@@ -161,3 +181,4 @@ def _check_table(labels: int, columns: int, option: str, what: str) -> None:
             f"{option} has {labels:,} labels for {columns:,} {what}, and the limit is "
             f"{_MOST_CELLS:,} for the two multiplied. Use coarser labels, or fewer parts."
         )
+    check_room(f"{option} on {labels:,} labels", labels * columns * _CELL_BYTES)

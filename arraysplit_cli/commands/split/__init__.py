@@ -1,12 +1,13 @@
 """`split`: from the sources and the rule that were named to the splits that are run."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
+from arraysplit_cli import room
 from arraysplit_cli.commands.outputs import for_target
 from arraysplit_cli.commands.settings import Report
 from arraysplit_cli.commands.split.planning import Split, plan_splits
@@ -17,9 +18,11 @@ from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.files import choose
 from arraysplit_cli.dataset.source import names_split, names_table, open_source, with_subset
+from arraysplit_cli.engine.driver import Driver, Need, check_in_turn
 from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import NoSuchAxes, Refusal, UsageError, about
 from arraysplit_cli.formats import FORMATS
+from arraysplit_cli.limits import release_free_memory
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Axis
 from arraysplit_cli.model.contents import Warn
@@ -28,6 +31,8 @@ from arraysplit_cli.storage import locate, resolved
 
 if TYPE_CHECKING:
     from arraysplit_cli.commands.split.max_bytes import CappedSplit
+
+_NAME_BYTES = 300
 
 Group = Sequence[Sequence[str] | Dataset]
 """These sources get the same rows and cuts. Each is a file, a manifest or files taken as one."""
@@ -40,20 +45,21 @@ def split(groups: Sequence[Group], options: SplitOptions, observer: Observer) ->
             raise UsageError(f"{path} is a pipe, which several sources cannot share. Save it.")
     if len(groups) > 1:
         # All are checked before any is written, and planned again to keep the memory flat.
-        _check_apart(
-            (s for group in groups for s in _planned(group, options, observer)[0]), observer
-        )
+        _check_all((_planned(group, options, observer)[0] for group in groups), options, observer)
     for group in groups:
         planned, capped = _planned(group, options, observer)
         if len(group) > 1:
-            _check_apart(iter(planned), observer)
+            _check_all([planned], options, observer)
         reports = capped.run() if capped else write_together(planned, observer)
         yield from sorted(reports, key=lambda each: FORMATS[each.job.contents.format].is_table)
+        del planned, capped, reports
 
 
 def _planned(
     group: Group, options: SplitOptions, observer: Observer
 ) -> "tuple[list[Split], CappedSplit | None]":
+    room.current().expected.clear()
+    release_free_memory()
     sources, rules = _sources(group, options, observer.warn), options.rules
     _check_lengths(sources)
     dataset, choice = sources[0][0], options.settings.recipe.choice
@@ -218,6 +224,24 @@ def _check_lengths(sources: Sequence[Uncut]) -> None:
             )
 
 
+def _check_all(groups: Iterable[list[Split]], options: SplitOptions, observer: Observer) -> None:
+    """Refuse now what would stop one split after another has been written."""
+    resources, may_stage = options.settings.resources, not options.settings.policy.share
+    is_capped = resources.max_memory and not (resources.scheduler or room.current().resident)
+    needs: list[list[Need]] = []
+
+    def splits() -> Iterator[Split]:
+        for group in groups:
+            if is_capped:
+                drivers = ((Driver(resources, observer, own.job.folder), own.job) for own in group)
+                needs.append([driver.need(job, may_stage) for driver, job in drivers])
+            yield from group
+
+    _check_apart(splits(), observer)
+    if needs:
+        check_in_turn(needs, resources.max_memory or 0)
+
+
 def _check_apart(splits: Iterator[Split], observer: Observer) -> None:
     """Refuse splits that would write the same file, or one that is in the way or is read."""
     owners: dict[str, str] = {}
@@ -232,6 +256,8 @@ def _check_apart(splits: Iterator[Split], observer: Observer) -> None:
         read[resolved(label)] = label
         if files := each.options.settings.policy.read:
             files.add(each.dataset.all_paths)
+        count = len(each.job.all_names)
+        room.check_room(f"checking the names of {len(owners) + count:,} parts", count * _NAME_BYTES)
         for name in each.job.all_names:
             if (key := os.path.join(folder, name)) in owners:
                 raise UsageError(

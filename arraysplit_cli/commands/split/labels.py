@@ -1,44 +1,42 @@
 """The labels by which a split deals out its rows, and the values that name its parts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from arraysplit_cli import formats
+from arraysplit_cli import formats, room
 from arraysplit_cli.commands.split.split_options import SplitOptions, Uncut
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.dataset import Dataset, columns, lists
 from arraysplit_cli.dataset.coordinate_values import column_array, coordinate_in, shown, values_at
 from arraysplit_cli.dataset.source import open_source
 from arraysplit_cli.engine.job import Resources
-from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, UsageError, suggestion
 from arraysplit_cli.manifest.recipe import Recipe
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.partition.cuts import MAX_PARTS
-from arraysplit_cli.partition.row_order import Labels, RowOrder
+from arraysplit_cli.partition.row_order import Labels, RowOrder, check_order
 from arraysplit_cli.storage import locate
 
-_ORDER_BYTES, _LABELLED_BYTES, _GROUP_BYTES = 4, 20, 120
-"""Planning takes so much memory for each row, without and with labels, and for each group."""
-_TEXT_BYTES = 100
-"""Reading labels as text takes so much more for each distinct one than it keeps."""
+_CASE_BYTES = 130
+"""Comparing the letter case of a label takes so much memory, besides a copy of it."""
 
 
 def row_order_of(sources: Sequence[Uncut], options: SplitOptions, warn: Warn) -> RowOrder:
     (seed, stratify, group_by), resources = options.rows, options.settings.resources
     names = {"--stratify": stratify, "--group-by": group_by, "--by": options.rules.labels}
     length = sources[0][1][0].length
-    what, each = f"the order of {length:,} rows", _LABELLED_BYTES
-    check_room(what, length * (each if any(names.values()) else _ORDER_BYTES), resources)
-    strata, groups, by = (
-        name and _labels(name, key, sources, resources, warn) for key, name in names.items()
-    )
+    steps: dict[str, Callable[[], Labels | None]] = {
+        k: partial(_labels, n, k, sources, resources, warn) for k, n in names.items() if n
+    }
+    found = room.all_in_room({"": partial(check_order, length, bool(steps)), **steps})
+    strata, groups, by = map(found.get, names)
     for option, labels in (("--stratify", strata), ("--group-by", groups)):
         if labels and len(labels.values) == length > 1:
             fact = f"each row has a label of its own in {names[option]}, so {option} does nothing"
@@ -49,12 +47,6 @@ def row_order_of(sources: Sequence[Uncut], options: SplitOptions, warn: Warn) ->
             warn(f"{fact}.")
     if groups and groups.values.dtype.hasobject:
         _warn_of_letter_case(groups, group_by, warn)
-    texts = [own.values for own in (strata, groups, by) if own and own.values.dtype.hasobject]
-    if groups or texts:
-        more = (
-            sum(map(len, texts)) * _TEXT_BYTES + len(groups.values if groups else ()) * _GROUP_BYTES
-        )
-        check_room(what, length * each + more, resources)
     if by and not length:
         raise Refusal(f"{sources[0][0].label} has no rows, so --by would make no part.")
     if by and len(by.values) > MAX_PARTS:
@@ -63,11 +55,13 @@ def row_order_of(sources: Sequence[Uncut], options: SplitOptions, warn: Warn) ->
             f"at most {MAX_PARTS:,} parts. To keep each value within one part, use --group-by "
             "with a rule such as --sections."
         )
-    return RowOrder(seed, strata or None, groups or None, by or None)
+    return RowOrder(seed, strata, groups, by)
 
 
 def _warn_of_letter_case(groups: Labels, name: str | None, warn: Warn) -> None:
     """One patient who was typed in two ways could land in two parts."""
+    nbytes = len(groups.values) * _CASE_BYTES + sum(map(len, groups.values))
+    room.check_room(f"comparing the labels in {name}", nbytes, nbytes)
     known: dict[str, str] = {}
     for text in groups.values:
         if (first := known.setdefault(text.casefold(), text)) != text:

@@ -17,6 +17,7 @@ from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Observer
 from arraysplit_cli.engine.run import check_destination, run_job
 from arraysplit_cli.errors import Refusal, Unreachable
+from arraysplit_cli.limits import release_free_memory
 from arraysplit_cli.manifest import Declared, Manifest, Part, PartArray
 from arraysplit_cli.manifest.recipe import Recipe, RowFile, RowList
 from arraysplit_cli.manifest.sidecar import KeptFile, Sidecar
@@ -56,6 +57,8 @@ def write_together(
             is_last = following == len(planned) or not following % _MOST_WAITING
             return better if better or is_last or not waits else write(following)
 
+        if number:
+            release_free_memory()
         prepare = partial(before_writing, number)
         reports[number] = _write_parts(planned[number], observer, prepare, review_all)
         return reports[number].outcome.better_cuts

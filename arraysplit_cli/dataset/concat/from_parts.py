@@ -19,7 +19,6 @@ from arraysplit_cli.dataset.concat.restoring import restored_contents, with_own_
 from arraysplit_cli.dataset.files import read_small
 from arraysplit_cli.dataset.parts import Parts
 from arraysplit_cli.engine.job import Resources
-from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, Unreachable, about, count_text, list_text
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Schema
@@ -32,6 +31,7 @@ from arraysplit_cli.model.contents import (
 )
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.model.layout import Values
+from arraysplit_cli.room import check_room
 from arraysplit_cli.storage import locate
 
 _ROW_BYTES = 12
@@ -322,9 +322,8 @@ def in_order(dataset: Dataset, parts: Parts, joining: Joining, resources: Resour
                 f"{path} is missing, and only it knows the order of the rows. To join them "
                 "as they lie, list the parts."
             )
-        check_room(
-            f"the order of {dimension.length:,} rows", dimension.length * _ROW_BYTES, resources
-        )
+        nbytes = dimension.length * _ROW_BYTES
+        check_room(f"the order of {dimension.length:,} rows", nbytes, nbytes)
         dataset = dataset.take(dimension, parts.rows(file).sorting())
     if orders := parts.manifest.recipe.for_readers:
         from arraysplit_cli.dataset.transpose import transposed, undoing

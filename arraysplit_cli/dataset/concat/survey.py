@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arraysplit_cli import formats
+from arraysplit_cli import formats, room
 from arraysplit_cli.conventions.array_choice import (
     ArrayChoice,
     cast_dtypes,
@@ -95,7 +95,8 @@ class Survey:
             if counts_time(variable) or is_duration(variable)
         }
         known: list[dict[Hashable, int]] = [{} for _ in first.variables]
-        for number, path in enumerate(fetched_ahead(paths)):
+        what = f"a join of {len(paths):,} inputs"
+        for number, path in enumerate(room.measured(fetched_ahead(paths), len(paths), what)):
             self._add(path, self._describe(path) if number else first, known)
         if self._absent:
             with about(paths[0]):

@@ -19,9 +19,16 @@ from arraysplit_cli.plan.routes import has_moves
 class Canvas:
     """All threads that work on a plan share its canvas."""
 
-    def __init__(self, plan: Plan, sources: OpenFiles, scratch: str | None) -> None:
+    def __init__(
+        self, plan: Plan, sources: OpenFiles, scratch: str | None, slab: Shape, tasks: int
+    ) -> None:
         self.plan, self.sources, self.box = plan, sources, Box.of(plan.shape)
-        self.border = None
+        self.border = self.spill = None
+        if plan.dtype.hasobject:
+            from arraysplit_cli.engine.copy.spill import Spill, is_worth_spilling
+
+            if is_worth_spilling(plan, slab, tasks):
+                self.spill = Spill(plan, slab, sources, scratch)
         if plan.boundary and not plan.boundary.folds:
             from arraysplit_cli.engine.copy.border import Border
 
@@ -52,6 +59,8 @@ class Canvas:
     def close(self) -> None:
         if self.border:
             self.border.close()
+        if self.spill:
+            self.spill.close()
 
     def _inputs(self, box: Box, offset: Shape) -> Iterator[Input]:
         """Yield what fills `box`, for a block in which it lies at `offset`."""
@@ -67,7 +76,8 @@ class Canvas:
                     index = index_of(part.relative_to(piece.box.start))
                     yield Input(placed(part), partial(source.read_tile, self.sources, piece, index))
         elif not inside.is_empty:
-            yield Input(placed(inside), partial(source.read, self.sources, index_of(inside)))
+            read = self.spill.read if self.spill else partial(source.read, self.sources)
+            yield Input(placed(inside), partial(read, index_of(inside)))
         if self.border:
             for axis, part in box.outside(self.box):
                 yield Input(placed(part), partial(self.border.fill, axis, part))

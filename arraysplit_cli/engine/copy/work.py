@@ -36,7 +36,7 @@ class Work(NamedTuple):
     make_outputs: Callable[[], Outputs]
     load_backend: Callable[[], Backend]
     scratch: str | None = None
-    """The statistics of a large pad are kept in this folder."""
+    """The statistics of a large pad, and scattered rows of variable length, are kept here."""
     tolerant: bool = False
     """Whether a source that cannot be read is only noted, so that the others are still seen."""
 
@@ -74,9 +74,10 @@ class Work(NamedTuple):
             self.make_outputs() as outputs,
             ExitStack() as stack,
         ):
+            todo = len(tasks.all if are_files else batch)
             canvases = [
-                stack.enter_context(closing(Canvas(plan, sources, self.scratch)))
-                for plan in tasks.plans
+                stack.enter_context(closing(Canvas(plan, sources, self.scratch, own.slab, todo)))
+                for plan, own in zip(tasks.plans, tasks.schedules, strict=True)
             ]
             absent = AbsentTasks(self.units, batch, sources, outputs)
             for run in absent.tasks.runs():

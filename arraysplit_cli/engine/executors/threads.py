@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
+from arraysplit_cli import room
 from arraysplit_cli.backends import Backend
 from arraysplit_cli.engine.executors import BatchFunction, Capacity, T
 from arraysplit_cli.limits import resident_memory, usable_cores
@@ -31,7 +32,7 @@ class ThisProcess:
     def capacity(self, backend: Backend) -> Capacity:
         threads = max(usable_cores(), backend.workers)
         # Memory is measured once, as a later pass reuses what the allocator kept of an earlier one.
-        self._resident = self._resident or resident_memory()
+        self._resident = self._resident or room.current().resident or resident_memory()
         return Capacity(self._resident, backend.copies, backend.room, threads, is_remote=False)
 
     def map(

@@ -6,19 +6,25 @@ import re
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache, cached_property, lru_cache
-from itertools import compress, islice
+from functools import cached_property, lru_cache, partial
+from itertools import compress
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from arraysplit_cli.errors import Refusal, count_text
+from arraysplit_cli import room
+from arraysplit_cli.errors import Refusal, count_text, size_text
 from arraysplit_cli.formats.csv.header import SAMPLE_LINES, decoded, find_form, form_of_list, reader
 from arraysplit_cli.formats.tables import Form, Table, TableFormat
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.texts import first_lines, short_lines
 from arraysplit_cli.storage import File, Location, session
 from arraysplit_cli.storage.base import Status, Stream
+
+_LONG_ROW_BYTES, _MOST_ROW_BYTES = 2**20, 2**26
+_INDEX_BYTES = 28
+"""Finding the rows takes so much memory for each, if some of them are empty."""
 
 
 class _Syntax(NamedTuple):
@@ -62,8 +68,8 @@ class CsvTable(Table):
             rows[is_last] = [row + end for row in rows[is_last]]
         return rows
 
-    def cells(self, column: int) -> Values:
-        width, text, syntax = len(self.form["columns"]), cache(decoded), self.syntax
+    def cells(self, column: int) -> Iterator[str]:
+        width, text, syntax = len(self.form["columns"]), lru_cache(1024)(decoded), self.syntax
 
         def cells(records: Any) -> Iterator[str]:
             for row in compress(records, self.is_row):
@@ -76,7 +82,7 @@ class CsvTable(Table):
                 yield row[column] if column < len(row) else ""
 
         with _lines(self.path, len(syntax.head)) as lines:
-            return np.fromiter(map(text, cells(syntax.reader(lines))), object)
+            yield from map(text, cells(syntax.reader(lines)))
 
 
 @contextmanager
@@ -89,13 +95,16 @@ def _lines(path: Location, start: int = 0) -> Iterator[Iterator[str]]:
             file = stack.enter_context(path.open())
             stream = io.BufferedReader(Stream(file), file.block_bytes)
         stream.seek(start)
-        yield io.TextIOWrapper(stream, "latin-1", newline="")
+        yield short_lines(
+            io.TextIOWrapper(stream, "latin-1", newline=""), str(path), _MOST_ROW_BYTES
+        )
 
 
 def _piped(path: Location) -> bytes:
     if (name := str(path)) not in (known := session.current().piped):
         with path.stream() as stream:
-            known[name] = stream.read()
+            blocks = iter(partial(stream.read, 2**20), b"")
+            known[name] = b"".join(room.counted(blocks, f"the table in {path}", 2**21))
     return known[name]
 
 
@@ -110,8 +119,17 @@ def _index(
 
     def counted(lines: Iterable[str]) -> Iterator[str]:
         nonlocal line, stop, has_ended
-        for line in lines:
+        for line in room.counted(lines, f"finding the rows of {path}", _INDEX_BYTES):
             stop += len(line)
+            if (size := stop - edges[-1]) > _LONG_ROW_BYTES:  # The reader gathers what is quoted.
+                if size > _MOST_ROW_BYTES:
+                    first, most = syntax.lines_above + done + 1, size_text(_MOST_ROW_BYTES)
+                    raise Refusal(
+                        f"{path} has a row of over {most}, which is the limit, or a quote that is "
+                        f"never closed, from line {first:,}."
+                    )
+                if size // _LONG_ROW_BYTES > (size - len(line)) // _LONG_ROW_BYTES:
+                    room.check_room(f"a row of {path}", 8 * size, 8 * _MOST_ROW_BYTES)
             yield line
         has_ended = True
 
@@ -137,7 +155,7 @@ class Csv(TableFormat):
 
     def table(self, path: Location, expected: Form | None, column: str | None = None) -> Table:
         with _lines(path) as file:
-            lines = list(islice(file, SAMPLE_LINES))
+            lines = first_lines(file, SAMPLE_LINES)
         if "\0" in (start := "".join(lines)):
             raise Refusal(
                 f"{path} is no plain text. It may be UTF-16, a workbook, or compressed. Save it as "

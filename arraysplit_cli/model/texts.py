@@ -1,0 +1,87 @@
+"""Holding many texts of which few may be distinct, and reading lines of bounded length."""
+
+from array import array
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
+from sys import getsizeof
+from typing import IO
+
+import numpy as np
+
+from arraysplit_cli import room
+from arraysplit_cli.errors import Refusal, size_text
+from arraysplit_cli.model.index_map import BLOCK
+from arraysplit_cli.model.layout import Values
+
+MOST_LINE_BYTES = 2**20
+_ROW_BYTES, _TEXT_BYTES = 14, 170
+"""Numbering and sorting take so much for each row, and for each distinct text besides itself."""
+_LATER_BYTES = 600
+"""All that a job goes on to do with a distinct text takes at most so much, and two copies of it."""
+_SAMPLED = 256
+
+
+class _Numbers(dict[str, int]):
+    """It numbers texts as they come, for as long as they fit."""
+
+    def __init__(self) -> None:
+        self.nbytes, self.most = 0, room.spare()
+
+    def __missing__(self, text: str) -> int:
+        self.take(getsizeof(text) + _TEXT_BYTES)
+        return self.setdefault(text, len(self))
+
+    def take(self, nbytes: int) -> None:
+        self.nbytes += nbytes
+        if self.nbytes > self.most:
+            raise room.NoRoom
+
+
+def numbered(texts: Iterable[str], what: str) -> tuple[list[str], Values]:
+    """Return the distinct texts in the order in which they came, and the number of each text."""
+    texts, numbers, codes = iter(texts), _Numbers(), array("I")
+    try:
+        while block := array("I", map(numbers.__getitem__, islice(texts, BLOCK))):
+            numbers.take(len(block) * _ROW_BYTES)
+            codes += block
+    except room.NoRoom as error:
+        if error.args:  # It was the source of the texts that lacked room.
+            raise
+        sample = {hash(text): getsizeof(text) for text in numbers if not hash(text) % _SAMPLED}
+        nbytes, rows = numbers.nbytes, len(codes) + BLOCK
+        del codes[:]
+        numbers.clear()
+        # A sample by hash tells how many are distinct, in a fraction of their memory.
+        for text in texts:
+            rows += 1
+            if not (key := hash(text)) % _SAMPLED:
+                sample[key] = getsizeof(text)
+        count, size = len(sample) * _SAMPLED, sum(sample.values()) * _SAMPLED
+        nbytes = max(nbytes, rows * _ROW_BYTES + count * _TEXT_BYTES + size)
+        room.refuse(what, nbytes, count * _LATER_BYTES + 2 * size)
+    return list(numbers), np.frombuffer(codes, np.uint32)
+
+
+def short_lines(file: IO[str], path: str, most: int = MOST_LINE_BYTES) -> Iterator[str]:
+    """Yield the lines of a file. One that was given by mistake may have no line ends at all."""
+    for line in iter(partial(file.readline, MOST_LINE_BYTES), ""):
+        # Each caller has its own words for a file that is no text.
+        while len(line) >= MOST_LINE_BYTES and line[-1] not in "\r\n" and "\0" not in line:
+            if len(line) >= most:
+                raise Refusal(f"{path} has a line of over {size_text(most)}, which is the limit.")
+            room.check_room(f"a line of {path}", 16 * len(line), 16 * most)
+            if not (rest := file.readline(len(line))):
+                break
+            line += rest
+        yield line
+
+
+def first_lines(lines: Iterator[str], count: int) -> list[str]:
+    """Return so many lines, or fewer if they are long."""
+    found, size = [], 0
+    for line in islice(lines, count):
+        found.append(line)
+        if (size := size + len(line)) >= MOST_LINE_BYTES and ("\0" in line or found[2:]):
+            break
+    return found
