@@ -32,10 +32,9 @@ def row_order_of(sources: Sequence[Uncut], options: SplitOptions, warn: Warn) ->
     (seed, stratify, group_by), resources = options.rows, options.settings.resources
     names = {"--stratify": stratify, "--group-by": group_by, "--by": options.rules.labels}
     length = sources[0][1][0].length
-    steps: dict[str, Callable[[], Labels | None]] = {
-        k: partial(_labels, n, k, sources, resources, warn) for k, n in names.items() if n
-    }
-    found = room.all_in_room({"": partial(check_order, length, bool(steps)), **steps})
+    steps: dict[str, Callable[[], Any]] = {"": partial(check_order, length, any(names.values()))}
+    steps |= {k: partial(_labels, n, k, sources, resources, warn) for k, n in names.items() if n}
+    found = room.all_in_room(steps)
     strata, groups, by = map(found.get, names)
     for option, labels in (("--stratify", strata), ("--group-by", groups)):
         if labels and len(labels.values) == length > 1:
