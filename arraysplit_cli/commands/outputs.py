@@ -68,7 +68,11 @@ class Laid(NamedTuple):
         def plan(name: str, layouts: Sequence[Layout]) -> Plan:
             outputs = partition.tiling(variable := dataset.variables[name], layouts)
             boundary = boundary_of(variable, outputs, partition.axes[name]) if boundary_of else None
-            return Plan(dataset.arrays[name], outputs, boundary)
+            if (array := dataset.arrays[name]).maps and not boundary:
+                from arraysplit_cli.lazy.take import with_movable_chunks
+
+                array = with_movable_chunks(array, outputs.layouts[0])
+            return Plan(array, outputs, boundary)
 
         return plan
 
@@ -136,7 +140,7 @@ def plan_job(
         wanted = updated(replace(wanted, variables=tuple(parts)), change)
     is_image = dataset.recipe.for_ome
     suffix = f".ome{suffix}" if is_image else suffix
-    kept, contents, plans = _in_format(wanted, settings, format, suffix, laid.planner(), warn)
+    kept, contents, plans = _in_format(wanted, settings, format, suffix, laid, warn)
     if read := settings.policy.read:
         read.add(parts.path for parts, _ in dataset.listed_parts)
     contents = replace(contents, folder=None if is_url(folder) else resolved(folder))
@@ -163,7 +167,7 @@ def _in_format(
     settings: Settings,
     format: str,
     suffix: str,
-    plan_of: Callable[[str, Sequence[Layout]], Plan],
+    laid: Laid,
     warn: Warn,
 ) -> tuple[list[Variable], Contents, list[Plan]]:
     """Return the wanted variables that a format keeps, what it makes of them, and their plans."""
@@ -172,7 +176,9 @@ def _in_format(
         variable.native_to(format) for variable in wanted.arrays
     )
     is_level = format == "zarr" and suffix.startswith(".ome.")
-    is_lone = is_level or (formats.FORMATS[format].lone and not is_own)
+    row, plan_of = formats.FORMATS[format], laid.planner()
+    is_apart = row.lone and row.bare and laid.partition.is_by_variable
+    is_lone = is_level or (row.lone and not (is_own or is_apart))
     wanted = _lone(wanted) if is_lone else with_scalar_coordinates(wanted)
     if formats.FORMATS[format].bare and settings.recipe.subset.unpack is not False:
         wanted = out_of_netcdf3(wanted)
@@ -197,7 +203,9 @@ def _in_format(
 
             contents = as_level(contents)
         lost = list(contents.left_out)
-        adapted = formats.load(format).adapt(contents, suffix, lost.append)
+        files = [replace(contents, variables=(v,)) for v in variables] if is_apart else [contents]
+        each = [formats.load(format).adapt(own, suffix, lost.append) for own in files]
+        adapted = replace(each[0], variables=tuple(v for own in each for v in own.variables))
         is_typed = bool(target.compression and target.compression[1] is not None)
         adapted = replace(adapted, left_out=tuple(lost), exact_levels=is_typed)
         empty = {variable.name for variable in adapted.variables if not variable.has_values}

@@ -200,13 +200,14 @@ class Job:
     def all_names(self) -> list[str]:
         return [*self.names, *filter(None, [self.sidecar, self.index, self.manifest])]
 
-    @property
+    @cached_property
     def has_sole_writers(self) -> bool:
         if is_url(self.folder):  # An object is sent whole, by one process.
             return not formats.FORMATS[self.contents.format].is_folder
         if self.writing is not self.work:  # Whole records are written as any flat array is.
             return False
-        return formats.load(self.contents.format).needs_sole_writer(self.contents)
+        kinds = map(self._held, self.files) if self.holdings else [self.contents]
+        return any(map(formats.load(self.contents.format).needs_sole_writer, kinds))
 
     def path(self, file: int) -> str:
         return os.path.join(self.folder, self.names[file])
@@ -214,11 +215,12 @@ class Job:
     def arrays_in(self, file: int) -> Sequence[int]:
         return range(len(self.plans)) if self.holdings is None else self.holdings[file]
 
+    def _held(self, file: int) -> Contents:
+        held = tuple(self.contents.variables[array] for array in self.arrays_in(file))
+        return replace(self.contents, variables=held)
+
     def contents_of(self, file: int) -> Contents:
-        contents = self.contents
-        if self.holdings is not None:
-            held = tuple(contents.variables[array] for array in self.holdings[file])
-            contents = replace(contents, variables=held)
+        contents = self.contents if self.holdings is None else self._held(file)
         for step in self.own_metadata:
             contents = step(contents, file)
         return contents
@@ -229,8 +231,9 @@ class Job:
 
     def describe(self, file: int, path: str) -> Contents:
         """Return what lies at `path`, where this output is expected."""
-        format, dtype = formats.load(self.contents.format), self.contents.variables[0].dtype
-        shape = self.plans[0].outputs.stored_shape(file)
+        format, array = formats.load(self.contents.format), next(iter(self.arrays_in(file)), 0)
+        dtype = self.contents.variables[array].dtype
+        shape = self.plans[array].outputs.stored_shape(file)
         if self.contents.format == "raw" and self.contents.attachments:
             from arraysplit_cli.formats.raw import describe_raw
 

@@ -91,6 +91,8 @@ class OwnCuts(NamedTuple):
     """Whether the second axis is cut with the first, so that a part holds a square."""
     home: int | None = None
     """Only this part holds the array, and holds it whole."""
+    homes: Sequence[int] | None = None
+    """Only these parts hold the array, each of them whole. There may be none."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -148,7 +150,7 @@ class Partition:
                 (each[0], each[0], *each[2:]) for each in (tiling.spans, tiling.strides)
             )
             return replace(tiling, spans=spans, strides=strides, is_diagonal=True)  # type: ignore[arg-type]
-        return tiling if own.home is None else replace(tiling, copies=[own.home])
+        return replace(tiling, copies=homes) if (homes := self.homes(variable.name)) else tiling
 
     def dropped(self, variable: Variable) -> tuple[int, ...]:
         if own := self.own.get(variable.name):
@@ -157,12 +159,21 @@ class Partition:
         return tuple(sorted(axis for axis in axes if axis is not None))
 
     def home(self, name: str) -> int | None:
-        """Return the one part that holds an array, unless all hold some of it."""
         return own.home if (own := self.own.get(name)) else None
+
+    def homes(self, name: str) -> Sequence[int] | None:
+        """Return the parts that hold an array whole, unless all hold some of it."""
+        own = self.own.get(name)
+        return own and (own.homes if own.home is None else [own.home])
+
+    @cached_property
+    def is_by_variable(self) -> bool:
+        return any(own.homes is not None for own in self.own.values())
 
     def is_in_parts(self, variable: Variable) -> bool:
         """A bare dimension vanishes with its axis."""
-        return not (variable.role is Role.DIMENSION and self.dropped(variable))
+        vanishes = variable.role is Role.DIMENSION and self.dropped(variable)
+        return not vanishes and self.homes(variable.name) != []
 
     def held(self) -> tuple[Iterator[Shape], Iterator[Shape]]:
         """Return the start of each part on the cut axes, and its stop."""

@@ -27,11 +27,10 @@ class CheckedFiles(OpenFiles):
     def __init__(self, dataset: Dataset, versions: dict[int, Version]) -> None:
         super().__init__(dataset.files)
         self._most, self._versions = min(self._most, _MOST_OPEN), dict(versions)
-        # A convention's parts were all described when they were opened.
+        # Parts that are not alike were all described when they were opened.
         parts = dataset.parts
-        self._parts = (
-            None if dataset.contents.schema or (parts and parts.manifest.convention) else parts
-        )
+        differ = parts and (parts.manifest.convention or parts.manifest.partition.is_by_variable)
+        self._parts = None if dataset.contents.schema or differ else parts
         self._checked: set[int] = set()
         self._agreements: dict[str, Agreement] = {}
 

@@ -11,7 +11,18 @@ import xarray
 
 from tests.conventions import cells
 from tests.conventions.climate import opened, write
-from tests.support import assert_same, load, numbered, quick_pairs, refused, run, save
+from tests.support import (
+    assert_all_same,
+    assert_same,
+    load,
+    numbered,
+    parts_of,
+    quick_only,
+    quick_pairs,
+    refused,
+    run,
+    save,
+)
 
 needs_cdo = pytest.mark.skipif(not shutil.which("cdo"), reason="CDO is not installed")
 LEVELS = np.array([1000, 850, 700, 500, 250], "f4")
@@ -271,3 +282,24 @@ def test_no_indices_are_refused(option):
     assert not Path("out.npy").exists()
     assert "Warning" not in run("convert in.npy --slice 0:0 -o out.npy").err
     assert load("out.npy").shape == (0,)
+
+
+@pytest.mark.parametrize("suffix", quick_only([".h5", ".zarr"], ".h5"))
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("edges", [[], [3, 3, 8]])
+def test_indices_with_chunks_of_their_own_are_not_decoded(suffix, axis, edges):
+    values, rows = numbered(12, 12, 5), [0, 1, 1, 2, 3, 4, 7, 11]
+    storage = {"chunks": (1, 1, 3)} | ({"compression": "gzip"} if suffix == ".h5" else {})
+    pieces = filter(np.size, np.split(values, edges, axis))
+    sources = " ".join(save(f"in{n}{suffix}", piece, **storage) for n, piece in enumerate(pieces))
+    line = f"split {sources} --concat -a {axis} -n 3 --take {','.join(map(str, rows))} -o parts"
+    result = run(line, "--json")
+    assert result.json["routes"]["units"] == values.take(rows, axis).nbytes
+    assert_all_same(parts_of(result), np.array_split(values.take(rows, axis), 3, axis))
+    run("verify parts")
+
+
+def test_other_months_of_as_many_files_are_another_job():
+    paths = [save(f"in{n}.h5", numbered(2, 3) + n, chunks=(1, 3), compression=1) for n in range(4)]
+    run("split --concat -n 2 -o parts --take 0,1,4,5", *paths)
+    refused("split --concat -n 2 -o parts --take 2,3,6,7 --resume", *paths)

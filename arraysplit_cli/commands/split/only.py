@@ -30,7 +30,9 @@ def chosen_parts(files: Sequence[str], options: SplitOptions) -> list[int]:
     """A number is the one in a part's name. A label or a period may look like a number, and then no
     number counts the parts."""
     naming, by = options.naming, options.row_order and options.row_order.by
-    words = list(map(str, naming.names or naming.periods or (by.values if by else ())))
+    words = list(
+        map(str, naming.names or naming.periods or (by.values if by else naming.variables))
+    )
     counts = not any(word.lstrip("-").isdecimal() for word in words)
     known = {name: number for each in (files, words) for number, name in enumerate(each)}
     numbers = range(first := first_number(files), first + len(files))
@@ -59,6 +61,8 @@ def only_parts(
     """Return the cuts and the order of rows that make only these parts. They keep their places,
     unless rows have none or are bound to others, and then the other rows are left out."""
     (cut, *others), schemas = cuts, [dataset.contents.schema for dataset, _ in sources]
+    if not sources[0][1][0].bindings and not schemas[0]:  # Variables have no places to keep.
+        return [Cut(cut.name, list(range(len(numbers) + 1)))], None
     is_bound = any(schema and "--pad" not in schema.allows for schema in schemas)
     if order is not None or (is_bound and not (others or cut.overlaps or cut.windows)):
         runs = [range(*cut.edges[number : number + 2]) for number in numbers]

@@ -104,8 +104,8 @@ def bare_names(
     template = names.DEFAULT_TEMPLATE
     if naming.periods:
         template, listed["period"] = "{stem}-{period}", list(zip(naming.periods))
-    if by:
-        template, listed["value"] = "{stem}-{value}", list(zip(map(names.of_label, by.values)))
+    if len(labels := by.values if by else naming.variables):
+        template, listed["value"] = "{stem}-{value}", list(zip(map(names.of_label, labels)))
     if naming.names is not None:
         if len(naming.names) != partition.count:
             given = count_text(len(naming.names), "name")

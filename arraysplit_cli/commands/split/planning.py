@@ -1,6 +1,5 @@
 """From what was asked of a split to its job: one source and many outputs."""
 
-from bisect import insort
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -96,6 +95,11 @@ def _plan(
 ) -> Split:
     """If the cuts are those of `only` some parts, these have their numbers and names."""
     (chosen, dimensions), settings = source, options.settings
+    if labels := options.naming.variables:
+        from arraysplit_cli.commands.split import variables
+
+        labels = [labels[number] for number in only] or labels
+        chosen = variables.with_only_these(chosen, labels) if only else chosen
     if chosen.contents.attachments:
         from arraysplit_cli.commands.split.sidecar import with_attachments_to_keep
 
@@ -104,7 +108,7 @@ def _plan(
         dataset = chosen if order is None else chosen.take(dimensions[0], order)
         own = [replace(cut, name=d.name) for cut, d in zip(shared, dimensions, strict=True)]
         partition = Partition.of(dataset.contents, dimensions, own, options.cutting.squeeze)
-        if dataset.contents.is_checkpoint and not dataset.contents.schema:
+        if dataset.contents.is_checkpoint and not (dataset.contents.schema or labels):
             from arraysplit_cli.commands.split.checkpoints import with_own_cuts
 
             partition = with_own_cuts(partition, dataset, dimensions, options)
@@ -117,9 +121,9 @@ def _plan(
     if folder and not settings.target.format:
         check_folder_name(folder, format)
     parts = names.with_suffix(
-        bare, suffix, [by.values[n] for n in only or range(len(bare))] if by else ()
+        bare, suffix, [by.values[n] for n in only or range(len(bare))] if by else labels
     )
-    pairs = zip(dimensions, own, strict=True)
+    pairs = () if labels else zip(dimensions, own, strict=True)
     change = chosen.change([d for d, cut in pairs if cut.changes or order is not None], warn)
     indices = [] if order is None else [order.indices]
     change = change._replace(is_uniform=False, indices=indices)
@@ -132,9 +136,13 @@ def _plan(
             from arraysplit_cli.dataset.unpacking import check_reversible
 
             check_reversible(dataset)
+        partition = variables.dealt(partition, dataset, labels, format) if labels else partition
         laid = lay_out(dataset, partition, options.cutting.padding, settings.resources)
         job = plan_job(laid, change, settings, format, suffix, folder or f"{stem}-parts", parts)
         job = job if is_bare(dataset.contents) else _with_own_contents(job, laid)
+        if labels:
+            job = replace(job, own_metadata=[variables.OwnGroups(job.contents), *job.own_metadata])
+            job = _with_holdings(job, partition)
     if FORMATS[format].has_index and not only:  # Some shards must not pass for a whole model.
         from arraysplit_cli.commands.split.checkpoints import with_index
 
@@ -163,6 +171,7 @@ def _leftovers(laid: Laid, job: Job) -> "Leftovers | None":
         contents.attachments
         or laid.dropped_pairs
         or contents.schema.members
+        or laid.partition.is_by_variable
         or (is_converted and contents.template)
         or not {variable.name for variable in contents.arrays}.issubset(job.source_names)
     ):
@@ -184,15 +193,18 @@ def _with_own_contents(job: Job, laid: Laid) -> Job:
     if laid.dataset.contents.schema.members:
         if job.contents.format == "netcdf3":
             raise UsageError("--members cannot write netCDF-3. Use --format hdf5.")
-        homes = list(map(laid.partition.home, job.source_names))
-        holdings = [[n for n, home in enumerate(homes) if home is None] for _ in job.names]
-        for array, home in enumerate(homes):
-            if home is not None:
-                insort(holdings[home], array)
-        job = replace(job, holdings=holdings)
+        job = _with_holdings(job, laid.partition)
     for file in (0, len(job.names) - 1):  # The attributes may refuse, and must do so now.
         job.contents_of(file)
     return job
+
+
+def _with_holdings(job: Job, partition: Partition) -> Job:
+    holdings: list[list[int]] = [[] for _ in job.names]
+    for array, homes in enumerate(map(partition.homes, job.source_names)):
+        for file in range(len(holdings)) if homes is None else homes:
+            holdings[file].append(array)
+    return replace(job, holdings=holdings)
 
 
 def _cuts(

@@ -47,8 +47,8 @@ def leftovers_of(laid: Laid, job: Job) -> Leftovers:
     arrays = [v.name for v in contents.arrays if v.name in crossing or v.name not in held]
     holders = [*contents.groups.values(), *(v.attributes for v in contents.variables)]
     lends = contents.extras or not all(is_recordable(v) for own in holders for v in own.values())
-    # A part in the source's format has all that, unless it has only some of the members.
-    is_lent = job.contents.format == contents.format and not contents.schema.members
+    # A part in the source's format has all that, unless it has only some of the arrays.
+    is_lent = job.contents.format == contents.format and job.holdings is None
     return Leftovers(
         arrays, bool(contents.template and lends and not is_lent), contents.attachments
     )

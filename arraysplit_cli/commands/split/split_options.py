@@ -49,6 +49,8 @@ class Naming(NamedTuple):
     template: str | None = None
     names: Sequence[str] | None = None
     periods: Sequence[str] | None = None
+    variables: Sequence[str] = ()
+    """Under --by variable, each part is that of one of these."""
     only: Sequence[str] = ()
     """If there are any, only the parts of these names or numbers are written."""
 

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 
 from arraysplit_cli.model.bindings import Dimension
@@ -121,6 +121,25 @@ def data_variables(contents: Contents) -> list[Variable]:
     return data or [v for v in contents.arrays if v.name not in named] or contents.arrays
 
 
+def fields(contents: Contents) -> list[Variable]:
+    """Return the data variables that mean something by themselves. As in CDO, those include quality
+    flags and a surface pressure, but neither the cells' areas nor the coefficients of levels."""
+    data, variables = data_variables(contents), {v.name: v for v in contents.variables}
+    silent = named_by(contents, contents.arrays, ["cell_measures"])
+    for levels in contents.arrays:
+        terms = _named_by(levels, ["formula_terms"], variables.keys())
+        silent.update(name for name in terms if _lies_within(variables[name], levels))
+    own = [v for v in data if not (v.name in silent or is_text_time(v) or is_container(v))]
+    return own or data
+
+
+def is_container(variable: Variable) -> bool:
+    """Whether a scalar is there for its attributes, which describe a grid."""
+    is_topology = text_attribute(variable, "cf_role").endswith("_topology")
+    is_mapping = not variable.attributes.keys().isdisjoint(("grid_mapping_name", "crs_wkt"))
+    return not variable.shape and (is_topology or is_mapping)
+
+
 def unstacked(contents: Contents) -> set[str]:
     """What a stack keeps once. Scalar coordinates and their bounds vary along the new axis."""
     scalars = [variable for variable in contents.arrays if not variable.shape]
@@ -174,19 +193,33 @@ def _found(reference: str, variable: Variable, names: Set[str]) -> str | None:
 
 
 def with_coordinates(contents: Contents, chosen: set[str]) -> set[str]:
+    return companions(contents)(chosen)
+
+
+def companions(contents: Contents) -> Callable[[set[str]], set[str]]:
+    """Return what adds to some arrays all that they refer to, and their coordinates."""
     variables = {variable.name: variable for variable in contents.variables}
-    names = set(variables)
+    names, listed = set(variables), _listed_by_groups(contents)
     coordinates = [v for v in contents.variables if is_coordinate(v) or is_text_time(v)]
     of_dimensions = {coordinate.name for coordinate in coordinates}
-    kept, pending = set(chosen), list(chosen)
-    while pending:
-        variable = variables[pending.pop()]
-        found = set(_named_by(variable, _LINKED, names))
-        found.update(n for n in _named_by(variable, _OF_DIMENSIONS, names) if n in of_dimensions)
-        found.update(c.name for c in coordinates if _is_coordinate_of(c, variable))
-        pending += found - kept
-        kept |= found
-    return kept
+
+    def with_them(chosen: set[str]) -> set[str]:
+        kept, pending = set(chosen), list(chosen)
+        while pending:
+            variable = variables[pending.pop()]
+            found = set(_named_by(variable, _LINKED, names))
+            found |= of_dimensions.intersection(_named_by(variable, _OF_DIMENSIONS, names))
+            found.update(c.name for c in coordinates if _is_coordinate_of(c, variable))
+            found.update(name for name in listed if _lies_within(variables[name], variable))
+            pending += found - kept
+            kept |= found
+        return kept
+
+    return with_them
+
+
+def _lies_within(coordinate: Variable, variable: Variable) -> bool:
+    return len(coordinate.dims) == len(coordinate.shape) and {*coordinate.dims} <= {*variable.dims}
 
 
 def _is_coordinate_of(coordinate: Variable, variable: Variable) -> bool:

@@ -33,7 +33,8 @@ class Grid:
         self.paths: list[str] = []
         self.cells: list[_Cell | None] = []
         self.lone: dict[str, Variable] = {}
-        """Each of these further arrays lies in one file alone, which has it so."""
+        """Each of these further arrays lies whole in only some files. The first has it so."""
+        self._other_layouts: dict[str, dict[int | None, Layout]] = {}
         self.shared: Any = cache(lambda value: value)
         """It returns the first equal value that it was given."""
 
@@ -41,9 +42,11 @@ class Grid:
         """`found` is what the file has for each array. A missing file has no format."""
         own = [found[name] for name in self.numbers] if format else []
         names, layouts = tuple(v.name for v in own), tuple(self.shared(v.layout) for v in own)
+        for name, variable in (pair for pair in found.items() if pair[0] not in self.numbers):
+            if self.lone.setdefault(name, variable).layout != variable.layout:
+                self._other_layouts.setdefault(name, {})[len(self.paths)] = variable.layout
         self.paths.append(path)
         self.cells.append(self.shared(_Cell(format, names, layouts)) if format else None)
-        self.lone |= {name: v for name, v in found.items() if name not in self.numbers}
 
     def concat(
         self,
@@ -72,6 +75,8 @@ class Grid:
                 return Stored(shape, dtype, Tiling.single(shape, variable.layout))
             number, absent = numbers.get(name, 0), Layout(dtype)  # That has no direct route.
             layouts = [self.lone[name].layout if name in self.lone else absent]
+            if others := self._other_layouts.get(name):
+                layouts = [others.get(n, layouts[0]) for n in order]
             if name in self.numbers:
                 layouts = [cell.layouts[number] if cell else absent for cell in cells]
             tiling = partition.tiling(variable, layouts).present_first(missing)

@@ -32,6 +32,8 @@ def join_predictions(parts: Parts, recipe: Recipe, resources: Resources, warn: W
     joining, cuts = recipe.joining or Joining(), parts.manifest.partition
     if parts.manifest.recipe.choice.members:
         raise UsageError(f"{parts.path} deals out --members, which have no places for --from.")
+    if cuts.is_by_variable:
+        raise UsageError(f"{parts.path} was split --by variable, so it has no places for --from.")
     found = find_predictions(parts, str(joining.predictions), joining.outputs, joining.fills_parts)
     paths, source = [path for path in found if path], source_of(parts)
     check_gaps(parts, source.contents, joining)

@@ -34,9 +34,9 @@ def with_sidecar(dataset: Dataset, parts: Parts, choice: ArrayChoice) -> Dataset
 
 
 def _with_skeleton(dataset: Dataset, parts: Parts, file: KeptFile, choice: ArrayChoice) -> Contents:
-    """It holds no values, so a join can do without it. But members keep their links only there."""
+    """It holds no values, so a join can do without it. But whole arrays keep links only there."""
     contents, joining = dataset.contents, dataset.recipe.joining
-    is_optional = not contents.schema.members
+    is_optional = not (contents.schema.members or parts.manifest.partition.is_by_variable)
     if is_optional and joining and joining.check is False and parts.problem_of(file, reads=False):
         lost = f"the links and the like that {parts.path_to(file)} held"
         return replace(contents, unread=(*contents.unread, lost))

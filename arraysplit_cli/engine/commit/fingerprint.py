@@ -54,6 +54,8 @@ def _plan_facts(plan: Plan, job: Job) -> Iterator[Any]:
     yield plan.may_move
     for node in plan.source.nodes():
         yield from node.facts()
+    if plan.sources.substitutes:
+        yield ["files", sorted(plan.sources.substitutes.items())]
     if job.holdings is not None:
         yield ["holders", list(plan.outputs.copies[:2])]
     if (kind := job.sources.kinds[0]) and kind.format == "raw":  # Only the call tells its dtype.

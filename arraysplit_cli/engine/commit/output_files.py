@@ -124,7 +124,7 @@ class LateFiles(SharedFiles):
         return self._create_open(file, self.job.shapes(file)) if is_new else None
 
     def _create_open(self, file: int, shapes: list[Shape]) -> Store:
-        contents, sparse = self.job.contents, self.assignment.sparse
+        contents, sparse = self.job.contents_of(file), self.assignment.sparse
         store = self.format.create_open(self.staged(file), contents, shapes, sparse)
         self._created[file] = True
         return store

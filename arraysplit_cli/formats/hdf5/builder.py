@@ -113,6 +113,8 @@ class Builder:
         if template:
             near = template.links_around(self.links)
             kept = {path: template.links[path] for path in near if self._survives(template, path)}
+            if self.variables.keys() - kept.keys():  # It is one part, and cannot tell their order.
+                kept = {path: link for path, link in kept.items() if path not in self.variables}
             self.links = kept | self.links
         for path, (target, is_hard) in contents.native.get("added_links", {}).items():
             link = Link(LinkType.ALIAS, target) if is_hard else Link(LinkType.SOFT, encoded(target))

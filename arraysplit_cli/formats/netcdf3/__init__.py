@@ -95,8 +95,9 @@ class Netcdf3(Format):
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         """One variable of narrow records is written together with the bytes around it."""
-        records = (variable.layout.records for variable in contents.variables if variable.nbytes)
-        return any(each and each.nbytes <= NARROW_BYTES for each in records)
+        header = adapting.header_for(contents, [v.shape for v in contents.variables])
+        has_records = any(entry.nbytes and entry.shape[0] for entry in header.in_records)
+        return has_records and len(header.in_records) > 1 and header.record_bytes <= NARROW_BYTES
 
     def padding(self, variable: Variable, axis: int) -> tuple[int, int]:
         is_record = bool(variable.storage.limits)
