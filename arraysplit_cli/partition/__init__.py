@@ -158,9 +158,6 @@ class Partition:
         axes = self.axes[variable.name] if self.squeeze else ()
         return tuple(sorted(axis for axis in axes if axis is not None))
 
-    def home(self, name: str) -> int | None:
-        return own.home if (own := self.own.get(name)) else None
-
     def homes(self, name: str) -> Sequence[int] | None:
         """Return the parts that hold an array whole, unless all hold some of it."""
         own = self.own.get(name)

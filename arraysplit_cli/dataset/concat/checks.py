@@ -107,10 +107,8 @@ def checksum_problems(parts: Parts, stored: Dataset, driver: Driver) -> dict[int
             )
     sums, problems = driver.hash(plans, files, missing, tolerant=True)
     for number, variable in enumerate(arrays):
-        home = parts.manifest.partition.home(variable.name)
-        for file in (
-            f for f in (range(len(parts)) if home is None else [home]) if f not in missing
-        ):
+        homes = parts.manifest.partition.homes(variable.name) or range(len(parts))
+        for file in (file for file in homes if file not in missing):
             recorded = (parts.manifest.parts[file].checksums or {}).get(variable.name, f"{0:032x}")
             if recorded != digest(sums, number, file):
                 text = f"{parts.path_of(file)}: {variable.label} does not match its checksum."

@@ -57,7 +57,8 @@ def scan(
     part is noted in that, and counts as missing."""
     by_home: dict[int | None, list[Variable]] = {None: []}
     for variable in wanted:
-        by_home.setdefault(parts.manifest.partition.home(variable.name), []).append(variable)
+        for home in parts.manifest.partition.homes(variable.name) or [None]:
+            by_home.setdefault(home, []).append(variable)
     grid = Grid([v.name for v in by_home[None]])
     advice = _LIST_THEM.format(folder=parts.folder or ".") if problems is None else ""
     paths = parts.paths() if listed is None else map(parts.path_of, range(len(parts)))
@@ -154,7 +155,7 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
     agreements, known = defaultdict[str, Agreement](Agreement), {a.name for a in stored.values()}
     first: list[Contents] = []
     seen, groups, linking = dict[str, Variable](), dict[str, Attributes](), list[Contents]()
-    depends, has_members = [parts.path], bool(original.schema.members)
+    depends, are_whole = [parts.path], _deals_whole_arrays(parts, original)
 
     def inspect(number: int, contents: Contents, found: dict[str, Variable]) -> None:
         path = parts.path_of(number)
@@ -164,9 +165,9 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
         for name, variable in found.items():
             agreements[name].add(path, variable)
             seen.setdefault(name, variable)
-        if has_members or not first:
+        if are_whole or not first:
             groups.update({g: own for g, own in contents.groups.items() if g not in groups})
-        if has_members and first and contents.extras:
+        if are_whole and first and contents.extras:
             linking.append(replace(contents, variables=()))
         first[:] = first or [contents]
         depends.extend(contents.depends)
@@ -174,7 +175,7 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
     wanted = [variable for variable in kept if variable.name in stored]
     if (
         joining.trusts_parts
-        and not parts.manifest.convention
+        and not (parts.manifest.convention or are_whole)
         and (model := parts.first_with_values()) is not None
     ):
         parts.check_links()
@@ -188,7 +189,7 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
     contents = restored_contents(original, parts, lender, seen)
     if parts.manifest.convention:
         contents = with_own_attributes(contents, original, lender)
-    if has_members and contents.template and not sidecar.skeleton:
+    if are_whole and contents.template and not sidecar.skeleton:
         from arraysplit_cli.dataset.concat.member_files import beyond_template, with_links_of
 
         contents = beyond_template(contents, first[0])
@@ -215,12 +216,16 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
 
         dataset = with_overlaps(dataset, joining)
     dataset = _with_source_packing(dataset)
-    if parts.manifest.partition.own or has_members:
+    if parts.manifest.partition.own or are_whole:
         from arraysplit_cli.dataset.scalars import with_whole_scalars
 
         dataset = with_whole_scalars(dataset)
     # Members have their names, and need no order.
-    return dataset if has_members else in_order(dataset, parts, joining, resources)
+    return dataset if original.schema.members else in_order(dataset, parts, joining, resources)
+
+
+def _deals_whole_arrays(parts: Parts, original: Contents) -> bool:
+    return bool(original.schema.members) or parts.manifest.partition.is_by_variable
 
 
 def _with_true_attachments(dataset: Dataset, parts: Parts, joining: Joining) -> Dataset:
@@ -259,7 +264,7 @@ def _check_missing(
             f"{count_text(len(missing), 'part')} of {len(parts):,} missing: {list_text(missing, 4)}"
         )
         are_any = any(grid.cells)
-        if original.schema.members or not _can_fill(original):
+        if _deals_whole_arrays(parts, original) or not _can_fill(original):
             raise Refusal(f"{parts.path}: {fact}. To join the others, list them.")
         if not (joining.fills_parts and are_any):
             way_out = " Use --fill-missing VALUE to join anyway." if are_any else ""

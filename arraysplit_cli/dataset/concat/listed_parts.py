@@ -11,6 +11,7 @@ from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.dataset.parts import Parts
 from arraysplit_cli.errors import Refusal, Unreachable, UsageError
+from arraysplit_cli.formats import FORMATS
 from arraysplit_cli.manifest.recipe import Joining
 from arraysplit_cli.model.bindings import Axis
 from arraysplit_cli.partition import Cut
@@ -91,6 +92,13 @@ def _way_of(
     parts: Parts, first: int, joining: Joining, choice: ArrayChoice
 ) -> tuple[Joining, ArrayChoice]:
     partition, earlier = parts.manifest.partition, parts.manifest.recipe.choice
+    if partition.is_by_variable:
+        if FORMATS[parts.manifest.parts_format].lone:
+            raise UsageError(
+                f"only {parts.path} knows which variable each of its parts is. Give the folder "
+                f"{parts.folder or '.'} in their place."
+            )
+        return joining._replace(merges=True), choice
     several = [n for n, cut in enumerate(partition.cuts) if len(cut.spans) > 1] or [0]
     is_grid = several[1:] or (partition.squeeze and partition.cuts[1:])
     is_trimmed = all(
