@@ -43,6 +43,13 @@ def require_same(found, expected):
         )
 
 
+def require_appended(output, archive, day):
+    import xarray
+
+    found, parts = xarray.open_zarr(output), [xarray.open_zarr(archive), xarray.open_dataset(day)]
+    xarray.testing.assert_equal(found, xarray.concat(parts, "time"))
+
+
 def require_months(outputs, folder, box):
     """The outputs are the year or its months. Unpacked values may be rounded to float32."""
     import xarray
@@ -138,6 +145,9 @@ def main(kind, source, *arguments):
     outputs = sorted(p for p in Path("out").iterdir() if not p.name.endswith((".json", "rows.npy")))
     if kind == "climate":
         require_months(outputs, source, arguments)
+        return
+    if kind == "appended":
+        require_appended(*outputs, source, *arguments)
         return
     if kind == "cells":
         require_cells(outputs, source, int(arguments[0]))

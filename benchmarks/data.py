@@ -27,6 +27,15 @@ def noise(path, shape, dtype="f4", fortran=False):
             left -= file.write(block[:left])
 
 
+def daily_maps(first, count):
+    import xarray
+
+    values = np.random.default_rng(first).random((count, 180, 360), "f4")
+    days = np.datetime64("2011-01-01", "ns") + np.arange(first, first + count).astype("m8[D]")
+    coordinates = {"time": days, "lat": np.arange(-89.5, 90), "lon": np.arange(0.5, 360)}
+    return xarray.Dataset({"tas": (tuple(coordinates), values, {"units": "K"})}, coordinates)
+
+
 def scene(path, side=8192):
     """Four bands of a smooth surface with a sensor's noise, stored as rasterio does by default."""
     import rasterio
@@ -251,6 +260,10 @@ MAKERS = {
     "huge-rows.npy": lambda path: noise(path, (16, 2**24)),
     "columns": columns,
     "scene.tif": scene,
+    "decade.zarr": lambda path: daily_maps(0, 3653).to_zarr(
+        path, encoding={"tas": {"chunks": (1, 180, 360)}}
+    ),
+    "next-day.nc": lambda path: daily_maps(3653, 1).to_netcdf(path),
     "field.h5": lambda path: hdf5(path, field(), **GZIP),
     "field.zarr": lambda path: zarr.create_array(path, data=field(), chunks=CHUNKS),
     "masked.h5": lambda path: hdf5(path, masked_field(), **GZIP),

@@ -18,6 +18,8 @@ class Job:
     """If this is set, another process holds the rest of the machine's memory."""
     syncs: bool = False
     """No peer waits for the disk, so we do that only where we race `cp` and `sync`."""
+    continues: str | None = None
+    """Each run finds a copy of this store as its output."""
 
     @property
     def arguments(self):
@@ -158,6 +160,15 @@ CLIMATE = [
         "join year.nc --select lat=30..70,lon=0..60 -o out/whole.nc",
         "climate months 30 70 0 60",
         {"ncks": "ncks_box year.nc 30 70 0 60", "cdo": "cdo_box year.nc 30 70 0 60"},
+    ),
+    Job(
+        "append a day to a Zarr store of ten years",
+        ("decade.zarr", "next-day.nc"),
+        "join next-day.nc --append -o out/whole.zarr",
+        "appended decade.zarr next-day.nc",
+        {"xarray": "xarray_append next-day.nc"},
+        1,
+        continues="decade.zarr",
     ),
 ]
 

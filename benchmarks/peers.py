@@ -293,6 +293,12 @@ def xarray_merge(folder):
     whole.to_netcdf("out/whole.nc", format="NETCDF3_64BIT", unlimited_dims=["time"])
 
 
+def xarray_append(source):
+    import xarray
+
+    xarray.load_dataset(source).to_zarr("out/whole.zarr", append_dim="time")
+
+
 def ncks_months(source):
     import calendar
     import subprocess
@@ -409,5 +415,5 @@ def safetensors_shards(source, count):
 
 if __name__ == "__main__":
     peer, *arguments = sys.argv[1:]
-    os.mkdir("out")
+    os.makedirs("out", exist_ok=True)
     globals()[peer](*(int(text) if text.isdigit() else text for text in arguments))

@@ -53,10 +53,12 @@ def files(path):
         yield from (os.path.join(folder, name) for name in names)
 
 
-def clear_output():
+def clear_output(start=None):
     if os.path.isfile("out"):
         os.remove("out")
     shutil.rmtree("out", ignore_errors=True)
+    if start:
+        shutil.copytree(start, "out/whole.zarr")
     os.sync()
 
 
@@ -112,7 +114,7 @@ def race(job, runs, baseline, pythons):
             best = results[name]
             if run and run * best.seconds > PATIENCE_SECONDS:
                 continue
-            clear_output()
+            clear_output(job.continues)
             prepare_cache(job)
             # A virtual machine gives idle memory back to its host, and is slow to get it again.
             holding_memory(0 if job.memory_gib else TOUCHED_GIB).communicate()

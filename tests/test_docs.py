@@ -81,6 +81,13 @@ def test_the_recipe_for_checkpoints_runs():
     assert_same_tensors(read("ranks/model-00001.safetensors"), model | halves)
 
 
+def test_the_recipe_for_an_archive_runs():
+    shutil.copytree(ROOT / "sample_data/monthly", "monthly")
+    run_examples((ROOT / "docs/archives.md").read_text())
+    months = [xarray.load_dataset(f"monthly/{name}") for name in sorted(os.listdir("monthly"))]
+    xarray.testing.assert_equal(xarray.open_zarr("t2m.zarr").load(), xarray.concat(months, "time"))
+
+
 def test_the_examples_of_the_readme_run():
     shutil.copytree(ROOT / "sample_data", ".", dirs_exist_ok=True)
     run_examples((ROOT / "README.md").read_text())

@@ -14,11 +14,12 @@ from arraysplit_cli.commands.settings import Appended, Report, Settings
 from arraysplit_cli.commands.single_output import write_file
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.conventions.cf.coordinates import auxiliaries
-from arraysplit_cli.conventions.cf.packing import is_packed, is_unsigned
 from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.dataset import Dataset, is_bare
 from arraysplit_cli.dataset.concat.appended import (
+    as_first_records,
     check_not_added,
+    is_packed,
     joined_to,
     unchanged_length,
     with_each_record_once,
@@ -66,6 +67,10 @@ def append(
             raise UsageError(f"--append needs an input besides {output} itself.")
         if not commit.is_begun(path):
             new = joined(paths, output, fill, settings, observer)
+            if not settings.recipe.choice.members:
+                is_zarr = settings.target.format_for(path, new.contents.format) == "zarr"
+                needs_chunks = is_zarr and not (settings.target.chunks or settings.target.shards)
+                new = as_first_records(new, _recipe(new, settings.recipe), needs_chunks)
             return write_file(plan_join(new, path, settings, observer), new, settings, observer)
         old = Dataset.open(path, _choice(settings.recipe.choice), no_warning)
         if old.contents.unread:
@@ -77,17 +82,16 @@ def append(
         recipe, paths = _recipe(new, settings.recipe), new.files.paths
         if not _is_as_stored(new, old, recipe, settings.recipe):
             folder = stack.enter_context(_folder_for_new(staging, settings))
-            paths = [_write(new, os.path.join(folder, os.path.basename(path)), settings, observer)]
+            own = settings._replace(target=_target(old, new))
+            paths = [_write(new, os.path.join(folder, os.path.basename(path)), own, observer)]
             name = "the new input" if present[1:] else new.label
             observer = stack.enter_context(_Retelling(observer, paths[0], name))
         whole = joined_to(old, describe(paths[0]), paths, recipe, observer.warn)
         if paths is new.files.paths:
             whole = replace(whole, listed_parts=new.listed_parts)
         sources = SourceState([path, *present, *new.depends, *old.depends])
-        if staging:  # Another program may have made the archive longer since it was opened.
-            sources.stamp  # noqa: B018
-            if [v.shape for v in describe(path).arrays] != [v.shape for v in old.contents.arrays]:
-                raise SourceChanged(f"{path} changed while it was read, so nothing was published.")
+        if staging:
+            _watch(old, sources)
         report = _continue(old, whole, sources, settings, observer)
         assert report.appended is not None
         return report._replace(appended=report.appended._replace(paths=present))
@@ -119,15 +123,30 @@ def _continue(
     return report._replace(appended=Appended(*records, linked))
 
 
+def _watch(old: Dataset, sources: SourceState) -> None:
+    """Make sure that the job notices whatever another program adds to the archive. No task would
+    open an array that is only linked, and it may have grown before its stamp is taken."""
+    if sources.stamp and old.contents.format == "zarr":
+        with formats.load("zarr").open(old.label) as store:
+            if any(store.array(v.name).shape != v.shape for v in old.contents.arrays):
+                raise SourceChanged(
+                    f"{old.label} changed while it was read, so nothing was published."
+                )
+
+
 def _like(old: Dataset, settings: Settings) -> Settings:
     """The archive has the say in the storage, and is unpacked only if the user asks for that."""
     format, recipe = old.contents.format, settings.recipe
-    is_implied = Target().format_for(old.label, format) == format
-    is_plain = not any(is_packed(v) or is_unsigned(v) for v in old.contents.arrays)
-    if format in _ALIKE and is_plain and recipe.subset.unpack is None and not is_bare(old.contents):
+    is_plain = format in _ALIKE and not (is_packed(old.contents) or is_bare(old.contents))
+    if is_plain and recipe.subset.unpack is None:
         recipe = recipe._replace(subset=recipe.subset._replace(unpack=True))
-    target = Target(None if is_implied else format, name=old.label)
-    return settings._replace(recipe=recipe, target=target)
+    return settings._replace(recipe=recipe, target=_target(old, old))
+
+
+def _target(old: Dataset, source: Dataset) -> Target:
+    """To name a format where that is not needed would let netCDF-3 change its variant."""
+    is_implied = Target().format_for(old.label, source.contents.format) == old.contents.format
+    return Target(None if is_implied else old.contents.format, name=old.label)
 
 
 def _choice(asked: ArrayChoice) -> ArrayChoice:

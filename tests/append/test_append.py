@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import stat
+import subprocess
 from pathlib import Path
 from unittest import mock
 
@@ -18,6 +19,7 @@ import zarr
 from tests.append.days import KINDS, days, days_in, hidden, opened, path_of, statuses, values_of
 from tests.conventions import climate
 from tests.engine.victim import in_stages
+from tests.pairs import files
 from tests.support import (
     assert_same,
     load,
@@ -93,16 +95,16 @@ def test_a_gap_is_told_and_a_late_day_fills_it():
 def test_other_values_for_a_held_record_are_refused_until_the_user_chooses(kind):
     path = path_of(kind)
     append(kind, days(0, 1, 2, 3))
-    files = days(1), days(2, shift=1, name="mended.nc"), days(4)
-    message = refused(f"join --append -o {path}", *files)
+    new = days(1), days(2, shift=1, name="mended.nc"), days(4)
+    message = refused(f"join --append -o {path}", *new)
     assert "2021-01-03" in message and "mended.nc has other values of tas" in message
-    append(kind, *files, more="--duplicates first")
+    append(kind, *new, more="--duplicates first")
     assert days_in(path) == [0, 1, 2, 3, 4]
-    assert append(kind, files[1], more="--duplicates last")["appended"]["replaced"] == 2
+    assert append(kind, new[1], more="--duplicates last")["appended"]["replaced"] == 2
     expected = values_of(range(5))
     expected[4:6] += 1
     assert_same(opened(path).tas, expected)
-    assert append(kind, files[1], more="--duplicates last")["status"] == "already complete"
+    assert append(kind, new[1], more="--duplicates last")["status"] == "already complete"
 
 
 @pytest.mark.parametrize("kind", ["zarr3", "zarr2", "sharded"])
@@ -120,8 +122,8 @@ def test_unchanged_chunks_are_linked_and_never_touched(kind):
     assert modes == {path: (path.stat().st_mode, path.stat().st_mtime_ns) for path in modes}
     assert sum(report["routes"].values()) <= 4 * (4 * 5 * 4 + 12)
     for name in ("tas", "time", "lat"):
-        files = [path for path in Path("archive.zarr", name).rglob("*") if path.is_file()]
-        chunks = [path for path in files if path.name[0].isdigit()]
+        stored = [path for path in Path("archive.zarr", name).rglob("*") if path.is_file()]
+        chunks = [path for path in stored if path.name[0].isdigit()]
         written = [path for path in chunks if path.stat().st_nlink == 1]
         assert chunks and len(written) <= (0 if name == "lat" else 4)
 
@@ -267,7 +269,7 @@ def test_cells_are_added_to_anndata(output):
 
 
 def test_a_falling_coordinate_goes_on_falling():
-    for levels in ([850, 500], [1000, 700, 500]):
+    for levels in ([850], [500], [1000, 700, 500]):
         variables = {"level": ("level", np.float32(levels)), "t": ("level", np.negative(levels))}
         run("join --append -o all.nc", climate.write("new.nc", variables))
     assert opened("all.nc").t.values.tolist() == [-1000, -850, -700, -500]
@@ -302,3 +304,43 @@ def test_what_cannot_be_appended_is_refused_and_changes_nothing():
     assert "would lose the folder .git" in refused("join --append -o archive.zarr", days(1))
     Path("notes.nc").write_text("These are no arrays.")
     refused("join --append -o notes.nc", new)
+
+
+def test_a_new_store_has_no_file_for_each_time():
+    for number in range(2):
+        run("join --append -o archive.zarr", days(number, format="NETCDF3_CLASSIC"))
+    assert days_in("archive.zarr") == [0, 1]
+    assert len(os.listdir("archive.zarr/time/c")) == 1
+
+
+def test_episodes_are_added_as_members():
+    for factor in (1, 2):
+        new = files.write("members", "new", slice(3), factor=factor)
+        run("join --append --members row_* --renumber -o all.h5", new)
+    expected = np.vstack([files.VALUES[:3], files.VALUES[:3] * 2])
+    assert_same(files.read("members", "all.h5", "hdf5"), expected)
+    assert "row_0" in refused("join --append --members row_* -o all.h5", new)
+
+
+@pytest.mark.parametrize("peer", ["cdo -s cat", "ncrcat --rec_apn"])
+def test_the_calls_of_cdo_and_nco_give_the_same_records(peer):
+    if not shutil.which(peer.split()[0]):
+        pytest.skip("it is not installed")
+    shutil.copy(days(0, 1, name="ours.nc"), "theirs.nc")
+    run("join -a time --append -o ours.nc", new := days(2))
+    subprocess.run([*peer.split(), new, "theirs.nc"], check=True)
+    assert_same(opened("ours.nc").tas, opened("theirs.nc").tas)
+    assert days_in("ours.nc") == [0, 1, 2]
+
+
+@pytest.mark.parametrize("output", ["all.nc", "all.zarr"])
+def test_missing_values_are_marked_as_the_archive_marks_them(output):
+    stored = []
+    for number, fill in enumerate(np.float32([-999, np.nan, 1e20])):
+        time = "time", [number], {"units": "days since 2021-01-01"}
+        x = "x", [1.0, 2.0], {"_FillValue": np.nan} if number else {}
+        tas = "time x", np.float32([[number, fill]]), {"_FillValue": fill}
+        run(f"join --append -o {output}", climate.write("n.nc", {"time": time, "x": x, "tas": tas}))
+        stored.append(storage_of(output))
+    np.testing.assert_array_equal(opened(output).tas, [[n, np.nan] for n in range(3)])
+    assert stored[0] == stored[-1]

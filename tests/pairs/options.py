@@ -114,6 +114,7 @@ OPTIONS = {
         "--from copies": PLAIN - {"raw"},
         "--blend linear": DENSE,
         "--trim 1": PLAIN,
+        "--append": ALL - {"raw", "members"},
     },
     "convert": SUBSET
     | SHARED

@@ -2,6 +2,8 @@
 
 import re
 
+from tests.pairs.files import CLIMATE
+
 RULES = ("--sections", "--size", "--indices", "--lengths", "--fractions", "--max-bytes", "--by ")
 UNEVEN_RULES = RULES[2:]
 DEALING = ("--shuffle", "--stratify", "--group-by", "--by labels")
@@ -36,6 +38,7 @@ CLASHES = [
     (("--fill-missing",), ("--select",)),
     (("--from",), ("--axis", "--stack", "--by-coords", "--duplicates", "--check ")),
     (("--trim",), ("--stack", "--duplicates")),
+    (("--append",), ("--force", "-f raw")),
     (AMOUNTS, AMOUNTS),
     (("--value",), ("--mode",)),
 ]
@@ -45,6 +48,8 @@ ON_SOME_KINDS = [
     (("--task",), ("--max-bytes",), CHUNKED),
     # A sparse matrix overlaps only along its rows.
     (("--overlap", "--stride"), ("--axis",), {"anndata"}),
+    # The times of a missing part are unknown.
+    (("--append",), ("--fill-missing",), CLIMATE),
     (("--only",), GRID, {"anndata", "csc"}),
 ]
 

@@ -130,11 +130,29 @@ def outcome(case, given, sources, output):
     if result.status:
         assert_refused_by_name(case, result.json["error"])
         return None
+    if "--append" in given:
+        return appended_again(case, given, line)
     if "--force" in given or "--resume" in given:
         run(line.replace("K/2", "0/2"))
         if "--task" in given:
             run(line.replace("K/2", "1/2"))
     return result.json
+
+
+def is_told_apart(case, given):
+    """Whether the records that are appended have a coordinate, so that the archive skips them."""
+    is_bare = given.get("-f") in ("npy", "npz")
+    return case.kind in CLIMATE and not is_bare and "--stack" not in given
+
+
+def appended_again(case, given, line):
+    """The first call has started the archive, unless it was a dry run."""
+    if "--dry-run" in given:
+        run(line.replace("--dry-run", ""))
+    if "--resume" in given and not is_told_apart(case, given):
+        assert_refused_by_name(case, attempt(line).json["error"])
+        line = line.replace("--resume", "")
+    return run(line).json
 
 
 def found_in(case, given, report, file, like):
@@ -210,8 +228,11 @@ def test_join(case, given):
         return
     if "--stack" in given:
         whole = np.stack([whole, whole * 2], axis)
-    check_file(case, given, report, oracle.subset(given, whole, axis, case.kind)[0])
-    if not given.keys() & {"--dry-run", "--fill-missing"} and report["format"] != "raw":
+    expected = oracle.subset(given, whole, axis, case.kind)[0]
+    if "--append" in given and not is_told_apart(case, given):
+        expected = np.concatenate([expected] * 2, oracle.swapped(given, axis))
+    check_file(case, given, report, expected)
+    if not given.keys() & {"--dry-run", "--fill-missing", "--append"} and report["format"] != "raw":
         flags = "--axis --stack --sort --no-sort --by-coords --duplicates --dataset --exclude"
         flags += " --from --blend --trim --dims --transpose"
         shared = words(given, *f"{flags} --slice --select --take --unpack --cast".split())

@@ -1,8 +1,9 @@
 """An archive with new records: each that it lacks in its place, and each that it holds once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from functools import partial
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,10 @@ from arraysplit_cli.conventions.cf.coordinates import (
     counts_time,
     is_coordinate,
     is_duration,
+    is_time,
     owning_coordinates,
 )
+from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset, attachments, is_bare, updated
 from arraysplit_cli.dataset.concat.listed import join_listed
@@ -23,15 +26,16 @@ from arraysplit_cli.dataset.concat.mosaic import ranks_of
 from arraysplit_cli.dataset.concat.order import warn_of_seams
 from arraysplit_cli.dataset.concat.stretches import Stretch
 from arraysplit_cli.dataset.coordinate_values import number_blocks, shown
+from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.engine.copy.checksums import digest, hashing_plan
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.engine.memory import check_room
-from arraysplit_cli.errors import Refusal
+from arraysplit_cli.errors import Refusal, about
 from arraysplit_cli.lazy import LazyArray
 from arraysplit_cli.lazy.elementwise import Map
 from arraysplit_cli.lazy.stored import Stored
-from arraysplit_cli.manifest.recipe import Joining, Recipe
+from arraysplit_cli.manifest.recipe import Joining, Recipe, Subset
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.box import replaced
 from arraysplit_cli.model.contents import Contents, Variable, Warn
@@ -42,8 +46,11 @@ from arraysplit_cli.plan import Plan
 
 _RECORD_BYTES = 96
 """Matching and ordering one value of the coordinate takes this much memory."""
+_LEAST_CHUNK_BYTES = 4096
 _MOST_RUNS = 4096
 """Records that lie in more runs than this are gathered by their indices."""
+_CHOOSE = "To replace such records, give --duplicates last. To keep them, --duplicates first."
+_ADD_ALL = "To add all the records as they are listed, give --no-sort."
 
 
 class Records(NamedTuple):
@@ -54,12 +61,39 @@ class Records(NamedTuple):
     replaced: int = 0
 
 
+def as_first_records(new: Dataset, recipe: Recipe, needs_chunks: bool) -> Dataset:
+    """Refuse to start an archive that could not go on. A small array that is yet to get chunks gets
+    some that it can grow into, or else the time would have a file for each day."""
+    axes = (recipe.joining or Joining()).axes
+    with about(new.label):
+        (dimension,) = find_dimensions(new.contents, axes, recipe.choice.copies, each_group=True)
+    if (coordinate := _coordinate(replace(new, recipe=recipe), dimension)) and dimension.length:
+        _values(new, coordinate, lambda row: "the input")
+
+    def roomy(variable: Variable) -> Variable:
+        axis, storage = dimension.axis(variable.name), variable.storage
+        if axis is None or storage.chunks or not 0 < variable.nbytes < _LEAST_CHUNK_BYTES:
+            return variable
+        length = _LEAST_CHUNK_BYTES * variable.shape[axis] // variable.nbytes
+        chunks = replaced(variable.shape, axis, length)
+        return replace(variable, storage=storage._replace(chunks=chunks))
+
+    variables = tuple(map(roomy, new.contents.variables))
+    return (
+        replace(new, contents=replace(new.contents, variables=variables)) if needs_chunks else new
+    )
+
+
 def joined_to(
     archive: Dataset, new: Contents, paths: Sequence[str], recipe: Recipe, warn: Warn
 ) -> Dataset:
     """Return the archive and then the files end to end. The first of those holds `new`."""
-    old, unpacks = archive.contents, bool(recipe.subset.unpack)
-    subset = recipe.subset._replace(casts=_casts(archive, new, paths[0], unpacks))
+    old, casts, unpacks = archive.contents, dict[str, DType](), False
+    for path, own in zip(paths, chain([new], map(describe, paths[1:])), strict=True):
+        casts |= _casts(archive, own, path, bool(recipe.subset.unpack))
+        unpacks |= is_packed(own) or is_packed(old)
+    # Either option may give the archive a missing value, so neither is set without need.
+    subset = Subset(unpack=unpacks and recipe.subset.unpack, casts=list(casts.items()))
     dataset = join_listed([archive.label, *paths], recipe._replace(subset=subset), warn)
     contents = attachments.of_several_inputs(dataset.contents, renumbers=False)
     if recipe.choice.attributes != "drop":
@@ -67,19 +101,26 @@ def joined_to(
     return replace(dataset, contents=contents, recipe=recipe).as_opened()
 
 
-def _casts(archive: Dataset, new: Contents, path: str, unpacks: bool) -> list[tuple[str, DType]]:
+def is_packed(contents: Contents) -> bool:
+    return any(packing.is_packed(v) or packing.is_unsigned(v) for v in contents.arrays)
+
+
+def _casts(archive: Dataset, new: Contents, path: str, unpacks: bool) -> dict[str, DType]:
     """Numbers get the archive's dtype and missing value, if that changes none of them."""
     old, theirs = archive.contents, {variable.name: variable for variable in new.arrays}
     if len(old.variables) == len(new.variables) == 1:
         theirs = {old.variables[0].name: new.variables[0]}
-    owners, casts = owning_coordinates(old), []
+    owners, casts = owning_coordinates(old), {}
     for ours in (v for v in old.arrays if v.name in theirs and v.name not in old.schema.structure):
         pair = [packing.unpacked(v)[0] if unpacks else v for v in (ours, theirs[ours.name])]
         owner = owners.get(ours.name, ours)
         if counts_time(owner) or is_duration(owner) or any(v.dtype.kind not in "iuf" for v in pair):
             continue
-        if np.can_cast(pair[1].dtype, dtype := pair[0].dtype):
-            casts.append((ours.name, dtype))
+        marks = [{mark for mark in packing.markers(v) if mark == mark} for v in pair]
+        if (dtype := pair[0].dtype) == pair[1].dtype and marks[0] == marks[1]:
+            continue
+        if np.can_cast(pair[1].dtype, dtype):
+            casts[ours.name] = dtype
         elif not packing.is_packed(pair[0]):
             name = f"{theirs[ours.name].name}=" if new.variables[1:] else ""
             unpack = "--unpack " if packing.is_packed(theirs[ours.name]) else ""
@@ -123,25 +164,31 @@ def with_each_record_once(
     if (coordinate := _coordinate(joined, dimension)) is None or not length:
         return joined, Records(length - edges[1])
     check_room(f"--append to {length:,} records", length * _RECORD_BYTES, driver.resources)
-    values = _values(joined, coordinate)
+    values = _values(joined, coordinate, partial(_path_of, joined))
     ranks = ranks_of([values[: edges[1]], values[edges[1] :]], False, joining)
     held, again = _repeats(ranks, edges[1])
     is_last = joining.duplicates == "last"
     if len(held) and joining.duplicates != "first" and compares:
         differing = _differing(joined, dimension, coordinate, held, again, driver)
+        # Where the coordinate repeats, as the time of events does, these may be other records.
+        has_ties = any(len(np.unique(own)) < len(own) for own in np.split(ranks, edges[1:2]))
+        if differing and has_ties and joining.sort is False and not is_last:
+            return joined, Records(length - edges[1])
         if differing and not is_last:
             name, row = differing
             raise Refusal(
                 f"{joined.label} holds {coordinate.name} = {shown(coordinate, values[row])} "
-                f"already, and {_path_of(joined, row)} has other values of {name} there. To "
-                "replace such records, give --duplicates last. To keep them, --duplicates first."
+                f"already, and {_path_of(joined, row)} has other values of {name} there. "
+                + (_ADD_ALL if has_ties else _CHOOSE)
             )
         is_last = bool(differing)
     order = np.delete(np.arange(length), again)
     if is_last:
         order[held] = again
-    if joining.sort is not False and values.dtype.kind not in "O":
-        order = order[_sorting(ranks[order], edges[1])]
+    if joining.sort is not False and values.dtype.kind in "iufm":
+        # One value has no direction. Levels may be listed downwards, but time goes forward.
+        leading = edges[1] if edges[1] > 1 or is_time(coordinate) else len(order)
+        order = order[_sorting(ranks[order], leading)]
     if len(order) > edges[1]:
         warn_of_seams(coordinate, _stretches(joined, values, order), driver.observer.warn)
     added, repeated = len(order) - edges[1], len(held)
@@ -162,11 +209,11 @@ def _is_stack(dataset: Dataset) -> bool:
     return "--stack" in dataset.recipe.choice.needs
 
 
-def _values(dataset: Dataset, coordinate: Variable) -> Values:
+def _values(dataset: Dataset, coordinate: Variable, path_of: Callable[[int], str]) -> Values:
     values, absent = map(np.concatenate, zip(*number_blocks(dataset, coordinate), strict=True))
     if absent.any():
         raise Refusal(
-            f"{_path_of(dataset, int(absent.argmax()))} has a record with no value of "
+            f"{path_of(int(absent.argmax()))} has a record with no value of "
             f"{coordinate.name}, so --append cannot tell which records are new."
         )
     return np.asarray(values)
@@ -192,7 +239,7 @@ def _repeats(ranks: Values, count: int) -> tuple[Values, Values]:
 
 def _sorting(ranks: Values, count: int) -> Values:
     """Return the order that keeps the direction of the first `count` ranks, if they have one."""
-    steps = np.diff(ranks[: max(count, 1)] if count > 1 else ranks[count:])
+    steps = np.diff(ranks[:count])
     rises, falls = (steps > 0).any(), (steps < 0).any()
     if rises and falls:
         return np.arange(len(ranks))

@@ -14,14 +14,18 @@ from arraysplit_cli.engine.commit.folder import FolderDestination
 from arraysplit_cli.engine.commit.journal import Journal
 from arraysplit_cli.engine.commit.permissions import readers_of, restrict
 from arraysplit_cli.engine.commit.read_files import upwards
-from arraysplit_cli.engine.commit.staging import SUCCESSOR, Busy, Staging
+from arraysplit_cli.engine.commit.staging import SUCCESSOR, Busy, Staging, remove
 from arraysplit_cli.engine.commit.sync import sync_entry, sync_trees, sync_with_names
+from arraysplit_cli.engine.executors.threads import Threads
 from arraysplit_cli.engine.job import Observer, Policy
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.formats import ZARR_MARKERS
+from arraysplit_cli.model.ranges import Ranges
+from arraysplit_cli.storage import locate
 
 _WAIT_SECONDS = 0.1
 _MOST_RACES = 100
+_REMOVALS_AT_ONCE = 16
 _AT_FDCWD, _EXCHANGE = -100, 2
 """Linux calls the flag RENAME_EXCHANGE, and macOS RENAME_SWAP."""
 
@@ -149,6 +153,7 @@ class ArchiveDestination(FolderDestination):
                 os.rename(os.path.join(staging.path, SUCCESSOR), path)
             if syncs:  # Only then may the old archive be deleted.
                 sync_entry(staging.folder)
+        _remove_branches(staging.work)
 
     def _unchanged_keys(self) -> Iterator[str]:
         for name, shape in self.job.linked.items():
@@ -164,6 +169,16 @@ def _exchange(first: str, second: str) -> bool:
         return not call(_AT_FDCWD, paths[0], _AT_FDCWD, paths[1], _EXCHANGE)
     call = getattr(libc, "renamex_np", None)
     return bool(call and not call(*paths, _EXCHANGE))
+
+
+def _remove_branches(root: str) -> None:
+    """Zarr 3 has a folder for each row of chunks, and to remove one may wait for the disk."""
+    level = [root]
+    with suppress(OSError):
+        while 0 < len(level) < _REMOVALS_AT_ONCE:
+            below = ((folder, child) for folder in level for child in locate(folder).children())
+            level = [f"{at}/{own.name}" for at, own in below if own.is_folder and not own.is_link]
+        Threads(_REMOVALS_AT_ONCE).each(Ranges([(0, len(level))]), lambda n: remove(level[n]))
 
 
 def _copy_permissions(old: str, new: str, folder: str, file: str) -> None:
@@ -190,7 +205,7 @@ def _make_like(model: str, path: str) -> None:
 
 
 def _link(old: str, new: str, keys: Iterable[str]) -> None:
-    """Give the new store these files of the old one, as hard links where the system allows."""
+    """Give the new store these folders and files of the old one, as hard links where it can."""
     if not os.path.isdir(old):
         return
     with ExitStack() as stack:
@@ -198,10 +213,10 @@ def _link(old: str, new: str, keys: Iterable[str]) -> None:
         source, target = (os.open(path, os.O_RDONLY) for path in (old, new))
         for descriptor in (source, target):
             stack.callback(os.close, descriptor)
-        present = ""
         for key in keys:
-            if (parent := key.rpartition("/")[0]) != present:
-                _make_folder(old, new, present := parent)
+            if key.endswith("/"):
+                _make_folder(f"{old}/{key}", f"{new}/{key}")
+                continue
             try:
                 os.link(key, key, src_dir_fd=source, dst_dir_fd=target)
             except OSError as error:
@@ -211,15 +226,11 @@ def _link(old: str, new: str, keys: Iterable[str]) -> None:
                 _make_like(f"{old}/{key}", f"{new}/{key}")
 
 
-def _make_folder(old: str, new: str, key: str) -> None:
-    model, path = f"{old}/{key}", f"{new}/{key}"
+def _make_folder(model: str, path: str) -> None:
     try:
         os.mkdir(path)
     except FileExistsError:
         return
-    except FileNotFoundError:
-        _make_folder(old, new, key.rpartition("/")[0])
-        os.mkdir(path)
     ours, theirs = ((s.st_mode, s.st_uid, s.st_gid) for s in map(os.stat, (path, model)))
     if ours != theirs:
         _make_like(model, path)

@@ -22,14 +22,17 @@ def shared_grid(old: Variable, new: Variable) -> Shape | None:
 
 
 def keys_within(path: str, name: str, shape: Shape) -> Iterator[str]:
-    """Yield the keys in its store of the objects that hold the start of an array, up to `shape`."""
+    """Yield the keys in its store of the objects that hold the start of an array, up to `shape`.
+    Each folder comes before what it holds, and ends in a slash."""
     with ZarrStore(locate(path)) as store:
         array, folder = store.array(name), store.root / name
         assert isinstance(array, ZarrArray)
         metadata = array.chunks.metadata
         counts = list(map(len, Box.of(shape).cell_ranges(metadata.grid)))
         for key, is_folder, index in walk(folder, metadata):
-            if index is None and not is_folder:
+            if is_folder:
+                yield child_of(name, f"{key}/")
+            elif index is None:
                 (folder / key).status()  # This refuses a broken link, which may stand for a folder.
-            elif index is not None and all(map(lt, index, counts)):
+            elif all(map(lt, index, counts)):
                 yield child_of(name, key)
