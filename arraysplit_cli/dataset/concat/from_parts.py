@@ -57,7 +57,7 @@ def scan(
     part is noted in that, and counts as missing."""
     by_home: dict[int | None, list[Variable]] = {None: []}
     for variable in wanted:
-        for home in parts.manifest.partition.homes(variable.name) or [None]:
+        for home in parts.manifest.partition.homes(variable.name) or (None,):
             by_home.setdefault(home, []).append(variable)
     grid = Grid([v.name for v in by_home[None]])
     advice = _LIST_THEM.format(folder=parts.folder or ".") if problems is None else ""
