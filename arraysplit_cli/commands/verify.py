@@ -24,11 +24,12 @@ from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.engine.job import FileSet
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text, list_text
 from arraysplit_cli.formats import fetched_ahead
+from arraysplit_cli.manifest import VERSION
 from arraysplit_cli.model.box import without
 from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.elements import dtype_text, is_same_dtype
 from arraysplit_cli.model.index_map import IndexMap
-from arraysplit_cli.storage import locate, seen_from
+from arraysplit_cli.storage import is_url, locate, seen_from
 
 
 class Verdict(NamedTuple):
@@ -66,7 +67,9 @@ def verify(
         against = "source" if not absent else "checksums" if has_checksums else None
     if against == "source" and max(check.problems, default=0) < len(check.parts):
         source = reopen(manifest, paths, bool(given), driver.resources)
-        if not given and SourceState(source.all_paths).stamp != manifest.stamp:
+        # Earlier releases stamped URLs in another way.
+        has_stamp = manifest.version == VERSION or not any(map(is_url, source.all_paths))
+        if not given and has_stamp and SourceState(source.all_paths).stamp != manifest.stamp:
             hint = " To check the parts alone, use --checksums." if has_checksums else ""
             driver.observer.warn(f"{paths[0]} was modified or copied after the split.{hint}")
         check.compare_with(replay(manifest, source, check.rows))

@@ -17,6 +17,10 @@ class Session:
         """These web addresses were typed with more than their names show, such as a signature."""
         self.piped: dict[str, bytes] = {}
         """These tables came through pipes, which can be read only once."""
+        self.regions: dict[str, str] = {}
+        """These buckets have named their regions."""
+        self.answering: dict[str, bool] = {}
+        """Whether each bucket or web server that was asked has answered, or was given up."""
 
 
 _current = Session()

@@ -9,15 +9,23 @@ from unittest import mock
 import pytest
 
 from arraysplit_cli.storage import session
-from tests.buckets import servers, services
+from tests.buckets import imitations, servers, services
 from tests.support import quick_only
 
 _VENDORS = ("AWS_", "AZURE_", "GOOGLE_", "GCE_", "IDENTITY_", "MSI_", "SERVICE_ACCOUNT")
 _numbers = count()
 
-on_every_service = pytest.mark.parametrize(
-    "bucket", quick_only(["moto", "minio", "azurite"], "moto"), indirect=True
+USUAL_SERVICE = os.environ.get("ARRAYSPLIT_S3", "moto")
+_SERVICES = ["moto", "minio", "seaweedfs", "azurite", *imitations.KINDS]
+
+on_every_service = pytest.mark.parametrize("bucket", quick_only(_SERVICES, "moto"), indirect=True)
+on_real_servers = pytest.mark.parametrize(
+    "bucket", quick_only(["minio", "seaweedfs"]), indirect=True
 )
+
+
+def on(*names):
+    return pytest.mark.parametrize("bucket", names, indirect=True)
 
 
 @pytest.fixture
@@ -35,6 +43,7 @@ def no_vendor_settings(monkeypatch, tmp_path):
     lease = "arraysplit_cli.engine.commit.bucket.lease"
     with (
         mock.patch("arraysplit_cli.storage.remote.clients.FIRST_PAUSE_SECONDS", 0.001),
+        mock.patch("arraysplit_cli.storage.remote.retries.PATIENCE_SECONDS", 0.3),
         mock.patch.multiple(lease, RENEWAL_SECONDS=0.15, PATIENCE_SECONDS=5),
     ):
         yield
@@ -58,10 +67,15 @@ def service_named(tmp_path_factory):
 
 @pytest.fixture
 def bucket(request, no_vendor_settings, service_named, monkeypatch):
-    made = service_named(getattr(request, "param", "moto")).bucket(f"bucket-{next(_numbers)}")
-    for name, value in made.settings.items():
-        monkeypatch.setenv(name, value)
-    return made
+    kind, name = getattr(request, "param", USUAL_SERVICE), f"bucket-{next(_numbers)}"
+    with ExitStack() as stack:
+        if kind in imitations.KINDS:
+            made = imitations.KINDS[kind](name, stack.enter_context(servers.running(None)))
+        else:
+            made = service_named(kind).bucket(name)
+        for variable, value in made.settings.items():
+            monkeypatch.setenv(variable, value)
+        yield made
 
 
 @pytest.fixture

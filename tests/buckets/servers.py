@@ -40,6 +40,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.answer = f"http://127.0.0.1:{self.server_port}", answer
         self.fault = lambda request, answer: answer()
+        self.receive = lambda file, count: file.read(count)
         self.log = []
 
     def handle_error(self, request, address):
@@ -61,10 +62,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         headers = {name.lower(): value for name, value in self.headers.items()}
-        body, (path, _, query) = (
-            self.rfile.read(int(headers.get("content-length", 0))),
-            self.path.partition("?"),
-        )
+        body = self.server.receive(self.rfile, int(headers.get("content-length", 0)))
+        path, _, query = self.path.partition("?")
         method = "COPY" if "x-amz-copy-source" in headers else self.command
         request = Request("LIST" if "list-type" in query else method, unquote(path), query, headers)
         answer = self.server.fault(request, lambda: self.server.answer(self, request, body))
@@ -84,8 +83,11 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def running(answer):
+def running(answer, tls=None):
     with Server(answer) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http:", "https:")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server
@@ -116,12 +118,17 @@ def files_in(folder):
             return Answer(404)
         data, changed = path.read_bytes(), path.stat().st_mtime_ns
         headers = {"etag": f'"{changed}"', "last-modified": formatdate(changed / 1e9, usegmt=True)}
-        if not (asked := re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("range", ""))):
-            return Answer(200, data, headers)
-        start, stop = int(asked[1]), min(int(asked[2] or len(data)) + 1, len(data))
-        if start >= len(data):
-            return Answer(416)
-        headers["content-range"] = f"bytes {start}-{stop - 1}/{len(data)}"
-        return Answer(206, data[start:stop], headers)
+        return ranged(request, data, headers)
 
     return answer
+
+
+def ranged(request, data, headers):
+    """Answer with as much of the data as was asked for."""
+    if not (asked := re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("range", ""))):
+        return Answer(200, data, headers)
+    start, stop = int(asked[1]), min(int(asked[2] or len(data)) + 1, len(data))
+    if start >= len(data):
+        return error(416, "InvalidRange")
+    extent = {"content-range": f"bytes {start}-{stop - 1}/{len(data)}"}
+    return Answer(206, data[start:stop], headers | extent)

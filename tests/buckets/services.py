@@ -22,6 +22,13 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def free_ports(count, but):
+    ports = {but}
+    while len(ports) <= count:
+        ports.add(free_port())
+    return ports - {but}
+
+
 def _program(name):
     return shutil.which(name) or pytest.skip(f"{name} is not on the PATH")
 
@@ -33,14 +40,29 @@ def _command(name, port, folder):
         settings = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET}
         settings |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
         return [_program("minio"), "server", "--address", f"127.0.0.1:{port}", folder], settings
+    if name == "seaweedfs":
+        return _weed(port, folder), {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
     command = [_program("azurite-blob"), "--blobHost", "127.0.0.1", "--blobPort", str(port)]
     command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
     return command, {"AZURITE_ACCOUNTS": f"{AZURE_ACCOUNT}:{AZURE_KEY}"}
 
 
+def _weed(port, folder):
+    """Each of its four servers has two ports, which are otherwise fixed."""
+    others = ["s3.port.grpc"]
+    others += [f"{s}.port{kind}" for s in ("master", "volume", "filer") for kind in ("", ".grpc")]
+    options = dict(zip(others, free_ports(len(others), but=port), strict=True))
+    options |= {"s3.port": port, "s3.port.iceberg": 0, "ip": "127.0.0.1", "ip.bind": "127.0.0.1"}
+    options |= {"master.telemetry": "false", "master.peers": "none", "dir": folder}
+    # Each bucket takes volumes of its own.
+    options |= {"master.volumeSizeLimitMB": 256, "volume.max": 5000}
+    options |= {"s3.localSocket": "s3.sock", "filer.localSocket": "filer.sock"}
+    return [_program("weed"), "server", "-s3", *(f"-{k}={v}" for k, v in options.items())]
+
+
 @contextmanager
 def serving(name, folder):
-    """Start moto, minio or azurite, and give its port."""
+    """Start moto, minio, seaweedfs or azurite, and give its port."""
     command, settings = _command(name, port := free_port(), str(folder))
     settings["TMPDIR"] = str(folder)  # The server outlives the folder of the test that starts it.
     quiet = subprocess.DEVNULL

@@ -53,7 +53,7 @@ FAULTS = {
     "busy": (lambda answer: error(503, "SlowDown"), "the server keeps answering 503"),
     "denied": (lambda answer: error(403, "AccessDenied"), "access is denied"),
     "no bucket": (lambda answer: error(404, "NoSuchBucket"), "there is no such bucket"),
-    "moved": (lambda answer: error(301, "PermanentRedirect"), "another region"),
+    "moved": (lambda answer: error(301, "PermanentRedirect"), "Check AWS_REGION"),
 }
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from arraysplit_cli.engine.commit.bucket import lease
+from tests.buckets.fixtures import on, on_real_servers
 from tests.support import assert_same, load, numbered, run, save, spawn
 
 VICTIM = [sys.executable, str(Path(__file__).with_name("victim.py"))]
@@ -56,8 +57,8 @@ def check_visible(bucket, expected, old):
             is_old = path.name in old and np.array_equal(found, old[path.name])
             assert_same(found, (old if is_old else expected)[path.name])
             kinds[path.name] = is_old
-    assert len(set(kinds.values())) <= 1
     if (folder / "in.manifest.json").exists():
+        assert len(set(kinds.values())) == 1
         assert kinds.keys() == (old if any(kinds.values()) else expected).keys()
     return kinds.keys()
 
@@ -99,13 +100,17 @@ def kill_and_resume(bucket, job, kills, monkeypatch):
         assert os.listdir("system-temp") == []
 
 
+@on("like-s3")
+def test_a_kill_while_a_split_is_replaced(bucket, monkeypatch):
+    kill_and_resume(bucket, "replacing", 1, monkeypatch)
+
+
 @pytest.mark.heavy
 def test_a_few_kills(bucket, monkeypatch):
     kill_and_resume(bucket, "copied zarr", 2, monkeypatch)
 
 
-@pytest.mark.heavy
-@pytest.mark.parametrize("bucket", ["minio"], indirect=True)
+@on_real_servers
 @pytest.mark.parametrize("job", JOBS)
 def test_a_hundred_kills(bucket, job, monkeypatch):
     kill_and_resume(bucket, job, int(os.environ.get("ARRAYSPLIT_KILLS", 10)), monkeypatch)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from arraysplit_cli.storage.local import LocalFile
+from tests.buckets.fixtures import on_real_servers
 from tests.engine.test_memory import measured
 from tests.support import assert_same, load, numbered, quick_only, run, save
 
@@ -114,8 +115,7 @@ def test_small_files_are_read_together_and_checked_together(bucket, proxy):
     assert_same(np.load(bucket.download("out.npy")), values)
 
 
-@pytest.mark.heavy
-@pytest.mark.parametrize("bucket", ["minio"], indirect=True)
+@on_real_servers
 def test_requests_and_uploads_stay_under_the_cap(bucket):
     values = np.random.default_rng(0).integers(0, 256, (6144, 2**16), "u1")
     save("in.npy", values)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.buckets.fixtures import on_real_servers
 from tests.buckets.test_jobs import fetched_parts
 from tests.conventions import cells, test_members, test_ome
 from tests.support import (
@@ -21,7 +22,6 @@ from tests.support import (
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-heavy_on_minio = pytest.mark.parametrize("bucket", quick_only(["minio"]), indirect=True)
 
 
 @pytest.mark.parametrize("temp_dir", quick_only(["", "URL"], "URL"))
@@ -64,7 +64,7 @@ def test_predictions_are_blended_from_bucket_to_bucket(bucket):
     assert_same(load(bucket.download("whole.h5")), np.stack([values, -values]))
 
 
-@heavy_on_minio
+@on_real_servers
 @pytest.mark.parametrize("suffix", [".h5ad", ".zarr"])
 def test_cells_are_shuffled_and_joined_back(bucket, suffix):
     data = cells.write(cells.cells(pairs=False), f"in{suffix}")
@@ -77,7 +77,7 @@ def test_cells_are_shuffled_and_joined_back(bucket, suffix):
     cells.assert_same_cells(cells.read(bucket.download(f"again{suffix}")), data)
 
 
-@heavy_on_minio
+@on_real_servers
 @pytest.mark.parametrize("version", [2, 3])
 def test_a_pyramid_is_tiled_and_joined_back(bucket, version):
     values = test_ome.image(version=version, shape=(3, 2, 24, 16))

@@ -98,7 +98,7 @@ def test_status(root):
     for key, data in FILES.items():
         status = (root / key).status()
         assert (status.kind, status.size) == ("file", len(data))
-        assert status.mtime_ns == (root / key).status().mtime_ns > 0
+        assert status == (root / key).status() and (status.mtime_ns > 0 or status.tag)
         assert (root / key).is_file()
 
 

@@ -70,7 +70,7 @@ class SourceState:
 
 
 def _remote_stamp(is_afresh: bool, url: str) -> bytes:
-    from arraysplit_cli.storage.remote.objects import RemotePath
+    from arraysplit_cli.storage.remote.objects import RemotePath, stamp_of
 
     location = locate(url)
     assert isinstance(location, RemotePath)
@@ -78,10 +78,7 @@ def _remote_stamp(is_afresh: bool, url: str) -> bytes:
     if location.kind() == "file":
         status = location.head() if is_afresh else location.status()
         files = iter([("", status)] if status else [])
-    digest = xxhash.xxh3_128(ascii(location.name).encode())
-    for key, found in files:
-        digest.update(ascii((key, found.size, found.mtime_ns, found.tag)).encode())
-    return digest.digest()
+    return ascii((location.name, stamp_of(files))).encode()
 
 
 class _Scan:

@@ -21,7 +21,7 @@ from arraysplit_cli.limits import resident_memory
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.storage import is_url, locate, session
 
-Identity = tuple[int, int] | None
+Identity = tuple[int, int | str] | None
 
 _REPORT_SECONDS = 0.5
 _PATIENCE_SECONDS = 2.0
@@ -35,7 +35,7 @@ def _identity(path: str) -> Identity:
     if is_url(path):
         if (found := locate(path).status()) is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
-        return None if found.kind == "folder" else (found.size, found.mtime_ns)
+        return None if found.kind == "folder" else (found.size, found.mtime_ns or found.tag)
     status = os.stat(path)
     return None if stat.S_ISDIR(status.st_mode) else (status.st_size, int(status.st_mtime))
 

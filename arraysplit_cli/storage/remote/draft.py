@@ -63,15 +63,13 @@ class Draft(Location):
         self.spool.make_folder()
 
     def write(self, data: Any) -> None:
-        self.check()
-        self.target.write(data)
+        self.target.write(data, self.check)
 
     def can_copy(self, source: Location) -> bool:
         return self.target.can_copy(source)
 
     def copy_from(self, source: Location) -> None:
-        self.check()
-        self.target.copy_from(source)
+        self.target.copy_from(source, self.check)
 
     def complete(self) -> None:
         upload = Upload.of_file(self.target, self.spool, self.room)

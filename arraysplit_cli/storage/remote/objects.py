@@ -11,11 +11,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, BinaryIO
 
+from xxhash import xxh3_128_intdigest
+
 from arraysplit_cli.errors import Refusal, SourceChanged, system_refusal
 from arraysplit_cli.storage.base import Child, File, Location, Mode, Run, Status, Stream
 from arraysplit_cli.storage.overlap import WINDOW_BYTES, run_each
 from arraysplit_cli.storage.remote.cache import BLOCK_BYTES, ENTRY_BYTES, cache
-from arraysplit_cli.storage.remote.failures import OutOfRange, not_found, request
+from arraysplit_cli.storage.remote.failures import OutOfRange, not_found
+from arraysplit_cli.storage.remote.retries import request
 
 Version = dict[str, str | None]
 """A service knows one state of an object by this."""
@@ -27,8 +30,16 @@ _RUNS_PER_REQUEST = 4096
 
 
 def status_of(meta: Any) -> Status:
-    modified = int(meta["last_modified"].timestamp()) * 10**9
-    return Status("file", meta["size"], modified, tag=(meta["e_tag"] or "").strip('"'))
+    """A strong ETag alone tells the version, since the mirrors of a file differ in its time."""
+    tag = meta["e_tag"] or ""
+    is_strong = tag and not tag.startswith("W/")
+    modified = 0 if is_strong else int(meta["last_modified"].timestamp()) * 10**9
+    return Status("file", meta["size"], modified, tag=tag.strip('"'))
+
+
+def stamp_of(files: Iterable[tuple[str, Status]]) -> int:
+    """Return a hash of these files in whatever order, since not every bucket sorts its lists."""
+    return sum(xxh3_128_intdigest(ascii((key, *status)).encode()) for key, status in files)
 
 
 class RemotePath(Location):

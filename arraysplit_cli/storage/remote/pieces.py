@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.storage.base import File, Run, Status
 from arraysplit_cli.storage.overlap import WINDOW_BYTES, run_each
@@ -51,6 +53,8 @@ class PieceFile(File):
             if name != _SIZE:
                 starts.append(int(name))
                 stops.append(int(name) + status.size)
+        for bounds in starts, stops:  # Not every bucket sorts its lists.
+            np.frombuffer(bounds, np.int64).sort()
         return starts, stops
 
     @property

@@ -123,8 +123,9 @@ class Upload(File):
         if share < self.size:  # One part is being filled while others are sent.
             in_flight -= 1
         with translated(self.path, "write"):
+            store = target.store(part, in_parts=True)
             self._writer = obstore.open_writer(
-                target.store, target.key, buffer_size=part, max_concurrency=max(in_flight, 1)
+                store, target.key, buffer_size=part, max_concurrency=max(in_flight, 1)
             )
 
     def _send(self, data: Any) -> None:
@@ -147,13 +148,17 @@ class Upload(File):
         """Say that all is written, and wait for the memory that sending the rest takes."""
         if self._writer is None:
             self._room.take(share := self._room.share_for(self.size))
-            self._open(share)
+            self._share = share
+            if self.size > PART_BYTES:
+                self._open(share)
         else:
             self._room.end_stream(self._share)
 
     def finish(self, check: Callable[[], None]) -> None:
         """Send the rest. The object appears unless `check` raises."""
         try:
+            if self._writer is None:
+                return self.target.write(self._whole(), check)
             self._send_waiting()
             if self._sent != self.size:
                 raise RuntimeError(f"only {self._sent:,} of {self.size:,} bytes were written")
@@ -164,6 +169,12 @@ class Upload(File):
             self.target.forget()
         finally:
             self.abort()
+
+    def _whole(self) -> bytes | bytearray:
+        """A file of one part is sent by one request, which can be repeated whatever befalls it."""
+        if len(self._waiting) != self.size:
+            raise RuntimeError(f"only {len(self._waiting):,} of {self.size:,} bytes were written")
+        return self.spool.read(self.size) or b""
 
     def abort(self) -> None:
         """Give up whatever is unfinished, so that the service keeps no parts of it."""

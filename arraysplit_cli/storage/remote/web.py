@@ -4,8 +4,9 @@ A path here is plain text, as a key in a bucket is. `public_name` decodes the ad
 typed, and keeps its query and password out of the name.
 """
 
+import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -19,11 +20,16 @@ from arraysplit_cli.storage.base import Child, NoListing, Status
 from arraysplit_cli.storage.overlap import each
 from arraysplit_cli.storage.remote.cache import cache
 from arraysplit_cli.storage.remote.clients import client
-from arraysplit_cli.storage.remote.failures import OutOfRange, request
+from arraysplit_cli.storage.remote.failures import Denied, OutOfRange, not_found
 from arraysplit_cli.storage.remote.objects import RemotePath, status_of
+from arraysplit_cli.storage.remote.retries import request
 
 FOLDER_FILES = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
 """A folder is known only by the files that are asked for by name, and these are a store's."""
+_OPTIONAL = re.compile(r"\.(tfw|TFW|wld|aux\.xml|manifest\.json|(csv|tsv|parquet):.*)$")
+"""Files of these names are only looked for, like a store's. None of them holds values."""
+_COMPRESSIONS = re.compile(r"gzip|deflate|compress|zstd|\bbr\b", re.IGNORECASE)
+"""Other words in Content-Encoding, such as UTF-8 and aws-chunked, leave the bytes as they are."""
 _WHOLE_BYTES = 2**20
 """A server that ignores ranges may send a file of this size again for each range."""
 
@@ -70,7 +76,7 @@ class WebPath(RemotePath):
         facts = {name.lower(): value for name, value in answer.attributes.items()}
         if facts.get("content-type", "").startswith("text/html"):
             raise Unreachable("the server answers with a web page. Give the file's own address.")
-        if facts.get("content-encoding", "identity") != "identity":
+        if _COMPRESSIONS.search(facts.get("content-encoding", "")):
             raise Unreachable("the server sends it compressed. Download it first.")
         return answer
 
@@ -86,11 +92,36 @@ class WebPath(RemotePath):
 
     def head(self) -> Status | None:
         """A signature may allow no HEAD, so this is a GET of one byte, or of an empty file."""
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError), self._absent_if_denied():
             with suppress(OutOfRange):
                 return request(self.text, "read", lambda: self._get_range(0, 1))[0]
             return request(self.text, "read", lambda: status_of(self.get().meta))
         return None
+
+    def fetch(self, start: int, stop: int) -> tuple[Status, Any]:
+        with self._absent_if_denied():
+            return super().fetch(start, stop)
+
+    @contextmanager
+    def _absent_if_denied(self) -> Iterator[None]:
+        """A bucket that may not be listed denies what it lacks. A chunk never counts as absent for
+        that, since it would be read as fill."""
+        try:
+            yield
+        except Denied:
+            is_optional = self.name in FOLDER_FILES or _OPTIONAL.search(self.name)
+            if is_optional and self.text not in session.current().typed:
+                absent = WebPath(self.text.rpartition("/")[0]) / ".arraysplit-absent"
+                if cache().fact(absent, "denied", absent._is_denied):
+                    raise not_found() from None
+            raise
+
+    def _is_denied(self) -> bool:
+        try:
+            self.head()
+        except Denied:
+            return True
+        return False
 
     def status(self) -> Status | None:
         return cache().fact(self, "status", self._status)

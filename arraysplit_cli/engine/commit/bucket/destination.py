@@ -75,7 +75,8 @@ class BucketDestination(Destination):
         is_ours = formats.has_only_own_files if name in self._claims else formats.is_only_a_store
         path = self.folder / name
         if name in self._folders and not (is_only_a_sidecar(path) or is_ours(path, self.attached)):
-            return "is a folder that holds other files"
+            # The marks of folders may outlast a store's files.
+            return "is a folder that holds other files" if any(path.files()) else None
         return None
 
     def is_finished(self) -> bool:
@@ -256,9 +257,7 @@ class BucketDestination(Destination):
 
     def _remove(self, names: set[str]) -> None:
         files, folders = names & self._files, names & self._folders
-        if files:
-            self.lease.check()
-            self.folder.remove_keys(files)
+        self.folder.remove_keys(files, self.lease.check)
         stores = [self.folder / name for name in sorted(folders)]
         run_each(True, partial(remove_store, check=self.lease.check), stores, 2**20)
         self._files, self._folders = self._files - files, self._folders - folders
@@ -280,8 +279,7 @@ class BucketDestination(Destination):
         keys = [key for key, _ in self.notes.files() if key not in (_LEASE, *but)]
         if "temporary" in keys and (temporary := self.hidden.noted_temporary_folder()):
             locate(temporary).remove()
-        self.lease.check()
-        self.notes.remove_keys(keys)
+        self.notes.remove_keys(keys, self.lease.check)
 
     def work(self, job: Job, units: Units) -> BucketWork:
         warn = self.driver.observer.warn

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from typing import Any, NamedTuple
 
 from arraysplit_cli.engine.commit import journal
@@ -25,6 +26,7 @@ VERSION = 2
 RENEWAL_SECONDS = 2.0
 PATIENCE_SECONDS = 10.0
 """A holder that changes nothing for so long is taken for dead."""
+_MOST_ATTEMPTS = 6
 _MAX_BYTES = 2**26
 
 
@@ -76,6 +78,8 @@ class Lease:
         self.location, self._shown, self._note = location, shown, note
         self.state, self.is_held = State(), False
         self._version: Version | None = None
+        self._drops_quotes = False
+        """Ceph and DigitalOcean Spaces match an ETag only without its quotes."""
         self._token, self._changed_at = unique_name(), 0.0
         self._lock, self._ended = threading.RLock(), threading.Event()
 
@@ -138,9 +142,16 @@ class Lease:
 
     def release(self) -> None:
         """Let the next job go on at once. If that fails, it only has to wait."""
+
+        def give_up() -> None:
+            with self._lock, suppress(Refusal):
+                self.update(holder=None)
+                self.is_held = False
+
         self._ended.set()
-        with suppress(Refusal):
-            self.update(holder=None)
+        if self.is_held:  # Ctrl-C must not wait for a server that is down.
+            (thread := threading.Thread(target=give_up, daemon=True)).start()
+            thread.join(PATIENCE_SECONDS / 2)
         self.is_held = False
 
     def delete(self) -> None:
@@ -157,15 +168,32 @@ class Lease:
                     self.update()
 
     def _change(self, state: State) -> bool:
+        """Return False if another has changed the lease first."""
         state, began = state._replace(beat=unique_name()), time.monotonic()
-        try:
-            self._version = self.location.write_if(self._version or "create", self._body(state))
-        except Conflict:
-            # An earlier attempt may have landed, though its answer was lost.
-            if self.read().beat != state.beat:
-                return self.state.holder == self._token and self._change(state)
+        for attempt in count():
+            tried = self._version
+            try:
+                self._version = self.location.write_if(self._condition(), self._body(state))
+                break
+            except Conflict as conflict:
+                # An earlier attempt may have landed, though its answer was lost.
+                if self.read().beat == state.beat:
+                    break
+                if self._version == tried:  # Nobody has changed it, so the condition was true.
+                    self._drops_quotes ^= bool(tried)
+                elif self.state.holder != self._token:
+                    return False
+                if attempt == _MOST_ATTEMPTS:
+                    conflict.add_note("It refuses conditional writes whose conditions hold.")
+                    raise
+                time.sleep(attempt * RENEWAL_SECONDS / 8)
         self.state, self._changed_at = state, began
         return True
+
+    def _condition(self) -> str | Version:
+        if self._version and self._drops_quotes:
+            return self._version | {"e_tag": (self._version["e_tag"] or "").strip('"')}
+        return self._version or "create"
 
     @staticmethod
     def _body(state: State) -> bytes:

@@ -35,9 +35,7 @@ class OldStores:
 
 def remove_store(store: BucketPath, check: Callable[[], None]) -> None:
     """The metadata goes first, since a store that had lost only some chunks would still open."""
-    check()
     markers = [key for key, _ in store.files() if key.rpartition("/")[2] in _OPENS_A_STORE]
-    store.remove_keys(key for key in markers if "/" not in key)
-    store.remove_keys(key for key in markers if "/" in key)
-    check()
-    store.empty()
+    store.remove_keys((key for key in markers if "/" not in key), check)
+    store.remove_keys((key for key in markers if "/" in key), check)
+    store.empty(check)

@@ -69,8 +69,8 @@ class BucketShare(Share):
         try:
             yield
             destination.sources.check_unchanged()
-            journal.check()
-            (destination.notes / journal.run / f"{self.number}.done").write(b"")
+            # An empty object could be the mark of a folder, which takes a request to tell.
+            (destination.notes / journal.run / f"{self.number}.done").write(b"done", journal.check)
         except Refusal as error:
             if not isinstance(error, Superseded):
                 error.add_note(RUN_SHARE_AGAIN)
