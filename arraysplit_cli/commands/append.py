@@ -58,6 +58,11 @@ def append(
         )
     if settings.target.format_for(output.rstrip("/"), "") == "raw":
         raise UsageError("--append cannot tell what a raw file holds. Choose another --format.")
+    if (label := (settings.recipe.joining or Joining()).label) and not label.values:
+        raise UsageError(
+            "with --append, a file's label must not depend on what else is listed. Give the "
+            f"labels, as in --label {label.name}=A,B."
+        )
     path = commit.real_name(output)
     with ExitStack() as stack:
         staging = None

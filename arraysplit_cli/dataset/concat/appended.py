@@ -32,13 +32,14 @@ from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, about
+from arraysplit_cli.formats.conversion import NOT_A_COORDINATE
 from arraysplit_cli.lazy import LazyArray
 from arraysplit_cli.lazy.elementwise import Map
 from arraysplit_cli.lazy.stored import Stored
 from arraysplit_cli.manifest.recipe import Joining, Recipe, Subset
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.box import replaced
-from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.contents import Contents, Variable, Warn, base_of
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.tiling import Spans, Tiling
@@ -95,6 +96,9 @@ def joined_to(
     # Either option may give the archive a missing value, so neither is set without need.
     subset = Subset(unpack=unpacks and recipe.subset.unpack, casts=list(casts.items()))
     dataset = join_listed([archive.label, *paths], recipe._replace(subset=subset), warn)
+    for name, length in dataset.contents.schema.lengths.items():
+        if length < old.schema.lengths.get(name, 0):
+            raise Refusal(f"{archive.label} would lose some of its {name}. Give --match union.")
     contents = attachments.of_several_inputs(dataset.contents, renumbers=False)
     if recipe.choice.attributes != "drop":
         contents = _with_attributes_of(old, contents, keeps_extents=False)
@@ -177,7 +181,7 @@ def with_each_record_once(
         if differing and not is_last:
             name, row = differing
             raise Refusal(
-                f"{joined.label} holds {coordinate.name} = {shown(coordinate, values[row])} "
+                f"{joined.label} holds {_name(coordinate)} = {shown(coordinate, values[row])} "
                 f"already, and {_path_of(joined, row)} has other values of {name} there. "
                 + (_ADD_ALL if has_ties else _CHOOSE)
             )
@@ -198,6 +202,9 @@ def with_each_record_once(
 
 def _coordinate(dataset: Dataset, dimension: Dimension) -> Variable | None:
     """The members of an ensemble share their time, which says nothing of their axis."""
+    texts = (v for v in dataset.contents.arrays if v.dtype == "S1" and len(v.shape) == 2)
+    if found := next((v for v in texts if _name(v) == dimension.name), None):
+        return found if dimension.axis(found.name) == 0 else None
     found = coordinate_of(dataset.contents, dimension)
     if found is None or found.dtype.kind == "V" or dataset.contents.schema.members:
         return None
@@ -205,11 +212,17 @@ def _coordinate(dataset: Dataset, dimension: Dimension) -> Variable | None:
     return found if is_own else None
 
 
+def _name(variable: Variable) -> str:
+    return base_of(variable.name).removeprefix(NOT_A_COORDINATE)
+
+
 def _is_stack(dataset: Dataset) -> bool:
     return "--stack" in dataset.recipe.choice.needs
 
 
 def _values(dataset: Dataset, coordinate: Variable, path_of: Callable[[int], str]) -> Values:
+    if coordinate.shape[1:] and not is_time(coordinate):  # Each row of characters is a label.
+        return np.char.decode(dataset.values(coordinate.name).view(f"S{coordinate.shape[1]}"))[:, 0]
     values, absent = map(np.concatenate, zip(*number_blocks(dataset, coordinate), strict=True))
     if absent.any():
         raise Refusal(
