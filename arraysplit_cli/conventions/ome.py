@@ -24,6 +24,7 @@ from arraysplit_cli.model.contents import (
     base_of,
     parent_of,
 )
+from arraysplit_cli.model.documents import reading
 from arraysplit_cli.model.layout import Values
 
 _PLACES = {"time": 0, "space": 2}
@@ -173,9 +174,11 @@ def _bind(
 ) -> Contents | None:
     if not any(map(metadata.is_ome, whole.groups.values())):
         return None
-    schema = Schema(NAME, own_keys=metadata.KEYS, marks=metadata.KEYS)
+    schema = Schema(NAME, marks=metadata.KEYS)
     try:
-        metadata.check_versions(whole.groups)
+        with reading("its OME metadata is damaged"):
+            metadata.check_groups(whole.groups)
+        schema = schema._replace(own_keys=metadata.KEYS)
         is_one = choice.is_tiff or (choice.is_ome and "--stack" in choice.needs)
         if is_one and (image := _largest_level(chosen)):
             return image
@@ -188,11 +191,6 @@ def _bind(
         schema = _pyramids(levels, {v.name: v for v in chosen.arrays}, chosen.groups)
     except Refusal as refusal:
         schema = schema._replace(problem=str(refusal))
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
-        schema = Schema(
-            NAME, marks=metadata.KEYS, problem=f"its OME metadata is damaged: {reason}."
-        )
     return replace(chosen, schema=schema)
 
 
@@ -282,7 +280,8 @@ def _factor(top: Level, level: Level, axis: int, full: int, length: int) -> Frac
         return Fraction(1)
     if not level.scale or not top.scale or not top.scale[axis] > 0 < level.scale[axis]:
         return None
-    ratio = level.scale[axis] / top.scale[axis]
+    if not 2**-64 < (ratio := level.scale[axis] / top.scale[axis]) < 2**64:
+        return None
     simple = Fraction(ratio).limit_denominator(16)
     # Some writers take the scale from the shapes, and so make 2.007 of a factor of 2.
     guesses = [simple] if isclose(simple, ratio, rel_tol=1e-6) else []

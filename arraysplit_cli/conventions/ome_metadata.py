@@ -10,6 +10,7 @@ import numpy as np
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.box import Shape, permuted
 from arraysplit_cli.model.contents import Attributes, Groups, child_of
+from arraysplit_cli.model.documents import Either, check, require
 from arraysplit_cli.model.layout import Values
 
 NAME = "OME-Zarr"
@@ -21,6 +22,10 @@ _TRANSFORMS = "coordinateTransformations"
 _KINDS = {"t": "time", "c": "channel"}
 """Before 0.4, an axis had only a name, and before 0.3 there were always these five."""
 _OLD_AXES = ("t", "c", "z", "y", "x")
+_STEPS = {f"{_TRANSFORMS}?": [{"type": str}]}
+_PYRAMID = _STEPS | {"datasets": [_STEPS | {"path": str}]}
+_AXES = [Either(str, {"name": str, "type?": str, "unit?": str})]
+_DISPLAY = {"channels?": [{"window?": dict}], "rdefs?": dict}
 
 Editable = dict[str, dict[str, Any]]
 
@@ -98,18 +103,41 @@ def fields(attributes: Attributes) -> Any:
 
 def is_ome(attributes: Attributes) -> bool:
     own = fields(attributes)
-    return isinstance(own.get("multiscales"), list) or isinstance(own.get("plate"), dict)
+    return isinstance(own.get("multiscales"), list) or _is_plate(own)
 
 
-def check_versions(groups: Groups) -> None:
-    """A later version may place its images in ways that a cut would spoil."""
-    for attributes in filter(is_ome, groups.values()):
-        for each in (attributes.get("ome", {}), *fields(attributes).get("multiscales", ())):
+def _is_plate(own: Mapping[str, Any]) -> bool:
+    return isinstance(own.get("plate"), dict)
+
+
+def check_groups(groups: Groups) -> None:
+    """Check all that the functions below rely on. Damage raises a ValueError."""
+    for attributes in groups.values():
+        own = fields(attributes)
+        check(pyramids := own.get("multiscales", []), [dict], "multiscales")
+        # A later version may place its images in ways that a cut would spoil.
+        versioned = pyramids if own is attributes else [own, *pyramids]
+        for each in versioned if is_ome(attributes) else ():
             if (version := str(each.get("version", "0.4"))) not in _VERSIONS:
                 raise Refusal(
                     f"it is OME-Zarr {version}, and only the versions up to 0.5 are known. To take "
                     "one array out of it, give --dataset NAME and --format npy."
                 )
+        check(own.get("omero") or {}, _DISPLAY, "omero")
+        check(pyramids, [_PYRAMID], "multiscales")
+        for pyramid in pyramids:
+            _check_pyramid(pyramid)
+
+
+def _check_pyramid(pyramid: Mapping[str, Any]) -> None:
+    check(pyramid.get("axes", _OLD_AXES), _AXES, "axes")
+    names = [axis["name"] for axis in _axes(pyramid)]
+    require(len(set(names)) == len(names), "two axes have one name")
+    for owner in (pyramid, *pyramid["datasets"]):
+        for step in owner.get(_TRANSFORMS) or ():
+            if (kind := step["type"]) in ("scale", "translation"):
+                check(step, {kind: [float]})
+                require(len(step[kind]) == len(names), f"a {kind} has not one number for each axis")
 
 
 def levels(groups: Groups) -> Iterator[Level]:
@@ -218,7 +246,7 @@ def merged(inputs: Sequence[Groups], paths: Sequence[str]) -> Groups:
     for group, attributes in edited.items():
         ours = fields(attributes)
         for path, theirs in zip(paths, (fields(own.get(group, {})) for own in inputs), strict=True):
-            for key in ("rows", "columns") if "plate" in ours and "plate" in theirs else ():
+            for key in ("rows", "columns") if _is_plate(ours) and _is_plate(theirs) else ():
                 if ours["plate"].get(key) != theirs["plate"].get(key):
                     raise Refusal(f"{paths[0]} and {path} are plates with different {key}.")
             for (entries, _), (more, _) in zip(
@@ -240,8 +268,9 @@ def in_version(groups: Groups, version: int) -> Groups:
             raise Refusal("OME-Zarr before 0.4 has no scales, so it has to stay in Zarr 2.")
         for value in (own.get(key) for key in _VERSIONED):
             for entry in (e for e in (value if isinstance(value, list) else [value]) if e):
-                entry.pop("version", None)
-                entry.update({"version": "0.4"} if version == 2 else {})
+                if isinstance(entry, dict):  # A user may have an attribute such as "well": "A1".
+                    entry.pop("version", None)
+                    entry.update({"version": "0.4"} if version == 2 else {})
         own.pop("version", None)
         edited[group] = own if version == 2 else {"ome": {"version": "0.5", **own}}
     return changes(groups, edited)
@@ -257,7 +286,7 @@ def _lists(own: Mapping[str, Any], group: str) -> Iterator[tuple[list[Any], str]
 
 
 def _path(entry: Any) -> str:
-    return str(entry["path"] if isinstance(entry, dict) else entry)
+    return str(entry.get("path") if isinstance(entry, dict) else entry)
 
 
 def _axes(pyramid: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -19,6 +19,7 @@ from arraysplit_cli.manifest.recipe import RowFile
 from arraysplit_cli.manifest.row_files import read_rows
 from arraysplit_cli.manifest.sidecar import KeptFile
 from arraysplit_cli.model.contents import Attachment, Contents, Variable
+from arraysplit_cli.model.documents import reading
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.storage import each, is_url, locate
 from arraysplit_cli.storage.links import LinkBounds
@@ -161,11 +162,9 @@ class Parts:
     def _find_losses(self, number: int) -> list[str]:
         if (inventory := self.manifest.parts[number].inventory) is None:
             return []
-        try:
+        with reading(f"{self.path} is damaged: the inventory of part {number}"):
             losses = formats.load(self.manifest.parts_format).losses
             return list(islice(losses(self.path_of(number), inventory), 1000))
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise Refusal(f"{self.path} is damaged: the inventory of part {number}.") from error
 
 
 def manifests_in(folder: str) -> list[str]:

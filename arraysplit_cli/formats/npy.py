@@ -19,6 +19,7 @@ from arraysplit_cli.formats.conversion import name_losses
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Attachment, Contents, LeaveOut, Storage, Variable
+from arraysplit_cli.model.documents import reading
 from arraysplit_cli.model.elements import dtype_text, marks, packed
 from arraysplit_cli.model.layout import DType, Layout, Order, has_order
 from arraysplit_cli.model.open_array import Array
@@ -59,12 +60,10 @@ def read_header(data: File, offset: int, size: int, where: str) -> Header:
             f"{where} has a header of {size_text(length)}; "
             f"the limit is {size_text(_MAX_TEXT_BYTES)}."
         )
-    try:
+    with reading(f"{where} has a damaged .npy header"):
         return parse_header(
             head[:length] if length <= len(head) else bytes(data.read(offset, length))
         )
-    except (ArithmeticError, LookupError, RecursionError, SyntaxError, TypeError, ValueError) as e:
-        raise Refusal(f"{where} has a damaged .npy header: {str(e)[:200]}") from e
 
 
 @lru_cache(maxsize=16)
@@ -222,7 +221,8 @@ def adapt_npy(variable: Variable, leave_out: LeaveOut) -> Variable:
     order = variable.storage.order
     native = {"format": "npy", "descr": descr}
     if raw := variable.native_to("npy").get("header"):
-        header = parse_header(raw.encode("latin1"))
+        with reading(f"the manifest has a damaged .npy header for {variable.label}"):
+            header = parse_header(raw.encode("latin1"))
         if header.layout.dtype == dtype:
             native |= {"descr": header.descr, "header": raw}
     layout = Layout(dtype, order if has_order(variable.shape) else "C", flat=True)

@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice, pairwise
+from itertools import islice
 from typing import Any, NamedTuple
 
 from arraysplit_cli.errors import Refusal, naming, size_text
@@ -13,6 +13,7 @@ from arraysplit_cli.manifest.recipe import Recipe, recipe_from_json, recipe_to_j
 from arraysplit_cli.manifest.sidecar import KeptFile, Sidecar
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents
+from arraysplit_cli.model.documents import reading
 from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
 from arraysplit_cli.model.layout import DType
 from arraysplit_cli.model.tiling import Spans
@@ -129,11 +130,8 @@ def read(path: str) -> Manifest:
     with naming(path, "read"), locate(path).open() as file:
         if (size := file.size) > _MAX_BYTES:
             raise Refusal(f"{path} has {size_text(size)}; the limit is {size_text(_MAX_BYTES)}.")
-        try:
+        with reading(f"{path} is a damaged manifest"):
             return _from_json(json.loads(file.read(0, size), object_hook=_compacted), path)
-        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-            reason = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise Refusal(f"{path} is a damaged manifest: {reason}.") from error
 
 
 class _Entry(NamedTuple):
@@ -231,6 +229,8 @@ def _own_cuts_from_json(entry: dict[str, Any]) -> OwnCuts:
 
 
 def _from_json(document: Any, path: str) -> Manifest:
+    from arraysplit_cli.manifest.spec import check_manifest
+
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise Refusal(f"{path} is not a manifest of arraysplit.")
     if (version := document["version"]) not in range(1, VERSION + 1):
@@ -247,9 +247,8 @@ def _from_json(document: Any, path: str) -> Manifest:
         from arraysplit_cli.manifest.old_versions import upgrade
 
         upgrade(split)
+    check_manifest(document)
     arrays, cuts = split["source"]["arrays"], tuple(map(_cut_from_json, split["cuts"]))
-    if any(a > b for c in cuts for own in (c.edges, c.only or ()) for a, b in pairwise([0, *own])):
-        raise ValueError("its cuts are out of order")
     own = {a["name"]: _own_cuts_from_json(a["own_cuts"]) for a in arrays if "own_cuts" in a}
     axes = {array["name"]: tuple(array["cut_axes"]) for array in arrays}
     partition = Partition(cuts, axes, split["squeeze"], own)
@@ -263,12 +262,9 @@ def _from_json(document: Any, path: str) -> Manifest:
         for array in arrays
         if (entry := array.get("in_parts"))
     }
-    source, more = document["source"], document.get("more_sources", [])
-    if not all(isinstance(each, str) and "\0" not in each for each in [source, *more]):
-        raise ValueError("its source is no path")
     pad, convention = split["padding"], split["convention"]
     return Manifest(
-        source,
+        document["source"],
         split["source_stamp"],
         split.get("fingerprint"),
         described.from_json(split["source"]),
@@ -279,7 +275,7 @@ def _from_json(document: Any, path: str) -> Manifest:
         recipe_from_json(split["recipe"]),
         origins,
         convention and Declared(*map(convention.__getitem__, Declared._fields)),
-        more,
+        document.get("more_sources") or [],
         _parts(document["parts"], partition, path),
         version,
         kept.from_json(split["sidecar"]) if split.get("sidecar") else Sidecar(),

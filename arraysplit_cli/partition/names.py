@@ -122,4 +122,7 @@ def is_plain(name: str) -> bool:
     """Whether `name` is an entry of the folder that it is joined to."""
     if name in ("", ".", "..") or "/" in name or "\0" in name:
         return False
-    return len(name.encode(errors="replace")) <= _MAX_NAME_BYTES
+    try:
+        return len(name.encode(errors="surrogateescape")) <= _MAX_NAME_BYTES
+    except UnicodeError:  # JSON can spell half of a character, which no file's name has.
+        return False

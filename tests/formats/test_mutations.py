@@ -1,9 +1,7 @@
 """A file with a few bytes changed is used or refused in one line, and never ends in a crash."""
 
 import os
-import random
 import re
-import shutil
 import zipfile
 from pathlib import Path
 
@@ -14,16 +12,12 @@ import pytest
 import zarr
 from zarr import codecs
 
-from tests.support import assert_same, attempt, load, numbered, refused, save
+from tests.mutations import Sample, in_bytes, in_json, trials
+from tests.support import assert_same, load, numbered, refused, save
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
-ROUNDS = int(os.environ.get("ARRAYSPLIT_EXAMPLES", 40))
 VALUES = numbered(6, 4, dtype="i4")
 WORDS = np.array(["a", "", "é€", "long " * 9], object)
-JSON_VALUES = [
-    *(b"null", b"true", b"0", b"-1", b"32", b"1.5", b"1e999", b"4294967296", b"[]", b"[0]", b"{}"),
-    *(b'""', b'"4"', b'"a\\nb"', b'"\\ud800"', b'[["a"]]', b'{"name": 1}'),
-]
 COMMANDS = [
     "split -o out/parts --indices 1",
     "join -o out/a.npz",
@@ -117,35 +111,17 @@ SAMPLES = {
 }
 
 
-def mutated(data, rng):
-    """JSON mostly gets another value, since a changed byte would seldom get past its parser."""
-    if data.startswith(b"{") and rng.random() < 0.7:
-        values = re.finditer(rb'\[[^][{}]*\]|"[^"]*"(?=[],\s}])|(?<=\s)[-\w.]+', data)
-        start, stop = rng.choice(list(values)).span()
-        return data[:start] + rng.choice(JSON_VALUES) + data[stop:]
-    data = bytearray(data)
-    for _ in range(rng.randint(1, 3)):
-        place = rng.randrange(len(data))
-        flipped = data[place] ^ 1 << rng.randrange(8)
-        data[place] = rng.choice([0, 255, flipped, flipped, rng.choice(b"0123456789\n/")])
-    return data
-
-
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_mutated_file_is_used_or_refused_in_one_line_that_names_it(name):
     source, target = SAMPLES[name]()
-    sound, rng = target.read_bytes(), random.Random(name)
-    for number in range(ROUNDS):
-        target.write_bytes(data := mutated(sound, rng))
-        os.mkdir("out")
-        result = attempt(COMMANDS[number % len(COMMANDS)], source)
+    damage = in_json if target.read_bytes().startswith(b"{") else in_bytes
+    for result in trials(Sample(source, target, damage, COMMANDS), name, 40):
         if result.status:
             lines = [n for n in result.err.splitlines() if not n.startswith("Warning: ")]
-            assert len(lines) == 1, (data, result.err)
-            assert str(source) in lines[0] or "out/" in lines[0], (data, result.err)
+            assert len(lines) == 1, (target.read_bytes(), result.err)
+            assert str(source) in lines[0] or "out/" in lines[0], (target.read_bytes(), result.err)
         elif source.suffix in (".npz", ".zip") and os.path.exists("out/a.npz"):
             assert_same(load("out/a.npz"), VALUES)  # A zip archive has checksums.
-        shutil.rmtree("out")
 
 
 @pytest.mark.parametrize("name", ["stored npz", "stored zip"])

@@ -1,6 +1,7 @@
 """The journal, which says what an unfinished job has safely done. docs/manifest.md has its form.
 
-It is lines of JSON: a header, and then records. A line that was cut short is ignored.
+It is lines of JSON: a header, and then records. Each has a checksum, and a record that was cut
+short or damaged is ignored.
 """
 
 import errno
@@ -9,13 +10,14 @@ import os
 import re
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from arraysplit_cli.engine.commit.sync import BackgroundSync, sync_entry, sync_file_system
-from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.documents import reading, require
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.partition.names import is_plain
 
@@ -35,7 +37,7 @@ class Record(NamedTuple):
     """The units took this much space, where that varies."""
 
     def to_json(self) -> dict[str, Any]:
-        return {self.key: self.units.to_json(), "stored_bytes": self.stored_bytes}
+        return _with_checksum({self.key: self.units.to_json(), "stored_bytes": self.stored_bytes})
 
 
 def units_of(records: Iterable[Record]) -> Ranges:
@@ -76,16 +78,14 @@ class Journal:
 
     @staticmethod
     def parse(path: str, entries: Sequence[dict[str, Any]]) -> "Journal":
-        try:
+        with reading(f"{path} is damaged", "Start again with --force."):
             return _from_json(path, *entries)
-        except (LookupError, TypeError, ValueError):
-            raise Refusal(f"{path} is damaged. Start again with --force.") from None
 
     @property
     def header(self) -> dict[str, Any]:
         header = {"version": VERSION, "plan": self.fingerprint, "sources": self.source_stamp}
         header |= {"force": self.force, "grids": self.grids, "run": self.run, "shares": self.shares}
-        return header
+        return _with_checksum(header)
 
     def write(self) -> None:
         """Write the header and the records, in place of whatever the file said."""
@@ -109,6 +109,12 @@ class Journal:
         self.complete = True
 
 
+def _with_checksum(entry: dict[str, Any]) -> dict[str, Any]:
+    """A changed number would vouch for work that was never done."""
+    own = {key: value for key, value in entry.items() if key != "crc32"}
+    return own | {"crc32": zlib.crc32(json.dumps(own, sort_keys=True).encode())}
+
+
 def _append(path: str, *entries: dict[str, Any]) -> None:
     with open(path, "a") as file:
         file.write("".join(f"\n{json.dumps(entry)}" for entry in entries))
@@ -121,7 +127,7 @@ def entries_in(lines: Iterable[bytes | bytearray]) -> list[dict[str, Any]]:
 def _parsed(line: bytes | bytearray) -> Any:
     try:
         entry = json.loads(line)
-    except ValueError:
+    except (RecursionError, ValueError):
         return None
     return entry if isinstance(entry, dict) else None
 
@@ -129,8 +135,7 @@ def _parsed(line: bytes | bytearray) -> Any:
 def _from_json(path: str, header: dict[str, Any], *entries: dict[str, Any]) -> Journal:
     if header["version"] != VERSION:
         return Journal(path, "", "", bool(header.get("force")), [], is_foreign=True)
-    if header["run"] and not is_plain(header["run"]):
-        raise ValueError(header["run"])
+    require(not header["run"] or is_plain(header["run"]), "its run is no name")
     grids = [
         tuple(map(tuple, (slab, task, grain, *more)))
         for slab, task, grain, *more in header["grids"]
@@ -138,15 +143,18 @@ def _from_json(path: str, header: dict[str, Any], *entries: dict[str, Any]) -> J
     records = [
         Record(key, units, entry["stored_bytes"])
         for entry in entries
+        if entry == _with_checksum(entry)
         for key in filter(_UNIT_KEYS.fullmatch, entry)
         if (units := Ranges(entry[key]))
     ]
-    return Journal(
+    journal = Journal(
         *(path, header["plan"], header["sources"], header["force"], grids),
-        *(header["run"], int(header["shares"])),
+        *(header["run"], header["shares"]),
         records=records,
         complete=any(entry.get("complete") for entry in entries),
     )
+    require(journal.header["crc32"] == header["crc32"], "its header does not match its checksum")
+    return journal
 
 
 class Progress:

@@ -11,6 +11,7 @@ import numpy as np
 from arraysplit_cli.errors import Refusal, size_text
 from arraysplit_cli.formats.base import MAX_DEPTH
 from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.documents import reading
 from arraysplit_cli.model.layout import DType
 from arraysplit_cli.model.small_floats import dtype_named, is_small_float
 from arraysplit_cli.storage import File
@@ -72,15 +73,13 @@ def read_header(file: File) -> Header:
     if length > MAX_JSON_BYTES:
         limit = size_text(MAX_JSON_BYTES)
         raise Refusal(f"{path} has a header of {size_text(length)}; the limit is {limit}.")
-    try:
+    with reading(f"{path} has a damaged header"):
         entries = parse_json(file.read(_LENGTH_BYTES, length))
         metadata = entries.pop(METADATA, None)
         if not (metadata is None or is_text_map(metadata)):
             raise ValueError(f"its {METADATA} holds something else than text")
         tensors = {name: _tensor(name, entry, start) for name, entry in entries.items()}
         end = start + _end_of(entries)
-    except (RecursionError, ValueError) as error:
-        raise Refusal(f"{path} has a damaged header: {str(error)[:300]}.") from error
     if end > size:
         raise Refusal(f"{path} is truncated: its tensors need {end:,} bytes of {size:,}.")
     if end < size:

@@ -15,6 +15,7 @@ from arraysplit_cli.formats.safetensors.header import (
     parse_json,
 )
 from arraysplit_cli.model.contents import Contents
+from arraysplit_cli.model.documents import reading
 from arraysplit_cli.partition.names import by_number, is_plain
 from arraysplit_cli.storage import is_url, locate
 from arraysplit_cli.storage.links import LinkBounds
@@ -35,14 +36,12 @@ class Index(NamedTuple):
 
 
 def read_index(path: str) -> Index:
-    try:
+    with reading(f"{path} is a damaged index"):
         rest = parse_json(locate(path).read_metadata(MAX_JSON_BYTES) or b"")
         if not (isinstance(rest, dict) and is_text_map(names := rest.pop("weight_map", None))):
             raise ValueError("it has no weight_map from tensors to files")
         if not isinstance(rest.get("metadata") or {}, dict):
             raise ValueError("its metadata is no object")
-    except (RecursionError, ValueError) as error:
-        raise Refusal(f"{path} is a damaged index: {str(error)[:300]}.") from error
     paths = {name: os.path.join(os.path.dirname(path), name) for name in set(names.values())}
     for name in sorted(paths):
         if not all(map(is_plain, name.removeprefix("./").split("/"))):

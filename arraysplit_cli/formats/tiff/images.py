@@ -62,6 +62,8 @@ class Image:
         self.dtype = np.dtype(directory.form.order + page.dtype.char)
         self.attributes = metadata.read(directory, self.dtype, page.samplesperpixel)
         self.shape, self.axes, self.dims = microscopy.axes_of(series, self.attributes)
+        if prod(self.shape) // prod(page.shaped) > file.size:
+            raise damaged(file, "it is too small for the image that it describes")
         plane = tuple(page.shaped[2:])
         self.has_samples = plane[2] > 1 or (self.shape[-3:] == plane and self.axes[-1] != "X")
         if self.shape[-3 if self.has_samples else -2 :] != plane[: 2 + self.has_samples]:
@@ -191,6 +193,8 @@ class TiffStore(Store):
                 """By its offset, a page hangs below the one of this number, or is in the chain."""
                 self.parents |= {page.offset: parent for page, parent in pages}
                 self.ome = microscopy.document_of(self._first, file.path)
+                if self.ome and self.ome.most_planes(self._first) > max(file.size, 2**20):
+                    raise damaged(file, "it is too small for the image that it describes")
                 own = self.ome.for_tifffile() if self.ome else {}
                 self.tiff = tifffile.TiffFile(
                     Stream(file), name="image.tif", _multifile=False, **own

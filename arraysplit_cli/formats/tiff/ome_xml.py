@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import product
-from math import isfinite
+from math import isfinite, prod
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -16,6 +16,7 @@ from arraysplit_cli.conventions import calibration
 from arraysplit_cli.conventions.calibration import COLOURS, KEYS, NAMES, UNITS, WHOLE_XML, rounded
 from arraysplit_cli.conventions.georeference import BAND
 from arraysplit_cli.errors import Refusal
+from arraysplit_cli.formats.tiff.directories import Code, Directory
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.layout import DType
 
@@ -59,6 +60,17 @@ class Document:
         """tifffile would look for the other files, and go by Micro-Manager's own index first."""
         xml = ElementTree.tostring(self.root, "unicode") if self.has_uuids else None
         return {"omexml": xml, "is_mmstack": False} if self._by_page else {}
+
+    def most_planes(self, page: Directory) -> int:
+        """Return how many such pages the largest image would take. tifffile lists them all."""
+        area = prod(page.numbers(Code.WIDTH)[:1] + page.numbers(Code.LENGTH)[:1]) or 1
+        counts = [0]
+        for pixels in set(map(_pixels, self._by_page.values())):
+            x, y, *others = (_number(pixels, f"Size{axis}") or 1 for axis in "XYZCT")
+            counts.append(int(max(x * y / area, 1) * prod(others)))
+            for data in pixels.iterfind("{*}TiffData"):
+                counts += (int(_number(data, key) or 0) for key in ("PlaneCount", "NumPlanes"))
+        return max(counts)
 
     @property
     def lies_elsewhere(self) -> bool:

@@ -15,6 +15,7 @@ from arraysplit_cli.formats.zarr.attributes import (
 from arraysplit_cli.formats.zarr.codecs import BLOSC_SHUFFLES
 from arraysplit_cli.formats.zarr.metadata import Document, Metadata, codec_entry, is_lossy
 from arraysplit_cli.model.contents import Compression, LeaveOut, Variable, base_of
+from arraysplit_cli.model.documents import reading
 from arraysplit_cli.model.elements import TEXT, dtype_text, is_string, is_text, marks, packed
 from arraysplit_cli.model.layout import DType
 
@@ -26,7 +27,8 @@ def new_array(
 ) -> Variable:
     """A new array of Zarr 2 has the `separator` in the names of its chunks."""
     native = variable.native_to("zarr")
-    earlier = Metadata(native["document"]) if native else None
+    with reading(f"the manifest has damaged Zarr metadata for {variable.label}"):
+        earlier = Metadata(native["document"]) if native else None
     # Zarr 2 holds names in xarray's way alone, which has a say in the fill value too.
     gains_names = version == 2 and variable.axes is not None and any(variable.dims)
     gains_names &= DIMENSIONS not in native.get("conventions", ())
