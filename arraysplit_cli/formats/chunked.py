@@ -1,6 +1,6 @@
 """Arrays that are stored as encoded chunks on a regular grid: chunked HDF5, and Zarr."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from itertools import product, tee
 from math import prod
@@ -167,6 +167,17 @@ class CodedArray(ChunkedArray):
     def write(self, box: Box, values: Values) -> None:
         with self._lock:
             self.chunks.put_many(self._encoded(box, values))
+
+    def write_counting(self, box: Box, values: Values, count: Callable[[int], None]) -> None:
+        def counted() -> Iterator[tuple[Shape, EncodedChunk | None]]:
+            left, size = values.size, prod(self.chunk)
+            for chunk in self._encoded(box, values):
+                yield chunk
+                count(step := min(size, left))  # A chunk at the array's end has fewer.
+                left -= step
+
+        with self._lock:
+            self.chunks.put_many(counted())
 
     def _encoded(self, box: Box, values: Values) -> Iterator[tuple[Shape, EncodedChunk | None]]:
         for index, in_box, in_chunk in self._places(box, box.start):

@@ -1,5 +1,6 @@
 """The interface of an array in an open file, which each format implements."""
 
+from collections.abc import Callable
 from typing import Any
 
 from arraysplit_cli.model.box import Box, Shape
@@ -43,6 +44,12 @@ class Array:
     def write(self, box: Box, values: Values) -> None:
         """Store `values` in `box`, which must be made of whole chunks."""
         raise NotImplementedError
+
+    def write_counting(self, box: Box, values: Values, count: Callable[[int], None]) -> None:
+        """Do `write`, and `count` the elements as they are stored. An array that takes long over
+        them does that in steps."""
+        self.write(box, values)
+        count(values.size)
 
     def move(self, box: Box, source: Any, source_box: Box) -> None:
         """Copy without decoding, from an array for which `plan.routes` found a direct route."""

@@ -3,10 +3,13 @@ import pty
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import h5py
 import pytest
 
+from arraysplit_cli.engine.copy.transfer import Transfer
+from arraysplit_cli.formats.chunked import CodedArray
 from tests.support import COMMAND, ROOT, assert_same, load, numbered, refused, run, save, spawn
 
 HOSTILE = "[red]a\x1b[31m\nb:smile:"
@@ -92,3 +95,27 @@ def test_a_list_of_files_is_read_in_any_locale(monkeypatch):
         monkeypatch.setenv(name, value)
     assert spawn("join --files-from list.txt -o out.npy").status == 0
     assert_same(load("out.npy"), numbered(4))
+
+
+@pytest.mark.parametrize("output", ["out.h5", "out.zarr"])
+def test_progress_counts_each_chunk_that_is_compressed(output):
+    """The job is one task, so a count of finished tasks would stay at 0."""
+    counts, transfers, start, encode = [], [], Transfer.__init__, CodedArray._encode
+
+    def begin(self, *arguments):
+        transfers.append(self)
+        start(self, *arguments)
+
+    def note(*arguments):
+        counts.append(sum(transfer.routes.total() for transfer in transfers))
+        return encode(*arguments)
+
+    save("in.npy", values := numbered(60, 32))
+    with (
+        mock.patch.object(Transfer, "__init__", begin),
+        mock.patch.object(CodedArray, "_encode", note),
+    ):
+        report = run(f"convert in.npy -o {output} --chunks 16,16 --compression gzip:6 -j 1 --json")
+    assert counts[-7:] == [16 * 16 * 4 * n for n in range(1, 8)]
+    assert sum(report.json["routes"].values()) == values.nbytes
+    assert_same(load(output), values)

@@ -154,7 +154,7 @@ def new(*arguments):
         return
     os.kill(os.getpid(), 9)
 """
-    with patched(client, "arraysplit_cli.formats.chunked.CodedArray.write", dying):
+    with patched(client, "arraysplit_cli.formats.chunked.CodedArray.write_counting", dying):
         run(f"{SPLITS[job]} -o out {on}")
         client.wait_for_workers(2)
     assert os.path.exists("killed")

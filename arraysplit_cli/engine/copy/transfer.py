@@ -115,26 +115,28 @@ class Transfer:
                 array.move(move.place, stored, move.origin)
         except OSError as error:
             raise self._failure(output, error) from error
-        self._count(move.route, output, move.nbytes)
+        self.routes[move.route] += move.nbytes
+        self.outputs.received(output.file, move.nbytes)
 
     def _copy_values(self, canvas: Canvas, region: Box, targets: Sequence[Target]) -> None:
         plan, boxes = canvas.plan, [box for _, box in targets]
+        itemsize = plan.itemsize
+
+        def count(elements: int) -> None:
+            self.routes[Route.VALUES] += elements * itemsize
+
         parts = self.rearranger.rearrange(canvas.slab(region, boxes))
         for (piece, box), values in zip(targets, parts, strict=True):
             values = convert(values.squeeze(piece.dropped), piece.layout.dtype)
             try:
                 with self._lease(plan.array, piece, box == piece.box) as array:
-                    array.write(piece.local(box), values)
+                    array.write_counting(piece.local(box), values, count)
             except OSError as error:
                 raise self._failure(piece, error) from error
-            self._count(Route.VALUES, piece, values.size * plan.itemsize)
+            self.outputs.received(piece.file, values.size * itemsize)
 
     def _lease(self, array: int, piece: Piece, is_whole: bool) -> AbstractContextManager[Array]:
         return (self.outputs.lease_once if is_whole else self.outputs.lease)(array, piece)
-
-    def _count(self, route: Route, piece: Piece, nbytes: int) -> None:
-        self.routes[route] += nbytes
-        self.outputs.received(piece.file, nbytes)
 
     def _failure(self, piece: Piece, error: OSError) -> SystemRefusal:
         return system_refusal(error, self.outputs.path(piece.file), "write")

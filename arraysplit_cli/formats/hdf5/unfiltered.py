@@ -16,6 +16,7 @@ from arraysplit_cli.formats.hdf5.library import H5, LOCK, cached_under_lock, tra
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.elements import dense, from_bytes, is_dense, opaque, raw_bytes
 from arraysplit_cli.model.layout import Values
+from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage.base import File, Run
 
 _LEAST_CHUNK_BYTES, _MOST_CHUNKS = 2**14, 2**16
@@ -82,6 +83,8 @@ class UnfilteredRows(CodedArray):
         edges = (np.arange(cells.start, cells.stop + 1) * length).clip(box.start[0], box.stop[0])
         offsets = addresses[cells.start : cells.stop] + edges[:-1] % length * self._row_bytes
         return runs_of(out, offsets, np.diff(edges) * self._row_bytes)
+
+    write_counting = Array.write_counting
 
     def write(self, box: Box, values: Values) -> None:
         """A chunk that may be blank, or that the array ends in, takes the usual way."""
