@@ -23,12 +23,14 @@ def usable_cores() -> int:
         )
         if len(quota) == 2 and min(quota) > 0:
             cores = min(cores, ceil(quota[0] / quota[1]))
-    return cores
+    # Slurm may trust a job to keep to what it was given, and enforce nothing.
+    return min(cores, _of_slurm("CPUS_PER_TASK") or _of_slurm("CPUS_ON_NODE") or cores)
 
 
 def group_memory() -> int:
-    """Return the memory of the machine, or of the tightest control group around this process."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()]
+    """Return the memory of the machine, or as much of it as control groups and Slurm allow."""
+    mib = _of_slurm("MEM_PER_NODE") or _of_slurm("MEM_PER_CPU") * _of_slurm("CPUS_ON_NODE")
+    limits = [os.sysconf("SC_PHYS_PAGES") * resource.getpagesize(), mib * 2**20]
     for folder in _control_groups("memory"):
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             limits += _numbers(folder, name)
@@ -58,6 +60,11 @@ def release_free_memory() -> None:
     """Make glibc give back what an earlier job's threads freed, which no later one may reuse."""
     with suppress(AttributeError):  # Only glibc has the call.
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def _of_slurm(name: str) -> int:
+    """Return 0 where Slurm sets no limit."""
+    return int(text) if (text := os.environ.get(f"SLURM_{name}", "")).isdecimal() else 0
 
 
 @cache

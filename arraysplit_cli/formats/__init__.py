@@ -20,8 +20,10 @@ if TYPE_CHECKING:  # The options list the formats, and --help must not wait for 
     from arraysplit_cli.formats.base import Format
 
 _FOR_PARTS = " Give it alone, or list its parts."
+FOLDER_NOTES = r"\.DS_Store|\.snakemake_timestamp"
+"""Other programs leave these files in any folder. They hold nothing of the user's."""
 _ZARR_FILE = re.compile(
-    r"zarr\.json|\.z(array|group|attrs|metadata)|\.DS_Store|c|(c\.)?\d+(\.\d+)*"
+    rf"zarr\.json|\.z(array|group|attrs|metadata)|{FOLDER_NOTES}|c|(c\.)?\d+(\.\d+)*"
 )
 _TENSORS = re.compile(rb'.{4}\0{4}\s*\{\s*(\}\s*$|"[^\0-\x08]{8,}$)', re.DOTALL)
 """safetensors has no signature, but begins with a length and then with JSON."""

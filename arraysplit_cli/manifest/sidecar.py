@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from arraysplit_cli.formats import FOLDER_NOTES
 from arraysplit_cli.model.contents import Attachment
 from arraysplit_cli.partition.names import is_plain
 from arraysplit_cli.storage import AnyPath, locate
@@ -11,7 +12,7 @@ from arraysplit_cli.storage import AnyPath, locate
 SUFFIX = ".sidecar"
 LIST_NAMES = "rows.npy", "order.npy"
 """Version 2 of the manifest had these beside the parts, after the stem and a dot."""
-_OWN_NAME = r"(rows|order)\.npy|(arrays|skeleton)\.(npz|h5)|attachment-\d+|\.DS_Store"
+_OWN_NAME = rf"(rows|order)\.npy|(arrays|skeleton)\.(npz|h5)|attachment-\d+|{FOLDER_NOTES}"
 _OF_ATTACHMENTS = "name", "format", "group", "describes_arrays", "is_data"
 
 

@@ -16,7 +16,7 @@ from arraysplit_cli.engine.copy.checksums import digest
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Observer
 from arraysplit_cli.engine.run import check_destination, run_job
-from arraysplit_cli.errors import Refusal, Unreachable
+from arraysplit_cli.errors import Refusal, SourceChanged, Unreachable
 from arraysplit_cli.limits import release_free_memory
 from arraysplit_cli.manifest import Declared, Manifest, Part, PartArray
 from arraysplit_cli.manifest.recipe import Recipe, RowFile, RowList
@@ -113,7 +113,12 @@ class _ManifestKeeper:
         from arraysplit_cli.commands.verify import find_problems
 
         earlier = _readable(self.path)
-        if earlier is None or not self._is_ours(earlier):
+        if earlier is None:
+            return None
+        if not self._is_ours(earlier):
+            is_alike = (earlier.version, earlier.source) == (manifest.VERSION, self._sources()[0])
+            if is_alike and earlier.stamp != self.sources.stamp:
+                raise SourceChanged(f"{earlier.source} has changed since the split.")
             return None
         missing = Ranges.of(find_problems(self.path, self.driver))
         # A part that is there and is not whole may have been processed, so it takes --force.

@@ -18,7 +18,7 @@ from arraysplit_cli.engine.commit.staging import prepare_stages
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Job, Policy
 from arraysplit_cli.engine.memory import Grids
-from arraysplit_cli.errors import Refusal, UsageError, count_text
+from arraysplit_cli.errors import Refusal, SourceChanged, UsageError, count_text
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.units import Units
 from arraysplit_cli.storage import AnyPath, each, is_url, locate, resolved
@@ -52,6 +52,8 @@ class Destination(ABC):
         self.driver = driver
         self.missing: Ranges | None = None
         """If this very job published here before, these of its outputs are gone."""
+        self._is_outdated = False
+        """Whether the outputs are known to be those of the sources as they once were."""
 
     @cached_property
     def read(self) -> ReadFiles:
@@ -127,7 +129,10 @@ class Destination(ABC):
 
     def is_finished(self) -> bool:
         """Find out whether the outputs exist, and are what this job would make."""
-        self.missing = self.hooks.find_missing() if locate(self.hidden.shown).kind() else None
+        try:
+            self.missing = self.hooks.find_missing() if locate(self.hidden.shown).kind() else None
+        except SourceChanged:
+            self.missing, self._is_outdated = None, True
         return self.missing is not None and not self.missing
 
     @property
@@ -172,7 +177,9 @@ class Destination(ABC):
             fact = f"{os.path.join(self.job.folder, existing[-1])} already exists"
             if len(existing) > 1:
                 fact += f", with {count_text(len(existing) - 1, 'other output')}"
-            if self.policy.resume:
+            if self._is_outdated:
+                fact += ", but its source has changed since, or was touched or copied"
+            elif self.policy.resume:
                 fact += ", but is incomplete or not what this job makes"
             other_way = ", or --append to add to it" if self.could_append else ""
             raise Refusal(f"{fact}. Use --force to replace it{other_way}.")
