@@ -43,6 +43,18 @@ def require_same(found, expected):
         )
 
 
+def require_chosen(outputs, source, kind):
+    """The outputs are each variable by itself, or the winter of all."""
+    import xarray
+
+    whole = xarray.open_dataset(source, mask_and_scale=False, cache=False)
+    expected = [whole[[name]] for name in sorted(whole.data_vars)]
+    if kind == "winter":
+        expected = [whole.isel(time=whole.time.dt.month.isin([12, 1, 2]))]
+    for path, own in zip(outputs, expected, strict=True):
+        xarray.testing.assert_equal(xarray.open_dataset(path, mask_and_scale=False), own)
+
+
 def require_appended(output, archive, day):
     import xarray
 
@@ -145,6 +157,9 @@ def main(kind, source, *arguments):
     outputs = sorted(p for p in Path("out").iterdir() if not p.name.endswith((".json", "rows.npy")))
     if kind == "climate":
         require_months(outputs, source, arguments)
+        return
+    if kind in ("variables", "winter"):
+        require_chosen(outputs, source, kind)
         return
     if kind == "appended":
         require_appended(*outputs, source, *arguments)

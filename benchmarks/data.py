@@ -147,6 +147,15 @@ def months(path, own_packing=False):
         hours += 3 * count
 
 
+def compressed_year(path):
+    """That year in netCDF-4, with a chunk for each map, as climate models write it."""
+    import xarray
+
+    storage = {"zlib": True, "complevel": 1, "chunksizes": (1, 181, 360)}
+    whole = xarray.open_dataset("year.nc", decode_cf=False, cache=False)
+    whole.to_netcdf(path, encoding=dict.fromkeys(whole.data_vars, storage))
+
+
 def year(path):
     """The months of one packing, in one file."""
     shutil.copyfile("months/01.nc", path)
@@ -246,6 +255,7 @@ MAKERS = {
     "months": months,
     "packed-months": lambda path: months(path, own_packing=True),
     "year.nc": year,
+    "year-zip.nc": compressed_year,
     "shards": shards,
     "small-shards": lambda path: shards(path, 1000),
     "tiny-sources": tiny_sources,

@@ -162,6 +162,28 @@ CLIMATE = [
         {"ncks": "ncks_box year.nc 30 70 0 60", "cdo": "cdo_box year.nc 30 70 0 60"},
     ),
     Job(
+        "split a year by variable",
+        ("months", "year.nc"),
+        "split year.nc --by variable -o out",
+        "variables year.nc",
+        {"cdo": "cdo_names year.nc", "xarray": "xarray_names year.nc", "cp": "cp year.nc out"},
+        1,
+    ),
+    *(
+        Job(
+            f"select the winter months of {title}",
+            ("months", *dict.fromkeys(["year.nc", source])),
+            f"convert {source} --select time.month=12,1,2 -o out/whole.nc",
+            f"winter {source}",
+            {"cdo": f"cdo_winter {source} {options}", "xarray": f"xarray_winter {source}"},
+            1,
+        )
+        for title, source, options in [
+            ("a year", "year.nc", ""),
+            ("a compressed year", "year-zip.nc", "-z zip_1"),
+        ]
+    ),
+    Job(
         "append a day to a Zarr store of ten years",
         ("decade.zarr", "next-day.nc"),
         "join next-day.nc --append -o out/whole.zarr",

@@ -317,6 +317,30 @@ def cdo_months(source):
     _become("cdo", "-s", "splitmon", source, "out/")
 
 
+def cdo_names(source):
+    _become("cdo", "-s", "splitname", source, "out/")
+
+
+def xarray_names(source):
+    import xarray
+
+    whole = xarray.open_dataset(source, decode_cf=False, cache=False)
+    for name in whole.data_vars:
+        whole[[name]].to_netcdf(f"out/{name}.nc", format="NETCDF3_64BIT")
+
+
+def cdo_winter(source, *options):
+    _become("cdo", "-s", *options, "selmon,12,1,2", source, "out/whole.nc")
+
+
+def xarray_winter(source):
+    import xarray
+
+    whole = xarray.open_dataset(source, mask_and_scale=False)
+    format = "NETCDF4" if whole.t2m.encoding.get("zlib") else "NETCDF3_64BIT"
+    whole.isel(time=whole.time.dt.season == "DJF").to_netcdf("out/whole.nc", format=format)
+
+
 def ncks_box(source, south, north, west, east):
     box = "-d", f"lat,{south}.,{north}.", "-d", f"lon,{west}.,{east}."
     _become("ncks", "-h", *box, source, "out/whole.nc")

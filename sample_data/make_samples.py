@@ -93,6 +93,32 @@ def make_climate(random: np.random.Generator) -> None:
     climate.to_netcdf(HERE / "climate.nc", encoding=encoding, unlimited_dims=["time"])
 
 
+def make_regional(random: np.random.Generator) -> None:
+    """A day of temperature and rain over Europe, on a grid whose pole is rotated."""
+    import xarray
+
+    rlat, rlon = np.arange(-8.0, 9, 2), np.arange(-14.0, 5, 2)
+    y, x, tilt = np.radians(rlat)[:, None], np.radians(rlon), np.radians(90 - 39.25)
+    lat = np.arcsin(np.sin(y) * np.cos(tilt) + np.cos(y) * np.cos(x) * np.sin(tilt))
+    lon = np.arctan2(np.sin(x), np.cos(x) * np.cos(tilt) - np.tan(y) * np.sin(tilt))
+    pole = {"grid_north_pole_latitude": 39.25, "grid_north_pole_longitude": -162.0}
+    dims, shape, mapping = ("time", "rlat", "rlon"), (4, *lat.shape), {"grid_mapping": "pole"}
+    xarray.Dataset(
+        {
+            "tas": (dims, random.normal(285, 3, shape).astype("f4"), mapping | {"units": "K"}),
+            "pr": (dims, random.exponential(1, shape).astype("f4"), mapping | {"units": "mm"}),
+            "pole": ((), 0, {"grid_mapping_name": "rotated_latitude_longitude"} | pole),
+        },
+        {
+            "time": ("time", [0, 6, 12, 18], {"units": "hours since 2021-07-01"}),
+            "rlat": ("rlat", rlat, {"standard_name": "grid_latitude", "units": "degrees"}),
+            "rlon": ("rlon", rlon, {"standard_name": "grid_longitude", "units": "degrees"}),
+            "lat": (dims[1:], np.degrees(lat), {"units": "degrees_north"}),
+            "lon": (dims[1:], np.degrees(lon) + 18, {"units": "degrees_east"}),
+        },
+    ).to_netcdf(HERE / "regional.nc", format="NETCDF3_CLASSIC", unlimited_dims=["time"])
+
+
 def make_monthly(random: np.random.Generator) -> None:
     """Four months of daily maps as netCDF-3. Each has its own packing and its own epoch."""
     import netCDF4
@@ -205,6 +231,7 @@ if __name__ == "__main__":
         make_shapes,
         make_volume,
         make_climate,
+        make_regional,
         make_monthly,
         make_slide,
         make_cells,

@@ -237,6 +237,10 @@ CLIMATE = [
         "marked.nc holds-mark.nc => holds-mark.nc marked.nc --by-coords",
     ),
     *ways("join in.nc --stack -a x -o out.nc", "a new name", "-a x => -a run", gives=[DATA]),
+    *ways(
+        "join in.nc --select x=1.2 -o out.nc", "The nearest is 1", "--nearest", gives=DATA[:, 1:2]
+    ),
+    *ways("join in.npy --slice 9: -o out.npy", "no rows", "9: => 0:0", gives=DATA[:0]),
     *ways("join bare.nc --select x=0..9 -o out.nc", "Use", "--select x=0..9 => --slice x=0:9"),
     *ways("join in.nc --select data=0..9 -o out.nc", "Use", "--select data=0..9 => --slice 0:9"),
     *ways("split staggered.nc -n 2 -a x_stag", "Name x alone", "x_stag => x", axis=1),
