@@ -81,6 +81,26 @@ def test_the_recipe_for_checkpoints_runs():
     assert_same_tensors(read("ranks/model-00001.safetensors"), model | halves)
 
 
+def test_the_recipes_for_selections_and_variables_run():
+    for name in ("climate.nc", "regional.nc"):
+        shutil.copy(ROOT / "sample_data" / name, ".")
+    run_examples((ROOT / "docs/climate.md").read_text())
+    globe, region = xarray.load_dataset("climate.nc"), xarray.load_dataset("regional.nc")
+    inside = (abs(region.lat - 52) <= 2) & (abs(region.lon - 8) <= 4)
+    box = {
+        dim: slice(n.min(), n.max() + 1)
+        for dim, n in zip(inside.dims, inside.values.nonzero(), strict=True)
+    }
+    for path, expected in {
+        "winters.nc": globe.sel(time=globe.time.dt.season == "DJF", lon=[0, 90, 180]),
+        "point.nc": globe.sel(lat=[48.2], lon=[0], method="nearest"),
+        "box.nc": region.isel(box).isel(time=[0, 2]),
+        "variables/regional-pr.nc": region.drop_vars("tas"),
+        "again.nc": region,
+    }.items():
+        xarray.testing.assert_identical(xarray.load_dataset(path), expected)
+
+
 def test_the_recipe_for_an_archive_runs():
     shutil.copytree(ROOT / "sample_data/monthly", "monthly")
     run_examples((ROOT / "docs/archives.md").read_text())

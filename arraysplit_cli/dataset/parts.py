@@ -128,7 +128,8 @@ class Parts:
         """Return a part, and what it has for each of the `wanted`. Refuse a wrong shape."""
         path = self.path_of(number)
         if (format := self.manifest.parts_format) == "raw" or formats.FORMATS[format].is_table:
-            (name, stored), *_ = self.manifest.stored.items()
+            name = wanted[0].name if wanted else next(iter(self.manifest.stored))
+            stored = self.manifest.stored[name]
             shape = self._tilings[name].stored_shape(number)
             with naming(path, "read"):
                 contents = formats.load(format).describe_as(path, shape, stored.dtype)

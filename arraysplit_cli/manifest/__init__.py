@@ -206,6 +206,8 @@ def _cut_from_json(entry: dict[str, Any]) -> Cut:
 def _own_cuts_to_json(own: OwnCuts) -> dict[str, Any]:
     if own.home is not None:
         return {"part": own.home}
+    if own.homes is not None:
+        return {"parts": own.homes}
     cuts = []
     for spans, axis in zip(own.spans, own.axes, strict=True):
         edges, starts, stops = map(list, (spans.edges, spans.starts, spans.stops))
@@ -218,6 +220,8 @@ def _own_cuts_to_json(own: OwnCuts) -> dict[str, Any]:
 def _own_cuts_from_json(entry: dict[str, Any]) -> OwnCuts:
     if "part" in entry:
         return OwnCuts(home=entry["part"])
+    if "parts" in entry:
+        return OwnCuts(homes=entry["parts"])
     spans = [
         Spans(
             e := cut["edges"], cut.get("starts", e[:-1]), cut.get("stops", e[1:]), cut["left_out"]

@@ -129,7 +129,7 @@ _ARRAY = {
     "native_axes?": [_ANY_AXIS],
     "packed?": {"attributes": _ATTRIBUTES},
     "cut_axes": [_ANY_AXIS],
-    "own_cuts?": Either({"part": COUNT}, _OWN_CUTS),
+    "own_cuts?": Either({"part": COUNT}, {"parts": [COUNT]}, _OWN_CUTS),
     "in_source?": {"shape": [COUNT]},
     "in_parts?": {"name": _is_path},
 }
@@ -250,7 +250,7 @@ def _fits_cuts(array: Mapping[str, Any], cut_count: int, part_count: int) -> boo
     if len(axes) != cut_count or any(n is not None and n >= len(array["shape"]) for n in named):
         return False
     if "cuts" not in own:
-        return bool(own.get("part", 0) < part_count)
+        return all(part < part_count for part in own.get("parts", [own.get("part", 0)]))
     return prod(len(cut["edges"]) - 1 for cut in cuts) == part_count and all(
         len(cut[key]) == len(cut["edges"]) - 1
         for cut in cuts

@@ -50,6 +50,8 @@ SUBSET = {
     "--slice ::-1": UNORDERED,
     "--slice 1=::2": PLAIN | {"anndata", "csc"},
     "--select time=2000-02..2000-04": CLIMATE,
+    "--select time.month=4,2..3": CLIMATE,
+    "--select time=2000-02-09,2000-02-15.. --nearest": CLIMATE,
     "--take indices.txt": UNORDERED,
     "--unpack": CLIMATE,
     "--cast float32": ALL,
@@ -73,6 +75,7 @@ RULES = {
     "--max-bytes LIMIT": ALL,
     "--by labels.txt": UNORDERED,
     "--by month": CLIMATE,
+    "--by variable": CLIMATE | {"hdf5", "npz"},
 }
 SHARED = STORAGE | RUNNING
 OPTIONS = {

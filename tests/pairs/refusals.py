@@ -22,6 +22,7 @@ CLASHES = [
     (("--stride",), ("--sections", *UNEVEN_RULES, "--overlap", "--align", "--squeeze", "--names")),
     (("--by ",), ("--align", "--stratify", "--group-by")),
     (("--by month",), ("--shuffle", "--axis", "--take", "--slice ::-1")),
+    (("--by variable",), ("--shuffle", "--axis", "--overlap", "--pad", "--together")),
     (("--group-by",), ("--max-bytes", "--exact", "--align", "--drop-last", "--squeeze")),
     (("--squeeze",), ("--overlap", "--names", "--chunks", "--shards")),
     (("--drop-last",), ("--exact",)),

@@ -235,7 +235,7 @@ def test_join(case, given):
     if not given.keys() & {"--dry-run", "--fill-missing", "--append"} and report["format"] != "raw":
         flags = "--axis --stack --sort --no-sort --by-coords --duplicates --dataset --exclude"
         flags += " --from --blend --trim --dims --transpose"
-        shared = words(given, *f"{flags} --slice --select --take --unpack --cast".split())
+        shared = words(given, *f"{flags} --slice --select --nearest --take --unpack --cast".split())
         described = "" if sources == ["parts"] else files.DESCRIPTIONS.get(case.kind, "")
         run(f"verify {report['output']} --source {' '.join(sources)} {shared} {described}")
 
@@ -275,7 +275,11 @@ def test_split(case, given):
 def check_split(case, given, report, chosen, kept, axes):
     """Return what the last part holds, unless this is a dry run."""
     parts, axis = report["parts"], axes[0]
-    cuts = {each: edges_of(given, report, chosen.shape[each], each) for each in axes}
+    if given.get("--by") == "variable":  # The file has one, so its part is all of it.
+        given = {flag: value for flag, value in given.items() if flag != "--by"}
+        cuts = {axis: [0, chosen.shape[axis]]}
+    else:
+        cuts = {each: edges_of(given, report, chosen.shape[each], each) for each in axes}
     positions = [np.arange(*span) for span in pairwise(cuts[axis])]
     if given.keys() & {"--shuffle", "--stratify", "--group-by"} or "labels" in given.get(
         "--by", ""

@@ -12,7 +12,7 @@ from arraysplit_cli.commands.outputs import for_target
 from arraysplit_cli.commands.settings import Report
 from arraysplit_cli.commands.split.planning import Split, plan_splits
 from arraysplit_cli.commands.split.publishing import check_destination_of, write_together
-from arraysplit_cli.commands.split.split_options import SplitOptions, Uncut
+from arraysplit_cli.commands.split.split_options import Rules, SplitOptions, Uncut
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.dataset import Dataset
@@ -24,15 +24,18 @@ from arraysplit_cli.errors import NoSuchAxes, Refusal, UsageError, about
 from arraysplit_cli.formats import FORMATS
 from arraysplit_cli.limits import release_free_memory
 from arraysplit_cli.manifest.recipe import Joining, Recipe
-from arraysplit_cli.model.bindings import Axis
+from arraysplit_cli.model.bindings import Axis, Dimension
 from arraysplit_cli.model.contents import Warn
-from arraysplit_cli.partition.cuts import Indices
+from arraysplit_cli.partition.cuts import Indices, Size
 from arraysplit_cli.storage import locate, resolved
 
 if TYPE_CHECKING:
     from arraysplit_cli.commands.split.max_bytes import CappedSplit
 
 _NAME_BYTES = 300
+
+VARIABLE = "variable"
+"""Under --by variable, the cut falls on a dimension of this name, which no array has."""
 
 Group = Sequence[Sequence[str] | Dataset]
 """These sources get the same rows and cuts. Each is a file, a manifest or files taken as one."""
@@ -79,6 +82,12 @@ def _planned(
             starts = periods.find(dataset, dimension, rules.period, rules.needs_bounds)
         rules = rules._replace(per_axis=[Indices(tuple(starts.values())[1:])])
         options = options._replace(naming=options.naming._replace(periods=list(starts)))
+    if sources[0][1][0].name == VARIABLE and not sources[0][1][0].bindings:
+        from arraysplit_cli.commands.split.variables import names_in
+
+        rules = Rules([Size(1)])
+        naming = options.naming._replace(variables=names_in(dataset))
+        options = options._replace(rules=rules, naming=naming)
     if options.rows.seed is not None or any((*options.rows[1:], rules.labels)):
         from arraysplit_cli.commands.split.labels import row_order_of
 
@@ -146,6 +155,14 @@ def _opened(
         if paths[1:] and not names_split(paths):
             recipe, usual, axes = _way_of_joining(paths, recipe, options, warn)
         dataset = open_source(paths, recipe, resources, warn, usual)
+    if (typed := options.rules.labels or "").lower() == VARIABLE:
+        from arraysplit_cli.commands.split import variables
+
+        if variables.names_no_labels(dataset, typed):
+            variables.check(dataset, options, is_alone)
+            dataset = with_subset(dataset, axes, resources, warn, are_new=True)
+            dataset = for_target(dataset, (), options.settings.target)[0]
+            return dataset, [Dimension(VARIABLE, len(variables.names_in(dataset)))]
     is_uneven = False
     if dataset.contents.is_checkpoint:
         from arraysplit_cli.commands.split.checkpoints import cuts_each_by_itself, dealt_whole
