@@ -109,19 +109,32 @@ class TakeColumns(_ByKeys):
             if self.kept[first] == self.kept[last]:
                 continue
             places, new, _ = self._chosen(self.keys.of_rows(read, first, last), first, last)
+            if self.gives == "keys":
+                new = self._in_order(new, first, last) if self.sorts else new
+                found.append(new.astype(self.dtype, copy=False))
+                continue
             if self.sorts:
-                order = _sorting(self._rows(first, last)[places] * len(self.picks) + new)
-                places, new = places[order], new[order]
-            is_keys = self.gives == "keys"
-            found.append(
-                new.astype(self.dtype) if is_keys else self._values(read, first, last)[places]
-            )
+                places = places.take(_sorting(self._ranks_of_rows(first, last) + new))
+            found.append(self._values(read, first, last).take(places, 0))
         skipped = start - int(self.kept[low])
         return np.concatenate(found)[skipped : skipped + stop - start]
 
+    def _ranks_of_rows(self, first: int, last: int) -> Values:
+        """Return for each kept entry what, added to its key, ranks it among those of all rows."""
+        ranks = np.arange(last - first) * len(self.picks)
+        dtype = index_dtype(int(ranks[-1]) + len(self.picks))
+        return ranks.astype(dtype).repeat(np.diff(self.kept[first : last + 1]))
+
+    def _in_order(self, keys: Values, first: int, last: int) -> Values:
+        rows = self._ranks_of_rows(first, last)
+        return np.asarray(np.sort(rows + keys) - rows)
+
     def _chosen(self, keys: Values, first: int, last: int) -> tuple[Values, Values, int]:
         """Return the places of the kept entries, their new keys, and how many the diagonal cost."""
-        if isinstance(picks := self.picks.indices, range):
+        if isinstance(picks := self.picks.indices, range) and picks == range(len(picks)):
+            places = np.flatnonzero(keys < len(picks))
+            new = keys.take(places).astype(index_dtype(len(picks)), copy=False)
+        elif isinstance(picks, range):
             new, rest = keys.astype(np.int64) - picks.start, np.zeros(1, np.int64)
             if picks.step != 1:
                 new, rest = np.divmod(new, picks.step)
@@ -149,7 +162,9 @@ def _sorting(ranks: Values) -> Values:
     bits = len(ranks).bit_length()
     if int(ranks.max(initial=0)).bit_length() + bits > 63:
         return np.argsort(ranks, kind="stable")
-    (packed := (ranks << bits) | np.arange(len(ranks))).sort()
+    packed = np.left_shift(ranks, bits, dtype=np.int64)
+    packed |= np.arange(len(ranks))
+    packed.sort()
     packed &= 2**bits - 1
     return np.asarray(packed)
 

@@ -87,7 +87,9 @@ def test_rows_and_columns_can_be_picked_in_small_slabs(how, genes, form):
     found = cells.read("out.h5ad")
     expected = anndata.concat(samples, join=JOINS[how])[[7, 0, 3, 9], 1:]
     assert list(found.var_names) == list(expected.var_names)
-    assert_same_matrix(found.X, dense(expected.X), form)
+    assert_same_matrix(
+        found.X.sorted_indices() if form == "csc" else found.X, dense(expected.X), form
+    )
 
 
 @pytest.mark.parametrize(("form", "how"), quick_pairs(FORMS, JOINS))

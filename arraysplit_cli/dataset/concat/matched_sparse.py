@@ -36,7 +36,7 @@ class Renumber:
     def apply(self, values: Values, out: Values) -> None:
         if values.size and not 0 <= values.min() <= values.max() < len(self.places):
             raise unfit_at(values, (values < 0) | (values >= len(self.places)), "which is no index")
-        out[...] = self.places.take(values)
+        self.places.astype(out.dtype, copy=False).take(values, out=out, mode="clip")
 
     def facts(self) -> Any:
         return ["renumber", checksum(self.places)]
@@ -71,12 +71,10 @@ class MatchedMatrix(Matrix):
         elif self._columns:
             self._keep_sorted(self._columns)
         elif self._rows:
-            # Columns are picked while the rows lie as stored, unless that mixes two inputs.
-            if columns is None or columns.ascends:
-                super().pick(None, columns, None)
-                columns = None
-            self._gather(self._rows, rows)
-            rows = None
+            # The columns are picked while the rows lie as stored. Afterwards that would read at
+            # random, so keys that a reordering mixes between the inputs stay unsorted.
+            super().pick(None, columns, None)
+            return self._gather(self._rows, rows)
         return super().pick(rows, columns, edges)
 
     def _renumber(self, match: Match) -> None:
