@@ -8,6 +8,7 @@ import numpy as np
 
 from arraysplit_cli.conventions.cf.coordinates import (
     coordinate_of,
+    is_text_in_rows,
     is_text_time,
     is_time,
 )
@@ -30,6 +31,8 @@ def number_blocks(dataset: Dataset, variable: Variable) -> Iterator[tuple[Values
         elif variable.dtype.kind in "iuf":
             yield decoded(variable, values)
         else:
+            if is_text_in_rows(variable):
+                values = values.view(f"S{values.shape[1]}")[:, 0]
             is_text = variable.dtype.kind in "SO"
             texts = map_elements(string_text, values.astype(object)) if is_text else values
             yield texts, np.zeros(len(values), bool)

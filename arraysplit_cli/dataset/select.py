@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.conventions.cf.coordinates import best_times, is_text_time, is_time
+from arraysplit_cli.conventions.cf.coordinates import best_times, is_text_in_rows, is_time
 from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.dataset import Dataset, longitudes
 from arraysplit_cli.dataset.coordinate_values import (
@@ -17,8 +17,9 @@ from arraysplit_cli.dataset.coordinate_values import (
 )
 from arraysplit_cli.dataset.matching import offsets_from, within_any, wraps
 from arraysplit_cli.errors import Refusal, UsageError, list_text, suggestion
+from arraysplit_cli.formats.conversion import NOT_A_COORDINATE
 from arraysplit_cli.manifest.recipe import Pick, Wrap
-from arraysplit_cli.model.contents import Variable, base_of
+from arraysplit_cli.model.contents import Variable, base_of, child_of, parent_of
 from arraysplit_cli.model.index_map import BLOCK, IndexMap
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.selections import Ends, items_of, name_and_field
@@ -27,9 +28,12 @@ from arraysplit_cli.model.selections import Ends, items_of, name_and_field
 def selected(dataset: Dataset, name: str, text: str) -> tuple[Pick, Wrap | None]:
     """`name` is that of a dimension or of any array with one axis, or a field of a time."""
     name, field = _name_and_field(dataset, name)
-    schema, path = dataset.contents.schema, column_array(dataset, name.strip("/"))
+    schema, path = (
+        dataset.contents.schema,
+        _as_in_hdf5(dataset, column_array(dataset, name.strip("/"))),
+    )
     column, along = dataset.variables.get(path), schema.dimensions_of(path)
-    is_column = column and (len(column.shape) == 1 or is_text_time(column))
+    is_column = column and (len(column.shape) == 1 or is_text_in_rows(column))
     if schema and "/" in path and not column:
         raise UsageError(f"--select needs {path}, which the file lacks or the job leaves out.")
     if column and column.has_values and not (is_column or schema):
@@ -55,6 +59,12 @@ def selected(dataset: Dataset, name: str, text: str) -> tuple[Pick, Wrap | None]
     if not len(rows := np.flatnonzero(np.isin(dataset.values(path), found.indices))):
         raise Refusal(f"--select {name}={text} selects nothing: no row that is left has that.")
     return Pick(dimension, IndexMap(rows)), None
+
+
+def _as_in_hdf5(dataset: Dataset, path: str) -> str:
+    """Rows of characters that are named as their dimension have a prefix there."""
+    found = dataset.variables.get(child_of(parent_of(path), NOT_A_COORDINATE + base_of(path)))
+    return found.name if found and is_text_in_rows(found) else path
 
 
 def matching_values(

@@ -31,6 +31,8 @@ def test_the_labels_of_a_stack_are_its_coordinate(kind, output, given, labels):
     xarray.testing.assert_equal(read(output), expected)
     assert_same(read(output).tas.sel(member=labels[1]), field("tas", 100).tas)
     run(f"verify {output} --stack --label member{given} --source", *paths)
+    run(f"convert {output} --select member={labels[2]} -o one-{output}")
+    xarray.testing.assert_equal(read(f"one-{output}"), expected.isel(member=[2]))
 
 
 @pytest.mark.skipif(not shutil.which("cdo"), reason="needs CDO")
@@ -67,6 +69,15 @@ def test_a_stack_that_its_coordinate_sorts_keeps_its_labels():
     run("join b.nc a.nc --stack -a time --label file -o out.nc")
     assert list(read("out.nc").file.values) == ["a", "b"]
     assert_same(read("out.nc").time, TIMES[:2])
+
+
+@pytest.mark.parametrize("output", ["out.nc", "out.zarr"])
+def test_a_member_with_a_longer_label_is_appended_once(output):
+    first, second, _ = members()
+    for path, label in ((first, "r9"), (second, "r10"), (second, "r10")):
+        run(f"join {path} --stack --label member={label} --append -o {output}")
+    expected = xarray.concat([read(first), read(second)], "member")
+    xarray.testing.assert_equal(read(output), expected.assign_coords(member=["r9", "r10"]))
 
 
 def test_labels_can_be_selected_and_are_not_cast():
@@ -111,6 +122,7 @@ def test_one_file_may_be_listed_under_two_labels(output):
         ("--label a,b,c -o out.nc", "begin with a name", 2),
         ("-a m --label lat -o out.nc", "has lat already", 1),
         ("--label m -o out.npy", "no place for --label", 2),
+        ("--label m -o out.safetensors", "holds no text", 2),
         ("--label m -o out.tif", "no place for --label", 2),
     ],
 )

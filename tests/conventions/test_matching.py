@@ -113,6 +113,14 @@ def test_a_dense_matrix_can_be_filled_and_keep_its_dtype():
     np.testing.assert_array_equal(cells.read("out.h5ad").X, expected, strict=True)
 
 
+def test_an_archive_gains_the_genes_of_what_is_appended():
+    samples = [sample(n, own, "csr", False) for n, own in enumerate(GENES["overlapping"])]
+    for path in written(samples):
+        run(f"join {path} --match union --append -o out.h5ad")
+    expected = anndata.concat(samples, join="outer").to_df()
+    pd.testing.assert_frame_equal(cells.read("out.h5ad").to_df(), expected)
+
+
 def test_the_genes_that_are_lost_are_counted():
     paths = written([sample(n, own, "csr", False) for n, own in enumerate(GENES["ascending"])])
     assert "3 names of var" in left_out("join --match intersection --dry-run -o out.h5ad", *paths)

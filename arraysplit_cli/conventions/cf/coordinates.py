@@ -245,6 +245,11 @@ def is_duration(variable: Variable) -> bool:
     return bool(units and variable.dtype.kind in "iuf" and _DURATIONS.fullmatch(units))
 
 
+def is_text_in_rows(variable: Variable) -> bool:
+    """netCDF's classic model holds each text as a row of characters."""
+    return variable.dtype == "S1" and len(variable.shape) == 2
+
+
 def is_text_time(variable: Variable) -> bool:
     """WRF writes each date as a row of characters."""
     is_named = base_of(variable.name) == "Times" and variable.dtype == "S1"

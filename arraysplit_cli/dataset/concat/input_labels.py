@@ -233,6 +233,8 @@ def labels_for(dataset: Dataset, format: str) -> Dataset:
         return dataset
     name, dim = variable.name, variable.dim(0)
     is_netcdf = dim and all(all(own.dims) for own in dataset.contents.arrays)
+    if format == "safetensors":
+        raise UsageError("safetensors holds no text. Give --label numbers, or use --format npz.")
     if format == "zarr":
         return dataset.with_arrays({name: (variable.with_dtype(TEXT), dataset.arrays[name])})
     if format != "netcdf3" and not (format == "hdf5" and is_netcdf):

@@ -33,7 +33,10 @@ def join_listed(paths: Sequence[str], recipe: Recipe, warn: Warn) -> Dataset:
     survey = Survey(paths, recipe._replace(choice=recipe.choice._replace(needs=needs)), warn)
     first, joining = survey.contents, survey.joining
     if joining.match and not first.schema:
-        raise UsageError(f"--match is for AnnData, which {paths[0]} is not. See --by-coords.")
+        raise UsageError(
+            "--match is for AnnData, in the inputs and in the output. To place files by their "
+            "coordinates, see --by-coords."
+        )
     if joining.stack:
         return _stack(survey)
     if recipe.choice.members:
