@@ -14,6 +14,7 @@ import zarr
 
 from arraysplit_cli.storage.remote import clients
 from tests.buckets import servers, services
+from tests.buckets.fixtures import on
 from tests.buckets.servers import Answer, error
 from tests.buckets.test_jobs import SOURCES, VALUES, read
 from tests.support import (
@@ -159,6 +160,7 @@ def test_wrong_addresses(bucket, line, text):
 
 
 @pytest.mark.heavy
+@on("moto")
 def test_every_page_of_a_listing_counts(bucket, proxy):
     def in_pages(handler, request, body):
         handler.path += "&max-keys=3" if request.method == "LIST" else ""
@@ -244,6 +246,7 @@ def test_a_signature_is_sent_and_is_never_shown_or_stored(web, name):
         assert failure.status == 1 and "hush" not in failure.out + failure.err
 
 
+@on("moto")
 def test_anonymous_signs_nothing(bucket, proxy):
     source = bucket.upload(save("in.npy", VALUES))
     bucket.client.put_object_acl(Bucket=bucket.name, Key="in.npy", ACL="public-read")
@@ -251,6 +254,7 @@ def test_anonymous_signs_nothing(bucket, proxy):
     assert proxy.log and not any("authorization" in request.headers for request in proxy.requests())
 
 
+@on("moto")
 def test_a_profile_gives_keys_region_and_endpoint(bucket, proxy, monkeypatch):
     source = bucket.upload(save("in.npy", VALUES))
     for name in bucket.settings:

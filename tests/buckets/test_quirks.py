@@ -1,7 +1,9 @@
 """What services do unlike the servers that the other tests use, as their documents describe it."""
 
+import json
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
 from itertools import count
 from pathlib import Path
@@ -15,7 +17,7 @@ import zarr
 from arraysplit_cli.errors import Unreachable
 from arraysplit_cli.storage import locate
 from arraysplit_cli.storage.remote.pieces import PieceFile
-from tests.buckets.fixtures import on
+from tests.buckets.fixtures import on, on_real_servers
 from tests.buckets.servers import Answer, error
 from tests.buckets.test_faults import LARGE, dropped, one_line, striking
 from tests.buckets.test_force import NEW, OLD, fetched
@@ -161,6 +163,20 @@ def test_a_list_that_breaks_off_gives_each_key_once(bucket, is_sorted):
                 list(files)
 
 
+@on_real_servers
+def test_a_real_list_of_many_pages_breaks_off_and_is_deleted(bucket, proxy):
+    """A server that keeps folders may list c/1/0 before c/1.0, where S3 would not."""
+    keys = [f"c/{number // 4}{'/.-0'[number % 4]}x" for number in range(2100)]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda key: bucket.put(f"in/{key}", b"1"), keys))
+    proxy.fault = striking(dropped, lambda request: "continuation-token" in request.query, 1)
+    with mock.patch("arraysplit_cli.storage.remote.retries.PATIENCE_SECONDS", 60):
+        assert sorted(key for key, _ in locate(bucket / "in").files()) == sorted(keys)
+    proxy.fault = lambda request, answer: answer()
+    locate(bucket / "in").remove()
+    assert not bucket.versions()
+
+
 def with_headers(server, headers):
     def fault(request, answer):
         return (found := answer())._replace(headers=found.headers | headers())
@@ -206,6 +222,10 @@ def unlisted(web):
 def test_a_store_is_read_where_absent_names_are_denied(unlisted, version):
     group = zarr.create_group("in.zarr", zarr_format=version)
     group.create_array("data", data=OLD + 1, chunks=(6, 4))
+    if version == 2:  # Most writers leave out the usual separator.
+        document = json.loads((path := Path("in.zarr/data/.zarray")).read_text())
+        del document["dimension_separator"]
+        path.write_text(json.dumps(document))
     zarr.consolidate_metadata("in.zarr")
     run(f"join {unlisted.url}/in.zarr -o out.h5")
     assert_same(load("out.h5", "data"), OLD + 1)

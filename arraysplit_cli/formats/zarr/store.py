@@ -209,7 +209,9 @@ class ZarrStore(Store):
                 name, is_folder, _ = next(entries, ("", False, False))
             except NoListing:
                 name = "/".join("0" * len(document["shape"]))
-                is_folder = (self.root / path / name).is_file()
+                is_flat = (self.root / path / name.replace("/", ".")).is_file()
+                # A server may deny what it lacks, so the usual name is asked for first.
+                is_folder = not is_flat and (self.root / path / name).is_file()
             if is_folder or (name.isdigit() and _is_broken_link(self.root / path / name)):
                 document = document | {"dimension_separator": "/"}
         return Metadata(nczarr.with_true_shape(document))
