@@ -34,9 +34,10 @@ def apart(dataset: Dataset, selects: Selects) -> tuple[Selects, list[Selects]]:
         variable = dataset.variables.get(name.strip("/"))
         if variable and variable.has_values and variable.dtype.kind in "iuf":
             is_position = _is_northing(variable) or goes_round(variable)
-            is_point = is_position and dataset.recipe.subset.is_nearest and _is_single(text)
+            is_point = dataset.recipe.subset.is_nearest and _is_single(text)
+            is_point &= is_position or _is_projected(variable)
             is_curved = _is_curved(dataset, variable, is_position)
-            if is_curved or (is_point and len(variable.shape) == 1 and variable.dims):
+            if is_curved or (is_point and len(variable.shape) == 1):
                 by_cells.setdefault((variable.shape, variable.dims), []).append((name, text))
     places: list[Selects] = [own for (shape, _), own in by_cells.items() if shape[1:] or own[1:]]
     return [pair for pair in selects if not any(pair in own for own in places)], places
@@ -44,6 +45,11 @@ def apart(dataset: Dataset, selects: Selects) -> tuple[Selects, list[Selects]]:
 
 def _is_northing(variable: Variable) -> bool:
     return is_latitude(variable) or text_attribute(variable, "standard_name") == "latitude"
+
+
+def _is_projected(variable: Variable) -> bool:
+    is_named = base_of(variable.name).lower() in ("x", "y", "easting", "northing")
+    return is_named or text_attribute(variable, "standard_name").startswith("projection_")
 
 
 def _is_single(text: str) -> bool:
@@ -79,7 +85,8 @@ def around(dataset: Dataset, place: Selects) -> Dataset:
         raise cells.refusal(is_point)
     first = cells.variables[0]
     axes = range(len(first.shape))[-2:]
-    names = [first.dim(axis) or axis - len(first.shape) for axis in axes]
+    # With no names, maps have their grid last, and lists have their stations first.
+    names = [first.dim(axis) or (axis - len(first.shape) if axes[1:] else 0) for axis in axes]
     for name, axis in zip(names, axes, strict=True):
         (dimension,) = find_dimensions(dataset.contents, [name], dataset.recipe.choice.copies)
         if dimension.axis(first.name) != axis:

@@ -17,7 +17,8 @@ from arraysplit_cli.model.tiling import Spans
 
 _INDEX_BYTES = 48
 """Sorting and finding one index takes this much memory."""
-_MOST_RUNS = 4096
+MOST_RUNS = 4096
+"""Indices that lie in more runs than this are gathered, and not made into tiles."""
 
 
 class Take(LazyArray):
@@ -113,7 +114,7 @@ def with_movable_chunks(array: LazyArray, output: Layout) -> LazyArray:
         return array
     indices = rows.part(0, len(rows)).astype(np.int64)
     bounds = np.flatnonzero(np.diff(indices, prepend=-2, append=-2) != 1).tolist()
-    if len(bounds) > _MOST_RUNS:
+    if len(bounds) > MOST_RUNS:
         return array
     runs = [range(int(indices[a]), int(indices[b - 1]) + 1) for a, b in pairwise(bounds)]
     return in_runs(array.below, axis, runs)

@@ -167,6 +167,12 @@ def test_the_nearest_station_is_nearest_on_the_sphere():
     assert chosen("lat=80,lon=179.9 --nearest").lon.values.tolist() == [-175]
 
 
+def test_the_nearest_point_of_a_plain_list_is_nearest_in_both_coordinates():
+    np.savez("in.npz", x=[0.0, 1, 5], y=[9.0, 1, 0], t=numbered(3, 2))
+    run("convert in.npz --select x=0,y=0 --nearest -o out.npz")
+    assert_same(load("out.npz", "t"), numbered(3, 2)[[1]])
+
+
 def curved(west, times=None):
     """A grid that is turned against the meridians, with WRF's names and one staggered wind."""
     y, x = np.mgrid[:20, :30].astype("f4")

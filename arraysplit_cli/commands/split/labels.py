@@ -123,7 +123,7 @@ def _in_file(
             v.name.removesuffix("/codes") for d in datasets for v in d.contents.arrays if v.name
         ]
         known += (each for table in datasets for each in table.table_form.get("columns", ()))
-        periods = ["year", "month", "day", "hour", "decade", "season", "week"]
+        periods = ["year", "month", "day", "hour", "decade", "season", "week", "variable"]
         nor = "period, array or file" if option == "--by" else "array of the source, and no file"
         close = suggestion(name.strip("/"), known + periods if option == "--by" else known)
         listed = "".join(f" {columns.columns_text(d)}" for d in datasets if d.table_form)

@@ -36,20 +36,19 @@ from arraysplit_cli.formats.conversion import NOT_A_COORDINATE
 from arraysplit_cli.lazy import LazyArray
 from arraysplit_cli.lazy.elementwise import Map
 from arraysplit_cli.lazy.stored import Stored
+from arraysplit_cli.lazy.take import MOST_RUNS, in_runs
 from arraysplit_cli.manifest.recipe import Joining, Recipe, Subset
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.box import replaced
 from arraysplit_cli.model.contents import Contents, Variable, Warn, base_of
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.layout import DType, Values
-from arraysplit_cli.model.tiling import Spans, Tiling
+from arraysplit_cli.model.tiling import Tiling
 from arraysplit_cli.plan import Plan
 
 _RECORD_BYTES = 96
 """Matching and ordering one value of the coordinate takes this much memory."""
 _LEAST_CHUNK_BYTES = 4096
-_MOST_RUNS = 4096
-"""Records that lie in more runs than this are gathered by their indices."""
 _CHOOSE = "To replace such records, give --duplicates last. To keep them, --duplicates first."
 _ADD_ALL = "To add all the records as they are listed, give --no-sort."
 
@@ -344,29 +343,12 @@ def _taken(dataset: Dataset, dimension: Dimension, order: Values) -> Dataset:
     for name in filter(dimension.bindings.__contains__, taken.variables):
         array, old = taken.arrays[name], dataset.arrays[name]
         is_simple = list(array.maps.values()) == [rows] and isinstance(old, Stored | Map)
-        if is_simple and len(bounds) <= _MOST_RUNS and not old.tiling.spans[0].has_gaps:
+        if is_simple and len(bounds) <= MOST_RUNS and not old.tiling.spans[0].has_gaps:
             runs = [range(order[a], order[b - 1] + 1) for a, b in pairwise(bounds)]
-            array = _in_runs(old, dimension.bindings[name].axis, runs)
+            array = in_runs(old, dimension.bindings[name].axis, runs)
         storage = dataset.variables[name].storage
         changed[name] = replace(taken.variables[name], storage=storage), array
     return taken.with_arrays(changed)
-
-
-def _in_runs(array: LazyArray, axis: int, runs: Sequence[range]) -> LazyArray:
-    """Each piece of a run becomes a tile of its own, which is read from the file that has it."""
-    tiling, old = array.tiling, array.tiling.spans[axis]
-    edges, starts, stops, files = [0], list[int](), list[int](), list[int]()
-    for run in runs:
-        shift = edges[-1] - run.start
-        for file in old.owning(run.start, run.stop):
-            edges.append(min(old.edges[file + 1], run.stop) + shift)
-            starts.append(old.starts[file] + shift)
-            stops.append(old.stops[file] + shift)
-            files.append(file)
-    spans = (*tiling.spans[:axis], Spans(edges, starts, stops), *tiling.spans[axis + 1 :])
-    tiling = replace(tiling, spans=spans, substitutes=dict(enumerate(files)))
-    shape = replaced(array.shape, axis, edges[-1])
-    return array.with_tiles(tiling=tiling, shape=shape).but(shape=shape)
 
 
 def unchanged_length(array: LazyArray, axis: int) -> int:
