@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from math import prod
 from typing import Any
 
@@ -144,6 +145,16 @@ def _head(command: str, report: Report) -> dict[str, Any]:
     return head
 
 
+def _labels_json(counts: Iterator[tuple[str, int]]) -> Iterator[str]:
+    """A part may have a million labels."""
+    yield '"labels": {'
+    separator = ""
+    while some := dict(islice(counts, 1024)):
+        yield separator + json.dumps(some)[1:-1]
+        separator = ", "
+    yield "}, "
+
+
 def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> Iterator[str]:
     """Yield a line for each part, so that a million of them need no memory."""
     job, partition = report.job, report.partition
@@ -183,7 +194,8 @@ def _json(command: str, report: Report, seconds: float, warnings: list[str]) -> 
         held, core = partition.bounds(file)
         part: dict[str, Any] = {"path": job.path(file), "start": held.start, "stop": held.stop}
         part |= {"core_start": core.start, "core_stop": core.stop}
+        yield f"{',' if file else ''}\n    {json.dumps(part)[:-1]}, "
         if report.label_counts:
-            part["labels"] = report.label_counts(file)
-        yield f"{',' if file else ''}\n    {json.dumps(part | contents(file))}"
+            yield from _labels_json(report.label_counts(file))
+        yield json.dumps(contents(file))[1:]
     yield "\n  ]\n}\n"

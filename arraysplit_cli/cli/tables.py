@@ -1,7 +1,7 @@
 """The tables of a dry run."""
 
 from bisect import bisect_right
-from itertools import groupby
+from itertools import groupby, islice
 
 from rich.table import Table
 from rich.text import Text
@@ -190,7 +190,9 @@ def _parts_table(report: Report, partition: Partition, main: int) -> Table:
         size = size_text(job.file_bytes(file))
         cells = [plain(job.names[file]), ranges, *([extra] if margins else []), shape, size]
         if report.label_counts:
-            counts = [f"{label}: {n:,}" for label, n in report.label_counts(file).items()]
-            cells.append(plain(list_text(counts, _SHOWN_LABELS)))
+            counts = report.label_counts(file)
+            text = ", ".join(f"{label}: {n:,}" for label, n in islice(counts, _SHOWN_LABELS))
+            more = sum(1 for _ in counts)
+            cells.append(plain(f"{text} and {more:,} more" if more else text))
         table.add_row(*cells)
     return table

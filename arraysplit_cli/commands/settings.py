@@ -1,6 +1,6 @@
 """What every command that writes is told, and what it answers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from arraysplit_cli.commands.output_storage import Target
@@ -35,7 +35,7 @@ class Report(NamedTuple):
     dry_run: bool
     convention: str | None
     partition: Partition | None = None
-    label_counts: Callable[[int], Mapping[str, int]] | None = None
+    label_counts: Callable[[int], Iterator[tuple[str, int]]] | None = None
     """Where rows were dealt out by labels, this counts each label in a part."""
     has_rows: bool = False
     """Whether the sidecar lists the rows."""

@@ -12,7 +12,6 @@ from arraysplit_cli.conventions.offset_forms import ends_in
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.engine.job import Resources
-from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.lazy import LazyArray
 from arraysplit_cli.lazy.elementwise import Map
@@ -27,6 +26,7 @@ from arraysplit_cli.model.index_map import BLOCK, IndexMap, index_dtype
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.tiling import Spans, grid_index
 from arraysplit_cli.partition import OwnCuts
+from arraysplit_cli.room import check_room
 
 _ROW_BYTES, _PICKED_ROW_BYTES, _COLUMN_BYTES, _CELL_BYTES = 8, 64, 24, 80
 """Planning takes so much for each row, picked row, picked-from column, and block of each part."""
@@ -274,7 +274,7 @@ class Matrix:
         return Keys(self.entries[name], self.ends, self.columns, name)
 
     def _check_room(self, nbytes: int) -> None:
-        check_room(f"keeping track of the rows of {self.ragged.label}", nbytes, self.resources)
+        check_room(f"keeping track of the rows of {self.ragged.label}", nbytes, 2 * nbytes)
 
 
 def _row_lengths(

@@ -5,7 +5,7 @@ import os
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, islice, repeat
 from operator import itemgetter
 from typing import Any
@@ -32,7 +32,7 @@ except ImportError:
     ) from None
 
 _SAMPLE_ROWS, _BLOCK_ROWS = 64, 1024
-_BLOCK_BYTES = 2**19
+_BLOCK_BYTES, _BUFFER_BYTES = 2**19, 2**16
 _PAGE_ROWS = 1024
 """pyarrow puts at least so many cells in a page, however large they are."""
 _BATCHES, _MOST_BATCHES = 8, 256
@@ -152,15 +152,25 @@ class ParquetTable(Table):
         with _explained(f"{self.path} is a damaged Parquet file"), self.path.open() as file:
             stream = io.BufferedReader(Stream(file))
             yield pq.ParquetFile(
-                stream, coerce_int96_timestamp_unit=unit, page_checksum_verification=True
+                stream,
+                coerce_int96_timestamp_unit=unit,
+                page_checksum_verification=True,
+                buffer_size=_BUFFER_BYTES,  # Otherwise a column of a row group is read whole.
+                pre_buffer=False,
             )
 
     @cached_property
     def _batches(self) -> list[_Batch]:
-        """To read all rows in one batch would take twice their memory, and more."""
+        """To read all rows in one batch, or all columns at once, takes far more memory."""
         with self._opened() as file:
-            batches = file.iter_batches(self.shape[0] // _BATCHES + 1, use_threads=False)
-            table = pa.Table.from_batches(batches, file.schema_arrow)
+            schema, count = file.schema_arrow, self.shape[0] // _BATCHES + 1
+            names, columns = schema.names, []
+            are_plain = len(set(names)) == len(names) and "." not in "".join(names)
+            for some in ([name] for name in names) if are_plain else [None]:
+                own = pa.schema(map(schema.field, some)) if some else schema
+                batches = file.iter_batches(count, columns=some, use_threads=False)
+                columns += pa.Table.from_batches(batches, own).columns
+            table = pa.Table.from_arrays(columns, schema=schema)
         if len(table.to_batches()) > _MOST_BATCHES:  # Each row group has dictionaries of its own.
             table = table.combine_chunks()
         if self.form["int96"]:
@@ -176,16 +186,25 @@ class ParquetTable(Table):
         return list(map(_Batch, table.to_batches()))
 
     @cached_property
-    def _row_bytes(self) -> int:
-        """Metadata tells only the encoded size, and a dictionary may hide most of the true one."""
+    def _block_bytes(self) -> Values:
+        """The rows have this mean size in each block. Metadata tells only the encoded size, and a
+        dictionary may hide most of the true one, so cells of variable length are measured."""
+        edges = np.minimum(np.arange(0, self.shape[0] + _BLOCK_ROWS, _BLOCK_ROWS), self.shape[0])
+        sizes = np.zeros(len(edges) - 1)
         with self._opened() as file:
-            some = range(0, file.num_row_groups, file.num_row_groups // 8 + 1)
-            starts = (file.iter_batches(_SAMPLE_ROWS, [n], use_threads=False) for n in some)
-            sizes = [rows.nbytes // len(rows) for each in starts for rows in islice(each, 1)]
-        return int(max(self._encoded_bytes, sum(sizes) // max(len(sizes), 1)))
+            for field in file.schema_arrow:
+                if pa.types.is_dictionary(field.type) or pa.types.is_primitive(field.type):
+                    sizes += 0 if pa.types.is_null(field.type) else field.type.bit_width / 8
+                    continue
+                steps = [(len(own), own.nbytes) for own in _in_blocks(file, field.name)]
+                sizes += np.diff(np.interp(edges, *np.cumsum([(0, 0), *steps], 0).T)) / np.diff(
+                    edges
+                )
+        # The dictionaries of a table's own categories are in the encoded size.
+        return np.maximum(np.ceil(sizes), self._encoded_bytes).astype(int)
 
     def lengths(self, box: Box) -> Values:
-        return np.full(box.shape, self._row_bytes)
+        return self._block_bytes[np.arange(*box.start, *box.stop) // _BLOCK_ROWS]
 
     def take(self, indices: Values) -> Values:
         rows, start = np.empty(len(indices), object), 0
@@ -197,15 +216,24 @@ class ParquetTable(Table):
         return rows
 
     def cells(self, column: int) -> Iterator[str]:
-        name, count = self.form["columns"][column], _BLOCK_BYTES // (self._row_bytes + 1) + 1
+        name = self.form["columns"][column]
         with self._opened() as file:
-            for batch in file.iter_batches(min(count, 2**16), columns=[name], use_threads=False):
+            for batch in _in_blocks(file, name):
                 with _explained(
                     f"the column {name} of {self.path} holds no numbers, texts or times"
                 ):
                     coded = batch[name].cast("large_string").dictionary_encode("encode")
                 texts = [(text or "").strip() for text in coded.dictionary.to_pylist()]
                 yield from map(texts.__getitem__, np.from_dlpack(coded.indices).tolist())
+
+
+def _in_blocks(file: Any, name: str) -> Iterator[Any]:
+    """Yield a column in batches that are small, if its first cells are like the others."""
+    read = partial(file.iter_batches, columns=[name], use_threads=False)
+    nbytes = sum(batch.get_total_buffer_size() for batch in islice(read(_SAMPLE_ROWS), 1))
+    yield from read(
+        min(_SAMPLE_ROWS * _BLOCK_BYTES // (nbytes + 1), 4 * _BLOCK_ROWS) + _SAMPLE_ROWS
+    )
 
 
 def _form_of(file: Any) -> Form:

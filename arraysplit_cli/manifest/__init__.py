@@ -21,6 +21,7 @@ from arraysplit_cli.partition import Cut, OwnCuts, Partition
 from arraysplit_cli.partition.cuts import MAX_PARTS, Windows
 from arraysplit_cli.partition.names import is_plain
 from arraysplit_cli.plan.padding import Padding
+from arraysplit_cli.room import check_room
 from arraysplit_cli.storage import locate
 
 FORMAT = "arraysplit-manifest"
@@ -28,6 +29,8 @@ VERSION = 3
 SUFFIX = ".manifest.json"
 SIDECAR_SUFFIX, LIST_NAMES = kept.SUFFIX, kept.LIST_NAMES
 _MAX_BYTES = 2**30
+_GROWTH = 8
+"""A manifest takes so many times its size while it is parsed."""
 _LINES_AT_ONCE = 256
 
 
@@ -130,6 +133,7 @@ def read(path: str) -> Manifest:
     with naming(path, "read"), locate(path).open() as file:
         if (size := file.size) > _MAX_BYTES:
             raise Refusal(f"{path} has {size_text(size)}; the limit is {size_text(_MAX_BYTES)}.")
+        check_room(f"reading {path}", _GROWTH * size, _GROWTH * size)
         with reading(f"{path} is a damaged manifest"):
             return _from_json(json.loads(file.read(0, size), object_hook=_compacted), path)
 

@@ -4,7 +4,7 @@ The result is an *order*, which lists the row that each row of the parts shows, 
 depends on the length, the edges, the labels and the seed alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -45,14 +45,14 @@ class Labels:
             np.add.at(counts, self.codes[order.part(low, min(low + BLOCK, stop))], 1)
         return counts
 
-    def found_in(self, order: IndexMap, start: int, stop: int) -> dict[str, int]:
-        """Return the labels that occur in a stretch of an order, each with its count."""
+    def found_in(self, order: IndexMap, start: int, stop: int) -> Iterator[tuple[str, int]]:
+        """Yield the labels that occur in a stretch of an order, each with its count."""
         if stop - start < len(self.values):  # There may be a part for each of a million labels.
             codes, counts = np.unique(self.codes[order.part(start, stop)], return_counts=True)
         else:
             counts = self.counts_of(order, start, stop)
             codes, counts = np.flatnonzero(counts), counts[counts > 0]
-        return dict(zip(map(str, self.values[codes]), counts.tolist(), strict=True))
+        return zip(map(str, self.values[codes]), map(int, counts), strict=True)
 
     def first_unlabelled(self, rows: IndexMap | None) -> int | None:
         """Return the first of these rows, or of all, that has no label."""

@@ -9,10 +9,11 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from operator import attrgetter
 
-from arraysplit_cli import formats
+from arraysplit_cli import formats, room
 from arraysplit_cli.engine.job import FileSet
 from arraysplit_cli.errors import Refusal, naming, system_refusal
 from arraysplit_cli.formats.base import Access, Store
+from arraysplit_cli.limits import usable_cores
 from arraysplit_cli.model.box import without
 from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.model.tiling import Piece
@@ -32,7 +33,8 @@ def most_open_files() -> int:
 
 def footprint(*sides: FileSet) -> int:
     """Return the most memory that the open files of these sides hold."""
-    total = 0
+    # Files are closed only between two reads, so each thread may have a large one of its own.
+    total = room.current().largest_file * min(len(sides[0].paths), usable_cores())
     for files in sides:
         names = {kind.format for kind in files.kinds if kind}
         each = max((formats.load(name).footprint for name in names), default=0)

@@ -23,8 +23,8 @@ from arraysplit_cli.storage import File, Location, session
 from arraysplit_cli.storage.base import Status, Stream
 
 _LONG_ROW_BYTES, _MOST_ROW_BYTES = 2**20, 2**26
-_INDEX_BYTES = 28
-"""Finding the rows takes so much memory for each, if some of them are empty."""
+_INDEX_BYTES, _SIFTING_BYTES = 10, 17
+"""Finding the rows takes so much memory for each, and so much more if some of them are empty."""
 
 
 class _Syntax(NamedTuple):
@@ -146,6 +146,7 @@ def _index(
         except csv.Error:  # Many writers of TSV take quotes for plain characters.
             return _index(path, status, syntax._replace(has_quoting=False))
     places = np.frombuffer(edges, np.int64)
+    room.check_room(f"finding the rows of {path}", (0 in is_row) * len(is_row) * _SIFTING_BYTES)
     rows = slice(None) if all(is_row) else np.frombuffer(is_row, bool)
     return syntax, places[:-1][rows], places[1:][rows], is_row
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from arraysplit_cli import room
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Access, Format, Lengths, Store
 from arraysplit_cli.formats.tiff import adapting, writing
@@ -19,6 +20,7 @@ class Tiff(Format):
     def describe(self, path: AnyPath) -> Contents:
         with open_with_mask(path) as store, parsing(store.file):
             contents = describe(store, str(path))
+            room.current().largest_file = max(room.current().largest_file, store.footprint)
         return with_side_files(contents, str(path))
 
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:

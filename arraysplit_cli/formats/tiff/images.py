@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from arraysplit_cli import room
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Store
 from arraysplit_cli.formats.flat import FlatArray
@@ -28,6 +29,8 @@ from arraysplit_cli.storage.base import Stream
 MASK_NAME = "mask"
 OF_TILES = (Code.PHOTOMETRIC, Code.FILL_ORDER, Code.EXTRA_SAMPLES, 347, 529, 530, 531, 532, 50674)
 """A lossy tile is decoded by these tags: its colours, JPEG's tables and LERC's parameters."""
+_PAGE_BYTES, _TILE_BYTES = 1024, 128
+"""An open file holds so much memory for each page, and for each tile or strip."""
 _STRIP_BYTES = 2**18
 _SIDE_IMAGES = ("Thumbnail", "Label", "Macro", "Overview", "Map")
 """Scanners of slides add such pictures."""
@@ -181,6 +184,12 @@ def _strip_sizes(length: int, rows: int, row_bytes: int, count: int, file: File)
     return np.resize(np.minimum(rows, length - np.arange(0, length, rows)) * row_bytes, count)
 
 
+def _tile_count(page: Directory) -> int:
+    """A damaged count is left to the reading of the tag, so it is bounded by the file's size."""
+    entries = filter(None, map(page.entries.get, (Code.STRIP_OFFSETS, Code.TILE_OFFSETS)))
+    return min(sum(count for _, count, _ in entries), page.file.size // 4)
+
+
 class TiffStore(Store):
     def __init__(self, file: File) -> None:
         self.file = file
@@ -191,7 +200,11 @@ class TiffStore(Store):
                 self._first = next(pages := pages_of(file))[0]
                 self.parents: dict[int, int | None] = {self._first.offset: None}
                 """By its offset, a page hangs below the one of this number, or is in the chain."""
-                self.parents |= {page.offset: parent for page, parent in pages}
+                what, tiles = f"reading the pages of {file.path}", _tile_count(self._first)
+                for page, parent in room.counted(pages, what, 2 * _PAGE_BYTES):
+                    self.parents[page.offset], tiles = parent, tiles + _tile_count(page)
+                nbytes = len(self.parents) * _PAGE_BYTES + tiles * _TILE_BYTES
+                room.check_room(what, nbytes, 3 * nbytes)
                 self.ome = microscopy.document_of(self._first, file.path)
                 if self.ome and self.ome.most_planes(self._first) > max(file.size, 2**20):
                     raise damaged(file, "it is too small for the image that it describes")
@@ -200,7 +213,9 @@ class TiffStore(Store):
                     Stream(file), name="image.tif", _multifile=False, **own
                 )
                 self.images = self._images()
-                self._bytes = sum(8 * 16 * len(i.stored[1].sizes) for i in self.images.values())
+                self._bytes = sum(
+                    _TILE_BYTES * len(i.stored[1].sizes) for i in self.images.values()
+                )
         except BaseException:
             file.close()
             raise
@@ -232,7 +247,7 @@ class TiffStore(Store):
 
     @property
     def footprint(self) -> int:
-        return 16384 + 1024 * len(self.parents) + self._bytes
+        return 16384 + _PAGE_BYTES * len(self.parents) + self._bytes
 
     def array(self, name: str) -> Array:
         return self.images[name].array()
