@@ -21,7 +21,7 @@ def elements_read(line):
     counts = []
 
     def gather(array, picks, out):
-        counts.append(np.prod([np.ptp(pick) + 1 for pick in picks]))
+        counts.append(out.dtype.hasobject * np.prod([np.ptp(pick) + 1 for pick in picks]))
         real(array, picks, out)
 
     real = stored.gather
