@@ -92,6 +92,23 @@ def require_cells(outputs, source, axis):
     assert sorted(names) == sorted(whole.var_names if axis else whole.obs_names)
 
 
+def require_merged(output, folder):
+    import xarray
+
+    found = xarray.open_dataset(output, cache=False)
+    for path in Path(folder).iterdir():
+        xarray.testing.assert_equal(found[path.stem], xarray.open_dataarray(path))
+
+
+def require_matched(output, folder, join):
+    import anndata
+
+    samples = list(map(anndata.read_h5ad, sorted(Path(folder).iterdir())))
+    found, expected = anndata.read_h5ad(output), anndata.concat(samples, join=join)
+    assert found.var_names.equals(expected.var_names) and found.obs_names.equals(expected.obs_names)
+    assert not (found.X != expected.X).nnz
+
+
 def require_mosaic(output, folder):
     import xarray
 
@@ -163,6 +180,9 @@ def main(kind, source, *arguments):
         return
     if kind == "appended":
         require_appended(*outputs, source, *arguments)
+        return
+    if kind in ("merged", "matched"):
+        (require_merged if kind == "merged" else require_matched)(*outputs, source, *arguments)
         return
     if kind == "cells":
         require_cells(outputs, source, int(arguments[0]))

@@ -211,6 +211,41 @@ def cells(path, rows=200_000, columns=20_000, each=600):
     data.write_h5ad(path)
 
 
+def variables(path, days=730, **storage):
+    """Four variables on one grid, each in a netCDF-4 file of its own."""
+    os.mkdir(path)
+    random, (y, x) = np.random.default_rng(0), np.ogrid[:181, :360]
+    coordinates = {
+        "time": (np.arange(days), "days since 2021-01-01"),
+        "lat": (np.arange(90, -91, -1), "degrees_north"),
+        "lon": (np.arange(360), "degrees_east"),
+    }
+    for name in ("huss", "pr", "ps", "tas"):
+        with netCDF4.Dataset(f"{path}/{name}.nc", "w") as file:
+            for dim, (values, units) in coordinates.items():
+                file.createDimension(dim, None if dim == "time" else len(values))
+                file.createVariable(dim, "f8", dim).units = units
+                file[dim][:] = values
+            values = random.standard_normal((days, 181, 360), "f4")
+            values += (280 + 10 * np.sin(x / 80) * np.cos(y / 60)).astype("f4")
+            file.createVariable(name, "f4", tuple(coordinates), **storage)[:] = values.round(1)
+
+
+def studies(path, rows=50_000):
+    """Four samples that each have 20,000 of 22,000 genes, in the order of the genome."""
+    import anndata
+
+    os.mkdir(path)
+    random = np.random.default_rng(0)
+    genome = np.array([f"gene{number}" for number in random.permutation(22_000)])
+    for number in range(4):
+        cells(file := f"{path}/{number}.h5ad", rows)
+        data = anndata.read_h5ad(file)
+        data.obs_names += f"-{number}"
+        data.var_names = genome[np.sort(random.choice(len(genome), data.n_vars, replace=False))]
+        data.write_h5ad(file)
+
+
 def samples(count=10**6):
     import pandas as pd
 
@@ -238,6 +273,9 @@ def checkpoint(path):
 MAKERS = {
     "model.safetensors": checkpoint,
     "cells.h5ad": cells,
+    "studies": studies,
+    "variables": variables,
+    "gzip-variables": lambda path: variables(path, zlib=True, complevel=1),
     "wide.npy": lambda path: noise(path, (SIDE, SIDE)),
     "wide10.npy": lambda path: noise(path, (10 * SIDE, SIDE)),
     "rows10.npy": lambda path: noise(path, (10, SIDE * SIDE)),

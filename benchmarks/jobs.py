@@ -129,6 +129,13 @@ def monthly(folder):
     return " ".join(f"{folder}/{month:02}.nc" for month in range(1, 13))
 
 
+def merge(title, folder, compression=""):
+    files = " ".join(f"{folder}/{name}.nc" for name in ("huss", "pr", "ps", "tas"))
+    peers = {"cdo": f"cdo_variables {folder} {compression}", "xarray": f"xarray_variables {folder}"}
+    ours = f"join {files} --merge -o out/whole.nc"
+    return Job(title, (folder,), ours, f"merged {folder}", peers, 1)
+
+
 CLIMATE = [
     Job(
         "join 12 months of one packing",
@@ -161,6 +168,8 @@ CLIMATE = [
         "climate months 30 70 0 60",
         {"ncks": "ncks_box year.nc 30 70 0 60", "cdo": "cdo_box year.nc 30 70 0 60"},
     ),
+    merge("merge 4 variables", "variables"),
+    merge("merge 4 variables in gzip", "gzip-variables", "-z zip_1"),
     Job(
         "split a year by variable",
         ("months", "year.nc"),
@@ -200,6 +209,17 @@ def cells(title, options, check, target, **peers):
     return Job(title, ("cells.h5ad",), ours, f"cells cells.h5ad {check}", peers, target)
 
 
+def match(how, join):
+    files = " ".join(f"studies/{number}.h5ad" for number in range(4))
+    ours = f"join {files} --match {how} -o out/whole.h5ad"
+    peers = {
+        "anndata": f"anndata_match studies {join}",
+        "concat_on_disk": f"anndata_match_on_disk studies {join}",
+    }
+    title = f"4 samples by the {how} of their genes"
+    return Job(title, ("studies",), ours, f"matched studies {join}", peers, 1)
+
+
 CELLS = [
     cells(
         "AnnData into 8",
@@ -219,6 +239,8 @@ CELLS = [
         anndata="anndata_split cells.h5ad 0 8 1",
     ),
     cells("AnnData into 8 by its genes", "-a var", 1, None, anndata="anndata_split cells.h5ad 1 8"),
+    match("union", "outer"),
+    match("intersection", "inner"),
 ]
 
 

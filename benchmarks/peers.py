@@ -191,6 +191,19 @@ def anndata_split(source, axis, count, shuffles=0):
         data[order[index] if shuffles else index].write_h5ad(path)
 
 
+def anndata_match(folder, join):
+    import anndata
+
+    samples = list(map(anndata.read_h5ad, _files_in(folder)))
+    anndata.concat(samples, join=join).write_h5ad("out/whole.h5ad")
+
+
+def anndata_match_on_disk(folder, join):
+    from anndata.experimental import concat_on_disk
+
+    concat_on_disk(_files_in(folder), "out/whole.h5ad", join=join)
+
+
 def annslicer_split(source, size, *options):
     command = os.path.join(os.path.dirname(sys.executable), "annslicer")
     os.execv(command, [command, "slice", source, "out/cells", f"--size={size}", *options])
@@ -284,6 +297,17 @@ def cdo_join(folder):
 
 def cdo_merge(folder):
     _become("cdo", "-s", "-b", "F32", "mergetime", *_files_in(folder), "out/whole.nc")
+
+
+def cdo_variables(folder, *options):
+    _become("cdo", "-s", *options, "merge", *_files_in(folder), "out/whole.nc")
+
+
+def xarray_variables(folder):
+    import xarray
+
+    variables = list(map(xarray.open_dataset, _files_in(folder)))
+    xarray.merge(variables, compat="equals", join="exact").to_netcdf("out/whole.nc")
 
 
 def xarray_merge(folder):

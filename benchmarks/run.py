@@ -43,6 +43,7 @@ def script(name, arguments, python=sys.executable):
 
 
 def is_installed(peer):
+    peer = "anndata" if peer == "concat_on_disk" else peer
     return shutil.which(peer) if peer in PROGRAMS else importlib.util.find_spec(peer)
 
 

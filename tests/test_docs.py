@@ -46,6 +46,15 @@ def test_the_recipes_run():
     assert_same(
         load("more-episodes.h5", "data/demo_2/actions"), load("episodes.h5", "data/demo_0/actions")
     )
+    member = xarray.load_dataset("ensemble.nc").sel(member="r2", drop=True)
+    regional = xarray.load_dataset("regional.nc")
+    xarray.testing.assert_equal(member[["tas", "pr"]], regional[["tas", "pr"]])
+    samples = {name: anndata.read_h5ad(f"{name}.h5ad") for name in ("liver", "lung")}
+    atlas, expected = (
+        anndata.read_h5ad("atlas.h5ad"),
+        anndata.concat(samples, join="outer", label="tissue"),
+    )
+    assert atlas.to_df().equals(expected.to_df()) and atlas.obs.tissue.equals(expected.obs.tissue)
     assert_same(load("images.npy"), load("shapes.h5", "images"))
     assert_same(load("readings.npy"), np.load(ROOT / "sample_data/readings.npy"))
 

@@ -107,6 +107,16 @@ def test_the_default_is_what_differs_in_the_names(names, labels):
     assert_same(load("out.npz"), np.tile(numbered(2, 3), (len(labels), 1)))
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_labels_follow_a_slice_of_an_axis_with_no_name(axis):
+    pair = [values.T if axis else values for values in (numbered(2, 4), -numbered(2, 4))]
+    line = f"join {save('a.npy', pair[0])} {save('b.npy', pair[1])} -a {axis} --label from"
+    run(f"{line} --slice {axis}=1:,{1 - axis}=::2 -o out.npz")
+    assert load("out.npz", "from").tolist() == ["a", "b", "b"]
+    whole = np.concatenate(pair, axis)
+    assert_same(load("out.npz"), whole[::2, 1:] if axis else whole[1:, ::2])
+
+
 @pytest.mark.parametrize("output", ["out.h5", "out.zarr"])
 def test_one_file_may_be_listed_under_two_labels(output):
     save("in.npy", numbered(2, 3))

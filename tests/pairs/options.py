@@ -118,6 +118,9 @@ OPTIONS = {
         "--blend linear": DENSE,
         "--trim 1": PLAIN,
         "--append": ALL - {"raw", "members"},
+        "--merge": CLIMATE | {"hdf5", "npz"},
+        "--label run=a,b": CLIMATE | {"hdf5", "npz", "zarr2", "anndata"},
+        "--match intersection": {"anndata"},
     },
     "convert": SUBSET
     | SHARED

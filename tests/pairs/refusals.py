@@ -40,6 +40,9 @@ CLASHES = [
     (("--from",), ("--axis", "--stack", "--by-coords", "--duplicates", "--check ")),
     (("--trim",), ("--stack", "--duplicates")),
     (("--append",), ("--force", "-f raw")),
+    (("--merge", "--label", "--match"), (*MANIFEST, "--from")),
+    (("--merge",), ("--axis", "--stack", "--by-coords", "--duplicates", "--trim", "--label")),
+    (("--label",), ("-f npy", "-f raw")),
     (AMOUNTS, AMOUNTS),
     (("--value",), ("--mode",)),
 ]

@@ -92,9 +92,9 @@ def words(given, *only):
     return " ".join(f"{flag} {value}" for flag, value in given.items() if flag in (only or given))
 
 
-def write(case, stem, axis=0, span=slice(None), factor=1):
+def write(case, stem, axis=0, span=slice(None), factor=1, other=slice(None)):
     has_spare = "--dataset" in case.given or "--exclude" in case.given
-    box = (slice(None), span) if axis else (span, slice(None))
+    box = (other, span) if axis else (span, other)
     return files.write(case.kind, stem, *box, factor, has_spare)
 
 
@@ -102,10 +102,13 @@ def listed(case, given, axis):
     """Write the table as two files, and return them as the options expect to find them."""
     if "--stack" in given:
         paths = [write(case, "in9"), write(case, "in10", factor=2)]
+    elif "--merge" in given:
+        paths = [write(case, "in9"), write(case, "in10")]
     else:
         second = slice(3 if given.keys() & {"--duplicates", "--trim"} else 4, None)
         first = slice(5 if "--trim" in given else 4)
-        paths = [write(case, "in9", axis, first), write(case, "in10", axis, second)]
+        other = slice(None, None, -1 if "--match" in given else 1)
+        paths = [write(case, "in9", axis, first), write(case, "in10", axis, second, 1, other)]
     if "--sort" in given or "--by-coords" in given:
         paths.reverse()
     Path("list.txt").write_text("\n".join(paths))
@@ -234,7 +237,7 @@ def test_join(case, given):
     check_file(case, given, report, expected)
     if not given.keys() & {"--dry-run", "--fill-missing", "--append"} and report["format"] != "raw":
         flags = "--axis --stack --sort --no-sort --by-coords --duplicates --dataset --exclude"
-        flags += " --from --blend --trim --dims --transpose"
+        flags += " --from --blend --trim --dims --transpose --merge --label --match"
         shared = words(given, *f"{flags} --slice --select --nearest --take --unpack --cast".split())
         described = "" if sources == ["parts"] else files.DESCRIPTIONS.get(case.kind, "")
         run(f"verify {report['output']} --source {' '.join(sources)} {shared} {described}")

@@ -28,6 +28,7 @@ from arraysplit_cli.model.contents import (
     COORDINATES,
     LONE_NAME,
     UNLIMITED,
+    Contents,
     Storage,
     Variable,
     Warn,
@@ -42,6 +43,7 @@ from arraysplit_cli.model.transforms import Transform, transform
 
 _BREAKS = re.compile(r"([/_\s-]|(?<!\d)\.|\.(?!\d))")
 """These part the words of a path. The point of a decimal number does not."""
+_UNNAMED = "the joined axis"
 _CHUNK, _WIDTH = 256, 64
 """Rows of characters have a multiple of this width, so that files with other labels still join."""
 
@@ -176,7 +178,25 @@ def _with_array(dataset: Dataset, dimension: Dimension, name: str, values: Value
         # xarray lists such a coordinate here. CDO would warn of it in an array's own attribute.
         listed = f"{contents.groups[group].get(COORDINATES, '')} {base_of(name)}".strip()
         contents = contents.with_attributes(group, {COORDINATES: listed})
-    return replace(dataset, contents=contents)
+    return replace(dataset, contents=contents if dim else _tied(contents, dimension, name))
+
+
+def _tied(contents: Contents, dimension: Dimension, labels: str) -> Contents:
+    """An axis with no name gets one for a while, by which the labels follow its picks."""
+    axes = {name or LONE_NAME: own.axis for name, own in dimension.bindings.items()} | {labels: 0}
+
+    def named(variable: Variable) -> Variable:
+        if (axis := axes.get(variable.name)) is None:
+            return variable
+        dims = (_UNNAMED if a == axis else variable.dim(a) for a in range(len(variable.shape)))
+        return replace(variable, dims=tuple(dims))
+
+    return replace(contents, variables=tuple(map(named, contents.variables)))
+
+
+def _untied(variable: Variable) -> Variable:
+    dims = tuple(None if dim == _UNNAMED else dim for dim in variable.dims)
+    return replace(variable, dims=dims if any(dims) else ())
 
 
 def _with_column(
@@ -227,6 +247,8 @@ def labels_for(dataset: Dataset, format: str) -> Dataset:
             f"{format} holds one array, and so has no place for --label. Use --format npz, hdf5 or "
             "zarr."
         )
+    variables = tuple(map(_untied, dataset.contents.variables))
+    dataset = replace(dataset, contents=replace(dataset.contents, variables=variables))
     schema = dataset.contents.schema
     variable = None if schema else dataset.variables.get(min(schema.auxiliaries, default="/"))
     if variable is None or variable.dtype.kind != "U":
