@@ -19,12 +19,14 @@ _DATE = "Thu, 01 Jan 2026 00:00:00 GMT"
 class Object(NamedTuple):
     data: bytes
     version: int
+    """It is 0 for a folder of Azure."""
     cache_control: str = ""
 
     @property
     def headers(self):
         versions = {"etag": f'"{self.version}"', "x-goog-generation": self.version}
-        return versions | {"last-modified": _DATE}
+        kind = {} if self.version else {"x-ms-meta-hdi_isfolder": "true"}
+        return versions | kind | {"last-modified": _DATE}
 
 
 def xml(tag, *children, **fields):
@@ -214,6 +216,8 @@ class Azure(S3):
             )
             kind = {"content-type": "multipart/mixed; boundary=part"}
             return Answer(202, f"{''.join(parts)}--part--\r\n".encode(), kind)
+        if key in self.folders:
+            return error(409, "PathConflict")
         if "x-ms-copy-source" in headers:
             self.put(key, b"")
             return Answer(202, b"", {"x-ms-copy-status": "pending"})

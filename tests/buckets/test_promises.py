@@ -9,7 +9,7 @@ import pytest
 
 from arraysplit_cli.engine.commit.bucket import lease
 from arraysplit_cli.engine.driver import Driver
-from tests.buckets.fixtures import on_every_service
+from tests.buckets.fixtures import on, on_every_service
 from tests.buckets.servers import error
 from tests.buckets.test_jobs import VALUES, fetched_parts
 from tests.support import (
@@ -224,12 +224,13 @@ def test_a_frozen_job_that_was_replaced_writes_nothing_when_it_wakes(bucket, suf
     assert not bucket.versions(".arraysplit")
 
 
-def test_a_server_that_ignores_conditions_is_refused(bucket, proxy):
+@on("like-s3")
+def test_a_server_that_ignores_conditions_is_refused(bucket):
     def forget_conditions(request, answer):
         request.headers.pop("if-none-match", None)
         return answer()
 
-    proxy.fault = forget_conditions
+    bucket.server.fault = forget_conditions
     message = refused(bucket, f"join {save('in.npy', VALUES)} -o {bucket / 'out.npy'}")
     assert "ignores the conditions" in message
 

@@ -21,7 +21,7 @@ from tests.buckets.fixtures import on, on_real_servers
 from tests.buckets.servers import Answer, error
 from tests.buckets.test_faults import LARGE, dropped, one_line, striking
 from tests.buckets.test_force import NEW, OLD, fetched
-from tests.support import assert_same, attempt, load, run, save
+from tests.support import assert_same, attempt, load, quick_only, run, save
 
 
 @on("like-s3", "like-google", "like-azure")
@@ -35,6 +35,28 @@ def test_a_split_is_copied_replaced_and_made_again(bucket):
         assert len(bucket.names("out")) == count_of_parts + 1
         assert_same(load(bucket.download("out/in-00000.zarr")), values[: 12 // count_of_parts])
     assert_same(fetched(bucket, "out"), OLD)
+
+
+with_real_folders = on(*quick_only(["like-azure", "seaweedfs", "minio"], "like-azure"))
+
+
+@with_real_folders
+def test_a_chunk_takes_the_name_of_an_old_folder(bucket):
+    for values in OLD.reshape(2, 6, 4), NEW.ravel(), OLD:
+        run(f"join {save('in.npy', values)} -o {bucket / 'out.zarr'} --force")
+        assert_same(load(bucket.download("out.zarr")), values)
+
+
+@with_real_folders
+def test_the_folders_that_a_deleted_store_leaves_are_nothing(bucket):
+    zarr.create_group("old.zarr").create_array("gone", data=OLD)
+    zarr.create_group("new.zarr").create_array("kept", data=NEW)
+    output = bucket.upload("old.zarr", "out.zarr")
+    bucket.delete("out.zarr")
+    run(f"join new.zarr -o {output}")
+    run(f"join {output} -o back.zarr")
+    assert sorted(os.listdir("back.zarr")) == ["kept", "zarr.json"]
+    assert_same(load("back.zarr", "kept"), NEW)
 
 
 @on("like-azure")

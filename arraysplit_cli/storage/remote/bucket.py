@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import chain, islice, pairwise
@@ -75,8 +75,11 @@ class BucketPath(RemotePath):
         return obstore.get(self.store(), self.key, options=options)  # type: ignore[arg-type]
 
     def head(self) -> Status | None:
+        """Azure answers for a folder as for an empty object, with a word that tells them apart."""
         with suppress(FileNotFoundError):
-            return request(str(self), "read", lambda: status_of(self.get(head=True).meta))
+            answer = request(str(self), "read", lambda: self.get(head=True))
+            if answer.attributes.get("hdi_isfolder") != "true":
+                return status_of(answer.meta)
         return None
 
     def _key_below(self, whole_key: str) -> str:
@@ -87,7 +90,7 @@ class BucketPath(RemotePath):
         return any(True for _ in self.files()) or not self.key
 
     def _first_request(self) -> Status | None:
-        """Azure and some mounts keep a folder as an empty object of its name."""
+        """Some mounts keep a folder as an empty object of its name."""
         status = super()._first_request()
         return None if status and not status.size and any(self._pages()) else status
 
@@ -223,23 +226,23 @@ class BucketPath(RemotePath):
     def make_folder(self) -> None:
         return
 
-    def remove(self) -> None:
-        self.empty()
-        if own := self.head():
-            # Azure keeps a folder that has folders in it, even if all those are empty.
-            with nullcontext() if own.size else suppress(Unreachable):
-                self.remove_keys([""])
-
-    def empty(self, check: Check = unchecked) -> None:
-        """Delete all objects below this folder, until a listing shows that they are gone."""
+    def remove(self, check: Check = unchecked) -> None:
+        """Delete all objects below here until a listing shows that they are gone, and then this."""
         for _ in range(_MOST_SWEEPS):
             keys = (key for page in self._pages() if self._without_markers(page) for key, _ in page)
             if (first := next(keys, None)) is None:
-                return
+                return self._remove_with_folders(check)
             self.remove_keys(chain([first], keys), check)
         raise SystemRefusal(
             f"cannot delete {self}: it still holds {first}. Is another program writing there?"
         )
+
+    def _remove_with_folders(self, check: Check) -> None:
+        """SeaweedFS and Azure keep empty folders, and let no object take the name of one."""
+        with suppress(FileNotFoundError):
+            folders = [self / child.name for child in self.children() if child.is_folder]
+            run_each(True, lambda folder: folder._remove_with_folders(check), folders)
+        self.remove_keys([""], check)
 
     def remove_keys(self, keys: Iterable[str], check: Check = unchecked) -> None:
         """Delete these objects below this folder, a page at a time."""

@@ -67,7 +67,7 @@ class RemotePath(Location):
         except OutOfRange:
             if status := self.head():
                 return status, b""
-            raise
+            raise not_found() from None
 
     def _get_range(self, start: int, stop: int) -> tuple[Status, Any]:
         answer = self.get(range=(start, stop))

@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from itertools import compress
 
 from arraysplit_cli import formats
 from arraysplit_cli.engine.commit.bucket.lease import Fence, Lease, outwait_fences, read_state
@@ -75,8 +76,7 @@ class BucketDestination(Destination):
         is_ours = formats.has_only_own_files if name in self._claims else formats.is_only_a_store
         path = self.folder / name
         if name in self._folders and not (is_only_a_sidecar(path) or is_ours(path, self.attached)):
-            # The marks of folders may outlast a store's files.
-            return "is a folder that holds other files" if any(path.files()) else None
+            return "is a folder that holds other files" if self._has_files(name) else None
         return None
 
     def is_finished(self) -> bool:
@@ -233,9 +233,14 @@ class BucketDestination(Destination):
                     f"Let it finish, choose other names, or give it up by deleting {path}."
                 )
         self.check_obstacles(sorted(filter(self._exists, self._claims)))
-        return self.check_replaceable(
-            [n for n in existing if n not in self._claims], self.policy.force
-        )
+        names = [name for name in existing if name not in self._claims]
+        if not self.policy.force:
+            names = list(compress(names, each(True, self._has_files, names)))
+        return self.check_replaceable(names, self.policy.force)
+
+    def _has_files(self, name: str) -> bool:
+        """SeaweedFS and Azure go on listing a folder whose files are gone."""
+        return name in self._files or any((self.folder / name).files())
 
     def _make_way(self, shares: int, was_begun: bool) -> None:
         """Set the old manifest aside, and delete what no output can replace as it is written."""

@@ -38,4 +38,4 @@ def remove_store(store: BucketPath, check: Callable[[], None]) -> None:
     markers = [key for key, _ in store.files() if key.rpartition("/")[2] in _OPENS_A_STORE]
     store.remove_keys((key for key in markers if "/" not in key), check)
     store.remove_keys((key for key in markers if "/" in key), check)
-    store.empty(check)
+    store.remove(check)
