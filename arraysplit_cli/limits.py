@@ -50,6 +50,13 @@ def resident_memory() -> int:
     return peak if sys.platform == "darwin" else peak * 1024
 
 
+def peak_memory() -> int:
+    """Return the most that has been resident so far."""
+    with suppress(OSError, IndexError):
+        return int(_text(_PROCESS, "status").split("VmHWM:")[1].split()[0]) * 1024
+    return resident_memory()
+
+
 def release_large_blocks() -> None:
     """Make glibc give freed blocks of over 4 MiB back, instead of keeping some per thread."""
     with suppress(AttributeError):  # Only glibc has the call.

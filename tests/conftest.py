@@ -46,6 +46,7 @@ def in_small_process(monkeypatch):
     """What earlier tests left in memory must not count against a job in this process."""
     for module in ("room", "engine.driver", "engine.executors.threads"):
         monkeypatch.setattr(f"arraysplit_cli.{module}.resident_memory", lambda: 2**26)
+    monkeypatch.setattr("arraysplit_cli.engine.driver.peak_memory", lambda: 2**26)
 
 
 @pytest.fixture(autouse=True)

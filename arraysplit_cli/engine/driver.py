@@ -28,8 +28,8 @@ from arraysplit_cli.engine.memory import (
     library_bytes,
     map_bytes,
 )
-from arraysplit_cli.errors import about
-from arraysplit_cli.limits import group_memory, release_large_blocks, resident_memory
+from arraysplit_cli.errors import about, size_text
+from arraysplit_cli.limits import group_memory, peak_memory, release_large_blocks, resident_memory
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.units import Units
@@ -119,6 +119,11 @@ class Driver:
             if job.hashing:
                 peak = self._reading_budget(job.hashing, [job.sources], held=self._map_bytes).peak
                 budget = budget._replace(peak=max(budget.peak, peak), cap=max(budget.cap, peak))
+        if not capacity.is_remote and (planning := peak_memory()) > budget.peak:
+            budget = budget._replace(peak=planning)
+            if planning > budget.cap and not self.resources.max_memory:
+                note = f"planning took {size_text(planning)} of memory, so that is the cap."
+                budget = budget._replace(cap=planning, note=note)
         self._tell(budget)
         return budget
 

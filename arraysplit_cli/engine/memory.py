@@ -131,7 +131,8 @@ def fit(
     workers = max(min(wanted, (cap - base) // least), 1)
     if grids is None:
         choose = partial(_choose_grids, memory=(cap - base) // workers, may_stage=not no_stages)
-        grids = list(map(cache(choose), models))
+        chosen = list(map(cache(choose), models))
+        grids = [own for own, _ in chosen]
     chains = [
         _passes(SlabModel(plan, copies), grid) if (chain := passes(model, grid))[1:] else chain
         for plan, model, grid in zip(plans, models, grids, strict=True)
@@ -183,10 +184,6 @@ def for_requests(plans: Sequence[Plan], capacity: Capacity) -> tuple[list[Plan],
     resident, copies = capacity.resident + _REQUEST_BYTES, capacity.copies + 2
     plans = [plan._replace(has_latency=True) for plan in plans]
     return plans, capacity._replace(resident=resident, copies=copies, threads=threads)
-
-
-def check_room(what: str, nbytes: int, resources: Resources) -> None:
-    room.check_room(what, nbytes, nbytes)
 
 
 class _Pass(NamedTuple):
@@ -264,17 +261,22 @@ def _least(model: SlabModel, room: int, may_stage: bool) -> int:
     return least
 
 
-def _choose_grids(model: SlabModel, memory: int, may_stage: bool) -> tuple[Shape, ...]:
-    bands = []
+def _choose_grids(
+    model: SlabModel, memory: int, may_stage: bool
+) -> tuple[tuple[Shape, ...], list[Plan]]:
+    """The plans of any bands are returned too, since their maps are made again unless held."""
+    bands, held = [], []
     if may_stage and (band := choose_band(model, memory)):
-        model, bands = SlabModel(in_bands(model.plan, band)[1], model.extra_copies), [band]
+        stage, rest = in_bands(model.plan, band)
+        model, bands, held = SlabModel(rest, model.extra_copies), [band], [stage.plan, rest]
     if (
         may_stage
         and model.plan.source.scattered_axis is None
         and (slabs := choose_slabs(model, memory))
     ):
-        return (*SlabModel(in_stages(model.plan, slabs)[1]).schedule(0).grids, *bands, *slabs[:-1])
-    return (*model.schedule(memory).grids, *bands)
+        last = SlabModel(in_stages(model.plan, slabs)[1])
+        return (*last.schedule(0).grids, *bands, *slabs[:-1]), held
+    return (*model.schedule(memory).grids, *bands), held
 
 
 def _default(base: int, capacity: Capacity, jobs: int | None) -> tuple[int, str | None]:

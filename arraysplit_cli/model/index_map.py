@@ -109,7 +109,7 @@ class IndexMap:
     def sorting(self) -> "IndexMap":
         """Return the map that sorts these indices, as a stable `numpy.argsort` does."""
         result = np.empty(len(self), index_dtype(len(self) + 1))
-        if self._is_permutation():  # It needs no sort, nor the memory of one.
+        if self._is_permutation:  # It needs no sort, nor the memory of one.
             for number, block in enumerate(self.blocks()):
                 result[block] = np.arange(len(block)) + number * BLOCK
         else:
@@ -117,6 +117,7 @@ class IndexMap:
             result[:] = np.argsort(self.indices, kind="stable")
         return IndexMap(result)
 
+    @cached_property
     def _is_permutation(self) -> bool:
         seen = np.zeros(len(self), bool)
         for block in self.blocks():
@@ -149,11 +150,12 @@ class IndexMap:
         if isinstance(indices := self.indices, range):
             step = abs(indices.step)
             return Spread(abs(indices[-1] - indices[0]) + 1, step, float(step > 1))
-        forward = backward = breaks = 0.0
+        way = breaks = 0.0
         for start in range(0, len(self), BLOCK):
-            steps = np.diff(self.part(start, start + BLOCK + 1)).astype(np.float64)
-            forward, backward = forward + steps.clip(0).sum(), backward + (-steps).clip(0).sum()
-            breaks += np.count_nonzero(abs(steps) > 1)
+            steps = abs(np.diff(self.part(start, start + BLOCK + 1)))
+            way, breaks = way + steps.sum(dtype=float), breaks + np.count_nonzero(steps > 1)
+        net = int(indices[-1]) - int(indices[0])
+        forward, backward = (way + net) / 2, (way - net) / 2
         extent, travel = int(indices.max()) - int(indices.min()) + 1, max(forward, backward, 1)
         turns = bool(forward and backward)
         return Spread(extent, travel / len(self), breaks / len(self), is_scattered=turns)
@@ -175,12 +177,12 @@ class IndexMap:
         if first is None or second is None:
             indices = np.asarray(self.indices)
             bounds: Values = np.arange(length, len(self), length)
-            if not (is_even := self._is_permutation()):
+            if not (is_even := self._is_permutation):
                 bounds = np.sort(indices)[length::length].copy()
 
             def band_of(rows: slice) -> Values:
                 if is_even:  # Dividing is ten times faster than searching.
-                    return np.minimum(indices[rows].astype(np.int64) // length, len(bounds))
+                    return np.asarray(indices[rows] // min(length, len(self)))
                 return np.searchsorted(bounds, indices[rows], "right")
 
             places = sorted_places(len(self), len(bounds) + 1, band_of)

@@ -221,3 +221,10 @@ def test_the_json_counts_every_label_of_a_part_that_has_many():
     save("labels.npy", np.arange(3000) // 2)
     (part,) = json.loads(run("split in.npy -n 1 --stratify labels.npy --json").out)["parts"]
     assert part["labels"] == {str(label): 2 for label in range(1500)}
+
+
+def test_the_estimate_and_the_default_cap_cover_what_planning_took(monkeypatch):
+    monkeypatch.setattr("arraysplit_cli.engine.driver.peak_memory", lambda: 2**40)
+    result = run(f"split {save('in.npy', numbered(8))} -n 2 --json")
+    assert result.json["memory"] == {"estimate": 2**40, "cap": 2**40}
+    assert "planning took 1.0 TiB" in result.err

@@ -30,7 +30,6 @@ from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.engine.copy.checksums import digest, hashing_plan
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.element_sizes import with_element_sizes
-from arraysplit_cli.engine.memory import check_room
 from arraysplit_cli.errors import Refusal, about
 from arraysplit_cli.formats.conversion import NOT_A_COORDINATE
 from arraysplit_cli.lazy import LazyArray
@@ -45,6 +44,7 @@ from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.tiling import Tiling
 from arraysplit_cli.plan import Plan
+from arraysplit_cli.room import check_room
 
 _RECORD_BYTES = 96
 """Matching and ordering one value of the coordinate takes this much memory."""
@@ -166,7 +166,7 @@ def with_each_record_once(
     edges, length = joined.grid.cuts[0].edges, dimension.length
     if (coordinate := _coordinate(joined, dimension)) is None or not length:
         return joined, Records(length - edges[1])
-    check_room(f"--append to {length:,} records", length * _RECORD_BYTES, driver.resources)
+    check_room(f"--append to {length:,} records", length * _RECORD_BYTES)
     values = _values(joined, coordinate, partial(_path_of, joined))
     ranks = ranks_of([values[: edges[1]], values[edges[1] :]], False, joining)
     held, again = _repeats(ranks, edges[1])
