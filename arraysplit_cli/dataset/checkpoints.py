@@ -52,7 +52,7 @@ def merge_shards(paths: Sequence[str], recipe: Recipe, warn: Warn) -> Dataset:
         grid.add(
             path, shard.format, held := {v.name: v for v in shard.variables if v.name in names}
         )
-        own |= dict.fromkeys(held, OwnCuts(home=number))
+        own |= dict.fromkeys(held, OwnCuts(homes=[number]))
     if choice.is_everything:
         _warn_of_unlisted(paths, warn)
     cuts = (Cut(MEMBERS, range(len(paths) + 1)),)

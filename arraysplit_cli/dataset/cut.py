@@ -158,6 +158,6 @@ def _cut_members(dataset: Dataset, partition: Partition) -> tuple[Dataset, dict[
     dataset = dataset.take(partition.dimension(0), IndexMap(range(cut.edges[-1])))
     members = dataset.contents.schema.members
     parts = np.searchsorted(cut.edges, range(len(members)), "right") - 1
-    homes = dict(zip(members, (OwnCuts(home=part) for part in parts.tolist()), strict=True))
+    homes = dict(zip(members, (OwnCuts(homes=[part]) for part in parts.tolist()), strict=True))
     own = {name: homes[member] for name, member in owners(members, list(dataset.variables)).items()}
     return dataset, own

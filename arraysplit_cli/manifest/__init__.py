@@ -208,10 +208,8 @@ def _cut_from_json(entry: dict[str, Any]) -> Cut:
 
 
 def _own_cuts_to_json(own: OwnCuts) -> dict[str, Any]:
-    if own.home is not None:
-        return {"part": own.home}
     if own.homes is not None:
-        return {"parts": own.homes}
+        return {"part": own.homes[0]} if len(own.homes) == 1 else {"parts": own.homes}
     cuts = []
     for spans, axis in zip(own.spans, own.axes, strict=True):
         edges, starts, stops = map(list, (spans.edges, spans.starts, spans.stops))
@@ -223,7 +221,7 @@ def _own_cuts_to_json(own: OwnCuts) -> dict[str, Any]:
 
 def _own_cuts_from_json(entry: dict[str, Any]) -> OwnCuts:
     if "part" in entry:
-        return OwnCuts(home=entry["part"])
+        return OwnCuts(homes=[entry["part"]])
     if "parts" in entry:
         return OwnCuts(homes=entry["parts"])
     spans = [

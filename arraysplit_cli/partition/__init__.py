@@ -15,6 +15,9 @@ from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.model.tiling import Spans, Tiling, grid_index
 from arraysplit_cli.partition.cuts import Windows, check_part_count
 
+VARIABLE = "variable"
+"""Under --by variable, the cut falls on a dimension of this name, which no array has."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cut:
@@ -89,8 +92,6 @@ class OwnCuts(NamedTuple):
     dropped: tuple[int, ...] = ()
     is_diagonal: bool = False
     """Whether the second axis is cut with the first, so that a part holds a square."""
-    home: int | None = None
-    """Only this part holds the array, and holds it whole."""
     homes: Sequence[int] | None = None
     """Only these parts hold the array, each of them whole. There may be none."""
 
@@ -160,12 +161,12 @@ class Partition:
 
     def homes(self, name: str) -> Sequence[int] | None:
         """Return the parts that hold an array whole, unless all hold some of it."""
-        own = self.own.get(name)
-        return own and (own.homes if own.home is None else [own.home])
+        return own.homes if (own := self.own.get(name)) else None
 
     @cached_property
     def is_by_variable(self) -> bool:
-        return any(own.homes is not None for own in self.own.values())
+        is_named = [cut.name for cut in self.cuts] == [VARIABLE]
+        return is_named and any(own.homes is not None for own in self.own.values())
 
     def is_in_parts(self, variable: Variable) -> bool:
         """A bare dimension vanishes with its axis."""

@@ -26,6 +26,7 @@ from arraysplit_cli.limits import release_free_memory
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Axis, Dimension
 from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.partition import VARIABLE
 from arraysplit_cli.partition.cuts import Indices, Size
 from arraysplit_cli.storage import locate, resolved
 
@@ -34,8 +35,6 @@ if TYPE_CHECKING:
 
 _NAME_BYTES = 300
 
-VARIABLE = "variable"
-"""Under --by variable, the cut falls on a dimension of this name, which no array has."""
 
 Group = Sequence[Sequence[str] | Dataset]
 """These sources get the same rows and cuts. Each is a file, a manifest or files taken as one."""

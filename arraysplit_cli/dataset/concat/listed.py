@@ -103,7 +103,7 @@ def _end_to_end(
 ) -> Dataset:
     """Each family of arrays has a length in each input, and the first has those of the cut. The
     arrays that are `kept_first` are read from the first input alone."""
-    contents, own = survey.contents, dict.fromkeys(kept_first, OwnCuts(home=0))
+    contents, own = survey.contents, dict.fromkeys(kept_first, OwnCuts(homes=[0]))
     variables, cuts = {v.name: v for v in contents.variables}, list[Cut]()
     axes: dict[str, tuple[int | None]] = dict.fromkeys(variables, (None,))
     for dimension, lengths in families:

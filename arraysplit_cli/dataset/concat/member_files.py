@@ -25,7 +25,7 @@ def join_members(survey: Survey) -> Dataset:
     survey.reconcile(lists)
     common, (_, first) = survey.contents, survey.declared[0]
     holders: dict[str, str] = {}
-    variables, own = list(common.variables), dict.fromkeys(lists, OwnCuts(home=0))
+    variables, own = list(common.variables), dict.fromkeys(lists, OwnCuts(homes=[0]))
     groups, native = dict[str, Any](), dict(common.native)
     keeps_template, moves = True, []
     for file, (path, contents) in enumerate(survey.declared):
@@ -43,7 +43,7 @@ def join_members(survey: Survey) -> Dataset:
         for variable in (v for v in contents.variables if v.name in moved):
             survey.grid.lone[moved[variable.name]] = variable
             variables.append(replace(variable, name=moved[variable.name], aliases=()))
-            own[moved[variable.name]] = OwnCuts(home=file)
+            own[moved[variable.name]] = OwnCuts(homes=[file])
         for group, attributes in contents.groups.items():
             groups.setdefault(moved.get(group, group), attributes)
         native = _with_native(native, contents.native, moved)

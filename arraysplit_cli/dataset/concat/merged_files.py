@@ -63,7 +63,7 @@ def merge_files(paths: Sequence[str], recipe: Recipe, warn: Warn) -> Dataset:
     contents = _contents(inputs, homes)
     kept_once = [homes[name].variables[name] for names in shared.values() for name in names]
     contents = _with_true_attributes(contents, inputs, kept_once, recipe.choice)
-    cuts = {name: OwnCuts(home=numbers[home]) for name, home in homes.items()}
+    cuts = {name: OwnCuts(homes=[numbers[home]]) for name, home in homes.items()}
     dataset = grid.concat(contents, replace(Partition.of(contents), own=cuts))
     depends = [path for each in inputs for path in each.contents.depends]
     return replace(dataset, recipe=recipe, depends=depends)
