@@ -1,7 +1,7 @@
 """The interface that every format offers: the format itself, and an open file."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from typing import Any, Self
 
@@ -18,6 +18,12 @@ SMALL_FOOTPRINT = 4096
 
 Lengths = Sequence[Sequence[int]]
 """For each axis of an array, these are the lengths that it is cut into, or its one length."""
+Count = Callable[[int], None]
+"""It is told of so many more bytes that are done."""
+
+
+def no_count(nbytes: int) -> None:
+    pass
 
 
 class Access(Enum):
@@ -122,7 +128,13 @@ class Format(ABC):
         """Whether only one process may write a file. If so, a half-written file is begun again."""
         return False
 
-    def finish(self, path: AnyPath, contents: Contents, shapes: Sequence[Shape]) -> None:
+    def compresses_at_finish(self, contents: Contents) -> bool:
+        """Whether `finish` takes most of a job's time. If so, it counts the values' bytes."""
+        return False
+
+    def finish(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], count: Count = no_count
+    ) -> None:
         """Complete a file that has a sole writer, once its values are written and it is closed."""
         return
 

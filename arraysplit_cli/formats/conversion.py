@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from arraysplit_cli.errors import list_text
+from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.formats import FORMATS
 from arraysplit_cli.model.contents import (
     LONE_NAME,
@@ -27,6 +27,15 @@ NOT_A_COORDINATE = "_nc4_non_coord_"
 
 def named(variable: Variable) -> Variable:
     return variable if variable.name else replace(variable, name=LONE_NAME)
+
+
+def check_utf8(variables: Sequence[Variable], format: str) -> None:
+    """HDF5 and a folder take any bytes for a name, but this format only text."""
+    for name in (variable.name for variable in variables):
+        if name.encode(errors="replace").decode() != name:
+            raise Refusal(
+                f"{format} cannot hold the name {name!r}, which is no UTF-8. Use --format hdf5."
+            )
 
 
 def plainly_named(variables: Sequence[Variable]) -> list[Variable]:

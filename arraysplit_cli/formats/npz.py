@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from arraysplit_cli.formats.base import Access, Format, Store
-from arraysplit_cli.formats.conversion import name_losses, named, plainly_named
+from arraysplit_cli.formats.base import Access, Count, Format, Store, no_count
+from arraysplit_cli.formats.conversion import check_utf8, name_losses, named, plainly_named
 from arraysplit_cli.formats.flat import FlatArray, SerialArray, flat_bytes
 from arraysplit_cli.formats.npy import Header, adapt_npy, describe_npy, header_for, read_header
 from arraysplit_cli.model.box import Shape
@@ -118,6 +118,7 @@ class Npz(Format):
             variables.append(
                 replace(variable, storage=variable.storage._replace(compression=compression))
             )
+        check_utf8(variables, "a .npz file")
         name_losses(wanted, "npz", leave_out)
         template = wanted.template if wanted.format == "npz" and wanted.extras else None
         return Contents("npz", tuple(variables), template=template)
@@ -136,9 +137,14 @@ class Npz(Format):
     def needs_sole_writer(self, contents: Contents) -> bool:
         return True
 
-    def finish(self, path: AnyPath, contents: Contents, shapes: Sequence[Shape]) -> None:
+    def compresses_at_finish(self, contents: Contents) -> bool:
+        return any(variable.storage.compression.name != "none" for variable in contents.variables)
+
+    def finish(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], count: Count = no_count
+    ) -> None:
         template = locate(contents.template) if contents.template else None
-        complete(locate(path), _planned(contents, shapes)[1].values(), template)
+        complete(locate(path), _planned(contents, shapes)[1].values(), template, count)
 
 
 FORMAT = Npz()

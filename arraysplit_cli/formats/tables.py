@@ -16,7 +16,7 @@ from unicodedata import normalize
 import numpy as np
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.formats.base import Access, Format, Store
+from arraysplit_cli.formats.base import Access, Count, Format, Store, no_count
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Contents, LeaveOut, Storage, Variable
 from arraysplit_cli.model.elements import TEXT, rows_dtype, table_form
@@ -161,7 +161,9 @@ class TableFormat(Format):
     def needs_sole_writer(self, contents: Contents) -> bool:
         return True
 
-    def finish(self, path: AnyPath, contents: Contents, shapes: Sequence[Shape]) -> None:
+    def finish(
+        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], count: Count = no_count
+    ) -> None:
         with locate(path).open("update") as file:
             runs, offset, size = {}, 0, file.size
             while offset < size:

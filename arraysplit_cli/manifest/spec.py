@@ -216,8 +216,11 @@ def check_manifest(document: Any) -> None:
     check(source["native"], _NATIVE_FILES.get(source["format"], dict), "native")
     for cut in split["cuts"]:
         require(min(cut.get("only") or [0]) >= 0, "a cut numbers a part below 0")
-        is_declared = not convention or cut["name"] in convention["lengths"]
-        require(is_declared, "a cut falls on no dimension of its convention")
+        length = cut["edges"][-1] + cut.get("left_out", 0)
+        if convention:  # Members that are left out do not count to its length.
+            declared = convention["lengths"].get(cut["name"])
+            fits = declared == length or (declared is not None and convention["members"])
+            require(fits, "a cut falls on no dimension of its convention")
     ranks = {array["name"]: len(array["shape"]) for array in source["arrays"]}
     require(len(ranks) == len(source["arrays"]), "it lists an array twice")
     count = prod(len(cut.get("only") or cut["edges"][1:]) for cut in split["cuts"])
@@ -247,6 +250,7 @@ def _fits_cuts(array: Mapping[str, Any], cut_count: int, part_count: int) -> boo
     own, axes = array.get("own_cuts") or {}, array["cut_axes"]
     cuts = own.get("cuts", ())
     named = [*axes, *(cut["axis"] for cut in cuts), *own.get("squeezed", ())]
+    named += [1] if own.get("diagonal") else []
     if len(axes) != cut_count or any(n is not None and n >= len(array["shape"]) for n in named):
         return False
     if "cuts" not in own:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 import deflate
@@ -31,8 +31,16 @@ class NewMember(NamedTuple):
         return self.offset + _LOCAL_HEADER_BYTES + len(self.name.encode(errors="surrogatepass"))
 
 
-def complete(target: Location, members: Collection[NewMember], template: Location | None) -> None:
-    """Finish the archive. The members of `template` that are no .npy follow its own."""
+def complete(
+    target: Location,
+    members: Collection[NewMember],
+    template: Location | None,
+    count: Callable[[int], None],
+) -> None:
+    """Finish the archive. The members of `template` that are no .npy follow its own.
+
+    Unless all members stay in place, `count` is told of the bytes that are packed.
+    """
     is_stored = all(member.compression.name == "none" for member in members)
     path = target.path if is_stored else f"{target.path}.packed"
     with (
@@ -41,7 +49,10 @@ def complete(target: Location, members: Collection[NewMember], template: Locatio
         zipfile.ZipFile(stream, "w") as archive,
     ):
         for member in members:
-            (_add_in_place if is_stored else _add_copy)(archive, file, member)
+            if is_stored:
+                _add_in_place(archive, file, member)
+            else:
+                _add_copy(archive, file, member, count)
         if template:
             _copy_other_members(template, archive)
     os.replace(path, target.path)
@@ -61,7 +72,9 @@ def _add_in_place(archive: zipfile.ZipFile, file: LocalFile, member: NewMember) 
     archive.start_dir = member.start + member.size
 
 
-def _add_copy(archive: zipfile.ZipFile, file: LocalFile, member: NewMember) -> None:
+def _add_copy(
+    archive: zipfile.ZipFile, file: LocalFile, member: NewMember, count: Callable[[int], None]
+) -> None:
     is_stored = member.compression.name == "none"
     archive.compression = zipfile.ZIP_STORED if is_stored else zipfile.ZIP_DEFLATED
     archive.compresslevel = member.compression.level
@@ -69,6 +82,7 @@ def _add_copy(archive: zipfile.ZipFile, file: LocalFile, member: NewMember) -> N
         out.write(member.head)
         for block in _blocks(file, member):
             out.write(block)
+            count(len(block))
     file.release(member.start, member.size)
 
 

@@ -8,6 +8,7 @@ from unittest import mock
 import h5py
 import pytest
 
+from arraysplit_cli.engine.commit.output_files import SoleWriterFiles
 from arraysplit_cli.engine.copy.transfer import Transfer
 from arraysplit_cli.formats.chunked import CodedArray
 from tests.support import COMMAND, ROOT, assert_same, load, numbered, refused, run, save, spawn
@@ -119,3 +120,30 @@ def test_progress_counts_each_chunk_that_is_compressed(output):
     assert counts[-7:] == [16 * 16 * 4 * n for n in range(1, 8)]
     assert sum(report.json["routes"].values()) == values.nbytes
     assert_same(load(output), values)
+
+
+def test_progress_follows_the_compression_of_an_archive():
+    """That begins only when all the values of a .npz are written."""
+    counts, real = [], SoleWriterFiles._count_packed
+
+    def note(self, nbytes):
+        real(self, nbytes)
+        counts.append(self.progress(values.nbytes))
+
+    save("in.npy", values := numbered(64, 16))
+    with (
+        mock.patch.object(SoleWriterFiles, "_count_packed", note),
+        mock.patch("arraysplit_cli.storage.zip_writing.BLOCK_BYTES", 1024),
+    ):
+        run("convert in.npy -o out.npz --compression gzip")
+    assert counts == [1024, 2048, 3072, 4096]
+    assert_same(load("out.npz"), values)
+
+
+@pytest.mark.parametrize("format", ["npz", "safetensors"])
+def test_an_arrays_name_that_is_not_utf8(format):
+    with h5py.File("in.h5", "w") as file:
+        file[b"caf\xe9"] = numbered(4)
+    assert "no UTF-8. Use --format hdf5." in refused(f"split in.h5 -n 2 -f {format}")
+    run("split in.h5 -n 2 -f hdf5")
+    assert_same(load("in-parts/in-00001.h5", b"caf\xe9"), numbered(4)[2:])

@@ -159,6 +159,7 @@ class SoleWriterFiles(SharedFiles):
         self.synced_folder = assignment.folder if syncs else None
         self._handed_in = partial(staged_in, assignment.folder)
         self._awaited: dict[int, int] = {}
+        self._is_packed, self._packed_bytes = self.format.compresses_at_finish(job.contents), 0
         self._lock = threading.Lock()
 
     def begin(self, files: Ranges, threads: Threads, finished: Callable[[range], None]) -> None:
@@ -181,8 +182,20 @@ class SoleWriterFiles(SharedFiles):
             del self._awaited[file]
         self.open_files.close_file(file)
         with naming(self.path(file), "write"):
-            self.format.finish(self.staged(file), self.job.contents_of(file), self.job.shapes(file))
+            self.format.finish(
+                self.staged(file),
+                self.job.contents_of(file),
+                self.job.shapes(file),
+                self._count_packed,
+            )
             self._hand_in(file)
+
+    def _count_packed(self, nbytes: int) -> None:
+        with self._lock:
+            self._packed_bytes += nbytes
+
+    def progress(self, written: int) -> int:
+        return self._packed_bytes if self._is_packed else written
 
     def _hand_in(self, file: int) -> None:
         # A twin may have journalled the file already, so only a synced one may replace it.

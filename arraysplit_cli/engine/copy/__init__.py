@@ -41,6 +41,10 @@ class Outputs:
     def received(self, file: int, nbytes: int) -> None:
         """Take note of a write, whose lease has ended."""
 
+    def progress(self, written: int) -> int:
+        """Return how many bytes are done, once the tasks have written so many."""
+        return written
+
     def __enter__(self) -> Self:
         return self
 

@@ -82,7 +82,7 @@ class Work(NamedTuple):
             absent = AbsentTasks(self.units, batch, sources, outputs)
             for run in absent.tasks.runs():
                 finished(run)
-            threads = Threads(thread_count, lambda: show(routes().total()))
+            threads = Threads(thread_count, lambda: show(outputs.progress(routes().total())))
             outputs.begin(batch, threads, finished)
             threads.run(
                 tasks.all if are_files else batch - absent.tasks, make_worker, outputs.in_order

@@ -13,7 +13,7 @@ import numpy as np
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.formats import is_index
 from arraysplit_cli.formats.base import Access, Format, Store
-from arraysplit_cli.formats.conversion import name_losses, named, plainly_named
+from arraysplit_cli.formats.conversion import check_utf8, name_losses, named, plainly_named
 from arraysplit_cli.formats.flat import FlatArray
 from arraysplit_cli.formats.safetensors import header
 from arraysplit_cli.formats.safetensors.header import Header, new_header, read_header
@@ -121,6 +121,7 @@ class Safetensors(Format):
         arrays = wanted.arrays if is_own else map(named, plainly_named(wanted.arrays))
         is_alone = len(wanted.arrays) == 1
         variables = tuple(_as_tensor(array, is_alone, leave_out) for array in arrays)
+        check_utf8(variables, "safetensors")
         texts = {key: _as_text(value) for key, value in wanted.groups.get("", {}).items()}
         metadata = {key: text for key, text in texts.items() if text is not None}
         lost = {**wanted.groups, "": {key: None for key in texts if key not in metadata}}
