@@ -72,10 +72,10 @@ def append(
             raise UsageError(f"--append needs an input besides {output} itself.")
         if not commit.is_begun(path):
             new = joined(paths, output, fill, settings, observer)
-            if not settings.recipe.choice.members:
+            if not (recipe := _recipe(new, settings.recipe)).choice.members:
                 is_zarr = settings.target.format_for(path, new.contents.format) == "zarr"
                 needs_chunks = is_zarr and not (settings.target.chunks or settings.target.shards)
-                new = as_first_records(new, _recipe(new, settings.recipe), needs_chunks)
+                new = as_first_records(new, recipe, needs_chunks)
             return write_file(plan_join(new, path, settings, observer), new, settings, observer)
         old = Dataset.open(path, _choice(settings.recipe.choice), no_warning)
         if old.contents.unread:
@@ -162,6 +162,8 @@ def _choice(asked: ArrayChoice) -> ArrayChoice:
 def _recipe(new: Dataset, asked: Recipe) -> Recipe:
     """Return the options that are for the archive too. All others have shaped the new records."""
     joining, choice = asked.joining or Joining(), asked.choice
+    known = (new.parts.manifest.recipe if new.parts else new.recipe).choice  # A split may tell.
+    choice = choice._replace(offsets=known.offsets, members=known.members)
     is_stack = joining.stack or (new.recipe.joining or joining).stack
     axes = (new.recipe.joining or joining).axes if is_stack else joining.axes
     axis: Axis = axes[0] if len(axes) == 1 else 0
@@ -200,7 +202,7 @@ def _is_as_stored(new: Dataset, archive: Dataset, recipe: Recipe, asked: Recipe)
         joining = joining._replace(duplicates=None)
     elif any(array.maps for array in new.arrays.values()):
         return False
-    elif not choice.members:
+    elif not recipe.choice.members:
         (dimension,) = find_dimensions(new.contents, kept.axes, choice.copies, each_group=True)
         if [own.meets(dimension) for own in new.joined_dimensions()] != [True]:
             return False

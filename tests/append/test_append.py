@@ -49,7 +49,7 @@ def storage_of(path):
         return facts, file.data_model, file.dimensions["time"].isunlimited()
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", quick_only(KINDS, "zarr3", "netcdf4"))
 def test_a_cron_job_starts_an_archive_and_keeps_it(kind):
     path = path_of(kind)
     append(kind, days(0, 1, 2))
@@ -207,7 +207,7 @@ def test_the_axis_is_that_of_the_inputs_before_they_are_transposed():
     assert_same(load("t.zarr"), np.vstack([numbered(2, 3) + n for n in (0, 2, 1)]).T)
 
 
-@pytest.mark.parametrize("output", ["archive.nc", "archive.zarr"])
+@pytest.mark.parametrize("output", quick_only(["archive.nc", "archive.zarr"], "archive.zarr"))
 @pytest.mark.parametrize("starts_packed", [False, True])
 def test_months_that_are_packed_apart(output, starts_packed):
     months = [climate.month(number) for number in (1, 2, 3)]
@@ -231,7 +231,7 @@ def test_narrower_numbers_are_widened_and_wider_ones_need_a_cast():
     assert_same(load("a.zarr"), expected.astype("f4"))
 
 
-@pytest.mark.parametrize("suffix", [".npy", ".npz", ".h5", ".zarr", ".tif"])
+@pytest.mark.parametrize("suffix", quick_only([".npy", ".npz", ".h5", ".zarr", ".tif"], ".npy"))
 def test_with_no_coordinate_rows_are_just_added(suffix):
     rows = numbered(5, 6)
     for _ in range(2):

@@ -6,12 +6,12 @@ import pytest
 import scipy.sparse
 
 from tests.append.days import days, opened, values_of
-from tests.support import assert_same, refused, run
+from tests.support import assert_same, quick_only, refused, run
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-@pytest.mark.parametrize("output", ["all.nc", "all.zarr"])
+@pytest.mark.parametrize("output", quick_only(["all.nc", "all.zarr"], "all.zarr"))
 def test_each_days_variables_are_merged(output):
     for number in (0, 2, 1, 1):
         opened(days(number, shift=1, name="a.nc")).rename(tas="pr").to_netcdf("pr.nc")
@@ -20,7 +20,7 @@ def test_each_days_variables_are_merged(output):
     assert_same(opened(output).pr, values_of(range(3)) + 1)
 
 
-@pytest.mark.parametrize("output", ["all.nc", "all.zarr"])
+@pytest.mark.parametrize("output", quick_only(["all.nc", "all.zarr"], "all.nc"))
 def test_members_are_told_by_their_labels(output):
     runs = [days(0, shift=n, name=f"run-{n}.nc") for n in range(3)]
     line = f"join --append --stack -o {output} --label member"
