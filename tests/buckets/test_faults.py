@@ -105,7 +105,7 @@ def test_a_chunk_that_cannot_be_copied_is_never_left_out(bucket, proxy):
     source = bucket.upload(save("in.zarr", VALUES, chunks=(15, 24)))
     proxy.fault = striking(FAULTS["denied"][0], lambda request: request.path.endswith("c/1/0"))
     assert "access is denied" in one_line(f"join {source} -o {bucket / 'out.zarr'}")
-    assert not bucket.versions("out") and not bucket.versions(".")
+    assert not bucket.versions("out") and not bucket.versions(".arraysplit")
 
 
 @pytest.mark.parametrize("late", [1, 3])
