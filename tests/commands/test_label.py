@@ -14,13 +14,19 @@ from tests.conventions import cells
 from tests.support import assert_same, load, numbered, quick_pairs, refused, run, save
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+OUTPUTS = [
+    ("NETCDF4", "out.nc"),
+    ("NETCDF3_64BIT", "out.nc"),
+    *(pytest.param(kind, "out.zarr", marks=pytest.mark.heavy) for kind in KINDS),
+    pytest.param("zarr", "out.nc", marks=pytest.mark.heavy),
+]
 
 
 def members(kind="NETCDF4", names=("r1i1", "r2i1", "r10é")):
     return [write(field("tas", 100 * n), f"tas_{own}_gn", kind) for n, own in enumerate(names)]
 
 
-@pytest.mark.parametrize(("kind", "output"), quick_pairs(KINDS, ["out.nc", "out.nc", "out.zarr"]))
+@pytest.mark.parametrize(("kind", "output"), OUTPUTS)
 @pytest.mark.parametrize(
     ("given", "labels"), [("", ["r1i1", "r2i1", "r10é"]), ("=3,1,2", [3, 1, 2])]
 )
@@ -45,7 +51,7 @@ def test_cdo_takes_the_members_for_levels(kind, given, level):
     assert_same(read("one.nc").tas.squeeze(), field("tas", 100).tas)
 
 
-@pytest.mark.parametrize(("kind", "output"), quick_pairs(KINDS, ["out.nc", "out.nc", "out.zarr"]))
+@pytest.mark.parametrize(("kind", "output"), OUTPUTS)
 @pytest.mark.parametrize(
     ("options", "start", "labels"),
     [
@@ -140,7 +146,7 @@ def test_labels_that_cannot_be_kept_are_refused(words, said, status):
     assert said in refused(f"join --stack {words}", *members(), status=status)
 
 
-@pytest.mark.parametrize(("source", "output"), quick_pairs([".h5ad", ".zarr"], [".h5ad", ".zarr"]))
+@pytest.mark.parametrize(("source", "output"), quick_pairs([".h5ad", ".zarr"], [".zarr", ".h5ad"]))
 def test_anndata_gets_a_column_and_names_that_are_unique(source, output):
     samples = [cells.cells(6, seed=n, first=4 * n, pairs=False) for n in range(2)]
     for name, sample in zip(("liver", "lung"), samples, strict=True):

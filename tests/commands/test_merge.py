@@ -9,7 +9,17 @@ import numpy as np
 import pytest
 import xarray
 
-from tests.support import assert_same, left_out, load, numbered, quick_pairs, refused, run, save
+from tests.support import (
+    assert_same,
+    left_out,
+    load,
+    numbered,
+    quick_only,
+    quick_pairs,
+    refused,
+    run,
+    save,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 KINDS = {"NETCDF4": ".nc", "NETCDF3_64BIT": ".nc", "zarr": ".zarr"}
@@ -50,7 +60,7 @@ def read(path):
 
 
 @pytest.mark.parametrize(("first", "second"), quick_pairs(KINDS, [*KINDS][::-1]))
-@pytest.mark.parametrize("output", ["out.nc", "out.zarr"])
+@pytest.mark.parametrize("output", quick_only(["out.nc", "out.zarr"], "out.nc"))
 def test_xarray_reads_what_it_would_merge(first, second, output):
     stations = xarray.Dataset({"height": ("site", [3.0, 4, 5, 6, 7])})
     paths = [

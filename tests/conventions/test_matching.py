@@ -54,8 +54,7 @@ def assert_same_matrix(found, expected, form):
     assert_same_element(found, expected if form == "dense" else FORMS[form](expected))
 
 
-@pytest.mark.parametrize("how", JOINS)
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("form", "how"), quick_pairs(FORMS, JOINS))
 @pytest.mark.parametrize("suffix", [".h5ad", pytest.param(".zarr", marks=pytest.mark.heavy)])
 def test_every_element_is_matched_by_name(how, form, suffix):
     samples = [sample(n, own, form) for n, own in enumerate(GENES["overlapping"])]
@@ -77,8 +76,7 @@ def test_every_element_is_matched_by_name(how, form, suffix):
     run(f"verify out{suffix} --match {how} --source", *paths)
 
 
-@pytest.mark.parametrize("how", JOINS)
-@pytest.mark.parametrize("genes", GENES)
+@pytest.mark.parametrize(("genes", "how"), quick_pairs(GENES, JOINS))
 @pytest.mark.parametrize("form", FORMS)
 def test_rows_and_columns_can_be_picked_in_small_slabs(how, genes, form):
     samples = [sample(n, own, form, False) for n, own in enumerate(GENES[genes])]

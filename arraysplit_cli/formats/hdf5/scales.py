@@ -113,6 +113,7 @@ def with_new_scales(variables: list[Variable], netcdf: bool) -> list[Variable]:
         native = {"format": "hdf5", "invented": True, "netcdf": netcdf} | entries
         native = own | native | {NEW_AXES: True} if own else native
         role = Role.SCALE if "scale" in entries else Role.DATA
+        role = Role.NULL if variable.role is Role.NULL else role
         return replace(variable, name=name, native=native, axes=None, role=role)
 
     return list(map(with_entries, variables, found))
