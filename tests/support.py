@@ -142,10 +142,8 @@ def slow_route():
     return mock.patch("arraysplit_cli.backends.may_be_bypassed", return_value=False)
 
 
-def slice_text(part, length):
-    """An empty slice is refused, unless it is typed as one that is always empty."""
-    ends = (part.start, part.stop, part.step) if range(length)[part] else (0, 0)
-    return ":".join("" if n is None else str(n) for n in ends)
+def slice_text(part):
+    return ":".join("" if n is None else str(n) for n in (part.start, part.stop, part.step))
 
 
 def numbered(*shape, dtype="i4"):

@@ -36,6 +36,11 @@ def subset_of(
         found = joined or find_dimensions(transposed(dataset, seen).contents, axes or (0,), copies)
         return joined or [moved(dimension, undoing(seen)) for dimension in found]
 
+    def taken(dimension: Dimension, rows: IndexMap) -> Dataset:
+        if dimension.length and not len(rows):
+            warn(f"none of the {dimension.length:,} indices of {dataset.label} is chosen.")
+        return dataset.take(dimension, rows)
+
     with about(dataset.label):
         unnamed = sum(axis is None for axis, _ in subset.slices)
         usual = usual_dimensions() if unnamed else []
@@ -52,7 +57,7 @@ def subset_of(
             )
             if dataset.rows_of(dimension) is not None:
                 raise UsageError("--slice names the same axis twice.")
-            dataset = dataset.take(dimension, _sliced(dimension, part))
+            dataset = taken(dimension, IndexMap(range(dimension.length)[part]))
         selects, joint = subset.selects, list[Sequence[tuple[str, str]]]()
         if selects:
             from arraysplit_cli.dataset import places
@@ -81,7 +86,7 @@ def subset_of(
         raise UsageError("--take picks on one axis, so it cannot go with a grid.")
     rows = [_taken(str(subset.take), dataset.label, d.length) for d in dimensions]
     with about(dataset.label):
-        dataset = dataset.take(dimensions[0], rows[0]) if rows else dataset
+        dataset = taken(dimensions[0], rows[0]) if rows else dataset
         if subset.shuffle:
             from arraysplit_cli.partition.row_order import RowOrder
 
@@ -98,17 +103,6 @@ def subset_of(
         change = change._replace(indices=[own.indices for _, own in picks])
         dataset = replace(dataset, contents=updated(dataset.contents, change))
         return transposed(unpack_and_cast(dataset, warn), orders)
-
-
-def _sliced(dimension: Dimension, part: slice) -> IndexMap:
-    """Only a slice that is empty at every length, such as 0:0, is meant to give no rows."""
-    rows, is_meant = range(dimension.length)[part], part.stop == (part.start or 0)
-    if dimension.length and not (rows or is_meant):
-        raise Refusal(
-            f"--slice selects nothing: {dimension.label} has the indices 0 to "
-            f"{dimension.length - 1:,}. For an output with no rows, give --slice 0:0."
-        )
-    return IndexMap(rows)
 
 
 def _taken(path: str, label: str, length: int) -> IndexMap:
@@ -131,10 +125,6 @@ def _taken(path: str, label: str, length: int) -> IndexMap:
         raise Refusal(
             f"{path} has a 0 or 1 for each row, which may be a mask or indices. Write a mask as "
             f"true and false, or save it as bool. Write indices as {-length} and {1 - length}."
-        )
-    if length and not len(indices):
-        raise Refusal(
-            f"--take {path} selects nothing: {label} has the indices 0 to {length - 1:,}."
         )
     if (outside := (indices < -length) | (indices >= length)).any():
         entry = int(outside.argmax())

@@ -169,6 +169,25 @@ def test_permissions_are_the_archives(kind, mode):
     assert all(stat.S_IMODE(p.stat().st_mode) == wanted(p) for p in (root, *root.rglob("*")))
 
 
+@pytest.mark.parametrize("kind", ["zarr3", "netcdf4"])
+@pytest.mark.parametrize("hidden_by", ["private/day.nc", "private", "rows.txt"])
+def test_a_private_input_narrows_the_archive(kind, hidden_by):
+    append(kind, days(0, 1))
+    root = Path(path_of(kind))
+    os.mkdir("private")
+    Path("rows.txt").write_text("0\n1\n")
+    new = days(2, name="private/day.nc")
+    os.chmod(hidden_by, 0o700)
+    modes = {path: path.stat().st_mode for path in root.rglob("*")}
+    assert root.stat().st_mode & 0o004
+    (warning,) = append(kind, new, more="--take rows.txt" * (hidden_by == "rows.txt"))["warnings"]
+    assert hidden_by in warning
+    assert not root.stat().st_mode & 0o077
+    assert modes == {path: path.stat().st_mode for path in modes}
+    assert append(kind, days(3, name="private/day.nc"))["warnings"] == []
+    assert days_in(str(root)) == [0, 1, 2, 3]
+
+
 def test_attributes_and_other_files_stay_and_extents_grow():
     append("zarr3", days(0, title="Archive", source="run 1", time_coverage_end="2021-01-01"))
     Path("archive.zarr/README").write_text("Ours.")

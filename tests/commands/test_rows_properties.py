@@ -30,12 +30,12 @@ def draw_subset(data, values, axis):
     for sliced in data.draw(st.sets(st.integers(0, values.ndim - 1))):
         part = data.draw(st.slices(values.shape[sliced]))
         name = "" if sliced == axis and data.draw(st.booleans()) else f"{sliced}="
-        options.append(f"--slice={name}{slice_text(part, values.shape[sliced])}")
+        options.append(f"--slice={name}{slice_text(part)}")
         values = values[(slice(None),) * sliced + (part,)]
         rows = rows[part] if sliced == axis else rows
     if len(rows) and data.draw(st.booleans()):
-        indices = st.lists(st.integers(-len(rows), len(rows) - 1), min_size=1, max_size=14)
-        masks = st.lists(st.booleans(), min_size=len(rows), max_size=len(rows)).filter(any)
+        indices = st.lists(st.integers(-len(rows), len(rows) - 1), max_size=14)
+        masks = st.lists(st.booleans(), min_size=len(rows), max_size=len(rows))
         taken = data.draw(indices.map(lambda i: np.array(i, int)) | masks.map(np.array))
         options.append(f"--take {save('taken.npy', taken)}")
         values, rows = values[(slice(None),) * axis + (taken,)], rows[taken]

@@ -78,8 +78,7 @@ def check_parts(data, axis, count, seed, ours, other, slab):
             np.arange(length) if seed is None else np.random.RandomState(seed).permutation(length)
         )
         slices = ",".join(
-            f"{('obs', 'var')[a]}={slice_text(s, data.shape[a])}"
-            for a, s in ((axis, ours), (1 - axis, other))
+            f"{('obs', 'var')[a]}={slice_text(s)}" for a, s in ((axis, ours), (1 - axis, other))
         )
         shuffle = "" if seed is None else f"--shuffle --seed {seed}"
         result = run(f"split in.h5ad -a {axis} -n {count} --slice {slices} {shuffle} --json")

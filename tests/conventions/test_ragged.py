@@ -105,7 +105,7 @@ def check_matrix(shape, form, density, axis, rule, first, second, slab):
             rows = list(order[: length // 4 * 4].reshape(-1, 4))
         else:
             rows = np.array_split(order, int(rule.split()[1]))
-        slices = f"0={slice_text(first, shape[0])},1={slice_text(second, shape[1])}"
+        slices = f"0={slice_text(first)},1={slice_text(second)}"
         result = run(f"split in.npz -a {axis} {rule} --slice {slices} --json")
         paths = [part["path"] for part in result.json["parts"]]
         for path, own in zip(paths, rows, strict=True):

@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pandas
@@ -281,12 +280,10 @@ def test_lists_and_months_of_a_table():
 
 
 @pytest.mark.parametrize("option", ["--slice 20:30", "--slice 5:2", "--take none.npy"])
-def test_no_indices_are_refused(option):
+def test_no_indices_give_an_empty_output(option):
     save("in.npy", numbered(10))
     np.save("none.npy", np.zeros(10, bool))
-    assert "has the indices 0 to 9" in refused(f"convert in.npy {option} -o out.npy")
-    assert not Path("out.npy").exists()
-    assert "Warning" not in run("convert in.npy --slice 0:0 -o out.npy").err
+    assert "none of the 10 indices" in run(f"convert in.npy {option} -o out.npy").err
     assert load("out.npy").shape == (0,)
 
 

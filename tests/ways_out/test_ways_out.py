@@ -240,7 +240,6 @@ CLIMATE = [
     *ways(
         "join in.nc --select x=1.2 -o out.nc", "The nearest is 1", "--nearest", gives=DATA[:, 1:2]
     ),
-    *ways("join in.npy --slice 9: -o out.npy", "no rows", "9: => 0:0", gives=DATA[:0]),
     *ways("join bare.nc --select x=0..9 -o out.nc", "Use", "--select x=0..9 => --slice x=0:9"),
     *ways("join in.nc --select data=0..9 -o out.nc", "Use", "--select data=0..9 => --slice 0:9"),
     *ways("split staggered.nc -n 2 -a x_stag", "Name x alone", "x_stag => x", axis=1),

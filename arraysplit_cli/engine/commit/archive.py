@@ -14,6 +14,7 @@ from arraysplit_cli.engine.commit.folder import FolderDestination
 from arraysplit_cli.engine.commit.journal import Journal
 from arraysplit_cli.engine.commit.permissions import readers_of, restrict
 from arraysplit_cli.engine.commit.read_files import upwards
+from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.commit.staging import SUCCESSOR, Busy, Staging, remove
 from arraysplit_cli.engine.commit.sync import sync_entry, sync_trees, sync_with_names
 from arraysplit_cli.engine.executors.threads import Threads
@@ -137,6 +138,7 @@ class ArchiveDestination(FolderDestination):
             # Links are made last, so nothing can write into one or change its permissions.
             with staging.setting_permissions():
                 _copy_permissions(path, staged, path, path)
+                self._keep_inputs_private(staged)
             _link(path, staged, self._unchanged_keys())
         else:
             staging.restrict(self.readers(self.existing()))
@@ -154,6 +156,23 @@ class ArchiveDestination(FolderDestination):
             if syncs:  # Only then may the old archive be deleted.
                 sync_entry(staging.folder)
         _remove_branches(staging.work)
+
+    def _keep_inputs_private(self, staged: str) -> None:
+        """Only the top of a store is narrowed, since its chunks are shared with the old one."""
+        if self.readers(()) is None:
+            return
+        path, before = self.staging.shown, _access(staged)
+        lists = [each for each in self.policy.lists if os.path.exists(each)]
+        for source in (each for each in (*self.sources.paths, *lists) if each != path):
+            readers = SourceState([source]).readers(self.staging.folder)
+            if readers is not None and ("user", os.stat(staged).st_uid) not in readers:
+                os.chown(staged, os.geteuid(), -1)
+            restrict(staged, readers)
+            if before and before != _access(staged):
+                before = ()
+                self.driver.observer.warn(
+                    f"fewer people may read {source} than {path}, which is now as private."
+                )
 
     def _unchanged_keys(self) -> Iterator[str]:
         for name, shape in self.job.linked.items():
@@ -231,6 +250,10 @@ def _make_folder(model: str, path: str) -> None:
         os.mkdir(path)
     except FileExistsError:
         return
-    ours, theirs = ((s.st_mode, s.st_uid, s.st_gid) for s in map(os.stat, (path, model)))
-    if ours != theirs:
+    if _access(path) != _access(model):
         _make_like(model, path)
+
+
+def _access(path: str) -> tuple[int, ...]:
+    status = os.stat(path)
+    return status.st_mode, status.st_uid, status.st_gid
