@@ -12,7 +12,7 @@ from arraysplit_cli.backends import Backend
 from arraysplit_cli.engine.commit.output_files import Assignment, prepare_outputs
 from arraysplit_cli.engine.commit.staging import prepare_stages, scratch_folder
 from arraysplit_cli.engine.copy import Outputs
-from arraysplit_cli.engine.copy.checksums import Checksums, Sums
+from arraysplit_cli.engine.copy.checksums import Checksums, Sums, hashing_plan
 from arraysplit_cli.engine.copy.open_files import footprint
 from arraysplit_cli.engine.copy.work import Result, Work
 from arraysplit_cli.engine.executors import Capacity, Executor
@@ -111,11 +111,9 @@ class Driver:
         """Fit a job under the memory cap. The last two arguments are those of `fit`."""
         plans, capacity, held = self._writing_terms(job)
         with about(job.sources.paths[0] if len(job.sources.paths) == 1 else job.path(0)):
-            if job.hashing and self.resources.max_memory and not self.executor.is_remote:
-                self._map_bytes = map_bytes(plans, may_stage=not no_stages)
-                if (more := self._hashing_need(job) - self._writing_need(job, not no_stages)) > 0:
-                    held += more  # A refusal's advice is then enough for both passes.
-            budget = fit(plans, self.resources, capacity, held, grids, no_stages, _held_share(job))
+            self._map_bytes = map_bytes(plans, may_stage=not no_stages) if job.hashing else 0
+            share, hashing = _held_share(job), partial(self._hashing_need, job)
+            budget = fit(plans, self.resources, capacity, held, grids, no_stages, share, hashing)
             if job.hashing:
                 peak = self._reading_budget(job.hashing, [job.sources], held=self._map_bytes).peak
                 budget = budget._replace(peak=max(budget.peak, peak), cap=max(budget.cap, peak))
@@ -142,21 +140,23 @@ class Driver:
             plans, capacity = for_requests(plans, capacity)
         return plans, capacity, held
 
-    def _writing_need(self, job: Job, may_stage: bool) -> int:
-        plans, capacity, held = self._writing_terms(job)
-        return capacity.resident + held + least_need(plans, capacity.copies, may_stage)
-
     def _hashing_need(self, job: Job) -> int:
-        plans, capacity = self._reading_terms(job.hashing, [job.sources])
+        """Several sources may be parts, whose checksums are compared before the job writes."""
+        hashing = job.hashing
+        if not hashing and len(job.sources.paths) > 1:
+            hashing = [hashing_plan(plan, len(job.names)) for plan in job.work]
+        if not hashing:
+            return 0
+        plans, capacity = self._reading_terms(hashing, [job.sources])
         held = footprint(job.sources) + self._map_bytes
         return capacity.resident + held + least_need(plans, capacity.copies)
 
     def need(self, job: Job, may_stage: bool) -> "Need":
         """Return the least memory that a job will take."""
         self._map_bytes = map_bytes(job.writing, may_stage=may_stage)
-        most = max(
-            self._writing_need(job, may_stage), self._hashing_need(job) if job.hashing else 0
-        )
+        plans, capacity, held = self._writing_terms(job)
+        most = capacity.resident + held + least_need(plans, capacity.copies, may_stage)
+        most = max(most, self._hashing_need(job) if job.hashing else 0)
         resident = self.executor.capacity(self.backend).resident
         return Need(
             resident, most - resident, self._map_bytes, library_bytes(job.writing), _held_share(job)

@@ -1,6 +1,6 @@
 """Fitting slabs, stages and threads under the cap on the whole process's memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from math import prod
 from typing import NamedTuple
@@ -85,12 +85,13 @@ def fit(
     grids: Grids | None = None,
     no_stages: str | None = None,
     held_share: float = 0,
+    other_need: Callable[[], int] = lambda: 0,
 ) -> Budget:
     """Choose the slabs, the stages and the threads of one process.
 
     Open files take `held` bytes, and `held_share` of any rise in the cap. A job that was begun
     earlier brings its `grids`. `no_stages` forbids stages, and is the advice for a job that would
-    fit only with them.
+    fit only with them. A refusal's advice is also enough for the `other_need` of another pass.
     """
     copies, base = (
         capacity.copies,
@@ -114,7 +115,7 @@ def fit(
         if capacity.is_remote:
             need += " on each worker"
         if resources.max_memory:
-            advice = _advice(base + least, cap, held_share)
+            advice = _advice(max(base + least, other_need()), cap, held_share)
             if no_stages and model and base + _least(model, cap - base, True) <= cap:
                 advice += f" {no_stages}"
             raise Refusal(f"{need}, and --max-memory is {size_text(cap)}. {advice}")
@@ -168,7 +169,7 @@ def check_cap(what: str, needed: int, cap: int, held_share: float) -> None:
 
 def _advice(needed: int, cap: int, held_share: float) -> str:
     """What a process takes before it begins varies a little from run to run."""
-    enough = cap + (needed + needed // 100 + 2 * MIB - cap) / (1 - held_share)
+    enough = cap + (needed + 2 * MIB - cap) / (1 - held_share)
     return f"Raise it to {int(enough) // MIB}MiB."
 
 

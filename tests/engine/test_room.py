@@ -141,7 +141,7 @@ def attempted(line, cap):
     assert peak <= cap * MIB, result.err
     if not result.status:
         return None
-    assert snapshot() == before
+    assert snapshot() == before and "Raise it to" in result.err, result.err
     return int(re.search(r"Raise it to (\d+)MiB", result.err)[1])
 
 

@@ -18,7 +18,6 @@ from arraysplit_cli.model.box import without
 from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.model.tiling import Piece
 
-_MAX_OPEN_BYTES = 16 * 2**20
 _MAX_OPEN_FILES = 2048
 _KEPT_ARRAYS = 4
 _stored_form = attrgetter("dtype", "flat", "encoding")
@@ -31,6 +30,11 @@ def most_open_files() -> int:
     return _MAX_OPEN_FILES if limit < 0 else min((limit - 16) // 6, _MAX_OPEN_FILES)
 
 
+def _most_bytes(each: int) -> int:
+    """Return the memory for the open files of one side, in a format whose files take `each`."""
+    return 16 * max(each, 2**20)
+
+
 def footprint(*sides: FileSet) -> int:
     """Return the most memory that the open files of these sides hold."""
     # Files are closed only between two reads, so each thread may have a large one of its own.
@@ -38,7 +42,7 @@ def footprint(*sides: FileSet) -> int:
     for files in sides:
         names = {kind.format for kind in files.kinds if kind}
         each = max((formats.load(name).footprint for name in names), default=0)
-        total += min(each * len(files.paths), each * _MAX_OPEN_FILES, _MAX_OPEN_BYTES)
+        total += min(each * len(files.paths), each * _MAX_OPEN_FILES, _most_bytes(each))
     return total
 
 
@@ -79,7 +83,7 @@ class OpenFiles:
         self._lock = threading.Lock()
         self._open: dict[int, _OpenFile] = {}
         self._idle: dict[int, None] = {}
-        self._bytes = 0
+        self._bytes, self._most_bytes = 0, _most_bytes(0)
 
     def find(self, array: int, file: int) -> tuple[str, str] | None:
         return (self.shown[file], kind.names[array]) if (kind := self.files.kind(file)) else None
@@ -90,6 +94,7 @@ class OpenFiles:
         return _Lease(self, piece, kind.format, kind.names[array])
 
     def open_store(self, file: int, format: str) -> Store:
+        self._most_bytes = max(self._most_bytes, _most_bytes(formats.load(format).footprint))
         return self._opener(file) or formats.load(format).open(self.files.paths[file], self.access)
 
     def acquire(self, file: int, name: str) -> "_OpenFile":
@@ -97,7 +102,7 @@ class OpenFiles:
         with self._lock:
             if (entry := self._open.get(file)) is None:
                 while self._idle and (
-                    len(self._open) >= self._most or self._bytes >= _MAX_OPEN_BYTES
+                    len(self._open) >= self._most or self._bytes >= self._most_bytes
                 ):
                     evicted.append(self._detach(next(reversed(self._idle))))
                     if self.access is Access.SOLE_WRITE:  # It closes before anyone can reopen it.

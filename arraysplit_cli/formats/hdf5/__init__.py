@@ -21,7 +21,7 @@ from arraysplit_cli.formats.hdf5 import builder, creation, filters, types
 from arraysplit_cli.formats.hdf5.attributes import storable
 from arraysplit_cli.formats.hdf5.description import describe
 from arraysplit_cli.formats.hdf5.library import (
-    METADATA_CACHE_BYTES,
+    OPEN_FILE_BYTES,
     memory_file,
     open_file,
     translated,
@@ -38,7 +38,7 @@ from arraysplit_cli.storage import AnyPath, is_url, locate
 
 
 class Hdf5(Format):
-    footprint = METADATA_CACHE_BYTES
+    footprint = OPEN_FILE_BYTES
 
     def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
         return Hdf5Store(_name(path), access)

@@ -26,6 +26,8 @@ H5 = Any
 LOCK: AbstractContextManager[Any] = phil
 """Every call of h5py takes this lock, which is reentrant."""
 METADATA_CACHE_BYTES = 2**20
+OPEN_FILE_BYTES = 5 * 2**19
+"""An open file takes this much with a few open datasets, and its cache as that lies in memory."""
 ORIGIN = "${ORIGIN}"
 """In a prefix for file names, this stands for the folder of the file that holds the dataset."""
 _VIRTUAL_CACHE_BYTES = 8 * 2**20

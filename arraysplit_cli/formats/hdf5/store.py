@@ -19,6 +19,7 @@ from arraysplit_cli.formats.hdf5.library import (
     H5,
     LOCK,
     METADATA_CACHE_BYTES,
+    OPEN_FILE_BYTES,
     cached_under_lock,
     dataset_access,
     encoded,
@@ -85,7 +86,7 @@ class Hdf5Store(Store):
 
     @property
     def footprint(self) -> int:
-        return super().footprint if self._file is None else METADATA_CACHE_BYTES
+        return super().footprint if self._file is None else OPEN_FILE_BYTES
 
     def reserve(self, nbytes: int) -> None:
         """Reserve space for the next write. What is left of it is given back on closing."""
