@@ -42,8 +42,8 @@ _SAMPLED_SOURCES = 16
 """A remote worker makes sure that it sees about so many of the sources."""
 _MOST_CACHED_SOURCES = 16
 """With more, a slab of shuffled rows would take too few from each."""
-_OUTPUT_BYTES, _SOURCE_BYTES = 100, 100
-"""The journal and the publishing take so much memory for each file."""
+_OUTPUT_BYTES = 100
+"""The journal and the publishing take so much memory for each output."""
 _UPLOAD_SHARE = 0.25
 
 
@@ -128,7 +128,7 @@ class Driver:
     def _writing_terms(self, job: Job) -> tuple[Sequence[Plan], Capacity, int]:
         capacity = self.executor.capacity(self.backend)
         held = footprint(job.sources, job.outputs(job.path)) + job.attribute_memory
-        held += len(job.names) * _OUTPUT_BYTES + len(job.sources.paths) * _SOURCE_BYTES
+        held += len(job.names) * _OUTPUT_BYTES
         if job.attribute_memory:
             release_large_blocks()
         plans = self._with_cache_state(job.writing, job.sources)
