@@ -42,7 +42,7 @@ OF_IMAGES = [
     "pad -o out/a.zarr -a y --width 4",
     "convert -o out/a.zarr --zarr-format 2",
     "convert -o out/a.zarr --zarr-format 3 --select x=100..104",
-    "split -o out/parts -a c --size 1 --squeeze",
+    "split -o out/parts -a c -n 2 --squeeze",
     "convert -o out/a.nc",
     "join -o out/a.zarr -a c {source}",
 ]

@@ -47,6 +47,8 @@ class Statement(NamedTuple):
     def after(self, moves: Sequence[Move]) -> Any:
         """Return the value that is true then, or None if that is not known."""
         new = self.row.edit(self.value, moves, self.beside)
+        if isinstance(new, list) and isinstance(self.value, list) and len(new) != len(self.value):
+            return new  # NumPy would convert a list of all bands anew for each band's part.
         return self.value if new is not None and np.array_equal(new, self.value) else new
 
 
