@@ -12,7 +12,7 @@ import hdf5plugin  # noqa: F401
 import numpy as np
 import tensorstore
 import zarr
-from peers import parts
+from peers import parts, random_rows
 
 _STEP_BYTES = 2**28
 
@@ -171,7 +171,7 @@ def require_aligned(outputs, source, name):
 
 
 def main(kind, source, *arguments):
-    outputs = sorted(p for p in Path("out").iterdir() if not p.name.endswith((".json", "rows.npy")))
+    outputs = sorted(p for p in Path("out").iterdir() if not p.name.endswith((".json", ".sidecar")))
     if kind == "climate":
         require_months(outputs, source, arguments)
         return
@@ -183,6 +183,10 @@ def main(kind, source, *arguments):
         return
     if kind in ("merged", "matched"):
         (require_merged if kind == "merged" else require_matched)(*outputs, source, *arguments)
+        return
+    if kind == "rows":
+        array = np.load(source, "r")
+        require_same(np.load(*outputs), array[random_rows(len(array))])
         return
     if kind == "cells":
         require_cells(outputs, source, int(arguments[0]))

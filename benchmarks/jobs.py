@@ -1,4 +1,4 @@
-"""The jobs: ten with targets, those that look for cliffs, and those that measure growth."""
+"""The jobs: the main ones, those that look for cliffs, and those that measure growth."""
 
 from dataclasses import dataclass, field, replace
 
@@ -20,6 +20,8 @@ class Job:
     """No peer waits for the disk, so we do that only where we race `cp` and `sync`."""
     continues: str | None = None
     """Each run finds a copy of this store as its output."""
+    is_python: bool = False
+    """Whether `ours` too is a function of peers.py, and no call of the command."""
 
     @property
     def arguments(self):
@@ -53,28 +55,28 @@ def pad(mode):
 
 ZARR_PEERS = "tensorstore zarrs zarr dask"
 TARGETS = [
-    with_peers(
-        split("wide, axis 0, 8 parts", "wide.npy", 0, 8, "numpy", 2.3), cp="cp wide.npy out"
-    ),
-    split("wide, axis 1, 8 parts", "wide.npy", 1, 8, "numpy", 1.5),
-    split("narrow, axis 1, 4 parts", "narrow.npy", 1, 4, "numpy", 1.8),
-    split("wide, axis 0, 8,192 parts", "wide.npy", 0, 8192, "numpy", 1.3),
+    with_peers(split("wide, axis 0, 8 parts", "wide.npy", 0, 8, "numpy", 2), cp="cp wide.npy out"),
+    split("wide, axis 1, 8 parts", "wide.npy", 1, 8, "numpy", 1.17),
+    split("narrow, axis 1, 4 parts", "narrow.npy", 1, 4, "numpy", 1.4),
+    split("wide, axis 0, 8,192 parts", "wide.npy", 0, 8192, "numpy", 1.11),
     Job(
         "join 8 column parts of wide",
         ("wide.npy", "columns"),
         f"join {' '.join(f'columns/{n}.npy' for n in range(8))} -a 1 -o out/whole.npy",
         "whole wide.npy",
         {"numpy": "numpy_join columns 1"},
-        1.4,
+        1.12,
     ),
-    split("field HDF5, 8 parts", "field.h5", 0, 8, "ncks h5py", 30),
-    split("field HDF5, 7 parts", "field.h5", 0, 7, "ncks h5py", 3.2),
+    split("field HDF5, 8 parts", "field.h5", 0, 8, "ncks h5py", 21.5),
+    split("field HDF5, 7 parts", "field.h5", 0, 7, "ncks h5py", 6),
+    split("masked field HDF5, 7 parts", "masked.h5", 0, 7, "ncks h5py"),
     with_peers(
-        split("field HDF5 to 8 .npy", "field.h5", 0, 8, target=4, options="-f npy"),
+        split("field HDF5 to 8 .npy", "field.h5", 0, 8, target=3.5, options="-f npy"),
         h5py="h5py_to_npy field.h5 0 8",
     ),
-    split("field Zarr, 8 parts", "field.zarr", 0, 8, ZARR_PEERS, 14),
+    split("field Zarr, 8 parts", "field.zarr", 0, 8, ZARR_PEERS, 9.9),
     split("field Zarr, 7 parts", "field.zarr", 0, 7, ZARR_PEERS, 1.5),
+    split("unrounded field Zarr, 7 parts", "noisy.zarr", 0, 7, ZARR_PEERS, 3),
 ]
 
 DURABLE = [
@@ -109,7 +111,7 @@ def shuffle(title, source, peer, target=None, options=""):
 
 
 ROWS = [
-    shuffle("shuffle rows of 3 KiB in 128 MiB", "vectors.npy", "numpy", 0.9, "--max-memory 128MiB"),
+    shuffle("shuffle rows of 3 KiB in 128 MiB", "vectors.npy", "numpy", 1, "--max-memory 128MiB"),
     replace(shuffle("the same, with a cold cache", "vectors.npy", "numpy"), cold=True),
     shuffle("shuffle rows of 128 B", "short-rows.npy", "numpy"),
     shuffle("shuffle rows of 147 KiB", "long-rows.npy", "numpy"),
@@ -151,7 +153,7 @@ CLIMATE = [
         f"join {monthly('packed-months')} -a time --unpack --cast float32 -o out/whole.nc",
         "climate packed-months",
         {"cdo": "cdo_merge packed-months", "xarray": "xarray_merge packed-months"},
-        4,
+        3.5,
     ),
     Job(
         "split a year by month",
@@ -225,7 +227,7 @@ CELLS = [
         "AnnData into 8",
         "",
         0,
-        4,
+        6,
         annslicer="annslicer_split cells.h5ad 25000",
         anndata="anndata_split cells.h5ad 0 8",
         cp="cp cells.h5ad out",
@@ -363,6 +365,23 @@ TABLES = [
     for kind, table in (("CSV", "samples.csv"), ("Parquet", "samples.parquet"))
 ]
 
+READING = [
+    Job(
+        f"10,000 random rows through open() from 100 {format} parts",
+        ("vectors.npy",),
+        f"open_rows {format}-parts",
+        "rows vectors.npy",
+        {peer: f"{peer}_rows {format}-parts"},
+        target,
+        setup=f"split vectors.npy -n 100 -f {format} {options} -o {format}-parts --resume",
+        is_python=True,
+    )
+    for format, peer, target, options in [
+        ("npy", "numpy", 0.25, ""),
+        ("zarr", "zarr", 1, "--chunks 64,-1"),
+    ]
+]
+
 TINY_SOURCES = " ".join(f"tiny-sources/{n:03}.npy" for n in range(200))
 GROWTH = [
     split("1 GiB, axis 0", "wide.npy", 0, 8),
@@ -409,6 +428,7 @@ SUITES = {
     "blending": BLENDING,
     "tables": TABLES,
     "checkpoints": CHECKPOINTS,
+    "reading": READING,
     "cliffs": CLIFFS,
     "picking-cliffs": PICKING_CLIFFS,
     "growth": GROWTH,

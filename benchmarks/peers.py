@@ -59,6 +59,46 @@ def numpy_blend(folder, side, size, stride):
     np.save("out/whole.npy", sums)
 
 
+def random_rows(length):
+    import numpy as np
+
+    return np.random.default_rng(0).integers(length, size=10_000).tolist()
+
+
+def open_rows(folder):
+    """This is ours. It takes a row at a time, as a data loader does."""
+    import numpy as np
+
+    import arraysplit_cli
+
+    array = arraysplit_cli.open(folder)
+    np.save("out/whole.npy", [array[row] for row in random_rows(len(array))])
+
+
+def rows_of_parts(folder, suffix, opener):
+    from bisect import bisect
+    from itertools import accumulate
+
+    import numpy as np
+
+    arrays = [opener(f"{folder}/{n}") for n in sorted(os.listdir(folder)) if n.endswith(suffix)]
+    edges = [0, *accumulate(array.shape[0] for array in arrays)]
+    places = ((bisect(edges, row) - 1, row) for row in random_rows(edges[-1]))
+    np.save("out/whole.npy", [arrays[part][row - edges[part]] for part, row in places])
+
+
+def numpy_rows(folder):
+    import numpy as np
+
+    rows_of_parts(folder, ".npy", lambda path: np.load(path, "r"))
+
+
+def zarr_rows(folder):
+    import zarr
+
+    rows_of_parts(folder, ".zarr", lambda path: zarr.open_array(path, mode="r"))
+
+
 def numpy_shuffle(source, count):
     import numpy as np
 

@@ -98,8 +98,8 @@ def race(job, runs, baseline, pythons):
     subprocess.run(script("data.py", " ".join(job.inputs)), check=True)
     if job.setup:
         subprocess.run([COMMAND, *job.setup.split(), "-q"], check=True)
-    commands = {OURS: [COMMAND, *job.arguments]}
-    if baseline:
+    commands = {OURS: script("peers.py", job.ours) if job.is_python else [COMMAND, *job.arguments]}
+    if baseline and not job.is_python:
         # A release that lacks --no-fsync syncs only when it is asked to.
         is_durable = b"--no-fsync" in subprocess.check_output([baseline, "split", "--help"])
         older = [*job.ours.split(), "-q", *(["--fsync"] if job.syncs else [])]

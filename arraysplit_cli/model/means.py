@@ -13,6 +13,8 @@ from arraysplit_cli.model.masks import Mask, is_marked
 from arraysplit_cli.model.small_floats import kind_of
 
 _CACHED_ELEMENTS = 2**15
+_BUFFERED_ELEMENTS = 256
+"""NumPy copies shorter rows of a view into a buffer before it adds them, and longer ones not."""
 
 
 class WeightedMean:
@@ -39,10 +41,11 @@ class WeightedMean:
             self._differs[place] |= (meant != kept) & (totals > 0) & ~absent
         if has_gaps or self._differs is not None:
             np.copyto(kept, meant, where=~absent | (totals == 0) if has_gaps else True)
-        factors = reduce(np.multiply.outer, weights)
-        totals += factors * ~absent if has_gaps else factors
-        factors = np.broadcast_to(factors, block.shape)
         with np.errstate(invalid="ignore"):
+            np.setbufsize(_BUFFERED_ELEMENTS)  # It lasts as long as the `errstate`.
+            factors = reduce(np.multiply.outer, [own.astype(float) for own in weights])
+            totals += factors * ~absent if has_gaps else factors
+            factors = np.broadcast_to(factors, block.shape)
             for box in Box.of(block.shape).tiles(halved_to(block.shape, _CACHED_ELEMENTS)):
                 terms = view_of(meant, box).astype(sums.dtype)
                 terms *= view_of(factors, box)
