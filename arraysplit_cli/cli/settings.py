@@ -20,6 +20,7 @@ from arraysplit_cli.engine.job import Policy, Resources
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.manifest.recipe import Joining, Recipe, Subset
 from arraysplit_cli.model.contents import RawLayout
+from arraysplit_cli.model.selections import with_lists
 from arraysplit_cli.model.texts import short_lines
 from arraysplit_cli.partition.cuts import MAX_PARTS
 from arraysplit_cli.plan.boundary import STATISTIC_MODES
@@ -152,7 +153,7 @@ def subset_of(given: Given) -> Subset:
         raise click.UsageError("--nearest goes with --select.")
     return Subset(
         slices,
-        selects,
+        with_lists(selects),
         given["use_bounds"] is False,
         given["take"],
         is_nearest=given["nearest"],

@@ -1,8 +1,8 @@
 """`join --append`: a join whose first input is the old output."""
 
 import os
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from math import prod
 from typing import NamedTuple
@@ -64,6 +64,7 @@ def append(
             f"labels, as in --label {label.name}=A,B."
         )
     path = commit.real_name(output)
+    commit.check_not_listed(path)
     with ExitStack() as stack:
         staging = None
         if not settings.dry_run:
@@ -91,6 +92,7 @@ def append(
             paths = [_write(new, os.path.join(folder, os.path.basename(path)), own, observer)]
             name = "the new input" if present[1:] else new.label
             observer = stack.enter_context(_Retelling(observer, paths[0], name))
+        stack.enter_context(_with_advice_for(path))
         whole = joined_to(old, describe(paths[0]), paths, recipe, observer.warn)
         if paths is new.files.paths:
             whole = replace(whole, listed_parts=new.listed_parts)
@@ -128,6 +130,20 @@ def _continue(
     return report._replace(appended=Appended(*records, linked))
 
 
+@contextmanager
+def _with_advice_for(archive: str) -> Iterator[None]:
+    """A join's advice to leave an array out does not reach the archive."""
+    try:
+        yield
+    except Refusal as error:
+        if "--exclude" in str(error):
+            error.args = (
+                f"{error} With --append, --exclude is only for the new inputs. If {archive} has "
+                "that array too, first convert it with the same --exclude.",
+            )
+        raise
+
+
 def _watch(old: Dataset, sources: SourceState) -> None:
     """Make sure that the job notices whatever another program adds to the archive. No task would
     open an array that is only linked, and it may have grown before its stamp is taken."""
@@ -145,6 +161,8 @@ def _like(old: Dataset, settings: Settings) -> Settings:
     is_plain = format in _ALIKE and not (is_packed(old.contents) or is_bare(old.contents))
     if is_plain and recipe.subset.unpack is None:
         recipe = recipe._replace(subset=recipe.subset._replace(unpack=True))
+    if (joining := recipe.joining) and (label := joining.label):
+        recipe = recipe._replace(joining=joining._replace(label=label._replace(archive=old.label)))
     return settings._replace(recipe=recipe, target=_target(old, old))
 
 

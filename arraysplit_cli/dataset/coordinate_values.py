@@ -14,8 +14,9 @@ from arraysplit_cli.conventions.cf.coordinates import (
 )
 from arraysplit_cli.conventions.cf.packing import decoded
 from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.formats.conversion import NOT_A_COORDINATE
 from arraysplit_cli.model.bindings import Dimension
-from arraysplit_cli.model.contents import Contents, Variable, child_of
+from arraysplit_cli.model.contents import Contents, Variable, base_of, child_of, parent_of
 from arraysplit_cli.model.elements import map_elements, string_text
 from arraysplit_cli.model.index_map import BLOCK
 from arraysplit_cli.model.layout import Layout, Values
@@ -96,9 +97,8 @@ def coordinate_in(dataset: Dataset, dimension: Dimension) -> tuple[Dataset, Vari
 
         if (values := declared_coordinate(contents, dimension)) is not None:
             return in_memory(dataset, name, values)
-    coordinate = dataset.variables.get(dimension.labels or "/") or coordinate_of(
-        contents, dimension
-    )
+    coordinate = dataset.variables.get(dimension.labels or "/") or _in_rows(contents, dimension)
+    coordinate = coordinate or coordinate_of(contents, dimension)
     if not coordinate and contents.format == "tiff":
         from arraysplit_cli.dataset.rasters import centres_of
 
@@ -106,6 +106,16 @@ def coordinate_in(dataset: Dataset, dimension: Dimension) -> tuple[Dataset, Vari
             rows = dataset.rows_of(dimension)
             return in_memory(dataset, name, centres if rows is None else centres[rows.indices])
     return (dataset, coordinate) if coordinate else None
+
+
+def _in_rows(contents: Contents, dimension: Dimension) -> Variable | None:
+    along = (v for v in contents.arrays if is_text_in_rows(v) and dimension.axis(v.name) == 0)
+    return next((v for v in along if netcdf_name(v) == base_of(v.dim(0) or "/")), None)
+
+
+def netcdf_name(variable: Variable) -> str:
+    """In HDF5, rows of characters that are named as their dimension have a prefix."""
+    return base_of(variable.name).removeprefix(NOT_A_COORDINATE)
 
 
 def in_memory(dataset: Dataset, name: str, values: Values) -> tuple[Dataset, Variable]:
@@ -118,4 +128,7 @@ def in_memory(dataset: Dataset, name: str, values: Values) -> tuple[Dataset, Var
 def column_array(dataset: Dataset, path: str) -> str:
     """A convention's column may be a group, in which one array has an element for each row."""
     names = (child_of(path, "codes"), child_of(path, "values")) if dataset.contents.schema else ()
+    in_rows = child_of(parent_of(path), NOT_A_COORDINATE + base_of(path))
+    if in_rows in dataset.variables and is_text_in_rows(dataset.variables[in_rows]):
+        return in_rows
     return next((name for name in names if name in dataset.variables), path)

@@ -1,7 +1,6 @@
 """`time.month`, `time.season` and `time.hour`: the same stretch of every year or day."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from arraysplit_cli.dataset.dates import period_starts
 from arraysplit_cli.errors import UsageError
 from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.model.selections import Ends
+from arraysplit_cli.model.selections import items_of
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
@@ -39,11 +38,12 @@ def field_of(time: Variable, moments: Values, field: str) -> Values:
     return numbers[np.searchsorted(list(starts), places, "right") - 1]
 
 
-def wanted(field: str, items: Sequence[Ends]) -> list[int]:
+def wanted(field: str, text: str) -> list[int]:
     """Return the hours or the months that were typed. A range may run through the new year."""
     cycle = list(range(24) if field == "hour" else range(1, 13))
     found = []
-    for ends in items:
+    # 12:00 is noon, and no range from there to midnight.
+    for ends in items_of(re.sub(r"(?<=\d)(:00)+\b", "", text)):
         first = _stretch(field, ends[0])[0] if ends[0] else cycle[0]
         last = _stretch(field, ends[-1])[1] if ends[-1] else cycle[-1]
         found += (cycle * 2)[cycle.index(first) :][: (last - first) % len(cycle) + 1]

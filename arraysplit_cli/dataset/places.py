@@ -33,8 +33,8 @@ def apart(dataset: Dataset, selects: Selects) -> tuple[Selects, list[Selects]]:
     for name, text in selects:
         variable = dataset.variables.get(name.strip("/"))
         if variable and variable.has_values and variable.dtype.kind in "iuf":
-            is_position = _is_northing(variable) or goes_round(variable)
-            is_point = dataset.recipe.subset.is_nearest and _is_single(text)
+            is_position = _is_northing(variable) or _is_easting(variable)
+            is_point = dataset.recipe.subset.is_nearest and set(map(len, items_of(text))) == {1}
             is_point &= is_position or _is_projected(variable)
             is_curved = _is_curved(dataset, variable, is_position)
             if is_curved or (is_point and len(variable.shape) == 1):
@@ -45,6 +45,15 @@ def apart(dataset: Dataset, selects: Selects) -> tuple[Selects, list[Selects]]:
 
 def _is_northing(variable: Variable) -> bool:
     return is_latitude(variable) or text_attribute(variable, "standard_name") == "latitude"
+
+
+def _is_easting(variable: Variable) -> bool:
+    is_named = text_attribute(variable, "standard_name") == "longitude"
+    return goes_round(variable) or (is_named and _is_in_radians(variable))
+
+
+def _is_in_radians(variable: Variable) -> bool:
+    return text_attribute(variable, "units").lower().startswith("rad")
 
 
 def _is_projected(variable: Variable) -> bool:
@@ -77,7 +86,7 @@ def around(dataset: Dataset, place: Selects) -> Dataset:
         if not is_point and any(len(ends) == 1 for items in cells.items for ends in items):
             each = " and ".join(name for name, _ in place)
             raise UsageError(
-                f"on a curved grid, --nearest finds one cell. Give one value each for {each}."
+                f"{each} tell a place together, of which --nearest finds one. Give one value each."
             )
         if is_point and (nearest := cells.nearest()):
             box = Box(nearest[0], tuple(index + 1 for index in nearest[0]))
@@ -138,14 +147,18 @@ class _Cells:
         """These rise with the distance, which for a latitude and a longitude is on the sphere."""
         typed = [items[0][0] for items in self.items]
         offsets = list(map(offsets_from, self.variables, values, typed))
-        kinds = [(_is_northing(variable), goes_round(variable)) for variable in self.variables]
+        kinds = [(_is_northing(variable), _is_easting(variable)) for variable in self.variables]
         if sorted(kinds) != [(False, True), (True, False)]:
             return np.asarray(np.sum(np.square(offsets), 0))
-        north = kinds.index((True, False))
-        halves = np.sin(np.radians(offsets) / 2) ** 2
-        width = np.cos(np.radians(values[north], dtype="f8")) * np.cos(
-            np.radians(float(typed[north]))
-        )
+        latitude = self.variables[north := kinds.index((True, False))]
+        unit, pole = ("radians", np.pi / 2) if _is_in_radians(latitude) else ("degrees", 90)
+        if abs(float(typed[north])) > pole:
+            raise Refusal(
+                f"{latitude.name}={typed[north]} lies beyond the pole, as it counts in {unit}."
+            )
+        scale = np.pi / 2 / pole
+        halves = np.sin(np.multiply(offsets, scale / 2)) ** 2
+        width = np.cos(values[north].astype("f8") * scale) * np.cos(float(typed[north]) * scale)
         return np.asarray(halves[north] + width * halves[1 - north])
 
     def refusal(self, is_point: bool) -> Refusal:

@@ -17,9 +17,8 @@ from arraysplit_cli.dataset.coordinate_values import (
 )
 from arraysplit_cli.dataset.matching import offsets_from, within_any, wraps
 from arraysplit_cli.errors import Refusal, UsageError, list_text, suggestion
-from arraysplit_cli.formats.conversion import NOT_A_COORDINATE
 from arraysplit_cli.manifest.recipe import Pick, Wrap
-from arraysplit_cli.model.contents import Variable, base_of, child_of, parent_of
+from arraysplit_cli.model.contents import Variable, base_of
 from arraysplit_cli.model.index_map import BLOCK, IndexMap
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.selections import Ends, items_of, name_and_field
@@ -28,10 +27,7 @@ from arraysplit_cli.model.selections import Ends, items_of, name_and_field
 def selected(dataset: Dataset, name: str, text: str) -> tuple[Pick, Wrap | None]:
     """`name` is that of a dimension or of any array with one axis, or a field of a time."""
     name, field = _name_and_field(dataset, name)
-    schema, path = (
-        dataset.contents.schema,
-        _as_in_hdf5(dataset, column_array(dataset, name.strip("/"))),
-    )
+    schema, path = dataset.contents.schema, column_array(dataset, name.strip("/"))
     column, along = dataset.variables.get(path), schema.dimensions_of(path)
     is_column = column and (len(column.shape) == 1 or is_text_in_rows(column))
     if schema and "/" in path and not column:
@@ -59,12 +55,6 @@ def selected(dataset: Dataset, name: str, text: str) -> tuple[Pick, Wrap | None]
     if not len(rows := np.flatnonzero(np.isin(dataset.values(path), found.indices))):
         raise Refusal(f"--select {name}={text} selects nothing: no row that is left has that.")
     return Pick(dimension, IndexMap(rows)), None
-
-
-def _as_in_hdf5(dataset: Dataset, path: str) -> str:
-    """Rows of characters that are named as their dimension have a prefix there."""
-    found = dataset.variables.get(child_of(parent_of(path), NOT_A_COORDINATE + base_of(path)))
-    return found.name if found and is_text_in_rows(found) else path
 
 
 def matching_values(
@@ -95,9 +85,9 @@ class _Column:
         self, text: str, field: str | None, is_nearest: bool
     ) -> tuple[IndexMap, Wrap | None]:
         """Return the indices that meet `text`, such as 30..60 or 500,850, in their own order."""
-        items, wrap = items_of(text), None
         if field:
-            return _as_map(self._in_field(field, items, text)), None
+            return _as_map(self._in_field(field, text)), None
+        items, wrap = items_of(text), None
         indices, lacking = self._within(items)
         is_box = not (items[1:] or lacking) and wraps(self.variable, items[0])
         if is_nearest:
@@ -153,7 +143,7 @@ class _Column:
                 best.append((abs(offsets[index]), -offsets[index], values[index]))
         return min(best)[2] if best else None
 
-    def _in_field(self, field: str, items: Sequence[Ends], text: str) -> Values:
+    def _in_field(self, field: str, text: str) -> Values:
         if not is_time(self.variable):
             raise Refusal(
                 f"{self.name} holds no dates, so it has no {field}. A time has units such as "
@@ -161,7 +151,7 @@ class _Column:
             )
         from arraysplit_cli.dataset.date_fields import field_of, wanted
 
-        found, held, numbers = [np.empty(0, int)], set[int](), wanted(field, items)
+        found, held, numbers = [np.empty(0, int)], set[int](), wanted(field, text)
         for rows, values in self._blocks():
             found.append(rows[np.isin(own := field_of(self.variable, values, field), numbers)])
             held.update(np.unique(own).tolist())

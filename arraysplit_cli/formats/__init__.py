@@ -119,9 +119,14 @@ def is_only_a_store(path: AnyPath, attached: Container[str] = ()) -> bool:
 
 
 def has_only_own_files(folder: Location, attached: Container[str] = ()) -> bool:
+    return not any(foreign_files(folder, attached))
+
+
+def foreign_files(folder: Location, attached: Container[str] = ()) -> Iterator[str]:
     """A link to a folder is not followed, since replacing the store removes only the link."""
-    files = (key for key, is_folder, _ in folder.walk(follows_links=False) if not is_folder)
-    return all(key in attached or _ZARR_FILE.fullmatch(key.rpartition("/")[2]) for key in files)
+    for key, is_folder, _ in folder.walk(follows_links=False):
+        if not (is_folder or key in attached or _ZARR_FILE.fullmatch(key.rpartition("/")[2])):
+            yield key
 
 
 def is_known(path: AnyPath) -> bool:

@@ -24,6 +24,8 @@ class Label(NamedTuple):
     name: str
     values: Sequence[str] = ()
     """Each listed file has one, or else their names tell."""
+    archive: str = ""
+    """The inputs are to follow this file, so a name that it has is a repeat too."""
 
 
 class Joining(NamedTuple):

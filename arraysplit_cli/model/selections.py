@@ -1,6 +1,7 @@
 """The text of --select. Its values stay text until their coordinate is known."""
 
 import re
+from collections.abc import Iterable
 
 Ends = tuple[str, ...]
 """This is one value, or the two ends of a range, of which one may be empty."""
@@ -32,6 +33,19 @@ def selections(text: str) -> tuple[tuple[str, str], ...]:
             f"{text!r} is not NAME=VALUE, NAME=A,B or NAME=LOW..HIGH, such as lat=30..60"
         )
     return tuple((name, ",".join(items)) for name, items in found)
+
+
+def with_lists(selects: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Selections narrow each other, but `level=500,level=850` can only mean both numbers."""
+    found: list[tuple[str, str]] = []
+    lists: dict[str, int] = {}
+    for name, text in selects:
+        is_number = re.fullmatch(NUMBER, text)
+        if is_number and (place := lists.setdefault(name, len(found))) < len(found):
+            found[place] = name, f"{found[place][1]},{text}"
+        else:
+            found.append((name, text))
+    return found
 
 
 def items_of(text: str) -> list[Ends]:

@@ -6,6 +6,7 @@ import random
 import shutil
 import stat
 import subprocess
+from contextlib import chdir
 from pathlib import Path
 from unittest import mock
 
@@ -197,6 +198,25 @@ def test_attributes_and_other_files_stay_and_extents_grow():
     assert Path("archive.zarr/README").read_text() == "Ours."
 
 
+def test_a_store_grows_from_within():
+    append("zarr3", days(0))
+    new = days(1)
+    with chdir("archive.zarr"):
+        run(f"join ../{new} --append -o .")
+    assert days_in("archive.zarr") == [0, 1] and not hidden()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can keep another user's archive theirs")
+def test_the_owner_of_the_archive_gets_no_private_input():
+    append("netcdf4", days(0))
+    os.chown("archive.nc", 4321, 4321)
+    append("netcdf4", days(1))
+    assert os.stat("archive.nc").st_uid == 4321
+    os.chmod(new := days(2), 0o600)
+    append("netcdf4", new)
+    assert (os.stat("archive.nc").st_uid, os.stat("archive.nc").st_mode & 0o077) == (0, 0)
+
+
 def test_an_archive_behind_a_link_is_the_one_that_grows():
     append("zarr3", days(0))
     os.symlink("archive.zarr", "current.zarr")
@@ -363,3 +383,45 @@ def test_missing_values_are_marked_as_the_archive_marks_them(output):
         stored.append(storage_of(output))
     np.testing.assert_array_equal(opened(output).tas, [[n, np.nan] for n in range(3)])
     assert stored[0] == stored[-1]
+
+
+@pytest.mark.parametrize("version", quick_only([2, 3], 3))
+def test_netcdf_continues_the_text_and_truths_of_xarrays_store(version):
+    def day(number, word):
+        own = opened(days(number)).assign_coords(lat=list("abcd"), expver=("time", [word] * 2))
+        return own.assign(warm=own.tas > 280).drop_vars("bnds")
+
+    each = [day(0, "0001"), day(1, "early"), day(2, "é")]
+    each[0].to_zarr("archive.zarr", zarr_format=version)
+    for own in (*each[1:], each[1]):
+        own.to_netcdf("new.nc")
+        run("join new.nc -a time --append -o archive.zarr")
+    found = opened("archive.zarr")
+    assert found.expver.values.tolist() == ["0001"] * 2 + ["early"] * 2 + ["é"] * 2
+    assert found.lat.values.tolist() == list("abcd")
+    assert_same(found.warm, values_of(range(3)) > 280)
+
+
+@pytest.mark.parametrize("version", quick_only([2, 3], 2))
+def test_no_group_grows_behind_the_consolidated_metadata_of_its_store(version):
+    first = opened(days(0))
+    for name, is_listed in (("listed.zarr", True), ("plain.zarr", False)):
+        first.to_zarr(name, group="a/b", zarr_format=version, consolidated=is_listed)
+    assert "consolidated" in refused("join --append -o listed.zarr/a/b", days(1))
+    run("join --append -o plain.zarr/a/b", days(1))
+    assert_same(zarr.open_array("plain.zarr/a/b/tas")[:], values_of([0, 1]))
+
+
+def test_another_calendar_is_named_as_the_cause():
+    append("netcdf4", days(0))
+    with netCDF4.Dataset(new := days(1), "a") as file:
+        file["time"].calendar = "noleap"
+    assert "calendar of time: standard against noleap" in refused(
+        "join --append -o archive.nc", new
+    )
+
+
+def test_a_file_that_would_be_lost_is_named():
+    append("zarr3", days(0))
+    Path("archive.zarr/tas/notes.txt").write_text("Ours.")
+    assert "lose tas/notes.txt" in refused("join --append -o archive.zarr", days(1))

@@ -52,3 +52,13 @@ def test_genes_are_matched_but_never_dropped():
     found, expected = anndata.read_h5ad("all.h5ad"), anndata.concat(samples, join="outer")
     assert list(found.var_names) == list(expected.var_names)
     assert_same(found.X.toarray(), expected.X.toarray())
+
+
+def test_a_barcode_that_the_archive_has_gets_the_new_label():
+    for sample, names in {"a": "xy", "b": "yz"}.items():
+        cells = anndata.AnnData(np.ones((2, 1)))
+        cells.obs_names = list(names)
+        cells.write_h5ad("new.h5ad")
+        assert "Warning" not in run(f"join new.h5ad --append --label s={sample} -o all.h5ad").err
+    found = anndata.read_h5ad("all.h5ad")
+    assert (list(found.obs_names), list(found.obs.s)) == (["x", "y", "y-b", "z"], list("aabb"))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import xarray
 
+from tests.append.days import days, opened, values_of
 from tests.commands.test_merge import KINDS, TIMES, field, read, write
 from tests.conventions import cells
 from tests.support import assert_same, load, numbered, quick_pairs, refused, run, save
@@ -165,3 +166,12 @@ def test_anndata_gets_a_column_and_names_that_are_unique(source, output):
     run(f"verify out{output} --source {line}")
     run(f"join {line} --select obs/sample=lung -o lung-again{output}")
     assert list(cells.read(f"lung-again{output}").obs["sample"].cat.categories) == ["lung"]
+
+
+@pytest.mark.parametrize("format", ["hdf5", "netcdf3"])
+@pytest.mark.parametrize("rule", ["-a member --size 1", "-a member --by member"])
+def test_parts_are_named_by_labels_in_rows_of_characters(format, rule):
+    runs = [days(0, shift=n, name=f"run-{name}.nc") for n, name in enumerate(["low", "high"])]
+    run(f"join --stack --label member -f {format} -o all.nc", *runs)
+    run(f"split all.nc {rule} --name {{value}} -o parts")
+    assert_same(opened("parts/high.nc").tas[0], values_of([0]) + 1)

@@ -57,6 +57,7 @@ def by_cdo(operator):
         ("level=500,850", {"level": [850, 500]}),
         ("'level=[500, 850], lat=40,60,'", {"level": [850, 500], "lat": [60, 40]}),
         ("level=250,700..900,850,5..6", {"level": [850, 700, 250]}),
+        ("level=500,lat=40 --select level=850", {"level": [850, 500], "lat": [40]}),
         ("lon=-90,90", {"lon": [90, 270]}),
         ("level=..800,level=500,850", {"level": [500]}),
     ],
@@ -164,6 +165,25 @@ def test_the_nearest_station_is_nearest_on_the_sphere():
     variables = {"lat": ("site", lats, NORTH), "lon": ("site", lons, EAST)}
     write("in.nc", variables | {"t": ("site", numbered(4), {"coordinates": "lat lon"})})
     assert chosen("lat=80,lon=179.9 --nearest").lon.values.tolist() == [-175]
+
+
+def test_the_nearest_cell_of_a_mesh_in_radians():
+    names = {"clat": "latitude", "clon": "longitude"}
+    degrees = {"clat": [80.0, 78, 80.1, 10], "clon": [150.0, 179, -175, 179.9]}
+    variables = {
+        name: ("cell", np.radians(own), {"units": "radian", "standard_name": names[name]})
+        for name, own in degrees.items()
+    }
+    write("in.nc", variables | {"t": ("cell", numbered(4), {"coordinates": "clat clon"})})
+    assert chosen("clat=1.396,clon=3.14 --nearest").t.values.tolist() == [3]
+    line = "convert in.nc --nearest -o other.nc --select"
+    assert "counts in radians" in refused(line, "clat=48,clon=16")
+    assert "one value each" in refused(line, "clat=1.4,0.2,clon=2.6,3.1", status=2)
+
+
+def test_an_hour_may_be_typed_as_a_time_of_day():
+    series(np.arange(24), "hours since 2000-01-01")
+    assert chosen("time.hour=12:00,03:00..04:00:00").time.dt.hour.values.tolist() == [3, 4, 12]
 
 
 def test_the_nearest_point_of_a_plain_list_is_nearest_in_both_coordinates():

@@ -58,5 +58,23 @@ def test_events_that_share_their_time_with_the_last_ones():
 
     events("events.nc", [1, 5, 5], [1, 2, 3])
     line = f"join {events('more.nc', [5, 6], [4, 5])} --append -o events.nc"
-    run(follow(line, "has other values", "--no-sort")[0])
+    run(line := follow(line, "has other values", "--no-sort")[0])
+    assert "Nothing to do" in run(line).err
     assert opened("events.nc")["size"].values.tolist() == [1, 2, 3, 4, 5]
+
+
+def test_another_station_at_the_same_time():
+    time = "station", [0], {"units": "days since 2021-01-01", "standard_name": "time"}
+    for number in (1, 2):
+        rain = "station", [number], {"coordinates": "time"}
+        climate.write(f"{number}.nc", {"time": time, "rain": rain})
+    run(follow("join 2.nc --append -o 1.nc", "has other values", "--no-sort")[0])
+    assert opened("1.nc").rain.values.tolist() == [1, 2]
+
+
+def test_an_array_that_only_the_archive_has():
+    (old := opened("all.nc")).assign(pr=old.tas).to_netcdf("more.nc")
+    assert "convert it with the same --exclude" in refused("join new.nc --append -o more.nc")
+    run("convert more.nc --exclude pr -o less.nc")
+    run("join new.nc --append -o less.nc")
+    assert days_in("less.nc") == [0, 1, 2]

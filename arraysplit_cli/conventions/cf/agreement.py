@@ -17,8 +17,10 @@ from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import STACK_DIMENSION, Attributes, Role, Variable, base_of
 from arraysplit_cli.model.elements import (
+    TEXT,
     dtype_text,
     is_string,
+    is_text,
     map_elements,
     marks,
     string_bytes,
@@ -28,7 +30,7 @@ from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.small_floats import for_arithmetic
 
 _FLAGS = ("flag_values", "flag_masks", "flag_meanings")
-_MEANING = (*PACKING, "_Unsigned", *MARKERS, "units", "calendar")
+_MEANING = (*PACKING, "_Unsigned", *MARKERS, "calendar", "units")
 _STATED = ("positive", "cell_methods")
 """These must agree among the inputs that have them."""
 _UNPACK = " Give --unpack to store the values that they stand for."
@@ -172,6 +174,11 @@ def widened(variables: Sequence[Variable], unpacks: bool, swaps: bool) -> list[V
     first, kinds = dtypes[0], {dtype.kind for dtype in dtypes}
     if kinds in ({"S"}, {"U"}) or (unpacks and kinds == {"f"}):
         common = max(dtypes, key=lambda dtype: dtype.itemsize)
+    elif kinds == {"U", "O"} and all(own.kind == "U" or is_text(own) for own in dtypes):
+        # xarray stores text with a fixed width in Zarr, and with none in netCDF.
+        return [
+            v if is_text(v.dtype) else replace(v, fill=None).with_dtype(TEXT) for v in variables
+        ]
     elif swaps and len({dtype.newbyteorder("<") for dtype in dtypes}) == 1:
         common = first
     else:

@@ -11,7 +11,6 @@ import numpy as np
 from arraysplit_cli.conventions.cf import packing
 from arraysplit_cli.conventions.cf.agreement import is_compared
 from arraysplit_cli.conventions.cf.coordinates import (
-    coordinate_of,
     counts_time,
     is_coordinate,
     is_duration,
@@ -25,13 +24,17 @@ from arraysplit_cli.dataset.concat.listed import join_listed
 from arraysplit_cli.dataset.concat.mosaic import ranks_of
 from arraysplit_cli.dataset.concat.order import warn_of_seams
 from arraysplit_cli.dataset.concat.stretches import Stretch
-from arraysplit_cli.dataset.coordinate_values import number_blocks, shown
+from arraysplit_cli.dataset.coordinate_values import (
+    coordinate_in,
+    netcdf_name,
+    number_blocks,
+    shown,
+)
 from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.engine.copy.checksums import digest, hashing_plan
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.errors import Refusal, about
-from arraysplit_cli.formats.conversion import NOT_A_COORDINATE
 from arraysplit_cli.lazy import LazyArray
 from arraysplit_cli.lazy.elementwise import Map
 from arraysplit_cli.lazy.stored import Stored
@@ -39,7 +42,7 @@ from arraysplit_cli.lazy.take import MOST_RUNS, in_runs
 from arraysplit_cli.manifest.recipe import Joining, Recipe, Subset
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.box import replaced
-from arraysplit_cli.model.contents import Contents, Variable, Warn, base_of
+from arraysplit_cli.model.contents import Contents, Variable, Warn
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.tiling import Tiling
@@ -117,6 +120,8 @@ def _casts(archive: Dataset, new: Contents, path: str, unpacks: bool) -> dict[st
     for ours in (v for v in old.arrays if v.name in theirs and v.name not in old.schema.structure):
         pair = [packing.unpacked(v)[0] if unpacks else v for v in (ours, theirs[ours.name])]
         owner = owners.get(ours.name, ours)
+        if ours.dtype == bool and pair[1].attributes.get("dtype") == "bool":
+            casts[ours.name] = ours.dtype  # xarray marks the bytes that stand for truths in netCDF.
         if counts_time(owner) or is_duration(owner) or any(v.dtype.kind not in "iuf" for v in pair):
             continue
         marks = [{mark for mark in packing.markers(v) if mark == mark} for v in pair]
@@ -175,14 +180,18 @@ def with_each_record_once(
         differing = _differing(joined, dimension, coordinate, held, again, driver)
         # Where the coordinate repeats, as the time of events does, these may be other records.
         has_ties = any(len(np.unique(own)) < len(own) for own in np.split(ranks, edges[1:2]))
+        has_ties |= not (_is_own(coordinate, dimension) or "time" in str(dimension.name).lower())
         if differing and has_ties and joining.sort is False and not is_last:
-            return joined, Records(length - edges[1])
+            if not _ends_in_new_rows(joined, driver):
+                return joined, Records(length - edges[1])
+            order = np.arange(edges[1])
+            return _reordered(joined, dimension, order, False), Records(0, length - edges[1])
         if differing and not is_last:
             name, row = differing
             raise Refusal(
-                f"{joined.label} holds {_name(coordinate)} = {shown(coordinate, values[row])} "
-                f"already, and {_path_of(joined, row)} has other values of {name} there. "
-                + (_ADD_ALL if has_ties else _CHOOSE)
+                f"{joined.label} holds {netcdf_name(coordinate)} = "
+                f"{shown(coordinate, values[row])} already, and {_path_of(joined, row)} has other "
+                f"values of {name} there. {_ADD_ALL if has_ties else _CHOOSE}"
             )
         is_last = bool(differing)
     order = np.delete(np.arange(length), again)
@@ -201,18 +210,17 @@ def with_each_record_once(
 
 def _coordinate(dataset: Dataset, dimension: Dimension) -> Variable | None:
     """The members of an ensemble share their time, which says nothing of their axis."""
-    texts = (v for v in dataset.contents.arrays if v.dtype == "S1" and len(v.shape) == 2)
-    if found := next((v for v in texts if _name(v) == dimension.name), None):
-        return found if dimension.axis(found.name) == 0 else None
-    found = coordinate_of(dataset.contents, dimension)
-    if found is None or found.dtype.kind == "V" or dataset.contents.schema.members:
+    if dataset.contents.schema.members or dimension.labels:
         return None
-    is_own = is_coordinate(found) or (dataset.contents.variables[1:] and not _is_stack(dataset))
-    return found if is_own else None
+    holder, found = coordinate_in(dataset, dimension) or (dataset, None)
+    if found is None or found.dtype.kind == "V" or holder is not dataset:
+        return None
+    has_neighbours = dataset.contents.variables[1:] and not _is_stack(dataset)
+    return found if _is_own(found, dimension) or has_neighbours else None
 
 
-def _name(variable: Variable) -> str:
-    return base_of(variable.name).removeprefix(NOT_A_COORDINATE)
+def _is_own(coordinate: Variable, dimension: Dimension) -> bool:
+    return is_coordinate(coordinate) or netcdf_name(coordinate) == dimension.name
 
 
 def _is_stack(dataset: Dataset) -> bool:
@@ -220,8 +228,6 @@ def _is_stack(dataset: Dataset) -> bool:
 
 
 def _values(dataset: Dataset, coordinate: Variable, path_of: Callable[[int], str]) -> Values:
-    if coordinate.shape[1:] and not is_time(coordinate):  # Each row of characters is a label.
-        return np.char.decode(dataset.values(coordinate.name).view(f"S{coordinate.shape[1]}"))[:, 0]
     values, absent = map(np.concatenate, zip(*number_blocks(dataset, coordinate), strict=True))
     if absent.any():
         raise Refusal(
@@ -282,16 +288,21 @@ def _differing(
 
 def check_not_added(joined: Dataset, driver: Driver) -> None:
     """With no coordinate, only the user knows whether an interrupted call had added its rows."""
-    assert joined.grid is not None
-    (dimension,), (_, old, *_) = joined.joined_dimensions(), joined.grid.cuts[0].edges
-    if _coordinate(joined, dimension) or not 0 < (count := dimension.length - old) <= old:
-        return
-    ends = np.arange(old - count, old), np.arange(old, old + count)
-    if _digests(joined, dimension, ends[0], driver) == _digests(joined, dimension, ends[1], driver):
+    (dimension,) = joined.joined_dimensions()
+    if not _coordinate(joined, dimension) and _ends_in_new_rows(joined, driver):
         raise Refusal(
             f"{joined.label} ends in the same rows, and has no coordinate to tell whether they are "
             "these. To add them again, leave out --resume."
         )
+
+
+def _ends_in_new_rows(joined: Dataset, driver: Driver) -> bool:
+    assert joined.grid is not None
+    (dimension,), (_, old, *_) = joined.joined_dimensions(), joined.grid.cuts[0].edges
+    if not 0 < (count := dimension.length - old) <= old:
+        return False
+    last, new = np.arange(old - count, old), np.arange(old, old + count)
+    return _digests(joined, dimension, last, driver) == _digests(joined, dimension, new, driver)
 
 
 def _digests(

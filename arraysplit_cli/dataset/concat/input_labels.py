@@ -11,6 +11,7 @@ import xxhash
 
 from arraysplit_cli import formats
 from arraysplit_cli.conventions import anndata
+from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.conventions.cf.coordinates import data_variables
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat.listed import warn_of_repeats
@@ -34,6 +35,7 @@ from arraysplit_cli.model.contents import (
     Warn,
     base_of,
     child_of,
+    no_warning,
     parent_of,
 )
 from arraysplit_cli.model.elements import TEXT, string_bytes, string_text
@@ -107,7 +109,7 @@ def with_labels(dataset: Dataset, listed: Sequence[str], label: Label, warn: War
         by_path.setdefault(path, []).append(text)
     texts = [by_path[path].pop() for path in dataset.files.paths]
     if dataset.contents.schema:
-        return _with_column(dataset, dimension, label.name, texts, warn).as_opened()
+        return _with_column(dataset, dimension, label, texts, warn).as_opened()
     return _with_array(dataset, dimension, label.name, _typed(texts)).as_opened()
 
 
@@ -200,12 +202,12 @@ def _untied(variable: Variable) -> Variable:
 
 
 def _with_column(
-    dataset: Dataset, dimension: Dimension, name: str, texts: Sequence[str], warn: Warn
+    dataset: Dataset, dimension: Dimension, label: Label, texts: Sequence[str], warn: Warn
 ) -> Dataset:
     table = str(dimension.name)
     if table not in dataset.contents.groups or not dimension.labels:
         raise UsageError(f"--label needs {table} as a table. Save the inputs with a newer anndata.")
-    _check_new(dataset, column := child_of(table, name))
+    _check_new(dataset, column := child_of(table, label.name))
     numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
     dtype = wide_enough(np.dtype(np.int8), len(numbers))
     array = _along(dataset, dimension, np.array([numbers[text] for text in texts], dtype))
@@ -213,7 +215,7 @@ def _with_column(
     dataset = _added(replace(dataset, contents=contents), codes, array, 0)
     values = np.array(list(numbers), TEXT)
     dataset = _added(dataset, categories, Constant(dataset.arrays[dimension.labels], values), None)
-    dataset = _with_unique_names(dataset, dimension, texts)
+    dataset = _with_unique_names(dataset, dimension, texts, label.archive)
     warn_of_repeats(dataset, dimension.labels, warn)
     return dataset
 
@@ -224,8 +226,16 @@ def _hashes(names: Sequence[Any]) -> Values:
     )
 
 
-def _with_unique_names(dataset: Dataset, dimension: Dimension, texts: Sequence[str]) -> Dataset:
-    blocks = (_hashes(block.tolist()) for block in dataset.blocks(str(dimension.labels)))
+def _names(dataset: Dataset, dimension: str | None) -> Iterator[Values]:
+    if (own := dataset.contents.schema.dimensions.get(str(dimension))) and own.labels:
+        yield from dataset.blocks(own.labels)
+
+
+def _with_unique_names(
+    dataset: Dataset, dimension: Dimension, texts: Sequence[str], archive: str
+) -> Dataset:
+    each = [dataset, *([Dataset.open(archive, ArrayChoice(), no_warning)] if archive else [])]
+    blocks = (_hashes(block.tolist()) for own in each for block in _names(own, dimension.name))
     (hashes := np.concatenate([np.empty(0, np.uint64), *blocks])).sort()
     if not len(repeats := np.unique(hashes[1:][hashes[1:] == hashes[:-1]])):
         return dataset

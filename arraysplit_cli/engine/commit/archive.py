@@ -7,7 +7,7 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import count
+from itertools import count, takewhile
 
 from arraysplit_cli.engine.commit.destination import PlanGrids
 from arraysplit_cli.engine.commit.folder import FolderDestination
@@ -19,8 +19,8 @@ from arraysplit_cli.engine.commit.staging import SUCCESSOR, Busy, Staging, remov
 from arraysplit_cli.engine.commit.sync import sync_entry, sync_trees, sync_with_names
 from arraysplit_cli.engine.executors.threads import Threads
 from arraysplit_cli.engine.job import Observer, Policy
-from arraysplit_cli.errors import Refusal, naming
-from arraysplit_cli.formats import ZARR_MARKERS
+from arraysplit_cli.errors import Refusal, list_text, naming
+from arraysplit_cli.formats import ZARR_MARKERS, foreign_files, is_store_folder
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.storage import locate
 
@@ -32,9 +32,10 @@ _AT_FDCWD, _EXCHANGE = -100, 2
 
 
 def real_name(output: str) -> str:
-    """To replace a link would leave the archive that it leads to behind."""
-    path = output.rstrip("/")
-    return os.path.realpath(path) if os.path.islink(path) else path
+    """To replace a link would leave the archive that it leads to behind. From within a store,
+    a relative path would lead elsewhere after the swap."""
+    real = os.path.realpath(path := output.rstrip("/"))
+    return real if os.path.islink(path) or real in upwards(".") else path
 
 
 def is_begun(path: str) -> bool:
@@ -44,6 +45,20 @@ def is_begun(path: str) -> bool:
     if os.path.exists(os.path.join(Staging(*os.path.split(path)).path, SUCCESSOR)):
         raise Refusal(f"{path} was being replaced. The next real --append puts it back.")
     return False
+
+
+def check_not_listed(path: str) -> None:
+    """Readers trust the consolidated metadata of a store around the archive, which cannot be
+    replaced in the same step."""
+    for store in takewhile(is_store_folder, filter(os.path.isdir, [*upwards(path)][1:])):
+        from arraysplit_cli.formats.zarr.store import ZarrStore
+
+        with naming(store, "read"), ZarrStore(locate(store)) as opened:
+            if opened.is_consolidated():
+                raise Refusal(
+                    f"{path} lies in {store}, whose consolidated metadata would hide the new "
+                    "records. Keep it as a store of its own, or --append to the whole store."
+                )
 
 
 def is_same(path: str, archive: str) -> bool:
@@ -123,6 +138,10 @@ class ArchiveDestination(FolderDestination):
             yield journal
 
     def _obstacles(self, names: list[str]) -> list[str | None]:
+        if os.path.isdir(path := self.staging.shown) and is_store_folder(path):
+            if lost := list(foreign_files(locate(path), self.attached)):
+                raise Refusal(f"--append would lose {list_text(lost)} of {path}. Move that out.")
+            return [None]
         return list(map(self._obstacle, names))
 
     def discard(self) -> None:

@@ -63,6 +63,11 @@ class ZarrStore(Store):
         if self.archive:
             self.archive.close()
 
+    def is_consolidated(self, root: Document | None = None) -> bool:
+        """`root` is the root's document, if that has been read."""
+        inline = (root or self._json("zarr.json") or {}).get("consolidated_metadata")
+        return bool(inline) or (self.root / ".zmetadata").is_file()
+
     def describe(self) -> Contents:
         if self.archive:
             self.archive.check_directory()
@@ -93,8 +98,7 @@ class ZarrStore(Store):
                 if any(record := [nczarr.own_keys(document), nczarr.own_keys(stored)]):
                     records[path] = record
         root = nodes[0][1] or {}
-        consolidated = root.get("consolidated_metadata") or (self.root / ".zmetadata").is_file()
-        native: dict[str, Any] = {"consolidated": bool(consolidated)}
+        native: dict[str, Any] = {"consolidated": self.is_consolidated(root)}
         if records:
             native["nczarr"] = records
         return Contents(
