@@ -26,6 +26,7 @@ from arraysplit_cli.formats import FORMATS
 from arraysplit_cli.lazy.rows import Constant
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.contents import COORDINATES, Contents, Variable, ancestors, base_of
+from arraysplit_cli.model.documents import check, reading
 from arraysplit_cli.model.layout import Layout, Values
 
 _MAPPING = "spatial_ref"
@@ -113,7 +114,9 @@ def with_coordinates(dataset: Dataset) -> Dataset:
         return dataset
     a, b, x, d, e, y = transform
     mapping = {"GeoTransform": " ".join(map(repr, (x, a, b, y, d, e)))}
-    keys, name = json.loads(attributes.get(GEO_KEYS, "{}")), attributes.get(CRS, "")
+    with reading(f"{dataset.label} has a damaged georeference"):
+        check(keys := json.loads(attributes.get(GEO_KEYS, "{}")), dict, GEO_KEYS)
+        check(name := attributes.get(CRS, ""), str, CRS)
     if name.startswith(georeference.OWN_CRS):
         from arraysplit_cli.formats.tiff.own_crs import wkt_from
 
@@ -169,7 +172,8 @@ def _with_transform(dataset: Dataset) -> Dataset:
         )
     transform = _transform(dataset, image, axes, stated)
     if isinstance(points := stated.get("gcps"), str):
-        found[GCPS] = list(_control_points(points, (transform or {}).get(TRANSFORM)))
+        with reading(f"{dataset.label} has damaged control points"):
+            found[GCPS] = list(_control_points(points, (transform or {}).get(TRANSFORM)))
     elif transform is not None:
         found |= transform
     elif geographic or ((found or "rpcs" in stated) and (any(axes) or mappings)):

@@ -223,6 +223,7 @@ def check_manifest(document: Any) -> None:
             require(fits, "a cut falls on no dimension of its convention")
     ranks = {array["name"]: len(array["shape"]) for array in source["arrays"]}
     require(len(ranks) == len(source["arrays"]), "it lists an array twice")
+    require(any(array.get("in_parts") for array in source["arrays"]), "its parts hold no array")
     count = prod(len(cut.get("only") or cut["edges"][1:]) for cut in split["cuts"])
     for array in source["arrays"]:
         _check_array(array, split["parts_format"])
