@@ -43,4 +43,5 @@ def local_cluster(workers: int) -> Iterator[tuple[str, dict[str, str]]]:
             yield address, keys
         finally:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, signal.SIGKILL)
+                # Python's resource tracker outlives this signal, and removes the semaphores.
+                os.killpg(child.pid, signal.SIGTERM)

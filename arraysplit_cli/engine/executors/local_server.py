@@ -33,7 +33,7 @@ def _serve(workers: int, scratch: str) -> None:
         while os.read(0, 1):
             pass
         shutil.rmtree(scratch, ignore_errors=True)
-        os.killpg(os.getpid(), signal.SIGKILL)
+        os.killpg(os.getpid(), signal.SIGTERM)
 
     (watch := threading.Thread(target=end_with_client, daemon=True)).start()
     answer = os.dup(1)
