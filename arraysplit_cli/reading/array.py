@@ -71,6 +71,9 @@ def _parsed(key: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[list[range | 
         elif isinstance(item, slice):
             wanted.append(range(shape[len(wanted)])[item])
             rest.append(slice(None))
+        elif _is_in_bounds(item, shape[len(wanted)]):  # A data loader asks so for every row.
+            wanted.append(range(index := int(item) % shape[len(wanted)], index + 1))
+            rest.append(0)
         else:
             indices = _indices(item, shape[len(wanted)], len(wanted))
             wanted.append(
@@ -84,6 +87,10 @@ def _parsed(key: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[list[range | 
     if lists and rest[lists[0]].ndim == 1 and not any(type(item) is int for item in rest):
         rest[lists[0]] = slice(None)
     return wanted + ([] if ellipses else list(map(range, shape[len(wanted) :]))), tuple(rest)
+
+
+def _is_in_bounds(item: Any, length: int) -> bool:
+    return (type(item) is int or isinstance(item, np.integer)) and -length <= int(item) < length
 
 
 def _indices(item: Any, length: int, axis: int) -> Values:

@@ -166,4 +166,5 @@ def test_resume_runs_a_new_job_and_leaves_a_finished_one_alone(job):
     assert [os.stat(path).st_mtime_ns for path in expected] == stamps
     save("in.npy", -VALUES)
     save("in.h5", -VALUES, chunks=(8, 8), compression="gzip")
-    assert "not what this job makes" in refused(f"{line} --resume")
+    cause = "its source has changed" if line.startswith("split") else "not what this job makes"
+    assert cause in refused(f"{line} --resume")

@@ -260,3 +260,18 @@ def test_zarr_opens_the_consolidated_metadata_of_nested_groups(version):
     run(f"join in.h5 -o out.zarr --zarr-format {version}")
     root = zarr.open_consolidated("out.zarr", mode="r")
     assert [root[name][...].tolist() for name in names] == [[1, 2]] * len(names)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_no_member_is_replaced_behind_the_consolidated_metadata_of_its_store(version):
+    for name in ("listed.zarr", "plain.zarr"):
+        zarr.create_array(name, name="a", data=numbered(2, 3), zarr_format=version)
+    zarr.consolidate_metadata("listed.zarr")
+    line = f"convert {save('in.npy', numbered(5, 3))} -f zarr --zarr-format {version} -o"
+    assert "consolidated metadata" in refused(f"{line} listed.zarr/a --force")
+    run(f"{line} plain.zarr/a --force")
+    shutil.rmtree("listed.zarr/a")
+    run(f"{line} listed.zarr/a")
+    zarr.consolidate_metadata("listed.zarr")
+    for name in ("listed.zarr", "plain.zarr"):
+        assert_same(zarr.open_group(name)["a"][...], numbered(5, 3))

@@ -7,10 +7,10 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import count, takewhile
+from itertools import count
 
 from arraysplit_cli.engine.commit.destination import PlanGrids
-from arraysplit_cli.engine.commit.folder import FolderDestination
+from arraysplit_cli.engine.commit.folder import FolderDestination, consolidated_store_around
 from arraysplit_cli.engine.commit.journal import Journal
 from arraysplit_cli.engine.commit.permissions import readers_of, restrict
 from arraysplit_cli.engine.commit.read_files import upwards
@@ -48,17 +48,11 @@ def is_begun(path: str) -> bool:
 
 
 def check_not_listed(path: str) -> None:
-    """Readers trust the consolidated metadata of a store around the archive, which cannot be
-    replaced in the same step."""
-    for store in takewhile(is_store_folder, filter(os.path.isdir, [*upwards(path)][1:])):
-        from arraysplit_cli.formats.zarr.store import ZarrStore
-
-        with naming(store, "read"), ZarrStore(locate(store)) as opened:
-            if opened.is_consolidated():
-                raise Refusal(
-                    f"{path} lies in {store}, whose consolidated metadata would hide the new "
-                    "records. Keep it as a store of its own, or --append to the whole store."
-                )
+    if store := consolidated_store_around(path):
+        raise Refusal(
+            f"{path} lies in {store}, whose consolidated metadata would hide the new records. "
+            "Keep it as a store of its own, or --append to the whole store."
+        )
 
 
 def is_same(path: str, archive: str) -> bool:

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from itertools import takewhile
 
 from arraysplit_cli.engine.commit.destination import Destination, PlanGrids
 from arraysplit_cli.engine.commit.fingerprint import fingerprint
 from arraysplit_cli.engine.commit.hidden_folder import unique_name
 from arraysplit_cli.engine.commit.journal import Journal
 from arraysplit_cli.engine.commit.permissions import Readers, common, readers_of
+from arraysplit_cli.engine.commit.read_files import upwards
 from arraysplit_cli.engine.commit.share_records import ShareRecords
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.commit.staged_work import StagedWork
@@ -18,13 +20,24 @@ from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Job, Policy
 from arraysplit_cli.engine.memory import Grids
 from arraysplit_cli.errors import Refusal, naming
-from arraysplit_cli.formats import is_only_a_store
+from arraysplit_cli.formats import is_only_a_store, is_store_folder
 from arraysplit_cli.manifest.sidecar import is_only_a_sidecar
 from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.plan.units import Units
 from arraysplit_cli.storage import locate
 
 _STAGES = "stages"
+
+
+def consolidated_store_around(path: str) -> str | None:
+    """Readers trust such a store's list of its members, and no one step can replace both."""
+    for store in takewhile(is_store_folder, filter(os.path.isdir, [*upwards(path)][1:])):
+        from arraysplit_cli.formats.zarr.store import ZarrStore
+
+        with naming(store, "read"), ZarrStore(locate(store)) as opened:
+            if opened.is_consolidated():
+                return store
+    return None
 
 
 class FolderDestination(Destination):
@@ -88,6 +101,15 @@ class FolderDestination(Destination):
             return True
         self.check_replaceable(self.existing(), self.policy.force)
         return False
+
+    def check_replaceable(self, existing: list[str], force: bool) -> set[str]:
+        path = os.path.join(self.job.folder, existing[0]) if existing else ""
+        if os.path.isdir(path) and (store := consolidated_store_around(path)):
+            raise Refusal(
+                f"{path} lies in {store}, whose consolidated metadata would go on describing what "
+                "is there now. Remove it, write it again, and then run zarr.consolidate_metadata."
+            )
+        return super().check_replaceable(existing, force)
 
     def _resumable(self) -> Journal | None:
         policy, output = self.policy, self.staging.shown
