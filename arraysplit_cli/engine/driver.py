@@ -196,7 +196,7 @@ class Driver:
         load_backend = partial(backends.load, resources.backend, resources.device)
         backend = load_backend if self.executor.is_remote else lambda: loaded
         work = self._writing(job, units, assignment, threads, backend)
-        return self._map(work, assignment.todo, threads, show, finished)
+        return self._map(work, assignment.todo, threads, show, finished, assignment.starting)
 
     def _writing(
         self,
@@ -208,7 +208,7 @@ class Driver:
     ) -> Work:
         if remote := self.executor.is_remote:
             folder = assignment.folder and anchored(assignment.folder)
-            job, assignment = job.anchored(), assignment._replace(folder=folder)
+            job, assignment = job.anchored(), assignment._replace(folder=folder, starting=None)
         outputs = prepare_outputs(job, units, assignment, threads, remote)
         scratch = None if is_url(assignment.folder) else assignment.folder or None
         return Work(units, job.sources, outputs, load_backend, self._named_scratch() or scratch)
@@ -315,14 +315,14 @@ class Driver:
         threads: int,
         show: Callable[[int], None],
         finished: Callable[[range], None] = lambda units: None,
+        starting: Callable[[range], None] | None = None,
     ) -> list[Result]:
-        sources = work.sources
+        sources, starting = work.sources, starting or (lambda units: None)
         sample = range(0, len(sources.paths), len(sources.paths) // _SAMPLED_SOURCES + 1)
         paths = [sources.paths[file] for file in (*sample, sample.stop - 1) if sources.kind(file)]
         paths += filter(None, [work.scratch])
-        return list(
-            self.executor.map(work.__call__, work.units, wanted, threads, show, finished, paths)
-        )
+        terms = work.units, wanted, threads, show, finished, paths, starting
+        return list(self.executor.map(work.__call__, *terms))
 
 
 def _system_temp_dir() -> str:

@@ -67,7 +67,7 @@ class Reader:
         ]
         out = np.empty(tuple(map(len, index)), array.dtype)
         if out.size:
-            with _as_os_errors():
+            with _as_os_errors(), session.with_addresses(self._addresses):
                 _read(array, self._open_files(), index, out)
         if is_text(out.dtype):
             return map_elements(string_text, out)
@@ -78,7 +78,6 @@ class Reader:
         if (pid := os.getpid()) not in self._files:
             files = self._files.setdefault(pid, CheckedFiles(self._dataset, self._versions))
             weakref.finalize(self, files.close_in, pid)
-        session.current().typed.update(self._addresses)
         return self._files[pid]
 
 
@@ -115,8 +114,10 @@ class _Warnings(dict[str, None]):
 def _open(typed: Sequence[str]) -> tuple[Dataset, dict[str, str], list[str]]:
     """Return the dataset, the web addresses that have secrets as they were typed, and warnings."""
     observer, resources = _Warnings(), Resources()
-    session.begin(session.Session())  # What is known of a bucket may be out of date by now.
-    with _as_os_errors():
+    addresses: dict[str, str] = {}
+    if any("://" in path for path in typed):  # What is known of URLs may be out of date by now.
+        session.begin(session.Session())
+    with _as_os_errors(), session.with_addresses(addresses):
         names = list(map(session.public_name, typed))
         found = (locate(name).matches() if "*" in name else [name] for name in names)
         paths = [anchored(checkpoint_or(path)) for each in found for path in each]
@@ -129,7 +130,7 @@ def _open(typed: Sequence[str]) -> tuple[Dataset, dict[str, str], list[str]]:
         if not dataset.parts:  # The arrays that a split copied into each part are equal.
             check_sources(dataset, Driver(resources, observer, "."))
         dataset = as_one_file(dataset, resources).dataset
-    return dataset, session.current().typed, list(observer)
+    return dataset, addresses, list(observer)
 
 
 def _read(array: LazyArray, files: CheckedFiles, index: Index, out: Values) -> None:

@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import copy_context
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
@@ -48,7 +49,7 @@ def _overlapped(function: Callable[[T], R], items: Iterable[T], window: int) -> 
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
-            pending.append(pool().submit(function, item))
+            pending.append(pool().submit(copy_context().run, function, item))
             if len(pending) >= window:
                 yield pending.popleft().result()
         while pending:

@@ -1,6 +1,9 @@
 """What one command knows about reaching its files. What is cached of URLs lives as long as this."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from arraysplit_cli.errors import UsageError
 from arraysplit_cli.storage import PLACES, is_url, locate
@@ -13,8 +16,7 @@ class Session:
         self.is_anonymous = False
         self.followed: tuple[str, ...] = ()
         """The links of sources may lead into these folders too."""
-        self.typed: dict[str, str] = {}
-        """These web addresses were typed with more than their names show, such as a signature."""
+        self._typed: dict[str, str] = {}
         self.piped: dict[str, bytes] = {}
         """These tables came through pipes, which can be read only once."""
         self.regions: dict[str, str] = {}
@@ -22,8 +24,14 @@ class Session:
         self.answering: dict[str, bool] = {}
         """Whether each bucket or web server that was asked has answered, or was given up."""
 
+    @property
+    def typed(self) -> dict[str, str]:
+        """These web addresses were typed with more than their names show, such as a signature."""
+        return _own_addresses.get(self._typed)
+
 
 _current = Session()
+_own_addresses: ContextVar[dict[str, str]] = ContextVar("addresses")
 
 
 def current() -> Session:
@@ -33,6 +41,16 @@ def current() -> Session:
 def begin(session: Session) -> None:
     global _current
     _current = session
+
+
+@contextmanager
+def with_addresses(typed: dict[str, str]) -> Iterator[None]:
+    """Keep one reader's addresses from the others, to whom a name may mean another query."""
+    token = _own_addresses.set(typed)
+    try:
+        yield
+    finally:
+        _own_addresses.reset(token)
 
 
 def public_name(typed: str) -> str:

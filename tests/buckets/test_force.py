@@ -5,6 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from tests.buckets.fixtures import on
 from tests.buckets.servers import error
 from tests.buckets.test_promises import denying
 from tests.support import assert_same, attempt, load, numbered, run, save, slabs_of
@@ -93,3 +94,20 @@ def test_a_sidecar_is_replaced_and_a_list_in_the_bucket_is_spared(bucket):
     assert "would replace" in attempt(f"{line} --take {bucket / 'out/in.sidecar/rows.npy'}").err
     run(line)
     assert bucket.names("out") == ["in-00000.npy", "in-00001.npy", "in.manifest.json"]
+
+
+@pytest.mark.heavy
+@on("like-s3")
+@pytest.mark.parametrize("options", ["--chunks 1,2", "--overlap 1 --chunks 1,2 --shards 2,4"])
+def test_under_dask_an_old_store_stays_until_a_batch_for_it_begins(bucket, options):
+    line = f"split in.npy -n 4 -f zarr {options} -o {bucket / 'out'} --force"
+    save("in.npy", OLD), run(line)
+    last = bucket.versions("out/in-00003.zarr")
+    save("in.npy", NEW)
+    with slabs_of(16):
+        with denying(bucket.server, "in-00001"):
+            assert attempt(f"{line} --scheduler local -j 1").status == 1
+        assert bucket.versions("out/in-00003.zarr") == last
+        run(f"{line} --scheduler local -j 2 --resume")
+    run(f"verify {bucket / 'out'}")
+    assert_same(fetched(bucket, "out"), NEW)

@@ -1,5 +1,6 @@
 """A job outlasts a server's bad spell and a slow link, and ends soon where waiting is no use."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -10,13 +11,15 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from arraysplit_cli.engine.commit.bucket import lease
+from arraysplit_cli.engine.commit.bucket.destination import BucketDestination
 from arraysplit_cli.storage import locate
 from arraysplit_cli.storage.remote import clients, retries
 from tests.buckets.fixtures import on
 from tests.buckets.servers import error
-from tests.buckets.test_faults import one_line
+from tests.buckets.test_faults import one_line, striking
 from tests.buckets.test_jobs import VALUES, fetched_parts
-from tests.support import assert_all_same, assert_same, load, run, save
+from tests.support import assert_all_same, assert_same, attempt, load, run, save
 
 pytestmark = on("like-s3")
 ONE_ROUND = clients.RETRIES + 1
@@ -97,6 +100,64 @@ def test_a_write_is_not_repeated_once_the_job_has_lost_its_lease(bucket, patient
     with pytest.raises(InterruptedError):
         locate(bucket / "late").write(b"late", mock.Mock(side_effect=[None, InterruptedError]))
     assert not bucket.versions()
+
+
+def taken_over_at(bucket, applies):
+    """Such requests fail, while a rival takes the lease. Return all that the bucket then holds."""
+    held = {}
+
+    def fault(request, answer):
+        if held or not applies(request):
+            return answer()
+        failures.append(request)
+        if len(failures) == ONE_ROUND:
+            (key,) = (key for key in bucket.versions() if key.endswith("/lease"))
+            bucket.put(key, json.dumps(json.loads(bucket.get(key)) | {"holder": "rival"}).encode())
+            time.sleep(4 * lease.RENEWAL_SECONDS)
+            held.update(bucket.versions())
+        return error(503, "SlowDown")
+
+    failures, bucket.server.fault = [], fault
+    return held
+
+
+@pytest.mark.parametrize("name", ["claims", "old-tags", "old-manifest", "in.manifest.json"])
+def test_nor_is_a_note_or_the_return_of_an_old_manifest(bucket, patient, name):
+    line = f"split {save('in.npy', VALUES)} -n 2 -o {bucket / 'out'} --force"
+    run(line)
+    save("in.npy", VALUES + 300)
+    held = taken_over_at(bucket, lambda r: r.method in ("PUT", "COPY") and r.path.endswith(name))
+    with mock.patch.object(lease, "PATIENCE_SECONDS", 1):
+        assert attempt(f"{line} --cast i1").status == 1
+    assert bucket.versions() == held
+
+
+def test_nor_is_the_deletion_of_the_lease(bucket, patient):
+    held = taken_over_at(bucket, lambda r: "delete" in r.query)
+    with mock.patch.object(lease, "PATIENCE_SECONDS", 1):
+        place = locate(bucket / ".arraysplit-0/lease")
+        (own := lease.Lease(place, "out.npy", print)).acquire()
+        own.delete()
+    assert held and bucket.versions() == held
+
+
+@pytest.mark.parametrize("key", ["certificates/in.npy", "external_account.npy"])
+def test_the_words_of_a_key_are_not_taken_for_the_cause(bucket, patient, key):
+    place = locate(bucket.upload(save("in.npy", VALUES), key))
+    assert place.head()
+    bucket.server.fault = striking(lambda answer: 1 / 0, lambda request: True, ONE_ROUND)
+    assert place.head()
+
+
+def test_what_follows_an_interrupt_does_not_wait_for_the_spell(bucket, patient):
+    def interrupt(*arguments):
+        spell(bucket, error(503, "SlowDown"), 50 * ONE_ROUND, lambda request: True)
+        bucket.server.log.clear()
+        raise KeyboardInterrupt
+
+    with mock.patch.object(BucketDestination, "_claim", interrupt):
+        assert attempt(f"join {save('in.npy', VALUES)} -o {bucket / 'out.npy'}").status == 130
+    assert len(bucket.server.requests("GET", "claims")) <= ONE_ROUND
 
 
 @pytest.mark.parametrize("kind", ["file", "parts", "chunk"])

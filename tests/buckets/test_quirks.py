@@ -270,6 +270,13 @@ def test_denied_attributes_are_not_absent_where_the_server_tells_those_apart(web
     assert ".zattrs: access is denied" in one_line(f"join {web.url}/in.zarr -o out.h5")
 
 
+def test_nor_is_a_denied_side_file_where_all_hidden_names_are_denied(web):
+    tifffile.imwrite("in.tif", OLD)
+    Path("in.tfw").write_text("2\n0\n0\n-2\n100\n200\n")
+    web.fault = striking(lambda answer: Answer(403), lambda r: "/." in r.path or ".tfw" in r.path)
+    assert "in.tfw: access is denied" in one_line(f"join {web.url}/in.tif -o out.tif")
+
+
 KMS = b"<Error><Code>AccessDenied</Code><Message>may not kms:Decrypt hush</Message></Error>"
 
 

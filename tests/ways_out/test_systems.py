@@ -171,7 +171,7 @@ def test_a_damaged_lease(bucket):
 def test_a_lease_whose_terms_are_damaged(bucket):
     line, lease = interrupted_in(bucket)
     bucket.put(lease, Path(bucket.download(lease)).read_bytes().replace(b'"grids"', b'"grits"'))
-    run(follow(f"{line} --resume", "is damaged. Start again", "--force")[0])
+    run(follow(f"{line} --resume", "is damaged: it lacks 'grids'. Start again", "--force")[0])
     assert list(bucket.versions()) == ["out.npy"]
     assert_same(load(bucket.download("out.npy")), DATA)
 

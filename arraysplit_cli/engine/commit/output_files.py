@@ -41,6 +41,8 @@ class Assignment(NamedTuple):
     """Whether other processes may be creating the same files."""
     opener: "Callable[[Job, Assignment], Outputs] | None" = None
     """Outputs that are not staged in a folder are opened by this."""
+    starting: Callable[[range], None] | None = None
+    """The client of a cluster calls this before it first gives these units to a worker."""
 
 
 def prepare_outputs(

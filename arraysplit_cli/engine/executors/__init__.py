@@ -43,8 +43,10 @@ class Executor(Protocol):
         show: Callable[[int], None],
         finished: Callable[[range], None],
         paths: Sequence[str],
+        starting: Callable[[range], None],
     ) -> Iterator[T]:
         """Do the `wanted` units in batches, and yield the result of each batch once.
 
         `show` is called on the main thread every so often. Every process must see the `paths`.
+        `starting` is called once for each batch that goes to another process, before it does.
         """

@@ -97,6 +97,7 @@ class Cluster:
         show: Callable[[int], None],
         finished: Callable[[range], None],
         paths: Sequence[str],
+        starting: Callable[[range], None],
     ) -> Iterator[T]:
         """A batch counts once, however often Dask had to run it."""
         topic, done, ended = f"arraysplit-{os.urandom(8).hex()}", 0, queue.SimpleQueue[Any]()
@@ -116,6 +117,7 @@ class Cluster:
             if not (idle or running):  # There is no worker, so a batch waits for whichever comes.
                 idle = [None]
             for address, units in zip(idle, batches, strict=False):
+                starting(units)
                 count = min(threads, workers.get(address or "", 1))
                 future = self.client.submit(
                     *(self._call, "run_batch", sent, topic, units.start, units.stop, count),

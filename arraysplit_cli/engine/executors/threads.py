@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import copy_context
 from itertools import islice
 
 from arraysplit_cli import room
@@ -44,6 +45,7 @@ class ThisProcess:
         show: Callable[[int], None],
         finished: Callable[[range], None],
         paths: Sequence[str],
+        starting: Callable[[range], None],
     ) -> Iterator[T]:
         if wanted:
             yield work(wanted, threads, show, finished)
@@ -89,7 +91,10 @@ class Threads:
                 self._stopping = True
 
         # They are daemons, so that an interrupted process need not wait for a slow chunk.
-        threads = [threading.Thread(target=serve, args=(i,), daemon=True) for i in range(workers)]
+        threads = [
+            threading.Thread(target=copy_context().run, args=(serve, i), daemon=True)
+            for i in range(workers)
+        ]
         try:
             self.tick()
             for thread in threads:

@@ -242,22 +242,26 @@ class BucketPath(RemotePath):
         with suppress(FileNotFoundError):
             folders = [self / child.name for child in self.children() if child.is_folder]
             run_each(True, lambda folder: folder._remove_with_folders(check), folders)
-        self.remove_keys([""], check)
+        self.remove_object(check)
 
     def remove_keys(self, keys: Iterable[str], check: Check = unchecked) -> None:
         """Delete these objects below this folder, a page at a time."""
-
-        def delete(page: list[str]) -> None:
-            try:
-                request(str(self), "delete", lambda: obstore.delete(self.store(), page), check)
-            except FileNotFoundError:
-                # obstore stops at the first key that is absent, which some services report.
-                run_each(True, lambda key: delete([key]), page if page[1:] else [])
-            for key in page:
-                BucketPath(self.bucket, key).forget()
-
         whole = ((self / key).key for key in keys)
-        run_each(True, delete, iter(lambda: list(islice(whole, _PAGE)), []), 2**20)
+        pages = iter(lambda: list(islice(whole, _PAGE)), [])
+        run_each(True, lambda page: self._delete(page, check), pages, 2**20)
+
+    def remove_object(self, check: Check) -> None:
+        """Delete this object alone, on the calling thread."""
+        self._delete([self.key], check)
+
+    def _delete(self, page: list[str], check: Check) -> None:
+        try:
+            request(str(self), "delete", lambda: obstore.delete(self.store(), page), check)
+        except FileNotFoundError:
+            # obstore stops at the first key that is absent, which some services report.
+            run_each(True, lambda key: self._delete([key], check), page if page[1:] else [])
+        for key in page:
+            BucketPath(self.bucket, key).forget()
 
     def forget(self) -> None:
         """Drop what is cached of this object, and of the folders that hold it."""

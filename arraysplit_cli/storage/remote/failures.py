@@ -133,6 +133,7 @@ def translated(url: str, action: str) -> Iterator[None]:
 def _explained(url: str, action: str, text: str) -> tuple[type[Unreachable], str]:
     if _ASKING_FOR_TOKEN.search(text) and not url.startswith("http"):
         return Unreachable, no_credentials(url.partition(":")[0])
+    text = re.sub(r"\w+://\S+", "the server", text)  # A key may hold any of the patterns' words.
     code = re.search(r"<Code>([A-Za-z.]{1,64})</Code>", text)
     status = re.search(r"status code: (\d\d\d)", text)
     region = session.current().regions.get(origin_of(url))
@@ -144,8 +145,7 @@ def _explained(url: str, action: str, text: str) -> tuple[type[Unreachable], str
                 region=f"the region {region}" if region else "another region",
                 way_in=_way_in(url, action),
             )
-    first_line = re.sub(r"\w+://\S+", "the server", text.partition("\n")[0])
-    return Unreachable, first_line[:200].rstrip(".") + "."
+    return Unreachable, text.partition("\n")[0][:200].rstrip(".") + "."
 
 
 def _way_in(url: str, action: str) -> str:

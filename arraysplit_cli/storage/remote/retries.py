@@ -5,6 +5,7 @@ itself, obstore would hold up Ctrl-C, repeat a 501, and write long after the job
 checked. Nor does it repeat a broken listing, or S3's passing faults that come as 400 and 409.
 """
 
+import sys
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -35,6 +36,7 @@ def request(url: str, action: str, call: Callable[[], T], check: Check = uncheck
     """Make a request that may be repeated."""
     origin, answering = origin_of(url), session.current().answering
     failed_at, has_moved = None, False
+    is_interrupted = isinstance(sys.exception(), KeyboardInterrupt)
     while True:
         check()
         try:
@@ -46,8 +48,8 @@ def request(url: str, action: str, call: Callable[[], T], check: Check = uncheck
             has_moved = True
         except Passing as error:
             is_first, failed_at = failed_at is None, failed_at or time.monotonic()
-            # A wrong address is reported at once, and a job that has given up ends soon.
-            is_patient = answering.get(origin, isinstance(error, Throttled))
+            # A wrong address is reported at once, and a job that is ending does so soon.
+            is_patient = answering.get(origin, isinstance(error, Throttled)) and not is_interrupted
             has_time = is_patient and time.monotonic() - failed_at < PATIENCE_SECONDS
             if not (has_time or (is_first and isinstance(error, Broken))):
                 answering[origin] = False

@@ -7,7 +7,7 @@ typed, and keeps its query and password out of the name.
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
@@ -41,6 +41,16 @@ def locate(text: str) -> "WebPath":
 @dataclass(frozen=True, repr=False)
 class WebPath(RemotePath):
     text: str
+    _address_and_key: tuple[str, str] = field(init=False)
+    """This is what is asked for. Paths that differ in it share nothing in the cache."""
+
+    def __post_init__(self) -> None:
+        """The query of a folder's address serves for all that lies below it."""
+        typed, above = session.current().typed, self.text
+        while above.count("/") > 2 and above not in typed:
+            above = above.rpartition("/")[0]
+        address = typed.get(above) or quote(above, safe=":/[]", errors="surrogateescape")
+        object.__setattr__(self, "_address_and_key", (address, self.text[len(above) + 1 :]))
 
     def __str__(self) -> str:
         return self.text
@@ -63,16 +73,10 @@ class WebPath(RemotePath):
                 )
         return name
 
-    def _store_and_key(self) -> tuple[Any, str]:
-        """The query of a folder's address serves for all that lies below it."""
-        current, above = session.current(), self.text
-        while above.count("/") > 2 and above not in current.typed:
-            above = above.rpartition("/")[0]
-        address = current.typed.get(above) or quote(above, safe=":/[]")
-        return client(current, address), self.text[len(above) + 1 :]
-
     def get(self, **options: Any) -> Any:
-        answer = obstore.get(*self._store_and_key(), options=options)  # type: ignore[arg-type]
+        address, key = self._address_and_key
+        store = client(session.current(), address)
+        answer = obstore.get(store, key, options=options)  # type: ignore[arg-type]
         facts = {name.lower(): value for name, value in answer.attributes.items()}
         if facts.get("content-type", "").startswith("text/html"):
             raise Unreachable("the server answers with a web page. Give the file's own address.")
@@ -111,7 +115,9 @@ class WebPath(RemotePath):
         except Denied:
             is_optional = self.name in FOLDER_FILES or _OPTIONAL.search(self.name)
             if is_optional and self.text not in session.current().typed:
-                absent = WebPath(self.text.rpartition("/")[0]) / ".arraysplit-absent"
+                # Many servers deny all hidden names, which says nothing of the others.
+                dot = "." if self.name.startswith(".") else ""
+                absent = WebPath(self.text.rpartition("/")[0]) / f"{dot}arraysplit-absent"
                 if cache().fact(absent, "denied", absent._is_denied):
                     raise not_found() from None
             raise

@@ -5,6 +5,7 @@ names: an object appears only whole, and a store gets its metadata after all its
 output goes only as its successor comes. The manifest is last.
 """
 
+import json
 import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -220,7 +221,10 @@ class BucketDestination(Destination):
         self._claims = claims
 
     def _write_claims(self, names: Collection[str]) -> None:
-        self.hidden.write_note("claims", sorted(names))
+        self._write_note("claims", sorted(names))
+
+    def _write_note(self, name: str, note: object) -> None:
+        (self.notes / name).write(json.dumps(note).encode(), self.lease.check)
 
     def _check_names(self, existing: list[str]) -> set[str]:
         """Refuse what is in the way, or return the names of the job that is to be replaced."""
@@ -248,14 +252,14 @@ class BucketDestination(Destination):
         old = self._claims & self._files
         if job.manifest and old and not (was_begun and (self.notes / _OLD_TAGS).is_file()):
             tags = self.folder.tags()
-            self.hidden.write_note(_OLD_TAGS, {name: tags[name] for name in old & tags.keys()})
+            self._write_note(_OLD_TAGS, {name: tags[name] for name in old & tags.keys()})
             if job.manifest in old:
-                (self.notes / _OLD_MANIFEST).copy_from(self.folder / job.manifest)
+                (self.notes / _OLD_MANIFEST).copy_from(self.folder / job.manifest, self.lease.check)
             for name in filter(formats.is_index, old):
-                (self.notes / _OLD_INDEX).copy_from(self.folder / name)
+                (self.notes / _OLD_INDEX).copy_from(self.folder / name, self.lease.check)
         self._remove({job.manifest or ""} & old)
         self._remove(set(filter(formats.is_index, old)) if job.manifest else set())
-        if self._is_store:  # Shares do not know of each other which stores they have begun.
+        if self._is_store:  # Later on, a share could delete what another, or its twin, wrote.
             self._remove(taken if shares else taken & self._files)
         else:
             self._remove(taken & self._folders)
@@ -311,7 +315,7 @@ class BucketDestination(Destination):
         job, spool = self.job, self.spool
         self.lease.check()
         if journal.force and job.manifest:  # From here on, new outputs could pass for old ones.
-            self.notes.remove_keys([_OLD_MANIFEST])
+            self.notes.remove_keys([_OLD_MANIFEST], self.lease.check)
         if self._is_store:
             stores = list(map(spool.store, job.files - self.published(journal)))
             complete_stores(stores, formats.ZARR_MARKERS)
@@ -330,11 +334,11 @@ class BucketDestination(Destination):
         with suppress(FileNotFoundError):  # An index comes back only if all its shards are left.
             gone = self.hidden.read_note(_OLD_TAGS).keys() - earlier - {self.job.manifest}
             if len(gone) == 1 and formats.is_index(index := gone.pop()):
-                (self.folder / index).copy_from(self.notes / _OLD_INDEX)
+                (self.folder / index).copy_from(self.notes / _OLD_INDEX, self.lease.check)
         # Without its manifest, what is left of a split could be neither joined nor replaced.
-        if earlier and self.job.manifest:
+        if earlier and (manifest := self.job.manifest):
             with suppress(FileNotFoundError):
-                (self.folder / self.job.manifest).copy_from(self.notes / _OLD_MANIFEST)
+                (self.folder / manifest).copy_from(self.notes / _OLD_MANIFEST, self.lease.check)
         self.close()
 
     def close(self) -> None:

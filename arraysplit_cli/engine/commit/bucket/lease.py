@@ -158,7 +158,8 @@ class Lease:
         self._ended.set()
         with self._lock:
             self.check()
-            self.location.remove_keys([""])
+            with suppress(Superseded):  # It is gone already, or another's by now.
+                self.location.remove_object(self.check)
             self.state, self._version, self.is_held = State(), None, False
 
     def _renew(self, ended: threading.Event) -> None:

@@ -29,8 +29,8 @@ class OldStores:
                     remove_store(store, self._check)
                     del self._stores[file]
 
-    def remove_all(self) -> None:
-        run_each(True, self.remove, list(self._stores), 2**20)
+    def remove_all(self, files: Iterable[int]) -> None:
+        run_each(True, self.remove, [file for file in files if file in self._stores], 2**20)
 
 
 def remove_store(store: BucketPath, check: Callable[[], None]) -> None:

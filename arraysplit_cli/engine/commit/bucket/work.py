@@ -64,8 +64,7 @@ class BucketJournal(Journal):
 
     def write(self) -> None:
         entries = [self.terms, *(r.to_json() for r in self.records), {"evidence": self.evidence}]
-        self.check()
-        locate(self.path).write("\n".join(map(json.dumps, entries)).encode())
+        bucket.locate(self.path).write("\n".join(map(json.dumps, entries)).encode(), self.check)
 
     def record(self, record: Record) -> None:
         self._merge(record)
@@ -121,10 +120,13 @@ class BucketWork:
             journal.evidence = {f: e for f, e in journal.evidence.items() if f not in damaged}
         todo = wanted - kept - (published if units.are_files else Ranges())
         self._old.spare(units.files_of(kept) | published)
-        if not self._is_alone:  # One process could delete what another had written.
-            self._old.remove_all()
         opener = partial(self._spool.writing.outputs, old=self._old if self._is_alone else None)
-        return Assignment("", todo, kept, Ranges(), published, True, opener=opener)
+        assignment = Assignment("", todo, kept, Ranges(), published, True, opener=opener)
+        return assignment._replace(starting=self._make_way)
+
+    def _make_way(self, batch: range) -> None:
+        """A worker deletes nothing, since another, or a twin of its batch, may have written."""
+        self._old.remove_all(self.units.files_of(Ranges([(batch.start, batch.stop)])))
 
     def _is_whole(self, journal: BucketJournal, file: int) -> bool:
         seen = journal.evidence.get(file)
@@ -154,7 +156,7 @@ class BucketWork:
         return self.checkpoints
 
     def current_paths(self) -> Callable[[int], AnyPath]:
-        self._old.remove_all()  # No task meets an empty output.
+        self._old.remove_all(self.job.files)  # No task meets an empty output.
         if self.checkpoints:
             self.checkpoints.end()
         self._forget_cached()
