@@ -4,6 +4,7 @@ tests/kept/release-0.2 holds it, and is never made again. Some of these splits a
 by default, such as one of sources in a shell's order, or one whose cast rounded integers.
 """
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -122,3 +123,15 @@ def test_verify_still_finds_a_changed_value(name):
     part = min(Path(name).glob("*-00000.npy"))
     np.save(part, np.load(part) * 2)
     assert "differs from the source" in attempt(f"verify {name}").err
+
+
+def test_a_split_of_a_url_verifies_without_a_warning(web):
+    """Its stamp differs from today's, as that of the copied source does here."""
+    shutil.copytree(ROOT / "tests/kept/release-0.2/windows", "parts")
+    shutil.copy(ROOT / "tests/kept/release-0.2/in.npy", ".")
+    manifest = Path("parts/in.manifest.json")
+    manifest.write_text(
+        json.dumps(json.loads(manifest.read_text()) | {"source": f"{web.url}/in.npy"})
+    )
+    result = run("verify parts")
+    assert f"identical to {web.url}/in.npy" in result.err and "modified" not in result.err

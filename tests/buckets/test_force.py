@@ -105,7 +105,7 @@ def test_under_dask_an_old_store_stays_until_a_batch_for_it_begins(bucket, optio
     last = bucket.versions("out/in-00003.zarr")
     save("in.npy", NEW)
     with slabs_of(16):
-        with denying(bucket.server, "in-00001"):
+        with denying(bucket.server, "in-00000"):
             assert attempt(f"{line} --scheduler local -j 1").status == 1
         assert bucket.versions("out/in-00003.zarr") == last
         run(f"{line} --scheduler local -j 2 --resume")

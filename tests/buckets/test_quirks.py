@@ -256,6 +256,23 @@ def test_a_store_is_read_where_absent_names_are_denied(unlisted, version):
     assert "access is denied" in one_line(f"info {unlisted.url}/other.zarr")
 
 
+@pytest.mark.parametrize("status", [403, 404])
+@pytest.mark.parametrize("version", [2, 3])
+def test_what_consolidated_metadata_lists_never_just_vanishes(web, version, status):
+    group = zarr.create_group("in.zarr", zarr_format=version)
+    group.create_array("kept", data=OLD + 1, attributes={"units": "K"})
+    group.create_array("private", data=OLD + 1)
+    zarr.consolidate_metadata("in.zarr")
+    web.fault = striking(
+        lambda answer: Answer(status),
+        lambda r: "private" in r.path or ".zattrs" in r.path or not Path(r.path[1:]).exists(),
+    )
+    line = f"join {web.url}/in.zarr -o out.zarr"
+    assert "the server lacks or denies it" in one_line(line)
+    run(f"{line} --exclude private")
+    assert zarr.open("out.zarr")["kept"].attrs["units"] == "K"
+
+
 def test_so_are_an_image_and_a_table_and_a_split(unlisted):
     tifffile.imwrite("in.tif", OLD)
     Path("labels.csv").write_text("id,kind\n" + "1,a\n2,b\n" * 6)

@@ -53,6 +53,8 @@ class ZarrStore(Store):
         self.location = self.root = location
         self.exact_levels = exact_levels
         self.archive = None
+        self._consolidated: Document = {}
+        """A web server cannot list a group, whose members are then taken from this."""
         if (status := location.status()) is None or status.kind != "folder":
             from arraysplit_cli.storage.zip import Archive
 
@@ -83,6 +85,9 @@ class ZarrStore(Store):
             elif document is None and base_of(path).startswith("."):
                 # It is a tool's own, and one such as .git may hold arrays that were left out.
                 hidden.append(f"the folder {path}")
+            elif document is None and self._consolidated:
+                reason = "the consolidated metadata lists it, but the server lacks or denies it"
+                variables.append(_unreadable(path, reason))
             elif document is None and _is_broken_link(self.root / path):
                 variables.append(_unreadable(path, "it is a link whose target is missing"))
             elif document is None:
@@ -179,6 +184,7 @@ class ZarrStore(Store):
                 f"{self.location} is a group without consolidated metadata, and a web server "
                 "cannot list its members. Give the address of one array."
             )
+        self._consolidated = members
         paths = {key if version_3 else parent_of(key) for key in members}
         return [Child(base_of(each), True) for each in paths if each and parent_of(each) == path]
 
@@ -261,7 +267,9 @@ class ZarrStore(Store):
 
     def _attributes(self, path: str, document: Document) -> Attributes:
         if document.get("zarr_format") == 2:
-            return self._json(child_of(path, ".zattrs")) or {}
+            if (found := self._json(key := child_of(path, ".zattrs"))) is None:
+                found = self._consolidated.get(key)  # A denied file may have passed for absent.
+            return found if isinstance(found, dict) else {}
         return dict(document.get("attributes") or {})
 
     def _json(self, key: str) -> Document | None:
