@@ -112,7 +112,7 @@ def _continue(
     driver = Driver(settings.resources, observer, os.path.dirname(path))
     if is_real:  # Records on another grid are better refused for that than for their values.
         check_sources(whole, driver)
-    whole = with_subset(whole, (), settings.resources, observer.warn).as_opened()
+    whole = with_subset(whole, (), observer.warn).as_opened()
     joining = settings.recipe.joining or Joining()
     dataset, records = with_each_record_once(whole, joining, driver, compares=is_real)
     if is_real and settings.policy.resume:

@@ -13,8 +13,8 @@ from arraysplit_cli.model.bindings import Axis
 def convert(
     path: str, output: str, axes: Sequence[Axis], settings: Settings, observer: Observer
 ) -> Report:
-    dataset = open_one(path, settings.recipe, axes, settings.resources, observer.warn)
+    dataset = open_one(path, settings.recipe, axes, observer.warn)
     dataset = for_target(dataset, (), settings.target)[0]
-    laid = as_one_file(dataset, settings.resources)
+    laid = as_one_file(dataset)
     job = plan_file(laid, dataset.change((), observer.warn), output, settings, output)
     return write_file(job, dataset, settings, observer)

@@ -7,7 +7,6 @@ from arraysplit_cli.conventions.array_choice import ArrayChoice, select
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.dataset.source import checkpoint_or, names_split
-from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import about
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.contents import Warn
@@ -27,4 +26,4 @@ def described(path: str, choice: ArrayChoice, warn: Warn) -> Iterator[Dataset]:
 
     recipe = Recipe(choice, Joining(trusts_parts=True)).with_rows_as_they_lie()
     for manifest in each_manifest(path):
-        yield as_one_file(open_as_one([manifest], recipe, Resources(), warn), Resources()).dataset
+        yield as_one_file(open_as_one([manifest], recipe, warn)).dataset

@@ -27,8 +27,8 @@ def joined(
     paths: Sequence[str], output: str, fill: str | None, settings: Settings, observer: Observer
 ) -> Dataset:
     """Return the inputs as one dataset, after all the options that choose its values."""
-    resources, warn = settings.resources, observer.warn
-    dataset = open_as_one(paths, settings.recipe, resources, warn)
+    warn = observer.warn
+    dataset = open_as_one(paths, settings.recipe, warn)
     if dataset.parts and dataset.parts.is_dealt:
         observer.note(
             "the rows are put back in the order of the source. To keep them as they lie, list "
@@ -42,7 +42,7 @@ def joined(
                 f"{dataset.label}: {name} is unknown where parts are missing, so --select cannot "
                 "go by it. Use --slice."
             )
-    dataset = with_subset(dataset, (), resources, warn)
+    dataset = with_subset(dataset, (), warn)
     if fill is not None:
         with about(output):
             format = settings.target.format_for(output.rstrip("/"), dataset.contents.format)
@@ -51,7 +51,7 @@ def joined(
 
 
 def plan_join(dataset: Dataset, output: str, settings: Settings, observer: Observer) -> Job:
-    laid = as_one_file(dataset, settings.resources)
+    laid = as_one_file(dataset)
     return plan_file(laid, dataset.change((), observer.warn), output, settings, output)
 
 

@@ -25,7 +25,7 @@ from arraysplit_cli.conventions.cf.coordinates import (
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset, is_bare, updated
 from arraysplit_cli.engine.element_sizes import with_element_sizes
-from arraysplit_cli.engine.job import Job, Resources
+from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, UsageError, about, list_text, naming
 from arraysplit_cli.formats.conversion import out_of_netcdf3
 from arraysplit_cli.model.bindings import Dimension
@@ -77,16 +77,14 @@ class Laid(NamedTuple):
         return plan
 
 
-def lay_out(
-    dataset: Dataset, partition: Partition, padding: Padding | None, resources: Resources
-) -> Laid:
+def lay_out(dataset: Dataset, partition: Partition, padding: Padding | None) -> Laid:
     if padding and dataset.table_form:
         raise UsageError("a table cannot be padded, as its new rows would have no cells.")
     if is_bare(dataset.contents):
         return Laid(dataset, partition, padding, {})
     from arraysplit_cli.dataset.cut import cut_declared
 
-    dataset, partition, dropped_pairs = cut_declared(dataset, partition, resources)
+    dataset, partition, dropped_pairs = cut_declared(dataset, partition)
     return Laid(dataset, partition, padding, dropped_pairs)
 
 
@@ -109,9 +107,9 @@ def for_target(
         return as_image(dataset, dimensions, format)
 
 
-def as_one_file(dataset: Dataset, resources: Resources) -> Laid:
+def as_one_file(dataset: Dataset) -> Laid:
     with about(dataset.label):
-        return lay_out(dataset, Partition.of(dataset.contents), None, resources)
+        return lay_out(dataset, Partition.of(dataset.contents), None)
 
 
 def plan_job(

@@ -69,12 +69,7 @@ def pad(
 ) -> Report:
     choice, warn = settings.recipe.choice._replace(needs=("pad",)), observer.warn
     dataset = open_one(
-        path,
-        settings.recipe._replace(choice=choice),
-        axes or (),
-        settings.resources,
-        warn,
-        are_new=bool(axes),
+        path, settings.recipe._replace(choice=choice), axes or (), warn, are_new=bool(axes)
     )
     with about(dataset.label):
         format = settings.target.format_for(output.rstrip("/"), dataset.contents.format)
@@ -94,7 +89,7 @@ def pad(
             check_multiples(dimension, [-before], "the pad's start", "Give such a --width")
         cuts = [Cut(d.name, [0, d.length], own, d.length if any(own) else None) for d, own in pads]
         (partition := Partition.of(contents, ordered, cuts)).check(contents)
-        laid = lay_out(dataset, partition, padding, settings.resources)
+        laid = lay_out(dataset, partition, padding)
         for variable in laid.dataset.contents.variables:
             shape = largest_shape(laid.partition.tiling(variable, [variable.layout]))
             if max(prod(shape) * variable.dtype.itemsize, *shape, 0) > _MAX_BYTES:

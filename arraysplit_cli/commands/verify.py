@@ -66,7 +66,7 @@ def verify(
     if against == "any":
         against = "source" if not absent else "checksums" if has_checksums else None
     if against == "source" and max(check.problems, default=0) < len(check.parts):
-        source = reopen(manifest, paths, bool(given), driver.resources)
+        source = reopen(manifest, paths, bool(given))
         # Earlier releases stamped URLs in another way.
         has_stamp = manifest.version == VERSION or not any(map(is_url, source.all_paths))
         if not given and has_stamp and SourceState(source.all_paths).stamp != manifest.stamp:
@@ -212,9 +212,7 @@ class _Check:
         manifest, stored, partition = self.manifest, self.stored, self.manifest.partition
         axes = dict.fromkeys(source.variables, (None,) * len(partition.cuts)) | {**partition.axes}
         with about(source.label):
-            laid = lay_out(
-                source, replace(partition, axes=axes), manifest.padding, self.driver.resources
-            )
+            laid = lay_out(source, replace(partition, axes=axes), manifest.padding)
         self._check_source(laid.dataset)
         self.left_out = self._omissions(source)
         if manifest.sidecar.files:

@@ -109,8 +109,8 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
             seen = _as_its_sources(plain, others[0], recipe._replace(choice=choice), may_be_moved)
             joining, choice = _likely_way(path, seen, others, joining, choice)
     recipe = unpacking_before_casts(recipe._replace(choice=choice, joining=joining))
-    source = open_as_one(others, recipe, driver.resources, warn)
-    source = with_subset(source, joining.axes if source.parts else (), driver.resources, warn)
+    source = open_as_one(others, recipe, warn)
+    source = with_subset(source, joining.axes if source.parts else (), warn)
     if is_image and not source.contents.schema:
         found, source = plain, as_image(source, (), found.format)[0]
     elif has_bands_first and source.contents.format == "tiff":
@@ -118,7 +118,7 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
     source = for_format(source, found.format)
     with suppress(Refusal):  # A TIFF may lack a place, and the verdict then says so.
         source = with_place(source, found.format)
-    source, partition, *_ = as_one_file(source, driver.resources)
+    source, partition, *_ = as_one_file(source)
     if schema := source.contents.schema:
         from arraysplit_cli.conventions.part_attributes import differing_attribute, in_version_of
 

@@ -20,7 +20,7 @@ def differences(parts: Parts, source: Dataset, driver: Driver) -> Iterator[tuple
         if ours.name not in theirs or checksum(theirs[ours.name]) != file.checksum:
             yield file, f"{parts.path_to(file)} differs from {ours.label} of the source."
     if sidecar.arrays:
-        whole = as_one_file(source, driver.resources).dataset
+        whole = as_one_file(source).dataset
         kept = describe(path := parts.path_to(sidecar.arrays))
         found = {variable.name: variable for variable in kept.variables}
         pairs = [(whole.variables[name], found[own]) for name, own in sidecar.names.items()]

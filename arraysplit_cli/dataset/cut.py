@@ -10,7 +10,6 @@ from arraysplit_cli.conventions.dimensions import check_multiples
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.member_lists import cut_lists
 from arraysplit_cli.dataset.scalars import cut_scalars
-from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import UsageError, count_text
 from arraysplit_cli.model.bindings import Dimension, owners
 from arraysplit_cli.model.box import Box, halved_to
@@ -23,7 +22,7 @@ _BLOCK = 2**19
 
 
 def cut_declared(
-    dataset: Dataset, partition: Partition, resources: Resources
+    dataset: Dataset, partition: Partition
 ) -> tuple[Dataset, Partition, dict[str, int]]:
     """Return the dataset with each ragged array as those of all parts end to end, the cuts of
     each array, and how many pairs of each matrix are lost because they cross a cut."""
@@ -73,7 +72,7 @@ def cut_declared(
             from arraysplit_cli.dataset.concat.matched_sparse import MatchedMatrix
 
             kind = MatchedMatrix
-        dataset, more, dropped[ragged.label] = cut_ragged(dataset, ragged, cuts, resources, kind)
+        dataset, more, dropped[ragged.label] = cut_ragged(dataset, ragged, cuts, kind)
         own |= more
     if schema.ragged:
         is_picked = any(dataset.rows_of(d, True) is not None for d in schema.dimensions.values())

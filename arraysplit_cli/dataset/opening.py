@@ -12,7 +12,6 @@ from arraysplit_cli.dataset.concat.from_parts import join_parts
 from arraysplit_cli.dataset.concat.order import join_in_order
 from arraysplit_cli.dataset.files import choose, describe
 from arraysplit_cli.dataset.parts import Parts, manifest_among
-from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import Refusal, SystemRefusal, UsageError, about
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Axis
@@ -31,11 +30,7 @@ _DEALT = (
 
 
 def open_as_one(
-    paths: Sequence[str],
-    recipe: Recipe,
-    resources: Resources,
-    warn: Warn,
-    usual_axes: Sequence[Axis] = (),
+    paths: Sequence[str], recipe: Recipe, warn: Warn, usual_axes: Sequence[Axis] = ()
 ) -> Dataset:
     """`paths` are a manifest, its folder, or a list of files. Those are joined on the first of the
     `usual_axes`, unless the recipe or the split that made them says otherwise."""
@@ -48,8 +43,8 @@ def open_as_one(
             from arraysplit_cli.dataset.concat.from_predictions import join_predictions
 
             unnamed = recipe._replace(choice=choice._replace(dims=()))
-            return _named(join_predictions(parts, unnamed, resources, warn), choice.dims)
-        dataset = _named(join_parts(parts, recipe, resources, warn), choice.dims)
+            return _named(join_predictions(parts, unnamed, warn), choice.dims)
+        dataset = _named(join_parts(parts, recipe, warn), choice.dims)
         if dataset.contents.is_checkpoint:
             from arraysplit_cli.dataset.checkpoints import as_one_checkpoint
 

@@ -11,7 +11,6 @@ import numpy as np
 from arraysplit_cli.conventions.offset_forms import ends_in
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.engine.copy.open_files import OpenFiles
-from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.lazy import LazyArray
 from arraysplit_cli.lazy.elementwise import Map
@@ -47,11 +46,7 @@ class Shift(NamedTuple):
 
 
 def cut_ragged(
-    dataset: Dataset,
-    ragged: Ragged,
-    cuts: Mapping[str, Spans],
-    resources: Resources,
-    kind: "type[Matrix]",
+    dataset: Dataset, ragged: Ragged, cuts: Mapping[str, Spans], kind: "type[Matrix]"
 ) -> tuple[Dataset, dict[str, OwnCuts], int]:
     """Return the dataset with its arrays as the parts have them, where each is cut, and how many
     entries are lost because their row and their column go to different parts."""
@@ -64,7 +59,7 @@ def cut_ragged(
     is_diagonal = ragged.rows == ragged.columns
     column_spans = None if is_diagonal else cuts.get(ragged.columns or "")
     with OpenFiles(dataset.files) as files:
-        matrix = kind(dataset, ragged, is_joined, partial(RowReader, files), resources)
+        matrix = kind(dataset, ragged, is_joined, partial(RowReader, files))
         if column_spans is None or len(column_spans) == 1:
             matrix.pick(
                 rows, columns, row_spans.edges if is_diagonal and len(row_spans) > 1 else None
@@ -132,14 +127,9 @@ class Matrix:
     """A ragged array begins as its inputs hold it, and each step wraps its arrays in others."""
 
     def __init__(
-        self,
-        dataset: Dataset,
-        ragged: Ragged,
-        is_joined: bool,
-        reader: Callable[..., RowReader],
-        resources: Resources,
+        self, dataset: Dataset, ragged: Ragged, is_joined: bool, reader: Callable[..., RowReader]
     ) -> None:
-        self.ragged, self.reader, self.resources, self.dropped = ragged, reader, resources, 0
+        self.ragged, self.reader, self.dropped = ragged, reader, 0
         self.entries = {name: dataset.arrays[name] for name in ragged.entries}
         self.offsets = dataset.arrays[ragged.offsets]
         self.columns = dataset.stored.contents.schema.lengths.get(ragged.columns or "", 0)

@@ -11,7 +11,6 @@ from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.dataset.rasters import is_derived, with_coordinates
 from arraysplit_cli.dataset.source import for_format, open_source
 from arraysplit_cli.dataset.transpose import transposed
-from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.manifest import Manifest
 from arraysplit_cli.manifest.recipe import Pick
@@ -21,9 +20,7 @@ from arraysplit_cli.model.elements import dtype_text, is_same_dtype
 from arraysplit_cli.model.index_map import IndexMap
 
 
-def reopen(
-    manifest: Manifest, paths: Sequence[str], is_given: bool, resources: Resources
-) -> Dataset:
+def reopen(manifest: Manifest, paths: Sequence[str], is_given: bool) -> Dataset:
     """A manifest lists its sources in the order of their join, and given ones may lie otherwise."""
     arrays = _arrays_of(manifest)
     dtypes = {v.name: v.dtype for v in arrays if not v.packed or v.packed.dtype == v.dtype}
@@ -44,15 +41,15 @@ def reopen(
         from arraysplit_cli.dataset.checkpoints import with_tensors_as_members
 
         plain = recipe._replace(choice=recipe.choice._replace(members=None))
-        return with_tensors_as_members(open_source(paths, plain, resources, no_warning), pattern)
+        return with_tensors_as_members(open_source(paths, plain, no_warning), pattern)
     if recipe.joining and not is_given:
         recipe = recipe._replace(joining=recipe.joining._replace(sort=False))
     if recipe.joining:
         from arraysplit_cli.dataset.opening import open_as_one
 
-        return open_as_one(paths, recipe, resources, no_warning)
+        return open_as_one(paths, recipe, no_warning)
     if manifest.convention:
-        return open_source(paths, recipe, resources, no_warning)
+        return open_source(paths, recipe, no_warning)
     # All its arrays are kept, so that those which no part holds can be named.
     return replace(Dataset.of_file(paths[0], describe(paths[0], recipe.choice.raw)), recipe=recipe)
 

@@ -9,7 +9,6 @@ from arraysplit_cli import formats, manifest
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.needs import check_arrays
 from arraysplit_cli.engine.driver import Driver
-from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.manifest.recipe import Recipe
 from arraysplit_cli.model.bindings import Axis
@@ -20,17 +19,13 @@ from arraysplit_cli.storage.links import LinkBounds
 
 
 def open_source(
-    paths: Sequence[str],
-    recipe: Recipe,
-    resources: Resources,
-    warn: Warn,
-    axes: Sequence[Axis] = (),
+    paths: Sequence[str], recipe: Recipe, warn: Warn, axes: Sequence[Axis] = ()
 ) -> Dataset:
     """One file is read as it is, and imports nothing that joins. `axes` are the usual ones."""
     if paths[1:] or names_split(paths):
         from arraysplit_cli.dataset.opening import open_as_one
 
-        dataset = open_as_one(paths, recipe, resources, warn, axes)
+        dataset = open_as_one(paths, recipe, warn, axes)
     else:
         dataset = Dataset.open(paths[0], recipe.choice, warn)
         dataset = replace(dataset, recipe=recipe._replace(joining=None))
@@ -39,16 +34,11 @@ def open_source(
 
 
 def open_one(
-    path: str,
-    recipe: Recipe,
-    axes: Sequence[Axis],
-    resources: Resources,
-    warn: Warn,
-    are_new: bool = False,
+    path: str, recipe: Recipe, axes: Sequence[Axis], warn: Warn, are_new: bool = False
 ) -> Dataset:
     """Return one source after its recipe. An option that names no axis is for `axes`."""
-    dataset = open_source([checkpoint_or(path)], recipe.with_rows_as_they_lie(), resources, warn)
-    return with_subset(dataset, axes, resources, warn, are_new)
+    dataset = open_source([checkpoint_or(path)], recipe.with_rows_as_they_lie(), warn)
+    return with_subset(dataset, axes, warn, are_new)
 
 
 def checkpoint_or(path: str) -> str:
@@ -102,13 +92,13 @@ def check_sources(dataset: Dataset, driver: Driver) -> None:
 
 
 def with_subset(
-    dataset: Dataset, axes: Sequence[Axis], resources: Resources, warn: Warn, are_new: bool = False
+    dataset: Dataset, axes: Sequence[Axis], warn: Warn, are_new: bool = False
 ) -> Dataset:
     """Axes that `are_new` count in the order after --transpose, as those of a cut do."""
     if any(dataset.recipe.subset):
         from arraysplit_cli.dataset.subset import subset_of
 
-        dataset = subset_of(dataset, axes, resources, warn, are_new)
+        dataset = subset_of(dataset, axes, warn, are_new)
     return _without_packing(dataset) if dataset.recipe.choice.is_bare else dataset
 
 

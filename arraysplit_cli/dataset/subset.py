@@ -11,7 +11,6 @@ from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.dataset import Dataset, updated
 from arraysplit_cli.dataset.cast import unpack_and_cast
 from arraysplit_cli.dataset.transpose import moved, orders_of, transposed, undoing
-from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.model.bindings import Axis, Dimension
 from arraysplit_cli.model.contents import Warn
@@ -19,9 +18,7 @@ from arraysplit_cli.model.index_map import IndexMap, index_dtype
 from arraysplit_cli.storage import locate
 
 
-def subset_of(
-    opened: Dataset, axes: Sequence[Axis], resources: Resources, warn: Warn, are_new: bool
-) -> Dataset:
+def subset_of(opened: Dataset, axes: Sequence[Axis], warn: Warn, are_new: bool) -> Dataset:
     """An option that names no axis is for `axes`, or else for those on which the files lie. Axes
     that `are_new` count in the order after --transpose."""
     dataset, subset, copies = opened, opened.recipe.subset, opened.recipe.choice.copies

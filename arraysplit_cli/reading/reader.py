@@ -113,7 +113,7 @@ class _Warnings(dict[str, None]):
 
 def _open(typed: Sequence[str]) -> tuple[Dataset, dict[str, str], list[str]]:
     """Return the dataset, the web addresses that have secrets as they were typed, and warnings."""
-    observer, resources = _Warnings(), Resources()
+    observer = _Warnings()
     addresses: dict[str, str] = {}
     if any("://" in path for path in typed):  # What is known of URLs may be out of date by now.
         session.begin(session.Session())
@@ -124,12 +124,12 @@ def _open(typed: Sequence[str]) -> tuple[Dataset, dict[str, str], list[str]]:
         recipe = Recipe(joining=Joining(check=False, trusts_parts=True)).with_rows_as_they_lie()
         if names_split(paths):  # What a split unpacked is read as its parts hold it.
             recipe = recipe._replace(subset=Subset(unpack=True))
-        dataset = open_source(paths, recipe, resources, observer.warn)
+        dataset = open_source(paths, recipe, observer.warn)
         if dataset.table_form:
             raise Refusal(f"{dataset.label} is a table, and no array. Open it with pandas.")
         if not dataset.parts:  # The arrays that a split copied into each part are equal.
-            check_sources(dataset, Driver(resources, observer, "."))
-        dataset = as_one_file(dataset, resources).dataset
+            check_sources(dataset, Driver(Resources(), observer, "."))
+        dataset = as_one_file(dataset).dataset
     return dataset, addresses, list(observer)
 
 

@@ -143,7 +143,7 @@ def _opened(
     warn: Warn,
     is_alone: bool,
 ) -> Uncut:
-    resources, axes = options.settings.resources, options.cutting.axes
+    axes = options.cutting.axes
     if isinstance(paths, Dataset):
         contents = choose(paths.label, paths.contents, ArrayChoice(dims=recipe.choice.dims), warn)
         dataset = replace(paths, contents=contents, recipe=recipe._replace(joining=None))
@@ -153,13 +153,13 @@ def _opened(
         usual = axes
         if paths[1:] and not names_split(paths):
             recipe, usual, axes = _way_of_joining(paths, recipe, options, warn)
-        dataset = open_source(paths, recipe, resources, warn, usual)
+        dataset = open_source(paths, recipe, warn, usual)
     if (typed := options.rules.labels or "").lower() == VARIABLE:
         from arraysplit_cli.commands.split import variables
 
         if variables.names_no_labels(dataset, typed):
             variables.check(dataset, options, is_alone)
-            dataset = with_subset(dataset, axes, resources, warn, are_new=True)
+            dataset = with_subset(dataset, axes, warn, are_new=True)
             dataset = for_target(dataset, (), options.settings.target)[0]
             return dataset, [Dimension(VARIABLE, len(variables.names_in(dataset)))]
     is_uneven = False
@@ -170,7 +170,7 @@ def _opened(
         if not (options.cutting.axes or recipe.choice.offsets):
             dataset = dealt_whole(dataset, options, is_alone)
     axes = axes or _usual_axes(dataset, options)
-    dataset = with_subset(dataset, axes, resources, warn, are_new=True)
+    dataset = with_subset(dataset, axes, warn, are_new=True)
     with about(dataset.label):
         dimensions = find_dimensions(dataset.contents, axes, recipe.choice.copies, is_uneven)
     return for_target(dataset, dimensions, options.settings.target)
@@ -189,7 +189,7 @@ def _way_of_joining(
     if joining.stack or lists_shards(paths, recipe._replace(joining=joining._replace(axes=typed))):
         return recipe, (), typed
     if not typed or recipe.subset.transpose:
-        first = open_source(paths[:1], recipe, options.settings.resources, warn)
+        first = open_source(paths[:1], recipe, warn)
         axes = typed or _usual_axes(first, options)
         with about(first.label):
             own = [axis_before(first, axes[0])]

@@ -14,7 +14,6 @@ from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.dataset import Dataset, columns, lists
 from arraysplit_cli.dataset.coordinate_values import column_array, coordinate_in, shown, values_at
 from arraysplit_cli.dataset.source import open_source
-from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import Refusal, UsageError, suggestion
 from arraysplit_cli.manifest.recipe import Recipe
 from arraysplit_cli.model.bindings import Dimension
@@ -29,11 +28,11 @@ _CASE_BYTES = 130
 
 
 def row_order_of(sources: Sequence[Uncut], options: SplitOptions, warn: Warn) -> RowOrder:
-    (seed, stratify, group_by), resources = options.rows, options.settings.resources
+    seed, stratify, group_by = options.rows
     names = {"--stratify": stratify, "--group-by": group_by, "--by": options.rules.labels}
     length = sources[0][1][0].length
     steps: dict[str, Callable[[], Any]] = {"": partial(check_order, length, any(names.values()))}
-    steps |= {k: partial(_labels, n, k, sources, resources, warn) for k, n in names.items() if n}
+    steps |= {k: partial(_labels, n, k, sources, warn) for k, n in names.items() if n}
     found = room.all_in_room(steps)
     strata, groups, by = map(found.get, names)
     for option, labels in (("--stratify", strata), ("--group-by", groups)):
@@ -68,15 +67,13 @@ def _warn_of_letter_case(groups: Labels, name: str | None, warn: Warn) -> None:
             return
 
 
-def _labels(
-    name: str, option: str, sources: Sequence[Uncut], resources: Resources, warn: Warn
-) -> Labels:
+def _labels(name: str, option: str, sources: Sequence[Uncut], warn: Warn) -> Labels:
     """Return the labels of the rows that are split. Given labels go with the source's own rows."""
     dataset, (dimension,) = sources[0]
     rows = dataset.rows_of(dimension)
     before = (pick.dimension for pick in dataset.recipe.picks if pick.rows is rows)
     length = next(before, dimension).length
-    labels, hint = _in_sources(name, sources, resources, warn), ""
+    labels, hint = _in_sources(name, sources, warn), ""
     if not labels:
         labels, hint = _in_file(name, option, sources, (length, dimension.length))
     if len(labels.codes) in (length, dimension.length):
@@ -93,9 +90,7 @@ def _labels(
     )
 
 
-def _in_sources(
-    name: str, sources: Sequence[Uncut], resources: Resources, warn: Warn
-) -> Labels | None:
+def _in_sources(name: str, sources: Sequence[Uncut], warn: Warn) -> Labels | None:
     """An array or a column of a source wins over a file of the same name."""
     path = name.strip("/")
     for dataset, (dimension,) in sources if path else ():
@@ -107,7 +102,7 @@ def _in_sources(
         path = next((v.name for v in holder.contents.arrays if path in v.aliases), path)
         if not (path in holder.variables or path in holder.contents.groups):
             with suppress(UsageError):
-                holder = _left_out(dataset, path, dimension, resources, warn)
+                holder = _left_out(dataset, path, dimension, warn)
         if labels := _column(holder, column_array(holder, path), path, sources[0][1][0]):
             return labels
     return None
@@ -133,9 +128,7 @@ def _in_file(
     return lists.labels_in_file(path, column, lengths, datasets[0].contents.schema.members)
 
 
-def _left_out(
-    dataset: Dataset, path: str, dimension: Dimension, resources: Resources, warn: Warn
-) -> Dataset:
+def _left_out(dataset: Dataset, path: str, dimension: Dimension, warn: Warn) -> Dataset:
     """Return an array of the source that the job leaves out, if it may leave any out."""
     choice, joining = dataset.recipe.choice, dataset.recipe.joining
     if not (dataset.paths and (choice.datasets or choice.excludes)):
@@ -143,7 +136,7 @@ def _left_out(
     if joining:
         axes = [dimension.name or 0] if joining.axes and not joining.stack else joining.axes
         joining = joining._replace(axes=axes, sort=False)
-    return open_source(dataset.paths, Recipe(ArrayChoice((path,)), joining), resources, warn)
+    return open_source(dataset.paths, Recipe(ArrayChoice((path,)), joining), warn)
 
 
 def _column(dataset: Dataset, name: str, typed: str, dimension: Dimension) -> Labels | None:

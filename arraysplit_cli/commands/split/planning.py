@@ -137,7 +137,7 @@ def _plan(
 
             check_reversible(dataset)
         partition = variables.dealt(partition, dataset, labels, format) if labels else partition
-        laid = lay_out(dataset, partition, options.cutting.padding, settings.resources)
+        laid = lay_out(dataset, partition, options.cutting.padding)
         job = plan_job(laid, change, settings, format, suffix, folder or f"{stem}-parts", parts)
         job = job if is_bare(dataset.contents) else _with_own_contents(job, laid)
         if labels:

@@ -91,7 +91,7 @@ def _write_arrays(
 ) -> Job:
     """This is a job of its own, on this machine. The manifest has the arrays' attributes."""
     resources = settings.resources._replace(backend="cpu", scheduler=None)
-    whole = as_one_file(dataset, resources).dataset
+    whole = as_one_file(dataset).dataset
     chosen = (whole.variables[name] for name in names)
     contents = Contents("npz", tuple(Variable(v.name, v.shape, v.layout) for v in chosen))
     whole = replace(whole, contents=contents, grid=None, recipe=whole.recipe._replace(picks=()))

@@ -37,7 +37,7 @@ def with_tables(
     settings, recipe = options.settings, options.settings.recipe
     plain = Recipe(joining=Joining(check=recipe.joining and recipe.joining.check))
     plain = plain.with_rows_as_they_lie()
-    tables = [open_source(paths, plain, settings.resources, warn) for paths in listed]
+    tables = [open_source(paths, plain, warn) for paths in listed]
     masks = {}
     for name, text in recipe.subset.selects:
         holders = (t for t in tables if find_column(t, selected_column(t, name)[0]) is not None)

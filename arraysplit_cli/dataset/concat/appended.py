@@ -314,7 +314,7 @@ def _digests(
         from arraysplit_cli.dataset.cut import cut_declared
         from arraysplit_cli.partition import Partition
 
-        taken = cut_declared(taken, Partition.of(taken.contents), driver.resources)[0]
+        taken = cut_declared(taken, Partition.of(taken.contents))[0]
     names = [v.name for v in taken.contents.arrays if v.nbytes]
     names = [name for name in names if taken.arrays[name] is not dataset.arrays[name]]
     plans = []

@@ -61,7 +61,7 @@ def _check_pairs(stored: Dataset, parts: Parts, driver: Driver) -> None:
     schema = schema._replace(ragged=[each for each in schema.ragged if each.offsets in names])
     variables = tuple(v for v in stored.contents.variables if v.name in names)
     whole = replace(stored, contents=replace(stored.contents, variables=variables, schema=schema))
-    expected = cut_declared(whole, manifest.partition, driver.resources)[0]
+    expected = cut_declared(whole, manifest.partition)[0]
     grid = scan(parts, wanted := [v for v in parts.variables if v.name in names])
     found = grid.concat(replace(manifest.original, variables=tuple(wanted)), manifest.partition)
     plans = [

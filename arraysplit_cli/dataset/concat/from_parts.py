@@ -18,7 +18,6 @@ from arraysplit_cli.dataset.concat import Grid
 from arraysplit_cli.dataset.concat.restoring import restored_contents, with_own_attributes
 from arraysplit_cli.dataset.files import read_small
 from arraysplit_cli.dataset.parts import Parts
-from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import Refusal, Unreachable, about, count_text, list_text
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Schema
@@ -142,7 +141,7 @@ def _as_declared(parts: Parts, choice: ArrayChoice) -> ArrayChoice:
     return choice._replace(offsets=earlier.offsets, members=earlier.members)
 
 
-def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -> Dataset:
+def join_parts(parts: Parts, recipe: Recipe, warn: Warn) -> Dataset:
     choice, joining, stored = recipe.choice, recipe.joining or Joining(), parts.manifest.stored
     with about(parts.path):
         original = original_of(parts, choice, warn)
@@ -221,7 +220,7 @@ def join_parts(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -
 
         dataset = with_whole_scalars(dataset)
     # Members have their names, and need no order.
-    return dataset if original.schema.members else in_order(dataset, parts, joining, resources)
+    return dataset if original.schema.members else in_order(dataset, parts, joining)
 
 
 def _deals_whole_arrays(parts: Parts, original: Contents) -> bool:
@@ -310,7 +309,7 @@ def _check_unjoined(
         warn(f"the manifest does not know {list_text(gained)}, which the join leaves out.")
 
 
-def in_order(dataset: Dataset, parts: Parts, joining: Joining, resources: Resources) -> Dataset:
+def in_order(dataset: Dataset, parts: Parts, joining: Joining) -> Dataset:
     """Return the arrays without what no part owns, and perhaps with their rows put back."""
     partition, listed = dataset.grid or parts.manifest.partition, parts.manifest.recipe.rows
     for number, cut in enumerate(partition.cuts):

@@ -18,7 +18,6 @@ from arraysplit_cli.dataset.concat.source_place import Source, source_of, with_p
 from arraysplit_cli.dataset.concat.survey import Survey
 from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.dataset.parts import Parts
-from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import Refusal, UsageError, count_text
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.box import Shape
@@ -28,7 +27,7 @@ from arraysplit_cli.partition import Partition
 Axes = tuple[int | None, ...]
 
 
-def join_predictions(parts: Parts, recipe: Recipe, resources: Resources, warn: Warn) -> Dataset:
+def join_predictions(parts: Parts, recipe: Recipe, warn: Warn) -> Dataset:
     joining, cuts = recipe.joining or Joining(), parts.manifest.partition
     if parts.manifest.recipe.choice.members:
         raise UsageError(f"{parts.path} deals out --members, which have no places for --from.")
@@ -63,9 +62,9 @@ def join_predictions(parts: Parts, recipe: Recipe, resources: Resources, warn: W
     contents = keeping(dataset.contents, lambda attachment: False)
     contents = replace(contents, template=None, extras=(), unread=contents.unread + contents.extras)
     dataset = replace(dataset, contents=contents, paths=[parts.path], recipe=recipe, base=None)
-    dataset = with_place_of(with_overlaps(dataset, joining), source, ours, resources)
+    dataset = with_place_of(with_overlaps(dataset, joining), source, ours)
     depends = [*dataset.depends, parts.path, *parts.present_beside()]
-    return in_order(replace(dataset, depends=depends), parts, joining, resources)
+    return in_order(replace(dataset, depends=depends), parts, joining)
 
 
 def _whole(variable: Variable, axes: Axes, cuts: Partition) -> Variable:

@@ -24,7 +24,6 @@ from arraysplit_cli.dataset.concat.from_parts import join_parts
 from arraysplit_cli.dataset.concat.prediction_axes import Places, source_axes
 from arraysplit_cli.dataset.merging import merged
 from arraysplit_cli.dataset.parts import Parts
-from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.box import Shape
@@ -83,9 +82,7 @@ def source_of(parts: Parts) -> Source:
     return Source(parts, contents, array, places)
 
 
-def with_place_of(
-    dataset: Dataset, source: Source, excludes: Sequence[str], resources: Resources
-) -> Dataset:
+def with_place_of(dataset: Dataset, source: Source, excludes: Sequence[str]) -> Dataset:
     """The source's coordinates that the patterns `excludes` name are left out."""
     assert dataset.grid is not None
     silent, axes = auxiliaries(dataset.contents), dataset.grid.axes
@@ -104,7 +101,7 @@ def with_place_of(
         new = source.array.name or (name or LONE_NAME) * bool(dataset.contents.variables[1:])
         dataset, origins = dataset.renamed(name, new), {new: origins[name]}
     if lacking := _lacking(dataset.contents, source.contents, companions):
-        dataset = merged(dataset, _read_from_parts(source, lacking, resources))
+        dataset = merged(dataset, _read_from_parts(source, lacking))
     # An output that holds one image takes the first array for it.
     arrays = sorted(dataset.contents.arrays, key=lambda variable: variable.name not in origins)
     if not any(variable.native.get("is_mask") for variable in arrays):
@@ -264,7 +261,7 @@ def _with_attributes_of(
     return with_edits(contents, wrong)
 
 
-def _read_from_parts(source: Source, names: Sequence[str], resources: Resources) -> Dataset:
+def _read_from_parts(source: Source, names: Sequence[str]) -> Dataset:
     """A manifest describes the coordinates, and only the parts hold their values."""
     parts = source.parts
     if lost := next((path for path in parts.paths() if not locate(path).kind()), None):
@@ -274,6 +271,6 @@ def _read_from_parts(source: Source, names: Sequence[str], resources: Resources)
         )
     # The predictions have the same gaps, for which the job has a value or was refused.
     recipe = Recipe(ArrayChoice(tuple(names)), Joining(fills_parts=True, unshuffles=False))
-    dataset = join_parts(parts, recipe, resources, no_warning).stored
+    dataset = join_parts(parts, recipe, no_warning).stored
     variables = tuple(v for v in dataset.contents.variables if v.name in names)
     return replace(dataset, contents=replace(dataset.contents, variables=variables))
