@@ -114,7 +114,7 @@ def check_groups(groups: Groups) -> None:
     """Check all that the functions below rely on. Damage raises a ValueError."""
     for attributes in groups.values():
         own = fields(attributes)
-        check(pyramids := own.get("multiscales", []), [dict], "multiscales")
+        check(pyramids := own.get("multiscales") or [], [dict], "multiscales")
         # A later version may place its images in ways that a cut would spoil.
         versioned = pyramids if own is attributes else [own, *pyramids]
         for each in versioned if is_ome(attributes) else ():
@@ -123,7 +123,7 @@ def check_groups(groups: Groups) -> None:
                     f"it is OME-Zarr {version}, and only the versions up to 0.5 are known. To take "
                     "one array out of it, give --dataset NAME and --format npy."
                 )
-        check(own.get("omero") or {}, _DISPLAY, "omero")
+        check(_display(attributes), _DISPLAY, "omero")
         check(pyramids, [_PYRAMID], "multiscales")
         for pyramid in pyramids:
             _check_pyramid(pyramid)
@@ -151,8 +151,13 @@ def axis_names(groups: Groups) -> dict[str, tuple[str, ...]]:
     return {level.path: level.names for level in levels(groups)}
 
 
+def _display(attributes: Attributes) -> Any:
+    """In a group that is no image, an attribute of this name is the user's own."""
+    return (fields(attributes).get("omero") if is_ome(attributes) else None) or {}
+
+
 def channels(attributes: Attributes) -> list[dict[str, Any]]:
-    return (fields(attributes).get("omero") or {}).get("channels") or []
+    return _display(attributes).get("channels") or []
 
 
 def editable(groups: Groups) -> Editable:
@@ -179,14 +184,14 @@ def cut_display(
                 f"{len(listed)}. Choose the other axes, with --axis."
             )
         listed[:] = [listed[index] for index in indices]
-    defaults = (fields(attributes).get("omero") or {}).get("rdefs") or {}
+    defaults = _display(attributes).get("rdefs") or {}
     key = "defaultT" if kind == "time" else "defaultZ" if name == "z" else None
     if isinstance(defaults.get(key), int) and len(indices):
         defaults[key] = int(abs(np.asarray(indices, np.int64) - defaults[key]).argmin())
 
 
 def drop_axis(attributes: Attributes, name: str) -> None:
-    for pyramid in fields(attributes).get("multiscales", ()):
+    for pyramid in fields(attributes).get("multiscales") or ():
         axes = _axes(pyramid)
         for axis in (n for n, own in enumerate(axes) if own["name"] == name):
             if sum(own.get("type") == "space" for own in axes if own["name"] != name) < 2:

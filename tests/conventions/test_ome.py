@@ -236,6 +236,14 @@ def test_images_with_other_channels_are_not_joined():
     assert "['GFP', 'DAPI']" in refused("join a.zarr b.zarr -a x -o out.zarr")
 
 
+@pytest.mark.parametrize("notes", [{"omero": "image 7 of the server"}, {"multiscales": None}])
+def test_the_attributes_of_a_group_that_is_no_image_are_the_users_own(notes):
+    image(version=2)
+    zarr.open_group("in.zarr").create_group("notes", attributes=notes)
+    run("split in.zarr -a c --size 1 --squeeze -o parts")
+    assert dict(zarr.open_group("parts/in-00001.zarr/notes").attrs) == notes
+
+
 def test_a_version_that_is_not_known_is_only_converted():
     image(shape=(3, 2, 8, 8))
     root = zarr.open_group("in.zarr")
