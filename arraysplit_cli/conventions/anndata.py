@@ -61,16 +61,20 @@ def _update(contents: Contents, change: Change) -> Contents:
     """A sparse matrix has its shape in an attribute."""
     for matrix in contents.schema.ragged if contents.schema.convention == NAME else ():
         attributes, names = contents.groups.get(matrix.label, {}), matrix.dimensions
-        if change.held.keys() & names and (key := _shape_key(attributes)) in attributes:
+        if change.held.keys() & names and _shape_key(attributes) in attributes:
             lengths = contents.schema.lengths | {
                 name: len(own) for name, own in change.held.items()
             }
-            shape = [lengths[name] for name in names][
-                :: 1 if _encoding(attributes) == "csr_matrix" else -1
-            ]
-            new = shape if isinstance(attributes[key], list) else np.array(shape, np.int64)
-            contents = contents.with_attributes(matrix.label, {key: new})
+            contents = contents.with_attributes(
+                matrix.label, _shape_of(matrix, attributes, lengths)
+            )
     return contents
+
+
+def _shape_of(matrix: Ragged, attributes: Attributes, lengths: Mapping[str, int]) -> Attributes:
+    key, step = _shape_key(attributes), 1 if _encoding(attributes) == "csr_matrix" else -1
+    shape = [lengths[name] for name in matrix.dimensions[::step]]
+    return {key: shape if isinstance(attributes[key], list) else np.array(shape, np.int64)}
 
 
 def _prune(contents: Contents) -> Contents:
@@ -97,10 +101,6 @@ def with_column(
     contents: Contents, column: str, dtype: DType, count: int
 ) -> tuple[Contents, Variable, Variable]:
     """Declare a column of `count` categories, and return its codes and categories too."""
-
-    def encoded(kind: str) -> dict[str, str]:
-        return {_ENCODING: kind, "encoding-version": "0.2.0"}
-
     table, schema = parent_of(column), contents.schema
     dimension = schema.dimensions[table]
     codes = Variable(f"{column}/codes", (dimension.length,), Layout(dtype))
@@ -114,14 +114,104 @@ def with_column(
     )
     changes: dict[str, Attributes] = {
         table: {_COLUMNS: [*_columns(contents.groups[table]), base_of(column)]},
-        column: {**encoded("categorical"), "ordered": np.False_},
+        column: {**_encoded("categorical"), "ordered": np.False_},
     }
     return (
         replace(contents, groups={**contents.groups, column: {}}, schema=schema).with_changes(
             changes
         ),
-        codes.with_attributes(encoded("array")),
-        categories.with_attributes(encoded("string-array")),
+        codes.with_attributes(_encoded("array")),
+        categories.with_attributes(_encoded("string-array")),
+    )
+
+
+def _encoded(kind: str, version: str = "0.2.0") -> dict[str, str]:
+    return {_ENCODING: kind, "encoding-version": version}
+
+
+def optional_elements(contents: Contents) -> list[str]:
+    """Return the elements that a file can do without, with the columns of a table in its order."""
+    found = Elements(contents, has_old_graphs=False, binds_raw=True)
+    elements = [path for path in found.children.get("", ()) if path in ("X", "raw")]
+    for group in (*_MAPPINGS, "raw/varm"):
+        elements += found.children.get(group, ())
+    for table in found.tables:
+        elements += (child_of(table, name) for name in _columns(contents.groups[table]))
+    elements += found.children.get("uns", ())
+    return elements
+
+
+def is_column(contents: Contents, path: str) -> bool:
+    return base_of(path) in _columns(contents.groups.get(parent_of(path), {}))
+
+
+def index_of_table(contents: Contents, path: str) -> str | None:
+    own = contents.groups.get(path, {})
+    return child_of(path, _text(own, "_index")) if _encoding(own) == "dataframe" else None
+
+
+def with_table_of(
+    model: Contents, table: str, contents: Contents, like: str
+) -> tuple[Contents, dict[str, str]]:
+    """Declare another file's table with no columns, and with the index of this file's table `like`.
+    Return which array each new one repeats. anndata wants a mask on both indexes or on neither."""
+    old, new = str(index_of_table(contents, like)), str(index_of_table(model, table))
+    arrays = {
+        new + v.name.removeprefix(old): v
+        for v in contents.arrays
+        if old in (v.name, parent_of(v.name))
+    }
+    groups = {g: model.groups[g] for g in reversed(ancestors(new)) if g not in contents.groups}
+    groups |= {new: contents.groups[old]} if old in contents.groups else {}
+    variables = (*contents.variables, *(replace(v, name=name) for name, v in arrays.items()))
+    contents = replace(contents, variables=variables, groups={**contents.groups, **groups})
+    return contents.with_attributes(table, {_COLUMNS: []}), {n: v.name for n, v in arrays.items()}
+
+
+def with_element_of(model: Contents, element: str, contents: Contents) -> Contents:
+    """Declare another file's element at this file's lengths. A sparse matrix has no entries."""
+    schema, above = model.schema, ancestors(element)
+    if parent_of(element) in {variable.name for variable in contents.variables}:
+        return contents  # Old files keep a whole table in one array.
+    lengths = schema.lengths | contents.schema.lengths
+    groups = {g: own for g, own in model.groups.items() if element in (g, *ancestors(g))}
+    shapes = {
+        v.name: list(v.shape) for v in model.variables if element in (v.name, *ancestors(v.name))
+    }
+    for name, shape in shapes.items():
+        for dimension in schema.dimensions_of(name):
+            shape[schema.dimensions[dimension].bindings[name].axis] = lengths[dimension]
+    for matrix in (matrix for matrix in schema.ragged if matrix.label == element):
+        shapes = {name: [0] for name in matrix.entries} | {
+            matrix.offsets: [lengths[matrix.rows] + 1]
+        }
+        groups[element] = {**groups[element], **_shape_of(matrix, groups[element], lengths)}
+    coloured = {n.removesuffix("/values") for n, own in schema.colours.items() if own == element}
+    for variable in (v for v in contents.arrays if v.name.removesuffix("/values") in coloured):
+        shapes[element] = list(variable.shape)
+    added = (replace(v, shape=tuple(shapes[v.name])) for v in model.variables if v.name in shapes)
+    parents = {g: model.groups[g] for g in reversed(above) if g not in contents.groups}
+    contents = replace(
+        contents,
+        variables=(*contents.variables, *added),
+        groups={**contents.groups, **parents, **groups},
+    )
+    if not is_column(model, element):
+        return contents
+    columns = [*_columns(contents.groups[above[0]]), base_of(element)]
+    return contents.with_attributes(above[0], {_COLUMNS: columns})
+
+
+def with_mask(contents: Contents, column: str) -> Contents:
+    """Declare a plain column as a nullable one."""
+    (plain,) = (variable for variable in contents.variables if variable.name == column)
+    kind = {"b": "boolean", "i": "integer", "u": "integer"}.get(plain.dtype.kind, "string-array")
+    mask = Variable(f"{column}/mask", plain.shape, Layout(np.dtype(bool)))
+    added = replace(plain, name=f"{column}/values"), mask.with_attributes(_encoded("array"))
+    return replace(
+        contents,
+        variables=(*(variable for variable in contents.variables if variable is not plain), *added),
+        groups={**contents.groups, column: _encoded(f"nullable-{kind}", "0.1.0")},
     )
 
 

@@ -31,9 +31,9 @@ def with_element_sizes(plans: list[Plan], files: FileSet) -> list[Plan]:
 def _measured(plan: Plan, pool: OpenFiles) -> Plan:
     """Take every length from the sources that store them apart, and a sample from the others."""
     if not plan.source.is_plain:  # Whichever elements are taken, they are among those stored.
-        tiling = stored_in(plan.source).tiling.side_by_side()
+        tiling = (tiles := stored_in(plan.source)).tiling.side_by_side()
         stored = Stored(tiling.extent.shape, plan.dtype, tiling, plan.source.number)
-        whole = _measured(Plan(stored.but(is_plain=True), tiling), pool)
+        whole = _measured(Plan(stored.but(is_plain=True, lacking=tiles.lacking), tiling), pool)
         return plan._replace(mean_length=whole.mean_length, peak_lengths=whole.peak_lengths)
     total, count, peaks = 0, 0, [0] * _LEVELS
     others: list[tuple[int, Shape]] = []
@@ -56,7 +56,7 @@ def _stored_lengths(
 ) -> Iterator[Values]:
     """A source that has none adds the size and the place of its largest chunk to `others`."""
     rows = tuple(max(_RUN // prod(plan.shape[a + 1 :]), 1) for a in range(len(plan.shape)))
-    missing = pool.files.missing
+    missing = {*pool.files.missing, *stored_in(plan.source).lacking}
     for piece in (p for p in plan.sources.owning(Box.of(plan.shape)) if p.file not in missing):
         # The tasks will say what is wrong with a source, where that matters.
         with suppress(Refusal), pool.lease(plan.source.number, piece) as array:
@@ -79,6 +79,8 @@ def _chunks(piece: Piece, box: Box, shard: Shape | None = None) -> Iterator[Box]
 def _sampled_lengths(plan: Plan, pool: OpenFiles, start: Shape) -> Values:
     """Measure the rest of the chunk at `start`, which is decoded anyway, or else a few elements."""
     piece = next(iter(plan.sources.owning(Box(start, tuple(n + 1 for n in start)))))
+    if piece.file in stored_in(plan.source).lacking:
+        return np.zeros(1, int)
     rest = Box(start, piece.core.stop)
     few = Box.of(halved_to(plan.shape, 16)).moved_by(start).meet(rest)
     box = piece.local(next(_chunks(piece, rest)) if piece.layout.encoding else few)

@@ -51,7 +51,7 @@ class Matched(Stored):
 
         tiling = replace(stored.tiling, layouts=list(map(as_read, self.layouts)), copies=[0])
         super().__init__(stored.shape, stored.dtype, tiling, stored.number)
-        self.is_plain = False
+        self.is_plain, self.lacking, self.blank = False, stored.lacking, stored.blank
 
     def holds(self, file: int, index: Index) -> Values:
         """Return a mask of the elements that a file has, which broadcasts to the index."""

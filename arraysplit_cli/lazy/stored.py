@@ -1,6 +1,6 @@
 """An array as its files hold it: a grid of tiles, which is one node however many they are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from itertools import pairwise, product
 
 import numpy as np
@@ -21,6 +21,10 @@ class Stored(LazyArray):
     """Where a file is missing or a tile ends early, the array has this element, or else zeros."""
     has_holes = False
     """Whether the tiles themselves lack elements, for which --fill-missing has a value."""
+    lacking: Set[int] = frozenset()
+    """These files do not store the array, and so count as missing."""
+    blank: Set[int] = frozenset()
+    """These files do not store it either, and have zeros."""
 
     def __init__(self, shape: Shape, dtype: DType, tiling: Tiling, number: int = 0) -> None:
         self.shape, self.dtype, self.tiling, self.number = shape, dtype, tiling, number
@@ -61,7 +65,9 @@ class Stored(LazyArray):
         self, files: Files, piece: Piece, index: Index, out: Values, steps: Transform = ()
     ) -> None:
         """Read one tile, in which `index` counts from the tile's own start."""
-        if (found := files.find(self.number, piece.file)) is None:
+        if piece.file in self.blank:
+            return _fill(out, None)
+        if piece.file in self.lacking or (found := files.find(self.number, piece.file)) is None:
             return _fill(out, self.fill)
         target, layout = out, piece.layout
         if piece.dropped:  # A stacked file lacks the axis, so it is read once for all repeats.

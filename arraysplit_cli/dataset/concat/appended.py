@@ -34,7 +34,7 @@ from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.engine.copy.checksums import digest, hashing_plan
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.element_sizes import with_element_sizes
-from arraysplit_cli.errors import Refusal, about
+from arraysplit_cli.errors import Refusal, about, list_text
 from arraysplit_cli.lazy import LazyArray
 from arraysplit_cli.lazy.elementwise import Map
 from arraysplit_cli.lazy.stored import Stored
@@ -101,6 +101,9 @@ def joined_to(
     for name, length in dataset.contents.schema.lengths.items():
         if length < old.schema.lengths.get(name, 0):
             raise Refusal(f"{archive.label} would lose some of its {name}. Give --match union.")
+    held = {*old.groups, *archive.variables}
+    if lost := [name for name in dataset.contents.unread if name in held]:
+        raise Refusal(f"{archive.label} would lose {list_text(lost)}. Give --match union.")
     contents = attachments.of_several_inputs(dataset.contents, renumbers=False)
     if recipe.choice.attributes != "drop":
         contents = _with_attributes_of(old, contents, keeps_extents=False)

@@ -36,6 +36,7 @@ def with_all_categories(dataset: Dataset, survey: Survey, codes: str, name: str)
     """Categories that differ are merged in natural order, as `anndata.concat` merges them."""
     paths, known = survey.paths, dict[tuple[Any, ...], tuple[Any, ...]]()
     lists = [known.setdefault(own := tuple(survey.items(n, name)), own) for n in range(len(paths))]
+    known = {lists[n]: lists[n] for n in survey.holders(name)}
     variable = dataset.variables[name]
     column = parent_of(codes) if base_of(codes) == "codes" else codes
     cells = zip(survey.grid.cells, lists, strict=True)
@@ -69,7 +70,7 @@ def with_all_categories(dataset: Dataset, survey: Survey, codes: str, name: str)
         return dataset
     dtype = wide_enough(dataset.variables[codes].dtype, len(merged))
     places = {item: place for place, item in enumerate(merged)}
-    steps = {own: (Recode(tuple(places[item] for item in own), dtype),) for own in known}
+    steps = {own: (Recode(tuple(places[item] for item in own), dtype),) for own in {*lists}}
     recoded = mapped(dataset.arrays[codes], [steps[own] for own in lists], dtype)
     dataset = dataset.with_arrays({codes: (dataset.variables[codes].with_dtype(dtype), recoded)})
     if mask := dataset.contents.schema.masks.get(name):  # A category is never missing.

@@ -16,7 +16,7 @@ from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.engine.job import FileSet
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.lazy import LazyArray, index_of
-from arraysplit_cli.lazy.stored import Stored
+from arraysplit_cli.lazy.stored import Stored, stored_in
 from arraysplit_cli.manifest.recipe import Joining
 from arraysplit_cli.model.box import Box, Shape, halved_to
 from arraysplit_cli.model.casting import family
@@ -130,7 +130,7 @@ def check_copies(stored: Dataset, tolerance: float, driver: Driver) -> None:
     for name in (variable.name for variable in stored.contents.arrays if variable.nbytes):
         if not (array := stored.arrays[name]).tiling.copies[1:]:
             continue
-        if array.converts or (tolerance and array.dtype.kind in "iuf"):
+        if array.converts or stored_in(array).blank or (tolerance and array.dtype.kind in "iuf"):
             if found := differing_copy(array, files, tolerance):
                 raise _differing(stored, found[0], name, found[1])
             continue

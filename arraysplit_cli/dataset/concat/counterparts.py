@@ -1,6 +1,8 @@
 """Which array of a listed input is joined to each array of the first."""
 
 import re
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.dataset.files import read_small
@@ -11,11 +13,22 @@ from arraysplit_cli.model.contents import LONE_NAME, Contents, Variable, base_of
 _TO_MERGE = " To put different arrays into one file, use join --merge."
 
 
+class Input(NamedTuple):
+    """An input, described as if it had the same elements as all others."""
+
+    contents: Contents
+    lacking: Mapping[str, str] = {}
+    """It has nothing for these arrays, which are described as in these other inputs."""
+    stored: Mapping[str, str | None] = {}
+    """It stores these arrays under other names. One that has None is all zeros."""
+
+
 def counterparts(
-    first_path: str, first: Contents, path: str, contents: Contents, choice: ArrayChoice
+    first_path: str, first: Contents, path: str, own: Input, choice: ArrayChoice
 ) -> tuple[list[Variable], set[str]]:
     """Arrays match by their names, unless a lone one has none to speak of. The masks
     that this input lacks are returned too."""
+    contents = own.contents
     if len(first.variables) == len(contents.variables) == 1:
         ours, theirs = first.variables[0].name, contents.variables[0].name
         names = {re.sub(r"[\W_]*\d*$", "", base_of(name)) for name in (ours, theirs)}
@@ -30,7 +43,8 @@ def counterparts(
     renamed = dict[str, str | None](pairs)
     for theirs, ours in pairs.items():
         their_mask, our_mask = contents.schema.masks.get(theirs), first.schema.masks.get(ours)
-        if their_mask and not our_mask and read_small(path, contents.format, their_mask).any():
+        stored = own.stored.get(their_mask, their_mask) if their_mask else None
+        if stored and not our_mask and read_small(path, contents.format, stored).any():
             raise Refusal(
                 f"{path} has missing values in {ours}, for which {first_path} has no mask. List "
                 f"that file first, or use --exclude {ours}."

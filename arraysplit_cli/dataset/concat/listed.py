@@ -102,8 +102,10 @@ def _end_to_end(
     kept_first: Sequence[str] = (),
 ) -> Dataset:
     """Each family of arrays has a length in each input, and the first has those of the cut. The
-    arrays that are `kept_first` are read from the first input alone."""
-    contents, own = survey.contents, dict.fromkeys(kept_first, OwnCuts(homes=[0]))
+    arrays that are `kept_first` are read from the first input that has them."""
+    contents, joined = survey.contents, {name for own, _ in families for name in own.bindings}
+    own = {name: OwnCuts(homes=survey.holders(name)) for name in survey.lacking.keys() - joined}
+    own |= {name: OwnCuts(homes=survey.holders(name)[:1]) for name in kept_first}
     variables, cuts = {v.name: v for v in contents.variables}, list[Cut]()
     axes: dict[str, tuple[int | None]] = dict.fromkeys(variables, (None,))
     for dimension, lengths in families:

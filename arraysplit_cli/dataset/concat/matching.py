@@ -97,7 +97,7 @@ class Matching:
         survey.contents = replace(contents, variables=variables, schema=schema)
 
     def _lacking(self, name: str) -> set[int]:
-        return self.survey.lacking_masks.get(name, set())
+        return self.survey.lacking_masks.get(name, set()) | self.survey.lacking.get(name, set())
 
     def applied(self, dataset: Dataset) -> Dataset:
         """Sparse matrices wait until the job is laid out, as they do for any other change."""
@@ -112,6 +112,13 @@ class Matching:
             changed[name] = variable, array if isinstance(array, Map) else matched
             if (is_joined or len(matches) > 1) and any(m.has_holes for m in matches.values()):
                 changed[name] = self._with_holes(*changed[name])
+        fills = self.survey.uneven.fills(dataset.contents) if self.survey.uneven else {}
+        for name, fill in fills.items():
+            variable, array = changed.get(name) or (dataset.variables[name], dataset.arrays[name])
+            if fill is None:
+                changed[name] = self._with_holes(variable, array)
+            else:
+                changed[name] = variable, array.with_tiles(fill=fill)
         dataset = dataset.with_arrays(changed)
         contents = replace(dataset.contents, unread=(*dataset.contents.unread, *self.left_out))
         return replace(dataset, contents=contents, matches=self.matches, base=None)
@@ -119,14 +126,14 @@ class Matching:
     def _with_holes(self, variable: Variable, array: LazyArray) -> tuple[Variable, LazyArray]:
         """What an input lacks of a dense matrix is NaN, unless --fill-missing has a value."""
         survey, name = self.survey, variable.name
-        if survey.joining.fills_parts:
+        is_data = name not in survey.contents.schema.auxiliaries
+        if survey.joining.fills_parts and is_data:
             return variable, array.with_tiles(has_holes=True)
         cast = cast_dtypes(survey.contents, survey.recipe.subset.casts).get(name)
         if variable.dtype.kind not in "biufc" or (cast is not None and cast.kind in "biu"):
-            raise Refusal(
-                f"some inputs lack a part of {name}, whose dtype has no NaN. Say what stands for "
-                "that with --fill-missing VALUE."
-            )
+            way_out = "Say what stands for that with --fill-missing VALUE."
+            way_out = way_out if is_data else f"Leave it out with --exclude {name}."
+            raise Refusal(f"some inputs lack a part of {name}, whose dtype has no NaN. {way_out}")
         if variable.dtype.kind in "biu":
             variable, steps = packing.casted(variable, np.dtype(float), cast_checks(survey.recipe))
             array = mapped(array, [steps], variable.dtype)

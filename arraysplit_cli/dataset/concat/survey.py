@@ -4,7 +4,8 @@ from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Se
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import chain, repeat
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset, is_bare, updated
 from arraysplit_cli.dataset.cast import cast_checks
 from arraysplit_cli.dataset.concat import Grid
-from arraysplit_cli.dataset.concat.counterparts import counterparts
+from arraysplit_cli.dataset.concat.counterparts import Input, counterparts
 from arraysplit_cli.dataset.files import choose, describe
 from arraysplit_cli.errors import Refusal, about, naming
 from arraysplit_cli.formats import fetched_ahead
@@ -36,6 +37,9 @@ from arraysplit_cli.model.elements import string_text
 from arraysplit_cli.model.layout import DType, Order, Values, has_order
 from arraysplit_cli.model.transforms import Transform, transform
 from arraysplit_cli.partition import Partition
+
+if TYPE_CHECKING:
+    from arraysplit_cli.dataset.concat.uneven import Uneven
 
 _BLOCK = 2**16
 
@@ -66,7 +70,13 @@ class Survey:
         self._takes_shares = bool(paths[1:] or recipe.choice.datasets)
         self._absent: set[str] | None = None
         """So far, no input has an array for these patterns of --exclude."""
-        self.contents = self.first = first = self._describe(paths[0])
+        self._facts: Mapping[str, Any] | None = None
+        self.uneven: Uneven | None = None
+        self.lacking: dict[str, set[int]] = {}
+        """The inputs with these numbers have nothing for this array."""
+        self._blank: dict[str, set[int]] = {}
+        inputs = self._described(paths)
+        self.contents = self.first = first = (start := next(inputs)).contents
         """This is the first input without any members, as it is reconciled and as it was."""
         if first.schema.problem and (self.joining.stack or paths[1:]):
             raise Refusal(f"{paths[0]}: {first.schema.problem}")
@@ -95,12 +105,31 @@ class Survey:
             if counts_time(variable) or is_duration(variable)
         }
         known: list[dict[Hashable, int]] = [{} for _ in first.variables]
-        what = f"a join of {len(paths):,} inputs"
-        for number, path in enumerate(room.measured(fetched_ahead(paths), len(paths), what)):
-            self._add(path, self._describe(path) if number else first, known)
+        for path, own in zip(paths, chain([start], inputs), strict=True):
+            self._add(path, own, known)
         if self._absent:
             with about(paths[0]):
                 matching(first, sorted(self._absent), "--exclude")
+
+    def _described(self, paths: Sequence[str]) -> Iterator[Input]:
+        what = f"a join of {len(paths):,} inputs"
+        described = map(self._describe, room.measured(fetched_ahead(paths), len(paths), what))
+        inputs = map(Input, described)
+        if self.joining.match and paths[1:]:  # Any input may have an element that the first lacks.
+            from arraysplit_cli.dataset.concat.uneven import Uneven
+
+            self.uneven = Uneven(paths, every := list(described), self.recipe, self.warn)
+            inputs = map(self.uneven.evened, every, repeat(self.choice))
+        for path, own in zip(paths, inputs, strict=True):
+            contents = own.contents
+            if contents.schema:
+                kept = contents if self.choice.members else replace(contents, variables=())
+                self.declared.append((path, kept))
+            if self.choice.members:
+                from arraysplit_cli.conventions.members import with_members
+
+                own = Input(with_members(contents, ()))
+            yield own
 
     def _describe(self, path: str) -> Contents:
         choice = self.choice
@@ -111,25 +140,25 @@ class Survey:
             present, absent = present_and_absent(contents, choice.excludes)
             self._absent = absent if self._absent is None else absent & self._absent
             choice = choice._replace(excludes=present)
-        facts = self.declared[0][1].schema.facts if self.declared else {}
-        choice = (plain if is_lone else choice)._replace(facts=facts, dims=choice.dims)
+        choice = (plain if is_lone else choice)._replace(facts=self._facts or {}, dims=choice.dims)
         contents = replace(contents, is_share=False) if self._takes_shares else contents
         contents = choose(path, contents, choice, self.warn)
-        if contents.schema:
-            self.declared.append(
-                (path, contents if choice.members else replace(contents, variables=()))
-            )
-        if choice.members:
-            from arraysplit_cli.conventions.members import with_members
-
-            return with_members(contents, ())
+        if self._facts is None and contents.schema:
+            self._facts = contents.schema.facts
         return contents
 
-    def _add(self, path: str, contents: Contents, known: list[dict[Hashable, int]]) -> None:
-        first_path = self.paths[0] if self.paths else path
-        found, masks = counterparts(first_path, self.first, path, contents, self.choice)
+    def _add(self, path: str, own: Input, known: list[dict[Hashable, int]]) -> None:
+        contents, first_path = own.contents, self.paths[0] if self.paths else path
+        found, masks = counterparts(first_path, self.first, path, own, self.choice)
         for mask in masks:
             self.lacking_masks.setdefault(mask, set()).add(len(self.paths))
+        for index, name in enumerate(self.numbers) if own.lacking or own.stored else ():
+            if (theirs := found[index].name) in own.lacking:
+                self.lacking.setdefault(name, set()).add(len(self.paths))
+            elif stored := own.stored.get(theirs, theirs):
+                found[index] = replace(found[index], name=stored)
+            else:
+                self._blank.setdefault(name, set()).add(len(self.paths))
         keys, numbers = list(map(form_of, found)), []
         for time, bounds in self._bounds.items():
             for index in bounds:  # Bounds take the units of their time.
@@ -138,7 +167,10 @@ class Survey:
             if key not in known[index]:
                 known[index][key] = len(known[index])
                 self._forms[index].append(_Form(path, variable))
-            numbers.append(known[index][key])
+            numbers.append(number := known[index][key])
+            if variable.name in own.lacking:  # Messages name the input that lent it this form.
+                lender = own.lacking[variable.name]
+                self._forms[index][number] = self._forms[index][number]._replace(path=lender)
             if has_order(variable.shape):
                 self._orders.setdefault(index, variable.storage.order)
         self.grid.add(path, contents.format, dict(zip(self.numbers, found, strict=True)))
@@ -210,13 +242,17 @@ class Survey:
         with naming(path, "read"), formats.load(kind.format).open(path) as store:
             yield blocks
 
+    def holders(self, name: str) -> list[int]:
+        return [n for n in range(len(self.paths)) if n not in self.lacking.get(name, ())]
+
     def blocks(self, number: int, index: int) -> Iterator[Values]:
         with self.opened(number) as blocks:
             yield from blocks(index)
 
     def items(self, number: int, name: str) -> Iterator[Any]:
         """Yield the elements of an input's array, with text as text."""
-        for block in self.blocks(number, self.numbers[name]):
+        is_lacking = number in self.lacking.get(name, ())
+        for block in () if is_lacking else self.blocks(number, self.numbers[name]):
             yield from (
                 map(string_text, block.tolist()) if block.dtype.kind in "OS" else block.tolist()
             )
@@ -303,7 +339,11 @@ class Survey:
         )
         depends = self._depends if order is None else [*self._depends, *self.paths]
         dataset = self.grid.concat(contents, partition, order, transforms)
-        return replace(dataset, recipe=self.recipe, depends=depends)
+        arrays = dict(dataset.arrays)
+        for name in self.lacking.keys() | self._blank.keys():
+            lacking, blank = (own.get(name, set()) for own in (self.lacking, self._blank))
+            arrays[name] = arrays[name].with_tiles(lacking=lacking, blank=blank, is_plain=False)
+        return replace(dataset, arrays=arrays, recipe=self.recipe, depends=depends)
 
     def _advances_of(self, name: str, axis: int) -> list[int]:
         return self.advances(self.lengths_of(name, axis))
