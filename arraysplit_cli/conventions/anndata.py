@@ -202,6 +202,16 @@ def with_element_of(model: Contents, element: str, contents: Contents) -> Conten
     return contents.with_attributes(above[0], {_COLUMNS: columns})
 
 
+def as_strings(contents: Contents, codes: Variable) -> Contents:
+    """Declare the categorical column that has these codes as one of plain strings."""
+    column = parent_of(codes.name)
+    strings = Variable(column, codes.shape, Layout(TEXT)).with_attributes(_encoded("string-array"))
+    others = (v for v in contents.variables if column not in ancestors(v.name))
+    groups = {g: own for g, own in contents.groups.items() if column not in (g, *ancestors(g))}
+    rewritten = {**contents.rewritten, column: tuple(contents.groups[column])}
+    return replace(contents, variables=(*others, strings), groups=groups, rewritten=rewritten)
+
+
 def with_mask(contents: Contents, column: str) -> Contents:
     """Declare a plain column as a nullable one."""
     (plain,) = (variable for variable in contents.variables if variable.name == column)

@@ -25,7 +25,13 @@ _RUN = 2 ** (_LEVELS - 1)
 
 def with_element_sizes(plans: list[Plan], files: FileSet) -> list[Plan]:
     with OpenFiles(files) as pool:
-        return [_measured(p, pool) if p.dtype.hasobject and 0 not in p.shape else p for p in plans]
+        return [_sized(p, pool) if p.dtype.hasobject and 0 not in p.shape else p for p in plans]
+
+
+def _sized(plan: Plan, pool: OpenFiles) -> Plan:
+    plan, least = _measured(plan, pool), stored_in(plan.source).longest_decoded
+    peaks = tuple(max(peak, least) for peak in plan.peak_lengths)
+    return plan._replace(mean_length=max(plan.mean_length, least), peak_lengths=peaks)
 
 
 def _measured(plan: Plan, pool: OpenFiles) -> Plan:

@@ -52,6 +52,7 @@ class Matched(Stored):
         tiling = replace(stored.tiling, layouts=list(map(as_read, self.layouts)), copies=[0])
         super().__init__(stored.shape, stored.dtype, tiling, stored.number)
         self.is_plain, self.lacking, self.blank = False, stored.lacking, stored.blank
+        self.longest_decoded = stored.longest_decoded
 
     def holds(self, file: int, index: Index) -> Values:
         """Return a mask of the elements that a file has, which broadcasts to the index."""

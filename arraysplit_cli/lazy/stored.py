@@ -25,6 +25,8 @@ class Stored(LazyArray):
     """These files do not store the array, and so count as missing."""
     blank: Set[int] = frozenset()
     """These files do not store it either, and have zeros."""
+    longest_decoded = 0
+    """Files may store codes for texts of up to so many bytes, which no sample of them shows."""
 
     def __init__(self, shape: Shape, dtype: DType, tiling: Tiling, number: int = 0) -> None:
         self.shape, self.dtype, self.tiling, self.number = shape, dtype, tiling, number

@@ -24,12 +24,16 @@ class Recode(NamedTuple):
     dtype: DType
 
     def apply(self, values: Values, out: Values) -> None:
-        if (unknown := (values < -1) | (values >= len(self.table))).any():
-            raise unfit_at(values, unknown, "which is the code of no category")
+        check_codes(values, len(self.table))
         out[...] = np.array([*self.table, -1])[values]
 
     def facts(self) -> Any:
         return ["recode", self.table]
+
+
+def check_codes(codes: Values, count: int) -> None:
+    if (unknown := (codes < -1) | (codes >= count)).any():
+        raise unfit_at(codes, unknown, "which is the code of no category")
 
 
 def with_all_categories(dataset: Dataset, survey: Survey, codes: str, name: str) -> Dataset:

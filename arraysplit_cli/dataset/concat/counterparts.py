@@ -9,8 +9,17 @@ from arraysplit_cli.dataset.files import read_small
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import LONE_NAME, Contents, Variable, base_of, parent_of
+from arraysplit_cli.model.transforms import Step
 
 _TO_MERGE = " To put different arrays into one file, use join --merge."
+
+
+class Codes(NamedTuple):
+    variable: Variable
+    step: Step
+    """It makes an array's values of the codes."""
+    longest: int = 0
+    """No text that it makes has more bytes."""
 
 
 class Input(NamedTuple):
@@ -21,6 +30,8 @@ class Input(NamedTuple):
     """It has nothing for these arrays, which are described as in these other inputs."""
     stored: Mapping[str, str | None] = {}
     """It stores these arrays under other names. One that has None is all zeros."""
+    decoded: Mapping[str, Codes] = {}
+    """It has codes in the place of these arrays."""
 
 
 def counterparts(

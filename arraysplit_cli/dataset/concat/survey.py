@@ -1,6 +1,6 @@
 """Going through the listed inputs of a join, and making them mean the same by their values."""
 
-from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -75,6 +75,7 @@ class Survey:
         self.lacking: dict[str, set[int]] = {}
         """The inputs with these numbers have nothing for this array."""
         self._blank: dict[str, set[int]] = {}
+        self._longest: dict[str, int] = {}
         inputs = self._described(paths)
         self.contents = self.first = first = (start := next(inputs)).contents
         """This is the first input without any members, as it is reconciled and as it was."""
@@ -114,12 +115,16 @@ class Survey:
     def _described(self, paths: Sequence[str]) -> Iterator[Input]:
         what = f"a join of {len(paths):,} inputs"
         described = map(self._describe, room.measured(fetched_ahead(paths), len(paths), what))
-        inputs = map(Input, described)
-        if self.joining.match and paths[1:]:  # Any input may have an element that the first lacks.
+        first = next(described)
+        inputs: Iterable[Input] = map(Input, chain([first], described))
+        if paths[1:] and "--match" in first.schema.allows:  # Any input may change a column's form.
+            from arraysplit_cli.dataset.concat.mixed_columns import with_mixed_as_strings
             from arraysplit_cli.dataset.concat.uneven import Uneven
 
-            self.uneven = Uneven(paths, every := list(described), self.recipe, self.warn)
-            inputs = map(self.uneven.evened, every, repeat(self.choice))
+            inputs = with_mixed_as_strings(paths, [first, *described], self.choice)
+            if self.joining.match:  # Any input may have an element that the first lacks.
+                self.uneven = Uneven(paths, [i.contents for i in inputs], self.recipe, self.warn)
+                inputs = map(self.uneven.evened, inputs, repeat(self.choice))
         for path, own in zip(paths, inputs, strict=True):
             contents = own.contents
             if contents.schema:
@@ -160,20 +165,26 @@ class Survey:
             else:
                 self._blank.setdefault(name, set()).add(len(self.paths))
         keys, numbers = list(map(form_of, found)), []
+        in_file, steps = list(found), dict[int, Transform]()
+        for index, variable in enumerate(found) if own.decoded else ():
+            if variable.name in own.decoded:
+                in_file[index], step, longest = own.decoded[variable.name]
+                self._longest[variable.name] = max(self._longest.get(variable.name, 0), longest)
+                keys[index], steps[index] = (keys[index], step), (step,)
         for time, bounds in self._bounds.items():
             for index in bounds:  # Bounds take the units of their time.
                 keys[index] = keys[index], keys[time]
         for index, (variable, key) in enumerate(zip(found, keys, strict=True)):
             if key not in known[index]:
                 known[index][key] = len(known[index])
-                self._forms[index].append(_Form(path, variable))
+                self._forms[index].append(_Form(path, variable, steps.get(index, ())))
             numbers.append(number := known[index][key])
             if variable.name in own.lacking:  # Messages name the input that lent it this form.
                 lender = own.lacking[variable.name]
                 self._forms[index][number] = self._forms[index][number]._replace(path=lender)
             if has_order(variable.shape):
                 self._orders.setdefault(index, variable.storage.order)
-        self.grid.add(path, contents.format, dict(zip(self.numbers, found, strict=True)))
+        self.grid.add(path, contents.format, dict(zip(self.numbers, in_file, strict=True)))
         self.shapes.append(self.grid.shared(tuple(variable.shape for variable in found)))
         self._form_numbers.append(self.grid.shared(tuple(numbers)))
         if self.attributes:
@@ -273,7 +284,8 @@ class Survey:
             self._put_on_one_clock([time, *self._bounds[time]])
         for index in varied:
             self._reconcile(index, dtypes.get(variables[index].name))
-            variables[index] = self._forms[index][0].variable
+            # The first input may store the array under another name.
+            variables[index] = replace(self._forms[index][0].variable, name=variables[index].name)
         for index, order in self._orders.items():
             storage = variables[index].storage._replace(order=order)
             variables[index] = replace(variables[index], storage=storage)
@@ -343,6 +355,8 @@ class Survey:
         for name in self.lacking.keys() | self._blank.keys():
             lacking, blank = (own.get(name, set()) for own in (self.lacking, self._blank))
             arrays[name] = arrays[name].with_tiles(lacking=lacking, blank=blank, is_plain=False)
+        for name, longest in self._longest.items():
+            arrays[name] = arrays[name].with_tiles(longest_decoded=longest)
         return replace(dataset, arrays=arrays, recipe=self.recipe, depends=depends)
 
     def _advances_of(self, name: str, axis: int) -> list[int]:

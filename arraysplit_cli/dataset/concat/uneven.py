@@ -94,12 +94,12 @@ class Uneven:
         fit = sum(dtype.kind in "biu" or family(dtype) == "text" for dtype in plain)
         return fit + masked == len(inputs) and bool(masked or element in self.gaps)
 
-    def evened(self, contents: Contents, choice: ArrayChoice) -> Input:
+    def evened(self, own: Input, choice: ArrayChoice) -> Input:
         if not (self._dropped or self._models or self._masked):
-            return Input(contents)
-        before, held = contents.schema, set(anndata.optional_elements(contents))
-        lacking, stored = dict[str, str](), dict[str, str | None]()
-        contents = _without(contents, [element for element in self._dropped if element in held])
+            return own
+        contents, lacking, stored = own.contents, dict[str, str](), dict(own.stored)
+        held = set(anndata.optional_elements(contents))
+        contents = without(contents, [element for element in self._dropped if element in held])
         for element, model in (pair for pair in self._models.items() if pair[0] not in held):
             if index := anndata.index_of_table(model, element):
                 (dimension,) = model.schema.dimensions_of(_arrays(model, index)[0])
@@ -114,10 +114,7 @@ class Uneven:
             stored |= {f"{column}/values": column, f"{column}/mask": None}
             if column in lacking:
                 lacking |= dict.fromkeys(_arrays(contents, column), lacking[column])
-        bound = anndata.ANNDATA.bind(contents, contents, choice, read_small, no_warning)
-        assert bound is not None
-        schema = bound.schema._replace(implied=before.implied)
-        return Input(replace(bound, schema=schema), lacking, stored)
+        return Input(bound_again(contents, choice), lacking, stored, own.decoded)
 
     def fills(self, contents: Contents) -> dict[str, Values | None]:
         """Return what each dense array has in its gaps. None stands for NaN."""
@@ -133,6 +130,13 @@ class Uneven:
             else:
                 fills[name] = None
         return fills
+
+
+def bound_again(contents: Contents, choice: ArrayChoice) -> Contents:
+    """Return contents whose elements have changed, with the schema that they now have."""
+    bound = anndata.ANNDATA.bind(contents, contents, choice, read_small, no_warning)
+    assert bound is not None
+    return replace(bound, schema=bound.schema._replace(implied=contents.schema.implied))
 
 
 def _path_to(name: str) -> list[str]:
@@ -161,7 +165,7 @@ def _can_fill(contents: Contents, element: str, joined: str) -> bool:
     return False
 
 
-def _without(contents: Contents, elements: Sequence[str]) -> Contents:
+def without(contents: Contents, elements: Sequence[str]) -> Contents:
     gone = {*elements, *filter(None, map(contents.schema.categories.get, elements))}
     return replace(
         contents,

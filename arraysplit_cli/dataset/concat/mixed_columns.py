@@ -1,0 +1,93 @@
+"""AnnData's columns of text that have categories in only some inputs. They become nullable
+strings, which are made as the codes are read, so that no column is held in memory."""
+
+from collections.abc import Sequence, Set
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arraysplit_cli.conventions import anndata
+from arraysplit_cli.conventions.array_choice import ArrayChoice
+from arraysplit_cli.dataset.concat.categories import check_codes
+from arraysplit_cli.dataset.concat.counterparts import Codes, Input
+from arraysplit_cli.dataset.concat.uneven import bound_again, without
+from arraysplit_cli.dataset.files import read_small
+from arraysplit_cli.model.casting import family
+from arraysplit_cli.model.contents import Contents
+from arraysplit_cli.model.elements import TEXT, string_bytes, string_text
+from arraysplit_cli.model.layout import DType, Values
+
+
+class Decode(NamedTuple):
+    """It gives each code the text of its category."""
+
+    texts: tuple[str, ...]
+    dtype: DType = TEXT
+
+    def apply(self, values: Values, out: Values) -> None:
+        check_codes(values, len(self.texts))
+        out[...] = np.array([*self.texts, ""], TEXT)[values]
+
+    def facts(self) -> Any:
+        return ["decode", self.texts]
+
+
+class HasNoCategory(NamedTuple):
+    dtype: DType = np.dtype(bool)
+
+    def apply(self, values: Values, out: Values) -> None:
+        out[...] = values < 0
+
+    def facts(self) -> Any:
+        return ["has no category"]
+
+
+def with_mixed_as_strings(
+    paths: Sequence[str], inputs: Sequence[Contents], choice: ArrayChoice
+) -> list[Input]:
+    if any(own.schema.convention != anndata.NAME or own.schema.problem for own in inputs):
+        return list(map(Input, inputs))
+    kinds: dict[str, set[str]] = {}
+    for contents in inputs:
+        for column, kind in _kinds(contents).items():
+            kinds.setdefault(column, set()).add(kind)
+    mixed = {column for column, own in kinds.items() if own == {"categories", "strings"}}
+    return [_as_strings(p, own, mixed, choice) for p, own in zip(paths, inputs, strict=True)]
+
+
+def _kinds(contents: Contents) -> dict[str, str]:
+    """Return whether each column holds "strings", "categories" that are text, or "other"."""
+    schema, indexes = contents.schema, anndata.indexes(contents)
+    texts = {variable.name for variable in contents.arrays if family(variable.dtype) == "text"}
+    empty = {variable.name for variable in contents.arrays if variable.shape == (0,)}
+
+    def kind(column: str) -> str:
+        if categories := schema.categories.get(f"{column}/codes"):
+            # Where all values are missing there are no categories, and pandas calls them floats.
+            return "categories" if categories in texts or categories in empty else "other"
+        names = {column, f"{column}/values"}
+        return "strings" if names & texts and not names & indexes else "other"
+
+    elements = anndata.optional_elements(contents)
+    return {column: kind(column) for column in elements if anndata.is_column(contents, column)}
+
+
+def _as_strings(path: str, contents: Contents, mixed: Set[str], choice: ArrayChoice) -> Input:
+    schema, variables = contents.schema, {v.name: v for v in contents.arrays}
+    stored, decoded = dict[str, str | None](), dict[str, Codes]()
+    for column in sorted(mixed):
+        values, mask, codes = (f"{column}/{part}" for part in ("values", "mask", "codes"))
+        if categories := schema.categories.get(codes):
+            texts = tuple(map(string_text, read_small(path, contents.format, categories).tolist()))
+            longest = max(map(len, map(string_bytes, texts)), default=0)
+            decoded[values] = Codes(variables[codes], Decode(texts), longest)
+            decoded[mask] = Codes(variables[codes], HasNoCategory())
+            contents = anndata.with_mask(anndata.as_strings(contents, variables[codes]), column)
+            if colours := schema.colours.get(categories):  # They go by the order of categories.
+                contents = without(contents, [colours])
+        elif column in variables:
+            contents = anndata.with_mask(contents, column)
+            stored |= {values: column, mask: None}
+    if stored or decoded:
+        contents = bound_again(contents, choice)
+    return Input(contents, stored=stored, decoded=decoded)
