@@ -36,12 +36,14 @@ def joined(
         )
     # Predictions that are missing leave the coordinates known, as those come from the parts.
     if _skips(dataset) or (dataset.parts and dataset.files.missing):
-        cut = {dimension.name for dimension in dataset.joined_dimensions()}
-        for name in cut.intersection(name for name, _ in settings.recipe.subset.selects):
-            raise Refusal(
-                f"{dataset.label}: {name} is unknown where parts are missing, so --select cannot "
-                "go by it. Use --slice."
-            )
+        from arraysplit_cli.dataset.select import lies_along
+
+        for name, _ in settings.recipe.subset.selects:
+            if lies_along(dataset, name, dataset.joined_dimensions()):
+                raise Refusal(
+                    f"{dataset.label}: {name} is unknown where parts are missing, so --select "
+                    "cannot go by it. Use --slice."
+                )
     dataset = with_subset(dataset, (), warn)
     if fill is not None:
         with about(output):

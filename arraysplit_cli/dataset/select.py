@@ -18,6 +18,7 @@ from arraysplit_cli.dataset.coordinate_values import (
 from arraysplit_cli.dataset.matching import offsets_from, within_any, wraps
 from arraysplit_cli.errors import Refusal, UsageError, list_text, suggestion
 from arraysplit_cli.manifest.recipe import Pick, Wrap
+from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.contents import Variable, base_of
 from arraysplit_cli.model.index_map import BLOCK, IndexMap
 from arraysplit_cli.model.layout import Values
@@ -55,6 +56,13 @@ def selected(dataset: Dataset, name: str, text: str) -> tuple[Pick, Wrap | None]
     if not len(rows := np.flatnonzero(np.isin(dataset.values(path), found.indices))):
         raise Refusal(f"--select {name}={text} selects nothing: no row that is left has that.")
     return Pick(dimension, IndexMap(rows)), None
+
+
+def lies_along(dataset: Dataset, name: str, dimensions: Sequence[Dimension]) -> bool:
+    """Whether the values that `name` selects by vary along one of these dimensions."""
+    name = _name_and_field(dataset, name)[0]
+    path = column_array(dataset, name.strip("/"))
+    return any(own.name == name or own.axis(path) is not None for own in dimensions)
 
 
 def matching_values(
