@@ -166,12 +166,12 @@ def zombies(action):
     """Keeps each batch that writes, to be run again here. Calls `action` once all are done."""
     kept, real = [], Cluster.map
 
-    def map(self, work, workload, wanted, threads, show, finished, paths):
+    def map(self, work, workload, wanted, threads, show, finished, *rest):
         def keep(units):
             kept.append(lambda: work(Ranges.of(units), 1, lambda nbytes: None, lambda units: None))
             finished(units)
 
-        yield from real(self, work, workload, wanted, threads, show, keep, paths)
+        yield from real(self, work, workload, wanted, threads, show, keep, *rest)
         action(kept)
 
     with (

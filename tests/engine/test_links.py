@@ -35,7 +35,7 @@ def test_a_change_behind_it_is_noticed_by_resume():
     run("split g.zarr -n 2")
     assert "Nothing to do" in run("split g.zarr -n 2 --resume").err
     rewrite()
-    assert "not what this job makes" in refused("split g.zarr -n 2 --resume")
+    assert "its source has changed" in refused("split g.zarr -n 2 --resume")
 
 
 def test_a_change_behind_it_is_noticed_between_shares():

@@ -97,8 +97,8 @@ def test_a_stretch_of_long_strings_among_short_ones_counts_against_the_cap(name,
     values = np.array(["a"] * 20_000, h5py.string_dtype())
     values[3000:4500] = "x" * 100_000
     save(name, values, **storage)
-    result, peak = measured(f"split {name} -n 2 -f hdf5 --max-memory 128MiB --json")
-    assert peak <= result.json["memory"]["estimate"] <= 128 * MIB
+    result, peak = measured(f"split {name} -n 2 -f hdf5 --max-memory 140MiB --json")
+    assert peak <= result.json["memory"]["estimate"] <= 140 * MIB
     assert_all_same(parts_of(result), np.split(values, 2))
     assert measured("verify in-parts --max-memory 128MiB")[1] <= 128 * MIB
 

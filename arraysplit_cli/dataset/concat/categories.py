@@ -11,7 +11,7 @@ from arraysplit_cli.dataset.member_lists import text_array
 from arraysplit_cli.dataset.ragged import wide_enough
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.lazy.elementwise import mapped
-from arraysplit_cli.model.casting import family, unfit_at
+from arraysplit_cli.model.casting import check_codes, family
 from arraysplit_cli.model.contents import base_of, parent_of
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.partition.names import by_number
@@ -29,11 +29,6 @@ class Recode(NamedTuple):
 
     def facts(self) -> Any:
         return ["recode", self.table]
-
-
-def check_codes(codes: Values, count: int) -> None:
-    if (unknown := (codes < -1) | (codes >= count)).any():
-        raise unfit_at(codes, unknown, "which is the code of no category")
 
 
 def with_all_categories(dataset: Dataset, survey: Survey, codes: str, name: str) -> Dataset:

@@ -8,11 +8,10 @@ import numpy as np
 
 from arraysplit_cli.conventions import anndata
 from arraysplit_cli.conventions.array_choice import ArrayChoice
-from arraysplit_cli.dataset.concat.categories import check_codes
 from arraysplit_cli.dataset.concat.counterparts import Codes, Input
 from arraysplit_cli.dataset.concat.uneven import bound_again, without
 from arraysplit_cli.dataset.files import read_small
-from arraysplit_cli.model.casting import family
+from arraysplit_cli.model.casting import check_codes, family
 from arraysplit_cli.model.contents import Contents
 from arraysplit_cli.model.elements import TEXT, string_bytes, string_text
 from arraysplit_cli.model.layout import DType, Values
