@@ -37,28 +37,38 @@ class _QuickDeflate(Deflate):
         # The samples are spread evenly, since the shuffle filter makes unlike stretches.
         view, count, size = memoryview(data), max(len(data) >> 19, 4), min(len(data) >> 7, 4096)
         starts = [len(data) * (2 * i + 1) // (2 * count) - size // 2 for i in range(count)]
-        samples = [view[start : start + size] for start in starts]
-        stated = sum(self._size_in_place(view, start, size) for start in starts)
+        stated = sum(self._stated_size(view, start, size) for start in starts)
         # What shrinks to a sixth is quick to encode anyway, and its samples are mostly headers.
         if stated > count * size / 6:
-            for quick in (_Isal, Deflate) if _HAS_ISAL else (Deflate,):
-                if sum(len(quick(1).encode(sample)) for sample in samples) <= 1.01 * stated:
-                    return quick(1, self.gzip).encode(data)
+            if _HAS_ISAL and sum(_isal_size(view, at, size) for at in starts) <= 1.01 * stated:
+                return _isal(data, self.gzip)
+            if sum(_first_size(view, at, size) for at in starts) <= 1.02 * stated:
+                return Deflate(1, self.gzip).encode(data)
         return super().encode(data)
 
-    def _size_in_place(self, data: memoryview, start: int, size: int) -> int:
-        """Only zlib sees what precedes a sample, as the quick encoders overlook many repeats."""
+    def _stated_size(self, data: memoryview, start: int, size: int) -> int:
+        """Return what zlib makes of a sample, when it knows all that precedes it."""
         before = data[max(start - _WINDOW, 0) : start]
         encoder = zlib.compressobj(min(self.level, 9), zdict=before)
         stream = encoder.compress(data[start : start + size]) + encoder.flush()
         return len(stream) - 4  # Those bytes name the dictionary.
 
 
-class _Isal(Deflate):
-    def encode(self, data: Any) -> Any:
-        from isal import isal_zlib
+def _isal(data: Any, gzip: bool = False) -> bytes:
+    from isal import isal_zlib
 
-        return isal_zlib.compress(data, 2, isal_zlib.MAX_WBITS + 16 * self.gzip)
+    return isal_zlib.compress(data, 2, isal_zlib.MAX_WBITS + 16 * gzip)
+
+
+def _isal_size(data: memoryview, start: int, size: int) -> int:
+    """ISA-L sees the sample alone, since in a whole chunk it overlooks many repeats."""
+    return len(_isal(data[start : start + size]))
+
+
+def _first_size(data: memoryview, start: int, size: int) -> int:
+    """Return what a sample adds to a stream of libdeflate's first level, with zlib's wrapping."""
+    both = data[start - _WINDOW // 4 : start + size]
+    return len(Deflate(1).encode(both)) - len(Deflate(1).encode(both[:-size])) + 6
 
 
 class _QuickZstd(Zstd):

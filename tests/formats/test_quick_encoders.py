@@ -58,6 +58,14 @@ def test_without_isal_libdeflate_stands_in(monkeypatch):
     assert quickened(Deflate(6)).encode(data) == deflate.zlib_compress(data, 1)
 
 
+def test_noise_that_gains_from_what_precedes_it_still_gets_a_quicker_level():
+    pixels = (2000 + 20 * NOISE).astype("u2").reshape(-1, 4)
+    data = np.diff(pixels, axis=0, prepend=pixels[:1]).tobytes()
+    stream = quickened(Deflate(6)).encode(data)
+    assert stream == deflate.zlib_compress(data, 1)
+    assert len(stream) <= 1.02 * len(zlib.compress(data, 6))
+
+
 def first_stream(path):
     if path.endswith(".h5"):
         with h5py.File(path) as file:
