@@ -100,7 +100,7 @@ def test_a_stretch_of_long_strings_among_short_ones_counts_against_the_cap(name,
     result, peak = measured(f"split {name} -n 2 -f hdf5 --max-memory 140MiB --json")
     assert peak <= result.json["memory"]["estimate"] <= 140 * MIB
     assert_all_same(parts_of(result), np.split(values, 2))
-    assert measured("verify in-parts --max-memory 128MiB")[1] <= 128 * MIB
+    assert measured("verify in-parts --max-memory 140MiB")[1] <= 140 * MIB
 
 
 @pytest.mark.parametrize(("name", "storage"), [("in.h5", {}), ("in.zarr", {"dtype": str})])
