@@ -11,10 +11,10 @@ from typing import Any
 import cupy
 import numcodecs
 import numpy as np
-from arraysplit_cli.engine.limits import usable_cores
 
 from arraysplit_cli.formats.codecs import Deflate, Shuffle, Step, Zstd
 from arraysplit_cli.formats.quick_encoders import quickened
+from arraysplit_cli.limits import usable_cores
 from benchmarks.fields import field
 
 ROUNDS = 3
