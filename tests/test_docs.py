@@ -4,10 +4,13 @@ import runpy
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import anndata
 import numpy as np
+import pandas
 import rasterio
+import tifffile
 import xarray
 
 from tests.formats.checkpoints import assert_same_tensors, read, read_shards
@@ -119,12 +122,23 @@ def test_the_recipe_for_an_archive_runs():
 
 def test_the_examples_of_the_readme_run():
     shutil.copytree(ROOT / "sample_data", ".", dirs_exist_ok=True)
-    run_examples((ROOT / "README.md").read_text())
+    readme = (ROOT / "README.md").read_text()
+    run_examples(readme)
+    train, test = (pandas.read_csv(f"study/patients-{name}.csv") for name in ("train", "test"))
+    assert (len(train), len(test)) == (240, 60) and not set(train.patient) & set(test.patient)
+    assert_same_tensors(read_shards("checkpoint"), read("model.safetensors"))
+    months = xarray.concat(map(xarray.load_dataset, sorted(Path("monthly").iterdir())), "time")
+    winter = months.sel(time=slice("2020-12", "2021-02"), lat=[75, 45], lon=[0, 60])
+    xarray.testing.assert_equal(xarray.load_dataset("winter.nc"), winter)
+    xarray.testing.assert_equal(xarray.open_zarr("archive.zarr").load(), months)
+    assert_same(tifffile.imread("scores.tif"), tifffile.imread("scene.tif"))
+    atlas, cells = anndata.read_h5ad("atlas.h5ad"), anndata.read_h5ad("cells.h5ad")
+    assert atlas[cells.obs_names, cells.var_names].to_df().equals(cells.to_df())
+    assert list(atlas.obs["sample"]) == list(atlas.obs.cell_type)
     assert_same(load("series.zarr", "tas"), load("climate.nc", "tas"))
-    assert_same(load("all.npy"), np.concatenate([load(f"shards/shard-{n}.npy") for n in range(5)]))
-    months = [xarray.load_dataset(f"monthly/t2m-2021-0{month}.nc") for month in (1, 2)]
-    region = xarray.concat(months, "time").sel(lat=slice(60, 0), lon=slice(0, 180))
-    xarray.testing.assert_equal(xarray.load_dataset("t2m-parts/t2m-2021.nc"), region)
+    exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names := {})
+    order = np.random.RandomState(0).permutation(200)
+    assert_same(names["images"], load("shapes.h5", "images")[order[40:72]])
 
 
 def test_ci_runs_the_test_command_of_the_readme():
