@@ -70,6 +70,8 @@ def open_as_one(
         from arraysplit_cli.dataset.checkpoints import merge_shards
 
         return replace(merge_shards(paths, recipe, warn), listed_parts=splits)
+    for parts, numbers in splits if paths[1:] else ():
+        listed_parts.warn_of_lost_parts(parts, numbers, warn)
     if splits and paths[1:] and not is_told:
         joining, choice = listed_parts.as_they_were_cut(splits, joining, choice)
     elif not is_told:

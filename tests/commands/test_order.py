@@ -176,6 +176,27 @@ def test_all_the_parts_of_a_split_in_a_shells_order_get_their_own():
     assert "would replace" in refused("join out/*.npy -f npy -o out/in.manifest.json --force")
 
 
+@pytest.mark.parametrize(
+    ("deleted", "listed", "lost"),
+    [
+        ([2], [0, 1, 3, 4, 5], [2]),
+        ([0, 5], [1, 2, 3, 4], [0, 5]),
+        ([1, 5], [0, 2, 3], [1]),
+        ([5], [0, 1, 3], []),
+        ([], [0, 1, 3, 4, 5], []),
+    ],
+)
+def test_a_list_is_warned_of_the_parts_that_a_pattern_would_have_found(deleted, listed, lost):
+    run("split --size 1 -o parts", save("a.npy", VALUES))
+    paths = sorted(Path("parts").glob("*.npy"))
+    for number in deleted:
+        paths[number].unlink()
+    warnings = run("join -o out.npy --json", *(paths[n] for n in listed)).json["warnings"]
+    assert len(warnings) == bool(lost)
+    assert [n for n, path in enumerate(paths) if path.name in "".join(warnings)] == lost
+    assert_same(np.load("out.npy"), VALUES[listed])
+
+
 def test_listed_parts_that_were_dealt_out_stay_so():
     Path("labels").write_text("a\nb\n" * 3)
     run(f"split {series('in.nc', range(6), **DAYS)} --by labels -o out")

@@ -9,11 +9,12 @@ from dataclasses import replace
 from arraysplit_cli import manifest
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.dataset.files import describe
-from arraysplit_cli.dataset.parts import Parts
-from arraysplit_cli.errors import Refusal, Unreachable, UsageError
+from arraysplit_cli.dataset.parts import Parts, manifests_in
+from arraysplit_cli.errors import Refusal, Unreachable, UsageError, count_text, list_text
 from arraysplit_cli.formats import FORMATS
 from arraysplit_cli.manifest.recipe import Joining
 from arraysplit_cli.model.bindings import Axis
+from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.partition import Cut
 from arraysplit_cli.storage import locate
 
@@ -48,9 +49,8 @@ def _splits_in(folder: str, name: str) -> Iterator[Parts]:
     """The manifest with the stem of this name comes first. One that is damaged says nothing."""
     manifests = []
     with suppress(OSError, Refusal):  # Not everyone who may read files may list their folder.
-        children = locate(folder or ".").children()
-        manifests = [child.name for child in children if child.name.endswith(manifest.SUFFIX)]
-    manifests.sort(key=lambda own: (not name.startswith(own.removesuffix(manifest.SUFFIX)), own))
+        manifests = list(map(_name, manifests_in(folder or ".")))
+    manifests.sort(key=lambda own: not name.startswith(own.removesuffix(manifest.SUFFIX)))
     for own in manifests:
         try:
             yield Parts(os.path.join(folder, own))
@@ -58,6 +58,23 @@ def _splits_in(folder: str, name: str) -> Iterator[Parts]:
             raise
         except Refusal:
             continue
+
+
+def warn_of_lost_parts(parts: Parts, listed: Collection[int], warn: Warn) -> None:
+    """A pattern passes over a part that is gone. One that is there was left out on purpose, and
+    then so were any before the first listed part and after the last."""
+    if len(listed) == len(parts):
+        return
+    present = {child.name for child in locate(parts.folder or ".").children()}
+    unlisted = [number for number in range(len(parts)) if number not in listed]
+    lost = [number for number in unlisted if parts.file_names[number] not in present]
+    if lost != unlisted:
+        lost = list(filter(range(min(listed), max(listed)).__contains__, lost))
+    if lost:
+        warn(
+            f"{parts.path} has {count_text(len(lost), 'part')} that cannot be found: "
+            f"{list_text([parts.file_names[n] for n in lost], 4)}. Only the others are joined."
+        )
 
 
 def in_their_order(
