@@ -5,18 +5,9 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from arraysplit_cli.conventions.cf.coordinates import (
-    counts_time,
-    data_variables,
-    dependents,
-    text_attribute,
-    with_coordinates,
-)
+from arraysplit_cli.conventions.cf.coordinates import with_coordinates
 from arraysplit_cli.errors import UsageError, list_text, suggestion
 from arraysplit_cli.model.contents import Contents, RawLayout, Variable, ancestors
-from arraysplit_cli.model.elements import dtype_text
-from arraysplit_cli.model.layout import DType
-from arraysplit_cli.model.small_floats import kind_of
 
 
 class ArrayChoice(NamedTuple):
@@ -179,62 +170,3 @@ def _named(contents: Contents, typed: str) -> set[str]:
     if typed in paths or pattern in paths:
         return {paths[typed if typed in paths else pattern]}
     return {name for path, name in paths.items() if _fits(path, [pattern])}
-
-
-def _is_mask(variable: Variable) -> bool:
-    return variable.dtype.kind == "b" or bool(variable.native.get("is_mask"))
-
-
-def cast_dtypes(contents: Contents, casts: Sequence[tuple[str | None, DType]]) -> dict[str, DType]:
-    """A cast that names an array wins over one for all the data."""
-    dtypes: dict[str, DType] = {}
-    if not casts:
-        return dtypes
-    from arraysplit_cli.model.casting import family
-
-    for pattern, dtype in sorted(casts, key=lambda entry: entry[0] is not None):
-        chosen = [array for array in data_variables(contents) if not _is_time_or_span(array)]
-        masks = dependents(contents)  # A mask that another array names stays as it is.
-        chosen = [array for array in chosen if not (array.name in masks and _is_mask(array))]
-        chosen = chosen or data_variables(contents)
-        if pattern is None and contents.is_checkpoint:
-            chosen = _floats_among(chosen, dtype)
-        if pattern is not None:
-            names = matching(contents, [pattern], "--cast")
-            is_meant = dtype.kind in "iu" and names == {pattern.strip("/")}
-            if (
-                contents.schema
-                and not is_meant
-                and not (names := names - contents.schema.structure)
-            ):
-                raise UsageError(f"{pattern} holds positions, so it must keep whole numbers.")
-            chosen = [variable for variable in contents.arrays if variable.name in names]
-        others = [variable for variable in chosen if family(variable.dtype) != family(dtype)]
-        if others and (pattern is not None or others == chosen):
-            raise UsageError(
-                f"{others[0].label} holds {dtype_text(others[0].dtype)}, which cannot be cast to "
-                f"{dtype}. A cast keeps numbers as numbers, text as text and times as times."
-            )
-        dtypes |= {variable.name: dtype for variable in chosen if variable not in others}
-    for matrix in contents.schema.ragged:
-        own = dtypes.get(matrix.values[0]) if matrix.keys else None
-        if own is not None and kind_of(own) == "f" and own.itemsize < 4:
-            raise UsageError(
-                f"{matrix.label} is sparse, and scipy cannot read {own.name}. Cast it to float32."
-            )
-    return dtypes
-
-
-def _floats_among(tensors: Sequence[Variable], dtype: DType) -> list[Variable]:
-    """A checkpoint's integers are positions, counts or quantized weights."""
-    if floats := [tensor for tensor in tensors if kind_of(tensor.dtype) == "f"]:
-        return floats
-    raise UsageError(
-        "a bare --cast converts the floats of safetensors, and there are none. To convert other "
-        f"tensors, name them, as in --cast '*={dtype}'."
-    )
-
-
-def _is_time_or_span(variable: Variable) -> bool:
-    """xarray marks the numbers that it reads as durations."""
-    return counts_time(variable) or text_attribute(variable, "dtype").startswith("timedelta")

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from arraysplit_cli.conventions.array_choice import cast_dtypes
 from arraysplit_cli.conventions.cf import packing
+from arraysplit_cli.conventions.cf.casts import CastChecks, cast_dtypes, casted
 from arraysplit_cli.conventions.georeference import BAND_PACKING
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.errors import Refusal, list_text
@@ -18,11 +18,11 @@ from arraysplit_cli.model.elements import marks
 from arraysplit_cli.model.transforms import Transform
 
 
-def cast_checks(recipe: Recipe) -> packing.CastChecks:
+def cast_checks(recipe: Recipe) -> CastChecks:
     if recipe.may_round_integers:
-        return packing.CastChecks.NONE
+        return CastChecks.NONE
     is_lenient = recipe.choice.is_bare or recipe.dtypes
-    return packing.CastChecks.DECLARED if is_lenient else packing.CastChecks.ALL
+    return CastChecks.DECLARED if is_lenient else CastChecks.ALL
 
 
 def _with_one_scale(variable: Variable, dataset: Dataset) -> Variable:
@@ -51,7 +51,7 @@ def unpack_and_cast(dataset: Dataset, warn: Warn) -> Dataset:
         if recipe.subset.unpack:
             variable, steps = packing.unpacked(_with_one_scale(variable, dataset))
         if name in dtypes:
-            variable, more = packing.casted(variable, dtypes[name], cast_checks(recipe))
+            variable, more = casted(variable, dtypes[name], cast_checks(recipe))
             steps += more
         if steps:
             array = mapped(dataset.arrays[name], [steps], variable.dtype)

@@ -17,6 +17,7 @@ from arraysplit_cli.conventions.cf.coordinates import (
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.manifest.recipe import Wrap
+from arraysplit_cli.model.casting import exactly
 from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.model.layout import Values
 
@@ -116,7 +117,7 @@ def _turned(dataset: Dataset, variable: Variable, turns: Values) -> Values:
         moved.sort(1)
     if variable.dtype.kind != "f":
         moved = np.where(abs(moved - np.round(moved)) < 0.01, np.round(moved), moved)
-    if packing.is_unsigned(variable) or (stored := packing.exactly(moved, variable.dtype)) is None:
+    if packing.is_unsigned(variable) or (stored := exactly(moved, variable.dtype)) is None:
         raise Refusal(
             f"{variable.name} cannot hold its longitudes on the other side of the grid's seam. "
             f"Convert the file with --unpack --cast {variable.name}=float64 first, or use --slice."

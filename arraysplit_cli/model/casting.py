@@ -35,6 +35,15 @@ def cast(values: Values, out: Values) -> None:
         )
 
 
+def exactly(values: Values, dtype: DType) -> Values | None:
+    """Return the values in another dtype, or None if a cast would refuse them."""
+    try:
+        cast(values, result := np.empty(values.shape, dtype))
+    except UnfitElement:
+        return None
+    return result
+
+
 def check_codes(codes: Values, count: int) -> None:
     if (unknown := (codes < -1) | (codes >= count)).any():
         raise unfit_at(codes, unknown, "which is the code of no category")

@@ -227,6 +227,11 @@ class Variable:
     def with_dtype(self, dtype: DType) -> "Variable":
         return replace(self, layout=self.layout._replace(dtype=dtype))
 
+    def recoded_as(self, dtype: DType, fill: bytes | None) -> "Variable":
+        """Return the array as it is once the job has computed new values for it."""
+        storage = self.storage._replace(lossy=False)
+        return replace(self, storage=storage, fill=fill, is_retyped=True).with_dtype(dtype)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Contents:

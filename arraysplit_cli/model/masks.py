@@ -58,15 +58,15 @@ class Mask(NamedTuple):
         if self.markers:
             absent |= is_marked(values, self.markers)
         if self.valid != (-inf, inf):
-            absent |= ~is_within(self._meant(values), self.valid)
+            absent |= ~is_within(self.meant(values), self.valid)
         return absent
 
-    def _meant(self, values: Values) -> Values:
+    def meant(self, values: Values) -> Values:
         return values.view(without_sign(values.dtype)) if self.unsigned else values
 
     def floats(self, values: Values) -> Values:
         """Return the numbers, with NaN for the missing ones."""
-        floats = self._meant(values).astype(self.float_dtype)
+        floats = self.meant(values).astype(self.float_dtype)
         floats[self.absent(values)] = np.nan
         return floats
 

@@ -1,26 +1,21 @@
-"""Whether the inputs of a join mean the same by their values, and making them agree where that is
-exact."""
+"""Whether the inputs of a join, or a copy and its source, mean the same by their values."""
 
 import json
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from arraysplit_cli.conventions.cf import packing
-from arraysplit_cli.conventions.cf.packing import MARKERS, PACKING, VALID, Recoded, Refill
+from arraysplit_cli.conventions.cf.packing import MARKERS, PACKING, VALID
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import STACK_DIMENSION, Attributes, Role, Variable, base_of
 from arraysplit_cli.model.elements import (
-    TEXT,
     dtype_text,
     is_string,
-    is_text,
     map_elements,
     marks,
     string_bytes,
@@ -29,7 +24,7 @@ from arraysplit_cli.model.elements import (
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.small_floats import for_arithmetic
 
-_FLAGS = ("flag_values", "flag_masks", "flag_meanings")
+_FLAGS = (*packing.FLAGS, "flag_meanings")
 _MEANING = (*PACKING, "_Unsigned", *MARKERS, "calendar", "units")
 _STATED = ("positive", "cell_methods")
 """These must agree among the inputs that have them."""
@@ -166,71 +161,6 @@ def are_close(first: Values, second: Values, tolerance: float) -> Values:
     largest = abs(first[np.isfinite(first)]).max(initial=0)
     noise = 4 * np.spacing(largest) if first.dtype.kind == "f" else 0
     return np.isclose(second, first, tolerance, noise, equal_nan=True)
-
-
-def widened(variables: Sequence[Variable], unpacks: bool, swaps: bool) -> list[Variable]:
-    """Give text the widest width. Unpacked floats widen too, and with `swaps` byte orders agree."""
-    dtypes = [variable.dtype for variable in variables]
-    first, kinds = dtypes[0], {dtype.kind for dtype in dtypes}
-    if kinds in ({"S"}, {"U"}) or (unpacks and kinds == {"f"}):
-        common = max(dtypes, key=lambda dtype: dtype.itemsize)
-    elif kinds == {"U", "O"} and all(own.kind == "U" or is_text(own) for own in dtypes):
-        # xarray stores text with a fixed width in Zarr, and with none in netCDF.
-        return [
-            v if is_text(v.dtype) else replace(v, fill=None).with_dtype(TEXT) for v in variables
-        ]
-    elif swaps and len({dtype.newbyteorder("<") for dtype in dtypes}) == 1:
-        common = first
-    else:
-        return list(variables)
-
-    def widen(variable: Variable) -> Variable:
-        if common.kind not in "SU":
-            return packing.retyped(variable, common)[0]
-        fill = variable.fill and variable.fill.ljust(common.itemsize, b"\0")
-        return replace(variable, fill=fill).with_dtype(common)
-
-    return [v if v.dtype == common else widen(v) for v in variables]
-
-
-def with_one_mask(variables: Sequence[Variable], refills: bool) -> list[Recoded]:
-    """Give all the widest valid range, and with `refills` the first missing value that there is."""
-    first = variables[0]
-    if first.dtype.kind not in "iuf" or any(v.dtype != first.dtype for v in variables):
-        return [(variable, ()) for variable in variables]
-    ranges = list(map(packing.valid_range, variables))
-
-    def stored(ends: tuple[Any, Any]) -> tuple[float, float]:
-        low, high = (packing.stored_end(first, end) for end in ends)
-        return min(low, high), max(low, high)
-
-    by_value = partial(packing.stored_end, first) if packing.is_unsigned(first) else float
-    valid = min((r[0] for r in ranges), key=by_value), max((r[1] for r in ranges), key=by_value)
-    marked = next((v for v in variables if packing.markers(v)), first)
-    typed = {key: _as_elements(marked, key) for key in MARKERS}
-    recoded: list[Recoded] = []
-    for variable, own in zip(variables, ranges, strict=True):
-        changes = {} if len(set(ranges)) == 1 else packing.range_attributes(first, *valid)
-        old = new = packing.markers(variable)
-        if refills:
-            changes |= typed
-            variable, new = replace(variable, fill=marked.fill), packing.markers(marked)
-        is_same = own == valid and repr(old) == repr(new)
-        unsigned = packing.is_unsigned(first)
-        step = Refill(first.dtype, old, stored(own), new, stored(valid), refills, unsigned)
-        recoded.append((variable.with_attributes(changes), () if is_same else (step,)))
-    return recoded
-
-
-def _as_elements(variable: Variable, key: str) -> Any:
-    """Readers compare a mark with the elements as it stands, so it must have their dtype."""
-    value = variable.attributes.get(key)
-    if not packing.numbers(variable, key) or np.asarray(value).dtype == variable.dtype.newbyteorder(
-        "="
-    ):
-        return value
-    typed = packing.exactly(np.asarray(value), variable.dtype.newbyteorder("="))
-    return value if typed is None else typed[()]
 
 
 def changed_meaning(part: Attributes, source: Attributes) -> Attributes:

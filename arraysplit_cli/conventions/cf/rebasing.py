@@ -10,14 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraysplit_cli.conventions.cf import packing
+from arraysplit_cli.conventions.cf.casts import retyped
 from arraysplit_cli.conventions.cf.coordinates import is_duration, text_attribute
 from arraysplit_cli.conventions.cf.packing import Recoded, markers
 from arraysplit_cli.conventions.cf.times import UNITS, Clock, clock_of, duration_clock, noise_of
 from arraysplit_cli.errors import Refusal
+from arraysplit_cli.model.casting import exactly
 from arraysplit_cli.model.contents import Variable, Warn
 from arraysplit_cli.model.elements import dtype_to_json
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.masks import is_marked
+from arraysplit_cli.model.transforms import Cast
 
 _WIDER = ("i4", "f8", "i8")
 """These are tried in turn. Doubles come before long integers, which classic netCDF lacks."""
@@ -127,7 +130,7 @@ def _exact_dtype(forms: Sequence[Timed], clock: Clock) -> DType | None:
     dtypes = [own, *(np.dtype(name) for name in _WIDER if own.kind != "f" or name != "i4")]
     for form in forms:
         step, marks = _step(form, clock, own), np.array(markers(form.variable))
-        dtypes = [dtype for dtype in dtypes if packing.exactly(marks, dtype) is not None]
+        dtypes = [dtype for dtype in dtypes if exactly(marks, dtype) is not None]
         for values in _known(form):
             if len(values) and form.clock.calendar != clock.calendar:
                 _check_gregorian(form, values.min())
@@ -163,16 +166,16 @@ def _on_clock(
 ) -> Recoded:
     step, variable = _step(form, clock, dtype), form.variable
     step = step._replace(seconds=int(UNITS.get(form.clock.unit, 0)) if snaps else 0)
-    cast, steps = packing.retyped(variable, dtype)
+    cast = retyped(variable, dtype)
     changes: dict[str, Any] = {}
     if "units" in variable.attributes:
         changes = {"units": units, "calendar": calendar}
     if (step.times, step.plus, step.over, step.seconds) == (1, 0, 1, 0):
-        return cast.with_attributes(changes), steps
+        return cast.with_attributes(changes), () if cast is variable else (Cast(dtype),)
     for key in (*packing.VALID, "actual_range"):
         if packing.numbers(variable, key):
             exact = step.exact(np.asarray(variable.attributes[key]))
-            moved = packing.exactly(exact, dtype.newbyteorder("="))
+            moved = exactly(exact, dtype.newbyteorder("="))
             changes[key] = None if moved is None else moved[()]
     storage = cast.storage._replace(lossy=False)
     return replace(cast.with_attributes(changes), storage=storage), (step,)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from arraysplit_cli.conventions.cf import packing
+from arraysplit_cli.model.casting import exactly
 from arraysplit_cli.model.constants import UnfitValue, element, zero
 from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.model.layout import Values
@@ -28,9 +29,7 @@ def stored_element(text: str, variable: Variable) -> Values:
     scale, offset = packing.factors(variable)
     with np.errstate(all="ignore"):
         number = np.asarray((element(text, np.dtype("f8"), name) - offset) / scale)
-    value = packing.exactly(
-        number if dtype.kind == "f" else np.array(np.round(number)), mask.meant_dtype
-    )
+    value = exactly(number if dtype.kind == "f" else np.array(np.round(number)), mask.meant_dtype)
     if value is None or value.view(dtype).item() in packing.markers(variable):
         missing = "nan for its missing value" if packing.markers(variable) else "another value"
         raise UnfitValue(

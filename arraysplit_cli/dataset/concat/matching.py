@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from arraysplit_cli.conventions.anndata import RAW_VAR, VAR
-from arraysplit_cli.conventions.array_choice import cast_dtypes
-from arraysplit_cli.conventions.cf import packing
 from arraysplit_cli.conventions.cf.agreement import are_close
+from arraysplit_cli.conventions.cf.casts import cast_dtypes, casted
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.cast import cast_checks
 from arraysplit_cli.dataset.concat.survey import Survey
@@ -135,7 +134,7 @@ class Matching:
             way_out = way_out if is_data else f"Leave it out with --exclude {name}."
             raise Refusal(f"some inputs lack a part of {name}, whose dtype has no NaN. {way_out}")
         if variable.dtype.kind in "biu":
-            variable, steps = packing.casted(variable, np.dtype(float), cast_checks(survey.recipe))
+            variable, steps = casted(variable, np.dtype(float), cast_checks(survey.recipe))
             array = mapped(array, [steps], variable.dtype)
         return variable, array.with_tiles(fill=np.array(np.nan, variable.dtype))
 

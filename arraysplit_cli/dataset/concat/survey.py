@@ -10,16 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from arraysplit_cli import formats, room
-from arraysplit_cli.conventions.array_choice import (
-    ArrayChoice,
-    cast_dtypes,
-    matching,
-    present_and_absent,
-)
-from arraysplit_cli.conventions.cf import agreement, packing
+from arraysplit_cli.conventions.array_choice import ArrayChoice, matching, present_and_absent
+from arraysplit_cli.conventions.cf import packing
 from arraysplit_cli.conventions.cf.agreement import Agreement, disagreement, form_of
+from arraysplit_cli.conventions.cf.casts import cast_dtypes, casted
 from arraysplit_cli.conventions.cf.coordinates import bounds_of, counts_time, is_duration
 from arraysplit_cli.conventions.cf.packing import Recoded
+from arraysplit_cli.conventions.cf.reconciling import widened, with_one_mask
 from arraysplit_cli.conventions.dimensions import may_be_short
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset, is_bare, updated
@@ -297,10 +294,10 @@ class Survey:
         if unpacks:
             forms = [form.then(packing.unpacked(form.variable)) for form in forms]
         if dtype is not None:
-            forms = [form.then(packing.casted(form.variable, dtype, checks)) for form in forms]
+            forms = [form.then(casted(form.variable, dtype, checks)) for form in forms]
         # netCDF-3 is big-endian whether its user likes it or not.
-        wide = agreement.widened([f.variable for f in forms], unpacks, "netcdf3" in self._formats)
-        masked = agreement.with_one_mask(wide, refills=unpacks or dtype is not None)
+        wide = widened([f.variable for f in forms], unpacks, "netcdf3" in self._formats)
+        masked = with_one_mask(wide, refills=unpacks or dtype is not None)
         forms = [form.then(recoded) for form, recoded in zip(forms, masked, strict=True)]
         agreed = Agreement(advises=True)
         for form in forms:
