@@ -286,7 +286,7 @@ def empty_output(job: Job) -> Iterator[str]:
 
     format = formats.load(job.contents.format)
     with naming(tempfile.gettempdir(), "write to"), tempfile.TemporaryDirectory() as folder:
-        path, contents = os.path.join(folder, "part"), job.contents_of(0)
-        format.create(path, contents, job.shapes(0), sparse=True)
-        format.finish(path, contents, job.shapes(0))
+        new = job.new_file(0, path := os.path.join(folder, "part"))
+        format.create(new, sparse=True)
+        format.finish(new)
         yield path

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from arraysplit_cli import formats
 from arraysplit_cli.engine.commit.read_files import ReadFiles
+from arraysplit_cli.formats.base import NewFile
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, RawLayout
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.storage import AnyPath, is_url
+from arraysplit_cli.storage import AnyPath, is_url, locate
 
 P = TypeVar("P", bound=AnyPath)
 
@@ -228,6 +229,9 @@ class Job:
     def shapes(self, file: int) -> list[Shape]:
         """Return the shape of each variable of `contents_of`."""
         return [self.plans[array].outputs.stored_shape(file) for array in self.arrays_in(file)]
+
+    def new_file(self, file: int, path: AnyPath) -> NewFile:
+        return NewFile(locate(path), self.contents_of(file), self.shapes(file))
 
     def describe(self, file: int, path: str) -> Contents:
         """Return what lies at `path`, where this output is expected."""

@@ -26,14 +26,11 @@ def blocks(attachment: Attachment) -> Iterator[bytearray]:
 
             location = stack.enter_context(ZarrStore(location)).root / attachment.name
         file = stack.enter_context(location.open())
-        for done in range(0, attachment.size, file.block_bytes):
-            yield file.read(start + done, min(file.block_bytes, attachment.size - done))
+        yield from file.blocks(start, start + attachment.size)
 
 
 def copy_into(file: File, offset: int, attachment: Attachment) -> None:
-    for block in blocks(attachment):
-        file.write(block, offset)
-        offset += len(block)
+    file.write_blocks(blocks(attachment), offset)
 
 
 def checksum(attachment: Attachment) -> str:

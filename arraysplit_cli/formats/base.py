@@ -1,15 +1,15 @@
 """The interface that every format offers: the format itself, and an open file."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum, auto
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, LeaveOut, Variable
 from arraysplit_cli.model.layout import DType, Layout
 from arraysplit_cli.model.open_array import Array
-from arraysplit_cli.storage import AnyPath
+from arraysplit_cli.storage import AnyPath, File, Location
 
 MAX_DEPTH = 100
 """Groups may be nested this deep."""
@@ -31,6 +31,20 @@ class Access(Enum):
     SHARED_WRITE = auto()
     """Other processes may be writing other boxes."""
     SOLE_WRITE = auto()
+
+
+class NewFile(NamedTuple):
+    """An output that a format is to make."""
+
+    location: Location
+    contents: Contents
+    """The format has adapted these."""
+    shapes: Sequence[Shape]
+    """The variables have these shapes in this file."""
+
+    @property
+    def shaped(self) -> Iterator[tuple[Variable, Shape]]:
+        return zip(self.contents.variables, self.shapes, strict=True)
 
 
 class Store(ABC):
@@ -58,6 +72,19 @@ class Store(ABC):
         self.close()
 
 
+class FileStore(Store):
+    """The arrays of one file, which is closed with them."""
+
+    def __init__(self, file: File, arrays: Mapping[str, Array] = {}) -> None:
+        self.file, self._arrays = file, arrays
+
+    def array(self, name: str) -> Array:
+        return self._arrays[name]
+
+    def close(self) -> None:
+        self.file.close()
+
+
 class Format(ABC):
     footprint = SMALL_FOOTPRINT
     """The most that `Store.footprint` can be."""
@@ -73,7 +100,8 @@ class Format(ABC):
         return self.describe(path)
 
     @abstractmethod
-    def open(self, path: AnyPath, access: Access = Access.READ) -> Store: ...
+    def open(self, path: AnyPath) -> Store:
+        """Open a file for reading."""
 
     @abstractmethod
     def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
@@ -98,26 +126,20 @@ class Format(ABC):
         return 0
 
     @abstractmethod
-    def create(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
-    ) -> None:
-        """Make a file of adapted `contents`, complete but for the values."""
+    def create(self, new: NewFile, sparse: bool) -> None:
+        """Make a file that is complete but for its values."""
 
     def create_skeleton(self, path: AnyPath, contents: Contents) -> None:
         """Make a file with no values that can take the place of these contents' template."""
         raise NotImplementedError
 
-    def create_open(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
-    ) -> Store:
+    def create_open(self, new: NewFile, sparse: bool) -> Store:
         """Do `create` and `open` in one step. Only a format that `creates_on_open` offers this."""
         raise NotImplementedError
 
-    def open_output(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], access: Access
-    ) -> Store:
-        """Open what `create` made of these, in any process, so that its values can be written."""
-        return self.open(path, access)
+    @abstractmethod
+    def open_output(self, new: NewFile, access: Access) -> Store:
+        """Open what `create` has made, in any process, so that its values can be written."""
 
     def check_whole(self, path: AnyPath, names: Sequence[str], reads_all: bool = True) -> None:
         """Check what no single task can check of these arrays. A job calls it once for a source,
@@ -132,9 +154,7 @@ class Format(ABC):
         """Whether `finish` takes most of a job's time. If so, it counts the values' bytes."""
         return False
 
-    def finish(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], count: Count = no_count
-    ) -> None:
+    def finish(self, new: NewFile, count: Count = no_count) -> None:
         """Complete a file that has a sole writer, once its values are written and it is closed."""
         return
 

@@ -7,13 +7,13 @@ The intermediate of a shuffle is one block that is marked as flat, and is read a
 
 import json
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from math import prod
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.formats.base import Access, Format, Store
+from arraysplit_cli.formats.base import Access, Format, NewFile, Store
 from arraysplit_cli.formats.flat import FlatArray
-from arraysplit_cli.model.box import Box, Shape, grid_points
+from arraysplit_cli.model.box import Box, grid_points
 from arraysplit_cli.model.contents import Contents, Variable, Warn
 from arraysplit_cli.model.elements import (
     copy_elements,
@@ -100,20 +100,21 @@ class Blocks(Format):
         with BlockFile(locate(path).open_shared()) as found:
             return contents_of(found.layout, found.edges)
 
-    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
-        return BlockFile(locate(path).open_shared("read" if access is Access.READ else "update"))
+    def open(self, path: AnyPath) -> Store:
+        return BlockFile(locate(path).open_shared())
+
+    def open_output(self, new: NewFile, access: Access) -> Store:
+        return BlockFile(new.location.open_shared("update"))
 
     def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
         return wanted
 
-    def create(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
-    ) -> None:
-        (variable,) = contents.variables
+    def create(self, new: NewFile, sparse: bool) -> None:
+        (variable,) = new.contents.variables
         facts = {"dtype": dtype_to_json(variable.dtype), "order": variable.layout.order}
         header = json.dumps({**facts, "flat": variable.layout.flat, **variable.native}).encode()
         header += b" " * (-(_LENGTH_BYTES + len(header)) % _PAGE_BYTES)
-        with locate(path).open_shared("create") as file:
+        with new.location.open_shared("create") as file:
             file.grow(_LENGTH_BYTES + len(header) + variable.nbytes, sparse)
             file.write(len(header).to_bytes(_LENGTH_BYTES, "little") + header, 0)
 

@@ -20,6 +20,7 @@ from arraysplit_cli.model.contents import (
     child_of,
     parent_of,
 )
+from arraysplit_cli.model.elements import dtype_text, marks
 
 NOT_A_COORDINATE = "_nc4_non_coord_"
 """HDF5 has this prefix on a netCDF variable that is named like a dimension but is no coordinate."""
@@ -27,6 +28,24 @@ NOT_A_COORDINATE = "_nc4_non_coord_"
 
 def named(variable: Variable) -> Variable:
     return variable if variable.name else replace(variable, name=LONE_NAME)
+
+
+def only_array(wanted: Contents, file: str, other_way: str = "") -> Variable:
+    """Return the array for a kind of `file` that holds just one."""
+    if len(arrays := wanted.arrays) != 1:
+        raise Refusal(
+            f"{file} holds one array, not {list_text([array.name for array in arrays])}. "
+            f"Choose one with --dataset and --exclude{other_way}."
+        )
+    return arrays[0]
+
+
+def check_fixed_size(variable: Variable, obstacle: str) -> None:
+    if variable.dtype.hasobject:
+        raise Refusal(
+            f"{variable.label} holds {dtype_text(variable.dtype)} elements of no fixed size, which "
+            f"{obstacle}. Use --format hdf5 or zarr."
+        )
 
 
 def check_utf8(variables: Sequence[Variable], format: str) -> None:
@@ -90,7 +109,9 @@ def is_stored_bool(variable: Variable) -> bool:
 
 def name_losses(wanted: Contents, format: str, leave_out: LeaveOut) -> None:
     """Name everything in `wanted` that `format` cannot hold."""
-    lost = list(wanted.extras) if wanted.format != format else []
+    enums = [array for array in wanted.arrays if marks(array.dtype).get("enum")]
+    lost = [f"the names of the enum of {array.label}" for array in enums]
+    lost += wanted.extras if wanted.format != format else ()
     lost += [f"the empty dataset {v.name}" for v in wanted.variables if v.role is Role.NULL]
     if FORMATS[format].bare:
         holders = [*wanted.groups.values(), *(v.attributes for v in wanted.variables)]

@@ -6,24 +6,25 @@ shapes.
 
 import ast
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from arraysplit_cli.errors import Refusal, list_text, size_text
-from arraysplit_cli.formats.base import MAX_HEADER_BYTES, Access, Format, Store
-from arraysplit_cli.formats.conversion import name_losses
+from arraysplit_cli.errors import Refusal, size_text
+from arraysplit_cli.formats.attachments import copy_into
+from arraysplit_cli.formats.base import MAX_HEADER_BYTES, Access, FileStore, Format, NewFile, Store
+from arraysplit_cli.formats.conversion import check_fixed_size, name_losses, only_array
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Attachment, Contents, LeaveOut, Storage, Variable
 from arraysplit_cli.model.documents import reading
-from arraysplit_cli.model.elements import dtype_text, marks, packed
+from arraysplit_cli.model.elements import packed
 from arraysplit_cli.model.layout import DType, Layout, Order, has_order
 from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import AnyPath, File, locate
+from arraysplit_cli.storage.base import closed_on_error
 
 _MAGIC = b"\x93NUMPY"
 _ALIGNMENT = 64
@@ -43,10 +44,19 @@ class Header(NamedTuple):
     shape: Shape
     layout: Layout
 
+    @property
+    def end(self) -> int:
+        """This header and its array take so many bytes."""
+        return len(self.raw) + flat_bytes(self.shape, self.layout)
 
-def read_header(data: File, offset: int, size: int, where: str) -> Header:
-    """Read the header of the `size` bytes at `offset`, and check it against that size."""
-    head = bytes(data.read(offset, min(size, _USUAL_BYTES)))
+    def array_in(self, file: File, start: int = 0) -> FlatArray:
+        """Return the array that follows this header, which lies at `start`."""
+        return FlatArray(file, start + len(self.raw), self.shape, self.layout)
+
+
+def read_header(data: File) -> Header:
+    size, where = data.size, data.path
+    head = bytes(data.read(0, min(size, _USUAL_BYTES)))
     if len(head) < 12 or not head.startswith(_MAGIC):
         raise Refusal(f"{where} is truncated or damaged: it has no .npy header.")
     if head[6] not in _VERSIONS:
@@ -61,9 +71,7 @@ def read_header(data: File, offset: int, size: int, where: str) -> Header:
             f"the limit is {size_text(_MAX_TEXT_BYTES)}."
         )
     with reading(f"{where} has a damaged .npy header"):
-        return parse_header(
-            head[:length] if length <= len(head) else bytes(data.read(offset, length))
-        )
+        return parse_header(head[:length] if length <= len(head) else bytes(data.read(0, length)))
 
 
 @lru_cache(maxsize=16)
@@ -132,21 +140,17 @@ def header_bytes(descr: str, shape: Shape, order: Order) -> bytes:
     raise Refusal("the dtype is too long for a .npy header.")
 
 
-class NpyStore(Store):
-    def __init__(self, file: File, header: Header | None = None) -> None:
-        self.file = file
-        try:
-            self.header = header or read_header(file, 0, file.size, file.path)
-        except BaseException:
-            self.close()
-            raise
+class NpyStore(FileStore):
+    def __init__(self, file: File, header: Header) -> None:
+        self.file, self.header = file, header
 
     def array(self, name: str) -> Array:
-        header = self.header
-        return FlatArray(self.file, len(header.raw), header.shape, header.layout)
+        return self.header.array_in(self.file)
 
-    def close(self) -> None:
-        self.file.close()
+
+def _opened(file: File) -> Store:
+    with closed_on_error(file):
+        return NpyStore(file, read_header(file))
 
 
 class Npy(Format):
@@ -154,66 +158,59 @@ class Npy(Format):
 
     def describe(self, path: AnyPath) -> Contents:
         with locate(path).open() as file:
-            header = read_header(file, 0, size := file.size, file.path)
+            header, size = read_header(file), file.size
         variable = describe_npy("", header, size, file.path)
-        extra = size - len(header.raw) - variable.nbytes
-        if extra <= 0 or variable.problem:
+        if (extra := size - header.end) <= 0 or variable.problem:
             return Contents("npy", (variable,))
         warning = (
             f"{path} has {extra:,} bytes after its array. If several arrays were saved to it, only "
             "the first is worked on."
         )
-        trailer = Attachment("trailer", "npy", extra, str(path), size - extra)
+        trailer = Attachment("trailer", "npy", extra, str(path), header.end)
         return Contents("npy", (variable,), warnings=(warning,), attachments=(trailer,))
 
-    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
-        return NpyStore(locate(path).open("read" if access is Access.READ else "update"))
+    def open(self, path: AnyPath) -> Store:
+        return _opened(locate(path).open())
+
+    def open_output(self, new: NewFile, access: Access) -> Store:
+        return _opened(new.location.open("update"))
 
     def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
-        if len(arrays := wanted.arrays) != 1:
-            raise Refusal(
-                f"a .npy file holds one array, not {list_text([a.name for a in arrays])}. "
-                "Choose one with --dataset and --exclude, or use --format npz."
-            )
-        variable = replace(adapt_npy(arrays[0], leave_out), name="")
+        variable = adapt_npy(only_array(wanted, "a .npy file", ", or use --format npz"))
         name_losses(wanted, "npy", leave_out)
-        return Contents("npy", (variable,))
+        return Contents("npy", (replace(variable, name=""),))
 
-    def create(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
-    ) -> None:
-        self.create_open(path, contents, shapes, sparse).close()
+    def create(self, new: NewFile, sparse: bool) -> None:
+        self.create_open(new, sparse).close()
 
-    def create_open(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
-    ) -> Store:
-        return create_npy(path, contents.variables[0], shapes[0], sparse, contents.attachments)
+    def create_open(self, new: NewFile, sparse: bool) -> Store:
+        header = header_for(new.contents.variables[0], new.shapes[0])
+        trailers = new.contents.attachments
+        with closed_on_error(new.location.open("create")) as file:
+            file.grow(header.end + sum(trailer.size for trailer in trailers), sparse)
+            file.write(header.raw, 0)
+            for trailer in trailers:
+                copy_into(file, header.end, trailer)
+        return NpyStore(file, header)
 
 
 def describe_npy(name: str, header: Header, size: int, where: str) -> Variable:
     layout, problem = header.layout, None
-    if header.layout.dtype.hasobject:
+    if layout.dtype.hasobject:
         problem = "holds pickled Python objects, which are never loaded. Save plain values instead."
-    elif size < (needed := len(header.raw) + flat_bytes(header.shape, layout)):
+    elif size < header.end:
         raise Refusal(
-            f"{where} is truncated: the shape {header.shape} needs {needed:,} bytes, "
+            f"{where} is truncated: the shape {header.shape} needs {header.end:,} bytes, "
             f"and there are {size:,}."
         )
     native = {"format": "npy", "header": header.raw.decode("latin1")}
-    return Variable(
-        name, header.shape, layout, Storage(header.layout.order), native=native, problem=problem
-    )
+    storage = Storage(layout.order)
+    return Variable(name, header.shape, layout, storage, native=native, problem=problem)
 
 
-def adapt_npy(variable: Variable, leave_out: LeaveOut) -> Variable:
+def adapt_npy(variable: Variable) -> Variable:
+    check_fixed_size(variable, "NumPy's files can only pickle")
     dtype = variable.dtype
-    if dtype.hasobject:
-        raise Refusal(
-            f"{variable.label} holds {dtype_text(dtype)} elements of no fixed size, which NumPy's "
-            "files can only pickle. Use --format hdf5 or zarr."
-        )
-    if marks(dtype).get("enum"):
-        leave_out(f"the names of the enum of {variable.label}")
     try:
         descr = descr_of(dtype)
     except ValueError:  # The fields are out of order.
@@ -245,29 +242,6 @@ def _new_header(descr: str, shape: Shape, order: Order) -> Header:
     layout = parse_header(header_bytes(descr, (), "C")).layout
     layout = layout._replace(order=order if has_order(shape) else "C")
     return Header(header_bytes(descr, shape, order), descr, shape, layout)
-
-
-def create_npy(
-    path: AnyPath,
-    variable: Variable,
-    shape: Shape,
-    sparse: bool,
-    trailers: Sequence[Attachment] = (),
-) -> Store:
-    header = header_for(variable, shape)
-    file = locate(path).open("create")
-    try:
-        end = len(header.raw) + flat_bytes(shape, variable.layout)
-        file.grow(end + sum(trailer.size for trailer in trailers), sparse)
-        file.write(header.raw, 0)
-        for trailer in trailers:
-            from arraysplit_cli.formats.attachments import copy_into
-
-            copy_into(file, end, trailer)
-    except BaseException:
-        file.close()
-        raise
-    return NpyStore(file, header)
 
 
 FORMAT = Npy()

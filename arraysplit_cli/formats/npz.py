@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from arraysplit_cli.formats.base import Access, Count, Format, Store, no_count
+from arraysplit_cli.formats.base import Access, Count, FileStore, Format, NewFile, Store, no_count
 from arraysplit_cli.formats.conversion import check_utf8, name_losses, named, plainly_named
-from arraysplit_cli.formats.flat import FlatArray, SerialArray, flat_bytes
-from arraysplit_cli.formats.npy import Header, adapt_npy, describe_npy, header_for, read_header
-from arraysplit_cli.model.box import Shape
+from arraysplit_cli.formats.flat import FlatArray, SerialArray
+from arraysplit_cli.formats.npy import adapt_npy, describe_npy, header_for, read_header
 from arraysplit_cli.model.contents import Compression, Contents, LeaveOut, Variable
 from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import AnyPath, Location, locate
@@ -32,58 +31,33 @@ class NpzStore(Store):
     def check(self, name: str, reads_all: bool) -> None:
         """Compare a member with its checksum, unless reading all its array does that anyway."""
         member = f"{name}.npy"
-        if not reads_all or self.archive.is_stored(member) or self._has_bytes_after_its_array(name):
+        is_inflated = reads_all and not self.archive.is_stored(member)
+        if not is_inflated or read_header(data := self.archive.open(member)).end < data.size:
             self.archive.check(member)
 
-    def _has_bytes_after_its_array(self, name: str) -> bool:
-        variable, array = self._open(name)
-        return array.offset + variable.nbytes < self.archive.members[f"{name}.npy"].file_size
-
-    def _open(self, name: str) -> tuple[Variable, SerialArray]:
-        member = f"{name}.npy"
-        size, where = self.archive.members[member].file_size, self.archive.where(member)
-        data = self.archive.open(member)
-        header = read_header(data, 0, size, where)
-        variable = describe_npy(name, header, size, where)
-        offset = len(header.raw)
+    def _open(self, name: str) -> tuple[Variable, Array]:
+        header = read_header(data := self.archive.open(member := f"{name}.npy"))
+        variable = describe_npy(name, header, data.size, data.path)
         if self.archive.is_stored(member):  # The kernel can copy it from the archive's own file.
-            offset += self.archive.offset(member)
-            return variable, FlatArray(self.archive.file, offset, header.shape, variable.layout)
+            return variable, header.array_in(self.archive.file, self.archive.offset(member))
         layout = variable.layout._replace(flat=False)
         storage = variable.storage._replace(compression=Compression("gzip"))
-        array = SerialArray(data, offset, header.shape, layout)
+        array = SerialArray(data, len(header.raw), header.shape, layout)
         return replace(variable, layout=layout, storage=storage), array
 
     def close(self) -> None:
         self.archive.close()
 
 
-class _Unfinished(Store):
-    """An archive that is being written, which has neither headers nor a directory yet."""
-
-    def __init__(self, path: AnyPath, contents: Contents, shapes: Sequence[Shape]) -> None:
-        self.headers, self.members = _planned(contents, shapes)
-        self.file = locate(path).open("update")
-
-    def array(self, name: str) -> Array:
-        header, start = self.headers[name], self.members[name].start
-        return FlatArray(self.file, start + len(header.raw), header.shape, header.layout)
-
-    def close(self) -> None:
-        self.file.close()
-
-
-def _planned(
-    contents: Contents, shapes: Sequence[Shape]
-) -> tuple[dict[str, Header], dict[str, NewMember]]:
-    headers, members, end = {}, {}, 0
-    for variable, shape in zip(contents.variables, shapes, strict=True):
-        name, compression = variable.name, variable.storage.compression
-        header = headers[name] = header_for(variable, shape)
-        size = len(header.raw) + flat_bytes(shape, variable.layout)
-        members[name] = NewMember(f"{name}.npy", end, header.raw, size, compression)
-        end = members[name].start + size
-    return headers, members
+def _members(new: NewFile) -> list[NewMember]:
+    members, offset = [], 0
+    for variable, shape in new.shaped:
+        name, header = f"{variable.name}.npy", header_for(variable, shape)
+        members.append(
+            NewMember(name, offset, header.raw, header.end, variable.storage.compression)
+        )
+        offset = members[-1].stop
+    return members
 
 
 class Npz(Format):
@@ -91,14 +65,16 @@ class Npz(Format):
         with NpzStore(locate(path)) as store:
             return store.describe()
 
-    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
-        assert access is Access.READ, "only `open_output` knows where new members lie"
+    def open(self, path: AnyPath) -> Store:
         return NpzStore(locate(path))
 
-    def open_output(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], access: Access
-    ) -> Store:
-        return _Unfinished(path, contents, shapes)
+    def open_output(self, new: NewFile, access: Access) -> Store:
+        """The archive has neither headers nor a directory until it is finished."""
+        file, arrays = new.location.open("update"), {}
+        for (variable, shape), member in zip(new.shaped, _members(new), strict=True):
+            offset = member.start + len(member.head)
+            arrays[variable.name] = FlatArray(file, offset, shape, variable.layout)
+        return FileStore(file, arrays)
 
     def check_whole(self, path: AnyPath, names: Sequence[str], reads_all: bool = True) -> None:
         """A checksum covers a whole member, so the reads of a single task cannot check it."""
@@ -114,7 +90,7 @@ class Npz(Format):
             if compression.name != "none":
                 level = compression.level if compression.name == "gzip" else None
                 compression = Compression("gzip", level and min(int(level), 9))
-            variable = adapt_npy(named(array), leave_out)
+            variable = adapt_npy(named(array))
             variables.append(
                 replace(variable, storage=variable.storage._replace(compression=compression))
             )
@@ -123,16 +99,13 @@ class Npz(Format):
         template = wanted.template if wanted.format == "npz" and wanted.extras else None
         return Contents("npz", tuple(variables), template=template)
 
-    def create(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
-    ) -> None:
-        members = _planned(contents, shapes)[1].values()
-        with locate(path).open("create") as file:
-            file.grow(max((member.start + member.size for member in members), default=0), sparse)
+    def create(self, new: NewFile, sparse: bool) -> None:
+        with new.location.open("create") as file:
+            file.grow(max((member.stop for member in _members(new)), default=0), sparse)
 
     def create_skeleton(self, path: AnyPath, contents: Contents) -> None:
-        self.create(path, empty := replace(contents, variables=()), (), sparse=True)
-        self.finish(path, empty, ())
+        self.create(new := NewFile(locate(path), replace(contents, variables=()), ()), sparse=True)
+        self.finish(new)
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         return True
@@ -140,11 +113,9 @@ class Npz(Format):
     def compresses_at_finish(self, contents: Contents) -> bool:
         return any(variable.storage.compression.name != "none" for variable in contents.variables)
 
-    def finish(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], count: Count = no_count
-    ) -> None:
-        template = locate(contents.template) if contents.template else None
-        complete(locate(path), _planned(contents, shapes)[1].values(), template, count)
+    def finish(self, new: NewFile, count: Count = no_count) -> None:
+        template = locate(new.contents.template) if new.contents.template else None
+        complete(new.location, _members(new), template, count)
 
 
 FORMAT = Npz()

@@ -276,19 +276,6 @@ def _schema(form: Form) -> Any:
     return pa.ipc.read_schema(pa.py_buffer(b64decode(form["schema"])))
 
 
-class _Appender(io.RawIOBase):
-    def __init__(self, file: File) -> None:
-        self.file, self.size = file, 0
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        self.file.write(data, self.size)
-        self.size += len(data)
-        return len(data)
-
-
 class Parquet(TableFormat):
     name = "parquet"
 
@@ -304,7 +291,7 @@ class Parquet(TableFormat):
         with (
             _explained("the table cannot be written"),
             pq.ParquetWriter(
-                _Appender(file),
+                Stream(file),
                 schema,
                 compression=dict(form["compression"]) or "snappy",
                 use_deprecated_int96_timestamps=bool(form["int96"]),

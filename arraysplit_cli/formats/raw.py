@@ -1,18 +1,19 @@
 """Files with no header, such as those of tokens and embeddings: one array in row-major order."""
 
-from collections.abc import Sequence
 from math import prod
 
-from arraysplit_cli.errors import Refusal, list_text
-from arraysplit_cli.formats.base import Access, Format, Store
-from arraysplit_cli.formats.conversion import name_losses
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.formats.attachments import copy_into
+from arraysplit_cli.formats.base import Access, FileStore, Format, NewFile, Store
+from arraysplit_cli.formats.conversion import check_fixed_size, name_losses, only_array
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Attachment, Contents, LeaveOut, RawLayout, Variable
-from arraysplit_cli.model.elements import dtype_text, dtype_to_json, marks
+from arraysplit_cli.model.elements import dtype_to_json
 from arraysplit_cli.model.layout import DType, Layout
 from arraysplit_cli.model.open_array import Array
-from arraysplit_cli.storage import AnyPath, File, locate
+from arraysplit_cli.storage import AnyPath, locate
+from arraysplit_cli.storage.base import closed_on_error
 
 
 def describe_raw(path: AnyPath, raw: RawLayout) -> Contents:
@@ -41,21 +42,14 @@ def _variable(shape: Shape, dtype: DType) -> Variable:
     return Variable("", shape, Layout(dtype, flat=True), native=native)
 
 
-class RawStore(Store):
-    def __init__(self, file: File) -> None:
-        self.file = file
-
-    def array(self, name: str) -> Array:
-        raise NotImplementedError("Only the job knows what a raw file holds.")
+class RawStore(FileStore):
+    """Only the job knows what it holds."""
 
     def array_as(self, name: str, shape: Shape, layout: Layout) -> Array:
         """The array ends with the file, so whatever lies before it is the offset."""
         if (offset := self.file.size - flat_bytes(shape, layout)) < 0:
             raise Refusal(f"{self.file.path} changed while it was in use.")
         return FlatArray(self.file, offset, shape, layout)
-
-    def close(self) -> None:
-        self.file.close()
 
 
 class Raw(Format):
@@ -69,47 +63,30 @@ class Raw(Format):
             raise Refusal(f"{path} has {size:,} bytes, and {shape} of {dtype} takes {needed:,}.")
         return Contents("raw", (_variable(shape, dtype),))
 
-    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
-        return RawStore(locate(path).open("read" if access is Access.READ else "update"))
+    def open(self, path: AnyPath) -> Store:
+        return RawStore(locate(path).open())
+
+    def open_output(self, new: NewFile, access: Access) -> Store:
+        return RawStore(new.location.open("update"))
 
     def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
-        if len(arrays := wanted.arrays) != 1:
-            raise Refusal(
-                f"a raw file holds one array, not {list_text([a.name for a in arrays])}. "
-                "Choose one with --dataset and --exclude."
-            )
-        (array,) = arrays
-        if array.dtype.hasobject:
-            raise Refusal(
-                f"{array.label} holds {dtype_text(array.dtype)} elements of no fixed size, which a "
-                "raw file cannot hold. Use --format hdf5 or zarr."
-            )
-        if marks(array.dtype).get("enum"):
-            leave_out(f"the names of the enum of {array.label}")
+        check_fixed_size(array := only_array(wanted, "a raw file"), "a raw file cannot hold")
         name_losses(wanted, "raw", leave_out)
         is_big = array.dtype.byteorder == ">" and wanted.format != "raw"
         warnings = (f"the raw output is big-endian, as {array.label} is. See --cast.",) * is_big
         return Contents("raw", (_variable(array.shape, array.dtype),), warnings=warnings)
 
-    def create(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
-    ) -> None:
-        self.create_open(path, contents, shapes, sparse).close()
+    def create(self, new: NewFile, sparse: bool) -> None:
+        self.create_open(new, sparse).close()
 
-    def create_open(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
-    ) -> Store:
-        file = locate(path).open("create")
-        try:
-            before = sum(header.size for header in contents.attachments)
-            file.grow(before + flat_bytes(shapes[0], contents.variables[0].layout), sparse)
-            for header in contents.attachments:
-                from arraysplit_cli.formats.attachments import copy_into
-
+    def create_open(self, new: NewFile, sparse: bool) -> Store:
+        ((variable, shape),), headers = new.shaped, new.contents.attachments
+        with closed_on_error(new.location.open("create")) as file:
+            file.grow(
+                sum(header.size for header in headers) + flat_bytes(shape, variable.layout), sparse
+            )
+            for header in headers:
                 copy_into(file, 0, header)
-        except BaseException:
-            file.close()
-            raise
         return RawStore(file)
 
 

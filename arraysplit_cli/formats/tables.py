@@ -8,7 +8,7 @@ import re
 import struct
 import threading
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 from unicodedata import normalize
@@ -16,7 +16,7 @@ from unicodedata import normalize
 import numpy as np
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.formats.base import Access, Count, Format, Store, no_count
+from arraysplit_cli.formats.base import Access, Count, FileStore, Format, NewFile, Store, no_count
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.contents import Contents, LeaveOut, Storage, Variable
 from arraysplit_cli.model.elements import TEXT, rows_dtype, table_form
@@ -46,11 +46,8 @@ class _InMemory(Array):
 class _Column(_InMemory):
     def __init__(self, cells: Iterable[str], what: str) -> None:
         texts, self.codes = numbered(cells, what)
-        self.texts, self.shape, self.layout = (
-            np.array(texts, object),
-            self.codes.shape,
-            Layout(TEXT),
-        )
+        self.texts = np.array(texts, object)
+        self.shape, self.layout = self.codes.shape, Layout(TEXT)
 
     def take(self, indices: Values) -> Values:
         return self.texts[self.codes[indices]]
@@ -97,22 +94,16 @@ class _Source(Store):
         return
 
 
-class _Unfinished(Store, Array):
-    def __init__(self, format: "TableFormat", path: Location, layout: Layout, shape: Shape) -> None:
-        self.format, self.layout, self.shape = format, layout, shape
-        self.file, self.lock = path.open("update"), threading.Lock()
-
-    def array(self, name: str) -> Array:
-        return self
+class _Unfinished(Array):
+    def __init__(self, format: "TableFormat", file: File, layout: Layout, shape: Shape) -> None:
+        self.format, self.file, self.layout, self.shape = format, file, layout, shape
+        self.lock = threading.Lock()
 
     def write(self, box: Box, values: Values) -> None:
         run = self.format.packed(values, table_form(self.layout.dtype))
         with self.lock:
             self.file.write(_FRAME.pack(*box.start, len(run)), end := self.file.size)
             self.file.write(run, end + _FRAME.size)
-
-    def close(self) -> None:
-        self.file.close()
 
 
 class TableFormat(Format):
@@ -139,13 +130,12 @@ class TableFormat(Format):
         rows = Variable("", table.shape, table.layout, table.storage)
         return Contents(self.name, (rows,), left_out=table.left_out)
 
-    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
+    def open(self, path: AnyPath) -> Store:
         return _Source(self, locate(path))
 
-    def open_output(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], access: Access
-    ) -> Store:
-        return _Unfinished(self, locate(path), contents.variables[0].layout, shapes[0])
+    def open_output(self, new: NewFile, access: Access) -> Store:
+        file, ((rows, shape),) = new.location.open("update"), new.shaped
+        return FileStore(file, {rows.name: _Unfinished(self, file, rows.layout, shape)})
 
     def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         (rows,) = wanted.variables
@@ -153,25 +143,22 @@ class TableFormat(Format):
             raise Refusal("a table has only its rows as an axis, so it cannot gain or lose one.")
         return Contents(self.name, (replace(rows, layout=Layout(rows.dtype, serial="coded")),))
 
-    def create(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
-    ) -> None:
-        locate(path).write(b"")
+    def create(self, new: NewFile, sparse: bool) -> None:
+        new.location.write(b"")
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         return True
 
-    def finish(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], count: Count = no_count
-    ) -> None:
-        with locate(path).open("update") as file:
+    def finish(self, new: NewFile, count: Count = no_count) -> None:
+        with new.location.open("update") as file:
             runs, offset, size = {}, 0, file.size
             while offset < size:
-                first, count = _FRAME.unpack(file.read(offset, _FRAME.size))
-                runs[first] = file.read(offset + _FRAME.size, count)
-                offset += _FRAME.size + count
+                first, nbytes = _FRAME.unpack(file.read(offset, _FRAME.size))
+                runs[first] = file.read(offset + _FRAME.size, nbytes)
+                offset += _FRAME.size + nbytes
             file.resize(0)
-            self.write(file, table_form(contents.variables[0].dtype), map(runs.pop, sorted(runs)))
+            form = table_form(new.contents.variables[0].dtype)
+            self.write(file, form, map(runs.pop, sorted(runs)))
 
 
 def column_key(name: str) -> str:

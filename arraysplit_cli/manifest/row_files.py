@@ -4,11 +4,13 @@ import numpy as np
 
 from arraysplit_cli import formats
 from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.formats.base import NewFile
 from arraysplit_cli.manifest.recipe import RowFile
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.contents import Contents, Variable, no_warning
 from arraysplit_cli.model.index_map import BLOCK, IndexMap, index_dtype
 from arraysplit_cli.model.layout import Layout
+from arraysplit_cli.storage import locate
 
 _ROW = np.dtype("<i8")
 
@@ -16,7 +18,8 @@ _ROW = np.dtype("<i8")
 def write_rows(path: str, rows: IndexMap) -> None:
     npy, shape = formats.load("npy"), (len(rows),)
     wanted = Contents("npy", (Variable("", shape, Layout(_ROW, flat=True)),))
-    with npy.create_open(path, npy.adapt(wanted, "", no_warning), [shape], False) as file:
+    new = NewFile(locate(path), npy.adapt(wanted, "", no_warning), [shape])
+    with npy.create_open(new, sparse=False) as file:
         for box, block in zip(Box.of(shape).tiles((BLOCK,)), rows.blocks(), strict=True):
             file.array("").write(box, block.astype(_ROW))
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from io import SEEK_CUR, SEEK_END, BytesIO, RawIOBase
 from typing import Any, BinaryIO, ClassVar, Literal, NamedTuple, Self
 
@@ -74,6 +74,11 @@ class File(ABC):
         for buffer, offset in runs:
             self.read_into(buffer, offset)
 
+    def blocks(self, start: int, stop: int) -> Iterator[bytearray]:
+        """Read a long range, a block at a time."""
+        for offset in range(start, stop, self.block_bytes):
+            yield self.read(offset, min(self.block_bytes, stop - offset))
+
     def write(self, data: Any, offset: int) -> None:
         """Write `data`, which is any buffer of single bytes."""
         raise NotImplementedError
@@ -81,6 +86,12 @@ class File(ABC):
     def write_runs(self, runs: Iterable[Run]) -> None:
         for data, offset in runs:
             self.write(data, offset)
+
+    def write_blocks(self, blocks: Iterable[Any], offset: int) -> None:
+        """Write these buffers end to end."""
+        for block in blocks:
+            self.write(block, offset)
+            offset += len(block)
 
     def resize(self, size: int) -> None:
         """Cut the file to `size`, or extend it with zeros."""
@@ -92,8 +103,7 @@ class File(ABC):
 
     def copy(self, offset: int, source: "File", start: int, count: int) -> None:
         """Copy `count` bytes of `source` from `start` into a range that holds zeros so far."""
-        for done in range(0, count, step := source.block_bytes):
-            self.write(source.read(start + done, min(count - done, step)), offset + done)
+        self.write_blocks(source.blocks(start, start + count), offset)
 
     def close(self) -> None:
         return
@@ -117,8 +127,7 @@ class Stream(RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def seekable(self) -> bool:
-        return True
+    seekable = writable = readable
 
     def seek(self, offset: int, whence: int = 0) -> int:
         place = offset + {SEEK_CUR: self._place, SEEK_END: self.file.size}.get(whence, 0)
@@ -132,6 +141,21 @@ class Stream(RawIOBase):
         self.file.read_into(view, self._place)
         self._place += len(view)
         return len(view)
+
+    def write(self, data: Any) -> int:
+        self.file.write(data, self._place)
+        self._place += len(data)
+        return len(data)
+
+
+@contextmanager
+def closed_on_error(file: File) -> Iterator[File]:
+    """Guard a file until it has an owner that closes it."""
+    try:
+        yield file
+    except BaseException:
+        file.close()
+        raise
 
 
 class Location(ABC):

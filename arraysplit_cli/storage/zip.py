@@ -121,8 +121,8 @@ class Archive:
     def check(self, name: str) -> None:
         """Read a whole member, and compare it with its checksum."""
         member, crc = self.open(name), 0
-        for offset in range(0, member.size, _STEP_BYTES):
-            crc = deflate.crc32(member.read(offset, min(_STEP_BYTES, member.size - offset)), crc)
+        for block in member.blocks(0, member.size):
+            crc = deflate.crc32(block, crc)
         self.compare(name, crc)
 
     def compare(self, name: str, crc: int) -> None:

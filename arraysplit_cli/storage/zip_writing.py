@@ -3,7 +3,7 @@
 import os
 import shutil
 import zipfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import deflate
@@ -29,6 +29,10 @@ class NewMember(NamedTuple):
     @property
     def start(self) -> int:
         return self.offset + _LOCAL_HEADER_BYTES + len(self.name.encode(errors="surrogatepass"))
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.size
 
 
 def complete(
@@ -63,13 +67,13 @@ def _add_in_place(archive: zipfile.ZipFile, file: LocalFile, member: NewMember) 
     info.header_offset, info.external_attr = member.offset, 0o600 << 16
     info.file_size = info.compress_size = member.size
     info.CRC = deflate.crc32(member.head)
-    for block in _blocks(file, member):
+    for block in file.blocks(member.start + len(member.head), member.stop):
         info.CRC = deflate.crc32(block, info.CRC)
     header = info.FileHeader(zip64=True)
     assert member.offset + len(header) == member.start
     file.write(header + member.head, member.offset)
     archive.filelist.append(info)
-    archive.start_dir = member.start + member.size
+    archive.start_dir = member.stop
 
 
 def _add_copy(
@@ -80,16 +84,10 @@ def _add_copy(
     archive.compresslevel = member.compression.level
     with archive.open(member.name, "w", force_zip64=True) as out:
         out.write(member.head)
-        for block in _blocks(file, member):
+        for block in file.blocks(member.start + len(member.head), member.stop):
             out.write(block)
             count(len(block))
     file.release(member.start, member.size)
-
-
-def _blocks(file: LocalFile, member: NewMember) -> Iterator[bytearray]:
-    stop = member.start + member.size
-    for offset in range(member.start + len(member.head), stop, BLOCK_BYTES):
-        yield file.read(offset, min(BLOCK_BYTES, stop - offset))
 
 
 def _copy_other_members(template: Location, archive: zipfile.ZipFile) -> None:

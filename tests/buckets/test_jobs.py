@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+import deflate
 import h5py
 import netCDF4
 import numpy as np
@@ -258,3 +259,11 @@ def test_hdf5_values_in_other_files_are_refused_and_never_taken_from_the_same_on
     with h5py.File("out.h5") as file:
         assert list(file) == ["data"]
         assert_same(file["data"][...], VALUES)
+
+
+def test_a_typed_level_is_used_as_it_is_in_a_bucket(bucket):
+    values = np.random.default_rng(0).normal(size=(256, 512)).astype("f4")
+    save("in.npy", values)
+    options = "--zarr-format 2 --chunks 256,512 --compression gzip:7"
+    run(f"convert in.npy -o {bucket / 'o.zarr'} {options}")
+    assert bucket.get("o.zarr/0.0") == deflate.gzip_compress(values.tobytes(), 7)

@@ -133,7 +133,7 @@ def test_progress_follows_the_compression_of_an_archive():
     save("in.npy", values := numbered(64, 16))
     with (
         mock.patch.object(SoleWriterFiles, "_count_packed", note),
-        mock.patch("arraysplit_cli.storage.zip_writing.BLOCK_BYTES", 1024),
+        mock.patch("arraysplit_cli.storage.base.File.block_bytes", 1024),
     ):
         run("convert in.npy -o out.npz --compression gzip")
     assert counts == [1024, 2048, 3072, 4096]

@@ -15,13 +15,13 @@ from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.engine.executors.threads import Threads
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import naming
-from arraysplit_cli.formats.base import Access, Store
+from arraysplit_cli.formats.base import Access, NewFile, Store
 from arraysplit_cli.model.box import Shape, without
 from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.model.tiling import Piece
 from arraysplit_cli.plan.units import Units
-from arraysplit_cli.storage import is_url
+from arraysplit_cli.storage import is_url, locate
 
 
 class Assignment(NamedTuple):
@@ -87,11 +87,13 @@ class SharedFiles(Outputs):
         self.format = formats.load(job.contents.format)
         self.staged = partial(staged_in, assignment.folder)
         shown = job.outputs(job.path).paths
-        self.open_files = OpenFiles(job.outputs(self.staged), self.access, shown, self._open_new)
+        self.open_files = OpenFiles(job.outputs(self.staged), self.access, shown, self._open)
 
-    def _open_new(self, file: int) -> Store | None:
-        contents, shapes = self.job.contents_of(file), self.job.shapes(file)
-        return self.format.open_output(self.staged(file), contents, shapes, self.access)
+    def _open(self, file: int) -> Store:
+        return self.format.open_output(self._new(file), self.access)
+
+    def _new(self, file: int) -> NewFile:
+        return self.job.new_file(file, self.staged(file))
 
     def lease(self, array: int, piece: Piece) -> AbstractContextManager[Array]:
         return self.open_files.lease(array, piece)
@@ -103,9 +105,8 @@ class SharedFiles(Outputs):
         return file not in self.assignment.skipped
 
     def create(self, file: int) -> None:
-        job, sparse = self.job, self.assignment.sparse
         with naming(self.path(file), "write"):
-            self.format.create(self.staged(file), job.contents_of(file), job.shapes(file), sparse)
+            self.format.create(self._new(file), self.assignment.sparse)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.open_files.__exit__(kind, error, traceback)
@@ -121,13 +122,13 @@ class LateFiles(SharedFiles):
         super().__init__(job, assignment)
         self._created = bytearray(len(job.names))
 
-    def _open_new(self, file: int) -> Store | None:
+    def _open(self, file: int) -> Store:
         is_new = not self._created[file] and file in self.assignment.new
-        return self._create_open(file, self.job.shapes(file)) if is_new else None
+        return self._create_open(file, self.job.shapes(file)) if is_new else super()._open(file)
 
     def _create_open(self, file: int, shapes: list[Shape]) -> Store:
-        contents, sparse = self.job.contents_of(file), self.assignment.sparse
-        store = self.format.create_open(self.staged(file), contents, shapes, sparse)
+        new = NewFile(locate(self.staged(file)), self.job.contents_of(file), shapes)
+        store = self.format.create_open(new, self.assignment.sparse)
         self._created[file] = True
         return store
 
@@ -184,12 +185,7 @@ class SoleWriterFiles(SharedFiles):
             del self._awaited[file]
         self.open_files.close_file(file)
         with naming(self.path(file), "write"):
-            self.format.finish(
-                self.staged(file),
-                self.job.contents_of(file),
-                self.job.shapes(file),
-                self._count_packed,
-            )
+            self.format.finish(self._new(file), self._count_packed)
             self._hand_in(file)
 
     def _count_packed(self, nbytes: int) -> None:

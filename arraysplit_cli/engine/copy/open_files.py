@@ -71,11 +71,11 @@ class OpenFiles:
         files: FileSet,
         access: Access = Access.READ,
         shown: Sequence[str] = (),
-        opener: Callable[[int], Store | None] = lambda file: None,
+        opener: Callable[[int], Store] | None = None,
         unreadable: dict[int, str] | None = None,
     ) -> None:
-        """`shown` are the names for messages, if `files` are staged under others. `opener` may
-        open a file in its own way."""
+        """`shown` are the names for messages, if `files` are staged under others. Outputs
+        are opened by their `opener`."""
         self._opener, self.unreadable = opener, unreadable
         self.files, self.access, self.shown = files, access, shown or files.paths
         self._most = most_open_files()
@@ -95,7 +95,9 @@ class OpenFiles:
 
     def open_store(self, file: int, format: str) -> Store:
         self._most_bytes = max(self._most_bytes, _most_bytes(formats.load(format).footprint))
-        return self._opener(file) or formats.load(format).open(self.files.paths[file], self.access)
+        if self._opener:
+            return self._opener(file)
+        return formats.load(format).open(self.files.paths[file])
 
     def acquire(self, file: int, name: str) -> "_OpenFile":
         evicted = []

@@ -7,7 +7,7 @@ from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, lru_cache, partial
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -174,9 +174,7 @@ class Csv(TableFormat):
         return b"".join(rows.tolist())
 
     def write(self, file: File, form: Form, runs: Iterable[bytearray]) -> None:
-        file.write(form["head"].encode("latin-1"), 0)
-        for run in runs:
-            file.write(run, file.size)
+        file.write_blocks(chain([form["head"].encode("latin-1")], runs), 0)
 
 
 FORMAT = Csv()

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from arraysplit_cli.errors import Refusal, UsageError
-from arraysplit_cli.formats.base import Access, Format, Store
+from arraysplit_cli.formats.base import Access, Format, NewFile, Store
 from arraysplit_cli.formats.conversion import (
     groups_above,
     name_losses,
@@ -20,19 +20,13 @@ from arraysplit_cli.formats.conversion import (
 from arraysplit_cli.formats.hdf5 import builder, creation, filters, types
 from arraysplit_cli.formats.hdf5.attributes import storable
 from arraysplit_cli.formats.hdf5.description import describe
-from arraysplit_cli.formats.hdf5.library import (
-    OPEN_FILE_BYTES,
-    memory_file,
-    open_file,
-    translated,
-)
+from arraysplit_cli.formats.hdf5.library import OPEN_FILE_BYTES, memory_file, open_file, translated
 from arraysplit_cli.formats.hdf5.scales import (
     with_current_scales,
     with_dimension_ids,
     with_new_scales,
 )
 from arraysplit_cli.formats.hdf5.store import Hdf5Store
-from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Attributes, Contents, LeaveOut, Variable, no_warning
 from arraysplit_cli.storage import AnyPath, is_url, locate
 
@@ -40,8 +34,8 @@ from arraysplit_cli.storage import AnyPath, is_url, locate
 class Hdf5(Format):
     footprint = OPEN_FILE_BYTES
 
-    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
-        return Hdf5Store(_name(path), access)
+    def open(self, path: AnyPath) -> Store:
+        return Hdf5Store(_name(path), Access.READ)
 
     def describe(self, path: AnyPath) -> Contents:
         path = _name(path)
@@ -99,23 +93,20 @@ class Hdf5(Format):
             rewritten=wanted.rewritten,
         )
 
-    def create(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
-    ) -> None:
-        creation.create(locate(path), contents, tuple(shapes), sparse)
+    def create(self, new: NewFile, sparse: bool) -> None:
+        creation.create(new.location, new.contents, tuple(new.shapes), sparse)
 
     def create_skeleton(self, path: AnyPath, contents: Contents) -> None:
         """Only a flat dataset has its space set aside before it is written."""
         variables = (replace(variable, is_retyped=False) for variable in contents.variables)
         adapted = self.adapt(replace(contents, variables=tuple(variables)), "", no_warning)
         hollow = tuple(replace(v, layout=v.layout._replace(flat=False)) for v in adapted.variables)
-        self.create(path, replace(adapted, variables=hollow), [v.shape for v in hollow], True)
+        shapes = [variable.shape for variable in hollow]
+        self.create(NewFile(locate(path), replace(adapted, variables=hollow), shapes), True)
 
-    def open_output(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], access: Access
-    ) -> Store:
-        offsets = creation.known_offsets(locate(path), contents)
-        return Hdf5Store(_name(path), access, offsets, contents.exact_levels)
+    def open_output(self, new: NewFile, access: Access) -> Store:
+        offsets = creation.known_offsets(new.location, new.contents)
+        return Hdf5Store(_name(new.location), access, offsets, new.contents.exact_levels)
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         return any(array.nbytes and not array.layout.flat for array in contents.arrays)

@@ -7,14 +7,15 @@ each of which holds one index of the unlimited dimension for all the variables t
 from collections.abc import Sequence
 from math import prod
 
-from arraysplit_cli.formats.base import Access, Format, Lengths, Store
+from arraysplit_cli.formats.attachments import copy_into
+from arraysplit_cli.formats.base import Access, Format, Lengths, NewFile, Store
 from arraysplit_cli.formats.netcdf3 import adapting
 from arraysplit_cli.formats.netcdf3.adapting import NAME
 from arraysplit_cli.formats.netcdf3.attributes import plain, terminators
 from arraysplit_cli.formats.netcdf3.header import ALIGNMENT, Entry, layouts_of
 from arraysplit_cli.formats.netcdf3.parsing import read_header
 from arraysplit_cli.formats.netcdf3.store import NARROW_BYTES, Netcdf3Store
-from arraysplit_cli.model.box import Shape, without
+from arraysplit_cli.model.box import without
 from arraysplit_cli.model.contents import (
     UNLIMITED,
     Attachment,
@@ -67,10 +68,11 @@ class Netcdf3(Format):
             attachments=(trailer,) if has_more else (),
         )
 
-    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
-        return Netcdf3Store(
-            locate(path).open("read" if access is Access.READ else "update"), access
-        )
+    def open(self, path: AnyPath) -> Store:
+        return Netcdf3Store(locate(path).open(), Access.READ)
+
+    def open_output(self, new: NewFile, access: Access) -> Store:
+        return Netcdf3Store(new.location.open("update"), access)
 
     def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         return adapting.adapt(wanted, leave_out)
@@ -78,19 +80,16 @@ class Netcdf3(Format):
     def with_lengths(self, contents: Contents, lengths: Sequence[Lengths]) -> Contents:
         return adapting.with_lengths(contents, lengths)
 
-    def create(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
-    ) -> None:
+    def create(self, new: NewFile, sparse: bool) -> None:
+        location, contents, shapes = new
         header = adapting.header_for(contents, shapes).placed(contents.native.get("gaps", {}))
-        with locate(path).open("create") as file:
+        with location.open("create") as file:
             file.grow(header.end, sparse)
             file.write(header.encoded(), 0)
             for entry in header.fixed:
                 if any(entry.padding):
                     file.write(entry.padding, entry.begin + entry.nbytes)
             for trailer in contents.attachments:
-                from arraysplit_cli.formats.attachments import copy_into
-
                 copy_into(file, header.end, trailer)
 
     def needs_sole_writer(self, contents: Contents) -> bool:

@@ -35,7 +35,7 @@ from arraysplit_cli.model.contents import (
     base_of,
     parent_of,
 )
-from arraysplit_cli.model.elements import dtype_text, from_bytes, marks
+from arraysplit_cli.model.elements import dtype_text, from_bytes
 from arraysplit_cli.model.layout import DType
 
 NAME = "netcdf3"
@@ -47,7 +47,7 @@ def adapt(wanted: Contents, leave_out: LeaveOut) -> Contents:
     arrays = list(map(with_netcdf_type, arrays))
     for array in arrays:
         _check_names(array, is_foreign, len(arrays))
-    dtypes = [_stored_dtype(array, len(arrays), leave_out) for array in arrays]
+    dtypes = [_stored_dtype(array, len(arrays)) for array in arrays]
     native = {"format": NAME, **(_dimensions_of(wanted) if is_foreign else wanted.native)}
     has_all_types = native.get("version") == 5 or not set(dtypes) <= set(VARIANTS[1].types)
     conversion = Conversion(is_foreign, has_all_types, leave_out)
@@ -100,11 +100,9 @@ def _new_axes(array: Variable) -> list[int]:
     return [axis for axis, old in enumerate(array.axes or ()) if old is None and array.dims]
 
 
-def _stored_dtype(array: Variable, count: int, leave_out: LeaveOut) -> DType:
+def _stored_dtype(array: Variable, count: int) -> DType:
     dtype = array.dtype
     if dtype.kind in "iufS" and (big := dtype.newbyteorder(">")) in TYPES:
-        if marks(dtype).get("enum"):
-            leave_out(f"the names of the enum of {array.name}")
         return TYPES[TYPES.index(big)]
     advice = _way_out(array, count)
     if cast := dtype.kind == "f" and ("float64" if dtype.itemsize > 8 else "float32"):

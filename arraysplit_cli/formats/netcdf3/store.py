@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.formats.base import SMALL_FOOTPRINT, Access, Store
+from arraysplit_cli.formats.base import SMALL_FOOTPRINT, Access, FileStore
 from arraysplit_cli.formats.flat import FlatArray
 from arraysplit_cli.formats.netcdf3.header import Entry, layouts_of
 from arraysplit_cli.formats.netcdf3.parsing import read_header
@@ -17,6 +17,7 @@ from arraysplit_cli.model.elements import copy_elements, dense, new_array, raw_b
 from arraysplit_cli.model.layout import RECORD_BYTE, Layout, Values
 from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import File
+from arraysplit_cli.storage.base import closed_on_error
 
 NARROW_BYTES = 4096
 """Passing through a record of this size is cheaper than a system call for one part of it."""
@@ -25,14 +26,11 @@ _ENTRY_BYTES = 1024
 """An open file holds about this much for each variable."""
 
 
-class Netcdf3Store(Store):
+class Netcdf3Store(FileStore):
     def __init__(self, file: File, access: Access) -> None:
         self.file = file
-        try:
+        with closed_on_error(file):
             header = read_header(file).header
-        except BaseException:
-            file.close()
-            raise
         self._record_bytes = header.record_bytes
         self._variables = {
             entry.name: (entry._replace(attributes={}), layout, entry.padding)
@@ -60,9 +58,6 @@ class Netcdf3Store(Store):
             return self.array(name)
         begin, records = self._records
         return FlatArray(self.file, begin, (records, self._record_bytes), layout)
-
-    def close(self) -> None:
-        self.file.close()
 
 
 class RecordArray(FlatArray):

@@ -12,7 +12,7 @@ import numpy as np
 
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.formats import is_index
-from arraysplit_cli.formats.base import Access, Format, Store
+from arraysplit_cli.formats.base import Access, Format, NewFile, Store
 from arraysplit_cli.formats.conversion import check_utf8, name_losses, named, plainly_named
 from arraysplit_cli.formats.flat import FlatArray
 from arraysplit_cli.formats.safetensors import header
@@ -20,12 +20,13 @@ from arraysplit_cli.formats.safetensors.header import Header, new_header, read_h
 from arraysplit_cli.formats.safetensors.index import Index, described, read_index
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, LeaveOut, Variable
-from arraysplit_cli.model.elements import dtype_text, marks, string_text
+from arraysplit_cli.model.elements import dtype_text, string_text
 from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.model.small_floats import kind_of
 from arraysplit_cli.partition.names import by_number
 from arraysplit_cli.storage import AnyPath, File, each, is_url, locate
+from arraysplit_cli.storage.base import closed_on_error
 
 _OPEN_SHARDS = 8
 _TENSOR_BYTES = 400
@@ -35,13 +36,8 @@ _NUMBER_BYTES = 16
 
 
 class TensorFile(Store):
-    def __init__(self, file: File, known: Header | None = None) -> None:
-        self.file, self._close = file, weakref.finalize(self, file.close)
-        try:
-            self.header = known or read_header(file)
-        except BaseException:
-            self.close()
-            raise
+    def __init__(self, file: File, header: Header) -> None:
+        self.file, self.header, self._close = file, header, weakref.finalize(self, file.close)
 
     @property
     def footprint(self) -> int:
@@ -66,7 +62,7 @@ class _Shards(Store):
     """An index may list a thousand shards, so only the last few stay open."""
 
     def __init__(self, index: Index) -> None:
-        self.index, self._shard = index, lru_cache(_OPEN_SHARDS)(_open_shard)
+        self.index, self._shard = index, lru_cache(_OPEN_SHARDS)(_open_file)
 
     @property
     def footprint(self) -> int:
@@ -81,13 +77,13 @@ class _Shards(Store):
         self._shard.cache_clear()
 
 
-def _open_shard(path: str) -> TensorFile:
-    with naming(path, "read"):
-        return TensorFile(locate(path).open())
+def _open_file(path: str) -> TensorFile:
+    with naming(path, "read"), closed_on_error(locate(path).open()) as file:
+        return TensorFile(file, read_header(file))
 
 
 def _describe_file(path: str) -> Contents:
-    with _open_shard(path) as store:
+    with _open_file(path) as store:
         tensors, metadata = store.header
     variables = tuple(
         Variable(name, own.shape, Layout(own.dtype, flat=True), problem=own.problem)
@@ -106,21 +102,19 @@ class Safetensors(Format):
         found = each(is_url(path), _describe_file, shards)
         return described(index, list(zip(shards, found, strict=True)))
 
-    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
-        if is_index((location := locate(path)).name):
-            return _Shards(read_index(str(path)))
-        return TensorFile(location.open("read" if access is Access.READ else "update"))
+    def open(self, path: AnyPath) -> Store:
+        if is_index(os.path.basename(path := str(path))):
+            return _Shards(read_index(path))
+        return _open_file(path)
 
-    def open_output(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], access: Access
-    ) -> Store:
-        return TensorFile(locate(path).open("update"), _header_of(contents, shapes)[1])
+    def open_output(self, new: NewFile, access: Access) -> Store:
+        return TensorFile(new.location.open("update"), _header_of(new.contents, new.shapes)[1])
 
     def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         is_own = wanted.format == "safetensors"
         arrays = wanted.arrays if is_own else map(named, plainly_named(wanted.arrays))
         is_alone = len(wanted.arrays) == 1
-        variables = tuple(_as_tensor(array, is_alone, leave_out) for array in arrays)
+        variables = tuple(_as_tensor(array, is_alone) for array in arrays)
         check_utf8(variables, "safetensors")
         texts = {key: _as_text(value) for key, value in wanted.groups.get("", {}).items()}
         metadata = {key: text for key, text in texts.items() if text is not None}
@@ -142,11 +136,9 @@ class Safetensors(Format):
         alone, _, _ = new_header([(variable.name, variable.dtype, variable.shape)], None)
         return len(alone) + 2 * _NUMBER_BYTES
 
-    def create(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
-    ) -> None:
-        raw, _, size = _header_of(contents, shapes)
-        with locate(path).open("create") as file:
+    def create(self, new: NewFile, sparse: bool) -> None:
+        raw, _, size = _header_of(new.contents, new.shapes)
+        with new.location.open("create") as file:
             file.grow(size, sparse)
             file.write(raw, 0)
 
@@ -159,7 +151,7 @@ def _header_of(contents: Contents, shapes: Sequence[Shape]) -> tuple[bytes, Head
     return new_header([(v.name, v.dtype, shape) for v, shape in pairs], contents.groups.get(""))
 
 
-def _as_tensor(array: Variable, is_alone: bool, leave_out: LeaveOut) -> Variable:
+def _as_tensor(array: Variable, is_alone: bool) -> Variable:
     name, code = array.name, header.code_of(array.dtype)
     if name == header.METADATA or (code == "F4" and not array.shape):
         raise Refusal(f"safetensors cannot hold {name}. Leave it out with --exclude {name}.")
@@ -178,8 +170,6 @@ def _as_tensor(array: Variable, is_alone: bool, leave_out: LeaveOut) -> Variable
             f"{name} holds {dtype_text(array.dtype)[:80]}, for which safetensors has no type. "
             f"{advice} --format zarr."
         )
-    if marks(array.dtype).get("enum"):
-        leave_out(f"the names of the enum of {name}")
     return Variable(name, array.shape, Layout(header.dtype_of(code), flat=True))
 
 

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 from arraysplit_cli import room
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.formats.base import Access, Format, Lengths, Store
+from arraysplit_cli.formats.base import Access, Format, Lengths, NewFile, Store
 from arraysplit_cli.formats.tiff import adapting, writing
 from arraysplit_cli.formats.tiff.description import describe
 from arraysplit_cli.formats.tiff.images import parsing
 from arraysplit_cli.formats.tiff.side_files import open_with_mask, with_side_files
-from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents, LeaveOut
-from arraysplit_cli.storage import AnyPath, locate
+from arraysplit_cli.storage import AnyPath
 
 
 class Tiff(Format):
@@ -23,8 +22,7 @@ class Tiff(Format):
             room.current().largest_file = max(room.current().largest_file, store.footprint)
         return with_side_files(contents, str(path))
 
-    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
-        assert access is Access.READ, "only `open_output` knows how new tiles are coded"
+    def open(self, path: AnyPath) -> Store:
         return open_with_mask(path)
 
     def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
@@ -37,16 +35,12 @@ class Tiff(Format):
             )
         return contents
 
-    def create(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
-    ) -> None:
-        with locate(path).open("create") as file:
-            writing.create(file, contents, shapes, sparse)
+    def create(self, new: NewFile, sparse: bool) -> None:
+        with new.location.open("create") as file:
+            writing.create(file, new.contents, new.shapes, sparse)
 
-    def open_output(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], access: Access
-    ) -> Store:
-        return writing.Unfinished(locate(path).open("update"), contents, shapes)
+    def open_output(self, new: NewFile, access: Access) -> Store:
+        return writing.Unfinished(new.location.open("update"), new.contents, new.shapes)
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         return not all(variable.layout.flat for variable in contents.variables)

@@ -6,7 +6,7 @@ second to import and a millisecond for each chunk. That library runs only the ot
 
 import json
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, compress
 from typing import Any
@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli.errors import Refusal, UsageError
-from arraysplit_cli.formats.base import Access, Format, Store
+from arraysplit_cli.formats.attachments import copy_into
+from arraysplit_cli.formats.base import Access, Format, NewFile, Store
 from arraysplit_cli.formats.conversion import (
     groups_above,
     name_losses,
@@ -29,7 +30,6 @@ from arraysplit_cli.formats.zarr.listing import walk
 from arraysplit_cli.formats.zarr.metadata import Metadata, Node
 from arraysplit_cli.formats.zarr.new_array import new_array
 from arraysplit_cli.formats.zarr.store import METADATA_NAMES, ZarrStore, is_none
-from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import (
     Attachment,
     Contents,
@@ -52,13 +52,11 @@ class Zarr(Format):
         with ZarrStore(locate(path)) as store:
             return store.describe()
 
-    def open(self, path: AnyPath, access: Access = Access.READ) -> Store:
+    def open(self, path: AnyPath) -> Store:
         return ZarrStore(locate(path))
 
-    def open_output(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], access: Access
-    ) -> Store:
-        return ZarrStore(locate(path), contents.exact_levels)
+    def open_output(self, new: NewFile, access: Access) -> Store:
+        return ZarrStore(new.location, new.contents.exact_levels)
 
     def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         version, wanted = wanted.version or 3, out_of_netcdf3(wanted)
@@ -85,12 +83,10 @@ class Zarr(Format):
             native.pop("nczarr", None)
         return Contents("zarr", variables, groups, version, native=native)
 
-    def create(
-        self, path: AnyPath, contents: Contents, shapes: Sequence[Shape], sparse: bool
-    ) -> None:
-        nodes = _nodes(contents, shapes)
+    def create(self, new: NewFile, sparse: bool) -> None:
+        root, contents, nodes = new.location, new.contents, _nodes(new)
         consolidate = bool(contents.groups) and contents.native["consolidated"]
-        (root := locate(path)).make_folder()
+        root.make_folder()
         for key, document in (_v3 if contents.version == 3 else _v2)(nodes, consolidate).items():
             write_part(root, key, (json.dumps(document, indent=2) + "\n").encode())
         for attachment in contents.attachments:
@@ -156,26 +152,23 @@ def _as_none(variable: Variable) -> Variable:
 
 
 def _attach(root: Location, attachment: Attachment) -> None:
-    from arraysplit_cli.formats.attachments import blocks
-
     if {"", ".", ".."} & set(attachment.name.split("/")):
         raise Refusal(f"{attachment.label} would lie outside its store.")
     write_part(root, attachment.name, b"")
     with (root / attachment.name).open("create") as file:
-        for block in blocks(attachment):
-            file.write(block, file.size)
+        copy_into(file, 0, attachment)
 
 
-def _nodes(contents: Contents, shapes: Sequence[Shape]) -> dict[str, Node]:
+def _nodes(new: NewFile) -> dict[str, Node]:
     """Return every group and array of a new store, by path."""
-    nodes = {}
+    nodes, contents = {}, new.contents
     group: dict[str, Any] = {"zarr_format": contents.version}
     if contents.version == 3:
         group["node_type"] = "group"
     for name, attributes in contents.groups.items():
         in_document, in_attributes = contents.native.get("nczarr", {}).get(name, ({}, {}))
         nodes[name] = Node(group | in_document, {**attributes, **in_attributes})
-    for variable, shape in zip(contents.variables, shapes, strict=True):
+    for variable, shape in new.shaped:
         document = variable.native["document"] | {"shape": shape}
         nodes[variable.name] = Node(document, dict(variable.attributes))
     if contents.version == 2:

@@ -16,7 +16,7 @@ from arraysplit_cli.formats.zarr.codecs import BLOSC_SHUFFLES
 from arraysplit_cli.formats.zarr.metadata import Document, Metadata, codec_entry, is_lossy
 from arraysplit_cli.model.contents import Compression, LeaveOut, Variable, base_of
 from arraysplit_cli.model.documents import reading
-from arraysplit_cli.model.elements import TEXT, dtype_text, is_string, is_text, marks, packed
+from arraysplit_cli.model.elements import TEXT, dtype_text, is_string, is_text, packed
 from arraysplit_cli.model.layout import DType
 
 _LITTLE = {"name": "bytes", "configuration": {"endian": "little"}}
@@ -92,8 +92,6 @@ def _stored_dtype(variable: Variable, version: int, leave_out: LeaveOut) -> DTyp
         fact = f"{variable.label} of type {dtype_text(dtype)} cannot be stored: {reason}."
         way_out = f" Leave it out with --exclude {variable.name}." if "/" in variable.name else ""
         raise Refusal(fact + way_out)
-    if marks(dtype).get("enum"):
-        leave_out(f"the names of the enum of {variable.label}")
     if packed(dtype).itemsize != dtype.itemsize:
         leave_out(f"the padding between the fields of {variable.label}")
     return packed(dtype)

@@ -140,8 +140,8 @@ class Upload(File):
         if self._sent in self._waiting:
             run = next(self._waiting.runs())
             with LocalFile(self.spool.path, "update") as file:
-                for start in run[::BLOCK_BYTES]:
-                    self._send(memoryview(file.read(start, min(BLOCK_BYTES, run.stop - start))))
+                for block in file.blocks(run.start, run.stop):
+                    self._send(memoryview(block))
                 file.release(run.start, len(run))
 
     def reserve(self) -> None:

@@ -91,9 +91,7 @@ class Spool:
         job = self.job
         if not (draft := self.draft(job.names[file], f"store-{file}")).spool.kind():
             with naming(self.parent, "write to"):
-                formats.load(job.contents.format).create(
-                    draft, job.contents_of(file), job.shapes(file), True
-                )
+                formats.load(job.contents.format).create(job.new_file(file, draft), sparse=True)
         return draft
 
     def shown(self, file: int) -> str:
@@ -115,10 +113,12 @@ class _Stores(SharedFiles):
     def path(self, file: int) -> str:
         return self._spool.shown(file)
 
-    def _open_new(self, file: int) -> Store:
+    def _open(self, file: int) -> Store:
         if self._old:
             self._old.remove(file)
-        return self.format.open(self._spool.store(file), self.access)
+        return self.format.open_output(
+            self.job.new_file(file, self._spool.store(file)), self.access
+        )
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         super().__exit__(kind, error, traceback)
@@ -145,14 +145,13 @@ class _Objects(SoleWriterFiles):
         if not (self.format.creates_on_open and self._awaited[file]):
             super().create(file)
 
-    def _open_new(self, file: int) -> Store | None:
+    def _open(self, file: int) -> Store:
         if not self.format.creates_on_open:
-            return super()._open_new(file)
-        draft, job = self._draft(file), self.job
+            return super()._open(file)
+        draft = self._draft(file)
         upload = self._uploads.setdefault(file, Upload(draft.target, draft.spool, draft.room))
-        return self.format.create_open(
-            replace(draft, upload=upload), job.contents_of(file), job.shapes(file), False
-        )
+        new = self.job.new_file(file, replace(draft, upload=upload))
+        return self.format.create_open(new, sparse=False)
 
     def _draft(self, file: int) -> Draft:
         return self._spool.draft(
