@@ -30,41 +30,62 @@ def run_examples(text):
         text=True,
     )
     assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
-def shuffled_shard(path):
-    return load(path, "images")[np.random.RandomState(1).permutation(160)[:48]]
-
-
-def test_the_recipes_run():
+def run_page(name):
     shutil.copytree(ROOT / "sample_data", ".", dirs_exist_ok=True)
-    run_examples((ROOT / "docs/recipes.md").read_text())
-    assert_same(load("mask.zarr"), load("volume.zarr") > 500)
-    assert np.all(np.diff(labels := load("shapes.h5", "labels").astype(int)) >= 0)
+    run_examples((ROOT / "docs" / name).read_text())
+
+
+def monthly_downloads():
+    return xarray.concat(map(xarray.load_dataset, sorted(Path("monthly").iterdir())), "time")
+
+
+def test_the_recipes_for_training_data():
+    run_page("training.md")
+    images, labels = load("shapes.h5", "images"), load("shapes.h5", "labels").astype(int)
+    assert np.all(np.diff(labels) >= 0)
     assert abs(load("sets/val.h5", "labels").mean() - labels.mean()) < 1 / 20
-    assert_same(load("batches/train-00000.npz", "images"), shuffled_shard("sets/train.h5"))
-    assert_same(load("stains/GFP.zarr", "1"), load("slide.ome.zarr", "1")[1:])
-    assert_same(load("strip.ome.zarr", "0"), load("slide.ome.zarr", "0")[..., 16:48])
-    assert set(anndata.read_h5ad("lymphocytes.h5ad").obs.cell_type) == {"B", "T"}
+    batch = load("sets/train.h5", "images")[np.random.RandomState(1).permutation(160)[:48]]
+    assert_same(load("batches/train-00000.npz", "images"), batch)
+    shard = images[np.random.RandomState(0).permutation(200)[75:100]]
+    assert_same(load("rank-3/shapes-00003.h5", "images"), shard)
+    chosen = pandas.read_csv("patients.csv").eval("30 <= age <= 60 and site == 'Graz'")
+    assert_same(load("sites/X-Graz.npy"), load("X.npy")[chosen])
+    assert_same(load("images.npy"), images)
     assert_same(
         load("more-episodes.h5", "data/demo_2/actions"), load("episodes.h5", "data/demo_0/actions")
     )
+
+
+def test_the_recipes_for_climate_archives():
+    run_page("climate.md")
+    globe, region = xarray.load_dataset("climate.nc"), xarray.load_dataset("regional.nc")
+    inside = (abs(region.lat - 52) <= 2) & (abs(region.lon - 8) <= 4)
+    box = {
+        dim: slice(n.min(), n.max() + 1)
+        for dim, n in zip(inside.dims, inside.values.nonzero(), strict=True)
+    }
+    is_winter = globe.time.dt.month.isin([11, 12, 1, 2, 3])
+    for path, expected in {
+        "winters.nc": globe.sel(time=is_winter, lon=[0, 90, 180]),
+        "point.nc": globe.sel(lat=[48.2], lon=[0], method="nearest"),
+        "box.nc": region.isel(box).isel(time=[0, 2]),
+        "variables/regional-pr.nc": region.drop_vars("tas"),
+        "run_r1.nc": region,
+    }.items():
+        xarray.testing.assert_identical(xarray.load_dataset(path), expected)
     member = xarray.load_dataset("ensemble.nc").sel(member="r2", drop=True)
-    regional = xarray.load_dataset("regional.nc")
-    xarray.testing.assert_equal(member[["tas", "pr"]], regional[["tas", "pr"]])
-    samples = {name: anndata.read_h5ad(f"{name}.h5ad") for name in ("liver", "lung")}
-    atlas, expected = (
-        anndata.read_h5ad("atlas.h5ad"),
-        anndata.concat(samples, join="outer", label="tissue"),
-    )
-    assert atlas.to_df().equals(expected.to_df()) and atlas.obs.tissue.equals(expected.obs.tissue)
-    assert_same(load("images.npy"), load("shapes.h5", "images"))
-    assert_same(load("readings.npy"), np.load(ROOT / "sample_data/readings.npy"))
+    xarray.testing.assert_equal(member[["tas", "pr"]], region[["tas", "pr"]])
+    months = monthly_downloads()
+    year = months.sel(time="2021", lat=slice(60, 0), lon=slice(0, 180))
+    xarray.testing.assert_equal(xarray.load_dataset("region/t2m-2021.nc"), year)
+    xarray.testing.assert_equal(xarray.open_zarr("t2m.zarr").load(), months)
 
 
-def test_a_blend_of_predictions_lies_where_its_scene_does():
-    shutil.copy(ROOT / "sample_data/scene.tif", ".")
-    run_examples((ROOT / "docs/images.md").read_text())
+def test_the_recipes_for_images():
+    run_page("images.md")
     with rasterio.open("scene.tif") as scene, rasterio.open("cover.tif") as cover:
         red, infrared = scene.read().astype("f4")
         green = (infrared - red) / (infrared + red)
@@ -72,18 +93,26 @@ def test_a_blend_of_predictions_lies_where_its_scene_does():
         assert (cover.transform, cover.crs) == (scene.transform, scene.crs)
         assert (cover.nodata, cover.descriptions) == (None, (None,) * 3)
         assert cover.compression == scene.compression
-
-
-def test_the_examples_for_microscopes_run():
-    shutil.copytree(ROOT / "sample_data", ".", dirs_exist_ok=True)
-    run_examples((ROOT / "docs/microscopy.md").read_text())
-    assert_same(load("again.ome.zarr", "0"), load("slide.ome.zarr", "0"))
+    assert_same(tifffile.imread("mosaic.tif"), tifffile.imread("scene.tif"))
+    assert_same(tifffile.imread("strip.tif"), tifffile.imread("scene.tif")[:, 14:34])
+    assert_same(load("mask.zarr"), load("volume.zarr") > 500)
+    assert_same(load("stains/GFP.zarr", "1"), load("slide.ome.zarr", "1")[1:])
+    assert_same(load("strip.ome.zarr", "0"), load("slide.ome.zarr", "0")[..., 16:48])
+    assert_same(load("flat.ome.zarr", "0"), load("slide.ome.zarr", "0"))
     assert_same(load("volume.ome.zarr", "0"), load("volume.zarr"))
 
 
-def test_the_recipe_for_checkpoints_runs():
-    shutil.copy(ROOT / "sample_data/model.safetensors", ".")
-    run_examples((ROOT / "docs/checkpoints.md").read_text())
+def test_the_recipes_for_single_cells():
+    run_page("single-cells.md")
+    assert set(anndata.read_h5ad("lymphocytes.h5ad").obs.cell_type) == {"B", "T"}
+    samples = {name: anndata.read_h5ad(f"{name}.h5ad") for name in ("liver", "lung")}
+    atlas = anndata.read_h5ad("atlas.h5ad")
+    expected = anndata.concat(samples, join="outer", label="tissue")
+    assert atlas.to_df().equals(expected.to_df()) and atlas.obs.tissue.equals(expected.obs.tissue)
+
+
+def test_the_recipes_for_checkpoints():
+    run_page("checkpoints.md")
     model, backbone = read("model.safetensors"), read("backbone.safetensors")
     assert_same_tensors(read_shards("shards-5k"), model)
     assert backbone.keys() == model.keys() - {"head.weight"}
@@ -93,31 +122,25 @@ def test_the_recipe_for_checkpoints_runs():
     assert_same_tensors(read("ranks/model-00001.safetensors"), model | halves)
 
 
-def test_the_recipes_for_selections_and_variables_run():
-    for name in ("climate.nc", "regional.nc"):
-        shutil.copy(ROOT / "sample_data" / name, ".")
-    run_examples((ROOT / "docs/climate.md").read_text())
-    globe, region = xarray.load_dataset("climate.nc"), xarray.load_dataset("regional.nc")
-    inside = (abs(region.lat - 52) <= 2) & (abs(region.lon - 8) <= 4)
-    box = {
-        dim: slice(n.min(), n.max() + 1)
-        for dim, n in zip(inside.dims, inside.values.nonzero(), strict=True)
-    }
-    for path, expected in {
-        "winters.nc": globe.sel(time=globe.time.dt.season == "DJF", lon=[0, 90, 180]),
-        "point.nc": globe.sel(lat=[48.2], lon=[0], method="nearest"),
-        "box.nc": region.isel(box).isel(time=[0, 2]),
-        "variables/regional-pr.nc": region.drop_vars("tas"),
-        "again.nc": region,
-    }.items():
-        xarray.testing.assert_identical(xarray.load_dataset(path), expected)
+def test_the_recipe_for_buckets(bucket):
+    shutil.copy(ROOT / "sample_data/climate.nc", ".")
+    run_examples((ROOT / "docs/buckets.md").read_text().replace("s3://", bucket / ""))
+    xarray.testing.assert_equal(xarray.load_dataset("again.nc"), xarray.load_dataset("climate.nc"))
 
 
-def test_the_recipe_for_an_archive_runs():
-    shutil.copytree(ROOT / "sample_data/monthly", "monthly")
-    run_examples((ROOT / "docs/archives.md").read_text())
-    months = [xarray.load_dataset(f"monthly/{name}") for name in sorted(os.listdir("monthly"))]
-    xarray.testing.assert_equal(xarray.open_zarr("t2m.zarr").load(), xarray.concat(months, "time"))
+def test_the_recipe_for_clusters():
+    run_page("clusters.md")
+    assert_same(load("again.npy"), load("readings.npy"))
+
+
+def test_a_deleted_source_comes_back():
+    run_page("guarantees.md")
+    assert_same(load("readings.npy"), np.load(ROOT / "sample_data/readings.npy"))
+
+
+def test_a_script_reads_a_plan():
+    stops = run_examples((ROOT / "docs/json.md").read_text())
+    assert stops == "[[300000], [600000], [900000], [1000000]]\n"
 
 
 def test_the_examples_of_the_readme_run():
@@ -127,7 +150,7 @@ def test_the_examples_of_the_readme_run():
     train, test = (pandas.read_csv(f"study/patients-{name}.csv") for name in ("train", "test"))
     assert (len(train), len(test)) == (240, 60) and not set(train.patient) & set(test.patient)
     assert_same_tensors(read_shards("checkpoint"), read("model.safetensors"))
-    months = xarray.concat(map(xarray.load_dataset, sorted(Path("monthly").iterdir())), "time")
+    months = monthly_downloads()
     winter = months.sel(time=slice("2020-12", "2021-02"), lat=[75, 45], lon=[0, 60])
     xarray.testing.assert_equal(xarray.load_dataset("winter.nc"), winter)
     xarray.testing.assert_equal(xarray.open_zarr("archive.zarr").load(), months)
