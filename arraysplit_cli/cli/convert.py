@@ -5,8 +5,7 @@ from typing import Any
 import click
 
 from arraysplit_cli.cli import options
-from arraysplit_cli.cli.help import Command
-from arraysplit_cli.cli.options import under
+from arraysplit_cli.cli.command import Command
 from arraysplit_cli.cli.terminal import Terminal
 
 _COMMON = """--output --format --chunks --compression --slice --select --shuffle --cast
@@ -20,29 +19,35 @@ _EXAMPLES = {
     "Shuffle all arrays alike.": "shapes.h5 --shuffle --seed 1 -o shuffled.h5",
 }
 
-_OPTIONS = options.together(
-    click.argument("source", type=options.PATH),
-    options.output_file,
-    options.axis(
-        under("Which array (in this order)"),
-        "--slice, --take and --shuffle work on this axis. Default: that of a split, or 0.",
-    ),
-    options.subset_and_shuffle,
-    options.arrays,
-    options.bindings(),
-    options.check(under("The parts of a split")),
-    options.writing,
-)
+_SECTIONS = {
+    "Output": [options.OUTPUT_FILE],
+    options.SUBSET: [
+        options.axis(
+            "--slice, --take and --shuffle work on this axis. Default: that of a split, or 0."
+        ),
+        *options.PICKING,
+        *options.SHUFFLING,
+        *options.RECODING,
+    ],
+    options.SEVERAL_ARRAYS: options.ARRAYS,
+    options.RAGGED: options.bindings(),
+    "The parts of a split": [options.CHECK],
+    **options.RAW,
+    **options.STORAGE,
+    "Running": options.RUNNING,
+    **options.EVERYWHERE,
+}
 
 
 @click.command(
     "convert",
     cls=Command,
     short_help="Copy a file into another format, layout, dtype or selection.",
+    sections=_SECTIONS,
     common=_COMMON,
     examples=_EXAMPLES,
 )
-@_OPTIONS
+@click.argument("source", type=options.PATH)
 def command(source: str, output: str, **given: Any) -> None:
     """Make one file of SOURCE: convert, rechunk, select, cast or shuffle it.
 
@@ -51,10 +56,8 @@ def command(source: str, output: str, **given: Any) -> None:
     observer = Terminal(given["quiet"])
 
     from arraysplit_cli.cli import report
-    from arraysplit_cli.cli.settings import settings_of, with_shuffle
+    from arraysplit_cli.cli.settings import settings_of
     from arraysplit_cli.commands.convert import convert
 
-    settings = settings_of(given, output)
-    settings = settings._replace(recipe=with_shuffle(settings.recipe, given))
-    result = convert(source, output, given["axis"] or (), settings, observer)
+    result = convert(source, output, given["axis"] or (), settings_of(given, output), observer)
     report.show("convert", result, given["json"], observer)

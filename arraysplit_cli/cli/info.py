@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from arraysplit_cli.cli import options, terminal
-from arraysplit_cli.cli.help import Command
+from arraysplit_cli.cli.command import Command
 from arraysplit_cli.errors import Refusal
 
 _EXAMPLES = {
@@ -18,13 +18,11 @@ _EXAMPLES = {
     "info",
     cls=Command,
     short_help="Show what a file or a split holds.",
+    sections={options.SEVERAL_ARRAYS: [options.DATASET], **options.RAW, **options.EVERYWHERE},
     common="--dataset --dtype --anonymous --json",
     examples=_EXAMPLES,
 )
-@options.paths(required=True, metavar="SOURCE...")
-@options.dataset
-@options.raw
-@options.reporting
+@options.paths("SOURCE...", required=True)
 def command(paths: tuple[str, ...], dataset: tuple[str, ...], **given: Any) -> int:
     """Show the arrays of each SOURCE, how they are stored, and how far their coordinates run.
 

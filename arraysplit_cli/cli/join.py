@@ -4,84 +4,77 @@ from typing import Any
 
 import click
 
-from arraysplit_cli.cli import combining, options
-from arraysplit_cli.cli.help import Command
-from arraysplit_cli.cli.options import Given, under
+from arraysplit_cli.cli import options
+from arraysplit_cli.cli.command import Command, Option
+from arraysplit_cli.cli.options import Given
 from arraysplit_cli.cli.terminal import Terminal
 
-_listed, _parts = under("Without a manifest"), under("With a manifest")
-
-_COMMON = """--output --axis --stack --sort --by-coords --from --blend --select
---unpack --dry-run --force --resume"""
+_COMMON = """--output --append --axis --stack --sort --by-coords --merge --match --from --blend
+--select --unpack --dry-run --resume"""
 _EXAMPLES = {
     "Undo a split.": "readings-parts -o again.npy",
     "Join files by their numbers.": "shards/*.npy --sort -o all.npy",
     "Join packed downloads, in the order of their times, for a region.": (
         "monthly/*.nc --unpack --select lat=0..60 -o north.nc"
     ),
+    "Add a month to an archive.": "monthly/t2m-2020-11.nc --append --unpack -o archive.zarr",
     "Stack files along a new axis.": "X.npy X.npy --stack -o twice.zarr",
 }
 
-_OPTIONS = options.together(
-    options.paths(metavar="PARTS..."),
-    options.output_file,
-    under("Output")(
-        "--append",
-        is_flag=True,
-        help="Add to the output the records that it lacks, or start it if there is none.",
-    ),
-    _parts(
-        "--fill-missing",
-        metavar="VALUE",
-        help="Fill the place of missing parts or tiles with VALUE. nan is the missing value.",
-    ),
-    _parts(
-        "--allow-missing-chunks",
-        is_flag=True,
-        help="Read Zarr chunks that vanished since the split as fill.",
-    ),
-    options.check(_parts),
-    options.axis(
-        _listed, "Join on this axis, by number or name. Default: that of their split, or 0."
-    ),
-    _listed(
-        "--stack",
-        is_flag=True,
-        help="Join along a new axis, which --axis NAME=POSITION names and places.",
-    ),
-    options.sort(_listed),
-    options.files_from(_listed),
-    options.coordinates(_listed),
-    combining.OPTIONS,
-    options.stitching,
-    options.subset,
-    options.arrays,
-    options.bindings(),
-    options.renumber,
-    options.writing,
-)
+_SECTIONS = {
+    "Output": [
+        options.OUTPUT_FILE,
+        Option("--append", "Add new records to the output, or start it.", excludes="--force"),
+    ],
+    "With a manifest": [
+        Option(
+            "--fill-missing VALUE",
+            "Fill the place of missing parts or tiles with VALUE. nan is the missing value.",
+        ),
+        Option("--allow-missing-chunks", "Read Zarr chunks that vanished since the split as fill."),
+        options.CHECK,
+    ],
+    "Without a manifest": [
+        options.axis("Join on this axis, by number or name. Default: that of their split, or 0."),
+        Option("--stack", "Join along a new axis, which --axis NAME=POSITION names and places."),
+        options.SORT,
+        options.FILES_FROM,
+        *options.LISTED_FILES,
+    ],
+    **options.COMBINING,
+    options.SUBSET: [*options.PICKING, *options.RECODING],
+    options.SEVERAL_ARRAYS: options.ARRAYS,
+    options.RAGGED: [*options.bindings(), options.RENUMBER],
+    **options.RAW,
+    **options.STORAGE,
+    "Running": options.RUNNING,
+    **options.EVERYWHERE,
+}
 
 
 @click.command(
     "join",
     cls=Command,
     short_help="Join files into one, or undo a split.",
+    sections=_SECTIONS,
     common=_COMMON,
     examples=_EXAMPLES,
 )
-@_OPTIONS
-def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
+@options.paths("PARTS...")
+def command(paths: tuple[str, ...], **given: Any) -> None:
     """Join PARTS into one file. PARTS is a manifest, its folder, or a list of files.
 
-    With a manifest the split is undone, and the source's storage comes back.
+    With a manifest the split is undone, and the source's storage comes back. With --from too,
+    the manifest of some tiles places what a model made of them.
     """
     if not paths and not given["files_from"]:
+        if given["from"]:
+            raise click.UsageError("--from needs the folder of the tiles too, for their manifest.")
         raise click.UsageError("Give a manifest, its folder, or the files to join.")
-    if len(given["axis"] or ()) > 1 and not (given["by_coords"] or given["predictions"]):
+    if len(given["axis"] or ()) > 1 and not (given["by_coords"] or given["from"]):
         raise click.UsageError(
             "Files are joined along one --axis. A grid needs its manifest, or --by-coords."
         )
-    options.exclude_each_other(given, ("append", "force"))
     observer = Terminal(given["quiet"])
 
     from arraysplit_cli.cli import report
@@ -89,11 +82,9 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
     from arraysplit_cli.commands.join import join
     from arraysplit_cli.dataset.parts import manifest_among
 
-    listed, settings = paths_of(paths, given), settings_of(given | {"output": output}, output)
-    settings = settings._replace(recipe=combining.applied(settings.recipe, given))
-    manifest = manifest_among(listed)
+    listed, output = paths_of(paths, given), given["output"]
+    settings, manifest, run = settings_of(given, output), manifest_among(listed), join
     _check_options(given, has_manifest=manifest is not None)
-    settings, run = settings._replace(policy=settings.policy._replace(append=given["append"])), join
     if given["append"]:
         from arraysplit_cli.commands.append import append as run
     result = run(
@@ -104,13 +95,13 @@ def command(paths: tuple[str, ...], output: str, **given: Any) -> None:
 
 def _check_options(given: Given, has_manifest: bool) -> None:
     # Predictions are listed files in all but their places, so some options are for them too.
-    if given["predictions"] is not None:
+    if given["from"] is not None:
         given = {**given, **dict.fromkeys(("axis", "copy", "tolerance", "attributes"))}
     if has_manifest and (given["axis"] or given["stack"] or given["copy"]):
         raise click.UsageError(
             "A manifest says how its parts lie: drop --axis, --stack and --copy."
         )
-    if has_manifest and any(given[name] for name in options.OF_LISTED_FILES):
+    if has_manifest and any(given[str(option.name)] for option in options.LISTED_FILES):
         raise click.UsageError(
             "--by-coords, --duplicates, --tolerance and --attributes are for listed files."
         )

@@ -12,8 +12,7 @@ from typing import Any, NoReturn
 import click
 
 from arraysplit_cli import room
-from arraysplit_cli.cli import options, signals, terminal
-from arraysplit_cli.cli.help import Program
+from arraysplit_cli.cli import hints, options, signals, terminal
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.storage import session
 
@@ -31,8 +30,21 @@ class _Commands(UserDict[str, Any]):
         return command
 
 
+class _Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if (words := hints.JOBS_WITHOUT_A_COMMAND.get(args[0])) and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}. For that job, run '{ctx.info_name} {words}'.")
+        return super().resolve_command(ctx, args)
+
+
 @click.group(
-    cls=Program,
+    cls=_Program,
+    params=[options.DEBUG],
     commands=_Commands(dict.fromkeys(("info", "split", "join", "convert", "pad", "verify"))),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""\b
@@ -47,10 +59,9 @@ Examples:
 Exit codes: 0 done, 1 the data or the system said no, 2 a wrong call, 130 interrupted.""",
 )
 @click.version_option(package_name="arraysplit", message="%(prog)s %(version)s")
-@options.debug
 def arraysplit() -> None:
-    """Split, join and pad .npy, .npz, HDF5, netCDF and Zarr arrays that are too large for
-    memory, by NumPy's rules. They may be files, or objects in a bucket."""
+    """Split, join and pad .npy, .npz, HDF5, netCDF, Zarr, TIFF and safetensors arrays that are too
+    large for memory, by NumPy's rules. They may be files, or objects in a bucket."""
 
 
 def main(arguments: Sequence[str]) -> int:

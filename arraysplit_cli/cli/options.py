@@ -1,23 +1,21 @@
-"""The options that commands share, with their headings in the help."""
+"""The options that commands share, in the groups in which the help shows them."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from arraysplit_cli import room
-from arraysplit_cli.cli import completion, values
+from arraysplit_cli.cli import completion, hints, values
+from arraysplit_cli.cli.command import Option
 from arraysplit_cli.cli.completion import offering
-from arraysplit_cli.cli.help import Option
-from arraysplit_cli.cli.values import Parsed
+from arraysplit_cli.cli.values import Choice, at_least
 from arraysplit_cli.formats import ARRAY_FORMATS
 from arraysplit_cli.model.selections import selections
 from arraysplit_cli.storage import locate, resolved, session
 
-F = TypeVar("F", bound=Callable[..., Any])
 Given = Mapping[str, Any]
-Decorator = Callable[[Any], Any]
+"""This has the value of each option of a command, by click's name for it."""
 
 
 class _Path(click.Path):
@@ -47,22 +45,17 @@ def expand_patterns(
     return tuple(found for path in paths for found in matches(path))
 
 
-def paths(metavar: str, required: bool = False) -> Decorator:
-    """Return the argument that takes any number of paths."""
+def paths(metavar: str, required: bool = False) -> Callable[[Any], Callable[..., Any]]:
+    """Add the argument that takes any number of paths."""
     return click.argument(
         "paths", nargs=-1, required=required, metavar=metavar, type=PATH, callback=expand_patterns
     )
 
 
-def _only_one(context: click.Context, parameter: click.Parameter, given: tuple[Any, ...]) -> Any:
-    """Other options add up when they are repeated, so a user may expect that of this one."""
-    if any(value != given[-1] for value in given) and not context.resilient_parsing:
-        how = "" if parameter.type is PATH else " Several values go in one list, with commas."
-        raise click.UsageError(f"{parameter.opts[-1]} is given more than once.{how}")
-    return given[-1] if given else None
-
-
-ONCE: Given = {"multiple": True, "callback": _only_one}
+def no_dash(context: click.Context, parameter: click.Parameter, output: str | None) -> str | None:
+    if output == "-":
+        raise click.UsageError("-o cannot be standard output. For a name that is a dash, give ./-")
+    return output
 
 
 def _sign_nothing(context: click.Context, parameter: click.Parameter, is_given: bool) -> None:
@@ -78,46 +71,6 @@ def _follow(context: click.Context, parameter: click.Parameter, folders: tuple[s
     session.current().followed = tuple(map(resolved, folders))
 
 
-PATH, WRITTEN_PATH = _Path(), _Path(is_written=True)
-PAD_MODES = values.choice(
-    "constant",
-    "edge",
-    "wrap",
-    "reflect",
-    "symmetric",
-    "minimum",
-    "maximum",
-    "mean",
-    "median",
-    "linear_ramp",
-    "empty",
-    "fill",
-)
-
-
-def under(heading: str) -> Callable[..., Decorator]:
-    return partial(click.option, cls=Option, heading=heading)
-
-
-def together(*decorators: Decorator) -> Callable[[F], F]:
-    def decorate(function: F) -> F:
-        for decorator in reversed(decorators):
-            function = decorator(function)
-        return function
-
-    return decorate
-
-
-def numbers(least: int | None = None, empty: bool = False) -> Parsed:
-    return Parsed("list", partial(values.integers, least=least, empty=empty))
-
-
-def axis(option: Callable[..., Decorator], help: str) -> Decorator:
-    """Return --axis. `option` comes from `under`, and so chooses its heading."""
-    axes, names = Parsed("axis", values.axes), offering(completion.dimensions)
-    return option("-a", "--axis", type=axes, shell_complete=names, help=help, **ONCE)
-
-
 def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
@@ -125,344 +78,320 @@ def flag(name: str) -> str:
 def exactly_one(given: Given, *names: str) -> str:
     """Return the one of these options that was given."""
     chosen = [name for name in names if given[name] is not None]
-    if len(chosen) != 1:
-        flags = list(map(flag, chosen or names))
-        message = (
-            f"{' and '.join(flags)} exclude each other."
-            if chosen
-            else f"Give one of {', '.join(flags)}."
-        )
-        raise click.UsageError(message)
+    if not chosen:
+        raise click.UsageError(f"Give one of {', '.join(map(flag, names))}.")
+    if len(flags := list(map(flag, chosen))) > 1:
+        hint = hints.for_clash(*flags)
+        raise click.UsageError(f"{' and '.join(flags)} exclude each other.{hint}")
     return chosen[0]
 
 
-_arrays = partial(
-    under("Files with several arrays"),
-    multiple=True,
-    metavar="PATTERN",
-    shell_complete=offering(completion.arrays),
-)
-_tied = under("Ragged arrays and episodes")
-dataset = _arrays("-d", "--dataset", help="Keep only these arrays, with their coordinates.")
-arrays = together(
-    dataset,
-    _arrays("--exclude", help="Leave these arrays out."),
-    _arrays("--copy", help="Keep these arrays whole. All three take globs, and may be repeated."),
-)
+def axis(help: str) -> Option:
+    return Option("-a, --axis AXIS", help, values.axes, once=True, shell_complete=_DIMENSIONS)
 
 
-def bindings(hidden: bool = False) -> Decorator:
-    return together(
-        _tied(
-            "--offsets",
-            type=Parsed("offsets:values", values.pair),
+def _pattern(usage: str, help: str) -> Option:
+    return Option(usage, help, multiple=True, shell_complete=offering(completion.arrays))
+
+
+def _grid(usage: str, help: str) -> Option:
+    words = offering("auto none", completion.dimensions)
+    return Option(usage, help, values.grid, once=True, shell_complete=words)
+
+
+PATH, WRITTEN_PATH = _Path(), _Path(is_written=True)
+_DIMENSIONS = offering(completion.dimensions)
+_DTYPES = offering(
+    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 bfloat16 float16 float32 float64"
+)
+PAD_MODES = Choice(
+    *("constant", "edge", "wrap", "reflect", "symmetric"),
+    *("minimum", "maximum", "mean", "median", "linear_ramp", "empty", "fill"),
+)
+
+OUTPUT_FILE = Option(
+    "-o, --output FILE", "The file to write.", WRITTEN_PATH, required=True, callback=no_dash
+)
+
+DATASET = _pattern("-d, --dataset PATTERN", "Keep only these arrays, with their coordinates.")
+ARRAYS = [
+    DATASET,
+    _pattern("--exclude PATTERN", "Leave these arrays out."),
+    _pattern(
+        "--copy PATTERN", "Keep these arrays whole. All three take globs, and may be repeated."
+    ),
+]
+RENUMBER = Option("--renumber", "Number the joined --members from 0.", needs="--members")
+
+
+def bindings(hidden: bool = False) -> list[Option]:
+    return [
+        Option(
+            "--offsets OFFSETS:VALUES",
+            "The first array holds the starts, ends, lengths or intervals of the rows in the "
+            "second.",
+            values.pair,
             multiple=True,
             hidden=hidden,
-            help="The first array holds the starts, ends, lengths or intervals of the rows in "
-            "the second.",
         ),
-        _tied(
-            "--members",
-            metavar="PATTERN",
+        Option(
+            "--members PATTERN",
+            "Treat each of these groups or arrays as one row, as in 'data/demo_*'.",
             hidden=hidden,
-            help="Treat each of these groups or arrays as one row, as in 'data/demo_*'.",
         ),
-    )
+    ]
 
 
-renumber = _tied("--renumber", is_flag=True, help="Number the joined --members from 0.")
-
-_subset = under("Which array (in this order)")
-_picking = together(
-    _subset(
-        "--dims",
-        type=Parsed("names", values.dims),
-        **ONCE,
-        help="Name the axes, as in z,y,x. For listed files, one name more makes a stack.",
+PICKING = [
+    Option(
+        "--dims NAMES",
+        "Name the axes, as in z,y,x. For listed files, one name more makes a stack.",
+        values.dims,
+        once=True,
     ),
-    _subset(
-        "--slice",
-        type=Parsed("slices", values.slices),
+    Option(
+        "--slice SLICES",
+        "Keep a Python slice: 1000:5000 or ::10 on the --axis, or time=0:24,2=5: on others.",
+        values.slices,
         multiple=True,
-        help="Keep a Python slice: 1000:5000 or ::10 on the --axis, or time=0:24,2=5: on others.",
+        shell_complete=_DIMENSIONS,
     ),
-    _subset(
-        "--select",
-        type=Parsed("name=values", selections),
+    Option(
+        "--select NAME=VALUES",
+        "Keep by coordinate: lat=30..60,time.month=12,1,2.",
+        selections,
         multiple=True,
-        shell_complete=offering(completion.dimensions),
-        help="Keep by coordinate: lat=30..60,time.month=12,1,2.",
+        shell_complete=_DIMENSIONS,
     ),
-    _subset("--nearest", is_flag=True, help="Let a single value of --select choose the nearest."),
-    _subset(
+    Option("--nearest", "Let a single value of --select choose the nearest.", needs="--select"),
+    Option(
         "--use-bounds/--no-use-bounds",
-        default=None,
-        help="Date a record by the middle of its time bounds. Default: do, if it has any.",
+        "Date a record by the middle of its time bounds. Default: do, if it has any.",
     ),
-    _subset(
-        "--take",
-        type=PATH,
-        metavar="LIST|FILE",
-        **ONCE,
-        help="Keep these indices, as in 0,5,7, or those or the mask in a .npy or a text file.",
+    Option(
+        "--take LIST|FILE",
+        "Keep these indices, as in 0,5,7, or those or the mask in a .npy or a text file.",
+        PATH,
+        once=True,
     ),
-)
-_recoding = together(
-    _subset(
+]
+SEED = Option("--seed N", "Seed the shuffle. Default: 0.", values.seed, needs="--shuffle")
+SHUFFLING = [Option("--shuffle", "Put the rows in a random order, as split would."), SEED]
+RECODING = [
+    Option(
         "--unpack/--no-unpack",
-        default=None,
-        help="Apply scale_factor and add_offset. Default: only for .npy, .npz and raw.",
+        "Apply scale_factor and add_offset. Default: only for .npy, .npz and raw.",
     ),
-    _subset(
-        "--cast",
-        type=Parsed("[name=]dtype", values.casts),
+    Option(
+        "--cast [NAME=]DTYPE",
+        "Convert the data, or one array. A value that does not fit fails the job.",
+        values.casts,
         multiple=True,
-        help="Convert the data, or one array. A value that does not fit fails the job.",
+        shell_complete=_DTYPES,
     ),
-    _subset(
-        "--transpose",
-        type=Parsed("axes", values.order),
-        shell_complete=offering(completion.dimensions),
-        **ONCE,
-        help="Reorder the axes, as in 0,3,1,2 or lat,lon,time. Cuts and pads count the new order.",
+    Option(
+        "--transpose AXES",
+        "Reorder the axes, as in 0,3,1,2 or lat,lon,time. Cuts and pads count the new order.",
+        values.order,
+        once=True,
+        shell_complete=_DIMENSIONS,
     ),
+]
+
+FILES_FROM = Option(
+    "--files-from LIST",
+    "Read file names from the lines of LIST, or of stdin if it is -.",
+    PATH,
+    once=True,
 )
-subset = together(_picking, _recoding)
-subset_and_shuffle = together(
-    _picking,
-    _subset("--shuffle", is_flag=True, help="Put the rows in a random order, as split would."),
-    _subset("--seed", type=Parsed("n", values.seed), help="Seed the shuffle. Default: 0."),
-    _recoding,
+SORT = Option(
+    "--sort/--no-sort",
+    "Order the files by the numbers in their names, or as listed. Default: by coordinate.",
 )
-
-_raw = under("Files with no header")
-raw = together(
-    _raw(
-        "--dtype",
-        type=Parsed("dtype", values.dtype),
-        help="The type of the elements, such as uint16.",
-    ),
-    _raw(
-        "--shape",
-        type=numbers(-1, empty=True),
-        help="The shape, such as -1,768. Default: one axis.",
-    ),
-    _raw(
-        "--offset",
-        type=Parsed("bytes", partial(values.size, least=0)),
-        help="Skip this many bytes at the start.",
-    ),
+CHECK = Option(
+    "--check/--no-check",
+    "Demand checksums of the parts, or ignore them. Default: they must match any they have.",
 )
-
-
-def files_from(option: Callable[..., Decorator]) -> Decorator:
-    help = "Read file names from the lines of LIST, or of stdin if it is -."
-    return option("--files-from", type=PATH, metavar="LIST", help=help, **ONCE)
-
-
-def sort(option: Callable[..., Decorator]) -> Decorator:
-    help = "Order the files by the numbers in their names, or as listed. Default: by coordinate."
-    return option("--sort/--no-sort", default=None, help=help)
-
-
-def check(option: Callable[..., Decorator]) -> Decorator:
-    help = "Demand checksums of the parts, or ignore them. Default: they must match any they have."
-    return option("--check/--no-check", default=None, help=help)
-
-
-OF_LISTED_FILES = "by_coords", "duplicates", "tolerance", "attributes"
-
-
-def coordinates(option: Callable[..., Decorator]) -> Decorator:
-    """These options say how listed files are taken as one."""
-    return together(
-        option("--by-coords", is_flag=True, help="Order and place the files by their coordinates."),
-        option(
-            "--duplicates",
-            type=values.choice("first", "last"),
-            help="Choose which file wins where coordinates repeat.",
+LISTED_FILES = [
+    Option(
+        "--by-coords",
+        "Order and place the files by their coordinates.",
+        needs="--concat",
+        excludes="--stack",
+    ),
+    Option(
+        "--duplicates first|last",
+        "Choose which file wins where coordinates repeat.",
+        Choice("first", "last"),
+        needs="--concat",
+        excludes="--stack --blend --trim",
+    ),
+    Option(
+        "--tolerance X",
+        "Let arrays that are kept once differ by this fraction.",
+        values.tolerance,
+        needs="--concat",
+    ),
+    Option(
+        "--attributes first|drop",
+        "Where attributes differ, keep the first file's, or leave them out.",
+        Choice("first", "drop"),
+        needs="--concat",
+    ),
+]
+COMBINING = {
+    "Inputs that differ": [
+        Option(
+            "--merge",
+            "Put the inputs' different arrays into one file.",
+            excludes="--axis --stack --by-coords --duplicates --blend --trim --label --match "
+            "--members",
         ),
-        option(
-            "--tolerance",
-            type=Parsed("x", values.tolerance),
-            help="Let arrays that are kept once differ by this fraction.",
+        Option(
+            "--label NAME[=A,B,...]",
+            "Record each input's label as NAME. Default: what differs in the files' names.",
+            values.label,
+            once=True,
+            excludes="--blend",
         ),
-        option(
-            "--attributes",
-            type=values.choice("first", "drop"),
-            help="Where attributes differ, keep the first file's, or leave them out.",
+        Option(
+            "--match HOW",
+            "Keep the union or intersection of AnnData's genes.",
+            Choice("union", "intersection"),
         ),
-    )
+    ],
+    "Tiles and predictions": [
+        Option(
+            "--from DIR",
+            "Take the values from DIR's files that are named as the parts, such as a model's.",
+            PATH,
+            once=True,
+        ),
+        Option(
+            "--blend mean|linear",
+            "Where tiles overlap, average them or cross-fade.",
+            Choice("mean", "linear"),
+            excludes="--stack",
+        ),
+        Option(
+            "--trim K",
+            "Drop K elements from each side of an input that faces another.",
+            at_least(0, values.integer),
+            excludes="--stack",
+        ),
+    ],
+}
 
-
-_tiles = under("Tiles and predictions")
-stitching = together(
-    _tiles(
-        "--from",
-        "predictions",
-        type=PATH,
-        metavar="DIR",
-        help="Take the values from DIR's files that are named as the parts, such as a model's.",
-        **ONCE,
+PAD_DETAILS = [
+    Option(
+        "--value VALUE",
+        "The constant in physical units, or BEFORE:AFTER, or one for each axis.",
+        once=True,
     ),
-    _tiles(
-        "--blend",
-        type=values.choice("mean", "linear"),
-        help="Where tiles overlap, average them, or fade from one to the next.",
+    Option("--stat-length N", "Take a statistic of only N elements at each edge."),
+    Option("--end-values VALUE", "End a linear_ramp here. Default: 0."),
+    Option(
+        "--reflect-type even|odd",
+        "odd subtracts the reflection from twice the edge.",
+        Choice("even", "odd"),
     ),
-    _tiles(
-        "--trim",
-        type=click.IntRange(0),
-        metavar="K",
-        help="Drop K elements from each side of an input that faces another.",
+]
+
+RAW = {
+    "Files with no header": [
+        Option(
+            "--dtype DTYPE",
+            "The type of the elements, such as uint16.",
+            values.dtype,
+            shell_complete=_DTYPES,
+        ),
+        Option("--shape LIST", "The shape, such as -1,768. Default: one axis.", values.shape),
+        Option("--offset BYTES", "Skip this many bytes at the start.", at_least(0, values.size)),
+    ]
+}
+STORAGE = {
+    "Storage of the output (default: as the source)": [
+        Option(
+            "-f, --format FORMAT",
+            f"{', '.join(ARRAY_FORMATS)}. netCDF-4 is hdf5.",
+            Choice(*ARRAY_FORMATS, note="For netCDF-4, give hdf5."),
+        ),
+        Option("--zarr-format 2|3", "The version of Zarr.", Choice("2", "3")),
+        _grid(
+            "--chunks SHAPE",
+            "As in 64,64 or time=-1,lat=10, where -1 is the whole axis. Or auto, or none.",
+        ),
+        _grid("--shards SHAPE", "The same, for Zarr 3's shards."),
+        Option(
+            "--compression NAME[:LEVEL]",
+            "none, gzip, zstd, lz4, lzf, bzip2, blosc or blosc-zstd, as in gzip:4.",
+            values.compression,
+            shell_complete=offering(" ".join(values.LEVELS)),
+        ),
+    ]
+}
+
+LIMITS = [
+    Option(
+        "--fsync/--no-fsync",
+        "Have the outputs on disk, so that they outlast a power cut. Default: do.",
+        default=True,
     ),
-)
-
-
-def exclude_each_other(given: Given, *pairs: tuple[str, str], why: str = "") -> None:
-    for pair in pairs:
-        if all(given[name] is not None and given[name] is not False for name in pair):
-            raise click.UsageError(f"{flag(pair[0])} and {flag(pair[1])} exclude each other{why}.")
-
-
-def no_dash(context: click.Context, parameter: click.Parameter, output: str | None) -> str | None:
-    if output == "-":
-        raise click.UsageError("-o cannot be standard output. For a name that is a dash, give ./-")
-    return output
-
-
-output_file = under("Output")(
-    "-o",
-    "--output",
-    required=True,
-    type=WRITTEN_PATH,
-    metavar="FILE",
-    callback=no_dash,
-    help="The file to write.",
-)
-
-_storage = under("Storage of the output (default: as the source)")
-storage = together(
-    _storage(
-        "-f",
-        "--format",
-        type=values.choice(*ARRAY_FORMATS, note="For netCDF-4, give hdf5."),
-        metavar="FORMAT",
-        help=f"{', '.join(ARRAY_FORMATS)}. netCDF-4 is hdf5.",
-    ),
-    _storage("--zarr-format", type=values.choice("2", "3"), help="The version of Zarr."),
-    _storage(
-        "--chunks",
-        type=Parsed("shape", values.grid),
-        help="As in 64,64 or time=-1,lat=10, where -1 is the whole axis. Or auto, or none.",
-        **ONCE,
-    ),
-    _storage(
-        "--shards",
-        type=Parsed("shape", values.grid),
-        help="The same, for Zarr 3's shards.",
-        **ONCE,
-    ),
-    _storage(
-        "--compression",
-        type=Parsed("name[:level]", values.compression),
-        shell_complete=offering(lambda context: values.LEVELS),
-        help="none, gzip, zstd, lz4, lzf, bzip2, blosc or blosc-zstd, as in gzip:4.",
-    ),
-)
-
-_running = under("Running")
-limits = together(
-    _running(
-        "--max-memory",
-        type=Parsed("size", values.size),
+    Option(
+        "--max-memory SIZE",
+        "Cap the memory of the process. Default: 128MiB a core, and at least 512MiB.",
+        values.size,
         callback=_cap,
-        help="Cap the memory of the process. Default: 128MiB a core, and at least 512MiB.",
     ),
-    _running(
-        "-j",
-        "--jobs",
-        type=Parsed("n", partial(values.integer, least=1)),
-        help="Use N threads. Default: one for each usable core.",
+    Option(
+        "-j, --jobs N",
+        "Use N threads. Default: one for each usable core.",
+        at_least(1, values.integer),
     ),
-    _running(
-        "--temp-dir",
-        type=WRITTEN_PATH,
-        metavar="DIR",
-        help="Keep temporary files here. Default: beside a local output.",
+    Option(
+        "--temp-dir DIR", "Keep temporary files here. Default: beside a local output.", WRITTEN_PATH
     ),
-)
-fsync = _running(
-    "--fsync/--no-fsync",
-    default=True,
-    help="Have the outputs on disk, so that they outlast a power cut. Default: do.",
-)
-running = together(
-    _running("--dry-run", is_flag=True, help="Show the plan and write nothing."),
-    _running("--force", is_flag=True, help="Replace earlier output."),
-    _running(
-        "--resume", is_flag=True, help="Finish an interrupted job. It is always safe to give."
+]
+RUNNING = [
+    Option("--dry-run", "Show the plan and write nothing."),
+    Option("--force", "Replace earlier output."),
+    Option("--resume", "Finish an interrupted job. It is always safe."),
+    *LIMITS,
+    Option("--backend cpu|gpu", "Rearrange the values there. Default: cpu.", Choice("cpu", "gpu")),
+    Option("--device N", "Use this GPU. Default: 0.", at_least(0, values.integer)),
+    Option(
+        "--scheduler ADDRESS",
+        "Run on Dask: a scheduler's address or file, or local.",
+        shell_complete=offering("local"),
     ),
-    fsync,
-    limits,
-    _running(
-        "--backend",
-        type=values.choice("cpu", "gpu"),
-        default="cpu",
-        help="Rearrange the values there. Default: cpu.",
-    ),
-    _running(
-        "--device",
-        type=Parsed("n", partial(values.integer, least=0)),
-        help="Use this GPU. Default: 0.",
-    ),
-    _running(
-        "--scheduler",
-        metavar="ADDRESS",
-        help="Run on Dask: a scheduler's address or file, or local.",
-    ),
-)
+]
 
-debug = click.option(
-    "--debug", is_flag=True, expose_value=False, help="Show a traceback with an error."
-)
-reporting = together(
-    under("Links")(
-        "--follow",
-        type=click.Path(exists=True, file_okay=False),
-        metavar="DIR",
-        multiple=True,
-        expose_value=False,
-        callback=_follow,
-        help="Let a source's links lead into DIR too. Default: only within the source's folder.",
-    ),
-    under("URLs (s3://, gs://, az:// and http(s)://)")(
-        "--anonymous",
-        is_flag=True,
-        expose_value=False,
-        is_eager=True,
-        callback=_sign_nothing,
-        help="Sign no request, as for a public bucket.",
-    ),
-    click.option("--json", is_flag=True, help="Print the report as JSON."),
-    click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings."),
-    debug,
-)
-writing = together(raw, storage, running, reporting)
-
-_pad = under("Padding")
-pad_details = together(
-    _pad(
-        "--value",
-        metavar="VALUE",
-        **ONCE,
-        help="The constant in physical units, or BEFORE:AFTER, or one for each axis.",
-    ),
-    _pad("--stat-length", metavar="N", help="Take a statistic of only N elements at each edge."),
-    _pad("--end-values", metavar="VALUE", help="End a linear_ramp here. Default: 0."),
-    _pad(
-        "--reflect-type",
-        type=values.choice("even", "odd"),
-        help="odd subtracts the reflection from twice the edge.",
-    ),
-)
+DEBUG = Option("--debug", "Show a traceback with an error.", expose_value=False)
+EVERYWHERE = {
+    "Links": [
+        Option(
+            "--follow DIR",
+            "Let a source's links lead into DIR too. Default: only within the source's folder.",
+            click.Path(exists=True, file_okay=False),
+            multiple=True,
+            expose_value=False,
+            callback=_follow,
+        )
+    ],
+    "URLs (s3://, gs://, az:// and http(s)://)": [
+        Option(
+            "--anonymous",
+            "Sign no request, as for a public bucket.",
+            expose_value=False,
+            is_eager=True,
+            callback=_sign_nothing,
+        )
+    ],
+    "Reporting": [
+        Option("--json", "Print the report as JSON."),
+        Option("-q, --quiet", "Print only errors and warnings."),
+        DEBUG,
+    ],
+}
+SUBSET = "Which array (in this order)"
+SEVERAL_ARRAYS, RAGGED = "Files with several arrays", "Ragged arrays and episodes"

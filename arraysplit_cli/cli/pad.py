@@ -1,17 +1,13 @@
 """arraysplit pad"""
 
-from functools import partial
 from typing import Any
 
 import click
 
 from arraysplit_cli.cli import options, values
-from arraysplit_cli.cli.help import Command
-from arraysplit_cli.cli.options import numbers, under
+from arraysplit_cli.cli.command import Command, Option
 from arraysplit_cli.cli.terminal import Terminal
-from arraysplit_cli.cli.values import Parsed
-
-_amount = partial(under("How much (exactly one)"), **options.ONCE)
+from arraysplit_cli.cli.values import at_least
 
 _COMMON = "--output --width --to --multiple-of --axis --mode --value --dry-run --force --resume"
 _EXAMPLES = {
@@ -20,50 +16,58 @@ _EXAMPLES = {
     "Fit a model's block size.": "volume.zarr --multiple-of 48 --axis y,x -o blocks.zarr",
 }
 
-_OPTIONS = options.together(
-    click.argument("source", type=options.PATH),
-    options.output_file,
-    _amount(
-        "--width",
-        type=Parsed("widths", values.widths),
-        help="Add 2 all round, 1:2 before and after, or 1:2,0:3 by axis.",
-    ),
-    _amount(
-        "--to",
-        type=numbers(-1),
-        metavar="SHAPE",
-        help="Pad at the end to this shape; -1 keeps a length.",
-    ),
-    _amount(
-        "--multiple-of", type=numbers(1), metavar="N", help="Pad at the end to a multiple of N."
-    ),
-    options.axis(
-        under("Padding"), "Pad only these axes, by number or name. Default: all but a TIFF's bands."
-    ),
-    under("Padding")(
-        "--mode",
-        type=options.PAD_MODES,
-        metavar="MODE",
-        help=f"{', '.join(options.PAD_MODES.choices)}. Default: constant with a --value. Else "
-        "empty: missing values where an array declares them, and otherwise zeros.",
-    ),
-    options.pad_details,
-    options.subset,
-    options.arrays,
-    options.bindings(hidden=True),  # They are refused, with the way out.
-    options.check(under("The parts of a split")),
-    options.writing,
-)
+_SECTIONS = {
+    "Output": [options.OUTPUT_FILE],
+    "How much (exactly one)": [
+        Option(
+            "--width WIDTHS",
+            "Add 2 all round, 1:2 before and after, or 1:2,0:3 by axis.",
+            values.widths,
+            once=True,
+        ),
+        Option(
+            "--to SHAPE",
+            "Pad at the end to this shape; -1 keeps a length.",
+            at_least(-1, values.integers),
+            once=True,
+        ),
+        Option(
+            "--multiple-of N",
+            "Pad at the end to a multiple of N.",
+            at_least(1, values.integers),
+            once=True,
+        ),
+    ],
+    "Padding": [
+        options.axis("Pad only these axes, by number or name. Default: all but a TIFF's bands."),
+        Option(
+            "--mode MODE",
+            f"{', '.join(options.PAD_MODES.choices)}. Default: constant with a --value. Else "
+            "empty: missing values where an array declares them, and otherwise zeros.",
+            options.PAD_MODES,
+        ),
+        *options.PAD_DETAILS,
+    ],
+    options.SUBSET: [*options.PICKING, *options.RECODING],
+    options.SEVERAL_ARRAYS: options.ARRAYS,
+    options.RAGGED: options.bindings(hidden=True),  # They are refused, with the way out.
+    "The parts of a split": [options.CHECK],
+    **options.RAW,
+    **options.STORAGE,
+    "Running": options.RUNNING,
+    **options.EVERYWHERE,
+}
 
 
 @click.command(
     "pad",
     cls=Command,
     short_help="Pad a file, as numpy.pad does.",
+    sections=_SECTIONS,
     common=_COMMON,
     examples=_EXAMPLES,
 )
-@_OPTIONS
+@click.argument("source", type=options.PATH)
 def command(source: str, output: str, **given: Any) -> None:
     """Pad SOURCE as numpy.pad would. It is a file, a URL, or the folder of a split."""
     options.exactly_one(given, "width", "to", "multiple_of")

@@ -10,7 +10,7 @@ from itertools import chain
 import click
 
 from arraysplit_cli import formats
-from arraysplit_cli.cli.options import Given, exclude_each_other, flag
+from arraysplit_cli.cli.options import Given, flag
 from arraysplit_cli.commands.output_storage import Target
 from arraysplit_cli.commands.settings import Settings
 from arraysplit_cli.conventions.array_choice import ArrayChoice
@@ -18,7 +18,7 @@ from arraysplit_cli.dataset.source import checkpoint_or, unpacking_before_casts
 from arraysplit_cli.engine.commit.read_files import ReadFiles
 from arraysplit_cli.engine.job import Policy, Resources
 from arraysplit_cli.errors import Refusal, naming
-from arraysplit_cli.manifest.recipe import Joining, Recipe, Subset
+from arraysplit_cli.manifest.recipe import Joining, Label, Recipe, Subset
 from arraysplit_cli.model.contents import RawLayout
 from arraysplit_cli.model.selections import with_lists
 from arraysplit_cli.model.texts import short_lines
@@ -50,7 +50,7 @@ def padding_of(mode: str | None, given: Given) -> Padding | None:
 
 
 def resources_of(given: Given) -> Resources:
-    backend, device = given.get("backend", "cpu"), given.get("device")
+    backend, device = given.get("backend") or "cpu", given.get("device")
     if device is not None and backend != "gpu":
         raise click.UsageError("--device goes with --backend gpu.")
     return Resources(
@@ -90,19 +90,13 @@ def recipe_of(given: Given, output_format: str | None = None) -> Recipe:
     return unpacking_before_casts(recipe)
 
 
-def with_shuffle(recipe: Recipe, given: Given) -> Recipe:
-    if given["seed"] is not None and not given["shuffle"]:
-        raise click.UsageError("--seed goes with --shuffle.")
-    subset = recipe.subset._replace(shuffle=given["shuffle"], seed=given["seed"] or 0)
-    return recipe._replace(subset=subset)
-
-
 def _policy_of(given: Given) -> Policy:
     """A name of labels that is no file, but an array or a period, does no harm here."""
     names = filter(None, map(given.get, ("take", "stratify", "group_by", "by")))
     lists = [formats.file_and_column(name)[0] for name in names]
     read = ReadFiles(filter(None, [*lists, given.get("files_from"), given["scheduler"]]))
-    return Policy(given["force"], given["resume"], given["fsync"], given.get("task"), read, lists)
+    share, append = given.get("task"), given.get("append")
+    return Policy(given["force"], given["resume"], given["fsync"], share, read, lists, append)
 
 
 def choice_of(given: Given, output_format: str | None = None) -> ArrayChoice:
@@ -110,8 +104,6 @@ def choice_of(given: Given, output_format: str | None = None) -> ArrayChoice:
         raise click.UsageError("--members works on no axis, so drop --axis and --offsets.")
     if members == "":
         raise click.UsageError("--members needs a pattern.")
-    if given.get("renumber") and not members:
-        raise click.UsageError("--renumber goes with --members.")
     needs = "pad", "squeeze", "stack", "by_coords", "duplicates"
     is_ordered = any(map(given.get, ("shuffle", "stratify", "group_by", "by", "take")))
     is_reversed = any((part.step or 1) < 0 for _, part in subset_of(given).slices)
@@ -149,14 +141,16 @@ def raw_layout_of(given: Given) -> RawLayout | None:
 
 def subset_of(given: Given) -> Subset:
     slices, selects, casts = (list(chain(*given[n])) for n in ("slice", "select", "cast"))
-    if given["nearest"] and not selects:
-        raise click.UsageError("--nearest goes with --select.")
+    # A command that takes a rule deals its rows out later.
+    is_shuffled = given.get("shuffle", False) and "sections" not in given
     return Subset(
         slices,
         with_lists(selects),
         given["use_bounds"] is False,
         given["take"],
         is_nearest=given["nearest"],
+        shuffle=is_shuffled,
+        seed=(is_shuffled and given["seed"]) or 0,
         unpack=given["unpack"],
         casts=casts,
         transpose=given["transpose"] or (),
@@ -166,16 +160,11 @@ def subset_of(given: Given) -> Subset:
 def joining_of(given: Given) -> Joining:
     if "by_coords" not in given:
         return Joining(check=given["check"])
-    if stack := given.get("stack", False):
-        others = "by_coords", "duplicates", "blend", "trim"
-        exclude_each_other(given, *(("stack", name) for name in others if name in given))
-    if (predictions := given.get("predictions")) is not None and given.get("check"):
+    if (predictions := given.get("from")) is not None and given.get("check"):
         raise click.UsageError("--from and --check exclude each other: only parts have checksums.")
-    if "blend" in given:
-        exclude_each_other(given, ("duplicates", "blend"), ("duplicates", "trim"))
     return Joining(
         given["axis"] or (),
-        stack,
+        given.get("stack", False),
         given["sort"],
         given["by_coords"],
         given["duplicates"],
@@ -188,6 +177,9 @@ def joining_of(given: Given) -> Joining:
         outputs=[resolved(given["output"].rstrip("/"))] if predictions else [],
         blend=given.get("blend"),
         trim=given.get("trim") or 0,
+        merges=given.get("merge", False),
+        label=Label(*given["label"]) if given.get("label") else None,
+        match=given.get("match"),
     )
 
 

@@ -1,4 +1,4 @@
-"""Options' values, in the forms in which people type them."""
+"""Options' values, in the forms in which people type them. A ValueError says what is wrong."""
 
 import re
 from collections.abc import Callable
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fractions import Fraction
 
 _PREFIXES = "kmgtp"
+PERIODS = ("decade", "year", "season", "month", "week", "day", "hour")
 LEVELS = {
     "none": range(0),
     "gzip": range(10),
@@ -24,19 +25,7 @@ LEVELS = {
     "blosc": range(10),
 } | {f"blosc-{name}": range(10) for name in ("lz4", "lz4hc", "zstd", "zlib", "blosclz")}
 _SYNONYMS = {"zlib": "gzip", "deflate": "gzip", "bz2": "bzip2", "blosc": "blosc-lz4"}
-
-
-class Parsed(click.ParamType):  # type: ignore[type-arg]
-    """It reads a value with a function that raises ValueError to say what is wrong."""
-
-    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
-        self.name, self.parse = name, parse
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            return self.parse(value) if isinstance(value, str) else value
-        except ValueError as error:
-            self.fail(f"{error}.", param, ctx)
+_CHOICES_ELSEWHERE = {"tif": "tiff", "outer": "union", "inner": "intersection"}
 
 
 def items(text: str, separator: str = r"\s*,\s*|\s+") -> list[str]:
@@ -248,23 +237,46 @@ def dtype(text: str) -> Any:
     raise ValueError(f"{text!r} is no dtype, such as f4, uint8 or bfloat16")
 
 
-class _Choice(click.Choice):  # type: ignore[type-arg]
-    note = ""
+class Choice(click.Choice):  # type: ignore[type-arg]
+    """`note` follows the list of names if none of them was given."""
+
+    def __init__(self, *names: str, note: str = "") -> None:
+        super().__init__(names, case_sensitive=False)
+        self.note = note
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        is_short = str(value).lower() == "tif" and "tiff" in self.choices
-        return super().convert("tiff" if is_short else value, param, ctx)
+        ours = _CHOICES_ELSEWHERE.get(value.lower())
+        return super().convert(ours if ours in self.choices else value, param, ctx)
 
     def get_invalid_choice_message(self, value: Any, ctx: click.Context | None) -> str:
         message = super().get_invalid_choice_message(value, ctx)
         return message + (f" {self.note}" if self.note else suggestion(value, list(self.choices)))
 
 
-def choice(*names: str, note: str = "") -> click.Choice[str]:
-    """`note` follows the list of names if none of them was given."""
-    kind = _Choice(names, case_sensitive=False)
-    kind.note = note
-    return kind
+def at_least(least: int, parse: Callable[[str, int], Any]) -> Callable[[str], Any]:
+    return lambda text: parse(text, least)
+
+
+def any_integers(text: str) -> tuple[int, ...]:
+    return integers(text, empty=True)
+
+
+def shape(text: str) -> tuple[int, ...]:
+    return integers(text, -1, empty=True)
+
+
+def label(text: str) -> tuple[str, tuple[str, ...]]:
+    """Parse `member` or `sample=a,b`. Quotes are those of CSV."""
+    import csv
+
+    name, has_values, rest = (part.strip() for part in text.partition("="))
+    if not re.fullmatch(r"\w[^/,]*", name):
+        raise ValueError(f"{text!r} does not begin with a name, as member or sample=a,b does")
+    rows = csv.reader(rest.splitlines(), skipinitialspace=True)
+    labels = tuple(item.strip() for row in rows for item in row)
+    if has_values and not (labels and all(labels)):
+        raise ValueError(f"{text!r} has an empty label")
+    return name, labels
 
 
 def pair(text: str) -> tuple[str, str]:

@@ -5,15 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from arraysplit_cli.cli import combining, options, terminal
-from arraysplit_cli.cli.help import Command
-from arraysplit_cli.cli.options import Given, under
+from arraysplit_cli.cli import options, terminal
+from arraysplit_cli.cli.command import Command, Option
+from arraysplit_cli.cli.options import Given
 from arraysplit_cli.errors import UsageError, naming
 
 if TYPE_CHECKING:
     from arraysplit_cli.commands.verify import Verdict
 
-_checking, _file = under("Checking"), under("Comparing a file with its sources")
 _COMMON = "--source --checksums --structure-only --axis --sort --json"
 _EXAMPLES = {
     "Compare the parts of a split with their source.": "readings-parts",
@@ -22,58 +21,56 @@ _EXAMPLES = {
     "Delete a source only if its parts are right.": "readings-parts && rm readings.npy",
 }
 
-_OPTIONS = options.together(
-    options.paths(required=True, metavar="PARTS...|FILE"),
-    _checking(
-        "--source",
-        type=options.PATH,
-        multiple=True,
-        callback=options.expand_patterns,
-        metavar="FILE...",
-        help="Compare with this file, or with these joined. Default: the manifest's source.",
-    ),
-    _checking(
-        "--checksums", is_flag=True, help="Compare with the checksums, even if the source is there."
-    ),
-    _checking("--structure-only", is_flag=True, help="Check all but the values."),
-    options.axis(_file, "The sources were joined along this axis. Default: as the shapes suggest."),
-    _file("--stack", is_flag=True, help="They were joined along a new axis."),
-    options.sort(_file),
-    options.coordinates(_file),
-    combining.OPTIONS,
-    options.stitching,
-    options.subset_and_shuffle,
-    options.arrays,
-    options.bindings(),
-    options.renumber,
-    options.raw,
-    options.fsync,
-    options.limits,
-    options.reporting,
-)
-_FOR_FILES = """axis stack sort by_coords duplicates tolerance slice select take shuffle unpack cast
-dataset exclude copy offsets members renumber attributes predictions blend trim dims transpose
-merge label match"""
+_FOR_FILES = {
+    "Comparing a file with its sources": [
+        options.axis("The sources were joined along this axis. Default: as the shapes suggest."),
+        Option("--stack", "They were joined along a new axis."),
+        options.SORT,
+        *options.LISTED_FILES,
+    ],
+    **options.COMBINING,
+    options.SUBSET: [*options.PICKING, *options.SHUFFLING, *options.RECODING],
+    options.SEVERAL_ARRAYS: options.ARRAYS,
+    options.RAGGED: [*options.bindings(), options.RENUMBER],
+}
+_SECTIONS = {
+    "Checking": [
+        Option(
+            "--source FILE...",
+            "Compare with this file, or with these joined. Default: the manifest's source.",
+            options.PATH,
+            multiple=True,
+            callback=options.expand_patterns,
+            excludes="--checksums --structure-only",
+        ),
+        Option("--checksums", "Compare with the checksums, even if the source is there."),
+        Option("--structure-only", "Check all but the values.", excludes="--checksums"),
+    ],
+    **_FOR_FILES,
+    **options.RAW,
+    "Running": options.LIMITS,
+    **options.EVERYWHERE,
+}
 
 
 @click.command(
     "verify",
     cls=Command,
     short_help="Check parts, or a whole file, against their source.",
+    sections=_SECTIONS,
     common=_COMMON,
     examples=_EXAMPLES,
 )
-@_OPTIONS
+@options.paths("PARTS...|FILE", required=True)
 def command(paths: tuple[str, ...], source: tuple[str, ...], **given: Any) -> int:
     """Check that PARTS, a manifest or its folder, is complete and right. Or check that FILE holds
-    the values of its --source files, in whichever formats.
+    the values of its --source files, in whichever formats. Give the options that chose its values
+    again, such as --select and --unpack.
 
     Values are compared bit for bit. If the source of a split is gone, they are compared with the
     checksums of 'split --checksum'. The verdict says what of the source was left out, and what
     passes is synced to the disk.
     """
-    if sum(map(bool, (source, given["checksums"], given["structure_only"]))) > 1:
-        raise click.UsageError("--source, --checksums and --structure-only exclude each other.")
     if len(paths) > 1 and len(source) > 1:
         raise click.UsageError("Give one PARTS or FILE, and all its sources after one --source.")
     observer = terminal.Terminal(given["quiet"])
@@ -105,7 +102,7 @@ def command(paths: tuple[str, ...], source: tuple[str, ...], **given: Any) -> in
 
 
 def _verify(path: str, sources: list[str], given: Given, observer: terminal.Terminal) -> "Verdict":
-    from arraysplit_cli.cli.settings import recipe_of, resources_of, with_shuffle
+    from arraysplit_cli.cli.settings import recipe_of, resources_of
     from arraysplit_cli.commands.verify import verify
     from arraysplit_cli.dataset.parts import find_manifest, manifest_of_index
     from arraysplit_cli.dataset.source import checkpoint_or
@@ -117,7 +114,7 @@ def _verify(path: str, sources: list[str], given: Given, observer: terminal.Term
     manifest = find_manifest(path) or (None if sources else manifest_of_index(path))
     folder = os.path.dirname((manifest or path).rstrip("/"))
     driver = Driver(resources_of(given), observer, folder)
-    if manifest and any(given.get(name) for name in _FOR_FILES.split()):
+    if manifest and any(given[str(each.name)] for own in _FOR_FILES.values() for each in own):
         raise click.UsageError("A manifest says how its parts lie, and how they were chosen.")
     if manifest or not locate(path).status():
         against = None if given["structure_only"] else "checksums" if given["checksums"] else "any"
@@ -127,13 +124,12 @@ def _verify(path: str, sources: list[str], given: Given, observer: terminal.Term
             f"{path} is no manifest. Give the manifest of a split, or its folder. "
             "To compare a file with others, give --source."
         )
-    elif len(given["axis"] or ()) > 1 and not (given["by_coords"] or given["predictions"]):
+    elif len(given["axis"] or ()) > 1 and not (given["by_coords"] or given["from"]):
         raise click.UsageError("Files are joined along one --axis.")
     else:
         from arraysplit_cli.commands.verify_file import verify_file
 
-        recipe = with_shuffle(recipe_of({**given, "output": path}), given)
-        verdict = verify_file(path, sources, combining.applied(recipe, given), driver)
+        verdict = verify_file(path, sources, recipe_of({**given, "output": path}), driver)
     # What was read may lie only in memory, and the source may be deleted next.
     if verdict.is_ok and given["fsync"] and not is_url(folder):
         with naming(folder or ".", "sync"):

@@ -32,6 +32,12 @@ def test_the_short_help_fits_a_screen_and_the_long_one_has_everything(command, m
             assert re.search(rf"^  (-\w, )?{parameter.opts[-1]}\s", long, re.MULTILINE)
 
 
+def test_an_option_is_related_only_to_options_that_exist():
+    options = [each for own in arraysplit.commands.values() for each in own.options.values()]
+    related = {flag for option in options for flag in (*option.needs, *option.excludes)}
+    assert related and related <= {option.opts[-1] for option in options}
+
+
 def test_the_examples_run_on_the_samples(samples):
     for command in arraysplit.commands:
         lines = re.findall(r"^  arraysplit ([^&\n]*)", run(f"{command} --help").out, re.MULTILINE)
@@ -49,6 +55,10 @@ def test_the_examples_run_on_the_samples(samples):
     [
         ("slpit", "Did you mean 'split'?"),
         ("rechunk climate.nc", "run 'arraysplit convert SOURCE --chunks SHAPE -o OUTPUT'"),
+        ("append climate.nc", "run 'arraysplit join FILE... --append -o ARCHIVE'"),
+        ("help split", "run 'arraysplit COMMAND -h'"),
+        ("join --from predictions -o out.tif", "needs the folder of the tiles too"),
+        ("split shapes.h5 --fractions 80,20 --by labels", "give --group-by in the place of --by"),
         ("split shapes.h5 --shufle", "Did you mean --shuffle?"),
         ("split shapes.h5 --strat labels", "Did you mean --stratify?"),
         ("split shapes.h5 --groupby labels", "Did you mean --group-by?"),
@@ -84,11 +94,20 @@ def test_a_mistyped_name_gets_a_suggestion(line, hint, samples):
         ("split shapes.h5 --stra", "--stratify"),
         ("split shapes.h5 -f ne", "netcdf3"),
         ("split shapes.h5 --compression zs", "zstd"),
+        ("split climate.nc --by v", "variable"),
+        ("split X.npy patients.csv --together --group-by pat", "patient"),
+        ("convert climate.nc --chunks time=1,lo", "time=1,lon"),
+        ("convert climate.nc --chunks a", "auto"),
+        ("convert climate.nc --cast bf", "bfloat16"),
+        ("convert climate.nc -f s", "safetensors"),
+        ("join cells.h5ad --match ", "union intersection"),
+        ("join tiles --blend l", "linear"),
+        ("join days --app", "--append"),
         ("split absent.h5 -d a", ""),
     ],
 )
 def test_completion_looks_into_the_file(line, expected, samples):
-    *words, typed = line.split()
+    *words, typed = line.split(" ")
     offered = ShellComplete(arraysplit, {}, "arraysplit", "").get_completions(words, typed)
     assert [item.value for item in offered] == expected.split()
 
