@@ -1,13 +1,16 @@
 """The attributes that say where a raster lies. They hold whatever its values and bands are."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from arraysplit_cli.conventions.attribute_values import numbers_in
 from arraysplit_cli.model.contents import Attributes
 
 TRANSFORM = "spatial:transform"
 """As in rasterio, x and then y each have a column's step, a row's, and the origin."""
+GDAL_TRANSFORM = "GeoTransform"
 REGISTRATION = "spatial:registration"
 """If this is "node", positions count from the middle of the first pixel, and not its corner."""
 GCPS = "geotiff:gcps"
@@ -44,3 +47,20 @@ def transform_in(attributes: Attributes) -> list[float] | None:
     numbers = np.ravel(attributes.get(TRANSFORM, ()))
     is_affine = numbers.dtype.kind in "iuf" and len(numbers) in (6, 9)
     return from_corner(numbers.tolist(), attributes) if is_affine else None
+
+
+def affine_in(value: Any) -> list[float]:
+    """Return the numbers of a transform, which GDAL writes as text."""
+    try:
+        return list(map(float, value.split())) if isinstance(value, str) else numbers_in(value)
+    except ValueError:
+        return []
+
+
+def from_gdal(numbers: Sequence[float]) -> list[float]:
+    """GDAL's GeoTransform has each origin before its steps."""
+    return [numbers[n] for n in (1, 2, 0, 4, 5, 3)]
+
+
+def to_gdal(transform: Sequence[float]) -> list[float]:
+    return [transform[n] for n in (2, 0, 1, 5, 3, 4)]

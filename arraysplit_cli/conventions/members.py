@@ -11,11 +11,12 @@ import numpy as np
 
 from arraysplit_cli.conventions import ome_metadata
 from arraysplit_cli.conventions.array_choice import ArrayChoice
+from arraysplit_cli.conventions.attribute_values import count_like
 from arraysplit_cli.conventions.interface import Change, Convention, Read
 from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.model.bindings import MEMBER_LISTS, Dimension, Schema, owners
 from arraysplit_cli.model.casting import family
-from arraysplit_cli.model.contents import Contents, Groups, Warn, ancestors, base_of, number_like
+from arraysplit_cli.model.contents import Contents, Groups, Warn, ancestors, base_of
 from arraysplit_cli.model.elements import string_text
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.partition.names import by_number
@@ -42,7 +43,7 @@ def _update(contents: Contents, change: Change) -> Contents:
         numbers = numbers or [amounts.get(name, 0) for name in contents.schema.members]
         if key in groups.get(group, {}):
             is_known = all(isinstance(number, int | np.integer) for number in numbers)
-            total = number_like(groups[group][key], sum(map(int, numbers))) if is_known else None
+            total = count_like(groups[group][key], sum(map(int, numbers))) if is_known else None
             contents = contents.with_attributes(group, {key: total})
     return contents
 

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from arraysplit_cli.conventions.attribute_values import are_equal, like, numbers_in, plain_items
 from arraysplit_cli.conventions.attributes import (
+    Address,
     Statement,
     by_owner,
     label_of,
@@ -16,10 +18,8 @@ from arraysplit_cli.conventions.attributes import (
     statements,
     with_edits,
 )
-from arraysplit_cli.conventions.attributes.edits import Move, like, numbers_in
-from arraysplit_cli.conventions.attributes.joined import are_equal
+from arraysplit_cli.conventions.attributes.edits import Move
 from arraysplit_cli.conventions.attributes.table import TABLE, Role
-from arraysplit_cli.conventions.cf.agreement import plain_items
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.conventions.members import GroupsByMember
 from arraysplit_cli.conventions.registry import in_zarr, updated
@@ -43,7 +43,7 @@ class PartMoves:
     """How the axes of each array change from the whole to each part."""
 
     def __init__(self, whole: Contents, partition: Partition) -> None:
-        self.variables, self.partition = {v.name: v for v in whole.variables}, partition
+        self.variables, self.partition = whole.by_name, partition
         self._tilings: dict[str, Tiling] = {}
 
     def of(self, found: Statement, file: int) -> list[Move] | None:
@@ -76,21 +76,18 @@ class PartAttributes:
     def of_part(self, contents: Contents, file: int) -> Contents:
         """Return what one part holds, from the `contents` that all would have alike."""
         contents = self._by_convention(contents, file) if self.whole.schema else contents
-        edits: dict[str, dict[str, Any]] = {}
-        for owner, key, old, new in self._edits(contents, file):
-            edits.setdefault(owner, {})[key] = _like(old, new)
-        return with_edits(contents, edits)
+        return with_edits(contents, {at: new for at, _, new in self._edits(contents, file)})
 
-    def _edits(self, part: Contents, file: int) -> Iterator[tuple[str, str, Any, Any]]:
-        """Yield the owner, the name, the value and the true value of what the table knows."""
+    def _edits(self, part: Contents, file: int) -> Iterator[tuple[Address, Any, Any]]:
+        """Yield each attribute that the table knows, with its value and its true value."""
         held = by_owner(part) if self._statements else {}
         for found in self._statements:
             owner = self._names.get(found.owner, found.owner)
             if part.format == "tiff" and owner.startswith("/"):  # Its image has the groups' too.
                 owner = part.variables[0].name
             if found.key in held.get(owner, ()):
-                new = found.after(self._moves.of(found, file) or ())
-                yield owner, found.key, held[owner][found.key], new
+                old, new = held[owner][found.key], found.after(self._moves.of(found, file) or ())
+                yield (owner, found.key), old, _like(old, new)
 
     def _by_convention(self, contents: Contents, file: int) -> Contents:
         schema, spans = self.whole.schema, [cut.spans for cut in self.cuts]
@@ -115,9 +112,9 @@ class PartAttributes:
 
     def wrong_in(self, file: int, part: Contents) -> str | None:
         """Return an attribute that a part does not have as it should."""
-        for owner, key, found, true in self._edits(part, file):
-            if true is not None and not are_equal(found, _like(found, true)):
-                return label_of(owner, key)
+        for address, found, true in self._edits(part, file):
+            if true is not None and not are_equal(found, true):
+                return label_of(*address)
         if not (part.groups and self.whole.schema):
             return None
         if (version := part.version or 0) not in self._by_version:
@@ -144,18 +141,12 @@ def differing_attribute(expected: Contents, found: Groups) -> str | None:
 
 
 def _like(old: Any, new: Any) -> Any:
-    """Return an attribute's new value, in the form in which its format holds the old one."""
+    """Return a new value of the whole's, in the form in which a part's format holds the old one."""
     if new is None or isinstance(new, str):
         return new
-    if isinstance(old, str):
-        return json.dumps(
-            np.asarray(new).tolist() if isinstance(new, np.ndarray | np.generic) else new
-        )
     if isinstance(old, np.ndarray | np.generic):
-        is_alike = np.size(new) == old.size and numbers_in(old)
-        return (
-            like(old, np.ravel(new).tolist())
-            if is_alike
-            else np.asarray(new, old.dtype if old.dtype.hasobject else None)[()]
-        )
-    return new.tolist() if isinstance(new, np.ndarray | np.generic) else new
+        if np.size(new) == old.size and numbers_in(old):
+            return like(old, np.ravel(new).tolist())
+        return np.asarray(new, old.dtype if old.dtype.hasobject else None)[()]
+    plain = new.tolist() if isinstance(new, np.ndarray | np.generic) else new
+    return json.dumps(plain) if isinstance(old, str) else plain

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from arraysplit_cli.conventions import ome_image
-from arraysplit_cli.conventions.attributes.edits import numbers_in
+from arraysplit_cli.conventions.attribute_values import numbers_in
 from arraysplit_cli.conventions.calibration import (
     KEYS,
     SPACE,

@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli.conventions import georeference
-from arraysplit_cli.conventions.attributes.edits import affine_in
 from arraysplit_cli.conventions.cf import coordinates as cf
 from arraysplit_cli.conventions.cf.packing import decoded
 from arraysplit_cli.conventions.georeference import (
     CRS,
     GCPS,
+    GDAL_TRANSFORM,
     GEO_KEYS,
     REGISTRATION,
     TRANSFORM,
+    affine_in,
+    from_gdal,
     transform_in,
 )
 from arraysplit_cli.dataset import Dataset
@@ -225,11 +227,10 @@ def _transform(
 ) -> dict[str, Any] | None:
     """Coordinates decide. A stated transform that agrees with them has more of its digits."""
     candidates: list[dict[str, Any]] = []
-    for key in (TRANSFORM, "proj:transform", "GeoTransform", "transform"):
+    for key in (TRANSFORM, "proj:transform", GDAL_TRANSFORM, "transform"):
         if len(numbers := affine_in(stated.get(key))) in (6, 9):
-            order = (1, 2, 0, 4, 5, 3) if key == "GeoTransform" else range(6)
             is_node = key == TRANSFORM and stated.get(REGISTRATION) == "node"
-            own = [float(numbers[n]) for n in order]
+            own = list(map(float, from_gdal(numbers) if key == GDAL_TRANSFORM else numbers[:6]))
             candidates.append({TRANSFORM: own, REGISTRATION: "node" if is_node else None})
     rows, columns = axes
     if rows is None or columns is None:

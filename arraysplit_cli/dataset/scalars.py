@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from arraysplit_cli.conventions.attribute_values import like
 from arraysplit_cli.conventions.attributes import Statement, moves_of, scalar_statements
-from arraysplit_cli.conventions.attributes.edits import STILL, Move, like
+from arraysplit_cli.conventions.attributes.edits import STILL, Move
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.conventions.part_attributes import PartMoves
 from arraysplit_cli.dataset import Dataset, Reader

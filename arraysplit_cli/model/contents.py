@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple, TypeVar
 
@@ -175,6 +176,10 @@ class Variable:
     def dim(self, axis: int) -> str | None:
         return self.dims[axis] if self.dims else None
 
+    def dim_name(self, axis: int) -> str:
+        """Return the name of an axis without its group, or "" if it has none."""
+        return base_of(self.dim(axis) or "")
+
     def native_to(self, format: str) -> Mapping[str, Any]:
         return self.native if self.native.get("format") == format else {}
 
@@ -288,17 +293,18 @@ class Contents:
     def arrays(self) -> list[Variable]:
         return [variable for variable in self.variables if variable.has_values]
 
+    @cached_property
+    def by_name(self) -> Mapping[str, Variable]:
+        return {variable.name: variable for variable in self.variables}
+
+    @cached_property
+    def arrays_by_name(self) -> Mapping[str, Variable]:
+        return {variable.name: variable for variable in self.arrays}
+
     @property
     def is_checkpoint(self) -> bool:
         """Whether the arrays are tensors, whose names are any text and whose axes are their own."""
         return self.format == "safetensors"
-
-
-def number_like(old: Any, new: int) -> Any:
-    """Return a count in the type and shape of an attribute, or a wider type if it must be."""
-    if isinstance(old, int):
-        return new
-    return np.full_like(old, new, np.promote_types(old.dtype, np.min_scalar_type(new)))[()]
 
 
 def no_warning(message: str) -> None:
@@ -334,6 +340,11 @@ def child_of(group: str, name: str) -> str:
 def ancestors(path: str) -> list[str]:
     """Return the groups above a path: for 'a/b/c' they are 'a/b', 'a' and ''."""
     return [parent_of(path), *ancestors(parent_of(path))] if path else []
+
+
+def lies_in(path: str, group: str) -> bool:
+    """Whether a path is this group, or lies below it."""
+    return not group or f"{path}/".startswith(f"{group}/")
 
 
 def _changed(attributes: Attributes, changes: Attributes) -> tuple[Attributes, list[str]]:

@@ -4,6 +4,7 @@ import h5py
 import netCDF4
 import numpy as np
 import pytest
+import zarr
 from xarray.testing import assert_identical
 
 from tests.conventions.climate import month, opened, write
@@ -166,3 +167,12 @@ def test_a_chosen_array_keeps_its_formula_terms_and_measures():
     assert set(opened("in-parts/in-00000.nc").variables) == {"lev", "t", "ps", "ptop", "cells"}
     run("join in.nc -d t -o t.npy")
     assert load("t.npy").shape == (4, 2, 3)
+
+
+@pytest.mark.parametrize("dim", ["c", "band", "channel", "Bands"])
+def test_joined_channels_keep_their_names_whatever_their_axis_is_called(dim):
+    for path, names in (("a.zarr", ["DAPI", "GFP"]), ("b.zarr", ["RFP"])):
+        described = {"dimension_names": (dim, "y", "x"), "attributes": {"band:description": names}}
+        zarr.create_array(path, data=np.ones((len(names), 2, 2), "u1"), **described)
+    run(f"join a.zarr b.zarr -a {dim} -o out.zarr")
+    assert zarr.open_array("out.zarr").attrs["band:description"] == ["DAPI", "GFP", "RFP"]

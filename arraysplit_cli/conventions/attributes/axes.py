@@ -1,31 +1,24 @@
 """Finding the axes that an attribute speaks of. A finder gives none if the value does not fit."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from arraysplit_cli.conventions.attributes.edits import (
-    STILL,
-    VOXEL_SIZES,
-    Move,
-    affine_in,
-    numbers_in,
-)
+from arraysplit_cli.conventions.attribute_values import numbers_in
+from arraysplit_cli.conventions.attributes.edits import VOXEL_SIZES
 from arraysplit_cli.conventions.calibration import letter_of
 from arraysplit_cli.conventions.cf.coordinates import (
-    is_coordinate,
     is_latitude,
     is_longitude,
     is_time,
     named_by,
     text_attribute,
 )
-from arraysplit_cli.conventions.georeference import ROWS_AND_COLUMNS
-from arraysplit_cli.conventions.interface import Change
+from arraysplit_cli.conventions.georeference import GDAL_TRANSFORM, ROWS_AND_COLUMNS, affine_in
 from arraysplit_cli.model.bindings import STARTS
 from arraysplit_cli.model.contents import (
     Attributes,
@@ -69,37 +62,53 @@ class FileAxes:
         return found
 
     @cached_property
-    def by_kind(self) -> dict[str, Axes]:
+    def by_kind(self) -> Mapping[str, Axes]:
         found: dict[str, list[tuple[str, int]]] = {}
         for variable in self.arrays:
             for axis in range(len(variable.shape)):
                 for kind in _kinds(variable, axis):
                     found.setdefault(kind, []).append((variable.name, axis))
-        return dict(found)
+        return found
 
 
-class Owner(NamedTuple):
-    name: str
-    attributes: Attributes
+class Attribute(NamedTuple):
+    owner: str
+    """This is the name of an array, or a slash and the path of a group."""
+    key: str
+    value: Any
+    beside: Attributes
+    """These are all the attributes of its owner."""
     file: FileAxes
 
     @property
+    def numbers(self) -> list[Any]:
+        return numbers_in(self.value)
+
+    @property
+    def is_number(self) -> bool:
+        return len(self.numbers) == 1
+
+    @property
     def array(self) -> Variable | None:
-        return self.file.by_name.get(self.name)
+        return self.file.by_name.get(self.owner)
 
     @property
     def arrays(self) -> list[Variable]:
         """A scalar, or a group that has no arrays, speaks of those beside it."""
-        path, below = self.name.lstrip("/"), self.file.below
+        path, below = self.owner.lstrip("/"), self.file.below
         return [self.array] if self.array else below.get(path) or below.get(parent_of(path), [])
 
+    def has_number(self, key: str) -> bool:
+        """Whether another attribute of its owner is one number."""
+        return len(numbers_in(self.beside.get(key))) == 1
 
-Finder = Callable[[Owner, str, Any], Sequence[Axes]]
+
+Finder = Callable[[Attribute], Sequence[Axes]]
 
 
 def _kinds(variable: Variable, axis: int) -> list[str]:
     """Latitudes may have a time before the axes of their map."""
-    dim, is_last = base_of(variable.dim(axis) or "").lower(), axis >= len(variable.shape) - 2
+    dim, is_last = variable.dim_name(axis).lower(), axis >= len(variable.shape) - 2
     is_vertical = "positive" in variable.attributes or text_attribute(variable, "axis") == "Z"
     found = {
         "time": dim == "time" or (is_time(variable) and not axis),
@@ -111,131 +120,127 @@ def _kinds(variable: Variable, axis: int) -> list[str]:
 
 
 def of_kind(*kinds: str) -> Finder:
-    return lambda owner, key, value: [owner.file.by_kind.get(kind, ()) for kind in kinds]
+    return lambda it: [it.file.by_kind.get(kind, ()) for kind in kinds]
 
 
-def of_array(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
-    return [[(owner.name, axis)] for axis in range(len(owner.array.shape))] if owner.array else ()
+def of_array(it: Attribute) -> Sequence[Axes]:
+    return [[(it.owner, axis)] for axis in range(len(it.array.shape))] if it.array else ()
 
 
 def numbered(axis: int, *beside: str) -> Finder:
     """The attribute is one number on an array, which also has one under each of these names."""
 
-    def find(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
-        values = value, *map(owner.attributes.get, beside)
-        if owner.array and all(len(numbers_in(each)) == 1 for each in values):
-            return [[(owner.name, axis % len(owner.array.shape))]]
+    def find(it: Attribute) -> Sequence[Axes]:
+        if it.array and it.is_number and all(map(it.has_number, beside)):
+            return [[(it.owner, axis % len(it.array.shape))]]
         return ()
 
     return find
 
 
-def of_recording(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
+def of_recording(it: Attribute) -> Sequence[Axes]:
     """Only an array of one axis leaves no doubt which is its time."""
-    series = [variable for variable in owner.arrays if len(variable.shape) == 1]
-    is_number = len(numbers_in(value)) == 1
-    return [[(v.name, 0) for v in series]] if series == owner.arrays and is_number else ()
+    series = [variable for variable in it.arrays if len(variable.shape) == 1]
+    return [[(v.name, 0) for v in series]] if series == it.arrays and it.is_number else ()
 
 
 def of_sampled(rates: str) -> Finder:
     """The attribute lies beside a rate, and the longer axis of a recording is its time."""
 
-    def find(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
-        if not any(re.fullmatch(rates, other, re.IGNORECASE) for other in owner.attributes):
+    def find(it: Attribute) -> Sequence[Axes]:
+        if not any(re.fullmatch(rates, other, re.IGNORECASE) for other in it.beside):
             return ()
-        return [[(v.name, v.shape.index(max(v.shape))) for v in owner.arrays if len(v.shape) < 3]]
+        return [[(v.name, v.shape.index(max(v.shape))) for v in it.arrays if len(v.shape) < 3]]
 
     return find
 
 
-def of_time_series(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
+def of_time_series(it: Attribute) -> Sequence[Axes]:
     """In NWB, `starting_time` has the `rate` of the `data` beside it."""
     path = (
-        owner.name[1:] + "/" if key == "starting_time" else owner.name.removesuffix("starting_time")
+        it.owner[1:] + "/" if it.key == "starting_time" else it.owner.removesuffix("starting_time")
     )
     data = f"{path}data".lstrip("/")
-    is_sampled = len(numbers_in(value)) == len(numbers_in(owner.attributes.get("rate"))) == 1
-    return [[(data, 0)]] if is_sampled and path != owner.name and data in owner.file.by_name else ()
+    is_sampled = it.is_number and it.has_number("rate")
+    return [[(data, 0)]] if is_sampled and path != it.owner and data in it.file.by_name else ()
 
 
-def of_voxels(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
+def of_voxels(it: Attribute) -> Sequence[Axes]:
     """There is a number for each of the last axes, as channels come first."""
-    sizes = next((owner.attributes[own] for own in VOXEL_SIZES if own in owner.attributes), None)
-    count = len(numbers_in(value))
-    is_sized = key != "offset" or len(numbers_in(sizes)) == count
-    is_vector = count > 1 or isinstance(value, list)
-    axes = of_array(owner, key, value)
+    sizes = next((it.beside[own] for own in VOXEL_SIZES if own in it.beside), None)
+    count = len(it.numbers)
+    is_sized = it.key != "offset" or len(numbers_in(sizes)) == count
+    is_vector = count > 1 or isinstance(it.value, list)
+    axes = of_array(it)
     return axes[len(axes) - count :] if is_vector and is_sized and count <= len(axes) else ()
 
 
-def of_mesh(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
+def of_mesh(it: Attribute) -> Sequence[Axes]:
     """A mesh is an array or a group of components. Fortran lists its last axis first."""
-    count = len(numbers_in(value))
-    if len(numbers_in(owner.attributes.get("gridSpacing"))) != count:
+    count = len(it.numbers)
+    if len(numbers_in(it.beside.get("gridSpacing"))) != count:
         return ()
-    arrays = [owner.array] if owner.array else owner.file.below.get(owner.name[1:], [])
+    arrays = [it.array] if it.array else it.file.below.get(it.owner[1:], [])
     found = [
         [(v.name, len(v.shape) - count + n) for v in arrays if len(v.shape) >= count]
         for n in range(count)
     ]
-    return found[::-1] if str(owner.attributes.get("dataOrder")) == "F" else found
+    return found[::-1] if str(it.beside.get("dataOrder")) == "F" else found
 
 
-def counted(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
+def counted(it: Attribute) -> Sequence[Axes]:
     """A name tells a count of rows, or of a dimension. The first axis of that length is meant."""
-    if len(numbers := numbers_in(value)) != 1:
+    if not it.is_number:
         return ()
+    (count,) = it.numbers
     # MATLAB counts in floats, but a float that is merely called a length may be a measure.
-    if isinstance(numbers[0], float) and re.fullmatch(_PLAIN_COUNT, key, re.IGNORECASE):
+    if isinstance(count, float) and re.fullmatch(_PLAIN_COUNT, it.key, re.IGNORECASE):
         return ()
 
     def is_named(variable: Variable, axis: int) -> bool:
         dim = re.escape(base_of(variable.dim(axis) or "row"))
-        return bool(_ROW_COUNT.fullmatch(key) or re.fullmatch(_COUNT.format(dim), key, re.I))
+        return bool(_ROW_COUNT.fullmatch(it.key) or re.fullmatch(_COUNT.format(dim), it.key, re.I))
 
     found = [
         (variable.name, axis)
-        for variable in owner.arrays
+        for variable in it.arrays
         for axis, length in enumerate(variable.shape)
-        if length - (variable.name in owner.file.starts) == numbers[0] and is_named(variable, axis)
+        if length - (variable.name in it.file.starts) == count and is_named(variable, axis)
     ]
     # Where ragged rows are as many as their entries, only the name tells which are counted.
-    entries = owner.file.entries
+    entries = it.file.entries
     if len({name in entries for name, _ in found}) > 1:
-        found = [pair for pair in found if (pair[0] in entries) == bool(_ENTRIES.search(key))]
+        found = [pair for pair in found if (pair[0] in entries) == bool(_ENTRIES.search(it.key))]
     return [[pair for pair in found if pair[1] == min(axis for _, axis in found)]]
 
 
 def counting(finder: Finder, *surplus: int) -> Finder:
     """The attribute holds the lengths of the finder's axes, or so much more."""
 
-    def find(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
-        numbers, axes, arrays = numbers_in(value), finder(owner, key, value), owner.file.by_name
-        return (
-            [
-                [(n, a) for n, a in own if number - arrays[n].shape[a] in (0, *surplus)]
-                for number, own in zip(numbers, axes, strict=True)
-            ]
-            if len(numbers) == len(axes)
-            else ()
-        )
+    def find(it: Attribute) -> Sequence[Axes]:
+        if len(axes := finder(it)) != len(it.numbers):
+            return ()
+        return [
+            [(n, a) for n, a in own if count - it.file.by_name[n].shape[a] in (0, *surplus)]
+            for count, own in zip(it.numbers, axes, strict=True)
+        ]
 
     return find
 
 
-def of_shape(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
-    shape = tuple(numbers_in(value))
-    names = [variable.name for variable in owner.arrays if variable.shape == shape]
+def of_shape(it: Attribute) -> Sequence[Axes]:
+    shape = tuple(it.numbers)
+    names = [variable.name for variable in it.arrays if variable.shape == shape]
     return [[(name, axis) for name in names] for axis in range(len(shape))]
 
 
-def of_map(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
+def of_map(it: Attribute) -> Sequence[Axes]:
     """Return the rows and the columns of the rasters, which are their last axes unless named."""
-    contents, stated = owner.file.contents, owner.attributes.get("spatial:dimensions")
-    rasters = [variable for variable in owner.arrays if len(variable.shape) > 1]
+    contents, stated = it.file.contents, it.beside.get("spatial:dimensions")
+    rasters = [variable for variable in it.arrays if len(variable.shape) > 1]
     bounds = named_by(contents, contents.arrays, ["bounds"]) if rasters[1:] else ()
     rasters = [v for v in rasters if v.name not in bounds and v.dtype != "S1"]
-    mapped = [v for v in rasters if owner.name in named_by(contents, [v], ["grid_mapping"])]
+    mapped = [v for v in rasters if it.owner in named_by(contents, [v], ["grid_mapping"])]
     wanted = [(name,) for name in stated[-2:]] if isinstance(stated, list) else ROWS_AND_COLUMNS
     found: list[list[tuple[str, int]]] = [[], []]
     for variable in mapped or rasters:
@@ -248,62 +253,46 @@ def of_map(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
 
 
 def of_map_axis(place: int) -> Finder:
-    def find(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
-        return [of_map(owner, key, value)[place]] if len(numbers_in(value)) == 2 else ()
-
-    return find
+    """The attribute is a fraction, which speaks of the rows for 0 and of the columns for 1."""
+    return lambda it: [of_map(it)[place]] if len(it.numbers) == 2 else ()
 
 
-def of_bands(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
+def of_bands(it: Attribute) -> Sequence[Axes]:
     """The attribute has an entry for each sample of a pixel, whose axis is s or else c."""
-    if not (array := owner.array) or not isinstance(value, list | np.ndarray):
+    if not (array := it.array) or not isinstance(it.value, list | np.ndarray):
         return ()
     dims = [base_of(dim or "") for dim in array.dims]
     places = [axis for axis, dim in enumerate(dims) if letter_of(dim) == "c"][:1]
     places = [dims.index("s")] if "s" in dims else places
-    return [[(array.name, axis)] for axis in places if array.shape[axis] == len(value)]
+    return [[(array.name, axis)] for axis in places if array.shape[axis] == len(it.value)]
 
 
 def of_image(letter: str) -> Finder:
     """The attribute is one number or a unit, for the axis that has this letter in OME."""
 
-    def find(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
-        is_one = isinstance(value, str) if key.endswith("Unit") else len(numbers_in(value)) == 1
-        dims = owner.array.dims if owner.array and is_one else ()
-        return [[(owner.name, axis) for axis, dim in enumerate(dims) if letter_of(dim) == letter]]
+    def find(it: Attribute) -> Sequence[Axes]:
+        is_one = isinstance(it.value, str) if it.key.endswith("Unit") else it.is_number
+        dims = it.array.dims if it.array and is_one else ()
+        return [[(it.owner, axis) for axis, dim in enumerate(dims) if letter_of(dim) == letter]]
 
     return find
 
 
-def of_affine(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
-    counts = (6,) if key == "GeoTransform" else (6, 9)
-    return of_map(owner, key, value) if len(affine_in(value)) in counts else ()
+def of_affine(it: Attribute) -> Sequence[Axes]:
+    counts = (6,) if it.key == GDAL_TRANSFORM else (6, 9)
+    return of_map(it) if len(affine_in(it.value)) in counts else ()
 
 
 def of_grid(*places: int) -> Finder:
     """A grid of GRIB has its rows and its columns last."""
 
-    def find(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
-        axes = of_array(owner, key, value)[-2:]
-        return [axes[n] for n in places] if len(axes) == 2 and len(numbers_in(value)) == 1 else ()
+    def find(it: Attribute) -> Sequence[Axes]:
+        axes = of_array(it)[-2:]
+        return [axes[n] for n in places] if len(axes) == 2 and it.is_number else ()
 
     return find
 
 
-def of_points(owner: Owner, key: str, value: Any) -> Sequence[Axes]:
-    is_product = owner.array and numbers_in(value) == [prod(owner.array.shape[-2:])]
-    return of_grid(0, 1)(owner, key, value) if is_product else ()
-
-
-def is_upside_down(
-    change: Change, key: str, value: Any, axes: Sequence[Axes], moves: Sequence[Move]
-) -> bool:
-    """GDAL writes rows from the bottom up, under a transform that counts them from the top."""
-    if key != "GeoTransform" or moves[0] is STILL or not change.read:
-        return False
-    arrays = {variable.name: variable for variable in change.before.arrays}
-    dims = {arrays[name].dim(axis) for name, axis in axes[0]}
-    for variable in (v for v in arrays.values() if is_coordinate(v) and v.dim(0) in dims):
-        if variable.dtype.kind in "iuf" and len(two := change.read(variable.name, slice(2))) == 2:
-            return bool((two[1] > two[0]) != (affine_in(value)[5] > 0))
-    return False
+def of_points(it: Attribute) -> Sequence[Axes]:
+    is_product = it.array and it.numbers == [prod(it.array.shape[-2:])]
+    return of_grid(0, 1)(it) if is_product else ()

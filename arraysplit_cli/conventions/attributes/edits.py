@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from arraysplit_cli.conventions.attribute_values import like, numbers_in
 from arraysplit_cli.conventions.calibration import Keys, number_in, rounded, symbol_of
+from arraysplit_cli.conventions.georeference import REGISTRATION, affine_in, from_gdal, to_gdal
 from arraysplit_cli.model.contents import Attributes
 
 VOXEL_SIZES = ("resolution", "voxel_size", "gridSpacing")
@@ -46,31 +48,7 @@ STILL = Move(0, 0, range(0))
 Moves = Sequence[Move]
 
 
-def numbers_in(value: Any) -> list[Any]:
-    """Return the numbers of a value, or none if it holds anything else, or very many."""
-    if isinstance(value, np.ndarray | np.generic):
-        return np.ravel(value).tolist() if value.dtype.kind in "iuf" and value.size <= 32 else []
-    items = value if isinstance(value, list) else [value]
-    return items if all(type(item) in (int, float) for item in items) else []
-
-
-def affine_in(value: Any) -> list[float]:
-    """GDAL writes its six numbers as text."""
-    try:
-        return list(map(float, value.split())) if isinstance(value, str) else numbers_in(value)
-    except ValueError:
-        return []
-
-
-def like(old: Any, numbers: Sequence[Any]) -> Any:
-    """Return the numbers in the type and the shape of a value, or in a wider type if need be."""
-    if isinstance(old, str):
-        return " ".join(map(repr, numbers))
-    if not isinstance(old, np.ndarray | np.generic):
-        return list(numbers) if isinstance(old, list) else numbers[0]
-    exact = np.reshape(numbers, old.shape)
-    narrow = exact.astype(old.dtype)
-    return (narrow if np.array_equal(narrow, exact) else exact)[()]
+# Each edit is given the old value, the move of each of its axes, and all its owner's attributes.
 
 
 def left_out(value: Any, moves: Moves, beside: Attributes) -> None:
@@ -162,32 +140,28 @@ def offsets(value: Any, moves: Moves, beside: Attributes) -> Any:
     return like(value, [number + move.start * size for number, move, size in each])
 
 
+def _corner(move: Move, beside: Attributes) -> float:
+    """Return where the new first pixel begins. Its middle must stay where it was."""
+    half = 0 if beside.get(REGISTRATION) == "node" else 0.5
+    return move.start + half * (1 - move.step)
+
+
 def affine(value: Any, moves: Moves, beside: Attributes) -> Any:
     """As in rasterio, x and then y each have a column's step, a row's, and the origin."""
-    numbers, (rows, columns) = affine_in(value), moves
+    numbers, (rows, columns) = list(affine_in(value)), moves
     if rows.indices is None or columns.indices is None:
         return None
-    # The origin is the corner of a pixel, whose middle must stay where it was.
-    half = 0 if beside.get("spatial:registration") == "node" else 0.5
-    row, column = (move.start + half * (1 - move.step) for move in moves)
     for first in (0, 3):
         across, down, origin = numbers[first : first + 3]
-        origin += across * column + down * row
-        numbers = [
-            *numbers[:first],
-            *(across * columns.step, down * rows.step, origin),
-            *numbers[first + 3 :],
-        ]
+        origin += across * _corner(columns, beside) + down * _corner(rows, beside)
+        numbers[first : first + 3] = across * columns.step, down * rows.step, origin
     return like(value, numbers)
 
 
 def gdal_affine(value: Any, moves: Moves, beside: Attributes) -> Any:
-    """GDAL has each origin before its steps."""
-    old = affine_in(value)
-    new = affine([old[n] for n in (1, 2, 0, 4, 5, 3)], moves, {})
-    if new is None or (new := [new[n] for n in (2, 0, 1, 5, 3, 4)]) != old:
-        return new and like(value, new)
-    return value
+    old = from_gdal(affine_in(value))
+    new = affine(old, moves, {})
+    return value if new == old else new and like(value, to_gdal(new))
 
 
 def control_points(value: Any, moves: Moves, beside: Attributes) -> Any:
@@ -195,9 +169,8 @@ def control_points(value: Any, moves: Moves, beside: Attributes) -> Any:
     if any(move.indices is None for move in moves) or np.size(value) % 6:
         return None
     points = np.array(value, float).reshape(-1, 6)
-    half = 0 if beside.get("spatial:registration") == "node" else 0.5
     for place, move in enumerate(moves[::-1]):
-        points[:, place] = (points[:, place] - move.start - half * (1 - move.step)) / move.step
+        points[:, place] = (points[:, place] - _corner(move, beside)) / move.step
     return like(value, points.ravel().tolist())
 
 

@@ -2,26 +2,27 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from arraysplit_cli.conventions import calibration
+from arraysplit_cli.conventions.attribute_values import are_equal, numbers_in
 from arraysplit_cli.conventions.attributes import (
+    Address,
+    Edits,
     Statement,
     by_owner,
     label_of,
     statements,
     with_edits,
 )
-from arraysplit_cli.conventions.attributes.edits import Move, affine_in, numbers_in
+from arraysplit_cli.conventions.attributes.edits import Move
 from arraysplit_cli.conventions.attributes.table import MEANING, OF_THE_FIRST, Role
 from arraysplit_cli.conventions.cf.agreement import is_compared
 from arraysplit_cli.conventions.cf.coordinates import coordinate_of
-from arraysplit_cli.conventions.georeference import BAND, BAND_PACKING, TRANSFORM
+from arraysplit_cli.conventions.georeference import BAND, BAND_PACKING, TRANSFORM, affine_in
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.contents import STACK_DIMENSION, Contents, Variable
@@ -29,32 +30,39 @@ from arraysplit_cli.model.contents import STACK_DIMENSION, Contents, Variable
 _LEAST = re.compile(r".*(min|start)|start_time|(south|west)ernmost.*", re.IGNORECASE)
 _MOST = re.compile(r".*(max|end)|stop_time|(north|east)ernmost.*", re.IGNORECASE)
 _WAY_OUT = "To join them all the same, give --attributes first or --attributes drop."
+_MUST_AGREE, _LEFT_OUT = (Role.ORIGIN, Role.START, Role.STEP), (Role.COUNT, Role.IDENTITY)
+_VARYING = (Role.ORIGIN, Role.START, Role.COUNT)
+"""On the joined axis, the inputs are bound to differ in these."""
 Lengths = Callable[[str, int], Sequence[int]]
 """Given an array and an axis, it returns how much each input adds to that."""
+
+AxisLengths = Mapping[tuple[str, int], Sequence[int]]
+"""By an array and an axis, each input adds so much to that."""
 
 
 class JoinedAttributes:
     """It notes in what the inputs differ, and keeps all values only of their origins."""
 
     def __init__(self, first: Contents) -> None:
-        self._first, self._names = by_owner(first), [v.name for v in first.variables]
-        self._handled = (*first.schema.own_keys, *first.schema.marks)
-        self._known = {(found.owner, found.key): found for found in statements(first)}
-        roles = self._known.items()
-        self._widest = {place: own.value for place, own in roles if own.row.role is Role.EXTENT}
-        self._origins = {place: list[Any]() for place, own in roles if own.row.role is Role.ORIGIN}
-        self._places = {
+        self._first, self._names = by_owner(first), list(first.by_name)
+        self._of_convention = (*first.schema.own_keys, *first.schema.marks)
+        self._known = {found.address: found for found in statements(first)}
+        known = self._known.values()
+        self._extents = {own.address: own.value for own in known if own.row.role is Role.EXTENT}
+        """Each covers all inputs so far, or is None if that is not known."""
+        self._origins = {own.address: list[Any]() for own in known if own.row.role is Role.ORIGIN}
+        self._positions = {
             (variable.name, letter): list[float | None]()
             for variable in first.variables
             for letter, keys in calibration.KEYS.items()
             if keys.origin in variable.attributes
         }
         """Each image of a microscope lies here, on an axis that it may lack."""
-        self._differing: dict[tuple[str, str], tuple[str, Any]] = {}
+        self._differing: dict[Address, tuple[str, Any]] = {}
         """Each has an input with another value than the first, or else one that lacks it."""
         self._paths: list[str] = []
-        self._settled: dict[tuple[str, str], Any] = {}
-        self._bands: dict[tuple[str, str], dict[int, tuple[str, ...]]] = {}
+        self._settled: dict[Address, Any] = {}
+        self._bands: dict[Address, dict[int, tuple[str, ...]]] = {}
         """By their numbers, the inputs have these texts for their bands."""
         self._shared: Any = cache(lambda value: value)
 
@@ -70,10 +78,10 @@ class JoinedAttributes:
                     self._bands.setdefault((name, key), {})[len(self._paths) - 1] = texts
         for (owner, key), values in self._origins.items():
             values.append(owners.get(owner, {}).get(key))
-        for (name, letter), places in self._places.items():
+        for (name, letter), places in self._positions.items():
             places.append(calibration.number_in(owners[name], calibration.KEYS[letter].origin))
-        for (owner, key), known in self._widest.items():
-            self._widest[owner, key] = _wider(key, known, owners.get(owner, {}).get(key))
+        for (owner, key), known in self._extents.items():
+            self._extents[owner, key] = _wider(key, known, owners.get(owner, {}).get(key))
         for owner, ours in self._first.items() if self._paths[1:] else ():
             # A .npy among other files says nothing, and so contradicts nothing.
             theirs = owners.get(owner, {}) if any(owners.values()) else ours
@@ -94,7 +102,7 @@ class JoinedAttributes:
         self._settled[owner, key] = value
 
     def forget_ranges(self, arrays: Set[str]) -> None:
-        self._widest |= {place: None for place in self._widest if place[0] in arrays}
+        self._extents |= {address: None for address in self._extents if address[0] in arrays}
 
     def settled(
         self,
@@ -104,65 +112,72 @@ class JoinedAttributes:
         cells: Sequence[int | None] | None,
     ) -> Contents:
         """If coordinates placed the inputs, they lie in these `cells`."""
-        edits: dict[str, dict[str, Any]] = {}
-        held, rule = by_owner(joined), change.choice.attributes
-        arrays = {name for dimension in change.dimensions for name in dimension.bindings}
-        for (owner, key), value in self._widest.items():
-            is_stale = key not in held.get(owner, ()) or (owner, key) in self._differing
-            if is_stale and owner in held:
-                edits.setdefault(owner, {})[key] = value
-        # Rasters in one place cannot lie end to end either.
-        twins = {
-            place: (self._paths[-1], values[-1])
-            for place, values in self._origins.items()
-            if place[1] == TRANSFORM and _lengths(self._known[place], change, lengths_of)
+        held = by_owner(joined)
+        edits = {
+            (owner, key): value
+            for (owner, key), value in self._extents.items()
+            if owner in held and (key not in held[owner] or (owner, key) in self._differing)
         }
-        twins = {place: own for place, own in twins.items() if place not in self._differing}
-        self._settled |= self._of_images(change)
-        for (owner, key), value in (
-            *self._band_texts(joined, change, lengths_of),
-            *self._settled.items(),
-        ):
-            edits.setdefault(owner, {})[key] = value
+        edits |= self._band_texts(joined, change, lengths_of)
+        edits |= self._settled | self._calibration(change)
         self._check_band_packing(change, edits)
-        for (owner, key), (path, theirs) in (self._differing | twins).items():
-            ours, known = self._first[owner][key], self._known.get((owner, key))
-            is_reconciled = key in self._handled or (owner[:1] != "/" and is_compared(key))
-            is_settled = held.get(owner, {}).get(key) is not ours or (owner, key) in self._widest
-            is_settled |= edits.get(owner, {}).get(key) is not None or (owner, key) in self._settled
-            if is_reconciled or is_settled or re.fullmatch(OF_THE_FIRST, key):
+        doubts = dict(self._differing)
+        for address, values in self._origins.items():
+            # Rasters in one place cannot lie end to end either.
+            if address[1] == TRANSFORM and _lengths(self._known[address], change, lengths_of):
+                doubts.setdefault(address, (self._paths[-1], values[-1]))
+        for address, (path, theirs) in doubts.items():
+            owner, key = address
+            ours, known = self._first[owner][key], self._known.get(address)
+            is_rewritten = held.get(owner, {}).get(key) is not ours or address in edits
+            if is_rewritten or address in self._extents or self._is_left_alone(owner, key):
                 continue
-            role, lengths = known and known.row.role, known and _lengths(known, change, lengths_of)
-            new = None
-            if known and lengths and role is Role.ORIGIN and cells is not None:
-                corner = cells[0] if cells else None
-                new = None if corner is None else self._origins[owner, key][corner]
-            elif known and lengths and role in (Role.ORIGIN, Role.START, Role.COUNT):
-                values = self._origins.get((owner, key))
-                if not values or (stray := out_of_place(known, values, lengths)) is None:
-                    continue
-                # Where coordinates place the values, an origin is merely left out.
-                if not all(coordinate_of(joined, dimension) for dimension in change.dimensions):
-                    path, theirs = self._paths[stray], values[stray]
-                    self._refuse(change, owner, key, path, theirs, "and do not lie end to end")
-            elif theirs is not None and (re.fullmatch(MEANING, key) or role in _MUST_AGREE):
-                self._refuse(change, owner, key, path, theirs, "which tells what values mean")
-            elif owner in arrays and numbers_in(ours) and role not in _LEFT_OUT:
-                self._refuse(change, owner, key, path, theirs, "which may tell what values mean")
-            edits.setdefault(owner, {})[key] = ours if rule == "first" and new is None else new
-        restored = {
-            f"the attribute {label_of(*p)}" for p, v in self._widest.items() if v is not None
-        }
-        left_out = tuple(each for each in joined.left_out if each not in restored)
-        return with_edits(replace(joined, left_out=left_out), edits)
+            lengths = _lengths(known, change, lengths_of) if known else {}
+            if not (known and lengths and known.row.role in _VARYING):
+                self._check_meaning(change, address, path, theirs)
+            elif known.row.role is Role.ORIGIN and cells is not None:
+                if cells and cells[0] is not None:
+                    edits[address] = self._origins[address][cells[0]]
+            elif self._lie_end_to_end(known, lengths, joined, change):
+                continue
+            if edits.get(address) is None:
+                edits[address] = ours if change.choice.attributes == "first" else None
+        return with_edits(joined, edits)
 
-    def _of_images(self, change: Change) -> dict[tuple[str, str], Any]:
+    def _is_left_alone(self, owner: str, key: str) -> bool:
+        """Whether other code reconciles an attribute, or the first input's is kept in any case."""
+        is_reconciled = key in self._of_convention or (owner[:1] != "/" and is_compared(key))
+        return is_reconciled or bool(re.fullmatch(OF_THE_FIRST, key))
+
+    def _lie_end_to_end(
+        self, known: Statement, lengths: AxisLengths, joined: Contents, change: Change
+    ) -> bool:
+        """Inputs that do not are refused, unless coordinates place their values."""
+        values = self._origins.get(known.address)
+        if not values or (stray := out_of_place(known, values, lengths)) is None:
+            return True
+        if not all(coordinate_of(joined, dimension) for dimension in change.dimensions):
+            path, theirs = self._paths[stray], values[stray]
+            self._refuse(change, known.address, path, theirs, "and do not lie end to end")
+        return False
+
+    def _check_meaning(self, change: Change, address: Address, path: str, theirs: Any) -> None:
+        """Refuse a difference that may make the inputs mean other things by their values."""
+        owner, key = address
+        role = self._known[address].row.role if address in self._known else None
+        is_joined = any(owner in dimension.bindings for dimension in change.dimensions)
+        if theirs is not None and (re.fullmatch(MEANING, key) or role in _MUST_AGREE):
+            self._refuse(change, address, path, theirs, "which tells what values mean")
+        elif is_joined and numbers_in(self._first[owner][key]) and role not in _LEFT_OUT:
+            self._refuse(change, address, path, theirs, "which may tell what values mean")
+
+    def _calibration(self, change: Change) -> dict[Address, Any]:
         """The places of stacked planes calibrate the new axis. Tiles must lie end to end, but the
         stage may drift between frames or channels, and then no position holds of all."""
-        found, is_stack = dict[tuple[str, str], Any](), not change.read
+        found, is_stack = dict[Address, Any](), not change.read
         along = {calibration.letter_of(dimension.name) for dimension in change.dimensions}
         are_tiles = not is_stack and not along.isdisjoint(calibration.SPACE)
-        for (name, letter), places in self._places.items():
+        for (name, letter), places in self._positions.items():
             keys, own = calibration.KEYS[letter], dict[str, Any]()
             if is_stack and letter in along and (name, keys.unit) not in self._differing:
                 step = calibration.number_in(self._first[name], keys.step)
@@ -175,33 +190,36 @@ class JoinedAttributes:
         return found
 
     def _band_texts(
-        self, joined: Contents, change: Change, lengths_of: Callable[[str, int], Sequence[int]]
-    ) -> Iterator[tuple[tuple[str, str], list[str]]]:
+        self, joined: Contents, change: Change, lengths_of: Lengths
+    ) -> Iterator[tuple[Address, list[str]]]:
         """Where the inputs are bands of one image, their lists of texts follow each other."""
-        arrays = {variable.name: variable for variable in joined.arrays}
+        arrays = joined.arrays_by_name
         for (owner, key), lists in self._bands.items() if len(change.dimensions) == 1 else ():
             if (axis := change.dimensions[0].axis(owner)) is None or owner not in arrays:
                 continue
-            if arrays[owner].dim(axis) in ("c", "s", "band", STACK_DIMENSION):
+            if (dim := arrays[owner].dim(axis)) == STACK_DIMENSION or calibration.letter_of(
+                dim
+            ) == "c":
                 counts = lengths_of(owner, axis) if change.read else [1] * len(self._paths)
                 texts = [t for i, n in enumerate(counts) for t in lists.get(i, [""] * n)]
                 if len(texts) == arrays[owner].shape[axis]:
                     yield (owner, key), texts
 
-    def _check_band_packing(self, change: Change, edits: Mapping[str, Mapping[str, Any]]) -> None:
+    def _check_band_packing(self, change: Change, edits: Edits) -> None:
         """An input that states no scale has the scale 1, and so contradicts one that does."""
-        for (owner, key), lists in self._bands.items():
-            if key in BAND_PACKING and key not in edits.get(owner, ()):
+        for address, lists in self._bands.items():
+            if address[1] in BAND_PACKING and address not in edits:
                 odd = (n for n in range(len(self._paths)) if (n in lists) != (0 in lists))
                 if number := next(odd, None):
                     path, theirs = self._paths[number], lists.get(number)
-                    self._refuse(change, owner, key, path, theirs, "which tells what values mean")
+                    self._refuse(change, address, path, theirs, "which tells what values mean")
 
     def _refuse(
-        self, change: Change, owner: str, key: str, path: str, theirs: Any, reason: str
+        self, change: Change, address: Address, path: str, theirs: Any, reason: str
     ) -> None:
         """What an earlier release joined must still be verified."""
         if not change.choice.attributes and change.choice.earlier is None:
+            owner, key = address
             verb = "agree" if are_equal(ours := self._first[owner].get(key), theirs) else "differ"
             ours, theirs = _text(ours), _text(theirs)
             is_tile = key == TRANSFORM and change.read and verb == "differ"
@@ -212,12 +230,7 @@ class JoinedAttributes:
             )
 
 
-_MUST_AGREE, _LEFT_OUT = (Role.ORIGIN, Role.START, Role.STEP), (Role.COUNT, Role.IDENTITY)
-
-
-def _lengths(
-    known: Statement, change: Change, lengths_of: Lengths
-) -> Mapping[tuple[str, int], Sequence[int]]:
+def _lengths(known: Statement, change: Change, lengths_of: Lengths) -> AxisLengths:
     """Return each input's length on those axes of a statement along which they are joined."""
     return {
         (name, axis): lengths_of(name, axis)
@@ -227,9 +240,7 @@ def _lengths(
     }
 
 
-def out_of_place(
-    known: Statement, values: Sequence[Any], lengths: Mapping[tuple[str, int], Sequence[int]]
-) -> int | None:
+def out_of_place(known: Statement, values: Sequence[Any], lengths: AxisLengths) -> int | None:
     """Return the first input whose origin is not where those before it end, within a hundredth
     of a step."""
     starts = {axis: np.cumsum([0, *own]).tolist() for axis, own in lengths.items()}
@@ -269,21 +280,3 @@ def _wider(key: str, first: Any, second: Any) -> Any:
         are_ordered = len(numbers_in(first)) == len(numbers_in(second)) == 1
     choose = min if _LEAST.fullmatch(key) else max if _MOST.fullmatch(key) else None
     return choose(first, second) if choose and are_ordered else None
-
-
-def are_equal(first: Any, second: Any) -> bool:
-    """Numbers are equal however a format stores them."""
-    if isinstance(first, str) and isinstance(second, str):
-        return first == second
-    with suppress(TypeError, ValueError):  # NumPy cannot compare all values.
-        ours, theirs = np.ravel(first), np.ravel(second)
-        if ours.dtype.names != theirs.dtype.names:
-            return False
-        are_numbers = ours.dtype.kind in "iuf" and theirs.dtype.kind in "iuf"
-        if are_numbers and np.float32 in (ours.dtype, theirs.dtype):
-            with np.errstate(over="ignore"):
-                ours, theirs = ours.astype("f4"), theirs.astype("f4")
-        is_equal = np.array_equal(ours, theirs, equal_nan=are_numbers)
-        if is_equal or not ours.dtype.hasobject:
-            return is_equal
-    return str(first) == str(second)

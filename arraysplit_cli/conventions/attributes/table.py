@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from arraysplit_cli.conventions import calibration
 from arraysplit_cli.conventions.attributes import axes, edits
 from arraysplit_cli.conventions.attributes.axes import counting, numbered, of_grid, of_kind
-from arraysplit_cli.conventions.georeference import GCPS, OF_PLACE, RPC
+from arraysplit_cli.conventions.georeference import GCPS, GDAL_TRANSFORM, OF_PLACE, RPC
 from arraysplit_cli.model.contents import Attributes
 
 
@@ -73,7 +73,7 @@ def _calibrated(letter: str, keys: calibration.Keys) -> tuple[Row, ...]:
 
 TABLE = (
     # Rasters: GDAL, GeoZarr and STAC.
-    Row("GeoTransform", ORIGIN, axes.of_affine, edits.gdal_affine),
+    Row(GDAL_TRANSFORM, ORIGIN, axes.of_affine, edits.gdal_affine),
     Row("(spatial|proj):transform", ORIGIN, axes.of_affine, edits.affine),
     Row("(spatial|proj):shape", COUNT, counting(axes.of_map), edits.lengths),
     Row("(spatial|proj):(bbox|geometry|centroid)", EXTENT, axes.of_map),

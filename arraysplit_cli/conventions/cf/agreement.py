@@ -1,26 +1,18 @@
 """Whether the inputs of a join, or a copy and its source, mean the same by their values."""
 
-import json
 import re
 from collections.abc import Hashable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from arraysplit_cli.conventions.attribute_values import comparable, plain_items
 from arraysplit_cli.conventions.cf import packing
 from arraysplit_cli.conventions.cf.packing import MARKERS, PACKING, VALID
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import STACK_DIMENSION, Attributes, Role, Variable, base_of
-from arraysplit_cli.model.elements import (
-    dtype_text,
-    is_string,
-    map_elements,
-    marks,
-    string_bytes,
-    string_text,
-)
+from arraysplit_cli.model.elements import dtype_text, is_string, map_elements, marks, string_bytes
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.small_floats import for_arithmetic
 
@@ -48,7 +40,7 @@ def form_of(variable: Variable) -> Hashable:
     """Return all that says how an input stores an array. Inputs with one form need no change."""
     attributes, dtype = variable.attributes, variable.dtype
     keys = (*_MEANING, *VALID, *_FLAGS, *_stated(attributes)) if attributes else ()
-    facts = (repr(_comparable(attributes.get(key))) for key in keys)
+    facts = (repr(comparable(attributes.get(key))) for key in keys)
     return dtype, repr(marks(dtype)), *_field_facts(dtype), variable.dims, *facts
 
 
@@ -76,7 +68,7 @@ class Agreement:
         keys = (*_MEANING, *_FLAGS, *_stated(attributes)) if attributes else PACKING
         if not attributes and self._advises and variable.native.get("format") not in ("npy", "raw"):
             keys += MARKERS
-        facts: dict[str, Any] = {key: _comparable(attributes.get(key)) for key in keys}
+        facts: dict[str, Any] = {key: comparable(attributes.get(key)) for key in keys}
         facts = {key: facts[key] for key in PACKING} | {"dtype": _dtype_fact(dtype)} | facts
         if names := marks(dtype).get("enum"):
             facts["enum"] = sorted(names.items())
@@ -170,7 +162,7 @@ def changed_meaning(part: Attributes, source: Attributes) -> Attributes:
         for key in (*PACKING, "units", "calendar")
         if key in part
         and not isinstance(source.get(key), dict | list)  # A format may have made text of it.
-        and _comparable(part[key]) != _comparable(source.get(key))
+        and comparable(part[key]) != comparable(source.get(key))
     }
 
 
@@ -194,19 +186,6 @@ def differing_meaning(found: Variable, expected: Variable, is_padded: bool = Fal
     return None
 
 
-def plain_items(value: Any) -> Any:
-    """A format may have made JSON text of a list, or bytes of its texts."""
-    if isinstance(value, str) and value.startswith(("[", "{")):
-        with suppress(ValueError):
-            value = json.loads(value)
-    items = _comparable(value)
-    texts = (
-        string_text(i) if isinstance(i, bytes) else i
-        for i in (items if isinstance(items, list) else [items])
-    )
-    return list(texts)
-
-
 def without_meaning(attributes: Attributes) -> Attributes:
     """Return what still holds when the values have become something else."""
     return {k: v for k, v in attributes.items() if k not in (*_MEANING, *VALID, "actual_range")}
@@ -218,12 +197,3 @@ def disagreement(
     of = f" of {variable.name}" if variable.name else ""
     ours, theirs = ("none" if value is None else value for value in (ours, theirs))
     return Refusal(f"{first} and {second} differ in the {what}{of}: {ours} against {theirs}.")
-
-
-def _comparable(value: Any) -> Any:
-    """Return a form of a number that is the same however a format stores it."""
-    if value is None or isinstance(value, str):
-        return value
-    listed = value if isinstance(value, list) else np.ravel(value).tolist()
-    items = ["NaN" if item != item else item for item in listed]
-    return items[0] if len(items) == 1 else items

@@ -146,23 +146,19 @@ def _with_attributes_of(model: Contents, contents: Contents, keeps_extents: bool
     """Put back the attributes that the contents have lost, but for those that are now false."""
     if is_bare(model):
         return contents
-    from arraysplit_cli.conventions.attributes import by_owner, label_of, statements, with_edits
+    from arraysplit_cli.conventions.attributes import by_owner, statements, with_edits
 
     held, own = by_owner(contents), {*model.schema.own_keys, *model.schema.marks}
-    stale = () if keeps_extents else {(found.owner, found.key) for found in statements(model)}
+    stale = () if keeps_extents else {found.address for found in statements(model)}
     edits = {
-        owner: {
-            key: value
-            for key, value in attributes.items()
-            if key not in held[owner] and key not in own and (owner, key) not in stale
-            if owner.startswith("/") or not is_compared(key)
-        }
+        (owner, key): value
         for owner, attributes in by_owner(model).items()
         if owner in held
+        for key, value in attributes.items()
+        if key not in held[owner] and key not in own and (owner, key) not in stale
+        if owner.startswith("/") or not is_compared(key)
     }
-    back = {f"the attribute {label_of(owner, key)}" for owner in edits for key in edits[owner]}
-    left_out = tuple(each for each in contents.left_out if each not in back)
-    return with_edits(replace(contents, left_out=left_out), edits)
+    return with_edits(contents, edits)
 
 
 def with_each_record_once(

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from arraysplit_cli.conventions.attributes.edits import affine_in
-from arraysplit_cli.conventions.georeference import CRS, TRANSFORM
+from arraysplit_cli.conventions.georeference import CRS, TRANSFORM, affine_in
 from arraysplit_cli.dataset.concat.survey import Survey
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.layout import Values

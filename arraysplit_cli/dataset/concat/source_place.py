@@ -184,7 +184,7 @@ def _without_place(dataset: Dataset, replaced: Container[str]) -> Dataset:
     stale |= named_by(contents, contents.arrays, ["grid_mapping"])
     # After any arithmetic, xarray no longer names the grid mapping as one.
     stale |= {v.name for v in contents.arrays if not v.shape and _MAPPING & stated[v.name].keys()}
-    edits = {o: dict.fromkeys(own.keys() - {COORDINATES}) for o, own in stated.items()}
+    edits = {(o, key): None for o, own in stated.items() for key in own if key != COORDINATES}
     contents = replace(with_edits(contents, edits), left_out=contents.left_out)
     variables = tuple(variable for variable in contents.variables if variable.name not in stale)
     return replace(dataset, contents=replace(contents, variables=variables))
@@ -222,7 +222,7 @@ def _storage(variable: Variable, source: Variable, origins: Origins) -> Storage:
 def _of_place(contents: Contents) -> dict[str, Attributes]:
     """Return the attributes that say where values lie, by their owner."""
     roles = Role.ORIGIN, Role.START, Role.STEP
-    known = {(found.owner, found.key) for found in statements(contents) if found.row.role in roles}
+    known = {found.address for found in statements(contents) if found.row.role in roles}
     return {
         owner: {k: v for k, v in own.items() if (owner, k) in known or PLACE.fullmatch(k)}
         for owner, own in by_owner(contents).items()
@@ -240,24 +240,27 @@ def _with_attributes_of(
         words = dict.fromkeys(word for text in texts if text for word in str(text).split())
         return " ".join(word for word in words if base_of(word.strip(":")) in present) or None
 
-    edits = {owner: each for owner, each in found.items() if owner.startswith("/")}
+    edits = {
+        (o, key): v for o, each in found.items() if o.startswith("/") for key, v in each.items()
+    }
     for variable in contents.arrays:
         new = own if variable.name in origins else {}
-        edits[variable.name] = {
+        new = {
             **new,
             COORDINATES: listing(new.get(COORDINATES), variable.attributes.get(COORDINATES)),
             "grid_mapping": listing(new.get("grid_mapping")),
         }
+        edits |= {(variable.name, key): value for key, value in new.items()}
     contents = replace(with_edits(contents, edits), left_out=contents.left_out)
     # An attribute that counts its axes by their positions may now speak of others.
-    meant = {(each.owner, each.key): each.axes for each in statements(source.contents)}
-    now = {(each.owner, each.key): each.axes for each in statements(contents)}
-    wrong: dict[str, dict[str, None]] = {}
+    meant = {each.address: each.axes for each in statements(source.contents)}
+    now = {each.address: each.axes for each in statements(contents)}
+    wrong: dict[tuple[str, str], None] = {}
     for owner, key in ((owner, key) for owner in origins for key in own if (name, key) in meant):
         before = [[axis for _, axis in axes] for axes in meant[name, key]]
         after = [[origins[owner][axis] for _, axis in axes] for axes in now.get((owner, key), ())]
         if before != after:
-            wrong.setdefault(owner, {})[key] = None
+            wrong[owner, key] = None
     return with_edits(contents, wrong)
 
 

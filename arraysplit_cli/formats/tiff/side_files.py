@@ -5,13 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from arraysplit_cli.conventions.attributes.edits import affine_in
 from arraysplit_cli.conventions.georeference import (
     CRS,
     REGISTRATION,
     RPC,
     TRANSFORM,
+    affine_in,
     from_corner,
+    from_gdal,
     is_placed,
 )
 from arraysplit_cli.formats.base import MAX_HEADER_BYTES
@@ -85,7 +86,7 @@ def _of_extra(xml: str, image: Variable) -> tuple[dict[str, Any], bool]:
         if crs := root.findtext("SRS", "").strip():
             found[CRS] = crs
         if len(numbers := affine_in(root.findtext("GeoTransform", "").replace(",", " "))) == 6:
-            found |= {TRANSFORM: [numbers[n] for n in (1, 2, 0, 4, 5, 3)], REGISTRATION: None}
+            found |= {TRANSFORM: from_gdal(numbers), REGISTRATION: None}
         nodata = root.findtext("PAMRasterBand/NoDataValue", "").strip()
         if (element := metadata.element_in(nodata, image.dtype)) is not None:
             found[metadata.FILL] = element
