@@ -186,7 +186,7 @@ def test_many_parts_keep_few_files_open_and_none_once_the_array_is_gone():
     )
     array = arraysplit_cli.open(folder)
     assert_same(array[order := np.random.RandomState(0).permutation(1000)], values[order])
-    assert psutil.Process().num_fds() <= before + 64
+    assert psutil.Process().num_fds() <= before + 256
     del array
     assert psutil.Process().num_fds() <= before
 

@@ -6,13 +6,12 @@ from contextlib import AbstractContextManager
 from arraysplit_cli.conventions.cf.agreement import Agreement
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.engine.copy.open_files import OpenFiles
-from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.model.tiling import Piece
 from arraysplit_cli.storage import is_url, locate
 
-_MOST_OPEN = 64
-"""A program may have many readers, which share its limit of open files."""
+_MOST_OPEN = 256
 
 Version = tuple[int, int, str]
 
@@ -26,7 +25,8 @@ def versions_of(dataset: Dataset) -> dict[int, Version]:
 class CheckedFiles(OpenFiles):
     def __init__(self, dataset: Dataset, versions: dict[int, Version]) -> None:
         super().__init__(dataset.files)
-        self._most, self._versions = min(self._most, _MOST_OPEN), dict(versions)
+        # A program may have many readers, which share its limit of open files.
+        self._most, self._versions = min(self._most // 2, _MOST_OPEN), dict(versions)
         # Parts that are not alike were all described when they were opened.
         parts = dataset.parts
         differ = parts and (parts.manifest.convention or parts.manifest.partition.is_by_variable)
@@ -60,7 +60,6 @@ class CheckedFiles(OpenFiles):
 
 
 def _version(path: str) -> Version:
-    with naming(path, "read"):
-        if (status := locate(path).status()) is None:
-            raise Refusal(f"{path} is missing.")
+    if (status := locate(path).status()) is None:
+        raise Refusal(f"{path} is missing.")
     return status.size, status.mtime_ns, status.tag

@@ -66,9 +66,12 @@ class Reader:
             for own in index
         ]
         out = np.empty(tuple(map(len, index)), array.dtype)
-        if out.size:
-            with _as_os_errors(), session.with_addresses(self._addresses):
-                _read(array, self._open_files(), index, out)
+        try:  # A data loader comes here for every row, and would notice `_as_os_errors`.
+            with session.with_addresses(self._addresses) if self._is_remote else nullcontext():
+                if out.size:
+                    _read(array, self._open_files(), index, out)
+        except Refusal as refusal:
+            raise OSError(str(refusal)) from refusal
         if is_text(out.dtype):
             return map_elements(string_text, out)
         return convert(out, dtype_of(self.contents, variable))
