@@ -89,7 +89,8 @@ def bound(whole: Contents, choice: ArrayChoice, read: Read, warn: Warn) -> Conte
         if unmet or schema.problem or any(each and each.is_square for each in bindings):
             return _by_itself(chosen, schema, warn)
     if unmet and not schema.problem:
-        raise UsageError(f"{unmet[0]} cannot go with {schema.convention}. {ONE_ARRAY}")
+        plain = "To put the files end to end, drop --merge. " if "--merge" in unmet else ""
+        raise UsageError(f"{unmet[0]} cannot go with {schema.convention}. {plain}{ONE_ARRAY}")
     return contents
 
 

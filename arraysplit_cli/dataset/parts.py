@@ -211,7 +211,8 @@ def find_manifest(path: str) -> str | None:
             _check_shares(os.path.join(path, name), path)
         raise Refusal(f"the split into {path} is not finished. Run it again with --resume.")
     if not found:
-        raise Refusal(f"{path} has no manifest. To join files that have none, list them.")
+        advice = f"To join files that have none, list them, as in {location / '*'}"
+        raise Refusal(f"{path} has no manifest. {advice}{formats.usual_suffix(location)}.")
     return _published(found[0])
 
 

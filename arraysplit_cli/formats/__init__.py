@@ -175,7 +175,7 @@ def detect(path: AnyPath) -> str:
             return "zarr"
         raise Refusal(
             f"{path} is a folder, and has no zarr.json or .zarray as a Zarr store would. "
-            f"To use the files in it, list them, as in {location / '*'}{_usual_suffix(location)}."
+            f"To use the files in it, list them, as in {location / '*'}{usual_suffix(location)}."
         )
     if status and status.kind == "other":
         raise Refusal(f"{path} is a pipe or a device. Save the array to a file first.")
@@ -183,7 +183,7 @@ def detect(path: AnyPath) -> str:
         return _detect_file(location, file)
 
 
-def _usual_suffix(folder: Location) -> str:
+def usual_suffix(folder: Location) -> str:
     known = {suffix for format in FORMATS.values() for suffix in format.suffixes}
     found = (os.path.splitext(child.name)[1] for child in islice(folder.children(), 1000))
     with naming(str(folder), "read"):

@@ -24,8 +24,20 @@ def test_a_table_of_two_columns_keeps_each_patient_in_one_set():
     line = f"split {save('in.npy', patients)} --fractions 70,30 --shuffle --json --group-by"
     said = refused(line, "scans.csv")
     assert "patient" in said and "scans.csv:" in said and "heading" not in said
+    assert "TABLE:patient" in refused(line, "patient", "scans.csv", status=2)
     train, test = parts_of(run(line, "scans.csv:patient"))
     assert (len(train), len(test)) == (28, 12) and set(train).isdisjoint(test)
+
+
+def test_a_folder_of_downloads_and_a_range_of_dates():
+    Path("downloads").mkdir()
+    netcdf("downloads/a.nc", slice(4))
+    netcdf("downloads/b.nc", slice(4, None))
+    assert "as in downloads/*.nc" in refused("join downloads -o out.nc")
+    line = "join downloads/*.nc -o out.nc --select"
+    assert "two dots" in refused(line, "time=2000-01:2000-02", status=2)
+    run(line, "time=2000-01..2000-02")
+    assert_same(load("out.nc"), DATA[:6])
 
 
 @pytest.mark.parametrize("listed", [False, True])
@@ -52,7 +64,8 @@ def test_samples_with_other_genes_are_matched(barcodes, how, join):
         sample.write_h5ad(f"{name}.h5ad")
     said = refused(line := "join a.h5ad b.h5ad -o out.h5ad")
     assert f"--match {how}" in said and "--axis" not in said
-    run(line, "--match", how)
+    assert "drop --merge" in refused(line, "--merge", status=2)
+    run(line, "--match", join if barcodes == "efgh" else how)  # anndata's own word serves too.
     pd.testing.assert_frame_equal(
         anndata.read_h5ad("out.h5ad").to_df(), anndata.concat(samples, join=join).to_df()
     )

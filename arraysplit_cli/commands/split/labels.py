@@ -122,6 +122,8 @@ def _in_file(
         nor = "period, array or file" if option == "--by" else "array of the source, and no file"
         close = suggestion(name.strip("/"), known + periods if option == "--by" else known)
         listed = "".join(f" {columns.columns_text(d)}" for d in datasets if d.table_form)
+        if not (close or listed):
+            listed = f" For a table's column, give TABLE:{name}, or list the table with --together."
         raise UsageError(f"{option} {name} is no {nor}.{close}{listed}")
     for dataset, _ in sources:
         dataset.check_list(path)

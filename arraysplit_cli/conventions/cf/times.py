@@ -100,7 +100,7 @@ class Clock(NamedTuple):
         except ValueError:
             raise UsageError(
                 f"{text!r} is no date of the calendar {self.calendar}, such as 2021, 2021-03 or "
-                "2021-03-05T06:00."
+                "2021-03-05T06:00. A range has two dots, as in 2020-12..2021-02."
             ) from None
         if fields < 3:
             return self.number(start), self.number(_months_later(start, 12 if fields == 1 else 1))

@@ -54,7 +54,7 @@ def find_predictions(
     if facts:
         way_out = "Move it away." if extra else "Use --fill-missing VALUE to join anyway."
         if missing and (extra or not any(found)):
-            way_out = "Name each prediction as its part, with any suffix."
+            way_out = "Name each prediction as its part, with the extension of its own format."
         raise Refusal(f"{folder} {' It '.join(facts)} {way_out}")
     return found
 
