@@ -14,7 +14,7 @@ from arraysplit_cli.commands.settings import Report
 from arraysplit_cli.engine.commit.share_records import shares_text
 from arraysplit_cli.engine.run import ShareState
 from arraysplit_cli.errors import count_text, size_text
-from arraysplit_cli.manifest import LIST_NAMES
+from arraysplit_cli.manifest.sidecar import LIST_NAMES
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.plan.routes import Route
 

@@ -10,7 +10,7 @@ from arraysplit_cli.engine.copy.comparison import as_read
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, Unreachable, naming
-from arraysplit_cli.manifest.contents import to_json
+from arraysplit_cli.manifest.contents import contents_to_json
 from arraysplit_cli.model.contents import Contents
 
 _stored_form = attrgetter(
@@ -67,7 +67,7 @@ def _has_metadata_of(job: Job, found: Contents) -> bool:
 
 def _metadata(contents: Contents) -> str:
     """Whether some chunks are absent depends on the values, of which an empty output has none."""
-    document = to_json(contents)
+    document = contents_to_json(contents)
     for array in document["arrays"]:
         array["native"] = {k: v for k, v in array["native"].items() if k != "is_sparse"}
     return json.dumps(document)

@@ -14,6 +14,7 @@ from arraysplit_cli.dataset.files import choose, describe
 from arraysplit_cli.dataset.parts import Parts, manifest_among
 from arraysplit_cli.errors import Refusal, SystemRefusal, UsageError, about
 from arraysplit_cli.manifest.recipe import Joining, Recipe
+from arraysplit_cli.manifest.sidecar import LIST_NAMES
 from arraysplit_cli.model.bindings import Axis
 from arraysplit_cli.model.contents import Warn, no_warning
 from arraysplit_cli.storage import locate
@@ -179,7 +180,7 @@ def _check_has_checksums(splits: Sequence[Parts], joining: Joining) -> None:
 
 def _without_lists_of_rows(paths: Sequence[str], warn: Warn) -> list[str]:
     """A shell's `parts/*.npy` also finds the lists that lie beside a manifest of version 2."""
-    kept, endings = [], tuple(f".{name}" for name in manifest.LIST_NAMES)
+    kept, endings = [], tuple(f".{name}" for name in LIST_NAMES)
     for path in paths:
         stem, found = path.rsplit(".", 2)[0], path.endswith(endings)
         if found and len(paths) > 1 and locate(stem + manifest.SUFFIX).kind():

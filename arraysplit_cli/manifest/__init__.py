@@ -7,13 +7,19 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from arraysplit_cli.errors import Refusal, naming, size_text
-from arraysplit_cli.manifest import contents as described
-from arraysplit_cli.manifest import sidecar as kept
+from arraysplit_cli.manifest.contents import contents_from_json, contents_to_json
 from arraysplit_cli.manifest.recipe import Recipe, recipe_from_json, recipe_to_json
-from arraysplit_cli.manifest.sidecar import KeptFile, Sidecar
+from arraysplit_cli.manifest.sidecar import (
+    KeptFile,
+    Sidecar,
+    file_from_json,
+    file_to_json,
+    sidecar_from_json,
+    sidecar_to_json,
+)
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import Contents
-from arraysplit_cli.model.documents import reading
+from arraysplit_cli.model.documents import reading, record, require
 from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
 from arraysplit_cli.model.layout import DType
 from arraysplit_cli.model.tiling import Spans
@@ -27,7 +33,6 @@ from arraysplit_cli.storage import locate
 FORMAT = "arraysplit-manifest"
 VERSION = 3
 SUFFIX = ".manifest.json"
-SIDECAR_SUFFIX, LIST_NAMES = kept.SUFFIX, kept.LIST_NAMES
 _MAX_BYTES = 2**30
 _GROWTH = 8
 """A manifest takes so many times its size while it is parsed."""
@@ -161,7 +166,7 @@ def _checksum(split: Any) -> int:
 
 def _split_to_json(manifest: Manifest) -> Any:
     partition, stored = manifest.partition, manifest.stored
-    source = described.to_json(manifest.original, manifest.parts_format)
+    source = contents_to_json(manifest.original, manifest.parts_format)
     for array in source["arrays"]:
         name = array["name"]
         array["cut_axes"] = partition.axes[name]
@@ -169,11 +174,8 @@ def _split_to_json(manifest: Manifest) -> Any:
             array["own_cuts"] = _own_cuts_to_json(partition.own[name])
         if origin := manifest.origins.get(name):
             array["in_source"] = {"shape": origin[0], "dtype": dtype_to_json(origin[1])}
-        if name in stored:
-            array["in_parts"] = {
-                "name": stored[name].name,
-                "dtype": dtype_to_json(stored[name].dtype),
-            }
+        if held := stored.get(name):
+            array["in_parts"] = {"name": held.name, "dtype": dtype_to_json(held.dtype)}
     return {
         "recipe": recipe_to_json(manifest.recipe),
         "convention": manifest.convention and manifest.convention._asdict(),
@@ -182,8 +184,8 @@ def _split_to_json(manifest: Manifest) -> Any:
         "padding": manifest.padding and manifest.padding._asdict(),
         "parts_format": manifest.parts_format,
         "source": source,
-        "sidecar": kept.to_json(manifest.sidecar) if manifest.sidecar.files else None,
-        "index": manifest.index_file and kept.file_to_json(manifest.index_file),
+        "sidecar": sidecar_to_json(manifest.sidecar) if manifest.sidecar.files else None,
+        "index": manifest.index_file and file_to_json(manifest.index_file),
         "source_stamp": manifest.stamp,
         "fingerprint": manifest.fingerprint,
     }
@@ -200,10 +202,15 @@ def _cut_to_json(cut: Cut) -> dict[str, Any]:
 
 def _cut_from_json(entry: dict[str, Any]) -> Cut:
     before, after = overlap if isinstance(overlap := entry["overlap"], list) else [overlap] * 2
-    more = entry["padded_core"], entry.get("left_out", 0), entry.get("keeps_margins", True)
-    windows = Windows(**entry["windows"]) if "windows" in entry else None
     return Cut(
-        entry["name"], entry["edges"], (before, after), *more, windows, only=entry.get("only")
+        entry["name"],
+        entry["edges"],
+        (before, after),
+        entry["padded_core"],
+        entry.get("left_out", 0),
+        entry.get("keeps_margins", True),
+        record(Windows, entry["windows"]) if "windows" in entry else None,
+        only=entry.get("only"),
     )
 
 
@@ -224,12 +231,10 @@ def _own_cuts_from_json(entry: dict[str, Any]) -> OwnCuts:
         return OwnCuts(homes=[entry["part"]])
     if "parts" in entry:
         return OwnCuts(homes=entry["parts"])
-    spans = [
-        Spans(
-            e := cut["edges"], cut.get("starts", e[:-1]), cut.get("stops", e[1:]), cut["left_out"]
-        )
-        for cut in entry["cuts"]
-    ]
+    spans = []
+    for cut in entry["cuts"]:
+        starts, stops = cut.get("starts", cut["edges"][:-1]), cut.get("stops", cut["edges"][1:])
+        spans.append(Spans(cut["edges"], starts, stops, cut["left_out"]))
     axes = tuple(cut["axis"] for cut in entry["cuts"])
     return OwnCuts(spans, axes, tuple(entry["squeezed"]), entry["diagonal"])
 
@@ -240,8 +245,7 @@ def _from_json(document: Any, path: str) -> Manifest:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise Refusal(f"{path} is not a manifest of arraysplit.")
     if (version := document["version"]) not in range(1, VERSION + 1):
-        if type(version) is not int or version < VERSION:
-            raise ValueError(f"{version!r} is no version")
+        require(type(version) is int and version > VERSION, f"{version!r} is no version")
         raise Refusal(
             f"{path} has manifest version {version}, and this arraysplit reads up to {VERSION}. "
             "Upgrade arraysplit."
@@ -273,25 +277,25 @@ def _from_json(document: Any, path: str) -> Manifest:
         document["source"],
         split["source_stamp"],
         split.get("fingerprint"),
-        described.from_json(split["source"]),
+        contents_from_json(split["source"]),
         partition,
-        pad and Padding(**{key: pad[key] for key in Padding._fields if key in pad}),
+        pad and record(Padding, pad),
         split["parts_format"],
         stored,
         recipe_from_json(split["recipe"]),
         origins,
-        convention and Declared(*map(convention.__getitem__, Declared._fields)),
+        convention and record(Declared, convention),
         document.get("more_sources") or [],
         _parts(document["parts"], partition, path),
         version,
-        kept.from_json(split["sidecar"]) if split.get("sidecar") else Sidecar(),
-        index_file=kept.file_from_json(split["index"]) if split.get("index") else None,
+        sidecar_from_json(split["sidecar"]) if split.get("sidecar") else Sidecar(),
+        index_file=file_from_json(split["index"]) if split.get("index") else None,
     )
 
 
 def _parts(entries: list[Any], partition: Partition, path: str) -> list[Part]:
-    if not len(entries) == partition.count <= MAX_PARTS:
-        raise ValueError(f"it lists {len(entries):,} parts, and its cuts make {partition.count:,}")
+    counts = f"it lists {len(entries):,} parts, and its cuts make {partition.count:,}"
+    require(len(entries) == partition.count <= MAX_PARTS, counts)
     for number, (entry, *bounds) in enumerate(zip(entries, *partition.held(), strict=True)):
         if not isinstance(entry, _Entry) or entry.bounds != hash(tuple(bounds)):
             raise ValueError(f"part {number} does not lie where its cuts say")
@@ -300,6 +304,5 @@ def _parts(entries: list[Any], partition: Partition, path: str) -> list[Part]:
         if not all(isinstance(extra, dict | None) for extra in (entry.checksums, entry.inventory)):
             raise ValueError(f"the entry of part {number} is malformed")
         entries[number] = Part(entry.path, entry.checksums, entry.inventory)
-    if len({part.path for part in entries}) < len(entries):
-        raise ValueError("it lists a part twice")
+    require(len({part.path for part in entries}) == len(entries), "it lists a part twice")
     return entries

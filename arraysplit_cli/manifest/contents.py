@@ -16,6 +16,7 @@ from arraysplit_cli.model.contents import (
     Variable,
     large_attributes,
 )
+from arraysplit_cli.model.documents import record
 from arraysplit_cli.model.elements import (
     dtype_from_json,
     dtype_to_json,
@@ -23,10 +24,10 @@ from arraysplit_cli.model.elements import (
     is_string,
     string_text,
 )
-from arraysplit_cli.model.layout import Layout
+from arraysplit_cli.model.layout import DType, Layout
 
 
-def to_json(contents: Contents, parts_format: str | None = None) -> dict[str, Any]:
+def contents_to_json(contents: Contents, parts_format: str | None = None) -> dict[str, Any]:
     """Large attributes are left out if the parts have the source's format, and so hold them."""
 
     def listed(attributes: Attributes) -> list[Any]:
@@ -34,87 +35,76 @@ def to_json(contents: Contents, parts_format: str | None = None) -> dict[str, An
         left_out = large.keys() - {WHOLE_XML}  # No part has that.
         return attributes_to_json({k: v for k, v in attributes.items() if k not in left_out})
 
-    arrays = [
-        {
-            "name": variable.name,
-            "shape": variable.shape,
-            "dtype": dtype_to_json(variable.dtype),
-            "role": variable.role,
-            "dims": variable.dims,
-            "fill": None if variable.fill is None else variable.fill.hex(),
-            "storage": storage_to_json(variable.storage),
-            "attributes": listed(variable.attributes),
-            "native": variable.native,
-        }
-        | ({"native_axes": variable.axes} if variable.axes is not None else {})
-        | ({"packed": _packed_to_json(variable.packed)} if variable.packed else {})
-        for variable in contents.variables
-    ]
-    groups = [[path, listed(plain)] for path, plain in contents.groups.items()]
-    head = {"format": contents.format, "version": contents.version, "native": contents.native}
-    return head | {"groups": groups, "arrays": arrays}
-
-
-def _packed_to_json(packed: Packed) -> dict[str, Any]:
     return {
-        "dtype": dtype_to_json(packed.dtype),
-        "attributes": attributes_to_json(packed.attributes),
-        "fill": None if packed.fill is None else packed.fill.hex(),
+        "format": contents.format,
+        "version": contents.version,
+        "native": contents.native,
+        "groups": [[path, listed(own)] for path, own in contents.groups.items()],
+        "arrays": [_variable_to_json(v, listed(v.attributes)) for v in contents.variables],
     }
 
 
-def _packed_from_json(entry: dict[str, Any]) -> Packed:
-    fill = None if entry["fill"] is None else bytes.fromhex(entry["fill"])
-    return Packed(dtype_from_json(entry["dtype"]), _attributes_from_json(entry["attributes"]), fill)
+def _variable_to_json(variable: Variable, attributes: list[Any]) -> dict[str, Any]:
+    entry = {
+        "name": variable.name,
+        "shape": variable.shape,
+        "dtype": dtype_to_json(variable.dtype),
+        "role": variable.role,
+        "dims": variable.dims,
+        "fill": None if variable.fill is None else variable.fill.hex(),
+        "storage": storage_to_json(variable.storage),
+        "attributes": attributes,
+        "native": variable.native,
+    }
+    if variable.axes is not None:
+        entry["native_axes"] = variable.axes
+    if packed := variable.packed:
+        entry["packed"] = {
+            "dtype": dtype_to_json(packed.dtype),
+            "attributes": attributes_to_json(packed.attributes),
+            "fill": None if packed.fill is None else packed.fill.hex(),
+        }
+    return entry
 
 
 def storage_to_json(storage: Storage) -> dict[str, Any]:
-    codec = storage.compression
-    compression = {"name": codec.name, "level": codec.level}
-    return {
-        "order": storage.order,
-        "chunks": storage.chunks,
-        "shards": storage.shards,
-        "compression": compression | {"shuffle": codec.shuffle, "checksum": codec.checksum},
-        "limits": storage.limits,
-        "lossy": storage.lossy,
-    }
+    return storage._asdict() | {"compression": storage.compression._asdict()}
 
 
-def _storage_from_json(entry: dict[str, Any]) -> Storage:
-    codec = entry["compression"]
-    compression = Compression(codec["name"], codec["level"], codec["shuffle"], codec["checksum"])
-    chunks, shards, limits = (
-        None if entry[key] is None else tuple(entry[key]) for key in ("chunks", "shards", "limits")
-    )
-    return Storage(entry["order"], chunks, shards, compression, limits, entry["lossy"])
-
-
-def from_json(document: dict[str, Any]) -> Contents:
+def contents_from_json(document: dict[str, Any]) -> Contents:
     return Contents(
         document["format"],
-        tuple(map(_variable, document["arrays"])),
+        tuple(map(_variable_from_json, document["arrays"])),
         {path: _attributes_from_json(entries) for path, entries in document["groups"]},
         document["version"],
         native=document["native"],
     )
 
 
-def _variable(entry: dict[str, Any]) -> Variable:
-    storage = _storage_from_json(entry["storage"])
+def _variable_from_json(entry: dict[str, Any]) -> Variable:
+    own, (dtype, attributes, fill) = entry["storage"], _typed_from_json(entry)
+    shapes = {
+        key: tuple(own[key]) for key in ("chunks", "shards", "limits") if own[key] is not None
+    }
+    storage = record(Storage, own, compression=record(Compression, own["compression"]), **shapes)
     return Variable(
         entry["name"],
         tuple(entry["shape"]),
-        Layout(dtype_from_json(entry["dtype"]), storage.order, chunk=storage.chunks),
+        Layout(dtype, storage.order, chunk=storage.chunks),
         storage,
         tuple(entry["dims"]),
-        _attributes_from_json(entry["attributes"]),
-        None if entry["fill"] is None else bytes.fromhex(entry["fill"]),
+        attributes,
+        fill,
         Role(entry["role"]),
         native=entry["native"],
         axes=tuple(entry["native_axes"]) if "native_axes" in entry else None,
-        packed=_packed_from_json(entry["packed"]) if "packed" in entry else None,
+        packed=Packed(*_typed_from_json(entry["packed"])) if "packed" in entry else None,
     )
+
+
+def _typed_from_json(entry: dict[str, Any]) -> tuple[DType, Attributes, bytes | None]:
+    fill = None if entry["fill"] is None else bytes.fromhex(entry["fill"])
+    return dtype_from_json(entry["dtype"]), _attributes_from_json(entry["attributes"]), fill
 
 
 def is_recordable(value: Any) -> bool:
@@ -129,12 +119,8 @@ def attributes_to_json(attributes: Attributes) -> list[Any]:
     entries = []
     for key, value in attributes.items():
         if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-            typed = {
-                "dtype": dtype_to_json(value.dtype),
-                "shape": value.shape,
-                "hex": value.tobytes().hex(),
-            }
-            entries.append({"name": key} | typed)
+            dtype, data = dtype_to_json(value.dtype), value.tobytes().hex()
+            entries.append({"name": key, "dtype": dtype, "shape": value.shape, "hex": data})
         elif isinstance(value, np.ndarray) and is_string(value.dtype):
             entries.append({"name": key, "json": json.dumps(value.tolist(), default=string_text)})
         elif is_recordable(value):

@@ -9,10 +9,10 @@ from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.model.bindings import Axis, Binding, Dimension
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import RawLayout
+from arraysplit_cli.model.documents import record
 from arraysplit_cli.model.elements import dtype_from_json, dtype_to_json
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.layout import DType, Values
-from arraysplit_cli.partition.names import is_plain
 
 _OF_JOINING = "axes", "stack", "sort", "by_coords", "duplicates", "tolerance", "unshuffles"
 
@@ -186,8 +186,6 @@ def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
 def recipe_from_json(entry: dict[str, Any]) -> Recipe:
     raw, joined, rows = entry["raw"], entry["joined"], entry["rows"]
     files = [RowFile(each["path"], each["xxh3_128"]) for each in rows["files"]] if rows else []
-    if not all(is_plain(step) for file in files for step in file.path.split("/", 1)):
-        raise ValueError("its list of rows lies outside its folder")
     choice = ArrayChoice(
         tuple(entry["dataset"]),
         tuple(entry["exclude"]),
@@ -205,7 +203,7 @@ def recipe_from_json(entry: dict[str, Any]) -> Recipe:
         rows and RowList(_dimension_from_json(rows), files, rows["dealt"]),
         Subset(unpack=entry["unpack"], casts=casts),
         may_round_integers=entry.get("may_round_integers", False),
-        wraps=[Wrap(each["coordinate"], each["west"]) for each in entry["wraps"]],
+        wraps=[record(Wrap, each) for each in entry["wraps"]],
         orders=_orders(entry.get("transpose", {})),
         for_readers=_orders(entry.get("for_readers", {})),
         for_ome=bool(entry.get("for_ome")),

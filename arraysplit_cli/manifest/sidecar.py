@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 from arraysplit_cli.formats import FOLDER_NOTES
 from arraysplit_cli.model.contents import Attachment
-from arraysplit_cli.partition.names import is_plain
 from arraysplit_cli.storage import AnyPath, locate
 
-SUFFIX = ".sidecar"
+SIDECAR_SUFFIX = ".sidecar"
 LIST_NAMES = "rows.npy", "order.npy"
 """Version 2 of the manifest had these beside the parts, after the stem and a dot."""
 _OWN_NAME = rf"(rows|order)\.npy|(arrays|skeleton)\.(npz|h5)|attachment-\d+|{FOLDER_NOTES}"
@@ -40,7 +39,7 @@ class Sidecar(NamedTuple):
 def is_only_a_sidecar(path: AnyPath) -> bool:
     """Whether a folder holds nothing but a sidecar's own files, so that it may be replaced."""
     folder = locate(path)
-    return folder.name.endswith(SUFFIX) and all(
+    return folder.name.endswith(SIDECAR_SUFFIX) and all(
         re.fullmatch(_OWN_NAME, name) and not is_folder for name, is_folder, _ in folder.children()
     )
 
@@ -49,7 +48,7 @@ def file_to_json(file: KeptFile) -> dict[str, Any]:
     return {"path": file.path, "size": file.size, "xxh3_128": file.checksum}
 
 
-def to_json(sidecar: Sidecar) -> dict[str, Any]:
+def sidecar_to_json(sidecar: Sidecar) -> dict[str, Any]:
     return {
         "arrays": sidecar.arrays and file_to_json(sidecar.arrays) | {"names": sidecar.names},
         "skeleton": sidecar.skeleton and file_to_json(sidecar.skeleton),
@@ -60,23 +59,19 @@ def to_json(sidecar: Sidecar) -> dict[str, Any]:
     }
 
 
-def from_json(document: dict[str, Any]) -> Sidecar:
-    arrays, skeleton = document["arrays"], document["skeleton"]
+def sidecar_from_json(entry: dict[str, Any]) -> Sidecar:
+    arrays, skeleton, attached = entry["arrays"], entry["skeleton"], entry["attachments"]
     return Sidecar(
         arrays and file_from_json(arrays),
         arrays["names"] if arrays else {},
         skeleton and file_from_json(skeleton),
-        [
-            (
-                file_from_json(each),
-                Attachment(size=each["size"], **{k: each[k] for k in _OF_ATTACHMENTS}),
-            )
-            for each in document["attachments"]
-        ],
+        [(file_from_json(each), _attachment_from_json(each)) for each in attached],
     )
 
 
+def _attachment_from_json(entry: dict[str, Any]) -> Attachment:
+    return Attachment(size=entry["size"], **{key: entry[key] for key in _OF_ATTACHMENTS})
+
+
 def file_from_json(entry: dict[str, Any]) -> KeptFile:
-    if not all(map(is_plain, entry["path"].split("/", 1))):
-        raise ValueError("its sidecar lies outside its folder")
     return KeptFile(entry["path"], entry["size"], entry["xxh3_128"])

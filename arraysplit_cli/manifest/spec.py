@@ -10,6 +10,7 @@ from arraysplit_cli.formats import FORMATS
 from arraysplit_cli.model.bindings import FORMS
 from arraysplit_cli.model.contents import Role
 from arraysplit_cli.model.documents import COUNT, INTEGER, Either, check, require
+from arraysplit_cli.partition.names import is_plain
 from arraysplit_cli.plan.boundary import FOLDING_MODES, STATISTIC_MODES
 
 _NO_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
@@ -18,6 +19,11 @@ _NO_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 def _is_path(value: Any) -> bool:
     return isinstance(value, str) and not _NO_PATH.search(value)
+
+
+def _is_inner_path(value: Any) -> bool:
+    """A file of a split lies in the manifest's folder, or in its sidecar."""
+    return _is_path(value) and all(map(is_plain, value.split("/", 1)))
 
 
 def _is_rising(numbers: Any) -> bool:
@@ -32,7 +38,8 @@ def _are_edges(numbers: Any) -> bool:
 
 _POSITIVE, _AXIS, _LONG, _SMALL = COUNT[1:], range(64), range(2**32), range(2**16)
 _ANY_AXIS, _ANY_TEXT = Either(None, _AXIS), Either(None, str)
-_FILE = {"path": _is_path, "size": COUNT, "xxh3_128": str}
+_HASHED = {"path": _is_inner_path, "xxh3_128": str}
+_FILE = _HASHED | {"size": COUNT}
 _ATTRIBUTES = [{"name": str}]
 
 _TEXT_TYPE = (_LONG, range(2), range(3))
@@ -151,8 +158,8 @@ _RECIPE = {
         },
     ),
     "picks": [_DIMENSION | {"runs": [(INTEGER, INTEGER, INTEGER)]}],
-    "rows": Either(None, _DIMENSION | {"files": [{"path": _is_path}], "dealt": bool}),
-    "wraps": [{"coordinate": str, "west?": float}],
+    "rows": Either(None, _DIMENSION | {"files": [_HASHED], "dealt": bool}),
+    "wraps": [{"coordinate": str, "west": Either(None, float)}],
     "unpack?": bool,
     "cast": [(_ANY_TEXT, object)],
 }

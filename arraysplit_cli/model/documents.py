@@ -15,13 +15,14 @@ A spec looks like the JSON that it allows.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from reprlib import repr as short
-from typing import Any
+from typing import Any, TypeVar
 
 from arraysplit_cli.errors import Refusal
 
+T = TypeVar("T")
 COUNT, INTEGER = range(2**63), range(-(2**63), 2**63)
 _LISTS = list, tuple
 _DAMAGE = (
@@ -60,6 +61,12 @@ def require(condition: object, fault: str) -> None:
     """This is for what a spec cannot say, as that two entries agree."""
     if not condition:
         raise ValueError(fault)
+
+
+def record(kind: type[T], entry: Mapping[str, Any], **converted: Any) -> T:
+    """Return the named tuple whose fields a checked object has under their own names."""
+    fields: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
+    return kind(**{key: entry[key] for key in fields if key in entry} | converted)
 
 
 def check(value: Any, spec: Any, place: str | int | None = None) -> None:

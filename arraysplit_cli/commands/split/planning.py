@@ -23,6 +23,7 @@ from arraysplit_cli.engine.copy.checksums import hashing_plan
 from arraysplit_cli.engine.job import Job
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text, list_text
 from arraysplit_cli.formats import FORMATS
+from arraysplit_cli.manifest.sidecar import SIDECAR_SUFFIX
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.index_map import IndexMap
@@ -156,7 +157,7 @@ def _plan(
         job,
         left_out=[*job.left_out, *crossing],
         manifest=stem + manifest.SUFFIX,
-        sidecar=stem + manifest.SIDECAR_SUFFIX if lists or leftovers else None,
+        sidecar=stem + SIDECAR_SUFFIX if lists or leftovers else None,
         salt=f"{salt}checksum={options.checksum}",
         # The checksums are taken from the source, so they also vouch for the copy.
         hashing=[hashing_plan(plan, len(parts)) for plan in job.work] if options.checksum else (),

@@ -20,7 +20,7 @@ from arraysplit_cli.errors import Refusal, SourceChanged, Unreachable
 from arraysplit_cli.limits import release_free_memory
 from arraysplit_cli.manifest import Declared, Manifest, Part, PartArray
 from arraysplit_cli.manifest.recipe import Recipe, RowFile, RowList
-from arraysplit_cli.manifest.sidecar import KeptFile, Sidecar
+from arraysplit_cli.manifest.sidecar import LIST_NAMES, KeptFile, Sidecar
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.storage import AnyPath, each, is_url, locate, relative_to, resolved
 
@@ -214,7 +214,7 @@ class _ManifestKeeper:
         from arraysplit_cli.manifest.row_files import write_rows
 
         files = []
-        for name, rows in zip(manifest.LIST_NAMES, lists, strict=False):
+        for name, rows in zip(LIST_NAMES, lists, strict=False):
             write_rows(os.path.join(sidecar, name), rows)
             files.append(RowFile(f"{self.job.sidecar}/{name}", rows.checksum))
         dimension = next(pick.dimension for pick in recipe.picks if pick.rows is lists[0])
