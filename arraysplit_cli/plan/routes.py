@@ -86,11 +86,11 @@ def has_moves(plan: Plan) -> bool:
 def divide(plan: Plan, output: Piece, box: Box) -> tuple[list[Move], list[Box]]:
     """Share `box`, whole chunks of `output`, between direct moves and boxes of values."""
     moves, rest = [], []
-    sources = list(plan.sources.owning(box))
+    sources, chunk = list(plan.sources.owning(box)), output.layout.chunk
     for source in sources:
         share = box
         if len(sources) > 1:
-            share = output.blocks_starting_in(source.core, output.layout.chunk).meet(box)
+            share = output.blocks_starting_in(source.core, chunk).meet(box)
         move = direct_move(source, output)
         if move and move.box == share:
             moves.append(move)
@@ -100,7 +100,12 @@ def divide(plan: Plan, output: Piece, box: Box) -> tuple[list[Move], list[Box]]:
                 rest += [part for _, part in share.outside(moved)]
         elif not share.is_empty:
             rest.append(share)
-    return (moves, rest) if moves else ([], [box])
+    if not moves:
+        return [], [box]
+    if len(sources) > 1:  # No source has a share in the pad.
+        cores = Box.around(source.core for source in sources)
+        rest += [part for _, part in box.outside(output.blocks_starting_in(cores, chunk))]
+    return moves, rest
 
 
 def survey(plan: Plan) -> Counter[Route]:

@@ -98,6 +98,19 @@ def test_linear_ramp(data, values, slab):
     np.testing.assert_allclose(found.astype(complex), expected, rtol=0, atol=slack)
 
 
+@pytest.mark.parametrize("suffix", [".npy", ".h5", ".zarr"])
+def test_several_inputs_that_move_undecoded_still_get_their_pad(suffix):
+    values = numbered(12, 6)
+    storage = {} if suffix == ".npy" else {"chunks": (3, 3)}
+    halves = [save(f"{n}{suffix}", half, **storage) for n, half in enumerate(np.split(values, 2))]
+    result = run("split --concat --size 18 --pad edge -o long --json", *halves)
+    assert_same(*parts_of(result), np.pad(values, ((0, 6), (0, 0)), "edge"))
+    run(f"split {save('in' + suffix, values, **storage)} -n 2 -o parts")
+    report = run(f"pad parts --width 3:4 -a 0 --value 7 -o out{suffix} --json").json
+    assert report["routes"]["bytes"] + report["routes"]["units"] == values.nbytes
+    assert_same(load(f"out{suffix}"), np.pad(values, ((3, 4), (0, 0)), constant_values=7))
+
+
 @pytest.mark.parametrize("mode", ["mean", "linear_ramp", "median"])
 def test_no_result_depends_on_slabs_or_workers(mode):
     save("in.npy", np.random.default_rng(0).random((300, 200)))

@@ -201,3 +201,7 @@ class SoleWriterFiles(SharedFiles):
             sync_entry(self.staged(file))
         os.replace(self.staged(file), self._handed_in(file))
         self._finished(range(file, file + 1))
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        super().__exit__(kind, error, traceback)
+        assert error or not self._awaited, "the tasks left an output unfinished"
