@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, Self
 
 from arraysplit_cli.model.box import Shape
-from arraysplit_cli.model.contents import Contents, LeaveOut, Variable
+from arraysplit_cli.model.contents import Attachment, Contents, LeaveOut, Variable
 from arraysplit_cli.model.layout import DType, Layout
 from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import AnyPath, File, Location
@@ -157,6 +157,10 @@ class Format(ABC):
     def finish(self, new: NewFile, count: Count = no_count) -> None:
         """Complete a file that has a sole writer, once its values are written and it is closed."""
         return
+
+    def read_attachment(self, attachment: Attachment) -> Iterator[bytearray]:
+        """Yield the bytes of an attachment that has no offset in its file."""
+        raise NotImplementedError
 
     def inventory(self, path: AnyPath) -> Any:
         """Return JSON that lets `losses` tell lost data from data that was never stored."""

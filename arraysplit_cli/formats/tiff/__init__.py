@@ -1,15 +1,15 @@
 """TIFF and GeoTIFF. A tile or a strip is a chunk, and plain strips in one run are a flat array."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from arraysplit_cli import room
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Access, Format, Lengths, NewFile, Store
-from arraysplit_cli.formats.tiff import adapting, writing
+from arraysplit_cli.formats.tiff import adapting, other_pages, other_tags, writing
 from arraysplit_cli.formats.tiff.description import describe
-from arraysplit_cli.formats.tiff.images import parsing
-from arraysplit_cli.formats.tiff.side_files import open_with_mask, with_side_files
-from arraysplit_cli.model.contents import Contents, LeaveOut
+from arraysplit_cli.formats.tiff.side_files import with_side_files
+from arraysplit_cli.formats.tiff.store import open_with_mask, parsing
+from arraysplit_cli.model.contents import Attachment, Contents, LeaveOut
 from arraysplit_cli.storage import AnyPath
 
 
@@ -36,14 +36,21 @@ class Tiff(Format):
         return contents
 
     def create(self, new: NewFile, sparse: bool) -> None:
-        with new.location.open("create") as file:
-            writing.create(file, new.contents, new.shapes, sparse)
+        writing.create(new, sparse)
 
     def open_output(self, new: NewFile, access: Access) -> Store:
-        return writing.Unfinished(new.location.open("update"), new.contents, new.shapes)
+        return writing.Unfinished(new)
 
     def needs_sole_writer(self, contents: Contents) -> bool:
         return not all(variable.layout.flat for variable in contents.variables)
+
+    def read_attachment(self, attachment: Attachment) -> Iterator[bytearray]:
+        if attachment.name == other_tags.NAME:
+            yield other_tags.as_bytes(other_tags.read(attachment))
+        else:
+            with other_pages.opened(attachment) as others:
+                yield others.front()
+                yield from others.blocks()
 
 
 FORMAT = Tiff()

@@ -14,8 +14,9 @@ from arraysplit_cli.formats.conversion import name_losses, out_of_netcdf3
 from arraysplit_cli.formats.tiff import coding, geo, metadata, microscopy
 from arraysplit_cli.formats.tiff.coding import Coding
 from arraysplit_cli.formats.tiff.directories import Code
-from arraysplit_cli.formats.tiff.images import MASK_NAME
+from arraysplit_cli.formats.tiff.own_crs import keys_from
 from arraysplit_cli.formats.tiff.segments import rows_axis
+from arraysplit_cli.formats.tiff.store import MASK_NAME
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import (
     LONE_NAME,
@@ -25,7 +26,6 @@ from arraysplit_cli.model.contents import (
     Storage,
     Variable,
     ancestors,
-    base_of,
 )
 from arraysplit_cli.model.elements import dtype_text
 from arraysplit_cli.model.layout import Layout
@@ -47,11 +47,8 @@ def adapt(wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
     variables, count, is_described = [], 0, microscopy.is_wanted(arrays, suffix)
     for array in arrays:
         groups = [wanted.groups.get(group, {}) for group in ancestors(array.name)[::-1] or [""]]
-        attributes = {
-            key: value for own in (*groups, array.attributes) for key, value in own.items()
-        }
-        for key in metadata.OF_OTHER_ARRAYS:
-            attributes.pop(key, None)
+        pairs = (pair for own in (*groups, array.attributes) for pair in own.items())
+        attributes = {key: value for key, value in pairs if key not in metadata.OF_OTHER_ARRAYS}
         samples = (microscopy.samples_of if is_described else _samples_of)(array)
         variable = _adapted(
             replace(array, attributes=attributes), samples, array in masks, leave_out
@@ -121,7 +118,7 @@ def _samples_of(array: Variable) -> str | None:
     shape, native = array.shape, array.native_to("tiff")
     if len(shape) < 3:
         return None
-    names = [base_of(array.dim(axis) or "").lower() for axis in range(len(shape))]
+    names = [name.lower() for name in microscopy.axis_names(array)]
     rows, columns = georeference.ROWS_AND_COLUMNS
     if names[-1] in _CHANNELS or {names[-3], names[-2]} <= {*rows, *columns}:
         return "last"
@@ -139,7 +136,7 @@ def _place(array: Variable, y: int) -> dict[str, Any]:
     """Return the attributes that place the pages, if they must be put in other terms."""
     attributes = array.attributes
     if georeference.is_placed(attributes):
-        names = [base_of(array.dim(axis) or "").lower() for axis in (y, y + 1)]
+        names = [name.lower() for name in microscopy.axis_names(array)[y : y + 2]]
         for name, own in zip(names, georeference.ROWS_AND_COLUMNS[::-1], strict=True):
             if name in own or (name in _CHANNELS):
                 raise Refusal(
@@ -147,8 +144,6 @@ def _place(array: Variable, y: int) -> dict[str, Any]:
                     f"{names[1]}. Put them so with --transpose."
                 )
     if (keys := geo.keys_of(attributes)) is None and georeference.is_placed(attributes):
-        from arraysplit_cli.formats.tiff.own_crs import keys_from
-
         keys = keys_from(attributes[georeference.CRS])
     return geo.with_keys(keys) if keys else {}
 

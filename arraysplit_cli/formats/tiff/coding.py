@@ -78,7 +78,7 @@ def step_of(compression: int, level: int | None = None, row_bytes: int = 1) -> S
     return None if name == "none" else _Lzma() if name == "lzma" else _OfExtra(name, row_bytes)
 
 
-class Codec:
+class SegmentCodec:
     """It codes blocks with the axes rows, columns and samples. A strip may have fewer rows."""
 
     def __init__(

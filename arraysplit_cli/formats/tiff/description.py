@@ -3,21 +3,23 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
+from tifffile import TIFF
+
 from arraysplit_cli.errors import Refusal, list_text
-from arraysplit_cli.formats.tiff import (
-    coding,
-    geo,
-    metadata,
-    microscopy,
-    other_pages,
-    other_tags,
-)
+from arraysplit_cli.formats.tiff import coding, geo, metadata, microscopy, other_pages, other_tags
 from arraysplit_cli.formats.tiff.directories import Code, Directory
-from arraysplit_cli.formats.tiff.images import MASK_NAME, Image, TiffStore
-from arraysplit_cli.model.contents import LONE_NAME, Compression, Contents, Storage, Variable
+from arraysplit_cli.formats.tiff.images import Image
+from arraysplit_cli.formats.tiff.store import MASK_NAME, TiffStore
+from arraysplit_cli.model.contents import (
+    LONE_NAME,
+    Attachment,
+    Compression,
+    Contents,
+    Storage,
+    Variable,
+)
 from arraysplit_cli.model.layout import Values
 
 _SHARED = (
@@ -27,7 +29,6 @@ _SHARED = (
 )
 """The pages of one array must agree in these."""
 _OF_SHAPE = ("shape", "axes", "dims", "description", "truncated")
-_DIMS = {"T": "t", "Z": "z", "C": "c", "Y": "y", "X": "x"}
 
 
 def describe(store: TiffStore, path: str) -> Contents:
@@ -40,22 +41,25 @@ def describe(store: TiffStore, path: str) -> Contents:
         unread += _unread(image, map(store.directory, later), () if variables[1:] else attached)
     if store.ome and store.ome.lies_elsewhere:
         unread.append("the OME-XML that another file holds")
-    attachments = other_pages.attachments_of(store, path) + other_tags.attachments_of(
-        attached, path
+    sizes = {}
+    if (others := other_pages.of_store(store)).pages:
+        sizes[other_pages.NAME] = len(others.front()) + others.nbytes
+    if attached:
+        sizes[other_tags.NAME] = len(other_tags.as_bytes(attached))
+    attachments = tuple(
+        Attachment(name, "tiff", size, path, describes_arrays=True, is_data=False)
+        for name, size in sizes.items()
     )
-    contents = Contents("tiff", tuple(variables), attachments=attachments, unread=tuple(unread))
-    return replace(contents, is_share=bool(store.ome and store.ome.is_share))
-
-
-def dims_of(axes: str) -> tuple[str | None, ...]:
-    """The samples of a pixel are its channels, unless the pages have channels too."""
-    names = _DIMS | {"S": "s" if "C" in axes else "c"}
-    return tuple(names.get(letter) if axes.count(letter) == 1 else None for letter in axes)
+    is_share = bool(store.ome and store.ome.is_share)
+    return Contents(
+        "tiff", tuple(variables), is_share=is_share, attachments=attachments, unread=tuple(unread)
+    )
 
 
 def _variable(name: str, image: Image, has_mask: bool) -> Variable:
     page, directory, (layout, tables) = image.page, image.directory, image.stored
-    attributes, dims = geo.read(directory) | image.attributes, image.dims or dims_of(image.axes)
+    attributes = geo.read(directory) | image.attributes
+    dims = image.dims or microscopy.dims_of(image.axes)
     text, kind = directory.text(Code.DESCRIPTION), image.series.kind
     if page.is_shaped:
         shaped = _json_in(page.shaped_description)
@@ -78,12 +82,10 @@ def _variable(name: str, image: Image, has_mask: bool) -> Variable:
     # The attributes tell these kinds of colour, and JPEG's own are among the tags of its tiles.
     is_told = page.photometric in (metadata.MINISBLACK, metadata.RGB, metadata.PALETTE)
     is_told |= page.compression == coding.JPEG
-    copied = (
-        (code, directory.tag(code)) for code in other_tags.COPIED if code in directory.entries
-    )
+    copied = directory.tags(other_tags.COPIED).items()
     native = {
         "format": "tiff",
-        "order": directory.form.order,
+        "order": directory.variant.order,
         "samples": "last" if image.has_samples else "planes" if page.shaped[0] > 1 else None,
         "bands": page.samplesperpixel,
         "strips": None if page.is_tiled else page.imagewidth,
@@ -130,6 +132,4 @@ def _unread(image: Image, later: Iterable[Directory], attached: Iterable[int]) -
 
 
 def _listed(codes: set[int]) -> str:
-    from tifffile import TIFF
-
     return list_text([TIFF.TAGS.get(code, str(code)) for code in sorted(codes)])

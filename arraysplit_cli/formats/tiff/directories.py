@@ -14,7 +14,7 @@ import numpy as np
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.storage import File
 
-BYTE, ASCII, SHORT, LONG, RATIONAL, UNDEFINED, DOUBLE, LONG8 = 1, 2, 3, 4, 5, 7, 12, 16
+ASCII, SHORT, LONG, RATIONAL, DOUBLE, LONG8 = 2, 3, 4, 5, 12, 16
 _TYPES = {1: "u1", 2: "u1", 3: "u2", 4: "u4", 5: "u4", 6: "i1", 7: "u1", 8: "i2", 9: "i4"}
 _TYPES |= {10: "i4", 11: "f4", 12: "f8", 13: "u4", 16: "u8", 17: "i8", 18: "u8"}
 _FRACTIONS = (5, 10)
@@ -75,8 +75,8 @@ class Tag(NamedTuple):
 Tags = dict[int, Tag]
 
 
-class Form(NamedTuple):
-    """How a file stores its numbers."""
+class Variant(NamedTuple):
+    """The byte order of a file, and whether it is a BigTIFF."""
 
     order: str
     is_big: bool
@@ -105,6 +105,10 @@ def damaged(file: File, fact: str) -> Refusal:
     return Refusal(f"{file.path} is truncated or damaged: {fact}.")
 
 
+def too_small(file: File) -> Refusal:
+    return damaged(file, "it is too small for the image that it describes")
+
+
 def _read(file: File, offset: int, count: int, what: str) -> bytearray:
     try:
         if offset + count <= 2**62 and (count < 2**16 or offset + count <= file.size):
@@ -118,15 +122,15 @@ def _read(file: File, offset: int, count: int, what: str) -> bytearray:
 class Directory:
     """The tags of one page. Their values are read when they are asked for."""
 
-    def __init__(self, file: File, form: Form, offset: int) -> None:
-        self.file, self.form, self.offset = file, form, offset
-        counter, entry, width = form.counter, form.entry, form.pointer_bytes
+    def __init__(self, file: File, variant: Variant, offset: int) -> None:
+        self.file, self.variant, self.offset = file, variant, offset
+        counter, entry, width = variant.counter, variant.entry, variant.pointer_bytes
         (count,) = counter.unpack(_read(file, offset, counter.size, "a page's tags"))
         if count > _MOST_TAGS or offset < 8:
             raise damaged(file, f"no page's tags lie at byte {offset:,}")
         self._start = offset + counter.size
         self._block = _read(file, self._start, count * entry.size + width, "a page's tags")
-        (self.next,) = struct.unpack(form.order + form.pointer, self._block[-width:])
+        (self.next,) = struct.unpack(variant.order + variant.pointer, self._block[-width:])
         self.entries: dict[int, tuple[int, int, int]] = {}
         """Each tag has a type, a count of numbers, and the place of those in the file."""
         for number, (code, type, n, place) in enumerate(entry.iter_unpack(self._block[:-width])):
@@ -139,21 +143,28 @@ class Directory:
     def tag(self, code: int) -> Tag:
         type, count, place = self.entries[code]
         nbytes, inside = count * int(_TYPES[type][1]), place - self._start
-        if nbytes <= self.form.pointer_bytes:
+        if nbytes <= self.variant.pointer_bytes:
             data = self._block[inside : inside + nbytes]
         else:
             data = _read(self.file, place, nbytes, f"the tag {code}")
-        return Tag(type, np.frombuffer(data, self.form.order + _TYPES[type]))
+        return Tag(type, np.frombuffer(data, self.variant.order + _TYPES[type]))
+
+    def tags(self, codes: Iterable[int]) -> Tags:
+        """Return those of these tags that the page has."""
+        return {int(code): self.tag(code) for code in codes if code in self.entries}
 
     def numbers(self, code: int) -> list[Any]:
         return self.tag(code).values.tolist() if code in self.entries else []
 
+    def raw(self, code: int) -> bytes:
+        return self.tag(code).values.tobytes() if code in self.entries else b""
+
     def text(self, code: int) -> str:
-        data = self.tag(code).values.tobytes() if code in self.entries else b""
+        data = self.raw(code).rstrip(b"\0")
         try:
-            return data.rstrip(b"\0").decode()
+            return data.decode()
         except UnicodeDecodeError:
-            return data.rstrip(b"\0").decode("latin-1")
+            return data.decode("latin-1")
 
     @property
     def tables(self) -> tuple[Code, Code]:
@@ -164,8 +175,8 @@ class Directory:
 def pages_of(file: File) -> Iterator[tuple[Directory, int | None]]:
     """Yield each page. One that hangs below another comes with the number of that in the chain."""
     head = _read(file, 0, 8, "its header")
-    form = Form("<" if head[:2] == b"II" else ">", b"+" in head[2:4])
-    width, seen = form.pointer_bytes, set[int]()
+    variant = Variant("<" if head[:2] == b"II" else ">", b"+" in head[2:4])
+    width, seen = variant.pointer_bytes, set[int]()
 
     def chain(offset: int) -> Iterator[Directory]:
         own = set()
@@ -174,10 +185,12 @@ def pages_of(file: File) -> Iterator[tuple[Directory, int | None]]:
                 raise damaged(file, f"its pages form a loop at byte {offset:,}")
             own.add(offset)
             seen.add(offset)
-            yield (page := Directory(file, form, offset))
+            yield (page := Directory(file, variant, offset))
             offset = page.next
 
-    (first,) = struct.unpack(form.order + form.pointer, _read(file, width, width, "its header"))
+    (first,) = struct.unpack(
+        variant.order + variant.pointer, _read(file, width, width, "its header")
+    )
     if not first:
         raise damaged(file, "it has no page")
     for number, page in enumerate(chain(first)):
@@ -193,12 +206,18 @@ class NewPage(NamedTuple):
     parent: int | None = None
 
 
-def front_of(form: Form, chain: Iterable[Tags], others: Iterable[NewPage] = ()) -> bytearray:
+def front_of(variant: Variant, chain: Iterable[Tags], others: Iterable[NewPage] = ()) -> bytearray:
     """Return the header and all the directories. No number in a tag has a say in their size."""
-    width, entry, pointer = form.pointer_bytes, form.entry, struct.Struct(form.order + form.pointer)
-    mark = b"II" if form.order == "<" else b"MM"
-    version = (43, 8, 0) if form.is_big else (42,)
-    front = bytearray(mark + struct.pack(f"{form.order}{len(version)}H", *version) + bytes(width))
+    width, entry, pointer = (
+        variant.pointer_bytes,
+        variant.entry,
+        struct.Struct(variant.order + variant.pointer),
+    )
+    mark = b"II" if variant.order == "<" else b"MM"
+    version = (43, 8, 0) if variant.is_big else (42,)
+    front = bytearray(
+        mark + struct.pack(f"{variant.order}{len(version)}H", *version) + bytes(width)
+    )
     children: dict[int | None, list[Tags]] = {}
     for page in others:
         children.setdefault(page.parent, []).append(page.tags)
@@ -206,13 +225,13 @@ def front_of(form: Form, chain: Iterable[Tags], others: Iterable[NewPage] = ()) 
     def append(tags: Tags, link: int) -> tuple[int, int]:
         """Point to a new directory from `link`. Return where it has its own, and its children's."""
         pointer.pack_into(front, link, len(front))
-        front.extend(form.counter.pack(len(tags)))
+        front.extend(variant.counter.pack(len(tags)))
         at, below = len(front), 0
         front.extend(bytes(len(tags) * entry.size + width))
         for code, (type, values) in sorted(tags.items()):
             if is_directory := isinstance(inner := values, dict):
-                type, values = form.table([0])
-            numbers = np.asarray(values, form.order + _TYPES[type])
+                type, values = variant.table([0])
+            numbers = np.asarray(values, variant.order + _TYPES[type])
             count, data = numbers.size // (2 if type in _FRACTIONS else 1), numbers.tobytes()
             entry.pack_into(front, at, code, type, count, len(front) * (len(data) > width))
             at += entry.size
@@ -227,7 +246,7 @@ def front_of(form: Form, chain: Iterable[Tags], others: Iterable[NewPage] = ()) 
     link = width
     for number, tags in enumerate(itertools.chain(chain, children.get(None, ()))):
         if own := children.get(number, []):
-            tags = {**tags, Code.CHILDREN: form.table([0] * len(own))}
+            tags = {**tags, Code.CHILDREN: variant.table([0] * len(own))}
         link, below = append(tags, link)
         for place, child in enumerate(own):
             append(child, below + place * width)

@@ -73,12 +73,12 @@ class Decoder:
         directory, rows = self.directory, self.page.decode(None, number)[2][1]
         sizes = {Code.WIDTH: self.block[1], Code.LENGTH: rows, Code.STRIP_SIZES: len(data)}
         tags = {int(code): Tag(LONG, [n]) for code, n in sizes.items()}
-        tags |= {code: directory.tag(code) for code in _FAX_OPTIONS if code in directory.entries}
+        tags |= directory.tags(_FAX_OPTIONS)
         tags[Code.COMPRESSION] = Tag(SHORT, [self.page.compression])
         tags[Code.PHOTOMETRIC] = tags[Code.STRIP_OFFSETS] = Tag(SHORT, [1])
         # The strip follows the tags, whose size does not depend on its offset.
-        tags[Code.STRIP_OFFSETS] = Tag(LONG, [len(front_of(directory.form, [tags]))])
-        values: Values = imagecodecs.tiff_decode(bytes(front_of(directory.form, [tags])) + data)
+        tags[Code.STRIP_OFFSETS] = Tag(LONG, [len(front_of(directory.variant, [tags]))])
+        values: Values = imagecodecs.tiff_decode(bytes(front_of(directory.variant, [tags])) + data)
         return values
 
     def _of_lerc(self, data: bytes) -> Values:

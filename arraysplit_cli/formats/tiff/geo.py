@@ -52,11 +52,8 @@ def _keys_in(page: Directory) -> Keys:
     numbers = page.numbers(Code.GEO_KEYS)
     if len(numbers) < 4 or not all(isinstance(n, int) and 0 <= n < 2**16 for n in numbers):
         return {}
-    texts = page.tag(Code.GEO_TEXTS).values.tobytes() if Code.GEO_TEXTS in page.entries else b""
-    stores: dict[int, list[Any]] = {
-        Code.GEO_KEYS: numbers,
-        Code.GEO_DOUBLES: page.numbers(Code.GEO_DOUBLES),
-    }
+    texts, doubles = page.raw(Code.GEO_TEXTS), page.numbers(Code.GEO_DOUBLES)
+    stores: dict[int, list[Any]] = {Code.GEO_KEYS: numbers, Code.GEO_DOUBLES: doubles}
     keys: Keys = {"0": numbers[:3]}
     for first in range(4, min(4 * int(numbers[3]) + 4, len(numbers) - 3), 4):
         key, store, count, value = map(int, numbers[first : first + 4])

@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import suppress
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -62,7 +63,8 @@ def read(page: Directory, dtype: DType, bands: int) -> dict[str, Any]:
     for band, extra in zip(range(bands - 1, 0, -1), extras[::-1], strict=False):
         colours[band] = {1: "premultiplied alpha", _ALPHA: "alpha"}.get(extra, colours[band])
     found |= {COLOURS: colours} if any(colours) else {}
-    _read_items(page.text(Code.GDAL_METADATA), bands, found)
+    if xml := page.text(Code.GDAL_METADATA):
+        _read_items(xml, bands, found)
     if text := page.text(Code.GDAL_NODATA).strip():
         element = element_in(text, dtype)
         found |= {_UNFIT_NODATA: text} if element is None else {FILL: element}
@@ -82,10 +84,6 @@ def element_in(text: str, dtype: DType) -> Any:
 
 
 def _read_items(xml: str, bands: int, found: dict[str, Any]) -> None:
-    if not xml:
-        return
-    from xml.etree import ElementTree
-
     items, apart = [], set()
     with suppress(ElementTree.ParseError):  # GDAL ignores such a tag too.
         items = ElementTree.fromstring(xml).findall("Item")

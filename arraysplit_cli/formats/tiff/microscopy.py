@@ -1,7 +1,7 @@
 """OME-TIFF and ImageJ's TIFF, which describe the axes of their pages and the size of a pixel."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
@@ -21,7 +21,8 @@ _NOTE = "arraysplit::image"
 """This item of GDAL's has what neither description can say, such as an axis of the length 1."""
 _MODULO = {"angle": "A", "phase": "P", "tile": "R", "lifetime": "H", "lambda": "E", "other": "Q"}
 """OME folds such further axes into its own."""
-_NAMES = {letter: name for name, letter in _MODULO.items()} | {a: a.lower() for a in "TZCYX"}
+_PLAIN_NAMES = {letter: letter.lower() for letter in "TZCYX"}
+_NAMES = _PLAIN_NAMES | {letter: name for name, letter in _MODULO.items()}
 _IMAGEJ_BYTES = 2**32 - 2**28
 
 
@@ -53,7 +54,7 @@ def axes_of(series: Any, attributes: dict[str, Any]) -> Axes:
         sizes = dict(zip(letters, shape, strict=True))
         attributes |= {key: own for key, own in note.items() if key.startswith(BAND)}
         return Axes(tuple(sizes.get(a, 1) for a in note["axes"]), note["axes"], tuple(note["dims"]))
-    return Axes(shape, letters, _dims(letters))
+    return Axes(shape, letters, dims_of(letters, _NAMES))
 
 
 def _is_sound(note: dict[str, Any], letters: str) -> bool:
@@ -67,9 +68,15 @@ def _is_sound(note: dict[str, Any], letters: str) -> bool:
     )
 
 
-def _dims(letters: str) -> tuple[str | None, ...]:
-    names = _NAMES | {"S": "s" if "C" in letters else "c"}
-    return tuple(names.get(a) if letters.count(a) == 1 else None for a in letters)
+def dims_of(letters: str, names: Mapping[str, str] = _PLAIN_NAMES) -> tuple[str | None, ...]:
+    """The samples of a pixel are its channels, unless the pages have channels too."""
+    names = {**names, "S": "s" if "C" in letters else "c"}
+    return tuple(names.get(letter) if letters.count(letter) == 1 else None for letter in letters)
+
+
+def axis_names(array: Variable) -> list[str]:
+    """An axis that has no name gets an empty one."""
+    return [base_of(array.dim(axis) or "") for axis in range(len(array.shape))]
 
 
 def described(
@@ -117,8 +124,7 @@ def is_wanted(arrays: Sequence[Variable], suffix: str) -> bool:
 
 def samples_of(array: Variable) -> str | None:
     """Channels get a page each, unless they come last or are the colours of a picture."""
-    names = [base_of(dim or "") for dim in array.dims]
-    if len(names) < 3:
+    if len(names := axis_names(array)) < 3:
         return None
     if calibration.letter_of(names[-1]) == "c":
         return "last"
@@ -129,7 +135,7 @@ def samples_of(array: Variable) -> str | None:
 
 def _letters(array: Variable, samples: str | None) -> str | None:
     """Return tifffile's letters for the axes, if a description can hold them."""
-    names = [base_of(dim or "") for dim in array.dims]
+    names = axis_names(array)
     letters = [_MODULO.get(name) or (calibration.letter_of(name) or "?").upper() for name in names]
     if samples:
         letters[-1 if samples == "last" else -3] = "S"
@@ -164,7 +170,7 @@ def first_page(
     """Return the images of an output without what its first page says, and the tags of that."""
     if "microscopy" not in variables[0].native:
         return variables, {}
-    images = list(map(_new_image, variables, shapes))
+    images = list(map(_ome_image, variables, shapes))
     if variables[0].native["microscopy"] == IMAGEJ:
         (image,) = images
         text, tags = imagej.description(image.shape, image.axes, image.attributes, order)
@@ -176,20 +182,20 @@ def first_page(
     return noted, {**tags, Code.DESCRIPTION: Tag.of_text(text)}
 
 
-def _new_image(variable: Variable, shape: Shape) -> ome_xml.NewImage:
+def _ome_image(variable: Variable, shape: Shape) -> ome_xml.OmeImage:
     letters = str(_letters(variable, samples := variable.native["samples"]))
     sizes = dict(zip(letters, shape, strict=True))
     bands, rows, columns = sizes.pop("S", 1), sizes.pop("Y"), sizes.pop("X")
     planes, last = (bands, 1) if samples == "planes" else (1, bands)
     stored = prod(sizes.values()), planes, 1, rows, columns, last
-    return ome_xml.NewImage(variable.dtype, shape, letters, stored, dict(variable.attributes))
+    return ome_xml.OmeImage(variable.dtype, shape, letters, stored, dict(variable.attributes))
 
 
-def _noted(variable: Variable, image: ome_xml.NewImage) -> dict[str, Any]:
+def _noted(variable: Variable, image: ome_xml.OmeImage) -> dict[str, Any]:
     """GDAL has a list for the samples of a pixel, and none for channels that are pages."""
-    rest, dims = image.attributes, tuple(base_of(dim or "") for dim in variable.dims)
+    rest, dims = image.attributes, tuple(axis_names(variable))
     keys = [key for key in rest if key.startswith(BAND) and "S" not in image.axes]
     note = {key: rest.pop(key) for key in keys}
-    if note or 1 in image.shape or dims != _dims(image.axes):
+    if note or 1 in image.shape or dims != dims_of(image.axes, _NAMES):
         rest[_NOTE] = {"axes": image.axes, "dims": dims, **note}
     return rest

@@ -195,7 +195,9 @@ def _channels(pixels: Element) -> dict[str, Any]:
     return {key: texts for key, texts in found.items() if is_whole and any(texts)}
 
 
-class NewImage(NamedTuple):
+class OmeImage(NamedTuple):
+    """An image of an output, in the terms of tifffile's writer of the XML."""
+
     dtype: DType
     shape: Shape
     axes: str
@@ -205,7 +207,7 @@ class NewImage(NamedTuple):
     """Those that the XML holds are taken out."""
 
 
-def description(images: Sequence[NewImage]) -> str:
+def description(images: Sequence[OmeImage]) -> str:
     """It has no UUID, which a lone file needs not, so that a job always gives the same bytes."""
     xml, earlier = tifffile.OmeXml(UUID="0", Creator="arraysplit"), None
     for image in images:
@@ -215,7 +217,7 @@ def description(images: Sequence[NewImage]) -> str:
     return (isinstance(earlier, str) and _renewed(earlier, new)) or new
 
 
-def _metadata(image: NewImage) -> dict[str, Any]:
+def _metadata(image: OmeImage) -> dict[str, Any]:
     attributes, sizes = image.attributes, dict(zip(image.axes, image.shape, strict=True))
     found: dict[str, Any] = {"Name": str(attributes.pop(_NAME))} if _NAME in attributes else {}
     pages = [axis for axis in image.axes if axis not in "YXS"]

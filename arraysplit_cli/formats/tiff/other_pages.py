@@ -13,16 +13,16 @@ from arraysplit_cli.formats.tiff.directories import (
     LONG,
     Code,
     Directory,
-    Form,
     NewPage,
     Tag,
     Tags,
+    Variant,
     damaged,
     front_of,
     pages_of,
 )
-from arraysplit_cli.formats.tiff.images import TiffStore
-from arraysplit_cli.formats.tiff.segments import Tables
+from arraysplit_cli.formats.tiff.segments import SegmentTable
+from arraysplit_cli.formats.tiff.store import TiffStore
 from arraysplit_cli.model.contents import Attachment
 from arraysplit_cli.storage import File, locate
 
@@ -36,31 +36,28 @@ class OtherPages(NamedTuple):
     file: File
     pages: Sequence[tuple[Directory, int | None]]
 
-    def _tables(self, page: Directory) -> Tables:
+    def _tables(self, page: Directory) -> SegmentTable:
         offsets, sizes = (np.array(page.numbers(code), "u8") for code in page.tables)
-        if (
-            len(offsets) != len(sizes)
-            or (np.maximum(offsets, offsets + sizes) > self.file.size).any()
-        ):
+        size = self.file.size
+        if len(offsets) != len(sizes) or (np.maximum(offsets, offsets + sizes) > size).any():
             raise damaged(self.file, "a tile or strip of its overviews lies outside it")
-        return Tables(offsets, np.where(offsets > 0, sizes, 0))
+        return SegmentTable(offsets, np.where(offsets > 0, sizes, 0))
 
     @property
     def nbytes(self) -> int:
         return sum(int(self._tables(page).sizes.sum()) for page, _ in self.pages)
 
-    def placed(self, form: Form, start: int) -> Iterator[NewPage]:
+    def placed(self, variant: Variant, start: int) -> Iterator[NewPage]:
         """Yield the pages as they are once their `blocks` lie at `start`."""
         for page, parent in self.pages:
-            tags = {code: page.tag(code) for code in page.entries if code not in _POINTERS}
+            tags = page.tags(page.entries.keys() - _POINTERS)
             if len(sizes := self._tables(page).sizes):
                 offsets = np.where(sizes > 0, start + np.cumsum(sizes) - sizes, 0)
-                tags |= dict(zip(page.tables, map(form.table, (offsets, sizes)), strict=True))
+                tags |= dict(zip(page.tables, map(variant.table, (offsets, sizes)), strict=True))
             start += int(sizes.sum())
             yield NewPage(tags, parent)
 
     def blocks(self) -> Iterator[bytearray]:
-        step = self.file.block_bytes
         for page, _ in self.pages:
             runs: list[list[int]] = []
             for offset, size in zip(*(own.tolist() for own in self._tables(page)), strict=True):
@@ -69,24 +66,22 @@ class OtherPages(NamedTuple):
                 else:
                     runs.append([offset, offset + size])
             for start, stop in runs:
-                yield from (
-                    self.file.read(n, min(step, stop - n)) for n in range(start, stop, step)
-                )
+                yield from self.file.blocks(start, stop)
 
     def front(self) -> bytearray:
         """Return what comes before the `blocks` in the attachment."""
-        form = Form(self.pages[0][0].form.order, True)
+        variant = Variant(self.pages[0][0].variant.order, True)
 
         def chained(start: int) -> list[Tags]:
             return [
                 tags if parent is None else {**tags, _PARENT: Tag(LONG, [parent])}
-                for tags, parent in self.placed(form, start)
+                for tags, parent in self.placed(variant, start)
             ]
 
-        return front_of(form, chained(len(front_of(form, chained(0)))))
+        return front_of(variant, chained(len(front_of(variant, chained(0)))))
 
 
-def _of_store(store: TiffStore) -> OtherPages:
+def of_store(store: TiffStore) -> OtherPages:
     """An output has the pages of its arrays first, so a parent gets its number among those."""
     # The pages of a mask that lies in another file have no offsets here.
     pages = ((image, page) for image in store.images.values() for page in image.pages)
@@ -100,25 +95,12 @@ def _of_store(store: TiffStore) -> OtherPages:
     return OtherPages(store.file, [(p, n if n is None else numbers[chain[n]]) for p, n in others])
 
 
-def attachments_of(store: TiffStore, path: str) -> tuple[Attachment, ...]:
-    if not (others := _of_store(store)).pages:
-        return ()
-    size = len(others.front()) + others.nbytes
-    return (Attachment(NAME, "tiff", size, path, describes_arrays=True, is_data=False),)
-
-
 @contextmanager
 def opened(attachment: Attachment) -> Iterator[OtherPages]:
     """Its bytes lie in a sidecar, or have yet to be gathered from their TIFF."""
     with locate(attachment.path).open() as file:
         if attachment.offset is None:
-            yield _of_store(TiffStore(file))
+            yield of_store(TiffStore(file))
         else:
             pages = (page for page, _ in pages_of(file))
             yield OtherPages(file, [(p, (*p.numbers(_PARENT), None)[0]) for p in pages])
-
-
-def blocks(attachment: Attachment) -> Iterator[bytearray]:
-    with opened(attachment) as others:
-        yield others.front()
-        yield from others.blocks()

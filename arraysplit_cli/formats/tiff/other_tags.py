@@ -10,13 +10,14 @@ from arraysplit_cli.formats.tiff.directories import (
     LONG,
     Code,
     Directory,
-    Form,
     Tag,
     Tags,
+    Variant,
     front_of,
     pages_of,
 )
-from arraysplit_cli.formats.tiff.images import OF_TILES, TiffStore
+from arraysplit_cli.formats.tiff.images import OF_TILES
+from arraysplit_cli.formats.tiff.store import TiffStore
 from arraysplit_cli.model.contents import Attachment
 from arraysplit_cli.storage import locate
 
@@ -43,7 +44,7 @@ def _movable(page: Directory, codes: Iterable[int], depth: int = 0) -> Tags:
         with suppress(Refusal):
             if code in _DIRECTORIES:
                 if depth < 2 and count == 1 and type in _OFFSET_TYPES:
-                    below = Directory(page.file, page.form, page.numbers(code)[0])
+                    below = Directory(page.file, page.variant, page.numbers(code)[0])
                     tags[code] = Tag(LONG, _movable(below, below.entries, depth + 1))
             elif count <= room and (depth or type not in _OFFSET_TYPES):
                 tags[code], room = page.tag(code), room - count
@@ -57,13 +58,6 @@ def of_store(store: TiffStore) -> Tags:
     return _movable(image.directory, codes if is_usual else codes.intersection(_DIRECTORIES))
 
 
-def attachments_of(tags: Tags, path: str) -> tuple[Attachment, ...]:
-    size = len(as_bytes(tags))
-    return (Attachment(NAME, "tiff", size, path, describes_arrays=True, is_data=False),) * bool(
-        tags
-    )
-
-
 def read(attachment: Attachment) -> Tags:
     """Its bytes lie in a sidecar, or have yet to be gathered from their TIFF."""
     with locate(attachment.path).open() as file:
@@ -74,4 +68,4 @@ def read(attachment: Attachment) -> Tags:
 
 
 def as_bytes(tags: Tags) -> bytearray:
-    return front_of(Form("<", True), [tags])
+    return front_of(Variant("<", True), [tags])

@@ -8,14 +8,7 @@ from typing import Any
 from arraysplit_cli.conventions.georeference import GEO_KEYS, TRANSFORM
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.tiff import geo
-from arraysplit_cli.formats.tiff.directories import (
-    LONG,
-    Code,
-    Form,
-    Tag,
-    front_of,
-    pages_of,
-)
+from arraysplit_cli.formats.tiff.directories import LONG, Code, Tag, Variant, front_of, pages_of
 from arraysplit_cli.model.contents import Attributes, Variable
 from arraysplit_cli.storage import File
 
@@ -63,7 +56,7 @@ def wkt_from(crs: str, attributes: Attributes) -> str:
     codes = (Code.WIDTH, Code.LENGTH, Code.STRIP_OFFSETS, Code.STRIP_SIZES)
     tags = {int(code): Tag(LONG, [1]) for code in codes}
     tags |= geo.tags_of({**attributes, TRANSFORM: [1, 0, 0, 0, -1, 0]})
-    data = bytes(front_of(Form("<", False), [tags]))
+    data = bytes(front_of(Variant("<", False), [tags]))
     with _in_memory(crs, data) as file, file.open() as raster:
         return str(raster.crs.to_wkt()) if raster.crs else ""
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.chunked import ChunkRange, Chunks, CodedArray, EncodedChunk, read_chunks
-from arraysplit_cli.formats.tiff.coding import FAX, MAY_LOSE, WRITTEN, Codec, Coding
+from arraysplit_cli.formats.tiff.coding import FAX, MAY_LOSE, WRITTEN, Coding, SegmentCodec
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.elements import copy_elements, dense, from_bytes
 from arraysplit_cli.model.layout import Layout, Values, byte_strides
 from arraysplit_cli.storage import File
 
 
-class Tables(NamedTuple):
+class SegmentTable(NamedTuple):
     """Where the chunks of an image lie, in row-major order. An absent one has the size 0."""
 
     offsets: Values
@@ -37,7 +37,7 @@ class FileEnd:
 
 
 class Segments(Chunks):
-    def __init__(self, file: File, grid: Shape, tables: Tables, end: FileEnd | None) -> None:
+    def __init__(self, file: File, grid: Shape, tables: SegmentTable, end: FileEnd | None) -> None:
         self.file, self.tables, self.end, self.is_remote = file, tables, end, file.is_remote
         self._strides = byte_strides(grid, "C", 1)
 
@@ -72,11 +72,12 @@ class SegmentArray(CodedArray):
         file: File,
         shape: Shape,
         layout: Layout,
-        tables: Tables,
+        tables: SegmentTable,
         end: FileEnd | None = None,
         elide: bool = False,
-        **options: Any,
+        **codec_options: Any,
     ) -> None:
+        """A new image has the `end` of its file, and leaves blank chunks out if it may `elide`."""
         coding, chunk = layout.encoding, layout.chunk
         assert isinstance(coding, Coding) and chunk
         self._y = y = rows_axis(shape, coding.has_samples)
@@ -85,7 +86,7 @@ class SegmentArray(CodedArray):
         self._segments = Segments(file, grid_of(shape, chunk), tables, end)
         self._coding = coding
         self._block = prod(chunk[: y + 1]), chunk[y + 1], prod(chunk[y + 2 :])
-        self._codec = Codec(coding, self._block, **options)
+        self._codec = SegmentCodec(coding, self._block, **codec_options)
         blank = from_bytes(coding.blank, coding.dtype, ())
         super().__init__(shape, layout._replace(chunk=chunk), self._segments, None, blank, elide)  # type: ignore[arg-type]
 
@@ -139,3 +140,8 @@ def rows_axis(shape: Shape, has_samples: bool) -> int:
 
 def grid_of(shape: Shape, chunk: Shape) -> Shape:
     return tuple(-(-n // step) for n, step in zip(shape, chunk, strict=True))
+
+
+def strip_sizes(length: int, rows: int, row_bytes: int, count: int) -> Values:
+    """Return the sizes of `count` plain strips of so many `rows`, in planes of this `length`."""
+    return np.resize(np.minimum(rows, length - np.arange(0, length, rows)) * row_bytes, count)

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+from xml.etree import ElementTree
 
 from arraysplit_cli.conventions.georeference import (
     CRS,
@@ -17,24 +18,9 @@ from arraysplit_cli.conventions.georeference import (
 )
 from arraysplit_cli.formats.base import MAX_HEADER_BYTES
 from arraysplit_cli.formats.tiff import metadata
-from arraysplit_cli.formats.tiff.images import MASK_NAME, TiffStore
+from arraysplit_cli.formats.tiff.store import MASK_NAME, has_mask_file
 from arraysplit_cli.model.contents import Contents, Variable
-from arraysplit_cli.storage import AnyPath, is_url, locate
-
-
-def open_with_mask(path: AnyPath) -> TiffStore:
-    store = TiffStore(locate(path).open())
-    if _has_mask(str(path)) and list(store.images) == [""]:
-        try:
-            store.add_mask(TiffStore(locate(f"{path}.msk").open()))
-        except BaseException:
-            store.close()
-            raise
-    return store
-
-
-def _has_mask(path: str) -> bool:
-    return not is_url(path) and bool(locate(f"{path}.msk").kind())
+from arraysplit_cli.storage import is_url, locate
 
 
 def with_side_files(contents: Contents, path: str) -> Contents:
@@ -56,7 +42,7 @@ def with_side_files(contents: Contents, path: str) -> Contents:
         depends += [extra] if own else []
         unread += [f"the metadata in {extra}"] if has_more else []
     others = {} if MASK_NAME in names else {f"{path}.msk": "masks"}
-    depends += [f"{path}.msk"] if MASK_NAME in names and _has_mask(path) else []
+    depends += [f"{path}.msk"] if MASK_NAME in names and has_mask_file(path) else []
     if RPC not in image.attributes and TRANSFORM not in {**image.attributes, **found}:
         others |= {f"{stem}.RPB": "RPCs", f"{stem}_RPC.TXT": "RPCs"}
     for other, what in others.items():
@@ -78,8 +64,6 @@ def _text(path: str) -> str:
 
 def _of_extra(xml: str, image: Variable) -> tuple[dict[str, Any], bool]:
     """Return what overrides the tags, and whether there is more than that and statistics."""
-    from xml.etree import ElementTree
-
     found: dict[str, Any] = {}
     with suppress(ElementTree.ParseError):  # GDAL ignores such a file too.
         root = ElementTree.fromstring(xml)

@@ -1,36 +1,40 @@
 """Making a TIFF. All its tags come first, and its tiles follow in any order."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import accumulate, chain, islice
 from math import prod
 
 import numpy as np
 
-from arraysplit_cli.formats.base import Store
+from arraysplit_cli.formats.base import FileStore, NewFile
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.formats.tiff import geo, metadata, microscopy, other_pages, other_tags
 from arraysplit_cli.formats.tiff.coding import NONE, Coding
-from arraysplit_cli.formats.tiff.description import dims_of
 from arraysplit_cli.formats.tiff.directories import (
     LONG,
     SHORT,
     STRIP_TABLES,
     TILE_TABLES,
     Code,
-    Form,
     Tag,
     Tags,
+    Variant,
     front_of,
     pages_of,
 )
-from arraysplit_cli.formats.tiff.segments import FileEnd, SegmentArray, Tables, rows_axis
+from arraysplit_cli.formats.tiff.segments import (
+    FileEnd,
+    SegmentArray,
+    SegmentTable,
+    rows_axis,
+    strip_sizes,
+)
 from arraysplit_cli.model.box import Shape
-from arraysplit_cli.model.contents import Contents, Variable, base_of
+from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.open_array import Array
-from arraysplit_cli.storage import File
 
 _SAMPLE_FORMATS = {"b": 1, "u": 1, "i": 2, "f": 3, "c": 6}
 _ALIGNMENT = 64
@@ -68,7 +72,7 @@ class NewImage:
     @property
     def axes(self) -> str:
         """These are tifffile's letters."""
-        names = (base_of(self.variable.dim(axis) or "") for axis in range(self.y))
+        names = microscopy.axis_names(self.variable)[: self.y]
         letters = [name.upper() if name in ("t", "z", "c") else "Q" for name in names]
         letters[-1:] = ["S"] if self.samples == "planes" else letters[-1:]
         return "".join(letters) + ("YXS" if self.samples == "last" else "YX")
@@ -83,8 +87,8 @@ class NewImage:
     @property
     def _dims(self) -> list[str | None]:
         """These are the names of the axes, if the letters cannot tell them."""
-        usual = dims_of(self.axes)
-        dims = [base_of(self.variable.dim(axis) or "") or own for axis, own in enumerate(usual)]
+        names, usual = microscopy.axis_names(self.variable), microscopy.dims_of(self.axes)
+        dims = [name or own for name, own in zip(names, usual, strict=True)]
         return [] if tuple(dims) == usual else dims
 
     def description(self, is_needed: bool) -> str:
@@ -97,26 +101,26 @@ class NewImage:
             {"shape": self.shape, "axes": self.axes} | own | {k: v for k, v in more.items() if v}
         )
 
-    def pages(self, form: Form, start: int, is_described: bool) -> Iterator[Tags]:
+    def pages(self, variant: Variant, start: int, is_described: bool) -> Iterator[Tags]:
         """Flat values lie at `start`. The places of other tiles are filled in later."""
         tags = self._tags()
         sizes = np.zeros(self.count, "i8")
         if self.flat_bytes:
-            rows = np.minimum(self.rows, self.length - np.arange(0, self.length, self.rows))
-            sizes = np.tile(rows * self.row_bytes, self.planes)
+            sizes = strip_sizes(self.length, self.rows, self.row_bytes, self.count)
         offsets, step = np.cumsum(sizes) - sizes, int(sizes.sum())
         codes = TILE_TABLES if self.is_tiled else STRIP_TABLES
         for number in range(self.page_count):
             places = offsets + start + number * step if step else offsets
-            own = tags | {codes[0]: form.table(places), codes[1]: form.table(sizes)}
-            if not number and (text := self.description(is_described)):
-                own[Code.DESCRIPTION] = Tag.of_text(text)
-            if not number:
-                for code, type, data in self.variable.native["tags"]:
-                    own[code] = Tag(
-                        type, list(bytes.fromhex(data)) if isinstance(data, str) else data
-                    )
-            yield own
+            own = tags | {codes[0]: variant.table(places), codes[1]: variant.table(sizes)}
+            yield own if number else own | self._first_tags(is_described)
+
+    def _first_tags(self, is_described: bool) -> Tags:
+        tags = {
+            code: Tag(type, list(bytes.fromhex(data)) if isinstance(data, str) else data)
+            for code, type, data in self.variable.native["tags"]
+        }
+        text = self.description(is_described)
+        return tags | {Code.DESCRIPTION: Tag.of_text(text)} if text else tags
 
     def _tags(self) -> Tags:
         variable, native, dtype = self.variable, self.variable.native, self.variable.dtype
@@ -146,8 +150,9 @@ class NewImage:
         return tags | {code: Tag(type, values) for code, type, values in native["tile_tags"]}
 
 
-def create(file: File, contents: Contents, shapes: Sequence[Shape], sparse: bool) -> None:
+def create(new: NewFile, sparse: bool) -> None:
     """The file is a classic TIFF if it surely fits, since some readers know no BigTIFF."""
+    location, contents, shapes = new
     wide = [v.dtype.str[0] for v in contents.variables if v.dtype.itemsize > 1]
     order = (*wide, contents.variables[0].native["order"])[0]
     variables, own_tags = microscopy.first_page(contents.variables, shapes, order)
@@ -156,7 +161,7 @@ def create(file: File, contents: Contents, shapes: Sequence[Shape], sparse: bool
     is_described = bool(unmasked[1:]) or any(image.needs_description for image in images)
     is_described &= not own_tags
     with ExitStack() as stack:
-        others = []
+        file, others = stack.enter_context(location.open("create")), []
         for attachment in contents.attachments:
             if attachment.name == other_tags.NAME:
                 own_tags = other_tags.read(attachment) | own_tags
@@ -164,61 +169,50 @@ def create(file: File, contents: Contents, shapes: Sequence[Shape], sparse: bool
                 others.append(stack.enter_context(other_pages.opened(attachment)))
         attached = sum(own.nbytes for own in others)
 
-        def front(form: Form, start: int) -> bytearray:
+        def front(variant: Variant, start: int) -> bytearray:
             *starts, end = accumulate((image.flat_bytes for image in images), initial=start)
             each = zip(images, starts, strict=True)
-            pages = (page for image, at in each for page in image.pages(form, at, is_described))
-            placed = (page for own in others for page in own.placed(form, end))
-            return front_of(form, chain([{**next(pages), **own_tags}], pages), placed)
+            pages = (page for image, at in each for page in image.pages(variant, at, is_described))
+            placed = (page for own in others for page in own.placed(variant, end))
+            return front_of(variant, chain([{**next(pages), **own_tags}], pages), placed)
 
         most = attached + sum(image.most_bytes for image in images)
-        data = front(form := Form(order, most > _CLASSIC_BYTES), 0)
-        if not form.is_big and most + len(data) > _CLASSIC_BYTES:
-            data = front(form := Form(order, True), 0)
+        data = front(variant := Variant(order, most > _CLASSIC_BYTES), 0)
+        if not variant.is_big and most + len(data) > _CLASSIC_BYTES:
+            data = front(variant := Variant(order, True), 0)
         end = start = len(data) + -len(data) % _ALIGNMENT
         end += sum(image.flat_bytes for image in images)
         file.grow(end, sparse)
-        file.write(front(form, start) if others or end > start else data, 0)
-        for block in (block for own in others for block in own.blocks()):
-            file.write(block, end)
-            end += len(block)
+        file.write(front(variant, start) if others or end > start else data, 0)
+        file.write_blocks((block for own in others for block in own.blocks()), end)
 
 
-class Unfinished(Store):
+class Unfinished(FileStore):
     """What `create` made. The places of the new tiles are written as it is closed."""
 
-    def __init__(self, file: File, contents: Contents, shapes: Sequence[Shape]) -> None:
-        self.file, end = file, FileEnd(file)
+    def __init__(self, new: NewFile) -> None:
+        arrays: dict[str, Array] = {}
+        super().__init__(file := new.location.open("update"), arrays)
+        end = FileEnd(file)
         pages = (page for page, parent in pages_of(file) if parent is None)
-        self._arrays: dict[str, Array] = {}
         self._tables: list[tuple[Values, list[int]]] = []
         """Each table has a stretch for each page, which belongs at such a place."""
-        for variable, shape in zip(contents.variables, shapes, strict=True):
+        for variable, shape in new.shaped:
             stretches, places = (list[Values](), list[Values]()), (list[int](), list[int]())
             for page in islice(pages, NewImage(variable, shape).page_count):
                 for side, code in enumerate(page.tables):
                     stretches[side].append(page.tag(code).values)
                     places[side].append(page.entries[code][2])
-            tables = Tables(*(np.concatenate(own, dtype=own[0].dtype) for own in stretches))
+            tables = SegmentTable(*(np.concatenate(own, dtype=own[0].dtype) for own in stretches))
             if (layout := variable.layout).flat:
-                self._arrays[variable.name] = FlatArray(file, tables.offsets.item(0), shape, layout)
+                arrays[variable.name] = FlatArray(file, tables.offsets.item(0), shape, layout)
                 continue
-            level, elide = variable.storage.compression.level, variable.native["is_sparse"]
-            array = SegmentArray(
-                file,
-                shape,
-                layout,
-                tables,
-                end,
-                elide,
-                level=level,
-                exact_level=contents.exact_levels,
+            level, is_exact = variable.storage.compression.level, new.contents.exact_levels
+            elide = variable.native["is_sparse"]
+            arrays[variable.name] = SegmentArray(
+                file, shape, layout, tables, end, elide, level=level, exact_level=is_exact
             )
-            self._arrays[variable.name] = array
             self._tables += zip(tables, places, strict=True)
-
-    def array(self, name: str) -> Array:
-        return self._arrays[name]
 
     def close(self) -> None:
         with self.file:

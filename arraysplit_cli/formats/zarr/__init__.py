@@ -92,6 +92,11 @@ class Zarr(Format):
         for attachment in contents.attachments:
             _attach(root, attachment)
 
+    def read_attachment(self, attachment: Attachment) -> Iterator[bytearray]:
+        store = ZarrStore(locate(attachment.path))  # It may be zipped.
+        with store, (store.root / attachment.name).open() as file:
+            yield from file.blocks(0, attachment.size)
+
     def inventory(self, path: AnyPath) -> Any:
         def listed(array: _Array) -> tuple[str, Any]:
             name, metadata, crc = array
