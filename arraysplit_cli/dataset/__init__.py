@@ -1,6 +1,6 @@
 """The dataset: the lazy arrays that a job works on, with all that is known of them."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
@@ -17,11 +17,11 @@ from arraysplit_cli.dataset.files import choose, describe
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.engine.job import FileKind, FileSet
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.lazy import LazyArray, index_of
+from arraysplit_cli.lazy import LazyArray
 from arraysplit_cli.lazy.stored import Stored
 from arraysplit_cli.manifest.recipe import Pick, Recipe, with_pick
 from arraysplit_cli.model.bindings import Binding, Dimension, owners
-from arraysplit_cli.model.box import Box, Shape
+from arraysplit_cli.model.box import Box, Shape, halved_to
 from arraysplit_cli.model.contents import Contents, Variable, Warn, base_of
 from arraysplit_cli.model.elements import table_form
 from arraysplit_cli.model.index_map import BLOCK, IndexMap
@@ -144,11 +144,8 @@ class Dataset:
             ends = [indices.start, *([indices.stop] if indices.step == 1 else [])]
             check_multiples(dimension, ends, "the selection", "Use --slice with those")
         for name in filter(dimension.bindings.__contains__, self.variables):
-            variable, array, binding = (
-                self.variables[name],
-                self.arrays[name],
-                dimension.bindings[name],
-            )
+            variable, array = self.variables[name], self.arrays[name]
+            binding = dimension.bindings[name]
             if more := self.surplus(name, binding.axis, dimension):
                 own = IndexMap(staggered_rows(before, variable.dim(binding.axis), indices, more))
             else:
@@ -181,6 +178,13 @@ class Dataset:
         change = Change(self.contents, [dimension], indices=[window])
         return replace(dataset, contents=updated(dataset.contents, change))
 
+    def with_contents(self, **changes: Any) -> "Dataset":
+        return replace(self, contents=replace(self.contents, **changes))
+
+    def with_variables(self, variables: Iterable[Variable]) -> "Dataset":
+        """Return the dataset with only these arrays, and with them described so."""
+        return self.with_contents(variables=tuple(variables))
+
     def with_arrays(self, changed: Mapping[str, tuple[Variable, LazyArray]]) -> "Dataset":
         variables = (
             changed[v.name][0] if v.name in changed else v for v in self.contents.variables
@@ -210,8 +214,12 @@ class Dataset:
         block = block or (BLOCK, *(max(n, 1) for n in array.shape[1:]))[: len(array.shape)]
         with OpenFiles(self.files) as files:
             for box in Box.of(array.shape).tiles(block):
-                array.read(files, index_of(box), values := np.empty(box.shape, array.dtype))
-                yield values
+                yield array.read_box(files, box)
+
+    def boxes(self, name: str, most: int) -> Iterator[tuple[Box, Values]]:
+        """Yield the blocks of a large array, of so many elements at most, with their places."""
+        block = halved_to(shape := self.arrays[name].shape, most)
+        return zip(Box.of(shape).tiles(block), self.blocks(name, block), strict=True)
 
     def values(self, name: str, rows: slice = slice(None)) -> Values:
         """Return these rows of an array, or all of one that is known to be small."""
@@ -271,11 +279,9 @@ class Reader:
 
     def __call__(self, name: str, rows: slice = slice(None)) -> Values:
         array = self._dataset.arrays[name]
-        values = np.empty((box := Box.of(array.shape).rows(rows)).shape, array.dtype)
+        box = Box.of(array.shape).rows(rows)
         with suppress(*self._ignored), self.kept_open() as files:
-            if not box.is_empty:
-                array.read(files, index_of(box), values)
-            return values
+            return np.empty(box.shape, array.dtype) if box.is_empty else array.read_box(files, box)
         return np.empty(0, array.dtype)
 
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from arraysplit_cli import formats
 from arraysplit_cli.conventions.array_choice import ArrayChoice, is_named
-from arraysplit_cli.conventions.members import EVERY_TENSOR, MEMBER_FILES, MEMBERS
+from arraysplit_cli.conventions.members import EVERY_TENSOR, MEMBER_FILES
 from arraysplit_cli.dataset import Dataset, Reader
-from arraysplit_cli.dataset.concat import Grid
+from arraysplit_cli.dataset.concat import side_by_side
 from arraysplit_cli.dataset.files import choose, describe
 from arraysplit_cli.formats.safetensors.index import as_one, with_index_metadata
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Binding, Dimension, Schema
 from arraysplit_cli.model.contents import Contents, Warn, no_warning
-from arraysplit_cli.partition import Cut, OwnCuts, Partition
+from arraysplit_cli.partition import Partition
 from arraysplit_cli.partition.names import SHARD_NUMBER, by_number
 
 
@@ -47,18 +47,11 @@ def merge_shards(paths: Sequence[str], recipe: Recipe, warn: Warn) -> Dataset:
     others |= {variable.name: variable for variable in wanted.variables}
     ordered = sorted(others.values(), key=lambda variable: by_number(variable.name))
     contents = choose(paths[0], replace(wanted, variables=tuple(ordered)), choice, warn)
-    grid, own, names = Grid([]), dict[str, OwnCuts](), {v.name for v in contents.variables}
-    for number, (path, shard) in enumerate(shards):
-        grid.add(
-            path, shard.format, held := {v.name: v for v in shard.variables if v.name in names}
-        )
-        own |= dict.fromkeys(held, OwnCuts(homes=[number]))
     if choice.is_everything:
         _warn_of_unlisted(paths, warn)
-    cuts = (Cut(MEMBERS, range(len(paths) + 1)),)
-    dataset = grid.concat(contents, Partition(cuts, dict.fromkeys(own, (None,)), own=own))
-    depends = [path for _, shard in shards for path in shard.depends]
-    return replace(dataset, recipe=recipe._replace(choice=choice), depends=depends)
+    names = {variable.name for variable in contents.variables}
+    files = ((p, own, {v.name: v for v in own.variables if v.name in names}) for p, own in shards)
+    return replace(side_by_side(contents, files), recipe=recipe._replace(choice=choice))
 
 
 def _warn_of_unlisted(paths: Sequence[str], warn: Warn) -> None:

@@ -10,7 +10,6 @@ from arraysplit_cli.conventions.cf.coordinates import cell_bounds, is_coordinate
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.contents import Variable
-from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.plan.boundary import Boundary, Pair
 
@@ -91,16 +90,11 @@ class _End:
         bounds: Variable | None,
         after: bool,
     ) -> None:
-        length = coordinate.shape[0]
-        rows = range(length)[-_NEAR:] if after else range(length)[:_NEAR][::-1]
-        self.variable, self.coordinate, self.bounds, self.after = (
-            variable,
-            coordinate,
-            bounds,
-            after,
-        )
-        near = (each for each in (variable, coordinate, bounds) if each)
-        self.stored = {each.name: _rows(dataset, each.name, rows) for each in near}
+        self.variable, self.coordinate, self.bounds = variable, coordinate, bounds
+        self.after = after
+        rows, step = (slice(-_NEAR, None), 1) if after else (slice(_NEAR), -1)
+        near = filter(None, (variable, coordinate, bounds))
+        self.stored = {each.name: dataset.values(each.name, rows)[::step] for each in near}
         self.own = _wide(self.stored[variable.name])
 
     @property
@@ -200,15 +194,6 @@ def _scale_of(variable: Variable) -> Any:
 
 def _wide(values: Values) -> Values:
     return values.astype(np.float64 if values.dtype.kind == "f" else np.int64)
-
-
-def _rows(dataset: Dataset, name: str, rows: range) -> Values:
-    from arraysplit_cli.lazy.take import take
-
-    array = take(dataset.arrays[name], 0, IndexMap(rows))
-    return dataset.with_arrays(
-        {name: (dataset.variables[name].resized(array.shape), array)}
-    ).values(name)
 
 
 def _check_width(variable: Variable, width: int) -> None:

@@ -12,7 +12,6 @@ from arraysplit_cli.dataset.member_lists import cut_lists
 from arraysplit_cli.dataset.scalars import cut_scalars
 from arraysplit_cli.errors import UsageError, count_text
 from arraysplit_cli.model.bindings import Dimension, owners
-from arraysplit_cli.model.box import Box, halved_to
 from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.tiling import Spans, grid_index
@@ -139,9 +138,8 @@ def _check_no_overlap(label: str, spans: Spans) -> None:
 def _count_off_diagonal(dataset: Dataset, variable: Variable, spans: Spans) -> int:
     if len(spans) == 1:
         return 0
-    block, count, end = halved_to(variable.shape, _BLOCK), 0, spans.edges[-1]
-    blocks = dataset.blocks(variable.name, block)
-    for box, values in zip(Box.of(variable.shape).tiles(block), blocks, strict=True):
+    count, end = 0, spans.edges[-1]
+    for box, values in dataset.boxes(variable.name, _BLOCK):
         places = (np.arange(box.start[axis], min(box.stop[axis], end)) for axis in (0, 1))
         rows, columns = (np.searchsorted(spans.edges, each, "right") for each in places)
         crossing = values[: len(rows), : len(columns)][rows[:, None] != columns]

@@ -95,7 +95,6 @@ def _select(path: str, contents: Contents, choice: ArrayChoice, warn: Warn) -> C
 def read_small(path: str, format: str, name: str, rows: slice = slice(None)) -> Values:
     with naming(path, "read"), formats.load(format).open(path) as store:
         array = store.array(name)
-        box = Box.of(array.shape)
-        box = box.with_range(0, *rows.indices(box.stop[0])[:2]) if array.shape else box
+        box = Box.of(array.shape).rows(rows)
         array.read(box, values := np.empty(box.shape, array.layout.dtype))
         return values

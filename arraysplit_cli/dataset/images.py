@@ -17,7 +17,7 @@ from arraysplit_cli.conventions.calibration import (
 from arraysplit_cli.conventions.cf import coordinates as cf
 from arraysplit_cli.conventions.cf.packing import decoded
 from arraysplit_cli.dataset import Dataset, rasters
-from arraysplit_cli.dataset.transpose import moved, transposed
+from arraysplit_cli.dataset.transpose import for_readers
 from arraysplit_cli.errors import UsageError
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.box import permuted
@@ -54,10 +54,9 @@ def as_image(
             if keys and keys.origin not in (*image.attributes, *found):
                 found[keys.origin] = 0.0
         changed[image.name] = rasters.with_derived(image, found) if found else image
-    variables = tuple(changed.get(variable.name, variable) for variable in contents.variables)
-    dataset = transposed(replace(dataset, contents=replace(contents, variables=variables)), orders)
-    dataset = replace(dataset, recipe=dataset.recipe._replace(for_readers=orders, for_ome=True))
-    return dataset, [moved(dimension, orders) for dimension in dimensions]
+    dataset = dataset.with_variables(changed.get(v.name, v) for v in contents.variables)
+    dataset = replace(dataset, recipe=dataset.recipe._replace(for_ome=True))
+    return for_readers(dataset, dimensions, orders)
 
 
 def _checked(image: Variable, order: tuple[int, ...], dataset: Dataset) -> tuple[int, ...]:

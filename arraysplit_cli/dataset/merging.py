@@ -8,18 +8,18 @@ from arraysplit_cli.lazy.elementwise import Map
 
 
 def merged(first: Dataset, second: Dataset) -> Dataset:
-    """The second's arrays take the place of any of the same name. All else is the first's."""
-    before = len(first.files.paths), first.files.array_count
-    added = second.contents.variables
-    arrays = {v.name: _moved(second.arrays[v.name], *before) for v in added}
-    kept = (variable for variable in first.contents.variables if variable.name not in arrays)
+    """The second's arrays take the place of those of the same name, and its others come first.
+    All else is the first's."""
+    before, theirs = (len(first.files.paths), first.files.array_count), second.variables
+    arrays = {name: _moved(second.arrays[name], *before) for name in theirs}
+    added = (variable for name, variable in theirs.items() if name not in first.variables)
+    kept = (theirs.get(name, variable) for name, variable in first.variables.items())
     grid = first.grid
     if grid and second.grid:
         axes = {name: second.grid.axes[name] for name in arrays}
         grid = replace(grid, axes={**grid.axes, **axes})
     return replace(
-        first,
-        contents=replace(first.contents, variables=(*added, *kept)),
+        first.with_variables([*added, *kept]),
         arrays={**first.arrays, **arrays},
         files=first.files.followed_by(second.files),
         depends=[*first.depends, *second.depends],

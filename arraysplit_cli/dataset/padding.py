@@ -21,7 +21,6 @@ from arraysplit_cli.conventions.cf.typed_values import (
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.bindings import Dimension
-from arraysplit_cli.model.box import halved_to
 from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.layout import Values
@@ -132,8 +131,8 @@ def _declared(variable: Variable, padding: Padding) -> Variable:
 def _check_unused(dataset: Dataset, name: str, marker: int) -> None:
     """A packing may use every number, and a value that is now called missing would be lost."""
     variable = dataset.variables[name]
-    blocks = dataset.blocks(name, halved_to(variable.shape, _BLOCK)) if dataset.paths else ()
-    if any((values == marker).any() for values in blocks):
+    blocks = dataset.boxes(name, _BLOCK) if dataset.paths else ()
+    if any((values == marker).any() for _, values in blocks):
         raise Refusal(
             f"{variable.label} declares no missing value, and holds the {marker} that would mark "
             "its pad as missing. Give --unpack, or the mode constant with a --value."

@@ -17,7 +17,7 @@ from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.longitudes import goes_round
 from arraysplit_cli.dataset.matching import offsets_from, within_any
 from arraysplit_cli.errors import Refusal, UsageError
-from arraysplit_cli.model.box import Box, halved_to
+from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.contents import UNLIMITED, Variable, base_of
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.layout import Values
@@ -112,10 +112,10 @@ class _Cells:
 
     def _blocks(self) -> Iterator[tuple[Box, Values, list[Values]]]:
         """Yield each block, the flat indices of its cells that have a place, and their values."""
-        shape = self.variables[0].shape
-        block = halved_to(tuple(max(length, 1) for length in shape), _BLOCK)
-        each = (self.dataset.blocks(variable.name, block) for variable in self.variables)
-        for box, *stored in zip(Box.of(shape).tiles(block), *each, strict=True):
+        for blocks in zip(
+            *(self.dataset.boxes(v.name, _BLOCK) for v in self.variables), strict=True
+        ):
+            (box, *_), stored = zip(*blocks, strict=True)
             pairs = list(map(decoded, self.variables, map(np.ravel, stored)))
             if len(known := np.flatnonzero(~np.any([absent for _, absent in pairs], 0))):
                 yield box, known, [values[known] for values, _ in pairs]

@@ -22,7 +22,7 @@ from arraysplit_cli.conventions.georeference import (
     transform_in,
 )
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.transpose import moved, transposed
+from arraysplit_cli.dataset.transpose import for_readers
 from arraysplit_cli.errors import Refusal, about
 from arraysplit_cli.formats import FORMATS
 from arraysplit_cli.lazy.rows import Constant
@@ -67,8 +67,7 @@ def as_in_source(dataset: Dataset) -> Dataset:
         changes = dict.fromkeys(variable.native.get(_DERIVED, ()))
         return replace(variable.with_attributes(changes), native=native)
 
-    variables = tuple(plain(v) for v in contents.variables if not is_derived(v))
-    return replace(dataset, contents=replace(contents, variables=variables))
+    return dataset.with_variables(plain(v) for v in contents.variables if not is_derived(v))
 
 
 def with_derived(variable: Variable, attributes: dict[str, Any]) -> Variable:
@@ -99,11 +98,7 @@ def with_bands_first(
         if image.dims[-3:-1] == ("y", "x") and georeference.is_placed(image.attributes):
             *pages, y, x, bands = range(len(image.shape))
             orders[image.name] = (*pages, bands, y, x)
-    if not orders:
-        return dataset, dimensions
-    dataset = transposed(dataset, orders)
-    dataset = replace(dataset, recipe=dataset.recipe._replace(for_readers=orders))
-    return dataset, [moved(dimension, orders) for dimension in dimensions]
+    return for_readers(dataset, dimensions, orders) if orders else (dataset, dimensions)
 
 
 def with_coordinates(dataset: Dataset) -> Dataset:
@@ -148,7 +143,7 @@ def with_coordinates(dataset: Dataset) -> Dataset:
         new = Variable(name, values.shape, Layout(values.dtype), dims=(name,) * values.ndim)
         variables.append(replace(new, attributes=own, native={_IS_DERIVED: True}))
         arrays[name] = Constant(dataset.arrays[image.name], values)
-    return replace(dataset, contents=replace(contents, variables=tuple(variables)), arrays=arrays)
+    return replace(dataset.with_variables(variables), arrays=arrays)
 
 
 def _with_transform(dataset: Dataset) -> Dataset:

@@ -59,7 +59,7 @@ def replay(manifest: Manifest, dataset: Dataset, rows: IndexMap | None) -> Datas
     recipe = manifest.recipe
     arrays = _arrays_of(manifest)
     if not manifest.convention:  # The split may have taken an array by itself.
-        dataset = replace(dataset, contents=replace(dataset.contents, schema=Schema()))
+        dataset = dataset.with_contents(schema=Schema())
     if len(arrays) == len(dataset.contents.arrays) == 1:  # Lone arrays match by any name.
         lone, name = dataset.contents.arrays[0], arrays[0].name
         dataset = dataset.with_arrays(
@@ -95,7 +95,7 @@ def replay(manifest: Manifest, dataset: Dataset, rows: IndexMap | None) -> Datas
         from arraysplit_cli.dataset.longitudes import wrapped
 
         dataset = wrapped(dataset, recipe.wraps)
-    dataset = unpack_and_cast(dataset, no_warning)
+    dataset = unpack_and_cast(dataset)
     if any(map(is_derived, manifest.original.arrays)):  # The picks above left the place as it was.
         name, place = arrays[0].name, {key: arrays[0].attributes.get(key) for key in OF_PLACE}
         image = dataset.variables[name].with_attributes(place), dataset.arrays[name]

@@ -14,8 +14,7 @@ from arraysplit_cli.conventions.part_attributes import PartMoves
 from arraysplit_cli.dataset import Dataset, Reader
 from arraysplit_cli.dataset.member_lists import with_lists_in_order
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.model.box import Shape, replaced
-from arraysplit_cli.model.contents import Variable
+from arraysplit_cli.model.box import resized
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.tiling import Spans
 from arraysplit_cli.partition import OwnCuts, Partition
@@ -80,11 +79,11 @@ def with_whole_scalars(dataset: Dataset) -> Dataset:
     if not (names := [name for name in names if set(partition.axes[name]) == {None}]):
         return dataset
     file = min(set(range(partition.count)) - dataset.files.missing)
-    held, whole = partition.bounds(file)[0], dataset
-    part = [
-        replace(v, shape=() if v.name in names else _held_shape(v, partition, held.shape))
-        for v in dataset.contents.arrays
-    ]
+    held = partition.bounds(file)[0]
+    arrays = dataset.contents.arrays
+    shapes = {v.name: resized(v.shape, partition.axes[v.name], held.shape) for v in arrays}
+    shapes = {name: shape for name, shape in shapes.items() if shape} | dict.fromkeys(names, ())
+    part = [replace(v, shape=shapes[v.name]) for v in arrays if v.name in shapes]
 
     def move_of(name: str, axis: int) -> Move | None:
         """This leads from that part back to all that the parts own."""
@@ -97,10 +96,8 @@ def with_whole_scalars(dataset: Dataset) -> Dataset:
                 )
         return None
 
-    values = {name: whole.values(name, slice(file, file + 1))[0] for name in names}
-    contents = replace(
-        dataset.contents, variables=tuple(v for v in part if v.shape or v.name in names)
-    )
+    values = {name: dataset.values(name, slice(file, file + 1))[0] for name in names}
+    contents = replace(dataset.contents, variables=tuple(part))
     for variable, found in scalar_statements(contents, lambda name: _uncast(values[name])):
         values[variable.name] = found.after(found.moves(move_of) or [STILL])
     for name, value in values.items():
@@ -111,10 +108,3 @@ def with_whole_scalars(dataset: Dataset) -> Dataset:
 def _uncast(value: Any) -> Values:
     """A count that the split cast to floats is a count still."""
     return np.asarray(int(value) if float(value).is_integer() else value)
-
-
-def _held_shape(variable: Variable, partition: Partition, lengths: Shape) -> Shape:
-    shape = variable.shape
-    for axis, length in zip(partition.axes[variable.name], lengths, strict=True):
-        shape = shape if axis is None else replaced(shape, axis, length)
-    return shape

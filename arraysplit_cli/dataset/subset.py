@@ -99,7 +99,7 @@ def subset_of(opened: Dataset, axes: Sequence[Axis], warn: Warn, are_new: bool) 
         change = before.change([pick.dimension for pick in picks], warn)
         change = change._replace(indices=[own.indices for _, own in picks])
         dataset = replace(dataset, contents=updated(dataset.contents, change))
-        return transposed(unpack_and_cast(dataset, warn), orders)
+        return transposed(unpack_and_cast(dataset), orders)
 
 
 def _taken(path: str, label: str, length: int) -> IndexMap:

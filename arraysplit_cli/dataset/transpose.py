@@ -92,6 +92,15 @@ def transposed(dataset: Dataset, orders: Orders) -> Dataset:
     return replace(_transposed(dataset, orders), base=opened)
 
 
+def for_readers(
+    dataset: Dataset, dimensions: Sequence[Dimension], orders: Orders
+) -> tuple[Dataset, list[Dimension]]:
+    """Transpose unasked, as the readers of a format need it. The dimensions to cut follow."""
+    dataset = transposed(dataset, orders)
+    dataset = replace(dataset, recipe=dataset.recipe._replace(for_readers=orders))
+    return dataset, [moved(dimension, orders) for dimension in dimensions]
+
+
 def _transposed(dataset: Dataset, orders: Orders) -> Dataset:
     before, recipe, grid = dataset.contents, dataset.recipe, dataset.grid
     _check_convention(before, orders)

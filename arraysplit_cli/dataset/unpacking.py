@@ -12,9 +12,8 @@ import numpy as np
 from arraysplit_cli.conventions.cf import packing
 from arraysplit_cli.conventions.cf.coordinates import is_coordinate
 from arraysplit_cli.dataset import Dataset
+from arraysplit_cli.dataset.cast import recoded
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.lazy.elementwise import mapped
-from arraysplit_cli.lazy.stored import stored_in
 from arraysplit_cli.model.casting import unfit_at
 from arraysplit_cli.model.contents import Packed, Variable
 from arraysplit_cli.model.elements import dtype_to_json
@@ -127,17 +126,17 @@ def _unpacked(variable: Variable) -> tuple[Variable, _Unpack] | None:
         for key, usual in zip(packing.PACKING, (1, 0), strict=True)
     )
 
-    def recoded(source: Variable) -> tuple[Variable, _Unpack]:
+    def with_step(source: Variable) -> tuple[Variable, _Unpack]:
         plain = packing.unpacked(source)[0]
         masked = tuple(markers) if plain.dtype.kind == "f" else ()
         unsigned = packing.is_unsigned(variable)
         return plain, _Unpack(plain.dtype, stored, unsigned, scale, offset, masked)
 
-    plain, step = recoded(variable)
+    plain, step = with_step(variable)
     if step.is_reversible or stored.kind == "f":
         return plain, step
     # In a float of the attributes' own width, neighbouring integers would become one number.
-    return recoded(variable.with_attributes({"scale_factor": np.float64(scale)}))
+    return with_step(variable.with_attributes({"scale_factor": np.float64(scale)}))
 
 
 def unpacked(dataset: Dataset) -> Dataset:
@@ -145,12 +144,9 @@ def unpacked(dataset: Dataset) -> Dataset:
     for variable in dataset.contents.arrays:
         if not variable.packed and (found := _unpacked(variable)):
             plain, step = found
-            array = mapped(dataset.arrays[variable.name], [(step,)], plain.dtype)
-            if stored_in(array).fill is not None:
-                array = array.with_tiles(fill=packing.missing_element(plain))
             packed = Packed(variable.dtype, variable.attributes, variable.fill)
-            changed[variable.name] = replace(plain, packed=packed), array
-    return dataset.with_arrays(changed) if changed else dataset
+            changed[variable.name] = replace(plain, packed=packed), (step,)
+    return recoded(dataset, changed) if changed else dataset
 
 
 def as_packed(variable: Variable) -> Variable:
@@ -168,12 +164,8 @@ def _step_that_made(variable: Variable) -> _Unpack:
 
 
 def packed_again(dataset: Dataset) -> Dataset:
-    changed = {}
-    for variable in (variable for variable in dataset.contents.arrays if variable.packed):
-        step = _Pack(_step_that_made(variable))
-        array = mapped(dataset.arrays[variable.name], [(step,)], step.dtype)
-        changed[variable.name] = as_packed(variable), array
-    return dataset.with_arrays(changed)
+    packed = (variable for variable in dataset.contents.arrays if variable.packed)
+    return recoded(dataset, {v.name: (as_packed(v), (_Pack(_step_that_made(v)),)) for v in packed})
 
 
 def check_reversible(dataset: Dataset) -> None:

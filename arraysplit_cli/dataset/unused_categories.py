@@ -6,6 +6,7 @@ from arraysplit_cli.conventions.anndata import DROPS_UNUSED, OBS, VAR
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.lazy.elementwise import mapped
 from arraysplit_cli.model.index_map import IndexMap
+from arraysplit_cli.model.transforms import Lookup
 
 
 def without_unused_categories(dataset: Dataset) -> Dataset:
@@ -16,15 +17,13 @@ def without_unused_categories(dataset: Dataset) -> Dataset:
     }
     tables = {name for name in thinned if name.split("/")[0] in (OBS, VAR)}
     for codes in sorted(tables & schema.categories.keys() & dataset.variables.keys()):
-        from arraysplit_cli.dataset.concat.categories import Recode
-
         name, variable = schema.categories[codes], dataset.variables[codes]
         is_used = np.zeros(dataset.variables[name].shape[0], bool)
         for block in dataset.blocks(codes):
             is_used[block[(block >= 0) & (block < len(is_used))]] = True
         if is_used.all():
             continue
-        step = Recode(tuple((np.cumsum(is_used) - 1).tolist()), variable.dtype)
+        step = Lookup((*(np.cumsum(is_used) - 1).tolist(), -1), variable.dtype)
         recoded = mapped(dataset.arrays[codes], [(step,)], variable.dtype)
         dataset = dataset.with_arrays({codes: (variable, recoded)})
         for each in filter(None, (name, schema.masks.get(name), schema.colours.get(name))):

@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager
 from copy import copy
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
+import numpy as np
+
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.open_array import Array
@@ -64,6 +66,10 @@ class LazyArray:
 
     def read(self, files: Files, index: Index, out: Values) -> None:
         raise NotImplementedError
+
+    def read_box(self, files: Files, box: Box) -> Values:
+        self.read(files, index_of(box), values := np.empty(box.shape, self.dtype))
+        return values
 
     def facts(self) -> Iterator[Any]:
         """Yield JSON that tells this node from any other, for the fingerprint of a job."""

@@ -117,6 +117,12 @@ def replaced(shape: Shape, axis: int, value: int) -> Shape:
     return (*shape[:axis], value, *shape[axis + 1 :])
 
 
+def resized(shape: Shape, axes: Iterable[int | None], lengths: Iterable[int]) -> Shape:
+    """Return a shape whose axes have these lengths. An axis that is None is passed over."""
+    new = dict(zip(axes, lengths, strict=True))
+    return tuple([new.get(axis, n) for axis, n in enumerate(shape)])
+
+
 def without(shape: Shape, axes: tuple[int, ...]) -> Shape:
     return tuple([n for axis, n in enumerate(shape) if axis not in axes]) if axes else shape
 

@@ -44,11 +44,6 @@ def exactly(values: Values, dtype: DType) -> Values | None:
     return result
 
 
-def check_codes(codes: Values, count: int) -> None:
-    if (unknown := (codes < -1) | (codes >= count)).any():
-        raise unfit_at(codes, unknown, "which is the code of no category")
-
-
 def unfit_at(values: Values, bad: Any, why: str) -> UnfitElement:
     """Return the error for the first element that the mask `bad` marks."""
     position = tuple(map(int, np.unravel_index(np.argmax(bad), values.shape)))

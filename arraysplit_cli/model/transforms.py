@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from arraysplit_cli.model.box import Box, halved_to
-from arraysplit_cli.model.casting import UnfitElement, cast
+from arraysplit_cli.model.casting import UnfitElement, cast, unfit_at
 from arraysplit_cli.model.elements import dtype_to_json, is_dense, opaque, view_of
 from arraysplit_cli.model.layout import DType, Values
 
@@ -43,6 +43,21 @@ class Cast(NamedTuple):
 
     def facts(self) -> Any:
         return ["cast", dtype_to_json(self.dtype)]
+
+
+class Lookup(NamedTuple):
+    """It gives each code of a category its entry in a table. The last is for the code -1."""
+
+    table: tuple[Any, ...]
+    dtype: DType
+
+    def apply(self, values: Values, out: Values) -> None:
+        if (unknown := (values < -1) | (values >= len(self.table) - 1)).any():
+            raise unfit_at(values, unknown, "which is the code of no category")
+        out[...] = np.array(self.table, self.dtype)[values]
+
+    def facts(self) -> Any:
+        return ["look up", self.table]
 
 
 def transform(steps: Transform, values: Values, out: Values) -> None:

@@ -1,6 +1,7 @@
 """The one concat. A list, coordinates or a manifest only say how the files lie in its grid."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.model.tiling import Tiling
 from arraysplit_cli.model.transforms import Transform
-from arraysplit_cli.partition import Partition
+from arraysplit_cli.partition import OwnCuts, Partition
 
 
 class _Cell(NamedTuple):
@@ -93,3 +94,16 @@ class Grid:
 
         arrays = {variable.name: lazy(variable) for variable in contents.variables}
         return Dataset(self.paths, contents, arrays, files, grid=partition)
+
+
+def side_by_side(
+    contents: Contents, files: Iterable[tuple[str, Contents, Mapping[str, Variable]]]
+) -> Dataset:
+    """Each array lies whole in one file, which has a path, its contents, and its share of them."""
+    grid, homes, depends = Grid(()), dict[str, OwnCuts](), list[str]()
+    for number, (path, own, held) in enumerate(files):
+        grid.add(path, own.format, held)
+        homes |= dict.fromkeys(held, OwnCuts(homes=[number]))
+        depends += own.depends
+    dataset = grid.concat(contents, replace(Partition.of(contents), own=homes))
+    return replace(dataset, depends=depends)

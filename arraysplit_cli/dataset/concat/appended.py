@@ -81,10 +81,7 @@ def as_first_records(new: Dataset, recipe: Recipe, needs_chunks: bool) -> Datase
         chunks = replaced(variable.shape, axis, length)
         return replace(variable, storage=storage._replace(chunks=chunks))
 
-    variables = tuple(map(roomy, new.contents.variables))
-    return (
-        replace(new, contents=replace(new.contents, variables=variables)) if needs_chunks else new
-    )
+    return new.with_variables(map(roomy, new.contents.variables)) if needs_chunks else new
 
 
 def joined_to(

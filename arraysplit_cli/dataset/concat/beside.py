@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from arraysplit_cli.conventions.attributes import scalar_statements
 from arraysplit_cli.conventions.attributes.edits import Move
 from arraysplit_cli.conventions.attributes.joined import out_of_place
@@ -14,7 +12,6 @@ from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat.survey import Survey
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.lazy import index_of
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.box import Box, halved_to, replaced
 
@@ -59,9 +56,7 @@ def check_shared_edges(dataset: Dataset, dimension: Dimension) -> None:
             apart, plane = array.with_tiles(tiling=tiling), replaced(array.shape, own.axis, 1)
             for file, edge in enumerate(tiling.spans[own.axis].edges[1:-1]):
                 for box in Box.of(plane).tiles(halved_to(plane, _BLOCK)):
-                    index = index_of(box)
-                    index[own.axis] = range(edge - 1, edge + 1)
-                    apart.read(files, index, both := np.empty(tuple(map(len, index)), array.dtype))
+                    both = apart.read_box(files, box.with_range(own.axis, edge - 1, edge + 1))
                     if not are_close(both.take(0, own.axis), both.take(1, own.axis), 0).all():
                         raise Refusal(
                             f"{' and '.join(dataset.files.paths[file : file + 2])} differ in the "

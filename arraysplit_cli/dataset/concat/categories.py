@@ -1,7 +1,7 @@
 """Joining columns whose inputs have different categories."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,24 +11,11 @@ from arraysplit_cli.dataset.member_lists import text_array
 from arraysplit_cli.dataset.ragged import wide_enough
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.lazy.elementwise import mapped
-from arraysplit_cli.model.casting import check_codes, family
+from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import base_of, parent_of
 from arraysplit_cli.model.layout import DType, Values
+from arraysplit_cli.model.transforms import Lookup
 from arraysplit_cli.partition.names import by_number
-
-
-class Recode(NamedTuple):
-    """It gives the codes of one input's categories their places among those of all."""
-
-    table: tuple[int, ...]
-    dtype: DType
-
-    def apply(self, values: Values, out: Values) -> None:
-        check_codes(values, len(self.table))
-        out[...] = np.array([*self.table, -1])[values]
-
-    def facts(self) -> Any:
-        return ["recode", self.table]
 
 
 def with_all_categories(dataset: Dataset, survey: Survey, codes: str, name: str) -> Dataset:
@@ -69,7 +56,7 @@ def with_all_categories(dataset: Dataset, survey: Survey, codes: str, name: str)
         return dataset
     dtype = wide_enough(dataset.variables[codes].dtype, len(merged))
     places = {item: place for place, item in enumerate(merged)}
-    steps = {own: (Recode(tuple(places[item] for item in own), dtype),) for own in {*lists}}
+    steps = {own: (Lookup((*map(places.get, own), -1), dtype),) for own in {*lists}}
     recoded = mapped(dataset.arrays[codes], [steps[own] for own in lists], dtype)
     dataset = dataset.with_arrays({codes: (dataset.variables[codes].with_dtype(dtype), recoded)})
     if mask := dataset.contents.schema.masks.get(name):  # A category is never missing.

@@ -15,7 +15,7 @@ from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.engine.job import FileSet
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.lazy import LazyArray, index_of
+from arraysplit_cli.lazy import LazyArray
 from arraysplit_cli.lazy.stored import Stored, stored_in
 from arraysplit_cli.manifest.recipe import Joining
 from arraysplit_cli.model.box import Box, Shape, halved_to
@@ -59,9 +59,8 @@ def _check_pairs(stored: Dataset, parts: Parts, driver: Driver) -> None:
     from arraysplit_cli.dataset.cut import cut_declared
 
     schema = schema._replace(ragged=[each for each in schema.ragged if each.offsets in names])
-    variables = tuple(v for v in stored.contents.variables if v.name in names)
-    whole = replace(stored, contents=replace(stored.contents, variables=variables, schema=schema))
-    expected = cut_declared(whole, manifest.partition)[0]
+    whole = stored.with_variables(v for v in stored.contents.variables if v.name in names)
+    expected = cut_declared(whole.with_contents(schema=schema), manifest.partition)[0]
     grid = scan(parts, wanted := [v for v in parts.variables if v.name in names])
     found = grid.concat(replace(manifest.original, variables=tuple(wanted)), manifest.partition)
     plans = [
@@ -160,8 +159,7 @@ def differing_copy(
             pieces = zip(kept.tiling.owning(whole), other.tiling.owning(whole), strict=True)
             for ours, theirs in (pair for pair in pieces if pair[1].file not in missing):
                 for box in ours.core.tiles(halved_to(kept.shape, _BLOCK)):
-                    kept.read(opened, index_of(box), first := np.empty(box.shape, kept.dtype))
-                    other.read(opened, index_of(box), second := np.empty(box.shape, kept.dtype))
+                    first, second = kept.read_box(opened, box), other.read_box(opened, box)
                     if not (close := are_close(first, second, tolerance)).all():
                         index = np.add(np.unravel_index(close.argmin(), box.shape), box.start)
                         pair = files.paths[ours.file], files.paths[theirs.file]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from arraysplit_cli.conventions.array_choice import ArrayChoice
@@ -37,8 +38,8 @@ class Input(NamedTuple):
 def counterparts(
     first_path: str, first: Contents, path: str, own: Input, choice: ArrayChoice
 ) -> tuple[list[Variable], set[str]]:
-    """Arrays match by their names, unless a lone one has none to speak of. The masks
-    that this input lacks are returned too."""
+    """Arrays match by their names, unless a lone one has none to speak of. Plain text gets the
+    masks that the first has, whose names are returned too."""
     contents = own.contents
     if len(first.variables) == len(contents.variables) == 1:
         ours, theirs = first.variables[0].name, contents.variables[0].name
@@ -50,7 +51,7 @@ def counterparts(
                 "array under two names, give --attributes first."
             )
         return list(contents.variables), set()
-    pairs, lacking = _other_names(first, contents), set[str]()
+    pairs, lacking = _other_names(first, contents), dict[str, str]()
     renamed = dict[str, str | None](pairs)
     for theirs, ours in pairs.items():
         their_mask, our_mask = contents.schema.masks.get(theirs), first.schema.masks.get(ours)
@@ -61,11 +62,13 @@ def counterparts(
                 f"that file first, or use --exclude {ours}."
             )
         renamed |= {their_mask: our_mask} if their_mask else {}
-        lacking |= {our_mask} if our_mask and not their_mask else set()
+        lacking |= {our_mask: ours} if our_mask and not their_mask else {}
     by_name = {
         name: v for v in contents.variables if (name := renamed.get(v.name, v.name)) is not None
     }
-    held = {name for name, variable in by_name.items() if variable.has_values} | lacking
+    for mask in (v for v in first.arrays if v.name in lacking):
+        by_name[mask.name] = replace(mask, shape=by_name[lacking[mask.name]].shape)
+    held = {name for name, variable in by_name.items() if variable.has_values}
     if odd := {variable.name for variable in first.arrays} ^ held:
         for name in sorted(odd & {*first.groups, *contents.groups}):
             array, group = (path, first_path) if name in first.groups else (first_path, path)
@@ -77,7 +80,7 @@ def counterparts(
             f"of {first_path} and {path}, only one has {list_text(sorted(odd))}. Choose with "
             f"--dataset or --exclude.{'' if first.schema else _TO_MERGE}"
         )
-    return [by_name.get(variable.name, variable) for variable in first.variables], lacking
+    return [by_name.get(variable.name, variable) for variable in first.variables], set(lacking)
 
 
 def _other_names(first: Contents, contents: Contents) -> dict[str, str]:

@@ -246,8 +246,7 @@ def _with_source_packing(dataset: Dataset) -> Dataset:
     if not any(variable.packed for variable in contents.variables):
         return dataset
     if recipe.subset.unpack:
-        variables = tuple(replace(variable, packed=None) for variable in contents.variables)
-        return replace(dataset, contents=replace(contents, variables=variables))
+        return dataset.with_variables(replace(v, packed=None) for v in contents.variables)
     if recipe.choice.is_bare and recipe.subset.unpack is None:
         return dataset
     from arraysplit_cli.dataset.unpacking import packed_again

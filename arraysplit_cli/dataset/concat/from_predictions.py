@@ -49,13 +49,11 @@ def join_predictions(parts: Parts, recipe: Recipe, warn: Warn) -> Dataset:
         cuts = replace(cuts, squeeze=True)  # The model has dropped the axis of its one sample.
     axes = _axes(survey, lengths, source, cuts)
     survey.reconcile()
-    wholes = (_whole(v, axes[v.name], cuts) for v in survey.contents.variables)
-    contents = replace(survey.contents, variables=tuple(wholes))
     partition, numbers = Partition(cuts.cuts, axes, cuts.squeeze), iter(range(len(paths)))
     cells = [next(numbers) if path else None for path in found]
-    dataset = survey.concat(contents, partition, cells)
+    dataset = survey.tiled(partition, cells)
     dimensions = list(map(partition.dimension, range(len(cuts.cuts))))
-    change = Change(contents, dimensions) if cuts.squeeze else survey.change(dimensions)
+    change = Change(dataset.contents, dimensions) if cuts.squeeze else survey.change(dimensions)
     # A first prediction that begins in the pad has an origin that is not the whole's.
     is_at_origin = not any(cut.spans.starts[0] for cut in cuts.cuts)
     dataset = survey.with_true_attributes(dataset, change, cells if is_at_origin else [])
@@ -65,17 +63,6 @@ def join_predictions(parts: Parts, recipe: Recipe, warn: Warn) -> Dataset:
     dataset = with_place_of(with_overlaps(dataset, joining), source, ours)
     depends = [*dataset.depends, parts.path, *parts.present_beside()]
     return in_order(replace(dataset, depends=depends), parts, joining)
-
-
-def _whole(variable: Variable, axes: Axes, cuts: Partition) -> Variable:
-    """Return an array of one prediction as it is when all are joined."""
-    places = [axis for axis in axes if axis is not None]
-    if cuts.squeeze and places:
-        kept, rank = iter(range(len(variable.shape))), len(variable.shape) + len(places)
-        order = tuple(None if axis in places else next(kept) for axis in range(rank))
-        variable = variable.with_axes(order)
-    full = {axis: cut.length for axis, cut in zip(axes, cuts.cuts, strict=True)}
-    return replace(variable, shape=tuple(full.get(a, n) for a, n in enumerate(variable.shape)))
 
 
 def _axes(

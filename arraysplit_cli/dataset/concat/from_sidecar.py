@@ -7,15 +7,12 @@ from shlex import quote
 from arraysplit_cli.conventions.array_choice import ArrayChoice, without_other_members
 from arraysplit_cli.dataset import Dataset, attachments
 from arraysplit_cli.dataset.files import describe
+from arraysplit_cli.dataset.merging import merged
 from arraysplit_cli.dataset.parts import Parts
-from arraysplit_cli.engine.job import FileKind, FileSet
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.lazy.stored import Stored
 from arraysplit_cli.manifest.contents import attributes_to_json
 from arraysplit_cli.manifest.sidecar import KeptFile
 from arraysplit_cli.model.contents import Attributes, Contents
-from arraysplit_cli.model.layout import DType
-from arraysplit_cli.model.tiling import Tiling
 
 _LIST_THEM = " To join only what the parts hold, list them in the manifest's place."
 
@@ -47,31 +44,30 @@ def _with_skeleton(dataset: Dataset, parts: Parts, file: KeptFile, choice: Array
 
 def with_kept_arrays(dataset: Dataset, parts: Parts) -> Dataset:
     """The sidecar's file becomes one more of the dataset's, after the parts."""
-    sidecar, files, grid = parts.manifest.sidecar, dataset.files, dataset.grid
+    sidecar, grid = parts.manifest.sidecar, dataset.grid
     names = {name: own for name, own in sidecar.names.items() if name in dataset.variables}
     if not (names and sidecar.arrays and grid):
         return dataset
     # Parts that overlap or lie in a grid cannot be listed. Only a convention's have their share.
     way_out = _LIST_THEM if dataset.contents.schema else _without(list(names))
-    kept = describe(path := _checked_path(parts, sidecar.arrays, way_out))
-    found = {variable.name: variable for variable in kept.variables}
-    first = files.array_count
-    files = files.followed_by(FileSet([path], [FileKind(kept.format, tuple(names.values()))]))
-    changed = {}
-    for number, (name, own) in enumerate(names.items(), first):
-        if (theirs := found.get(own)) is None:
+    path = _checked_path(parts, sidecar.arrays, way_out)
+    kept, variables, arrays = Dataset.of_file(path, describe(path)), [], {}
+    for name, own in names.items():
+        if (array := kept.arrays.get(own)) is None:
             raise Refusal(f"{path} lacks the array {own}.{way_out}")
-        variable = replace(dataset.variables[name], shape=theirs.shape)
-        if name in dataset.contents.schema.structure:  # A part's positions may be narrower.
-            variable = variable.with_dtype(max(variable.dtype, theirs.dtype, key=_width))
-        tiling = replace(Tiling.single(theirs.shape, theirs.layout), copies=[len(parts)])
-        changed[name] = variable, Stored(theirs.shape, variable.dtype, tiling, number)
+        variable = replace(dataset.variables[name], shape=array.shape)
+        # A part's positions may be narrower.
+        if (
+            name in dataset.contents.schema.structure
+            and array.dtype.itemsize > variable.dtype.itemsize
+        ):
+            variable = variable.with_dtype(array.dtype)
+        variables.append(variable)
+        arrays[name] = array.but(dtype=variable.dtype)
     grid = replace(grid, own={name: own for name, own in grid.own.items() if name not in names})
-    return replace(dataset.with_arrays(changed), files=files, grid=grid, base=None)
-
-
-def _width(dtype: DType) -> int:
-    return dtype.itemsize
+    return merged(
+        replace(dataset, grid=grid), replace(kept.with_variables(variables), arrays=arrays)
+    )
 
 
 def _without(names: Sequence[str]) -> str:

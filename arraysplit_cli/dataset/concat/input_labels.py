@@ -148,11 +148,10 @@ def _along(dataset: Dataset, dimension: Dimension, values: Values) -> LazyArray:
 
 
 def _added(dataset: Dataset, variable: Variable, array: LazyArray, axis: int | None) -> Dataset:
+    dataset = dataset.with_variables([*dataset.contents.variables, variable])
     assert dataset.grid is not None
-    contents = replace(dataset.contents, variables=(*dataset.contents.variables, variable))
     grid = replace(dataset.grid, axes={**dataset.grid.axes, variable.name: (axis,)})
-    arrays = {**dataset.arrays, variable.name: array}
-    return replace(dataset, contents=contents, arrays=arrays, grid=grid)
+    return replace(dataset, arrays={**dataset.arrays, variable.name: array}, grid=grid)
 
 
 def _check_new(dataset: Dataset, name: str, dims: Sequence[str | None] = ()) -> None:
@@ -257,8 +256,7 @@ def labels_for(dataset: Dataset, format: str) -> Dataset:
             f"{format} holds one array, and so has no place for --label. Use --format npz, hdf5 or "
             "zarr."
         )
-    variables = tuple(map(_untied, dataset.contents.variables))
-    dataset = replace(dataset, contents=replace(dataset.contents, variables=variables))
+    dataset = dataset.with_variables(map(_untied, dataset.contents.variables))
     schema = dataset.contents.schema
     variable = None if schema else dataset.variables.get(min(schema.auxiliaries, default="/"))
     if variable is None or variable.dtype.kind != "U":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, chain, zip_longest
+from itertools import accumulate, zip_longest
 from operator import add
 
 import numpy as np
@@ -178,8 +178,7 @@ def _join_declared(survey: Survey, change: Change) -> Dataset:
         codes: own for codes, own in schema.categories.items() if codes in {*bindings, *matched}
     }
     beside = (own[n] for own in (schema.masks, schema.colours) for n in coded.values() if n in own)
-    masks = {mask: own for mask, own in survey.lacking_masks.items() if mask in bindings}
-    merged = [*coded.values(), *beside, *survey.lacking_masks]
+    merged = [*coded.values(), *beside]
     free = dict.fromkeys([*ragged, *merged], (0,)) | {n: own.axes for n, own in bindings.items()}
     survey.check_shapes([], free | matched)
     survey.reconcile(schema.structure.union(merged))
@@ -187,7 +186,7 @@ def _join_declared(survey: Survey, change: Change) -> Dataset:
     lengths = [contents.schema.lengths[name] for _, contents in survey.declared]
     uneven = dict.fromkeys([*ragged, *schema.shape_arrays], Binding(0))
     uneven |= {array: own for array, own in bindings.items() if own.scale}
-    even = {array: own for array, own in bindings.items() if array not in (*uneven, *masks)}
+    even = {array: own for array, own in bindings.items() if array not in uneven}
     for array in (v.name for v in first.arrays if v.name in even):
         pairs = zip(survey.paths, survey.lengths_of(array, even[array].axis), lengths, strict=True)
         for path in (path for path, found, length in pairs if found != length):
@@ -201,14 +200,6 @@ def _join_declared(survey: Survey, change: Change) -> Dataset:
     dataset = matching.applied(_end_to_end(survey, families, [*merged, *scalars]))
     for scalar, value in scalars.items():
         dataset = with_scalars(dataset, scalar, value)
-    for mask, plain in masks.items():
-        each = (
-            [np.zeros(length, bool)]
-            if number in plain
-            else survey.blocks(number, survey.numbers[mask])
-            for number, length in enumerate(lengths)
-        )
-        dataset = dataset.with_values(mask, np.concatenate([np.empty(0, bool), *chain(*each)]))
     for codes, categories in coded.items():
         dataset = with_all_categories(dataset, survey, codes, categories)
     matching.check(dataset)

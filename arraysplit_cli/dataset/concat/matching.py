@@ -83,7 +83,7 @@ class Matching:
             for axis, match in (matches := self.arrays.get(variable.name, {})).items():
                 found = survey.lengths_of(variable.name, axis)
                 for file, (length, own) in enumerate(zip(found, match.places, strict=True)):
-                    if length != len(own) and file not in self._lacking(variable.name):
+                    if length != len(own) and file not in survey.lacking.get(variable.name, ()):
                         raise Refusal(
                             f"{survey.paths[file]}: {variable.name} has the length {length:,} on "
                             f"axis {axis}, and there are {len(own):,} names."
@@ -95,20 +95,17 @@ class Matching:
         variables = tuple(map(resized, contents.variables))
         survey.contents = replace(contents, variables=variables, schema=schema)
 
-    def _lacking(self, name: str) -> set[int]:
-        return self.survey.lacking_masks.get(name, set()) | self.survey.lacking.get(name, set())
-
     def applied(self, dataset: Dataset) -> Dataset:
         """Sparse matrices wait until the job is laid out, as they do for any other change."""
-        changed, files = dict[str, tuple[Variable, LazyArray]](), range(len(self.survey.paths))
+        changed = dict[str, tuple[Variable, LazyArray]]()
         for name, matches in self.arrays.items():
             variable, array = dataset.variables[name], dataset.arrays[name]
             is_joined = name in self.joined.bindings
-            copies = [0] if is_joined else [n for n in files if n not in self._lacking(name)]
-            matched = Matched(stored_in(array), matches, copies)
+            copies = [0] if is_joined else self.survey.holders(name)
+            matched: LazyArray = Matched(stored_in(array), matches, copies)
             if isinstance(array, Map):
-                array = Map(matched, array.transforms, array.dtype)
-            changed[name] = variable, array if isinstance(array, Map) else matched
+                matched = mapped(matched, array.transforms, array.dtype)
+            changed[name] = variable, matched
             if (is_joined or len(matches) > 1) and any(m.has_holes for m in matches.values()):
                 changed[name] = self._with_holes(*changed[name])
         fills = self.survey.uneven.fills(dataset.contents) if self.survey.uneven else {}
@@ -118,9 +115,9 @@ class Matching:
                 changed[name] = self._with_holes(variable, array)
             else:
                 changed[name] = variable, array.with_tiles(fill=fill)
-        dataset = dataset.with_arrays(changed)
-        contents = replace(dataset.contents, unread=(*dataset.contents.unread, *self.left_out))
-        return replace(dataset, contents=contents, matches=self.matches, base=None)
+        unread = (*dataset.contents.unread, *self.left_out)
+        dataset = dataset.with_arrays(changed).with_contents(unread=unread)
+        return replace(dataset, matches=self.matches, base=None)
 
     def _with_holes(self, variable: Variable, array: LazyArray) -> tuple[Variable, LazyArray]:
         """What an input lacks of a dense matrix is NaN, unless --fill-missing has a value."""
@@ -179,9 +176,9 @@ def _first_to_differ(array: LazyArray, files: OpenFiles, tolerance: float) -> in
     matched = stored_in(array)
     assert isinstance(matched, Matched)
     for box in Box.of(array.shape).tiles(halved_to(array.shape, _BLOCK)):
-        array.read(files, index := index_of(box), kept := np.empty(box.shape, array.dtype))
+        kept = array.read_box(files, box)
         for copy in matched.copies[1:]:
-            array.with_tiles(copies=[copy]).read(files, index, own := np.empty_like(kept))
-            if (matched.holds(copy, index) & ~are_close(kept, own, tolerance)).any():
+            own = array.with_tiles(copies=[copy]).read_box(files, box)
+            if (matched.holds(copy, index_of(box)) & ~are_close(kept, own, tolerance)).any():
                 return copy
     return None

@@ -12,7 +12,7 @@ from arraysplit_cli.conventions.attributes.joined import JoinedAttributes
 from arraysplit_cli.conventions.cf.coordinates import auxiliaries, bounds_of
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.concat import Grid
+from arraysplit_cli.dataset.concat import side_by_side
 from arraysplit_cli.dataset.concat.checks import differing_copy
 from arraysplit_cli.dataset.concat.member_files import beyond_template, with_links_of
 from arraysplit_cli.dataset.concat.survey import Survey
@@ -29,7 +29,7 @@ from arraysplit_cli.model.contents import (
 )
 from arraysplit_cli.model.elements import is_string, marks
 from arraysplit_cli.model.layout import DType
-from arraysplit_cli.partition import Cut, OwnCuts, Partition
+from arraysplit_cli.partition import Cut, Partition
 
 _RICHEST_FIRST = ("hdf5", "zarr", "netcdf3")
 _SAME_GRID = "Bring them onto one grid first. If they follow each other, join them without --merge."
@@ -56,17 +56,14 @@ def merge_files(paths: Sequence[str], recipe: Recipe, warn: Warn) -> Dataset:
     for group, names in shared.items():
         _check_equal(group, names, recipe)
     homes = {name: _home(name, own) for name, own in holders.items()}
-    grid, numbers = Grid(()), {each: number for number, each in enumerate(inputs)}
-    for each in inputs:
-        kept = {name: v for name, v in each.stored.items() if homes[name] is each}
-        grid.add(each.path, each.contents.format, kept)
     contents = _contents(inputs, homes)
     kept_once = [homes[name].variables[name] for names in shared.values() for name in names]
     contents = _with_true_attributes(contents, inputs, kept_once, recipe.choice)
-    cuts = {name: OwnCuts(homes=[numbers[home]]) for name, home in homes.items()}
-    dataset = grid.concat(contents, replace(Partition.of(contents), own=cuts))
-    depends = [path for each in inputs for path in each.contents.depends]
-    return replace(dataset, recipe=recipe, depends=depends)
+    files = (
+        (each.path, each.contents, {n: v for n, v in each.stored.items() if homes[n] is each})
+        for each in inputs
+    )
+    return replace(side_by_side(contents, files), recipe=recipe)
 
 
 def _inputs(paths: Sequence[str], choice: ArrayChoice, warn: Warn) -> list[_Input]:
@@ -157,7 +154,8 @@ class _Shared(Survey):
 def _check_equal(inputs: Sequence[_Input], names: Sequence[str], recipe: Recipe) -> None:
     """Arrays are compared by what they mean, whatever their dtypes, packing or epochs."""
     dtypes = {inputs[0].stored[n].name: {each.stored[n].dtype for each in inputs} for n in names}
-    mixed = {n: own for n, own in dtypes.items() if len(own) > 1 and _kinds(own) <= set("iuf")}
+    mixed = {n: own for n, own in dtypes.items() if len(own) > 1}
+    mixed = {n: own for n, own in mixed.items() if all(dtype.kind in "iuf" for dtype in own)}
     subset = Subset(unpack=True, casts=[(name or None, np.dtype(float)) for name in mixed])
     survey = _Shared(inputs, names, Recipe(subset=subset))
     survey.check_shapes([])
@@ -182,10 +180,6 @@ def _check_equal(inputs: Sequence[_Input], names: Sequence[str], recipe: Recipe)
                 f"{first} and {second} both have {name}, and differ in it. Rename one, or leave it "
                 f"out with --exclude {name}.{rounding} To keep both, join them with --stack."
             )
-
-
-def _kinds(dtypes: set[DType]) -> set[str]:
-    return {dtype.kind for dtype in dtypes}
 
 
 def _has_own_type(dtype: DType) -> bool:

@@ -2,7 +2,6 @@
 strings, which are made as the codes are read, so that no column is held in memory."""
 
 from collections.abc import Sequence, Set
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,34 +10,10 @@ from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.dataset.concat.counterparts import Codes, Input
 from arraysplit_cli.dataset.concat.uneven import bound_again, without
 from arraysplit_cli.dataset.files import read_small
-from arraysplit_cli.model.casting import check_codes, family
+from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import Contents
 from arraysplit_cli.model.elements import TEXT, string_bytes, string_text
-from arraysplit_cli.model.layout import DType, Values
-
-
-class Decode(NamedTuple):
-    """It gives each code the text of its category."""
-
-    texts: tuple[str, ...]
-    dtype: DType = TEXT
-
-    def apply(self, values: Values, out: Values) -> None:
-        check_codes(values, len(self.texts))
-        out[...] = np.array([*self.texts, ""], TEXT)[values]
-
-    def facts(self) -> Any:
-        return ["decode", self.texts]
-
-
-class HasNoCategory(NamedTuple):
-    dtype: DType = np.dtype(bool)
-
-    def apply(self, values: Values, out: Values) -> None:
-        out[...] = values < 0
-
-    def facts(self) -> Any:
-        return ["has no category"]
+from arraysplit_cli.model.transforms import Lookup
 
 
 def with_mixed_as_strings(
@@ -79,8 +54,9 @@ def _as_strings(path: str, contents: Contents, mixed: Set[str], choice: ArrayCho
         if categories := schema.categories.get(codes):
             texts = tuple(map(string_text, read_small(path, contents.format, categories).tolist()))
             longest = max(map(len, map(string_bytes, texts)), default=0)
-            decoded[values] = Codes(variables[codes], Decode(texts), longest)
-            decoded[mask] = Codes(variables[codes], HasNoCategory())
+            decoded[values] = Codes(variables[codes], Lookup((*texts, ""), TEXT), longest)
+            is_missing = Lookup((False,) * len(texts) + (True,), np.dtype(bool))
+            decoded[mask] = Codes(variables[codes], is_missing)
             contents = anndata.with_mask(anndata.as_strings(contents, variables[codes]), column)
             if colours := schema.colours.get(categories):  # They go by the order of categories.
                 contents = without(contents, [colours])

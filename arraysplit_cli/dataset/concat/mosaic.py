@@ -1,7 +1,6 @@
 """Placing the inputs of a join by their coordinates, on one axis or on several."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import accumulate, islice, product
 from typing import NamedTuple
 
@@ -68,31 +67,22 @@ def join_by_coordinates(survey: Survey) -> Dataset:
             picks.append(_order(found, coordinate, descends, joining, paths))
             cuts.append(Cut(dimension.name, [0, *accumulate(len(own.values) for own in found)]))
     cells = _cells(strips, joining, paths)
+    is_picked = any(picks)
     if None in cells:
-        _check_holes(strips, cells, coordinates, joining, any(map(bool, picks)), survey)
-    if None in cells or any(map(bool, picks)):
+        _check_holes(strips, cells, coordinates, joining, is_picked, survey)
+    if None in cells or is_picked:
         survey.lost_ranges.update(survey.numbers)
 
-    edges = [cut.edges for cut in cuts]
     partition = Partition.of(contents, dimensions, cuts)
-
-    def grown(variable: Variable) -> Variable:
-        lengths = dict(zip(partition.axes[variable.name], (own[-1] for own in edges), strict=True))
-        return replace(
-            variable, shape=tuple(lengths.get(a, n) for a, n in enumerate(variable.shape))
-        )
-
-    whole = replace(contents, variables=tuple(map(grown, contents.variables)))
-    dataset = survey.concat(whole, partition, cells)
-    dataset = with_overlaps(dataset, joining)
-    is_shorter = any(rows and len(rows) < own[-1] for rows, own in zip(picks, edges, strict=True))
+    dataset = with_overlaps(survey.tiled(partition, cells), joining)
+    is_shorter = any(rows and len(rows) < cut.length for rows, cut in zip(picks, cuts, strict=True))
     if is_shorter or len(set(cells) - {None}) < len(paths):
         unread = (*dataset.contents.unread, "the records that --duplicates dropped")
-        dataset = replace(dataset, contents=replace(dataset.contents, unread=unread))
+        dataset = dataset.with_contents(unread=unread)
     for number, rows in enumerate(picks):
         dataset = dataset.take(partition.dimension(number), rows) if rows else dataset
     change = survey.change(dimensions)
-    return survey.with_true_attributes(dataset, change, [] if any(map(bool, picks)) else cells)
+    return survey.with_true_attributes(dataset, change, [] if is_picked else cells)
 
 
 def _candidates(survey: Survey) -> list[Variable]:

@@ -11,6 +11,7 @@ from arraysplit_cli.conventions import ome_metadata
 from arraysplit_cli.conventions.array_choice import ArrayChoice, is_named
 from arraysplit_cli.conventions.attributes import by_owner, statements, with_edits
 from arraysplit_cli.conventions.attributes.table import PLACE, Role
+from arraysplit_cli.conventions.calibration import letter_of
 from arraysplit_cli.conventions.cf.coordinates import (
     auxiliaries,
     coordinates_and_bounds,
@@ -42,7 +43,6 @@ from arraysplit_cli.model.contents import (
 from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.storage import locate
 
-_CHANNELS = ("c", "band", "channel")
 _MAPPING = {"crs_wkt", "spatial_ref"}
 Origins = Sequence[int | None]
 """Each axis of a prediction is this axis of the source's array, or a new one."""
@@ -171,8 +171,7 @@ def _with_axes_of(dataset: Dataset, source: Source, origins: Mapping[str, Origin
         storage = _storage(variable, source.array, own)
         return replace(variable, dims=_dims(variable, source, own), storage=storage)
 
-    variables = tuple(map(renamed, dataset.contents.variables))
-    return replace(dataset, contents=replace(dataset.contents, variables=variables))
+    return dataset.with_variables(map(renamed, dataset.contents.variables))
 
 
 def _without_place(dataset: Dataset, replaced: Container[str]) -> Dataset:
@@ -199,7 +198,7 @@ def _dims(variable: Variable, source: Source, origins: Origins) -> tuple[str | N
         or (None if origin is None else array.dim(origin))
         for axis, origin in enumerate(origins)
     ]
-    channel = next((dim for dim in array.dims if base_of(dim or "") in _CHANNELS), None)
+    channel = next((dim for dim in array.dims if letter_of(dim) == "c"), None)
     channel = channel or ("c" if array.dims and set(array.dims) <= set("tzyx") else None)
     if dims.count(None) == 1 and channel not in dims:
         dims[dims.index(None)] = channel
@@ -275,5 +274,4 @@ def _read_from_parts(source: Source, names: Sequence[str]) -> Dataset:
     # The predictions have the same gaps, for which the job has a value or was refused.
     recipe = Recipe(ArrayChoice(tuple(names)), Joining(fills_parts=True, unshuffles=False))
     dataset = join_parts(parts, recipe, no_warning).stored
-    variables = tuple(v for v in dataset.contents.variables if v.name in names)
-    return replace(dataset, contents=replace(dataset.contents, variables=variables))
+    return dataset.with_variables(v for v in dataset.contents.variables if v.name in names)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Hashable, Iterable, Iterator, M
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -28,7 +28,7 @@ from arraysplit_cli.errors import Refusal, about, naming
 from arraysplit_cli.formats import fetched_ahead
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Dimension
-from arraysplit_cli.model.box import Box, Shape, halved_to
+from arraysplit_cli.model.box import Box, Shape, halved_to, resized
 from arraysplit_cli.model.contents import Attachment, Contents, Variable, Warn
 from arraysplit_cli.model.elements import string_text
 from arraysplit_cli.model.layout import DType, Order, Values, has_order
@@ -72,6 +72,7 @@ class Survey:
         self.lacking: dict[str, set[int]] = {}
         """The inputs with these numbers have nothing for this array."""
         self._blank: dict[str, set[int]] = {}
+        """These inputs do not store this mask, as none of their values is missing."""
         self._longest: dict[str, int] = {}
         inputs = self._described(paths)
         self.contents = self.first = first = (start := next(inputs)).contents
@@ -87,8 +88,6 @@ class Survey:
         self._forms: list[list[_Form]] = [[] for _ in first.variables]
         self._orders: dict[int, Order] = {}
         self._formats: set[str] = set()
-        self.lacking_masks: dict[str, set[int]] = {}
-        """The inputs with these numbers hold plain text where the first has this mask."""
         self._attachments: list[Attachment] = []
         self.lost_ranges: set[str] = set()
         """The inputs give these arrays' ranges in different terms, or some of them is left out."""
@@ -153,7 +152,7 @@ class Survey:
         contents, first_path = own.contents, self.paths[0] if self.paths else path
         found, masks = counterparts(first_path, self.first, path, own, self.choice)
         for mask in masks:
-            self.lacking_masks.setdefault(mask, set()).add(len(self.paths))
+            self._blank.setdefault(mask, set()).add(len(self.paths))
         for index, name in enumerate(self.numbers) if own.lacking or own.stored else ():
             if (theirs := found[index].name) in own.lacking:
                 self.lacking.setdefault(name, set()).add(len(self.paths))
@@ -355,6 +354,20 @@ class Survey:
         for name, longest in self._longest.items():
             arrays[name] = arrays[name].with_tiles(longest_decoded=longest)
         return replace(dataset, arrays=arrays, recipe=self.recipe, depends=depends)
+
+    def tiled(self, partition: Partition, cells: Sequence[int | None]) -> Dataset:
+        """Return the inputs in the cells of a grid. They get back any axes that it squeezed."""
+
+        def whole(variable: Variable) -> Variable:
+            if dropped := partition.dropped(variable):
+                kept, rank = count(), len(variable.shape) + len(dropped)
+                order = tuple(None if axis in dropped else next(kept) for axis in range(rank))
+                variable = variable.with_axes(order)
+            axes, lengths = partition.axes[variable.name], (cut.length for cut in partition.cuts)
+            return replace(variable, shape=resized(variable.shape, axes, lengths))
+
+        variables = tuple(map(whole, self.contents.variables))
+        return self.concat(replace(self.contents, variables=variables), partition, cells)
 
     def _advances_of(self, name: str, axis: int) -> list[int]:
         return self.advances(self.lengths_of(name, axis))
