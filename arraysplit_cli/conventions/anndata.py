@@ -13,7 +13,7 @@ from arraysplit_cli.conventions.array_choice import (
     with_only,
 )
 from arraysplit_cli.conventions.interface import Change, Convention
-from arraysplit_cli.conventions.offsets import check_matrix
+from arraysplit_cli.conventions.sparse import check_matrix
 from arraysplit_cli.model.bindings import Binding, Dimension, Ragged, Schema
 from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import (

@@ -60,7 +60,7 @@ def select(contents: Contents, choice: ArrayChoice) -> Contents:
     """Keep the chosen arrays with their coordinates, and the groups that hold any or are chosen."""
     if not choice.datasets and not choice.excludes:
         return contents
-    names = {variable.name for variable in contents.variables}
+    names = set(contents.by_name)
     if choice.datasets:
         chosen = matching(contents, choice.datasets, "--dataset")
         names = with_coordinates(contents, chosen | matching(contents, choice.copies, "--copy"))
@@ -71,10 +71,9 @@ def select(contents: Contents, choice: ArrayChoice) -> Contents:
 def with_chosen_groups(contents: Contents, choice: ArrayChoice) -> Contents:
     """A group of attributes alone may say whom the data is of, so it too must be chosen."""
     needed = {"", *_holders(contents.variables)}
-    wanted = _single(*choice.datasets, *choice.copies)
     for group in contents.groups.keys() - needed:
-        is_wanted = not choice.datasets or _fits(group, wanted)
-        if is_wanted and not _fits(group, _single(*choice.excludes)):
+        is_wanted = not choice.datasets or is_named(group, (*choice.datasets, *choice.copies))
+        if is_wanted and not is_named(group, choice.excludes):
             needed.update((group, *ancestors(group)))
     groups = {path: own for path, own in contents.groups.items() if path in needed}
     return without_other_members(replace(contents, groups=groups), choice)
@@ -88,8 +87,7 @@ def without_other_members(contents: Contents, choice: ArrayChoice) -> Contents:
 
 def left_behind(whole: Contents, kept: Contents) -> tuple[str, ...]:
     """Name the arrays, the groups of attributes and the other things that only `whole` has."""
-    names = {variable.name for variable in kept.variables}
-    arrays = [variable.name for variable in whole.arrays if variable.name not in names]
+    arrays = [variable.name for variable in whole.arrays if variable.name not in kept.by_name]
     held = _holders(whole.variables)
     groups = [g for g, own in whole.groups.items() if own and g and g not in kept.groups]
     extras = (extra for extra in whole.extras if extra not in kept.extras)
@@ -100,8 +98,8 @@ def _holders(variables: Sequence[Variable]) -> set[str]:
     return {g for v in variables for name in (v.name, *v.aliases) for g in ancestors(name)}
 
 
-def _single(*patterns: str) -> list[str]:
-    return [p.strip().strip("/") for typed in patterns for p in (typed, *typed.split(","))]
+def _listed(typed: str) -> list[str]:
+    return [pattern for item in typed.split(",") if (pattern := item.strip())]
 
 
 def _fits(path: str, patterns: Sequence[str]) -> bool:
@@ -129,9 +127,7 @@ def matching(contents: Contents, patterns: Sequence[str], option: str) -> set[st
         if not matches and _names_any(contents, typed):
             continue
         if not matches and "," in pattern:
-            matches = matching(
-                contents, [p.strip() for p in pattern.split(",") if p.strip()], option
-            )
+            matches = matching(contents, _listed(pattern), option)
         elif not matches:
             known = [variable.name for variable in contents.arrays if variable.name]
             has = f"It has {list_text(known)}." if known else "It holds one unnamed array."
@@ -146,8 +142,8 @@ def present_and_absent(
     contents: Contents, patterns: Sequence[str]
 ) -> tuple[tuple[str, ...], set[str]]:
     """Return the patterns that name an array, and those that name none. Lists are taken apart."""
-    lists = ([typed] if _names_any(contents, typed) else typed.split(",") for typed in patterns)
-    single = [pattern.strip() for each in lists for pattern in each if pattern.strip()]
+    lists = ([typed] if _names_any(contents, typed) else _listed(typed) for typed in patterns)
+    single = [pattern for each in lists for pattern in each]
     present = tuple(pattern for pattern in single if _names_any(contents, pattern))
     return present, set(single) - set(present)
 
@@ -161,7 +157,8 @@ def _names_any(contents: Contents, typed: str) -> bool:
 
 def is_named(path: str, patterns: Sequence[str]) -> bool:
     """Whether any of these patterns, as they were typed, names a path or a group above it."""
-    return _fits(path, _single(*patterns))
+    single = (pattern for typed in patterns for pattern in (typed, *typed.split(",")))
+    return _fits(path, [pattern.strip().strip("/") for pattern in single])
 
 
 def _named(contents: Contents, typed: str) -> set[str]:

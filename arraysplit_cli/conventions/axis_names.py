@@ -6,7 +6,7 @@ from dataclasses import replace
 from arraysplit_cli.conventions import ome_metadata
 from arraysplit_cli.conventions.cf.coordinates import data_variables, is_coordinate
 from arraysplit_cli.errors import NoSuchAxes, UsageError
-from arraysplit_cli.model.contents import Contents, Variable, base_of, parent_of
+from arraysplit_cli.model.contents import Contents, Variable, parent_of
 
 
 def names_of_axes(contents: Contents) -> dict[str, tuple[str | None, ...]]:
@@ -14,8 +14,7 @@ def names_of_axes(contents: Contents) -> dict[str, tuple[str | None, ...]]:
     is_pyramid = contents.schema.convention == ome_metadata.NAME and not contents.schema.problem
     declared = ome_metadata.axis_names(contents.groups) if is_pyramid else {}
     return {
-        v.name: declared.get(v.name)
-        or tuple(base_of(v.dim(axis) or "") or None for axis in range(len(v.shape)))
+        v.name: declared.get(v.name) or tuple(v.dim_name(a) or None for a in range(len(v.shape)))
         for v in contents.arrays
     }
 

@@ -64,22 +64,21 @@ def _bind(
 ) -> Contents | None:
     if not (pattern := choice.members):
         return None
-    paths = [*filter(None, chosen.groups), *(v.name for v in chosen.variables if v.name)]
+    paths = list(filter(None, (*chosen.groups, *chosen.by_name)))
     paths = list(dict.fromkeys([*paths, *(g for path in paths for g in ancestors(path) if g)]))
     steps = pattern.strip("/").split("/")
     members = sorted((path for path in paths if _matches(path.split("/"), steps)), key=by_number)
     if chosen.is_checkpoint and pattern == EVERY_TENSOR:  # Its slashes make no groups.
-        members = [variable.name for variable in chosen.variables]
+        members = list(chosen.by_name)
     if not members and not choice.may_lack_members:
         level = [path for path in paths if path.count("/") == len(steps) - 1] or paths
         has = f"It has {list_text(level)}." if level else "It holds one unnamed array."
         raise UsageError(f"--members {pattern} matches no group or array. {has}")
     if chosen is not whole:
-        arrays = {variable.name for variable in chosen.arrays}
-        chosen = chosen.with_changes(ome_metadata.pruned(chosen.groups, arrays))
+        chosen = chosen.with_changes(ome_metadata.pruned(chosen.groups, chosen.arrays_by_name))
     facts = choice.known_facts
     if choice.earlier is None:
-        names = [*whole.groups, *(variable.name for variable in whole.variables)]
+        names = [*whole.groups, *whole.by_name]
         every = {base_of(path) for path in names if _matches(path.split("/"), steps)}
         facts = {MEMBER_LISTS: _lists(chosen, members, every, read)}
     return as_members(chosen, members, facts)
@@ -90,7 +89,7 @@ def _lists(
 ) -> dict[str, list[str]]:
     """Return the arrays beside the members that hold nothing but their names, as robomimic's
     masks do."""
-    inside = owners(members, (variable.name for variable in contents.arrays))
+    inside = owners(members, contents.arrays_by_name)
     texts = {
         v.name: list(map(string_text, read(v.name).tolist()))
         for v in contents.arrays
@@ -139,23 +138,19 @@ class GroupsByMember:
             self.inside.setdefault(owner.get(group), []).append((place, group))
         # A row of a plate must not be there without a well, nor a well without an image.
         above = {group for member in members for group in ancestors(member) if group}
-        self.holders = {
-            g
-            for g in above
-            if not (own := self.groups.get(g)) or "well" in ome_metadata.fields(own)
-        }
+        described = ((group, self.groups.get(group)) for group in above)
+        self.holders = {g for g, own in described if not own or "well" in ome_metadata.fields(own)}
         """These groups are there only for the members below them."""
-        names = {variable.name for variable in contents.variables}
+        names = contents.by_name
         others = {*self.groups, *names}.difference(owner, owners(members, names), self.holders)
         self.holders -= {group for path in others for group in ancestors(path)}
 
     def groups_with(self, kept: Sequence[str]) -> Groups:
         needed = {group for member in kept for group in ancestors(member)}
+        placed = sorted(pair for own in (*kept, None) for pair in self.inside.get(own, ()))
         return {
             group: self.groups[group]
-            for _, group in sorted(
-                pair for own in (*kept, None) for pair in self.inside.get(own, ())
-            )
+            for _, group in placed
             if group not in self.holders or group in needed or not kept
         }
 
@@ -165,7 +160,7 @@ def with_members(contents: Contents, kept: Sequence[str]) -> Contents:
     members, wanted = contents.schema.members, {*kept, None}
     if len(wanted) <= len(kept):
         raise Refusal("a member is chosen twice, and a file can hold it only once.")
-    owner = owners(members, (variable.name for variable in contents.variables))
+    owner = owners(members, contents.by_name)
     return replace(
         contents,
         variables=tuple(v for v in contents.variables if owner.get(v.name) in wanted),

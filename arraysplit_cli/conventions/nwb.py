@@ -10,7 +10,8 @@ import numpy as np
 from arraysplit_cli.conventions.array_choice import ArrayChoice, matching
 from arraysplit_cli.conventions.cf.coordinates import text_attribute
 from arraysplit_cli.conventions.interface import Convention, Read
-from arraysplit_cli.conventions.offsets import check_positions
+from arraysplit_cli.conventions.offset_forms import check_positions
+from arraysplit_cli.conventions.sparse import ROWS
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.model.bindings import ENDS, Binding, Dimension, Ragged, Schema
 from arraysplit_cli.model.contents import (
@@ -38,7 +39,7 @@ def _bind(
     whole: Contents, chosen: Contents, choice: ArrayChoice, read: Read, warn: Warn
 ) -> Contents | None:
     """Without the mark on its root, a file is known only by a ragged column of a table."""
-    is_marked = _says(whole, "", "NWBFile")
+    is_marked = _has_type(whole, "", "NWBFile")
     clocks = _linked_clocks(whole, choice) if is_marked else {}
     _check_clocks(chosen, choice, clocks)
     if choice.datasets and not chosen.arrays[1:]:
@@ -57,17 +58,16 @@ def _bind(
     ids = {v.name: v.shape[0] for v in whole.arrays if base_of(v.name) == "id" and v.shape}
     dimensions, ragged = dict[str, Dimension](), list[Ragged]()
     for group in groups:
-        name = (base_of(group) if taken[base_of(group)] == 1 else group) or "rows"
-        own = owned[group]
+        name, own = (base_of(group) if taken[base_of(group)] == 1 else group) or ROWS, owned[group]
         indices = [n for n in own if group in tables and _is_index(n, arrays)]
         for index in indices:
             check_positions(arrays[index], "offsets")
             if (values := index.removesuffix(_INDEX)) not in indices:
                 ragged.append(Ragged(values, index, (values,), name, form=ENDS))
-        tied = {*indices, *(index.removesuffix(_INDEX) for index in indices)}
+        uneven = {*indices, *(index.removesuffix(_INDEX) for index in indices)}
         length = ids[child_of(group, "id")] if group in tables else arrays[own[0]].shape[0]
         problem = next(_problems(contents, group, group in tables, indices, pointers), None)
-        bindings = {n: Binding(0) for n in own if n not in tied}
+        bindings = {n: Binding(0) for n in own if n not in uneven}
         dimensions[name] = Dimension(name, length, bindings, problem=problem)
     # A second thing with an axis leaves it open which the user means.
     first, problem = groups[0], None
@@ -79,7 +79,7 @@ def _bind(
             f"it has more than one table or series. Name the one to work on, of "
             f"{list_text(list(dimensions))}, with --axis, or choose arrays with --dataset."
         )
-    names = {variable.name for variable in contents.arrays}
+    names = contents.arrays_by_name.keys()
     data = {n for own in series.values() for n in own if base_of(n) == "data"}
     data |= {n for g, own in tables.items() if not _is_of_general(g) for n in own}
     schema = Schema(
@@ -88,7 +88,7 @@ def _bind(
         dimensions,
         ragged=ragged,
         auxiliaries={n for n in names if n not in data or _is_index(n, arrays) or n in ids},
-        implied=names - {variable.name for variable in chosen.arrays},
+        implied=names - chosen.arrays_by_name.keys(),
         # A series' start and count are set anew, and what an extension adds to it is judged.
         known={n for n in names if parent_of(n) not in series or base_of(n) in _OF_SERIES},
         facts={"clocks": clocks},
@@ -98,7 +98,7 @@ def _bind(
     return replace(contents, schema=schema)
 
 
-def _says(contents: Contents, group: str, kind: str) -> bool:
+def _has_type(contents: Contents, group: str, kind: str) -> bool:
     own = contents.groups.get(group, {}).get("neurodata_type")
     return isinstance(own, str | bytes) and string_text(own) == kind
 
@@ -130,7 +130,7 @@ def _with_session(whole: Contents, chosen: Contents, choice: ArrayChoice) -> Con
         return chosen
     names = {v.name for v in whole.variables if _is_of_session(v.name)}
     names -= matching(whole, choice.excludes, "--exclude")
-    names |= {variable.name for variable in chosen.variables}
+    names |= chosen.by_name.keys()
     holders = {group for name in names for group in ancestors(name)}
     emptied = {g for v in whole.variables for g in ancestors(v.name)} - holders
     # A group without a type is part of the file's frame, and must be there even if it is empty.
@@ -164,7 +164,7 @@ def _linked_clocks(whole: Contents, choice: ArrayChoice) -> dict[str, str]:
 
 
 def _check_clocks(chosen: Contents, choice: ArrayChoice, clocks: Mapping[str, str]) -> None:
-    names = {variable.name for variable in chosen.arrays}
+    names = set(chosen.arrays_by_name)
     for group, clock in () if choice.is_bare or choice.is_everything else clocks.items():
         if f"{group}/data" in names.difference(choice.datasets) and clock not in names:
             raise Refusal(
@@ -175,7 +175,7 @@ def _check_clocks(chosen: Contents, choice: ArrayChoice, clocks: Mapping[str, st
 
 def _series(contents: Contents, arrays: Arrays, clocks: Mapping[str, str]) -> dict[str, list[str]]:
     """Return the arrays of each series. Those that share their timestamps are cut as one."""
-    names, series = {variable.name for variable in contents.arrays}, dict[str, list[str]]()
+    names, series = contents.arrays_by_name.keys(), dict[str, list[str]]()
     for group in dict.fromkeys(parent_of(name) for name in arrays if base_of(name) in _TIMED[:2]):
         home = parent_of(clocks[group]) if group in clocks else group
         has_clock = not names.isdisjoint((f"{home}/timestamps", f"{home}/starting_time"))
@@ -196,14 +196,12 @@ def _problems(
         name = base_of(pointer.name)
         known = {
             "electrodes": base_of(group) == name,
-            "rois": _says(contents, group, "PlaneSegmentation"),
+            "rois": _has_type(contents, group, "PlaneSegmentation"),
         }
         if known.get(name, True):
-            holder = shlex.quote(parent_of(pointer.name))
+            holder, path = shlex.quote(parent_of(pointer.name)), shlex.quote(pointer.name)
             is_sure = name in known or group in ancestors(pointer.name)
-            other = (
-                "" if is_sure else f", or give --copy {shlex.quote(pointer.name)} if it does not"
-            )
+            other = "" if is_sure else f", or give --copy {path} if it does not"
             yield (
                 f"{pointer.name} {'numbers' if name in known else 'may number'} the rows of "
                 f"{group}. Leave it out with --exclude {holder}{other}."
@@ -218,7 +216,7 @@ def _problems(
 
 def _with_true_columns(contents: Contents, whole: Contents) -> Contents:
     """A table lists its columns, and a reader fails on one that is left out."""
-    gone = {v.name for v in whole.arrays} - {v.name for v in contents.arrays}
+    gone = whole.arrays_by_name.keys() - contents.arrays_by_name.keys()
     changes = {}
     for group in set(map(parent_of, gone)) & contents.groups.keys():
         if isinstance(listed := contents.groups[group].get("colnames"), np.ndarray | list):

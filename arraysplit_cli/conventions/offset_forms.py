@@ -1,12 +1,13 @@
 """Telling by its values in what way an array divides an axis into rows."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import prod
 
 import numpy as np
 
 from arraysplit_cli.conventions.interface import Read
+from arraysplit_cli.errors import Refusal, UsageError
 from arraysplit_cli.model.bindings import COUNTS, ENDS, INTERVALS, STARTS
 from arraysplit_cli.model.contents import Variable, base_of
 from arraysplit_cli.model.layout import Values
@@ -29,11 +30,7 @@ def slabs(variable: Variable, read: Read) -> Iterator[Values]:
 
 def forms_by_its_ends(variable: Variable, read: Read, total: int) -> list[str]:
     """Return the forms that an array may have, if it is to divide `total` elements."""
-    if (
-        variable.dtype.kind not in "iu"
-        or variable.shape[1:] not in ((), (2,))
-        or not variable.shape
-    ):
+    if not _has_positions(variable, may_be_pairs=True):
         return []
     last = read(variable.name, slice(-1, None)).ravel().tolist()
     if variable.shape[1:]:
@@ -68,3 +65,41 @@ def form_by_name(variable: Variable) -> str | None:
     if "sample_dimension" in variable.attributes:
         return COUNTS
     return next((form for form, own in _NAMES.items() if own.search(base_of(variable.name))), None)
+
+
+def likeliest_form(
+    offsets: Variable, values: Variable, rest: Sequence[Variable], read: Read
+) -> str:
+    """The lengths of the `rest` hint at the number of rows. If no form fits, it is taken for the
+    usual one, and the job says what is wrong with it."""
+    total, named = values.shape[0], form_by_name(offsets)
+    if offsets.shape == (0,):
+        return named or ENDS
+    forms = forms_by_its_ends(offsets, read, total)
+    if STARTS in forms and "sample_dimension" not in offsets.attributes:
+        lengths = {variable.shape[0] for variable in rest}
+        is_one_each = offsets.shape[0] in lengths or offsets.name.endswith("ends")
+        if offsets.shape[0] - 1 in lengths or not is_one_each:
+            return STARTS
+    if COUNTS in forms and not has_form(offsets, read, total, COUNTS):
+        forms.remove(COUNTS)
+    if ENDS in forms and COUNTS in forms and not named:
+        raise UsageError(
+            f"{offsets.name} may hold the end of each row or its length. Say which, as in "
+            f"--offsets ends={offsets.name}:{values.name} or counts={offsets.name}:{values.name}."
+        )
+    forms = [form for form in forms if form != STARTS]
+    return str(named) if named in forms else (*forms, INTERVALS if offsets.shape[1:] else STARTS)[0]
+
+
+def check_positions(variable: Variable, what: str) -> None:
+    if not _has_positions(variable, may_be_pairs=what == "offsets"):
+        raise Refusal(
+            f"{variable.name} holds {variable.dtype} in the shape {variable.shape}. As {what}, it "
+            "must hold whole numbers on one axis."
+        )
+
+
+def _has_positions(variable: Variable, may_be_pairs: bool) -> bool:
+    fits = len(variable.shape) == 1 or (may_be_pairs and variable.shape[1:] == (2,))
+    return fits and variable.dtype.kind in "iu"

@@ -96,20 +96,47 @@ def _move(edited: metadata.Editable, dimension: Dimension, indices: range | Valu
 
 def _join(edited: metadata.Editable, change: Change, dimension: Dimension) -> None:
     """Make the first input's attributes true of all, or refuse inputs that do not fit."""
-    inputs, first, name = change.inputs, change.inputs[0][0], str(dimension.name)
-    ours = {level.path: level for level in metadata.levels(edited)}
-    main, length, apart = next(iter(ours.values())), 0, []
-    axis = dimension.axis(main.path)
+    levels = list(metadata.levels(edited))
+    is_excused = bool(change.choice.attributes) or change.choice.earlier is not None
+    if (apart := _inputs_apart(levels, change.inputs, dimension)) and not is_excused:
+        raise Refusal(
+            f"by its translation, {list_text(apart, 4)} does not lie where the inputs before it "
+            f"end on {dimension.name}. {_WAY_OUT}"
+        )
+    paths, axis = [path for path, _ in change.inputs], dimension.axis(levels[0].path)
+    for group in edited:
+        lists = [metadata.channels(each.groups.get(group, {})) for _, each in change.inputs]
+        if axis is not None and levels[0].kind(axis) == "channel":
+            if any(lists) and not all(lists):
+                raise Refusal("only some of the inputs describe their channels, under omero.")
+            metadata.channels(edited[group])[:] = [channel for own in lists for channel in own]
+        elif lists[0] and not is_excused:
+            labels = [[channel.get("label") for channel in own] for own in lists]
+            for path, own in zip(paths, labels, strict=True):
+                if own and own != labels[0]:
+                    raise Refusal(
+                        f"{paths[0]} has the channels {labels[0]}, and {path} has {own}. {_WAY_OUT}"
+                    )
+    for level in levels:
+        level.drop_zero_translation()
+
+
+def _inputs_apart(
+    levels: Sequence[Level], inputs: Sequence[tuple[str, Contents]], dimension: Dimension
+) -> list[str]:
+    """Return the inputs that lie elsewhere than a join puts them, and refuse unlike pyramids."""
+    ours, name = {level.path: level for level in levels}, str(dimension.name)
+    main, length, apart = ours[levels[0].path], 0, []
     for number, (path, contents) in enumerate(inputs, 1):
         for theirs in metadata.levels(contents.groups):
             level = ours.get(theirs.path, theirs)
             for what in ("names", "units", "scale", "transforms"):
                 if getattr(level, what) != getattr(theirs, what):
                     raise Refusal(
-                        f"{first} and {path} differ in the {what} of the axes of "
+                        f"{inputs[0][0]} and {path} differ in the {what} of the axes of "
                         f"{level.path}: {getattr(level, what)} and {getattr(theirs, what)}."
                     )
-            if level is main and not _goes_on(main, theirs, axis, length):
+            if level is main and not _goes_on(main, theirs, dimension.axis(main.path), length):
                 apart.append(path)
         length += contents.schema.lengths[name]
         if length % dimension.step and number < len(inputs):
@@ -118,28 +145,7 @@ def _join(edited: metadata.Editable, change: Change, dimension: Dimension) -> No
                 f"{dimension.step}, so its smaller levels would not meet the next "
                 f"input's. Join the largest level alone, with --dataset {main.path}."
             )
-    is_excused = change.choice.attributes or change.choice.earlier is not None
-    if apart and not is_excused:
-        raise Refusal(
-            f"by its translation, {list_text(apart, 4)} does not lie where the inputs before it "
-            f"end on {name}. {_WAY_OUT}"
-        )
-    is_channel = axis is not None and main.kind(axis) == "channel"
-    for group in edited:
-        lists = [metadata.channels(contents.groups.get(group, {})) for _, contents in inputs]
-        labels = [[channel.get("label") for channel in own] for own in lists]
-        if is_channel and any(lists) and not all(lists):
-            raise Refusal("only some of the inputs describe their channels, under omero.")
-        if is_channel:
-            metadata.channels(edited[group])[:] = [channel for own in lists for channel in own]
-        elif not is_excused:
-            for (path, _), own in zip(inputs, labels, strict=True):
-                if own and labels[0] and own != labels[0]:
-                    raise Refusal(
-                        f"{first} has the channels {labels[0]}, and {path} has {own}. {_WAY_OUT}"
-                    )
-    for level in ours.values():
-        level.drop_zero_translation()
+    return apart
 
 
 def _in_zarr(contents: Contents, version: int) -> Contents:
@@ -188,7 +194,7 @@ def _bind(
             if any(metadata.levels(whole.groups)):
                 warn("no level of a pyramid is chosen, so the output is no OME-Zarr.")
             return chosen
-        schema = _pyramids(levels, {v.name: v for v in chosen.arrays}, chosen.groups)
+        schema = _pyramids(levels, chosen)
     except Refusal as refusal:
         schema = schema._replace(problem=str(refusal))
     return replace(chosen, schema=schema)
@@ -196,7 +202,7 @@ def _bind(
 
 def _largest_level(chosen: Contents) -> Contents | None:
     """If the arrays are levels of one pyramid, return the largest as a plain image."""
-    names = {variable.name for variable in chosen.arrays}
+    names = chosen.arrays_by_name
     levels = [level for level in metadata.levels(chosen.groups) if level.path in names]
     if len(levels) < len(names) or len({id(level.pyramid) for level in levels}) != 1:
         return None
@@ -206,7 +212,7 @@ def _largest_level(chosen: Contents) -> Contents | None:
 
 def _with_true_lists(whole: Contents, chosen: Contents, warn: Warn) -> Contents:
     """Labels must have the levels of their image, so those that the image loses go too."""
-    names, paths = {variable.name for variable in chosen.variables}, dict[str, list[str]]()
+    names, paths = set(chosen.by_name), dict[str, list[str]]()
     for level in metadata.levels(whole.groups):
         paths.setdefault(level.group, []).append(level.path)
     spare, lacking = [], []
@@ -228,8 +234,8 @@ def _with_true_lists(whole: Contents, chosen: Contents, warn: Warn) -> Contents:
     return chosen
 
 
-def _pyramids(levels: Sequence[Level], arrays: dict[str, Variable], groups: Groups) -> Schema:
-    levels = sorted(levels, key=_is_label)
+def _pyramids(levels: Sequence[Level], contents: Contents) -> Schema:
+    levels, arrays = sorted(levels, key=_is_label), contents.arrays_by_name
     lengths: dict[str, int] = {}
     bindings: dict[str, dict[str, Binding]] = {}
     spare: dict[str, dict[str, int]] = {}
@@ -247,15 +253,14 @@ def _pyramids(levels: Sequence[Level], arrays: dict[str, Variable], groups: Grou
                 continue
             factor = _factor(top, level, axis, full, length)
             if full != wanted:
-                unfit[name] = _other_length(top, levels[0], name, groups)
+                unfit[name] = _other_length(top, levels[0], name, contents.groups)
             elif factor is None:
                 unfit[name] = (
                     f"the length of {level.path} on {name} does not follow from its scale. Leave "
                     f"that level out with --exclude {level.path}, or choose one with --dataset."
                 )
-            bindings.setdefault(name, {})[level.path] = Binding(
-                axis, None if factor == 1 else factor
-            )
+            scale = None if factor == 1 else factor
+            bindings.setdefault(name, {})[level.path] = Binding(axis, scale)
     labels = {level.path for level in levels if _is_label(level) and not _is_label(levels[0])}
     dimensions = {
         name: Dimension(name, n, bindings.get(name, {}), spare.get(name, {}), None, unfit.get(name))
@@ -283,14 +288,10 @@ def _factor(top: Level, level: Level, axis: int, full: int, length: int) -> Frac
     if not 2**-64 < (ratio := level.scale[axis] / top.scale[axis]) < 2**64:
         return None
     simple = Fraction(ratio).limit_denominator(16)
-    # Some writers take the scale from the shapes, and so make 2.007 of a factor of 2.
     guesses = [simple] if isclose(simple, ratio, rel_tol=1e-6) else []
-    if (
-        length
-        and ratio > 1
-        and isclose(ratio, full / length, rel_tol=1e-6)
-        and simple.denominator > 1
-    ):
+    # Some writers take the scale from the shapes, and so make 2.007 of a factor of 2.
+    is_of_shapes = length and isclose(ratio, full / length, rel_tol=1e-6)
+    if is_of_shapes and ratio > 1 and simple.denominator > 1:
         guesses[:0] = Fraction(2 ** round(log2(ratio))), Fraction(round(ratio))
     return next((f for f in guesses if floor(full / f) <= length <= max(ceil(full / f), 1)), None)
 

@@ -30,7 +30,6 @@ from arraysplit_cli.model.contents import Attributes, Contents, Variable, base_o
 from arraysplit_cli.model.elements import dtype_text
 
 _LEVEL = "0"
-_KINDS = {"t": "time", "c": "channel"}
 _PRIMARIES = {"red": "FF0000", "green": "00FF00", "blue": "0000FF"}
 _CALIBRATION = {key for keys in KEYS.values() for key in keys}
 _OF_OTHER_ARRAYS = ("coordinates", "grid_mapping", "ancillary_variables")
@@ -89,7 +88,7 @@ def with_multiscales(
     axes, scale, translation = [], [], []
     for dim, letter in zip(dims, letters, strict=True):
         unit, step, origin = _calibration(attributes, str(letter))
-        axes.append({"name": base_of(dim or ""), "type": _KINDS.get(str(letter), "space")})
+        axes.append({"name": base_of(dim or ""), "type": metadata.type_of_axis(letter)})
         axes[-1] |= {"unit": unit} if unit else {}
         scale.append(step)
         translation.append(origin)
@@ -122,11 +121,8 @@ def _channels(level: Variable, count: int) -> list[dict[str, Any]]:
     names, colours, ranges, kinds = (texts_in(level.attributes, k, count) for k in _OF_CHANNELS)
     if not any((*names, *colours, *ranges, *kinds)):
         return []
-    low, high = (
-        (np.iinfo(level.dtype).min, np.iinfo(level.dtype).max)
-        if level.dtype.kind in "iu"
-        else (0, 1)
-    )
+    limits = np.iinfo(level.dtype) if level.dtype.kind in "iu" else None
+    low, high = (limits.min, limits.max) if limits else (0, 1)
     found = []
     for name, colour, ends, kind in zip(names, colours, ranges, kinds, strict=True):
         start, end = map(float, ends.split()) if _ENDS.fullmatch(ends) else (low, high)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from arraysplit_cli.conventions.calibration import ORDER
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.box import Shape, permuted
 from arraysplit_cli.model.contents import Attributes, Groups, child_of
@@ -19,9 +20,6 @@ _FIELDS = (*_VERSIONED, "labels", "series", "bioformats2raw.layout")
 KEYS = ("ome", *_FIELDS)
 _VERSIONS = ("0.1", "0.2", "0.3", "0.4", "0.4-dev", "0.5")
 _TRANSFORMS = "coordinateTransformations"
-_KINDS = {"t": "time", "c": "channel"}
-"""Before 0.4, an axis had only a name, and before 0.3 there were always these five."""
-_OLD_AXES = ("t", "c", "z", "y", "x")
 _STEPS = {f"{_TRANSFORMS}?": [{"type": str}]}
 _PYRAMID = _STEPS | {"datasets": [_STEPS | {"path": str}]}
 _AXES = [Either(str, {"name": str, "type?": str, "unit?": str})]
@@ -130,7 +128,7 @@ def check_groups(groups: Groups) -> None:
 
 
 def _check_pyramid(pyramid: Mapping[str, Any]) -> None:
-    check(pyramid.get("axes", _OLD_AXES), _AXES, "axes")
+    check(_listed_axes(pyramid), _AXES, "axes")
     names = [axis["name"] for axis in _axes(pyramid)]
     require(len(set(names)) == len(names), "two axes have one name")
     for owner in (pyramid, *pyramid["datasets"]):
@@ -196,23 +194,19 @@ def drop_axis(attributes: Attributes, name: str) -> None:
         for axis in (n for n, own in enumerate(axes) if own["name"] == name):
             if sum(own.get("type") == "space" for own in axes if own["name"] != name) < 2:
                 raise Refusal(f"OME-Zarr needs two axes of space, so {name} cannot be squeezed.")
-            pyramid["axes"] = [
-                own for n, own in enumerate(pyramid.get("axes", _OLD_AXES)) if n != axis
-            ]
-            for owner in (pyramid, *pyramid["datasets"]):
-                for vector in filter(None, (_vector(owner, k) for k in ("scale", "translation"))):
-                    del vector[axis]
+            pyramid["axes"] = [own for n, own in enumerate(_listed_axes(pyramid)) if n != axis]
+            for vector in _vectors(pyramid, *pyramid["datasets"]):
+                del vector[axis]
 
 
 def transpose(level: Level, order: Shape) -> None:
     """The first level reorders what the whole pyramid has for each axis too."""
     owners = [level.entry]
     if level.entry is level.pyramid["datasets"][0]:
-        level.pyramid["axes"] = list(permuted(level.pyramid.get("axes", _OLD_AXES), order))
+        level.pyramid["axes"] = list(permuted(_listed_axes(level.pyramid), order))
         owners.append(level.pyramid)
-    for owner in owners:
-        for vector in filter(None, (_vector(owner, kind) for kind in ("scale", "translation"))):
-            vector[:] = permuted(vector, order)
+    for vector in _vectors(*owners):
+        vector[:] = permuted(vector, order)
 
 
 def pruned(groups: Groups, arrays: Container[str] | None) -> Groups:
@@ -254,9 +248,8 @@ def merged(inputs: Sequence[Groups], paths: Sequence[str]) -> Groups:
             for key in ("rows", "columns") if _is_plate(ours) and _is_plate(theirs) else ():
                 if ours["plate"].get(key) != theirs["plate"].get(key):
                     raise Refusal(f"{paths[0]} and {path} are plates with different {key}.")
-            for (entries, _), (more, _) in zip(
-                _lists(ours, group), _lists(theirs, group), strict=False
-            ):
+            pairs = zip(_lists(ours, group), _lists(theirs, group), strict=False)
+            for (entries, _), (more, _) in pairs:
                 known = set(map(_path, entries))
                 entries += [entry for entry in more if _path(entry) not in known]
     return changes(groups, edited)
@@ -272,8 +265,8 @@ def in_version(groups: Groups, version: int) -> Groups:
         if version == 3 and not all(level.scale for level in levels({group: attributes})):
             raise Refusal("OME-Zarr before 0.4 has no scales, so it has to stay in Zarr 2.")
         for value in (own.get(key) for key in _VERSIONED):
-            for entry in (e for e in (value if isinstance(value, list) else [value]) if e):
-                if isinstance(entry, dict):  # A user may have an attribute such as "well": "A1".
+            for entry in value if isinstance(value, list) else [value]:
+                if entry and isinstance(entry, dict):  # A user may have a "well" such as "A1".
                     entry.pop("version", None)
                     entry.update({"version": "0.4"} if version == 2 else {})
         own.pop("version", None)
@@ -294,11 +287,24 @@ def _path(entry: Any) -> str:
     return str(entry.get("path") if isinstance(entry, dict) else entry)
 
 
+def type_of_axis(letter: str | None) -> str:
+    return "time" if letter == "t" else "channel" if letter == "c" else "space"
+
+
+def _listed_axes(pyramid: Mapping[str, Any]) -> Any:
+    """Before 0.3, every image had the same five axes."""
+    return pyramid.get("axes", ORDER)
+
+
 def _axes(pyramid: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return [
-        axis if isinstance(axis, dict) else {"name": axis, "type": _KINDS.get(axis, "space")}
-        for axis in pyramid.get("axes", _OLD_AXES)
-    ]
+    """Before 0.4, an axis had only a name."""
+    listed = _listed_axes(pyramid)
+    return [a if isinstance(a, dict) else {"name": a, "type": type_of_axis(a)} for a in listed]
+
+
+def _vectors(*owners: Mapping[str, Any]) -> Iterator[list[float]]:
+    """Yield each scale and translation, which has a number for each axis."""
+    return filter(None, (_vector(own, k) for own in owners for k in ("scale", "translation")))
 
 
 def _vector(owner: Mapping[str, Any], kind: str) -> list[float]:

@@ -12,6 +12,7 @@ from arraysplit_cli.conventions import (
     ome,
     ome_metadata,
     single_cell,
+    sparse,
     structure,
 )
 from arraysplit_cli.conventions.array_choice import ArrayChoice, matching, select
@@ -28,7 +29,7 @@ CONVENTIONS = (
     offsets.RAGGED_ARRAYS,
     anndata.ANNDATA,
     ome.OME_ZARR,
-    offsets.SCIPY_SPARSE,
+    sparse.SCIPY_SPARSE,
     offsets.CF_RAGGED,
     single_cell.TENX,
     single_cell.LOOM,

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.conventions.interface import Convention, Read
-from arraysplit_cli.conventions.offsets import COLUMNS, ROWS, check_matrix
+from arraysplit_cli.conventions.sparse import COLUMNS, ROWS, check_matrix, may_hold_shape
 from arraysplit_cli.model.bindings import Binding, Dimension, Ragged, Schema
 from arraysplit_cli.model.contents import Contents, Warn, ancestors, base_of, child_of, parent_of
-from arraysplit_cli.partition.cuts import MAX_PARTS
 
 _TENX, _LOOM = "a 10x count matrix", "loom"
 _BARCODES, _FEATURES, _FILTERED = "barcodes", "features", "filtered_barcodes"
@@ -18,7 +17,7 @@ def _bind_tenx(
     whole: Contents, chosen: Contents, choice: ArrayChoice, read: Read, warn: Warn
 ) -> Contents | None:
     """The matrix is CSC, with a column for each barcode. Those come first, as users cut them."""
-    arrays = {variable.name: variable for variable in chosen.arrays}
+    arrays = chosen.arrays_by_name
     groups = [parent_of(name) for name in arrays if base_of(name) == _BARCODES]
     if groups[1:] and all(child_of(group, "indptr") in arrays for group in groups):
         several = f"it has a matrix for each genome. Choose one, as with --dataset {groups[0]}."
@@ -30,15 +29,15 @@ def _bind_tenx(
     if not all(name in arrays and arrays[name].shape for name in (data, indices, indptr, shape)):
         return None
     columns = [n for n in arrays if n in old or (parent_of(n) == features and base_of(n)[0] != "_")]
-    is_small = arrays[shape].shape[0] <= 2 * MAX_PARTS and arrays[shape].dtype.kind in "iu"
-    if not (arrays[barcodes].shape and is_small) or len(lengths := read(shape).tolist()) != 2:
+    if not (arrays[barcodes].shape and may_hold_shape(arrays[shape])):
+        return None
+    if len(lengths := read(shape).tolist()) != 2:
         return None
     check_matrix(matrix := Ragged(data, indptr, (data,), _BARCODES, indices, _FEATURES), arrays)
     labels = next((name for name in columns if base_of(name) in ("id", "genes")), None)
     sets = [name for name in arrays if name.startswith(f"{features}/target_sets/")]
-    problem = (
-        f"{sets[0]} numbers the features. Use --exclude {features}/target_sets." if sets else None
-    )
+    way_out = f"Use --exclude {features}/target_sets."
+    problem = f"{sets[0]} numbers the features. {way_out}" if sets else None
     bindings = {name: Binding(0) for name in columns if arrays[name].shape}
     # A raw matrix marks the barcodes that passed the filter.
     cells = {n: Binding(0) for n in (barcodes, child_of(groups[0], _FILTERED)) if n in arrays}
@@ -72,7 +71,7 @@ def _bind_loom(
         if any(v.name.startswith(f"{graphs}/") and v.nbytes for v in chosen.arrays):
             problem = f"{graphs} numbers the {name}. Leave it out with --exclude '{graphs}/*'."
         dimensions[name] = Dimension(name, matrix.shape[axis], bindings, problem=problem)
-    names = {variable.name for variable in chosen.arrays}
+    names = set(chosen.arrays_by_name)
     known = {name for name in names if name.partition("/")[0] in _OF_LOOM}
     schema = Schema(
         _LOOM, (ROWS, COLUMNS), dimensions, auxiliaries=names.difference(layers), known=known

@@ -181,7 +181,7 @@ def differing_meaning(found: Variable, expected: Variable, is_padded: bool = Fal
         return "valid range"
     # A scale may take the name of its axis from a label on another array, which is compared there.
     for axis, name in enumerate(() if found.role is expected.role is Role.SCALE else expected.dims):
-        if name not in (None, STACK_DIMENSION) and base_of(name) != base_of(found.dim(axis) or ""):
+        if name not in (None, STACK_DIMENSION) and base_of(name) != found.dim_name(axis):
             return f"name of axis {axis}"
     return None
 

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from arraysplit_cli.model.bindings import Dimension
@@ -45,52 +45,51 @@ _WRF_DATE_LENGTH = 19
 def is_coordinate(variable: Variable) -> bool:
     if variable.role in (Role.SCALE, Role.DIMENSION):
         return True
-    return (
-        len(variable.shape) == 1 and base_of(variable.dim(0) or "/") == base_of(variable.name) != ""
-    )
+    return len(variable.shape) == 1 and variable.dim_name(0) == base_of(variable.name) != ""
 
 
 def auxiliaries(contents: Contents) -> set[str]:
     """Return the coordinates and bounds, which have no say in what an axis is."""
     coordinates = {variable.name for variable in contents.variables if is_coordinate(variable)}
-    # With no names on its axes, an array has no dimension to follow.
-    nameless = {v.name for v in contents.variables if v.shape and not v.dims}
-    named = named_by(contents, contents.variables, _COMPANIONS).union(_listed_by_groups(contents))
-    return coordinates.union(named - nameless, contents.schema.auxiliaries)
+    named = named_by(contents, contents.variables, _COMPANIONS) | _listed_by_groups(contents)
+    return coordinates.union(_with_dimensions(contents, named), contents.schema.auxiliaries)
+
+
+def _with_dimensions(contents: Contents, names: set[str]) -> set[str]:
+    """With no names on its axes, an array has no dimension to follow."""
+    return {name for name in names if (own := contents.by_name[name]).dims or not own.shape}
 
 
 def _listed_by_groups(contents: Contents) -> set[str]:
     """xarray names in an attribute of the group the coordinates that no array names."""
     texts = ((group, own.get(COORDINATES)) for group, own in contents.groups.items())
     listed = {child_of(g, n) for g, text in texts if isinstance(text, str) for n in text.split()}
-    return listed.intersection(v.name for v in contents.variables) if listed else listed
+    return {name for name in listed if name in contents.by_name}
 
 
 def dependents(contents: Contents) -> set[str]:
     """Return the auxiliaries, and the other arrays that one names as a part of itself."""
-    nameless = {v.name for v in contents.variables if v.shape and not v.dims}
-    linked = named_by(contents, contents.variables, _LINKED) - nameless
+    linked = _with_dimensions(contents, named_by(contents, contents.variables, _LINKED))
     return auxiliaries(contents) | linked | {v.name for v in contents.variables if is_text_time(v)}
 
 
 def broken_references(whole: Contents, kept: Contents) -> list[str]:
     """Return the attributes that name an array of `whole` which `kept` lacks."""
-    names, present = ({variable.name for variable in each.variables} for each in (whole, kept))
     return [
         f"{variable.name}:{key}"
         for variable in kept.variables
         for key in variable.attributes
-        if key in _LINKED and not present.issuperset(_named_by(variable, [key], names))
+        if key in _LINKED and not named_by(whole, [variable], [key]) <= kept.by_name.keys()
     ]
 
 
-def bounds_of(variable: Variable, names: Set[str]) -> list[str]:
+def bounds_of(variable: Variable, names: Container[str]) -> list[str]:
     return list(_named_by(variable, _BOUNDS, names))
 
 
 def cell_bounds(variable: Variable, variables: Mapping[str, Variable]) -> Variable | None:
     """Return the two ends of each cell. Those of a climatology span years, and are no cell's."""
-    named = map(variables.__getitem__, _named_by(variable, ["bounds"], variables.keys()))
+    named = map(variables.__getitem__, _named_by(variable, ["bounds"], variables))
     return next((v for v in named if v.has_values and v.shape == (*variable.shape[:1], 2)), None)
 
 
@@ -109,9 +108,9 @@ def coordinates_and_bounds(contents: Contents) -> set[str]:
 def owning_coordinates(contents: Contents) -> dict[str, Variable]:
     """Return each coordinate, also an auxiliary one, by its own name and by that of its bounds."""
     named = named_by(contents, contents.variables, [COORDINATES])
-    arrays, names = contents.arrays, {variable.name for variable in contents.variables}
-    found = [v for v in arrays if is_coordinate(v) or is_text_time(v) or v.name in named]
-    return {name: c for c in found for name in bounds_of(c, names)} | {c.name: c for c in found}
+    found = [v for v in contents.arrays if is_coordinate(v) or is_text_time(v) or v.name in named]
+    bounds = {name: c for c in found for name in bounds_of(c, contents.by_name)}
+    return bounds | {coordinate.name: coordinate for coordinate in found}
 
 
 def data_variables(contents: Contents) -> list[Variable]:
@@ -124,10 +123,10 @@ def data_variables(contents: Contents) -> list[Variable]:
 def fields(contents: Contents) -> list[Variable]:
     """Return the data variables that mean something by themselves. As in CDO, those include quality
     flags and a surface pressure, but neither the cells' areas nor the coefficients of levels."""
-    data, variables = data_variables(contents), {v.name: v for v in contents.variables}
+    data, variables = data_variables(contents), contents.by_name
     silent = named_by(contents, contents.arrays, ["cell_measures"])
     for levels in contents.arrays:
-        terms = _named_by(levels, ["formula_terms"], variables.keys())
+        terms = _named_by(levels, ["formula_terms"], variables)
         silent.update(name for name in terms if _lies_within(variables[name], levels))
     own = [v for v in data if not (v.name in silent or is_text_time(v) or is_container(v))]
     return own or data
@@ -169,12 +168,11 @@ def with_scalar_coordinates(contents: Contents) -> Contents:
 
 
 def named_by(contents: Contents, variables: Sequence[Variable], keys: Container[str]) -> set[str]:
-    names = {variable.name for variable in contents.variables}
-    return {name for variable in variables for name in _named_by(variable, keys, names)}
+    """Return the arrays that these attributes of these variables name."""
+    return {name for v in variables for name in _named_by(v, keys, contents.by_name)}
 
 
-def _named_by(variable: Variable, keys: Container[str], names: Set[str]) -> Iterator[str]:
-    """Yield the arrays that these attributes of CF name."""
+def _named_by(variable: Variable, keys: Container[str], names: Container[str]) -> Iterator[str]:
     for key in filter(keys.__contains__, variable.attributes):
         text = text_attribute(variable, key)
         # In "a: p0 b: ps" the words with a colon are roles. Beside a container they are arrays.
@@ -183,7 +181,7 @@ def _named_by(variable: Variable, keys: Container[str], names: Set[str]) -> Iter
                 yield found
 
 
-def _found(reference: str, variable: Variable, names: Set[str]) -> str | None:
+def _found(reference: str, variable: Variable, names: Container[str]) -> str | None:
     """A path counts from the root or from the array's group. A name is also sought above that."""
     groups = ancestors(variable.name)
     paths = [posixpath.normpath(posixpath.join("/", group, reference))[1:] for group in groups]
@@ -198,8 +196,7 @@ def with_coordinates(contents: Contents, chosen: set[str]) -> set[str]:
 
 def companions(contents: Contents) -> Callable[[set[str]], set[str]]:
     """Return what adds to some arrays all that they refer to, and their coordinates."""
-    variables = {variable.name: variable for variable in contents.variables}
-    names, listed = set(variables), _listed_by_groups(contents)
+    variables, listed = contents.by_name, _listed_by_groups(contents)
     coordinates = [v for v in contents.variables if is_coordinate(v) or is_text_time(v)]
     of_dimensions = {coordinate.name for coordinate in coordinates}
 
@@ -207,8 +204,8 @@ def companions(contents: Contents) -> Callable[[set[str]], set[str]]:
         kept, pending = set(chosen), list(chosen)
         while pending:
             variable = variables[pending.pop()]
-            found = set(_named_by(variable, _LINKED, names))
-            found |= of_dimensions.intersection(_named_by(variable, _OF_DIMENSIONS, names))
+            found = set(_named_by(variable, _LINKED, variables))
+            found |= of_dimensions.intersection(_named_by(variable, _OF_DIMENSIONS, variables))
             found.update(c.name for c in coordinates if _is_coordinate_of(c, variable))
             found.update(name for name in listed if _lies_within(variables[name], variable))
             pending += found - kept
@@ -274,14 +271,13 @@ def best_times(variables: Sequence[Variable]) -> list[Variable]:
 
 
 def is_latitude(variable: Variable) -> bool:
-    is_named = base_of(variable.name).lower() in ("lat", "latitude")
-    return is_named or bool(
-        re.fullmatch(r"degrees?_?n(orth)?", text_attribute(variable, "units"), re.I)
-    )
+    return _is_in_degrees(variable, ("lat", "latitude"), "n(orth)?")
 
 
 def is_longitude(variable: Variable) -> bool:
-    is_named = base_of(variable.name).lower() in ("lon", "longitude")
-    return is_named or bool(
-        re.fullmatch(r"degrees?_?e(ast)?", text_attribute(variable, "units"), re.I)
-    )
+    return _is_in_degrees(variable, ("lon", "longitude"), "e(ast)?")
+
+
+def _is_in_degrees(variable: Variable, names: Container[str], direction: str) -> bool:
+    has_units = re.fullmatch(f"degrees?_?{direction}", text_attribute(variable, "units"), re.I)
+    return bool(has_units) or base_of(variable.name).lower() in names

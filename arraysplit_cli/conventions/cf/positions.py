@@ -36,10 +36,10 @@ def _tables_of(contents: Contents, variable: Variable) -> Iterator[tuple[str, Se
         return [array for array in contents.arrays if array.name in names and array.shape]
 
     def dims_of(*keys: str) -> set[str]:
-        return {base_of(array.dim(0) or "") for array in named(*keys)}
+        return {array.dim_name(0) for array in named(*keys)}
 
     for key in filter(variable.attributes.__contains__, _NAMING_DIMENSIONS):
-        own = base_of(variable.dim(0) or "") if variable.shape and key != "sample_dimension" else ""
+        own = variable.dim_name(0) if variable.shape and key != "sample_dimension" else ""
         yield variable.name, set(text_attribute(variable, key).split()), own and f"Cut along {own}."
     if base_of(variable.name) in _RAYS:
         yield variable.name, {"time"}, "Leave out the sweeps' rays with --exclude 'sweep_*_index'."
@@ -55,15 +55,12 @@ def _tables_of(contents: Contents, variable: Variable) -> Iterator[tuple[str, Se
             dims = stated or dims_of(f"{match[1]}_coordinates", f"{match[1]}_node_connectivity")
             yield from ((table.name, dims, "") for table in named(match[0]))
     elif text_attribute(variable, "geometry_type"):
-        nodes, has_parts = (
-            ",".join(v.name for v in named("node_coordinates")),
-            named("part_node_count"),
-        )
+        nodes, parts = ",".join(v.name for v in named("node_coordinates")), named("part_node_count")
         for table in named("node_count"):
             way_out = f"To deal out whole shapes, give --offsets counts={table.name}:{nodes}."
             dims = dims_of("node_count", "node_coordinates")
-            yield table.name, dims, "" if has_parts else way_out
-        for table in has_parts:
+            yield table.name, dims, "" if parts else way_out
+        for table in parts:
             yield table.name, dims_of("node_count", "part_node_count", "node_coordinates"), ""
 
 

@@ -137,11 +137,8 @@ def bounds_clock(bounds: Variable, time: Variable) -> Clock:
     clock = clock_of(time)
     if bounds.dtype.kind != "M" and not counts_time(bounds):
         return clock
-    return clock_of(
-        bounds.with_attributes(
-            {"calendar": calendar_of(bounds) if "calendar" in bounds.attributes else clock.calendar}
-        )
-    )
+    calendar = calendar_of(bounds) if "calendar" in bounds.attributes else clock.calendar
+    return clock_of(bounds.with_attributes({"calendar": calendar}))
 
 
 def duration_clock(duration: Variable) -> Clock:
