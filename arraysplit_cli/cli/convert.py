@@ -59,5 +59,5 @@ def command(source: str, output: str, **given: Any) -> None:
     from arraysplit_cli.cli.settings import settings_of
     from arraysplit_cli.commands.convert import convert
 
-    result = convert(source, output, given["axis"] or (), settings_of(given, output), observer)
+    result = convert(source, given["axis"] or (), settings_of(given, output), observer)
     report.show("convert", result, given["json"], observer)

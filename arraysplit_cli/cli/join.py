@@ -82,14 +82,12 @@ def command(paths: tuple[str, ...], **given: Any) -> None:
     from arraysplit_cli.commands.join import join
     from arraysplit_cli.dataset.parts import manifest_among
 
-    listed, output = paths_of(paths, given), given["output"]
-    settings, manifest, run = settings_of(given, output), manifest_among(listed), join
+    listed, settings, run = paths_of(paths, given), settings_of(given, given["output"]), join
+    manifest = manifest_among(listed)
     _check_options(given, has_manifest=manifest is not None)
     if given["append"]:
         from arraysplit_cli.commands.append import append as run
-    result = run(
-        [manifest] if manifest else listed, output, given["fill_missing"], settings, observer
-    )
+    result = run([manifest] if manifest else listed, settings, observer)
     report.show("join", result, given["json"], observer)
 
 

@@ -83,5 +83,5 @@ def command(source: str, output: str, **given: Any) -> None:
     )
     assert padding is not None
     settings = settings_of(given, output)
-    result = pad(source, output, given["axis"], amount, padding, settings, observer)
+    result = pad(source, given["axis"], amount, padding, settings, observer)
     report.show("pad", result, given["json"], observer)

@@ -82,6 +82,7 @@ def settings_of(given: Given, output_name: str) -> Settings:
         ),
         _policy_of(given),
         given["dry_run"],
+        given.get("fill_missing"),
     )
 
 

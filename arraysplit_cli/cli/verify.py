@@ -11,7 +11,7 @@ from arraysplit_cli.cli.options import Given
 from arraysplit_cli.errors import UsageError, naming
 
 if TYPE_CHECKING:
-    from arraysplit_cli.commands.verify import Verdict
+    from arraysplit_cli.commands.verify.verdict import Verdict
 
 _COMMON = "--source --checksums --structure-only --axis --sort --json"
 _EXAMPLES = {
@@ -103,7 +103,7 @@ def command(paths: tuple[str, ...], source: tuple[str, ...], **given: Any) -> in
 
 def _verify(path: str, sources: list[str], given: Given, observer: terminal.Terminal) -> "Verdict":
     from arraysplit_cli.cli.settings import recipe_of, resources_of
-    from arraysplit_cli.commands.verify import verify
+    from arraysplit_cli.commands.verify.parts import verify_parts
     from arraysplit_cli.dataset.parts import find_manifest, manifest_of_index
     from arraysplit_cli.dataset.source import checkpoint_or
     from arraysplit_cli.engine.commit.sync import sync_with_names
@@ -118,7 +118,7 @@ def _verify(path: str, sources: list[str], given: Given, observer: terminal.Term
         raise click.UsageError("A manifest says how its parts lie, and how they were chosen.")
     if manifest or not locate(path).status():
         against = None if given["structure_only"] else "checksums" if given["checksums"] else "any"
-        verdict = verify(manifest or path, sources, against, driver)
+        verdict = verify_parts(manifest or path, sources, against, driver)
     elif not sources:
         raise UsageError(
             f"{path} is no manifest. Give the manifest of a split, or its folder. "
@@ -127,7 +127,7 @@ def _verify(path: str, sources: list[str], given: Given, observer: terminal.Term
     elif len(given["axis"] or ()) > 1 and not (given["by_coords"] or given["from"]):
         raise click.UsageError("Files are joined along one --axis.")
     else:
-        from arraysplit_cli.commands.verify_file import verify_file
+        from arraysplit_cli.commands.verify.single_file import verify_file
 
         verdict = verify_file(path, sources, recipe_of({**given, "output": path}), driver)
     # What was read may lie only in memory, and the source may be deleted next.

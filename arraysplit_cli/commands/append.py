@@ -8,10 +8,10 @@ from math import prod
 from typing import NamedTuple
 
 from arraysplit_cli import formats
-from arraysplit_cli.commands.join import joined, plan_join
+from arraysplit_cli.commands.join import joined
 from arraysplit_cli.commands.output_storage import Target, storage_for
 from arraysplit_cli.commands.settings import Appended, Report, Settings
-from arraysplit_cli.commands.single_output import write_file
+from arraysplit_cli.commands.single_output import plan_whole, write_file, write_whole
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.conventions.cf.coordinates import auxiliaries
 from arraysplit_cli.conventions.dimensions import find_dimensions
@@ -44,19 +44,17 @@ from arraysplit_cli.plan import Plan
 from arraysplit_cli.storage import is_url
 
 _SMALL_BYTES = 2**20
-_ALIKE = {"hdf5", "netcdf3", "zarr"}
+_ALIKE = {name for name, row in formats.FORMATS.items() if not (row.bare or row.lone)}
 """A file of one of these formats can be joined to any other as it is."""
 
 
-def append(
-    paths: Sequence[str], output: str, fill: str | None, settings: Settings, observer: Observer
-) -> Report:
-    if is_url(output):
+def append(paths: Sequence[str], settings: Settings, observer: Observer) -> Report:
+    if is_url(output := settings.target.name):
         raise UsageError(
             "--append needs a local output, as a bucket cannot swap an archive for its successor "
             "in one step. Keep the archive on a disk, and copy it to the bucket."
         )
-    if settings.target.format_for(output.rstrip("/"), "") == "raw":
+    if settings.target.format_for("") == "raw":
         raise UsageError("--append cannot tell what a raw file holds. Choose another --format.")
     if (label := (settings.recipe.joining or Joining()).label) and not label.values:
         raise UsageError(
@@ -72,18 +70,18 @@ def append(
         if not (paths := [each for each in paths if not commit.is_same(each, path)]):
             raise UsageError(f"--append needs an input besides {output} itself.")
         if not commit.is_begun(path):
-            new = joined(paths, output, fill, settings, observer)
+            new = joined(paths, settings, observer)
             if not (recipe := _recipe(new, settings.recipe)).choice.members:
-                is_zarr = settings.target.format_for(path, new.contents.format) == "zarr"
+                is_zarr = settings.target.format_for(new.contents.format, path) == "zarr"
                 needs_chunks = is_zarr and not (settings.target.chunks or settings.target.shards)
                 new = as_first_records(new, recipe, needs_chunks)
-            return write_file(plan_join(new, path, settings, observer), new, settings, observer)
+            return write_whole(new, settings.writing_to(path), observer)
         old = Dataset.open(path, _choice(settings.recipe.choice), no_warning)
         if old.contents.unread:
             raise Refusal(f"--append would lose {list_text(old.contents.unread)} of {path}.")
         _warn_of_storage(old, settings.target, observer)
         settings = _like(old, settings)
-        new = joined(paths, output, fill, settings, _Retelling(observer))
+        new = joined(paths, settings, _Retelling(observer))
         present = [each for file, each in enumerate(new.files.paths) if new.files.kind(file)]
         recipe, paths = _recipe(new, settings.recipe), new.files.paths
         if not _is_as_stored(new, old, recipe, settings.recipe):
@@ -117,7 +115,7 @@ def _continue(
     dataset, records = with_each_record_once(whole, joining, driver, compares=is_real)
     if is_real and settings.policy.resume:
         check_not_added(whole, driver)
-    job = plan_join(dataset, path, settings, observer)
+    job = plan_whole(dataset, settings, observer.warn)
     if not (records.added or records.replaced):
         if is_real and settings.policy.fsync:
             commit.confirm(path)
@@ -168,7 +166,7 @@ def _like(old: Dataset, settings: Settings) -> Settings:
 
 def _target(old: Dataset, source: Dataset) -> Target:
     """To name a format where that is not needed would let netCDF-3 change its variant."""
-    is_implied = Target().format_for(old.label, source.contents.format) == old.contents.format
+    is_implied = Target().format_for(source.contents.format, old.label) == old.contents.format
     return Target(None if is_implied else old.contents.format, name=old.label)
 
 
@@ -240,9 +238,9 @@ def _folder_for_new(staging: Staging | None, settings: Settings) -> AbstractCont
 
 def _write(new: Dataset, path: str, settings: Settings, observer: Observer) -> str:
     """Make a file of the new records. For a dry run, it lacks the values of the large arrays."""
-    own = settings._replace(policy=Policy(fsync=False), dry_run=False)
+    own = settings.writing_to(path)._replace(policy=Policy(fsync=False), dry_run=False)
     with _Retelling(observer, path, settings.target.name) as observer:
-        job = plan_join(new, path, own, observer)
+        job = plan_whole(new, own, observer.warn)
         if settings.dry_run:
             needed = auxiliaries(new.contents) | new.contents.schema.structure
             plans = [

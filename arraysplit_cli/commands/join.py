@@ -3,31 +3,26 @@
 from collections.abc import Sequence
 
 from arraysplit_cli import formats
-from arraysplit_cli.commands.outputs import as_one_file, for_target
+from arraysplit_cli.commands.outputs import for_target
 from arraysplit_cli.commands.settings import Report, Settings
-from arraysplit_cli.commands.single_output import plan_file, write_file
+from arraysplit_cli.commands.single_output import write_whole
 from arraysplit_cli.conventions.cf.coordinates import auxiliaries
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.opening import open_as_one
 from arraysplit_cli.dataset.source import for_format, with_subset
-from arraysplit_cli.engine.job import Job, Observer
+from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, about
 from arraysplit_cli.lazy.stored import stored_in
 from arraysplit_cli.model.contents import Warn
 
 
-def join(
-    paths: Sequence[str], output: str, fill: str | None, settings: Settings, observer: Observer
-) -> Report:
-    dataset = joined(paths, output, fill, settings, observer)
-    return write_file(plan_join(dataset, output, settings, observer), dataset, settings, observer)
+def join(paths: Sequence[str], settings: Settings, observer: Observer) -> Report:
+    return write_whole(joined(paths, settings, observer), settings, observer)
 
 
-def joined(
-    paths: Sequence[str], output: str, fill: str | None, settings: Settings, observer: Observer
-) -> Dataset:
+def joined(paths: Sequence[str], settings: Settings, observer: Observer) -> Dataset:
     """Return the inputs as one dataset, after all the options that choose its values."""
-    warn = observer.warn
+    warn, target = observer.warn, settings.target
     dataset = open_as_one(paths, settings.recipe, warn)
     if dataset.parts and dataset.parts.is_dealt:
         observer.note(
@@ -45,16 +40,12 @@ def joined(
                     "cannot go by it. Use --slice."
                 )
     dataset = with_subset(dataset, (), warn)
-    if fill is not None:
-        with about(output):
-            format = settings.target.format_for(output.rstrip("/"), dataset.contents.format)
-            dataset = _filled(for_format(dataset, format), fill, formats.FORMATS[format].bare, warn)
-    return for_target(dataset, (), settings.target)[0]
-
-
-def plan_join(dataset: Dataset, output: str, settings: Settings, observer: Observer) -> Job:
-    laid = as_one_file(dataset)
-    return plan_file(laid, dataset.change((), observer.warn), output, settings, output)
+    if settings.fill is not None:
+        with about(target.name):
+            format = target.format_for(dataset.contents.format)
+            is_bare = formats.FORMATS[format].bare
+            dataset = _filled(for_format(dataset, format), settings.fill, is_bare, warn)
+    return for_target(dataset, (), target)[0]
 
 
 def _skips(dataset: Dataset) -> bool:

@@ -38,7 +38,9 @@ class Target(NamedTuple):
     def is_ome(self) -> bool:
         return bool(formats.OME_SUFFIX.search(self.name))
 
-    def format_for(self, name: str, source_format: str) -> str:
+    def format_for(self, source_format: str, name: str | None = None) -> str:
+        """The suffix of `name`, which is by default the target's own, may choose the format."""
+        name = self.name if name is None else name
         implied = "zarr" if self.zarr_format else source_format
         return self.format or formats.by_suffix(name, source_format) or implied
 

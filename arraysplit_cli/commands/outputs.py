@@ -92,7 +92,7 @@ def for_target(
     dataset: Dataset, dimensions: Sequence[Dimension], target: Target
 ) -> tuple[Dataset, Sequence[Dimension]]:
     """Return a dataset as the readers of its outputs need it, and the dimensions to cut in that."""
-    format = target.format_for(target.name, dataset.contents.format)
+    format = target.format_for(dataset.contents.format)
     if dataset.contents.format == "tiff" and not target.is_ome:
         from arraysplit_cli.dataset.rasters import with_bands_first
 

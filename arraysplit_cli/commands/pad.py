@@ -60,7 +60,6 @@ class Amount(NamedTuple):
 
 def pad(
     path: str,
-    output: str,
     axes: Sequence[Axis] | None,
     amount: Amount,
     padding: Padding,
@@ -72,7 +71,7 @@ def pad(
         path, settings.recipe._replace(choice=choice), axes or (), warn, are_new=bool(axes)
     )
     with about(dataset.label):
-        format = settings.target.format_for(output.rstrip("/"), dataset.contents.format)
+        format = settings.target.format_for(dataset.contents.format)
         dataset = dataset if settings.target.is_ome else with_place(dataset, format)
         contents = dataset.contents
         if axes is None:
@@ -94,11 +93,11 @@ def pad(
             shape = largest_shape(laid.partition.tiling(variable, [variable.layout]))
             if max(prod(shape) * variable.dtype.itemsize, *shape, 0) > _MAX_BYTES:
                 raise Refusal(f"the shape {shape} is past the limit of 2^63 bytes.")
-    held = {str(d.name): range(-own[0], d.length + own[1]) for d, own in pads if any(own)}
-    change = dataset.change([dimension for dimension, own in pads if any(own)], warn)
+    padded = [dimension for dimension, own in pads if any(own)]
     indices = [range(-own[0], d.length + own[1]) for d, own in pads if any(own)]
-    change = change._replace(held=held, indices=indices)
-    job = plan_file(laid, change, output, settings, dataset.label)
+    held = {str(d.name): own for d, own in zip(padded, indices, strict=True)}
+    change = dataset.change(padded, warn)._replace(held=held, indices=indices)
+    job = plan_file(laid, change, settings, dataset.label)
     return write_file(job, dataset, settings, observer)
 
 

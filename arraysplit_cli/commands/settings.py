@@ -16,6 +16,11 @@ class Settings(NamedTuple):
     target: Target
     policy: Policy
     dry_run: bool
+    fill: str | None = None
+    """A join gives this value, as it was typed, to the places of missing files."""
+
+    def writing_to(self, path: str) -> "Settings":
+        return self._replace(target=self.target._replace(name=path))
 
 
 class Appended(NamedTuple):

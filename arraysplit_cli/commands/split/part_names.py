@@ -24,7 +24,7 @@ def format_and_suffix(
     contents, target, choice = dataset.contents, options.settings.target, dataset.recipe.choice
     own, ending = stem_and_suffix(dataset)[1], _typed_ending(options.naming, first)
     typed = os.path.splitext(f"_{ending}")[1]
-    format = target.format_for(typed, contents.format)
+    format = target.format_for(contents.format, typed)
     row = formats.FORMATS[format]
     if format == contents.format == "raw" and typed == own:  # The user vouches for it.
         return format, typed
@@ -113,7 +113,7 @@ def bare_names(
             raise UsageError(f"--names has {given}, and the rule makes {needed}.")
         template, listed["name"] = "{name}", list(zip(naming.names))
     template, contents = naming.template or template, dataset.contents
-    row = formats.FORMATS[options.settings.target.format_for("", contents.format)]
+    row = formats.FORMATS[options.settings.target.format_for(contents.format, "")]
     if row.has_index and contents.schema.members and not (naming.template or listed):
         return names.of_shards(stem, partition.count)
     if "{value" in template and "value" not in listed:

@@ -110,7 +110,7 @@ class _ManifestKeeper:
         self.path = os.path.join(self.job.folder, self.job.all_names[-1])
 
     def find_missing(self) -> Ranges | None:
-        from arraysplit_cli.commands.verify import find_problems
+        from arraysplit_cli.commands.verify.parts import find_problems
 
         earlier = _readable(self.path)
         if earlier is None:

@@ -1,15 +1,34 @@
-"""What of a source an output does not hold. People delete the source once `verify` has passed."""
+"""What `verify` found, and what of a source was left out. People delete it once that has passed."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.rasters import is_derived
+from arraysplit_cli.errors import list_text
 from arraysplit_cli.lazy.elementwise import Map
 from arraysplit_cli.manifest.recipe import Pick, with_pick
 from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.partition import Partition
+
+
+class Verdict(NamedTuple):
+    is_ok: bool
+    summary: str
+    facts: dict[str, Any]
+    """These keys of the JSON depend on what was verified."""
+    problems: Mapping[str, str] = {}
+    """The keys are the paths of the bad files."""
+    left_out: list[str] | None = None
+    """What passed lacks these things of its source. That is unknown unless the source was read."""
+    names: Sequence[str] = ()
+    """The files of these names have passed."""
+
+
+def lacking(opening: str, left_out: list[str] | None) -> str:
+    return f" {opening} this of the source: {list_text(left_out)}." if left_out else ""
 
 
 def omissions(

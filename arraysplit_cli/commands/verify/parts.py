@@ -1,20 +1,21 @@
-"""`verify`: are the parts of a split complete and right?"""
+"""Are the parts of a split complete and right?"""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 from arraysplit_cli import formats
-from arraysplit_cli.commands.omissions import omissions
-from arraysplit_cli.commands.outputs import lay_out
+from arraysplit_cli.commands.outputs import as_one_file, lay_out
+from arraysplit_cli.commands.verify.comparing import as_one_image, value_difference
+from arraysplit_cli.commands.verify.verdict import Verdict, lacking, omissions
 from arraysplit_cli.conventions import calibration
 from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind
 from arraysplit_cli.conventions.cf.agreement import differing_meaning
 from arraysplit_cli.dataset import Dataset, is_bare
 from arraysplit_cli.dataset.concat.checks import checksum_problems
 from arraysplit_cli.dataset.concat.from_parts import as_they_lie, original_of, scan
+from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.dataset.parts import Parts
 from arraysplit_cli.dataset.replay import reopen, replay
 from arraysplit_cli.engine.commit.source_state import SourceState
@@ -24,7 +25,9 @@ from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.engine.job import FileSet
 from arraysplit_cli.errors import Refusal, UsageError, about, count_text, list_text
 from arraysplit_cli.formats import fetched_ahead
+from arraysplit_cli.formats.attachments import checksum
 from arraysplit_cli.manifest import VERSION
+from arraysplit_cli.manifest.sidecar import KeptFile
 from arraysplit_cli.model.box import without
 from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.elements import dtype_text, is_same_dtype
@@ -32,20 +35,7 @@ from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.storage import is_url, locate, seen_from
 
 
-class Verdict(NamedTuple):
-    is_ok: bool
-    summary: str
-    facts: dict[str, Any]
-    """These keys of the JSON depend on what was verified."""
-    problems: Mapping[str, str] = {}
-    """The keys are the paths of the bad files."""
-    left_out: list[str] | None = None
-    """What passed lacks these things of its source. That is unknown unless the source was read."""
-    names: Sequence[str] = ()
-    """The files of these names have passed."""
-
-
-def verify(
+def verify_parts(
     manifest_path: str, given: Sequence[str], against: str | None, driver: Driver
 ) -> Verdict:
     """`against` is "any", "checksums", or None to leave the values unchecked. The `given` sources
@@ -96,28 +86,8 @@ def verify(
     done = {"source": f"identical to {list_text(paths, 1)}", "checksums": "matching the checksums"}
     summary = f"OK: {count} complete, values {done.get(against or '', 'unchecked')}."
     summary += lacking("No part holds", check.left_out)
-    return Verdict(
-        True,
-        summary,
-        facts,
-        {},
-        check.left_out,
-        [*manifest.entries, os.path.basename(manifest_path)],
-    )
-
-
-def lacking(opening: str, left_out: list[str] | None) -> str:
-    return f" {opening} this of the source: {list_text(left_out)}." if left_out else ""
-
-
-def as_one_image(path: str, contents: Contents) -> Contents:
-    """Return OME-Zarr that was made of a plain array in the terms of that."""
-    from arraysplit_cli.conventions.ome_image import as_plain
-
-    try:
-        return as_plain(contents)
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise Refusal(f"{path}: its OME metadata is damaged.") from error
+    names = [*manifest.entries, os.path.basename(manifest_path)]
+    return Verdict(True, summary, facts, {}, check.left_out, names)
 
 
 def find_problems(manifest: str, driver: Driver) -> dict[int, str]:
@@ -151,9 +121,8 @@ class _Check:
         for number in self.stored.files.missing:
             self.problems.setdefault(number, f"{parts.path_of(number)} is missing.")
         self.rows: IndexMap | None = None
-        for number, file in enumerate(
-            listed.files if (listed := self.manifest.recipe.rows) else ()
-        ):
+        listed = self.manifest.recipe.rows
+        for number, file in enumerate(listed.files if listed else ()):
             try:
                 rows = parts.rows(file)
                 self.rows = self.rows if number else rows
@@ -202,9 +171,7 @@ class _Check:
             return None
         kept = without(tuple(range(len(variable.shape))), self.manifest.partition.dropped(variable))
         expected = variable.with_axes(kept)
-        if (
-            self.manifest.convention and not found.dims
-        ):  # A convention's attributes may name the axes.
+        if self.manifest.convention and not found.dims:  # Its attributes may name the axes.
             expected = replace(expected, dims=())
         return differing_meaning(found, expected, self.manifest.padding is not None)
 
@@ -215,11 +182,8 @@ class _Check:
             laid = lay_out(source, replace(partition, axes=axes), manifest.padding)
         self._check_source(laid.dataset)
         self.left_out = self._omissions(source)
-        if manifest.sidecar.files:
-            from arraysplit_cli.commands.verify_sidecar import differences
-
-            for file, problem in differences(self.parts, source, self.driver):
-                self.problems[self._numbers[file.path]] = problem
+        for file, problem in _sidecar_differences(self.parts, source, self.driver):
+            self.problems[self._numbers[file.path]] = problem
         plan_of, plans = laid._replace(partition=partition).planner(), []
         for name, array in stored.arrays.items():
             plan = plan_of(name, [stored.variables[name].layout])
@@ -238,10 +202,8 @@ class _Check:
 
     def _check_source(self, source: Dataset) -> None:
         """The parts were held against the manifest, so it must still say what the source says."""
-        other, declared = (
-            f"{source.label} is not the source of these parts",
-            self.manifest.convention,
-        )
+        other = f"{source.label} is not the source of these parts"
+        declared = self.manifest.convention
         is_resized = declared and declared.lengths != source.contents.schema.lengths
         for name, variable in self._arrays.items():
             theirs = source.variables.get(name)
@@ -274,3 +236,23 @@ class _Check:
                 check_whole(FileSet([files.paths[number]], [files.kind(number)]))
             except Refusal as refusal:
                 self.problems[number] = str(refusal)
+
+
+def _sidecar_differences(
+    parts: Parts, source: Dataset, driver: Driver
+) -> Iterator[tuple[KeptFile, str]]:
+    """`source` is what the split's recipe makes of its source."""
+    sidecar = parts.manifest.sidecar
+    theirs = {attachment.name: attachment for attachment in source.contents.attachments}
+    for file, ours in sidecar.attachments:
+        if ours.name not in theirs or checksum(theirs[ours.name]) != file.checksum:
+            yield file, f"{parts.path_to(file)} differs from {ours.label} of the source."
+    if sidecar.arrays:
+        whole = as_one_file(source).dataset
+        kept = describe(path := parts.path_to(sidecar.arrays))
+        found = {variable.name: variable for variable in kept.variables}
+        pairs = [(whole.variables[name], found[own]) for name, own in sidecar.names.items()]
+        if resized := [ours.name for ours, own in pairs if ours.shape != own.shape]:
+            yield sidecar.arrays, f"{path}: {resized[0]} has another shape than in the source."
+        elif problem := value_difference(path, kept.format, pairs, whole, driver):
+            yield sidecar.arrays, problem

@@ -9,16 +9,16 @@ from math import isclose
 import numpy as np
 
 from arraysplit_cli import formats
-from arraysplit_cli.commands.comparing import value_difference
-from arraysplit_cli.commands.omissions import omissions
 from arraysplit_cli.commands.outputs import as_one_file
-from arraysplit_cli.commands.verify import Verdict, as_one_image, lacking
+from arraysplit_cli.commands.verify.comparing import as_one_image, value_difference
+from arraysplit_cli.commands.verify.verdict import Verdict, lacking, omissions
 from arraysplit_cli.conventions import calibration, ome_metadata
 from arraysplit_cli.conventions.array_choice import ArrayChoice, left_behind
 from arraysplit_cli.conventions.axis_names import names_of_axes
 from arraysplit_cli.conventions.cf.agreement import differing_meaning
 from arraysplit_cli.conventions.cf.coordinates import data_variables
 from arraysplit_cli.conventions.georeference import is_placed, transform_in
+from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat import listed_parts
 from arraysplit_cli.dataset.concat.checks import check_copies
 from arraysplit_cli.dataset.files import choose, describe
@@ -40,7 +40,7 @@ from arraysplit_cli.formats.conversion import is_stored_bool, plainly_named
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.bindings import Axis
 from arraysplit_cli.model.box import without
-from arraysplit_cli.model.contents import LONE_NAME, Contents, Variable, no_warning
+from arraysplit_cli.model.contents import LONE_NAME, Contents, Variable, Warn, no_warning
 from arraysplit_cli.model.elements import dtype_text, is_string, packed
 from arraysplit_cli.model.layout import DType
 from arraysplit_cli.storage import resolved
@@ -78,9 +78,51 @@ def _compare_either_way(
 
 def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -> list[str]:
     """Return what the file lacks of its sources, if it differs in nothing else."""
-    warn, choice, joining = driver.observer.warn, recipe.choice, recipe.joining or Joining()
     if resolved(path) in map(resolved, others):
         raise UsageError(f"{path} is among its own sources, so a match would prove nothing.")
+    found, source = _in_like_terms(path, others, recipe, driver.observer.warn)
+    source, partition, *_ = as_one_file(source)
+    if schema := source.contents.schema:
+        from arraysplit_cli.conventions.part_attributes import differing_attribute, in_version_of
+
+        wanted = in_version_of(source.contents, found)
+        if found.groups and (key := differing_attribute(wanted, found.groups)):
+            raise _Difference(f"{path}: the attribute {key} is not what its sources give.")
+    pairs = _counterparts(path, found, source.contents, recipe.choice.is_everything)
+    is_bare = any(formats.FORMATS[each.format].bare for each in (found, source.contents))
+    for ours, theirs in pairs:
+        if schema and not theirs.dims:  # A convention's attributes may name the axes.
+            ours = replace(ours, dims=())
+        if fact := next(_metadata_differences(ours, theirs, is_bare), None):
+            raise _Difference(f"{path}: {theirs.label} {fact}.")
+    check_copies(source.stored, (recipe.joining or Joining()).tolerance, driver)
+    if unequal := value_difference(path, found.format, pairs, source, driver):
+        raise _Difference(unequal)
+    contents = source.contents
+    attached = {attachment.name: attachment for attachment in found.attachments}
+    for own in contents.attachments:
+        if own.name in attached and not are_equal(own, attached[own.name]):
+            raise _Difference(f"{path} differs from its source in {own.label}.")
+    lost = omissions(source, {ours.name for ours, _ in pairs}, found.format, partition, attached)
+    holders = [(own, found.groups.get(group, {})) for group, own in contents.groups.items()]
+    holders += [(ours.attributes, theirs.attributes) for ours, theirs in pairs]
+    if keys := list(
+        dict.fromkeys(key for own, other in holders for key in own if key not in other)
+    ):
+        lost.append(f"attributes ({list_text(keys, 4)})")
+    kept = replace(contents, groups=found.groups, extras=found.extras and contents.extras)
+    lost += left_behind(contents, kept)
+    return list(dict.fromkeys(lost))
+
+
+def _in_like_terms(
+    path: str, others: Sequence[str], recipe: Recipe, warn: Warn
+) -> tuple[Contents, Dataset]:
+    """Return the file, and its sources as a job would have made them ready for such a file.
+
+    A job goes by the name of its output, but a file may have been renamed, so its contents tell.
+    """
+    choice, joining = recipe.choice, recipe.joining or Joining()
     found = describe(path, choice.raw)
     is_ome = found.format == "zarr" and ome_metadata.is_ome(found.groups.get("", {}))
     is_ome &= len(found.arrays) == 1
@@ -118,38 +160,7 @@ def _compare(path: str, others: Sequence[str], recipe: Recipe, driver: Driver) -
     source = for_format(source, found.format)
     with suppress(Refusal):  # A TIFF may lack a place, and the verdict then says so.
         source = with_place(source, found.format)
-    source, partition, *_ = as_one_file(source)
-    if schema := source.contents.schema:
-        from arraysplit_cli.conventions.part_attributes import differing_attribute, in_version_of
-
-        wanted = in_version_of(source.contents, found)
-        if found.groups and (key := differing_attribute(wanted, found.groups)):
-            raise _Difference(f"{path}: the attribute {key} is not what its sources give.")
-    pairs = _counterparts(path, found, source.contents, choice.is_everything)
-    is_bare = any(formats.FORMATS[each.format].bare for each in (found, source.contents))
-    for ours, theirs in pairs:
-        if schema and not theirs.dims:  # A convention's attributes may name the axes.
-            ours = replace(ours, dims=())
-        if fact := next(_metadata_differences(ours, theirs, is_bare), None):
-            raise _Difference(f"{path}: {theirs.label} {fact}.")
-    check_copies(source.stored, joining.tolerance, driver)
-    if unequal := value_difference(path, found.format, pairs, source, driver):
-        raise _Difference(unequal)
-    contents = source.contents
-    attached = {attachment.name: attachment for attachment in found.attachments}
-    for own in contents.attachments:
-        if own.name in attached and not are_equal(own, attached[own.name]):
-            raise _Difference(f"{path} differs from its source in {own.label}.")
-    lost = omissions(source, {ours.name for ours, _ in pairs}, found.format, partition, attached)
-    holders = [(own, found.groups.get(group, {})) for group, own in contents.groups.items()]
-    holders += [(ours.attributes, theirs.attributes) for ours, theirs in pairs]
-    if keys := list(
-        dict.fromkeys(key for own, other in holders for key in own if key not in other)
-    ):
-        lost.append(f"attributes ({list_text(keys, 4)})")
-    kept = replace(contents, groups=found.groups, extras=found.extras and contents.extras)
-    lost += left_behind(contents, kept)
-    return list(dict.fromkeys(lost))
+    return found, source
 
 
 def _as_its_sources(found: Contents, first: str, recipe: Recipe, may_be_moved: bool) -> Contents:

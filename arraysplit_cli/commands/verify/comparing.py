@@ -9,9 +9,18 @@ from arraysplit_cli.engine.element_sizes import with_element_sizes
 from arraysplit_cli.engine.job import FileKind, FileSet
 from arraysplit_cli.lazy.stored import stored_in
 from arraysplit_cli.model.box import inverse, permuted
-from arraysplit_cli.model.contents import Variable
+from arraysplit_cli.model.contents import Contents, Variable
+from arraysplit_cli.model.documents import reading
 from arraysplit_cli.model.tiling import Tiling
 from arraysplit_cli.plan import Plan
+
+
+def as_one_image(path: str, contents: Contents) -> Contents:
+    """Return OME-Zarr that was made of a plain array in the terms of that."""
+    from arraysplit_cli.conventions.ome_image import as_plain
+
+    with reading(f"{path}: its OME metadata is damaged"):
+        return as_plain(contents)
 
 
 def value_difference(
