@@ -1,7 +1,6 @@
 """On which axis of each array of a file a dimension lies."""
 
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 from math import lcm
 
@@ -18,18 +17,15 @@ def find_dimensions(
     contents: Contents, axes: Sequence[Axis], copies: Sequence[str], each_group: bool = False
 ) -> list[Dimension]:
     """With `each_group`, tensors and the arrays of different groups may differ in length."""
-    copied = matching(contents, copies, "--copy") & {array.name for array in contents.arrays}
-    find = (
-        _declared_dimension if contents.schema else partial(_find_dimension, each_group=each_group)
-    )
-    dimensions = [find(contents, axis, copied) for axis in axes]
+    copied = matching(contents, copies, "--copy") & contents.arrays_by_name.keys()
+    if contents.schema:
+        dimensions = [_declared_dimension(contents, axis, copied) for axis in axes]
+    else:
+        dimensions = [_plain_dimension(contents, axis, copied, each_group) for axis in axes]
     for first, second in combinations(dimensions, 2):
         if first.meets(second):
-            both = (
-                v
-                for v in contents.variables
-                if None is not first.axis(v.name) == second.axis(v.name)
-            )
+            bound = (v for v in contents.variables if v.name in first.bindings)
+            both = (v for v in bound if first.axis(v.name) == second.axis(v.name))
             of = "" if contents.schema else f" of {next(both).label}"
             raise UsageError(f"--axis names the same axis{of} twice.")
     return dimensions
@@ -47,19 +43,13 @@ def _declared_dimension(contents: Contents, axis: Axis, copied: set[str]) -> Dim
         raise Refusal(dimension.problem)
     ragged = (a for r in schema.ragged if name in r.dimensions for a in (r.offsets, *r.entries))
     if clash := copied & {*dimension.bindings, *ragged}:
-        raise Refusal(
-            f"{min(clash)} has the dimension {name}, whose length changes, so a whole copy would "
-            f"not fit beside the other arrays. Drop --copy for it, or use --exclude {min(clash)}."
-        )
+        raise _unfit_copy(min(clash), name)
     for variable in contents.arrays:
         binding = dimension.bindings.get(variable.name)
         axes = binding.axes if binding and not binding.scale else ()
         if any(variable.shape[a : a + 1] not in ((dimension.length,), ()) for a in axes):
-            copy = (
-                ""
-                if variable.name in schema.known
-                else f", or keep it whole with --copy {variable.name}"
-            )
+            may_copy = variable.name not in schema.known
+            copy = f", or keep it whole with --copy {variable.name}" if may_copy else ""
             raise Refusal(
                 f"{variable.name} has the shape {variable.shape}, and {name} has the length "
                 f"{dimension.length:,}. Leave it out with --exclude {variable.name}{copy}."
@@ -67,20 +57,7 @@ def _declared_dimension(contents: Contents, axis: Axis, copied: set[str]) -> Dim
     return dimension
 
 
-def check_multiples(dimension: Dimension, places: Iterable[int], what: str, advice: str) -> None:
-    """Refuse places that would cut through an element of a smaller level."""
-    step, length = dimension.step, dimension.length
-    if odd := sorted({place for place in places if place % step and place < length}):
-        below = [n // step * step for n in odd]
-        nearest = aligned([0, *odd, length], step)[1:-1] if odd[0] > 0 else below
-        raise Refusal(
-            f"{what} on {dimension.name} falls at {list_text(list(map(str, odd)), 6)}, but the "
-            f"levels of the pyramid need multiples of {step}. The nearest "
-            f"{'are' if nearest[1:] else 'is'} {list_text(list(map(str, nearest)), 6)}. {advice}."
-        )
-
-
-def _find_dimension(
+def _plain_dimension(
     contents: Contents, axis: Axis, copied: set[str], each_group: bool
 ) -> Dimension:
     free = [v for v in contents.variables if v.name not in copied and v.role is not Role.NULL]
@@ -89,8 +66,9 @@ def _find_dimension(
         raise Refusal(
             f"there is nothing to cut: no array{but} has an axis. To join such, use --stack."
         )
+    lengths = _lengths_of_dims(free)
     if isinstance(axis, str):
-        places, dims = {}, _dims_called(axis, free)
+        places, dims = {}, _dims_called(axis, lengths)
     else:
         places = _votes(axis, free, dependents(contents))
         dims = {dim for variable, place in places.items() if (dim := variable.dim(place))}
@@ -106,24 +84,29 @@ def _find_dimension(
         if named and places.setdefault(variable, named[0]) != named[0]:
             raise _disagreement(f"where the dimension {min(dims)} lies", places)
     length = max(v.shape[place] for v, place in places.items() if v.has_values or len(places) == 1)
-    longest: dict[str, int] = {}
-    for variable, place in sorted(places.items(), key=lambda pair: pair[0].shape[pair[1]]):
-        if variable.has_values and each_group:
-            longest[parent_of(variable.name)] = variable.shape[place]
-    for variable, place in () if each_group and contents.is_checkpoint else places.items():
-        expected = longest.get(parent_of(variable.name), length)
-        if variable.shape[place] != expected and not may_be_short(variable, place):
-            refusal = _disagreement(f"the length of axis {axis}", places, is_join=each_group)
-            if contents.is_checkpoint:
-                refusal.add_note("Only a plain split by --sections cuts each by its own length.")
-            raise refusal
+    if not ((each_group and contents.is_checkpoint) or _are_as_long(places, length, each_group)):
+        refusal = _disagreement(f"the length of axis {axis}", places, is_join=each_group)
+        if contents.is_checkpoint:
+            refusal.add_note("Only a plain split by --sections cuts each by its own length.")
+        raise refusal
     bindings = {variable.name: Binding(place) for variable, place in places.items()}
-    siblings = siblings_of(contents, free, dims, length) if dims else set()
+    siblings = siblings_of(contents, lengths, dims, length) if dims else set()
     for variable in (variable for variable in free if siblings and variable not in places):
         for place in (place for place, dim in enumerate(variable.dims) if dim in siblings):
             bindings[variable.name] = Binding(place, is_staggered=True)
     _check_copies([v for v in contents.variables if v.name in copied], dims, siblings, length)
     return Dimension(base_of(min(dims)) if dims else None, length, bindings)
+
+
+def _are_as_long(places: Mapping[Variable, int], length: int, each_group: bool) -> bool:
+    longest: dict[str, int] = {}
+    for variable in (variable for variable in places if each_group and variable.has_values):
+        group = parent_of(variable.name)
+        longest[group] = max(variable.shape[places[variable]], longest.get(group, 0))
+    return all(
+        v.shape[place] == longest.get(parent_of(v.name), length) or may_be_short(v, place)
+        for v, place in places.items()
+    )
 
 
 def _check_copies(
@@ -134,11 +117,14 @@ def _check_copies(
         for axis, dim in enumerate(variable.dims):
             is_as_long = variable.shape[axis] == length or may_be_short(variable, axis)
             if dim in siblings or (dim in dims and is_as_long):
-                raise Refusal(
-                    f"{variable.name} has the dimension {dim}, whose length changes, so a whole "
-                    f"copy would not fit beside the other arrays. Drop --copy for it, or use "
-                    f"--exclude {variable.name}."
-                )
+                raise _unfit_copy(variable.name, dim)
+
+
+def _unfit_copy(array: str, dim: str | None) -> Refusal:
+    return Refusal(
+        f"{array} has the dimension {dim}, whose length changes, so a whole copy would not fit "
+        f"beside the other arrays. Drop --copy for it, or use --exclude {array}."
+    )
 
 
 def _votes(axis: int, free: Sequence[Variable], silent: set[str]) -> dict[Variable, int]:
@@ -154,13 +140,17 @@ def _votes(axis: int, free: Sequence[Variable], silent: set[str]) -> dict[Variab
     return places
 
 
-def _dims_called(name: str, free: Sequence[Variable]) -> set[str]:
-    """Groups may each have a dimension of this name. They count as one if their lengths agree."""
+def _lengths_of_dims(free: Sequence[Variable]) -> dict[str, int]:
     lengths: dict[str, int] = {}
     for variable in free:
         for dim, length in zip(variable.dims, variable.shape, strict=False):
             if dim and variable.has_values:
                 lengths[dim] = max(length, lengths.get(dim, 0))
+    return lengths
+
+
+def _dims_called(name: str, lengths: Mapping[str, int]) -> set[str]:
+    """Groups may each have a dimension of this name. They count as one if their lengths agree."""
     exact = {name.strip("/")} & lengths.keys()
     alike = {dim for dim in lengths if base_of(dim) == name}
     if not exact and not alike:
@@ -177,49 +167,29 @@ def may_be_short(variable: Variable, axis: int) -> bool:
 
 
 def _disagreement(about: str, places: dict[Variable, int], is_join: bool = False) -> Refusal:
+    from arraysplit_cli.conventions.structure import way_out_of
+
     kinds: dict[str, list[str]] = {}
     for variable, place in places.items():
         if variable.has_values:
             kind = f"{variable.dim(place)}=" if variable.dim(place) else ""
             kinds.setdefault(f"{kind}{variable.shape[place]}", []).append(variable.label)
     listing = [f"{kind} ({list_text(names, 3)})" for kind, names in kinds.items()]
-    way_out = _way_out(places, is_join)
+    way_out = way_out_of(places, is_join)
     return Refusal(f"the arrays disagree on {about}: {list_text(listing, 6)}. {way_out}")
 
 
-def _way_out(places: dict[Variable, int], is_join: bool) -> str:
-    from arraysplit_cli.conventions.structure import episode_pattern, offsets_option
-
-    plain = "with --axis NAME, --dataset, --exclude or --copy."
-    if pattern := episode_pattern(list(places)):
-        return f"Deal out whole groups with --members '{pattern}', or settle it {plain}"
-    lengths = {variable.shape[place] for variable, place in places.items()}
-    longest = max(places, key=lambda variable: variable.shape[places[variable]])
-    for variable in places:
-        is_column = len(variable.shape) == 1 and variable.dtype.kind in "iu"
-        words = "offset", "ptr", "splits", "_ends", "_index"
-        is_named = any(word in variable.name.lower() for word in words)
-        is_beside = parent_of(variable.name) == parent_of(longest.name)
-        fits = is_column and is_beside and variable.shape[0] - 1 in lengths
-        is_fewer = 2 < variable.shape[0] < longest.shape[places[longest]]
-        if is_column and is_fewer and (is_named or fits):
-            values = [v.name for v in places if v.shape[:1] == longest.shape[:1]] or [longest.name]
-            pair = offsets_option(variable.name, values, [v.name for v in places])
-            return f"If they make a ragged array, use {pair}. Otherwise settle it {plain}"
-    largest = max(places, key=lambda variable: variable.nbytes)
-    odd = [v for v, place in places.items() if v.shape[place] != largest.shape[places[largest]]]
-    # Such an array is most often a table for all rows, such as the names of the classes.
-    if len(odd) == 1 and not any(variable.dim(place) for variable, place in places.items()):
-        name = odd[0].name
-        if is_join:  # Left out, it could not show that the inputs mean other things by their codes.
-            return (
-                f"To keep {name} once, and check that all inputs agree in it, give --copy {name}."
-            )
-        return (
-            f"Keep {name} whole with --copy {name}, leave it out with --exclude {name}, "
-            "or choose arrays with --dataset."
+def check_multiples(dimension: Dimension, places: Iterable[int], what: str, advice: str) -> None:
+    """Refuse places that would cut through an element of a smaller level."""
+    step, length = dimension.step, dimension.length
+    if odd := sorted({place for place in places if place % step and place < length}):
+        below = [n // step * step for n in odd]
+        nearest = aligned([0, *odd, length], step)[1:-1] if odd[0] > 0 else below
+        raise Refusal(
+            f"{what} on {dimension.name} falls at {list_text(list(map(str, odd)), 6)}, but the "
+            f"levels of the pyramid need multiples of {step}. The nearest "
+            f"{'are' if nearest[1:] else 'is'} {list_text(list(map(str, nearest)), 6)}. {advice}."
         )
-    return f"Settle it {plain}"
 
 
 def chunk_length(files: Sequence[tuple[Contents, Dimension]], parts: int) -> int | None:

@@ -1,6 +1,5 @@
 """The list of conventions, and asking all of them."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from arraysplit_cli.conventions import (
@@ -21,7 +20,7 @@ from arraysplit_cli.conventions.cf.coordinates import auxiliaries
 from arraysplit_cli.conventions.interface import Change, Read
 from arraysplit_cli.errors import UsageError
 from arraysplit_cli.model.bindings import Dimension, Schema
-from arraysplit_cli.model.contents import Attributes, Contents, Warn, base_of, no_warning, parent_of
+from arraysplit_cli.model.contents import Contents, Warn, no_warning
 from arraysplit_cli.model.layout import Values
 
 CONVENTIONS = (
@@ -40,7 +39,6 @@ CONVENTIONS = (
 )
 """A file has one schema, which the first of these that knows it declares."""
 
-_SPARSE_MEMBERS = ({"data", "indices", "indptr"}, {"data", "format", "shape"}, {"data", "ir", "jc"})
 ONE_ARRAY = "To take one array out of it, give --dataset NAME and --format npy."
 
 
@@ -72,11 +70,11 @@ def bound(whole: Contents, choice: ArrayChoice, read: Read, warn: Warn) -> Conte
     chosen = select(whole, choice)
     found = (convention.bind(whole, chosen, choice, read, warn) for convention in CONVENTIONS)
     contents = next(filter(None, found), chosen)
-    names = {variable.name for variable in chosen.arrays}
+    names = set(chosen.arrays_by_name)
     if choice.datasets:
         names -= auxiliaries(chosen) | matching(chosen, choice.copies, "--copy")
     if not (schema := contents.schema):
-        if len(names) > 1 and (fact := next(_unknown_ties(chosen), None)):
+        if len(names) > 1 and (fact := next(structure.unknown_conventions(chosen), None)):
             problem = f"{fact}, so it cannot be cut or joined as a whole. {ONE_ARRAY}"
             return replace(chosen, schema=Schema("tied arrays", problem=problem))
         return contents
@@ -107,29 +105,3 @@ def _by_itself(contents: Contents, schema: Schema, warn: Warn) -> Contents:
     names = ome_metadata.axis_names(contents.groups) if is_pyramid else {}
     variables = (replace(v, dims=names.get(v.name, v.dims)) for v in contents.variables)
     return replace(contents, variables=tuple(variables)).with_changes(changes)
-
-
-def _unknown_ties(contents: Contents) -> Iterator[str]:
-    members: dict[str, set[str]] = {}
-    for variable in contents.arrays:
-        members.setdefault(parent_of(variable.name), set()).add(base_of(variable.name))
-    if {"X", "obs", "var"} <= contents.groups.keys() | members.get("", set()):
-        if anndata.is_numbered(contents.groups.get("obs", {})):
-            yield f"it {anndata.NUMBERED}"
-        yield "it looks like AnnData, but its tables have no index"
-    for path, own in contents.groups.items():
-        if _says(own, "encoding-type", "anndata", "MuData"):
-            yield f"/{path} is marked as AnnData, but is not all of a file with its obs and var"
-        if "multiscales" in own:
-            yield f"/{path} is an OME-Zarr pyramid whose levels are not described as in Zarr"
-        if _says(own, "pandas_type", "frame"):
-            yield f"/{path} is a pandas frame, whose row and column labels lie on the same axis"
-        if _says(own, "CLASS", "TINDEX"):
-            yield f"/{path} is a PyTables index, which holds the row numbers of its table"
-    for path, names in members.items():
-        if any(names >= sparse for sparse in _SPARSE_MEMBERS):
-            yield f"/{path} is a sparse matrix, whose arrays index each other"
-
-
-def _says(own: Attributes, key: str, *texts: str) -> bool:
-    return isinstance(value := own.get(key), str) and value in texts

@@ -1,7 +1,7 @@
 """Staggered grids, whose winds and currents lie on the edges of the cells."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 
 from arraysplit_cli.conventions.cf.coordinates import is_coordinate, text_attribute
 from arraysplit_cli.errors import Refusal
@@ -14,15 +14,9 @@ _SGRID_PAIR = re.compile(r"(\S+):\s*(\S+)\s*\(padding")
 
 
 def siblings_of(
-    contents: Contents, free: Sequence[Variable], dims: Set[str], length: int
+    contents: Contents, lengths: Mapping[str, int], dims: Set[str], length: int
 ) -> set[str]:
     """Return the dimensions that are cut with these, and refuse one that is itself such."""
-    lengths = {
-        dim: own
-        for variable in free
-        for dim, own in zip(variable.dims, variable.shape, strict=False)
-        if dim and variable.has_values
-    }
     found = set()
     for sibling, cells in _pairs(contents.variables, lengths):
         if {sibling, cells} <= lengths.keys() and abs(lengths[sibling] - lengths[cells]) <= 1:
