@@ -59,8 +59,8 @@ class SerialArray(Array):
         stride, row = self._strides[axis], box.with_range(axis, 0, 1)
         starts, lengths = starts.astype(np.int64), (stops - starts).astype(np.int64)
         if out.nbytes == out.shape[axis] * stride and is_dense(out, self.layout.order):
-            runs = runs_of(out, self.offset + stride * starts, stride * lengths)
-            return self.data.read_runs(runs)
+            offsets = self.offset + stride * starts
+            return self.data.read_joined(raw_bytes(out), offsets, stride * lengths)
         if self._span(row) > _SHORT_ROW_BYTES or out.shape[axis] > _SHORT_RUN * len(starts):
             return super().read_runs(box, axis, starts, stops, out)
         return self._read_rows(row, axis, run_indices(starts, lengths), out)
@@ -72,7 +72,7 @@ class SerialArray(Array):
         for low in range(0, len(indices), step := self.data.block_bytes // span):
             offsets = self._first(row) + self._strides[axis] * indices[low : low + step]
             sieve = new_array((len(offsets) * span,), np.dtype("u1"))
-            self.data.read_runs(runs_of(sieve, offsets, np.full(len(offsets), span)))
+            self.data.read_joined(sieve, offsets, np.full(len(offsets), span))
             target = view_of(out, whole.with_range(axis, low, low + len(offsets)))
             copy_elements(target, np.ndarray(target.shape, out.dtype, sieve, strides=strides))
 
@@ -157,10 +157,3 @@ class FlatArray(SerialArray):
 
 def flat_bytes(shape: Shape, layout: Layout) -> int:
     return prod(shape) * layout.dtype.itemsize
-
-
-def runs_of(values: Values, offsets: Values, sizes: Values) -> Iterator[Run]:
-    """Cut the bytes of contiguous `values` into runs of these sizes, each with its offset."""
-    ends = np.cumsum(sizes).tolist()
-    buffers = map(raw_bytes(values).data.__getitem__, map(slice, [0, *ends], ends))
-    return zip(buffers, offsets.tolist(), strict=True)

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import xxhash
 
+from arraysplit_cli.model.elements import run_indices
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.room import check_room
 
@@ -48,6 +49,12 @@ class IndexMap:
         self.indices, self._spread = indices, spread
         self._derived: WeakValueDictionary[Any, IndexMap] = WeakValueDictionary()
         """Arrays that share this map share those that are made of it, as each may be large."""
+
+    @staticmethod
+    def of_permutation(indices: Values) -> "IndexMap":
+        """The caller knows that each index below their count occurs, which saves finding out."""
+        (result := IndexMap(indices))._is_permutation = True
+        return result
 
     def __reduce__(self) -> Any:
         return IndexMap, (self.indices, self._spread)
@@ -176,17 +183,20 @@ class IndexMap:
         first, second = (self._derived.get((length, step)) for step in (0, 1))
         if first is None or second is None:
             indices = np.asarray(self.indices)
-            bounds: Values = np.arange(length, len(self), length)
+            # A band begins where its first index does, as an index may be wanted several times.
+            starts: Values = np.arange(length, len(self), length)
             if not (is_even := self._is_permutation):
-                bounds = np.sort(indices)[length::length].copy()
+                bounds = (ascending := np.sort(indices))[starts]
+                starts = ascending.searchsorted(bounds)
+                del ascending
 
             def band_of(rows: slice) -> Values:
                 if is_even:  # Dividing is ten times faster than searching.
                     return np.asarray(indices[rows] // min(length, len(self)))
                 return np.searchsorted(bounds, indices[rows], "right")
 
-            places = sorted_places(len(self), len(bounds) + 1, band_of)
-            spread = self.spread._replace(most_runs=len(bounds) + 1, is_scattered=False)
+            places = sorted_places(np.diff([0, *starts, len(self)]), band_of)
+            spread = self.spread._replace(most_runs=len(starts) + 1, is_scattered=False)
             first = IndexMap(placed(indices, places), self.sorted_spread)
             second = IndexMap(places, spread._replace(extent=len(self), step=len(self)))
             self._derived.update({(length, 0): first, (length, 1): second})
@@ -197,22 +207,16 @@ def index_dtype(length: int) -> DType:
     return np.dtype(np.uint32 if length < 2**32 else np.int64)
 
 
-def sorted_places(count: int, kinds: int, key: Callable[[slice], Values]) -> Values:
-    """Return where a stable sort by keys below `kinds` would put each of `count` items.
-
-    This is a counting sort, because `numpy.argsort` takes four times the memory.
-    """
-    step = max(BLOCK, kinds)  # Each stretch goes through all kinds.
-    stretches = [slice(start, start + step) for start in range(0, count, step)]
-    totals = np.zeros(kinds, np.int64)
-    for rows in stretches:
-        totals += np.bincount(key(rows), minlength=kinds)
+def sorted_places(totals: Values, key: Callable[[slice], Values]) -> Values:
+    """Return where a stable sort by their keys would put some items, of which `totals[k]` have
+    the key k. This is a counting sort, because `numpy.argsort` takes four times the memory."""
+    count, kinds = int(totals.sum()), len(totals)
     free, places = totals.cumsum() - totals, np.empty(count, index_dtype(count))
-    for rows in stretches:
-        keys = key(rows).astype(np.min_scalar_type(kinds))
+    step = max(BLOCK, kinds)  # Each stretch goes through all kinds.
+    for start in range(0, count, step):
+        keys = key(rows := slice(start, start + step)).astype(np.min_scalar_type(kinds))
         order, counts = np.argsort(keys, kind="stable"), np.bincount(keys, minlength=kinds)
-        shifts = free - (counts.cumsum() - counts)
-        places[rows][order] = np.arange(len(keys)) + shifts[keys[order]]
+        places[rows][order] = run_indices(free, counts).astype(places.dtype)
         free += counts
     return places
 
@@ -221,5 +225,5 @@ def placed(items: Values, places: Values) -> Values:
     """Return the items, each at its place."""
     result = np.empty_like(items)
     for start in range(0, len(items), BLOCK):
-        result[places[start : start + BLOCK]] = items[start : start + BLOCK]
+        result[places[start : start + BLOCK].astype(np.intp)] = items[start : start + BLOCK]
     return result

@@ -15,6 +15,7 @@ from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.index_map import BLOCK, IndexMap, index_dtype, placed, sorted_places
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.partition.balancing import balanced_parts, rounded_shares
+from arraysplit_cli.partition.permutation import permutation
 from arraysplit_cli.room import check_room
 
 _MOST_CELLS = 2**22
@@ -90,21 +91,22 @@ class RowOrder:
         labels = sum(len(own.values) for own in (self.strata, self.by) if own) * _LABEL_BYTES
         groups = len(self.groups.values) * _GROUP_BYTES if self.groups else 0
         check_order(edges[-1], bool(self.labels), labels + groups)
-        rows, sizes = np.arange(edges[-1], dtype=index_dtype(edges[-1])), np.diff(edges)
-        if self.seed is not None:
-            # This is `RandomState.permutation`, which would take twice the memory.
-            np.random.RandomState(self.seed).shuffle(rows)
+        count, sizes = edges[-1], np.diff(edges)
+        if self.seed is None:
+            rows = np.arange(count, dtype=index_dtype(count))
+        else:
+            rows = permutation(count, self.seed)
         if self.labels is None or not len(rows):
-            return IndexMap(rows), edges
+            return IndexMap.of_permutation(rows), edges
         if self.groups:
             own, sizes = _parts_of_groups(self.groups, self.strata, rows, sizes, self.seed)
             parts, edges = own[self.groups.codes[rows]], [0, *accumulate(sizes.tolist())]
         elif self.strata:
             parts = _parts_in_strata(self.strata, rows, sizes)
         else:
-            parts = self.labels.codes[rows]
-        places = sorted_places(len(rows), len(sizes), parts.__getitem__)
-        return IndexMap(placed(rows, places)), edges
+            parts, sizes = self.labels.codes[rows], self.labels.counts
+        places = sorted_places(sizes, parts.__getitem__)
+        return IndexMap.of_permutation(placed(rows, places)), edges
 
 
 def check_order(length: int, has_labels: bool, more: int = 0) -> None:
@@ -133,7 +135,7 @@ def _parts_in_strata(strata: Labels, rows: Values, sizes: Values) -> Values:
     tickets %= len(sizes)
     parts = tickets.astype(np.min_scalar_type(len(sizes)))
     del tickets
-    return parts[sorted_places(len(rows), len(shares), lambda some: strata.codes[rows[some]])]
+    return parts[sorted_places(strata.counts, lambda some: strata.codes[rows[some]])]
 
 
 def _parts_of_groups(

@@ -7,6 +7,7 @@ from io import SEEK_CUR, SEEK_END, BytesIO, RawIOBase
 from typing import Any, BinaryIO, ClassVar, Literal, NamedTuple, Self
 
 from arraysplit_cli.errors import Refusal, SystemRefusal, system_refusal
+from arraysplit_cli.model.layout import Values
 
 BLOCK_BYTES = 2**20
 """Bytes that pass through memory on their way are handled in blocks of this size."""
@@ -78,6 +79,12 @@ class File(ABC):
         """Read a long range, a block at a time."""
         for offset in range(start, stop, self.block_bytes):
             yield self.read(offset, min(self.block_bytes, stop - offset))
+
+    def read_joined(self, data: Values, offsets: Values, sizes: Values) -> None:
+        """Fill a vector of bytes with runs of these offsets and sizes, end to end."""
+        ends = sizes.cumsum().tolist()
+        buffers = map(data.data.__getitem__, map(slice, [0, *ends], ends))
+        self.read_runs(zip(buffers, offsets.tolist(), strict=True))
 
     def write(self, data: Any, offset: int) -> None:
         """Write `data`, which is any buffer of single bytes."""

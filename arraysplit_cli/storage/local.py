@@ -18,6 +18,7 @@ from itertools import islice, repeat
 from typing import Any, BinaryIO
 
 from arraysplit_cli.errors import system_refusal
+from arraysplit_cli.model.layout import Values
 from arraysplit_cli.storage.base import (
     BLOCK_BYTES,
     BrokenLink,
@@ -28,6 +29,7 @@ from arraysplit_cli.storage.base import (
     Run,
     Status,
 )
+from arraysplit_cli.storage.batched_reads import read_batched
 
 _FLAGS = {"read": os.O_RDONLY, "update": os.O_RDWR, "create": os.O_RDWR | os.O_CREAT}
 _LEAST_RESERVED_BYTES = 2**18
@@ -169,6 +171,10 @@ class LocalFile(File):
                 if sum(counts) == sum(map(len, buffers)):
                     continue
             super().read_runs(batch)
+
+    def read_joined(self, data: Values, offsets: Values, sizes: Values) -> None:
+        if not read_batched(self.fd, data, offsets, sizes):
+            super().read_joined(data, offsets, sizes)
 
     def _read_plainly(self, buffer: memoryview, offset: int) -> int:
         try:

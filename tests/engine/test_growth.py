@@ -97,6 +97,6 @@ def test_sorting_by_many_labels_does_not_go_through_them_all_for_each_block(monk
     monkeypatch.setattr(index_map, "BLOCK", 16)
     keys = np.random.default_rng(0).integers(0, 1000, 4000)
     key = mock.Mock(side_effect=keys.__getitem__)
-    places = index_map.sorted_places(4000, 1000, key)
+    places = index_map.sorted_places(np.bincount(keys, minlength=1000), key)
     assert np.array_equal(np.argsort(places), np.argsort(keys, kind="stable"))
     assert key.call_count * 1000 <= 2 * 4000

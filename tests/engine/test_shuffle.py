@@ -13,6 +13,7 @@ import pytest
 from arraysplit_cli.engine import driver
 from arraysplit_cli.engine.commit.journal import Checkpoints
 from arraysplit_cli.formats.chunked import CodedArray
+from arraysplit_cli.storage import local
 from arraysplit_cli.storage.local import LocalFile, LocalPath
 from tests.engine.test_memory import MIB, measured
 from tests.engine.victim import VICTIM
@@ -71,7 +72,7 @@ def cached(state):
 def test_rows_are_read_one_by_one_only_if_long_or_in_the_cache(row_bytes, is_cached, stages):
     values = noise((2**27 // row_bytes, row_bytes), "u1")
     patch, calls = counting(os, "preadv", lambda file, buffers, offset: len(buffers[0]))
-    with patch, cached(is_cached):
+    with patch, cached(is_cached), mock.patch.object(local, "read_batched", return_value=False):
         result = run(f"split {save('in.npy', values)} -n 3 --shuffle --max-memory 2GiB --json")
     assert result.json["stages"] == stages
     assert sum(length * count for length, count in calls.items()) < (stages + 0.01) * values.nbytes

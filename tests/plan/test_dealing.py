@@ -1,4 +1,5 @@
 from itertools import pairwise, product
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arraysplit_cli.model.index_map import IndexMap
+from arraysplit_cli.partition import permutation
 from arraysplit_cli.partition.row_order import Labels, RowOrder
 
 SEEDS = st.none() | st.integers(0, 2**32 - 1)
@@ -121,3 +123,12 @@ def test_maps_compose_as_indexing_does(first, second, first_listed, second_liste
     outer = range(20)[first]
     both = map_of(outer, first_listed).then(map_of(range(len(outer))[second], second_listed))
     assert list(both.indices) == np.arange(20)[first][second].tolist()
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3, 64, 65, 66, 1000, 2**13 + 1, 70_000, 2**20 + 50_000])
+def test_a_permutation_is_numpys(count):
+    # Among few rows, most swaps meet another.
+    with mock.patch.object(permutation, "_FEW_ROWS", 1):
+        for seed in range(30 if count < 10**4 else 1):
+            expected = np.random.RandomState(seed).permutation(count)
+            assert np.array_equal(permutation.permutation(count, seed), expected)

@@ -1,7 +1,7 @@
 """Chunks that have no filters and hold whole rows, and so can be moved many at a time."""
 
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import groupby
 from math import prod
 
@@ -9,7 +9,6 @@ import numpy as np
 
 from arraysplit_cli.formats.chunked import CodedArray
 from arraysplit_cli.formats.codecs import Pipeline
-from arraysplit_cli.formats.flat import runs_of
 from arraysplit_cli.formats.hdf5.chunks import RawChunks
 from arraysplit_cli.formats.hdf5.dataset import Dataset
 from arraysplit_cli.formats.hdf5.library import H5, LOCK, cached_under_lock, translated
@@ -17,7 +16,7 @@ from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.elements import dense, from_bytes, is_dense, opaque, raw_bytes
 from arraysplit_cli.model.layout import Values
 from arraysplit_cli.model.open_array import Array
-from arraysplit_cli.storage.base import File, Run
+from arraysplit_cli.storage.base import File
 
 _LEAST_CHUNK_BYTES, _MOST_CHUNKS = 2**14, 2**16
 """Reading without HDF5 lets threads overlap, but takes a list of the chunks and a call for each."""
@@ -71,18 +70,18 @@ class UnfilteredRows(CodedArray):
             return super().read(box, out)
         with translated(f"cannot read {box.start} to {box.stop} of {self.where}"):
             if self._file and self._addresses is not None:
-                return self._file.read_runs(self._runs(self._addresses, box, out))
+                return self._file.read_joined(raw_bytes(out), *self._runs(self._addresses, box))
             if self._has_all_chunks:
                 with LOCK:
                     self.dataset.id.read(*self.dataset.spaces(box), opaque(out), self.dataset.type)
                 return None
         return super().read(box, out)
 
-    def _runs(self, addresses: Values, box: Box, out: Values) -> Iterator[Run]:
+    def _runs(self, addresses: Values, box: Box) -> tuple[Values, Values]:
         length, cells = self.chunk[0], box.cell_ranges(self.chunk)[0]
         edges = (np.arange(cells.start, cells.stop + 1) * length).clip(box.start[0], box.stop[0])
         offsets = addresses[cells.start : cells.stop] + edges[:-1] % length * self._row_bytes
-        return runs_of(out, offsets, np.diff(edges) * self._row_bytes)
+        return offsets, np.diff(edges) * self._row_bytes
 
     write_counting = Array.write_counting
 
