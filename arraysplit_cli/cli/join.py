@@ -78,7 +78,8 @@ def command(paths: tuple[str, ...], **given: Any) -> None:
     observer = Terminal(given["quiet"])
 
     from arraysplit_cli.cli import report
-    from arraysplit_cli.cli.settings import paths_of, settings_of
+    from arraysplit_cli.cli.file_list import paths_of
+    from arraysplit_cli.cli.settings import settings_of
     from arraysplit_cli.commands.join import join
     from arraysplit_cli.dataset.parts import manifest_among
 

@@ -171,7 +171,7 @@ def show_tree(dataset: Dataset) -> None:
     from rich.text import Text
     from rich.tree import Tree
 
-    from arraysplit_cli.cli.tables import storage_text
+    from arraysplit_cli.cli.dry_run import storage_text
 
     def label(name: str, style: str, facts: str, details: Iterable[str]) -> Text:
         lines = "".join(f"\n  {plain(line)}" for line in details)

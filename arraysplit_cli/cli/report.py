@@ -26,7 +26,7 @@ def show(command: str, report: Report, as_json: bool, observer: Terminal) -> Non
     if as_json:
         terminal.emit(_json(command, report, seconds, list(observer.warnings)))
     elif report.dry_run:
-        from arraysplit_cli.cli.tables import show_plan
+        from arraysplit_cli.cli.dry_run import show_plan
 
         show_plan(report, f"{_sources_text(report)} -> {_outputs_text(report)}")
     if not report.dry_run:

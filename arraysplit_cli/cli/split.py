@@ -8,7 +8,8 @@ from arraysplit_cli.cli import completion, options, values
 from arraysplit_cli.cli.command import Command, Option
 from arraysplit_cli.cli.completion import offering
 from arraysplit_cli.cli.terminal import Terminal
-from arraysplit_cli.cli.values import PERIODS, at_least
+from arraysplit_cli.cli.values import at_least
+from arraysplit_cli.model.selections import PERIODS
 
 _COMMON = """--sections --size --fractions --max-bytes --by --axis --overlap --shuffle --stratify
 --group-by --together --concat --select --output --names --dry-run --resume"""

@@ -6,9 +6,10 @@ from typing import TypeVar
 import click
 
 from arraysplit_cli.cli import values
+from arraysplit_cli.cli.file_list import paths_of
 from arraysplit_cli.cli.options import Given, exactly_one, flag
-from arraysplit_cli.cli.settings import padding_of, paths_of, settings_of
-from arraysplit_cli.commands.split import Group
+from arraysplit_cli.cli.settings import padding_of, settings_of
+from arraysplit_cli.commands.split.sources import Group
 from arraysplit_cli.commands.split.split_options import (
     Cutting,
     Naming,
@@ -20,6 +21,7 @@ from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.contents import Contents, Variable
 from arraysplit_cli.model.layout import Layout
+from arraysplit_cli.model.selections import PERIODS
 from arraysplit_cli.partition import cuts
 from arraysplit_cli.partition.names import by_number
 from arraysplit_cli.storage import locate
@@ -88,7 +90,7 @@ def _check_strays(paths: tuple[str, ...]) -> None:
 
 
 def _period(given: Given) -> str | None:
-    return typed if (typed := (given["by"] or "").lower()) in values.PERIODS else None
+    return typed if (typed := (given["by"] or "").lower()) in PERIODS else None
 
 
 def _of_shape(given: Given) -> Dataset:

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from fractions import Fraction
 
 _PREFIXES = "kmgtp"
-PERIODS = ("decade", "year", "season", "month", "week", "day", "hour")
 LEVELS = {
     "none": range(0),
     "gzip": range(10),

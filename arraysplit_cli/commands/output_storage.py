@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from math import prod
+from operator import mod
 from typing import Literal, NamedTuple
 
 from arraysplit_cli import formats
@@ -67,10 +68,9 @@ def check_options(wanted: Contents, target: Target, format: str) -> None:
         if given and not possible:
             way_out = "A table keeps its storage" if row.is_table else "Choose another --format"
             raise UsageError(f"{option} does not apply to {format} files. {way_out}.")
-    if format == "npz" and target.compression and target.compression[0] not in ("none", "gzip"):
-        raise UsageError("npz files have only --compression gzip or none.")
-    if format == "tiff" and (target.compression or ["none"])[0] not in ("none", "gzip", "zstd"):
-        raise UsageError("tiff files have only --compression gzip, zstd or none.")
+    allowed = row.only_compressions
+    if allowed and target.compression and target.compression[0] not in ("none", *allowed):
+        raise UsageError(f"{format} files have only --compression {', '.join(allowed)} or none.")
     for option, grid in (("--chunks", target.chunks), ("--shards", target.shards)):
         if isinstance(grid, tuple) and all(len(v.shape) != len(grid) for v in wanted.arrays):
             shape = max((variable.shape for variable in wanted.arrays), key=len)
@@ -121,7 +121,7 @@ def storage_for(variable: Variable, target: Target, format: str, is_auxiliary: b
         storage = storage._replace(
             compression=Compression(name, level, shuffle, checksum), lossy=False
         )
-    elif format in ("hdf5", "tiff") and not variable.native_to(format):
+    elif row.has_plugins and not variable.native_to(format):
         storage = storage._replace(compression=_without_plugins(storage.compression))
     if not row.chunked or not shape:
         return storage._replace(chunks=None, shards=None)
@@ -148,21 +148,12 @@ def storage_for(variable: Variable, target: Target, format: str, is_auxiliary: b
     needed = row.sharded or target.chunks == "auto" or storage.compression != Compression()
     if chunks is None and needed:
         chunks = _new_chunks(shards or shape, variable, dividing=shards is not None)
-    if (
-        shards
-        and chunks
-        and any(shard % chunk for shard, chunk in zip(shards, chunks, strict=True))
-    ):
+    if shards and chunks and any(map(mod, shards, chunks)):
         raise UsageError(
             f"--shards {shards} must be a multiple of the chunks, {chunks}. See --chunks."
         )
-    if (
-        shards is None
-        and storage.shards
-        and chunks
-        and target.shards != "none"
-        and target.zarr_format != 2
-    ):
+    keeps_shards = storage.shards and target.shards != "none" and target.zarr_format != 2
+    if shards is None and chunks and keeps_shards:
         shards = storage.shards_for(chunks, shape)
     return storage._replace(chunks=chunks, shards=shards if row.sharded else None)
 

@@ -72,9 +72,11 @@ def check_suffix(
     is_own = source.lower().endswith(suffix)
     is_own &= format == dataset.contents.format and not formats.is_index(source)
     is_own &= has_header or not lacks_header(dataset.contents)
-    if suffix in (".csv", ".tsv", ".parquet", ".pq") and not is_own:
-        raise UsageError(f"{suffix} promises a table, and an array is not written as one. {advice}")
     if _is_foreign(suffix) and not is_own:
+        if any(row.is_table and suffix in row.suffixes for row in formats.FORMATS.values()):
+            raise UsageError(
+                f"{suffix} promises a table, and an array is not written as one. {advice}"
+            )
         raise UsageError(f"{suffix} promises a format that arraysplit does not write. {advice}")
 
 

@@ -38,6 +38,10 @@ class Row(NamedTuple):
     chunked: bool = False
     sharded: bool = False
     compressed: bool = False
+    only_compressions: tuple[str, ...] = ()
+    """If there are any, no other can be chosen."""
+    has_plugins: bool = False
+    """Many of its readers have no compressor but gzip."""
     lone: bool = False
     """A file of this format is made of exactly one array of another format."""
     bare: bool = False
@@ -54,11 +58,12 @@ class Row(NamedTuple):
 
 FORMATS = {
     "npy": Row((".npy",), (b"\x93NUMPY",), lone=True, bare=True),
-    "npz": Row((".npz",), compressed=True, bare=True),
+    "npz": Row((".npz",), compressed=True, only_compressions=("gzip",), bare=True),
     "hdf5": Row(
         (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".h5ad", ".nxs", ".mat"),
         chunked=True,
         compressed=True,
+        has_plugins=True,
     ),
     "netcdf3": Row((".nc",), (b"CDF\x01", b"CDF\x02", b"CDF\x05")),
     "zarr": Row(
@@ -69,6 +74,8 @@ FORMATS = {
         (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
         chunked=True,
         compressed=True,
+        only_compressions=("gzip", "zstd"),
+        has_plugins=True,
         lone=True,
     ),
     "safetensors": Row((".safetensors",), bare=True, small_floats=True, has_index=True),

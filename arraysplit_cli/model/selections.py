@@ -1,4 +1,4 @@
-"""The text of --select. Its values stay text until their coordinate is known."""
+"""The text of --select and --by. Its values stay text until their coordinate is known."""
 
 import re
 from collections.abc import Iterable
@@ -6,6 +6,8 @@ from collections.abc import Iterable
 Ends = tuple[str, ...]
 """This is one value, or the two ends of a range, of which one may be empty."""
 
+PERIODS = ("decade", "year", "season", "month", "week", "day", "hour")
+"""--by cuts time into these."""
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _QUOTED = r"""(?:"(?:[^"]|"")*"|'[^']*')"""
 _ITEM = rf"\s*({_QUOTED}(?=\s*(?:,|\Z))|[^,]*)\s*(?:,|\Z)"

@@ -210,8 +210,8 @@ def test_a_row_of_a_table_has_a_limit(monkeypatch):
 
 
 def test_too_many_inputs_are_refused_before_any_is_looked_at(monkeypatch):
-    monkeypatch.setattr("arraysplit_cli.cli.settings.public_name", pytest.fail)
-    monkeypatch.setattr("arraysplit_cli.cli.settings.MAX_PARTS", 1000)
+    monkeypatch.setattr("arraysplit_cli.cli.file_list.public_name", pytest.fail)
+    monkeypatch.setattr("arraysplit_cli.cli.file_list.MAX_PARTS", 1000)
     lines("list.txt", ["absent.npy"] * 1001)
     assert "over 1,000 files" in refused("join --files-from list.txt -o out.npy")
 

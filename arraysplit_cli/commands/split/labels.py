@@ -19,6 +19,8 @@ from arraysplit_cli.manifest.recipe import Recipe
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.index_map import IndexMap
+from arraysplit_cli.model.selections import PERIODS
+from arraysplit_cli.partition import VARIABLE
 from arraysplit_cli.partition.cuts import MAX_PARTS
 from arraysplit_cli.partition.row_order import Labels, RowOrder, check_order
 from arraysplit_cli.storage import locate
@@ -28,13 +30,11 @@ _CASE_BYTES = 130
 
 
 def row_order_of(sources: Sequence[Uncut], options: SplitOptions, warn: Warn) -> RowOrder:
-    seed, stratify, group_by = options.rows
-    names = {"--stratify": stratify, "--group-by": group_by, "--by": options.rules.labels}
-    length = sources[0][1][0].length
-    steps: dict[str, Callable[[], Any]] = {"": partial(check_order, length, any(names.values()))}
-    steps |= {k: partial(_labels, n, k, sources, warn) for k, n in names.items() if n}
+    names, length = options.label_names, sources[0][1][0].length
+    steps: dict[str, Callable[[], Any]] = {"": partial(check_order, length, bool(names))}
+    steps |= {k: partial(_labels, n, k, sources, warn) for k, n in names.items()}
     found = room.all_in_room(steps)
-    strata, groups, by = map(found.get, names)
+    strata, groups, by = map(found.get, ("--stratify", "--group-by", "--by"))
     for option, labels in (("--stratify", strata), ("--group-by", groups)):
         if labels and len(labels.values) == length > 1:
             fact = f"each row has a label of its own in {names[option]}, so {option} does nothing"
@@ -44,7 +44,7 @@ def row_order_of(sources: Sequence[Uncut], options: SplitOptions, warn: Warn) ->
                 )
             warn(f"{fact}.")
     if groups and groups.values.dtype.hasobject:
-        _warn_of_letter_case(groups, group_by, warn)
+        _warn_of_letter_case(groups, names["--group-by"], warn)
     if by and not length:
         raise Refusal(f"{sources[0][0].label} has no rows, so --by would make no part.")
     if by and len(by.values) > MAX_PARTS:
@@ -53,10 +53,10 @@ def row_order_of(sources: Sequence[Uncut], options: SplitOptions, warn: Warn) ->
             f"at most {MAX_PARTS:,} parts. To keep each value within one part, use --group-by "
             "with a rule such as --sections."
         )
-    return RowOrder(seed, strata, groups, by)
+    return RowOrder(options.rows.seed, strata, groups, by)
 
 
-def _warn_of_letter_case(groups: Labels, name: str | None, warn: Warn) -> None:
+def _warn_of_letter_case(groups: Labels, name: str, warn: Warn) -> None:
     """One patient who was typed in two ways could land in two parts."""
     nbytes = len(groups.values) * _CASE_BYTES + sum(map(len, groups.values))
     room.check_room(f"comparing the labels in {name}", nbytes, nbytes)
@@ -118,9 +118,10 @@ def _in_file(
             v.name.removesuffix("/codes") for d in datasets for v in d.contents.arrays if v.name
         ]
         known += (each for table in datasets for each in table.table_form.get("columns", ()))
-        periods = ["year", "month", "day", "hour", "decade", "season", "week", "variable"]
         nor = "period, array or file" if option == "--by" else "array of the source, and no file"
-        close = suggestion(name.strip("/"), known + periods if option == "--by" else known)
+        close = suggestion(
+            name.strip("/"), [*known, *PERIODS, VARIABLE] if option == "--by" else known
+        )
         listed = "".join(f" {columns.columns_text(d)}" for d in datasets if d.table_form)
         if not (close or listed):
             listed = f" For a table's column, give TABLE:{name}, or list the table with --together."

@@ -31,8 +31,8 @@ _WORTH_REPEATING = 0.85
 """Parts that all fit are made again only if their number falls to this share."""
 
 
-class _Member:
-    """One of the sources that are cut together, and what is known of its sizes."""
+class _Sizes:
+    """What is known of the sizes of one of the sources that are cut together."""
 
     def __init__(self, whole: Split, smallest: Split) -> None:
         self.whole, variables = whole, whole.job.contents.variables
@@ -55,8 +55,8 @@ class CappedSplit:
         """Every cut must be a multiple of this."""
         is_least = 0 < self.length <= self.step
         smallest = wholes if is_least else self._plan([0, self.step, self.length], quietly=True)
-        self.members = list(map(_Member, wholes, smallest))
-        self.is_exact = all(member.is_exact for member in self.members)
+        self.sizes = list(map(_Sizes, wholes, smallest))
+        self.is_exact = all(source.is_exact for source in self.sizes)
         self.staging = HiddenFolder(wholes[0].job.folder, wholes[0].job.all_names[-1])
         if self.settings.policy.share and not self.is_exact:
             raise UsageError("--task cannot go with --max-bytes for chunked parts. Use --size.")
@@ -106,28 +106,28 @@ class CappedSplit:
         margin = 0 if self.is_exact and not self.attempt else min(2**self.attempt / 100, 0.5)
         files = [(dataset.contents, dimension) for dataset, (dimension,) in self.sources]
         chunk = chunk_length(files, 1) if self.cutting.align or not self.is_exact else 1
-        arrays = [array for member in self.members for array in member.whole.job.contents.arrays]
+        arrays = [array for source in self.sizes for array in source.whole.job.contents.arrays]
         # An uncompressed chunk takes its full size, however little of it is used.
         aligned = self.cutting.align or not any(map(part_sizes.is_compressed, arrays))
         overlap = self.cutting.overlaps[0]
         is_padded = any(overlap) and self.cutting.padding  # The end parts overlap into the pad.
         limits = [
             (
-                member.weights.padded(*overlap) if is_padded else member.weights,
-                (self.cap - member.overhead) * (1 - margin),
+                source.weights.padded(*overlap) if is_padded else source.weights,
+                (self.cap - source.overhead) * (1 - margin),
             )
-            for member in self.members
+            for source in self.sizes
         ]
         return Packing(limits, overlap, chunk or 1, aligned, self.step)
 
     def _first_edges(self) -> list[int]:
-        for member in self.members:
+        for source in self.sizes:
             # Members differ in size, and the largest is known before anything is written.
-            places = range(len(member.whole.dataset.contents.schema.members) or 1)
-            sizes = np.diff(np.interp([*places, len(places)], *member.weights))
-            least = member.overhead + int(sizes.max())
-            if member.is_exact and least > self.cap:
-                raise self._too_small(member, least, int(sizes.argmax()))
+            places = range(len(source.whole.dataset.contents.schema.members) or 1)
+            sizes = np.diff(np.interp([*places, len(places)], *source.weights))
+            least = source.overhead + int(sizes.max())
+            if source.is_exact and least > self.cap:
+                raise self._too_small(source, least, int(sizes.argmax()))
         with about(self.sources[0][0].label):
             return self._packing().edges(0, self.length)
 
@@ -135,7 +135,7 @@ class CappedSplit:
         self, splits: Sequence[Split], number: int, paths: Sequence[AnyPath]
     ) -> list[int] | None:
         """Return better edges, or None if these staged parts may be published."""
-        member, planned = self.members[number], splits[number]
+        source, planned = self.sizes[number], splits[number]
         sizes = [locate(path).total_bytes() for path in paths]
         edges, heavy = planned.partition.cuts[0].edges, [size > self.cap for size in sizes]
         too_many = sum(sizes) < _WORTH_REPEATING * self.cap * (len(sizes) - 1)
@@ -144,31 +144,31 @@ class CappedSplit:
             return None
         for size, (start, stop) in zip(sizes, pairwise(edges), strict=True):
             if size > self.cap and stop - start <= self.step:
-                raise self._too_small(member, size, start)
+                raise self._too_small(source, size, start)
         if self.settings.policy.share:
             raise Refusal(
                 f"a part took {max(sizes):,} bytes, and --max-bytes is {self.cap:,}. Shares cannot "
                 "cut anew, so run the split without --task, or use --size."
             )
-        own = [max(size - member.overhead, 1) for size in sizes]
-        member.weights = part_sizes.weigh(planned, paths, own)
+        own = [max(size - source.overhead, 1) for size in sizes]
+        source.weights = part_sizes.weigh(planned, paths, own)
         if not may_merge:  # From now on parts only shrink, so the attempts come to an end.
             return self._packing().refined(edges, heavy)
         better = self._packing().edges(0, edges[-1])
         return better if any(heavy) or len(better) - 1 <= _WORTH_REPEATING * len(sizes) else None
 
-    def _too_small(self, member: _Member, size: int, place: int) -> Refusal:
-        if members := (contents := member.whole.dataset.contents).schema.members:
+    def _too_small(self, source: _Sizes, size: int, place: int) -> Refusal:
+        if members := (contents := source.whole.dataset.contents).schema.members:
             is_tensor = contents.is_checkpoint and not members[1:]
             or_cut = ", or cut through it with --axis 0" if is_tensor else ""
             least = f" to {size}" if self.is_exact else ""  # Then this member is the largest.
             return Refusal(
-                f"{member.whole.dataset.label}: {members[place]} stays whole, and a part of it "
+                f"{source.whole.dataset.label}: {members[place]} stays whole, and a part of it "
                 f"takes {size:,} bytes, but --max-bytes is {self.cap:,}. Raise it{least}{or_cut}."
             )
-        arrays = member.whole.job.contents.arrays
+        arrays = source.whole.job.contents.arrays
         or_chunks = ", or give smaller --chunks" if any(v.layout.chunk for v in arrays) else ""
         return Refusal(
-            f"{member.whole.dataset.label}: a part of length {self.step} takes {size:,} bytes, and "
+            f"{source.whole.dataset.label}: a part of length {self.step} takes {size:,} bytes, and "
             f"--max-bytes is {self.cap:,}. Raise it, or cut another --axis{or_chunks}."
         )

@@ -29,10 +29,8 @@ def all_names(
 def chosen_parts(files: Sequence[str], options: SplitOptions) -> list[int]:
     """A number is the one in a part's name. A label or a period may look like a number, and then no
     number counts the parts."""
-    naming, by = options.naming, options.row_order and options.row_order.by
-    words = list(
-        map(str, naming.names or naming.periods or (by.values if by else naming.variables))
-    )
+    naming = options.naming
+    words = list(map(str, naming.names or naming.periods or naming.labels))
     counts = not any(word.lstrip("-").isdecimal() for word in words)
     known = {name: number for each in (files, words) for number, name in enumerate(each)}
     numbers = range(first := first_number(files), first + len(files))

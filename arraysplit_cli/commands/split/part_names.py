@@ -88,7 +88,7 @@ def _split_name(path: str, format: str) -> tuple[str, str]:
     usual = formats.FORMATS[format].suffixes[0]
     if index := formats.INDEX_NAME.fullmatch(name):
         return index[1] + (index[2] or ""), usual
-    if format == "zarr":
+    if formats.FORMATS[format].is_folder:
         return name.removesuffix(".zip").removesuffix(usual) or name, usual
     if format == "tiff" and (ome := formats.OME_SUFFIX.search(name, 1)):
         return name[: ome.start()], ome[0]
@@ -99,13 +99,12 @@ def _split_name(path: str, format: str) -> tuple[str, str]:
 def bare_names(
     dataset: Dataset, options: SplitOptions, dimensions: Sequence[Dimension], partition: Partition
 ) -> Sequence[str]:
-    stem, by = stem_and_suffix(dataset)[0], options.row_order and options.row_order.by
     naming, listed = options.naming, dict[str, Sequence[Sequence[Any]]]()
-    template = names.DEFAULT_TEMPLATE
+    stem, template = stem_and_suffix(dataset)[0], names.DEFAULT_TEMPLATE
     if naming.periods:
         template, listed["period"] = "{stem}-{period}", list(zip(naming.periods))
-    if len(labels := by.values if by else naming.variables):
-        template, listed["value"] = "{stem}-{value}", list(zip(map(names.of_label, labels)))
+    if len(naming.labels):
+        template, listed["value"] = "{stem}-{value}", list(zip(map(names.of_label, naming.labels)))
     if naming.names is not None:
         if len(naming.names) != partition.count:
             given = count_text(len(naming.names), "name")

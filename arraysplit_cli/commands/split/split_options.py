@@ -1,7 +1,7 @@
 """All that is asked of a split."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from arraysplit_cli.commands.settings import Settings
 from arraysplit_cli.dataset import Dataset
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Rules(NamedTuple):
-    """Exactly one of the first four says where the cuts lie."""
+    """Exactly one of the first four says where the cuts lie. The last two come to `per_axis`."""
 
     per_axis: Sequence[Rule] = ()
     max_bytes: int | None = None
@@ -22,6 +22,8 @@ class Rules(NamedTuple):
     labels: str | None = None
     needs_bounds: bool = False
     """Whether a period is refused where the time has no bounds to date its records by."""
+    by_variable: bool = False
+    """Whether `labels` turned out to be the word for a part for each variable."""
 
 
 class RowOptions(NamedTuple):
@@ -49,8 +51,8 @@ class Naming(NamedTuple):
     template: str | None = None
     names: Sequence[str] | None = None
     periods: Sequence[str] | None = None
-    variables: Sequence[str] = ()
-    """Under --by variable, each part is that of one of these."""
+    labels: Any = ()
+    """Under --by, each part is that of one of these labels or variables. It may be an array."""
     only: Sequence[str] = ()
     """If there are any, only the parts of these names or numbers are written."""
 
@@ -64,6 +66,13 @@ class SplitOptions(NamedTuple):
     settings: Settings
     row_order: "RowOrder | None" = None
     """This is what the options for rows come to, once the labels are read."""
+
+    @property
+    def label_names(self) -> dict[str, str]:
+        """These options were given, and name these labels."""
+        rows = self.rows
+        typed = {"--stratify": rows.stratify, "--group-by": rows.group_by}
+        return {key: name for key, name in (typed | {"--by": self.rules.labels}).items() if name}
 
 
 Uncut = tuple[Dataset, Sequence[Dimension]]
