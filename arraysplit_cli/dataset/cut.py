@@ -8,12 +8,11 @@ import numpy as np
 from arraysplit_cli.conventions.attributes import with_ragged_rows
 from arraysplit_cli.conventions.dimensions import check_multiples
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.member_lists import cut_lists
+from arraysplit_cli.dataset.member_lists import cut_members
 from arraysplit_cli.dataset.scalars import cut_scalars
 from arraysplit_cli.errors import UsageError, count_text
-from arraysplit_cli.model.bindings import Dimension, owners
+from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.contents import Variable
-from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.tiling import Spans, grid_index
 from arraysplit_cli.partition import OwnCuts, Partition
 
@@ -27,16 +26,12 @@ def cut_declared(
     each array, and how many pairs of each matrix are lost because they cross a cut."""
     schema = dataset.contents.schema
     if schema.members:
-        dataset, own = _cut_members(dataset, partition) if partition.cuts else (dataset, {})
-        dataset, lists = cut_lists(dataset, partition)
-        return dataset, replace(partition, own=own | lists), {}
+        dataset, own = cut_members(dataset, partition)
+        return dataset, replace(partition, own=own), {}
     dataset, own = cut_scalars(dataset, partition)
     if not schema:
-        return (
-            dataset,
-            replace(partition, own={**partition.own} | own | _staggered(dataset, partition)),
-            {},
-        )
+        own = {**partition.own, **own, **_staggered(dataset, partition)}
+        return dataset, replace(partition, own=own), {}
     from arraysplit_cli.dataset.ragged import Matrix, cut_ragged
     from arraysplit_cli.dataset.unused_categories import without_unused_categories
 
@@ -145,16 +140,3 @@ def _count_off_diagonal(dataset: Dataset, variable: Variable, spans: Spans) -> i
         crossing = values[: len(rows), : len(columns)][rows[:, None] != columns]
         count += int(np.count_nonzero(crossing))
     return count
-
-
-def _cut_members(dataset: Dataset, partition: Partition) -> tuple[Dataset, dict[str, OwnCuts]]:
-    (cut,) = partition.cuts
-    if any(cut.overlap) or cut.windows:
-        option = "--stride" if cut.windows else "--overlap"
-        raise UsageError(f"{option} and --members exclude each other.")
-    dataset = dataset.take(partition.dimension(0), IndexMap(range(cut.edges[-1])))
-    members = dataset.contents.schema.members
-    parts = np.searchsorted(cut.edges, range(len(members)), "right") - 1
-    homes = dict(zip(members, (OwnCuts(homes=[part]) for part in parts.tolist()), strict=True))
-    own = {name: homes[member] for name, member in owners(members, list(dataset.variables)).items()}
-    return dataset, own

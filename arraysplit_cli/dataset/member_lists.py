@@ -1,4 +1,4 @@
-"""Arrays that list members by name, and must name only those that a file has."""
+"""Putting members into parts whole. An array that lists them names only those that its file has."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -6,20 +6,32 @@ from itertools import accumulate
 import numpy as np
 
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.model.bindings import MEMBER_LISTS
+from arraysplit_cli.errors import UsageError
+from arraysplit_cli.model.bindings import MEMBER_LISTS, owners
 from arraysplit_cli.model.contents import base_of
 from arraysplit_cli.model.elements import string_text
+from arraysplit_cli.model.index_map import IndexMap
 from arraysplit_cli.model.layout import DType, Values
 from arraysplit_cli.model.tiling import Spans
 from arraysplit_cli.partition import OwnCuts, Partition
 
 
-def cut_lists(dataset: Dataset, partition: Partition) -> tuple[Dataset, dict[str, OwnCuts]]:
-    """Return the dataset in which each list is those of all parts, end to end."""
-    members, own = dataset.contents.schema.members, dict[str, OwnCuts]()
-    edges = partition.cuts[0].edges if partition.cuts else [0, len(members)]
-    parts = np.searchsorted(edges, range(len(members)), "right") - 1
-    homes = dict(zip(map(base_of, members), parts.tolist(), strict=True))
+def cut_members(dataset: Dataset, partition: Partition) -> tuple[Dataset, dict[str, OwnCuts]]:
+    """Return the dataset in which each list is those of all parts end to end, and how the lists
+    and the members' arrays lie in the parts."""
+    edges: Sequence[int] = [0, len(dataset.contents.schema.members)]
+    for cut in partition.cuts:
+        if any(cut.overlap) or cut.windows:
+            option = "--stride" if cut.windows else "--overlap"
+            raise UsageError(f"{option} and --members exclude each other.")
+        edges = cut.edges
+        dataset = dataset.take(partition.dimension(0), IndexMap(range(edges[-1])))
+    members = dataset.contents.schema.members
+    parts = (np.searchsorted(edges, range(len(members)), "right") - 1).tolist()
+    whole = {member: OwnCuts(homes=[part]) for member, part in zip(members, parts, strict=True)}
+    inside = owners(members, dataset.variables) if partition.cuts else {}
+    own = {name: whole[member] for name, member in inside.items()}
+    homes = dict(zip(map(base_of, members), parts, strict=True))
     for name in _lists_in(dataset):
         values = dataset.values(name)
         places = np.array([homes.get(string_text(item), -1) for item in values.tolist()], int)

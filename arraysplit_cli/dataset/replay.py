@@ -24,30 +24,27 @@ def reopen(manifest: Manifest, paths: Sequence[str], is_given: bool) -> Dataset:
     """A manifest lists its sources in the order of their join, and given ones may lie otherwise."""
     arrays = _arrays_of(manifest)
     dtypes = {v.name: v.dtype for v in arrays if not v.packed or v.packed.dtype == v.dtype}
-    recipe = manifest.recipe._replace(picks=(), dtypes=dtypes, orders={})
-    recipe = recipe._replace(for_readers={}, for_ome=False)
-    if any(variable.packed for variable in arrays):
-        recipe = recipe._replace(choice=recipe.choice._replace(is_bare=True))
-    earlier = manifest.convention and manifest.convention._asdict()
-    recipe = recipe._replace(
-        choice=recipe.choice._replace(
-            earlier=earlier or {"name": None}, is_tiff=manifest.parts_format == "tiff"
-        )
+    choice, joining = manifest.recipe.choice, manifest.recipe.joining
+    choice = choice._replace(
+        is_bare=choice.is_bare or any(variable.packed for variable in arrays),
+        earlier=manifest.convention._asdict() if manifest.convention else {"name": None},
+        is_tiff=manifest.parts_format == "tiff",
     )
-    if recipe.joining and recipe.joining.stack:
-        is_ome = manifest.recipe.for_ome
-        recipe = recipe._replace(choice=recipe.choice._replace(is_ome=is_ome, needs=("--stack",)))
-    if manifest.original.is_checkpoint and (pattern := recipe.choice.members):
+    if joining and joining.stack:
+        choice = choice._replace(is_ome=manifest.recipe.for_ome, needs=("--stack",))
+    recipe = manifest.recipe._replace(
+        choice=choice, picks=(), dtypes=dtypes, orders={}, for_readers={}, for_ome=False
+    )
+    if manifest.original.is_checkpoint and choice.members:
         from arraysplit_cli.dataset.checkpoints import with_tensors_as_members
 
-        plain = recipe._replace(choice=recipe.choice._replace(members=None))
-        return with_tensors_as_members(open_source(paths, plain, no_warning), pattern)
-    if recipe.joining and not is_given:
-        recipe = recipe._replace(joining=recipe.joining._replace(sort=False))
-    if recipe.joining:
+        plain = recipe._replace(choice=choice._replace(members=None))
+        return with_tensors_as_members(open_source(paths, plain, no_warning), choice.members)
+    if joining:
         from arraysplit_cli.dataset.opening import open_as_one
 
-        return open_as_one(paths, recipe, no_warning)
+        joining = joining if is_given else joining._replace(sort=False)
+        return open_as_one(paths, recipe._replace(joining=joining), no_warning)
     if manifest.convention:
         return open_source(paths, recipe, no_warning)
     # All its arrays are kept, so that those which no part holds can be named.

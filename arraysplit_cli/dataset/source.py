@@ -4,18 +4,24 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from arraysplit_cli import formats, manifest
+from arraysplit_cli import formats, manifest, room
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.needs import check_arrays
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.errors import Refusal, UsageError, list_text
 from arraysplit_cli.manifest.recipe import Recipe
 from arraysplit_cli.model.bindings import Axis
 from arraysplit_cli.model.contents import Warn
+from arraysplit_cli.model.tiling import Tiling
 from arraysplit_cli.partition.names import SHARD_NUMBER
+from arraysplit_cli.plan import Plan
 from arraysplit_cli.storage import is_url, locate
 from arraysplit_cli.storage.links import LinkBounds
+
+_ARRAY_BYTES = 11 * 2**10
+"""Each array of a source takes up to this much memory to plan and to copy."""
+_FEW_ARRAYS = 1000
 
 
 def open_source(
@@ -29,8 +35,20 @@ def open_source(
     else:
         dataset = Dataset.open(paths[0], recipe.choice, warn)
         dataset = replace(dataset, recipe=recipe._replace(joining=None))
-    check_arrays(dataset)
+    room.expect(f"copying {dataset.label}", partial(_copying_bytes, dataset))
+    if (count := len(dataset.contents.variables)) > _FEW_ARRAYS:
+        room.check_room(f"a job on {count:,} arrays", count * _ARRAY_BYTES)
     return dataset
+
+
+def _copying_bytes(dataset: Dataset) -> int:
+    """This is twice what a plain copy needs, since the outputs may have other chunks."""
+    from arraysplit_cli.engine.element_sizes import with_element_sizes
+    from arraysplit_cli.engine.memory import least_need
+
+    arrays = ((dataset.arrays[v.name], v) for v in dataset.contents.arrays if 0 not in v.shape)
+    plans = [Plan(array, Tiling.single(v.shape, v.layout), direct=False) for array, v in arrays]
+    return 2 * least_need(with_element_sizes(plans, dataset.files))
 
 
 def open_one(

@@ -2,8 +2,9 @@
 --transpose."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -22,12 +23,10 @@ def subset_of(opened: Dataset, axes: Sequence[Axis], warn: Warn, are_new: bool) 
     """An option that names no axis is for `axes`, or else for those on which the files lie. Axes
     that `are_new` count in the order after --transpose."""
     dataset, subset, copies = opened, opened.recipe.subset, opened.recipe.choice.copies
-
-    before = opened
     with about(dataset.label):
         orders = orders_of(dataset.contents, subset.transpose) if subset.transpose else {}
 
-    def usual_dimensions() -> list[Dimension]:
+    def usual_dimensions(dataset: Dataset) -> list[Dimension]:
         joined = [] if axes else dataset.joined_dimensions()
         seen = orders if are_new else {}
         found = joined or find_dimensions(transposed(dataset, seen).contents, axes or (0,), copies)
@@ -40,7 +39,7 @@ def subset_of(opened: Dataset, axes: Sequence[Axis], warn: Warn, are_new: bool) 
 
     with about(dataset.label):
         unnamed = sum(axis is None for axis, _ in subset.slices)
-        usual = usual_dimensions() if unnamed else []
+        usual = usual_dimensions(dataset) if unnamed else []
         if unnamed != len(usual):
             raise UsageError(
                 f"--slice has {unnamed} slices without an axis, and {len(usual)} would be cut. "
@@ -55,33 +54,17 @@ def subset_of(opened: Dataset, axes: Sequence[Axis], warn: Warn, are_new: bool) 
             if dataset.rows_of(dimension) is not None:
                 raise UsageError("--slice names the same axis twice.")
             dataset = taken(dimension, IndexMap(range(dimension.length)[part]))
-        selects, joint = subset.selects, list[Sequence[tuple[str, str]]]()
-        if selects:
-            from arraysplit_cli.dataset import places
-            from arraysplit_cli.dataset.select import selected
+        if subset.selects:
+            from arraysplit_cli.dataset.longitudes import wrapped
 
-            selects, joint = places.apart(dataset, selects)
-        for name, text in selects:
-            if (name, text) in subset.masks or dataset.table_form:
-                from arraysplit_cli.dataset.columns import picked_by_column
-
-                if by_column := picked_by_column(dataset, usual_dimensions()[0], name, text):
-                    dataset = dataset.take(*by_column)
-                    continue
-            pick, wrap = selected(dataset, name, text)
-            dataset = dataset.take(*pick)
-            if wrap:
-                from arraysplit_cli.dataset.longitudes import wrapped
-
-                recipe = dataset.recipe._replace(wraps=[*dataset.recipe.wraps, wrap])
-                dataset = wrapped(replace(dataset, recipe=recipe), [wrap])
-                before = wrapped(before, [wrap])  # Extents are worked out from its values.
-        for place in joint:
-            dataset = places.around(dataset, place)
-        dimensions = usual_dimensions() if subset.take else []
+            dataset = _selected(dataset, usual_dimensions)
+            opened = wrapped(
+                opened, dataset.recipe.wraps
+            )  # Extents are worked out from its values.
+        dimensions = usual_dimensions(dataset) if subset.take else []
     if dimensions[1:]:
         raise UsageError("--take picks on one axis, so it cannot go with a grid.")
-    rows = [_taken(str(subset.take), dataset.label, d.length) for d in dimensions]
+    rows = [_listed_rows(str(subset.take), dataset.label, d.length) for d in dimensions]
     with about(dataset.label):
         dataset = taken(dimensions[0], rows[0]) if rows else dataset
         if subset.shuffle:
@@ -91,18 +74,40 @@ def subset_of(opened: Dataset, axes: Sequence[Axis], warn: Warn, are_new: bool) 
                 from arraysplit_cli.dataset.columns import warn_of_doubtful_header
 
                 warn_of_doubtful_header(dataset, warn)
-            dimension, *others = usual_dimensions()
+            dimension, *others = usual_dimensions(dataset)
             if others or dataset.contents.schema.members:
                 raise UsageError("--shuffle reorders one --axis, and neither a grid nor --members.")
             dataset = dataset.take(dimension, RowOrder(subset.seed).deal([0, dimension.length])[0])
         picks = [p for p in dataset.recipe.picks if p.rows.window != range(p.dimension.length)]
-        change = before.change([pick.dimension for pick in picks], warn)
+        change = opened.change([pick.dimension for pick in picks], warn)
         change = change._replace(indices=[own.indices for _, own in picks])
         dataset = replace(dataset, contents=updated(dataset.contents, change))
         return transposed(unpack_and_cast(dataset), orders)
 
 
-def _taken(path: str, label: str, length: int) -> IndexMap:
+def _selected(dataset: Dataset, usual_dimensions: Callable[[Dataset], list[Dimension]]) -> Dataset:
+    """A column of a table selects on the first of the usual dimensions."""
+    from arraysplit_cli.dataset import longitudes, places
+    from arraysplit_cli.dataset.select import selected
+
+    subset = dataset.recipe.subset
+    selects, joint = places.apart(dataset, subset.selects)
+    for name, text in selects:
+        if (name, text) in subset.masks or dataset.table_form:
+            from arraysplit_cli.dataset.columns import picked_by_column
+
+            if by_column := picked_by_column(dataset, usual_dimensions(dataset)[0], name, text):
+                dataset = dataset.take(*by_column)
+                continue
+        pick, wrap = selected(dataset, name, text)
+        dataset = dataset.take(*pick)
+        if wrap:
+            recipe = dataset.recipe._replace(wraps=[*dataset.recipe.wraps, wrap])
+            dataset = longitudes.wrapped(replace(dataset, recipe=recipe), [wrap])
+    return reduce(places.around, joint, dataset)
+
+
+def _listed_rows(path: str, label: str, length: int) -> IndexMap:
     from arraysplit_cli.dataset.lists import indices_in_file
 
     words = re.split(r"[,\s]+", path.strip("[]() ,"))

@@ -20,7 +20,7 @@ from arraysplit_cli.conventions.cf.coordinates import data_variables
 from arraysplit_cli.conventions.georeference import is_placed, transform_in
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat import listed_parts
-from arraysplit_cli.dataset.concat.checks import check_copies
+from arraysplit_cli.dataset.concat.copies import check_copies
 from arraysplit_cli.dataset.files import choose, describe
 from arraysplit_cli.dataset.images import as_image
 from arraysplit_cli.dataset.opening import lists_shards, open_as_one

@@ -21,9 +21,7 @@ from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset, attachments, is_bare, updated
 from arraysplit_cli.dataset.concat.listed import join_listed
-from arraysplit_cli.dataset.concat.mosaic import ranks_of
-from arraysplit_cli.dataset.concat.order import warn_of_seams
-from arraysplit_cli.dataset.concat.stretches import Stretch
+from arraysplit_cli.dataset.concat.stretches import ranks_of, stretches_of, warn_of_seams
 from arraysplit_cli.dataset.coordinate_values import (
     coordinate_in,
     netcdf_name,
@@ -198,7 +196,8 @@ def with_each_record_once(
         leading = edges[1] if edges[1] > 1 or is_time(coordinate) else len(order)
         order = order[_sorting(ranks[order], leading)]
     if len(order) > edges[1]:
-        warn_of_seams(coordinate, _stretches(joined, values, order), driver.observer.warn)
+        stretches = stretches_of(joined, coordinate, IndexMap(order), iter([values[order]]))
+        warn_of_seams(coordinate, list(stretches), driver.observer.warn)
     added, repeated = len(order) - edges[1], len(held)
     records = Records(added, 0, repeated) if is_last else Records(added, repeated)
     return _reordered(joined, dimension, order, is_last), records
@@ -319,18 +318,6 @@ def _digests(
         plans.append(hashing_plan(Plan(array, outputs, array=number), 1))
     sums = driver.hash(with_element_sizes(plans, dataset.files), dataset.files)[0]
     return {name: digest(sums, number, 0) for number, name in enumerate(names)}
-
-
-def _stretches(dataset: Dataset, values: Values, order: Values) -> list[Stretch]:
-    """Return what each file gives to the coordinate. Gaps within the archive are no news."""
-    assert dataset.grid is not None
-    files = np.searchsorted(dataset.grid.cuts[0].edges, order, "right") - 1
-    stretches = []
-    for start, stop in pairwise(np.flatnonzero(np.diff(files, prepend=-1, append=-1))):
-        file = int(files[start])
-        stretches.append(Stretch(file, dataset.files.paths[file], [], []))
-        stretches[-1].extend(values[order[start:stop]])
-    return stretches
 
 
 def _reordered(joined: Dataset, dimension: Dimension, order: Values, replaces: bool) -> Dataset:

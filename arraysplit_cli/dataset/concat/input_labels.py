@@ -3,23 +3,20 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from arraysplit_cli import formats
 from arraysplit_cli.conventions import anndata
-from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.conventions.cf.coordinates import data_variables
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.concat.listed import warn_of_repeats
+from arraysplit_cli.dataset.concat.unique_names import warn_of_repeats, with_unique_names
 from arraysplit_cli.dataset.ragged import wide_enough
 from arraysplit_cli.errors import Refusal, UsageError, count_text
 from arraysplit_cli.formats.conversion import NOT_A_COORDINATE
 from arraysplit_cli.lazy import Files, Index, LazyArray
-from arraysplit_cli.lazy.elementwise import mapped
 from arraysplit_cli.lazy.rows import Constant
 from arraysplit_cli.lazy.stored import Stored
 from arraysplit_cli.lazy.take import take
@@ -35,11 +32,10 @@ from arraysplit_cli.model.contents import (
     Warn,
     base_of,
     child_of,
-    no_warning,
     parent_of,
 )
-from arraysplit_cli.model.elements import TEXT, string_bytes, string_text
-from arraysplit_cli.model.layout import DType, Layout, Values
+from arraysplit_cli.model.elements import TEXT
+from arraysplit_cli.model.layout import Layout, Values
 from arraysplit_cli.model.tiling import Piece, Tiling
 from arraysplit_cli.model.transforms import Transform, transform
 
@@ -64,24 +60,6 @@ class _ByFile(Stored):
 
     def facts(self) -> Iterator[Any]:
         yield ["labels", self.values.tolist()]
-
-
-@dataclass(frozen=True, eq=False)
-class _Suffix:
-    """It ends the names that have these sorted hashes with a label."""
-
-    label: str
-    hashes: Values
-    dtype: DType
-
-    def apply(self, values: Values, out: Values) -> None:
-        hashes = _hashes(names := list(map(string_text, values.tolist())))
-        repeats = self.hashes.take(self.hashes.searchsorted(hashes), mode="clip") == hashes
-        names = [f"{n}-{self.label}" if r else n for n, r in zip(names, repeats, strict=True)]
-        out[...] = [name.encode() for name in names] if self.dtype.kind == "S" else names
-
-    def facts(self) -> Any:
-        return ["suffix", self.label]
 
 
 def with_named_stack(joining: Joining) -> Joining:
@@ -214,39 +192,9 @@ def _with_column(
     dataset = _added(replace(dataset, contents=contents), codes, array, 0)
     values = np.array(list(numbers), TEXT)
     dataset = _added(dataset, categories, Constant(dataset.arrays[dimension.labels], values), None)
-    dataset = _with_unique_names(dataset, dimension, texts, label.archive)
-    warn_of_repeats(dataset, dimension.labels, warn)
+    dataset = with_unique_names(dataset, dimension, texts, label.archive)
+    warn_of_repeats(dataset, dimension, warn)
     return dataset
-
-
-def _hashes(names: Sequence[Any]) -> Values:
-    return np.fromiter(
-        map(xxhash.xxh3_64_intdigest, map(string_bytes, names)), np.uint64, len(names)
-    )
-
-
-def _names(dataset: Dataset, dimension: str | None) -> Iterator[Values]:
-    if (own := dataset.contents.schema.dimensions.get(str(dimension))) and own.labels:
-        yield from dataset.blocks(own.labels)
-
-
-def _with_unique_names(
-    dataset: Dataset, dimension: Dimension, texts: Sequence[str], archive: str
-) -> Dataset:
-    each = [dataset, *([Dataset.open(archive, ArrayChoice(), no_warning)] if archive else [])]
-    blocks = (_hashes(block.tolist()) for own in each for block in _names(own, dimension.name))
-    (hashes := np.concatenate([np.empty(0, np.uint64), *blocks])).sort()
-    if not len(repeats := np.unique(hashes[1:][hashes[1:] == hashes[:-1]])):
-        return dataset
-    changed, room = {}, 1 + max(len(text.encode()) for text in texts)
-    for name in anndata.indexes(dataset.contents).intersection(dimension.bindings):
-        variable, dtype = dataset.variables[name], dataset.variables[name].dtype
-        if not dtype.hasobject:
-            dtype = np.dtype(f"{dtype.kind}{dtype.itemsize // (1, 4)[dtype.kind == 'U'] + room}")
-            variable = replace(variable, fill=None).with_dtype(dtype)
-        steps = [(_Suffix(text, repeats, dtype),) for text in texts]
-        changed[name] = variable, mapped(dataset.arrays[name], steps, dtype)
-    return dataset.with_arrays(changed)
 
 
 def labels_for(dataset: Dataset, format: str) -> Dataset:

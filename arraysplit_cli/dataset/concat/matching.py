@@ -10,6 +10,7 @@ from arraysplit_cli.conventions.cf.agreement import are_close
 from arraysplit_cli.conventions.cf.casts import cast_dtypes, casted
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.cast import cast_checks
+from arraysplit_cli.dataset.concat.mixed_columns import path_to
 from arraysplit_cli.dataset.concat.survey import Survey
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.errors import Refusal, count_text, list_text
@@ -17,12 +18,13 @@ from arraysplit_cli.lazy import LazyArray, index_of
 from arraysplit_cli.lazy.elementwise import Map, mapped
 from arraysplit_cli.lazy.matched import Match, Matched
 from arraysplit_cli.lazy.stored import stored_in
-from arraysplit_cli.model.bindings import Dimension
+from arraysplit_cli.model.bindings import Dimension, Schema
 from arraysplit_cli.model.box import Box, halved_to
 from arraysplit_cli.model.contents import Variable, parent_of
 from arraysplit_cli.model.layout import Values
 
 _BLOCK = 2**18
+_PARTS = "/codes", "/values", "/mask"
 
 
 class Matching:
@@ -108,10 +110,12 @@ class Matching:
             changed[name] = variable, matched
             if (is_joined or len(matches) > 1) and any(m.has_holes for m in matches.values()):
                 changed[name] = self._with_holes(*changed[name])
-        fills = self.survey.uneven.fills(dataset.contents) if self.survey.uneven else {}
-        for name, fill in fills.items():
+        schema = dataset.contents.schema
+        for name in (variable.name for variable in dataset.contents.arrays):
+            if self.survey.gaps.isdisjoint(path_to(name)) or not schema.dimensions_of(name):
+                continue
             variable, array = changed.get(name) or (dataset.variables[name], dataset.arrays[name])
-            if fill is None:
+            if (fill := _missing_element(variable, schema)) is None:
                 changed[name] = self._with_holes(variable, array)
             else:
                 changed[name] = variable, array.with_tiles(fill=fill)
@@ -154,9 +158,6 @@ class Matching:
             raise differing(dataset, odd)
 
 
-_PARTS = "/codes", "/values", "/mask"
-
-
 def differing(dataset: Dataset, odd: Mapping[str, int]) -> Refusal:
     """Each of these elements has another value in the file of this number."""
     return Refusal(
@@ -164,6 +165,16 @@ def differing(dataset: Dataset, odd: Mapping[str, int]) -> Refusal:
         f"{list_text(list(odd))} for names that both have, and only one value can be kept. Leave "
         f"out what differs with --exclude {','.join(odd)}."
     )
+
+
+def _missing_element(variable: Variable, schema: Schema) -> Values | None:
+    """Return what a column with categories or a mask has where a value is missing."""
+    name, dtype = variable.name, variable.dtype
+    if name in schema.masks:
+        return np.array("", dtype) if dtype.hasobject else np.zeros((), dtype)
+    if name in schema.categories:
+        return np.array(-1, dtype)
+    return np.array(True, dtype) if name in schema.masks.values() else None
 
 
 def _inverse(places: Values, length: int) -> Values:

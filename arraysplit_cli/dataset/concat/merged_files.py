@@ -13,7 +13,7 @@ from arraysplit_cli.conventions.cf.coordinates import auxiliaries, bounds_of
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat import side_by_side
-from arraysplit_cli.dataset.concat.checks import differing_copy
+from arraysplit_cli.dataset.concat.copies import differing_copy
 from arraysplit_cli.dataset.concat.member_files import beyond_template, with_links_of
 from arraysplit_cli.dataset.concat.survey import Survey
 from arraysplit_cli.dataset.files import choose, describe

@@ -2,16 +2,16 @@
 strings, which are made as the codes are read, so that no column is held in memory."""
 
 from collections.abc import Sequence, Set
+from dataclasses import replace
 
 import numpy as np
 
 from arraysplit_cli.conventions import anndata
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.dataset.concat.counterparts import Codes, Input
-from arraysplit_cli.dataset.concat.uneven import bound_again, without
 from arraysplit_cli.dataset.files import read_small
 from arraysplit_cli.model.casting import family
-from arraysplit_cli.model.contents import Contents
+from arraysplit_cli.model.contents import Contents, ancestors, no_warning
 from arraysplit_cli.model.elements import TEXT, string_bytes, string_text
 from arraysplit_cli.model.transforms import Lookup
 
@@ -19,8 +19,6 @@ from arraysplit_cli.model.transforms import Lookup
 def with_mixed_as_strings(
     paths: Sequence[str], inputs: Sequence[Contents], choice: ArrayChoice
 ) -> list[Input]:
-    if any(own.schema.convention != anndata.NAME or own.schema.problem for own in inputs):
-        return list(map(Input, inputs))
     kinds: dict[str, set[str]] = {}
     for contents in inputs:
         for column, kind in _kinds(contents).items():
@@ -59,10 +57,31 @@ def _as_strings(path: str, contents: Contents, mixed: Set[str], choice: ArrayCho
             decoded[mask] = Codes(variables[codes], is_missing)
             contents = anndata.with_mask(anndata.as_strings(contents, variables[codes]), column)
             if colours := schema.colours.get(categories):  # They go by the order of categories.
-                contents = without(contents, [colours])
+                contents = without_elements(contents, [colours])
         elif column in variables:
             contents = anndata.with_mask(contents, column)
             stored |= {values: column, mask: None}
     if stored or decoded:
         contents = bound_again(contents, choice)
     return Input(contents, stored=stored, decoded=decoded)
+
+
+def bound_again(contents: Contents, choice: ArrayChoice) -> Contents:
+    """Return contents whose elements have changed, with the schema that they now have."""
+    bound = anndata.ANNDATA.bind(contents, contents, choice, read_small, no_warning)
+    assert bound is not None
+    return replace(bound, schema=bound.schema._replace(implied=contents.schema.implied))
+
+
+def without_elements(contents: Contents, elements: Sequence[str]) -> Contents:
+    gone = {*elements, *filter(None, map(contents.schema.categories.get, elements))}
+    return replace(
+        contents,
+        variables=tuple(v for v in contents.variables if gone.isdisjoint(path_to(v.name))),
+        groups={g: own for g, own in contents.groups.items() if gone.isdisjoint(path_to(g))},
+        unread=(*contents.unread, *elements),
+    )
+
+
+def path_to(name: str) -> list[str]:
+    return [name, *ancestors(name)]

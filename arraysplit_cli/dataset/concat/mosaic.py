@@ -14,6 +14,7 @@ from arraysplit_cli.conventions.staggered import staggered_dims
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.blending import with_overlaps
 from arraysplit_cli.dataset.concat.raster_tiles import raster_tiles
+from arraysplit_cli.dataset.concat.stretches import ranks_of
 from arraysplit_cli.dataset.concat.survey import Survey
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.manifest.recipe import Joining
@@ -60,16 +61,17 @@ def join_by_coordinates(survey: Survey) -> Dataset:
             found = [strip for strip in found if len(strip.values)]
             found = empty + sorted(found, key=lambda s: s.values[0], reverse=descends)
         strips.append(found := _with_gaps(found) if tiles else found)
+        ranks = ranks_of([strip.values for strip in found], descends, joining)
         if joining.blend or joining.trim:
             picks.append(None)
-            cuts.append(_overlapping(dimension, found, _ranks(found, descends, joining), paths))
+            cuts.append(_overlapping(dimension, found, ranks, paths))
         else:
-            picks.append(_order(found, coordinate, descends, joining, paths))
+            picks.append(_order(found, coordinate, ranks, joining, paths))
             cuts.append(Cut(dimension.name, [0, *accumulate(len(own.values) for own in found)]))
     cells = _cells(strips, joining, paths)
     is_picked = any(picks)
     if None in cells:
-        _check_holes(strips, cells, coordinates, joining, is_picked, survey)
+        _check_holes(strips, cells, coordinates, is_picked, survey)
     if None in cells or is_picked:
         survey.lost_ranges.update(survey.numbers)
 
@@ -86,12 +88,12 @@ def join_by_coordinates(survey: Survey) -> Dataset:
 
 
 def _candidates(survey: Survey) -> list[Variable]:
-    followers = staggered_dims(survey.contents)
+    staggered = staggered_dims(survey.contents)
     return [
         variable
         for variable in survey.contents.arrays
         if (is_coordinate(variable) and len(variable.shape) == 1) or is_text_time(variable)
-        if variable.dim(0) not in (None, *followers)
+        if variable.dim(0) not in (None, *staggered)
     ]
 
 
@@ -204,22 +206,6 @@ def _descends(strips: Sequence[_Strip]) -> bool:
     return False
 
 
-def _ranks(strips: Sequence[_Strip], descends: bool, joining: Joining) -> Values:
-    return ranks_of([strip.values for strip in strips], descends, joining)
-
-
-def ranks_of(inputs: Sequence[Values], descends: bool, joining: Joining) -> Values:
-    """Return the index in the joined coordinate of each value of the inputs end to end."""
-    distinct, ranks = np.unique(np.concatenate(inputs), return_inverse=True)
-    if distinct.dtype.kind == "f" and len(steps := np.diff(distinct)):
-        # Values that differ by rounding, or within the tolerance and by no real step, are one.
-        sizes, usual = np.maximum(abs(distinct[1:]), abs(distinct[:-1])), steps.max()
-        usual = np.median(np.concatenate([abs(np.diff(own)) for own in inputs] + [[usual]]))
-        noise = np.maximum(4 * np.spacing(sizes), joining.tolerance * sizes)
-        ranks = np.append(0, np.cumsum(steps > np.minimum(noise, usual / 100)))[ranks]
-    return ranks.max(initial=0) - ranks if descends else ranks
-
-
 def _overlapping(
     dimension: Dimension, strips: Sequence[_Strip], ranks: Values, paths: Sequence[str]
 ) -> Cut:
@@ -242,13 +228,12 @@ def _overlapping(
 def _order(
     strips: Sequence[_Strip],
     coordinate: Variable,
-    descends: bool,
+    ranks: Values,
     joining: Joining,
     paths: Sequence[str],
 ) -> IndexMap | None:
     """Return the indices to keep of the strips end to end, or None if those are all, in order."""
     values = np.concatenate([strip.values for strip in strips])
-    ranks = _ranks(strips, descends, joining)
     lengths, takes_last = [len(strip.values) for strip in strips], joining.duplicates == "last"
     owners = np.repeat([(strip.inputs or [0])[-takes_last] for strip in strips], lengths)
     turns = (-1 if takes_last else 1) * np.array([np.arange(len(values)), owners])
@@ -292,7 +277,6 @@ def _check_holes(
     strips: Sequence[Sequence[_Strip]],
     cells: Sequence[int | None],
     coordinates: Sequence[Variable],
-    joining: Joining,
     overlaps: bool,
     survey: Survey,
 ) -> None:
@@ -306,6 +290,6 @@ def _check_holes(
         raise Refusal(
             f"{fact}, and others overlap. Join each row of tiles first, or see --tolerance."
         )
-    if not joining.fills_parts:
+    if not survey.joining.fills_parts:
         raise Refusal(f"{fact}. Use join --fill-missing VALUE to join anyway.")
     survey.warn(f"{fact}, and are filled in.")

@@ -4,8 +4,8 @@ from collections.abc import Callable, Container, Hashable, Iterable, Iterator, M
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import chain, count, repeat
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import chain, count
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,9 +34,6 @@ from arraysplit_cli.model.elements import string_text
 from arraysplit_cli.model.layout import DType, Order, Values, has_order
 from arraysplit_cli.model.transforms import Transform, transform
 from arraysplit_cli.partition import Partition
-
-if TYPE_CHECKING:
-    from arraysplit_cli.dataset.concat.uneven import Uneven
 
 _BLOCK = 2**16
 
@@ -68,7 +65,8 @@ class Survey:
         self._absent: set[str] | None = None
         """So far, no input has an array for these patterns of --exclude."""
         self._facts: Mapping[str, Any] | None = None
-        self.uneven: Uneven | None = None
+        self.gaps: set[str] = set()
+        """No input has some of the values of these elements."""
         self.lacking: dict[str, set[int]] = {}
         """The inputs with these numbers have nothing for this array."""
         self._blank: dict[str, set[int]] = {}
@@ -114,13 +112,10 @@ class Survey:
         first = next(described)
         inputs: Iterable[Input] = map(Input, chain([first], described))
         if paths[1:] and "--match" in first.schema.allows:  # Any input may change a column's form.
-            from arraysplit_cli.dataset.concat.mixed_columns import with_mixed_as_strings
-            from arraysplit_cli.dataset.concat.uneven import Uneven
+            from arraysplit_cli.dataset.concat.uneven import made_alike
 
-            inputs = with_mixed_as_strings(paths, [first, *described], self.choice)
-            if self.joining.match:  # Any input may have an element that the first lacks.
-                self.uneven = Uneven(paths, [i.contents for i in inputs], self.recipe, self.warn)
-                inputs = map(self.uneven.evened, inputs, repeat(self.choice))
+            recipe = self.recipe._replace(choice=self.choice)
+            inputs, self.gaps = made_alike(paths, [first, *described], recipe, self.warn)
         for path, own in zip(paths, inputs, strict=True):
             contents = own.contents
             if contents.schema:

@@ -1,38 +1,51 @@
 """`join --match`: the columns, layers and other elements that only some AnnData files have."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from functools import cache
 
-import numpy as np
-
 from arraysplit_cli.conventions import anndata
-from arraysplit_cli.conventions.array_choice import ArrayChoice, is_named
+from arraysplit_cli.conventions.array_choice import is_named
 from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.dataset.concat.counterparts import Input
+from arraysplit_cli.dataset.concat.mixed_columns import (
+    bound_again,
+    path_to,
+    with_mixed_as_strings,
+    without_elements,
+)
 from arraysplit_cli.dataset.files import read_small
 from arraysplit_cli.errors import Refusal, about, list_text
 from arraysplit_cli.manifest.recipe import Recipe
 from arraysplit_cli.model.casting import family
-from arraysplit_cli.model.contents import Contents, Warn, ancestors, no_warning, parent_of
+from arraysplit_cli.model.contents import Contents, Warn, ancestors, parent_of
 from arraysplit_cli.model.elements import string_text
-from arraysplit_cli.model.layout import Values
 
 
-class Uneven:
+def made_alike(
+    paths: Sequence[str], files: Sequence[Contents], recipe: Recipe, warn: Warn
+) -> tuple[Iterable[Input], set[str]]:
+    """Return inputs that have the same elements in the same forms, and the elements with gaps."""
+    if any(own.schema.convention != anndata.NAME or own.schema.problem for own in files):
+        return map(Input, files), set()
+    inputs = with_mixed_as_strings(paths, files, recipe.choice)
+    if not (recipe.joining and recipe.joining.match):
+        return inputs, set()
+    uneven = _Uneven(paths, [own.contents for own in inputs], recipe, warn)
+    return map(uneven.evened, inputs), uneven.gaps
+
+
+class _Uneven:
     def __init__(
         self, paths: Sequence[str], inputs: Sequence[Contents], recipe: Recipe, warn: Warn
     ) -> None:
         self._paths, self._inputs, self._recipe = paths, inputs, recipe
-        self._names = cache(self._read_names)
+        self._count = cache(self._count_names)
         self._models: dict[str, Contents] = {}
         """This input is the first to have an element that others lack."""
         self._masked: set[str] = set()
         self._dropped: list[str] = []
         self.gaps: set[str] = set()
         """No input has some of the values of these elements."""
-        if any(own.schema.convention != anndata.NAME or own.schema.problem for own in inputs):
-            return
         holders: dict[str, list[int]] = {}
         for number, contents in enumerate(inputs):
             for element in anndata.optional_elements(contents):
@@ -71,11 +84,11 @@ class Uneven:
                 d for n in _arrays(self._models[element], element) for d in schema.dimensions_of(n)
             }
             if joined.name in on or any(
-                self._names(name, tuple(own)) < self._names(name, tuple(everyone)) for name in on
+                self._count(name, tuple(own)) < self._count(name, tuple(everyone)) for name in on
             ):
                 self.gaps.add(element)
 
-    def _read_names(self, dimension: str, numbers: tuple[int, ...]) -> int:
+    def _count_names(self, dimension: str, numbers: tuple[int, ...]) -> int:
         """Return how many names these inputs have between them."""
         names = set[str]()
         for path, own in ((self._paths[n], self._inputs[n]) for n in numbers):
@@ -94,12 +107,14 @@ class Uneven:
         fit = sum(dtype.kind in "biu" or family(dtype) == "text" for dtype in plain)
         return fit + masked == len(inputs) and bool(masked or element in self.gaps)
 
-    def evened(self, own: Input, choice: ArrayChoice) -> Input:
+    def evened(self, own: Input) -> Input:
         if not (self._dropped or self._models or self._masked):
             return own
         contents, lacking, stored = own.contents, dict[str, str](), dict(own.stored)
         held = set(anndata.optional_elements(contents))
-        contents = without(contents, [element for element in self._dropped if element in held])
+        contents = without_elements(
+            contents, [element for element in self._dropped if element in held]
+        )
         for element, model in (pair for pair in self._models.items() if pair[0] not in held):
             if index := anndata.index_of_table(model, element):
                 (dimension,) = model.schema.dimensions_of(_arrays(model, index)[0])
@@ -114,37 +129,11 @@ class Uneven:
             stored |= {f"{column}/values": column, f"{column}/mask": None}
             if column in lacking:
                 lacking |= dict.fromkeys(_arrays(contents, column), lacking[column])
-        return Input(bound_again(contents, choice), lacking, stored, own.decoded)
-
-    def fills(self, contents: Contents) -> dict[str, Values | None]:
-        """Return what each dense array has in its gaps. None stands for NaN."""
-        schema, fills = contents.schema, dict[str, Values | None]()
-        for variable in contents.arrays:
-            name, dtype = variable.name, variable.dtype
-            if self.gaps.isdisjoint(_path_to(name)) or not schema.dimensions_of(name):
-                continue
-            if name in schema.masks:
-                fills[name] = np.array("", dtype) if dtype.hasobject else np.zeros((), dtype)
-            elif name in schema.categories or name in schema.masks.values():
-                fills[name] = np.array(-1 if name in schema.categories else True, dtype)
-            else:
-                fills[name] = None
-        return fills
-
-
-def bound_again(contents: Contents, choice: ArrayChoice) -> Contents:
-    """Return contents whose elements have changed, with the schema that they now have."""
-    bound = anndata.ANNDATA.bind(contents, contents, choice, read_small, no_warning)
-    assert bound is not None
-    return replace(bound, schema=bound.schema._replace(implied=contents.schema.implied))
-
-
-def _path_to(name: str) -> list[str]:
-    return [name, *ancestors(name)]
+        return Input(bound_again(contents, self._recipe.choice), lacking, stored, own.decoded)
 
 
 def _arrays(contents: Contents, element: str) -> list[str]:
-    return [v.name for v in contents.variables if element in _path_to(v.name)]
+    return [v.name for v in contents.variables if element in path_to(v.name)]
 
 
 def _can_fill(contents: Contents, element: str, joined: str) -> bool:
@@ -163,13 +152,3 @@ def _can_fill(contents: Contents, element: str, joined: str) -> bool:
         is_plain = bool(on) and not on[0].is_square and bool(parent_of(element))
         return is_plain and variable.dtype.kind in "biufc"
     return False
-
-
-def without(contents: Contents, elements: Sequence[str]) -> Contents:
-    gone = {*elements, *filter(None, map(contents.schema.categories.get, elements))}
-    return replace(
-        contents,
-        variables=tuple(v for v in contents.variables if gone.isdisjoint(_path_to(v.name))),
-        groups={g: own for g, own in contents.groups.items() if gone.isdisjoint(_path_to(g))},
-        unread=(*contents.unread, *elements),
-    )
