@@ -24,7 +24,7 @@ from arraysplit_cli.dataset.concat.appended import (
     unchanged_length,
     with_each_record_once,
 )
-from arraysplit_cli.dataset.concat.stretches import GAP
+from arraysplit_cli.dataset.concat.coordinate_order import GAP
 from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.dataset.source import check_sources, with_subset
 from arraysplit_cli.engine.commit import archive as commit

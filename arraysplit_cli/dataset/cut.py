@@ -63,7 +63,7 @@ def cut_declared(
             _check_no_overlap(ragged.label, cuts[ragged.columns])
         kind = Matrix
         if dataset.matches.keys() & ragged.dimensions:
-            from arraysplit_cli.dataset.concat.matched_sparse import MatchedMatrix
+            from arraysplit_cli.dataset.concat.anndata.matched_sparse import MatchedMatrix
 
             kind = MatchedMatrix
         dataset, more, dropped[ragged.label] = cut_ragged(dataset, ragged, cuts, kind)

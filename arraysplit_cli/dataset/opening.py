@@ -41,7 +41,7 @@ def open_as_one(
             raise UsageError("--merge, --label and --match are for listed files, not a manifest.")
         _check_has_checksums([parts := Parts(path)], joining)
         if joining.predictions is not None:
-            from arraysplit_cli.dataset.concat.from_predictions import join_predictions
+            from arraysplit_cli.dataset.concat.predictions import join_predictions
 
             unnamed = recipe._replace(choice=choice._replace(dims=()))
             return _named(join_predictions(parts, unnamed, warn), choice.dims)

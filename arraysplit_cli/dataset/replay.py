@@ -89,7 +89,7 @@ def replay(manifest: Manifest, dataset: Dataset, rows: IndexMap | None) -> Datas
             raise other
         dataset = dataset.take(dimension, indices)
     if recipe.wraps:
-        from arraysplit_cli.dataset.longitudes import wrapped
+        from arraysplit_cli.dataset.select.longitudes import wrapped
 
         dataset = wrapped(dataset, recipe.wraps)
     dataset = unpack_and_cast(dataset)

@@ -55,7 +55,7 @@ def subset_of(opened: Dataset, axes: Sequence[Axis], warn: Warn, are_new: bool) 
                 raise UsageError("--slice names the same axis twice.")
             dataset = taken(dimension, IndexMap(range(dimension.length)[part]))
         if subset.selects:
-            from arraysplit_cli.dataset.longitudes import wrapped
+            from arraysplit_cli.dataset.select.longitudes import wrapped
 
             dataset = _selected(dataset, usual_dimensions)
             opened = wrapped(
@@ -87,11 +87,10 @@ def subset_of(opened: Dataset, axes: Sequence[Axis], warn: Warn, are_new: bool) 
 
 def _selected(dataset: Dataset, usual_dimensions: Callable[[Dataset], list[Dimension]]) -> Dataset:
     """A column of a table selects on the first of the usual dimensions."""
-    from arraysplit_cli.dataset import longitudes, places
-    from arraysplit_cli.dataset.select import selected
+    from arraysplit_cli.dataset.select import curved_grids, longitudes, selected
 
     subset = dataset.recipe.subset
-    selects, joint = places.apart(dataset, subset.selects)
+    selects, joint = curved_grids.sorted_out(dataset, subset.selects)
     for name, text in selects:
         if (name, text) in subset.masks or dataset.table_form:
             from arraysplit_cli.dataset.columns import picked_by_column
@@ -104,7 +103,7 @@ def _selected(dataset: Dataset, usual_dimensions: Callable[[Dataset], list[Dimen
         if wrap:
             recipe = dataset.recipe._replace(wraps=[*dataset.recipe.wraps, wrap])
             dataset = longitudes.wrapped(replace(dataset, recipe=recipe), [wrap])
-    return reduce(places.around, joint, dataset)
+    return reduce(curved_grids.box_around, joint, dataset)
 
 
 def _listed_rows(path: str, label: str, length: int) -> IndexMap:

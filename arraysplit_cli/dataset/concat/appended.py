@@ -20,8 +20,8 @@ from arraysplit_cli.conventions.cf.coordinates import (
 from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset, attachments, is_bare, updated
+from arraysplit_cli.dataset.concat.coordinate_order import ranks_of, stretches_of, warn_of_seams
 from arraysplit_cli.dataset.concat.listed import join_listed
-from arraysplit_cli.dataset.concat.stretches import ranks_of, stretches_of, warn_of_seams
 from arraysplit_cli.dataset.coordinate_values import (
     coordinate_in,
     netcdf_name,

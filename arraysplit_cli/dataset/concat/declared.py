@@ -5,12 +5,12 @@ from itertools import zip_longest
 
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.concat.beside import joined_scalars
-from arraysplit_cli.dataset.concat.categories import with_all_categories
+from arraysplit_cli.dataset.concat.anndata.categories import with_all_categories
+from arraysplit_cli.dataset.concat.anndata.matching import Matching
+from arraysplit_cli.dataset.concat.anndata.unique_names import warn_of_repeats
 from arraysplit_cli.dataset.concat.end_to_end import end_to_end
-from arraysplit_cli.dataset.concat.matching import Matching
+from arraysplit_cli.dataset.concat.joined_scalars import joined_scalars
 from arraysplit_cli.dataset.concat.survey import Survey
-from arraysplit_cli.dataset.concat.unique_names import warn_of_repeats
 from arraysplit_cli.dataset.ragged import stands_for
 from arraysplit_cli.dataset.scalars import with_scalars
 from arraysplit_cli.errors import Refusal

@@ -6,8 +6,8 @@ from shlex import quote
 
 from arraysplit_cli.conventions.array_choice import ArrayChoice, without_other_members
 from arraysplit_cli.dataset import Dataset, attachments
+from arraysplit_cli.dataset.concat.two_datasets import merged
 from arraysplit_cli.dataset.files import describe
-from arraysplit_cli.dataset.merging import merged
 from arraysplit_cli.dataset.parts import Parts
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.manifest.contents import attributes_to_json

@@ -12,7 +12,7 @@ from arraysplit_cli import formats
 from arraysplit_cli.conventions import anndata
 from arraysplit_cli.conventions.cf.coordinates import data_variables
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.concat.unique_names import warn_of_repeats, with_unique_names
+from arraysplit_cli.dataset.concat.anndata.unique_names import warn_of_repeats, with_unique_names
 from arraysplit_cli.dataset.ragged import wide_enough
 from arraysplit_cli.errors import Refusal, UsageError, count_text
 from arraysplit_cli.formats.conversion import NOT_A_COORDINATE

@@ -60,8 +60,8 @@ def _join_plain(survey: Survey, change: Change, axis: Axis) -> Dataset:
     families = [(own, survey.lengths(own, axis)) for own in _families(survey.first, dimension)]
     if not survey.first.variables[1:]:  # Nothing lies beside a lone array.
         return end_to_end(survey, families)
-    from arraysplit_cli.dataset.concat.beside import joined_scalars
     from arraysplit_cli.dataset.concat.copies import check_shared_edges
+    from arraysplit_cli.dataset.concat.joined_scalars import joined_scalars
     from arraysplit_cli.dataset.scalars import with_scalars
 
     scalars = joined_scalars(survey, change)

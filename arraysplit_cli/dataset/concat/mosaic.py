@@ -13,8 +13,8 @@ from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.conventions.staggered import staggered_dims
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.blending import with_overlaps
+from arraysplit_cli.dataset.concat.coordinate_order import ranks_of
 from arraysplit_cli.dataset.concat.raster_tiles import raster_tiles
-from arraysplit_cli.dataset.concat.stretches import ranks_of
 from arraysplit_cli.dataset.concat.survey import Survey
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.manifest.recipe import Joining

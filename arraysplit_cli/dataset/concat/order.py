@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.concat.listed import join_listed
-from arraysplit_cli.dataset.concat.numbered_names import AS_LISTED, check_numbering
-from arraysplit_cli.dataset.concat.stretches import (
+from arraysplit_cli.dataset.concat.coordinate_order import (
     Stretch,
     are_one,
     direction_of,
     joined_coordinates,
     warn_of_seams,
 )
+from arraysplit_cli.dataset.concat.listed import join_listed
+from arraysplit_cli.dataset.concat.numbered_names import AS_LISTED, check_numbering
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.manifest.recipe import Joining, Recipe
 from arraysplit_cli.model.contents import Variable, Warn

@@ -112,7 +112,7 @@ class Survey:
         first = next(described)
         inputs: Iterable[Input] = map(Input, chain([first], described))
         if paths[1:] and "--match" in first.schema.allows:  # Any input may change a column's form.
-            from arraysplit_cli.dataset.concat.uneven import made_alike
+            from arraysplit_cli.dataset.concat.anndata.uneven import made_alike
 
             recipe = self.recipe._replace(choice=self.choice)
             inputs, self.gaps = made_alike(paths, [first, *described], recipe, self.warn)

@@ -12,9 +12,13 @@ from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.attachments import keeping
 from arraysplit_cli.dataset.blending import with_overlaps
 from arraysplit_cli.dataset.concat.from_parts import check_gaps, in_order
-from arraysplit_cli.dataset.concat.prediction_axes import Places, likeliest_places, squeezed_places
-from arraysplit_cli.dataset.concat.prediction_files import find_predictions
-from arraysplit_cli.dataset.concat.source_place import Source, source_of, with_place_of
+from arraysplit_cli.dataset.concat.predictions.cut_axes import (
+    Places,
+    likeliest_places,
+    squeezed_places,
+)
+from arraysplit_cli.dataset.concat.predictions.file_names import find_predictions
+from arraysplit_cli.dataset.concat.predictions.source_place import Source, source_of, with_place_of
 from arraysplit_cli.dataset.concat.survey import Survey
 from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.dataset.parts import Parts

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli.conventions.cf.coordinates import is_time
-from arraysplit_cli.dataset import longitudes
+from arraysplit_cli.dataset.select import longitudes
 from arraysplit_cli.errors import Refusal, UsageError
 from arraysplit_cli.model.contents import Variable
 from arraysplit_cli.model.layout import Values

@@ -10,7 +10,7 @@ from arraysplit_cli.conventions.cf.agreement import are_close
 from arraysplit_cli.conventions.cf.casts import cast_dtypes, casted
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.cast import cast_checks
-from arraysplit_cli.dataset.concat.mixed_columns import path_to
+from arraysplit_cli.dataset.concat.anndata.mixed_columns import path_to
 from arraysplit_cli.dataset.concat.survey import Survey
 from arraysplit_cli.engine.copy.open_files import OpenFiles
 from arraysplit_cli.errors import Refusal, count_text, list_text

@@ -14,8 +14,8 @@ from arraysplit_cli.conventions.cf.coordinates import (
 from arraysplit_cli.conventions.cf.packing import decoded
 from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.longitudes import goes_round
-from arraysplit_cli.dataset.matching import offsets_from, within_any
+from arraysplit_cli.dataset.select.comparisons import offsets_from, within_any
+from arraysplit_cli.dataset.select.longitudes import goes_round
 from arraysplit_cli.errors import Refusal, UsageError
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.contents import UNLIMITED, Variable, base_of
@@ -27,7 +27,7 @@ Selects = Sequence[tuple[str, str]]
 _BLOCK = 2**17
 
 
-def apart(dataset: Dataset, selects: Selects) -> tuple[Selects, list[Selects]]:
+def sorted_out(dataset: Dataset, selects: Selects) -> tuple[Selects, list[Selects]]:
     """Return the selections that work by themselves, and the others by their cells."""
     by_cells: dict[Any, list[tuple[str, str]]] = {}
     for name, text in selects:
@@ -78,7 +78,7 @@ def _is_curved(dataset: Dataset, variable: Variable, is_position: bool) -> bool:
     return len(variable.shape) == 2 or is_timed or bool(limits and limits[0] == UNLIMITED)
 
 
-def around(dataset: Dataset, place: Selects) -> Dataset:
+def box_around(dataset: Dataset, place: Selects) -> Dataset:
     """Return the smallest box that holds every cell that meets all these selections at any time."""
     cells = _Cells(dataset, place)
     box, is_point = cells.box(), all(_is_single(text) for _, text in place)

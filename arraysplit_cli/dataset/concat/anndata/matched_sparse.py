@@ -9,7 +9,7 @@ import numpy as np
 
 from arraysplit_cli.conventions.cf.agreement import are_close
 from arraysplit_cli.dataset import Dataset
-from arraysplit_cli.dataset.concat.matching import differing
+from arraysplit_cli.dataset.concat.anndata.matching import differing
 from arraysplit_cli.dataset.ragged import Matrix, wide_enough
 from arraysplit_cli.lazy.elementwise import Map
 from arraysplit_cli.lazy.matched import Match

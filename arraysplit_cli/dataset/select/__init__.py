@@ -7,7 +7,7 @@ import numpy as np
 
 from arraysplit_cli.conventions.cf.coordinates import best_times, is_text_in_rows, is_time
 from arraysplit_cli.conventions.dimensions import find_dimensions
-from arraysplit_cli.dataset import Dataset, longitudes
+from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.coordinate_values import (
     column_array,
     coordinate_in,
@@ -15,7 +15,8 @@ from arraysplit_cli.dataset.coordinate_values import (
     number_blocks,
     shown,
 )
-from arraysplit_cli.dataset.matching import offsets_from, within_any, wraps
+from arraysplit_cli.dataset.select import longitudes
+from arraysplit_cli.dataset.select.comparisons import offsets_from, within_any, wraps
 from arraysplit_cli.errors import Refusal, UsageError, list_text, suggestion
 from arraysplit_cli.manifest.recipe import Pick, Wrap
 from arraysplit_cli.model.bindings import Dimension
@@ -157,7 +158,7 @@ class _Column:
                 f"{self.name} holds no dates, so it has no {field}. A time has units such as "
                 "'days since 2000-01-01', or is written as 2021-03-31 in a table."
             )
-        from arraysplit_cli.dataset.date_fields import field_of, wanted
+        from arraysplit_cli.dataset.select.date_fields import field_of, wanted
 
         found, held, numbers = [np.empty(0, int)], set[int](), wanted(field, text)
         for rows, values in self._blocks():

@@ -6,13 +6,13 @@ from functools import cache
 from arraysplit_cli.conventions import anndata
 from arraysplit_cli.conventions.array_choice import is_named
 from arraysplit_cli.conventions.dimensions import find_dimensions
-from arraysplit_cli.dataset.concat.counterparts import Input
-from arraysplit_cli.dataset.concat.mixed_columns import (
+from arraysplit_cli.dataset.concat.anndata.mixed_columns import (
     bound_again,
     path_to,
     with_mixed_as_strings,
     without_elements,
 )
+from arraysplit_cli.dataset.concat.counterparts import Input
 from arraysplit_cli.dataset.files import read_small
 from arraysplit_cli.errors import Refusal, about, list_text
 from arraysplit_cli.manifest.recipe import Recipe

@@ -22,8 +22,8 @@ from arraysplit_cli.conventions.cf.coordinates import (
 from arraysplit_cli.conventions.ome_image import as_plain
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat.from_parts import join_parts
-from arraysplit_cli.dataset.concat.prediction_axes import Places, source_axes
-from arraysplit_cli.dataset.merging import merged
+from arraysplit_cli.dataset.concat.predictions.cut_axes import Places, source_axes
+from arraysplit_cli.dataset.concat.two_datasets import merged
 from arraysplit_cli.dataset.parts import Parts
 from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.manifest.recipe import Joining, Recipe

@@ -1,0 +1,1 @@
+"""What only a join of AnnData files needs: categories, matched names, and uneven columns."""
