@@ -314,12 +314,15 @@ def _other_length(image: Level, first: Level, name: str, groups: Groups) -> str:
 
 
 def _goes_on(first: Level, later: Level, axis: int | None, length: int) -> bool:
-    """Whether an input lies where a join puts it. Images that all lie alike have no true place."""
-    expected = list(first.translation)
-    if axis is not None and first.scale:
-        expected[axis] += length * first.scale[axis]
-    pairs = enumerate(zip(expected, later.translation, strict=True))
-    is_there = all(isclose(a, b, abs_tol=1e-9) or first.kind(n) == "channel" for n, (a, b) in pairs)
+    """Whether an input lies where a join puts it, within a hundredth of a pixel. Images that all
+    lie alike have no true place."""
+    expected, scale = list(first.translation), first.scale or [0.0] * len(first.names)
+    if axis is not None:
+        expected[axis] += length * scale[axis]
+    is_there = all(
+        isclose(expected[n], found, abs_tol=abs(scale[n]) / 100) or first.kind(n) == "channel"
+        for n, found in enumerate(later.translation)
+    )
     return is_there or later.translation == first.translation
 
 

@@ -2,6 +2,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
+import cftime
 import h5py
 import numpy as np
 import pandas
@@ -96,3 +97,13 @@ def test_decades_seasons_and_weeks(period, dtype):
     parts = run(f"split t.zarr --by {period} --name {{period}} --dry-run --json").json["parts"]
     found = [(Path(part["path"]).stem, part["stop"][0] - part["start"][0]) for part in parts]
     assert found == list(Counter(names).items())
+
+
+@pytest.mark.parametrize("unit", ["msec", "msecs", "millisecs", "microsec", "mins", "hrs"])
+def test_the_short_units_that_cftime_reads_date_a_record(unit):
+    units = f"{unit} since 2000-01-01"
+    times = cftime.date2num([cftime.datetime(2000, 1, day) for day in (1, 2)], units)
+    run(f"split {write(times, units=units)} --by day")
+    assert sorted(path.name for path in Path("in-parts").glob("*.nc")) == [
+        *("in-2000-01-01.nc", "in-2000-01-02.nc")
+    ]

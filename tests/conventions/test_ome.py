@@ -343,3 +343,19 @@ def test_the_pyramids_of_another_writer(corpus, version):
         half = whole.shape[-1] // 2
         assert_same(zarr.open_array(f"{parts[3]['path']}/{level}")[...], whole[..., half:, half:])
     run("verify tiles")
+
+
+@pytest.mark.parametrize(("error", "is_joined"), [(1e-5, True), (0.1, False)])
+def test_a_tile_may_miss_its_place_by_the_rounding_of_its_translation(error, is_joined):
+    values = numbered(16, 8, dtype="u2")
+    for path, rows in (("a.zarr", values[:8]), ("b.zarr", values[8:])):
+        add_pyramid(group := zarr.create_group(path), rows, "yx", levels=1)
+    ome = ome_of("b.zarr")
+    (level,) = ome["multiscales"][0]["datasets"]
+    level["coordinateTransformations"][1]["translation"][0] += 4 + error
+    group.attrs["ome"] = ome
+    if is_joined:
+        run("join a.zarr b.zarr -a y -o out.zarr")
+        assert_same(zarr.open_array("out.zarr/0")[...], values)
+    else:
+        assert "by its translation" in refused("join a.zarr b.zarr -a y -o out.zarr")

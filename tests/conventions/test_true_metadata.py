@@ -176,3 +176,15 @@ def test_joined_channels_keep_their_names_whatever_their_axis_is_called(dim):
         zarr.create_array(path, data=np.ones((len(names), 2, 2), "u1"), **described)
     run(f"join a.zarr b.zarr -a {dim} -o out.zarr")
     assert zarr.open_array("out.zarr").attrs["band:description"] == ["DAPI", "GFP", "RFP"]
+
+
+@pytest.mark.parametrize("scaled", ["a.h5", "b.h5"])
+def test_a_gain_that_only_one_input_has_is_refused_wherever_that_lies(scaled):
+    for path in ("a.h5", "b.h5"):
+        with h5py.File(path, "w") as file:
+            gain = {"gain": 2.0} if path == scaled else {}
+            file.create_dataset("v", data=np.arange(3.0)).attrs.update(probe="left", **gain)
+    assert "differ in v:gain" in refused("join a.h5 b.h5 -o out.h5")
+    run("join a.h5 b.h5 -o out.h5 --attributes drop")
+    with h5py.File("out.h5") as file:
+        assert dict(file["v"].attrs) == {"probe": "left"}

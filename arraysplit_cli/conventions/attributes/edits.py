@@ -10,7 +10,7 @@ from arraysplit_cli.conventions.calibration import Keys, number_in, rounded, sym
 from arraysplit_cli.conventions.georeference import REGISTRATION, affine_in, from_gdal, to_gdal
 from arraysplit_cli.model.contents import Attributes
 
-VOXEL_SIZES = ("resolution", "voxel_size", "gridSpacing")
+VOXEL_SIZES = ("gridSpacing", "resolution", "voxel_size")
 _DAY = 86400
 
 

@@ -25,7 +25,7 @@ from arraysplit_cli.conventions.cf.coordinates import coordinate_of
 from arraysplit_cli.conventions.georeference import BAND, BAND_PACKING, TRANSFORM, affine_in
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.model.contents import STACK_DIMENSION, Contents, Variable
+from arraysplit_cli.model.contents import STACK_DIMENSION, Attributes, Contents, Variable
 
 _LEAST = re.compile(r".*(min|start)|start_time|(south|west)ernmost.*", re.IGNORECASE)
 _MOST = re.compile(r".*(max|end)|stop_time|(north|east)ernmost.*", re.IGNORECASE)
@@ -60,6 +60,8 @@ class JoinedAttributes:
         """Each image of a microscope lies here, on an axis that it may lack."""
         self._differing: dict[Address, tuple[str, Any]] = {}
         """Each has an input with another value than the first, or else one that lacks it."""
+        self._lacking: dict[Address, tuple[str, Any]] = {}
+        """The first input lacks these numbers, by which another says what its values mean."""
         self._paths: list[str] = []
         self._settled: dict[Address, Any] = {}
         self._bands: dict[Address, dict[int, tuple[str, ...]]] = {}
@@ -82,12 +84,18 @@ class JoinedAttributes:
             places.append(calibration.number_in(owners[name], calibration.KEYS[letter].origin))
         for (owner, key), known in self._extents.items():
             self._extents[owner, key] = _wider(key, known, owners.get(owner, {}).get(key))
-        for owner, ours in self._first.items() if self._paths[1:] else ():
-            # A .npy among other files says nothing, and so contradicts nothing.
-            theirs = owners.get(owner, {}) if any(owners.values()) else ours
-            for key in (key for key in ours if not are_equal(ours[key], theirs.get(key))):
-                if self._differing.get((owner, key), (path, None))[1] is None:
-                    self._differing[owner, key] = path, theirs.get(key)
+        # A .npy among other files says nothing, and so contradicts nothing.
+        if self._paths[1:] and any(owners.values()) and any(self._first.values()):
+            for owner, ours in self._first.items():
+                self._compare(owner, ours, path, owners.get(owner, {}))
+
+    def _compare(self, owner: str, ours: Attributes, path: str, theirs: Attributes) -> None:
+        for key in (key for key in ours if not are_equal(ours[key], theirs.get(key))):
+            if self._differing.get((owner, key), (path, None))[1] is None:
+                self._differing[owner, key] = path, theirs.get(key)
+        for key in (key for key in theirs if key not in ours and re.fullmatch(MEANING, key)):
+            if numbers_in(theirs[key]) and not self._is_left_alone(owner, key):
+                self._lacking.setdefault((owner, key), (path, theirs[key]))
 
     def origins(self, owner: str, key: str) -> Sequence[Any]:
         """Return the value that each input has, if the first has an origin there."""
@@ -121,6 +129,9 @@ class JoinedAttributes:
         edits |= self._band_texts(joined, change, lengths_of)
         edits |= self._settled | self._calibration(change)
         self._check_band_packing(change, edits)
+        for address, (path, theirs) in self._lacking.items():
+            if any(address[0] in dimension.bindings for dimension in change.dimensions):
+                self._refuse(change, address, path, theirs, "which may tell what values mean")
         doubts = dict(self._differing)
         for address, values in self._origins.items():
             # Rasters in one place cannot lie end to end either.

@@ -34,6 +34,7 @@ UNITS = {
 _MONTHS = {"months": 1, "years": 12}
 _SHORT_UNITS = {"d": "day", "h": "hour", "hr": "hour", "min": "minute", "sec": "second"}
 _SHORT_UNITS |= {"": "second", "m": "millisecond", "u": "microsecond", "n": "nanosecond"}
+_SHORT_UNITS |= {"msec": "millisecond", "millisec": "millisecond", "microsec": "microsecond"}
 _CALENDARS = {"": "standard", "gregorian": "standard", "365_day": "noleap", "365": "noleap"}
 _CALENDARS |= {"no_leap": "noleap", "366_day": "all_leap", "366": "all_leap", "360": "360_day"}
 _DATE = re.compile(
