@@ -28,6 +28,20 @@ class NoRoom(MemoryError):
     """It is no `Refusal`, since that may be taken for a fault of the file that is being read."""
 
 
+class _OverCap(NoRoom):
+    """A higher --max-memory would help, so it advises one for all that is expected."""
+
+    def __init__(self, need: str) -> None:
+        cap, _current.cap = _current.cap, None  # Working out what is expected must not be refused.
+        try:
+            total = sum(nbytes() for nbytes in _current.expected.values())
+        finally:
+            _current.cap = cap
+        total = max(total + resident_memory(), cap or 0) + _ALLOWANCE
+        super().__init__(f"{need} Raise it to {total // 2**20}MiB.")
+        self.need = need
+
+
 @dataclass
 class Room:
     cap: int | None = None
@@ -77,17 +91,7 @@ def refuse(what: str, nbytes: int, later: int = 0) -> NoReturn:
     if needed > (available := available_memory()) or not cap or available < cap:
         raise NoRoom(f"{need}, and this process can have {size_text(available)}.")
     expect(what, lambda: nbytes + later)
-    raise _with_advice(f"{need}, and --max-memory is {size_text(cap)}.")
-
-
-def _with_advice(need: str) -> NoRoom:
-    cap, _current.cap = _current.cap, None  # Working out what is expected must not be refused.
-    try:
-        total = sum(nbytes() for nbytes in _current.expected.values())
-    finally:
-        _current.cap = cap
-    total = max(total + resident_memory(), cap or 0) + _ALLOWANCE
-    return NoRoom(f"{need} Raise it to {total // 2**20}MiB.")
+    raise _OverCap(f"{need}, and --max-memory is {size_text(cap)}.")
 
 
 def all_in_room(steps: Mapping[str, Callable[[], T]]) -> dict[str, T]:
@@ -96,13 +100,10 @@ def all_in_room(steps: Mapping[str, Callable[[], T]]) -> dict[str, T]:
     for name, step in steps.items():
         try:
             results[name] = step()
-        except NoRoom as error:
-            need, advice, _ = str(error).rpartition(" Raise it to")
-            if not advice:
-                raise
-            needs.append(need)
+        except _OverCap as error:
+            needs.append(error.need)
     if needs:
-        raise _with_advice(needs[0])
+        raise _OverCap(needs[0])
     return results
 
 

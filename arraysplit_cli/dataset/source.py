@@ -44,11 +44,13 @@ def open_source(
 def _copying_bytes(dataset: Dataset) -> int:
     """This is twice what a plain copy needs, since the outputs may have other chunks."""
     from arraysplit_cli.engine.element_sizes import with_element_sizes
-    from arraysplit_cli.engine.memory import least_need
+    from arraysplit_cli.engine.executors import Capacity
+    from arraysplit_cli.engine.memory import Demand
 
     arrays = ((dataset.arrays[v.name], v) for v in dataset.contents.arrays if 0 not in v.shape)
     plans = [Plan(array, Tiling.single(v.shape, v.layout), direct=False) for array, v in arrays]
-    return 2 * least_need(with_element_sizes(plans, dataset.files))
+    bare = Capacity(resident=0, copies=0, room=0, threads=1, is_remote=False)
+    return 2 * Demand(with_element_sizes(plans, dataset.files), bare).least()
 
 
 def open_one(

@@ -20,15 +20,14 @@ from arraysplit_cli.engine.executors.threads import ThisProcess
 from arraysplit_cli.engine.job import FileSet, Job, Observer, Resources, anchored
 from arraysplit_cli.engine.memory import (
     Budget,
+    Demand,
     Grids,
-    check_cap,
-    fit,
+    band_bytes,
     for_requests,
-    least_need,
     library_bytes,
-    map_bytes,
+    over_cap,
 )
-from arraysplit_cli.errors import about, size_text
+from arraysplit_cli.errors import Refusal, about, size_text
 from arraysplit_cli.limits import group_memory, peak_memory, release_large_blocks, resident_memory
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan import Plan
@@ -48,6 +47,8 @@ _UPLOAD_SHARE = 0.25
 
 
 class Need(NamedTuple):
+    """The least memory that one of several jobs takes. It is kept in the place of the job."""
+
     resident: int
     nbytes: int
     """The job takes this much besides."""
@@ -67,12 +68,10 @@ def check_in_turn(groups: Iterable[Sequence[Need]], cap: int) -> None:
         most = max(most, *(need.nbytes for need in needs))
         libraries = max(libraries, *(need.libraries for need in needs))
         share, count = max(share, *(need.held_share for need in needs)), count + len(needs)
-    check_cap(f"a split of {count:,} sources", resident + libraries + most, cap, share)
+    if (needed := resident + libraries + most) > cap:
+        need = f"a split of {count:,} sources needs {size_text(needed)} of memory"
+        raise Refusal(over_cap(need, cap, needed, share))
     room.current().resident = resident + libraries
-
-
-def _held_share(job: Job) -> float:
-    return _UPLOAD_SHARE if is_url(job.folder) else 0
 
 
 class Driver:
@@ -84,7 +83,7 @@ class Driver:
         )
         self.executor: Executor = ThisProcess()
         self._has_told = False
-        self._map_bytes = 0
+        self._band_bytes = 0
         """The maps of a job's stages take this much, also while its values are hashed."""
         self.backend = backends.load("cpu")
         """A dry run needs no device, so the job's own backend is loaded only as it starts."""
@@ -107,17 +106,15 @@ class Driver:
         finally:
             self.executor = ThisProcess()
 
-    def budget(self, job: Job, grids: Grids | None = None, no_stages: str | None = None) -> Budget:
-        """Fit a job under the memory cap. The last two arguments are those of `fit`."""
-        plans, capacity, held = self._writing_terms(job)
+    def budget(self, job: Job, grids: Grids | None = None, may_stage: bool = True) -> Budget:
+        """Fit a job under the memory cap. One that was begun earlier brings its `grids`."""
+        writing = self._writing_demand(job, may_stage)
         with about(job.sources.paths[0] if len(job.sources.paths) == 1 else job.path(0)):
-            self._map_bytes = map_bytes(plans, may_stage=not no_stages) if job.hashing else 0
-            share, hashing = _held_share(job), partial(self._hashing_need, job)
-            budget = fit(plans, self.resources, capacity, held, grids, no_stages, share, hashing)
+            budget = writing.fit(self.resources, grids, lambda: self._hashing_demand(job).least())
             if job.hashing:
-                peak = self._reading_budget(job.hashing, [job.sources], held=self._map_bytes).peak
+                peak = self._hashing_demand(job).fit(self.resources).peak
                 budget = budget._replace(peak=max(budget.peak, peak), cap=max(budget.cap, peak))
-        if not capacity.is_remote and (planning := peak_memory()) > budget.peak:
+        if not self.executor.is_remote and (planning := peak_memory()) > budget.peak:
             budget = budget._replace(peak=planning)
             if planning > budget.cap and not self.resources.max_memory:
                 note = f"planning took {size_text(planning)} of memory, so that is the cap."
@@ -125,42 +122,41 @@ class Driver:
         self._tell(budget)
         return budget
 
-    def _writing_terms(self, job: Job) -> tuple[Sequence[Plan], Capacity, int]:
-        capacity = self.executor.capacity(self.backend)
-        held = footprint(job.sources, job.outputs(job.path)) + job.attribute_memory
-        held += len(job.names) * _OUTPUT_BYTES
+    def need(self, job: Job, may_stage: bool) -> Need:
+        writing = self._writing_demand(job, may_stage)
+        most = max(writing.least(), self._hashing_demand(job).least() if job.hashing else 0)
+        resident = self.executor.capacity(self.backend).resident
+        maps, libraries = band_bytes(job.writing, may_stage), library_bytes(job.writing)
+        return Need(resident, most - resident, maps, libraries, writing.held_share)
+
+    def _writing_demand(self, job: Job, may_stage: bool) -> Demand:
+        self._band_bytes = band_bytes(job.writing, may_stage) if job.hashing else 0
+        held, share = job.attribute_memory + len(job.names) * _OUTPUT_BYTES, 0.0
         if job.attribute_memory:
             release_large_blocks()
-        plans = self._with_cache_state(job.writing, job.sources)
         if is_url(job.folder):
             from arraysplit_cli.engine.commit.bucket.outputs import upload_memory
 
-            held += upload_memory(job, self.resources.max_memory)[0]
-        if is_url(job.folder) or job.sources.has_urls:
-            plans, capacity = for_requests(plans, capacity)
-        return plans, capacity, held
+            held, share = held + upload_memory(job, self.resources.max_memory)[0], _UPLOAD_SHARE
+        sides = job.sources, job.outputs(job.path)
+        return Demand(*self._terms(job.writing, sides, self.backend, held), may_stage, share)
 
-    def _hashing_need(self, job: Job) -> int:
+    def _hashing_demand(self, job: Job) -> Demand:
         """Several sources may be parts, whose checksums are compared before the job writes."""
-        hashing = job.hashing
-        if not hashing and len(job.sources.paths) > 1:
-            hashing = [hashing_plan(plan, len(job.names)) for plan in job.work]
-        if not hashing:
-            return 0
-        plans, capacity = self._reading_terms(hashing, [job.sources])
-        held = footprint(job.sources) + self._map_bytes
-        return capacity.resident + held + least_need(plans, capacity.copies)
+        plans = job.hashing
+        if not plans and len(job.sources.paths) > 1:
+            plans = [hashing_plan(plan, len(job.names)) for plan in job.work]
+        return Demand(*self._terms(plans, [job.sources], backends.load("cpu"), self._band_bytes))
 
-    def need(self, job: Job, may_stage: bool) -> "Need":
-        """Return the least memory that a job will take."""
-        self._map_bytes = map_bytes(job.writing, may_stage=may_stage)
-        plans, capacity, held = self._writing_terms(job)
-        most = capacity.resident + held + least_need(plans, capacity.copies, may_stage)
-        most = max(most, self._hashing_need(job) if job.hashing else 0)
-        resident = self.executor.capacity(self.backend).resident
-        return Need(
-            resident, most - resident, self._map_bytes, library_bytes(job.writing), _held_share(job)
-        )
+    def _terms(
+        self, plans: Sequence[Plan], sides: Sequence[FileSet], backend: Backend, held: int
+    ) -> tuple[Sequence[Plan], Capacity, int]:
+        """Return the start of a `Demand`, for a pass that reads the first of these sides."""
+        capacity = self.executor.capacity(backend)
+        plans = self._with_cache_state(plans, sides[0])
+        if any(side.has_urls for side in sides):
+            plans, capacity = for_requests(plans, capacity)
+        return plans, capacity, held + footprint(*sides)
 
     def _with_cache_state(self, plans: Sequence[Plan], sources: FileSet) -> Sequence[Plan]:
         """Mark plans that read at random, if their files are in memory and can stay there."""
@@ -253,24 +249,6 @@ class Driver:
             unreadable |= result.unreadable
         return sums, unreadable
 
-    def _reading_terms(
-        self, plans: Sequence[Plan], sides: Sequence[FileSet]
-    ) -> tuple[Sequence[Plan], Capacity]:
-        capacity = self.executor.capacity(backends.load("cpu"))
-        plans = self._with_cache_state(plans, sides[0])
-        has_urls = any(side.has_urls for side in sides)
-        return for_requests(plans, capacity) if has_urls else (plans, capacity)
-
-    def _reading_budget(
-        self,
-        plans: Sequence[Plan],
-        sides: Sequence[FileSet],
-        grids: Grids | None = None,
-        held: int = 0,
-    ) -> Budget:
-        plans, capacity = self._reading_terms(plans, sides)
-        return fit(plans, self.resources, capacity, footprint(*sides) + held, grids)
-
     def _read(
         self,
         label: str,
@@ -285,10 +263,10 @@ class Driver:
 
         plans = [plan._replace(direct=False) for plan in plans if plan.nbytes]
         grids = [schedule.grids for schedule in tasks[0].schedules] if tasks else None
-        self._tell(
-            budget := self._reading_budget(plans, sides, grids, 0 if tasks else self._map_bytes)
-        )
-        cpu, threads, results = partial(backends.load, "cpu"), budget.workers, []
+        cpu, held = partial(backends.load, "cpu"), 0 if tasks else self._band_bytes
+        budget = Demand(*self._terms(plans, sides, cpu(), held)).fit(self.resources, grids)
+        self._tell(budget)
+        threads, results = budget.workers, []
         with scratch_folder(self.temp_dir) if budget.temporary_bytes else nullcontext("") as folder:
             chain, passes = chain_of(sides[0], budget, folder), []
             if chain.stages:

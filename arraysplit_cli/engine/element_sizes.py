@@ -84,8 +84,8 @@ def _chunks(piece: Piece, box: Box, shard: Shape | None = None) -> Iterator[Box]
 
 def _sampled_lengths(plan: Plan, pool: OpenFiles, start: Shape) -> Values:
     """Measure the rest of the chunk at `start`, which is decoded anyway, or else a few elements."""
-    piece = next(iter(plan.sources.owning(Box(start, tuple(n + 1 for n in start)))))
-    if piece.file in stored_in(plan.source).lacking:
+    piece, _ = (stored := stored_in(plan.source)).tile_at(start)
+    if piece.file in stored.lacking:
         return np.zeros(1, int)
     rest = Box(start, piece.core.stop)
     few = Box.of(halved_to(plan.shape, 16)).moved_by(start).meet(rest)

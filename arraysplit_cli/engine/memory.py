@@ -1,7 +1,7 @@
 """Fitting slabs, stages and threads under the cap on the whole process's memory."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from math import prod
 from typing import NamedTuple
 
@@ -10,15 +10,12 @@ from arraysplit_cli.engine.copy.open_files import most_open_files
 from arraysplit_cli.engine.executors import Capacity
 from arraysplit_cli.engine.job import Resources
 from arraysplit_cli.errors import Refusal, size_text
-from arraysplit_cli.limits import (
-    available_memory,
-    group_memory,
-    usable_cores,
-)
+from arraysplit_cli.limits import available_memory, group_memory, usable_cores
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.elements import table_form
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.slabs import MIB, SLAB_BYTES, Schedule, SlabModel, median_line_bytes
+from arraysplit_cli.plan.schedule import Schedule
+from arraysplit_cli.plan.slabs import MIB, SLAB_BYTES, SlabModel, median_line_bytes
 from arraysplit_cli.plan.stages import (
     Stage,
     choose_band,
@@ -47,6 +44,10 @@ _SMALL_FILE_THREADS, _SMALL_FILE_BYTES = 32, 2**18
 """Files this small take a request each and little memory, so they get more threads."""
 _REQUEST_BYTES = 32 * MIB
 """The cache of remote metadata, the connections and their threads take this much."""
+_NO_STAGES_IN_SHARES = (
+    "The job would fit in two stages, but --task cannot run those, as shares never wait for each "
+    "other. Leave out --task, or use --scheduler in its place."
+)
 
 Grids = Sequence[tuple[Shape, ...]]
 """Each plan has the grids of its schedule, and then the slabs of any stages before it."""
@@ -77,100 +78,110 @@ class Budget(NamedTuple):
         return sum(stage.plan.nbytes for stages in self.stages for stage in stages)
 
 
-def fit(
-    plans: Sequence[Plan],
-    resources: Resources,
-    capacity: Capacity,
-    held: int,
-    grids: Grids | None = None,
-    no_stages: str | None = None,
-    held_share: float = 0,
-    other_need: Callable[[], int] = lambda: 0,
-) -> Budget:
-    """Choose the slabs, the stages and the threads of one process.
+class Demand:
+    """The memory that one pass over values asks of one process."""
 
-    Open files take `held` bytes, and `held_share` of any rise in the cap. A job that was begun
-    earlier brings its `grids`. `no_stages` forbids stages, and is the advice for a job that would
-    fit only with them. A refusal's advice is also enough for the `other_need` of another pass.
-    """
-    copies, base = (
-        capacity.copies,
-        capacity.resident + held + _fixed(plans, capacity.is_remote, not no_stages),
-    )
-    cap, note = resources.max_memory or 0, None
-    if not cap:
-        cap, note = _default(base, capacity, resources.jobs)
-    # A file may have thousands of arrays, but few that differ in form.
-    by_form = {plan.form: plan for plan in plans}
-    model_of = cache(lambda form: SlabModel(by_form[form], copies))
-    models, passes = [model_of(plan.form) for plan in plans], cache(_passes)
-    if grids is None:
-        needs = list(map(cache(partial(_least, room=cap - base, may_stage=not no_stages)), models))
-    else:
-        needs = list(map(_peak, map(passes, models, grids)))
-    if base + (least := max(needs, default=_LEAST_SLABS)) > cap:
-        model = models[needs.index(least)] if plans else None
-        what = "the table" if _table_bytes(plans) else _largest_need(model)
-        need = f"{what} needs {size_text(base + least)} of memory"
-        if capacity.is_remote:
+    def __init__(
+        self,
+        plans: Sequence[Plan],
+        capacity: Capacity,
+        held: int = 0,
+        may_stage: bool = True,
+        held_share: float = 0,
+    ) -> None:
+        """Open files and uploads take `held` bytes, and `held_share` of any rise in the cap."""
+        self.plans, self.capacity = plans, capacity
+        self.may_stage, self.held_share = may_stage, held_share
+        fixed = room.HEADROOM + len(plans) * _ARRAY_BYTES + library_bytes(plans)
+        tables = _table_bytes(plans) + _spill_bytes(plans) + band_bytes(plans, may_stage)
+        tables += _index_bytes(plans) if capacity.is_remote else 0  # This process has them already.
+        self.base = capacity.resident + held + fixed + tables
+        """The process takes this much whatever its slabs and threads are."""
+        # A file may have thousands of arrays, but few that differ in form.
+        by_form = {plan.form: plan for plan in plans}
+        model_of = cache(lambda form: SlabModel(by_form[form], capacity.copies))
+        self._models = [model_of(plan.form) for plan in plans]
+
+    def least(self) -> int:
+        """Return the lowest cap that the pass would fit under."""
+        needs = (_least(model, 0, self.may_stage) for model in set(self._models))
+        return self.base + max(needs, default=_LEAST_SLABS)
+
+    def fit(
+        self,
+        resources: Resources,
+        grids: Grids | None = None,
+        other_need: Callable[[], int] = lambda: 0,
+    ) -> Budget:
+        """Choose the slabs, the stages and the threads. A job that was begun earlier brings its
+        `grids`. A refusal's advice is also enough for the `other_need` of another pass."""
+        base, models, passes = self.base, self._models, cache(_passes)
+        cap, note = resources.max_memory or 0, None
+        if not cap:
+            cap, note = _default(base, self.capacity, resources.jobs)
+        if grids is None:
+            needs = {m: _least(m, cap - base, self.may_stage) for m in dict.fromkeys(models)}
+        else:
+            needs = {m: _peak(passes(m, own)) for m, own in zip(models, grids, strict=True)}
+        if base + (least := max(needs.values(), default=_LEAST_SLABS)) > cap:
+            largest = max(needs, key=needs.__getitem__, default=None)
+            note = self._exceed(cap, bool(resources.max_memory), base + least, largest, other_need)
+            cap = base + least
+
+        wanted = min(resources.jobs or self.capacity.threads, most_open_files())
+        if self.capacity.is_remote:
+            wanted = min(wanted, self.capacity.threads)
+        if grids is None and any(model.memory(model.smallest()) > least for model in needs):
+            least = max(least, _STAGE_BYTES)
+        workers = max(min(wanted, (cap - base) // least), 1)
+        if grids is None:
+            chosen = {m: _choose_grids(m, (cap - base) // workers, self.may_stage) for m in needs}
+            grids = [chosen[model][0] for model in models]
+        plans, chains = [], []
+        for plan, model, own in zip(self.plans, models, grids, strict=True):
+            if len(chain := passes(model, own)) > 1:  # Stages cannot be shared, as each is a file.
+                chain = _passes(SlabModel(plan, model.extra_copies), own)
+            plans.append(chain[-1].model.plan if len(chain) > 1 else plan)
+            chains.append(chain)
+        tasks = sum(each.schedule.count for chain in chains for each in chain)
+        if workers < (useful := min(wanted, tasks)) and not note:
+            note = (
+                f"the memory cap of {size_text(cap)} leaves room for {workers} of {useful} "
+                f"threads. For all, give --max-memory {(base + useful * least) // MIB + 2}MiB."
+            )
+        schedules = [chain[-1].schedule for chain in chains]
+        stages = [[each.stage for each in chain if each.stage] for chain in chains]
+        peak = base + min(workers, tasks) * max(map(_peak, chains), default=0)
+        return Budget(plans, schedules, stages, workers, peak, cap, note)
+
+    def _exceed(
+        self,
+        cap: int,
+        is_typed: bool,
+        needed: int,
+        largest: SlabModel | None,
+        other_need: Callable[[], int],
+    ) -> str:
+        """Return the note for a pass that needs more than its cap, or refuse it."""
+        what = "the table" if _table_bytes(self.plans) else _largest_need(largest)
+        need = f"{what} needs {size_text(needed)} of memory"
+        if self.capacity.is_remote:
             need += " on each worker"
-        if resources.max_memory:
-            advice = _advice(max(base + least, other_need()), cap, held_share)
-            if no_stages and model and base + _least(model, cap - base, True) <= cap:
-                advice += f" {no_stages}"
-            raise Refusal(f"{need}, and --max-memory is {size_text(cap)}. {advice}")
-        if not capacity.is_remote and base + least > (available := available_memory()):
+        if is_typed:
+            message = over_cap(need, cap, max(needed, other_need()), self.held_share)
+            spare = cap - self.base
+            if not self.may_stage and largest and _least(largest, spare, True) <= spare:
+                message += f" {_NO_STAGES_IN_SHARES}"
+            raise Refusal(message)
+        if not self.capacity.is_remote and needed > (available := available_memory()):
             raise Refusal(f"{need}, and this process can have {size_text(available)}.")
-        cap, note = base + least, f"{need}, so that much is used."
-
-    wanted = resources.jobs or capacity.threads
-    if capacity.is_remote:
-        wanted = min(wanted, capacity.threads)
-    if grids is None and any(model.memory(model.smallest()) > least for model in set(models)):
-        least = max(least, _STAGE_BYTES)
-    wanted = min(wanted, most_open_files())
-    workers = max(min(wanted, (cap - base) // least), 1)
-    if grids is None:
-        choose = partial(_choose_grids, memory=(cap - base) // workers, may_stage=not no_stages)
-        chosen = list(map(cache(choose), models))
-        grids = [own for own, _ in chosen]
-    chains = [
-        _passes(SlabModel(plan, copies), grid) if (chain := passes(model, grid))[1:] else chain
-        for plan, model, grid in zip(plans, models, grids, strict=True)
-    ]
-    tasks = sum(each.schedule.count for chain in chains for each in chain)
-    if workers < (useful := min(wanted, tasks)) and not note:
-        note = (
-            f"the memory cap of {size_text(cap)} leaves room for {workers} of {useful} threads. "
-            f"For all, give --max-memory {(base + useful * least) // MIB + 2}MiB."
-        )
-    return Budget(
-        [chain[-1].model.plan if chain[1:] else p for p, chain in zip(plans, chains, strict=True)],
-        [chain[-1].schedule for chain in chains],
-        [[each.stage for each in chain if each.stage] for chain in chains],
-        *(workers, base + min(workers, tasks) * max(map(_peak, chains), default=0), cap, note),
-    )
+        return f"{need}, so that much is used."
 
 
-def least_need(plans: Sequence[Plan], copies: int = 0, may_stage: bool = True) -> int:
-    """Return what `fit` needs at the least, besides the process as it is and its open files."""
-    models = (SlabModel(plan, copies) for plan in {plan.form: plan for plan in plans}.values())
-    least = max((_least(model, 0, may_stage) for model in models), default=_LEAST_SLABS)
-    return _fixed(plans, False, may_stage) + least
-
-
-def check_cap(what: str, needed: int, cap: int, held_share: float) -> None:
-    if needed > cap:
-        raise Refusal(
-            f"{what} needs {size_text(needed)} of memory, and --max-memory is {size_text(cap)}. "
-            + _advice(needed, cap, held_share)
-        )
-
-
-def _advice(needed: int, cap: int, held_share: float) -> str:
-    """What a process takes before it begins varies a little from run to run."""
-    enough = cap + (needed + 2 * MIB - cap) / (1 - held_share)
-    return f"Raise it to {int(enough) // MIB}MiB."
+def over_cap(need: str, cap: int, needed: int, held_share: float) -> str:
+    """Return a refusal's message. It advises a little more, as a process varies from run to run."""
+    enough = int(cap + (needed + 2 * MIB - cap) / (1 - held_share))
+    return f"{need}, and --max-memory is {size_text(cap)}. Raise it to {enough // MIB}MiB."
 
 
 def for_requests(plans: Sequence[Plan], capacity: Capacity) -> tuple[list[Plan], Capacity]:
@@ -209,12 +220,6 @@ def _passes(model: SlabModel, grids: tuple[Shape, ...]) -> list[_Pass]:
     return [*passes, _Pass(model, Schedule(plan.outputs.extent, slab, task, grain))]
 
 
-def _fixed(plans: Sequence[Plan], is_remote: bool, may_stage: bool) -> int:
-    """Return what the plans take whatever their slabs and threads are."""
-    total = room.HEADROOM + len(plans) * _ARRAY_BYTES + _table_bytes(plans) + _spill_bytes(plans)
-    return total + map_bytes(plans, is_remote, may_stage) + library_bytes(plans)
-
-
 def library_bytes(plans: Sequence[Plan]) -> int:
     sides = (side for plan in plans for side in (plan.sources, plan.outputs))
     return _CODEC_LIBRARIES * any(x.chunk for side in sides for x in side.distinct_layouts)
@@ -229,10 +234,13 @@ def _spill_bytes(plans: Sequence[Plan]) -> int:
     return ROW_BYTES * max(rows, default=0)
 
 
-def map_bytes(plans: Sequence[Plan], is_remote: bool = False, may_stage: bool = True) -> int:
-    """Return the memory of the maps that stages add. This process holds the plans' own already."""
-    nodes = (node for plan in plans for node in plan.source.nodes() if is_remote)
-    own = {id(table): table.nbytes for node in nodes for table in node.tables}
+def _index_bytes(plans: Sequence[Plan]) -> int:
+    nodes = (node for plan in plans for node in plan.source.nodes())
+    return sum({id(table): table.nbytes for node in nodes for table in node.tables}.values())
+
+
+def band_bytes(plans: Sequence[Plan], may_stage: bool) -> int:
+    """Return the memory of the maps that put scattered rows in bands."""
     # Arrays whose rows are alike get the same bands, and share their two maps.
     banded = {
         (id(table), plan.nbytes, plan.sources.layouts[0].chunk): 2 * table.nbytes
@@ -241,7 +249,7 @@ def map_bytes(plans: Sequence[Plan], is_remote: bool = False, may_stage: bool = 
         for table in plan.source.tables
         if max(plan.nbytes, table.nbytes * _FEW_ROWS_RATIO) > SLAB_BYTES
     }
-    return int(sum(own.values()) + sum(banded.values()))
+    return sum(banded.values())
 
 
 def _table_bytes(plans: Sequence[Plan]) -> int:
@@ -254,10 +262,10 @@ def _peak(passes: Sequence[_Pass]) -> int:
     return max(each.model.memory(each.schedule.slab) for each in passes)
 
 
-def _least(model: SlabModel, room: int, may_stage: bool) -> int:
-    """Return what one thread needs: for one pass if that fits in `room`, or else for stages."""
+def _least(model: SlabModel, spare: int, may_stage: bool) -> int:
+    """Return what one thread needs: for one pass if that fits in `spare`, or else for stages."""
     least = model.memory(model.smallest()) + _LEAST_SLABS
-    if least > room and may_stage and may_have_stages(model.plan):
+    if least > spare and may_stage and may_have_stages(model.plan):
         return min(least, least_memory(model.plan, model.extra_copies) + _LEAST_SLABS)
     return least
 

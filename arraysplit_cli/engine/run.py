@@ -25,11 +25,6 @@ from arraysplit_cli.plan.routes import Route, survey
 from arraysplit_cli.plan.units import Units
 from arraysplit_cli.storage import is_url
 
-_NO_STAGES_IN_SHARES = (
-    "The job would fit in two stages, but --task cannot run those, as shares never wait for each "
-    "other. Leave out --task, or use --scheduler in its place."
-)
-
 
 class ShareState(NamedTuple):
     number: int
@@ -140,8 +135,7 @@ class _Run:
 
     @cached_property
     def new_budget(self) -> Budget:
-        no_stages = _NO_STAGES_IN_SHARES if self.destination.policy.share else None
-        return self.driver.budget(self.job, no_stages=no_stages)
+        return self.driver.budget(self.job, may_stage=not self.destination.policy.share)
 
     def whole(self) -> Outcome:
         """Do all of the job, or all that an earlier run left."""

@@ -22,6 +22,10 @@ _LATER_BYTES = 600
 _SAMPLED = 256
 
 
+class _Full(Exception):
+    pass
+
+
 class _Numbers(dict[str, int]):
     """It numbers texts as they come, for as long as they fit."""
 
@@ -35,7 +39,7 @@ class _Numbers(dict[str, int]):
     def take(self, nbytes: int) -> None:
         self.nbytes += nbytes
         if self.nbytes > self.most:
-            raise room.NoRoom
+            raise _Full
 
 
 def numbered(texts: Iterable[str], what: str) -> tuple[list[str], Values]:
@@ -45,9 +49,7 @@ def numbered(texts: Iterable[str], what: str) -> tuple[list[str], Values]:
         while block := array("I", map(numbers.__getitem__, islice(texts, BLOCK))):
             numbers.take(len(block) * _ROW_BYTES)
             codes += block
-    except room.NoRoom as error:
-        if error.args:  # It was the source of the texts that lacked room.
-            raise
+    except _Full:
         sample = {hash(text): getsizeof(text) for text in numbers if not hash(text) % _SAMPLED}
         nbytes, rows = numbers.nbytes, len(codes) + BLOCK
         del codes[:]

@@ -22,12 +22,7 @@ from arraysplit_cli.model.layout import Layout, axes_inward_out
 from arraysplit_cli.model.tiling import Spans, Tiling
 from arraysplit_cli.plan import Plan
 from arraysplit_cli.plan.routes import Route, survey
-from arraysplit_cli.plan.slabs import (
-    LARGE_SLAB_BYTES,
-    MIB,
-    SLAB_BYTES,
-    SlabModel,
-)
+from arraysplit_cli.plan.slabs import LARGE_SLAB_BYTES, MIB, SLAB_BYTES, SlabModel
 
 BLOCKS = "blocks"
 """This names the format of an intermediate, and the encoding of its layout."""

@@ -9,7 +9,7 @@ from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.model.tiling import Piece, Tiling
 from arraysplit_cli.plan import Plan
-from arraysplit_cli.plan.slabs import Schedule
+from arraysplit_cli.plan.schedule import Schedule
 
 
 class Workload:

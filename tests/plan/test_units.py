@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.ranges import Ranges
-from arraysplit_cli.plan.slabs import Schedule
+from arraysplit_cli.plan.schedule import Schedule
 from arraysplit_cli.plan.units import Workload
 
 

@@ -24,7 +24,8 @@ from arraysplit_cli.engine.commit.hidden_folder import HiddenFolder
 from arraysplit_cli.engine.job import Observer
 from arraysplit_cli.errors import Refusal, UsageError, about
 from arraysplit_cli.model.contents import no_warning
-from arraysplit_cli.partition.cuts import Indices, Packing
+from arraysplit_cli.partition.cuts import Indices
+from arraysplit_cli.partition.packing import Packing
 from arraysplit_cli.storage import AnyPath, locate
 
 _WORTH_REPEATING = 0.85

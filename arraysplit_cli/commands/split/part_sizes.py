@@ -17,7 +17,7 @@ from arraysplit_cli.model.bindings import Ragged
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.contents import Variable, ancestors
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.partition.cuts import Weights
+from arraysplit_cli.partition.packing import Weights
 from arraysplit_cli.storage import AnyPath, locate
 
 _INDEX_BYTES = 64

@@ -174,10 +174,10 @@ class Border:
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._offsets:
                 with np.errstate(all="ignore"):
-                    reduce = self._reduce_known if self.mask else self._reduce
-                    values = np.ascontiguousarray(
-                        self._stored(reduce(axis, lines, step)), self.dtype
-                    )
+                    values = self._stored(self._reduce(axis, lines, step))
+                    if self.dtype.kind in "iu" and values.dtype.kind == "f":
+                        values = np.round(values)
+                    values = np.ascontiguousarray(values, self.dtype)
                 with self._spool_lock:
                     self._offsets[key] = self._spool.seek(0, 2)
                     self._spool.write(raw_bytes(values).data)
@@ -189,39 +189,30 @@ class Border:
             )
 
     def _reduce(self, axis: int, lines: Box, step: int) -> Values:
-        mode, start, stop = self.boundary.mode, lines.start[axis], lines.stop[axis]
-        result: Values
-        if mode == "median":
-            result = np.median(self._read(lines), axis, overwrite_input=True, keepdims=True)
-        else:
-            combine: np.ufunc = {"minimum": np.minimum, "maximum": np.maximum, "mean": np.add}[mode]
-            dtype = _sum_dtype(self.dtype) if mode == "mean" else None
-            for low in range(start, stop, step):
-                block = self._read(lines.with_range(axis, low, min(low + step, stop)))
-                partial = combine.reduce(block, axis, dtype, keepdims=True)
-                result = partial if low == start else combine(result, partial)
-            if mode == "mean":
-                result = result / (stop - start)
-        return np.round(result) if self.dtype.kind in "iu" and result.dtype.kind == "f" else result
-
-    def _reduce_known(self, axis: int, lines: Box, step: int) -> Values:
-        """Take a statistic of the values that are not NaN. A line that has none gives NaN."""
+        """Under a mask it leaves out the NaNs, and a line that has nothing else gives NaN."""
         mode, start, stop = self.boundary.mode, lines.start[axis], lines.stop[axis]
         if mode == "median":
-            (block := self._read(lines)).sort(axis)  # NaNs go to the end.
-            known = (block == block).sum(axis, keepdims=True)
-            middle = (np.take_along_axis(block, n // 2, axis) for n in (known - 1, known))
-            return np.asarray(sum(half.astype(_sum_dtype(block.dtype)) / 2 for half in middle))
-        combine: np.ufunc = {"minimum": np.fmin, "maximum": np.fmax, "mean": np.add}[mode]
-        result, count = np.empty(0), 0
+            return self._median(axis, self._read(lines))
+        extremes = (np.fmin, np.fmax) if self.mask else (np.minimum, np.maximum)
+        combine: np.ufunc = np.add if mode == "mean" else extremes[mode == "maximum"]
+        result, count = np.empty(0), stop - start
         for low in range(start, stop, step):
             block = self._read(lines.with_range(axis, low, min(low + step, stop)))
-            if mode == "mean":
-                count += (block == block).sum(axis, keepdims=True)
-                block[block != block] = 0
-            partial = combine.reduce(block, axis, _sum_dtype(block.dtype), keepdims=True)
+            if self.mask and mode == "mean":
+                count -= (is_missing := block != block).sum(axis, keepdims=True)
+                block[is_missing] = 0
+            dtype = _sum_dtype(block.dtype) if mode == "mean" else None
+            partial = combine.reduce(block, axis, dtype, keepdims=True)
             result = partial if low == start else combine(result, partial)
         return result / count if mode == "mean" else result
+
+    def _median(self, axis: int, block: Values) -> Values:
+        if not self.mask:
+            return np.asarray(np.median(block, axis, overwrite_input=True, keepdims=True))
+        block.sort(axis)  # NaNs go to the end.
+        known = (block == block).sum(axis, keepdims=True)
+        middle = (np.take_along_axis(block, n // 2, axis) for n in (known - 1, known))
+        return np.asarray(sum(half.astype(_sum_dtype(block.dtype)) / 2 for half in middle))
 
 
 def _sum_dtype(dtype: DType) -> DType | None:

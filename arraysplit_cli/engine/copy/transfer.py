@@ -17,7 +17,8 @@ from arraysplit_cli.model.elements import convert
 from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.model.tiling import Piece
 from arraysplit_cli.plan.routes import Route, divide
-from arraysplit_cli.plan.slabs import MAX_OBJECTS, Schedule
+from arraysplit_cli.plan.schedule import Schedule
+from arraysplit_cli.plan.slabs import MAX_OBJECTS
 
 Target = tuple[Piece, Box]
 """A target is a box of an output that is to be filled."""
