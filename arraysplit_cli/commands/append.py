@@ -1,11 +1,11 @@
 """`join --append`: a join whose first input is the old output."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from math import prod
-from typing import NamedTuple
+from types import SimpleNamespace
 
 from arraysplit_cli import formats
 from arraysplit_cli.commands.join import joined
@@ -24,7 +24,6 @@ from arraysplit_cli.dataset.concat.appended import (
     unchanged_length,
     with_each_record_once,
 )
-from arraysplit_cli.dataset.concat.coordinate_order import GAP
 from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.dataset.source import check_sources, with_subset
 from arraysplit_cli.engine.commit import archive as commit
@@ -81,7 +80,7 @@ def append(paths: Sequence[str], settings: Settings, observer: Observer) -> Repo
             raise Refusal(f"--append would lose {list_text(old.contents.unread)} of {path}.")
         _warn_of_storage(old, settings.target, observer)
         settings = _like(old, settings)
-        new = joined(paths, settings, _Retelling(observer))
+        new = joined(paths, settings, observer)
         present = [each for file, each in enumerate(new.files.paths) if new.files.kind(file)]
         recipe, paths = _recipe(new, settings.recipe), new.files.paths
         if not _is_as_stored(new, old, recipe, settings.recipe):
@@ -89,7 +88,7 @@ def append(paths: Sequence[str], settings: Settings, observer: Observer) -> Repo
             own = settings._replace(target=_target(old, new))
             paths = [_write(new, os.path.join(folder, os.path.basename(path)), own, observer)]
             name = "the new input" if present[1:] else new.label
-            observer = stack.enter_context(_Retelling(observer, paths[0], name))
+            observer = stack.enter_context(_calling(paths[0], name, observer))
         stack.enter_context(_with_advice_for(path))
         whole = joined_to(old, describe(paths[0]), paths, recipe, observer.warn)
         if paths is new.files.paths:
@@ -159,8 +158,9 @@ def _like(old: Dataset, settings: Settings) -> Settings:
     is_plain = format in _ALIKE and not (is_packed(old.contents) or is_bare(old.contents))
     if is_plain and recipe.subset.unpack is None:
         recipe = recipe._replace(subset=recipe.subset._replace(unpack=True))
-    if (joining := recipe.joining) and (label := joining.label):
-        recipe = recipe._replace(joining=joining._replace(label=label._replace(archive=old.label)))
+    joining = recipe.joining or Joining()
+    label = joining.label and joining.label._replace(archive=old.label)
+    recipe = recipe._replace(joining=joining._replace(label=label, may_have_gaps=True))
     return settings._replace(recipe=recipe, target=_target(old, old))
 
 
@@ -222,9 +222,8 @@ def _is_as_stored(new: Dataset, archive: Dataset, recipe: Recipe, asked: Recipe)
         (dimension,) = find_dimensions(new.contents, kept.axes, choice.copies, each_group=True)
         if [own.meets(dimension) for own in new.joined_dimensions()] != [True]:
             return False
-    return (
-        joining._replace(axes=kept.axes, sort=None, by_coords=False, check=None, outputs=()) == kept
-    )
+    unordered = joining._replace(axes=kept.axes, sort=None, by_coords=False, may_have_gaps=False)
+    return unordered._replace(check=None, outputs=()) == kept
 
 
 def _folder_for_new(staging: Staging | None, settings: Settings) -> AbstractContextManager[str]:
@@ -239,7 +238,7 @@ def _folder_for_new(staging: Staging | None, settings: Settings) -> AbstractCont
 def _write(new: Dataset, path: str, settings: Settings, observer: Observer) -> str:
     """Make a file of the new records. For a dry run, it lacks the values of the large arrays."""
     own = settings.writing_to(path)._replace(policy=Policy(fsync=False), dry_run=False)
-    with _Retelling(observer, path, settings.target.name) as observer:
+    with _calling(path, settings.target.name, observer) as observer:
         job = plan_whole(new, own, observer.warn)
         if settings.dry_run:
             needed = auxiliaries(new.contents) | new.contents.schema.structure
@@ -307,27 +306,15 @@ def _after(plan: Plan, axis: int, start: int) -> Plan:
     return plan._replace(source=source, outputs=outputs)
 
 
-class _Retelling(NamedTuple):
-    """An observer that calls a temporary file by a `name` that the user knows, also in the refusals
-    of its block. With no such file, it leaves gaps to be told of once the archive is seen too."""
-
-    observer: Observer
-    path: str = ""
-    name: str = ""
-
-    def warn(self, message: str) -> None:
-        if self.path or not message.endswith(GAP):
-            self.observer.warn(message.replace(self.path, self.name))
-
-    def note(self, message: str) -> None:
-        self.observer.note(message.replace(self.path, self.name))
-
-    def progress(self, label: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
-        return self.observer.progress(label, total)
-
-    def __enter__(self) -> "_Retelling":
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, Refusal):
-            error.args = (str(error).replace(self.path, self.name),)
+@contextmanager
+def _calling(path: str, name: str, observer: Observer) -> Iterator[Observer]:
+    """Call a temporary file by a name that the user knows, in warnings, notes and refusals."""
+    try:
+        yield SimpleNamespace(
+            warn=lambda message: observer.warn(message.replace(path, name)),
+            note=lambda message: observer.note(message.replace(path, name)),
+            progress=observer.progress,
+        )
+    except Refusal as error:
+        error.args = (str(error).replace(path, name),)
+        raise

@@ -100,8 +100,11 @@ def fields(attributes: Attributes) -> Any:
 
 
 def is_ome(attributes: Attributes) -> bool:
-    own = fields(attributes)
-    return isinstance(own.get("multiscales"), list) or _is_plate(own)
+    """Other conventions have multiscales too, but never under "ome", as a list or with datasets."""
+    pyramids = (own := fields(attributes)).get("multiscales")
+    is_nested = own is not attributes and pyramids is not None
+    is_unlisted = isinstance(pyramids, dict) and "datasets" in pyramids
+    return isinstance(pyramids, list) or is_nested or is_unlisted or _is_plate(own)
 
 
 def _is_plate(own: Mapping[str, Any]) -> bool:

@@ -86,6 +86,8 @@ def bound(whole: Contents, choice: ArrayChoice, read: Read, warn: Warn) -> Conte
         # A square that is asked for alone is cut as any array is, so that none of it is dropped.
         bindings = (d.bindings.get(min(names)) for d in schema.dimensions.values())
         if unmet or schema.problem or any(each and each.is_square for each in bindings):
+            if schema.problem and choice.is_everything:  # Nobody asked for one array alone.
+                warn(schema.problem)
             return _by_itself(chosen, schema, warn)
     if unmet and not schema.problem:
         plain = "To put the files end to end, drop --merge. " if "--merge" in unmet else ""

@@ -57,6 +57,8 @@ class Joining(NamedTuple):
     """Where files overlap, they give their "mean", or a "linear" fade."""
     trim: int = 0
     """Each file loses so many elements on each side that faces another."""
+    may_have_gaps: bool = False
+    """Whether more records will join these, so that it is too early to warn of a gap."""
     merges: bool = False
     """Whether the files hold different arrays, which are put side by side."""
     label: Label | None = None

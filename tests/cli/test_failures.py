@@ -5,6 +5,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import zarr
 
 from arraysplit_cli.engine.driver import Driver
 from tests.support import assert_same, attempt, load, numbered, refused, run, save
@@ -64,3 +65,14 @@ def test_the_pattern_that_is_suggested_for_a_folder_finds_its_files():
     assert "as in months/*.h5." in refused("split months --concat -n 1")
     run("split months/*.h5 --concat -n 1 -f npy --names all -o .")
     assert_same(load("all.npy"), np.tile(numbered(4), 2))
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_pyramid_that_is_in_no_list_is_called_damaged(version):
+    pyramid = {"axes": [{"name": "y"}, {"name": "x"}], "datasets": [{"path": "0"}]}
+    root = zarr.open_group("in.ome.zarr", mode="w", zarr_format=version)
+    root.create_array("0", data=numbered(4, 4))
+    root.attrs.update({"multiscales": pyramid} if version == 2 else {"ome": {"multiscales": 7}})
+    assert "OME metadata is damaged" in refused("split in.ome.zarr -a y -n 2", status=2)
+    root.create_array("1", data=numbered(2, 2))
+    assert "OME metadata is damaged" in refused("split in.ome.zarr -a y -n 2")

@@ -31,11 +31,9 @@ _MOST_WAITING = 40
 def check_destination_of(planned: Split, observer: Observer) -> None:
     job, settings = planned.job, planned.options.settings
     if not settings.dry_run:
-        sources = SourceState.of(job)
-        driver = Driver(settings.resources, observer, job.folder)
-        keeper = _ManifestKeeper(planned, sources, driver)
+        keeper = _ManifestKeeper(planned, observer)
         hooks = Hooks(keeper.find_missing, keeper.check_replacing)
-        check_destination(job, sources, hooks, settings.policy, driver)
+        check_destination(job, keeper.sources, hooks, settings.policy, keeper.driver)
 
 
 def write_together(
@@ -76,12 +74,11 @@ def _write_parts(
     review: Callable[[Sequence[AnyPath]], list[int] | None],
 ) -> Report:
     job, settings = planned.job, planned.options.settings
-    driver, sources = Driver(settings.resources, observer, job.folder), SourceState.of(job)
-    keeper = _ManifestKeeper(planned, sources, driver)
+    keeper = _ManifestKeeper(planned, observer)
 
     def prepare() -> None:
         before_writing()
-        check_sources(planned.dataset, driver)
+        check_sources(planned.dataset, keeper.driver)
 
     hooks = Hooks(
         keeper.find_missing,
@@ -90,7 +87,7 @@ def _write_parts(
         review=review,
         write_manifest=keeper.write,
     )
-    outcome = run_job(job, sources, hooks, settings.policy, driver, settings.dry_run)
+    outcome = run_job(job, keeper.sources, hooks, settings.policy, keeper.driver, settings.dry_run)
     labels, order = planned.options.row_order and planned.options.row_order.labels, planned.order
     report = Report(job, outcome, settings.dry_run, planned.dataset.convention, planned.partition)
     report = report._replace(has_rows=bool(planned.lists))
@@ -103,9 +100,10 @@ def _write_parts(
 class _ManifestKeeper:
     """It writes a split's manifest, and reads those that stand in the output's folder."""
 
-    def __init__(self, planned: Split, sources: SourceState, driver: Driver) -> None:
+    def __init__(self, planned: Split, observer: Observer) -> None:
         self.planned, self.options, self.job = planned, planned.options, planned.job
-        self.sources, self.driver = sources, driver
+        self.sources = SourceState.of(self.job)
+        self.driver = Driver(self.options.settings.resources, observer, self.job.folder)
         self.folder = self.job.folder or "."
         self.path = os.path.join(self.job.folder, self.job.all_names[-1])
 
@@ -131,10 +129,8 @@ class _ManifestKeeper:
             return True
         from arraysplit_cli.commands.finished import is_finished
 
-        names, is_hashed = (
-            [part.path for part in earlier.parts],
-            earlier.parts[0].checksums is not None,
-        )
+        names = [part.path for part in earlier.parts]
+        is_hashed = earlier.parts[0].checksums is not None
         is_alike = (names, is_hashed) == (list(self.job.names), self.options.checksum)
         return (
             earlier.version < manifest.VERSION and is_alike and is_finished(self.job, self.driver)
@@ -148,14 +144,12 @@ class _ManifestKeeper:
                 f"{self.path} is the manifest of another source, {earlier.source}, whose "
                 "parts would be deleted. Choose another folder, or delete that split yourself."
             )
-        others = {
-            c.name for c in locate(self.folder).children() if c.name.endswith(manifest.SUFFIX)
-        }
+        present = (child.name for child in locate(self.folder).children())
+        others = {name for name in present if name.endswith(manifest.SUFFIX)}
         for other in others - {self.job.all_names[-1]}:
             file = locate(resolved(self.folder)) / other
-            if taken := _listed_by_other(str(file), file.kind() and file.status()).intersection(
-                names
-            ):
+            theirs = _listed_by_other(str(file), file.kind() and file.status())
+            if taken := theirs.intersection(names):
                 raise Refusal(
                     f"{os.path.join(self.folder, min(taken))} is a part of another split "
                     f"({other}). Choose other names, or another folder."

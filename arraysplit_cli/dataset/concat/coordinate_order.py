@@ -24,7 +24,6 @@ from arraysplit_cli.model.layout import Values
 
 _EVEN, _WIDE = 1.2, 1.5
 """Steps count as even within the first factor, as months do. A gap passes the second."""
-GAP = "That is a gap: is a file missing?"
 
 
 @dataclass(slots=True, eq=False)
@@ -156,7 +155,12 @@ def direction_of(coordinate: Variable, stretches: Sequence[Stretch]) -> bool | N
     return not is_time(coordinate) and all(a.last > b.first for a, b in pairwise(stretches))
 
 
-def warn_of_seams(coordinate: Variable | None, stretches: Sequence[Stretch], warn: Warn) -> None:
+def warn_of_seams(
+    coordinate: Variable | None,
+    stretches: Sequence[Stretch],
+    warn: Warn,
+    may_have_gaps: bool = False,
+) -> None:
     """Warn where a coordinate has a gap, or turns round in an order that the user asked for."""
     if coordinate is None or direction_of(coordinate, stretches) is None:
         return
@@ -168,8 +172,8 @@ def warn_of_seams(coordinate: Variable | None, stretches: Sequence[Stretch], war
     odd = [(a, b) for a, b in seams if not (a.last < b.first if rises else a.last > b.first)]
     odd = [(a, b) for a, b in odd if not (has_ties and a.last == b.first)]
     remark = "It repeats or turns round there, as the files are not ordered by it."
-    if not odd:
-        odd, remark = _gaps(seams), GAP
+    if not (odd or may_have_gaps):
+        odd, remark = _gaps(seams), "That is a gap: is a file missing?"
     for before, after in odd[:1]:
         units = text_attribute(coordinate, "units")
         low, high = (n if units else shown(coordinate, n) for n in (before.last, after.first))

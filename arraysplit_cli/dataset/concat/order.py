@@ -38,7 +38,7 @@ def join_in_order(
         axes = joining.axes or ([] if joining.by_coords or not paths[1:] else [0])
         dataset, is_moved = as_one(paths, by_coords=by_coords, axes=axes), False
         for coordinate, stretches in joined_coordinates(dataset) if paths[1:] else ():
-            warn_of_seams(coordinate, stretches, warn)
+            warn_of_seams(coordinate, stretches, warn, joining.may_have_gaps)
             is_moved |= any(places[a.path] > places[b.path] for a, b in pairwise(stretches))
         return dataset, is_moved and by_coords and not joining.by_coords
 
@@ -60,7 +60,7 @@ def join_in_order(
     ordered = _paths_of(stretches, paths)
     if joining.trim and ordered != paths:  # Other sides face a neighbour now.
         return join_in_order(ordered, recipe, is_dealt, warn)[0], True
-    warn_of_seams(coordinate, stretches, warn)
+    warn_of_seams(coordinate, stretches, warn, joining.may_have_gaps)
     return (listed, False) if ordered == paths else (as_one(ordered), True)
 
 
