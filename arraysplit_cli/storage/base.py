@@ -108,6 +108,11 @@ class File(ABC):
         """Extend the file with zeros. Unless it is to be `sparse`, its space may be reserved."""
         self.resize(size)
 
+    def allocate(self, offset: int, count: int) -> bool:
+        """Set space aside for a range, and return whether that was done. It makes long writes
+        faster, and finds a full disk before them."""
+        return False
+
     def copy(self, offset: int, source: "File", start: int, count: int) -> None:
         """Copy `count` bytes of `source` from `start` into a range that holds zeros so far."""
         self.write_blocks(source.blocks(start, start + count), offset)
@@ -137,7 +142,8 @@ class Stream(RawIOBase):
     seekable = writable = readable
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        place = offset + {SEEK_CUR: self._place, SEEK_END: self.file.size}.get(whence, 0)
+        origin = self.file.size if whence == SEEK_END else self._place if whence == SEEK_CUR else 0
+        place = origin + offset
         if place < 0:
             raise OSError("a place before the start of the file was asked for")
         self._place = place

@@ -10,6 +10,7 @@ import fcntl
 import os
 import stat
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -135,6 +136,7 @@ class LocalFile(File):
         self.path = path
         self.fd = os.open(path, _FLAGS[mode], 0o666)
         self._sparse: bool | None = None
+        self._turn = threading.Lock()
 
     def close(self) -> None:
         os.close(self.fd)
@@ -188,18 +190,28 @@ class LocalFile(File):
         while (count := os.pwrite(self.fd, data, offset)) < len(data):
             data, offset = memoryview(data)[count:], offset + count
 
+    def write_runs(self, runs: Iterable[Run]) -> None:
+        """The kernel lets one thread at a time write to a file. If threads took turns for each
+        run, all would end late. This way the first is soon free to prepare its next runs."""
+        with self._turn:
+            super().write_runs(runs)
+
     def resize(self, size: int) -> None:
         os.ftruncate(self.fd, size)
 
     def grow(self, size: int, sparse: bool) -> None:
-        """Reserving the space makes long writes faster, and finds a full disk before them."""
         self._sparse = sparse
-        if not sparse and size >= _LEAST_RESERVED_BYTES and (fallocate := _fallocate()):
-            if fallocate(self.fd, 0, 0, size) == 0:
-                return
-            if (code := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT):
-                raise OSError(code, os.strerror(code))
-        self.resize(size)
+        if sparse or not self.allocate(0, size):
+            self.resize(size)
+
+    def allocate(self, offset: int, count: int) -> bool:
+        if count < _LEAST_RESERVED_BYTES or not (fallocate := _fallocate()):
+            return False
+        if fallocate(self.fd, 0, offset, count) == 0:
+            return True
+        if (code := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT):
+            raise OSError(code, os.strerror(code))
+        return False
 
     def release(self, offset: int, count: int) -> None:
         """Give back the space of bytes that nobody will read again, if the system can."""

@@ -8,9 +8,12 @@ from arraysplit_cli.formats.chunked import Chunks, EncodedChunk
 from arraysplit_cli.formats.hdf5 import filters
 from arraysplit_cli.formats.hdf5.dataset import Dataset
 from arraysplit_cli.formats.hdf5.library import LOCK, chunk_sizer, translated
+from arraysplit_cli.formats.hdf5.writing import OutputStream
 from arraysplit_cli.model.box import Shape
 
 _FILTER_HEADER_BYTES = 2**16
+_LEAST_DEFERRED_BYTES = 2**16
+"""A smaller chunk is written in less time than it takes to put that off."""
 
 
 class RawChunks(Chunks):
@@ -18,7 +21,8 @@ class RawChunks(Chunks):
 
     lock = LOCK
 
-    def __init__(self, dataset: Dataset, where: str) -> None:
+    def __init__(self, dataset: Dataset, where: str, output: OutputStream | None = None) -> None:
+        self.output = output
         self.id, self.chunk, self.where = dataset.id, dataset.chunk or (), where
         # No filter makes a chunk much larger, and a stored address is at most two pointers long.
         self._most = 3 * prod(self.chunk) * dataset.type.get_size() + _FILTER_HEADER_BYTES
@@ -63,10 +67,14 @@ class RawChunks(Chunks):
         return EncodedChunk(data, skipped)
 
     def put(self, index: Shape, chunk: EncodedChunk | None) -> None:
+        if chunk is None:
+            return
+        assert self.output is not None
+        is_large = len(chunk.data) >= _LEAST_DEFERRED_BYTES
         try:
-            if chunk is not None:
-                with LOCK:
-                    self.id.write_direct_chunk(self._origin(index), chunk.data, chunk.skipped)
+            with self.output.deferring(chunk.data) if is_large else LOCK:
+                self.id.write_direct_chunk(self._origin(index), chunk.data, chunk.skipped)
         except Exception:
             with translated("cannot write a chunk"):
                 raise
+        self.output.check()

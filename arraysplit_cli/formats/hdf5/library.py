@@ -77,25 +77,25 @@ def _is_locked(message: str) -> bool:
     return f"errno = {errno.EWOULDBLOCK}," in message
 
 
-def open_file(path: str, write: bool = False, lock: bool = True) -> H5:
-    """Open an HDF5 file. Where the file system has no locks, it is opened without one."""
+def open_file(path: str, lock: bool = True) -> H5:
+    """Open a file for reading, and without a lock where its file system has none."""
     if is_url(path):
         return open_stream(Stream(locate(path).open()))
-    flags = h5f.ACC_RDWR if write else h5f.ACC_RDONLY
     try:
-        return h5py.File(h5f.open(os.fsencode(path), flags, fapl=_access(lock, write)))
+        return h5py.File(h5f.open(os.fsencode(path), h5f.ACC_RDONLY, fapl=_access(lock, False)))
     except OSError as error:
         if not lock or "unable to lock" not in str(error) or _is_locked(str(error)):
             raise
-    return open_file(path, write, lock=False)
+    return open_file(path, lock=False)
 
 
-def open_stream(stream: Stream) -> H5:
+def open_stream(stream: Stream, write: bool = False) -> H5:
     """Open a file that HDF5 reads through `stream`. It would look there for any other file too, so
     no link to one may be followed."""
-    fapl = _access(lock=False, write=False).copy()
+    fapl = _access(False, write).copy()
     fapl.set_fileobj_driver(h5fd.fileobj_driver, stream)
-    return h5py.File(h5f.open(os.fsencode(stream.file.path), h5f.ACC_RDONLY, fapl=fapl))
+    flags = h5f.ACC_RDWR if write else h5f.ACC_RDONLY
+    return h5py.File(h5f.open(os.fsencode(stream.file.path), flags, fapl=fapl))
 
 
 def create_file(path: str, creation: H5) -> H5:

@@ -18,7 +18,6 @@ from arraysplit_cli.formats.hdf5.lengths import stored_lengths
 from arraysplit_cli.formats.hdf5.library import (
     H5,
     LOCK,
-    METADATA_CACHE_BYTES,
     OPEN_FILE_BYTES,
     cached_under_lock,
     dataset_access,
@@ -35,6 +34,7 @@ from arraysplit_cli.formats.hdf5.tree import (
     references_to_paths,
 )
 from arraysplit_cli.formats.hdf5.unfiltered import UnfilteredRows, has_unfiltered_rows
+from arraysplit_cli.formats.hdf5.writing import OutputStream
 from arraysplit_cli.formats.quick_encoders import quickened
 from arraysplit_cli.model.box import Box, Shape
 from arraysplit_cli.model.elements import (
@@ -43,7 +43,6 @@ from arraysplit_cli.model.elements import (
     from_bytes,
     is_string,
     map_elements,
-    object_bytes,
     opaque,
     string_bytes,
 )
@@ -68,16 +67,18 @@ class Hdf5Store(Store):
             from arraysplit_cli.formats.hdf5.remote import ChunkFinder
 
             self._finder = ChunkFinder(self._raw)
+        self.output = OutputStream(self._raw) if access is Access.SOLE_WRITE else None
         self._in_use = access is Access.SOLE_WRITE
-        self._reserved = self._has_opened_array = False
+        self._has_opened_array = False
         self._last: Dataset | None = None
 
     @property
     def file(self) -> H5:
         if self._file is None:
-            write, lock = self.access is Access.SOLE_WRITE, self.access is Access.READ
-            finder = self._finder
-            self._file = open_stream(finder) if finder else open_file(self.path, write, lock)
+            if stream := self.output or self._finder:
+                self._file = open_stream(stream, write=stream is self.output)
+            else:
+                self._file = open_file(self.path, lock=self.access is Access.READ)
         return self._file
 
     @cached_under_lock
@@ -88,21 +89,12 @@ class Hdf5Store(Store):
     def footprint(self) -> int:
         return super().footprint if self._file is None else OPEN_FILE_BYTES
 
-    def reserve(self, nbytes: int) -> None:
-        """Reserve space for the next write. What is left of it is given back on closing."""
-        self._reserved = True
-        self._raw.grow(self.file.id.get_filesize() + nbytes + METADATA_CACHE_BYTES, sparse=False)
-
     def close(self) -> None:
         with self._raw:
-            used = None
-            if self._reserved:
-                with translated(f"cannot close {self.path}"):
-                    self.file.flush()
-                    used = self.file.id.get_filesize()
             self._close_library()
-            if used is not None and self._raw.size > used:
-                self._raw.resize(used)
+            if self.output:
+                self.output.flush()
+                self.output.check()
 
     def _close_library(self) -> None:
         if self._file is not None:
@@ -133,7 +125,9 @@ class Hdf5Store(Store):
         return array
 
     def chunks_of(self, dataset: Dataset, where: str) -> RawChunks:
-        return self._finder.chunks_of(dataset, where) if self._finder else RawChunks(dataset, where)
+        if self._finder:
+            return self._finder.chunks_of(dataset, where)
+        return RawChunks(dataset, where, self.output)
 
     def file_of_chunks(self, dataset: Dataset) -> File | None:
         """Return the file in which a dataset's chunks can be read at their listed addresses."""
@@ -161,7 +155,7 @@ def open_array(dataset: Dataset, where: str, store: Hdf5Store) -> Array:
     if dataset.chunk and layout.encoding and dataset.steps is not None:
         chunks = store.chunks_of(dataset, where)
         if has_unfiltered_rows(dataset) and not chunks.is_remote:
-            return UnfilteredRows(dataset, chunks, store.file_of_chunks(dataset), store.reserve)
+            return UnfilteredRows(dataset, chunks, store.file_of_chunks(dataset))
         steps = dataset.steps if store.exact_levels else list(map(quickened, dataset.steps))
         codec = Pipeline(dataset.dtype, dataset.chunk, steps)
         blank = from_bytes(dataset.blank, dataset.dtype, ())
@@ -206,10 +200,10 @@ class LibraryArray(Array):
                 values = map_elements(string_bytes, values)
             elif has_references(dtype):
                 values = paths_to_references(values, self.store.file, name)
-            if dtype.hasobject:  # HDF5 crashes if it meets a full disk while it writes these.
-                self.store.reserve(2 * (values.nbytes + object_bytes(values)))
             values = opaque(dense(values))
             self.dataset.id.write(*self.dataset.spaces(box), values, self._memory_type(True))
+        assert self.store.output is not None
+        self.store.output.check()
 
     def _memory_type(self, writing: bool) -> H5:
         return types.memory_type(self.dataset.type, self.dataset.id.dtype, writing)

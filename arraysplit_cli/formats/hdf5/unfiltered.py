@@ -1,8 +1,6 @@
 """Chunks that have no filters and hold whole rows, and so can be moved many at a time."""
 
 from array import array
-from collections.abc import Callable
-from itertools import groupby
 from math import prod
 
 import numpy as np
@@ -29,9 +27,7 @@ def has_unfiltered_rows(dataset: Dataset) -> bool:
 class UnfilteredRows(CodedArray):
     """HDF5 has no chunk cache here, so whole rows pass straight between the file and a slab."""
 
-    def __init__(
-        self, dataset: Dataset, chunks: RawChunks, file: File | None, reserve: Callable[[int], None]
-    ) -> None:
+    def __init__(self, dataset: Dataset, chunks: RawChunks, file: File | None) -> None:
         """If `file` is given, the chunks lie in it at the addresses that HDF5 lists."""
         codec = Pipeline(dataset.dtype, chunks.chunk, [])
         blank = from_bytes(dataset.blank, dataset.dtype, ())
@@ -39,7 +35,7 @@ class UnfilteredRows(CodedArray):
         self.dataset, self.where, self._file = dataset, chunks.where, file
         self._count = -(-self.shape[0] // self.chunk[0])
         self._row_bytes = prod(self.chunk[1:]) * dataset.dtype.itemsize
-        self._reserve = reserve
+        self._output = chunks.output
 
     @cached_under_lock
     def _has_all_chunks(self) -> bool:
@@ -81,27 +77,27 @@ class UnfilteredRows(CodedArray):
         length, cells = self.chunk[0], box.cell_ranges(self.chunk)[0]
         edges = (np.arange(cells.start, cells.stop + 1) * length).clip(box.start[0], box.stop[0])
         offsets = addresses[cells.start : cells.stop] + edges[:-1] % length * self._row_bytes
-        return offsets, np.diff(edges) * self._row_bytes
+        # Chunks that follow each other in the file are read in one call.
+        shifts = offsets - edges[:-1] * self._row_bytes
+        firsts = np.flatnonzero(np.diff(shifts, prepend=shifts[0] - 1))
+        return offsets[firsts], np.diff(edges[firsts], append=edges[-1]) * self._row_bytes
 
     write_counting = Array.write_counting
 
     def write(self, box: Box, values: Values) -> None:
         """A chunk that may be blank, or that the array ends in, takes the usual way."""
         values, length, first = dense(values), self.chunk[0], box.start[0]
-        count, size = len(values) // length, values.itemsize
-        whole = raw_bytes(values[: count * length]).reshape(count, prod(self.chunk) * size)
+        data, size = raw_bytes(values), values.itemsize
+        count, nbytes = len(values) // length, length * self._row_bytes
+        whole = data[: count * nbytes].reshape(count, nbytes)
         ends = whole[:, :size], whole[:, -size:]
         is_direct = np.logical_or(*((end != raw_bytes(self.blank)).any(axis=1) for end in ends))
-        start = 0
-        for direct, run in groupby([*is_direct.tolist(), False]):
-            stop = min(start + length * len(list(run)), len(values))
-            part, rows = box.with_range(0, first + start, first + stop), values[start:stop]
-            if direct:
-                with LOCK, translated("cannot write a chunk"):
-                    self._reserve(rows.nbytes)  # That takes a third off the time of the write.
-                    self.dataset.id.write(
-                        *self.dataset.spaces(part), opaque(rows), self.dataset.type
-                    )
-            elif start < stop:
-                super().write(part, rows)
-            start = stop
+        put, others = self.dataset.id.write_direct_chunk, box.start[1:]
+        assert self._output is not None
+        with translated("cannot write a chunk"), self._output.deferring(data):
+            for number in np.flatnonzero(is_direct).tolist():
+                put((first + number * length, *others), whole[number])
+        for number in [*np.flatnonzero(~is_direct).tolist(), count]:
+            start = number * length
+            if len(rows := values[start : start + length]):
+                super().write(box.with_range(0, first + start, first + start + len(rows)), rows)
