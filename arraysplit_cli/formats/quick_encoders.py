@@ -75,12 +75,22 @@ class _QuickZstd(Zstd):
     """On noise, no level of zstd finds more than the first."""
 
     def encode(self, data: Any) -> Any:
-        if len(data) >= 2 * _LEAST_BYTES and not _has_repeats(data):
-            sample, quick = memoryview(data)[len(data) // 2 :][: 2**16], Zstd(1, self.checksum)
+        body = _without_padding(memoryview(data)) if len(data) >= 2 * _LEAST_BYTES else None
+        if body and len(body) >= _LEAST_BYTES // 2 and not _has_repeats(body):
+            sample, quick = body[len(body) // 2 :][: 2**16], Zstd(1, self.checksum)
             stated = len(super().encode(sample))
             if stated > len(sample) / 2 and len(quick.encode(sample)) <= 1.005 * stated:
                 return quick.encode(data)
         return super().encode(data)
+
+
+def _without_padding(data: memoryview) -> memoryview:
+    """Cut off the fill values that complete an array's last chunk. Every level shrinks those."""
+    words = np.frombuffer(data, np.uint64, len(data) // 8)
+    if words[-1] != words[-2]:
+        return data
+    is_padding = words[::-1] == words[-1]
+    return data[: 8 * (len(words) - int(is_padding.argmin()))]
 
 
 def _has_repeats(data: Any) -> bool:

@@ -27,6 +27,7 @@ KINDS = {
     "a ramp": np.arange(2**18, dtype="i4"),
     "a repeated row": np.resize(NOISE[:4001], 2**18),
     "a repeated map": np.resize(NOISE[:250_001], 2**19),
+    "a repeated map and padding": np.pad(np.resize(NOISE[:200_001], 400_000), (0, 124_288)),
 }
 
 
@@ -50,6 +51,11 @@ def test_noise_gets_the_quick_encoders_in_the_right_wrapping():
     assert quickened(Deflate(6)).encode(data) == isal.compress(data, 2)
     assert gzip.decompress(quickened(Deflate(6, gzip=True)).encode(data)) == data
     assert quickened(Zstd(9, True)).encode(data) == numcodecs.Zstd(1, True).encode(data)
+
+
+def test_noise_gets_the_quick_encoder_where_fill_values_complete_its_chunk():
+    data = np.pad(NOISE, (0, 2**17), constant_values=7).tobytes()
+    assert quickened(Zstd(9)).encode(data) == numcodecs.Zstd(1).encode(data)
 
 
 def test_without_isal_libdeflate_stands_in(monkeypatch):
