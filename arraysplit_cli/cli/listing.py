@@ -22,7 +22,7 @@ from arraysplit_cli.model.small_floats import kind_of
 from arraysplit_cli.storage import locate
 
 if TYPE_CHECKING:
-    from arraysplit_cli.conventions.anndata_summary import Element
+    from arraysplit_cli.conventions.anndata.summary import Element
 
 _VALUE_CHARACTERS = 60
 
@@ -224,7 +224,7 @@ def _elements(dataset: Dataset) -> "list[Element]":
     """Those of AnnData's that --dataset has chosen are shown as they are stored."""
     if "_index" not in dataset.contents.groups.get("obs", {}) or dataset.recipe.choice.datasets:
         return []
-    from arraysplit_cli.conventions.anndata_summary import elements_of
+    from arraysplit_cli.conventions.anndata.summary import elements_of
 
     return list(elements_of(dataset.contents, dataset.values))
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from arraysplit_cli.conventions.anndata import NUMBERED, is_numbered
+from arraysplit_cli.conventions.anndata.elements import NUMBERED, is_numbered
 from arraysplit_cli.conventions.array_choice import matching
 from arraysplit_cli.conventions.attribute_values import text_in
 from arraysplit_cli.conventions.cf.coordinates import is_coordinate

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from arraysplit_cli.conventions.anndata import DROPS_UNUSED, OBS, VAR
+from arraysplit_cli.conventions.anndata import DROPS_UNUSED
+from arraysplit_cli.conventions.anndata.elements import OBS, VAR
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.lazy.elementwise import mapped
 from arraysplit_cli.model.index_map import IndexMap

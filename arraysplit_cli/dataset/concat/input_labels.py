@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from arraysplit_cli import formats
-from arraysplit_cli.conventions import anndata
+from arraysplit_cli.conventions.anndata import declaring
 from arraysplit_cli.conventions.cf.coordinates import data_variables
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.dataset.concat.anndata.unique_names import warn_of_repeats, with_unique_names
@@ -188,7 +188,9 @@ def _with_column(
     numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
     dtype = wide_enough(np.dtype(np.int8), len(numbers))
     array = _along(dataset, dimension, np.array([numbers[text] for text in texts], dtype))
-    contents, codes, categories = anndata.with_column(dataset.contents, column, dtype, len(numbers))
+    contents, codes, categories = declaring.with_column(
+        dataset.contents, column, dtype, len(numbers)
+    )
     dataset = _added(replace(dataset, contents=contents), codes, array, 0)
     values = np.array(list(numbers), TEXT)
     dataset = _added(dataset, categories, Constant(dataset.arrays[dimension.labels], values), None)

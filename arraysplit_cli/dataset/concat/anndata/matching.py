@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from arraysplit_cli.conventions.anndata import RAW_VAR, VAR
+from arraysplit_cli.conventions.anndata.elements import RAW_VAR, VAR
 from arraysplit_cli.conventions.cf.agreement import are_close
 from arraysplit_cli.conventions.cf.casts import cast_dtypes, casted
 from arraysplit_cli.dataset import Dataset

@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from arraysplit_cli.conventions import anndata
+from arraysplit_cli.conventions.anndata import declaring
+from arraysplit_cli.conventions.anndata.elements import indexes, is_column, optional_elements
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.dataset.concat.counterparts import Codes, Input
 from arraysplit_cli.dataset.files import read_small
@@ -29,7 +31,7 @@ def with_mixed_as_strings(
 
 def _kinds(contents: Contents) -> dict[str, str]:
     """Return whether each column holds "strings", "categories" that are text, or "other"."""
-    schema, indexes = contents.schema, anndata.indexes(contents)
+    schema, row_names = contents.schema, indexes(contents)
     texts = {variable.name for variable in contents.arrays if family(variable.dtype) == "text"}
     empty = {variable.name for variable in contents.arrays if variable.shape == (0,)}
 
@@ -38,10 +40,10 @@ def _kinds(contents: Contents) -> dict[str, str]:
             # Where all values are missing there are no categories, and pandas calls them floats.
             return "categories" if categories in texts or categories in empty else "other"
         names = {column, f"{column}/values"}
-        return "strings" if names & texts and not names & indexes else "other"
+        return "strings" if names & texts and not names & row_names else "other"
 
-    elements = anndata.optional_elements(contents)
-    return {column: kind(column) for column in elements if anndata.is_column(contents, column)}
+    elements = optional_elements(contents)
+    return {column: kind(column) for column in elements if is_column(contents, column)}
 
 
 def _as_strings(path: str, contents: Contents, mixed: Set[str], choice: ArrayChoice) -> Input:
@@ -55,11 +57,11 @@ def _as_strings(path: str, contents: Contents, mixed: Set[str], choice: ArrayCho
             decoded[values] = Codes(variables[codes], Lookup((*texts, ""), TEXT), longest)
             is_missing = Lookup((False,) * len(texts) + (True,), np.dtype(bool))
             decoded[mask] = Codes(variables[codes], is_missing)
-            contents = anndata.with_mask(anndata.as_strings(contents, variables[codes]), column)
+            contents = declaring.with_mask(declaring.as_strings(contents, variables[codes]), column)
             if colours := schema.colours.get(categories):  # They go by the order of categories.
                 contents = without_elements(contents, [colours])
         elif column in variables:
-            contents = anndata.with_mask(contents, column)
+            contents = declaring.with_mask(contents, column)
             stored |= {values: column, mask: None}
     if stored or decoded:
         contents = bound_again(contents, choice)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 from arraysplit_cli.conventions import anndata
+from arraysplit_cli.conventions.anndata import declaring, elements
 from arraysplit_cli.conventions.array_choice import is_named
 from arraysplit_cli.conventions.dimensions import find_dimensions
 from arraysplit_cli.dataset.concat.anndata.mixed_columns import (
@@ -48,9 +49,9 @@ class _Uneven:
         """No input has some of the values of these elements."""
         holders: dict[str, list[int]] = {}
         for number, contents in enumerate(inputs):
-            for element in anndata.optional_elements(contents):
+            for element in elements.optional_elements(contents):
                 holders.setdefault(element, []).append(number)
-        indexes = {name for own in inputs for name in anndata.indexes(own)}
+        indexes = {name for own in inputs for name in elements.indexes(own)}
         indexes |= {name.removesuffix("/values") for name in indexes}
         uneven = {e for e, own in holders.items() if len(own) < len(inputs)} - indexes
         some = [e for e in holders if e in uneven and uneven.isdisjoint(ancestors(e))]
@@ -77,7 +78,7 @@ class _Uneven:
                 f"others. Leave it out with --exclude {','.join(odd)}."
             )
         for element, own in holders.items():
-            if anndata.index_of_table(self._models[element], element):
+            if elements.index_of_table(self._models[element], element):
                 continue
             schema, everyone = self._models[element].schema, range(len(self._inputs))
             on = {
@@ -100,7 +101,7 @@ class _Uneven:
         """Only a mask can say that an integer, a truth or a string is missing."""
         inputs = [self._inputs[number] for number in holders]
         casts = [pattern for pattern, _ in self._recipe.subset.casts if pattern]
-        if not anndata.is_column(inputs[0], element) or is_named(element, casts):
+        if not elements.is_column(inputs[0], element) or is_named(element, casts):
             return False
         plain = [v.dtype for own in inputs for v in own.arrays if v.name == element]
         masked = sum(f"{element}/values" in own.schema.masks for own in inputs)
@@ -111,21 +112,21 @@ class _Uneven:
         if not (self._dropped or self._models or self._masked):
             return own
         contents, lacking, stored = own.contents, dict[str, str](), dict(own.stored)
-        held = set(anndata.optional_elements(contents))
+        held = set(elements.optional_elements(contents))
         contents = without_elements(
             contents, [element for element in self._dropped if element in held]
         )
         for element, model in (pair for pair in self._models.items() if pair[0] not in held):
-            if index := anndata.index_of_table(model, element):
+            if index := elements.index_of_table(model, element):
                 (dimension,) = model.schema.dimensions_of(_arrays(model, index)[0])
-                contents, repeated = anndata.with_table_of(model, element, contents, dimension)
+                contents, repeated = declaring.with_table_of(model, element, contents, dimension)
                 stored |= repeated
             else:
-                contents = anndata.with_element_of(model, element, contents)
+                contents = declaring.with_element_of(model, element, contents)
                 lender = self._paths[self._inputs.index(model)]
                 lacking |= dict.fromkeys(_arrays(model, element), lender)
         for column in [v.name for v in contents.arrays if v.name in self._masked]:
-            contents = anndata.with_mask(contents, column)
+            contents = declaring.with_mask(contents, column)
             stored |= {f"{column}/values": column, f"{column}/mask": None}
             if column in lacking:
                 lacking |= dict.fromkeys(_arrays(contents, column), lacking[column])
@@ -138,7 +139,7 @@ def _arrays(contents: Contents, element: str) -> list[str]:
 
 def _can_fill(contents: Contents, element: str, joined: str) -> bool:
     schema = contents.schema
-    if index := anndata.index_of_table(contents, element):
+    if index := elements.index_of_table(contents, element):
         return any(map(schema.dimensions_of, _arrays(contents, index)))
     for matrix in (matrix for matrix in schema.ragged if matrix.label == element):
         # Where a matrix is kept once, no entry would pass for a zero that some input has.
@@ -147,7 +148,7 @@ def _can_fill(contents: Contents, element: str, joined: str) -> bool:
         return True
     for variable in (v for v in contents.arrays if v.name == element not in schema.categories):
         if family(variable.dtype) == "text":
-            return anndata.is_column(contents, element) or element in schema.colours.values()
+            return elements.is_column(contents, element) or element in schema.colours.values()
         on = [schema.dimensions[name].bindings[element] for name in schema.dimensions_of(element)]
         is_plain = bool(on) and not on[0].is_square and bool(parent_of(element))
         return is_plain and variable.dtype.kind in "biufc"

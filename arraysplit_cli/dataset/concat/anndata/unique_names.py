@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from arraysplit_cli.conventions import anndata
+from arraysplit_cli.conventions.anndata import elements
 from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.lazy.elementwise import mapped
@@ -66,7 +66,7 @@ def with_unique_names(
     if not len(repeats := np.unique(_repeats(each, dimension))):
         return dataset
     changed, room = {}, 1 + max(len(text.encode()) for text in texts)
-    for name in anndata.indexes(dataset.contents).intersection(dimension.bindings):
+    for name in elements.indexes(dataset.contents).intersection(dimension.bindings):
         variable, dtype = dataset.variables[name], dataset.variables[name].dtype
         if not dtype.hasobject:
             dtype = np.dtype(f"{dtype.kind}{dtype.itemsize // (1, 4)[dtype.kind == 'U'] + room}")

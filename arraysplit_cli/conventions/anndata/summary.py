@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-import numpy as np
-
-from arraysplit_cli.conventions.anndata import Elements
+from arraysplit_cli.conventions.anndata.elements import Elements, encoding_of, matrix_shape
 from arraysplit_cli.conventions.interface import Read
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.box import Shape
@@ -42,7 +40,7 @@ class Element(NamedTuple):
 
 def elements_of(contents: Contents, read: Read) -> Iterator[Element]:
     found = Elements(contents, has_old_graphs=True)
-    arrays, matrices = found.arrays, {matrix.values[0]: matrix for matrix in found.matrices}
+    arrays, matrices = found.arrays, {matrix.values[0] for matrix in found.matrices}
     inner = {name for own in found.parts.values() for name in own} | {*found.categories.values()}
 
     def first(name: str, count: int) -> tuple[str, ...]:
@@ -53,23 +51,18 @@ def elements_of(contents: Contents, read: Read) -> Iterator[Element]:
 
     for name, variable in arrays.items():
         shape, dtype, path = variable.shape, dtype_text(variable.dtype), parent_of(name)
-        if matrix := matrices.get(name):
-            lengths = contents.groups[path].get(
-                "shape", contents.groups[path].get("h5sparse_shape")
-            )
-            shape = tuple(np.ravel(lengths).tolist())
-            kind = "CSR" if found.is_by_rows(matrix) else "CSC"
+        if name in matrices:
+            shape = tuple(matrix_shape(contents.groups[path]).tolist())
+            kind = encoding_of(contents.groups[path]).removesuffix("_matrix").upper()
             yield Element(path, kind, shape, dtype, variable.nbytes // variable.dtype.itemsize)
         elif names := found.categories.get(name):
             path, own = path if base_of(name) == "codes" else name, arrays[names]
             count = own.shape[0] if own.shape else 0
-            yield Element(
-                path, "categorical", shape, dtype_text(own.dtype), count, first(names, _CATEGORIES)
-            )
+            values = first(names, _CATEGORIES)
+            yield Element(path, "categorical", shape, dtype_text(own.dtype), count, values)
         elif name in found.tables.values():
-            yield Element(
-                path if name in inner else name, "index", shape, dtype, None, first(name, _NAMES)
-            )
+            path = path if name in inner else name
+            yield Element(path, "index", shape, dtype, values=first(name, _NAMES))
         elif name in found.masks and base_of(path) != "categories":
             yield Element(path, "nullable", shape, dtype)
         elif name not in inner:
