@@ -185,7 +185,7 @@ def _in_format(
     check_tensor_names(wanted, format)
     version = target.version_for(format, wanted)
     if wanted.schema and format == "zarr":
-        from arraysplit_cli.conventions.registry import in_zarr
+        from arraysplit_cli.conventions.ome import in_zarr
 
         wanted = in_zarr(wanted, version or 3)
     silent = auxiliaries(wanted)

@@ -48,9 +48,5 @@ class Convention(NamedTuple):
     """Given a whole file and its chosen arrays, it returns those with their schema, or None."""
     update: Callable[[Contents, Change], Contents] = lambda contents, change: contents
     """Given the arrays after a change, it makes their attributes true, or warns, or refuses."""
-    prune: Callable[[Contents], Contents] = lambda contents: contents
-    """It takes the arrays that a file lacks out of the attributes that list them."""
-    in_zarr: Callable[[Contents, int], Contents] = lambda contents, version: contents
-    """It returns the contents as another version of Zarr holds them."""
     coordinate: Callable[[Contents, Dimension], Values | None] = lambda contents, dimension: None
     """It returns the value of each index of a dimension, if the attributes tell it."""

@@ -148,10 +148,12 @@ def _inputs_apart(
     return apart
 
 
-def _in_zarr(contents: Contents, version: int) -> Contents:
-    """Zarr 3 names an array's axes itself. In Zarr 2, only OME's attributes do."""
+def in_zarr(contents: Contents, version: int) -> Contents:
+    """Return an image as this version of Zarr holds it. Only version 3 names an array's axes."""
     is_sound = set(metadata.KEYS) <= set(contents.schema.own_keys)
-    if not (is_sound and (names := metadata.axis_names(contents.groups))):
+    if version == contents.version or not (
+        is_sound and (names := metadata.axis_names(contents.groups))
+    ):
         return contents
 
     def named(variable: Variable) -> Variable:
@@ -326,4 +328,4 @@ def _goes_on(first: Level, later: Level, axis: int | None, length: int) -> bool:
     return is_there or later.translation == first.translation
 
 
-OME_ZARR = Convention(_bind, _update, in_zarr=_in_zarr, coordinate=_coordinate)
+OME_ZARR = Convention(_bind, _update, coordinate=_coordinate)

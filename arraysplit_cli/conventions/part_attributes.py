@@ -22,7 +22,8 @@ from arraysplit_cli.conventions.attributes.edits import Move
 from arraysplit_cli.conventions.attributes.table import TABLE, Role
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.conventions.members import GroupsByMember
-from arraysplit_cli.conventions.registry import in_zarr, updated
+from arraysplit_cli.conventions.ome import in_zarr
+from arraysplit_cli.conventions.registry import updated
 from arraysplit_cli.model.contents import Contents, Groups
 from arraysplit_cli.model.tiling import Tiling, grid_index
 from arraysplit_cli.partition import Partition

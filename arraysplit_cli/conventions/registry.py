@@ -48,18 +48,6 @@ def updated(contents: Contents, change: Change) -> Contents:
     return contents
 
 
-def pruned(contents: Contents) -> Contents:
-    for convention in CONVENTIONS:
-        contents = convention.prune(contents)
-    return contents
-
-
-def in_zarr(contents: Contents, version: int) -> Contents:
-    for convention in CONVENTIONS if version != contents.version else ():
-        contents = convention.in_zarr(contents, version)
-    return contents
-
-
 def declared_coordinate(contents: Contents, dimension: Dimension) -> Values | None:
     found = (convention.coordinate(contents, dimension) for convention in CONVENTIONS)
     return next((values for values in found if values is not None), None)

@@ -108,10 +108,10 @@ def _with_coordinates_of(source: Attributes, part: Attributes) -> Attributes:
 
 def with_own_attributes(contents: Contents, original: Contents, part: Contents) -> Contents:
     """The manifest has what a convention rewrote in each part, and the groups that all lack."""
-    from arraysplit_cli.conventions.registry import pruned
+    from arraysplit_cli.conventions.anndata import with_true_columns
 
     for group, ours in original.groups.items():
         rewritten = (*original.rewritten.get(group, ()), *original.schema.own_keys)
         own = ours if group not in part.groups else {key: ours.get(key) for key in rewritten}
         contents = contents.with_attributes(group, own)
-    return pruned(contents)
+    return with_true_columns(contents)
