@@ -11,7 +11,7 @@ from typing import Any
 from arraysplit_cli.cli import terminal
 from arraysplit_cli.cli.terminal import Terminal
 from arraysplit_cli.commands.settings import Report
-from arraysplit_cli.engine.commit.share_records import shares_text
+from arraysplit_cli.engine.commit.shares import shares_text
 from arraysplit_cli.engine.run import ShareState
 from arraysplit_cli.errors import count_text, size_text
 from arraysplit_cli.manifest.sidecar import LIST_NAMES

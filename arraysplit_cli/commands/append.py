@@ -27,8 +27,9 @@ from arraysplit_cli.dataset.concat.appended import (
 from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.dataset.source import check_sources, with_subset
 from arraysplit_cli.engine.commit import archive as commit
+from arraysplit_cli.engine.commit.folder.staging import Staging
+from arraysplit_cli.engine.commit.scratch import scratch_folder
 from arraysplit_cli.engine.commit.source_state import SourceState
-from arraysplit_cli.engine.commit.staging import Staging, scratch_folder
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Job, Observer, Policy
 from arraysplit_cli.engine.run import Outcome

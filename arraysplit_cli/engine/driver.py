@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from arraysplit_cli import backends, room
 from arraysplit_cli.backends import Backend
 from arraysplit_cli.engine.commit.output_files import Assignment, prepare_outputs
-from arraysplit_cli.engine.commit.staging import prepare_stages, scratch_folder
+from arraysplit_cli.engine.commit.scratch import prepare_stages, scratch_folder
 from arraysplit_cli.engine.copy import Outputs
 from arraysplit_cli.engine.copy.checksums import Checksums, Sums, hashing_plan
 from arraysplit_cli.engine.copy.open_files import footprint

@@ -6,13 +6,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from arraysplit_cli.engine.commit.destination import Destination, OutputWork, Share
-from arraysplit_cli.engine.commit.folder import FolderDestination
+from arraysplit_cli.engine.commit.destination import Destination
+from arraysplit_cli.engine.commit.folder.destination import FolderDestination
+from arraysplit_cli.engine.commit.folder.share_records import ShareRecords
+from arraysplit_cli.engine.commit.folder.work import StagedWork
 from arraysplit_cli.engine.commit.journal import Journal, Progress
 from arraysplit_cli.engine.commit.output_files import Assignment
-from arraysplit_cli.engine.commit.share_records import ShareRecords
+from arraysplit_cli.engine.commit.shares import Share
 from arraysplit_cli.engine.commit.source_state import SourceState
-from arraysplit_cli.engine.commit.staged_work import StagedWork
+from arraysplit_cli.engine.commit.work import OutputWork
 from arraysplit_cli.engine.copy.open_files import check_whole
 from arraysplit_cli.engine.copy.work import Result
 from arraysplit_cli.engine.driver import Driver
@@ -74,7 +76,7 @@ def _destination(
 
 def _share(destination: Destination, number: int, count: int) -> Share:
     if isinstance(destination, FolderDestination):
-        from arraysplit_cli.engine.commit.share import FolderShare
+        from arraysplit_cli.engine.commit.folder.share import FolderShare
 
         return FolderShare(destination, number, count)
     from arraysplit_cli.engine.commit.bucket.share import BucketShare
@@ -177,9 +179,9 @@ class _Run:
         nbytes = units.bytes_of(stretch)
         if is_due := share.number in share.missing():
             with share.writing(), self.driver.observer.progress("Writing", nbytes) as show:
-                work, journal, assignment = share.assign(units, stretch)
-                outcome.resumed = journal.has_progress
-                outcome.add(self._write(work, journal, assignment, outcome.budget, show))
+                work, assignment = share.assign(units, stretch)
+                outcome.resumed = work.journal.has_progress
+                outcome.add(self._write(work, assignment, outcome.budget, show))
                 self._checkpoints.pop().flush()
         missing = share.missing()
         # Only a share that is run again takes over from a publisher, which may have been killed.
@@ -208,10 +210,10 @@ class _Run:
         nbytes = budget.temporary_bytes + sum(plan.nbytes for plan in job.writing)
         with self.driver.observer.progress("Writing", nbytes) as show:
             last = self._run_stages(journal, budget, show)
-            work = destination.work(last, self._units(last, budget))
-            assignment = work.assign_rest(journal, published, destination.sources.sparse)
+            work = destination.work(last, self._units(last, budget), journal)
+            assignment = work.assign_rest(published, destination.sources.sparse)
             with destination.writing_back():
-                outcome.add(self._write(work, journal, assignment, budget, show))
+                outcome.add(self._write(work, assignment, budget, show))
         paths = LazyPaths(len(job.names), work.current_paths())
         if not assignment.skipped:  # Otherwise the outputs passed their review in an earlier run.
             try:
@@ -236,30 +238,24 @@ class _Run:
         chain = chain_of(self.job.sources, budget, folder)
         self.destination.prepare_stages(chain.stages, folder, is_new=not journal.has_progress)
         for job in chain.stages:
-            work = self._stage_work(job, units_of_stage(job))
-            self._write(work, journal, work.assign_rest(journal, Ranges(), False), budget, show)
+            work = self._stage_work(job, units_of_stage(job), journal)
+            self._write(work, work.assign_rest(Ranges(), False), budget, show)
         last = {plan.array: plan for plan in chain.plans}
         plans = [last.get(plan.array, plan) for plan in self.job.plans]
         return replace(self.job, plans=plans, sources=chain.sources)
 
-    def _stage_work(self, job: Job, units: Units) -> OutputWork:
+    def _stage_work(self, job: Job, units: Units, journal: Journal) -> OutputWork:
         if is_url(job.folder):
             from arraysplit_cli.engine.commit.bucket.work import BucketStage
 
-            return BucketStage(job, units)
-        driver, (key,) = self.driver, job.names
-        return StagedWork(job, units, job.folder, driver.compare, driver.observer.warn, key)
+            return BucketStage(job, units, journal, self.driver)
+        return StagedWork(job, units, journal, self.driver)
 
     def _write(
-        self,
-        work: OutputWork,
-        journal: Journal,
-        assignment: Assignment,
-        budget: Budget,
-        show: Callable[[int], None],
+        self, work: OutputWork, assignment: Assignment, budget: Budget, show: Callable[[int], None]
     ) -> list[Result]:
         """Write some units, and journal them as they become safe."""
-        self._checkpoints.append(own := work.progress(journal, assignment))
+        self._checkpoints.append(own := work.progress())
         earlier = self._bytes_done + work.units.bytes_of(assignment.kept)
         self._bytes_done = earlier + work.units.bytes_of(assignment.todo)
 

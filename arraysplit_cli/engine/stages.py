@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from typing import NamedTuple
 
-from arraysplit_cli.engine.commit.staging import staged_in
+from arraysplit_cli.engine.commit.staged_files import staged_in
 from arraysplit_cli.engine.job import FileKind, FileSet, Job
 from arraysplit_cli.engine.memory import Budget
 from arraysplit_cli.formats.blocks import contents_of

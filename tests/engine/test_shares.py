@@ -12,8 +12,8 @@ from unittest import mock
 import pytest
 
 from arraysplit_cli.engine.commit import journal
-from arraysplit_cli.engine.commit.folder import FolderDestination
-from arraysplit_cli.engine.commit.share_records import ShareRecords
+from arraysplit_cli.engine.commit.folder.destination import FolderDestination
+from arraysplit_cli.engine.commit.folder.share_records import ShareRecords
 from tests.engine.spread import SPLITS, VALUES, assert_as_local, make_sources, until
 from tests.engine.victim import VICTIM, InstantSync
 from tests.support import attempt, refused, run, save, slabs_of, snapshot, spawn

@@ -8,8 +8,9 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from arraysplit_cli.engine.commit import journal, staged_work
-from arraysplit_cli.engine.commit.staging import Staging
+from arraysplit_cli.engine.commit import journal
+from arraysplit_cli.engine.commit.folder import work
+from arraysplit_cli.engine.commit.folder.staging import Staging
 from arraysplit_cli.engine.copy.transfer import Transfer
 from arraysplit_cli.formats.zarr.store import ZarrStore
 from tests.engine.spread import VALUES, make_sources
@@ -48,7 +49,7 @@ def sources(in_own_folder):
 @pytest.fixture(params=["sampled", "too large to sample"])
 def sample(request):
     """In a large job, the damaged work is seldom among that which is compared with the source."""
-    nothing = mock.patch.object(staged_work.StagedWork, "_sample", lambda self, kept: kept - kept)
+    nothing = mock.patch.object(work.StagedWork, "_sample", lambda self, kept: kept - kept)
     with nothing if request.param != "sampled" else slabs_of(512):
         yield
 

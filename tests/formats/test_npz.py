@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from arraysplit_cli import formats
-from arraysplit_cli.engine.commit import staged_work
+from arraysplit_cli.engine.commit.folder import work
 from arraysplit_cli.errors import Refusal
 from tests.formats.reading import assert_same_file
 from tests.support import (
@@ -135,7 +135,7 @@ def test_a_join_notices_damage_in_a_deflated_part_that_it_does_not_read_to_the_e
 
 def test_only_the_share_that_publishes_reads_a_whole_member_for_its_checksum():
     size = Path(save("in.npz", values := numbered(64, 1024))).stat().st_size
-    counts, small_sample = [], mock.patch.object(staged_work, "SAMPLE_BYTES", 4096)
+    counts, small_sample = [], mock.patch.object(work, "SAMPLE_BYTES", 4096)
     for share in range(4):
         with (
             slabs_of(4096),

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import zarr
 
-from arraysplit_cli.engine.commit.share import FolderShare
-from arraysplit_cli.engine.commit.staging import Staging
+from arraysplit_cli.engine.commit.folder.share import FolderShare
+from arraysplit_cli.engine.commit.folder.staging import Staging
 from arraysplit_cli.engine.copy.transfer import Transfer
 from tests.backends.stand_in import CUDARuntimeError, StandIn
 from tests.buckets.servers import error

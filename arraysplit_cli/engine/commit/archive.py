@@ -10,12 +10,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 
 from arraysplit_cli.engine.commit.destination import PlanGrids
-from arraysplit_cli.engine.commit.folder import FolderDestination, consolidated_store_around
+from arraysplit_cli.engine.commit.folder.destination import (
+    FolderDestination,
+    consolidated_store_around,
+)
+from arraysplit_cli.engine.commit.folder.staging import SUCCESSOR, Staging
+from arraysplit_cli.engine.commit.hidden_folder import Busy
 from arraysplit_cli.engine.commit.journal import Journal
 from arraysplit_cli.engine.commit.permissions import readers_of, restrict
 from arraysplit_cli.engine.commit.read_files import upwards
 from arraysplit_cli.engine.commit.source_state import SourceState
-from arraysplit_cli.engine.commit.staging import SUCCESSOR, Busy, Staging, remove
 from arraysplit_cli.engine.commit.sync import sync_entry, sync_trees, sync_with_names
 from arraysplit_cli.engine.executors.threads import Threads
 from arraysplit_cli.engine.job import Observer, Policy
@@ -210,7 +214,8 @@ def _remove_branches(root: str) -> None:
         while 0 < len(level) < _REMOVALS_AT_ONCE:
             below = ((folder, child) for folder in level for child in locate(folder).children())
             level = [f"{at}/{own.name}" for at, own in below if own.is_folder and not own.is_link]
-        Threads(_REMOVALS_AT_ONCE).each(Ranges([(0, len(level))]), lambda n: remove(level[n]))
+        numbers = Ranges([(0, len(level))])
+        Threads(_REMOVALS_AT_ONCE).each(numbers, lambda n: locate(level[n]).remove())
 
 
 def _copy_permissions(old: str, new: str, folder: str, file: str) -> None:

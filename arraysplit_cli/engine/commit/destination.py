@@ -1,55 +1,41 @@
 """The place that a job writes to, and the rules that hold in every kind: what may be replaced, and
-what may be resumed. `folder.py` and `bucket/` each have their own way to claim and to publish."""
+what may be resumed. `folder/` and `bucket/` each have their own way to claim and to publish."""
 
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 from arraysplit_cli.engine.commit.fingerprint import fingerprint
 from arraysplit_cli.engine.commit.hidden_folder import HiddenFolder
-from arraysplit_cli.engine.commit.journal import Journal, Progress
-from arraysplit_cli.engine.commit.output_files import Assignment
+from arraysplit_cli.engine.commit.journal import Journal
 from arraysplit_cli.engine.commit.read_files import ReadFiles
+from arraysplit_cli.engine.commit.scratch import prepare_stages
 from arraysplit_cli.engine.commit.source_state import SourceState
-from arraysplit_cli.engine.commit.staging import prepare_stages
+from arraysplit_cli.engine.commit.work import OutputWork
 from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Hooks, Job, Policy
 from arraysplit_cli.engine.memory import Grids
 from arraysplit_cli.errors import Refusal, SourceChanged, UsageError, count_text
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.units import Units
-from arraysplit_cli.storage import AnyPath, each, is_url, locate, resolved
+from arraysplit_cli.storage import each, is_url, locate, resolved
 
 PlanGrids = Callable[[], Grids]
 
 
-class OutputWork(Protocol):
-    """The unpublished outputs of one job or stage."""
-
-    job: Job
-    units: Units
-
-    def assign_rest(self, journal: Journal, published: Ranges, sparse: bool) -> Assignment:
-        """Assign all that is neither `published` nor soundly written."""
-
-    def progress(self, journal: Journal, assignment: Assignment) -> Progress:
-        """Return what journals the assigned units as they are finished."""
-
-    def current_paths(self) -> Callable[[int], AnyPath]:
-        """Return what tells where each finished output can be read."""
-
-
+@dataclass(eq=False, repr=False)
 class Destination(ABC):
-    hidden: HiddenFolder
+    job: Job
+    sources: SourceState
+    hooks: Hooks
+    policy: Policy
+    driver: Driver
 
-    def __init__(
-        self, job: Job, sources: SourceState, hooks: Hooks, policy: Policy, driver: Driver
-    ) -> None:
-        self.job, self.sources, self.hooks, self.policy = job, sources, hooks, policy
-        self.driver = driver
+    def __post_init__(self) -> None:
+        self.hidden = HiddenFolder(self.job.folder, self.job.all_names[-1])
         self.missing: Ranges | None = None
         """If this very job published here before, these of its outputs are gone."""
         self._is_outdated = False
@@ -78,7 +64,7 @@ class Destination(ABC):
         """Lock out other jobs, and give the journal to go on with, or None if all is done."""
 
     @abstractmethod
-    def work(self, job: Job, units: Units) -> OutputWork:
+    def work(self, job: Job, units: Units, journal: Journal) -> OutputWork:
         """`job` is the destination's own, perhaps reading from intermediates."""
 
     @abstractmethod
@@ -208,77 +194,3 @@ class Destination(ABC):
                 may_append = self.could_append and obstacle == f"would replace the source {path}"
                 other_way = ", or give --append to add the others to it" if may_append else ""
                 raise Refusal(f"{path} {obstacle}. Choose another output{other_way}.")
-
-
-class Share(ABC):
-    """One of the N shares of a job, which have no coordinator. The last to finish publishes."""
-
-    def __init__(self, destination: Destination, number: int, count: int) -> None:
-        self.destination, self.number, self.count = destination, number, count
-        self.policy = destination.policy
-
-    @abstractmethod
-    def claimed(self, plan_grids: PlanGrids) -> AbstractContextManager[Journal]:
-        """Lock out jobs that are no shares, and give the terms that all shares agree on."""
-
-    @abstractmethod
-    def missing(self) -> list[int]:
-        """Return the shares that are not done."""
-
-    @abstractmethod
-    def writing(self) -> AbstractContextManager[None]:
-        """Mark the share as done at the end."""
-
-    @abstractmethod
-    def assign(self, units: Units, stretch: Ranges) -> tuple[OutputWork, Journal, Assignment]:
-        """Return the outputs, this share's journal, and what is left of its stretch."""
-
-    @abstractmethod
-    def become_publisher(self, from_publisher: bool) -> bool:
-        """Return whether this share is to publish. It may take that from one that was killed."""
-
-    @abstractmethod
-    def publishing(self) -> AbstractContextManager[None]:
-        """Remove the hidden folder at the end."""
-
-    @abstractmethod
-    def merged_journal(self) -> Journal:
-        """Return the publisher's journal, which begins with the records of all shares."""
-
-    @abstractmethod
-    def clear_leftovers(self) -> None:
-        """Remove what a publisher left that was killed as it cleared up."""
-
-    def is_finished(self) -> bool:
-        """Even --force leaves a finished job alone. A share that is run once more looks just like
-        the first of a new round, for which the others would never come."""
-        with suppress(Refusal):
-            return self.destination.is_finished()
-        return False
-
-    def difference(self, terms: Journal) -> str | None:
-        if changed := self.destination.what_changed(terms):
-            return (
-                "another source, or it has changed since"
-                if changed == "source"
-                else "other options"
-            )
-        if terms.shares != self.count:
-            return f"--task K/{terms.shares}, not K/{self.count}"
-        return None
-
-    def check_terms(self, terms: Journal) -> None:
-        """Not even --force overrules the terms, since the other shares may be running."""
-        if difference := self.difference(terms):
-            shown = self.destination.hidden.shown
-            raise Refusal(f"the shares of {shown} were begun with {difference}. {self.afresh}")
-
-    @property
-    def afresh(self) -> str:
-        return f"To start again, delete {self.destination.hidden.path} while no share runs."
-
-    def interrupted_whole(self) -> Refusal:
-        return Refusal(
-            f"a job writing {self.destination.hidden.shown} without --task was interrupted. "
-            "Finish it with --resume and no --task, or use --force."
-        )

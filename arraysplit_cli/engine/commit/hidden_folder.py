@@ -7,12 +7,18 @@ from contextlib import suppress
 from typing import Any
 
 from arraysplit_cli.engine.job import anchored
-from arraysplit_cli.errors import naming
+from arraysplit_cli.errors import Refusal, naming
+from arraysplit_cli.partition.names import is_plain
 from arraysplit_cli.storage import is_url, locate
 
 PREFIX = ".arraysplit-"
 TEMPORARY = ".arraysplit.stages-"
 _MAX_NOTE_BYTES = 2**30
+
+
+class Busy(Refusal):
+    def __init__(self, shown: str) -> None:
+        super().__init__(f"another arraysplit is writing {shown}. Let it finish first.")
 
 
 class HiddenFolder:
@@ -54,6 +60,13 @@ def read_note(hidden: str, name: str) -> Any:
     if (text := (locate(hidden) / name).read(_MAX_NOTE_BYTES)) is None:
         raise FileNotFoundError(name)
     return json.loads(text)
+
+
+def claims_in(hidden: str) -> set[str]:
+    """Return the names that an unfinished job was giving or taking."""
+    with suppress(FileNotFoundError, TypeError, ValueError):  # A power cut may empty the note.
+        return set(filter(is_plain, read_note(hidden, "claims")))
+    return set()
 
 
 def unique_name() -> str:

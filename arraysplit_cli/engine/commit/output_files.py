@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from arraysplit_cli import formats
-from arraysplit_cli.engine.commit.staging import install, new_attempt, staged_in
+from arraysplit_cli.engine.commit.staged_files import install, new_attempt, staged_in
 from arraysplit_cli.engine.commit.sync import sync_entry, sync_file_system
 from arraysplit_cli.engine.copy import Outputs
 from arraysplit_cli.engine.copy.open_files import OpenFiles

@@ -19,17 +19,14 @@ from arraysplit_cli.engine.commit.bucket.outputs import Spool, Writing, remove_s
 from arraysplit_cli.engine.commit.bucket.work import BucketJournal, BucketWork
 from arraysplit_cli.engine.commit.destination import Destination, PlanGrids
 from arraysplit_cli.engine.commit.fingerprint import fingerprint
-from arraysplit_cli.engine.commit.hidden_folder import PREFIX, HiddenFolder, read_note, unique_name
+from arraysplit_cli.engine.commit.hidden_folder import PREFIX, claims_in, unique_name
 from arraysplit_cli.engine.commit.journal import Journal
-from arraysplit_cli.engine.commit.share_records import unfinished_shares
-from arraysplit_cli.engine.commit.source_state import SourceState
-from arraysplit_cli.engine.driver import Driver
-from arraysplit_cli.engine.job import Hooks, Job, Policy, anchored
+from arraysplit_cli.engine.commit.shares import not_done, unfinished_shares
+from arraysplit_cli.engine.job import Job, anchored
 from arraysplit_cli.errors import Refusal, SourceChanged, naming
 from arraysplit_cli.manifest.sidecar import is_only_a_sidecar
 from arraysplit_cli.model.constants import UnfitValue
 from arraysplit_cli.model.ranges import Ranges
-from arraysplit_cli.partition.names import is_plain
 from arraysplit_cli.plan.units import Units
 from arraysplit_cli.storage import each, is_url, locate
 from arraysplit_cli.storage.overlap import run_each
@@ -43,11 +40,9 @@ _OLD_MANIFEST, _OLD_INDEX, _OLD_TAGS = "old-manifest", "old-index", "old-tags"
 
 
 class BucketDestination(Destination):
-    def __init__(
-        self, job: Job, sources: SourceState, hooks: Hooks, policy: Policy, driver: Driver
-    ) -> None:
-        super().__init__(job, sources, hooks, policy, driver)
-        self.hidden = HiddenFolder(job.folder, job.all_names[-1])
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        job, driver = self.job, self.driver
         self.folder, self.notes = bucket.locate(job.folder), bucket.locate(self.hidden.path)
         self.lease = Lease(self.notes / _LEASE, self.hidden.shown, driver.observer.note)
         self.journal: BucketJournal | None = None
@@ -150,7 +145,7 @@ class BucketDestination(Destination):
         """Go on with the run of the lease, and with all that anyone has journalled of it."""
         journal = self.enter("journal")
         remove_spools(journal.run, self._spool_dir)
-        self._claims = _claims_in(self.hidden.path)
+        self._claims = claims_in(self.hidden.path)
         self.existing()
         names = (name for name, _ in (self.notes / journal.run).files())
         journal.load([f"{self.notes / journal.run}/{n}" for n in names if n.endswith("journal")])
@@ -188,7 +183,7 @@ class BucketDestination(Destination):
         """Claim the job's names, and put the terms of a new run in the lease."""
         job, lease = self.job, self.lease
         if was_begun:
-            self._claims = _claims_in(self.hidden.path)
+            self._claims = claims_in(self.hidden.path)
             self._check_names(self.existing())
         stamp, force = self.sources.stamp, self.policy.force
         journal = BucketJournal("", fingerprint(job), stamp, force, plan_grids(), unique_name())
@@ -230,7 +225,7 @@ class BucketDestination(Destination):
         """Refuse what is in the way, or return the names of the job that is to be replaced."""
         others = sorted(n for n in self._folders if n.startswith(PREFIX) and n != self.notes.name)
         paths = [str(self.folder / name) for name in others]
-        for path, claims in zip(paths, each(True, _claims_in, paths), strict=True):
+        for path, claims in zip(paths, each(True, claims_in, paths), strict=True):
             if taken := claims.intersection(self.job.all_names):
                 raise Refusal(
                     f"another job is writing {self.folder / min(taken)}, or was interrupted there. "
@@ -290,15 +285,12 @@ class BucketDestination(Destination):
             locate(temporary).remove()
         self.notes.remove_keys(keys, self.lease.check)
 
-    def work(self, job: Job, units: Units) -> BucketWork:
-        warn = self.driver.observer.warn
-        assert self.journal is not None
-        taken = self._claims & self._folders if self._is_store and not self.journal.shares else ()
+    def work(self, job: Job, units: Units, journal: Journal) -> BucketWork:
+        assert isinstance(journal, BucketJournal)
+        taken = self._claims & self._folders if self._is_store and not journal.shares else ()
         stores = {n: self.folder / name for n, name in enumerate(job.names) if name in taken}
-        old, is_alone = OldStores(stores, self.lease.check), not self.driver.executor.is_remote
-        self._work = BucketWork(
-            job, units, self.spool, warn, self._forget_cached_outputs, old, is_alone
-        )
+        old, forget = OldStores(stores, self.lease.check), self._forget_cached_outputs
+        self._work = BucketWork(job, units, journal, self.driver, self.spool, old, forget)
         return self._work
 
     def temporary_folder(self) -> str:
@@ -323,7 +315,10 @@ class BucketDestination(Destination):
         for number, name in enumerate(job.all_names[len(job.names) :], len(job.names)):
             self.lease.check()
             draft = spool.draft(name, os.path.basename(self.record_path(number)))
-            complete_stores([draft], ()) if name == job.sidecar else draft.complete()
+            if name == job.sidecar:
+                complete_stores([draft], ())
+            else:
+                draft.complete()
 
     def discard(self) -> None:
         self.lease.update(terms=None)
@@ -353,7 +348,7 @@ class BucketDestination(Destination):
         if not self.lease.is_held or (journal and journal.shares):
             return
         if journal is None:
-            if not (self.lease.state.terms or self._claims or _claims_in(self.hidden.path)):
+            if not (self.lease.state.terms or self._claims or claims_in(self.hidden.path)):
                 self.close()
             return
         if not isinstance(error, Exception):  # After an interrupt, a thread may still be writing.
@@ -367,21 +362,13 @@ class BucketDestination(Destination):
             self.discard()
 
 
-def _claims_in(hidden: str) -> set[str]:
-    with suppress(FileNotFoundError, TypeError, ValueError):
-        return set(filter(is_plain, read_note(hidden, "claims")))
-    return set()
-
-
 def missing_shares(notes: bucket.BucketPath, terms: Journal) -> list[int]:
-    names = {name for name, _ in (notes / terms.run).files()}
-    return [share for share in range(terms.shares) if f"{share}.done" not in names]
+    return not_done(terms.shares, {name for name, _ in (notes / terms.run).files()})
 
 
 def check_shares(hidden: str, shown: str, other_remedy: str) -> None:
     """Refuse if this hidden folder is that of shares which have not published their split."""
     notes = bucket.locate(hidden)
-    state = read_state(notes / _LEASE)[0]
-    if state.is_ours and (terms := state.terms) and terms["shares"]:
-        journal = BucketJournal.of_terms(hidden, terms, lambda: None)
-        raise unfinished_shares(shown, journal.shares, missing_shares(notes, journal), other_remedy)
+    if (state := read_state(notes / _LEASE)[0]).has_shares and state.terms:
+        terms = Journal.parse(hidden, [state.terms])
+        raise unfinished_shares(shown, terms.shares, missing_shares(notes, terms), other_remedy)

@@ -14,7 +14,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from arraysplit_cli.engine.commit import journal
-from arraysplit_cli.engine.commit.hidden_folder import unique_name
+from arraysplit_cli.engine.commit.hidden_folder import Busy, unique_name
 from arraysplit_cli.errors import Refusal, Unreachable
 from arraysplit_cli.partition.names import is_plain
 from arraysplit_cli.storage.remote.bucket import BucketPath
@@ -43,13 +43,12 @@ class State(NamedTuple):
         return bool(self.terms and self.terms.get("version") == journal.VERSION)
 
     @property
+    def has_shares(self) -> bool:
+        return bool(self.is_ours and self.terms and self.terms["shares"])
+
+    @property
     def run(self) -> str | None:
         return self.terms["run"] if self.terms else None
-
-
-class Busy(Refusal):
-    def __init__(self, shown: str) -> None:
-        super().__init__(f"another arraysplit is writing {shown}. Let it finish first.")
 
 
 class Superseded(Refusal):

@@ -5,18 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from arraysplit_cli.engine.commit.bucket.destination import BucketDestination, missing_shares
-from arraysplit_cli.engine.commit.bucket.lease import Busy, State, Superseded
-from arraysplit_cli.engine.commit.destination import OutputWork, PlanGrids, Share
+from arraysplit_cli.engine.commit.bucket.lease import State, Superseded
+from arraysplit_cli.engine.commit.destination import PlanGrids
+from arraysplit_cli.engine.commit.hidden_folder import Busy
 from arraysplit_cli.engine.commit.journal import Journal
 from arraysplit_cli.engine.commit.output_files import Assignment
-from arraysplit_cli.engine.commit.share_records import RUN_SHARE_AGAIN
+from arraysplit_cli.engine.commit.shares import RUN_SHARE_AGAIN, Share, done_mark
+from arraysplit_cli.engine.commit.work import OutputWork
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.units import Units
-
-
-def _has_shares(state: State) -> bool:
-    return bool(state.is_ours and state.terms and state.terms["shares"])
 
 
 class BucketShare(Share):
@@ -26,12 +24,12 @@ class BucketShare(Share):
     def claimed(self, plan_grids: PlanGrids) -> Iterator[Journal]:
         destination, lease = self.destination, self.destination.lease
         lease.read()
-        while lease.acquire(lambda state: not _has_shares(state), lambda state: not state.terms):
+        while lease.acquire(lambda state: not state.has_shares, lambda state: not state.terms):
             # A share that was slow to propose may have been overtaken by another.
             with suppress(Superseded), destination.holding():
                 self._propose(plan_grids)
                 break
-        if not _has_shares(lease.state):  # The other shares have finished the job meanwhile.
+        if not lease.state.has_shares:  # The other shares have finished the job meanwhile.
             raise Superseded(destination.hidden.shown)
         self._journal = destination.enter(f"{self.number}.journal")
         try:
@@ -58,10 +56,11 @@ class BucketShare(Share):
             raise Superseded(self.destination.hidden.shown)
         return missing
 
-    def assign(self, units: Units, stretch: Ranges) -> tuple[OutputWork, Journal, Assignment]:
-        journal, work = self._journal, self.destination.work(self.destination.job, units)
+    def assign(self, units: Units, stretch: Ranges) -> tuple[OutputWork, Assignment]:
+        journal = self._journal
+        work = self.destination.work(self.destination.job, units, journal)
         journal.load([journal.path])
-        return work, journal, work.assign(stretch, journal, journal.kept)
+        return work, work.assign(stretch, journal.kept)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -70,7 +69,7 @@ class BucketShare(Share):
             yield
             destination.sources.check_unchanged()
             # An empty object could be the mark of a folder, which takes a request to tell.
-            (destination.notes / journal.run / f"{self.number}.done").write(b"done", journal.check)
+            (destination.notes / journal.run / done_mark(self.number)).write(b"done", journal.check)
         except Refusal as error:
             if not isinstance(error, Superseded):
                 error.add_note(RUN_SHARE_AGAIN)
@@ -105,6 +104,5 @@ class BucketShare(Share):
     def _is_over(self, state: State) -> bool:
         if state.terms is None:
             return not state.holder
-        return not self.difference(
-            Journal.parse(str(self.destination.lease.location), [state.terms])
-        )
+        terms = Journal.parse(str(self.destination.lease.location), [state.terms])
+        return not self.difference(terms)

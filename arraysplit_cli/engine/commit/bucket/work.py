@@ -17,10 +17,10 @@ from arraysplit_cli.engine.commit.bucket.old_stores import OldStores
 from arraysplit_cli.engine.commit.bucket.outputs import Spool
 from arraysplit_cli.engine.commit.journal import Journal, Progress, Record, units_of
 from arraysplit_cli.engine.commit.output_files import Assignment
-from arraysplit_cli.engine.commit.staging import staged_in
+from arraysplit_cli.engine.commit.staged_files import staged_in
+from arraysplit_cli.engine.commit.work import OutputWork
+from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import Job
-from arraysplit_cli.errors import list_text
-from arraysplit_cli.model.contents import Warn
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.units import Units
 from arraysplit_cli.storage import AnyPath, each, locate
@@ -80,47 +80,40 @@ def _read(path: str) -> bytes | bytearray | None:
     return locate(path).read(_MAX_BYTES)
 
 
-class BucketWork:
-    """The unpublished outputs of a job in a bucket. It is an `OutputWork`."""
+class BucketWork(OutputWork):
+    journal: BucketJournal
 
     def __init__(
         self,
         job: Job,
         units: Units,
+        journal: BucketJournal,
+        driver: Driver,
         spool: Spool,
-        warn: Warn,
-        forget_cached: Callable[[], None],
         old: OldStores,
-        is_alone: bool,
+        forget_cached: Callable[[], None],
     ) -> None:
-        """If it `is_alone`, only this process writes."""
-        self._forget_cached, self._old, self._is_alone = forget_cached, old, is_alone
-        self.job, self.units, self._spool, self._warn = job, units, spool, warn
-        self.format = formats.load(job.contents.format)
-        self.key = "files" if units.are_files else "tasks"
+        super().__init__(job, units, journal, driver)
+        self._spool, self._old, self._forget_cached = spool, old, forget_cached
         self._is_folder = formats.FORMATS[job.contents.format].is_folder
-        self._skipped = Ranges()
         self.checkpoints: BucketCheckpoints | None = None
 
-    def assign_rest(self, journal: Journal, published: Ranges, sparse: bool) -> Assignment:
-        return self.assign(self.units.all, journal, published)
+    def assign_rest(self, published: Ranges, sparse: bool) -> Assignment:
+        return self.assign(self.units.all, published)
 
-    def assign(self, wanted: Ranges, journal: Journal, published: Ranges) -> Assignment:
-        assert isinstance(journal, BucketJournal)
-        units, self._skipped = self.units, published
-        kept = units_of(record for record in journal.records if record.key == self.key)
+    def assign(self, wanted: Ranges, published: Ranges) -> Assignment:
+        units, journal, self._skipped = self.units, self.journal, published
+        kept = units_of(self._records)
         files = list(units.files_of(kept) - published)
-        are_whole = each(True, partial(self._is_whole, journal), files)
+        are_whole = each(True, self._is_whole, files)
         if damaged := Ranges.of(f for f, ok in zip(files, are_whole, strict=True) if not ok):
-            names = list_text([self.job.names[file] for file in damaged], 4)
-            self._warn(f"the work on {names} was lost or damaged, so it is done again.")
             kept = Ranges.of(n for n in kept if not units.files_of(Ranges.of([n])) & damaged)
-            others = [record for record in journal.records if record.key != self.key]
-            journal.records = [*others, Record(self.key, kept)]
+            self._give_up(damaged, [Record(self.key, kept)])
             journal.evidence = {f: e for f, e in journal.evidence.items() if f not in damaged}
         todo = wanted - kept - (published if units.are_files else Ranges())
         self._old.spare(units.files_of(kept) | published)
-        opener = partial(self._spool.writing.outputs, old=self._old if self._is_alone else None)
+        old = None if self.driver.executor.is_remote else self._old
+        opener = partial(self._spool.writing.outputs, old=old)
         assignment = Assignment("", todo, kept, Ranges(), published, True, opener=opener)
         return assignment._replace(starting=self._make_way)
 
@@ -128,9 +121,8 @@ class BucketWork:
         """A worker deletes nothing, since another, or a twin of its batch, may have written."""
         self._old.remove_all(self.units.files_of(Ranges([(batch.start, batch.stop)])))
 
-    def _is_whole(self, journal: BucketJournal, file: int) -> bool:
-        seen = journal.evidence.get(file)
-        if not seen:
+    def _is_whole(self, file: int) -> bool:
+        if not (seen := self.journal.evidence.get(file)):
             return False
         if not self._is_folder:
             return self._evidence(file) in seen
@@ -144,15 +136,14 @@ class BucketWork:
         status = bucket.locate(self.job.path(file)).head()
         return status and status.tag
 
-    def record(self, journal: BucketJournal, units: Ranges) -> None:
+    def _record(self, units: Ranges) -> None:
         files = list(self.units.files_of(units) - self._skipped)
         for file, seen in zip(files, each(True, self._evidence, files), strict=True):
-            journal.evidence[file] = [seen] if seen is not None else []
-        journal.record(Record(self.key, units))
+            self.journal.evidence[file] = [seen] if seen is not None else []
+        self.journal.record(Record(self.key, units))
 
-    def progress(self, journal: Journal, assignment: Assignment) -> "BucketCheckpoints":
-        assert isinstance(journal, BucketJournal)
-        self.checkpoints = BucketCheckpoints(partial(self.record, journal))
+    def progress(self) -> "BucketCheckpoints":
+        self.checkpoints = BucketCheckpoints(self._record)
         return self.checkpoints
 
     def current_paths(self) -> Callable[[int], AnyPath]:
@@ -188,20 +179,11 @@ class BucketCheckpoints(Progress):
             self.flush()
 
 
-class BucketStage:
+class BucketStage(OutputWork):
     """An intermediate in a bucket. It needs no journal, as its pieces show what is there."""
 
-    def __init__(self, job: Job, units: Units) -> None:
-        self.job, self.units = job, units
-
-    def assign_rest(self, journal: Journal, published: Ranges, sparse: bool) -> Assignment:
+    def assign_rest(self, published: Ranges, sparse: bool) -> Assignment:
         folder, none = self.job.folder, Ranges()
         if PieceFile(bucket.locate(staged_in(folder, 0))).is_complete:
             return Assignment(folder, none, self.units.all, none, none, False)
         return Assignment(folder, self.units.all, none, self.job.files, none, False)
-
-    def progress(self, journal: Journal, assignment: Assignment) -> Progress:
-        return Progress()
-
-    def current_paths(self) -> Callable[[int], AnyPath]:
-        return partial(staged_in, self.job.folder)

@@ -9,29 +9,27 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import filterfalse
 
-from arraysplit_cli.engine.commit.hidden_folder import TEMPORARY, HiddenFolder, unique_name
+from arraysplit_cli.engine.commit.hidden_folder import Busy, HiddenFolder, claims_in
 from arraysplit_cli.engine.commit.journal import VERSION
 from arraysplit_cli.engine.commit.permissions import Readers, restrict, restrict_tree
 from arraysplit_cli.engine.commit.read_files import upwards
+from arraysplit_cli.engine.commit.staged_files import (
+    STAGED,
+    move_away,
+    revoke,
+    staged_in,
+    staged_names,
+)
 from arraysplit_cli.engine.commit.sync import sync_entry
-from arraysplit_cli.engine.job import Job
-from arraysplit_cli.errors import Refusal, SystemRefusal, naming, size_text
-from arraysplit_cli.formats import ZARR_MARKERS, has_only_own_files, is_index, is_store_folder
+from arraysplit_cli.errors import Refusal
+from arraysplit_cli.formats import has_only_own_files, is_index, is_store_folder
 from arraysplit_cli.model.contents import Warn, no_warning
-from arraysplit_cli.model.ranges import Ranges
-from arraysplit_cli.partition.names import is_plain
 from arraysplit_cli.storage import is_url, locate
 
-STAGED = ".partial"
 SHARES = f"shares-{VERSION}"
 """The shares of another release have terms of another name, and so are simply passed over."""
 SUCCESSOR = "successor"
 """Where two folders cannot swap their names, a finished archive waits so while the old one goes."""
-_ATTEMPT = ".attempt"
-
-
-class Busy(Refusal):
-    """Another job holds the lock."""
 
 
 class Staging(HiddenFolder):
@@ -70,7 +68,7 @@ class Staging(HiddenFolder):
                 kind = fcntl.LOCK_NB | (fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
                 # If the file is no longer there, its last holder has just finished.
                 if not self._lock(file.fileno(), kind) or not _is_at(file.fileno(), lock):
-                    raise Busy(f"another arraysplit is writing {self.shown}. Let it finish first.")
+                    raise Busy(self.shown)
                 self._settle_successor()
                 yield
         finally:
@@ -91,7 +89,7 @@ class Staging(HiddenFolder):
         if os.path.lexists(self.shown):
             if not has_only_own_files(locate(self.shown)):
                 raise Refusal(f"{self.shown} is in the way of the archive {successor}. Move it.")
-            remove(self.shown)
+            locate(self.shown).remove()
         os.rename(successor, self.shown)
         return sync_entry(self.folder)
 
@@ -128,8 +126,8 @@ class Staging(HiddenFolder):
     def clear(self) -> None:
         """The journal goes first, so that it never speaks of files that are gone."""
         self._settle_successor()
-        remove(self.journal)
-        remove(self.shares)
+        locate(self.journal).remove()
+        locate(self.shares).remove()
         if is_url(temporary := self.noted_temporary_folder() or ""):
             locate(temporary).remove()
         elif temporary:
@@ -141,7 +139,7 @@ class Staging(HiddenFolder):
     def discard(self) -> None:
         """Leave things as they were before the job, but remember which names it has taken."""
         self.clear()
-        if not self.claims():
+        if not claims_in(self.path):
             self.remove()
             self._discarded = True
 
@@ -149,13 +147,8 @@ class Staging(HiddenFolder):
         self.clear()
         shutil.rmtree(self.path, ignore_errors=True)
 
-    def claims(self) -> set[str]:
-        """Return the names that an interrupted publication was giving or taking."""
-        with suppress(FileNotFoundError, ValueError):  # A power cut may have emptied the note.
-            return set(filter(is_plain, self.read_note("claims")))
-        return set()
-
     def claim(self, names: Collection[str]) -> None:
+        """Note the names that are about to be given or taken."""
         with open(draft := os.path.join(self.work, "claims.draft"), "w") as file:
             file.write(json.dumps(list(names)))
         os.replace(draft, os.path.join(self.path, "claims"))
@@ -200,130 +193,8 @@ class Staging(HiddenFolder):
             sync(folder)
 
     def retire(self, name: str) -> None:
-        _move_away(os.path.join(self.folder, name), self.work)
-
-
-def staged_in(folder: str, number: int) -> str:
-    return f"{folder}/{number}{STAGED}"
-
-
-def staged_names(folder: str) -> list[str]:
-    return [name for name in os.listdir(folder) if name.endswith(STAGED)]
-
-
-def staged_files(folder: str) -> Ranges:
-    names = (name.removesuffix(STAGED) for name in os.listdir(folder))
-    return Ranges.of(sorted(int(name) for name in names if name.isdecimal()))
-
-
-def keep_only(folder: str, files: Ranges) -> None:
-    """Remove the other staged files, and whatever attempts at files were left."""
-    for file in staged_files(folder) - files:
-        revoke(staged_in(folder, file))
-    for name in os.listdir(folder):
-        if name.endswith(_ATTEMPT):
-            revoke(os.path.join(folder, name))
-
-
-@contextmanager
-def scratch_folder(parent: str) -> Iterator[str]:
-    """Give a hidden folder for the intermediates of a pass that only reads, and remove it after."""
-    path = os.path.join(parent, f"{TEMPORARY}{unique_name()}")
-    try:
-        if not is_url(path):
-            os.makedirs(path, 0o700)
-    except OSError as error:
-        raise SystemRefusal(
-            f"the chunks cross, which takes a temporary file, and {parent} cannot hold one: "
-            f"{error.strerror}. Give --temp-dir."
-        ) from error
-    try:
-        yield path
-    finally:
-        with suppress(OSError, Refusal):
-            locate(path).remove()
-
-
-def prepare_stages(
-    jobs: Sequence[Job], folder: str, shown: str, output_bytes: int = 0, output: str = ""
-) -> None:
-    """Make the folders of these stages, and refuse unless the disk has room for what they lack."""
-    if is_url(folder):
-        return
-    with naming(shown, "write to"):
-        for job in jobs:
-            os.makedirs(job.folder, exist_ok=True)
-        needed = sum(job.nbytes for job in jobs if not staged_files(job.folder))
-        what = "the intermediate"
-        if needed and output_bytes and os.stat(folder).st_dev == os.stat(output).st_dev:
-            needed, what = needed + output_bytes, "the output with its intermediate"
-    check_space(folder, shown, what, needed, " Give another --temp-dir.")
-
-
-def check_space(folder: str, shown: str, what: str, needed: int, advice: str = "") -> None:
-    try:
-        usage = shutil.disk_usage(folder)
-    except OSError:
-        return
-    if needed > usage.free and usage.total:  # Some file systems, such as ramfs, report no size.
-        raise SystemRefusal(
-            f"no space in {shown}: {what} needs {size_text(needed)}, "
-            f"and the disk has {size_text(usage.free)} free.{advice}"
-        )
-
-
-def new_attempt(work: str) -> str:
-    """Make a folder for files that one process must have to itself. It never makes `work` again."""
-    os.mkdir(path := os.path.join(work, f"{unique_name()}{_ATTEMPT}"))
-    return path
+        move_away(os.path.join(self.folder, name), self.work)
 
 
 def _is_at(fd: int, path: str) -> bool:
     return os.path.exists(path) and os.path.samestat(os.fstat(fd), os.stat(path))
-
-
-def revoke(path: str) -> None:
-    """Remove what others may still be writing in, or removing. They lose all of it at once."""
-    with suppress(FileNotFoundError):
-        if os.path.isdir(path) and not os.path.islink(path):
-            shutil.rmtree(_move_away(path, os.path.dirname(path)), ignore_errors=True)
-        else:
-            os.unlink(path)
-
-
-def _move_away(path: str, folder: str) -> str:
-    """Take a name away in one step, and return the path in `folder` that is left to remove."""
-    try:
-        os.rename(path, old := os.path.join(folder, f"{unique_name()}.old"))
-    except OSError as error:
-        if error.errno != errno.EXDEV:
-            raise
-        # Overlayfs cannot rename a folder of its lower layer. The metadata goes first, since a
-        # store that had lost only some chunks would still open.
-        for place, _, names in os.walk(path):
-            for name in set(names).intersection(ZARR_MARKERS):
-                os.unlink(os.path.join(place, name))
-        remove(path)
-    return old
-
-
-def install(draft: str, path: str) -> bool:
-    """Give a file, or a folder that is not empty, a name that nothing has yet. Of all who try at
-    once, on whichever machines, one succeeds. The draft is gone either way."""
-    try:
-        (os.rename if os.path.isdir(draft) else os.link)(draft, path)
-    except OSError as error:
-        if error.errno not in (errno.EEXIST, errno.ENOTEMPTY):
-            raise
-        return False
-    finally:
-        remove(draft)
-    return True
-
-
-def remove(path: str) -> None:
-    if os.path.isdir(path) and not os.path.islink(path):
-        shutil.rmtree(path)
-    else:
-        with suppress(FileNotFoundError):
-            os.unlink(path)

@@ -7,17 +7,18 @@ from itertools import takewhile
 
 from arraysplit_cli.engine.commit.destination import Destination, PlanGrids
 from arraysplit_cli.engine.commit.fingerprint import fingerprint
-from arraysplit_cli.engine.commit.hidden_folder import unique_name
+from arraysplit_cli.engine.commit.folder.share_records import ShareRecords
+from arraysplit_cli.engine.commit.folder.staging import Staging
+from arraysplit_cli.engine.commit.folder.work import StagedWork
+from arraysplit_cli.engine.commit.hidden_folder import claims_in, unique_name
 from arraysplit_cli.engine.commit.journal import Journal
 from arraysplit_cli.engine.commit.permissions import Readers, common, readers_of
 from arraysplit_cli.engine.commit.read_files import upwards
-from arraysplit_cli.engine.commit.share_records import ShareRecords
+from arraysplit_cli.engine.commit.scratch import check_space, prepare_stages
 from arraysplit_cli.engine.commit.source_state import SourceState
-from arraysplit_cli.engine.commit.staged_work import StagedWork
-from arraysplit_cli.engine.commit.staging import Staging, check_space, prepare_stages, staged_names
+from arraysplit_cli.engine.commit.staged_files import staged_names
 from arraysplit_cli.engine.commit.sync import sync_trees, sync_with_names, writing_back
-from arraysplit_cli.engine.driver import Driver
-from arraysplit_cli.engine.job import Hooks, Job, Policy
+from arraysplit_cli.engine.job import Job
 from arraysplit_cli.engine.memory import Grids
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.formats import is_only_a_store, is_store_folder
@@ -41,11 +42,10 @@ def consolidated_store_around(path: str) -> str | None:
 
 
 class FolderDestination(Destination):
-    def __init__(
-        self, job: Job, sources: SourceState, hooks: Hooks, policy: Policy, driver: Driver
-    ) -> None:
-        super().__init__(job, sources, hooks, policy, driver)
-        self.hidden = self.staging = Staging(job.folder, job.all_names[-1], driver.observer.warn)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        job, warn = self.job, self.driver.observer.warn
+        self.hidden = self.staging = Staging(job.folder, job.all_names[-1], warn)
 
     def existing(self) -> list[str]:
         folder = self.staging.folder
@@ -147,9 +147,8 @@ class FolderDestination(Destination):
         stamp = self.sources.stamp
         return Journal(self.staging.journal, fingerprint(self.job), stamp, force, grids, run)
 
-    def work(self, job: Job, units: Units) -> StagedWork:
-        driver = self.driver
-        return StagedWork(job, units, self.staging.work, driver.compare, driver.observer.warn)
+    def work(self, job: Job, units: Units, journal: Journal) -> StagedWork:
+        return StagedWork(job, units, journal, self.driver, self.staging.work)
 
     def temporary_folder(self) -> str:
         if parent := self.driver.resources.temp_dir:
@@ -184,7 +183,7 @@ class FolderDestination(Destination):
 
     def _claims(self, existing: list[str], journal: Journal) -> set[str]:
         """Refuse what is in the way, or return the names of the job that is to be replaced."""
-        claims, force = self.staging.claims(), self.policy.force or journal.force
+        claims, force = claims_in(self.staging.path), self.policy.force or journal.force
         self.check_obstacles([name for name in existing if name in claims])
         return claims | self.check_replaceable([n for n in existing if n not in claims], force)
 

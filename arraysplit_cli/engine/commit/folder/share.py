@@ -5,16 +5,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from arraysplit_cli.engine.commit.destination import OutputWork, PlanGrids, Share
-from arraysplit_cli.engine.commit.folder import FolderDestination
+from arraysplit_cli.engine.commit.destination import PlanGrids
+from arraysplit_cli.engine.commit.folder.destination import FolderDestination
+from arraysplit_cli.engine.commit.folder.share_records import ShareRecords
 from arraysplit_cli.engine.commit.journal import Journal
 from arraysplit_cli.engine.commit.output_files import Assignment
-from arraysplit_cli.engine.commit.share_records import RUN_SHARE_AGAIN, ShareRecords
-from arraysplit_cli.engine.commit.staging import remove, revoke
+from arraysplit_cli.engine.commit.shares import RUN_SHARE_AGAIN, Share
+from arraysplit_cli.engine.commit.staged_files import revoke
+from arraysplit_cli.engine.commit.work import OutputWork
 from arraysplit_cli.engine.memory import Grids
 from arraysplit_cli.errors import Refusal, naming
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.plan.units import Units
+from arraysplit_cli.storage import locate
 
 
 class FolderShare(Share):
@@ -48,7 +51,7 @@ class FolderShare(Share):
             raise self.interrupted_whole()
         journal = self.destination.new_run(grids, force or self.destination.is_mending)
         if ShareRecords.propose(staging.path, replace(journal, shares=self.count)):
-            remove(staging.journal)
+            locate(staging.journal).remove()
             if earlier and earlier.run:
                 revoke(os.path.join(staging.path, earlier.run))
 
@@ -64,10 +67,10 @@ class FolderShare(Share):
     def missing(self) -> list[int]:
         return self._records.missing()
 
-    def assign(self, units: Units, stretch: Ranges) -> tuple[OutputWork, Journal, Assignment]:
-        work = self.destination.work(self.destination.job, units)
+    def assign(self, units: Units, stretch: Ranges) -> tuple[OutputWork, Assignment]:
         journal = self._records.journal_of(self.number)
-        return work, journal, work.assign_share(stretch, journal, self._records.finished())
+        work = self.destination.work(self.destination.job, units, journal)
+        return work, work.assign_share(stretch, self._records.finished())
 
     @contextmanager
     def writing(self) -> Iterator[None]:

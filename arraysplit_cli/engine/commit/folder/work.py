@@ -1,20 +1,21 @@
-"""Holding staged files against the journal, to decide what a process has yet to write.
+"""What is done of a job in a folder: holding its staged files against the journal.
 
 Work that an earlier run or another share staged is never trusted on the journal's word alone.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice, starmap
 
-from arraysplit_cli import formats
 from arraysplit_cli.engine.commit.journal import Checkpoints, Journal, Record, units_of
 from arraysplit_cli.engine.commit.output_files import Assignment
-from arraysplit_cli.engine.commit.staging import keep_only, staged_files, staged_in
+from arraysplit_cli.engine.commit.staged_files import keep_only, staged_files, staged_in
+from arraysplit_cli.engine.commit.work import OutputWork
+from arraysplit_cli.engine.driver import Driver
 from arraysplit_cli.engine.job import FileSet, Job
-from arraysplit_cli.errors import Refusal, SystemRefusal, list_text
+from arraysplit_cli.errors import Refusal, SystemRefusal
 from arraysplit_cli.model.box import Box
-from arraysplit_cli.model.contents import Contents, Warn
+from arraysplit_cli.model.contents import Contents
 from arraysplit_cli.model.ranges import Ranges
 from arraysplit_cli.model.tiling import Piece
 from arraysplit_cli.plan import Plan
@@ -25,37 +26,25 @@ SAMPLE_BYTES = 256 * 2**20
 """So much of the work that passes the cheap checks is also compared with the source."""
 
 
-class StagedWork:
-    """The staged files of one job or stage."""
-
+class StagedWork(OutputWork):
     def __init__(
-        self,
-        job: Job,
-        units: Units,
-        folder: str,
-        compare: Callable[..., Collection[int]],
-        warn: Warn,
-        key: str | None = None,
+        self, job: Job, units: Units, journal: Journal, driver: Driver, folder: str | None = None
     ) -> None:
-        """`compare` is that of the driver. A stage's records have its own `key` in the journal."""
-        self.job = job
-        self.units = units
-        self.folder = folder
-        self._compare = compare
-        self._warn = warn
-        self.format, self.staged = formats.load(job.contents.format), partial(staged_in, folder)
-        self.key = key or ("files" if units.are_files else "tasks")
-        self._is_stage, self._skipped = key is not None, Ranges()
+        """Outputs lie in the `folder` of their run, and a stage in that of its own job."""
+        super().__init__(job, units, journal, driver)
+        self._is_stage, self.folder = folder is None, folder or job.folder
+        self.key = job.names[0] if self._is_stage else self.key
+        self.staged = partial(staged_in, self.folder)
 
-    def make_record(self, units: Ranges) -> Record:
+    def progress(self) -> Checkpoints:
+        return Checkpoints(self.journal, self._new_record, self.folder)
+
+    def _new_record(self, units: Ranges) -> Record:
         return Record(self.key, units, self._stored_bytes(units))
 
-    def progress(self, journal: Journal, assignment: Assignment) -> Checkpoints:
-        return Checkpoints(journal, self.make_record, assignment.folder)
-
-    def assign_share(self, stretch: Ranges, journal: Journal, finished: Ranges) -> Assignment:
+    def assign_share(self, stretch: Ranges, finished: Ranges) -> Assignment:
         """Assign the rest of a share. `finished` are the units that any share has journalled."""
-        kept = units_of(journal.records)
+        kept = units_of(self.journal.records)
         files = self.units.files_of(stretch - kept)
         if not self.units.are_files:
             # Creating or extending a damaged file would hide its loss from the publisher.
@@ -64,21 +53,19 @@ class StagedWork:
         new = files - self._skipped
         return Assignment(self.folder, stretch - kept, kept, new, self._skipped, True, True)
 
-    def assign_rest(self, journal: Journal, published: Ranges, sparse: bool) -> Assignment:
+    def assign_rest(self, published: Ranges, sparse: bool) -> Assignment:
         """Assign all that is neither `published` nor soundly staged, and remove what is unsound."""
-        files, records = self.job.files, [r for r in journal.records if r.key == self.key]
+        files, journal = self.job.files, self.journal
         if journal.complete and not self._is_stage:
             # Nothing else tells a published output from one of the job that it was to replace.
-            records, damaged = [], self._differing(files, self.current_paths())
+            records, damaged = list[Record](), self._differing(files, self.current_paths())
             self._skipped = keep = files - damaged
         else:
             self._skipped = published
-            records, damaged = self._sound(records)
+            records, damaged = self._sound(self._records)
             keep = self.units.files_of(units_of(records)) - published
         if damaged:
-            names = list_text([self.job.names[file] for file in damaged], 4)
-            self._warn(f"the work on {names} was lost or damaged, so it is done again.")
-            journal.records = [r for r in journal.records if r.key != self.key] + records
+            self._give_up(damaged, records)
             journal.complete &= self._is_stage
             journal.write()
         keep_only(self.folder, keep)
@@ -176,8 +163,9 @@ class StagedWork:
         tasks: tuple[Units, Ranges] | None = None,
     ) -> Ranges:
         try:
-            return Ranges.of(sorted(self._compare(plans, self.job.sources, stored, skipped, tasks)))
+            faulty = self.driver.compare(plans, self.job.sources, stored, skipped, tasks)
         except SystemRefusal:
             raise
         except Refusal:  # Chunks that move undecoded may lack a codec here, or the memory for it.
             return Ranges()
+        return Ranges.of(sorted(faulty))

@@ -4,18 +4,17 @@ Every agreement rests on a link or a rename, which one process wins on any share
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from arraysplit_cli.engine.commit.folder.staging import SHARES
 from arraysplit_cli.engine.commit.hidden_folder import unique_name
 from arraysplit_cli.engine.commit.journal import Journal, Record, units_of
-from arraysplit_cli.engine.commit.staging import SHARES, STAGED, install, revoke
+from arraysplit_cli.engine.commit.shares import done_mark, not_done, unfinished_shares
+from arraysplit_cli.engine.commit.staged_files import STAGED, install, revoke
 from arraysplit_cli.engine.commit.sync import sync_entry
-from arraysplit_cli.errors import Refusal, list_text
 from arraysplit_cli.model.ranges import Ranges
-
-RUN_SHARE_AGAIN = "Finished work is kept. Run this share again to go on."
 
 
 class ShareRecords:
@@ -42,21 +41,21 @@ class ShareRecords:
         return first
 
     def journal_of(self, share: int) -> Journal:
-        """Return the journal of a share, which is begun if need be."""
-        path = os.path.join(self.work, f"{share}.journal")
+        return self._begun(os.path.join(self.work, f"{share}.journal"), ())
+
+    def merged_journal(self, folder: str) -> Journal:
+        """Return the publisher's journal, which begins with the records of all shares."""
+        return self._begun(os.path.join(folder, "journal"), self._records(folder))
+
+    def _begun(self, path: str, records: Iterable[Record]) -> Journal:
+        """Return the journal at `path`, which is begun with these records if need be."""
         if not (journal := Journal.read(path)):
-            (journal := replace(self.terms, path=path, records=[])).write()
+            (journal := replace(self.terms, path=path, records=list(records))).write()
         return journal
 
     def finished(self) -> Ranges:
         """Return the units that any share has finished so far."""
         return units_of(self._records(self.work))
-
-    def merged_journal(self, folder: str) -> Journal:
-        """Return the publisher's journal, which begins with the records of all shares."""
-        if not (journal := Journal.read(path := os.path.join(folder, "journal"))):
-            (journal := replace(self.terms, path=path, records=list(self._records(folder)))).write()
-        return journal
 
     def _records(self, folder: str) -> Iterator[Record]:
         for share in range(self.terms.shares):
@@ -64,14 +63,14 @@ class ShareRecords:
                 yield from journal.records
 
     def mark_done(self, share: int) -> None:
-        open(os.path.join(self.work, f"{share}.done"), "a").close()
+        open(os.path.join(self.work, done_mark(share)), "a").close()
 
     def missing(self) -> list[int]:
         try:
             names = set(os.listdir(self.work))
         except FileNotFoundError:  # A publisher has taken it, so all shares were done.
             return []
-        return [share for share in range(self.terms.shares) if f"{share}.done" not in names]
+        return not_done(self.terms.shares, names)
 
     def folder(self) -> str | None:
         """Return where the staged files are now."""
@@ -106,24 +105,3 @@ class ShareRecords:
                 revoke(os.path.join(self.staging, name))
         with suppress(OSError):
             os.rmdir(self.staging)
-
-
-def unfinished_shares(shown: str, count: int, missing: Sequence[int], other_remedy: str) -> Refusal:
-    unfinished = f"the split into {shown} is not finished"
-    if not missing:
-        return Refusal(
-            f"{unfinished}: all shares are done, but not yet published. If none is "
-            f"running, run any again, as in --task 0/{count}{other_remedy}."
-        )
-    verb, them = ("is", "it") if len(missing) == 1 else ("are", "each")
-    return Refusal(
-        f"{unfinished}: {shares_text(missing)} of {count:,} {verb} missing. "
-        f"Run {them}, as in --task {missing[0]}/{count}{other_remedy}."
-    )
-
-
-def shares_text(shares: Sequence[int]) -> str:
-    """Return text such as 'shares 1, 4-7', as job arrays list them."""
-    pairs = Ranges.of(shares).to_json()
-    runs = [f"{start}-{stop - 1}" if stop - start > 1 else str(start) for start, stop in pairs]
-    return f"{'shares' if len(shares) > 1 else 'share'} {list_text(runs, 40)}"
