@@ -11,7 +11,7 @@ import click
 from arraysplit_cli.cli.options import Given
 from arraysplit_cli.dataset.source import checkpoint_or
 from arraysplit_cli.errors import Refusal, naming
-from arraysplit_cli.model.texts import short_lines
+from arraysplit_cli.model.lines import short_lines
 from arraysplit_cli.partition.cuts import MAX_PARTS
 from arraysplit_cli.room import counted
 from arraysplit_cli.storage import is_url, locate

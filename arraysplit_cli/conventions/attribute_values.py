@@ -75,8 +75,5 @@ def plain_items(value: Any) -> Any:
         with suppress(ValueError):
             value = json.loads(value)
     items = comparable(value)
-    texts = (
-        string_text(i) if isinstance(i, bytes) else i
-        for i in (items if isinstance(items, list) else [items])
-    )
-    return list(texts)
+    items = items if isinstance(items, list) else [items]
+    return [string_text(item) if isinstance(item, bytes) else item for item in items]

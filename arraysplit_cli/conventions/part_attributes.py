@@ -64,6 +64,8 @@ class PartMoves:
 
 
 class PartAttributes:
+    """The true attributes of each part: first by its convention, and then by the table."""
+
     def __init__(self, whole: Contents, partition: Partition, names: Mapping[str, str]) -> None:
         """The parts have these `names` for the arrays that they hold."""
         self.whole, self.cuts = replace(whole, variables=()), partition.cuts
@@ -105,11 +107,11 @@ class PartAttributes:
             groups = {path: self.whole.groups[path] for path in groups if path in self.whole.groups}
         change = Change(self.whole, held=held, squeezes=self.squeeze)
         true = updated(Contents(contents.format, (), groups, schema=schema), change)
+        changes = {}
         for path, keys in true.rewritten.items():
             old, new = contents.groups[path], true.groups[path]
-            kept = {key: _like(old[key], new.get(key)) for key in keys if key in old}
-            contents = contents.with_attributes(path, kept)
-        return contents
+            changes[path] = {key: _like(old[key], new.get(key)) for key in keys if key in old}
+        return contents.with_changes(changes)
 
     def wrong_in(self, file: int, part: Contents) -> str | None:
         """Return an attribute that a part does not have as it should."""
@@ -120,15 +122,14 @@ class PartAttributes:
             return None
         if (version := part.version or 0) not in self._by_version:
             self._by_version[version] = in_version_of(self.whole, part)
-        return differing_attribute(
-            self._by_convention(self._by_version[version], file), part.groups
-        )
+        expected = self._by_convention(self._by_version[version], file)
+        return differing_attribute(expected, part.groups)
 
 
 def in_version_of(contents: Contents, other: Contents) -> Contents:
     """Return the contents with the attributes that they have in another's version of Zarr."""
-    is_zarr = other.format == "zarr" and other.version
-    return in_zarr(contents, other.version or 3) if is_zarr else contents
+    version = other.version if other.format == "zarr" else None
+    return in_zarr(contents, version) if version else contents
 
 
 def differing_attribute(expected: Contents, found: Groups) -> str | None:

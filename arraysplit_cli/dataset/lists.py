@@ -24,7 +24,7 @@ from arraysplit_cli.model.contents import Variable, no_warning
 from arraysplit_cli.model.elements import dtype_text, is_string, string_bytes
 from arraysplit_cli.model.index_map import BLOCK
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.model.texts import first_lines, short_lines
+from arraysplit_cli.model.lines import first_lines, short_lines
 from arraysplit_cli.partition.row_order import Labels
 from arraysplit_cli.storage import locate
 

@@ -210,11 +210,9 @@ class Variable:
     def with_attributes(self, changes: Attributes) -> "Variable":
         """Set these attributes, and drop those that are given as None."""
         attributes, keys = _changed(self.attributes, changes)
-        return (
-            replace(self, attributes=attributes, rewritten=(*self.rewritten, *keys))
-            if keys
-            else self
-        )
+        if not keys:
+            return self
+        return replace(self, attributes=attributes, rewritten=(*self.rewritten, *keys))
 
     def resized(self, shape: Shape) -> "Variable":
         """A chunk that this shape would leave mostly empty is cut down, unless all is small."""
@@ -275,19 +273,18 @@ class Contents:
     """Whether the user typed the level of compression, so that no quicker encoder may stand in."""
 
     def with_attributes(self, group: str, changes: Attributes) -> "Contents":
-        """Set these attributes of a group, and drop those that are given as None."""
-        attributes, keys = _changed(self.groups[group], changes)
-        if not keys:
-            return self
-        rewritten = {**self.rewritten, group: (*self.rewritten.get(group, ()), *keys)}
-        return replace(self, groups={**self.groups, group: attributes}, rewritten=rewritten)
+        return self.with_changes({group: changes})
 
     def with_changes(self, changes: Groups) -> "Contents":
-        """Do `with_attributes` for each of these groups."""
-        contents = self
-        for group, own in changes.items():
-            contents = contents.with_attributes(group, own) if own else contents
-        return contents
+        """Set these attributes of these groups, and drop those that are given as None."""
+        groups, rewritten = dict[str, Attributes](), dict(self.rewritten)
+        for group in filter(changes.__getitem__, changes):
+            attributes, keys = _changed(self.groups[group], changes[group])
+            if keys:
+                groups[group], rewritten[group] = attributes, (*rewritten.get(group, ()), *keys)
+        if not groups:
+            return self
+        return replace(self, groups={**self.groups, **groups}, rewritten=rewritten)
 
     @property
     def arrays(self) -> list[Variable]:

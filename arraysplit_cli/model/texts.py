@@ -1,20 +1,16 @@
-"""Holding many texts of which few may be distinct, and reading lines of bounded length."""
+"""Holding many texts of which few may be distinct."""
 
 from array import array
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable
 from itertools import islice
 from sys import getsizeof
-from typing import IO
 
 import numpy as np
 
 from arraysplit_cli import room
-from arraysplit_cli.errors import Refusal, size_text
 from arraysplit_cli.model.index_map import BLOCK
 from arraysplit_cli.model.layout import Values
 
-MOST_LINE_BYTES = 2**20
 _ROW_BYTES, _TEXT_BYTES = 14, 170
 """Numbering and sorting take so much for each row, and for each distinct text besides itself."""
 _LATER_BYTES = 600
@@ -63,27 +59,3 @@ def numbered(texts: Iterable[str], what: str) -> tuple[list[str], Values]:
         nbytes = max(nbytes, rows * _ROW_BYTES + count * _TEXT_BYTES + size)
         room.refuse(what, nbytes, count * _LATER_BYTES + 2 * size)
     return list(numbers), np.frombuffer(codes, np.uint32)
-
-
-def short_lines(file: IO[str], path: str, most: int = MOST_LINE_BYTES) -> Iterator[str]:
-    """Yield the lines of a file. One that was given by mistake may have no line ends at all."""
-    for line in iter(partial(file.readline, MOST_LINE_BYTES), ""):
-        # Each caller has its own words for a file that is no text.
-        while len(line) >= MOST_LINE_BYTES and line[-1] not in "\r\n" and "\0" not in line:
-            if len(line) >= most:
-                raise Refusal(f"{path} has a line of over {size_text(most)}, which is the limit.")
-            room.check_room(f"a line of {path}", 16 * len(line), 16 * most)
-            if not (rest := file.readline(len(line))):
-                break
-            line += rest
-        yield line
-
-
-def first_lines(lines: Iterator[str], count: int) -> list[str]:
-    """Return so many lines, or fewer if they are long."""
-    found, size = [], 0
-    for line in islice(lines, count):
-        found.append(line)
-        if (size := size + len(line)) >= MOST_LINE_BYTES and ("\0" in line or found[2:]):
-            break
-    return found

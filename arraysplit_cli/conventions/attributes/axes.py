@@ -157,9 +157,8 @@ def of_sampled(rates: str) -> Finder:
 
 def of_time_series(it: Attribute) -> Sequence[Axes]:
     """In NWB, `starting_time` has the `rate` of the `data` beside it."""
-    path = (
-        it.owner[1:] + "/" if it.key == "starting_time" else it.owner.removesuffix("starting_time")
-    )
+    is_scalar = it.key == "starting_time"
+    path = f"{it.owner[1:]}/" if is_scalar else it.owner.removesuffix("starting_time")
     data = f"{path}data".lstrip("/")
     is_sampled = it.is_number and it.has_number("rate")
     return [[(data, 0)]] if is_sampled and path != it.owner and data in it.file.by_name else ()
@@ -211,7 +210,8 @@ def counted(it: Attribute) -> Sequence[Axes]:
     entries = it.file.entries
     if len({name in entries for name, _ in found}) > 1:
         found = [pair for pair in found if (pair[0] in entries) == bool(_ENTRIES.search(it.key))]
-    return [[pair for pair in found if pair[1] == min(axis for _, axis in found)]]
+    first = min((axis for _, axis in found), default=0)
+    return [[pair for pair in found if pair[1] == first]]
 
 
 def counting(finder: Finder, *surplus: int) -> Finder:

@@ -9,6 +9,7 @@ import numpy as np
 from arraysplit_cli.conventions.attribute_values import comparable, plain_items
 from arraysplit_cli.conventions.cf import packing
 from arraysplit_cli.conventions.cf.packing import MARKERS, PACKING, VALID
+from arraysplit_cli.conventions.cf.units import plain_units
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import STACK_DIMENSION, Attributes, Role, Variable, base_of
@@ -20,15 +21,10 @@ _FLAGS = (*packing.FLAGS, "flag_meanings")
 _MEANING = (*PACKING, "_Unsigned", *MARKERS, "calendar", "units")
 _STATED = ("positive", "cell_methods")
 """These must agree among the inputs that have them."""
+_MAPPING = "grid_mapping_name"
 _UNPACK = " Give --unpack to store the values that they stand for."
 _ADVICE = dict.fromkeys((*PACKING, "_Unsigned"), _UNPACK)
 _ADVICE |= dict.fromkeys(MARKERS, " Give --unpack or --cast, and they get one missing value.")
-_SYNONYMS = {"kelvin": "K", "degk": "K", "deg_k": "K", "meter": "m", "metre": "m", "second": "s"}
-_SYNONYMS |= {"sec": "s", "degc": "degC", "deg_c": "degC", "celsius": "degC", "percent": "%"}
-_SYNONYMS |= {"degree_celsius": "degC", "degree_c": "degC", "millibar": "hPa", "mbar": "hPa"}
-_SYNONYMS |= {"mb": "hPa", "day": "d", "hour": "h", "hr": "h", "degree": "deg"}
-_SYNONYMS |= {f"degree{end}": "degree_north" for end in ("_north", "_n", "n")}
-_SYNONYMS |= {f"degree{end}": "degree_east" for end in ("_east", "_e", "e")}
 
 
 def is_compared(key: str) -> bool:
@@ -47,10 +43,8 @@ def form_of(variable: Variable) -> Hashable:
 def _stated(attributes: Attributes) -> list[str]:
     """All that a grid mapping says defines its projection, but for its extent and its texts."""
     keys = [key for key in _STATED if key in attributes]
-    if "grid_mapping_name" in attributes:
-        keys += (
-            k for k, v in attributes.items() if k == "grid_mapping_name" or not isinstance(v, str)
-        )
+    if _MAPPING in attributes:
+        keys += (k for k, v in attributes.items() if k == _MAPPING or not isinstance(v, str))
     return keys
 
 
@@ -69,6 +63,7 @@ class Agreement:
         if not attributes and self._advises and variable.native.get("format") not in ("npy", "raw"):
             keys += MARKERS
         facts: dict[str, Any] = {key: comparable(attributes.get(key)) for key in keys}
+        # Packing is compared before the dtype, since its way out settles both.
         facts = {key: facts[key] for key in PACKING} | {"dtype": _dtype_fact(dtype)} | facts
         if names := marks(dtype).get("enum"):
             facts["enum"] = sorted(names.items())
@@ -83,14 +78,13 @@ class Agreement:
                 raise Refusal(f"{error}{self._advice(key, shown, variable)}")
 
     def _advice(self, key: str, first: Any, variable: Variable) -> str:
-        are_numbers = (
-            isinstance(first, np.dtype) and family(first) == family(variable.dtype) == "numbers"
-        )
-        if self._advises and are_numbers:
+        if not self._advises:
+            return ""
+        if isinstance(first, np.dtype) and family(first) == family(variable.dtype) == "numbers":
             name = f"{variable.name}=" if variable.name else ""
             both = (for_arithmetic(np.empty(0, own)) for own in (first, variable.dtype))
             return f" Give --cast {name}{np.result_type(*both)}."
-        return _ADVICE.get(key, "") if self._advises else ""
+        return _ADVICE.get(key, "")
 
 
 def _dtype_fact(dtype: DType) -> Any:
@@ -118,7 +112,7 @@ def _meaning(key: str, value: Any, variable: Variable) -> Any:
         return calendar_of(variable) if value else "standard"
     if key == "units" and isinstance(value, str):
         if " since " not in value.lower():
-            return _plain_units(value)
+            return plain_units(value)
         from arraysplit_cli.conventions.cf.rebasing import clock_or_none
 
         return f"{clock.unit} {clock.epoch}" if (clock := clock_or_none(variable)) else value
@@ -128,19 +122,6 @@ def _meaning(key: str, value: Any, variable: Variable) -> Any:
     if key in ("flag_meanings", *_STATED) and isinstance(value, str):
         return " ".join(re.sub(r"\(.*?\)", "", value).lower().split())
     return value.lower() if key == "_Unsigned" and isinstance(value, str) else value
-
-
-def _plain_units(text: str) -> str:
-    """`m/s`, `m s-1` and `meters second**-1` are the same."""
-    factors = []
-    plain = re.sub(r"/\s*\(([^()/]*)\)", lambda m: "/" + "/".join(m[1].split()), text)
-    for divides, factor in re.findall(r"(/?)\s*([^\s/.*]+)", re.sub(r"\*\*|\^", "", plain)):
-        if not (match := re.fullmatch(r"([A-Za-z_%]+)(-?\d+)?", factor)):
-            return text.strip()
-        singular = re.sub(r"(?<=...)s(?=$|_)|(?<=degree)s", "", match[1].lower())
-        power = int(match[2] or 1) * (-1 if divides else 1)
-        factors.append(f"{_SYNONYMS.get(singular, match[1])}^{power}")
-    return " ".join(sorted(factors))
 
 
 def are_close(first: Values, second: Values, tolerance: float) -> Values:

@@ -20,18 +20,18 @@ def stored_element(text: str, variable: Variable) -> Values:
     dtype, name = variable.dtype, variable.name
     if dtype.kind not in "iuf":
         return element(text, dtype, name)
-    mask = packing.mask_of(variable)
-    if means_missing(text) and (packing.markers(variable) or dtype.kind == "f"):
-        return np.array((*packing.markers(variable), np.nan)[0], dtype)
+    meant, markers = packing.mask_of(variable).meant_dtype, packing.markers(variable)
+    if means_missing(text) and (markers or dtype.kind == "f"):
+        return np.array((*markers, np.nan)[0], dtype)
     if not packing.is_packed(variable):
-        return element(text, mask.meant_dtype, name).view(dtype)
+        return element(text, meant, name).view(dtype)
     packing.check_one_packing(variable, f"So it cannot be given the value {text}.")
     scale, offset = packing.factors(variable)
     with np.errstate(all="ignore"):
         number = np.asarray((element(text, np.dtype("f8"), name) - offset) / scale)
-    value = exactly(number if dtype.kind == "f" else np.array(np.round(number)), mask.meant_dtype)
-    if value is None or value.view(dtype).item() in packing.markers(variable):
-        missing = "nan for its missing value" if packing.markers(variable) else "another value"
+    value = exactly(number if dtype.kind == "f" else np.array(np.round(number)), meant)
+    if value is None or value.view(dtype).item() in markers:
+        missing = "nan for its missing value" if markers else "another value"
         raise UnfitValue(
             f"{variable.label} is packed, and cannot hold the value {text} in its physical units. "
             f"Give {missing}, or --unpack."

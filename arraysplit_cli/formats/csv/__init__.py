@@ -18,7 +18,7 @@ from arraysplit_cli.formats.csv.header import SAMPLE_LINES, decoded, find_form, 
 from arraysplit_cli.formats.tables import Form, Table, TableFormat
 from arraysplit_cli.model.box import Box
 from arraysplit_cli.model.layout import Values
-from arraysplit_cli.model.texts import first_lines, short_lines
+from arraysplit_cli.model.lines import first_lines, short_lines
 from arraysplit_cli.storage import File, Location, session
 from arraysplit_cli.storage.base import Status, Stream
 
