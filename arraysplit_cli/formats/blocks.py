@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from math import prod
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.formats.base import Access, Format, NewFile, Store
-from arraysplit_cli.formats.flat import FlatArray
+from arraysplit_cli.formats.base import Access, FileStore, Format, NewFile, Store
+from arraysplit_cli.formats.flat import FlatArray, flat_bytes
 from arraysplit_cli.model.box import Box, grid_points
-from arraysplit_cli.model.contents import Contents, Variable, Warn
+from arraysplit_cli.model.contents import Contents, LeaveOut, Variable
 from arraysplit_cli.model.elements import (
     copy_elements,
     dense,
@@ -39,7 +39,7 @@ def contents_of(layout: Layout, edges: list[list[int]]) -> Contents:
     return Contents(BLOCKS, (Variable("", shape, layout, native={"edges": edges}),))
 
 
-class BlockFile(Store, Array):
+class BlockFile(FileStore, Array):
     def __init__(self, file: File) -> None:
         self.file = file
         try:
@@ -49,7 +49,7 @@ class BlockFile(Store, Array):
             dtype, flat = dtype_from_json(header["dtype"]), header["flat"]
             self.layout = Layout(dtype, header["order"], flat, encoding=None if flat else BLOCKS)
             self.shape, self.start = tuple(axis[-1] for axis in self.edges), _LENGTH_BYTES + length
-            if file.size < self.start + prod(self.shape) * self.layout.dtype.itemsize:
+            if file.size < self.start + flat_bytes(self.shape, self.layout):
                 raise ValueError("it is truncated")
         except (LookupError, Refusal, TypeError, ValueError) as error:
             file.close()
@@ -59,9 +59,6 @@ class BlockFile(Store, Array):
     def array(self, name: str) -> Array:
         layout = self.layout
         return FlatArray(self.file, self.start, self.shape, layout) if layout.flat else self
-
-    def close(self) -> None:
-        self.file.close()
 
     def _blocks(self, box: Box) -> Iterator[tuple[Box, int]]:
         """Yield each block that meets `box`, with its offset in the file."""
@@ -106,7 +103,7 @@ class Blocks(Format):
     def open_output(self, new: NewFile, access: Access) -> Store:
         return BlockFile(new.location.open_shared("update"))
 
-    def adapt(self, wanted: Contents, suffix: str, warn: Warn) -> Contents:
+    def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         return wanted
 
     def create(self, new: NewFile, sparse: bool) -> None:

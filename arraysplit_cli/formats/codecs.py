@@ -11,7 +11,7 @@ import numpy as np
 
 from arraysplit_cli.errors import size_text
 from arraysplit_cli.formats.chunked import EncodedChunk
-from arraysplit_cli.model.box import Shape
+from arraysplit_cli.model.box import Shape, inverse, permuted
 from arraysplit_cli.model.elements import (
     dense,
     from_bytes,
@@ -273,16 +273,12 @@ class Pipeline:
     """Lays a chunk's axes out in the order `axes`, then applies each step."""
 
     def __init__(
-        self,
-        dtype: DType,
-        chunk: Shape,
-        steps: Sequence[Step],
-        axes: Shape | None = None,
+        self, dtype: DType, chunk: Shape, steps: Sequence[Step], axes: Shape | None = None
     ) -> None:
         self.dtype, self.steps = dtype, steps
         self.axes = tuple(range(len(chunk))) if axes is None else axes
-        self.inverse = tuple(map(self.axes.index, range(len(chunk))))
-        self.shape = tuple(chunk[axis] for axis in self.axes)
+        self.inverse = inverse(self.axes)
+        self.shape = permuted(chunk, self.axes)
         self.nbytes = prod(chunk) * dtype.itemsize
         self.most = _with_slack(self.nbytes)
 

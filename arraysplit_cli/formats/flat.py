@@ -31,8 +31,8 @@ _SHORT_ROW_BYTES, _SHORT_RUN = 2**15, 16
 class SerialArray(Array):
     """A flat array that can only be read, because its bytes may have to be inflated first."""
 
-    def __init__(self, data: File, offset: int, shape: Shape, layout: Layout) -> None:
-        self.data, self.offset, self.shape, self.layout = data, offset, shape, layout
+    def __init__(self, file: File, offset: int, shape: Shape, layout: Layout) -> None:
+        self.file, self.offset, self.shape, self.layout = file, offset, shape, layout
         self._strides = byte_strides(shape, layout.order, layout.dtype.itemsize)
 
     @property
@@ -42,11 +42,11 @@ class SerialArray(Array):
     def read(self, box: Box, out: Values) -> None:
         wide = self._without_small_gaps(box)
         if wide == box and is_dense(out, self.layout.order):
-            return self.data.read_runs(self._runs(box, raw_bytes(out)))
+            return self.file.read_runs(self._runs(box, raw_bytes(out)))
         for tile in wide.tiles(self._sieve_shape(wide)):
             if not (wanted := tile.meet(box)).is_empty:
                 sieve = new_array(tile.shape, out.dtype, self.layout.order)
-                self.data.read_runs(self._runs(tile, raw_bytes(sieve)))
+                self.file.read_runs(self._runs(tile, raw_bytes(sieve)))
                 copy_elements(
                     view_of(out, wanted.relative_to(box.start)),
                     view_of(sieve, wanted.relative_to(tile.start)),
@@ -60,7 +60,7 @@ class SerialArray(Array):
         starts, lengths = starts.astype(np.int64), (stops - starts).astype(np.int64)
         if out.nbytes == out.shape[axis] * stride and is_dense(out, self.layout.order):
             offsets = self.offset + stride * starts
-            return self.data.read_joined(raw_bytes(out), offsets, stride * lengths)
+            return self.file.read_joined(raw_bytes(out), offsets, stride * lengths)
         if self._span(row) > _SHORT_ROW_BYTES or out.shape[axis] > _SHORT_RUN * len(starts):
             return super().read_runs(box, axis, starts, stops, out)
         return self._read_rows(row, axis, run_indices(starts, lengths), out)
@@ -69,10 +69,10 @@ class SerialArray(Array):
         """Read `row` at each index of `axis` in one call, together with any gaps in it."""
         span, whole = self._span(row), Box.of(out.shape)
         strides = replaced(self._strides, axis, span)
-        for low in range(0, len(indices), step := self.data.block_bytes // span):
+        for low in range(0, len(indices), step := self.file.block_bytes // span):
             offsets = self._first(row) + self._strides[axis] * indices[low : low + step]
             sieve = new_array((len(offsets) * span,), np.dtype("u1"))
-            self.data.read_joined(sieve, offsets, np.full(len(offsets), span))
+            self.file.read_joined(sieve, offsets, np.full(len(offsets), span))
             target = view_of(out, whole.with_range(axis, low, low + len(offsets)))
             copy_elements(target, np.ndarray(target.shape, out.dtype, sieve, strides=strides))
 
@@ -120,7 +120,7 @@ class SerialArray(Array):
         return box
 
     def _sieve_shape(self, box: Box) -> Shape:
-        shape, room = list(self.shape), self.data.block_bytes // self.layout.dtype.itemsize
+        shape, room = list(self.shape), self.file.block_bytes // self.layout.dtype.itemsize
         for axis in self._axes:
             if room < box.shape[axis]:
                 shape[axis] = max(room, 1)
@@ -129,10 +129,6 @@ class SerialArray(Array):
 
 
 class FlatArray(SerialArray):
-    def __init__(self, file: File, offset: int, shape: Shape, layout: Layout) -> None:
-        super().__init__(file, offset, shape, layout)
-        self.file = file
-
     def write(self, box: Box, values: Values) -> None:
         data = raw_bytes(dense(values, self.layout.order))
         # A sparse file holds zeros already.

@@ -146,8 +146,10 @@ def write_attributes(node: H5, attributes: Attributes, forms: Mapping[str, Any])
         if key in forms and (is_text or (value.dtype.kind == "S" and value.size == 1)):
             (form, shape), text = forms[key], encoded(value) if is_text else value.item()
             _write_text(node, key, text, types.text_type(form, len(text)), shape)
+        elif is_text:
+            node.attrs[encoded(key)] = np.array(encoded(value), h5py.string_dtype())
         else:
-            node.attrs[encoded(key)] = encoded_text(value) if is_text else value
+            node.attrs[encoded(key)] = value
 
 
 def _write_text(node: H5, key: str, text: bytes, file_type: H5, shape: Sequence[int]) -> None:
@@ -157,10 +159,6 @@ def _write_text(node: H5, key: str, text: bytes, file_type: H5, shape: Sequence[
     else:
         pad = b" " if file_type.get_strpad() == h5t.STR_SPACEPAD else b"\0"
         attribute.write(np.full(shape, text.ljust(file_type.get_size(), pad)), file_type)
-
-
-def encoded_text(text: str) -> Any:
-    return np.array(encoded(text), h5py.string_dtype())
 
 
 def copy_attributes(

@@ -1,4 +1,4 @@
-"""Creating a file, and predicting how its datasets will be stored.
+"""Building a file that is complete but for its values.
 
 A new file has datasets of new shapes, and everything else that can be kept of its template. An
 `original` is the template's object at the same path, or None.
@@ -6,7 +6,6 @@ A new file has datasets of new shapes, and everything else that can be kept of i
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -14,14 +13,12 @@ import numpy as np
 from h5py import h5d, h5ds, h5g, h5p, h5s, h5t
 
 from arraysplit_cli.formats.hdf5 import attributes, filters, scales, types
-from arraysplit_cli.formats.hdf5.dataset import Dataset
-from arraysplit_cli.formats.hdf5.library import H5, call, decoded, encoded, node_at, translated
+from arraysplit_cli.formats.hdf5.library import H5, call, decoded, encoded, node_at
 from arraysplit_cli.formats.hdf5.tree import Link, LinkType, Tree
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.contents import (
     COORDINATES,
     UNLIMITED,
-    Compression,
     Contents,
     Role,
     Storage,
@@ -32,9 +29,6 @@ from arraysplit_cli.model.contents import (
 from arraysplit_cli.model.layout import Layout
 from arraysplit_cli.storage import resolved
 
-_STORAGE_KEYS = ("filters", "compact", "fill_time")
-"""`create_dataset` reads these entries of `Variable.native`."""
-_MAX_COMPACT_BYTES = 60_000
 _OBJECTS = (LinkType.GROUP, LinkType.DATASET, LinkType.TYPE)
 _ORDERED = h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED
 """netCDF refuses to append to a file that does not track the order of creation."""
@@ -322,82 +316,3 @@ def _link_creation_in(encoding: int) -> H5:
     creation = h5p.create(h5p.LINK_CREATE)
     creation.set_char_encoding(encoding)
     return creation
-
-
-class StoragePredictor:
-    """Only HDF5 knows what its filters make of a type, so this creates a dataset in memory for each
-    combination of type and settings."""
-
-    def __init__(self, template: Tree | None, scratch: H5) -> None:
-        self.template, self.scratch = template, scratch
-        self._results: dict[object, tuple[Layout, Storage]] = {}
-
-    def adapted(self, variable: Variable) -> Variable:
-        # The dtype tells all of a number's type, if its values are read without HDF5.
-        dtype, is_plain = variable.dtype, variable.layout.serial == "opened"
-        is_told = is_plain and dtype.kind in "iuf" and not dtype.metadata
-        variable = _with_settings(variable)
-        original = None if is_told else counterpart(self.template, variable.name, LinkType.DATASET)
-        with translated(f"HDF5 cannot store {variable.name}, of type {str(variable.dtype)[:80]}"):
-            type = None if is_told else stored_type(variable, original).copy()
-            told = dtype.str if type is None else type.encode()
-            settings = repr([variable.native.get(name) for name in _STORAGE_KEYS])
-            key = (told, variable.role, variable.storage, variable.fill, settings)
-            if key not in self._results:
-                self._results[key] = self._create_in_memory(variable, type or types.new_type(dtype))
-        layout, storage = self._results[key]
-        return replace(variable, layout=layout, storage=storage)
-
-    def _create_in_memory(self, variable: Variable, type: H5) -> tuple[Layout, Storage]:
-        name, shape = str(len(self._results)), variable.shape
-        dataset = Dataset(create_dataset(self.scratch, name, variable, shape, type))
-        layout = dataset.layout
-        # The real dataset will have its space set aside, which makes it flat.
-        if variable.has_values and dataset.layout_class == h5d.CONTIGUOUS and dataset.is_plain:
-            layout = layout._replace(flat=True, serial="opened")
-        return layout, dataset.storage._replace(limits=variable.storage.limits)
-
-
-def _with_settings(variable: Variable) -> Variable:
-    """Return the variable with the type, filters and fill value to ask HDF5 for."""
-    dtype = types.stored_dtype(variable.dtype)
-    native = dict(variable.native_to("hdf5"), format="hdf5")
-    native["filters"] = _filters(variable) if variable.storage.chunks else []
-    native["compact"] = native.get("compact") and variable.nbytes <= _MAX_COMPACT_BYTES
-    if native.get("fill_time") == h5d.FILL_TIME_NEVER and variable.layout.chunk is None:
-        del native["fill_time"]  # It was only a way to skip filling a contiguous dataset.
-    fill = variable.fill if dtype == variable.dtype and dtype.kind not in "Mm" else None
-    if variable.native.get("invented"):
-        # netCDF fills appended records with the dataset's fill value, and masks the attribute's.
-        marked = variable.attributes.get("_FillValue")
-        is_element = isinstance(marked, np.ndarray) and (marked.dtype, marked.size) == (dtype, 1)
-        fill = np.asarray(marked).tobytes() if is_element else fill if any(fill or b"") else None
-    return replace(variable, layout=Layout(dtype), native=native, fill=fill)
-
-
-def _filters(variable: Variable) -> list[filters.Filter]:
-    storage, earlier = variable.storage, filters.recorded(variable)
-    # A filter may be set up for one type alone, and corrupt another.
-    same_type = variable.native.get("filtered") == variable.dtype.str
-    if not same_type or filters.compression_of(earlier) != storage.compression:
-        varies = types.stored_dtype(variable.dtype).hasobject
-        return filters.filters_for(
-            _for_addresses(storage.compression) if varies else storage.compression
-        )
-    same_chunks = storage.chunks == variable.layout.chunk
-    kept = [
-        f for f in earlier if not f.is_lossy or (storage.lossy and same_chunks and f.can_be_set)
-    ]
-    if kept != earlier and filters.compression_of(kept).name == "none":
-        return filters.filters_for(storage.compression._replace(name="gzip", shuffle=True))
-    return kept
-
-
-def _for_addresses(compression: Compression) -> Compression:
-    """Return a compression for chunks of variable-length elements, which hold only addresses.
-
-    HDF5 does not set filters up for those, so it refuses a checksum, and some plugins crash.
-    """
-    if compression.name in ("none", "gzip", "lzf"):
-        return Compression(compression.name, compression.level)
-    return Compression("gzip")

@@ -22,13 +22,19 @@ class RawChunks(Chunks):
     lock = LOCK
 
     def __init__(self, dataset: Dataset, where: str, output: OutputStream | None = None) -> None:
-        self.output = output
+        """Only the chunks of an `output` can be written."""
+        self._output = output
         self.id, self.chunk, self.where = dataset.id, dataset.chunk or (), where
         # No filter makes a chunk much larger, and a stored address is at most two pointers long.
         self._most = 3 * prod(self.chunk) * dataset.type.get_size() + _FILTER_HEADER_BYTES
         self._has_index: bool | None = None
         self._size_at = chunk_sizer(dataset.id)
         self._least = 5 if dataset.filters and dataset.filters[-1].id == filters.FLETCHER32 else 1
+
+    @property
+    def output(self) -> OutputStream:
+        assert self._output is not None
+        return self._output
 
     def name(self, index: Shape) -> str:
         return f"the chunk at {self._origin(index)} of {self.where}"
@@ -69,7 +75,6 @@ class RawChunks(Chunks):
     def put(self, index: Shape, chunk: EncodedChunk | None) -> None:
         if chunk is None:
             return
-        assert self.output is not None
         is_large = len(chunk.data) >= _LEAST_DEFERRED_BYTES
         try:
             with self.output.deferring(chunk.data) if is_large else LOCK:

@@ -80,7 +80,7 @@ def recorded(variable: Variable) -> list[Filter]:
 
 def set_filters(creation: H5, filters: list[Filter]) -> None:
     for filter in filters:
-        is_available(filter.id)
+        is_available(filter.id)  # This loads its plugin.
         # Bitshuffle puts three values of its own in front, every time.
         values = filter.values[3:] if filter.id == BITSHUFFLE else filter.values
         creation.set_filter(filter.id, filter.flags, values)

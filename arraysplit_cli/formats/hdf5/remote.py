@@ -28,9 +28,6 @@ class ChunkFinder(Stream):
         self._awaited: int | None = None
         self._offsets: list[int] = []
 
-    def chunks_of(self, dataset: Dataset, where: str) -> RawChunks:
-        return RemoteChunks(dataset, where, self)
-
     def find(self, dataset: H5, origin: Shape, nbytes: int | None) -> ChunkRange | None:
         """The caller holds h5py's lock, and has just asked HDF5 for `nbytes`, the chunk's size. So
         the path to the chunk is cached, and the chunk is all that is read."""

@@ -81,10 +81,32 @@ def with_dimension_names(variables: list[Variable]) -> list[Variable]:
     return [replace(v, dims=dims[v]) if any(dims[v]) else v for v in variables]
 
 
-def with_new_scales(variables: list[Variable], netcdf: bool) -> list[Variable]:
+def with_scales(
+    variables: list[Variable], netcdf: bool, order: Sequence[str] | None
+) -> list[Variable]:
+    """Give each variable the entries of `read_scales` that fit its dimensions in an output. New
+    dimensions are numbered in this `order`, if there is one."""
+    # To netCDF, axes that were newly named are dimensions only if they get scales.
+    is_named = netcdf and any(v.axes is not None and any(v.dims) for v in variables)
+    lacks_scales = is_named and not any(map(_has_scales, variables))
+    if lacks_scales or not any(variable.native_to("hdf5") for variable in variables):
+        variables = _with_new_scales(variables, netcdf)
+        return variables if order is None else _with_dimension_ids(variables, order)
+    # Arrays that come from elsewhere are tied to the dimensions of those that HDF5 held.
+    foreign = {v for v in variables if any(v.dims) and not v.native_to("hdf5")}
+    tied = _with_new_scales(variables, netcdf) if foreign else variables
+    pairs = zip(variables, tied, strict=True)
+    return [new if old in foreign else _with_current_axes(old) for old, new in pairs]
+
+
+def _has_scales(variable: Variable) -> bool:
+    return "scale" in variable.native or "scales" in variable.native
+
+
+def _with_new_scales(variables: list[Variable], netcdf: bool) -> list[Variable]:
     """Give arrays from another format the entries that `read_scales` would."""
     coordinates = {v.name: v.shape[0] for v in variables if v.dims == (base_of(v.name),)}
-    with_scales = netcdf or bool(coordinates)
+    uses_scales = netcdf or bool(coordinates)
 
     def scale_for(variable: Variable, dim: str, length: int) -> str:
         """Return the path of a dimension's coordinate, or of the placeholder to make for it."""
@@ -97,7 +119,7 @@ def with_new_scales(variables: list[Variable], netcdf: bool) -> list[Variable]:
         if not any(variable.dims):
             return {}
         dims = [dim or "" for dim in variable.dims]
-        if not with_scales or not all(dims):
+        if not uses_scales or not all(dims):
             return {"labels": dims}
         axes = zip(dims, variable.shape, strict=True)
         return {"scales": [[scale_for(variable, dim, length)] for dim, length in axes]}
@@ -119,14 +141,14 @@ def with_new_scales(variables: list[Variable], netcdf: bool) -> list[Variable]:
     return list(map(with_entries, variables, found))
 
 
-def with_dimension_ids(variables: list[Variable], order: Sequence[str]) -> list[Variable]:
+def _with_dimension_ids(variables: list[Variable], order: Sequence[str]) -> list[Variable]:
     """Number the dimensions of new scales, so that netCDF lists them in this order."""
     used = dict.fromkeys(dim for variable in variables for dim in variable.dims)
     listed = dict.fromkeys(dim for dim in (*order, *used) if dim in used)
     numbers = {dim: number for number, dim in enumerate(listed)}
 
     def numbered(variable: Variable) -> Variable:
-        if not variable.native.keys() & {"scale", "scales"}:
+        if not _has_scales(variable):
             return variable
         ids = [numbers[dim] for dim in variable.dims]
         own = {"dimension_id": ids[0]} if "scale" in variable.native else {}
@@ -153,15 +175,6 @@ def in_one_file(variables: Sequence[Variable], first: Sequence[Variable]) -> lis
         return replace(variable, native=native | {NEW_AXES: True})
 
     return list(map(renumbered, variables))
-
-
-def with_current_scales(variables: list[Variable], netcdf: bool) -> list[Variable]:
-    """Arrays that come from elsewhere are tied to the dimensions of those that HDF5 held."""
-    foreign = {v for v in variables if any(v.dims) and not v.native_to("hdf5")}
-    pairs = zip(
-        variables, with_new_scales(variables, netcdf) if foreign else variables, strict=True
-    )
-    return [new if old in foreign else _with_current_axes(old) for old, new in pairs]
 
 
 def _with_current_axes(variable: Variable) -> Variable:

@@ -27,15 +27,16 @@ def has_unfiltered_rows(dataset: Dataset) -> bool:
 class UnfilteredRows(CodedArray):
     """HDF5 has no chunk cache here, so whole rows pass straight between the file and a slab."""
 
+    chunks: RawChunks
+
     def __init__(self, dataset: Dataset, chunks: RawChunks, file: File | None) -> None:
         """If `file` is given, the chunks lie in it at the addresses that HDF5 lists."""
         codec = Pipeline(dataset.dtype, chunks.chunk, [])
         blank = from_bytes(dataset.blank, dataset.dtype, ())
         super().__init__(dataset.shape, dataset.layout, chunks, codec, blank, dataset.is_filled)
-        self.dataset, self.where, self._file = dataset, chunks.where, file
+        self.dataset, self._file = dataset, file
         self._count = -(-self.shape[0] // self.chunk[0])
         self._row_bytes = prod(self.chunk[1:]) * dataset.dtype.itemsize
-        self._output = chunks.output
 
     @cached_under_lock
     def _has_all_chunks(self) -> bool:
@@ -64,7 +65,7 @@ class UnfilteredRows(CodedArray):
     def read(self, box: Box, out: Values) -> None:
         if box.shape[1:] != self.shape[1:] or not is_dense(out, "C"):
             return super().read(box, out)
-        with translated(f"cannot read {box.start} to {box.stop} of {self.where}"):
+        with translated(f"cannot read {box.start} to {box.stop} of {self.chunks.where}"):
             if self._file and self._addresses is not None:
                 return self._file.read_joined(raw_bytes(out), *self._runs(self._addresses, box))
             if self._has_all_chunks:
@@ -74,6 +75,7 @@ class UnfilteredRows(CodedArray):
         return super().read(box, out)
 
     def _runs(self, addresses: Values, box: Box) -> tuple[Values, Values]:
+        """Return the offsets and the sizes of the runs of the file that hold the rows of `box`."""
         length, cells = self.chunk[0], box.cell_ranges(self.chunk)[0]
         edges = (np.arange(cells.start, cells.stop + 1) * length).clip(box.start[0], box.stop[0])
         offsets = addresses[cells.start : cells.stop] + edges[:-1] % length * self._row_bytes
@@ -93,8 +95,7 @@ class UnfilteredRows(CodedArray):
         ends = whole[:, :size], whole[:, -size:]
         is_direct = np.logical_or(*((end != raw_bytes(self.blank)).any(axis=1) for end in ends))
         put, others = self.dataset.id.write_direct_chunk, box.start[1:]
-        assert self._output is not None
-        with translated("cannot write a chunk"), self._output.deferring(data):
+        with translated("cannot write a chunk"), self.chunks.output.deferring(data):
             for number in np.flatnonzero(is_direct).tolist():
                 put((first + number * length, *others), whole[number])
         for number in [*np.flatnonzero(~is_direct).tolist(), count]:

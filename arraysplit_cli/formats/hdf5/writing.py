@@ -15,7 +15,8 @@ _GATHERED_BYTES = 2**16
 
 class OutputStream(Stream):
     """HDF5 crashes on some failed writes, so it is told of none. What could not be written stays
-    in memory, where HDF5 can read it back, and `check` raises the error."""
+    in memory, where HDF5 can read it back, and `check` raises the error. HDF5 seeks before each
+    call, so a write does not move the stream's place."""
 
     def __init__(self, file: File) -> None:
         super().__init__(file)
