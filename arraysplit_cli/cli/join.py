@@ -71,10 +71,6 @@ def command(paths: tuple[str, ...], **given: Any) -> None:
         if given["from"]:
             raise click.UsageError("--from needs the folder of the tiles too, for their manifest.")
         raise click.UsageError("Give a manifest, its folder, or the files to join.")
-    if len(given["axis"] or ()) > 1 and not (given["by_coords"] or given["from"]):
-        raise click.UsageError(
-            "Files are joined along one --axis. A grid needs its manifest, or --by-coords."
-        )
     observer = Terminal(given["quiet"])
 
     from arraysplit_cli.cli import report

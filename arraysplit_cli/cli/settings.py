@@ -149,8 +149,13 @@ def joining_of(given: Given) -> Joining:
         return Joining(check=given["check"])
     if (predictions := given.get("from")) is not None and given.get("check"):
         raise click.UsageError("--from and --check exclude each other: only parts have checksums.")
+    axes, may_cut = given["axis"] or (), "concat" in given
+    if axes[1:] and not (may_cut or given["by_coords"] or predictions):
+        raise click.UsageError(
+            "Files are joined along one --axis. A grid needs its manifest, or --by-coords."
+        )
     return Joining(
-        given["axis"] or (),
+        axes,
         given.get("stack", False),
         given["sort"],
         given["by_coords"],

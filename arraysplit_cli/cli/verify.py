@@ -124,8 +124,6 @@ def _verify(path: str, sources: list[str], given: Given, observer: terminal.Term
             f"{path} is no manifest. Give the manifest of a split, or its folder. "
             "To compare a file with others, give --source."
         )
-    elif len(given["axis"] or ()) > 1 and not (given["by_coords"] or given["from"]):
-        raise click.UsageError("Files are joined along one --axis.")
     else:
         from arraysplit_cli.commands.verify.single_file import verify_file
 

@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import SEEK_CUR, SEEK_END, BytesIO, RawIOBase
-from typing import Any, BinaryIO, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Literal, NamedTuple, Self
 
 from arraysplit_cli.errors import Refusal, SystemRefusal, system_refusal
-from arraysplit_cli.model.layout import Values
+
+if TYPE_CHECKING:  # --help must not wait for NumPy.
+    from arraysplit_cli.model.layout import Values
 
 BLOCK_BYTES = 2**20
 """Bytes that pass through memory on their way are handled in blocks of this size."""
@@ -80,7 +82,7 @@ class File(ABC):
         for offset in range(start, stop, self.block_bytes):
             yield self.read(offset, min(self.block_bytes, stop - offset))
 
-    def read_joined(self, data: Values, offsets: Values, sizes: Values) -> None:
+    def read_joined(self, data: "Values", offsets: "Values", sizes: "Values") -> None:
         """Fill a vector of bytes with runs of these offsets and sizes, end to end."""
         ends = sizes.cumsum().tolist()
         buffers = map(data.data.__getitem__, map(slice, [0, *ends], ends))
