@@ -58,6 +58,7 @@ class Dataset:
     matches: "Mapping[str, Match]" = field(default_factory=dict)
     """On these dimensions, the files have their indices in these places."""
     base: "Dataset | None" = None
+    """This is what `opened` gives, unless the dataset is still so."""
 
     @staticmethod
     def of_file(path: str, contents: Contents) -> "Dataset":

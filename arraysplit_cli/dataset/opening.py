@@ -35,29 +35,37 @@ def open_as_one(
 ) -> Dataset:
     """`paths` are a manifest, its folder, or a list of files. Those are joined on the first of the
     `usual_axes`, unless the recipe or the split that made them says otherwise."""
-    choice, joining = recipe.choice, recipe.joining or Joining()
     if path := manifest_among(paths):
-        if joining.merges or joining.label or joining.match:
-            raise UsageError("--merge, --label and --match are for listed files, not a manifest.")
-        _check_has_checksums([parts := Parts(path)], joining)
-        if joining.predictions is not None:
-            from arraysplit_cli.dataset.concat.predictions import join_predictions
-
-            unnamed = recipe._replace(choice=choice._replace(dims=()))
-            return _named(join_predictions(parts, unnamed, warn), choice.dims)
-        dataset = _named(join_parts(parts, recipe, warn), choice.dims)
-        if dataset.contents.is_checkpoint:
-            from arraysplit_cli.dataset.checkpoints import as_one_checkpoint
-
-            dataset = as_one_checkpoint(dataset, choice)
-        is_unsure = parts.is_dealt and not joining.unshuffles
-        return (
-            replace(dataset, order_doubt=f"the rows of {path} {_DEALT}") if is_unsure else dataset
-        )
-    if joining.predictions is not None:
+        return _open_split(path, recipe, warn)
+    if recipe.joining and recipe.joining.predictions is not None:
         raise UsageError("--from takes its places from a manifest. Give that, or its folder.")
     paths = _without_lists_of_rows(paths, warn)
-    recipe = stacked_by_names(paths, recipe)
+    return _open_listed(paths, stacked_by_names(paths, recipe), warn, usual_axes)
+
+
+def _open_split(path: str, recipe: Recipe, warn: Warn) -> Dataset:
+    choice, joining = recipe.choice, recipe.joining or Joining()
+    if joining.merges or joining.label or joining.match:
+        raise UsageError("--merge, --label and --match are for listed files, not a manifest.")
+    _check_has_checksums([parts := Parts(path)], joining)
+    if joining.predictions is not None:
+        from arraysplit_cli.dataset.concat.predictions import join_predictions
+
+        unnamed = recipe._replace(choice=choice._replace(dims=()))
+        return _named(join_predictions(parts, unnamed, warn), choice.dims)
+    dataset = _named(join_parts(parts, recipe, warn), choice.dims)
+    if dataset.contents.is_checkpoint:
+        from arraysplit_cli.dataset.checkpoints import as_one_checkpoint
+
+        dataset = as_one_checkpoint(dataset, choice)
+    if parts.is_dealt and not joining.unshuffles:
+        return replace(dataset, order_doubt=f"the rows of {path} {_DEALT}")
+    return dataset
+
+
+def _open_listed(
+    paths: Sequence[str], recipe: Recipe, warn: Warn, usual_axes: Sequence[Axis]
+) -> Dataset:
     choice, joining = recipe.choice, recipe.joining or Joining()
     ways = joining.axes, joining.stack, joining.by_coords, joining.blend, joining.merges
     is_told = any(ways) or choice.members
@@ -82,10 +90,8 @@ def open_as_one(
         from arraysplit_cli.dataset.concat import input_labels
 
         joining = input_labels.with_named_stack(joining)
-    recipe, is_dealt = (
-        recipe._replace(choice=choice, joining=joining),
-        any(p.is_dealt for p, _ in splits),
-    )
+    recipe = recipe._replace(choice=choice, joining=joining)
+    is_dealt = any(parts.is_dealt for parts, _ in splits)
     try:
         dataset, is_moved = _joined(listing, recipe, is_dealt, warn)
     except Refusal as refusal:

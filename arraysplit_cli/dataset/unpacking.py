@@ -121,10 +121,7 @@ def _unpacked(variable: Variable) -> tuple[Variable, _Unpack] | None:
         nan = _nan(stored, 0)
         plain = variable.with_attributes({"_FillValue": nan[()], "missing_value": None})
         return replace(plain, fill=nan.tobytes()), _Unpack(stored, stored, False, 1, 0, (*markers,))
-    scale, offset = (
-        float((*packing.numbers(variable, key), usual)[0])
-        for key, usual in zip(packing.PACKING, (1, 0), strict=True)
-    )
+    scale, offset = packing.factors(variable)
 
     def with_step(source: Variable) -> tuple[Variable, _Unpack]:
         plain = packing.unpacked(source)[0]

@@ -54,7 +54,7 @@ class Lookup(NamedTuple):
     def apply(self, values: Values, out: Values) -> None:
         if (unknown := (values < -1) | (values >= len(self.table) - 1)).any():
             raise unfit_at(values, unknown, "which is the code of no category")
-        out[...] = np.array(self.table, self.dtype)[values]
+        out[...] = np.array(self.table, object if self.dtype.hasobject else None)[values]
 
     def facts(self) -> Any:
         return ["look up", self.table]

@@ -224,6 +224,26 @@ def test_plain_and_nullable_strings_join(masked):
     run("verify joined-parts")
 
 
+@pytest.mark.parametrize("options", ["", "--match union --label batch"])
+def test_plain_strings_of_another_length_follow_nullable_ones(options):
+    inputs = [write(few_arrays(), "0.h5ad"), write(few_arrays(first=100)[:7].copy(), "1.h5ad")]
+    with_masked_strings("0.h5ad")
+    run(f"join 0.h5ad 1.h5ad -o all.h5ad {options}")
+    found, expected = read("all.h5ad"), anndata.concat(inputs)
+    assert list(found.obs_names) == list(expected.obs_names)
+    assert list(found.var_names) == list(expected.var_names)
+
+
+def test_categories_may_have_unsigned_codes():
+    for n, kinds in enumerate(["BTB", "xNN"]):
+        obs = pd.DataFrame({"kind": pd.Categorical([*kinds])}, [f"{n}{row}" for row in "abc"])
+        write(anndata.AnnData(np.ones((3, 2), "f4"), obs), f"{n}.h5ad")
+        with h5py.File(f"{n}.h5ad", "r+") as file:
+            anndata.io.write_elem(file["obs/kind"], "codes", file["obs/kind/codes"][:].astype("u1"))
+    run("join 0.h5ad 1.h5ad --slice 1:5 -o all.h5ad")
+    assert list(read("all.h5ad").obs.kind) == [*"TBxN"]
+
+
 def coloured(path, colours, first=0):
     kinds = pd.Categorical([*colours, *colours], categories=list(colours))
     obs = pd.DataFrame({"kind": kinds}, [f"cell{first + n}" for n in range(len(kinds))])

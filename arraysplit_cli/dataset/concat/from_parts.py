@@ -142,9 +142,30 @@ def _as_declared(parts: Parts, choice: ArrayChoice) -> ArrayChoice:
 
 
 def join_parts(parts: Parts, recipe: Recipe, warn: Warn) -> Dataset:
-    choice, joining, stored = recipe.choice, recipe.joining or Joining(), parts.manifest.stored
+    choice, joining = recipe.choice, recipe.joining or Joining()
     with about(parts.path):
         original = original_of(parts, choice, warn)
+    dataset = _in_their_grid(parts, original, recipe, warn)
+    if parts.manifest.sidecar.files:
+        from arraysplit_cli.dataset.concat.from_sidecar import with_sidecar
+
+        dataset = _with_true_attachments(with_sidecar(dataset, parts, choice), parts, joining)
+    if joining.blend or joining.trim:
+        from arraysplit_cli.dataset.blending import with_overlaps
+
+        dataset = with_overlaps(dataset, joining)
+    dataset = _with_source_packing(dataset)
+    if parts.manifest.partition.own or _deals_whole_arrays(parts, original):
+        from arraysplit_cli.dataset.scalars import with_whole_scalars
+
+        dataset = with_whole_scalars(dataset)
+    # Members have their names, and need no order.
+    return dataset if original.schema.members else in_order(dataset, parts, joining)
+
+
+def _in_their_grid(parts: Parts, original: Contents, recipe: Recipe, warn: Warn) -> Dataset:
+    """Check each part, and return what they hold together, with the metadata of their source."""
+    choice, joining, stored = recipe.choice, recipe.joining or Joining(), parts.manifest.stored
     # Parts may lack what has no values, and then the manifest alone brings it back.
     sidecar = parts.manifest.sidecar
     held = stored.keys() | sidecar.names.keys()
@@ -199,28 +220,13 @@ def join_parts(parts: Parts, recipe: Recipe, warn: Warn) -> Dataset:
         whole = replace(whole, variables=tuple(v for v in whole.variables if v.name in held))
         contents = replace(contents, unread=left_behind(whole, contents))
     depends += parts.present_beside()
-    dataset = replace(
+    return replace(
         grid.concat(contents, parts.manifest.partition),
         paths=[parts.path],
         recipe=recipe._replace(choice=_as_declared(parts, choice)),
         depends=depends,
         parts=parts,
     )
-    if sidecar.files:
-        from arraysplit_cli.dataset.concat.from_sidecar import with_sidecar
-
-        dataset = _with_true_attachments(with_sidecar(dataset, parts, choice), parts, joining)
-    if joining.blend or joining.trim:
-        from arraysplit_cli.dataset.blending import with_overlaps
-
-        dataset = with_overlaps(dataset, joining)
-    dataset = _with_source_packing(dataset)
-    if parts.manifest.partition.own or are_whole:
-        from arraysplit_cli.dataset.scalars import with_whole_scalars
-
-        dataset = with_whole_scalars(dataset)
-    # Members have their names, and need no order.
-    return dataset if original.schema.members else in_order(dataset, parts, joining)
 
 
 def _deals_whole_arrays(parts: Parts, original: Contents) -> bool:

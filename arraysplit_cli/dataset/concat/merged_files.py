@@ -139,25 +139,14 @@ def _home(name: str, holders: Sequence[_Input]) -> _Input:
     return next(bounded, holders[0])
 
 
-class _Shared(Survey):
-    """It sees only the arrays of these names."""
-
-    def __init__(self, inputs: Sequence[_Input], names: Sequence[str], recipe: Recipe) -> None:
-        self._inputs, self._names = {each.path: each for each in inputs}, names
-        super().__init__([each.path for each in inputs], recipe, no_warning)
-
-    def _describe(self, path: str) -> Contents:
-        each = self._inputs[path]
-        return Contents(each.contents.format, tuple(each.stored[name] for name in self._names))
-
-
 def _check_equal(inputs: Sequence[_Input], names: Sequence[str], recipe: Recipe) -> None:
     """Arrays are compared by what they mean, whatever their dtypes, packing or epochs."""
     dtypes = {inputs[0].stored[n].name: {each.stored[n].dtype for each in inputs} for n in names}
     mixed = {n: own for n, own in dtypes.items() if len(own) > 1}
     mixed = {n: own for n, own in mixed.items() if all(dtype.kind in "iuf" for dtype in own)}
     subset = Subset(unpack=True, casts=[(name or None, np.dtype(float)) for name in mixed])
-    survey = _Shared(inputs, names, Recipe(subset=subset))
+    shares = [Contents(i.contents.format, tuple(map(i.stored.__getitem__, names))) for i in inputs]
+    survey = Survey([each.path for each in inputs], Recipe(subset=subset), no_warning, shares)
     survey.check_shapes([])
     survey.reconcile()
     axes = dict.fromkeys(survey.numbers, (None,))

@@ -50,10 +50,37 @@ class _Form(NamedTuple):
         return _Form(self.path, recoded[0], self.steps + recoded[1])
 
 
+def _described(paths: Sequence[str], choice: ArrayChoice, warn: Warn) -> Iterator[Contents]:
+    """Yield the chosen arrays of each file. An array may be left out as only some have it, so a
+    pattern of --exclude need match in only one."""
+    plain = ArrayChoice(raw=choice.raw, offsets=choice.offsets, members=choice.members)
+    first, facts, unmatched = None, None, None
+    for path in room.measured(fetched_ahead(paths), len(paths), f"a join of {len(paths):,} inputs"):
+        contents = describe(path, choice.raw)
+        is_lone = len(contents.variables) == 1 and not contents.variables[0].name
+        own = (plain if is_lone else choice)._replace(facts=facts or {}, dims=choice.dims)
+        if own.excludes:
+            present, absent = present_and_absent(contents, own.excludes)
+            unmatched = absent if unmatched is None else absent & unmatched
+            own = own._replace(excludes=present)
+        if paths[1:] or choice.datasets:
+            contents = replace(contents, is_share=False)
+        contents = choose(path, contents, own, warn)
+        first = first or contents
+        facts = contents.schema.facts if facts is None and contents.schema else facts
+        yield contents
+    if first and unmatched:
+        with about(paths[0]):
+            matching(first, sorted(unmatched), "--exclude")
+
+
 class Survey:
     """What is known of all inputs. Those that are alike share it, as there may be a million."""
 
-    def __init__(self, paths: Sequence[str], recipe: Recipe, warn: Warn) -> None:
+    def __init__(
+        self, paths: Sequence[str], recipe: Recipe, warn: Warn, described: Sequence[Contents] = ()
+    ) -> None:
+        """The files are looked at, unless they are `described` already."""
         self.recipe, self.joining, self.warn = recipe, recipe.joining or Joining(), warn
         self.declared: list[tuple[str, Contents]] = []
         """These inputs have a schema. Only files of members keep their variables here."""
@@ -61,10 +88,6 @@ class Survey:
             may_lack_members=bool(recipe.choice.members and paths[1:]),
             has_axis=recipe.choice.has_axis or bool(self.joining.axes),
         )
-        self._takes_shares = bool(paths[1:] or recipe.choice.datasets)
-        self._absent: set[str] | None = None
-        """So far, no input has an array for these patterns of --exclude."""
-        self._facts: Mapping[str, Any] | None = None
         self.gaps: set[str] = set()
         """No input has some of the values of these elements."""
         self.lacking: dict[str, set[int]] = {}
@@ -72,7 +95,7 @@ class Survey:
         self._blank: dict[str, set[int]] = {}
         """These inputs do not store this mask, as none of their values is missing."""
         self._longest: dict[str, int] = {}
-        inputs = self._described(paths)
+        inputs = self._inputs(paths, iter(described or _described(paths, self.choice, warn)))
         self.contents = self.first = first = (start := next(inputs)).contents
         """This is the first input without any members, as it is reconciled and as it was."""
         if first.schema.problem and (self.joining.stack or paths[1:]):
@@ -102,13 +125,8 @@ class Survey:
         known: list[dict[Hashable, int]] = [{} for _ in first.variables]
         for path, own in zip(paths, chain([start], inputs), strict=True):
             self._add(path, own, known)
-        if self._absent:
-            with about(paths[0]):
-                matching(first, sorted(self._absent), "--exclude")
 
-    def _described(self, paths: Sequence[str]) -> Iterator[Input]:
-        what = f"a join of {len(paths):,} inputs"
-        described = map(self._describe, room.measured(fetched_ahead(paths), len(paths), what))
+    def _inputs(self, paths: Sequence[str], described: Iterator[Contents]) -> Iterator[Input]:
         first = next(described)
         inputs: Iterable[Input] = map(Input, chain([first], described))
         if paths[1:] and "--match" in first.schema.allows:  # Any input may change a column's form.
@@ -126,22 +144,6 @@ class Survey:
 
                 own = Input(with_members(contents, ()))
             yield own
-
-    def _describe(self, path: str) -> Contents:
-        choice = self.choice
-        contents = describe(path, choice.raw)
-        is_lone = len(contents.variables) == 1 and not contents.variables[0].name
-        plain = ArrayChoice(raw=choice.raw, offsets=choice.offsets, members=choice.members)
-        if choice.excludes and not is_lone:  # An array may be left out as only some have it.
-            present, absent = present_and_absent(contents, choice.excludes)
-            self._absent = absent if self._absent is None else absent & self._absent
-            choice = choice._replace(excludes=present)
-        choice = (plain if is_lone else choice)._replace(facts=self._facts or {}, dims=choice.dims)
-        contents = replace(contents, is_share=False) if self._takes_shares else contents
-        contents = choose(path, contents, choice, self.warn)
-        if self._facts is None and contents.schema:
-            self._facts = contents.schema.facts
-        return contents
 
     def _add(self, path: str, own: Input, known: list[dict[Hashable, int]]) -> None:
         contents, first_path = own.contents, self.paths[0] if self.paths else path

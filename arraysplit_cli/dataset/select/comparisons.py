@@ -25,8 +25,14 @@ def within_any(
         found = np.array([text in names for text in values.tolist()], bool)
         met, items = set(zip(values[found].tolist())), [ends for ends in items if ends[1:]]
     for ends in items:
-        within = _longitudes_within if wraps(variable, ends) else _plainly_within
-        if (own := (_times_within if is_time(variable) else within)(variable, values, ends)).any():
+        if is_time(variable):
+            own = _times_within(variable, values, ends)
+        elif wraps(variable, ends):
+            slack = float(_slack(values, ends)) if values.dtype.kind == "f" else 0
+            own = longitudes.in_box(values, float(ends[0]), float(ends[-1]), slack)
+        else:
+            own = _plainly_within(variable, values, ends)
+        if own.any():
             found |= own
             met.add(ends)
     return found, met
@@ -45,11 +51,6 @@ def offsets_from(variable: Variable, values: Values, typed: str) -> Values:
         return np.asarray(values.astype("f8") - float(clock_of(variable).period(typed)[0]))
     offsets = values.astype("f8") - float(typed)
     return np.asarray((offsets + 180) % 360 - 180 if wraps(variable, (typed,)) else offsets)
-
-
-def _longitudes_within(variable: Variable, values: Values, ends: Ends) -> Values:
-    slack = float(_slack(values, ends)) if values.dtype.kind == "f" else 0
-    return longitudes.in_box(values, *longitudes.eastwards(float(ends[0]), float(ends[-1])), slack)
 
 
 def _plainly_within(variable: Variable, values: Values, ends: Ends) -> Values:
@@ -89,8 +90,6 @@ def _slack(values: Values, ends: Sequence[str]) -> Any:
 
 def _texts_within(values: Values, ends: Ends) -> Values:
     """Clusters and stations are often numbered as text, so 10 must come after 9."""
-    if len(ends) == 1:
-        return np.asarray(values == ends[0])
 
     def key(text: str) -> list[Any]:
         is_number = re.fullmatch(NUMBER, text)

@@ -30,12 +30,13 @@ def goes_round(variable: Variable) -> bool:
     return is_named and variable.dtype.kind in "iuf" and bool(re.match("deg|°|$", units, re.I))
 
 
-def eastwards(west: float, east: float) -> tuple[float, float]:
+def _eastwards(west: float, east: float) -> tuple[float, float]:
     """Return a box whose east is not less than its west. Ends a turn apart mean the globe."""
     return west, east if east >= west else west + ((east - west) % _TURN or _TURN)
 
 
 def in_box(values: Values, west: float, east: float, slack: float) -> Values:
+    west, east = _eastwards(west, east)
     return np.asarray((values.astype("f8") - (west - slack)) % _TURN <= east - west + 2 * slack)
 
 
@@ -49,7 +50,7 @@ def in_rising_order(
     """
     if not _is_of_grid(dataset, variable):
         return rows, None
-    whole, (west, east) = _degrees(dataset, variable), eastwards(ends[0], ends[-1])
+    whole, (west, east) = _degrees(dataset, variable), _eastwards(ends[0], ends[-1])
     values, grid = whole[rows], np.unique(whole[whole == whole])
     spacing = np.diff(grid)
     slack = min(spacing.min(initial=1) / 100, 1e-3)
