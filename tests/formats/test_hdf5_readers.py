@@ -1,5 +1,6 @@
 """HDF5 outputs open in ordinary readers, whichever plugins those or the command can find."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -8,11 +9,22 @@ import sys
 import h5py
 import hdf5plugin
 import numcodecs
+import numpy as np
 import pytest
 import zarr
 from zarr import codecs
 
-from tests.support import assert_all_same, assert_same, load, numbered, parts_of, run, save, spawn
+from tests.support import (
+    assert_all_same,
+    assert_same,
+    left_out,
+    load,
+    numbered,
+    parts_of,
+    run,
+    save,
+    spawn,
+)
 
 VALUES = numbered(40, 100)
 ZARR_STORAGES = {
@@ -82,3 +94,14 @@ def test_an_h5py_that_lacks_in_memory_files_is_enough(monkeypatch):
     monkeypatch.delattr(h5py.File, "in_memory", raising=False)
     run(f"join {save('in.npy', VALUES)} -o out.h5")
     assert_same(load("out.h5"), VALUES)
+
+
+@pytest.mark.parametrize("text", ["a\0b", "a\ud800b"])
+def test_text_that_hdf5_cannot_hold_is_named_and_does_not_stop_the_job(text):
+    attributes = {"one": text, "two": [text, "c"], text: 1}
+    zarr.create_array("in.zarr", data=np.arange(4), attributes=attributes)
+    lost = left_out("convert in.zarr -o out.h5")
+    assert repr(text) in lost and lost.count("JSON text") == 2
+    with h5py.File("out.h5") as file:
+        found = {key: json.loads(value) for key, value in file["data"].attrs.items()}
+    assert found == {"one": text, "two": [text, "c"]}

@@ -106,20 +106,14 @@ class _StoragePredictor:
         self._results: dict[object, tuple[Layout, Storage]] = {}
 
     def adapted(self, variable: Variable) -> Variable:
-        # The dtype tells all of a number's type, if its values are read without HDF5.
-        dtype, is_plain = variable.dtype, variable.layout.serial == "opened"
-        is_told = is_plain and dtype.kind in "iuf" and not dtype.metadata
         variable = _with_settings(variable)
-        original = (
-            None if is_told else builder.counterpart(self.template, variable.name, LinkType.DATASET)
-        )
+        original = builder.counterpart(self.template, variable.name, LinkType.DATASET)
         with translated(f"HDF5 cannot store {variable.name}, of type {str(variable.dtype)[:80]}"):
-            type = None if is_told else builder.stored_type(variable, original).copy()
-            told = dtype.str if type is None else type.encode()
+            type = builder.stored_type(variable, original).copy()
             settings = repr([variable.native.get(name) for name in _STORAGE_KEYS])
-            key = (told, variable.role, variable.storage, variable.fill, settings)
+            key = (type.encode(), variable.role, variable.storage, variable.fill, settings)
             if key not in self._results:
-                self._results[key] = self._create_in_memory(variable, type or types.new_type(dtype))
+                self._results[key] = self._create_in_memory(variable, type)
         layout, storage = self._results[key]
         return replace(variable, layout=layout, storage=storage)
 

@@ -1,6 +1,7 @@
 """Attributes: read as plain values, written from them, or copied with their exact types."""
 
 import json
+import re
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,8 @@ LINKING = ("DIMENSION_LIST", "REFERENCE_LIST")
 PER_SHAPE = ("DIMENSION_LABELS", "_Netcdf4Dimid", "_Netcdf4Coordinates")
 OF_SCALES = ("CLASS", "NAME")
 _OF_FILES = ("_NCProperties", "_nc3_strict")
+_UNSTORABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
+"""HDF5's text ends at a NUL, and these surrogates stand for no bytes."""
 
 
 class Foreign:
@@ -87,7 +90,7 @@ def storable(
     """Convert plain values to ones that h5py can write."""
     converted = {}
     for key, value in attributes.items():
-        if key in ("", *LINKING, *PER_SHAPE):
+        if key in ("", *LINKING, *PER_SHAPE) or _UNSTORABLE.search(key):
             leave_out(f"the attribute {key!r} of {owner}")
             continue
         stored = _storable(value)
@@ -120,11 +123,11 @@ def _for_netcdf(value: Any) -> Any:
 
 def _storable(value: Any) -> Any:
     if isinstance(value, str):
-        return None if "\0" in value else value
+        return None if _UNSTORABLE.search(value) else value
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OU":
         return np.asarray(value)
     items = np.array(value, object)
-    if any(isinstance(item, str) and "\0" in item for item in items.flat):
+    if any(isinstance(item, str) and _UNSTORABLE.search(item) for item in items.flat):
         return None
     classes = {type(item) for item in items.flat}
     if classes == {str}:

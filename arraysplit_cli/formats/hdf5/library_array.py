@@ -15,7 +15,7 @@ from arraysplit_cli.formats.flat import SerialArray
 from arraysplit_cli.formats.hdf5 import filters, types
 from arraysplit_cli.formats.hdf5.chunks import RawChunks
 from arraysplit_cli.formats.hdf5.dataset import Dataset
-from arraysplit_cli.formats.hdf5.library import H5, LOCK, translated
+from arraysplit_cli.formats.hdf5.library import H5, LOCK, decoded, translated
 from arraysplit_cli.formats.hdf5.tree import (
     Tree,
     has_references,
@@ -70,7 +70,7 @@ class LibraryArray(Array):
     def write(self, box: Box, values: Values) -> None:
         self._check_filters()
         self._check_precision(values)
-        dtype, name = self.layout.dtype, self.where.partition(" in ")[0]
+        dtype, name = self.layout.dtype, decoded(h5i.get_name(self.dataset.id))
         with LOCK, translated(f"cannot write {name}"):
             if is_string(dtype) and str in set(map(type, values.flat)):
                 values = map_elements(string_bytes, values)
