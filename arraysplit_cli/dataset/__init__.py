@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import reduce
 from math import ceil
 from typing import TYPE_CHECKING, Any
 
@@ -83,9 +83,9 @@ class Dataset:
     def all_paths(self) -> list[str]:
         return [*self.files.paths, *self.depends]
 
-    @cached_property
+    @property
     def variables(self) -> Mapping[str, Variable]:
-        return {variable.name: variable for variable in self.contents.variables}
+        return self.contents.by_name
 
     @property
     def table_form(self) -> Mapping[str, Any]:
