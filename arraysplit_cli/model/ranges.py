@@ -16,14 +16,16 @@ class Ranges:
     def of(numbers: Iterable[int]) -> "Ranges":
         if isinstance(numbers, range) and numbers.step == 1:
             return Ranges([(numbers.start, numbers.stop)])
-        ranges = Ranges()
+        ranges, late = Ranges(), []
         bounds = ranges._bounds
         for number in numbers:
-            if bounds and number == bounds[-1]:  # Most numbers lengthen the last run.
+            if not bounds or number > bounds[-1]:
+                bounds += number, number + 1
+            elif number == bounds[-1]:
                 bounds[-1] += 1
-            else:
-                ranges.add(number, number + 1)
-        return ranges
+            elif number < bounds[-2]:  # Putting each in its place would take quadratic time.
+                late.append(number)
+        return Ranges.of(sorted([*ranges, *late])) if late else ranges
 
     def add(self, start: int, stop: int) -> None:
         self._set(start, stop, True)

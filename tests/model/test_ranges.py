@@ -18,3 +18,9 @@ def test_ranges_combine_as_sets_do(first, second):
     assert list(ours - theirs) == sorted(first - second)
     assert list(ours & theirs) == sorted(first & second)
     assert (ours | theirs).to_json() == Ranges.of(sorted(first | second)).to_json()
+
+
+@given(st.lists(st.integers(0, 20)))
+def test_numbers_may_come_in_any_order_and_more_than_once(numbers):
+    assert Ranges.of(numbers).to_json() == Ranges((n, n + 1) for n in numbers).to_json()
+    assert list(Ranges.of(numbers)) == sorted(set(numbers))

@@ -115,9 +115,7 @@ class _Scan:
 
     def _files(self, root: str, folder: str) -> Iterator[tuple[str, os.stat_result]]:
         # Only names are held while they are sorted, as a folder may have millions.
-        with os.scandir(root + folder) as entries:
-            names = sorted([entry.name for entry in entries])
-        for name in names:
+        for name in sorted(os.listdir(root + folder)):
             status = os.lstat(path := f"{root}{folder}/{name}")
             if stat.S_ISLNK(status.st_mode) and os.path.exists(path):
                 status = os.stat(path)
