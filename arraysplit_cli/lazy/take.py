@@ -17,7 +17,7 @@ from arraysplit_cli.model.tiling import Spans
 
 _INDEX_BYTES = 48
 """Sorting and finding one index takes this much memory."""
-MOST_RUNS = 4096
+_MOST_RUNS = 4096
 """Indices that lie in more runs than this are gathered, and not made into tiles."""
 
 
@@ -76,6 +76,14 @@ def take(array: LazyArray, axis: int, rows: IndexMap) -> LazyArray:
     return Take(array, maps) if maps else array
 
 
+def runs_of(indices: Values) -> list[range] | None:
+    """Return the runs of neighbours in some indices, unless they are too many to be tiles."""
+    bounds = np.flatnonzero(np.diff(indices, prepend=-2, append=-2) != 1)
+    if len(bounds) > _MOST_RUNS:
+        return None
+    return [range(int(indices[a]), int(indices[b - 1]) + 1) for a, b in pairwise(bounds)]
+
+
 def in_runs(array: LazyArray, axis: int, runs: Sequence[range]) -> LazyArray:
     """Return these runs of an array whose tiles lie along that axis alone. Each piece of a run
     becomes a tile of its own, which is read from the file that has it."""
@@ -112,9 +120,5 @@ def with_movable_chunks(array: LazyArray, output: Layout) -> LazyArray:
     is_grid = any(len(spans) > 1 for other, spans in enumerate(tiling.spans) if other != axis)
     if is_grid or len(rows) > BLOCK or not rows.ascends:
         return array
-    indices = rows.part(0, len(rows)).astype(np.int64)
-    bounds = np.flatnonzero(np.diff(indices, prepend=-2, append=-2) != 1).tolist()
-    if len(bounds) > MOST_RUNS:
-        return array
-    runs = [range(int(indices[a]), int(indices[b - 1]) + 1) for a, b in pairwise(bounds)]
-    return in_runs(array.below, axis, runs)
+    runs = runs_of(rows.part(0, len(rows)).astype(np.int64))
+    return array if runs is None else in_runs(array.below, axis, runs)

@@ -70,9 +70,7 @@ def _warn_of_letter_case(groups: Labels, name: str, warn: Warn) -> None:
 def _labels(name: str, option: str, sources: Sequence[Uncut], warn: Warn) -> Labels:
     """Return the labels of the rows that are split. Given labels go with the source's own rows."""
     dataset, (dimension,) = sources[0]
-    rows = dataset.rows_of(dimension)
-    before = (pick.dimension for pick in dataset.recipe.picks if pick.rows is rows)
-    length = next(before, dimension).length
+    length, rows = dataset.rows_since_opened(dimension)
     labels, hint = _in_sources(name, sources, warn), ""
     if not labels:
         labels, hint = _in_file(name, option, sources, (length, dimension.length))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ from arraysplit_cli.errors import Refusal, about, list_text
 from arraysplit_cli.lazy import LazyArray
 from arraysplit_cli.lazy.elementwise import Map
 from arraysplit_cli.lazy.stored import Stored
-from arraysplit_cli.lazy.take import MOST_RUNS, in_runs
+from arraysplit_cli.lazy.take import in_runs, runs_of
 from arraysplit_cli.manifest.recipe import Joining, Recipe, Subset
 from arraysplit_cli.model.bindings import Dimension
 from arraysplit_cli.model.box import replaced
@@ -331,14 +331,13 @@ def _reordered(joined: Dataset, dimension: Dimension, order: Values, replaces: b
 
 def _taken(dataset: Dataset, dimension: Dimension, order: Values) -> Dataset:
     """Do `Dataset.take`, but keep the size of the chunks, and the direct routes of long runs."""
-    bounds = np.flatnonzero(np.diff(order, prepend=-2, append=-2) != 1)
-    rows = IndexMap(order if len(bounds) > 2 else range(order[0], order[-1] + 1))
+    runs = runs_of(order)
+    rows = IndexMap(runs[0] if runs and not runs[1:] else order)
     taken, changed = dataset.take(dimension, rows), {}
     for name in filter(dimension.bindings.__contains__, taken.variables):
         array, old = taken.arrays[name], dataset.arrays[name]
         is_simple = list(array.maps.values()) == [rows] and isinstance(old, Stored | Map)
-        if is_simple and len(bounds) <= MOST_RUNS and not old.tiling.spans[0].has_gaps:
-            runs = [range(order[a], order[b - 1] + 1) for a, b in pairwise(bounds)]
+        if is_simple and runs and not old.tiling.spans[0].has_gaps:
             array = in_runs(old, dimension.bindings[name].axis, runs)
         storage = dataset.variables[name].storage
         changed[name] = replace(taken.variables[name], storage=storage), array
