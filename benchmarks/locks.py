@@ -30,6 +30,7 @@ def samples(job, *options):
     for line in Path("stacks.txt").read_text().splitlines():
         stack, _, count = line.rpartition(" ")
         is_hdf5 = any(name in stack.rpartition(";")[2] for name in ("/h5py/", "/formats/hdf5/"))
+        is_hdf5 |= "_attempt (" in stack  # HDF5 calls this to write to an output's stream.
         counts["fixed" if "run_task" not in stack else "hdf5" if is_hdf5 else "other"] += int(count)
     os.remove("stacks.txt")
     return counts
