@@ -40,6 +40,8 @@ os.register_at_fork(after_in_child=_idle_contexts.clear)
 def read_batched(fd: int, data: Values, offsets: Values, sizes: Values) -> bool:
     """Do `File.read_joined`, and return whether all was read. If not, plain reads can tell why."""
     global _numbers, _reads
+    if (sizes < 0).any() or sizes.sum() != data.nbytes:
+        return False  # The kernel would write wherever it is told to.
     _reads += len(offsets)
     if not _numbers or _reads < _FIRST_READS or (context := _take_context(_numbers[0])) is None:
         return False

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from arraysplit_cli.errors import Refusal
+from arraysplit_cli.storage.batched_reads import read_batched
 from arraysplit_cli.storage.local import LocalFile
 from tests.injection import Fault, spawn_failing
 from tests.strategies import noise
@@ -45,6 +46,13 @@ def test_a_file_that_shrinks_is_refused(file):
     os.truncate("data", len(DATA) - 5000)
     with pytest.raises(Refusal, match="it is truncated, or it shrank"):
         read_scattered(file, 0)
+
+
+@pytest.mark.parametrize("first", [[9, 1], [20_000, -19_998]])
+def test_sizes_that_do_not_fit_write_nothing_beyond_the_buffer(file, first):
+    memory, sizes = np.zeros(60_000, "u1"), np.array([*first, *[1] * 19_998])
+    assert not read_batched(file.fd, memory[:20_000], np.zeros(20_000, int), sizes)
+    assert not memory.any()
 
 
 @pytest.mark.parametrize("call", ["io_setup", "io_submit", "io_getevents"])
