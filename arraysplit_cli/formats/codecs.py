@@ -1,4 +1,4 @@
-"""The common codecs of HDF5 and Zarr. They release the GIL, and never inflate past a known size."""
+"""The codecs that formats share. They release the GIL, and never inflate past a known size."""
 
 import zlib
 from collections.abc import Callable, Iterable, Sequence
@@ -33,6 +33,8 @@ _ZSTD_TABLES_MIB = (
     1, 1, 1, 1, 2, 3, 3, 5, 5, 10, 20, 20, 40, 32, 48, 64, 32, 48, 48, 80, 160, 320, 720,
 )  # fmt: skip
 """The most that zstd's match tables take at each level, from `clevels.h` in its source."""
+_LZMA_DICTIONARIES_MIB = (1, 1, 2, 4, 4, 8, 8, 16, 32, 64)
+"""lzma uses a dictionary of at most this size at each preset."""
 _STRING_BYTES = 256
 """A variable-length string counts as this long where a codec's memory is estimated."""
 
@@ -76,7 +78,7 @@ class Deflate(Step):
         # A member ends with its size, and the next one begins with gzip's signature.
         if (len(first) % 2**32).to_bytes(4, "little") + b"\x1f\x8b" not in bytes(data):
             return first
-        return inflate_streams(lambda: zlib.decompressobj(16 + zlib.MAX_WBITS), data, most)
+        return _inflate_streams(lambda: zlib.decompressobj(16 + zlib.MAX_WBITS), data, most)
 
     def working_bytes(self, nbytes: int, encoding: bool) -> int:
         return 9 * MIB if encoding and self.level > 9 else MIB
@@ -180,6 +182,55 @@ class Blosc(Step):
 
 
 @dataclass(frozen=True)
+class OfNumcodecs(Step):
+    """numcodecs' bz2, lzma or lz4, which on its own would inflate a chunk to any size."""
+
+    settings: dict[str, Any]
+
+    def encode(self, data: Any) -> Any:
+        return self._codec().encode(data)
+
+    def decode(self, data: Any, most: int) -> Any:
+        if self.settings["id"] != "lz4":
+            return _inflate_streams(self._inflater, data, most)
+        if int.from_bytes(data[:4], "little") > most:
+            raise ValueError(f"it would inflate past {size_text(most)}")
+        return self._codec().decode(data)
+
+    def working_bytes(self, nbytes: int, encoding: bool) -> int:
+        """Python's bz2 and lzma collect their result in pieces, so it is there twice."""
+        if self.settings["id"] == "bz2":
+            return nbytes + (8 if encoding else 4) * MIB
+        if self.settings["id"] == "lz4":
+            return 0
+        dictionary = _lzma_dictionary_bytes(self.settings)
+        used = min(nbytes, dictionary)
+        return nbytes + 2 * MIB + (2 * dictionary + 10 * used if encoding else used)
+
+    def _codec(self) -> Any:
+        import numcodecs
+
+        return numcodecs.get_codec(self.settings)
+
+    def _inflater(self) -> Any:
+        import bz2
+        import lzma
+
+        if self.settings["id"] == "bz2":
+            return bz2.BZ2Decompressor()
+        format = self.settings.get("format", lzma.FORMAT_XZ)
+        filters = self.settings.get("filters") if format == lzma.FORMAT_RAW else None
+        return lzma.LZMADecompressor(format, filters=filters)
+
+
+def _lzma_dictionary_bytes(settings: dict[str, Any]) -> int:
+    """The last filter compresses, if there are filters. A preset's high bits are flags."""
+    settings = (settings.get("filters") or [settings])[-1]
+    preset = min(int(settings.get("preset", 6)) % 32, 9)
+    return int(settings.get("dict_size") or _LZMA_DICTIONARIES_MIB[preset] * MIB)
+
+
+@dataclass(frozen=True)
 class Shuffle(Step):
     """Groups bytes by their place in the element. Strided copies beat a transpose at that."""
 
@@ -232,7 +283,7 @@ class Checksum(Step):
         return body
 
 
-def inflate_streams(new_inflater: Callable[[], Any], data: Any, most: int) -> bytes:
+def _inflate_streams(new_inflater: Callable[[], Any], data: Any, most: int) -> bytes:
     """Decode streams that follow one another, as gzip, bzip2 and xz allow.
 
     Bytes after them that are no stream are ignored, as those formats' own tools ignore them.

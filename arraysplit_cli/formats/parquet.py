@@ -197,9 +197,8 @@ class ParquetTable(Table):
                     sizes += 0 if pa.types.is_null(field.type) else field.type.bit_width / 8
                     continue
                 steps = [(len(own), own.nbytes) for own in _in_blocks(file, field.name)]
-                sizes += np.diff(np.interp(edges, *np.cumsum([(0, 0), *steps], 0).T)) / np.diff(
-                    edges
-                )
+                totals = np.interp(edges, *np.cumsum([(0, 0), *steps], 0).T)
+                sizes += np.diff(totals) / np.diff(edges)
         # The dictionaries of a table's own categories are in the encoded size.
         return np.maximum(np.ceil(sizes), self._encoded_bytes).astype(int)
 
@@ -231,9 +230,8 @@ def _in_blocks(file: Any, name: str) -> Iterator[Any]:
     """Yield a column in batches that are small, if its first cells are like the others."""
     read = partial(file.iter_batches, columns=[name], use_threads=False)
     nbytes = sum(batch.get_total_buffer_size() for batch in islice(read(_SAMPLE_ROWS), 1))
-    yield from read(
-        min(_SAMPLE_ROWS * _BLOCK_BYTES // (nbytes + 1), 4 * _BLOCK_ROWS) + _SAMPLE_ROWS
-    )
+    rows = min(_SAMPLE_ROWS * _BLOCK_BYTES // (nbytes + 1), 4 * _BLOCK_ROWS)
+    yield from read(rows + _SAMPLE_ROWS)
 
 
 def _form_of(file: Any) -> Form:
@@ -241,7 +239,6 @@ def _form_of(file: Any) -> Form:
     group = metadata.row_group(0) if metadata.num_row_groups else None
     leaves = [file.schema.column(n) for n in range(metadata.num_columns)]
     codecs = [group.column(n).compression for n in range(len(leaves))] if group else []
-    paths = [leaf.path for leaf in leaves]
     # The writer knows a nested column by the path that it gives it, which may be another.
     written = pq.ParquetFile(_empty_file(schema)).schema if group else ()
     decimals = [leaf.physical_type for leaf in leaves if leaf.logical_type.type == "DECIMAL"]
@@ -256,9 +253,7 @@ def _form_of(file: Any) -> Form:
             for leaf, codec in zip(written, codecs, strict=True)
         },
         "group_rows": group.num_rows if group and metadata.num_row_groups > 1 else None,
-        "int96": [
-            p for p, leaf in zip(paths, leaves, strict=True) if leaf.physical_type == "INT96"
-        ],
+        "int96": [leaf.path for leaf in leaves if leaf.physical_type == "INT96"],
         "whole_decimals": any(kind.startswith("INT") for kind in decimals),
     }
 

@@ -1,9 +1,11 @@
 """What every kind of place offers: locations that name things, and files that are open."""
 
+import errno
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from io import SEEK_CUR, SEEK_END, BytesIO, RawIOBase
+from io import SEEK_CUR, SEEK_END, BufferedReader, RawIOBase
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Literal, NamedTuple, Self
 
 from arraysplit_cli.errors import Refusal, SystemRefusal, system_refusal
@@ -13,6 +15,7 @@ if TYPE_CHECKING:  # --help must not wait for NumPy.
 
 BLOCK_BYTES = 2**20
 """Bytes that pass through memory on their way are handled in blocks of this size."""
+_BUFFER_BYTES = 2**16
 
 Mode = Literal["read", "update", "create"]
 """The last two allow writing. "create" makes a missing file, and never empties an existing one."""
@@ -26,6 +29,10 @@ class NoListing(Refusal):
 
 class BrokenLink(SystemRefusal):
     """A link's target is missing. Such data is elsewhere, so it must never count as absent."""
+
+
+def not_found() -> FileNotFoundError:
+    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
 
 
 class Status(NamedTuple):
@@ -267,8 +274,7 @@ class Location(ABC):
 
     def stream(self) -> BinaryIO:
         """Open this file, or this pipe, as a file object of Python's."""
-        with self.open() as file:
-            return BytesIO(file.read(0, file.size))
+        return BufferedReader(Stream(self.open()), _BUFFER_BYTES)
 
     def make_folder(self) -> None:
         """Make this folder in one that exists. It is an error if it exists already."""

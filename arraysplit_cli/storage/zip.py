@@ -1,7 +1,5 @@
 """Zip archives as a place to read from: any range of a member, without holding it in memory."""
 
-import errno
-import os
 import stat
 import struct
 import threading
@@ -17,7 +15,7 @@ from typing import Any
 import deflate
 
 from arraysplit_cli.errors import Refusal
-from arraysplit_cli.storage.base import Child, File, Location, Mode, Status
+from arraysplit_cli.storage.base import Child, File, Location, Mode, Status, not_found
 
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -157,14 +155,14 @@ class ZipPath(Location):
 
     def children(self) -> Iterator[Child]:
         if self.key not in self.archive.folders:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+            raise not_found()
         return iter(self.archive.folders[self.key].values())
 
     def open(self, mode: Mode = "read") -> File:
         if mode != "read":
             raise Refusal(f"{self} can only be read.")
         if self.key not in self.archive.members:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+            raise not_found()
         return self.archive.open_recent(self.key)
 
     def read(self, most: int) -> bytes | bytearray | None:

@@ -49,7 +49,7 @@ def adapt(wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         groups = [wanted.groups.get(group, {}) for group in ancestors(array.name)[::-1] or [""]]
         pairs = (pair for own in (*groups, array.attributes) for pair in own.items())
         attributes = {key: value for key, value in pairs if key not in metadata.OF_OTHER_ARRAYS}
-        samples = (microscopy.samples_of if is_described else _samples_of)(array)
+        samples = (microscopy.samples_of if is_described else _plain_samples_of)(array)
         variable = _adapted(
             replace(array, attributes=attributes), samples, array in masks, leave_out
         )
@@ -109,7 +109,7 @@ def _adapted(array: Variable, samples: str | None, is_mask: bool, leave_out: Lea
     return Variable("", shape, layout, storage, array.dims, attributes, native=own)
 
 
-def _samples_of(array: Variable) -> str | None:
+def _plain_samples_of(array: Variable) -> str | None:
     """Return whether the bands are the "last" axis, or "planes" before the rows, or neither.
 
     Other axes become pages, of which GDAL shows only the first. So a third axis becomes bands,

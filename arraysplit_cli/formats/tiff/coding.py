@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraysplit_cli.errors import size_text
-from arraysplit_cli.formats.codecs import Deflate, Step, Zstd, inflate_streams
+from arraysplit_cli.formats.codecs import Deflate, OfNumcodecs, Step, Zstd
 from arraysplit_cli.formats.quick_encoders import quickened
 from arraysplit_cli.model.box import Shape
 from arraysplit_cli.model.elements import dense, raw_bytes
@@ -41,15 +41,7 @@ class Coding(NamedTuple):
     """Only tifffile decodes the tiles if this is given, and it says all that they depend on."""
 
 
-class _Lzma(Step):
-    def encode(self, data: Any) -> Any:
-        return lzma.compress(data, check=lzma.CHECK_NONE, preset=1)
-
-    def decode(self, data: Any, most: int) -> Any:
-        return inflate_streams(lzma.LZMADecompressor, data, most)
-
-
-class _OfExtra(Step):
+class _OfImagecodecs(Step):
     def __init__(self, name: str, row_bytes: int) -> None:
         self.name, self.row_bytes = name, row_bytes
 
@@ -75,7 +67,9 @@ def step_of(compression: int, level: int | None = None, row_bytes: int = 1) -> S
         return Deflate(6 if level is None else level)
     if name == "zstd":
         return Zstd(level or 0)
-    return None if name == "none" else _Lzma() if name == "lzma" else _OfExtra(name, row_bytes)
+    if name == "lzma":
+        return OfNumcodecs({"id": name, "check": lzma.CHECK_NONE, "preset": 1})
+    return None if name == "none" else _OfImagecodecs(name, row_bytes)
 
 
 class SegmentCodec:

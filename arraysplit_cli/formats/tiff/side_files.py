@@ -36,11 +36,11 @@ def with_side_files(contents: Contents, path: str) -> Contents:
             centred = [numbers[n] for n in (0, 2, 4, 1, 3, 5)]
             found |= {TRANSFORM: from_corner(centred, {REGISTRATION: "node"}), REGISTRATION: None}
             depends.append(world)
-    if locate(extra := f"{path}.aux.xml").kind():
-        own, has_more = _of_extra(_text(extra), image)
+    if locate(aux := f"{path}.aux.xml").kind():
+        own, has_more = _of_aux_xml(_text(aux), image)
         found |= own
-        depends += [extra] if own else []
-        unread += [f"the metadata in {extra}"] if has_more else []
+        depends += [aux] if own else []
+        unread += [f"the metadata in {aux}"] if has_more else []
     others = {} if MASK_NAME in names else {f"{path}.msk": "masks"}
     depends += [f"{path}.msk"] if MASK_NAME in names and has_mask_file(path) else []
     if RPC not in image.attributes and TRANSFORM not in {**image.attributes, **found}:
@@ -62,7 +62,7 @@ def _text(path: str) -> str:
     return bytes(locate(path).read(MAX_HEADER_BYTES) or b"").decode(errors="replace")
 
 
-def _of_extra(xml: str, image: Variable) -> tuple[dict[str, Any], bool]:
+def _of_aux_xml(xml: str, image: Variable) -> tuple[dict[str, Any], bool]:
     """Return what overrides the tags, and whether there is more than that and statistics."""
     found: dict[str, Any] = {}
     with suppress(ElementTree.ParseError):  # GDAL ignores such a file too.

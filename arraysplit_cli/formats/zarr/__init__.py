@@ -26,10 +26,11 @@ from arraysplit_cli.formats.conversion import (
 from arraysplit_cli.formats.zarr import nczarr
 from arraysplit_cli.formats.zarr.attributes import to_json
 from arraysplit_cli.formats.zarr.chunks import write_part
+from arraysplit_cli.formats.zarr.description import describe, is_none
 from arraysplit_cli.formats.zarr.listing import walk
 from arraysplit_cli.formats.zarr.metadata import Metadata, Node
 from arraysplit_cli.formats.zarr.new_array import new_array
-from arraysplit_cli.formats.zarr.store import METADATA_NAMES, ZarrStore, is_none
+from arraysplit_cli.formats.zarr.store import METADATA_NAMES, ZarrStore
 from arraysplit_cli.model.contents import (
     Attachment,
     Contents,
@@ -50,7 +51,7 @@ _Array = tuple[str, Metadata, int]
 class Zarr(Format):
     def describe(self, path: AnyPath) -> Contents:
         with ZarrStore(locate(path)) as store:
-            return store.describe()
+            return describe(store)
 
     def open(self, path: AnyPath) -> Store:
         return ZarrStore(locate(path))
@@ -67,9 +68,8 @@ class Zarr(Format):
             raise UsageError("Zarr 2 has no shards. Use --zarr-format 3, or --shards none.")
         groups = groups_above(arrays)
         if groups:
-            groups |= {
-                g: to_json(a, f"the group /{g}", leave_out) for g, a in wanted.groups.items()
-            }
+            for group, attributes in wanted.groups.items():
+                groups[group] = to_json(attributes, f"the group /{group}", leave_out)
         for name in (*groups, *(array.name for array in arrays)):
             if name and {"", ".", "..", *METADATA_NAMES} & set(name.split("/")):
                 raise UsageError(f"Zarr cannot hold the name {name}. Leave it out with --exclude.")

@@ -5,20 +5,17 @@ import re
 import threading
 import warnings
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from arraysplit_cli.errors import Refusal, size_text
+from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats import codecs
 from arraysplit_cli.formats.chunked import EncodedChunk
 from arraysplit_cli.model.elements import is_text, map_elements, string_bytes, string_text
 from arraysplit_cli.model.layout import DType, Values
 
 BLOSC_SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
-_LZMA_DICTIONARIES_MIB = (1, 1, 2, 4, 4, 8, 8, 16, 32, 64)
-"""lzma uses a dictionary of at most this size at each preset."""
 _INTEGER = range(-(2**31), 2**31)
 _BLOSC_NAMES = ("blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd")
 _VALID_SETTINGS: dict[str, dict[str, Container[Any]]] = {
@@ -85,57 +82,8 @@ def step_for(name: str, settings: dict[str, Any], dtype: DType) -> codecs.Step |
         case "crc32c" | "fletcher32" if settings.get("location") in (None, "end"):
             return codecs.Checksum(name)
         case "bz2" | "lzma" | "lz4":
-            return _Bounded(settings | {"id": name})
+            return codecs.OfNumcodecs(settings | {"id": name})
     return None
-
-
-@dataclass(frozen=True)
-class _Bounded(codecs.Step):
-    """A compressor of numcodecs, which on its own would inflate a chunk to any size."""
-
-    settings: dict[str, Any]
-
-    def encode(self, data: Any) -> Any:
-        return self._codec().encode(data)
-
-    def decode(self, data: Any, most: int) -> Any:
-        if self.settings["id"] != "lz4":
-            return codecs.inflate_streams(self._inflater, data, most)
-        if int.from_bytes(data[:4], "little") > most:
-            raise ValueError(f"it would inflate past {size_text(most)}")
-        return self._codec().decode(data)
-
-    def working_bytes(self, nbytes: int, encoding: bool) -> int:
-        """Python's bz2 and lzma collect their result in pieces, so it is there twice."""
-        if self.settings["id"] == "bz2":
-            return nbytes + (8 if encoding else 4) * codecs.MIB
-        if self.settings["id"] == "lz4":
-            return 0
-        dictionary = _lzma_dictionary_bytes(self.settings)
-        used = min(nbytes, dictionary)
-        return nbytes + 2 * codecs.MIB + (2 * dictionary + 10 * used if encoding else used)
-
-    def _codec(self) -> Any:
-        import numcodecs
-
-        return numcodecs.get_codec(self.settings)
-
-    def _inflater(self) -> Any:
-        import bz2
-        import lzma
-
-        if self.settings["id"] == "bz2":
-            return bz2.BZ2Decompressor()
-        format = self.settings.get("format", lzma.FORMAT_XZ)
-        filters = self.settings.get("filters") if format == lzma.FORMAT_RAW else None
-        return lzma.LZMADecompressor(format, filters=filters)
-
-
-def _lzma_dictionary_bytes(settings: dict[str, Any]) -> int:
-    """The last filter compresses, if there are filters. A preset's high bits are flags."""
-    settings = (settings.get("filters") or [settings])[-1]
-    preset = min(int(settings.get("preset", 6)) % 32, 9)
-    return int(settings.get("dict_size") or _LZMA_DICTIONARIES_MIB[preset] * codecs.MIB)
 
 
 class LibraryCodec:

@@ -58,10 +58,8 @@ class Metadata:
         self.sharding: dict[str, Any] | None = None
         if self.version == 2:
             self.grid = self.chunk = self._grid(document["chunks"])
-            self.codecs = [
-                *(document.get("filters") or []),
-                *filter(None, [document["compressor"]]),
-            ]
+            filters, compressor = document.get("filters") or [], document["compressor"]
+            self.codecs = [*filters, compressor] if compressor else list(filters)
             self.prefix, self.separator = "", document.get("dimension_separator") or "."
             if document.get("order", "C") not in ("C", "F"):
                 raise ValueError(f"{document['order']!r} is no order")
@@ -69,16 +67,12 @@ class Metadata:
             self._read_v3(document)
         if self.separator not in (".", "/"):
             raise ValueError(f"{self.separator!r} is no separator of keys")
-        self.entries = [codec_entry(codec) for codec in self.codecs]
+        self.entries = [_codec_entry(codec) for codec in self.codecs]
         if _names_pickle(self.codecs):
             raise ValueError("it holds pickled Python objects, which are never loaded")
         self.dtype = self._dtype()
         self.fill = types.fill_from_json(document.get("fill_value"), self.dtype)
-        if (
-            self.fill is not None
-            and not self.dtype.hasobject
-            and len(self.fill) != self.dtype.itemsize
-        ):
+        if not (self.fill is None or self.dtype.hasobject or len(self.fill) == self.dtype.itemsize):
             raise ValueError(f"its fill value {document['fill_value']!r} is not one element")
         self._repair_codecs()
 
@@ -87,7 +81,7 @@ class Metadata:
         repaired = [_repaired(codec, self.dtype) for codec in self.codecs]
         if repaired == self.codecs:
             return
-        self.codecs, self.entries = repaired, list(map(codec_entry, repaired))
+        self.codecs, self.entries = repaired, list(map(_codec_entry, repaired))
         changes: Document = {"codecs": repaired}
         if self.version == 2:
             count = len(self.document.get("filters") or [])
@@ -107,7 +101,7 @@ class Metadata:
         self.prefix = {"default": "c", "v2": ""}[keys]
         self.separator = settings.get("separator", "/" if self.prefix else ".")
         self.codecs = document["codecs"]
-        name, sharding = codec_entry(self.codecs[0])
+        name, sharding = _codec_entry(self.codecs[0])
         if name == "sharding_indexed" and len(self.codecs) == 1 and _has_plain_index(sharding):
             self.sharding, self.codecs = sharding, sharding["codecs"]
             self.chunk = self._grid(sharding["chunk_shape"])
@@ -185,17 +179,13 @@ class Metadata:
         names = [name for name, _ in self.entries]
         name, settings = next((e for e in self.entries if e[0] in _COMPRESSORS), ("none", {}))
         shuffle = "shuffle" in names or settings.get("shuffle", 0) not in (0, "noshuffle")
-        compression = Compression(
-            f"blosc-{settings.get('cname', 'lz4')}"
-            if name == "blosc"
-            else _COMPRESSORS.get(name, name),
-            settings.get("level", settings.get("clevel")),
-            shuffle,
-            checksum=any(name in _CHECKSUMS for name in names) or bool(settings.get("checksum")),
-        )
+        name = f"blosc-{settings.get('cname', 'lz4')}" if name == "blosc" else name
+        level = settings.get("level", settings.get("clevel"))
+        checksum = any(own in _CHECKSUMS for own in names) or bool(settings.get("checksum"))
+        compression = Compression(_COMPRESSORS.get(name, name), level, shuffle, checksum)
         reversed_axes = tuple(range(len(self.shape)))[::-1]
         order: Order = "F" if len(self.shape) > 1 and self.axes == reversed_axes else "C"
-        lossy = any(is_lossy(entry, self.dtype) for entry in self.entries)
+        lossy = any(_is_lossy(entry, self.dtype) for entry in self.entries)
         shards = self.grid if self.sharding else None
         return Storage(order, self.chunk, shards, compression, lossy=lossy)
 
@@ -203,13 +193,8 @@ class Metadata:
     def layout(self) -> Layout:
         turned = self.axes if self.axes != tuple(sorted(self.axes)) else None
         blank = self.fill if any(self.fill or b"") else None
-        encoding = (
-            self.version,
-            self.dtype,
-            json.dumps(self.entries, sort_keys=True),
-            turned,
-            blank,
-        )
+        steps = json.dumps(self.entries, sort_keys=True)
+        encoding = self.version, self.dtype, steps, turned, blank
         layout = Layout(self.dtype, "C", False, self.chunk, self.storage.shards, encoding)
         return layout._replace(codec_bytes=self.codec_bytes(encoding=False))
 
@@ -264,7 +249,7 @@ def check_node(document: Document) -> None:
         raise ValueError("its attributes are no JSON object")
 
 
-def codec_entry(codec: Any) -> Entry:
+def _codec_entry(codec: Any) -> Entry:
     if isinstance(codec, dict) and "id" in codec:
         return codec["id"], codec
     name, settings = types.named_entry(codec)
@@ -275,24 +260,24 @@ def _innermost(entries: Iterable[Entry]) -> Iterator[Entry]:
     """Yield the codecs, with those inside a shard in place of the sharding codec."""
     for name, settings in entries:
         if name == "sharding_indexed":
-            yield from _innermost(map(codec_entry, settings["codecs"]))
+            yield from _innermost(map(_codec_entry, settings["codecs"]))
         else:
             yield name, settings
 
 
 def _repaired(codec: Any, dtype: DType) -> Any:
-    name, settings = codec_entry(codec)
+    name, settings = _codec_entry(codec)
     repaired = repaired_settings(name, settings, dtype)
     if settings is codec:
         return repaired
     return codec | {"configuration": repaired} if settings else codec
 
 
-def is_lossy(entry: Entry, dtype: DType) -> bool:
+def _is_lossy(entry: Entry, dtype: DType) -> bool:
     """Whether a codec may change values. An unknown codec counts as lossy."""
     name, settings = entry
     if name == "sharding_indexed":
-        return any(is_lossy(codec_entry(codec), dtype) for codec in settings["codecs"])
+        return any(_is_lossy(_codec_entry(codec), dtype) for codec in settings["codecs"])
     if name == "delta" and dtype.kind in "iu":
         return np.dtype(settings.get("astype") or dtype).itemsize < dtype.itemsize
     return name not in _LOSSLESS
@@ -306,7 +291,7 @@ def _names_pickle(setting: Any) -> bool:
 
 
 def _has_plain_index(sharding: dict[str, Any]) -> bool:
-    first, *rest = map(codec_entry, sharding["index_codecs"])
+    first, *rest = map(_codec_entry, sharding["index_codecs"])
     little = first[0] == "bytes" and first[1].get("endian", "little") == "little"
     return little and [name for name, _ in rest] in ([], ["crc32c"])
 

@@ -13,7 +13,7 @@ from arraysplit_cli.formats.zarr.attributes import (
     to_json,
 )
 from arraysplit_cli.formats.zarr.codecs import BLOSC_SHUFFLES
-from arraysplit_cli.formats.zarr.metadata import Document, Metadata, codec_entry, is_lossy
+from arraysplit_cli.formats.zarr.metadata import Document, Metadata
 from arraysplit_cli.model.contents import Compression, LeaveOut, Variable, base_of
 from arraysplit_cli.model.documents import reading
 from arraysplit_cli.model.elements import TEXT, dtype_text, is_string, is_text, packed
@@ -162,7 +162,7 @@ def _kept_codecs(variable: Variable, earlier: Metadata) -> list[Any] | None:
         return None
     if "sharding_indexed" in names and (storage.chunks != earlier.chunk or variable.axes):
         return None
-    if not storage.lossy and any(is_lossy(codec_entry(c), earlier.dtype) for c in earlier.codecs):
+    if not storage.lossy and earlier.storage.lossy:
         return None
     return list(earlier.codecs)
 

@@ -5,37 +5,20 @@ on a web server, where nothing else tells them.
 """
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from arraysplit_cli.errors import Refusal, Unreachable
 from arraysplit_cli.formats import ZARR_MARKERS
 from arraysplit_cli.formats.base import MAX_DEPTH, MAX_HEADER_BYTES, Store
 from arraysplit_cli.formats.zarr import nczarr
-from arraysplit_cli.formats.zarr.attributes import DIMENSIONS, FILL, read_conventions
 from arraysplit_cli.formats.zarr.chunks import LooseChunks, ShardedChunks, ZarrArray
-from arraysplit_cli.formats.zarr.metadata import Document, Metadata, Node, check_node
+from arraysplit_cli.formats.zarr.metadata import Document, Metadata
 from arraysplit_cli.formats.zarr.types import blank_element
-from arraysplit_cli.model.contents import (
-    Attachment,
-    Attributes,
-    Contents,
-    Role,
-    Variable,
-    ancestors,
-    base_of,
-    child_of,
-    parent_of,
-)
-from arraysplit_cli.model.layout import Layout
+from arraysplit_cli.model.contents import Attributes, base_of, child_of, parent_of
 from arraysplit_cli.model.open_array import Array
 from arraysplit_cli.storage import Location
 from arraysplit_cli.storage.base import BrokenLink, Child, NoListing
-from arraysplit_cli.storage.links import LinkBounds
-from arraysplit_cli.storage.local import LocalPath
 from arraysplit_cli.storage.overlap import run_each
 
 if TYPE_CHECKING:
@@ -44,8 +27,8 @@ if TYPE_CHECKING:
 METADATA_NAMES = (*ZARR_MARKERS, ".zattrs", ".zmetadata")
 _MOST_AHEAD = 1000
 """The metadata of so many members stays cached until it is read."""
-_NO_LAYOUT = Layout(np.dtype("V1"))
-_DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+DAMAGE = (ArithmeticError, AttributeError, LookupError, Refusal, TypeError, ValueError)
+"""Unsound metadata raises one of these."""
 
 
 class ZarrStore(Store):
@@ -53,7 +36,7 @@ class ZarrStore(Store):
         self.location = self.root = location
         self.exact_levels = exact_levels
         self.archive = None
-        self._consolidated: Document = {}
+        self.consolidated: Document = {}
         """A web server cannot list a group, whose members are then taken from this."""
         if (status := location.status()) is None or status.kind != "folder":
             from arraysplit_cli.storage.zip import Archive
@@ -70,99 +53,13 @@ class ZarrStore(Store):
         inline = (root or self._json("zarr.json") or {}).get("consolidated_metadata")
         return bool(inline) or (self.root / ".zmetadata").is_file()
 
-    def describe(self) -> Contents:
-        if self.archive:
-            self.archive.check_directory()
-        variables, groups, attached = [], {}, list[Attachment]()
-        records: dict[str, Any] = {}
-        hidden: list[str] = []
-        nodes = list(self.nodes())
-        barred, link_problem = self._links_leading_out(nodes)
-        for path, document in nodes:
-            if not barred.isdisjoint((path, *ancestors(path))):
-                if path in barred:
-                    variables.append(Variable(path, (), _NO_LAYOUT, problem=link_problem))
-            elif document is None and base_of(path).startswith("."):
-                # It is a tool's own, and one such as .git may hold arrays that were left out.
-                hidden.append(f"the folder {path}")
-            elif document is None and self._consolidated:
-                reason = "the consolidated metadata lists it, but the server lacks or denies it"
-                variables.append(_unreadable(path, reason))
-            elif document is None and _is_broken_link(self.root / path):
-                variables.append(_unreadable(path, "it is a link whose target is missing"))
-            elif document is None:
-                try:
-                    attached += list(self._files_at(path))
-                except BrokenLink:
-                    variables.append(_unreadable(path, "it holds a link whose target is missing"))
-            elif _is_array(document):
-                variables.append(self._variable(path, document))
-            else:
-                stored = self._group_attributes(path, document)
-                groups[path] = nczarr.without_own_keys(stored)
-                if any(record := [nczarr.own_keys(document), nczarr.own_keys(stored)]):
-                    records[path] = record
-        root = nodes[0][1] or {}
-        native: dict[str, Any] = {"consolidated": self.is_consolidated(root)}
-        if records:
-            native["nczarr"] = records
-        return Contents(
-            "zarr",
-            tuple(variables),
-            groups,
-            version=root.get("zarr_format"),
-            native=native,
-            attachments=tuple(attached),
-            unread=tuple(hidden),
-        )
-
-    def _files_at(self, path: str) -> Iterator[Attachment]:
-        """Yield a member of a group that is not Zarr's, or the files in it if it is a folder."""
-        names = [path]
-        if (self.root / path).kind() == "folder":
-            below = (self.root / path).walk()
-            names = sorted(f"{path}/{key}" for key, is_folder, _ in below if not is_folder)
-        for name in names:
-            if (status := (self.root / name).status()) and status.kind == "file":
-                yield Attachment(
-                    name,
-                    "zarr",
-                    status.size,
-                    str(self.location),
-                    group=parent_of(path),
-                    describes_arrays=name.endswith(".ome.xml"),
-                )
-
-    def _links_leading_out(
-        self, nodes: Sequence[tuple[str, Document | None]]
-    ) -> tuple[set[str], str | None]:
-        """Return the members that would be read from beyond the store's folder, and the way out."""
-        barred: set[str] = set()
-        if not isinstance(self.root, LocalPath):
-            return barred, None
-        bounds = LinkBounds(self.root.path)
-
-        def links() -> Iterator[str]:
-            for path, document in nodes:
-                folder = (self.root / path).path
-                if document is None or _is_array(document):
-                    found = bounds.leading_out(folder)
-                else:
-                    own = (folder, *(f"{folder}/{name}" for name in METADATA_NAMES))
-                    found = filter(bounds.leads_out, own)
-                for link in found:
-                    barred.add(path)
-                    yield link
-
-        return barred, bounds.problem(links())
-
     def nodes(self, path: str = "") -> Iterator[tuple[str, Document | None]]:
         """Yield every array and group, parents first. Anything else in a group comes with None."""
         if path.count("/") >= MAX_DEPTH:
             raise Refusal(f"{self.location} nests groups deeper than the limit, {MAX_DEPTH}.")
         document = self._document(path)
         yield path, document
-        if document is not None and not _is_array(document):
+        if document is not None and not is_array(document):
             children = sorted(self._children(path))
             if self.root.is_remote:
                 members = [child_of(path, name) for name, is_folder, _ in children if is_folder]
@@ -184,14 +81,14 @@ class ZarrStore(Store):
                 f"{self.location} is a group without consolidated metadata, and a web server "
                 "cannot list its members. Give the address of one array."
             )
-        self._consolidated = members
+        self.consolidated = members
         paths = {key if version_3 else parent_of(key) for key in members}
         return [Child(base_of(each), True) for each in paths if each and parent_of(each) == path]
 
     def _fetch_ahead(self, path: str) -> None:
         if (document := self._document(path)) is not None:
-            self._attributes(path, document)
-            if not _is_array(document):
+            self.attributes(path, document)
+            if not is_array(document):
                 self._children(path)
 
     def array(self, name: str) -> Array:
@@ -200,7 +97,7 @@ class ZarrStore(Store):
             codec, layout = metadata.codec(self.exact_levels), nczarr.planned_layout(metadata)
         except Unreachable:
             raise
-        except (*_DAMAGE, Refusal) as error:
+        except DAMAGE as error:
             raise Refusal(f"{self.root / name} cannot be used: {error}") from error
         chunks = (ShardedChunks if metadata.sharding else LooseChunks)(self.root, name, metadata)
         blank = blank_element(metadata.fill, metadata.dtype)
@@ -222,53 +119,18 @@ class ZarrStore(Store):
                 is_flat = (self.root / path / name.replace("/", ".")).is_file()
                 # A server may deny what it lacks, so the usual name is asked for first.
                 is_folder = not is_flat and (self.root / path / name).is_file()
-            if is_folder or (name.isdigit() and _is_broken_link(self.root / path / name)):
+            if is_folder or (name.isdigit() and is_broken_link(self.root / path / name)):
                 document = document | {"dimension_separator": "/"}
         return Metadata(nczarr.with_true_shape(document))
-
-    def _variable(self, path: str, document: Document) -> Variable:
-        try:
-            check_node(document)
-        except ValueError as error:
-            return _unreadable(path, error)
-        stored = self._attributes(path, document)
-        try:
-            metadata = self.metadata(path, document)
-            dims, attributes = read_conventions(metadata, nczarr.without_own_keys(stored))
-            dims = nczarr.dimension_paths(Node(document, dict(stored))) or dims
-            layout, storage = nczarr.planned_layout(metadata), metadata.storage
-            metadata.codec()
-        except Unreachable:
-            raise
-        except (*_DAMAGE, Refusal) as error:
-            return _unreadable(path, f"it lacks {error}" if isinstance(error, KeyError) else error)
-        conventions = {key: stored[key] for key in (DIMENSIONS, FILL) if key in stored}
-        native = {
-            "format": "zarr",
-            "document": {k: v for k, v in metadata.document.items() if k != "attributes"},
-            "conventions": conventions | nczarr.own_keys(stored),
-        }
-        variable = Variable(
-            path, metadata.shape, layout, storage, dims, attributes, metadata.fill, native=native
-        )
-        empty = replace(variable, role=Role.NULL)
-        return empty if not variable.shape and is_none(empty) else variable
 
     def _document(self, path: str) -> Document | None:
         documents = (self._json(child_of(path, marker)) for marker in ZARR_MARKERS)
         return next((document for document in documents if document is not None), None)
 
-    def _group_attributes(self, path: str, document: Document) -> Attributes:
-        try:
-            check_node(document)
-        except ValueError as error:
-            raise Refusal(f"the group {self.root / path} cannot be read: {error}.") from error
-        return self._attributes(path, document)
-
-    def _attributes(self, path: str, document: Document) -> Attributes:
+    def attributes(self, path: str, document: Document) -> Attributes:
         if document.get("zarr_format") == 2:
             if (found := self._json(key := child_of(path, ".zattrs"))) is None:
-                found = self._consolidated.get(key)  # A denied file may have passed for absent.
+                found = self.consolidated.get(key)  # A denied file may have passed for absent.
             return found if isinstance(found, dict) else {}
         return dict(document.get("attributes") or {})
 
@@ -282,12 +144,6 @@ class ZarrStore(Store):
         if not isinstance(document, dict):
             raise Refusal(f"{self.root / key} is damaged: it is no JSON object.")
         return document
-
-
-def is_none(variable: Variable) -> bool:
-    """Whether this is how anndata stores None."""
-    kind = variable.attributes.get("encoding-type")
-    return variable.role is Role.NULL and isinstance(kind, str) and kind == "null"
 
 
 def _root_in(archive: "Archive") -> Location:
@@ -309,7 +165,7 @@ def _root_in(archive: "Archive") -> Location:
     return archive.root / root
 
 
-def _is_broken_link(location: Location) -> bool:
+def is_broken_link(location: Location) -> bool:
     try:
         location.status()
     except BrokenLink:
@@ -317,10 +173,5 @@ def _is_broken_link(location: Location) -> bool:
     return False
 
 
-def _unreadable(path: str, reason: object) -> Variable:
-    """Describe a member that cannot be read. The store can still be used if it is left out."""
-    return Variable(path, (), _NO_LAYOUT, problem=f"cannot be read: {reason}.")
-
-
-def _is_array(document: Document) -> bool:
+def is_array(document: Document) -> bool:
     return document.get("node_type") == "array" or "shape" in document or "dtype" in document

@@ -12,11 +12,10 @@ import obstore
 
 from arraysplit_cli.errors import SystemRefusal, Unreachable, UsageError
 from arraysplit_cli.storage import session
-from arraysplit_cli.storage.base import Child, File, Location, Mode, Status
+from arraysplit_cli.storage.base import Child, File, Location, Mode, Status, not_found
 from arraysplit_cli.storage.overlap import each, run_each
 from arraysplit_cli.storage.remote.cache import cache
 from arraysplit_cli.storage.remote.clients import client
-from arraysplit_cli.storage.remote.failures import not_found
 from arraysplit_cli.storage.remote.objects import RemotePath, Version, stamp_of, status_of
 from arraysplit_cli.storage.remote.pieces import PieceFile
 from arraysplit_cli.storage.remote.retries import Check, request, unchecked

@@ -9,7 +9,7 @@ from typing import Any
 from arraysplit_cli.storage.base import Child, File, Location, Mode, Status
 from arraysplit_cli.storage.overlap import run_each
 from arraysplit_cli.storage.remote.bucket import BucketPath
-from arraysplit_cli.storage.remote.upload import Room, Upload
+from arraysplit_cli.storage.remote.upload import Upload, UploadMemory
 
 
 @dataclass(frozen=True, repr=False)
@@ -20,7 +20,7 @@ class Draft(Location):
 
     target: BucketPath
     spool: Location
-    room: Room = field(compare=False)
+    memory: UploadMemory = field(compare=False)
     check: Callable[[], None] = field(compare=False)
     """It is called before anything appears, and raises if the job may no longer write."""
     upload: Upload | None = field(default=None, compare=False)
@@ -72,7 +72,7 @@ class Draft(Location):
         self.target.copy_from(source, self.check)
 
     def complete(self) -> None:
-        upload = Upload.of_file(self.target, self.spool, self.room)
+        upload = Upload.of_file(self.target, self.spool, self.memory)
         upload.reserve()
         upload.finish(self.check)
 

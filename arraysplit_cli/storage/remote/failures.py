@@ -1,7 +1,5 @@
 """Putting obstore's errors into one line. Its own text is never shown, as it quotes signed URLs."""
 
-import errno
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +8,7 @@ from obstore import exceptions
 
 from arraysplit_cli.errors import Unreachable
 from arraysplit_cli.storage import session
+from arraysplit_cli.storage.base import not_found
 from arraysplit_cli.storage.remote.clients import no_credentials
 
 
@@ -102,10 +101,6 @@ _CAUSES: dict[str, tuple[type[Unreachable], str]] = {
 """The first pattern that the error's text matches gives its kind and its cause."""
 _ASKING_FOR_TOKEN = re.compile(r"TokenRequest|token request|computeMetadata|oauth2/token")
 _CONDITION_FAILED = exceptions.AlreadyExistsError, exceptions.PreconditionError
-
-
-def not_found() -> FileNotFoundError:
-    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
 
 
 def origin_of(url: str) -> str:

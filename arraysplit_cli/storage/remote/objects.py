@@ -4,20 +4,19 @@ An object's first request brings its size, its version and its first block. Ever
 be of that version, so a file that is replaced is never read as a mixture.
 """
 
-import io
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any
 
 from xxhash import xxh3_128_intdigest
 
 from arraysplit_cli.errors import Refusal, SourceChanged, system_refusal
-from arraysplit_cli.storage.base import Child, File, Location, Mode, Run, Status, Stream
+from arraysplit_cli.storage.base import Child, File, Location, Mode, Run, Status, not_found
 from arraysplit_cli.storage.overlap import WINDOW_BYTES, run_each
 from arraysplit_cli.storage.remote.cache import BLOCK_BYTES, ENTRY_BYTES, cache
-from arraysplit_cli.storage.remote.failures import OutOfRange, not_found
+from arraysplit_cli.storage.remote.failures import OutOfRange
 from arraysplit_cli.storage.remote.retries import request
 
 Version = dict[str, str | None]
@@ -124,9 +123,6 @@ class RemotePath(Location):
 
     def members(self) -> list[Child]:
         return cache().members(self)
-
-    def stream(self) -> BinaryIO:
-        return io.BufferedReader(Stream(self.open()), BLOCK_BYTES)
 
 
 class RemoteFile(File):

@@ -23,13 +23,13 @@ def _part_bytes(size: int) -> int:
     return max(PART_BYTES, -(-size // _MOST_PARTS))
 
 
-def room_for(largest: int, total: int, cap: int | None) -> int:
+def memory_for(largest: int, total: int, cap: int | None) -> int:
     """Return the memory to set aside for uploading files of these sizes, under a user's cap."""
     wanted = max(cap // 4 if cap else _USUAL_ROOM, 4 * _part_bytes(largest))
     return min(wanted, 2 * total + 4 * BLOCK_BYTES)
 
 
-class Room:
+class UploadMemory:
     """The memory that the uploads of a process share.
 
     A stream keeps its share until other threads have written the rest of its file. So streams
@@ -74,16 +74,16 @@ class Upload(File):
     A byte that is written twice must have the same value.
     """
 
-    def __init__(self, target: BucketPath, spool: Location, room: Room) -> None:
-        self.target, self.spool, self.path, self._room = target, spool, str(target), room
+    def __init__(self, target: BucketPath, spool: Location, memory: UploadMemory) -> None:
+        self.target, self.spool, self.path, self._memory = target, spool, str(target), memory
         self._size = self._sent = self._share = 0
         self._waiting = Ranges()
         self._writer: Any = None
         self._lock = threading.Lock()
 
     @staticmethod
-    def of_file(target: BucketPath, spool: Location, room: Room) -> "Upload":
-        upload = Upload(target, spool, room)
+    def of_file(target: BucketPath, spool: Location, memory: UploadMemory) -> "Upload":
+        upload = Upload(target, spool, memory)
         upload.resize(spool.total_bytes())
         upload._waiting.add(0, upload.size)
         return upload
@@ -112,8 +112,8 @@ class Upload(File):
                 self._send_waiting()
 
     def _begins_stream(self) -> bool:
-        share, has_begun = self._room.share_for(self.size), 0 in self._waiting
-        if self.size > PART_BYTES and has_begun and self._room.take_for_stream(share):
+        share, has_begun = self._memory.share_for(self.size), 0 in self._waiting
+        if self.size > PART_BYTES and has_begun and self._memory.take_for_stream(share):
             self._open(share)
         return self._writer is not None
 
@@ -147,12 +147,12 @@ class Upload(File):
     def reserve(self) -> None:
         """Say that all is written, and wait for the memory that sending the rest takes."""
         if self._writer is None:
-            self._room.take(share := self._room.share_for(self.size))
+            self._memory.take(share := self._memory.share_for(self.size))
             self._share = share
             if self.size > PART_BYTES:
                 self._open(share)
         else:
-            self._room.end_stream(self._share)
+            self._memory.end_stream(self._share)
 
     def finish(self, check: Callable[[], None]) -> None:
         """Send the rest. The object appears unless `check` raises."""
@@ -182,6 +182,6 @@ class Upload(File):
         if writer is not None:
             with suppress(Refusal), translated(self.path, "write"):
                 writer.__exit__(Refusal, Refusal(), None)
-        self._room.give_back(self._share)
+        self._memory.give_back(self._share)
         self._share = 0
         self.spool.remove()

@@ -16,11 +16,11 @@ from obstore.exceptions import NotSupportedError
 
 from arraysplit_cli.errors import Unreachable, UsageError, size_text
 from arraysplit_cli.storage import session
-from arraysplit_cli.storage.base import Child, NoListing, Status
+from arraysplit_cli.storage.base import Child, NoListing, Status, not_found
 from arraysplit_cli.storage.overlap import each
 from arraysplit_cli.storage.remote.cache import cache
 from arraysplit_cli.storage.remote.clients import client
-from arraysplit_cli.storage.remote.failures import Denied, OutOfRange, not_found
+from arraysplit_cli.storage.remote.failures import Denied, OutOfRange
 from arraysplit_cli.storage.remote.objects import RemotePath, status_of
 from arraysplit_cli.storage.remote.retries import request
 

@@ -23,7 +23,7 @@ from arraysplit_cli.storage import locate
 from arraysplit_cli.storage.overlap import MOST_IN_FLIGHT, pool
 from arraysplit_cli.storage.remote import bucket
 from arraysplit_cli.storage.remote.draft import Draft
-from arraysplit_cli.storage.remote.upload import Room, Upload, room_for
+from arraysplit_cli.storage.remote.upload import Upload, UploadMemory, memory_for
 
 _SPOOL = ".arraysplit.spool-"
 _ABORT_SECONDS = 2
@@ -33,7 +33,7 @@ def upload_memory(job: Job, cap: int | None) -> tuple[int, int]:
     """Return the memory that the job's uploads may take, and the size of the largest."""
     if not formats.FORMATS[job.contents.format].is_folder:
         largest = max(map(job.file_bytes, job.files))
-        return room_for(largest, job.nbytes, cap), largest
+        return memory_for(largest, job.nbytes, cap), largest
     shards = (
         prod(layout.shard) * plan.itemsize
         for plan in job.work
@@ -41,7 +41,7 @@ def upload_memory(job: Job, cap: int | None) -> tuple[int, int]:
         if layout.shard
     )
     largest = max(shards, default=0)
-    return room_for(largest, job.nbytes if largest else 0, cap), largest
+    return memory_for(largest, job.nbytes if largest else 0, cap), largest
 
 
 class Writing(NamedTuple):
@@ -76,7 +76,7 @@ class Spool:
     """A local folder in which one process keeps what it cannot send yet."""
 
     def __init__(self, job: Job, writing: Writing) -> None:
-        self.job, self.writing, self.room = job, writing, Room(*writing.memory)
+        self.job, self.writing, self.memory = job, writing, UploadMemory(*writing.memory)
         self.parent = writing.temp_dir or tempfile.gettempdir()
         with naming(self.parent, "write to"):
             os.makedirs(self.parent, exist_ok=True)
@@ -84,7 +84,7 @@ class Spool:
 
     def draft(self, name: str, local: str) -> Draft:
         target = bucket.locate(self.job.folder) / name
-        return Draft(target, locate(self.folder) / local, self.room, self.writing.fence)
+        return Draft(target, locate(self.folder) / local, self.memory, self.writing.fence)
 
     def store(self, file: int) -> Draft:
         """Return an output that is a folder. Each process makes its own copy of the metadata."""
@@ -149,7 +149,7 @@ class _Objects(SoleWriterFiles):
         if not self.format.creates_on_open:
             return super()._open(file)
         draft = self._draft(file)
-        upload = self._uploads.setdefault(file, Upload(draft.target, draft.spool, draft.room))
+        upload = self._uploads.setdefault(file, Upload(draft.target, draft.spool, draft.memory))
         new = self.job.new_file(file, replace(draft, upload=upload))
         return self.format.create_open(new, sparse=False)
 
@@ -164,7 +164,7 @@ class _Objects(SoleWriterFiles):
             raise self._errors[0]
         draft = self._draft(file)
         upload = self._uploads.pop(file, None) or Upload.of_file(
-            draft.target, draft.spool, draft.room
+            draft.target, draft.spool, draft.memory
         )
         self._free_senders.acquire()
         upload.reserve()
