@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import h5py
 import netCDF4
 import numpy as np
 import pytest
@@ -158,3 +159,13 @@ def test_no_attribute_names_an_excluded_array():
     assert "v:coordinates" in left_out("convert in.nc --exclude lon -o out.nc")
     with netCDF4.Dataset("out.nc") as file:
         assert file["v"].coordinates == "lat"
+
+
+@pytest.mark.parametrize(
+    "output",
+    ["o.npy", "o.npz", "o.bin", "o.zarr", "o.tif", "o.safetensors", "o.nc --format netcdf3"],
+)
+def test_a_format_without_enums_says_that_their_names_are_lost(output):
+    with h5py.File("in.h5", "w") as file:
+        file["cover"] = np.ones((2, 3), h5py.enum_dtype({"water": 1}, "i1"))
+    assert "the names of the enum of cover" in left_out(f"convert in.h5 -o {output}")
