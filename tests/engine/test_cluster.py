@@ -65,15 +65,20 @@ def client():
         yield client
 
 
+def wait_for_both(client):
+    """`wait_for_workers` has no deadline, and in older Dask it may still count a dead worker."""
+    until(lambda: len(client.nthreads()) == 2)
+
+
 @pytest.fixture
 def on(client, in_own_folder):
     """The option. A real sync would wait for whatever else this machine writes."""
-    client.wait_for_workers(2)
+    wait_for_both(client)
     code = "import arraysplit_cli.engine.commit.output_files as o; o.sync_file_system = len"
     client.run(exec, code, {})
     yield f"--scheduler {client.scheduler.address}"
     # A killed worker starts again in this folder, and Python 3.13.0 cannot import once it is gone.
-    client.wait_for_workers(2)
+    wait_for_both(client)
     client.run(os.chdir, "/")
 
 
@@ -156,7 +161,7 @@ def new(*arguments):
 """
     with patched(client, "arraysplit_cli.formats.chunked.CodedArray.write_counting", dying):
         run(f"{SPLITS[job]} -o out {on}")
-        client.wait_for_workers(2)
+        wait_for_both(client)
     assert os.path.exists("killed")
     assert_as_local(SPLITS[job])
 
