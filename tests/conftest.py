@@ -28,9 +28,17 @@ def pytest_configure(config):
         compileall.compile_dir(config.rootpath / "arraysplit_cli", quiet=2)
 
 
-def pytest_collection_finish():
-    """The libraries and the list of tests live to the end, so the collector need not visit them."""
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries and the list of tests live to the end, so the collector need not visit them.
+    Afterwards it runs seldom, as it does in the command."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(50_000)
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +55,8 @@ def in_small_process(monkeypatch):
     for module in ("room", "engine.driver", "engine.executors.threads"):
         monkeypatch.setattr(f"arraysplit_cli.{module}.resident_memory", lambda: 2**26)
     monkeypatch.setattr("arraysplit_cli.engine.driver.peak_memory", lambda: 2**26)
+    # Nor is the allocator made to trim so large a heap for each job, which is slow.
+    monkeypatch.setattr("arraysplit_cli.limits.ctypes", None)
 
 
 @pytest.fixture(autouse=True)
@@ -55,6 +65,7 @@ def with_quick_disk(monkeypatch):
     monkeypatch.setattr("os.fsync", lambda fd: None)
     monkeypatch.setattr("arraysplit_cli.engine.commit.sync.sync_file_system", lambda path: None)
     monkeypatch.setattr("arraysplit_cli.engine.commit.sync.start_write_back", lambda path: None)
+    monkeypatch.setattr("arraysplit_cli.engine.commit.sync._SYNCS_AT_ONCE", 2)
 
 
 @pytest.fixture

@@ -3,13 +3,13 @@
 import ast
 import graphlib
 
+import pytest
+
 from tests.support import ROOT
 
 PACKAGE = ROOT / "arraysplit_cli"
-TREES = {
-    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
-        path.read_text()
-    )
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")
 }
 FILE_SYSTEM_CALLS = {
@@ -33,24 +33,29 @@ OTHER_FILES = {
 }
 
 
+@pytest.fixture(scope="module")
+def trees():
+    return {name: ast.parse(path.read_text()) for name, path in MODULES.items()}
+
+
 def imports(tree):
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom):
             for alias in node.names:
                 inner = f"{node.module}.{alias.name}"
-                yield inner if inner in TREES else node.module
+                yield inner if inner in MODULES else node.module
 
 
-def test_no_modules_import_each_other_in_a_circle():
-    graph = {name: set(imports(tree)) & TREES.keys() - {name} for name, tree in TREES.items()}
-    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(TREES) > 100
+def test_no_modules_import_each_other_in_a_circle(trees):
+    graph = {name: set(imports(tree)) & MODULES.keys() - {name} for name, tree in trees.items()}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(trees) > 100
 
 
-def test_only_storage_and_the_commit_step_touch_the_files_of_a_job():
+def test_only_storage_and_the_commit_step_touch_the_files_of_a_job(trees):
     allowed = tuple(f"arraysplit_cli.{name}" for name in (*MAY_TOUCH_FILES, *OTHER_FILES))
     calls = [
         (name, call)
-        for name, tree in TREES.items()
+        for name, tree in trees.items()
         for node in ast.walk(tree)
         if isinstance(node, ast.Call)
         and ((call := ast.unparse(node.func)) in FILE_SYSTEM_CALLS or call.startswith("shutil."))

@@ -11,7 +11,8 @@ import pytest
 
 from arraysplit_cli.engine.commit.bucket import lease
 from tests.buckets.fixtures import on, on_real_servers
-from tests.support import assert_same, load, numbered, run, save, spawn
+from tests.forks import fork
+from tests.support import assert_same, load, numbered, run, save
 
 VICTIM = [sys.executable, str(Path(__file__).with_name("victim.py"))]
 VALUES = numbered(60, 48)
@@ -84,11 +85,11 @@ def kill_and_resume(bucket, job, kills, monkeypatch):
             run(line.replace("1/2", "0/2"))
 
     prepare()
-    steps, chance, killed = int(spawn(f"0 {line}", command=VICTIM).out), random.Random(job), 0
+    steps, chance, killed = int(fork(f"0 {line}", command=VICTIM).out), random.Random(job), 0
     while killed < kills:  # The number of steps varies a little, so a late one may never come.
         prepare()
         step = 1 + int(steps * (killed + chance.random()) / kills)
-        result = spawn(f"{step} {line}", command=VICTIM)
+        result = fork(f"{step} {line}", command=VICTIM)
         assert result.status in (0, -9), result.err
         killed += result.status == -9
         steps -= result.status == 0

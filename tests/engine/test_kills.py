@@ -10,8 +10,9 @@ import pytest
 
 from tests.engine.spread import VALUES, make_sources
 from tests.engine.victim import VICTIM
+from tests.forks import fork
 from tests.formats import checkpoints
-from tests.support import assert_same, load, quick_only, refused, run, save, spawn
+from tests.support import assert_same, load, quick_only, refused, run, save
 
 COLUMNS = np.array_split(VALUES, 5, axis=1)
 
@@ -41,7 +42,7 @@ JOBS = {
 
 
 def victim(line, step, signal="SIGKILL"):
-    return spawn(f"{signal} {step} {line}", command=VICTIM)
+    return fork(f"{signal} {step} {line}", command=VICTIM)
 
 
 def count_steps(line):

@@ -16,7 +16,8 @@ from arraysplit_cli.engine.commit.folder.destination import FolderDestination
 from arraysplit_cli.engine.commit.folder.share_records import ShareRecords
 from tests.engine.spread import SPLITS, VALUES, assert_as_local, make_sources, until
 from tests.engine.victim import VICTIM, InstantSync
-from tests.support import attempt, refused, run, save, slabs_of, snapshot, spawn
+from tests.forks import fork
+from tests.support import attempt, refused, run, save, slabs_of, snapshot
 
 LINE = SPLITS["npy"]
 
@@ -129,7 +130,7 @@ def test_each_share_can_be_run_again(option):
 @pytest.mark.parametrize(("job", "step"), [("npy", 60), ("sharded zarr", 9), ("npz", 25)])
 def test_a_killed_share_is_run_again(job, step):
     line = SPLITS[job]
-    assert spawn(f"SIGKILL {step} {line} -o out --task 0/2", command=VICTIM).status == -9
+    assert fork(f"SIGKILL {step} {line} -o out --task 0/2", command=VICTIM).status == -9
     task(line, 1, 2)
     assert "share 0 of 2 is missing" in refused("verify out")
     assert task(line, 0, 2)["status"] == "done"
@@ -221,7 +222,7 @@ def test_shares_and_whole_runs_do_not_mix():
     run(f"{LINE} -o out --force")
     assert_as_local(LINE)
     shutil.rmtree("out")
-    assert spawn(f"SIGKILL 100 {LINE} -o out", command=VICTIM).status == -9
+    assert fork(f"SIGKILL 100 {LINE} -o out", command=VICTIM).status == -9
     assert "without --task was interrupted" in refused(f"{LINE} -o out --task 0/2")
     for number in (0, 1):
         task(LINE, number, 2, "--force")

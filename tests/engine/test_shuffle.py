@@ -17,6 +17,7 @@ from arraysplit_cli.storage import local
 from arraysplit_cli.storage.local import LocalFile, LocalPath
 from tests.engine.test_memory import MIB, measured
 from tests.engine.victim import VICTIM
+from tests.forks import fork
 from tests.strategies import noise
 from tests.support import (
     assert_all_same,
@@ -31,7 +32,6 @@ from tests.support import (
     save,
     short_seeks,
     slabs_of,
-    spawn,
 )
 
 VALUES = numbered(600, 4)
@@ -158,9 +158,9 @@ def test_an_order_that_cannot_fit_is_refused_at_once():
 def test_a_killed_shuffle_resumes_to_the_same_rows(source, share):
     save(source, VALUES, **({"chunks": (10, 4)} if source == "in.zarr" else {}))
     line = f"split {source} -n 3 --shuffle -o out -j 1"
-    steps = int(spawn(f"SIGKILL 0 {line}", command=VICTIM).out)
+    steps = int(fork(f"SIGKILL 0 {line}", command=VICTIM).out)
     shutil.rmtree("out")
-    assert spawn(f"SIGKILL {int(steps * share)} {line}", command=VICTIM).status == -9
+    assert fork(f"SIGKILL {int(steps * share)} {line}", command=VICTIM).status == -9
     result = run(f"{line} --resume --json")
     assert not result.json["warnings"]
     assert_all_same(parts_of(result), shuffled(VALUES))

@@ -15,6 +15,7 @@ from arraysplit_cli.engine.copy.transfer import Transfer
 from arraysplit_cli.formats.zarr.store import ZarrStore
 from tests.engine.spread import VALUES, make_sources
 from tests.engine.victim import VICTIM
+from tests.forks import fork
 from tests.support import (
     assert_all_same,
     attempt,
@@ -23,7 +24,6 @@ from tests.support import (
     run,
     slabs_of,
     snapshot,
-    spawn,
 )
 
 JOBS = {
@@ -74,9 +74,9 @@ def killed(tmp_path_factory):
     def copy(job):
         if job not in made:
             line = f"{JOBS[job][0]} -o out -j 1"
-            steps = int(spawn(f"SIGKILL 0 {line}", command=VICTIM).out)
+            steps = int(fork(f"SIGKILL 0 {line}", command=VICTIM).out)
             shutil.rmtree("out")
-            assert spawn(f"SIGKILL {steps // 2} {line}", command=VICTIM).status == -9
+            assert fork(f"SIGKILL {steps // 2} {line}", command=VICTIM).status == -9
             made[job] = shutil.copytree(".", tmp_path_factory.mktemp("killed"), dirs_exist_ok=True)
         shutil.copytree(made[job], ".", dirs_exist_ok=True)
 
@@ -194,7 +194,7 @@ def test_a_requeued_share_does_not_fail_its_twin():
 
     def run_twin_first(*arguments):
         if not twins:
-            twins.append(spawn(f"SIGKILL 12 {line} --task 0/2", command=VICTIM))
+            twins.append(fork(f"SIGKILL 12 {line} --task 0/2", command=VICTIM))
         return real(*arguments)
 
     with mock.patch.object(Transfer, "run", run_twin_first):

@@ -20,6 +20,7 @@ from arraysplit_cli.formats.blocks import BlockFile
 from arraysplit_cli.formats.chunked import CodedArray
 from tests.engine.test_memory import MIB, measured
 from tests.engine.victim import VICTIM, in_stages
+from tests.forks import fork
 from tests.support import (
     assert_all_same,
     assert_same,
@@ -149,7 +150,7 @@ def test_each_chunk_is_decoded_once_and_the_intermediate_is_one_file(maps):
 def killed(step, options=""):
     environment = {"VICTIM_STAGES": "2"}
     with mock.patch.dict(os.environ, environment):
-        return spawn(f"SIGKILL {step} {LINE} -j 1 {options}", command=VICTIM)
+        return fork(f"SIGKILL {step} {LINE} -j 1 {options}", command=VICTIM)
 
 
 @cache
