@@ -26,7 +26,7 @@ from arraysplit_cli.dataset.concat.appended import (
 )
 from arraysplit_cli.dataset.files import describe
 from arraysplit_cli.dataset.source import check_sources, with_subset
-from arraysplit_cli.engine.commit import archive as commit
+from arraysplit_cli.engine.commit.folder import archive as commit
 from arraysplit_cli.engine.commit.folder.staging import Staging
 from arraysplit_cli.engine.commit.scratch import scratch_folder
 from arraysplit_cli.engine.commit.source_state import SourceState

@@ -64,7 +64,7 @@ def _destination(
     job: Job, sources: SourceState, hooks: Hooks, policy: Policy, driver: Driver
 ) -> Destination:
     if policy.append:
-        from arraysplit_cli.engine.commit.archive import ArchiveDestination
+        from arraysplit_cli.engine.commit.folder.archive import ArchiveDestination
 
         return ArchiveDestination(job, sources, hooks, policy, driver)
     if not is_url(job.folder):

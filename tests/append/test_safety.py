@@ -12,7 +12,7 @@ import pytest
 import xarray
 
 from arraysplit_cli.commands import append as command
-from arraysplit_cli.engine.commit import archive
+from arraysplit_cli.engine.commit.folder import staging
 from tests.append.days import KINDS, days, days_in, hidden, opened, path_of
 from tests.engine.test_kills import victim
 from tests.support import COMMAND, attempt, quick_only, run
@@ -87,7 +87,7 @@ def test_a_failure_between_two_renames_still_leaves_an_archive():
             raise failures.pop()
         rename(old, new)
 
-    with mock.patch.object(archive, "_exchange", return_value=False):
+    with mock.patch.object(staging, "_exchange", return_value=False):
         with mock.patch("os.rename", failing):
             assert attempt(line, days(1)).status == 1
         assert "--append" in attempt(f"{line} --dry-run", days(2)).err

@@ -13,7 +13,8 @@ from unittest import mock
 
 from arraysplit_cli.cli import main
 from arraysplit_cli.engine import memory
-from arraysplit_cli.engine.commit import archive, journal
+from arraysplit_cli.engine.commit import journal
+from arraysplit_cli.engine.commit.folder import staging
 from arraysplit_cli.engine.copy.transfer import Transfer
 from arraysplit_cli.engine.executors import threads
 from arraysplit_cli.plan import slabs, stages
@@ -84,8 +85,8 @@ if __name__ == "__main__":
     writes = "pwrite", "copy_file_range", "splice"
     if "--append" in sys.argv:
         writes += "link", "chmod"
-        swap = (lambda *paths: False) if "VICTIM_CANNOT_SWAP" in os.environ else archive._exchange
-        mock.patch.object(archive, "_exchange", counted(swap)).start()
+        swap = (lambda *paths: False) if "VICTIM_CANNOT_SWAP" in os.environ else staging._exchange
+        mock.patch.object(staging, "_exchange", counted(swap)).start()
     for call in (*writes, "rename", "replace", "unlink", "rmdir", "mkdir"):
         if hasattr(os, call):
             setattr(os, call, counted(getattr(os, call)))

@@ -1,6 +1,7 @@
 """Keeping outputs as private as what they are made of, and as what they replace."""
 
 import os
+import shutil
 import stat
 import struct
 from collections.abc import Iterable
@@ -49,6 +50,23 @@ def restrict_tree(path: str, readers: Readers) -> None:
         for folder, folders, files in os.walk(path):
             for name in (*folders, *files):
                 restrict(os.path.join(folder, name), readers)
+
+
+def make_like(model: str, path: str) -> None:
+    """Give a file or folder the owner and the rights of another, as far as that is allowed."""
+    status = os.stat(model)
+    for owner in (status.st_uid, -1):  # Only root can give a file away.
+        with suppress(OSError):
+            os.chown(path, owner, status.st_gid)
+            break
+    shutil.copystat(model, path)
+    os.utime(path)
+    restrict(path, readers_of(model, status))  # Its group may have had to stay another.
+
+
+def access_of(path: str) -> tuple[int, ...]:
+    status = os.stat(path)
+    return status.st_mode, status.st_uid, status.st_gid
 
 
 def _group_class(path: str, status: os.stat_result) -> dict[tuple[str, int], int]:

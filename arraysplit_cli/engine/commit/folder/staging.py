@@ -1,5 +1,6 @@
 """The hidden folder in which outputs are made, and the renames that publish them."""
 
+import ctypes
 import errno
 import fcntl
 import json
@@ -30,6 +31,8 @@ SHARES = f"shares-{VERSION}"
 """The shares of another release have terms of another name, and so are simply passed over."""
 SUCCESSOR = "successor"
 """Where two folders cannot swap their names, a finished archive waits so while the old one goes."""
+_AT_FDCWD, _EXCHANGE = -100, 2
+"""Linux calls the flag RENAME_EXCHANGE, and macOS RENAME_SWAP."""
 
 
 class Staging(HiddenFolder):
@@ -177,23 +180,47 @@ class Staging(HiddenFolder):
         pending = [(n, name) for n, name in enumerate(names) if f"{n}{STAGED}" in staged]
         lists = [names[-1], *filter(is_index, [*(name for _, name in pending), *surplus])]
         for name in filter(present.__contains__, lists) if len(names) > 1 and pending else ():
-            self.retire(name)
+            self._retire(name)
             present.remove(name)
             sync()
         for name in present.intersection(surplus):
-            self.retire(name)
+            self._retire(name)
         for number, name in pending:
             final = f"{self.folder}/{name}"
             if name in present and (os.path.isdir(final) or os.path.isdir(self.staged(number))):
-                self.retire(name)  # Only a file can replace a file in one step.
+                self._retire(name)  # Only a file can replace a file in one step.
             if number and name in lists:
                 sync()
             os.rename(self.staged(number), final)
         for folder in (self.folder, *map(os.path.dirname, self._made)):
             sync(folder)
 
-    def retire(self, name: str) -> None:
+    def swap(self, is_over_folder: bool, syncs: bool) -> None:
+        """Publish a lone output, so that it or the one that it replaces can always be found. A
+        rename does that, unless it `is_over_folder`."""
+        staged, successor = self.staged(0), os.path.join(self.path, SUCCESSOR)
+        if not is_over_folder:
+            os.rename(staged, self.shown)
+        elif not _exchange(staged, self.shown):
+            os.rename(staged, successor)
+            for folder in (self.path, self.folder) if syncs else ():
+                sync_entry(folder)
+            self._retire(os.path.basename(self.shown))
+            os.rename(successor, self.shown)
+        if syncs:  # Only then may the old output be deleted.
+            sync_entry(self.folder)
+
+    def _retire(self, name: str) -> None:
         move_away(os.path.join(self.folder, name), self.work)
+
+
+def _exchange(first: str, second: str) -> bool:
+    """Swap two names in one step, or return False where the system cannot."""
+    libc, paths = ctypes.CDLL(None), (os.fsencode(first), os.fsencode(second))
+    if call := getattr(libc, "renameat2", None):
+        return not call(_AT_FDCWD, paths[0], _AT_FDCWD, paths[1], _EXCHANGE)
+    call = getattr(libc, "renamex_np", None)
+    return bool(call and not call(*paths, _EXCHANGE))
 
 
 def _is_at(fd: int, path: str) -> bool:

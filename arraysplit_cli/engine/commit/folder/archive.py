@@ -1,6 +1,5 @@
 """An output that a join continues. It is claimed before it is read, and is never without a name."""
 
-import ctypes
 import errno
 import os
 import shutil
@@ -17,7 +16,7 @@ from arraysplit_cli.engine.commit.folder.destination import (
 from arraysplit_cli.engine.commit.folder.staging import SUCCESSOR, Staging
 from arraysplit_cli.engine.commit.hidden_folder import Busy
 from arraysplit_cli.engine.commit.journal import Journal
-from arraysplit_cli.engine.commit.permissions import readers_of, restrict
+from arraysplit_cli.engine.commit.permissions import access_of, make_like, restrict
 from arraysplit_cli.engine.commit.read_files import upwards
 from arraysplit_cli.engine.commit.source_state import SourceState
 from arraysplit_cli.engine.commit.sync import sync_entry, sync_trees, sync_with_names
@@ -31,8 +30,6 @@ from arraysplit_cli.storage import locate
 _WAIT_SECONDS = 0.1
 _MOST_RACES = 100
 _REMOVALS_AT_ONCE = 16
-_AT_FDCWD, _EXCHANGE = -100, 2
-"""Linux calls the flag RENAME_EXCHANGE, and macOS RENAME_SWAP."""
 
 
 def real_name(output: str) -> str:
@@ -162,30 +159,21 @@ class ArchiveDestination(FolderDestination):
         if syncs:
             sync_trees(staging.work, [os.path.basename(staged)])
         with staging.publishing():
-            if not (os.path.isdir(staged) and is_begun(path)):
-                os.rename(staged, path)
-            elif not _exchange(staged, path):
-                os.rename(staged, os.path.join(staging.path, SUCCESSOR))
-                for folder in (staging.path, staging.folder) if syncs else ():
-                    sync_entry(folder)
-                staging.retire(self.job.names[0])
-                os.rename(os.path.join(staging.path, SUCCESSOR), path)
-            if syncs:  # Only then may the old archive be deleted.
-                sync_entry(staging.folder)
+            staging.swap(os.path.isdir(staged) and is_begun(path), syncs)
         _remove_branches(staging.work)
 
     def _keep_inputs_private(self, staged: str) -> None:
         """Only the top of a store is narrowed, since its chunks are shared with the old one."""
         if self.readers(()) is None:
             return
-        path, before = self.staging.shown, _access(staged)
+        path, before = self.staging.shown, access_of(staged)
         lists = [each for each in self.policy.lists if os.path.exists(each)]
         for source in (each for each in (*self.sources.paths, *lists) if each != path):
             readers = SourceState([source]).readers(self.staging.folder)
             if readers is not None and ("user", os.stat(staged).st_uid) not in readers:
                 os.chown(staged, os.geteuid(), -1)
             restrict(staged, readers)
-            if before and before != _access(staged):
+            if before and before != access_of(staged):
                 before = ()
                 self.driver.observer.warn(
                     f"fewer people may read {source} than {path}, which is now as private."
@@ -196,15 +184,6 @@ class ArchiveDestination(FolderDestination):
             from arraysplit_cli.formats.zarr.unchanged import keys_within
 
             yield from keys_within(self.staging.shown, name, shape)
-
-
-def _exchange(first: str, second: str) -> bool:
-    """Swap two names in one step, or return False where the system cannot."""
-    libc, paths = ctypes.CDLL(None), (os.fsencode(first), os.fsencode(second))
-    if call := getattr(libc, "renameat2", None):
-        return not call(_AT_FDCWD, paths[0], _AT_FDCWD, paths[1], _EXCHANGE)
-    call = getattr(libc, "renamex_np", None)
-    return bool(call and not call(*paths, _EXCHANGE))
 
 
 def _remove_branches(root: str) -> None:
@@ -221,24 +200,13 @@ def _remove_branches(root: str) -> None:
 def _copy_permissions(old: str, new: str, folder: str, file: str) -> None:
     """What has no `old` counterpart is made like the nearest `folder`, or like its metadata."""
     if not os.path.isdir(new):
-        return _make_like(old if os.path.exists(old) else file, new)
+        return make_like(old if os.path.exists(old) else file, new)
     if os.path.isdir(old):
         markers = (os.path.join(old, name) for name in ZARR_MARKERS)
         folder, file = old, next(filter(os.path.exists, markers), file)
     for name in os.listdir(new):
         _copy_permissions(os.path.join(old, name), os.path.join(new, name), folder, file)
-    return _make_like(folder, new)
-
-
-def _make_like(model: str, path: str) -> None:
-    status = os.stat(model)
-    for owner in (status.st_uid, -1):  # Only root can give a file away.
-        with suppress(OSError):
-            os.chown(path, owner, status.st_gid)
-            break
-    shutil.copystat(model, path)
-    os.utime(path)
-    restrict(path, readers_of(model, status))  # Its group may have had to stay another.
+    return make_like(folder, new)
 
 
 def _link(old: str, new: str, keys: Iterable[str]) -> None:
@@ -260,7 +228,7 @@ def _link(old: str, new: str, keys: Iterable[str]) -> None:
                 if error.errno == errno.EEXIST:
                     raise
                 shutil.copyfile(f"{old}/{key}", f"{new}/{key}")
-                _make_like(f"{old}/{key}", f"{new}/{key}")
+                make_like(f"{old}/{key}", f"{new}/{key}")
 
 
 def _make_folder(model: str, path: str) -> None:
@@ -268,10 +236,5 @@ def _make_folder(model: str, path: str) -> None:
         os.mkdir(path)
     except FileExistsError:
         return
-    if _access(path) != _access(model):
-        _make_like(model, path)
-
-
-def _access(path: str) -> tuple[int, ...]:
-    status = os.stat(path)
-    return status.st_mode, status.st_uid, status.st_gid
+    if access_of(path) != access_of(model):
+        make_like(model, path)
