@@ -166,3 +166,15 @@ def test_a_damaged_index_is_refused():
     with h5py.File(paths[1], "r+") as file:
         file["X/indices"][0] = 3
     assert "in1.h5ad" in refused("join --match union -o out.h5ad", *paths)
+
+
+def test_unsigned_codes_get_a_sign_for_the_cells_that_have_no_category():
+    obs = pd.DataFrame({"kind": pd.Categorical(["a", "b", "a"])}, index=["1", "2", "3"])
+    tables = obs, pd.DataFrame(index=["4", "5"])
+    paths = written([anndata.AnnData(np.ones((len(own), 2), "f4"), own) for own in tables])
+    with h5py.File(paths[0], "r+") as file:
+        attributes = dict(file.pop("obs/kind/codes").attrs)
+        file.create_dataset("obs/kind/codes", data=[0, 1, 0], dtype="u1").attrs.update(attributes)
+    run(f"join {' '.join(paths)} --match union -o out.h5ad")
+    kinds = anndata.read_h5ad("out.h5ad").obs["kind"]
+    assert kinds.cat.codes.tolist() == [0, 1, 0, -1, -1]

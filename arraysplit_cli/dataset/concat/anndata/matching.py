@@ -115,6 +115,10 @@ class Matching:
             if self.survey.gaps.isdisjoint(path_to(name)) or not schema.dimensions_of(name):
                 continue
             variable, array = changed.get(name) or (dataset.variables[name], dataset.arrays[name])
+            if name in schema.categories and variable.dtype.kind == "u":  # No category is -1.
+                signed = np.dtype(f"i{min(2 * variable.dtype.itemsize, 8)}")
+                variable, steps = casted(variable, signed, cast_checks(self.survey.recipe))
+                array = mapped(array, [steps], signed)
             if (fill := _missing_element(variable, schema)) is None:
                 changed[name] = self._with_holes(variable, array)
             else:
