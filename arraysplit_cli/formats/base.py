@@ -62,8 +62,8 @@ class Store(ABC):
         """Open an array that is expected to lie so. Only a file with no header has to be told."""
         return self.array(name)
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        return
 
     def __enter__(self) -> Self:
         return self
@@ -89,7 +89,7 @@ class Format(ABC):
     footprint = SMALL_FOOTPRINT
     """The most that `Store.footprint` can be."""
     creates_on_open = False
-    """Whether creating a file again does no harm to the values that are in it."""
+    """Whether it has `create_open`, which must do no harm to the values of a file that exists."""
 
     @abstractmethod
     def describe(self, path: AnyPath) -> Contents:
@@ -125,16 +125,16 @@ class Format(ABC):
         """Return the most that a file takes to list an adapted array, if that is known."""
         return 0
 
-    @abstractmethod
     def create(self, new: NewFile, sparse: bool) -> None:
         """Make a file that is complete but for its values."""
+        self.create_open(new, sparse).close()
 
     def create_skeleton(self, path: AnyPath, contents: Contents) -> None:
         """Make a file with no values that can take the place of these contents' template."""
         raise NotImplementedError
 
     def create_open(self, new: NewFile, sparse: bool) -> Store:
-        """Do `create` and `open` in one step. Only a format that `creates_on_open` offers this."""
+        """Do `create`, and leave the file open. Only a format that `creates_on_open` has this."""
         raise NotImplementedError
 
     @abstractmethod

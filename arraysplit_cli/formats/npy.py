@@ -180,9 +180,6 @@ class Npy(Format):
         name_losses(wanted, "npy", leave_out)
         return Contents("npy", (replace(variable, name=""),))
 
-    def create(self, new: NewFile, sparse: bool) -> None:
-        self.create_open(new, sparse).close()
-
     def create_open(self, new: NewFile, sparse: bool) -> Store:
         header = header_for(new.contents.variables[0], new.shapes[0])
         trailers = new.contents.attachments

@@ -76,9 +76,6 @@ class Raw(Format):
         warnings = (f"the raw output is big-endian, as {array.label} is. See --cast.",) * is_big
         return Contents("raw", (_variable(array.shape, array.dtype),), warnings=warnings)
 
-    def create(self, new: NewFile, sparse: bool) -> None:
-        self.create_open(new, sparse).close()
-
     def create_open(self, new: NewFile, sparse: bool) -> Store:
         ((variable, shape),), headers = new.shaped, new.contents.attachments
         with closed_on_error(new.location.open("create")) as file:

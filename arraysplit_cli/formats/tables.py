@@ -7,7 +7,7 @@ such as the names of the columns, is its *form*, which their dtype carries into 
 import re
 import struct
 import threading
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -53,7 +53,7 @@ class _Column(_InMemory):
         return self.texts[self.codes[indices]]
 
 
-class Table(Store, _InMemory):
+class Table(_InMemory, ABC):
     """An open table, which is loaded when a row is first read."""
 
     path: Location
@@ -74,9 +74,6 @@ class Table(Store, _InMemory):
     def cells(self, column: int) -> Iterable[str]:
         """A missing value is an empty text."""
 
-    def close(self) -> None:
-        return
-
 
 class _Source(Store):
     """A few rows cannot tell their form as a whole table does, so a part is told its own."""
@@ -89,9 +86,6 @@ class _Source(Store):
 
     def array_as(self, name: str, shape: Shape, layout: Layout) -> Array:
         return self.format.table(self.path, table_form(layout.dtype)).array(name)
-
-    def close(self) -> None:
-        return
 
 
 class _Unfinished(Array):

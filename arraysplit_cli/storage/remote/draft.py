@@ -71,8 +71,12 @@ class Draft(Location):
     def copy_from(self, source: Location) -> None:
         self.target.copy_from(source, self.check)
 
+    def spooled(self) -> Upload:
+        """Return the upload of a file that lies whole in the spool."""
+        return Upload.of_file(self.target, self.spool, self.memory)
+
     def complete(self) -> None:
-        upload = Upload.of_file(self.target, self.spool, self.memory)
+        upload = self.spooled()
         upload.reserve()
         upload.finish(self.check)
 

@@ -116,9 +116,8 @@ class _Stores(SharedFiles):
     def _open(self, file: int) -> Store:
         if self._old:
             self._old.remove(file)
-        return self.format.open_output(
-            self.job.new_file(file, self._spool.store(file)), self.access
-        )
+        new = self.job.new_file(file, self._spool.store(file))
+        return self.format.open_output(new, self.access)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         super().__exit__(kind, error, traceback)
@@ -154,18 +153,14 @@ class _Objects(SoleWriterFiles):
         return self.format.create_open(new, sparse=False)
 
     def _draft(self, file: int) -> Draft:
-        return self._spool.draft(
-            self.job.names[file], os.path.relpath(self.staged(file), self._spool.folder)
-        )
+        local = os.path.relpath(self.staged(file), self._spool.folder)
+        return self._spool.draft(self.job.names[file], local)
 
     def _hand_in(self, file: int) -> None:
         """The rest is sent on another thread, so that this one can go on to the next file."""
         if self._errors:
             raise self._errors[0]
-        draft = self._draft(file)
-        upload = self._uploads.pop(file, None) or Upload.of_file(
-            draft.target, draft.spool, draft.memory
-        )
+        upload = self._uploads.pop(file, None) or self._draft(file).spooled()
         self._free_senders.acquire()
         upload.reserve()
         self._sending.add(future := pool().submit(self._send, file, upload))
