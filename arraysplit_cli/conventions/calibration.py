@@ -12,7 +12,7 @@ import numpy as np
 from arraysplit_cli.model.contents import Attributes, base_of
 
 
-class Keys(NamedTuple):
+class AxisKeys(NamedTuple):
     """These attributes calibrate one axis."""
 
     step: str
@@ -22,8 +22,11 @@ class Keys(NamedTuple):
 
 
 KEYS = {
-    **{a.lower(): Keys(f"PhysicalSize{a}", f"Position{a}", f"PhysicalSize{a}Unit") for a in "XYZ"},
-    "t": Keys("TimeIncrement", "DeltaT", "TimeIncrementUnit"),
+    **{
+        a.lower(): AxisKeys(f"PhysicalSize{a}", f"Position{a}", f"PhysicalSize{a}Unit")
+        for a in "XYZ"
+    },
+    "t": AxisKeys("TimeIncrement", "DeltaT", "TimeIncrementUnit"),
 }
 NAMES, COLOURS, RANGES = "band:description", "band:color", "band:range"
 """Each channel may have a name, a colour as RRGGBB, and the two ends of its range of display."""
@@ -97,7 +100,7 @@ def texts_in(attributes: Attributes, key: str, count: int) -> list[str]:
     return list(map(str, value)) if is_list else [""] * count  # type: ignore[arg-type]
 
 
-def of_places(keys: Keys, places: Sequence[Any], step: float | None) -> dict[str, float | None]:
+def of_places(keys: AxisKeys, places: Sequence[Any], step: float | None) -> dict[str, float | None]:
     """Return the step and the origin of an axis whose indices lie at these places. A `step` that
     was stated holds if they bear it out, or if they say nothing."""
     if any(place is None for place in places):

@@ -18,8 +18,8 @@ from arraysplit_cli.conventions.attributes import (
     statements,
     with_edits,
 )
-from arraysplit_cli.conventions.attributes.edits import Move
-from arraysplit_cli.conventions.attributes.table import TABLE, Role
+from arraysplit_cli.conventions.attributes.edits import AxisChange
+from arraysplit_cli.conventions.attributes.table import TABLE, Meaning
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.conventions.members import GroupsByMember
 from arraysplit_cli.conventions.ome import in_zarr
@@ -37,7 +37,7 @@ def differ_by_part(contents: Contents) -> bool:
 def is_of_whole(key: str, value: Any) -> bool:
     """Whether a split may have changed such an attribute, or left it out of its parts."""
     is_count = bool(numbers_in(value))
-    return any(is_count or TABLE[row].role is not Role.COUNT for row in rows_named(key))
+    return any(is_count or TABLE[row].role is not Meaning.COUNT for row in rows_named(key))
 
 
 class PartMoves:
@@ -47,20 +47,22 @@ class PartMoves:
         self.variables, self.partition = whole.by_name, partition
         self._tilings: dict[str, Tiling] = {}
 
-    def of(self, found: Statement, file: int) -> list[Move] | None:
+    def of(self, found: Statement, file: int) -> list[AxisChange] | None:
         return found.moves(partial(self._move, file))
 
     def are_cut(self, found: Statement) -> bool:
         return any(self.of(found, file) for file in (0, self.partition.count - 1))
 
-    def _move(self, file: int, name: str, axis: int) -> Move | None:
+    def _move(self, file: int, name: str, axis: int) -> AxisChange | None:
         variable = self.variables[name]
         if name not in self._tilings:
             self._tilings[name] = self.partition.tiling(variable, [variable.layout])
         spans, stride = self._tilings[name].spans[axis], self._tilings[name].strides[axis]
         place, length = file // stride % len(spans) if stride else 0, variable.shape[axis]
         held = range(spans.starts[place], spans.stops[place])
-        return Move(length, len(held), held) if len(spans) > 1 or held != range(length) else None
+        return (
+            AxisChange(length, len(held), held) if len(spans) > 1 or held != range(length) else None
+        )
 
 
 class PartAttributes:

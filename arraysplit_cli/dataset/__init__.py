@@ -224,11 +224,11 @@ class Dataset:
 
     def values(self, name: str, rows: slice = slice(None)) -> Values:
         """Return these rows of an array, or all of one that is known to be small."""
-        return Reader(self)(name, rows)
+        return DatasetReader(self)(name, rows)
 
     def change(self, dimensions: Sequence[Dimension], warn: Warn) -> Change:
         """Return the change in which these dimensions of the dataset get another extent."""
-        read = Reader(self, is_lenient=True)
+        read = DatasetReader(self, is_lenient=True)
         return Change(self.contents, dimensions, warn, read, choice=self.recipe.choice)
 
     @property
@@ -257,7 +257,7 @@ class Dataset:
             raise Refusal(self.order_doubt.replace("{path}", path))
 
 
-class Reader:
+class DatasetReader:
     """It reads rows of a dataset's arrays. Within `kept_open`, all reads share the open files,
     since to open a file of many arrays for each of them takes quadratic time."""
 
@@ -299,7 +299,7 @@ def updated(contents: Contents, change: Change) -> Contents:
         return contents
     from arraysplit_cli.conventions import registry
 
-    with change.read.kept_open() if isinstance(change.read, Reader) else nullcontext():
+    with change.read.kept_open() if isinstance(change.read, DatasetReader) else nullcontext():
         return registry.updated(contents, change)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from arraysplit_cli import formats
 from arraysplit_cli.conventions.array_choice import ArrayChoice, is_named
 from arraysplit_cli.conventions.members import EVERY_TENSOR, MEMBER_FILES
-from arraysplit_cli.dataset import Dataset, Reader
+from arraysplit_cli.dataset import Dataset, DatasetReader
 from arraysplit_cli.dataset.concat import side_by_side
 from arraysplit_cli.dataset.files import choose, describe
 from arraysplit_cli.formats.safetensors.index import as_one, with_index_metadata
@@ -85,6 +85,6 @@ def each_cropped(dataset: Dataset, partition: Partition, number: int) -> Dataset
 def with_tensors_as_members(dataset: Dataset, pattern: str | None) -> Dataset:
     choice = dataset.recipe.choice._replace(members=pattern or EVERY_TENSOR)
     plain = replace(dataset.contents, schema=Schema())
-    contents = MEMBER_FILES.bind(plain, plain, choice, Reader(dataset), no_warning)
+    contents = MEMBER_FILES.bind(plain, plain, choice, DatasetReader(dataset), no_warning)
     assert contents is not None
     return replace(dataset, contents=contents, recipe=dataset.recipe._replace(choice=choice))

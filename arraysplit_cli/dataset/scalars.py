@@ -8,10 +8,10 @@ import numpy as np
 
 from arraysplit_cli.conventions.attribute_values import like
 from arraysplit_cli.conventions.attributes import Statement, moves_of, scalar_statements
-from arraysplit_cli.conventions.attributes.edits import STILL, Move
+from arraysplit_cli.conventions.attributes.edits import STILL, AxisChange
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.conventions.part_attributes import PartMoves
-from arraysplit_cli.dataset import Dataset, Reader
+from arraysplit_cli.dataset import Dataset, DatasetReader
 from arraysplit_cli.dataset.member_lists import with_lists_in_order
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.model.box import resized
@@ -26,7 +26,7 @@ def cut_scalars(dataset: Dataset, partition: Partition) -> tuple[Dataset, dict[s
     change = Change(
         opened.contents, [p.dimension for p in picks], indices=[p.rows.indices for p in picks]
     )
-    with (read := Reader(opened)).kept_open():
+    with (read := DatasetReader(opened)).kept_open():
         scalars = list(scalar_statements(opened.contents, read))
     for variable, found in scalars:
         if (name := variable.name) not in dataset.variables:
@@ -52,7 +52,9 @@ def cut_scalars(dataset: Dataset, partition: Partition) -> tuple[Dataset, dict[s
     return dataset, own
 
 
-def _after(found: Statement, first: Sequence[Move] | None, then: Sequence[Move] | None) -> Any:
+def _after(
+    found: Statement, first: Sequence[AxisChange] | None, then: Sequence[AxisChange] | None
+) -> Any:
     if first and then:
         return found.after([a.then(b) for a, b in zip(first, then, strict=True)])
     return found.after(first or then or [STILL])
@@ -85,13 +87,13 @@ def with_whole_scalars(dataset: Dataset) -> Dataset:
     shapes = {name: shape for name, shape in shapes.items() if shape} | dict.fromkeys(names, ())
     part = [replace(v, shape=shapes[v.name]) for v in arrays if v.name in shapes]
 
-    def move_of(name: str, axis: int) -> Move | None:
+    def move_of(name: str, axis: int) -> AxisChange | None:
         """This leads from that part back to all that the parts own."""
         for cut, own, start, length in zip(
             partition.cuts, partition.axes[name], held.start, held.shape, strict=True
         ):
             if own == axis:
-                return Move(
+                return AxisChange(
                     length, len(cut.owned), range(cut.owned.start - start, cut.owned.stop - start)
                 )
         return None

@@ -9,8 +9,8 @@ import numpy as np
 
 from arraysplit_cli.conventions.attribute_values import like, numbers_in
 from arraysplit_cli.conventions.attributes.axes import Attribute, Axes, FileAxes
-from arraysplit_cli.conventions.attributes.edits import STILL, Move
-from arraysplit_cli.conventions.attributes.table import TABLE, Role, Row
+from arraysplit_cli.conventions.attributes.edits import STILL, AxisChange
+from arraysplit_cli.conventions.attributes.table import TABLE, Meaning, Row
 from arraysplit_cli.conventions.cf.coordinates import is_coordinate
 from arraysplit_cli.conventions.georeference import GDAL_TRANSFORM, affine_in
 from arraysplit_cli.conventions.interface import Change, Convention, Read
@@ -46,12 +46,12 @@ class Statement(NamedTuple):
     def address(self) -> Address:
         return self.owner, self.key
 
-    def moves(self, move_of: Callable[[str, int], Move | None]) -> list[Move] | None:
+    def moves(self, move_of: Callable[[str, int], AxisChange | None]) -> list[AxisChange] | None:
         """Return how each of its axes changes, or None if none does."""
         each = [next(filter(None, (move_of(*axis) for axis in own)), None) for own in self.axes]
         return [move or STILL for move in each] if any(each) else None
 
-    def after(self, moves: Sequence[Move]) -> Any:
+    def after(self, moves: Sequence[AxisChange]) -> Any:
         """Return the value that is true then, or None if that is not known."""
         new = self.row.edit(self.value, moves, self.beside)
         if isinstance(new, list) and isinstance(self.value, list) and len(new) != len(self.value):
@@ -122,14 +122,14 @@ def with_edits(contents: Contents, edits: Edits) -> Contents:
     )
 
 
-def moves_of(contents: Contents, change: Change) -> Callable[[str, int], Move | None]:
+def moves_of(contents: Contents, change: Change) -> Callable[[str, int], AxisChange | None]:
     """Return what tells how an axis of an array has changed. If the outputs differ, it tells only
     whether they keep the order."""
     before, after = change.before.by_name, contents.by_name
     ragged = {n for each in contents.schema.ragged for n in (each.offsets, *each.entries)}
     as_range = cache(lambda number: _as_range(change.indices[number]))
 
-    def move_of(name: str, axis: int) -> Move | None:
+    def move_of(name: str, axis: int) -> AxisChange | None:
         if name not in after:
             return None
         for number, dimension in enumerate(change.dimensions):
@@ -138,11 +138,13 @@ def moves_of(contents: Contents, change: Change) -> Callable[[str, int], Move | 
                 new = after[name].shape[axis] if change.is_uniform else old
                 indices = None if own.scale else as_range(number) if change.indices else range(new)
                 if not change.is_uniform:  # Each part counts from the order that the source had.
-                    return Move(old, new, indices if indices == range(new) else None)
-                return Move(old, new, indices, change.indices[number] if change.indices else None)
+                    return AxisChange(old, new, indices if indices == range(new) else None)
+                return AxisChange(
+                    old, new, indices, change.indices[number] if change.indices else None
+                )
         # The rows of a join are ragged already, but those of a pick only once the cuts are known.
         if not axis and name in ragged and before[name].shape != after[name].shape:
-            return Move(before[name].shape[0], after[name].shape[0], None)
+            return AxisChange(before[name].shape[0], after[name].shape[0], None)
         return None
 
     return move_of
@@ -175,7 +177,7 @@ def _update(contents: Contents, change: Change) -> Contents:
     return with_edits(contents, edits)
 
 
-def _is_upside_down(found: Statement, rows: Move, change: Change) -> bool:
+def _is_upside_down(found: Statement, rows: AxisChange, change: Change) -> bool:
     """GDAL writes rows from the bottom up, under a transform that counts them from the top."""
     if found.key != GDAL_TRANSFORM or rows is STILL or not change.read:
         return False
@@ -192,7 +194,7 @@ def with_ragged_rows(contents: Contents, before: Contents, is_picked: bool) -> C
     edits: dict[Address, Any] = {}
     move_of = moves_of(contents, Change(before))
     for found in statements(before):
-        if (is_picked or found.row.role is Role.COUNT) and (moves := found.moves(move_of)):
+        if (is_picked or found.row.role is Meaning.COUNT) and (moves := found.moves(move_of)):
             edits[found.address] = found.after(moves)
     return with_edits(contents, edits)
 
@@ -201,7 +203,7 @@ def _transposed(found: Statement, file: FileAxes, orders: Mapping[str, Shape]) -
     """Return a value of which readers will find the same axes as before, or else None."""
     axes = [{(n, orders[n].index(a) if n in orders else a) for n, a in own} for own in found.axes]
     numbers, role = numbers_in(found.value), found.row.role
-    if role in (Role.EXTENT, Role.IDENTITY) or (role is Role.COUNT and len(numbers) == 1):
+    if role in (Meaning.EXTENT, Meaning.IDENTITY) or (role is Meaning.COUNT and len(numbers) == 1):
         return found.value
     candidates = [(found.value, axes)]
     if len(numbers) == len(axes) and all(axes):

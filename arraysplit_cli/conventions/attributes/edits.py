@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraysplit_cli.conventions.attribute_values import like, numbers_in
-from arraysplit_cli.conventions.calibration import Keys, number_in, rounded, symbol_of
+from arraysplit_cli.conventions.calibration import AxisKeys, number_in, rounded, symbol_of
 from arraysplit_cli.conventions.georeference import REGISTRATION, affine_in, from_gdal, to_gdal
 from arraysplit_cli.model.contents import Attributes
 
@@ -14,7 +14,7 @@ VOXEL_SIZES = ("gridSpacing", "resolution", "voxel_size")
 _DAY = 86400
 
 
-class Move(NamedTuple):
+class AxisChange(NamedTuple):
     """How one axis changes."""
 
     old: int
@@ -36,16 +36,18 @@ class Move(NamedTuple):
     def ascends(self) -> bool:
         return self.indices is not None and self.step > 0
 
-    def then(self, other: "Move") -> "Move":
+    def then(self, other: "AxisChange") -> "AxisChange":
         if self.indices is None or other.indices is None:
-            return Move(self.old, other.new, None)
+            return AxisChange(self.old, other.new, None)
         start, step = self.start + other.start * self.step, self.step * other.step
-        return Move(self.old, other.new, range(start, start + step * len(other.indices), step))
+        return AxisChange(
+            self.old, other.new, range(start, start + step * len(other.indices), step)
+        )
 
 
-STILL = Move(0, 0, range(0))
+STILL = AxisChange(0, 0, range(0))
 """This stands for an axis that stays as it is, whatever its length."""
-Moves = Sequence[Move]
+Moves = Sequence[AxisChange]
 
 
 # Each edit is given the old value, the move of each of its axes, and all its owner's attributes.
@@ -92,7 +94,7 @@ def pixel_size(value: Any, moves: Moves, beside: Attributes) -> Any:
     return value if factor == 1 else like(value, [rounded(numbers_in(value)[0] * factor)])
 
 
-def position(keys: Keys, value: Any, moves: Moves, beside: Attributes) -> Any:
+def position(keys: AxisKeys, value: Any, moves: Moves, beside: Attributes) -> Any:
     (move,), step = moves, number_in(beside, keys.step)
     if step is None and keys.unit not in beside and move.step == 1:
         step = 1
@@ -140,7 +142,7 @@ def offsets(value: Any, moves: Moves, beside: Attributes) -> Any:
     return like(value, [number + move.start * size for number, move, size in each])
 
 
-def _corner(move: Move, beside: Attributes) -> float:
+def _corner(move: AxisChange, beside: Attributes) -> float:
     """Return where the new first pixel begins. Its middle must stay where it was."""
     half = 0 if beside.get(REGISTRATION) == "node" else 0.5
     return move.start + half * (1 - move.step)

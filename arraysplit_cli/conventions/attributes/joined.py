@@ -18,8 +18,8 @@ from arraysplit_cli.conventions.attributes import (
     statements,
     with_edits,
 )
-from arraysplit_cli.conventions.attributes.edits import Move
-from arraysplit_cli.conventions.attributes.table import MEANING, OF_THE_FIRST, Role
+from arraysplit_cli.conventions.attributes.edits import AxisChange
+from arraysplit_cli.conventions.attributes.table import MEANING, OF_THE_FIRST, Meaning
 from arraysplit_cli.conventions.cf.agreement import is_compared
 from arraysplit_cli.conventions.cf.coordinates import coordinate_of
 from arraysplit_cli.conventions.georeference import BAND, BAND_PACKING, TRANSFORM, affine_in
@@ -30,8 +30,11 @@ from arraysplit_cli.model.contents import STACK_DIMENSION, Attributes, Contents,
 _LEAST = re.compile(r".*(min|start)|start_time|(south|west)ernmost.*", re.IGNORECASE)
 _MOST = re.compile(r".*(max|end)|stop_time|(north|east)ernmost.*", re.IGNORECASE)
 _WAY_OUT = "To join them all the same, give --attributes first or --attributes drop."
-_MUST_AGREE, _LEFT_OUT = (Role.ORIGIN, Role.START, Role.STEP), (Role.COUNT, Role.IDENTITY)
-_VARYING = (Role.ORIGIN, Role.START, Role.COUNT)
+_MUST_AGREE, _LEFT_OUT = (
+    (Meaning.ORIGIN, Meaning.START, Meaning.STEP),
+    (Meaning.COUNT, Meaning.IDENTITY),
+)
+_VARYING = (Meaning.ORIGIN, Meaning.START, Meaning.COUNT)
 """On the joined axis, the inputs are bound to differ in these."""
 Lengths = Callable[[str, int], Sequence[int]]
 """Given an array and an axis, it returns how much each input adds to that."""
@@ -48,9 +51,11 @@ class JoinedAttributes:
         self._of_convention = (*first.schema.own_keys, *first.schema.marks)
         self._known = {found.address: found for found in statements(first)}
         known = self._known.values()
-        self._extents = {own.address: own.value for own in known if own.row.role is Role.EXTENT}
+        self._extents = {own.address: own.value for own in known if own.row.role is Meaning.EXTENT}
         """Each covers all inputs so far, or is None if that is not known."""
-        self._origins = {own.address: list[Any]() for own in known if own.row.role is Role.ORIGIN}
+        self._origins = {
+            own.address: list[Any]() for own in known if own.row.role is Meaning.ORIGIN
+        }
         self._positions = {
             (variable.name, letter): list[float | None]()
             for variable in first.variables
@@ -146,7 +151,7 @@ class JoinedAttributes:
             lengths = _lengths(known, change, lengths_of) if known else {}
             if not (known and lengths and known.row.role in _VARYING):
                 self._check_meaning(change, address, path, theirs)
-            elif known.row.role is Role.ORIGIN and cells is not None:
+            elif known.row.role is Meaning.ORIGIN and cells is not None:
                 if cells and cells[0] is not None:
                     edits[address] = self._origins[address][cells[0]]
             elif self._lie_end_to_end(known, lengths, joined, change):
@@ -257,9 +262,13 @@ def out_of_place(known: Statement, values: Sequence[Any], lengths: AxisLengths) 
     starts = {axis: np.cumsum([0, *own]).tolist() for axis, own in lengths.items()}
 
     def origin_at(number: int, further: int) -> list[float]:
-        def move_of(name: str, axis: int) -> Move | None:
+        def move_of(name: str, axis: int) -> AxisChange | None:
             own = starts.get((name, axis))
-            return None if own is None else Move(1, 1, range(at := own[number] + further, at + 1))
+            return (
+                None
+                if own is None
+                else AxisChange(1, 1, range(at := own[number] + further, at + 1))
+            )
 
         return affine_in(known.after(known.moves(move_of) or ()))
 

@@ -13,7 +13,7 @@ from arraysplit_cli.conventions.georeference import GCPS, GDAL_TRANSFORM, OF_PLA
 from arraysplit_cli.model.contents import Attributes
 
 
-class Role(Enum):
+class Meaning(Enum):
     """It tells what a join does where its inputs differ in an attribute."""
 
     ORIGIN = auto()
@@ -35,7 +35,7 @@ class Role(Enum):
 class Row(NamedTuple):
     keys: str
     """This pattern matches the attribute's name."""
-    role: Role
+    role: Meaning
     axes: axes.Finder
     edit: Callable[[Any, edits.Moves, Attributes], Any] = edits.left_out
     fits_scalars: bool = False
@@ -46,7 +46,7 @@ class Row(NamedTuple):
         return key == self.keys if self.keys.isidentifier() else bool(re.fullmatch(self.keys, key))
 
 
-ORIGIN, START, STEP, COUNT, EXTENT, IDENTITY, LABELS = Role
+ORIGIN, START, STEP, COUNT, EXTENT, IDENTITY, LABELS = Meaning
 _RATE = "(?i:sampl(e|ing)_?(rate|freq(uency)?)|fs|sfreq|srate)"
 _START = "(?i:start(ing)?_?time|time_?start|t_?start|t_?0|first_?time(stamp)?)"
 _TIME, _LAT, _LON, _VERTICAL = (of_kind(kind) for kind in ("time", "lat", "lon", "vertical"))
@@ -62,7 +62,7 @@ def _series(start: str, step: str, axis: int) -> tuple[Row, Row]:
     )
 
 
-def _calibrated(letter: str, keys: calibration.Keys) -> tuple[Row, ...]:
+def _calibrated(letter: str, keys: calibration.AxisKeys) -> tuple[Row, ...]:
     finder = axes.of_image(letter)
     return (
         Row(keys.step, STEP, finder, edits.pixel_size),

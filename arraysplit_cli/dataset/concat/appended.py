@@ -54,7 +54,7 @@ _CHOOSE = "To replace such records, give --duplicates last. To keep them, --dupl
 _ADD_ALL = "To add all the records as they are listed, give --no-sort."
 
 
-class Records(NamedTuple):
+class RecordCounts(NamedTuple):
     """What becomes of the new records."""
 
     added: int
@@ -158,13 +158,13 @@ def _with_attributes_of(model: Contents, contents: Contents, keeps_extents: bool
 
 def with_each_record_once(
     joined: Dataset, joining: Joining, driver: Driver, compares: bool
-) -> tuple[Dataset, Records]:
+) -> tuple[Dataset, RecordCounts]:
     """`joined` is an archive and then its new files. Unless it `compares`, repeats are equal."""
     assert joined.grid is not None
     (dimension,) = joined.joined_dimensions()
     edges, length = joined.grid.cuts[0].edges, dimension.length
     if (coordinate := _coordinate(joined, dimension)) is None or not length:
-        return joined, Records(length - edges[1])
+        return joined, RecordCounts(length - edges[1])
     check_room(f"--append to {length:,} records", length * _RECORD_BYTES)
     values = _values(joined, coordinate, partial(_path_of, joined))
     ranks = ranks_of([values[: edges[1]], values[edges[1] :]], False, joining)
@@ -177,9 +177,9 @@ def with_each_record_once(
         has_ties |= not (_is_own(coordinate, dimension) or "time" in str(dimension.name).lower())
         if differing and has_ties and joining.sort is False and not is_last:
             if not _ends_in_new_rows(joined, driver):
-                return joined, Records(length - edges[1])
+                return joined, RecordCounts(length - edges[1])
             order = np.arange(edges[1])
-            return _reordered(joined, dimension, order, False), Records(0, length - edges[1])
+            return _reordered(joined, dimension, order, False), RecordCounts(0, length - edges[1])
         if differing and not is_last:
             name, row = differing
             raise Refusal(
@@ -199,7 +199,7 @@ def with_each_record_once(
         stretches = stretches_of(joined, coordinate, IndexMap(order), iter([values[order]]))
         warn_of_seams(coordinate, list(stretches), driver.observer.warn)
     added, repeated = len(order) - edges[1], len(held)
-    records = Records(added, 0, repeated) if is_last else Records(added, repeated)
+    records = RecordCounts(added, 0, repeated) if is_last else RecordCounts(added, repeated)
     return _reordered(joined, dimension, order, is_last), records
 
 

@@ -23,7 +23,7 @@ class Codes(NamedTuple):
     """No text that it makes has more bytes."""
 
 
-class Input(NamedTuple):
+class DescribedInput(NamedTuple):
     """An input, described as if it had the same elements as all others."""
 
     contents: Contents
@@ -36,7 +36,7 @@ class Input(NamedTuple):
 
 
 def counterparts(
-    first_path: str, first: Contents, path: str, own: Input, choice: ArrayChoice
+    first_path: str, first: Contents, path: str, own: DescribedInput, choice: ArrayChoice
 ) -> tuple[list[Variable], set[str]]:
     """Arrays match by their names, unless a lone one has none to speak of. Plain text gets the
     masks that the first has, whose names are returned too."""

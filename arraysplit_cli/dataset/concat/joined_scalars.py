@@ -3,9 +3,9 @@
 from typing import Any
 
 from arraysplit_cli.conventions.attributes import scalar_statements
-from arraysplit_cli.conventions.attributes.edits import Move
+from arraysplit_cli.conventions.attributes.edits import AxisChange
 from arraysplit_cli.conventions.attributes.joined import out_of_place
-from arraysplit_cli.conventions.attributes.table import Role
+from arraysplit_cli.conventions.attributes.table import Meaning
 from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset.concat.survey import Survey
 from arraysplit_cli.errors import Refusal
@@ -20,8 +20,8 @@ def joined_scalars(survey: Survey, change: Change) -> dict[str, Any]:
         if not (on_it and survey.paths[1:]):
             continue
         lengths, name = survey.advances(survey.lengths_of(*on_it[0])), variable.name
-        values[name] = found.after([Move(lengths[0], sum(lengths), range(sum(lengths)))])
-        if found.row.role is Role.ORIGIN and not survey.choice.attributes:
+        values[name] = found.after([AxisChange(lengths[0], sum(lengths), range(sum(lengths)))])
+        if found.row.role is Meaning.ORIGIN and not survey.choice.attributes:
             each = [
                 next(survey.blocks(n, survey.numbers[name])).item() for n in range(len(lengths))
             ]

@@ -22,7 +22,7 @@ from arraysplit_cli.conventions.interface import Change
 from arraysplit_cli.dataset import Dataset, is_bare, updated
 from arraysplit_cli.dataset.cast import cast_checks
 from arraysplit_cli.dataset.concat import Grid
-from arraysplit_cli.dataset.concat.counterparts import Input, counterparts
+from arraysplit_cli.dataset.concat.counterparts import DescribedInput, counterparts
 from arraysplit_cli.dataset.files import choose, describe
 from arraysplit_cli.errors import Refusal, about, naming
 from arraysplit_cli.formats import fetched_ahead
@@ -126,9 +126,11 @@ class Survey:
         for path, own in zip(paths, chain([start], inputs), strict=True):
             self._add(path, own, known)
 
-    def _inputs(self, paths: Sequence[str], described: Iterator[Contents]) -> Iterator[Input]:
+    def _inputs(
+        self, paths: Sequence[str], described: Iterator[Contents]
+    ) -> Iterator[DescribedInput]:
         first = next(described)
-        inputs: Iterable[Input] = map(Input, chain([first], described))
+        inputs: Iterable[DescribedInput] = map(DescribedInput, chain([first], described))
         if paths[1:] and "--match" in first.schema.allows:  # Any input may change a column's form.
             from arraysplit_cli.dataset.concat.anndata.uneven import made_alike
 
@@ -142,10 +144,10 @@ class Survey:
             if self.choice.members:
                 from arraysplit_cli.conventions.members import with_members
 
-                own = Input(with_members(contents, ()))
+                own = DescribedInput(with_members(contents, ()))
             yield own
 
-    def _add(self, path: str, own: Input, known: list[dict[Hashable, int]]) -> None:
+    def _add(self, path: str, own: DescribedInput, known: list[dict[Hashable, int]]) -> None:
         contents, first_path = own.contents, self.paths[0] if self.paths else path
         found, masks = counterparts(first_path, self.first, path, own, self.choice)
         for mask in masks:

@@ -10,7 +10,7 @@ from arraysplit_cli.conventions import anndata
 from arraysplit_cli.conventions.anndata import declaring
 from arraysplit_cli.conventions.anndata.elements import indexes, is_column, optional_elements
 from arraysplit_cli.conventions.array_choice import ArrayChoice
-from arraysplit_cli.dataset.concat.counterparts import Codes, Input
+from arraysplit_cli.dataset.concat.counterparts import Codes, DescribedInput
 from arraysplit_cli.dataset.files import read_small
 from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import Contents, ancestors, no_warning
@@ -20,7 +20,7 @@ from arraysplit_cli.model.transforms import Lookup
 
 def with_mixed_as_strings(
     paths: Sequence[str], inputs: Sequence[Contents], choice: ArrayChoice
-) -> list[Input]:
+) -> list[DescribedInput]:
     kinds: dict[str, set[str]] = {}
     for contents in inputs:
         for column, kind in _kinds(contents).items():
@@ -46,7 +46,9 @@ def _kinds(contents: Contents) -> dict[str, str]:
     return {column: kind(column) for column in elements if is_column(contents, column)}
 
 
-def _as_strings(path: str, contents: Contents, mixed: Set[str], choice: ArrayChoice) -> Input:
+def _as_strings(
+    path: str, contents: Contents, mixed: Set[str], choice: ArrayChoice
+) -> DescribedInput:
     schema, variables = contents.schema, {v.name: v for v in contents.arrays}
     stored, decoded = dict[str, str | None](), dict[str, Codes]()
     for column in sorted(mixed):
@@ -65,7 +67,7 @@ def _as_strings(path: str, contents: Contents, mixed: Set[str], choice: ArrayCho
             stored |= {values: column, mask: None}
     if stored or decoded:
         contents = bound_again(contents, choice)
-    return Input(contents, stored=stored, decoded=decoded)
+    return DescribedInput(contents, stored=stored, decoded=decoded)
 
 
 def bound_again(contents: Contents, choice: ArrayChoice) -> Contents:

@@ -13,7 +13,7 @@ from arraysplit_cli.dataset.concat.anndata.mixed_columns import (
     with_mixed_as_strings,
     without_elements,
 )
-from arraysplit_cli.dataset.concat.counterparts import Input
+from arraysplit_cli.dataset.concat.counterparts import DescribedInput
 from arraysplit_cli.dataset.files import read_small
 from arraysplit_cli.errors import Refusal, about, list_text
 from arraysplit_cli.manifest.recipe import Recipe
@@ -24,10 +24,10 @@ from arraysplit_cli.model.elements import string_text
 
 def made_alike(
     paths: Sequence[str], files: Sequence[Contents], recipe: Recipe, warn: Warn
-) -> tuple[Iterable[Input], set[str]]:
+) -> tuple[Iterable[DescribedInput], set[str]]:
     """Return inputs that have the same elements in the same forms, and the elements with gaps."""
     if any(own.schema.convention != anndata.NAME or own.schema.problem for own in files):
-        return map(Input, files), set()
+        return map(DescribedInput, files), set()
     inputs = with_mixed_as_strings(paths, files, recipe.choice)
     if not (recipe.joining and recipe.joining.match):
         return inputs, set()
@@ -108,7 +108,7 @@ class _Uneven:
         fit = sum(dtype.kind in "biu" or family(dtype) == "text" for dtype in plain)
         return fit + masked == len(inputs) and bool(masked or element in self.gaps)
 
-    def evened(self, own: Input) -> Input:
+    def evened(self, own: DescribedInput) -> DescribedInput:
         if not (self._dropped or self._models or self._masked):
             return own
         contents, lacking, stored = own.contents, dict[str, str](), dict(own.stored)
@@ -130,7 +130,9 @@ class _Uneven:
             stored |= {f"{column}/values": column, f"{column}/mask": None}
             if column in lacking:
                 lacking |= dict.fromkeys(_arrays(contents, column), lacking[column])
-        return Input(bound_again(contents, self._recipe.choice), lacking, stored, own.decoded)
+        return DescribedInput(
+            bound_again(contents, self._recipe.choice), lacking, stored, own.decoded
+        )
 
 
 def _arrays(contents: Contents, element: str) -> list[str]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from arraysplit_cli.conventions import ome_metadata
 from arraysplit_cli.conventions.array_choice import ArrayChoice, is_named
 from arraysplit_cli.conventions.attributes import by_owner, statements, with_edits
-from arraysplit_cli.conventions.attributes.table import PLACE, Role
+from arraysplit_cli.conventions.attributes.table import PLACE, Meaning
 from arraysplit_cli.conventions.calibration import letter_of
 from arraysplit_cli.conventions.cf.coordinates import (
     auxiliaries,
@@ -220,7 +220,7 @@ def _storage(variable: Variable, source: Variable, origins: Origins) -> Storage:
 
 def _of_place(contents: Contents) -> dict[str, Attributes]:
     """Return the attributes that say where values lie, by their owner."""
-    roles = Role.ORIGIN, Role.START, Role.STEP
+    roles = Meaning.ORIGIN, Meaning.START, Meaning.STEP
     known = {found.address for found in statements(contents) if found.row.role in roles}
     return {
         owner: {k: v for k, v in own.items() if (owner, k) in known or PLACE.fullmatch(k)}
