@@ -1,6 +1,7 @@
 """.npz archives. One is written with its members stored, and deflated after that if need be."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from arraysplit_cli.formats.base import Access, Count, FileStore, Format, NewFile, Store, no_count
@@ -16,26 +17,12 @@ from arraysplit_cli.storage.zip_writing import NewMember, complete
 
 class NpzStore(Store):
     def __init__(self, path: Location) -> None:
-        self.path, self.archive = path, Archive(path)
-
-    def describe(self) -> Contents:
-        self.archive.check_directory()
-        members = self.archive.members
-        variables = [self._open(name[:-4])[0] for name in members if name.endswith(".npy")]
-        extras = tuple(f"the member {name}" for name in members if not name.endswith(".npy"))
-        return Contents("npz", tuple(variables), template=str(self.path), extras=extras)
+        self.archive = Archive(path)
 
     def array(self, name: str) -> Array:
-        return self._open(name)[1]
+        return self.open(name)[1]
 
-    def check(self, name: str, reads_all: bool) -> None:
-        """Compare a member with its checksum, unless reading all its array does that anyway."""
-        member = f"{name}.npy"
-        is_inflated = reads_all and not self.archive.is_stored(member)
-        if not is_inflated or read_header(data := self.archive.open(member)).end < data.size:
-            self.archive.check(member)
-
-    def _open(self, name: str) -> tuple[Variable, Array]:
+    def open(self, name: str) -> tuple[Variable, Array]:
         header = read_header(data := self.archive.open(member := f"{name}.npy"))
         variable = describe_npy(name, header, data.size, data.path)
         if self.archive.is_stored(member):  # The kernel can copy it from the archive's own file.
@@ -63,7 +50,11 @@ def _members(new: NewFile) -> list[NewMember]:
 class Npz(Format):
     def describe(self, path: AnyPath) -> Contents:
         with NpzStore(locate(path)) as store:
-            return store.describe()
+            store.archive.check_directory()
+            members = store.archive.members
+            variables = [store.open(name[:-4])[0] for name in members if name.endswith(".npy")]
+        extras = tuple(f"the member {name}" for name in members if not name.endswith(".npy"))
+        return Contents("npz", tuple(variables), template=str(path), extras=extras)
 
     def open(self, path: AnyPath) -> Store:
         return NpzStore(locate(path))
@@ -78,10 +69,13 @@ class Npz(Format):
 
     def check_whole(self, path: AnyPath, names: Sequence[str], reads_all: bool = True) -> None:
         """A checksum covers a whole member, so the reads of a single task cannot check it."""
-        with NpzStore(locate(path)) as store:
-            for name in names:
-                if f"{name}.npy" in store.archive.members:  # An array without values has none.
-                    store.check(name, reads_all)
+        with closing(Archive(locate(path))) as archive:
+            # An array without values has no member.
+            for member in filter(archive.members.__contains__, (f"{name}.npy" for name in names)):
+                # Inflating an array checks its member, unless more bytes follow in that.
+                is_inflated = reads_all and not archive.is_stored(member)
+                if not is_inflated or read_header(data := archive.open(member)).end < data.size:
+                    archive.check(member)
 
     def adapt(self, wanted: Contents, suffix: str, leave_out: LeaveOut) -> Contents:
         variables = []

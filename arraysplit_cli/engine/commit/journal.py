@@ -12,6 +12,7 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -121,15 +122,11 @@ def _append(path: str, *entries: dict[str, Any]) -> None:
 
 
 def entries_in(lines: Iterable[bytes | bytearray]) -> list[dict[str, Any]]:
-    return [entry for line in lines if (entry := _parsed(line))]
-
-
-def _parsed(line: bytes | bytearray) -> Any:
-    try:
-        entry = json.loads(line)
-    except (RecursionError, ValueError):
-        return None
-    return entry if isinstance(entry, dict) else None
+    entries = []
+    for line in lines:
+        with suppress(RecursionError, ValueError):
+            entries.append(json.loads(line))
+    return [entry for entry in entries if entry and isinstance(entry, dict)]
 
 
 def _from_json(path: str, header: dict[str, Any], *entries: dict[str, Any]) -> Journal:

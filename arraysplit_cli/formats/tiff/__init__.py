@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from arraysplit_cli import room
 from arraysplit_cli.errors import Refusal
 from arraysplit_cli.formats.base import Access, Format, Lengths, NewFile, Store
-from arraysplit_cli.formats.tiff import adapting, other_pages, other_tags, writing
+from arraysplit_cli.formats.tiff import adapting, attachments, writing
 from arraysplit_cli.formats.tiff.description import describe
 from arraysplit_cli.formats.tiff.side_files import with_side_files
 from arraysplit_cli.formats.tiff.store import open_with_mask, parsing
@@ -45,12 +45,7 @@ class Tiff(Format):
         return not all(variable.layout.flat for variable in contents.variables)
 
     def read_attachment(self, attachment: Attachment) -> Iterator[bytearray]:
-        if attachment.name == other_tags.NAME:
-            yield other_tags.as_bytes(other_tags.read(attachment))
-        else:
-            with other_pages.opened(attachment) as others:
-                yield others.front()
-                yield from others.blocks()
+        return attachments.blocks(attachment)
 
 
 FORMAT = Tiff()

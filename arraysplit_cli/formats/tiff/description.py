@@ -8,18 +8,11 @@ from typing import Any
 from tifffile import TIFF
 
 from arraysplit_cli.errors import Refusal, list_text
-from arraysplit_cli.formats.tiff import coding, geo, metadata, microscopy, other_pages, other_tags
+from arraysplit_cli.formats.tiff import attachments, coding, geo, metadata, microscopy
 from arraysplit_cli.formats.tiff.directories import Code, Directory
 from arraysplit_cli.formats.tiff.images import Image
 from arraysplit_cli.formats.tiff.store import MASK_NAME, TiffStore
-from arraysplit_cli.model.contents import (
-    LONE_NAME,
-    Attachment,
-    Compression,
-    Contents,
-    Storage,
-    Variable,
-)
+from arraysplit_cli.model.contents import LONE_NAME, Compression, Contents, Storage, Variable
 from arraysplit_cli.model.layout import Values
 
 _SHARED = (
@@ -33,7 +26,7 @@ _OF_SHAPE = ("shape", "axes", "dims", "description", "truncated")
 
 def describe(store: TiffStore, path: str) -> Contents:
     variables, unread = list[Variable](), list[str]()
-    attached = other_tags.of_store(store)
+    attached = attachments.other_tags(store)
     for name, image in store.images.items():
         variable = _variable(name, image, MASK_NAME in store.images)
         variables.append(microscopy.described(variable, image, store.ome, not variables))
@@ -41,18 +34,10 @@ def describe(store: TiffStore, path: str) -> Contents:
         unread += _unread(image, map(store.directory, later), () if variables[1:] else attached)
     if store.ome and store.ome.lies_elsewhere:
         unread.append("the OME-XML that another file holds")
-    sizes = {}
-    if (others := other_pages.of_store(store)).pages:
-        sizes[other_pages.NAME] = len(others.front()) + others.nbytes
-    if attached:
-        sizes[other_tags.NAME] = len(other_tags.as_bytes(attached))
-    attachments = tuple(
-        Attachment(name, "tiff", size, path, describes_arrays=True, is_data=False)
-        for name, size in sizes.items()
-    )
+    extras = attachments.of_store(store, attached, path)
     is_share = bool(store.ome and store.ome.is_share)
     return Contents(
-        "tiff", tuple(variables), is_share=is_share, attachments=attachments, unread=tuple(unread)
+        "tiff", tuple(variables), is_share=is_share, attachments=extras, unread=tuple(unread)
     )
 
 
@@ -82,7 +67,7 @@ def _variable(name: str, image: Image, has_mask: bool) -> Variable:
     # The attributes tell these kinds of colour, and JPEG's own are among the tags of its tiles.
     is_told = page.photometric in (metadata.MINISBLACK, metadata.RGB, metadata.PALETTE)
     is_told |= page.compression == coding.JPEG
-    copied = directory.tags(other_tags.COPIED).items()
+    copied = directory.tags(attachments.COPIED_TAGS).items()
     native = {
         "format": "tiff",
         "order": directory.variant.order,
@@ -127,7 +112,7 @@ def _unread(image: Image, later: Iterable[Directory], attached: Iterable[int]) -
         )
     if odd:
         yield f"the tags of later pages ({_listed(odd)})"
-    if unknown := first.entries.keys() - other_tags.KNOWN - set(attached):
+    if unknown := first.entries.keys() - attachments.KNOWN_TAGS - set(attached):
         yield f"TIFF tags ({_listed(unknown)})"
 
 

@@ -51,9 +51,6 @@ class Segments(Chunks):
         size = self.tables.sizes.item(number := self.number(index))
         return ChunkRange(self.tables.offsets.item(number), size) if size else None
 
-    def get(self, index: Shape) -> EncodedChunk | None:
-        return next(self.get_many([index]))
-
     def get_many(self, indices: Iterable[Shape]) -> Iterator[EncodedChunk | None]:
         return read_chunks(self.file, map(self._range, indices))
 

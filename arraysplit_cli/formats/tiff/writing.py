@@ -10,7 +10,7 @@ import numpy as np
 
 from arraysplit_cli.formats.base import FileStore, NewFile
 from arraysplit_cli.formats.flat import FlatArray, flat_bytes
-from arraysplit_cli.formats.tiff import geo, metadata, microscopy, other_pages, other_tags
+from arraysplit_cli.formats.tiff import attachments, geo, metadata, microscopy
 from arraysplit_cli.formats.tiff.coding import NONE, Coding
 from arraysplit_cli.formats.tiff.directories import (
     LONG,
@@ -163,10 +163,10 @@ def create(new: NewFile, sparse: bool) -> None:
     with ExitStack() as stack:
         file, others = stack.enter_context(location.open("create")), []
         for attachment in contents.attachments:
-            if attachment.name == other_tags.NAME:
-                own_tags = other_tags.read(attachment) | own_tags
+            if attachment.name == attachments.TAGS:
+                own_tags = attachments.read_tags(attachment) | own_tags
             else:
-                others.append(stack.enter_context(other_pages.opened(attachment)))
+                others.append(stack.enter_context(attachments.opened_pages(attachment)))
         attached = sum(own.nbytes for own in others)
 
         def front(variant: Variant, start: int) -> bytearray:
