@@ -79,7 +79,9 @@ class Laid(NamedTuple):
 
 def lay_out(dataset: Dataset, partition: Partition, padding: Padding | None) -> Laid:
     if padding and dataset.table_form:
-        raise UsageError("a table cannot be padded, as its new rows would have no cells.")
+        raise UsageError(
+            "a table cannot be padded, by pad or by --pad, as its new rows would have no cells."
+        )
     if is_bare(dataset.contents):
         return Laid(dataset, partition, padding, {})
     from arraysplit_cli.dataset.cut import cut_declared

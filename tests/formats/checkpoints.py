@@ -12,7 +12,7 @@ from tests.support import assert_same
 
 METADATA = {"format": "pt", "note": "007 é"}
 _TYPES = {"BF16": ml_dtypes.bfloat16, "F8_E4M3": ml_dtypes.float8_e4m3fn, "BOOL": "?"}
-_TYPES |= {"F16": "f2", "F32": "f4", "F64": "f8", "I8": "i1", "I32": "i4", "I64": "i8"}
+_TYPES |= {"F16": "f2", "F32": "f4", "F64": "f8", "I8": "i1", "I16": "i2", "I32": "i4", "I64": "i8"}
 
 
 def model(seed=0):

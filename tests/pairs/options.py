@@ -5,17 +5,21 @@ import re
 from itertools import combinations, combinations_with_replacement
 from typing import NamedTuple
 
-from tests.pairs.files import CLIMATE, PLAIN, SUFFIXES
+from tests.pairs.files import CLIMATE, PLAIN, SUFFIXES, TABLES
 
 ALL = set(SUFFIXES)
-TWO_AXES = ALL - {"ragged", "members"}
+ROWS = ALL - {"checkpoint"}
+"""A checkpoint's tensors are only dealt out in their order."""
+ARRAYS = ALL - TABLES
+TWO_AXES = ARRAYS - {"ragged", "members", "checkpoint"}
 SHAPED = TWO_AXES - {"raw"}
 """A raw source is described once, so all files of a job must have rows of one length."""
 DENSE = PLAIN | {"ome"}
-UNORDERED = ALL - {"ome"}
+UNORDERED = ROWS - {"ome"}
 """The rows of these kinds may be put in any order."""
 CHUNKED = {"hdf5", "zarr2", "netcdf4", "xarray"}
-NOT_FOR_TIFF = {"--squeeze", "--align", "--group-by labels.txt", "--stack"}
+SPECIAL = TABLES | {"tiff", "safetensors", "checkpoint"}
+NOT_FOR_TIFF = {"--squeeze", "--align", "--group-by", "--stack"}
 """Here these may give an output that is empty or has one axis, which a TIFF cannot be."""
 
 STORAGE = {
@@ -24,7 +28,9 @@ STORAGE = {
     "-f raw": PLAIN,
     "-f hdf5": PLAIN | {"ragged", "members"},
     "-f netcdf3": PLAIN,
-    "-f zarr": ALL - {"csc"},
+    "-f zarr": ROWS - TABLES - {"csc"},
+    "-f tiff": PLAIN - CLIMATE,
+    "-f safetensors": PLAIN,
     "--zarr-format 2": {"xarray", "ome"},
     "--chunks 2,3": CHUNKED | {"ome"},
     "--shards 6,6": {"xarray"},
@@ -46,15 +52,20 @@ RUNNING = dict.fromkeys(
     ALL,
 )
 SUBSET = {
-    "--slice 2:10": ALL,
+    "--slice 2:10": ROWS,
     "--slice ::-1": UNORDERED,
     "--slice 1=::2": PLAIN | {"anndata", "csc"},
     "--select time=2000-02..2000-04": CLIMATE,
     "--select time.month=4,2..3": CLIMATE,
     "--select time=2000-02-09,2000-02-15.. --nearest": CLIMATE,
+    "--select time=2000-02.. --use-bounds": CLIMATE,
+    "--select time=2000-02.. --no-use-bounds": CLIMATE,
     "--take indices.txt": UNORDERED,
+    "--take 5,0,3,2,1,4": UNORDERED,
     "--unpack": CLIMATE,
-    "--cast float32": ALL,
+    "--no-unpack": CLIMATE,
+    "--cast float32": ARRAYS,
+    "--cast data=float32": CLIMATE | {"hdf5", "npz", "safetensors", "ragged"},
     "--dims row,column": PLAIN - CLIMATE,
     "--transpose 1,0": PLAIN - CLIMATE,
 }
@@ -65,19 +76,24 @@ LISTED = {
     "--by-coords": CLIMATE,
     "--duplicates first": CLIMATE,
     "--tolerance 1e-6": CLIMATE,
+    "--attributes first": CLIMATE,
+    "--attributes drop": CLIMATE,
 }
+OF_PARTS = {"--check": ALL, "--no-check": ALL}
 RULES = {
-    "--sections 5": UNORDERED,
+    "--sections 5": ALL - {"ome"},
     "--size 4": ALL,
     "--indices 2,4": ALL,
     "--lengths 2,-1": ALL,
     "--fractions 50%,25%,25%": UNORDERED,
     "--max-bytes LIMIT": ALL,
     "--by labels.txt": UNORDERED,
+    "--by labels.csv:label": UNORDERED,
     "--by month": CLIMATE,
+    "--by month --use-bounds": CLIMATE,
     "--by variable": CLIMATE | {"hdf5", "npz"},
 }
-SHARED = STORAGE | RUNNING
+SHARED = STORAGE | RUNNING | OF_PARTS
 OPTIONS = {
     "split": RULES
     | SUBSET
@@ -86,19 +102,23 @@ OPTIONS = {
     | {
         "--shuffle --seed 3": UNORDERED,
         "--stratify labels.txt": UNORDERED,
+        "--stratify labels.csv:label": UNORDERED,
         "--group-by labels.txt": UNORDERED,
+        "--group-by labels.parquet:label": UNORDERED,
         "--axis 1": TWO_AXES,
         "--axis 0,1": TWO_AXES,
         "--exact": ALL,
         "--no-empty": ALL,
-        "--align": ALL,
+        "--align": ROWS,
         "--squeeze": PLAIN,
         "--drop-last": UNORDERED,
-        "--overlap 2:0": DENSE | {"anndata", "ragged"},
-        "--stride 2": DENSE | {"anndata", "ragged"},
+        "--overlap 2:0": DENSE | TABLES | {"anndata", "ragged"},
+        "--stride 2": DENSE | TABLES | {"anndata", "ragged"},
         "--pad reflect": DENSE,
         "--pad constant --value 7": DENSE,
-        "--together": ALL,
+        "--together": ROWS,
+        "--together twice.csv": ROWS - TABLES,
+        "--together twice.parquet": ROWS - TABLES,
         "--name {stem}.{start}": ALL,
         "--names a,b": ALL,
         "--checksum": ALL,
@@ -111,16 +131,16 @@ OPTIONS = {
     | {
         "--axis 1": SHAPED,
         "--stack": PLAIN,
-        "--check": ALL,
-        "--no-check": ALL,
         "--fill-missing 7": PLAIN,
         "--from copies": PLAIN - {"raw"},
         "--blend linear": DENSE,
+        "--blend mean": DENSE,
         "--trim 1": PLAIN,
-        "--append": ALL - {"raw", "members"},
+        "--append": ARRAYS - {"raw", "members", "checkpoint"},
         "--merge": CLIMATE | {"hdf5", "npz"},
         "--label run=a,b": CLIMATE | {"hdf5", "npz", "zarr2", "anndata"},
         "--match intersection": {"anndata"},
+        "--match union": {"anndata"},
     },
     "convert": SUBSET
     | SHARED
@@ -149,18 +169,19 @@ class Case(NamedTuple):
 
 
 def cases(seed):
-    """Yield each option and each pair, on one plain kind and one tied kind that suit both.
-    A fifth of them are also tried on a TIFF."""
-    choice, share = random.Random(seed).choice, random.Random(seed).random
+    """Yield each option and each pair, on a plain, a tied and a special kind that suit both."""
+    choice = random.Random(seed).choice
     for command, options in OPTIONS.items():
         for pair in combinations_with_replacement(options, 2):
             flags = [words.removeprefix("--concat ").split()[0] for words in set(pair)]
+            flags = [flag.replace("--no-", "--") for flag in flags]
+            if "bounds" in pair[0] and "--select" in pair[1] and "--by" in pair[0]:
+                continue  # The bounds would move what the other option selects.
             if any(one == other for one, other in combinations(flags, 2)):
                 continue
             kinds = options[pair[0]] & options[pair[1]]
-            if {"--sort", "--no-sort"} <= set(flags) or {"--check", "--no-check"} <= set(flags):
-                continue
-            for family in filter(None, (kinds & PLAIN - {"tiff"}, kinds - PLAIN)):
-                yield Case(command, choice(sorted(family)), *pair)
-            if "tiff" in kinds and NOT_FOR_TIFF.isdisjoint(pair) and share() < 0.2:
-                yield Case(command, "tiff", *pair)
+            if NOT_FOR_TIFF.intersection(flags):
+                kinds = set() if "-f tiff" in pair else kinds - {"tiff"}
+            for family in (kinds & PLAIN - SPECIAL, kinds - PLAIN - SPECIAL, kinds & SPECIAL):
+                if family:
+                    yield Case(command, choice(sorted(family)), *pair)

@@ -5,15 +5,20 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from tests.pairs.files import CLIMATE, DAYS, LENGTH, OFFSET, SCALE
+from tests.pairs.files import BOUNDS, CLIMATE, DAYS, LENGTH, OFFSET, SCALE
 
 LABELS = np.array(list("abbcaccbadba"))
 INDICES = [5, 0, 3, 2, 1, 4]
-DATES = np.datetime64("2000-01-01") + DAYS
+
+
+def months(given):
+    days = DAYS + (BOUNDS.sum() // 2 if "--use-bounds" in given else 0)
+    return (np.datetime64("2000-01-01") + days).astype("M8[M]")
 
 
 def unpacks(given, kind):
-    return kind in CLIMATE and ("--unpack" in given or given.get("-f") in ("npy", "npz", "raw"))
+    is_bare = given.get("-f") in ("npy", "npz", "raw", "safetensors")
+    return kind in CLIMATE and ("--unpack" in given or is_bare) and "--no-unpack" not in given
 
 
 def seven(given, kind):
@@ -37,7 +42,7 @@ def subset(given, values, axis, kind):
         kept[int(name or axis)] = kept[int(name or axis)][part]
     if "--select" in given:
         time = values.ndim - 2
-        dates = DATES[kept[time]].astype("M8[M]")
+        dates = months(given)[kept[time]]
         kept[time] = kept[time][(dates >= np.datetime64("2000-02"))]
     if "--take" in given:
         kept[axis] = kept[axis][[0, -1, 0] if values.ndim == 3 else INDICES]
@@ -45,7 +50,7 @@ def subset(given, values, axis, kind):
     if unpacks(given, kind):
         # A number in Zarr's attributes is a double.
         values = values.astype("f8" if kind == "xarray" else "f4") * SCALE + OFFSET
-    values = values.astype(given.get("--cast", values.dtype))
+    values = values.astype("f4" if "--cast" in given else values.dtype)
     return (values.T, kept[::-1]) if "--transpose" in given else (values, kept)
 
 
@@ -86,7 +91,7 @@ def order(given, length):
 
 def rows_by(given, rows):
     """Return the positions among `rows` that each part of --by gets."""
-    keys = (DATES.astype("M8[M]") if given["--by"] == "month" else LABELS)[rows]
+    keys = (months(given) if given["--by"] == "month" else LABELS)[rows]
     positions = order(given, len(rows))
     parts = [positions[keys[positions] == key] for key in np.unique(keys)]
     return sorted(parts, key=min) if given["--by"] == "month" else parts

@@ -7,7 +7,7 @@ from tests.pairs.files import CLIMATE
 RULES = ("--sections", "--size", "--indices", "--lengths", "--fractions", "--max-bytes", "--by ")
 UNEVEN_RULES = RULES[2:]
 DEALING = ("--shuffle", "--stratify", "--group-by", "--by labels")
-FLAT = ("-f npy", "-f raw", "-f netcdf3")
+FLAT = ("-f npy", "-f raw", "-f netcdf3", "-f safetensors")
 AMOUNTS = ("--width", "--to", "--multiple-of")
 MANIFEST, GRID = ("--check ", "--fill-missing", "--blend"), ("--axis 0,1",)
 CHUNKED = {"anndata", "csc", "hdf5", "netcdf4", "ome", "tiff", "xarray", "zarr2"}
@@ -28,14 +28,15 @@ CLASHES = [
     (("--drop-last",), ("--exact",)),
     (("--names",), ("--name ",)),
     (("--only",), ("--max-bytes",)),
-    (("--together",), ("--concat",)),
+    (("--together", "--check "), ("--concat",)),
+    (("--together twice",), (*GRID, "--pad")),
     (("--task",), ("--scheduler",)),
     (("--chunks", "--shards", "--zarr-format"), (*FLAT, "-f npz")),
-    (("--shards", "--zarr-format"), ("-f hdf5",)),
+    (("--shards", "--zarr-format"), ("-f hdf5", "-f tiff")),
     (("--compression",), FLAT),
     (("--shards",), ("--zarr-format",)),
     (("--stack",), ("--transpose", "--chunks", "--shards", "--by-coords", "--duplicates")),
-    (MANIFEST, ("--axis", "--stack", "--by-coords", "--duplicates", "--tolerance")),
+    (MANIFEST, ("--stack", "--by-coords", "--duplicates", "--tolerance", "--attributes")),
     (("--fill-missing",), ("--select",)),
     (("--from",), ("--axis", "--stack", "--by-coords", "--duplicates", "--check ")),
     (("--trim",), ("--stack", "--duplicates")),
@@ -62,6 +63,7 @@ def must_clash(case):
     clashes = CLASHES + [
         (left, right) for left, right, kinds in ON_SOME_KINDS if case.kind in kinds
     ]
+    clashes += [(MANIFEST, ("--axis",))] if case.command == "join" else []
     return case.first != case.second and any(
         f"{one} ".startswith(left) and f"{other} ".startswith(right)
         for one, other in ((case.first, case.second), (case.second, case.first))

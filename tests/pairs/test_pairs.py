@@ -6,6 +6,7 @@ another share, and other kinds of file for each pair.
 
 import os
 import random
+import re
 import shutil
 import sys
 from itertools import pairwise
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 from distributed import Client, LocalCluster
@@ -31,6 +33,8 @@ DELICATE = [
     Case("split", "members", "--shuffle --seed 3", "--drop-last"),
     Case("split", "xarray", "-f raw", "--squeeze"),
     Case("split", "raw", "--concat --sort", "--axis 1"),
+    # Several inputs move undecoded into an output with a pad.
+    Case("pad", "hdf5", "--no-check", "--multiple-of 10"),
     # netCDF-3 is big-endian, and the values that these make are not.
     Case("join", "netcdf3", "--unpack", "--fill-missing 7"),
     Case("join", "npy", "-f netcdf3", "--fill-missing 7"),
@@ -43,8 +47,12 @@ DELICATE = [
 CASES = list(dict.fromkeys([*cases(SEED), *DELICATE]))
 QUICK = set(random.Random(SEED).sample([c for c in CASES if "--scheduler" not in str(c)], 60))
 QUICK.update(DELICATE)
-LIMITS = {"npy": 280, "raw": 150, "npz": 420, "netcdf3": 520}
+LIMITS = {"npy": 280, "raw": 150, "npz": 420, "netcdf3": 520, "safetensors": 260}
 """--max-bytes makes several parts of these formats, and one of any other."""
+OF_ARRAYS = {"-f", "--zarr-format", "--compression", "--axis", "--squeeze"}
+"""These options pass by a table that is cut beside an array."""
+FIRSTS = {"first": "in9", "drop": None}
+"""What --attributes keeps of an attribute in which each input has its own stem."""
 _ON_WORKER = """
 import sys
 from tests.backends.stand_in import StandIn
@@ -52,12 +60,15 @@ sys.modules["cupy"] = StandIn(devices=1)
 """
 
 
-def cases_of(command):
-    return [
+def pytest_generate_tests(metafunc):
+    """It takes seconds to collect the heavy pairs, so a run that leaves them out is spared it."""
+    is_quick = metafunc.config.option.markexpr == "not heavy"
+    chosen = [
         pytest.param(case, id=str(case), marks=[] if case in QUICK else [pytest.mark.heavy])
         for case in CASES
-        if case.command == command
+        if metafunc.function.__name__ == f"test_{case.command}" and (case in QUICK or not is_quick)
     ]
+    metafunc.parametrize("case", chosen)
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +86,13 @@ def given(case, request, monkeypatch):
     """These are the pair's options, with the files and services that they name."""
     given = case.given
     Path("labels.txt").write_text("\n".join(oracle.LABELS))
+    for table in re.findall(r"labels\.\w+(?=:)", str(case)):
+        files.write_table(table, pd.DataFrame({"day": DAYS, "label": oracle.LABELS}))
     np.savetxt("indices.txt", [0, -1, 0] if "--stack" in given else oracle.INDICES, "%d")
+    if "--stack" in given and "," in given.get("--take", ""):
+        given["--take"] = "0,-1,0"
+    if "--cast float32" in str(case) and files.SUFFIXES[case.kind] == ".safetensors":
+        given["--cast"] = "*=float32"  # A bare cast leaves a checkpoint's integers alone.
     monkeypatch.setitem(sys.modules, "cupy", StandIn(devices=1))
     if case.kind in CLIMATE and given.get("-f") in ("npy", "raw"):
         given["--dataset"] = "data"
@@ -93,9 +110,24 @@ def words(given, *only):
 
 
 def write(case, stem, axis=0, span=slice(None), factor=1, other=slice(None)):
-    has_spare = "--dataset" in case.given or "--exclude" in case.given
     box = (other, span) if axis else (span, other)
-    return files.write(case.kind, stem, *box, factor, has_spare)
+    return files.write(case.kind, stem, *box, factor, case.given)
+
+
+def write_parts(case, options=""):
+    """Write the table as the folder of a split, and return the paths of its parts."""
+    described = files.DESCRIPTIONS.get(case.kind, "-a time" if case.kind in CLIMATE else "")
+    options += " -a 0" if case.kind == "safetensors" else ""
+    report = run(f"split {write(case, 'in')} {described} {options} -n 3 --checksum -o parts --json")
+    Path("list.txt").write_text("parts")
+    return [part["path"] for part in report.json["parts"]]
+
+
+def source(case):
+    if case.given.keys() & {"--check", "--no-check"}:
+        write_parts(case)
+        return "parts"
+    return write(case, "in")
 
 
 def listed(case, given, axis):
@@ -118,6 +150,8 @@ def listed(case, given, axis):
 def outcome(case, given, sources, output):
     """Return the report of the job, or None if it was rightly refused."""
     described = "" if sources == ["parts"] else files.DESCRIPTIONS.get(case.kind, "")
+    if case.command == "split" and case.kind == "safetensors" and "--axis" not in given:
+        described += " --axis 0"
     # Raw files that are joined on their second axis differ in their columns.
     if "--concat" in given and oracle.swapped(given, int(given.get("--axis", "0")[0])):
         described = described.replace(f"-1,{LENGTH}", f"{LENGTH},-1")
@@ -144,7 +178,7 @@ def outcome(case, given, sources, output):
 
 def is_told_apart(case, given):
     """Whether the records that are appended have a coordinate, so that the archive skips them."""
-    is_bare = given.get("-f") in ("npy", "npz")
+    is_bare = given.get("-f") in ("npy", "npz", "safetensors")
     return case.kind in CLIMATE and not is_bare and "--stack" not in given
 
 
@@ -167,6 +201,9 @@ def found_in(case, given, report, file, like):
         return np.fromfile(path, like.dtype.newbyteorder(order)).reshape(like.shape)
     if case.kind in CLIMATE and format != "npy":
         assert "spare" not in files.arrays_in(path, format)
+    if "--attributes" in given and format in ("hdf5", "netcdf3", "zarr") and like.size:
+        found = files.attributes_in(path, format).get("standard_name")
+        assert found == ("in" if os.path.exists("parts") else FIRSTS[given["--attributes"]])
     if "--zarr-format" in given:
         assert zarr.open(path, mode="r").metadata.zarr_format == 2
     if "--compression" in given and format == "hdf5" and case.kind in files.PLAIN and like.size:
@@ -177,18 +214,17 @@ def found_in(case, given, report, file, like):
 
 def check_file(case, given, report, expected):
     if "--dry-run" not in given:
-        if case.kind == "members":
+        if case.kind in files.MEMBERS:
             expected = expected[np.argsort(expected[:, -1], kind="stable")]
         assert_same(found_in(case, given, report, report, expected), expected)
     elif case.kind in files.PLAIN:
         assert list(expected.shape) in [array["shape"] for array in report["arrays"]]
 
 
-@pytest.mark.parametrize("case", cases_of("pad"))
 def test_pad(case, given):
     if not given.keys() & {"--width", "--to", "--multiple-of"}:
         given["--width"] = "2:4"
-    if report := outcome(case, given, [write(case, "in")], output_of(case, given)):
+    if report := outcome(case, given, [source(case)], output_of(case, given)):
         mode = given.get("--mode", "constant")
         axis = oracle.swapped(given, 1) if "--axis" in given else 0
         values = oracle.subset(given, VALUES, axis, case.kind)[0]
@@ -200,10 +236,9 @@ def test_pad(case, given):
         )
 
 
-@pytest.mark.parametrize("case", cases_of("convert"))
 def test_convert(case, given):
     axis = int(given.get("--axis", 0))
-    if report := outcome(case, given, [write(case, "in")], output_of(case, given)):
+    if report := outcome(case, given, [source(case)], output_of(case, given)):
         values, axis = oracle.subset(given, VALUES, axis, case.kind)[0], oracle.swapped(given, axis)
         check_file(case, given, report, values.take(oracle.order(given, values.shape[axis]), axis))
 
@@ -212,23 +247,21 @@ def output_of(case, given):
     return "out" if "-f" in given else "out" + files.SUFFIXES[case.kind]
 
 
-@pytest.mark.parametrize("case", cases_of("join"))
 def test_join(case, given):
     axis, whole = int(given.get("--axis", 0)), VALUES.copy()
     if given.keys() & {"--check", "--fill-missing", "--from", "--blend"}:
-        described = files.DESCRIPTIONS.get(case.kind, "-a time" if case.kind in CLIMATE else "")
-        described += " --overlap 2" if given.keys() & {"--blend", "--trim"} else ""
-        split = run(f"split {write(case, 'in')} {described} -n 3 --checksum -o parts --json")
-        Path("list.txt").write_text("parts")
+        paths = write_parts(case, "--overlap 2" if given.keys() & {"--blend", "--trim"} else "")
         sources = ["parts"]
         if "--fill-missing" in given:
-            Path(split.json["parts"][1]["path"]).rename("lost")
+            Path(paths[1]).rename("lost")
             whole[4 : 4 if "--blend" in given else 8] = oracle.seven({}, case.kind)
         shutil.copytree("parts", "copies")
     else:
         sources = listed(case, given, axis)
     if not (report := outcome(case, given, sources, output_of(case, given))):
         return
+    if given.get("--match") == "union":  # As in anndata, genes that differ in order are sorted.
+        whole = whole.take(np.argsort(np.arange(LENGTH).astype(str)), 1 - axis)
     if "--stack" in given:
         whole = np.stack([whole, whole * 2], axis)
     expected = oracle.subset(given, whole, axis, case.kind)[0]
@@ -238,12 +271,12 @@ def test_join(case, given):
     if not given.keys() & {"--dry-run", "--fill-missing", "--append"} and report["format"] != "raw":
         flags = "--axis --stack --sort --no-sort --by-coords --duplicates --dataset --exclude"
         flags += " --from --blend --trim --dims --transpose --merge --label --match"
+        flags += " --attributes --use-bounds --no-use-bounds --no-unpack"
         shared = words(given, *f"{flags} --slice --select --nearest --take --unpack --cast".split())
         described = "" if sources == ["parts"] else files.DESCRIPTIONS.get(case.kind, "")
         run(f"verify {report['output']} --source {' '.join(sources)} {shared} {described}")
 
 
-@pytest.mark.parametrize("case", cases_of("split"))
 def test_split(case, given):
     if not given.keys() & {rule.split()[0] for rule in RULES}:
         if "--stride" in given:
@@ -256,7 +289,11 @@ def test_split(case, given):
     if "--concat" in given:
         sources = listed(case, given, oracle.swapped(given, axes[0]))
     else:
-        sources = [write(case, "in"), write(case, "twice", factor=2)][: 1 + ("--together" in given)]
+        sources = [source(case)]
+    if table := Path(given.get("--together", "")).suffix[1:]:
+        files.write(table, "twice", factor=2)
+    elif "--together" in given:
+        sources.append(write(case, "twice", factor=2))
     only = "--only" in given and outcome(case, given, sources, "some")
     given.pop("--only", None)
     if only is None or not (report := outcome(case, given, sources, "out")):
@@ -267,6 +304,10 @@ def test_split(case, given):
         chosen, kept = oracle.subset(
             given, VALUES * factor, oracle.swapped(given, axes[0]), case.kind
         )
+        if table and factor == 2:  # It has the rows of the array, and none of its other options.
+            case, rows = case._replace(kind=table), kept[axes[0]]
+            given = {flag: value for flag, value in given.items() if flag not in OF_ARRAYS}
+            chosen, kept, axes = VALUES[rows] * factor, [rows], [0]
         last = check_split(case, given, split, chosen, kept, axes)
         if only and last is not None:
             (part,) = (own := only.get("splits", [only])[factor - 1])["parts"]
@@ -278,11 +319,12 @@ def test_split(case, given):
 def check_split(case, given, report, chosen, kept, axes):
     """Return what the last part holds, unless this is a dry run."""
     parts, axis = report["parts"], axes[0]
+    is_beside = case.kind in files.TABLES and given.get("--together")
     if given.get("--by") == "variable":  # The file has one, so its part is all of it.
         given = {flag: value for flag, value in given.items() if flag != "--by"}
         cuts = {axis: [0, chosen.shape[axis]]}
     else:
-        cuts = {each: edges_of(given, report, chosen.shape[each], each) for each in axes}
+        cuts = {each: edges_of(case, given, report, chosen.shape[each], each) for each in axes}
     positions = [np.arange(*span) for span in pairwise(cuts[axis])]
     if given.keys() & {"--shuffle", "--stratify", "--group-by"} or "labels" in given.get(
         "--by", ""
@@ -299,7 +341,7 @@ def check_split(case, given, report, chosen, kept, axes):
         check_file(case, given, report | part, values)
     if "--dry-run" in given:
         return None
-    if "--max-bytes" in given and report["format"] != "zarr":
+    if "--max-bytes" in given and report["format"] != "zarr" and not is_beside:
         assert max(os.path.getsize(part["path"]) for part in parts) <= int(given["--max-bytes"])
     if case.kind in CLIMATE and axes == [0] and report["format"] not in ("npy", "raw"):
         times = [files.arrays_in(part["path"], report["format"])["time"] for part in parts]
@@ -323,9 +365,10 @@ def check_split(case, given, report, chosen, kept, axes):
     return expected[-1]
 
 
-def edges_of(given, report, length, axis):
+def edges_of(case, given, report, length, axis):
     """Where the rule leaves the edges open, the report's must be sound ones."""
-    if not given.keys() & {"--by", "--max-bytes", "--align", "--group-by"}:
+    is_by_bytes = case.kind == "checkpoint" and "--sections" in given
+    if not (is_by_bytes or given.keys() & {"--by", "--max-bytes", "--align", "--group-by"}):
         return oracle.edges(given, length)
     place = axis if len(report["parts"][0]["core_stop"]) > 1 else 0
     edges = [0, *(part["core_stop"][place] for part in report["parts"])]
