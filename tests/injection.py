@@ -16,7 +16,8 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.support import COMMAND, spawn
+from tests.forks import fork
+from tests.support import COMMAND
 
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 """Each machine's column in `_CALLS`, and its AUDIT_ARCH number."""
@@ -44,18 +45,17 @@ _CALLS = {
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
 _NUMBER_OFFSET, _ARCHITECTURE_OFFSET, _ARGUMENTS_OFFSET = 0, 4, 16
-_LAUNCHER = """
+_SET_FILTER = """
 import ctypes, os, struct, sys
 NO_NEW_PRIVS, SET_SECCOMP, MODE_FILTER = 38, 22, 2
 prctl = ctypes.CDLL(None, use_errno=True).prctl
 prctl.argtypes = [ctypes.c_int] + [ctypes.c_ulong] * 4
-code = ctypes.create_string_buffer(bytes.fromhex(sys.argv[1]))
+code = ctypes.create_string_buffer({code!r})
 program = ctypes.create_string_buffer(struct.pack("HP", len(code) // 8, ctypes.addressof(code)))
 if prctl(NO_NEW_PRIVS, 1, 0, 0, 0) or prctl(
     SET_SECCOMP, MODE_FILTER, ctypes.addressof(program), 0, 0
 ):
     sys.exit("cannot set a seccomp filter: " + os.strerror(ctypes.get_errno()))
-os.execvp(sys.argv[2], sys.argv[2:])
 """
 
 
@@ -68,15 +68,20 @@ class Fault(NamedTuple):
 
 
 def spawn_failing(line, *faults, limits=None):
-    """Run a command line as `tests.support.spawn` does, with these faults."""
-    return spawn(line, limits=limits, command=failing(*faults))
+    """Run a command line as `tests.forks.fork` does, with these faults."""
+    _skip_without_filters()
+    return fork(line, limits=limits, prelude=_setting(faults))
 
 
 def failing(*faults, command=COMMAND):
     """Return the arguments that start `command` with these faults, under the same process id."""
+    _skip_without_filters()
+    return _launch(faults, command)
+
+
+def _skip_without_filters():
     if not _can_filter():
         pytest.skip("system calls cannot be made to fail here")
-    return _launch(faults, command)
 
 
 @cache
@@ -87,8 +92,14 @@ def _can_filter():
 
 
 def _launch(faults, command):
+    launcher = f"{_setting(faults)}os.execvp(sys.argv[1], sys.argv[1:])"
+    return [sys.executable, "-S", "-c", launcher, *command]
+
+
+def _setting(faults):
+    """Return Python code that sets the filter."""
     code = b"".join(struct.pack("HBBI", *instruction) for instruction in _filter(faults))
-    return [sys.executable, "-S", "-c", _LAUNCHER, code.hex(), *command]
+    return _SET_FILTER.format(code=code)
 
 
 def _filter(faults):

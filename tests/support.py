@@ -205,7 +205,7 @@ def assert_same(found, expected):
         assert [_plain(item) for item in found.flat] == [_plain(item) for item in expected.flat]
     else:
         assert found.dtype.newbyteorder("=") == expected.dtype.newbyteorder("=")
-        assert found.astype(expected.dtype).tobytes() == expected.tobytes()
+        assert found.astype(expected.dtype, copy=False).tobytes() == expected.tobytes()
 
 
 def assert_all_same(found, expected):

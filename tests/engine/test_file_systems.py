@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from arraysplit_cli import limits
-from tests.injection import Fault, spawn_failing
-from tests.support import assert_all_same, assert_same, load, numbered, parts_of, run, save
+from tests.injection import Fault, failing, spawn_failing
+from tests.support import assert_all_same, assert_same, load, numbered, parts_of, run, save, spawn
 
 VALUES = numbered(60, 48)
 MIB = 2**20
@@ -36,7 +36,8 @@ def test_a_file_system_without_locks_gets_one_warning(code, options):
 @pytest.mark.parametrize("call", ["syncfs", "sched_getaffinity", "statfs"])
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.EPERM])
 def test_a_call_that_is_refused_is_not_needed(call, code):
-    result = spawn_failing("split in.npy -n 2 --task 0/1 --json", Fault(call, code))
+    """The libraries make some of these calls as they load, so a fork would not do."""
+    result = spawn("split in.npy -n 2 --task 0/1 --json", command=failing(Fault(call, code)))
     assert result.status == 0, result.err
     assert_all_same(parts_of(result), np.split(VALUES, 2))
 

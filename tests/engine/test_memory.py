@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import zarr
 
+from tests.forks import fork
 from tests.formats import checkpoints
 from tests.strategies import noise
 from tests.support import (
@@ -137,10 +138,10 @@ def test_a_chunk_larger_than_memory_is_refused_at_once():
 def test_more_parts_than_open_files(options):
     values = noise((9000, 150), "f8")
     limits = {resource.RLIMIT_NOFILE: 32}
-    result = spawn(f"split {save('in.npy', values)} -a 1 -n 75 {options} --json", limits=limits)
+    result = fork(f"split {save('in.npy', values)} -a 1 -n 75 {options} --json", limits=limits)
     assert_all_same(parts_of(result), np.split(values, 75, 1))
-    assert spawn("verify in-parts -j 64", limits=limits).status == 0
-    assert spawn("join in-parts -o out.npy -j 64", limits=limits).status == 0
+    assert fork("verify in-parts -j 64", limits=limits).status == 0
+    assert fork("join in-parts -o out.npy -j 64", limits=limits).status == 0
     assert_same(load("out.npy"), values)
 
 

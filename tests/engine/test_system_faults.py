@@ -13,8 +13,9 @@ import pytest
 
 from arraysplit_cli.engine.commit import journal
 from arraysplit_cli.engine.commit.sync import BackgroundSync
+from tests.forks import fork
 from tests.strategies import noise
-from tests.support import assert_all_same, numbered, parts_of, refused, run, save, spawn
+from tests.support import assert_all_same, numbered, parts_of, refused, run, save
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ from tests.support import assert_all_same, numbered, parts_of, refused, run, sav
 def test_a_file_size_limit_stands_in_for_a_full_disk(line):
     save("in.npy", noise((500, 500), "f4"))
     save("text.h5", np.array(["x" * 500] * 9000, h5py.string_dtype()))
-    result = spawn(line, limits={resource.RLIMIT_FSIZE: 200_000})
+    result = fork(line, limits={resource.RLIMIT_FSIZE: 200_000})
     assert (result.status, result.err.count("\n")) == (1, 1), result.err
     assert "File too large" in result.err and "Errno" not in result.err
     assert sorted(os.listdir()) == ["in.npy", "text.h5"]

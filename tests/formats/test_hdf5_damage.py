@@ -17,6 +17,7 @@ import h5py
 import numpy as np
 import pytest
 
+from tests.forks import fork
 from tests.support import (
     COMMAND,
     assert_same,
@@ -26,7 +27,6 @@ from tests.support import (
     quick_pairs,
     run,
     save,
-    spawn,
 )
 
 ROUNDS = int(os.environ.get("ARRAYSPLIT_EXAMPLES", 40))
@@ -53,7 +53,7 @@ def overwrite(known, offset, new):
 
 def assert_refused(cause, line="pad in.h5 --width 1 -o out.h5"):
     """A crash would end the tests, so the command gets a process, with 1 GiB of addresses."""
-    result = spawn(f"{line} -j 1", limits={resource.RLIMIT_AS: 2**30})
+    result = fork(f"{line} -j 1", limits={resource.RLIMIT_AS: 2**30})
     (message,) = result.err.splitlines()
     assert result.status == 1 and "in.h5" in message and cause in message, result
 
@@ -111,7 +111,7 @@ def test_a_class_that_only_has_the_length_of_a_dimension_scales_is_an_attribute(
     with h5py.File(save("in.h5", VALUES), "a") as file:
         file["data"].make_scale("x")
     overwrite(b"DIMENSION_SCALE", 10, b"OTHER")
-    assert spawn("join in.h5 -o out.h5").status == 0
+    assert fork("join in.h5 -o out.h5").status == 0
     with h5py.File("out.h5") as file:
         assert file["data"].attrs["CLASS"] == b"DIMENSION_OTHER"
 

@@ -15,6 +15,7 @@ import xarray
 
 from arraysplit_cli.storage.local import LocalFile
 from tests.engine.test_kills import count_steps, victim
+from tests.forks import fork
 from tests.formats.netcdf3_files import (
     CDF5,
     CLASSIC,
@@ -29,7 +30,7 @@ from tests.formats.netcdf3_files import (
     write_weather,
 )
 from tests.formats.reading import arrays_of, assert_same_file
-from tests.support import assert_same, numbered, refused, run, slabs_of, slow_route, spawn
+from tests.support import assert_same, numbered, refused, run, slabs_of, slow_route
 
 both_widths = pytest.mark.parametrize("width", [NARROW, WIDE])
 
@@ -333,7 +334,7 @@ def test_a_box_is_read_without_the_rest(calls):
 def test_a_thousand_inputs_join_with_few_open_files():
     write("in.nc", {"a": ("time", numbered(1000)), "b": ("time x", numbered(1000, 3, dtype="i2"))})
     parts = paths(run("split in.nc -a time --size 1 --json"))
-    result = spawn("join -a time -o out.nc", *parts, limits={resource.RLIMIT_NOFILE: 64})
+    result = fork("join -a time -o out.nc", *parts, limits={resource.RLIMIT_NOFILE: 64})
     assert result.status == 0, result.err
     assert Path("out.nc").read_bytes() == Path("in.nc").read_bytes()
 

@@ -11,6 +11,7 @@ import pytest
 import safetensors
 
 import arraysplit_cli
+from tests.forks import fork
 from tests.formats.checkpoints import (
     METADATA,
     assert_same_tensors,
@@ -21,7 +22,7 @@ from tests.formats.checkpoints import (
     write,
     write_shards,
 )
-from tests.support import assert_same, left_out, load, numbered, refused, run, save, spawn
+from tests.support import assert_same, left_out, load, numbered, refused, run, save
 
 MODEL = model()
 FOUR = '{"dtype": "I8", "shape": [4], "data_offsets": [0, 4]}'
@@ -191,7 +192,7 @@ def test_an_index_may_list_more_shards_than_can_be_open():
     write("model.safetensors", tensors := {f"t{n}": numbered(3) + n for n in range(150)})
     run("split model.safetensors --size 1")
     line = "join model-parts/model.safetensors.index.json -o out.safetensors"
-    assert spawn(line, limits={resource.RLIMIT_NOFILE: 64}).status == 0
+    assert fork(line, limits={resource.RLIMIT_NOFILE: 64}).status == 0
     assert_same_tensors(read("out.safetensors"), tensors)
 
 
