@@ -7,6 +7,7 @@ import netCDF4
 import numpy as np
 import pytest
 import xarray
+import zarr
 
 from tests.support import assert_same, left_out, numbered, refused, run
 
@@ -106,7 +107,7 @@ def test_a_split_that_no_join_could_undo_is_refused():
 @pytest.mark.parametrize("source", ["in.zarr", "in.npz"])
 def test_netcdf_holds_booleans_as_xarray_does(format, source):
     mask = np.array([True, False, True, True])
-    xarray.Dataset({"mask": ("x", mask)}).to_zarr("in.zarr")
+    zarr.create_group("in.zarr").create_array("mask", data=mask, dimension_names=["x"])
     np.savez("in.npz", mask=mask)
     run(f"convert {source} -f {format} -o out.nc")
     assert_same(xarray.load_dataset("out.nc").mask.values, mask)
