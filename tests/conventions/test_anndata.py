@@ -464,3 +464,15 @@ def test_info_lists_the_columns_and_their_categories(source):
     (file,) = run(f"info {source} --json").json["files"]
     assert {e["name"]: e["values"] for e in file["elements"]}["obs/type"] == ["B", "NK", "T"]
     assert "indptr" in run(f"info {source} -d X").out
+
+
+@pytest.mark.parametrize("options", ["", "--label sample=a,b"])
+def test_rows_that_are_named_by_numbers_keep_them(options):
+    for path, numbers in (("a.h5ad", [0, 1, 2]), ("b.h5ad", [2, 3, 4])):
+        anndata.AnnData(np.ones((3, 2))).write_h5ad(path)
+        with h5py.File(path, "r+") as file:
+            del file["obs/_index"]
+            anndata.io.write_elem(file["obs"], "_index", np.array(numbers))
+    assert "1 of the names in obs/_index" in run(f"join a.h5ad b.h5ad {options} -o both.h5ad").err
+    with h5py.File("both.h5ad") as file:
+        assert file["obs/_index"][:].tolist() == [0, 1, 2, 2, 3, 4]

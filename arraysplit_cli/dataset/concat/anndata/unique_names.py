@@ -12,6 +12,7 @@ from arraysplit_cli.conventions.array_choice import ArrayChoice
 from arraysplit_cli.dataset import Dataset
 from arraysplit_cli.lazy.elementwise import mapped
 from arraysplit_cli.model.bindings import Dimension
+from arraysplit_cli.model.casting import family
 from arraysplit_cli.model.contents import Warn, no_warning
 from arraysplit_cli.model.elements import string_bytes, string_text
 from arraysplit_cli.model.layout import DType, Values
@@ -36,7 +37,8 @@ class _Suffix:
 
 
 def _hashes(names: Sequence[Any]) -> Values:
-    hashes = map(xxhash.xxh3_64_intdigest, map(string_bytes, names))
+    texts = (name if isinstance(name, bytes) else string_bytes(str(name)) for name in names)
+    hashes = map(xxhash.xxh3_64_intdigest, texts)
     return np.fromiter(hashes, np.uint64, len(names))
 
 
@@ -68,6 +70,8 @@ def with_unique_names(
     changed, room = {}, 1 + max(len(text.encode()) for text in texts)
     for name in elements.indexes(dataset.contents).intersection(dimension.bindings):
         variable, dtype = dataset.variables[name], dataset.variables[name].dtype
+        if family(dtype) != "text":  # Rows may be named by numbers, which take no label.
+            continue
         if not dtype.hasobject:
             dtype = np.dtype(f"{dtype.kind}{dtype.itemsize // (1, 4)[dtype.kind == 'U'] + room}")
             variable = replace(variable, fill=None).with_dtype(dtype)
