@@ -86,7 +86,8 @@ class Command(click.Command):
             flag: option
             for flag, option in self.options.items()
             if ctx.get_parameter_source(str(option.name)) is click.ParameterSource.COMMANDLINE
-            and ctx.params.get(str(option.name)) is not False
+            and (value := ctx.params.get(str(option.name))) is not False
+            and value is not None
         }
         for flag, option in given.items():
             for other in filter(given.__contains__, option.excludes):

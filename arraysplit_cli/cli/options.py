@@ -58,6 +58,11 @@ def no_dash(context: click.Context, parameter: click.Parameter, output: str | No
     return output
 
 
+def _none_for_zero(context: click.Context, parameter: click.Parameter, number: Any) -> Any:
+    """A script may always give the default, which asks for nothing and so goes with anything."""
+    return number or None
+
+
 def _sign_nothing(context: click.Context, parameter: click.Parameter, is_given: bool) -> None:
     session.current().is_anonymous = is_given
 
@@ -230,6 +235,7 @@ LISTED_FILES = [
         "--tolerance X",
         "Let arrays that are kept once differ by this fraction.",
         values.tolerance,
+        callback=_none_for_zero,
         needs="--concat",
     ),
     Option(
@@ -277,6 +283,7 @@ COMBINING = {
             "--trim K",
             "Drop K elements from each side of an input that faces another.",
             at_least(0, values.integer),
+            callback=_none_for_zero,
             excludes="--stack",
         ),
     ],
