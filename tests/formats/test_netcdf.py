@@ -1,6 +1,7 @@
 """netCDF-4, as the netCDF4 library and xarray see it."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -280,3 +281,32 @@ def test_info_shows_the_tree():
 def test_a_filter_that_netcdf_lacks_is_refused(name):
     assert "cannot read" in refused(f"join in.nc -o out.nc --compression {name}", status=2)
     assert "Warning" not in run(f"join in.nc -o out.h5 --compression {name}").err
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        ["split in.nc -a time --size 1 --squeeze -o out"],
+        ["split in.nc --by variable -o out"],
+        ["convert in.nc -d map -o out/map.nc"],
+        ["split in.nc -a time --size 1 --squeeze -o parts", "join parts -o out/whole.nc"],
+        ["split in.nc --by variable -o parts", "join parts -o out/whole.nc"],
+    ],
+)
+def test_a_classic_file_that_loses_a_dimension_can_still_be_opened(commands):
+    dims = {"series": ("time",), "map": ("y", "x"), "maps": ("time", "x")}
+    with netCDF4.Dataset("in.nc", "w", format="NETCDF4_CLASSIC") as file:
+        for dim, length in ("time", 2), ("y", 3), ("x", 4):
+            file.createDimension(dim, length)
+        for name, own in (dims | {"x": ("x",)}).items():
+            file.createVariable(name, "i2", own)[:] = 7
+    for command in commands:
+        run(command)
+    outputs = list(Path("out").glob("*.nc"))
+    assert outputs
+    for path in outputs:
+        with netCDF4.Dataset(path) as file:
+            assert file.data_model == "NETCDF4_CLASSIC"
+            for name in dims.keys() & file.variables.keys():
+                assert file[name].dimensions == tuple(d for d in dims[name] if d in file.dimensions)
+                assert (file[name][...] == 7).all()

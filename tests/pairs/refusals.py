@@ -43,18 +43,20 @@ CLASHES = [
     (("--append",), ("--force", "-f raw")),
     (("--merge", "--label", "--match"), (*MANIFEST, "--from")),
     (("--merge",), ("--axis", "--stack", "--by-coords", "--duplicates", "--trim", "--label")),
-    (("--label",), ("-f npy", "-f raw")),
+    (("--label",), ("-f npy", "-f raw", "-f tiff", "-f safetensors")),
     (AMOUNTS, AMOUNTS),
     (("--value",), ("--mode",)),
 ]
 """An option that begins with a text on the left clashes with one on the right."""
 ON_SOME_KINDS = [
-    (("--squeeze",), ("--align",), CHUNKED),
+    (("--squeeze",), ("--align",), CHUNKED - {"netcdf4"}),
     (("--task",), ("--max-bytes",), CHUNKED),
     # A sparse matrix overlaps only along its rows.
     (("--overlap", "--stride"), ("--axis",), {"anndata"}),
     # The times of a missing part are unknown.
     (("--append",), ("--fill-missing",), CLIMATE),
+    # Members lie in the order of their names, and a table beside them must too.
+    (("--together twice.",), ("--slice ::-1",), {"members"}),
     (("--only",), GRID, {"anndata", "csc"}),
 ]
 

@@ -51,8 +51,6 @@ LIMITS = {"npy": 280, "raw": 150, "npz": 420, "netcdf3": 520, "safetensors": 260
 """--max-bytes makes several parts of these formats, and one of any other."""
 OF_ARRAYS = {"-f", "--zarr-format", "--compression", "--axis", "--squeeze"}
 """These options pass by a table that is cut beside an array."""
-FIRSTS = {"first": "in9", "drop": None}
-"""What --attributes keeps of an attribute in which each input has its own stem."""
 _ON_WORKER = """
 import sys
 from tests.backends.stand_in import StandIn
@@ -100,7 +98,8 @@ def given(case, request, monkeypatch):
         given["--scheduler"] = request.getfixturevalue("scheduler")
     if "--max-bytes" in given:
         format = given.get("-f", case.kind) if case.kind in files.PLAIN else None
-        given["--max-bytes"] = str(LIMITS.get(format, 100_000))
+        has_coordinates = case.kind in CLIMATE and format in ("npz", "safetensors")
+        given["--max-bytes"] = str(LIMITS.get(format, 100_000) + 600 * has_coordinates)
     with slabs_of(64 if "--max-memory" in given else 2**22):
         yield given
 
@@ -203,7 +202,9 @@ def found_in(case, given, report, file, like):
         assert "spare" not in files.arrays_in(path, format)
     if "--attributes" in given and format in ("hdf5", "netcdf3", "zarr") and like.size:
         found = files.attributes_in(path, format).get("standard_name")
-        assert found == ("in" if os.path.exists("parts") else FIRSTS[given["--attributes"]])
+        first = "in10" if "--by-coords" in given and "--sort" not in given else "in9"
+        kept = first if given["--attributes"] == "first" else None
+        assert found == ("in" if os.path.exists("parts") else kept)
     if "--zarr-format" in given:
         assert zarr.open(path, mode="r").metadata.zarr_format == 2
     if "--compression" in given and format == "hdf5" and case.kind in files.PLAIN and like.size:
@@ -252,10 +253,10 @@ def test_join(case, given):
     if given.keys() & {"--check", "--fill-missing", "--from", "--blend"}:
         paths = write_parts(case, "--overlap 2" if given.keys() & {"--blend", "--trim"} else "")
         sources = ["parts"]
-        if "--fill-missing" in given:
-            Path(paths[1]).rename("lost")
-            whole[4 : 4 if "--blend" in given else 8] = oracle.seven({}, case.kind)
         shutil.copytree("parts", "copies")
+        if "--fill-missing" in given:
+            Path("copies" if "--from" in given else "parts", Path(paths[1]).name).rename("lost")
+            whole[4 : 4 if "--blend" in given else 8] = oracle.seven({}, case.kind)
     else:
         sources = listed(case, given, axis)
     if not (report := outcome(case, given, sources, output_of(case, given))):
@@ -371,8 +372,9 @@ def edges_of(case, given, report, length, axis):
     if not (is_by_bytes or given.keys() & {"--by", "--max-bytes", "--align", "--group-by"}):
         return oracle.edges(given, length)
     place = axis if len(report["parts"][0]["core_stop"]) > 1 else 0
-    edges = [0, *(part["core_stop"][place] for part in report["parts"])]
-    edges = sorted(set(edges)) if given.get("--axis") == "0,1" else edges
+    cores = [(part["core_start"][place], part["core_stop"][place]) for part in report["parts"]]
+    cores = sorted(set(cores)) if given.get("--axis") == "0,1" else cores
+    edges = [0, *(stop for _, stop in cores)]
     assert edges == sorted(edges) and (edges[-1] == length or "--drop-last" in given)
     return edges
 

@@ -74,7 +74,7 @@ def _following(table: Dataset, leader: Uncut) -> Uncut:
         if rows is not None and (np.diff(rows.part(0, len(rows)).astype(int)) < 0).any():
             raise UsageError(
                 f"members lie in the order of their names, so the rows of {table.label} cannot be "
-                "reordered beside them. Choose them in rising order."
+                "reordered beside them. Make --slice or --take choose them in rising order."
             )
     table = table if rows is None else table.take(own, rows)
     return table, find_dimensions(table.contents, [0], ())

@@ -135,6 +135,7 @@ class Builder:
                 self._add_attributes(path, link.type)
         for variable, shape in self.variables.values():
             self._attach_scales(variable, shape)
+        scales.number_classic_dimensions(self.file, self.contents.variables)
 
     def _survives(self, template: Tree, path: str) -> bool:
         link_type, target = template.links[path]

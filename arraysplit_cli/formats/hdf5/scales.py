@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from h5py import h5ds
+from h5py import HardLink, h5ds
 
 from arraysplit_cli.formats.conversion import NOT_A_COORDINATE
 from arraysplit_cli.formats.hdf5.attributes import is_scale, text_of
@@ -23,6 +23,7 @@ from arraysplit_cli.model.contents import (
 )
 
 PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable."
+_ID, _IDS = "_Netcdf4Dimid", "_Netcdf4Coordinates"
 NEW_AXES = "new_axes"
 """In `Variable.native`, this says that what the template has for each axis no longer holds."""
 
@@ -43,10 +44,10 @@ def read_scales(node: H5, tree: Tree) -> dict[str, Any]:
         labels = attributes["DIMENSION_LABELS"]
         per_axis["labels"] = [decoded(label) for label in labels if isinstance(label, bytes | str)]
     is_here = not tree.holder_of(node.id)  # Each file numbers its dimensions in its own way.
-    if is_here and "_Netcdf4Coordinates" in attributes:
-        per_axis["dimension_ids"] = np.ravel(attributes["_Netcdf4Coordinates"]).tolist()
-    if is_here and "_Netcdf4Dimid" in attributes:
-        native["dimension_id"] = np.asarray(attributes["_Netcdf4Dimid"]).item()
+    if is_here and _IDS in attributes:
+        per_axis["dimension_ids"] = np.ravel(attributes[_IDS]).tolist()
+    if is_here and _ID in attributes:
+        native["dimension_id"] = np.asarray(attributes[_ID]).item()
     return native | {key: items for key, items in per_axis.items() if len(items) == node.ndim}
 
 
@@ -215,11 +216,30 @@ def placeholder_name(length: int) -> str:
 def write_scale_attributes(node: H5, native: Mapping[str, Any]) -> None:
     """Write the attributes that `read_scales` read."""
     if "dimension_ids" in native:
-        node.attrs["_Netcdf4Coordinates"] = np.array(native["dimension_ids"], np.int32)
+        node.attrs[_IDS] = np.array(native["dimension_ids"], np.int32)
     if "scale" in native:
         h5ds.set_scale(node.id, encoded(native["scale"]))
     if "dimension_id" in native:
-        node.attrs["_Netcdf4Dimid"] = np.int32(native["dimension_id"])
+        node.attrs[_ID] = np.int32(native["dimension_id"])
     for axis, label in enumerate(native.get("labels", ())):
         if label:
             h5ds.set_label(node.id, axis, encoded(label))
+
+
+def number_classic_dimensions(file: H5, variables: Sequence[Variable]) -> None:
+    """Readers of netCDF's classic model, which has no groups, cannot open a file unless its
+    dimensions count from 0 with no gap. So all are numbered anew, in case one was lost."""
+    if "_nc3_strict" not in file.attrs:
+        return
+    nodes = {
+        name: file[name] for name in file if isinstance(file.get(name, getlink=True), HardLink)
+    }
+    numbered = (name for name, node in nodes.items() if is_scale(node) and _ID in node.attrs)
+    order = sorted(numbered, key=lambda name: np.asarray(nodes[name].attrs[_ID]).item())
+    dims = {name: [name] for name in order} | {v.name: v.dims for v in variables if v.dims}
+    for name, own in dims.items():
+        if all(dim in order for dim in own):
+            ids, attributes = [order.index(dim) for dim in own], nodes[name].attrs
+            for key, value in (_ID, ids[0]), (_IDS, ids):
+                if key in attributes and not np.array_equal(attributes[key], value):
+                    attributes.modify(key, value)
