@@ -13,6 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import h5py
+import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
@@ -200,6 +201,9 @@ def found_in(case, given, report, file, like):
         return np.fromfile(path, like.dtype.newbyteorder(order)).reshape(like.shape)
     if case.kind in CLIMATE and format != "npy":
         assert "spare" not in files.arrays_in(path, format)
+    if case.kind in CLIMATE and format == "hdf5" and like.size:
+        with netCDF4.Dataset(path) as opened:  # It is stricter than h5py, which reads the values.
+            assert opened["data"].shape == like.shape
     if "--attributes" in given and format in ("hdf5", "netcdf3", "zarr") and like.size:
         found = files.attributes_in(path, format).get("standard_name")
         first = "in10" if "--by-coords" in given and "--sort" not in given else "in9"
