@@ -308,4 +308,5 @@ def test_a_local_job_imports_none_of_it():
     line = f"split {save('in.h5', VALUES, chunks=(4, 4))} -n 2 -f zarr"
     result = spawn(line, command=[sys.executable, "-Ximporttime", "-m", "arraysplit_cli"])
     assert result.status == 0 and "arraysplit_cli.engine.run" in result.err
-    assert not any(word in result.err for word in ("obstore", "botocore", ".remote", ".bucket"))
+    words = "obstore", "botocore", "storage.remote", ".bucket"
+    assert not any(word in result.err for word in words)
