@@ -76,8 +76,12 @@ class BlockFile(FileStore, Array):
 
     def write(self, box: Box, values: Values) -> None:
         """`box` is made of whole blocks."""
-        parts = ((view_of(values, b.relative_to(box.start)), at) for b, at in self._blocks(box))
-        self.file.write_runs((raw_bytes(dense(v, self.layout.order)).data, at) for v, at in parts)
+
+        def write_block(place: tuple[Box, int]) -> None:
+            block = dense(view_of(values, place[0].relative_to(box.start)), self.layout.order)
+            self.file.write(raw_bytes(block).data, place[1])
+
+        run_each(self.file.is_remote, write_block, self._blocks(box))
 
     def read(self, box: Box, out: Values) -> None:
         def read_block(place: tuple[Box, int]) -> None:
